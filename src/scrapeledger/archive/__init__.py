@@ -1,0 +1,1 @@
+"""WARC files, ours and other tools'."""

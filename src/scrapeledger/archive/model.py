@@ -1,0 +1,75 @@
+"""What an archive holds, whichever tool wrote it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from scrapeledger.workspace.errors import ScrapeError
+
+
+class Role(StrEnum):
+    """Why the crawl asked for a page."""
+
+    ITEM = "item"
+    LIST = "list"
+    """A list page that is meant to give items."""
+    LINKS = "links"
+    """A list page that gives links only."""
+    SITEMAP = "sitemap"
+    ROBOTS = "robots"
+
+
+class Pointer(NamedTuple):
+    """Where a record starts. `file` is as `Workspace.relative` gives it, and `ARCHIVE#MEMBER` inside a WACZ."""
+
+    file: str
+    offset: int
+
+
+class Capture(NamedTuple):
+    """The last answer to one page's request, after retries and redirects, or the lack of one. It holds no body."""
+
+    capture_id: str
+    """The WARC-Record-ID, without its angle brackets."""
+    at: Pointer
+    requested_url: str
+    url: str
+    fetched_at: datetime | None
+    """None if the date is unreadable."""
+    status: int | None
+    """None without a response. A revisit of a 304 has the status of its original."""
+    content_type: str | None = None
+    payload_digest: str | None = None
+    body_at: Pointer | None = None
+    """For a revisit, the record that holds the body."""
+    redirects: tuple[str, ...] = ()
+    """The URLs that redirected, from `requested_url` on."""
+    role: Role | None = None
+    """None in another tool's archive."""
+    gave_links: bool = False
+    ends_count: bool = False
+    """A 404 past the first page of a `pages` count: the end, not a failure."""
+    failure: str | None = None
+    """Why there is no whole response: a timeout, robots.txt, a cut body, damage."""
+
+
+class Response(NamedTuple):
+    status: int
+    headers: list[tuple[str, str]]
+    body: bytes
+    """De-chunked and decompressed."""
+
+
+@dataclass(frozen=True)
+class Damage:
+    file: str
+    offset: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.file} is damaged at byte {self.offset:,}: {self.problem}"
+
+
+class UnreadableCaptureError(ScrapeError):
+    """One capture is damaged, cut, past a limit, or in a file that is gone."""

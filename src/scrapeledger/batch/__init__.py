@@ -1,0 +1,1 @@
+"""Parquet files: what one extractor version read from one run."""

@@ -1,0 +1,59 @@
+"""The columns of a batch."""
+
+import pyarrow as pa
+
+from scrapeledger.workspace.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
+
+ITEM, GONE, FAILED = "item", "gone", "failed"
+"""The values of `outcome`."""
+
+PAGE_ERROR = "_page"
+"""The key in `errors` that says why a row is not an item. No field can have this name."""
+
+TIME = pa.timestamp("us", tz="UTC")
+BY_FIELD = pa.map_(pa.string(), pa.string())
+
+FIELD_TYPES: dict[FieldType, pa.DataType] = {
+    "text": pa.string(),
+    "integer": pa.int64(),
+    "decimal": pa.decimal128(DECIMAL_DIGITS, DECIMAL_PLACES),
+    "money": pa.int64(),
+    "boolean": pa.bool_(),
+    "timestamp": TIME,
+    # Compact, with sorted keys, so that equal values are equal text.
+    "json": pa.string(),
+}
+
+KEY_COLUMNS = {"outcome": pa.string(), "source": pa.string(), "source_id": pa.string(), "position": pa.int32()}
+
+STAMP_COLUMNS = {
+    "requested_url": pa.string(),
+    "url": pa.string(),
+    "redirects": pa.list_(pa.string()),
+    "fetched_at": TIME,
+    "parsed_at": TIME,
+    "extractor_version": pa.string(),
+    "git_commit": pa.string(),
+    "schema_version": pa.int32(),
+    "worker": pa.string(),
+    "capture_id": pa.string(),
+    "capture_file": pa.string(),
+    "capture_offset": pa.int64(),
+    "payload_digest": pa.string(),
+    # Where a revisit's body is; null for any other capture.
+    "body_file": pa.string(),
+    "body_offset": pa.int64(),
+    # A hash of all that the extractor saw, so that an unchanged page need not be read again; null if it must be.
+    "input_digest": pa.binary(),
+    "branches": BY_FIELD,
+    "errors": BY_FIELD,
+    "raw": BY_FIELD,
+}
+
+OTHER_READINGS = pa.field("other_readings", pa.map_(pa.string(), BY_FIELD))
+"""Only in a batch at a version boundary: capture id to field to this version's reading of that capture, as text."""
+
+
+def arrow_schema(schema: Schema) -> pa.Schema:
+    fields = {name: FIELD_TYPES[field.type] for name, field in schema.fields.items()}
+    return pa.schema(KEY_COLUMNS | fields | STAMP_COLUMNS)

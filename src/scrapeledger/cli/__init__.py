@@ -1,0 +1,1 @@
+"""Commands, exit codes, progress and tables: the only code that prints."""

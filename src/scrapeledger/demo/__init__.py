@@ -1,0 +1,1 @@
+"""The practice shop and its week."""

@@ -1,0 +1,1 @@
+"""The second stage: captures to stamped rows."""

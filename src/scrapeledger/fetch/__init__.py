@@ -1,0 +1,1 @@
+"""The first stage: a crawl, written to one WARC file."""

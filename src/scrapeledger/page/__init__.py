@@ -1,0 +1,1 @@
+"""One response as data: decoding, rules, numbers, the product reader and killable workers."""

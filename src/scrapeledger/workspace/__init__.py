@@ -1,0 +1,1 @@
+"""The user's folder: source files, schemas, paths, locks and atomic writes."""

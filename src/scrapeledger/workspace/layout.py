@@ -1,0 +1,54 @@
+"""Where things live in a workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    """Absolute, with links resolved."""
+
+    @classmethod
+    def at(cls, folder: Path | str) -> "Workspace":
+        return cls(Path(folder).resolve())
+
+    @property
+    def store(self) -> Path:
+        return self.root / "store.duckdb"
+
+    @property
+    def scratch(self) -> Path:
+        """Locks and caches. Nothing in it needs a backup."""
+        return self.root / ".scrape-cli"
+
+    def source_file(self, source: str) -> Path:
+        return self.root / "sources" / f"{source}.toml"
+
+    def schema_file(self, schema: str) -> Path:
+        return self.root / "schema" / f"{schema}.toml"
+
+    def captures(self, source: str) -> Path:
+        return self.root / "captures" / source
+
+    def rows(self, source: str) -> Path:
+        return self.root / "rows" / source
+
+    def base(self, source: str) -> Path:
+        return self.root / "base" / source
+
+    def source_names(self) -> list[str]:
+        """The sources that have a source file."""
+        return sorted(path.stem for path in (self.root / "sources").glob("[!.]*.toml"))
+
+    def stored_source_names(self) -> list[str]:
+        """The sources that have batches or a base, whether or not their source file is still there."""
+        folders = [*self.root.glob("rows/[!.]*/"), *self.root.glob("base/[!.]*/")]
+        return sorted({folder.name for folder in folders if folder.is_dir()})
+
+    def relative(self, path: Path) -> str:
+        """How files name each other: from the root where possible, so that the workspace can move."""
+        for spelling in (path.absolute(), path.resolve()):
+            if spelling.is_relative_to(self.root) and ".." not in spelling.parts:
+                return spelling.relative_to(self.root).as_posix()
+        return str(path.resolve())
