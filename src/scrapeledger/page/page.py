@@ -1,13 +1,22 @@
 """One response, decoded on demand. This is the `page` that Python extractors receive."""
 
-import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode
+
+from scrapeledger.page.csv_feed import read_csv
+from scrapeledger.page.json_text import read_json
+from scrapeledger.page.limits import check_nesting
+from scrapeledger.page.markup import Node, Selector
+from scrapeledger.workspace.settings import Limits
+
+_ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
+_FIRST_CHARACTER = re.compile(r"\S")
 
 
 class Headers(Mapping[str, str]):
@@ -30,22 +39,73 @@ class Headers(Mapping[str, str]):
 
 
 class Page:
+    max_nesting = Limits().nesting
+    """Whoever reads the page for a source sets that source's limit."""
+
     def __init__(self, url: str, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
         self.url = url
         self.status = status
-        self.headers = Headers(headers)
         self.body = body
+        self.headers_were_read = False
+        """If so, what was read from this page may not hold for the same body under other headers."""
+        self._headers = Headers(headers)
+        self._content_type = self._headers.get("content-type", "")
+
+    @property
+    def headers(self) -> Headers:
+        self.headers_were_read = True
+        return self._headers
 
     @cached_property
     def text(self) -> str:
-        return html_to_unicode(self.headers.get("content-type"), self.body, url=self.url)[1]
+        return html_to_unicode(self._content_type or None, self.body, url=self.url)[1]
+
+    def json(self) -> Any:
+        """The body as JSON, with `Decimal` for fractions, or the rows of a CSV feed. Raises ValueError."""
+        if isinstance(self._data, ValueError):
+            raise ValueError(f"the body is {self._data}")
+        return self._data
+
+    def css(self, selector: str) -> list[Node]:
+        """Lexbor nodes; on XML, lxml elements."""
+        return list(Selector.of(selector).select(self.root))
 
     @cached_property
     def html(self) -> LexborHTMLParser:
+        check_nesting(self.text, self.max_nesting)
         return LexborHTMLParser(self.text)
 
-    def json(self) -> Any:
-        return json.loads(self.text, parse_float=Decimal)
+    @cached_property
+    def root(self) -> Node:
+        """The outermost element of the HTML or XML. Raises ValueError for broken XML."""
+        if not self._is_xml():
+            return self.html.root
+        from scrapeledger.page.xml import read_xml
 
-    def css(self, selector: str) -> list[LexborNode]:
-        return self.html.css(selector)
+        try:
+            return read_xml(self.text)
+        except ValueError as error:
+            raise ValueError(f"the body is {error}") from None
+
+    def _is_xml(self) -> bool:
+        """Servers mislabel both feeds and error pages, so the root element has the last word."""
+        root = _ROOT_TAG.match(self.text)
+        if root is None or root[1].lower() == "html":
+            return False
+        media_type = self._content_type.partition(";")[0].lower()
+        return root[1] in ("rss", "feed") or "<?xml" in root[0] or ("xml" in media_type and "html" not in media_type)
+
+    @cached_property
+    def _data(self) -> Any:
+        """The error is kept as well, because each rule asks again."""
+        first = _FIRST_CHARACTER.search(self.text)
+        if first is None or first[0] == "<":
+            return ValueError("HTML or XML, not JSON" if first else "empty")
+        label = self._content_type.lower()
+        is_csv = "csv" in label or "separated" in label or urlsplit(self.url).path.lower().endswith((".csv", ".tsv"))
+        try:
+            if first[0] in "{[" or ("json" in label and not is_csv):
+                return read_json(self.text)
+            return read_csv(self.text, declared=is_csv)
+        except ValueError as error:
+            return error

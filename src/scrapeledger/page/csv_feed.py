@@ -1,0 +1,45 @@
+"""A CSV feed, as the list of JSON objects that rules read."""
+
+import csv
+import io
+import re
+from itertools import islice
+
+_DELIMITERS = ",;\t|"
+_DELIMITER_LINE = re.compile(r"sep=(.)\r?\n")
+_SAMPLE_ROWS = 20
+
+
+class RaggedRow(dict[str, str]):
+    """A row with more cells than the header: any of its values may have slipped into the wrong column."""
+
+
+def read_csv(text: str, *, declared: bool) -> list[dict[str, str]]:
+    """Raises ValueError. Text that is not `declared` as CSV must look like it, since any message has commas."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    stated = _DELIMITER_LINE.match(text)
+    lines = io.StringIO(text[stated.end() :] if stated else text, newline="")
+    try:
+        delimiter = stated[1] if stated else max(_DELIMITERS, key=lambda candidate: _fit(lines, candidate))
+        lines.seek(0)
+        rows = (cells for cells in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, cells)))
+        names = [name.strip() for name in next(rows, [])]
+        found = [_row(names, cells) for cells in rows]
+    except csv.Error as error:
+        raise ValueError(f"not valid CSV: {error}") from None
+    if [declared, len(names) > 1, bool(found)].count(True) < 2:
+        raise ValueError("neither JSON nor CSV")
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise ValueError(f"a CSV feed with two columns named {repeated[0]!r}")
+    return found
+
+
+def _fit(lines: io.StringIO, delimiter: str) -> tuple[bool, int, int]:
+    """Whether the delimiter splits the header, then how many of the first rows agree with it, then its width."""
+    lines.seek(0)
+    widths = [len(cells) for cells in islice(filter(None, csv.reader(lines, delimiter=delimiter)), _SAMPLE_ROWS)] or [0]
+    return widths[0] > 1, widths.count(widths[0]), widths[0]
+
+
+def _row(names: list[str], cells: list[str]) -> dict[str, str]:
+    return (RaggedRow if any(cells[len(names) :]) else dict)(zip(names, cells, strict=False))

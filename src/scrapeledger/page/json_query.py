@@ -1,0 +1,104 @@
+"""JMESPath over exact numbers. The library knows only floats, so it is taught `Decimal` here."""
+
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import cache, partial
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions, signature
+from jmespath.visitor import Options, TreeInterpreter
+
+from scrapeledger.page.json_text import read_json, write_json
+from scrapeledger.workspace.errors import suggest
+
+
+class _ExactFunctions(Functions):  # type: ignore[misc]
+    def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[list[str]]]:
+        def widened(names: list[str]) -> list[str]:
+            return [*names, "Decimal"] if "float" in names else names
+
+        allowed, allowed_in_arrays = super()._get_allowed_pytypes(types)
+        return widened(allowed), [widened(names) for names in allowed_in_arrays]
+
+    def _convert_to_jmespath_type(self, name: str) -> Any:
+        return "number" if name == "Decimal" else super()._convert_to_jmespath_type(name)
+
+    @signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_type(self, value: Any) -> Any:
+        return self._convert_to_jmespath_type(type(value).__name__)
+
+    @signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_to_string(self, value: Any) -> str:
+        return value if isinstance(value, str) else write_json(value)
+
+    @signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_to_number(self, value: Any) -> Any:
+        if isinstance(value, str):
+            number = super()._func_to_number(value)
+            return Decimal(value) if isinstance(number, float) else number
+        return value if type(value) in (int, Decimal) else None
+
+    @signature({"types": ["array-number"]})  # type: ignore[untyped-decorator]
+    def _func_avg(self, numbers: list[Any]) -> Decimal | None:
+        return sum(numbers, Decimal(0)) / len(numbers) if numbers else None
+
+
+class _ExactInterpreter(TreeInterpreter):  # type: ignore[misc]
+    def visit_literal(self, node: dict[str, Any], value: Any) -> Any:
+        literal = node["value"]
+        return read_json(write_json(literal)) if isinstance(literal, float | list | dict) else literal
+
+    def visit_comparator(self, node: dict[str, Any], value: Any) -> Any:
+        try:
+            return super().visit_comparator(node, value)
+        except (TypeError, ArithmeticError):
+            # Text has no order against a number, and the specification makes that null.
+            return None
+
+
+_INTERPRETER = _ExactInterpreter(Options(custom_functions=_ExactFunctions()))
+
+
+@cache
+def compile_query(expression: str) -> Callable[[Any], Any]:
+    """Raises ValueError for a mistaken expression, as does the query for a function given the wrong type."""
+    try:
+        tree = jmespath.compile(expression).parsed
+    except JMESPathError as error:
+        problem = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
+        raise ValueError(
+            f"{expression!r} is not JMESPath ({problem}). A key with spaces or signs needs quotes: '\"@type\"'"
+        ) from None
+    for name in _function_names(tree):
+        if name not in Functions.FUNCTION_TABLE:
+            raise ValueError(f"JMESPath has no function {name!r}. {suggest(name, Functions.FUNCTION_TABLE)}")
+    steps = tree["children"] if tree["type"] == "subexpression" else [tree]
+    if all(step["type"] == "field" for step in steps):
+        return partial(_follow, [step["value"] for step in steps])
+    return partial(_search, tree)
+
+
+def _follow(keys: list[str], value: Any) -> Any:
+    """Most queries are plain paths, which need no interpreter."""
+    for key in keys:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def _search(tree: dict[str, Any], value: Any) -> Any:
+    try:
+        return _INTERPRETER.visit(tree, value)
+    except (JMESPathError, TypeError, ArithmeticError) as error:
+        raise ValueError(f"the JSON has another shape than the rule expects: {str(error)[:200]}") from None
+
+
+def _function_names(tree: dict[str, Any]) -> Iterator[str]:
+    if tree["type"] == "function_expression":
+        yield tree["value"]
+    for child in tree["children"]:
+        if isinstance(child, dict):
+            yield from _function_names(child)

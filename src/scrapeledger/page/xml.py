@@ -1,0 +1,48 @@
+"""XML feeds, read by CSS selectors with names as the feed writes them: case counts, and `g:price` is a tag."""
+
+from functools import cache
+from typing import Any
+
+from cssselect import GenericTranslator, SelectorError
+from cssselect.parser import Element
+from cssselect.xpath import XPathExpr
+from lxml import etree
+
+XmlNode = Any
+
+
+class _ByWrittenName(GenericTranslator):
+    def xpath_element(self, selector: Element) -> XPathExpr:
+        name = ":".join(filter(None, (selector.namespace, selector.element)))
+        path = XPathExpr(element="*")
+        return path.add_condition(f"name() = {self.xpath_literal(name)}") if selector.element else path
+
+
+def read_xml(text: str) -> XmlNode:
+    """Raises ValueError: a feed that is cut or broken is not half read. Entities are never expanded."""
+    parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True, huge_tree=True)
+    try:
+        return etree.fromstring(text.lstrip().encode(), parser)
+    except etree.XMLSyntaxError as error:
+        raise ValueError(f"not well-formed XML: {error.msg}") from None
+
+
+def select(node: XmlNode, css: str) -> list[XmlNode]:
+    return list(_xpath(css)(node))
+
+
+def text_of(node: XmlNode) -> str:
+    return "".join(node.itertext()) if len(node) else node.text or ""
+
+
+def attribute(node: XmlNode, name: str) -> str | None:
+    value = node.xpath("@*[name() = $name]", name=name, smart_strings=False) if ":" in name else [node.get(name)]
+    return value[0] if value else None
+
+
+@cache
+def _xpath(css: str) -> Any:
+    try:
+        return etree.XPath(_ByWrittenName().css_to_xpath(css))
+    except (SelectorError, etree.XPathError) as error:
+        raise ValueError(f"XML, on which the selector {css!r} does not work: {error}") from None
