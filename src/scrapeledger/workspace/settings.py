@@ -86,6 +86,7 @@ class Limits(Struct, frozen=True):
     body_mb: Positive = 128
     sitemap_mb: Positive = 64
     redirects: Annotated[int, Meta(ge=0)] = 20
+    wait_seconds: Seconds = 600.0
     page_seconds: Seconds = 30.0
     nesting: Positive = 5000
     memory_mb: Positive = 2048
