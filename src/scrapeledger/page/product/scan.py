@@ -1,0 +1,67 @@
+"""A page's JSON-LD, meta tags, title and canonical link, found without the cost of a DOM."""
+
+import html
+import re
+from dataclasses import dataclass, field
+
+_ENCLOSING = ("script", "style", "textarea", "title", "iframe", "template")
+_ATTRIBUTES = r"""(?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+"""
+# Looking at the first letter alone passes over most tags at once.
+_OPENING = re.compile(
+    rf"<(?=[!sStTiImMlL])(?:!--|((?ai:{'|'.join(_ENCLOSING)}|meta|link))(?=[\s/>])({_ATTRIBUTES})>?)",
+)
+_CLOSING = {name: re.compile(rf"</(?ai:{name})[\s/>]") for name in _ENCLOSING}
+_COMMENT_END = re.compile("--!?>")
+_ATTRIBUTE = re.compile(r"""([^\s=/]++)(?:\s*+=\s*+(?:"([^"]*)"|'([^']*)'|(\S*)))?""")
+
+
+@dataclass
+class Scan:
+    """Values are as written, entities included. Of repeated tags, the first counts."""
+
+    json_ld: list[str] = field(default_factory=list)
+    meta: dict[str, str] = field(default_factory=dict)
+    title: str | None = None
+    canonical: str | None = None
+
+
+def scan(text: str) -> Scan:
+    found, position = Scan(), 0
+    while tag := _OPENING.search(text, position):
+        name, position = (tag[1] or "").lower(), tag.end()
+        if name == "meta":
+            _note_meta(found, tag[2])
+        elif name == "link":
+            _note_link(found, tag[2])
+        else:
+            closing = _CLOSING[name].search(text, position) if name else _COMMENT_END.search(text, position - 2)
+            end = closing.start() if closing else len(text)
+            if name == "script" and _is_json_ld(tag[2]):
+                found.json_ld.append(text[position:end])
+            elif name == "title" and found.title is None:
+                found.title = text[position:end]
+            position = end
+    return found
+
+
+def _attributes(source: str) -> dict[str, str]:
+    return {name.lower(): "".join(value) for name, *value in reversed(_ATTRIBUTE.findall(source))}
+
+
+def _is_json_ld(source: str) -> bool:
+    return "/ld" in source.lower() and "ld+json" in html.unescape(_attributes(source).get("type", "")).lower()
+
+
+def _note_meta(found: Scan, source: str) -> None:
+    if "og:" in source or "product:" in source:
+        attributes = _attributes(source)
+        name = attributes.get("property") or attributes.get("name") or ""
+        if name.startswith(("og:", "product:")) and attributes.get("content"):
+            found.meta.setdefault(name, attributes["content"])
+
+
+def _note_link(found: Scan, source: str) -> None:
+    if found.canonical is None and "canonical" in source.lower():
+        attributes = _attributes(source)
+        if "canonical" in attributes.get("rel", "").lower().split():
+            found.canonical = attributes.get("href")
