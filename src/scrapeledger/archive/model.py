@@ -1,5 +1,7 @@
 """What an archive holds, whichever tool wrote it."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -69,6 +71,34 @@ class Damage:
 
     def __str__(self) -> str:
         return f"{self.file} is damaged at byte {self.offset:,}: {self.problem}"
+
+
+class Run(ABC):
+    """One fetch, or one archive from another tool. Its times, `stopped` and `damage` hold once `captures` has ended."""
+
+    own: bool
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.started_at: datetime | None = None
+        self.ended_at: datetime | None = None
+        """The last fetch time."""
+        self.stopped: str | None = None
+        """Why our crawl did not finish."""
+        self.damage: list[Damage] = []
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """Ours is given at the start of the crawl; another tool's is a hash of the content."""
+
+    @abstractmethod
+    def captures(self) -> Iterator[Capture]:
+        """The pages, in file order."""
+
+    @abstractmethod
+    def needs(self) -> set[str]:
+        """The other files that hold bodies for its revisits."""
 
 
 class UnreadableCaptureError(ScrapeError):

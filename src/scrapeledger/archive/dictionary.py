@@ -1,0 +1,100 @@
+"""Giving a young `.warc.zst` a dictionary made of its own first pages.
+
+A site's pages share most of their bytes, so what works is whole pages as the dictionary. They cost next to nothing
+there, since their own records then shrink to a few bytes.
+"""
+
+import zlib
+from contextlib import closing
+from pathlib import Path
+
+import zstandard
+
+from scrapeledger.archive import format
+from scrapeledger.archive.model import Role
+from scrapeledger.archive.pack import ZSTD_LEVEL, Packer
+from scrapeledger.archive.record import END, Record
+from scrapeledger.archive.unpack import DICTIONARY_MAGIC, Packing, Unpacker
+from scrapeledger.archive.walk import Walk
+from scrapeledger.workspace.files import draft_for, publish
+
+MAX_CONTENT = 1_000_000
+"""FastWARC refuses a dictionary of over 1 MiB."""
+_ENOUGH_CONTENT = 150_000
+_PAGES = 8
+_STORED_LEVEL = 9
+
+
+def add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
+    """Rewrite the file if that makes it smaller. Returns a packer for the rest, and each record's new offset."""
+    with path.open("rb") as file, draft_for(path) as draft:
+        walk = Walk(file, path.name)
+        found = list(walk.scan())
+        records = [record for record in found if isinstance(record, Record)]
+        if len(records) < len(found) or not (dictionary := _build(walk.bytes, records)):
+            return None
+        with closing(Packer(draft, Packing.ZSTD, dictionary)) as packer:
+            stored = zstandard.ZstdCompressor(_STORED_LEVEL, write_checksum=True).compress(dictionary.as_bytes())
+            packer.append_raw(DICTIONARY_MAGIC + len(stored).to_bytes(4, "little") + stored)
+            moved = {}
+            for record in records:
+                walk.bytes.seek(record.offset)
+                walk.bytes.advance()
+                moved[record.offset] = packer.append(walk.bytes.chunks(_size(record)), _size(record))
+        if packer.end >= walk.bytes.size:
+            return None
+        publish(draft, path)
+    return Packer(path, Packing.ZSTD, dictionary, packer.end), moved
+
+
+def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDict | None:
+    # The last request and revisit teach it the headers, which are most of a run in which little has changed.
+    small = {record.type: record for record in records if record.type in ("request", "revisit")}
+    content = b"".join(_content(file, record)[:4096] for record in small.values())
+    pages = _typical_pages(records)
+    for page in pages:
+        if page is not pages[0] and len(content) + _size(page) > _ENOUGH_CONTENT:
+            break
+        content = _content(file, page)[: MAX_CONTENT - len(content)] + content
+    if not (tables := _entropy_tables(content)):
+        return None
+    dictionary = zstandard.ZstdCompressionDict(tables + content)
+    dictionary.precompute_compress(level=ZSTD_LEVEL)
+    return dictionary
+
+
+def _typical_pages(records: list[Record]) -> list[Record]:
+    """Item pages if there are any, those nearest to the median size first."""
+    roles = [
+        (record, entry.facts.role) for record in records if (entry := format.entry_of(record)) and is_sample(entry)
+    ]
+    pages = ([record for record, role in roles if role is Role.ITEM] or [record for record, _ in roles])[-_PAGES:]
+    sizes = sorted(map(_size, pages))
+    return sorted(pages, key=lambda page: abs(_size(page) - sizes[len(sizes) // 2]))
+
+
+def is_sample(entry: format.Entry) -> bool:
+    """A page that is stored in full, and likely to resemble those to come."""
+    facts = entry.facts
+    return facts.status == 200 and not facts.body_at and facts.role not in (Role.ROBOTS, Role.SITEMAP)
+
+
+def _entropy_tables(content: bytes) -> bytes | None:
+    """The start of a formatted dictionary, which only training makes. Other readers refuse one without it."""
+    step = max(64, len(content) // 32)
+    samples: list[bytes | bytearray | memoryview] = [content[at : at + 2048] for at in range(0, len(content), step)]
+    dictionary_id = 32768 + zlib.crc32(content) % (2**31 - 32768)  # The range that is free for private use.
+    try:
+        return zstandard.train_dictionary(512, samples, k=64, d=8, f=14, dict_id=dictionary_id).as_bytes()
+    except zstandard.ZstdError:
+        return None  # Too little to learn from.
+
+
+def _content(file: Unpacker, record: Record) -> bytes:
+    file.seek(record.offset)
+    file.advance()
+    return b"".join(file.chunks(min(_size(record), MAX_CONTENT)))
+
+
+def _size(record: Record) -> int:
+    return len(record.head) + record.length + len(END)

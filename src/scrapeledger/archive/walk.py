@@ -1,0 +1,172 @@
+"""Going through the records of one file, naming what is damaged and carrying on after it."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from scrapeledger.archive.digests import DigestCheck
+from scrapeledger.archive.record import END, Record, head_from_arc, parse_headers
+from scrapeledger.archive.unpack import BrokenError, CorruptError, Packing, Unpacker
+
+MAX_HEAD = 1 << 22
+NUMBERED = 10**15
+"""A record in the middle of a compressed frame has no offset. It is known by this plus its number in the file."""
+
+Sink = Callable[[bytes], object]
+
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_LINE_END = re.compile(rb"\n")
+_VERSION = re.compile(rb"WARC/\d\.\d+\r?\n")
+_INNER_RECORD = re.compile(rb"WARC/1\.[01]\r\n(?:WARC|Content)-")
+_FIELD_LENGTH = re.compile("[0-9]{1,18}")
+
+
+@dataclass
+class Fault:
+    offset: int
+    problem: str
+    record: Record | None
+    """What the damaged record says of itself, if that much could be read."""
+    taints_frame: bool = False
+
+
+class Walk:
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.bytes = Unpacker(file, name)
+        self.steps = 0
+        self._is_lost = False
+        try:
+            self._is_arc = self.bytes.advance() and self.bytes.peek(9) == b"filedesc:"
+        except BrokenError:
+            self._is_arc = False
+        self.seek(0)
+
+    def seek(self, offset: int) -> None:
+        self.bytes.seek(offset)
+        self._is_lost = False
+
+    def scan(self) -> Iterator[Record | Fault]:
+        """Records that share a frame are held back until its checksum has been seen."""
+        held: list[Record | Fault] = []
+        passed = self.bytes.frames_passed
+        while found := self.step():
+            if self.bytes.frames_passed != passed:
+                yield from held
+                held, passed = [], self.bytes.frames_passed
+            if isinstance(found, Fault) and found.taints_frame:
+                yield from (item for item in held if isinstance(item, Fault) or item.verified)
+                held = []
+            held.append(found)
+            if self.bytes.packing is Packing.PLAIN or self.bytes.is_between_frames:
+                yield from held
+                held = []
+        yield from held
+
+    def step(self, sink: Sink | None = None, *, trust_checksum: bool = False) -> Record | Fault | None:
+        """The next record, its payload going to `sink`. With `trust_checksum`, zstd's stands in for the digests."""
+        while True:
+            record, offset, frame = None, None, None
+            try:
+                if not self._find_start():
+                    return None
+                offset, frame = self.bytes.offset, self.bytes.frame_offset
+                record = self._read_head(NUMBERED + self.steps if offset is None else offset)
+                self._read_block(record, sink, trust_checksum and offset is not None)
+            except BrokenError as error:
+                frame = self.bytes.frame_offset if frame is None else frame
+                fault = Fault(frame if offset is None else offset, str(error), record, isinstance(error, CorruptError))
+                was_lost, self._is_lost = self._is_lost, True
+                self._recover(fault, frame)
+                if was_lost and record is None and not fault.taints_frame:
+                    continue  # Still the same stretch of damage.
+                self.steps += 1
+                return fault
+            self._is_lost = False
+            self.steps += 1
+            return record
+
+    def _find_start(self) -> bool:
+        while self.bytes.advance():
+            self._skip_blank_lines()
+            if self.bytes.peek(1):
+                return True
+        return False
+
+    def _skip_blank_lines(self) -> bytes:
+        """Returns the first few of them. Reaching the end of a frame this way tests its checksum."""
+        first = b""
+        while (ahead := self.bytes.peek(64)).startswith((b"\r", b"\n")):
+            blanks = self.bytes.take(len(ahead) - len(ahead.lstrip(b"\r\n")))
+            first = first or blanks
+        return first
+
+    def _read_head(self, offset: int) -> Record:
+        if self._is_arc:
+            head = head_from_arc(self._read_until(_LINE_END, MAX_HEAD))
+        else:
+            is_warc = self.bytes.peek(5) and b"WARC/".startswith(self.bytes.peek(5))
+            head = self._read_until(_BLANK_LINE, MAX_HEAD) if is_warc else None
+        if not head or not _VERSION.match(head):
+            raise BrokenError("no record starts here")
+        fields = {name.lower(): value for name, value in parse_headers(head)}
+        is_whole = head.endswith((b"\n\r\n", b"\n\n")) and not _INNER_RECORD.search(head, 1)
+        if not is_whole or "warc-type" not in fields or not _FIELD_LENGTH.fullmatch(fields.get("content-length", "")):
+            raise BrokenError("the record's header is cut short or malformed")
+        return Record(offset, head, fields, payload_digest=fields.get("warc-payload-digest") or None)
+
+    def _read_until(self, end: re.Pattern[bytes], limit: int) -> bytes:
+        data = b""
+        while len(data) < limit:
+            ahead = self.bytes.peek(min(max(2048, len(data)), limit - len(data)))
+            if not ahead:
+                data += next(self.bytes.chunks(1))
+            if found := end.search(data + ahead, max(0, len(data) - 3)):
+                return data + self.bytes.take(found.end() - len(data))
+            data += self.bytes.take(len(ahead))
+        return data
+
+    def _read_block(self, record: Record, sink: Sink | None, trust_checksum: bool) -> None:
+        if self.bytes.packing is Packing.PLAIN and record.offset + record.length > self.bytes.size:
+            raise BrokenError("the record is cut short")
+        if record.type in ("response", "request", "revisit") and record.url.lower().startswith("http"):
+            record.http_head = self._read_until(_BLANK_LINE, min(record.length, MAX_HEAD))
+        is_trusted = trust_checksum and self.bytes.has_zstd_checksum and record.payload_digest
+        check = None if is_trusted else DigestCheck(record)
+        # Only here could a cut record run on into the next one unnoticed.
+        may_swallow = self.bytes.packing is Packing.PLAIN or record.offset >= NUMBERED
+        swallowed, edge = may_swallow and bool(_INNER_RECORD.search(record.http_head)), b""
+        for chunk in self.bytes.chunks(record.length - len(record.http_head)):
+            if sink:
+                sink(chunk)
+            if check:
+                check.update(chunk)
+            if may_swallow:
+                swallowed = swallowed or any(map(_INNER_RECORD.search, (edge + chunk[:20], chunk)))
+                edge = chunk[-20:]
+        ends_cleanly = self._read_end()
+        if check:
+            check.conclude()
+        if not record.verified and (swallowed or not ends_cleanly):
+            raise BrokenError("the record is not as long as it says")
+
+    def _read_end(self) -> bool:
+        blanks, following = self._skip_blank_lines(), self.bytes.peek(5)
+        return blanks.startswith(b"\n" if self._is_arc else END) or b"WARC/".startswith(following)
+
+    def _recover(self, fault: Fault, frame: int) -> None:
+        """Go to the next place where a record may start."""
+        packing = self.bytes.packing
+        if packing is Packing.PLAIN:
+            self.bytes.seek(self.bytes.find(b"\nhttp" if self._is_arc else packing.value, fault.offset + 1))
+            return
+        if not fault.taints_frame and self.bytes.frame_offset == frame:
+            try:
+                self.bytes.take(0 if fault.record else 1)
+                if self.bytes.skip_to(b"WARC/1."):
+                    return
+            except CorruptError:
+                fault.taints_frame = True
+            except BrokenError:
+                pass
+        self.bytes.seek(self.bytes.find(packing.value, frame + 1))

@@ -1,0 +1,212 @@
+"""Writing one run's WARC, and carrying on with one that was abandoned."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from scrapeledger import __version__
+from scrapeledger.archive import format
+from scrapeledger.archive.dictionary import add_dictionary, is_sample
+from scrapeledger.archive.earlier import EarlierResponses
+from scrapeledger.archive.exchange import Exchange, NewRecord, PageNote, chunks_of, fields_for, records_of
+from scrapeledger.archive.format import Closing, Entry
+from scrapeledger.archive.model import Response, Role
+from scrapeledger.archive.names import OPEN_SUFFIX
+from scrapeledger.archive.pack import Packer
+from scrapeledger.archive.record import END, build_head, format_date, one_line
+from scrapeledger.archive.recovery import Progress, notes_in, recover
+from scrapeledger.archive.unpack import Packing
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.files import publish, sweep_drafts, sync
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.times import now
+
+__all__ = ["ArchiveWriter", "Exchange", "PageNote", "seal_abandoned"]
+
+PAGES_PER_INDEX = 1000
+_SAMPLE_ITEMS = 8
+_SAMPLE_PAGES = 64
+_SMALLER_THAN_A_PAGE = 512
+
+
+class ArchiveWriter:
+    """For one thread, which holds `locks.fetching`, and `locks.using_files` so that no original is pruned."""
+
+    def __init__(self, workspace: Workspace, path: Path, progress: Progress, today: datetime) -> None:
+        self._workspace, self.path, self._today = workspace, path, today
+        self._packer = Packer(path, progress.packing, progress.dictionary, progress.end)
+        self._spans, self._unindexed = progress.spans, progress.unindexed
+        self._wants_dictionary = progress.packing is Packing.ZSTD and not progress.dictionary and self._spans == []
+        self._samples: Counter[Role] = Counter()
+        self._synced = 0
+
+    @classmethod
+    def create(
+        cls, workspace: Workspace, source_name: str, *, started_at: datetime, compression: Literal["zstd", "gzip"]
+    ) -> "ArchiveWriter":
+        run_id = format.new_run_id(started_at.astimezone(UTC), os.urandom(2))
+        packing, suffix = (Packing.ZSTD, "zst") if compression == "zstd" else (Packing.GZIP, "gz")
+        path = workspace.captures(source_name) / f"{run_id}.warc.{suffix}{OPEN_SUFFIX}"
+        about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
+        ours = {format.VERSION_FIELD: str(format.VERSION), format.RUN_FIELD: run_id}
+        info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
+        info += f"isPartOf: {one_line(source_name)}\r\nrobots: obey\r\n"
+        with _writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            writer = cls(workspace, path, Progress(packing), started_at)
+            writer._append([NewRecord(fields_for("warcinfo") | about | ours, info.encode())])
+            sync(path.parent)
+        return writer
+
+    @classmethod
+    def resume(cls, workspace: Workspace, source_name: str) -> "tuple[ArchiveWriter, Iterable[PageNote]] | None":
+        """Go on in the newest abandoned file. Also gives the pages that it already holds."""
+        for path in reversed(_abandoned(workspace, source_name)):
+            if (progress := recover(path)).end:
+                with _writing(path):
+                    return cls(workspace, path, progress, progress.last_date or now()), notes_in(path)
+        return None
+
+    @property
+    def run_id(self) -> str:
+        return self.path.name.partition(".")[0]
+
+    def validators(self, key: str) -> dict[str, str]:
+        """Headers for a conditional request, if a 304 could be answered from what is kept."""
+        return self._earlier.validators(key)
+
+    def earlier_response(self, key: str) -> Response:
+        return self._earlier.response(key)
+
+    def write(self, exchange: Exchange, page: PageNote | None) -> None:
+        """`page` is None for a redirect or an answer that was retried: those are kept, but are not captures."""
+        records = records_of(exchange, page, self._earlier)
+        with _writing(self.path):
+            self._append(records)
+            if self._samples[Role.ITEM] >= _SAMPLE_ITEMS or self._samples.total() >= _SAMPLE_PAGES:
+                self._settle_dictionary()
+            if len(self._unindexed) >= PAGES_PER_INDEX:
+                self._write_index(exchange.started_at)
+
+    def flush(self) -> None:
+        """Make what is written survive a power cut too."""
+        if self._synced != self._packer.end:
+            with _writing(self.path):
+                self._packer.sync()
+            self._synced = self._packer.end
+
+    def finish(self, *, ended_at: datetime, stopped: str | None) -> Path:
+        final = self.path.with_name(self.path.name.removesuffix(OPEN_SUFFIX))
+        try:
+            with _writing(self.path):
+                self._write_index(ended_at)
+                closing = Closing(stopped is None, stopped and one_line(stopped), self._spans)
+                self._append([self._part(format.CLOSING, closing, ended_at)])
+                publish(self.path, final)
+        finally:
+            self.abandon()
+        return final
+
+    def abandon(self) -> None:
+        """Leave the file to be resumed or sealed."""
+        self._packer.close()
+        if "_earlier" in vars(self):
+            self._earlier.close()
+
+    @cached_property
+    def _earlier(self) -> EarlierResponses:
+        return EarlierResponses(self._workspace, self.path.parent, self._today)
+
+    def _append(self, records: list[NewRecord]) -> None:
+        """All of them or none."""
+        start, entries = self._packer.end, []
+        try:
+            for record in records:
+                length = len(record.start) + record.body_size
+                head = build_head(record.fields, length)
+                parts = chain((head, record.start), chunks_of(record.body), (END,))
+                offset = self._packer.append(parts, len(head) + length + len(END))
+                entries += [_entry(record, record.facts, offset)] if record.facts else []
+        except BaseException:
+            with suppress(OSError):
+                self._packer.cut(start)
+            raise
+        self._unindexed += entries
+        if self._wants_dictionary:
+            self._samples.update(entry.facts.role for entry in entries if is_sample(entry))
+
+    def _settle_dictionary(self) -> None:
+        """Until now the file had no dictionary, and was as safe from a crash as it will be afterwards."""
+        was_wanted, self._wants_dictionary = self._wants_dictionary, False
+        self._samples.clear()
+        if was_wanted and (rewritten := add_dictionary(self.path)):
+            self._packer.close()
+            self._packer, moved = rewritten
+            for entry in self._unindexed:
+                entry.offset = moved[entry.offset]
+
+    def _write_index(self, moment: datetime) -> None:
+        self._settle_dictionary()  # It moves records, so it cannot come later.
+        if self._spans is not None:
+            offset = self._packer.end
+            self._append([self._part(format.INDEX, self._unindexed, moment)])
+            with self.path.open("rb") as file:
+                self._spans.append(format.next_span(self._spans, file, offset, self._packer.end))
+        self._unindexed = []
+
+    def _part(self, part: str, content: object, moment: datetime) -> NewRecord:
+        about = {"WARC-Date": format_date(moment), "Content-Type": "application/json", format.PART_FIELD: part}
+        return NewRecord(fields_for("metadata") | about, msgspec.json.encode(content))
+
+
+def seal_abandoned(workspace: Workspace, source_name: str) -> list[Path]:
+    """Close each `.open` file as a partial run. The caller holds `locks.fetching`."""
+    sealed = []
+    for path in _abandoned(workspace, source_name):
+        progress = recover(path)
+        with _writing(path):
+            if progress.end:
+                ended_at = progress.last_date or now()
+                # A crawl that was killed between its closing record and the rename did finish.
+                stopped = progress.closing.stopped if progress.closing else format.INTERRUPTED
+                sealed.append(
+                    ArchiveWriter(workspace, path, progress, ended_at).finish(ended_at=ended_at, stopped=stopped)
+                )
+            elif path.stat().st_size < _SMALLER_THAN_A_PAGE:
+                path.unlink()  # Killed before its first record was whole.
+            else:
+                sealed.append(path.with_name(path.name.removesuffix(OPEN_SUFFIX)))
+                publish(path, sealed[-1])  # Unreadable, which `parse` and `verify` will say.
+    return sealed
+
+
+def _abandoned(workspace: Workspace, source_name: str) -> list[Path]:
+    """Only ours: other crawlers name their unfinished files the same way."""
+    folder = workspace.captures(source_name)
+    sweep_drafts(folder)
+    return sorted(path for path in folder.glob(f"*.warc.*{OPEN_SUFFIX}") if format.RUN_ID.match(path.name))
+
+
+def _entry(record: NewRecord, facts: format.Facts, offset: int) -> Entry:
+    fields = record.fields
+    record_id, url, date = (str(fields[name]) for name in ("WARC-Record-ID", "WARC-Target-URI", "WARC-Date"))
+    return Entry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), facts)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ScrapeError(
+            f"Cannot write {path}: {error.strerror or error}. The pages so far are kept; "
+            "once that is mended, `fetch --resume` goes on from them."
+        ) from error
