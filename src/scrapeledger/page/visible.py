@@ -8,7 +8,7 @@ _BLOCK_NAMES = (
     "h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre section summary table td th title tr ul"
 )
 _BLOCKS = frozenset(_BLOCK_NAMES.split())
-_RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def visible_text(node: LexborNode, *, mark_raised: bool = False) -> str:
@@ -32,7 +32,7 @@ def _pieces(first: LexborNode, mark_raised: bool) -> list[str]:
             tag = node.tag
             if tag == "-text":
                 text = node.text_content or ""
-                pieces.append(text.translate(_RAISED) if raised else text)
+                pieces.append(text.translate(RAISED) if raised else text)
                 node = node.next
             elif tag in _UNSEEN:
                 node = node.next

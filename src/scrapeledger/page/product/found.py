@@ -17,7 +17,6 @@ class Found(NamedTuple):
 Row = dict[str, Found]
 
 PRICES = frozenset({"price_cents", "list_price_cents"})
-STOCK = frozenset({"in_stock", "availability"})
 # What the variants of a product have in common.
 SHARED = frozenset({"title", "brand", "category", "rating", "review_count", "description", "image_url", "product_url"})
 

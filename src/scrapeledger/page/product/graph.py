@@ -21,6 +21,7 @@ _TOWARDS_SUBJECT = ("@graph", "mainentity", "object", "itemoffered")
 _PREFIX = re.compile(".*[/:#]")
 _MAX_DEPTH = 6
 _SAME_NAME = 0.7
+_HALF_THE_NAME = 0.4
 
 
 def listed(value: object) -> list[Any]:
@@ -109,9 +110,12 @@ class Graph:
 
     def _is_here(self, group: list[Node], page: Identity) -> bool | None:
         """None if the nodes name no page."""
-        holders = [holder for node in group for holder in (node, self.node(node.get("offers")))]
-        urls = [url for holder in holders if (url := page.address(holder.get("url")))]
-        return any(map(page.is_here, urls)) if urls else None
+        offers = [offer for node in group for offer in self.nodes(node.get("offers"))]
+        place = None
+        for holder in group + offers:
+            if (url := page.address(holder.get("url"))) and (place := page.is_here(url)):
+                break
+        return place
 
     def _is_only_mentioned(self, group: list[Node], page: Identity) -> bool:
         if self.is_listing(page):
@@ -119,9 +123,13 @@ class Graph:
         here = self._is_here(group, page)
         if here or page.claims_product:
             return False
+        name = _name(group[0])
         if self.is_story(page):
-            return not any(likeness(title, [_name(group[0])]) >= _SAME_NAME for title in page.titles + page.headings)
-        return here is False and page.kind == "article" and likeness(_name(group[0]), page.titles) < _SAME_NAME
+            return not any(likeness(title, [name]) >= _SAME_NAME for title in page.titles + page.headings)
+        # A home page or a category may feature one product, which has a page and a name of its own.
+        if here is None or likeness(name, page.titles) >= _HALF_THE_NAME:
+            return False
+        return bool(page.headings) and likeness(name, page.headings) < _HALF_THE_NAME
 
 
 def _lowered(node: Node) -> Node:

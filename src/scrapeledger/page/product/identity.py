@@ -69,7 +69,7 @@ class Identity:
 
     @cached_property
     def headings(self) -> list[str]:
-        return [text for text in map(visible_text, self.page.css("h1")[:10]) if text]
+        return [text for text in map(visible_text, self.page.html.css("h1")[:10]) if text]
 
     @cached_property
     def code(self) -> str | None:

@@ -1,5 +1,7 @@
 """Microdata as nodes of the same shape as JSON-LD's."""
 
+import re
+
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.page.page import Page
@@ -8,6 +10,7 @@ from scrapeledger.page.product.graph import Node, term
 from scrapeledger.page.product.price_tags import current_text, is_former_price
 from scrapeledger.page.visible import visible_text
 
+_SCOPE = re.compile("item[sS]cope")
 _VALUE_ATTRIBUTES = {"a": "href", "link": "href", "img": "src", "data": "value", "meter": "value"}
 _LINKS = frozenset({"url", "image", "availability", "itemcondition"})
 _UNUSED = frozenset({"reviewbody", "articlebody", "text"})
@@ -15,11 +18,11 @@ _UNUSED = frozenset({"reviewbody", "articlebody", "text"})
 
 def microdata_nodes(page: Page) -> list[Node]:
     """The items that are no other item's property."""
-    if "itemscope" not in page.text and "itemScope" not in page.text:
+    if not _SCOPE.search(page.text):
         return []
     roots: list[Node] = []
     items: dict[int, Node] = {}
-    for element in page.css(":is([itemscope], [itemprop])"):
+    for element in page.html.css(":is([itemscope], [itemprop])"):
         attributes = element.attributes
         names = [term(name) for name in (attributes.get("itemprop") or "").split()]
         owner = _owner(element, items) if names else None
@@ -50,7 +53,9 @@ def _add(owner: Node, name: str, value: object, element: LexborNode) -> None:
 
 def _value(element: LexborNode, name: str) -> str | None:
     attributes = element.attributes
-    if content := attributes.get("content"):
+    content = attributes.get("content")
+    # Some templates copy all of the element's text into `content`, old price included.
+    if content and not (name == "price" and len(content.split()) > 2 and content.split() == element.text().split()):
         return content
     holder = _VALUE_ATTRIBUTES.get(element.tag or "")
     if holder and (holder == "value" or name in _LINKS):

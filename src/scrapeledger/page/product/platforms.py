@@ -10,9 +10,11 @@ from scrapeledger.page.product.found import Found, Row, row_of
 from scrapeledger.page.product.identity import Identity
 from scrapeledger.page.product.loose_json import value_at
 
-_SHOPIFY_CURRENCY = re.compile(r"""ShopifyAnalytics\.meta\.currency = ['"](\w+)""")
+_SHOPIFY_CURRENCY = re.compile(r"""Shopify(?:Analytics\.meta\.currency = |\.currency = \{"active": ?)['"](\w+)""")
 _SHOPIFY_VARIANTS = re.compile(r'"variants": ?(?=\[)')
 _MAX_VARIANT_LISTS = 30
+# The platforms declare their data at the top of a script, so the rest of the page need not be searched.
+_SCRIPT_TOP = 1000
 
 
 def platform_rows(page: Identity) -> list[Row]:
@@ -21,17 +23,18 @@ def platform_rows(page: Identity) -> list[Row]:
 
 def _shopify(page: Identity) -> list[Row]:
     text, read = page.page.text, Fields("shopify")
-    product = _object(_object(_value_after(text, "var meta = ")).get("product"))
+    product = _object(_object(_declared(page, "var meta = ")).get("product"))
     variants = _objects(product.get("variants"))
-    if not variants or not (currency := _SHOPIFY_CURRENCY.search(text)):
+    if not variants or "Shopify" not in text:
         return []
+    currency = named[1] if (named := _SHOPIFY_CURRENCY.search(text)) else None
     full = _theme_variants(text, text_of(variants[0].get("id")))
     common = row_of(brand=read.text(product.get("vendor")), category=read.text(product.get("type")))
     rows = []
     for variant in variants:
         number = text_of(variant.get("id"))
         more = full.get(number, {})
-        prices = read.prices(_hundredths(variant.get("price")), _hundredths(more.get("compare_at_price")), currency[1])
+        prices = read.prices(_hundredths(variant.get("price")), _hundredths(more.get("compare_at_price")), currency)
         own = row_of(
             title=read.text(variant.get("name")), sku=read.text(variant.get("sku")), gtin=read.gtin(more.get("barcode"))
         )
@@ -58,7 +61,7 @@ def _woocommerce(page: Identity) -> list[Row]:
     if "data-product_variations=" not in page.page.text:
         return []
     # Related products carry the same form, in their list items.
-    forms = page.page.css("form[data-product_variations]:not(li *, .products *, .product-grid-item *)")
+    forms = page.page.html.css("form[data-product_variations]:not(li *, .products *, .product-grid-item *)")
     if len({form.attributes.get("data-product_id") for form in forms}) != 1:
         return []
     read = Fields("woocommerce")
@@ -72,7 +75,7 @@ def _woocommerce(page: Identity) -> list[Row]:
 
 
 def _bigcommerce(page: Identity) -> list[Row]:
-    product = _object(_object(_value_after(page.page.text, "var BCData = ")).get("product_attributes"))
+    product = _object(_object(_declared(page, "var BCData = ")).get("product_attributes"))
     if not product:
         return []
     read, prices = Fields("bigcommerce"), _object(product.get("price"))
@@ -91,9 +94,10 @@ def _variant_address(page: Identity, parameter: str, read: Fields) -> Row:
     return {"source_id": url, "product_url": url}
 
 
-def _value_after(text: str, marker: str) -> object:
-    start = text.find(marker)
-    return value_at(text, start + len(marker)) if start >= 0 else None
+def _declared(page: Identity, marker: str) -> object:
+    text = page.page.text
+    starts = (text.find(marker, top, top + _SCRIPT_TOP) for top in page.scan.script_starts)
+    return next((value_at(text, start + len(marker)) for start in starts if start >= 0), None)
 
 
 def _object(value: object) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.page.visible import visible_text
+from scrapeledger.page.visible import RAISED, visible_text
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STRUCK = frozenset({"del", "s", "strike"})
@@ -13,6 +13,7 @@ _FORMER = re.compile(
     r"\b(?:old|was|former|previous|before|original|compare|rrp|msrp|mrp|uvp|strike\w*|struck|crossed|line through"
     r"|list price|price list|(?:old|was|list)price|barre)\b"
 )
+_SPLIT_CENTS = re.compile(r"(\d+)\|+(\d\d)(?![\d.,%])")
 _MAX_PARTS = 40
 
 
@@ -44,11 +45,13 @@ def is_former_price(element: LexborNode) -> bool:
 
 
 def current_text(element: LexborNode) -> str:
-    """The element's text, without any old price inside it."""
+    """The element's text, without any old price inside it, and with cents that have their own element raised."""
     text = visible_text(element, mark_raised=True)
     for part in element.css("*")[1:_MAX_PARTS]:
         if _marks_former(part):
             text = text.replace(visible_text(part, mark_raised=True), "", 1)
+    if split := _SPLIT_CENTS.search(element.text(separator="|", strip=True)[:200]):
+        text = text.replace(split[1] + split[2], split[1] + split[2].translate(RAISED))
     return text.strip()
 
 

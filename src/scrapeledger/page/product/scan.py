@@ -20,6 +20,7 @@ class Scan:
     """Values are as written, entities included. Of repeated tags, the first counts."""
 
     json_ld: list[str] = field(default_factory=list)
+    script_starts: list[int] = field(default_factory=list)
     meta: dict[str, str] = field(default_factory=dict)
     title: str | None = None
     canonical: str | None = None
@@ -38,6 +39,8 @@ def scan(text: str) -> Scan:
             end = closing.start() if closing else len(text)
             if name == "script" and _is_json_ld(tag[2]):
                 found.json_ld.append(text[position:end])
+            elif name == "script" and end > position:
+                found.script_starts.append(position)
             elif name == "title" and found.title is None:
                 found.title = text[position:end]
             position = end

@@ -22,21 +22,23 @@ class SchemaOrg:
         products = self._graph.own_products(self._page)
         variants = [node for product in products for node in self._variants(product)]
         sold = variants or [node for node in products if node.get("offers")] or products[:1]
-        described = [self._details(node) for node in products]
         common: Row = {}
-        for details in described:
-            common = details | common
+        for product in products:
+            common = self._details(product) | common
         rows = [row for node in sold for row in self._offered(node, is_variant=bool(variants))]
         if variants and not any(map(is_priced, rows)):
             # A group's offer stands for its variants only if it has one price for them all.
             offers = [offer for node in products for offer in self._graph.nodes(node.get("offers"))]
             if len(offers) == 1 and "price" in offers[0]:
                 rows = [filled(row, self._price(offers[0])) for row in rows]
-        if not variants and not any("sku" in row for row in rows):
-            return [common | row for row in rows]
-        # Where two templates describe one product, one of them often leaves the SKU out.
-        rows = rows if variants else [row for row in rows if "sku" in row]
-        return [shared_part(common) | row for row in rows]
+        if not variants:
+            # Where two templates describe one product, one of them often leaves the SKU out.
+            named = [row for row in rows if "sku" in row]
+            if not named:
+                return [common | row for row in rows]
+            rows = [filled(named[0], best_offer(rows))] if len(named) == 1 else named
+        common = shared_part(common)
+        return [common | row for row in rows]
 
     def _variants(self, product: Node) -> list[Node]:
         """Leaves out those that are only links to other pages."""
@@ -54,9 +56,8 @@ class SchemaOrg:
                 by_sku.setdefault(own, unnamed)
         rows = []
         for sku, offers in by_sku.items():
-            inherited = details if sku in (None, value_in(details, "sku")) else shared_part(details)
-            if len(by_sku) == 1:
-                inherited = details
+            is_itself = sku in (None, value_in(details, "sku")) or ("sku" not in details and len(by_sku) == 1)
+            inherited = details if is_itself else shared_part(details)
             rows.append(inherited | best_offer(self._offer(offer, sku) for offer in self._comparable(offers)))
         rows = rows or [details]
         return [self._keyed(row, product) for row in rows] if is_variant else rows
@@ -65,10 +66,11 @@ class SchemaOrg:
         """Gives a variant that has no SKU something else to be told apart by."""
         if "sku" in row:
             return row
-        marks = (value_in(row, "gtin"), *(text_of(variant.get(name)) for name in ("mpn", "size", "color", "name")))
         url = value_in(row, "product_url")
         if not url or url == self._page.canonical:
-            url = f"{self._page.canonical}#{marks[0] or marks[1] or '/'.join(filter(None, map(text_of, marks[2:])))}"
+            traits = "/".join(filter(None, (text_of(variant.get(name)) for name in ("color", "size"))))
+            mark = value_in(row, "gtin") or text_of(variant.get("mpn")) or traits or value_in(row, "title")
+            url = f"{self._page.canonical}#{mark}" if mark else self._page.canonical
         return row | {"source_id": Found(url, self._read.branch)}
 
     def _sku(self, offer: Node) -> str | None:

@@ -1,9 +1,7 @@
 """The price that a page shows beside its heading, for pages whose markup gives none."""
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import islice
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
@@ -11,31 +9,22 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.page.money import SIGN, currency_of_sign
 from scrapeledger.page.product.fields import Fields, Shown
 from scrapeledger.page.product.found import Found, Row, is_priced, row_of, value_in
-from scrapeledger.page.product.identity import Identity, likeness
+from scrapeledger.page.product.layout import Layout, ancestors
 from scrapeledger.page.product.price_tags import current_text, is_former_price, labels
 from scrapeledger.page.visible import visible_text
 
-_PRICE_TAGS = ":is([class*=rice], [id*=rice], [class*=preis i], [class*=prix], [class*=precio], [class*=prezzo])"
-_BUYING = re.compile(
-    r"add.{0,3}to.{0,3}(?:cart|bag|basket|trolley)|cart.add|buy.?(?:now|button|btn|product)|btn.?(?:buy|cart)"
-    r"|in den warenkorb|ajouter au panier|al carrito|a la cesta|al carrello|ao carrinho|comprar|in winkelwagen"
-    r"|do koszyka|do košíku|в корзину|купить|sepete ekle|カートに|加入購物車|加入购物车|장바구니",
-    re.IGNORECASE,
-)
-_ELSEWHERE = re.compile(
-    r"\b(?:related|recommend\w*|similar|upsells?|cross ?sells?|carousel|slider|recently|sponsored|accessor(?:y|ies)"
-    r"|mini ?cart|modal|popover|popup|tooltip|warranty|insurance|addons?|bundle|swatch\w*|filters?|footer)\b"
-)
+_NAMED = ":is([class*=rice], [id*=rice], [data-testid*=rice], [class*=preis i], [class*=prix], [class*=precio])"
 _OTHER_SUM = re.compile(
     r"\b(?:shipping|delivery|savings?|save|unit|per|ppu|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
 )
-_CURRENT = re.compile(r"\b(?:sale|special|final|current|now|our|ourprice|actual|new|offer|deal|discounted)\b")
-_OUTSIDE = frozenset({"nav", "footer", "label", "option", "noscript", "dialog"})
-_HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
+_CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|ourprice|actual|new|offer|deal|discounted)\b")
 _SIGN = re.compile(SIGN)
-_SPARE_WORDS = 4
-_MAX_TAGS = 300
-_MAX_DEPTH = 60
+_DIGIT = re.compile(r"\d")
+_WORD = re.compile(r"[^\W\d]{2,}")
+_TAG_CHARACTERS = 100
+_TAG_WORDS = 4
+_MAX_NAMED = 300
+_MAX_UNNAMED = 150
 
 
 class _Tag(NamedTuple):
@@ -44,121 +33,81 @@ class _Tag(NamedTuple):
     row: Row
 
 
-class ShownProduct:
-    def __init__(self, page: Identity, locale: str | None) -> None:
-        self._page = page
-        self._read = Fields("visible", locale)
+def shown_prices(layout: Layout, currency: object, locale: str | None) -> Row:
+    """Looks in ever wider circles around the heading, and stops at the first that holds a current price."""
+    read = Fields("visible", locale)
+    for selector, most, fits in ((_NAMED, _MAX_NAMED, _is_short), ("*", _MAX_UNNAMED, _stands_alone)):
+        for ring in _rings(layout, selector, most):
+            tags = [
+                _Tag(element, text, read.prices(Shown(text), None, currency_of_sign(sign) or currency))
+                for element, text, sign in _innermost(ring, fits)
+                if layout.is_own(element) and not _is_other_sum(layout, element)
+            ]
+            former = [tag for tag in tags if is_former_price(tag.element)]
+            if current := [tag for tag in tags if not any(tag is old for old in former)]:
+                return _agreed(current, former)
+    return {}
 
-    @cached_property
-    def _heading(self) -> LexborNode | None:
-        """The heading that is most like the page's title."""
-        headings = [(node, text) for node in self._page.page.css("h1")[:20] if (text := visible_text(node))]
-        best = max(headings, key=lambda heading: likeness(heading[1], self._page.titles), default=None)
-        return best[0] if best else None
 
-    def title(self) -> Row:
-        return row_of(title=self._read.text(visible_text(self._heading))) if self._heading else {}
+def _rings(layout: Layout, selector: str, most: int) -> Iterator[list[LexborNode]]:
+    """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
+    inner: set[int] = set()
+    for circle in layout.circles:
+        elements = circle.css(selector)
+        if len(elements) > most:
+            return
+        yield [element for element in elements if element.mem_id not in inner]
+        inner = {element.mem_id for element in elements}
 
-    def can_be_bought(self) -> bool:
-        """Whether there is a form or button to buy with that belongs to no other product."""
-        if self._heading is None:
-            return False
-        controls = self._page.page.css(":is(form, button, input[type=submit], input[type=image], a[class*=cart])")
-        return any(_BUYING.search(_describe(control)) and not self._is_in_card(control) for control in controls)
 
-    def prices(self, currency: object) -> Row:
-        """Looks in ever wider circles around the heading, and stops at the first that holds a price."""
-        if self._heading is None:
-            return {}
-        for circle in self._circles(self._heading):
-            tags = list(self._tags(circle, currency))
-            current = [tag for tag in tags if not is_former_price(tag.element)]
-            if current:
-                return self._agreed(current, [tag for tag in tags if tag not in current])
-        return {}
+def _innermost(
+    elements: list[LexborNode], fits: Callable[[LexborNode, str], bool]
+) -> Iterator[tuple[LexborNode, str, str]]:
+    """The smallest elements that hold both a number and a currency sign, with their text and that sign."""
+    wrappers: set[int] = set()
+    for element in reversed(elements):
+        if element.mem_id in wrappers or element.tag in ("script", "style"):
+            continue
+        if len(glance := element.text(strip=True)) > _TAG_CHARACTERS or not _DIGIT.search(glance):
+            continue
+        text = current_text(element)
+        if _DIGIT.search(text) and (sign := _SIGN.search(text)) and fits(element, text):
+            # The current price may be bare text beside an old one that has its own element.
+            if not is_former_price(element):
+                wrappers.update(node.mem_id for node in ancestors(element))
+            yield element, text, sign[0]
 
-    def _circles(self, heading: LexborNode) -> Iterator[list[LexborNode]]:
-        inner: set[int] = set()
-        for ancestor in _ancestors(heading):
-            elements = ancestor.css(_PRICE_TAGS)
-            if len(elements) > _MAX_TAGS:
-                return
-            yield [element for element in elements if element.mem_id not in inner]
-            inner = {element.mem_id for element in elements}
 
-    @cached_property
-    def _around_heading(self) -> set[int]:
-        return {node.mem_id for node in _ancestors(self._heading)} if self._heading else set()
+def _is_short(_: LexborNode, text: str) -> bool:
+    return len(_WORD.findall(text)) <= _TAG_WORDS
 
-    def _tags(self, elements: list[LexborNode], currency: object) -> Iterator[_Tag]:
-        """The innermost elements that hold a whole price of this product."""
-        wrappers: set[int] = set()
-        for element in reversed(elements):
-            if element.mem_id in wrappers or element.mem_id in self._around_heading:
-                continue
-            text = current_text(element) if len(element.text(strip=True)) < 100 else ""
-            sign = _SIGN.search(text)
-            if not sign or len(re.findall(r"[^\W\d]{2,}", text)) > _SPARE_WORDS:
-                continue
-            row = self._read.prices(Shown(text), None, currency_of_sign(sign[0]) or currency)
-            if re.search(r"\d", text):
-                wrappers.update(node.mem_id for node in _ancestors(element))
-                if self._is_own(element):
-                    yield _Tag(element, text, row)
 
-    def _agreed(self, current: list[_Tag], former: list[_Tag]) -> Row:
-        readable = [tag for tag in current if is_priced(tag.row)] or current
-        if len(_amounts(readable)) > 1:
-            readable = [tag for tag in readable if _is_named_current(tag.element)] or readable
-        if len(_amounts(readable)) > 1:
-            raw = " | ".join(dict.fromkeys(tag.text for tag in reversed(readable)))
-            return {"price_cents": Found(None, self._read.branch, raw, "the page shows more than one price")}
-        was = former[0].row.get("price_cents") if len(_amounts(former)) == 1 else None
-        return readable[0].row | row_of(list_price_cents=was)
-
-    def _branch_to(self, element: LexborNode) -> list[LexborNode]:
-        """The element and those of its ancestors that do not hold the heading."""
-        return [node for node in (element, *_ancestors(element)) if node.mem_id not in self._around_heading]
-
-    def _is_own(self, element: LexborNode) -> bool:
-        branch = self._branch_to(element)
-        if any(_OTHER_SUM.search(labels(node)) for node in branch[:3]):
-            return False
-        for node in branch:
-            attributes = node.attributes
-            hidden = "hidden" in attributes or _HIDDEN.search(attributes.get("style") or "")
-            if hidden or node.tag in _OUTSIDE or _ELSEWHERE.search(labels(node)) or self._leads_away(node):
-                return False
-        return not self._is_in_card(element)
-
-    def _is_in_card(self, element: LexborNode) -> bool:
-        """Another product's card is a small box whose picture or name links to its page."""
-        for box in self._branch_to(element)[1:7]:
-            if len(box.text(strip=True)) > 400:
-                break
-            links = box.css("a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])")
-            if any(map(self._leads_away, links)):
-                return True
+def _stands_alone(element: LexborNode, text: str) -> bool:
+    """With no name to vouch for it, an amount must have no words, and be no part of a sentence."""
+    if _WORD.search(_SIGN.sub("", text)) or element.parent is None or element.tag == "h1":
         return False
-
-    def _leads_away(self, node: LexborNode) -> bool:
-        url = self._page.address(node.attributes.get("href")) if node.tag == "a" else None
-        return url is not None and not self._page.is_here(url)
+    beside = element.parent.text(deep=False) if element.tag not in ("div", "p") else ""
+    return not _WORD.search(beside) and not any(_is_sentence(node) for node in (element.prev, element.next))
 
 
-def _ancestors(element: LexborNode) -> Iterator[LexborNode]:
-    def climb(node: LexborNode | None) -> Iterator[LexborNode]:
-        while node is not None and node.tag != "html":
-            yield node
-            node = node.parent
-
-    return islice(climb(element.parent), _MAX_DEPTH)
+def _is_sentence(node: LexborNode | None) -> bool:
+    return node is not None and node.tag in ("span", "b", "strong") and len(visible_text(node).split()) > 1
 
 
-def _describe(control: LexborNode) -> str:
-    attributes = control.attributes
-    names = " ".join(attributes.get(name) or "" for name in ("id", "class", "name", "value", "action"))
-    return names if control.tag == "form" else f"{names} {control.text()[:100]}"
+def _is_other_sum(layout: Layout, element: LexborNode) -> bool:
+    return any(_OTHER_SUM.search(labels(node)) for node in layout.branch_to(element)[:3])
+
+
+def _agreed(current: list[_Tag], former: list[_Tag]) -> Row:
+    tags = [tag for tag in current if is_priced(tag.row)] or current
+    named = [tag for tag in tags if _is_named_current(tag.element)]
+    if named and len(_amounts(tags)) > 1:
+        tags = named
+    if len(_amounts(tags)) > 1:
+        raw = " | ".join(dict.fromkeys(tag.text for tag in reversed(tags)))
+        return {"price_cents": Found(None, "visible", raw, "the page shows more than one price")}
+    was = former[0].row.get("price_cents") if len(_amounts(former)) == 1 else None
+    return tags[0].row | row_of(list_price_cents=was)
 
 
 def _amounts(tags: list[_Tag]) -> set[object]:
@@ -166,4 +115,4 @@ def _amounts(tags: list[_Tag]) -> set[object]:
 
 
 def _is_named_current(element: LexborNode) -> bool:
-    return any(_CURRENT.search(labels(node)) for node in (element, *islice(_ancestors(element), 1)))
+    return any(node.tag == "ins" or _CURRENT.search(labels(node)) for node in (element, element.parent or element))

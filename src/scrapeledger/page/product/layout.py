@@ -1,0 +1,100 @@
+"""Which parts of a page belong to its own product, going by where they stand from its heading."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.page.product.identity import Identity, likeness
+from scrapeledger.page.product.price_tags import labels
+from scrapeledger.page.visible import visible_text
+
+_CONTROLS = ":is(form, button, input[type=submit], input[type=image], a[class*=cart i], a[class*=buy i], a.btn)"
+_BUYING = re.compile(
+    r"add.{0,3}to.{0,3}(?:cart|bag|basket|trolley)|(?:cart|basket).add|buy.?(?:now|it now|button|btn|product)"
+    r"|btn.?(?:buy|cart)|sold.out|out of stock|in den warenkorb|au panier|al carrito|a la cesta|al carrello|carrinho"
+    r"|comprar|in winkel|varukorg|i kurv|handlekurv|ostoskoriin|do koszyka|do košík|kosárba|în coș|в корзину|купит"
+    r"|sepete ekle|أضف إلى|הוס\w+ לסל|カートに|加入購物車|加入购物车|立即購買|立即购买|장바구니|thêm vào giỏ|keranjang",
+    re.IGNORECASE,
+)
+_ELSEWHERE = re.compile(
+    r"\b(?:related|recommend\w*|similar|comparison|up ?sells?|cross ?sells?|carousel|slider|recently|sponsored"
+    r"|accessor(?:y|ies)|mini ?cart|modal|popover|popup|tooltip|warranty|insurance|addons?|bundle|swatch\w*|filters?"
+    r"|footer)\b"
+)
+_OUTSIDE = frozenset({"nav", "footer", "label", "option", "noscript", "dialog"})
+_HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
+_CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
+_CARD_CHARACTERS = 400
+_CARD_DEPTH = 6
+_MAX_DEPTH = 60
+_MAX_CONTROLS = 500
+_LIKE_TITLE = 0.7
+
+
+def ancestors(element: LexborNode) -> Iterator[LexborNode]:
+    """Nearest first, up to the body."""
+    node = element.parent
+    for _ in range(_MAX_DEPTH):
+        if node is None or node.tag == "html":
+            return
+        yield node
+        node = node.parent
+
+
+def find_heading(page: Identity) -> LexborNode | None:
+    """The <h1> that is most like the page's title; if there is none, a lesser heading that is very like it."""
+    for selector, least in (("h1", 0), (":is(h2, [class*=product][class*=name i], [class*=title])", _LIKE_TITLE)):
+        texts = [(node, text) for node in page.page.html.css(selector)[:20] if (text := visible_text(node))]
+        scores = [likeness(text, page.titles) for _, text in texts]
+        if scores and max(scores) >= least:
+            return texts[scores.index(max(scores))][0]
+    return None
+
+
+class Layout:
+    def __init__(self, page: Identity, heading: LexborNode) -> None:
+        self._page = page
+        self.heading = heading
+        self.circles = list(ancestors(heading))
+        """The elements around the heading, each wider than the last."""
+        self._circle_ids = {circle.mem_id for circle in self.circles}
+
+    @cached_property
+    def has_buy_control(self) -> bool:
+        """Whether there is a form or button to buy with, or its sold-out stand-in, that is no other product's."""
+        controls = self._page.page.html.css(_CONTROLS)[:_MAX_CONTROLS]
+        return any(_BUYING.search(_describe(control)) and not self._is_in_card(control) for control in controls)
+
+    def branch_to(self, element: LexborNode) -> list[LexborNode]:
+        """The element and its ancestors, as far as they do not hold the heading."""
+        return [node for node in (element, *ancestors(element)) if node.mem_id not in self._circle_ids]
+
+    def is_own(self, element: LexborNode) -> bool:
+        branch = self.branch_to(element)
+        return bool(branch) and not any(map(self._is_aside, branch)) and not self._is_in_card(element)
+
+    def _is_aside(self, node: LexborNode) -> bool:
+        attributes = node.attributes
+        hidden = "hidden" in attributes or _HIDDEN.search(attributes.get("style") or "")
+        return bool(hidden or node.tag in _OUTSIDE or _ELSEWHERE.search(labels(node)) or self._leads_away(node))
+
+    def _is_in_card(self, element: LexborNode) -> bool:
+        """Another product's card is a small box whose picture or name links to its page."""
+        for box in self.branch_to(element)[1 : _CARD_DEPTH + 1]:
+            if len(box.text(strip=True)) > _CARD_CHARACTERS:
+                break
+            if any(map(self._leads_away, box.css(_CARD_LINKS))):
+                return True
+        return False
+
+    def _leads_away(self, node: LexborNode) -> bool:
+        url = self._page.address(node.attributes.get("href")) if node.tag == "a" else None
+        return url is not None and not self._page.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
+
+
+def _describe(control: LexborNode) -> str:
+    attributes = control.attributes
+    names = " ".join(attributes.get(name) or "" for name in ("id", "class", "name", "value", "action"))
+    return names if control.tag == "form" else f"{names} {control.text(strip=True)[:100]}"
