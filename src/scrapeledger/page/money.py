@@ -75,6 +75,7 @@ SIGN = rf"(?<![^\W\d])(?:(?i:{_WORDS}|[рđर]|eur|usd|chf)|{_CODES}|R)(?![^\W\
 _LARGEST = 2**63 - 1
 # Single-precision floats, the coarsest that reach a page, are right to one part in 16 million.
 _FLOAT_NOISE = Decimal("1e-7")
+_MOST_NOISE = Decimal("0.05")
 
 
 @lru_cache(maxsize=1)
@@ -108,7 +109,8 @@ def to_minor_units(amount: Decimal, currency: str | None) -> int:
     digits = minor_digits(currency)
     exact = amount.scaleb(digits)
     minor = round(exact)
-    if exact != minor and abs(exact - minor) > min(abs(exact) * _FLOAT_NOISE, Decimal("0.05")):
+    noise = min(abs(exact) * _FLOAT_NOISE, _MOST_NOISE)
+    if abs(exact - minor) > noise or (amount and not minor):
         raise UnreadableError(f"finer than the currency's {digits} decimals; a `decimal` field would keep it")
     if abs(minor) > _LARGEST:
         raise UnreadableError("too large for an amount of money")

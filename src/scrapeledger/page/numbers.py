@@ -9,6 +9,10 @@ from scrapeledger.page.prices import price_in
 __all__ = ["UnreadableError", "check_locale", "read_machine_number", "read_number", "read_price"]
 
 _COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
+# With two decimals, a number reads the same in every locale.
+_COMMON_WITH_CENTS = re.compile(
+    r"[$€£]?([1-9]\d{0,2}(?:(?:,\d{3}){0,3}(?=\.)|(?:\.\d{3}){0,3}(?=,)))[.,](\d\d)(?: ?[€$£])?"
+)
 _COMMON_NUMBER = re.compile(r"-?\d{1,18}(?:\.\d\d?)?")
 _MACHINE_NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?")
 _SCALE = re.compile(
@@ -31,6 +35,8 @@ def read_price(text: str, *, locale: str | None = None, currency: str | None = N
     """The one amount in visible text, in major units."""
     if common := _COMMON_PRICE.fullmatch(text):
         return Decimal(common[1])
+    if common := _COMMON_WITH_CENTS.fullmatch(text):
+        return Decimal(f"{common[1].replace(',', '').replace('.', '')}.{common[2]}")
     return price_in(plain(text), decimal_mark(locale) if locale else None, currency)
 
 

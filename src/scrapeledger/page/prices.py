@@ -37,7 +37,7 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _MEASURE = re.compile(
-    r"\W*(?:left|sold|days?|weeks?|hours?|items?|stars?|pcs?|packs?|in|of|out|for|x|[kmc]?[gm]|ml|oz|lbs?|[gmt]b|шт"
+    r"\W*(?:left|sold|days?|weeks?|hours?|items?|stars?|pcs?|packs?|in|of|out|for|x|[kmc]?[gm]|[mc]l|(?-i:l)|oz|lbs?|[gmt]b|шт"
     r"|件|個|개)\b",
     re.IGNORECASE,
 )

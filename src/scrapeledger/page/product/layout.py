@@ -10,7 +10,10 @@ from scrapeledger.page.product.identity import Identity, likeness
 from scrapeledger.page.product.price_tags import labels
 from scrapeledger.page.visible import visible_text
 
-_CONTROLS = ":is(form, button, input[type=submit], input[type=image], a[class*=cart i], a[class*=buy i], a.btn)"
+_CONTROLS = (
+    ":is(form, button, [role=button], input[type=submit], input[type=image], "
+    "a[class*=cart i], a[class*=buy i], a[class*=btn], a[class*=button])"
+)
 _BUYING = re.compile(
     r"add.{0,3}to.{0,3}(?:cart|bag|basket|trolley)|(?:cart|basket).add|buy.?(?:now|it now|button|btn|product)"
     r"|btn.?(?:buy|cart)|sold.out|out of stock|in den warenkorb|au panier|al carrito|a la cesta|al carrello|carrinho"
@@ -21,9 +24,9 @@ _BUYING = re.compile(
 _ELSEWHERE = re.compile(
     r"\b(?:related|recommend\w*|similar|comparison|up ?sells?|cross ?sells?|carousel|slider|recently|sponsored"
     r"|accessor(?:y|ies)|mini ?cart|modal|popover|popup|tooltip|warranty|insurance|addons?|bundle|swatch\w*|filters?"
-    r"|footer)\b"
+    r"|footer|(?:site|top) ?header|header (?:cart|top)|(?:cart|basket) (?:total|drawer|summary))\b"
 )
-_OUTSIDE = frozenset({"nav", "footer", "label", "option", "noscript", "dialog"})
+_OUTSIDE = frozenset({"header", "nav", "footer", "label", "option", "noscript", "dialog"})
 _HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
 _CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
 _CARD_CHARACTERS = 400

@@ -17,6 +17,11 @@ _NAMED = ":is([class*=rice], [id*=rice], [data-testid*=rice], [class*=preis i], 
 _OTHER_SUM = re.compile(
     r"\b(?:shipping|delivery|savings?|save|unit|per|ppu|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
 )
+_INSTALMENT = re.compile(
+    r"(?:/ ?|per |a |pro |par |al )(?:mo|mth|month|monat|mois|mes|mese)\b"
+    r"|payments|instal+ments|\b\d+ ?x (?:de )?\D{0,3}\d",
+    re.IGNORECASE,
+)
 _CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|ourprice|actual|new|offer|deal|discounted)\b")
 _SIGN = re.compile(SIGN)
 _DIGIT = re.compile(r"\d")
@@ -36,11 +41,12 @@ class _Tag(NamedTuple):
 def shown_prices(layout: Layout, currency: object, locale: str | None) -> Row:
     """Looks in ever wider circles around the heading, and stops at the first that holds a current price."""
     read = Fields("visible", locale)
-    for selector, most, fits in ((_NAMED, _MAX_NAMED, _is_short), ("*", _MAX_UNNAMED, _stands_alone)):
-        for ring in _rings(layout, selector, most):
+    named, unnamed = _rings(layout, _NAMED, _MAX_NAMED), _rings(layout, "*", _MAX_UNNAMED)
+    for _ in layout.circles:
+        for rings, fits in ((named, _is_short), (unnamed, _stands_alone)):
             tags = [
                 _Tag(element, text, read.prices(Shown(text), None, currency_of_sign(sign) or currency))
-                for element, text, sign in _innermost(ring, fits)
+                for element, text, sign in _innermost(next(rings, []), fits)
                 if layout.is_own(element) and not _is_other_sum(layout, element)
             ]
             former = [tag for tag in tags if is_former_price(tag.element)]
@@ -83,11 +89,11 @@ def _is_short(_: LexborNode, text: str) -> bool:
 
 
 def _stands_alone(element: LexborNode, text: str) -> bool:
-    """With no name to vouch for it, an amount must have no words, and be no part of a sentence."""
-    if _WORD.search(_SIGN.sub("", text)) or element.parent is None or element.tag == "h1":
+    """With no name to vouch for it, an amount may have one word, such as "from", and be no part of a sentence."""
+    if len(_WORD.findall(_SIGN.sub("", text))) > 1 or element.parent is None or element.tag == "h1":
         return False
     beside = element.parent.text(deep=False) if element.tag not in ("div", "p") else ""
-    return not _WORD.search(beside) and not any(_is_sentence(node) for node in (element.prev, element.next))
+    return not _WORD.search(beside) and not _is_sentence(element.prev)
 
 
 def _is_sentence(node: LexborNode | None) -> bool:
@@ -95,7 +101,12 @@ def _is_sentence(node: LexborNode | None) -> bool:
 
 
 def _is_other_sum(layout: Layout, element: LexborNode) -> bool:
-    return any(_OTHER_SUM.search(labels(node)) for node in layout.branch_to(element)[:3])
+    branch = layout.branch_to(element)
+    lines = (visible_text(node) for node in branch[:2] if len(node.text(strip=True)) <= 2 * _TAG_CHARACTERS)
+    # A line with several amounts may well hold both the price and its instalments.
+    if any(_INSTALMENT.search(line) and len(_SIGN.findall(line)) == 1 for line in lines):
+        return True
+    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3])
 
 
 def _agreed(current: list[_Tag], former: list[_Tag]) -> Row:

@@ -1,0 +1,219 @@
+import random
+import subprocess
+import sys
+from contextlib import suppress
+from decimal import Decimal
+from itertools import product
+
+import pytest
+from babel.numbers import format_currency, format_decimal
+
+from scrapeledger.page.numbers import UnreadableError, check_locale, read_machine_number, read_number, read_price
+
+PRICES = {
+    "$24.50": "24.50",
+    "7": "7",
+    "$2,480.10": "2480.10",
+    "2.480,10 €": "2480.10",
+    "2\u202f480,10\xa0zł": "2480.10",
+    "CHF 2’480.–": "2480",
+    "48,-": "48",
+    ",60 €": "0.60",
+    "Rs.640": "640",
+    "₹12,34,567": "1234567",
+    "２，４８０円": "2480",
+    "\u200f١٬٢٣٤٫٥٠ ر.س": "1234.50",
+    "Rp 48.000": "48000",
+    "KD 3.250": "3.25",
+    "$24⁵⁰": "24.50",
+    "$24.⁵⁰": "24.50",
+    "2.480⁵⁰ €": "2480.50",
+    "24€⁵⁰": "24.50",
+    "24€50": "24.50",
+    "$24.50¹": "24.50",
+    "24, 50 €": "24.50",
+    "18,90 €/m²": "18.90",
+    "75¢": "0.75",
+    "75p": "0.75",
+    "-$4.00": "-4",
+    "Mug - $4.00": "4",
+    "Box of 6 for £9": "9",
+    "0,75 l 8,99 €": "8.99",
+    "$24.50 (20% off)": "24.50",
+    "$24.50 + free shipping": "24.50",
+    "$24.50$24.50": "24.50",
+    "Price: 640": "640",
+    "640 so'm": "640",
+    "Free": "0",
+}
+NOT_PRICES = [
+    "",
+    "Ask us",
+    "Was $30, now $24",
+    "$24 – $30",
+    "$24-30",
+    "24 to 30 €",
+    "30.00 $24.00",
+    "$24 50",
+    "2.480",
+    "2,480",
+    "1,23,4 €",
+    "Call 555 0199",
+    "Call 555 123 456",
+    "+44 207 946 000",
+    "555.123.0199",
+    "5551230199",
+    "31.12.2026",
+    "Only 4 left",
+    "4 left",
+    "25% off",
+    "Save $5",
+    "$5 off",
+    "$1.5k",
+    "1,5 Mio. €",
+    "1.5万円",
+]
+
+
+@pytest.mark.parametrize(("text", "amount"), PRICES.items())
+def test_prices_as_the_world_writes_them(text, amount):
+    assert read_price(text) == Decimal(amount)
+
+
+@pytest.mark.parametrize("text", NOT_PRICES)
+def test_text_without_exactly_one_price_is_unreadable(text):
+    with pytest.raises(UnreadableError):
+        read_price(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "settled_by", "amount"),
+    [
+        ("2.480", {"locale": "de_DE"}, "2480"),
+        ("2.480", {"locale": "en-US"}, "2.48"),
+        ("2,480", {"locale": "fr_FR"}, "2.48"),
+        ("2.480", {"currency": "EUR"}, "2480"),
+        ("2,480", {"currency": "USD"}, "2480"),
+        ("2.480", {"currency": "KWD"}, "2.48"),
+        ("24.50", {"locale": "de_DE"}, "24.50"),
+    ],
+)
+def test_locale_or_currency_settles_a_lone_mark(text, settled_by, amount):
+    assert read_price(text, **settled_by) == Decimal(amount)
+
+
+@pytest.mark.parametrize(("text", "currency"), [("$3.459", "USD"), ("2,480", "KWD")])
+def test_some_currencies_settle_nothing(text, currency):
+    with pytest.raises(UnreadableError, match="locale"):
+        read_price(text, currency=currency)
+
+
+@pytest.mark.parametrize(
+    "locale",
+    ["en_US", "de_DE", "de_CH", "fr_FR", "es_ES", "pt_BR", "en_IN", "sv_SE", "ru_RU", "ja_JP", "ar_EG", "he_IL"],
+)
+def test_what_a_locale_writes_is_read_back(locale):
+    chance = random.Random(locale)
+    for _ in range(100):
+        amount = Decimal(chance.randrange(10 ** chance.randint(1, 10))).scaleb(-2)
+        assert (
+            read_price(format_currency(amount, chance.choice(["USD", "EUR"]), locale=locale), locale=locale) == amount
+        )
+        assert read_number(format_decimal(amount / 10, locale=locale), locale=locale) == amount / 10
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("4.10", "4.10"),
+        ("0.015", "0.015"),
+        ("-3", "-3"),
+        ("−3,5 °C", "-3.5"),
+        ("1e-7", "1e-7"),
+        ("4.5 out of 5 stars", "4.5"),
+        ("4,5 von 5", "4.5"),
+        ("Rated 4.5/5", "4.5"),
+        ("1,204 reviews", "1204"),
+        ("(1 204)", "1204"),
+        ("1,204,500", "1204500"),
+    ],
+)
+def test_numbers_in_text(text, number):
+    assert str(read_number(text)) == str(Decimal(number))
+
+
+@pytest.mark.parametrize(
+    "text", ["none", "1.204", "1,204 kg", "4.5 (120)", "3-5 days", "1.2k reviews", "4½", "1/5/2026"]
+)
+def test_numbers_are_not_guessed(text):
+    with pytest.raises(UnreadableError):
+        read_number(text)
+
+
+def test_a_count_has_no_decimals():
+    assert read_number("1.204 Bewertungen", whole=True) == read_number("(1,204)", whole=True) == 1204
+
+
+@pytest.mark.parametrize(
+    ("text", "number"), [("1.250", "1.25"), (" 2E3 ", "2000"), ("1,299.00", "1299"), ("19,99", "19.99"), ("$5", "5")]
+)
+def test_machine_numbers(text, number):
+    assert read_machine_number(text) == Decimal(number)
+
+
+@pytest.mark.parametrize("text", ["NaN", "Infinity", "1_000", "1,299", "1e99999999999999999999"])
+def test_not_machine_numbers(text):
+    with pytest.raises(UnreadableError):
+        read_machine_number(text)
+
+
+@pytest.mark.parametrize("name", ["german", "", "xx_YY", "../en", "de_DE_"])
+def test_an_unknown_locale_names_the_remedy(name):
+    with pytest.raises(UnreadableError, match="such as 'de_DE'"):
+        check_locale(name)
+
+
+def test_babel_loads_only_for_a_locale():
+    code = "import sys, scrapeledger.page.numbers as n; n.read_price('1.299,50 €'); sys.exit('babel' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_short_cuts_for_common_forms_change_no_answer():
+    def answer(text, locale):
+        with suppress(UnreadableError):
+            return read_price(text, locale=locale)
+
+    forms = product(
+        ["", "$"], ["0", "7", "07", "120", "1,204", "1.204"], ["", ".50", ",50"], ["", " €"], [None, "de_DE"]
+    )
+    for *parts, locale in forms:
+        # A leading space takes the long way.
+        assert answer("".join(parts), locale) == answer(" " + "".join(parts), locale)
+
+
+def test_huge_text_is_refused_unread():
+    with pytest.raises(UnreadableError, match="too long"):
+        read_price("1," * 2_000_000)
+
+
+def test_any_text_gives_a_number_or_a_reason():
+    chance = random.Random(1)
+    pieces = [
+        *"0123456789.,.,'’  -+/%$€¢eEk⁹²٣٫５万\0\n\ud800",
+        "000",
+        "USD",
+        "KD",
+        "to",
+        " off",
+        "1" * 40,
+        " out of 5",
+    ]
+    for _ in range(6000):
+        text = "".join(chance.choices(pieces, k=chance.randint(0, 9)))
+        locale = chance.choice([None, "de_DE"])
+        with suppress(UnreadableError):
+            assert read_price(text, locale=locale, currency=chance.choice([None, "KWD", "?"])).is_finite()
+        with suppress(UnreadableError):
+            assert read_number(text, locale=locale).is_finite()
+        with suppress(UnreadableError):
+            assert read_machine_number(text).is_finite()
