@@ -19,7 +19,7 @@ _BODY = object()
 class Place:
     """Where a rule starts from: the whole page, or an item, which is an element or a JSON value."""
 
-    __slots__ = ("_data", "_node", "page", "parent", "structured")
+    __slots__ = ("_node", "own_data", "page", "parent", "structured")
 
     def __init__(
         self, page: Page, parent: "Place | None" = None, node: Node = None, data: Any = _BODY, structured: bool = False
@@ -27,7 +27,7 @@ class Place:
         self.page = page
         self.parent = parent
         self._node = node
-        self._data = data
+        self.own_data = data
         self.structured = structured
         """The item is JSON-LD, whose numbers follow no locale."""
 
@@ -39,8 +39,8 @@ class Place:
 
     @property
     def data(self) -> Any:
-        if self._data is not _BODY:
-            return self._data
+        if self.own_data is not _BODY:
+            return self.own_data
         return self.parent.data if self.parent else self.page.json()
 
     def outer(self, scope: str) -> "Place":

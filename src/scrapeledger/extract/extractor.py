@@ -1,0 +1,65 @@
+"""A source's extractor: checked, versioned, and able to travel to another process."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from scrapeledger.archive.model import Role
+from scrapeledger.extract.python_files import PythonCode, collect_code
+from scrapeledger.extract.rows import PageReading
+from scrapeledger.extract.verdicts import PageJudge
+from scrapeledger.extract.version import git_commit, libraries_for, version_of
+from scrapeledger.page.page import Page
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.schema import built_in_file
+from scrapeledger.workspace.source import Source
+
+
+@dataclass(frozen=True)
+class Extractor:
+    source: Source
+    code: PythonCode | None
+    libraries: dict[str, str]
+    version: str
+    git_commit: str | None
+
+    @property
+    def extract_table(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self.source.extract), type=dict[str, Any])
+
+    @property
+    def python_files(self) -> dict[str, str]:
+        return {file.name: file.digest for file in self.code.files.values()} if self.code else {}
+
+    @cached_property
+    def judge(self) -> PageJudge:
+        return PageJudge(self.source, self.code)
+
+    def role_of(self, recorded: Role | None) -> Role:
+        """Another tool's archive records no roles."""
+        return recorded or (Role.LIST if self.source.extract.items else Role.ITEM)
+
+    def read(self, page: Page, role: Role | None = None, gave_links: bool = False) -> PageReading:
+        """In this process, and so without the limits on time and memory."""
+        return self.judge.read(page, self.role_of(role), gave_links=gave_links)
+
+    def has_items(self, page: Page) -> bool:
+        return self.judge.has_items(page)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "judge"}
+
+
+def load_extractor(workspace: Workspace, source: Source) -> Extractor:
+    code = collect_code(workspace, source, source.extract.python) if source.extract.python else None
+    files = [source.path, *(file.path for file in (code.files.values() if code else ()))]
+    if source.schema_path != built_in_file():
+        files.append(source.schema_path)
+    libraries = libraries_for(source, code)
+    extractor = Extractor(
+        source, code, libraries, version_of(source, code, libraries), git_commit(workspace.root, files)
+    )
+    extractor.judge  # noqa: B018 - compiling the rules is what finds their mistakes.
+    return extractor

@@ -1,0 +1,119 @@
+"""From what a page says to a value of the field's type. What cannot be read for certain raises ValueError."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Context, Decimal
+from functools import lru_cache
+from typing import Any
+
+from scrapeledger.extract.dates import from_epoch, in_utc, read_time
+from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
+from scrapeledger.page.json_text import write_json
+from scrapeledger.page.money import currency_code, minor_digits, to_minor_units
+from scrapeledger.page.numbers import read_machine_number, read_number, read_price
+from scrapeledger.values import Amount, Cents
+from scrapeledger.workspace.schema import CURRENCY, DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
+
+_EXACT = Context(prec=2 * DECIMAL_DIGITS)
+_LAST_PLACE = Decimal(1).scaleb(-DECIMAL_PLACES)
+_DECIMAL_LIMIT = Decimal(1).scaleb(DECIMAL_DIGITS - DECIMAL_PLACES)
+_LARGEST_EXPONENT = 9999
+"""Keeps arithmetic clear of overflow."""
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_KINDS = {dict: "an object", list: "a list", bool: "true or false"}
+_currency_code = lru_cache(maxsize=256)(currency_code)
+
+
+def field_types(schema: Schema) -> dict[str, FieldType]:
+    """With the currency first, because reading money depends on it."""
+    types: dict[str, FieldType] = {SOURCE_ID: "text", **{name: field.type for name, field in schema.fields.items()}}
+    return dict(sorted(types.items(), key=lambda entry: entry[0] != CURRENCY))
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one rule's values are written. Its readers are named after the field types."""
+
+    locale: str | None = None
+    structured: bool = False
+    """Numbers in text are written for machines, and not for the locale's readers."""
+    scale: Decimal | None = None
+    format: str | None = None
+
+    def converter(self, name: str, kind: FieldType) -> Converter:
+        return self.currency if name == CURRENCY else getattr(self, kind)
+
+    def text(self, value: Any, currency: str | None) -> str:
+        if isinstance(value, str):
+            return storable(value)
+        if isinstance(value, int | float | Decimal):
+            return str(value) if type(value) is int else write_json(value)
+        raise _wrong_kind(value, "text")
+
+    def currency(self, value: Any, currency: str | None) -> str:
+        return _currency_code(self.text(value, None))
+
+    def integer(self, value: Any, currency: str | None) -> int:
+        number = value if type(value) is int and self.scale is None else self._number(value, whole=self.scale is None)
+        if not -(2**63) <= number < 2**63:
+            raise ValueError("too large for an integer")
+        if number != int(number):
+            raise ValueError("not a whole number")
+        return int(number)
+
+    def decimal(self, value: Any, currency: str | None) -> Decimal:
+        number = self._number(value)
+        if not -DECIMAL_PLACES <= int(number.as_tuple().exponent) <= 0 and number.copy_abs() < _DECIMAL_LIMIT:
+            number = _EXACT.quantize(number, _LAST_PLACE)
+        if number.copy_abs() >= _DECIMAL_LIMIT:
+            raise ValueError("too large for a decimal")
+        return number
+
+    def money(self, value: Any, currency: str | None) -> int:
+        if isinstance(value, str) and not self.structured:
+            return to_minor_units(self._scaled(read_price(value, locale=self.locale, currency=currency)), currency)
+        if isinstance(value, Amount | Cents):
+            number = _AS_WRITTEN._number(value.value)
+            value = number.scaleb(-minor_digits(currency)) if isinstance(value, Cents) else number
+        return to_minor_units(self._number(value), currency)
+
+    def boolean(self, value: Any, currency: str | None) -> bool:
+        truth = value if isinstance(value, bool) else _TRUTHS.get(str(value).lower())
+        if truth is None:
+            raise ValueError("neither true nor false; say which with `map`")
+        return truth
+
+    def timestamp(self, value: Any, currency: str | None) -> datetime:
+        if isinstance(value, date):
+            return in_utc(value if isinstance(value, datetime) else datetime.combine(value, time.min))
+        if self.scale or not (self.format or isinstance(value, str)):
+            return from_epoch(self._number(value))
+        return read_time(self.text(value, None), self.format, self.locale)
+
+    def json(self, value: Any, currency: str | None) -> str:
+        return storable(write_json(value))
+
+    def _number(self, value: Any, *, whole: bool = False) -> Decimal:
+        if isinstance(value, Decimal):
+            number = value
+        elif isinstance(value, str):
+            number = (
+                read_machine_number(value) if self.structured else read_number(value, locale=self.locale, whole=whole)
+            )
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            number = Decimal(str(value))
+        else:
+            raise _wrong_kind(value, "a number")
+        if not number.is_finite() or number.adjusted() > _LARGEST_EXPONENT:
+            raise ValueError("too large, or not a number")
+        return self._scaled(number)
+
+    def _scaled(self, number: Decimal) -> Decimal:
+        return number if self.scale is None else _EXACT.multiply(number, self.scale)
+
+
+_AS_WRITTEN = Notation(structured=True)
+
+
+def _wrong_kind(value: object, wanted: str) -> ValueError:
+    return ValueError(f"{_KINDS.get(type(value), type(value).__name__)}, where {wanted} is needed")

@@ -1,0 +1,96 @@
+"""The work that a worker is given, here or on a cluster: some captures in, a table out."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from scrapeledger.archive.model import Capture, UnreadableCaptureError
+from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.extract.rows import PageReading, Row
+from scrapeledger.extract.tables import Job, rows_table
+from scrapeledger.extract.verdicts import failed_page
+from scrapeledger.extract.version import libraries_for
+from scrapeledger.page.page import Page
+from scrapeledger.page.worker_process import begin_step, time_limit
+from scrapeledger.workspace.errors import ScrapeError
+
+_ENOUGH_ROWS = 20_000
+
+
+class TaskResult(NamedTuple):
+    table: pa.Table
+    failures: list[str | None]
+    """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
+
+
+def read_captures(job: Job, captures: Sequence[Capture]) -> TaskResult:
+    bench = _Bench.set_up_for(job)
+    pages: list[tuple[Capture, bytes | None, list[Row]]] = []
+    failures = []
+    row_count = 0
+    for capture in captures:
+        begin_step()
+        reading, digest = bench.read(capture)
+        failures.append(reading.failure)
+        if reading.rows:
+            pages.append((capture, digest, reading.rows))
+        row_count += len(reading.rows)
+        if row_count >= _ENOUGH_ROWS:
+            break
+    return TaskResult(rows_table(job, pages), failures)
+
+
+class _Bench:
+    """What a worker keeps from one task of a job to the next: the compiled extractor and the open archives."""
+
+    _local = threading.local()
+
+    def __init__(self, job: Job) -> None:
+        _check_worker(job)
+        self._job = job
+        self._judge = job.extractor.judge
+        self._limits = job.extractor.source.limits
+        self._open_files = ExitStack()
+        reader = CaptureReader(job.workspace, max_body_bytes=self._limits.body_mb << 20)
+        self._archives = self._open_files.enter_context(reader)
+
+    @classmethod
+    def set_up_for(cls, job: Job) -> "_Bench":
+        bench: _Bench | None = getattr(cls._local, "bench", None)
+        if bench is None or bench._job.id != job.id:
+            cls._local.bench = None
+            if bench:
+                bench._open_files.close()
+            bench = cls._local.bench = cls(job)
+        return bench
+
+    def read(self, capture: Capture) -> tuple[PageReading, bytes | None]:
+        """The reading, and its input digest if it may stand for the same page in a later run."""
+        role = self._job.extractor.role_of(capture.role)
+        if capture.failure or capture.status is None:
+            return failed_page(role, capture.failure or "no response"), None
+        try:
+            response = self._archives.read(capture)
+        except UnreadableCaptureError as error:
+            return failed_page(role, str(error)), None
+        page = Page(capture.url, capture.status, response.headers, response.body)
+        with time_limit(self._limits.page_seconds):
+            reading = self._judge.read(page, role, gave_links=capture.gave_links, ends_count=capture.ends_count)
+        return reading, None if reading.failure or page.headers_were_read else self._job.input_digest(capture)
+
+
+def _check_worker(job: Job) -> None:
+    extractor, worker = job.extractor, f"The worker on {os.uname().nodename}"
+    here = libraries_for(extractor.source, extractor.code)
+    for name in sorted(here.keys() | extractor.libraries.keys()):
+        if (found := here.get(name, "none")) != (wanted := extractor.libraries.get(name, "none")):
+            raise ScrapeError(
+                f"{worker} would read pages with another extractor version: it has {name} {found}, not {wanted}. "
+                "Install the same versions everywhere, and run the command again."
+            )
+    if not job.workspace.root.is_dir() or not extractor.source.path.exists():
+        raise ScrapeError(f"{worker} cannot see {extractor.source.path}. Mount the workspace there at the same path.")

@@ -1,0 +1,179 @@
+"""What a page comes to: items, gone, empty or failed. Without evidence of one of the first three, it has failed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Protocol
+
+from scrapeledger.archive.model import Role
+from scrapeledger.batch.columns import GONE, ITEM
+from scrapeledger.extract.checks import check_finding_rule, check_settings, constant
+from scrapeledger.extract.field_types import field_types
+from scrapeledger.extract.items import ItemFinder
+from scrapeledger.extract.python_files import PythonCode
+from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, note
+from scrapeledger.extract.rule_rows import NOTHING_MATCHED, RuleRows
+from scrapeledger.page.limits import PageLimitError
+from scrapeledger.page.page import Page
+from scrapeledger.page.rules import Matcher, Place, keyed
+from scrapeledger.workspace.settings import Rules
+from scrapeledger.workspace.source import Source
+
+_GONE_STATUSES = (404, 410)
+_PARTIAL_CONTENT = 206
+_EMPTY_ADVICE = "If such a page is just an empty list, add an `empty` rule to [extract]"
+
+
+class RowSource(Protocol):
+    nothing_found: str
+
+    def rows(self, page: Page) -> list[Row]: ...
+
+
+class PageJudge:
+    """An extractor, compiled. Making one raises UsageError for a mistake in the source file."""
+
+    def __init__(self, source: Source, code: PythonCode | None) -> None:
+        check_settings(source)
+        settings = source.extract
+        self._max_nesting = source.limits.nesting
+        self._items = ItemFinder(source) if settings.items else None
+        self._row_source = _row_source(source, code, self._items)
+        self._blocked = _Verdict(source, "blocked", settings.blocked)
+        self._gone = _Verdict(source, "gone", settings.gone)
+        self._empty = _Verdict(source, "empty", settings.empty)
+        self._required = (SOURCE_ID, *settings.required)
+        self._expected = {name: _allowed_values(source, name) for name in settings.expect}
+
+    def read(self, page: Page, role: Role, *, gave_links: bool, ends_count: bool = False) -> PageReading:
+        page.max_nesting = self._max_nesting
+        try:
+            return self._judge(page, role, gave_links, ends_count)
+        except (PageLimitError, ValueError) as error:
+            return failed_page(role, str(error))
+        except MemoryError:
+            raise
+        except Exception as error:
+            return failed_page(role, f"{type(error).__name__}: {error}")
+
+    def has_items(self, page: Page) -> bool:
+        """Rows that fail count too, since they show that the list goes on."""
+        rows = self.read(page, Role.LIST, gave_links=False).rows
+        return any(row.values and not _is_blank(row) for row in rows)
+
+    def _judge(self, page: Page, role: Role, gave_links: bool, ends_count: bool) -> PageReading:
+        if self._blocked.holds(page):
+            return failed_page(role, "the `blocked` rule matched")
+        if ends_count:
+            return PageReading([])
+        if page.status in _GONE_STATUSES:
+            return _gone_page(role, f"status {page.status}")
+        if not 200 <= page.status < 300 or page.status == _PARTIAL_CONTENT:
+            return failed_page(role, f"status {page.status}")
+        if self._gone.holds(page):
+            return _gone_page(role, "the `gone` rule matched")
+        if role in (Role.ITEM, Role.LIST):
+            return self._judge_rows(page, role, gave_links)
+        if gave_links or self._empty.holds(page) or _holds_only_empty_lists(page):
+            return PageReading([])
+        return failed_page(role, f"it gave no link. {_EMPTY_ADVICE}")
+
+    def _judge_rows(self, page: Page, role: Role, gave_links: bool) -> PageReading:
+        try:
+            rows = self._checked_rows(page)
+        except ValueError:
+            if self._empty.holds(page):
+                return PageReading([])
+            raise
+        if any(row.outcome == ITEM for row in rows):
+            return PageReading(rows)
+        if self._empty.holds(page):
+            return PageReading([])
+        reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
+        if not all(map(_is_blank, rows)) or (rows and self._items):
+            # With the keys of the failed rows and the way onward, nothing is missing from the list.
+            accounted_for = role is Role.LIST and gave_links and all(SOURCE_ID in row.values for row in rows)
+            return PageReading(rows, None if accounted_for else reason)
+        if (role is Role.LIST and gave_links) or self._list_is_empty(page, role):
+            return PageReading([])
+        if role is Role.LIST:
+            return failed_page(role, f"{reason}. {_EMPTY_ADVICE}")
+        return PageReading(rows or [Row().reject(reason)], reason)
+
+    def _list_is_empty(self, page: Page, role: Role) -> bool:
+        return self._items.list_is_empty(page) if self._items else role is Role.LIST and _holds_only_empty_lists(page)
+
+    def _checked_rows(self, page: Page) -> list[Row]:
+        rows = self._row_source.rows(page)
+        for row in rows:
+            for name in self._required:
+                if name not in row.values:
+                    row.reject(f"{name} is required, and is {'unreadable' if name in row.errors else 'absent'}")
+            for name, allowed in self._expected.items():
+                if name in row.errors or (name in row.values and row.values[name] not in allowed):
+                    row.reject(f"{name} is {row.values.get(name, 'unreadable')}, not {' or '.join(map(str, allowed))}")
+        return rows
+
+
+def failed_page(role: Role, reason: str) -> PageReading:
+    return PageReading([Row().reject(reason)] if role in (Role.ITEM, Role.LIST) else [], note(reason))
+
+
+def _gone_page(role: Role, reason: str) -> PageReading:
+    """A list page is never gone: its items may well be somewhere else."""
+    return PageReading([Row().reject(reason, GONE)]) if role is Role.ITEM else failed_page(role, reason)
+
+
+class _Verdict:
+    def __init__(self, source: Source, name: str, rules: Rules) -> None:
+        self._matchers = []
+        for key, rule in keyed(f"extract.{name}", rules):
+            check_finding_rule(source, key, rule)
+            self._matchers.append(Matcher(source, key, rule))
+
+    def holds(self, page: Page) -> bool:
+        for matcher in self._matchers:
+            # A rule for the site's JSON errors simply does not match its HTML.
+            with suppress(ValueError):
+                if matcher.matches(Place(page)):
+                    return True
+        return False
+
+
+def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | None) -> RowSource:
+    if source.extract.fields:
+        return RuleRows(source, items)
+    if code:
+        from scrapeledger.extract.python_rows import PythonRows
+
+        return PythonRows(source, code)
+    from scrapeledger.extract.products import ProductRows
+
+    return ProductRows(source)
+
+
+def _allowed_values(source: Source, name: str) -> list[object]:
+    kind, written = field_types(source.schema)[name], source.extract.expect[name]
+    choices = written if isinstance(written, list) and kind != "json" else [written]
+    stored_as = "integer" if kind == "money" else kind
+    return [constant(source, f"extract.expect.{name}", choice, name, stored_as) for choice in choices]
+
+
+def _is_blank(row: Row) -> bool:
+    return (row.reason or "").startswith(NOTHING_MATCHED)
+
+
+def _holds_only_empty_lists(page: Page) -> bool:
+    """Where no rule says which JSON list is meant, all of them must be empty."""
+    try:
+        lists = list(_lists(page.json()))
+    except ValueError:
+        return False
+    return bool(lists) and not any(lists)
+
+
+def _lists(value: Any) -> Iterator[list[Any]]:
+    if isinstance(value, list):
+        yield value
+    elif isinstance(value, dict):
+        for member in value.values():
+            yield from _lists(member)

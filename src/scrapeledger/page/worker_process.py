@@ -1,0 +1,83 @@
+"""The inside of a worker process. The kernel enforces its limits, so they hold in C code as well."""
+
+import fcntl
+import gc
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+OUT_OF_MEMORY = 86
+"""The exit status after a MemoryError: what is left of such a process is not worth keeping."""
+
+_steps: int | None = None
+"""A pipe to the pool, with a byte for each step begun. None outside a worker."""
+
+
+def begin_step() -> None:
+    """Lets the pool say how far a task had come, should this process die."""
+    if _steps is not None:
+        os.write(_steps, b".")
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """In a worker, the process ends if the block takes longer."""
+    if _steps is None:
+        yield
+        return
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def serve() -> None:
+    global _steps
+    channel, _steps, lifeline, memory_mb = map(int, sys.argv[1:])
+    for descriptor in (channel, _steps, lifeline):
+        os.set_inheritable(descriptor, False)
+    _die_when_closed(lifeline)
+    _lower_limit(resource.RLIMIT_DATA, memory_mb << 20)
+    _lower_limit(resource.RLIMIT_CORE, 0)
+    # A feed makes millions of objects and next to no cycles.
+    gc.set_threshold(200_000, 20, 20)
+    try:
+        _answer_tasks(channel)
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+
+
+def _answer_tasks(channel: int) -> None:
+    with open(channel, "rb") as tasks, open(channel, "wb", closefd=False) as answers:
+        while True:
+            pickle.dump(_run(pickle.load(tasks)), answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+
+
+def _run(task: bytes) -> tuple[object, Exception | None]:
+    try:
+        return pickle.loads(task)(), None
+    except MemoryError:
+        raise
+    except Exception as error:
+        return None, error
+
+
+def _die_when_closed(pipe: int) -> None:
+    """Nothing is ever written to it, so SIGIO comes only when the parent is gone, however it went."""
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _lower_limit(kind: int, limit: int) -> None:
+    hard = resource.getrlimit(kind)[1]
+    resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
