@@ -1,18 +1,11 @@
-"""The responses in another tool's archive, each tied to its request and, if a revisit, to its original."""
+"""The responses in another tool's archive, each tied to its request."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from pathlib import Path
 
-from scrapeledger.archive.cold import stored_bytes
-from scrapeledger.archive.model import Damage, Pointer, UnreadableCaptureError
-from scrapeledger.archive.names import archives_in, archives_under
+from scrapeledger.archive.model import Damage, Pointer
 from scrapeledger.archive.record import Record, header, parse_date
-from scrapeledger.archive.storage import open_warc, warc_names
+from scrapeledger.archive.storage import open_warc
 from scrapeledger.archive.walk import Fault, Walk
 from scrapeledger.workspace.layout import Workspace
 
@@ -65,116 +58,49 @@ class Answer:
 
 
 def read_answers(workspace: Workspace, name: str, damage: list[Damage]) -> list[Answer]:
+    """A damaged response that still names its URL is among them, as a failure."""
     answers: list[Answer] = []
-    requests: dict[str, tuple[str, str | None]] = {}
-    """Methods and bodies other than a plain GET, by the id of the request and of its response."""
-    request_ids: list[str] = []
-    unpaired: Record | None = None
+    requests = _Requests()
     with open_warc(workspace, name) as file:
         for found in Walk(file, name).scan():
-            failure = None
             if isinstance(found, Fault):
                 damage.append(Damage(name, found.offset, found.problem))
-                failure = str(damage[-1])
-            if not (record := found.record if isinstance(found, Fault) else found):
-                continue
-            if not record.url.lower().startswith(("http://", "https://")):
+            record, failure = (found.record, str(damage[-1])) if isinstance(found, Fault) else (found, None)
+            if not record or not record.url.lower().startswith(("http://", "https://")):
                 continue
             if record.type in ("response", "resource", "revisit"):
                 answers.append(Answer.of(record, name, failure))
-                request_ids.append(record.uri("warc-concurrent-to"))
-                if unpaired and unpaired.url == record.url:
-                    request_ids[-1] = request_ids[-1] or unpaired.id
-                unpaired = None
-            elif record.type == "request":
-                partner = record.uri("warc-concurrent-to")
-                if not partner and answers and answers[-1].url == record.url and not request_ids[-1]:
-                    request_ids[-1] = record.id
-                elif not partner:
-                    unpaired = record
-                if (method := record.http_head.partition(b" ")[0].decode("latin-1").upper()) not in ("GET", ""):
-                    requests[record.id] = requests[partner or record.id] = (method, record.payload_digest)
-    for answer, request_id in zip(answers, request_ids, strict=True):
-        answer.method, answer.request_digest = requests.get(answer.id) or requests.get(request_id, ("GET", None))
+            requests.see(record)
+    for answer in answers:
+        answer.method, answer.request_digest = requests.of(answer.id)
     return answers
 
 
-class Originals:
-    """Finds what revisits refer to: in the run itself, then in the archives around it, nearest name first."""
+class _Requests:
+    """Pairs requests with responses: by WARC-Concurrent-To in either direction, else by being neighbours."""
 
-    def __init__(self, workspace: Workspace, path: Path, source_name: str | None, answers: list[Answer]) -> None:
-        self._indexes = [_Index(answers)]
-        self._unread = _neighbours(workspace, path, source_name)
+    def __init__(self) -> None:
+        self._sent: dict[str, tuple[str, str | None]] = {}
+        self._request_of: dict[str, str] = {}
+        self._unpaired: Record | None = None
 
-    def resolve(self, revisit: Answer) -> None:
-        if original := next(filter(None, (index.original_of(revisit) for index in self._all())), None):
-            revisit.body_at, revisit.payload_digest = original.at, original.payload_digest
-            if revisit.status in (None, 304):
-                revisit.status, revisit.location = original.status, original.location
-                revisit.content_type = original.content_type
-        elif not revisit.location:
-            revisit.failure = revisit.failure or "it repeats an earlier response that is in no archive here"
+    def see(self, record: Record) -> None:
+        if record.type not in ("request", "response", "revisit"):
+            return
+        partner = record.uri("warc-concurrent-to")
+        previous, self._unpaired = self._unpaired, None
+        is_request = record.type == "request"
+        if not partner and previous and previous.url == record.url and (previous.type == "request") != is_request:
+            partner = previous.id
+        if not partner:
+            self._unpaired = record
+        elif is_request:
+            self._request_of[partner] = record.id
+        else:
+            self._request_of.setdefault(record.id, partner)
+        if is_request and (method := record.http_head.partition(b" ")[0].decode("latin-1")) not in ("GET", ""):
+            self._sent[record.id] = (method, record.payload_digest)
 
-    def _all(self) -> Iterator["_Index"]:
-        yield from self._indexes
-        for index in self._unread:
-            self._indexes.append(index)
-            yield index
-
-
-class _Index:
-    def __init__(self, answers: Iterable[Answer]) -> None:
-        self._by_id: dict[str, Answer] = {}
-        self._by_digest: dict[str | None, Answer] = {}
-        self._by_url: dict[str, list[Answer]] = defaultdict(list)
-        for answer in answers:
-            if not answer.is_revisit and not answer.failure:
-                self._by_id[answer.id] = answer
-                self._by_digest.setdefault(answer.payload_digest, answer)
-                self._by_url[answer.url].append(answer)
-
-    def original_of(self, revisit: Answer) -> Answer | None:
-        """Only on evidence: the latest response to the same URL may not be the one that was meant."""
-        record_id, url, date = revisit.refers_to or ("", "", None)
-        if original := self._by_id.get(record_id):
-            return original
-        same_url = self._by_url.get(url or revisit.url, [])
-        if digest := revisit.payload_digest:
-            original = next((one for one in same_url if one.payload_digest == digest), self._by_digest.get(digest))
-            if original:
-                return original
-        if date:
-            dated = [one for one in same_url if one.date and abs((one.date - date).total_seconds()) < 1]
-            dated = [one for one in dated if not _contradict(one.payload_digest, digest)]
-            return dated[0] if len({one.payload_digest for one in dated}) == 1 else None
-        tagged = (one for one in same_url if revisit.etag and one.etag == revisit.etag and one.status == 200)
-        return None if digest else next(tagged, None)
-
-
-def _contradict(one: str | None, other: str | None) -> bool:
-    """Two digests of one algorithm and spelling that differ."""
-    return bool(one and other and len(one) == len(other) and one.lower() != other.lower())
-
-
-def _neighbours(workspace: Workspace, path: Path, source_name: str | None) -> Iterator[_Index]:
-    path = workspace.root / workspace.relative(path)
-    paths = set(archives_in(path.parent))
-    if source_name:
-        paths.update(archives_under(workspace.captures(source_name)))
-    for folder in path.parents:
-        if folder.parent == workspace.root / "captures":
-            paths.update(archives_under(folder))
-    others = sorted(other for other in paths if not other.is_relative_to(path))
-    place = bisect_left(others, path)
-    for other in [*reversed(others[:place]), *others[place:]]:
-        try:
-            changed = other.stat().st_mtime_ns if other.exists() else 0
-            yield _index_of(workspace, other, (changed, stored_bytes(other)))
-        except UnreadableCaptureError:
-            continue  # That file is reported when its own turn comes.
-
-
-@lru_cache(maxsize=32)
-def _index_of(workspace: Workspace, path: Path, _version: tuple[int, int]) -> _Index:
-    """Remembered, since each day's archive tends to refer to the same few."""
-    return _Index(answer for name in warc_names(workspace, path) for answer in read_answers(workspace, name, []))
+    def of(self, response_id: str) -> tuple[str, str | None]:
+        """The method, and the digest of the request's body."""
+        return self._sent.get(self._request_of.get(response_id, ""), ("GET", None))

@@ -35,18 +35,21 @@ def decode_body(payload: bytes, headers: Headers, limit: int) -> bytes:
 
 def dechunk(payload: bytes) -> bytes:
     """Many tools store the body de-chunked and keep the header, so one with no first chunk is left alone."""
-    if not _CHUNK_LINE.match(payload):
-        return payload
-    parts, at = [], 0
+    parts: list[bytes] = []
+    at, may_be_cut = 0, False
     while line := _CHUNK_LINE.match(payload, at):
-        if not (size := int(line[1], 16)):
+        size = int(line[1], 16)
+        if not size and (parts or not payload[line.end() :].strip()):
             return b"".join(parts)
         end = min(line.end() + size, len(payload))
-        if not (line_end := _LINE_END.match(payload, end)):
+        if not size or not (line_end := _LINE_END.match(payload, end)):
+            may_be_cut = line[0].endswith(b"\r\n") and end >= len(payload) - 1
             break
         parts.append(payload[line.end() : end])
         at = line_end.end()
-    if payload[at:] == b"0":
+    if not parts and not may_be_cut:
+        return payload
+    if parts and payload[at:].rstrip() == b"0":
         return b"".join(parts)
     raise BrokenError("the chunked body is cut short or malformed")
 

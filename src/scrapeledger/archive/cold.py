@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -79,7 +79,7 @@ def move_to_cold(workspace: Workspace, path: Path, url: str) -> int:
     return size
 
 
-def open_cold(path: Path) -> BinaryIO:
+def open_cold(path: Path) -> "io.BufferedReader[_Ranges]":
     return io.BufferedReader(_Ranges(read_stub(path)), _RANGE_BYTES)
 
 

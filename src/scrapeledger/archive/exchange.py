@@ -8,8 +8,6 @@ from datetime import datetime
 from posixpath import basename
 from typing import BinaryIO
 
-import msgspec
-
 from scrapeledger.archive import format, revisits
 from scrapeledger.archive.earlier import EarlierResponses, Original, validators_in
 from scrapeledger.archive.format import Facts
@@ -85,7 +83,7 @@ def records_of(exchange: Exchange, page: PageNote | None, earlier: EarlierRespon
         records.insert(0, NewRecord(fields_for("conversion") | shared | about, exchange.rendered))
     if facts:
         records[0].facts = facts
-        records[0].fields[format.PAGE_FIELD] = msgspec.json.encode(facts).decode()
+        records[0].fields[format.PAGE_FIELD] = format.page_field(facts)
     if page and page.found:
         about = {"WARC-Concurrent-To": records[0].fields["WARC-Record-ID"], format.PART_FIELD: format.FOUND}
         about["Content-Type"] = "application/octet-stream"

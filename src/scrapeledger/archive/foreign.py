@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from scrapeledger.archive.answers import Answer, Originals, read_answers
+from scrapeledger.archive.answers import Answer, read_answers
 from scrapeledger.archive.model import Capture, Run
 from scrapeledger.archive.names import archives_under
+from scrapeledger.archive.originals import Originals
 from scrapeledger.archive.pages import fold_into_pages, may_be_page
 from scrapeledger.archive.storage import content_hash, split_name, warc_names
 from scrapeledger.workspace.layout import Workspace

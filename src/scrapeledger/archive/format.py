@@ -16,7 +16,6 @@ from scrapeledger.workspace.errors import newer_format
 
 VERSION = 1
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-\d{6}[0-9a-f]{4}")
-INTERRUPTED = "it was interrupted"
 
 VERSION_FIELD = "Scrape-Format"
 RUN_FIELD = "Scrape-Run"
@@ -24,6 +23,8 @@ PAGE_FIELD = "Scrape-Page"
 """Marks the record that is a page's capture, and holds its `Facts`."""
 PART_FIELD = "Scrape-Part"
 """Says which of the following a `metadata` record is."""
+STOPPED_FIELD = "Scrape-Stopped"
+"""On the closing record of a crawl that did not finish."""
 FOUND, INDEX, CLOSING = "found", "index", "closing"
 
 T = TypeVar("T")
@@ -84,7 +85,6 @@ class Span(Struct, array_like=True):
 
 class Closing(Struct):
     finished: bool
-    stopped: str | None
     spans: list[Span] | None = None
     """None where the index cannot be used, as in an exported copy."""
 
@@ -106,6 +106,14 @@ def run_id_of(record: Record, file: str) -> str | None:
 
 def part_of(record: Record) -> str | None:
     return record.fields.get(PART_FIELD.lower())
+
+
+def stopped_of(closing: Record) -> str | None:
+    return closing.fields.get(STOPPED_FIELD.lower())
+
+
+def page_field(facts: Facts) -> str:
+    return msgspec.json.encode(facts).decode()
 
 
 def entry_of(record: Record) -> Entry | None:

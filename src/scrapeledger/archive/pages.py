@@ -1,6 +1,7 @@
 """Which of another tool's responses are pages, once retries and redirects are folded away."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from datetime import timedelta
 from urllib.parse import urldefrag, urljoin
@@ -11,6 +12,7 @@ from scrapeledger.archive.answers import Answer
 from scrapeledger.archive.model import Capture
 
 RETRY_WINDOW = timedelta(hours=1)
+SOON = timedelta(minutes=1)
 REDIRECT_WINDOW = timedelta(days=1)
 
 _ASSET_TYPE = re.compile(r"\s*(?:image/|audio/|video/|font/|text/css|[\w/.+-]*(?:script|font|wasm))", re.IGNORECASE)
@@ -76,7 +78,7 @@ def _capture(chain: list[Answer]) -> Capture:
 def _last_attempts(answers: list[Answer]) -> list[Answer]:
     following: dict[tuple[str, str | None], Answer] = {}
     retried = set()
-    for answer in reversed(sorted(answers, key=_moment)):
+    for answer in sorted(answers, key=_moment)[::-1]:
         request = (answer.url, answer.request_digest)
         later = following.get(request)
         if later and _invites_retry(answer) and _moment(later) - _moment(answer) <= RETRY_WINDOW.total_seconds():
@@ -86,23 +88,27 @@ def _last_attempts(answers: list[Answer]) -> list[Answer]:
 
 
 def _follow_redirects(answers: list[Answer]) -> dict[int, int]:
-    """From each redirect's place in `answers` to that of its target: the next one in time, else the last before."""
-    wanted = {
-        number: _normal(answer.url, answer.location) for number, answer in enumerate(answers) if _is_redirect(answer)
+    """From each redirect's place in `answers` to that of its target."""
+    redirects = [(number, answer) for number, answer in enumerate(answers) if _is_redirect(answer)]
+    visits = defaultdict(list)
+    for number, answer in sorted(enumerate(answers), key=lambda pair: _moment(pair[1])) if redirects else ():
+        visits[_normal(answer.url, "")].append((_moment(answer), number))
+    targets = {
+        number: _nearest(visits[_normal(answer.url, answer.location)], (_moment(answer), number))
+        for number, answer in redirects
     }
-    if not wanted:
-        return {}
-    by_url = defaultdict(list)
-    for number, answer in enumerate(answers):
-        by_url[_normal(answer.url, "")].append(number)
-    leads_to = {}
-    for number, url in wanted.items():
-        gaps = [(_moment(answers[other]) - _moment(answers[number]), other - number) for other in by_url[url]]
-        near = [gap for gap in gaps if gap[1] and abs(gap[0]) <= REDIRECT_WINDOW.total_seconds()]
-        soon = [gap for gap in near if (0, 0) < gap <= (RETRY_WINDOW.total_seconds(), len(answers))]
-        if near:
-            leads_to[number] = number + min(soon or near, key=lambda gap: (abs(gap[0]), abs(gap[1])))[1]
-    return leads_to
+    return {number: target for number, target in targets.items() if target is not None}
+
+
+def _nearest(visits: list[tuple[float, int]], redirect: tuple[float, int]) -> int | None:
+    """The next visit if it came soon; else the nearest, since a crawler does not ask twice for a page that it has."""
+    place = bisect_right(visits, redirect)
+    later = visits[place : place + 1]
+    if later and later[0][0] - redirect[0] <= SOON.total_seconds():
+        return later[0][1]
+    place = bisect_left(visits, redirect)
+    gaps = [(abs(moment - redirect[0]), number) for moment, number in visits[max(0, place - 1) : place] + later]
+    return min(gaps)[1] if gaps and min(gaps)[0] <= REDIRECT_WINDOW.total_seconds() else None
 
 
 def _normal(base: str, reference: str | None) -> str:

@@ -9,8 +9,7 @@ import zstandard
 
 from scrapeledger.archive import format
 from scrapeledger.archive.exchange import PageNote
-from scrapeledger.archive.format import Closing, Entry, Span
-from scrapeledger.archive.own import read_part
+from scrapeledger.archive.format import Entry, Span
 from scrapeledger.archive.record import Record
 from scrapeledger.archive.unpack import Packing
 from scrapeledger.archive.walk import Fault, Walk
@@ -27,7 +26,7 @@ class Progress:
     """None once damage is known, which a new checksum would hide."""
     unindexed: list[Entry] = field(default_factory=list)
     last_date: datetime | None = None
-    closing: Closing | None = None
+    is_closed: bool = False
 
 
 def recover(path: Path) -> Progress:
@@ -43,8 +42,7 @@ def recover(path: Path) -> Progress:
                 continue
             format.run_id_of(found, str(path))  # Refuses a newer format.
             if format.part_of(found) == format.CLOSING:
-                progress.closing = read_part(walk, found.offset, format.CLOSING, Closing)
-                progress.spans = None if is_damaged else progress.spans
+                progress.is_closed = True
                 break
             waiting += filter(None, [format.entry_of(found)])
             if found.type != "conversion" and format.part_of(found) != format.FOUND:  # Those need what follows.

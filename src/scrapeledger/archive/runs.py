@@ -18,8 +18,12 @@ __all__ = ["Run", "find_runs", "open_run"]
 
 
 def find_runs(workspace: Workspace, source_name: str) -> list[Path]:
-    folder = workspace.captures(source_name)
-    return sorted([*archives_in(folder), *filter(archives_under, folders_in(folder))])
+    """Each archive is a run, and so is each folder of another tool's archives."""
+    runs = archives_in(workspace.captures(source_name))
+    for folder in folders_in(workspace.captures(source_name)):
+        members = archives_under(folder)
+        runs += members if all(format.RUN_ID.match(member.name) for member in members) else [folder]
+    return sorted(runs)
 
 
 def open_run(workspace: Workspace, path: Path, reporter: Reporter, source_name: str | None = None) -> Run:
@@ -28,10 +32,10 @@ def open_run(workspace: Workspace, path: Path, reporter: Reporter, source_name: 
     first = next(filter(None, (_first_record(workspace, name) for name in names)), None)
     if names == [file]:
         if first and first.type == "warcinfo" and (run_id := format.run_id_of(first, file)):
-            return OwnRun(workspace, file, run_id, first.date)
+            return OwnRun(workspace, file, run_id, first.date, source_name)
         stem = path.name.partition(".")[0]
         if format.RUN_ID.fullmatch(stem) and not (first and first.type == "warcinfo"):
-            return OwnRun(workspace, file, stem, None)  # Ours, with its first record damaged.
+            return OwnRun(workspace, file, stem, None, source_name)  # Ours, with its first record damaged.
     if first is None:
         raise ScrapeError(f"{file} holds no WARC or ARC record. Give a WARC, ARC or WACZ file, or a folder of them.")
     return ForeignRun(workspace, path, source_name, reporter)

@@ -31,6 +31,7 @@ from scrapeledger.workspace.times import now
 
 __all__ = ["ArchiveWriter", "Exchange", "PageNote", "seal_abandoned"]
 
+INTERRUPTED = "it was interrupted"
 PAGES_PER_INDEX = 1000
 _SAMPLE_ITEMS = 8
 _SAMPLE_PAGES = 64
@@ -47,6 +48,7 @@ class ArchiveWriter:
         self._wants_dictionary = progress.packing is Packing.ZSTD and not progress.dictionary and self._spans == []
         self._samples: Counter[Role] = Counter()
         self._synced = 0
+        self._failure: ScrapeError | None = None
 
     @classmethod
     def create(
@@ -72,7 +74,7 @@ class ArchiveWriter:
         for path in reversed(_abandoned(workspace, source_name)):
             if (progress := recover(path)).end:
                 with _writing(path):
-                    return cls(workspace, path, progress, progress.last_date or now()), notes_in(path)
+                    return cls(workspace, path, progress, now()), notes_in(path)
         return None
 
     @property
@@ -89,7 +91,7 @@ class ArchiveWriter:
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
         """`page` is None for a redirect or an answer that was retried: those are kept, but are not captures."""
         records = records_of(exchange, page, self._earlier)
-        with _writing(self.path):
+        with self._guarded():
             self._append(records)
             if self._samples[Role.ITEM] >= _SAMPLE_ITEMS or self._samples.total() >= _SAMPLE_PAGES:
                 self._settle_dictionary()
@@ -99,21 +101,22 @@ class ArchiveWriter:
     def flush(self) -> None:
         """Make what is written survive a power cut too."""
         if self._synced != self._packer.end:
-            with _writing(self.path):
+            with self._guarded():
                 self._packer.sync()
             self._synced = self._packer.end
 
     def finish(self, *, ended_at: datetime, stopped: str | None) -> Path:
-        final = self.path.with_name(self.path.name.removesuffix(OPEN_SUFFIX))
+        """`stopped` says why the crawl did not finish."""
         try:
-            with _writing(self.path):
+            with self._guarded():
                 self._write_index(ended_at)
-                closing = Closing(stopped is None, stopped and one_line(stopped), self._spans)
-                self._append([self._part(format.CLOSING, closing, ended_at)])
-                publish(self.path, final)
+                closing = self._part(format.CLOSING, Closing(stopped is None, self._spans), ended_at)
+                closing.fields[format.STOPPED_FIELD] = None if stopped is None else stopped.strip() or INTERRUPTED
+                self._append([closing])
+                publish(self.path, _finished(self.path))
         finally:
             self.abandon()
-        return final
+        return _finished(self.path)
 
     def abandon(self) -> None:
         """Leave the file to be resumed or sealed."""
@@ -124,6 +127,18 @@ class ArchiveWriter:
     @cached_property
     def _earlier(self) -> EarlierResponses:
         return EarlierResponses(self._workspace, self.path.parent, self._today)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """After a failed write only the file itself is to be believed, so all that is left is to resume or seal it."""
+        if self._failure:
+            raise self._failure
+        try:
+            with _writing(self.path):
+                yield
+        except ScrapeError as error:
+            self._failure = error
+            raise
 
     def _append(self, records: list[NewRecord]) -> None:
         """All of them or none."""
@@ -169,23 +184,25 @@ class ArchiveWriter:
 
 def seal_abandoned(workspace: Workspace, source_name: str) -> list[Path]:
     """Close each `.open` file as a partial run. The caller holds `locks.fetching`."""
-    sealed = []
-    for path in _abandoned(workspace, source_name):
-        progress = recover(path)
-        with _writing(path):
-            if progress.end:
-                ended_at = progress.last_date or now()
-                # A crawl that was killed between its closing record and the rename did finish.
-                stopped = progress.closing.stopped if progress.closing else format.INTERRUPTED
-                sealed.append(
-                    ArchiveWriter(workspace, path, progress, ended_at).finish(ended_at=ended_at, stopped=stopped)
-                )
-            elif path.stat().st_size < _SMALLER_THAN_A_PAGE:
-                path.unlink()  # Killed before its first record was whole.
-            else:
-                sealed.append(path.with_name(path.name.removesuffix(OPEN_SUFFIX)))
-                publish(path, sealed[-1])  # Unreadable, which `parse` and `verify` will say.
-    return sealed
+    return [sealed for path in _abandoned(workspace, source_name) if (sealed := _seal(workspace, path))]
+
+
+def _seal(workspace: Workspace, path: Path) -> Path | None:
+    progress = recover(path)
+    with _writing(path):
+        if progress.end and not progress.is_closed:
+            ended_at = progress.last_date or now()
+            return ArchiveWriter(workspace, path, progress, ended_at).finish(ended_at=ended_at, stopped=INTERRUPTED)
+        if not progress.end and path.stat().st_size < _SMALLER_THAN_A_PAGE:
+            path.unlink()  # Killed before its first record was whole.
+            return None
+        # It lacks only its name, or else is unreadable, which `parse` and `verify` will say.
+        publish(path, _finished(path))
+    return _finished(path)
+
+
+def _finished(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(OPEN_SUFFIX))
 
 
 def _abandoned(workspace: Workspace, source_name: str) -> list[Path]:
