@@ -1,0 +1,82 @@
+"""Response bodies, which move to a temporary file once they are large."""
+
+import gzip
+import io
+import tempfile
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from typing import BinaryIO
+
+from scrapeledger.archive.bodies import TooLargeError, decode_body
+from scrapeledger.archive.unpack import BrokenError
+from scrapeledger.fetch.secrets import Secrets
+
+CHUNK = 1 << 18
+_MOST_IN_MEMORY = 1 << 20
+
+
+class Spool:
+    def __init__(self) -> None:
+        self.file: BinaryIO = io.BytesIO()
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > _MOST_IN_MEMORY and isinstance(self.file, io.BytesIO):
+            data = self.file.getvalue() + data
+            self.file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`
+        self.file.write(data)
+
+    def rewound(self) -> BinaryIO:
+        self.file.seek(0)
+        return self.file
+
+    def chunks(self) -> Iterator[bytes]:
+        return iter(partial(self.rewound().read, CHUNK), b"")
+
+    def close(self) -> None:
+        self.file.close()
+
+
+def decoded(body: Spool, encoding: str, most_bytes: int) -> Spool:
+    """Takes over `body`. Raises TooLargeError and BrokenError. Only gzip is asked for, so only gzip is streamed."""
+    plain = Spool()
+    try:
+        if encoding.lower() == "gzip" and body.rewound().read(2) == b"\x1f\x8b":
+            _gunzip(body, plain, most_bytes)
+        else:
+            plain.write(decode_body(body.rewound().read(), [("Content-Encoding", encoding)], most_bytes))
+    except BaseException:
+        plain.close()
+        raise
+    finally:
+        body.close()
+    return plain
+
+
+def _gunzip(body: Spool, plain: Spool, most_bytes: int) -> None:
+    reader = gzip.GzipFile(fileobj=body.rewound(), mode="rb")
+    try:
+        while chunk := reader.read1(CHUNK):
+            plain.write(chunk)
+            if plain.size > most_bytes:
+                raise TooLargeError
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        if "Not a gzipped file" not in str(error):  # Browsers pass over stray bytes after a whole stream.
+            raise BrokenError("the gzip body is cut short or corrupt") from error
+
+
+def without_secrets(body: Spool, secrets: Secrets) -> Spool:
+    """Takes over `body`. The end of each chunk is read again with the next, since a secret may span the two."""
+    if not secrets.replacements:
+        return body
+    overlap = len(secrets.replacements[0][0])
+    clean, held = Spool(), b""
+    for chunk in body.chunks():
+        hidden = secrets.hide_bytes(held + chunk)
+        clean.write(hidden[:-overlap])
+        held = hidden[-overlap:]
+    clean.write(held)
+    body.close()
+    return clean

@@ -1,0 +1,160 @@
+"""Finding the secrets in a source's settings, and putting placeholders in their place."""
+
+import base64
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container
+from typing import Any
+from urllib.parse import unquote
+
+from scrapeledger.fetch.scope import OwnHosts
+from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets
+from scrapeledger.fetch.urls import Origin, normalise, origin_of
+from scrapeledger.workspace.errors import UsageError
+
+Mistake = Callable[[str, str], UsageError]
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
+_AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
+_CREDENTIAL_FIELD = (
+    r"(?:\w+[_-])?(?:(?:api|access|auth|app)[_-]?)?(?:token|secret|password|passwd)|(?:\w+[_-])?api[_-]?key"
+)
+_CREDENTIAL_PARAM = re.compile(rf"(?<=[?&])({_CREDENTIAL_FIELD}|auth|\w*key(?==[^&]{{20}}))=([^&$]+)(?=&|$)", re.I)
+_HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
+_MOST_VALUES = 8
+
+
+class Credentials:
+    """Each method takes a setting as written, and gives it in the form that may be stored."""
+
+    def __init__(self, own: OwnHosts, mistake: Mistake) -> None:
+        self.secrets = Secrets()
+        self.logins: dict[str, str] = {}
+        """By site, the Authorization header for a `user:password@` in a start URL."""
+        self._own = own
+        self._mistake = mistake
+        self._audiences: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
+        self._literals: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def url(self, key: str, written: str) -> str | None:
+        """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
+        real = self._expand(key, written.strip())
+        authority, plain = _AUTHORITY.match(real), normalise(real)
+        if not plain or not authority:
+            return None
+        origin = origin_of(plain)
+        if authority[1]:
+            self._add_login(origin, authority[1])
+        url = plain if "${" not in written else self._with_variables(key, written.strip(), origin, authority.end())
+        return _CREDENTIAL_PARAM.sub(lambda param: self._param(origin, param), url) if "?" in url else url
+
+    def header(self, name: str, written: str) -> str:
+        key, credential = f"fetch.headers.{name}", bool(CREDENTIAL_NAME.search(name))
+        value = self._expand(key, written)
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise self._mistake(key, "a header's name has only letters, digits and dashes")
+        if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+            raise self._mistake(key, "the value holds a line break or another control character. Remove it")
+        self._add_variables(key, written, credential)
+        if name.lower() == "cookie":
+            return "; ".join(self._cookie(pair.strip()) for pair in written.split(";") if pair.strip())
+        if "${" in written or _HARMLESS_HEADER.fullmatch(name):
+            return written
+        scheme, space, token = written.rpartition(" ") if re.fullmatch(r"[A-Za-z]+ \S+", written) else ("", "", written)
+        return scheme + space + self._literal(f"header.{name}", token, credential)
+
+    def body(self, written: Any, name: str = "") -> Any:
+        if isinstance(written, dict):
+            return {field: self.body(value, field) for field, value in written.items()}
+        if isinstance(written, list):
+            return [self.body(value, name) for value in written]
+        if not isinstance(written, str):
+            return written
+        credential = bool(re.fullmatch(_CREDENTIAL_FIELD, name, re.I))
+        self._add_variables("fetch.body", written, credential)
+        return (
+            self._literal(f"body.{name}", written, True) if credential and written and "${" not in written else written
+        )
+
+    def proxy(self, written: str) -> str:
+        """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
+        real = self._expand("fetch.proxy", written.strip())
+        if (authority := _AUTHORITY.match(real)) and (login := authority[1]):
+            self._add_basic("proxy", login, ())
+        return real
+
+    def _expand(self, key: str, written: str) -> str:
+        return _VARIABLE.sub(lambda match: self._variable(key, match[1]), written) if "${" in written else written
+
+    def _variable(self, key: str, name: str) -> str:
+        if not (value := os.environ.get(name, "").strip()):
+            state = "empty" if name in os.environ else "not set"
+            raise self._mistake(
+                key, f"the environment variable {name} is {state}. Export it, in cron's environment too"
+            )
+        return value
+
+    def _add_variables(self, key: str, written: str, credential: bool) -> None:
+        for name in _VARIABLE.findall(written):
+            credential_name = bool(CREDENTIAL_NAME.search(name))
+            self.secrets.add(name, self._variable(key, name), self._own, credential=credential or credential_name)
+
+    def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
+        """The URL with `${NAME}` kept for all that a variable gives past the host."""
+        path, position = "", 0
+        for number, piece in enumerate(_VARIABLE.split(written)):
+            value = self._variable(key, piece) if number % 2 else piece
+            kept = value[max(0, path_start - position) :]
+            position += len(value)
+            path += self._url_variable(piece, kept, origin, whole=kept == value) if number % 2 and kept else kept
+        return normalise(f"{origin.url}/{path}") or origin.url
+
+    def _url_variable(self, name: str, value: str, origin: Origin, *, whole: bool) -> str:
+        audience = self._audiences[name]
+        audience.add(origin)
+        if whole:
+            return self.secrets.add(name, value, audience, credential=bool(CREDENTIAL_NAME.search(name)))
+        for param in _CREDENTIAL_PARAM.finditer(value):
+            self._param(origin, param)
+        sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
+        return self.secrets.add(name, value, audience, credential=False, in_url=sent)
+
+    def _param(self, origin: Origin, param: re.Match[str]) -> str:
+        name = self._name_for(f"param.{param[1]}", param[2])
+        if name is None:
+            return param[0]
+        self._audiences[name].add(origin)
+        value = unquote(param[2])
+        return f"{param[1]}=" + self.secrets.add(name, value, self._audiences[name], credential=True, in_url=param[2])
+
+    def _name_for(self, label: str, value: str) -> str | None:
+        """None where a parameter has many values: then it tells pages apart, and must be kept."""
+        names = self._literals[label]
+        if value not in names and len(names) < _MOST_VALUES:
+            names[value] = f"{label}.{len(names) + 1}" if names else label
+        return names.get(value)
+
+    def _literal(self, label: str, value: str, credential: bool) -> str:
+        label = re.sub(r"[^A-Za-z0-9_.-]", "_", label)
+        names = self._literals[label]
+        name = names.setdefault(value, f"{label}.{len(names) + 1}" if names else label)
+        return self.secrets.add(name, value, self._own, credential=credential)
+
+    def _cookie(self, pair: str) -> str:
+        name, equals, value = pair.partition("=")
+        if "${" in pair or not equals:
+            return pair
+        return f"{name}={self._literal(f'header.Cookie.{name}', value, bool(CREDENTIAL_NAME.search(name)))}"
+
+    def _add_login(self, origin: Origin, login: str) -> None:
+        name = f"login.{len(self.logins) + 1}"
+        if origin.site not in self.logins:
+            self.logins[origin.site] = f"Basic {self._add_basic(name, login, OwnHosts([origin]))}"
+
+    def _add_basic(self, name: str, login: str, origins: Container[str]) -> str:
+        user, _, password = map(unquote, login.partition(":"))
+        self.secrets.add(f"{name}.password", password or user, (), credential=True)
+        return self.secrets.add(
+            name, base64.b64encode(f"{user}:{password}".encode()).decode(), origins, credential=True
+        )

@@ -1,0 +1,111 @@
+"""A source's [fetch] table, checked, with its secrets set aside."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from yarl import URL
+
+from scrapeledger import __version__
+from scrapeledger.fetch.credentials import Credentials, Mistake
+from scrapeledger.fetch.robots import product_token
+from scrapeledger.fetch.scope import Scope
+from scrapeledger.fetch.url_list import read_url_list
+from scrapeledger.fetch.urls import normalise, origin_of
+from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.settings import FetchSettings, Limits
+from scrapeledger.workspace.source import Source
+
+USER_AGENT = f"scrape-cli/{__version__}"
+_PROXY_SCHEMES = ("http", "https", "socks4", "socks5", "socks5h")
+_OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
+
+
+class Plan:
+    """Every URL, header and body here holds placeholders in place of secrets; only `proxy` is real."""
+
+    def __init__(self, settings: FetchSettings, limits: Limits, mistake: Mistake) -> None:
+        self.settings = settings
+        self.limits = limits
+        self.mistake = mistake
+        self.scope = Scope(settings.deny, settings.strip_params)
+        self.written_hosts: set[str] = set()
+        self._credentials = Credentials(self.scope.own, mistake)
+        self.secrets = self._credentials.secrets
+        self.logins = self._credentials.logins
+        self.urls = [self.own_url("fetch.urls", url) for url in settings.urls]
+        self.sitemaps = [self.own_url("fetch.sitemaps", url) for url in settings.sitemaps]
+        self.headers = dict(self._headers())
+        self.user_agent = self.headers.pop("User-Agent", USER_AGENT)
+        self.robots_token = product_token(self.user_agent)
+        self.body: dict[str, Any] | None = self._credentials.body(settings.body)
+        self.proxy = None if settings.proxy is None else self._proxy(settings.proxy)
+
+    @classmethod
+    def of(cls, source: Source) -> "Plan":
+        plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
+        if plan.settings.urls_file is not None:
+            plan._add_url_list(source, plan.settings.urls_file)
+        plan._add_hosts()
+        return plan
+
+    @classmethod
+    def default(cls) -> "Plan":
+        return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
+
+    def written_url(self, key: str, written: str) -> str:
+        if (url := self._credentials.url(key, written)) is None:
+            shown = re.sub(r"[^/]*@|(?<=\?).*", "…", written)  # Either part may hold a secret.
+            raise self.mistake(key, f"{shown!r} is not a URL. Write it in full, as in https://shop.example/catalog")
+        self.written_hosts.add(origin_of(url).host)
+        return self.scope.stripped(url)
+
+    def own_url(self, key: str, written: str) -> str:
+        url = self.written_url(key, written)
+        self.scope.own.add(origin_of(url))
+        return url
+
+    def _add_url_list(self, source: Source, name: str) -> None:
+        path = source.path.parent / name
+        if not path.is_file():
+            raise self.mistake("fetch.urls_file", f"there is no file {path}. Paths are relative to the source file")
+        before = len(self.urls)
+        self.urls += (self.own_url(f"fetch.urls_file: {name} line {line}", url) for line, url in read_url_list(path))
+        if len(self.urls) == before:
+            raise self.mistake("fetch.urls_file", f"{path} holds no URL. Each must start with https:// or http://")
+
+    def _add_hosts(self) -> None:
+        scheme = "https" if any(url.startswith("https:") for url in (*self.urls, *self.sitemaps)) else "http"
+        for host in self.settings.hosts:
+            url = normalise(host if "://" in host else f"{scheme}://{host}")
+            if url is None or url != f"{origin_of(url).url}/":
+                raise self.mistake("fetch.hosts", f"{host!r} is not a host. Name each in full, as in eu.shop.example")
+            self.scope.own.add(origin_of(url))
+
+    def _headers(self) -> Iterator[tuple[str, str]]:
+        for name, value in self.settings.headers.items():
+            if name.lower() in _OUR_HEADERS:
+                raise self.mistake(f"fetch.headers.{name}", "this header is set for each request. Remove it")
+            known = name.title() if name.lower() in ("user-agent", "cookie") else name
+            yield known, self._credentials.header(name, value)
+        if (user_agent := self.settings.user_agent) is not None:
+            if not user_agent.strip() or not user_agent.isprintable():
+                raise self.mistake(
+                    "fetch.user_agent", "write one line of text, such as 'pricebot/1.0 (me@shop.example)'"
+                )
+            yield "User-Agent", self._credentials.header("User-Agent", user_agent)
+
+    def _proxy(self, written: str) -> URL:
+        try:
+            proxy = URL(self._credentials.proxy(written))
+            usable = proxy.scheme in _PROXY_SCHEMES and proxy.host and proxy.port
+        except ValueError:
+            usable = False
+        if not usable:
+            raise self.mistake("fetch.proxy", "write it as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT")
+        return proxy
+
+
+def json_body(body: dict[str, Any] | None) -> str | None:
+    return None if body is None else json.dumps(body, separators=(",", ":"), default=lambda date: date.isoformat())

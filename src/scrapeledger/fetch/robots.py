@@ -1,0 +1,61 @@
+"""What a robots.txt says to us, by RFC 9309."""
+
+import re
+
+from protego import Protego
+
+MOST_BYTES = 1 << 20
+MOST_REDIRECTS = 10
+LIFETIME_SECONDS = 24 * 3600
+
+_AGENT_LINE = re.compile(r"\s*user[- ]?agent\s*[:\s]\s*(\*(?!\S)|[\w-]*)", re.IGNORECASE)
+_RULE_LINE = re.compile(r"\s*(allow|dis+al+[oa]w|diasllow)\b", re.IGNORECASE)
+_DELAY_LINE = re.compile(r"\s*crawl[- ]delay\b", re.IGNORECASE)
+
+
+def product_token(user_agent: str) -> str:
+    """The name that robots.txt knows a User-Agent by: `bot` in `Mozilla/5.0 (compatible; bot/1.0)`."""
+    match = re.search(r"compatible;\s*([\w-]+)", user_agent) or re.search(r"([\w-]+)", user_agent)
+    return match[1].lower() if match else "*"
+
+
+class Robots:
+    """Protego matches the paths. It takes `scrape` for `scrape-cli`, so the group is chosen here."""
+
+    def __init__(self, body: bytes, token: str) -> None:
+        text = body[:MOST_BYTES].lstrip(b"\xef\xbb\xbf").decode(errors="replace")
+        lines = [line.partition("#")[0] for line in re.split(r"\r\n|\r|\n", text)]
+        self._rules = Protego.parse("\n".join(["User-agent: *", *_lines_for(token, lines)]))
+        self.crawl_delay = self._rules.crawl_delay("*") or 0.0
+        self.sitemaps = list(Protego.parse("\n".join(line for line in lines if "site" in line.lower())).sitemaps)
+
+    def allows(self, url: str) -> bool:
+        return self._rules.can_fetch(url, "*")
+
+
+def _lines_for(token: str, lines: list[str]) -> list[str]:
+    """The rules of every group that names `token`, else of those for `*`.
+
+    Only a rule ends a run of User-agent lines. A Crawl-delay inside a run binds the agents just above it.
+    """
+    groups: dict[str, list[str]] = {}
+    agents: set[str] = set()
+    delayed: set[str] = set()
+    after_rule = after_delay = False
+    for line in lines:
+        if named := _AGENT_LINE.match(line):
+            agent = {named[1].lower()} & {token, "*"}
+            agents = agent if after_rule else agents | agent
+            delayed = agent if after_rule or after_delay else delayed | agent
+            after_rule = after_delay = False
+            for name in agent:
+                groups.setdefault(name, [])
+        elif _RULE_LINE.match(line):
+            after_rule = True
+            for name in agents:
+                groups[name].append(line)
+        elif _DELAY_LINE.match(line):
+            after_delay = True
+            for name in delayed:
+                groups[name].append(line)
+    return groups.get(token, groups.get("*", []))

@@ -1,0 +1,106 @@
+"""Reading a sitemap. What it is comes from its bytes, since names and content types are often wrong."""
+
+import gzip
+import io
+import re
+import zlib
+from dataclasses import dataclass, field
+
+from lxml import etree
+from w3lib.encoding import html_to_unicode
+
+from scrapeledger.fetch.urls import normalise, resolve
+from scrapeledger.workspace.settings import Limits
+
+_ROOTS = ("urlset", "sitemapindex", "rss", "feed", "RDF")
+_ROOT_TAG = re.compile(rf"<(?:\w+:)?({'|'.join(_ROOTS)})[\s/>]")
+_BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[[^<]*?\]\]>)|&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);)")
+
+
+@dataclass
+class Sitemap:
+    pages: list[str] = field(default_factory=list)
+    sitemaps: list[str] = field(default_factory=list)
+    problem: str | None = None
+    """Why these may not be all of its URLs."""
+
+
+def read_sitemap(url: str, body: bytes, most_mb: int = Limits().sitemap_mb) -> Sitemap:
+    """The URLs in an XML sitemap or index, an RSS or Atom feed, or a text list; any of them gzipped."""
+    most_bytes = most_mb * 1_000_000
+    try:
+        if body.startswith(b"\x1f\x8b"):
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes + 1)
+    except (OSError, EOFError, zlib.error):
+        return Sitemap(problem="its gzip data is cut or damaged")
+    if len(body) > most_bytes:
+        return Sitemap(problem=f"it is larger than limits.sitemap_mb ({most_mb} MB)")
+    text = html_to_unicode(None, body)[1]
+    root = _ROOT_TAG.search(text)
+    return _read_xml(url, text[root.start() :], root[1]) if root else _read_text(text)
+
+
+def _read_text(text: str) -> Sitemap:
+    pages = [url for line in text.splitlines() if (url := normalise(line))]
+    if not pages or text.lstrip().startswith("<"):
+        return Sitemap(problem="it is not a sitemap, a feed or a list of URLs")
+    return Sitemap(pages)
+
+
+def _read_xml(url: str, text: str, root: str) -> Sitemap:
+    """`text` starts at the root element, so there is no DOCTYPE and no entity to expand."""
+    repaired = _BARE_AMPERSAND.sub(lambda match: match[1] or "&amp;", text).encode(errors="replace")
+    entries = _Entries(url)
+    parser = etree.XMLParser(target=entries, recover=True, resolve_entities=False, no_network=True)
+    try:
+        etree.fromstring(repaired, parser)
+    except etree.XMLSyntaxError as error:
+        entries.sitemap.problem = f"its XML cannot be read: {error}"
+    if not re.search(rf"</(?:\w+:)?{root}\s*>", text) and not re.match(r"<[^>]*/>", text):
+        entries.sitemap.problem = "it is cut short"
+    elif entries.unread or len(re.findall(r"<(?:\w+:)?(?:url|sitemap)>", _without_comments(text))) > entries.opened:
+        entries.sitemap.problem = "some of its entries are malformed"
+    return entries.sitemap
+
+
+def _without_comments(text: str) -> str:
+    first, *rest = text.split("<!--")
+    return first + "".join(piece.partition("-->")[2] for piece in rest)
+
+
+class _Entries:
+    """An lxml parser target, so that no tree is built."""
+
+    def __init__(self, url: str) -> None:
+        self.sitemap = Sitemap()
+        self.opened = self.unread = 0
+        self._url = url
+        self._path = [""]
+        self._text: list[str] = []
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        name = tag.rpartition("}")[2].rpartition(":")[2]
+        self.opened += name in ("url", "sitemap")
+        if (self._path[-1], name) == ("entry", "link") and attributes.get("rel", "alternate") == "alternate":
+            self._add(self.sitemap.pages, attributes.get("href", ""))
+        self._path.append(name)
+        self._text = []
+
+    def data(self, text: str) -> None:
+        self._text.append(text)
+
+    def end(self, _tag: str) -> None:
+        name = self._path.pop()
+        if (self._path[-1], name) in (("url", "loc"), ("item", "link")):
+            self._add(self.sitemap.pages, "".join(self._text))
+        elif (self._path[-1], name) == ("sitemap", "loc"):
+            self._add(self.sitemap.sitemaps, "".join(self._text))
+        elif name == "loc" and self._path[-1] in (*_ROOTS, "loc"):
+            self.unread += 1
+
+    def close(self) -> None:
+        pass
+
+    def _add(self, urls: list[str], link: str) -> None:
+        if link.strip() and (url := normalise(link) or resolve(self._url, link)):
+            urls.append(url)

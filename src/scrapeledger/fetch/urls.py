@@ -1,0 +1,109 @@
+"""One spelling for each URL. `${NAME}` stays in it as written, until the moment of sending."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import quote, unquote_plus, urljoin
+
+from yarl import URL
+
+_HTTP_URL = re.compile(r"(https?)://([^/?#\\]+)([^?#]*)(\?[^#]*)?", re.IGNORECASE)
+_HOST_NAME = re.compile(r"[\w.-]+|[0-9a-f:.]+", re.ASCII)
+_PLAIN = re.compile(r"[\w!$%&'()*+,./:;=?@\[\]~-]*", re.ASCII)
+_QUOTED_PLACEHOLDER = re.compile(r"(?:\$|%24)%7B([\w.-]+)%7D", re.ASCII)
+_LINE_BREAKS = re.compile(r"[\t\r\n]")
+
+
+class Origin(NamedTuple):
+    url: str
+    """Scheme, host and port, with no slash after them."""
+    secure: bool
+    host: str
+    port: int | None
+    """None for 80 and 443."""
+    site: str
+    """What counts as one host: the name without `www.`, and any unusual port."""
+
+
+def normalise(text: str) -> str | None:
+    """The URL as it is sent, without login and fragment. None if it is not a usable http or https URL."""
+    match = _HTTP_URL.match(_LINE_BREAKS.sub("", text.strip()))
+    if not match or not (origin := _origin(match[1].lower(), match[2].rpartition("@")[2])):
+        return None
+    return origin.url + _without_dots(_escaped(match[3]) or "/") + _escaped(match[4] or "")
+
+
+def resolve(base: str, link: str) -> str | None:
+    try:
+        return normalise(urljoin(base, link.strip()))
+    except ValueError:
+        return None
+
+
+def origin_of(url: str) -> Origin:
+    """Of a URL that `normalise` gave."""
+    scheme, _, authority, _ = url.split("/", 3)
+    origin = _origin(scheme[:-1], authority)
+    assert origin is not None
+    return origin
+
+
+def with_param(url: str, name: str, value: object) -> str:
+    address, _, query = url.partition("?")
+    pairs = [pair for pair in query.split("&") if pair and _param_name(pair) != name]
+    return f"{address}?{'&'.join([*pairs, f'{_component(name)}={_component(str(value))}'])}"
+
+
+def without_params(url: str, names: re.Pattern[str]) -> str:
+    address, _, query = url.partition("?")
+    kept = "&".join(pair for pair in query.split("&") if not names.fullmatch(_param_name(pair)))
+    return f"{address}?{kept}" if kept else address
+
+
+@lru_cache(maxsize=4096)
+def _origin(scheme: str, authority: str) -> Origin | None:
+    try:
+        parsed = URL(f"{scheme}://{authority}")
+        host, port = parsed.raw_host or "", parsed.port
+        host.encode("idna")  # The resolver does this, and refuses an empty or overlong label.
+    except ValueError:
+        return None
+    if not _HOST_NAME.fullmatch(host) or not port:
+        return None
+    name = f"[{host}]" if ":" in host else host
+    unusual = None if port in (80, 443) else port
+    return Origin(
+        url=f"{scheme}://{name}" + ("" if parsed.is_default_port() else f":{port}"),
+        secure=scheme == "https",
+        host=host,
+        port=unusual,
+        site=name.removeprefix("www.") + (f":{unusual}" if unusual else ""),
+    )
+
+
+def _escaped(part: str) -> str:
+    """Escapes that are there stay as they are: a signed URL survives no other spelling."""
+    if not _PLAIN.fullmatch(part):
+        part = quote(part.encode(errors="replace"), safe="!$%&'()*+,/:;=?@[]")
+    return _QUOTED_PLACEHOLDER.sub(r"${\1}", part) if "%7B" in part else part
+
+
+def _without_dots(path: str) -> str:
+    if "/." not in path and "/%2" not in path:
+        return path
+    kept: list[str] = []
+    for segment in path.split("/")[1:]:
+        dots = segment.lower().replace("%2e", ".")
+        if dots == "..":
+            del kept[-1:]
+        elif dots != ".":
+            kept.append(segment)
+    return "/" + "/".join([*kept, ""] if dots in (".", "..") else kept)
+
+
+def _param_name(pair: str) -> str:
+    return unquote_plus(pair.partition("=")[0])
+
+
+def _component(text: str) -> str:
+    return _escaped(quote(text, safe="[]", errors="replace"))
