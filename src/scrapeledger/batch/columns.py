@@ -50,10 +50,11 @@ STAMP_COLUMNS = {
     "raw": BY_FIELD,
 }
 
-OTHER_READINGS = pa.field("other_readings", pa.map_(pa.string(), BY_FIELD))
-"""Only in a batch at a version boundary: capture id to field to this version's reading of that capture, as text."""
+OTHER_READINGS = "other_readings"
+"""A column only at a version boundary: how this version reads the item in the captures before and after this run."""
 
 
-def arrow_schema(schema: Schema) -> pa.Schema:
+def arrow_schema(schema: Schema, *, other_readings: bool = False) -> pa.Schema:
     fields = {name: FIELD_TYPES[field.type] for name, field in schema.fields.items()}
-    return pa.schema(KEY_COLUMNS | fields | STAMP_COLUMNS)
+    readings = {OTHER_READINGS: pa.list_(pa.struct({"capture_id": pa.string()} | fields))} if other_readings else {}
+    return pa.schema(KEY_COLUMNS | fields | STAMP_COLUMNS | readings)

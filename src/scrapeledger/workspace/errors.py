@@ -1,6 +1,8 @@
 """The errors that a user can act on. Each message names the file, the cause and the remedy."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -31,3 +33,46 @@ def newer_format(what: object, found: object, supported: int) -> ScrapeError:
     return ScrapeError(
         f"{what} has format version {found}, and this release reads up to {supported}. Upgrade scrape-cli to open it."
     )
+
+
+class Failures:
+    """Lets a command go on past an error, and raises them all as one when its block ends."""
+
+    def __init__(self) -> None:
+        self._errors: list[ScrapeError] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._errors)
+
+    def __enter__(self) -> "Failures":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, ScrapeError):
+            self.add(error)
+        elif error:
+            return
+        if self._errors:
+            # Trying again helps only if all were busy, and a fault outranks a mistake in a file.
+            kinds = {next((k for k in (UsageError, BusyError) if isinstance(e, k)), ScrapeError) for e in self._errors}
+            worst = next(kind for kind in (ScrapeError, UsageError, BusyError) if kind in kinds)
+            raise worst("\n".join(dict.fromkeys(map(str, self._errors)))) from error
+
+    def add(self, error: ScrapeError) -> None:
+        self._errors.append(error)
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        try:
+            yield
+        except ScrapeError as error:
+            self.add(error)
+        except OSError as error:
+            self.add(from_os_error(error))
+
+
+def from_os_error(error: OSError) -> ScrapeError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    remedy = "Free some disk space" if full else "Check the path and its permissions"
+    where = f"{error.filename}: " if error.filename else ""
+    return ScrapeError(f"{where}{error.strerror or error}. {remedy}, and run the command again; nothing was lost.")

@@ -1,7 +1,10 @@
 """Where things live in a workspace."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from scrapeledger.workspace.errors import UsageError, suggest
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,22 @@ class Workspace:
     def scratch(self) -> Path:
         """Locks and caches. Nothing in it needs a backup."""
         return self.root / ".scrape-cli"
+
+    def make_scratch(self) -> Path:
+        if not self.scratch.exists():
+            self.scratch.mkdir(exist_ok=True)
+            with suppress(OSError):
+                (self.scratch / ".gitignore").write_text("*\n")
+        return self.scratch
+
+    def require(self) -> "Workspace":
+        """So that a cron line with the wrong folder fails, and does not report that there is nothing to do."""
+        if not any((self.root / name).exists() for name in ("sources", "rows", "base", self.store.name)):
+            raise UsageError(
+                f"{self.root} is not a workspace: it has no sources/ folder. "
+                "Name yours with -C DIR, or start one with `scrape-cli init NAME URL`."
+            )
+        return self
 
     def source_file(self, source: str) -> Path:
         return self.root / "sources" / f"{source}.toml"
@@ -45,6 +64,12 @@ class Workspace:
         """The sources that have batches or a base, whether or not their source file is still there."""
         folders = [*self.root.glob("rows/[!.]*/"), *self.root.glob("base/[!.]*/")]
         return sorted({folder.name for folder in folders if folder.is_dir()})
+
+    def check_source(self, name: str) -> str:
+        known = {*self.source_names(), *self.stored_source_names()}
+        if name not in known:
+            raise UsageError(f"There is no source {name!r} in {self.root}. {suggest(name, known)}")
+        return name
 
     def relative(self, path: Path) -> str:
         """How files name each other: from the root where possible, so that the workspace can move."""

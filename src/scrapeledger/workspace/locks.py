@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from scrapeledger.workspace.errors import BusyError
 from scrapeledger.workspace.layout import Workspace
 
-DEFAULT_WAIT = 600.0
+DEFAULT_WAIT = 300.0
 POLL_SECONDS = 0.05
 
 _held: set[int] = set()
@@ -43,8 +43,7 @@ def _lock(workspace: Workspace, name: str, busy: str, wait: float, *, shared: bo
     if shared and not os.access(workspace.root, os.W_OK):
         yield  # A read-only copy can still be audited.
         return
-    path = workspace.scratch / "locks" / name
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = workspace.make_scratch() / f"{name}.lock"
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     _held.add(descriptor)
     try:

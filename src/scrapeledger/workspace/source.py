@@ -9,7 +9,7 @@ import msgspec
 
 from scrapeledger.workspace.errors import UsageError, suggest
 from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import BUILT_IN, Schema, find_schema, load_schema
+from scrapeledger.workspace.schema import BUILT_IN, Schema, built_in_file, find_schema, load_schema
 from scrapeledger.workspace.settings import ExtractSettings, FetchSettings, Limits, Paging, Rendering, Rule, Rules
 from scrapeledger.workspace.toml import convert, mistake, read_toml
 
@@ -43,15 +43,18 @@ class _SourceFile(msgspec.Struct):
     limits: dict[str, Any] = {}
 
 
-def load_source(workspace: Workspace, name: str) -> Source:
+def load_source(workspace: Workspace, name: str, *, fetch_only: bool = False) -> Source:
+    """`fetch_only` passes over the schema and the fields, so that a mistake there need not cost a day's pages."""
     path = workspace.source_file(name)
     if not SOURCE_NAME.fullmatch(name) or not path.is_file():
         known = workspace.source_names()
         advice = suggest(name, known) if known else "Start one with `scrape-cli init`, or name the workspace with -C."
         raise UsageError(f"There is no source {name!r} in {path.parent}. {advice}")
     file = convert(read_toml(path), _SourceFile, path)
+    if fetch_only:
+        file.extract = {key: file.extract[key] for key in ("items", "empty") if key in file.extract}
     try:
-        schema_path = find_schema(workspace, file.schema)
+        schema_path = built_in_file() if fetch_only else find_schema(workspace, file.schema)
     except UsageError as error:
         raise mistake(path, "schema", str(error)) from None
     schema = load_schema(schema_path)

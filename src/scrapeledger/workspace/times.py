@@ -1,7 +1,9 @@
 """Times as people type and read them. All are UTC."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
 
 from scrapeledger.workspace.errors import UsageError
 
@@ -36,3 +38,32 @@ def show_time(moment: datetime) -> str:
 
 def file_stamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"
+
+
+def show_days(moments: Iterable[datetime]) -> str:
+    """The days of these times, with runs of days joined: `2026-03-01 to 2026-03-04, 2026-03-09`."""
+    spans: list[list[date]] = []
+    for day in sorted({moment.astimezone(UTC).date() for moment in moments}):
+        if spans and day - spans[-1][-1] == timedelta(days=1):
+            spans[-1][1:] = [day]
+        else:
+            spans.append([day])
+    return ", ".join(" to ".join(map(str, span)) for span in spans)
+
+
+class Window(NamedTuple):
+    """`--since` and `--until`. Both ends count."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+
+    @classmethod
+    def parse(cls, since: str | None, until: str | None) -> "Window":
+        window = cls(parse_time(since) if since else None, parse_time(until, end_of_day=True) if until else None)
+        if window.since and window.until and window.since > window.until:
+            raise UsageError(f"--since {since} is after --until {until}. Swap them.")
+        return window
+
+    def overlaps(self, start: datetime | None, end: datetime | None) -> bool:
+        reaches_since = self.since is None or (end is not None and end >= self.since)
+        return reaches_since and (self.until is None or (start is not None and start <= self.until))

@@ -1,0 +1,84 @@
+"""`base/`: what stands in for the batches that `prune --rows` removed."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from scrapeledger.batch.info import Batch, BatchInfo
+from scrapeledger.workspace.errors import ScrapeError, newer_format
+from scrapeledger.workspace.files import sha256_of
+from scrapeledger.workspace.layout import Workspace
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+ITEMS, EVENTS, READINGS = "items.parquet", "events.parquet", "readings.parquet"
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    """What applying one run did."""
+
+    new_items: int = 0
+    changes: int = 0
+    delisted: int = 0
+    conflicts: int = 0
+    held_fields: dict[str, int] = {}
+    held_misses: int = 0
+
+
+class Entry(msgspec.Struct, frozen=True):
+    file: str
+    info: BatchInfo
+    accepted: bool
+    outcome: Outcome | None
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    horizon: tuple[datetime, str]
+    """The end and id of the last run that the base covers."""
+    entries: list[Entry]
+    digests: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Base:
+    folder: Path
+    manifest: Manifest
+
+    def batches(self, workspace: Workspace) -> list[Batch]:
+        return [Batch(workspace.root / entry.file, entry.info, entry.accepted) for entry in self.manifest.entries]
+
+    @property
+    def table(self) -> str:
+        return self.folder.parent.name
+
+    def check_intact(self) -> None:
+        for name, digest in self.manifest.digests.items():
+            path = self.folder / name
+            if not path.is_file() or sha256_of(path) != digest:
+                raise ScrapeError(
+                    f"{path} is damaged or missing. Restore it from a backup; nothing else can rebuild it."
+                )
+
+
+def read_bases(workspace: Workspace, source: str) -> list[Base]:
+    """The newest base of each table that the source has filled. A folder without a manifest is unfinished."""
+    manifests = sorted(workspace.base(source).glob(f"*/*/{MANIFEST}"))
+    newest = {path.parent.parent.name: path for path in manifests}
+    return [Base(path.parent, _read_manifest(path)) for path in newest.values()]
+
+
+def pruned_batches(workspace: Workspace, source: str) -> list[Batch]:
+    return [batch for base in read_bases(workspace, source) for batch in base.batches(workspace)]
+
+
+def _read_manifest(path: Path) -> Manifest:
+    try:
+        document = msgspec.json.decode(path.read_bytes(), type=dict)
+        if (found := document.get("format", 0)) > FORMAT:
+            raise newer_format(path, found, FORMAT)
+        return msgspec.convert(document, Manifest)
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        raise ScrapeError(f"{path} is damaged ({error}). Restore it from a backup.") from None

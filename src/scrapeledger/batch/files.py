@@ -1,0 +1,110 @@
+"""Finding, reading, naming and accepting the batch files in `rows/`."""
+
+import re
+import shutil
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scrapeledger.batch.info import FORMAT, METADATA_KEY, Batch, BatchInfo
+from scrapeledger.workspace.errors import ScrapeError, newer_format
+from scrapeledger.workspace.files import atomic, sha256_of
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.source import SOURCE_NAME
+from scrapeledger.workspace.times import file_stamp
+
+DIGEST_LENGTH = 16
+_DIGEST_IN_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{DIGEST_LENGTH}}})\.parquet")
+_REMEDY = "Restore it from a backup, or delete it and run `scrape-cli parse` to make it again from its capture."
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def batch_paths(workspace: Workspace, source: str) -> list[Path]:
+    return sorted(workspace.rows(source).rglob("[!.]*.parquet"))
+
+
+def read_batch(path: Path) -> Batch:
+    try:
+        described = (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
+        if described is None:
+            raise ScrapeError(f"{path} is not a batch. To bring in other Parquet files, use `scrape-cli import`.")
+        if (found := msgspec.json.decode(described, type=_Versioned).format) > FORMAT:
+            raise newer_format(path, found, FORMAT)
+        info = msgspec.json.decode(described, type=BatchInfo)
+    except FileNotFoundError:
+        raise ScrapeError(f"{path} does not exist. Check the path.") from None
+    except (OSError, ValueError, pa.ArrowException, msgspec.MsgspecError) as error:
+        raise ScrapeError(f"{path} is damaged or is not a batch ({str(error).strip()}). {_REMEDY}") from None
+    if not SOURCE_NAME.fullmatch(info.source):
+        raise ScrapeError(f"{path} is damaged: {info.source!r} is not a source's name. {_REMEDY}")
+    return Batch(path, info, accepted=acceptance_marker(path).exists())
+
+
+def list_batches(workspace: Workspace, source: str, on_error: Callable[[str], None]) -> list[Batch]:
+    """A source's readable batches in the order of parsing. One bad file does not hide the others."""
+    batches: dict[int, Batch] = {}
+    for path in batch_paths(workspace, source):
+        try:
+            batch = read_batch(path)
+        except ScrapeError as error:
+            on_error(str(error))
+        else:
+            batches.setdefault(batch.info.id, batch)
+    return sorted(batches.values(), key=parse_order)
+
+
+def parse_order(batch: Batch) -> tuple[object, ...]:
+    return batch.info.parsed_at, batch.info.id
+
+
+def home_of(workspace: Workspace, info: BatchInfo, content: Path) -> Path:
+    """Where a batch belongs. The name ends in the file's hash, so that any changed bit shows."""
+    moment = info.run.started_at or info.parsed_at
+    version = re.sub(r"\W", "_", info.extractor.version)
+    name = f"{file_stamp(moment)}-{version}-{sha256_of(content)[:DIGEST_LENGTH]}.parquet"
+    return workspace.rows(info.source) / f"{moment:%Y-%m}" / name
+
+
+def check_intact(path: Path) -> None:
+    named = _DIGEST_IN_NAME.fullmatch(path.name)
+    if named and not _hash_once(path, path.stat().st_ctime_ns).startswith(named[1]):
+        raise ScrapeError(f"{path} is damaged: its content does not match the hash in its name. {_REMEDY}")
+
+
+@cache
+def _hash_once(path: Path, _last_touched: int) -> str:
+    return sha256_of(path)
+
+
+def bring_in(workspace: Workspace, path: Path) -> Batch:
+    """The batch at `path`, copied into `rows/` if it lies elsewhere."""
+    batch = read_batch(path)
+    folder = workspace.rows(batch.info.source)
+    if path.resolve().is_relative_to(folder.resolve()):
+        return Batch(folder / path.resolve().relative_to(folder.resolve()), batch.info, batch.accepted)
+    check_intact(path)
+    home = home_of(workspace, batch.info, path)
+    if not home.exists():
+        with atomic(home) as draft:
+            shutil.copyfile(path, draft)
+    if batch.accepted:
+        accept(home)
+    return read_batch(home)
+
+
+def acceptance_marker(path: Path) -> Path:
+    return path.with_name(f"{path.name}.accepted")
+
+
+def accept(path: Path) -> None:
+    """Lift the guards for a batch. The marker is a file, so that a rebuilt store honours it too."""
+    if not acceptance_marker(path).exists():
+        with atomic(acceptance_marker(path)) as draft:
+            draft.write_text("The guards are lifted for this batch. Delete this file to put them back.\n")

@@ -1,0 +1,86 @@
+"""What a batch says about itself: every setting that `ingest` needs, and where its rows came from."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from scrapeledger.workspace.schema import Schema
+
+FORMAT = 1
+METADATA_KEY = b"scrapeledger"
+
+Origin = Literal["fetch", "archive", "import"]
+"""Our own crawl, another tool's archive, or old snapshots with no capture."""
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    origin: Origin
+    file: str
+    """The archive or imported file, as `Workspace.relative` gives it."""
+    file_signature: str = ""
+    """Size and time of the file, so that a parsed archive need not be hashed again."""
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    """The last fetch time. Both times are None if nothing in the run has a usable date."""
+    complete: bool = False
+    problem: str | None = None
+    """Why a run that should have been complete is not."""
+    damaged: int = 0
+    """Places in the archive that could not be read."""
+
+
+class ExtractorInfo(Struct, frozen=True, kw_only=True):
+    """A record of the code, for people to compare. None of it is ever executed."""
+
+    version: str
+    git_commit: str | None = None
+    extract: dict[str, Any] = {}
+    python_files: dict[str, str] = {}
+    libraries: dict[str, str] = {}
+
+
+class Counts(Struct, frozen=True, kw_only=True):
+    items: int = 0
+    gone: int = 0
+    failed: int = 0
+    filled: dict[str, int] = {}
+    """For each field, the items that have a value."""
+
+
+class BatchInfo(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: int
+    source: str
+    run: RunInfo
+    extractor: ExtractorInfo
+    parsed_at: datetime
+    schema: Schema
+    omitted: tuple[str, ...] = ()
+    """Fields that an imported file lacks. They are outside the batch's schema."""
+    delist_after_days: float
+    counts: Counts = Counts()
+    has_other_readings: bool = False
+
+    @property
+    def fields_read(self) -> list[str]:
+        return [name for name in self.schema.fields if name not in self.omitted]
+
+
+@dataclass(frozen=True)
+class Batch:
+    path: Path
+    info: BatchInfo
+    accepted: bool = False
+    """A person lifted the guards for it."""
+
+    @property
+    def version(self) -> str:
+        return self.info.extractor.version
+
+    @property
+    def run(self) -> RunInfo:
+        return self.info.run

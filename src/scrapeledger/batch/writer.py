@@ -1,0 +1,102 @@
+"""Writing one batch, a few rows at a time."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from scrapeledger.batch.columns import FAILED, GONE, ITEM, OTHER_READINGS, arrow_schema
+from scrapeledger.batch.files import home_of
+from scrapeledger.batch.info import METADATA_KEY, Batch, BatchInfo, Counts
+from scrapeledger.workspace.files import draft_for, publish
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.schema import Schema
+
+GROUP_ROWS = 100_000
+GROUP_BYTES = 64 << 20
+
+
+def new_batch_id() -> int:
+    return secrets.randbits(63)
+
+
+class BatchWriter:
+    def __init__(self, draft: Path, schema: Schema, columns: pa.Schema) -> None:
+        self._draft = draft
+        self._fields = list(schema.fields)
+        self._columns = columns
+        self._file = pq.ParquetWriter(draft, columns, compression="zstd", store_schema=False)
+        self._waiting: list[pa.Table] = []
+        self._waiting_rows = self._waiting_bytes = 0
+        self._outcomes: Counter[str] = Counter()
+        self._filled: Counter[str] = Counter()
+        self._times: list[datetime] = []
+
+    def write(self, rows: pa.Table) -> None:
+        self._waiting.append(rows if rows.schema == self._columns else rows.cast(self._columns))
+        self._waiting_rows += rows.num_rows
+        self._waiting_bytes += rows.nbytes
+        if self._waiting_rows >= GROUP_ROWS or self._waiting_bytes >= GROUP_BYTES:
+            self._write_group()
+
+    def seal(self, info: BatchInfo) -> Batch:
+        """Finish the draft, with `info` completed by the counts and times of the rows. It is not yet in `rows/`."""
+        self._write_group()
+        times = [moment for moment in (*self._times, info.run.started_at, info.run.ended_at) if moment]
+        counts = Counts(
+            items=self._outcomes[ITEM],
+            gone=self._outcomes[GONE],
+            failed=self._outcomes[FAILED],
+            filled={name: self._filled[name] for name in self._fields},
+        )
+        info = replace(
+            info,
+            run=replace(info.run, started_at=min(times, default=None), ended_at=max(times, default=None)),
+            counts=counts,
+            has_other_readings=OTHER_READINGS in self._columns.names,
+        )
+        self._file.add_key_value_metadata({METADATA_KEY: msgspec.json.encode(info)})
+        self._file.close()
+        return Batch(self._draft, info)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write_group(self) -> None:
+        if not self._waiting_rows:
+            return
+        rows = pa.concat_tables(self._waiting)
+        self._waiting, self._waiting_rows, self._waiting_bytes = [], 0, 0
+        self._file.write_table(rows, row_group_size=2 * GROUP_ROWS)
+        self._outcomes.update({row["values"]: row["counts"] for row in pc.value_counts(rows["outcome"]).to_pylist()})
+        items = rows.select(self._fields).filter(pc.equal(rows["outcome"], ITEM))
+        self._filled.update({name: items.num_rows - items[name].null_count for name in self._fields})
+        self._times.extend(pc.min_max(rows["fetched_at"]).as_py().values())
+
+
+@contextmanager
+def drafting(
+    workspace: Workspace, source: str, schema: Schema, *, other_readings: bool = False
+) -> Iterator[BatchWriter]:
+    """A writer whose file vanishes on the way out, unless it was sealed and passed to `publish_batch`."""
+    with draft_for(workspace.rows(source) / "batch") as draft:
+        writer = BatchWriter(draft, schema, arrow_schema(schema, other_readings=other_readings))
+        try:
+            yield writer
+        finally:
+            writer.close()
+
+
+def publish_batch(workspace: Workspace, draft: Batch) -> Batch:
+    home = home_of(workspace, draft.info, draft.path)
+    home.parent.mkdir(exist_ok=True)
+    publish(draft.path, home)
+    return Batch(home, draft.info)

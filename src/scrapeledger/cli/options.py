@@ -1,0 +1,86 @@
+"""Arguments and options that several commands share, so that each has one name and one meaning."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scrapeledger import __version__
+from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.layout import Workspace
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"scrape-cli {__version__}")
+        raise typer.Exit
+
+
+def choose_workspace(
+    folder: Annotated[
+        Path | None, typer.Option("-C", "--workspace", metavar="DIR", help="The workspace, if not the current folder.")
+    ] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Scrape the same sites every day: keep each response, stamp each row, and store only what changed.
+
+    \b
+    Examples:
+      scrape-cli demo
+      scrape-cli init shop https://shop.example/p/kettle
+      scrape-cli run
+      scrape-cli changes --drops --since 7d
+    """
+
+
+def workspace_at(context: typer.Context) -> Workspace:
+    """The chosen folder, whether or not it is a workspace yet."""
+    return Workspace.at(context.find_root().params.get("folder") or ".")
+
+
+def workspace_of(context: typer.Context) -> Workspace:
+    return workspace_at(context).require()
+
+
+def _complete_source(context: typer.Context, incomplete: str) -> list[str]:
+    return [name for name in workspace_at(context).source_names() if name.startswith(incomplete)]
+
+
+def find_files(workspace: Workspace, given: list[str]) -> list[Path]:
+    """`-` stands for the paths on standard input. A path is sought from here, and then from the workspace."""
+    names = [line for word in given for line in (sys.stdin.read().splitlines() if word == "-" else [word]) if line]
+    paths = []
+    for name in names:
+        places = [Path(name).absolute(), workspace.root / name]
+        found = next((place for place in places if place.exists() or Path(f"{place}.cold").exists()), None)
+        if found is None:
+            raise UsageError(f"{name} does not exist. Check the path.")
+        paths.append(found)
+    return paths
+
+
+def print_path(path: Path) -> None:
+    print(path, flush=True)
+
+
+_SOURCE_HELP = "A source's name, as in sources/NAME.toml."
+SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP, autocompletion=_complete_source)]
+SourceNames = Annotated[
+    list[str] | None, typer.Argument(metavar="[SOURCE]...", help="By default, all.", autocompletion=_complete_source)
+]
+OnlySource = Annotated[
+    str | None, typer.Option("--source", metavar="SOURCE", help="Only this source.", autocompletion=_complete_source)
+]
+Files = Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Paths, or - to read them from a pipe.")]
+Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help="From this date, time or age (7d).")]
+Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this date, time or age.")]
+OnlyField = Annotated[str | None, typer.Option("--field", metavar="NAME", help="Only this field.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with exact values.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted crawl, if there is one.")]
+Wait = Annotated[float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long to wait for a busy store.")]
+Cluster = Annotated[
+    str | None, typer.Option("--cluster", metavar="ADDRESS", help="Read the pages on this Dask scheduler's workers.")
+]

@@ -1,0 +1,51 @@
+"""A deploy is not a price change: a new version also reads the captures that its rows will be compared with."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import suppress
+
+import pyarrow as pa
+
+from scrapeledger.archive.model import Capture, Pointer, UnreadableCaptureError
+from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.batch.info import Batch
+from scrapeledger.batch.writer import drafting, publish_batch
+from scrapeledger.extract.extractor import Extractor
+from scrapeledger.extract.run import extract_captures
+from scrapeledger.extract.tally import Tally
+from scrapeledger.pipeline.shelf import Shelf
+from scrapeledger.store.connection import in_memory
+from scrapeledger.store.neighbours import find_neighbours, neighbour_pointers, with_readings
+from scrapeledger.store.plan import make_plan
+
+
+def publish_with_bridge(shelf: Shelf, draft: Batch, extractor: Extractor, executor: Executor) -> Batch:
+    workspace, source = shelf.workspace, shelf.source
+    table = source.schema.table
+    batches = {batch.info.id: batch for batch in (*shelf.batches, *shelf.pruned) if batch.info.schema.table == table}
+    plan = make_plan(batches.values(), next((base for base in shelf.bases if base.table == table), None))
+    with in_memory(workspace) as db:
+        if not find_neighbours(db, workspace, draft, plan):
+            return publish_batch(workspace, draft)
+        with (
+            drafting(workspace, source.name, source.schema) as reread,
+            drafting(workspace, source.name, source.schema, other_readings=True) as whole,
+        ):
+            captures = _captures(shelf, neighbour_pointers(db))
+            parsed_at = draft.info.parsed_at
+            for rows in extract_captures(workspace, extractor, captures, executor, Tally(), parsed_at=parsed_at):
+                reread.write(rows)
+            for rows in with_readings(db, draft, reread.seal(draft.info).path):
+                whole.write(rows)
+            return publish_batch(workspace, whole.seal(draft.info))
+
+
+def _captures(shelf: Shelf, pointers: pa.Table) -> Iterator[Capture]:
+    with CaptureReader(shelf.workspace, max_body_bytes=shelf.source.limits.body_mb << 20) as reader:
+        for row in (row for rows in pointers.to_batches(10_000) for row in rows.to_pylist()):
+            body_at = Pointer(row["body_file"], row["body_offset"]) if row["body_file"] else None
+            # Without the capture, a difference is logged with the cause `unknown`.
+            with suppress(UnreadableCaptureError):
+                capture = reader.locate(Pointer(row["capture_file"], row["capture_offset"]), body_at)
+                if capture.capture_id == row["capture_id"]:
+                    yield capture._replace(requested_url=row["requested_url"])

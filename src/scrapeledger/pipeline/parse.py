@@ -1,0 +1,80 @@
+"""`parse`: a batch for each run that has none."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from scrapeledger.archive.model import Run
+from scrapeledger.archive.names import OPEN_SUFFIX
+from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.batch.info import Batch
+from scrapeledger.extract.executors import open_executor
+from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.pipeline.parser import Parser
+from scrapeledger.pipeline.shelf import Shelf, group_by_file, has_batch
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.errors import BusyError, Failures
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.source import Source
+
+
+def parse(
+    workspace: Workspace,
+    source: Source,
+    reporter: Reporter,
+    *,
+    files: list[Path] | None = None,
+    cluster: str | None = None,
+    on_batch: Callable[[Path], None] = lambda path: None,
+) -> None:
+    """`on_batch` hears of each batch as soon as it is whole. One bad archive does not stop the rest."""
+    with Failures() as failures, parsing(workspace, source, reporter, cluster) as parser:
+        shelf = parser.shelf
+        if files is None:
+            _seal_abandoned_runs(workspace, source.name)
+            for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
+                with failures.caught():
+                    on_batch(parser.parse(run).path)
+        for path in files or ():
+            with failures.caught():
+                run = open_run(workspace, path, reporter, source.name)
+                last = shelf.last_of(run.id)
+                if run.id in shelf.closed_runs:
+                    reporter.note(f"{run.file} is skipped: `prune --rows` has closed the history of its time.")
+                elif last and parser.is_current(last) and has_batch(workspace, path, group_by_file([last])):
+                    on_batch(last.path)
+                else:
+                    on_batch(parser.parse(run).path)
+        parser.summarise("parse")
+
+
+@contextmanager
+def parsing(workspace: Workspace, source: Source, reporter: Reporter, cluster: str | None) -> Iterator[Parser]:
+    extractor = load_extractor(workspace, source)
+    with locks.using_files(workspace), locks.parsing(workspace, source.name):
+        shelf = Shelf(workspace, source, reporter)
+        with open_executor(source.limits, cluster) as executor:
+            yield Parser(shelf, extractor, executor, reporter)
+
+
+def unparsed_runs(
+    workspace: Workspace, source: str, batches: list[Batch], reporter: Reporter, failures: Failures
+) -> Iterator[Run]:
+    by_file, seen = group_by_file(batches), {batch.run.id for batch in batches}
+    for path in find_runs(workspace, source):
+        with failures.caught():
+            if not has_batch(workspace, path, by_file):
+                run = open_run(workspace, path, reporter, source)
+                if run.id not in seen:
+                    seen.add(run.id)
+                    yield run
+
+
+def _seal_abandoned_runs(workspace: Workspace, source: str) -> None:
+    if any(workspace.captures(source).glob(f"*{OPEN_SUFFIX}")):
+        from scrapeledger.archive.writer import seal_abandoned
+
+        # If the lock is held, the file is not abandoned: a crawl is writing it.
+        with suppress(BusyError), locks.fetching(workspace, source):
+            seal_abandoned(workspace, source)

@@ -1,0 +1,137 @@
+"""One run to one batch."""
+
+from concurrent.futures import Executor
+
+from scrapeledger.archive.model import Run
+from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
+from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
+from scrapeledger.extract.extractor import Extractor
+from scrapeledger.extract.run import extract_captures
+from scrapeledger.extract.tally import Tally
+from scrapeledger.pipeline.shelf import Shelf, signature
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.reporting import Reporter, counted
+
+DAMAGE_NAMED = 5
+
+
+class Parser:
+    """Reads a source's runs in turn, and keeps the totals for one summary."""
+
+    def __init__(self, shelf: Shelf, extractor: Extractor, executor: Executor, reporter: Reporter) -> None:
+        self.shelf, self.extractor, self.executor, self.reporter = shelf, extractor, executor, reporter
+        self.workspace, self.source = shelf.workspace, shelf.source
+        self.tallies: list[Tally] = []
+
+    def is_current(self, batch: Batch) -> bool:
+        """Would parsing its run again give the same batch?"""
+        as_whole = batch.run.origin != "archive" or bool(batch.run.complete or batch.run.problem)
+        return (
+            batch.version == self.extractor.version
+            and batch.info.delist_after_days == self.source.delist_after_days
+            and (batch.run.origin != "archive" or as_whole == self.source.whole_crawls)
+        )
+
+    def parse(self, run: Run) -> Batch:
+        workspace, source, tally = self.workspace, self.source, Tally()
+        parsed_at = self.shelf.next_parse_time(run.id)
+        reuse = self.shelf.reusable(self.extractor.version) if run.own else None
+        with drafting(workspace, source.name, source.schema) as writer:
+            tables = extract_captures(
+                workspace, self.extractor, run.captures(), self.executor, tally, parsed_at=parsed_at, reuse=reuse
+            )
+            for table in tables:
+                writer.write(table)
+                self.reporter.progress(f"parse {source.name}", tally.pages)
+            self.reporter.progress(f"parse {source.name}", tally.pages, tally.pages)
+            damage = list(
+                dict.fromkeys([*map(str, run.damage), *(why for why in tally.reasons if " is damaged at " in why)])
+            )
+            info = BatchInfo(
+                id=new_batch_id(),
+                source=source.name,
+                run=self._describe(run, tally, damage),
+                extractor=self._describe_extractor(),
+                parsed_at=parsed_at,
+                schema=source.schema,
+                delist_after_days=source.delist_after_days,
+            )
+            draft = writer.seal(info)
+            self._refuse_new_damage(draft, damage)
+            batch = self._publish(draft)
+        self.shelf.batches.append(batch)
+        self.tallies.append(tally)
+        self._warn(batch, tally, damage)
+        return batch
+
+    def summarise(self, stage: str) -> None:
+        def total(name: str) -> int:
+            return sum(getattr(tally, name) for tally in self.tallies)
+
+        unchanged = f" ({total('reused_pages'):,} unchanged)" if total("reused_pages") else ""
+        found = [counted(total("items"), "item"), *(f"{total(n):,} {n}" for n in ("gone", "failed") if total(n))]
+        for field in dict.fromkeys(field for tally in self.tallies for field in tally.unreadable):
+            found.append(f"{sum(tally.unreadable[field] for tally in self.tallies):,} unreadable {field}")
+        read = f"{counted(len(self.tallies), 'run')}, {counted(total('pages'), 'page')}{unchanged}"
+        outcome = f"{read}: {', '.join(found)} (extractor {self.extractor.version})" if self.tallies else "nothing new"
+        self.reporter.note(f"{stage} {self.source.name}: {outcome}")
+
+    def _describe(self, run: Run, tally: Tally, damage: list[str]) -> RunInfo:
+        problem = run.stopped or next(iter(damage), None)
+        if tally.failed_list_count and not problem:
+            problem = f"{counted(tally.failed_list_count, 'list page')} failed: {tally.failed_lists[0]}"
+        if not tally.pages and not problem:
+            problem = "it holds no page to read"
+        should_be_whole = run.own or self.source.whole_crawls
+        return RunInfo(
+            id=run.id,
+            origin="fetch" if run.own else "archive",
+            file=run.file,
+            file_signature=signature(self.workspace.root / run.file),
+            # Another tool's run lasts as long as its pages do, and the writer takes their times from the rows.
+            started_at=run.started_at if run.own else None,
+            ended_at=run.ended_at if run.own else None,
+            complete=should_be_whole and not problem,
+            problem=problem if should_be_whole else None,
+            damaged=len(damage),
+        )
+
+    def _describe_extractor(self) -> ExtractorInfo:
+        extractor = self.extractor
+        return ExtractorInfo(
+            version=extractor.version,
+            git_commit=extractor.git_commit,
+            extract=extractor.extract_table,
+            python_files=extractor.python_files,
+            libraries=extractor.libraries,
+        )
+
+    def _refuse_new_damage(self, draft: Batch, damage: list[str]) -> None:
+        earlier = self.shelf.last_of(draft.run.id)
+        if earlier and draft.run.damaged > earlier.run.damaged:
+            raise ScrapeError(
+                f"{damage[0]} It was sound when it was first parsed, so that reading stays. "
+                "Restore the archive from a backup to parse it again."
+            )
+
+    def _publish(self, draft: Batch) -> Batch:
+        if {batch.version for batch in self.shelf.batches} <= {draft.version}:
+            return publish_batch(self.workspace, draft)
+        from scrapeledger.pipeline.bridge import publish_with_bridge
+
+        return publish_with_bridge(self.shelf, draft, self.extractor, self.executor)
+
+    def _warn(self, batch: Batch, tally: Tally, damage: list[str]) -> None:
+        file, warn = batch.run.file, self.reporter.warn
+        for line in damage[:DAMAGE_NAMED]:
+            warn(line)
+        if damage[DAMAGE_NAMED:]:
+            warn(f"{file} is damaged in {len(damage):,} places; `scrape-cli verify` lists them. The rest was read.")
+        if batch.run.problem:
+            warn(f"{file} is a partial run, so only a page that is gone can delist an item: {batch.run.problem}")
+        rows = tally.items + tally.gone + tally.failed
+        shares = [(tally.failed_pages, tally.pages, "page"), (tally.failed, rows, "row")]
+        failed, total, noun = max(shares, key=lambda share: share[0] / (share[1] or 1))
+        if failed * 10 > total:
+            reasons = (f"{why} ({n:,}, such as {tally.examples[why]})" for why, n in tally.reasons.most_common(3))
+            warn(f"{file}: {failed:,} of {counted(total, noun)} failed: {'; '.join(reasons)}")

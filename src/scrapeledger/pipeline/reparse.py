@@ -1,0 +1,105 @@
+"""`reparse`: today's extractor over the runs that are kept."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from scrapeledger.archive.kept import is_kept
+from scrapeledger.archive.model import Run
+from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.pipeline.parse import parsing, unparsed_runs
+from scrapeledger.pipeline.shelf import Shelf, group_by_file, has_batch
+from scrapeledger.store import connection, ledger
+from scrapeledger.workspace.errors import Failures, ScrapeError
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter, counted
+from scrapeledger.workspace.source import Source
+from scrapeledger.workspace.times import Window, show_days
+
+
+def reparse(
+    workspace: Workspace,
+    source: Source,
+    reporter: Reporter,
+    window: Window,
+    *,
+    cluster: str | None = None,
+    on_batch: Callable[[Path], None] = lambda path: None,
+) -> None:
+    """Runs that this extractor has already read are passed over, so an interrupted reparse goes on where it was."""
+    with Failures() as failures, parsing(workspace, source, reporter, cluster) as parser:
+        shelf = parser.shelf
+        archives, ingested = _Archives(shelf, reporter), _ingested(workspace, source.name)
+        lost = [batch.run for batch in _last_of_each(shelf.pruned, window)]
+        for batch in _last_of_each(shelf.batches, window):
+            if batch.run.id in shelf.closed_runs:
+                continue
+            with failures.caught():
+                if parser.is_current(batch):
+                    if batch.info.id not in ingested:
+                        on_batch(batch.path)
+                elif run := archives.find(batch):
+                    on_batch(parser.parse(run).path)
+                else:
+                    lost.append(batch.run)
+        for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
+            with failures.caught():
+                deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
+                if window.overlaps(run.started_at, run.ended_at):
+                    on_batch(parser.parse(open_run(workspace, workspace.root / run.file, reporter, source.name)).path)
+        parser.summarise("reparse")
+        _say_what_was_not_covered(lost, reporter)
+
+
+def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
+    """Oldest first, so that each run finds the one before it already read by this version."""
+    last = {batch.run.id: batch for batch in batches if batch.run.origin != "import"}
+    wanted = (batch for batch in last.values() if window.overlaps(batch.run.started_at, batch.run.ended_at))
+    return sorted(wanted, key=lambda batch: batch.run.started_at or batch.info.parsed_at)
+
+
+def _ingested(workspace: Workspace, source: str) -> set[int]:
+    with suppress(ScrapeError), connection.reading(workspace, wait=0) as db:
+        return {known.batch.info.id for known in ledger.known_batches(db, workspace, source)}
+    return set()
+
+
+def _say_what_was_not_covered(lost: list[RunInfo], reporter: Reporter) -> None:
+    times: list[datetime] = [moment for run in lost for moment in (run.started_at, run.ended_at) if moment]
+    if times:
+        runs = counted(len(lost), "run")
+        reporter.note(f"Not covered, because the captures are gone (pruned or moved): {show_days(times)} ({runs}).")
+
+
+class _Archives:
+    """Finds a batch's run where it was, or else under another name in `captures/`."""
+
+    def __init__(self, shelf: Shelf, reporter: Reporter) -> None:
+        self._shelf, self._reporter = shelf, reporter
+        self._unclaimed: dict[str, Run] | None = None
+
+    def find(self, batch: Batch) -> Run | None:
+        workspace = self._shelf.workspace
+        path = workspace.root / batch.run.file
+        run = self._open(path) if is_kept(path) else None
+        if run is None or run.id != batch.run.id:
+            run = self._renamed().get(batch.run.id)
+        # A run whose revisits have lost their bodies would be read as a run of failed pages.
+        return run if run and all(is_kept(workspace.root / file) for file in run.needs()) else None
+
+    def _renamed(self) -> dict[str, Run]:
+        if self._unclaimed is None:
+            shelf, by_file = self._shelf, group_by_file(self._shelf.batches)
+            self._unclaimed = {}
+            for path in find_runs(shelf.workspace, shelf.source.name):
+                with suppress(ScrapeError):  # The search for unparsed runs reports it.
+                    if not has_batch(shelf.workspace, path, by_file):
+                        run = self._open(path)
+                        self._unclaimed[run.id] = run
+        return self._unclaimed
+
+    def _open(self, path: Path) -> Run:
+        return open_run(self._shelf.workspace, path, self._reporter, self._shelf.source.name)

@@ -1,0 +1,181 @@
+"""Opening the store beside other processes, some of which keep it open all day."""
+
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+
+from scrapeledger.store import ledger
+from scrapeledger.store.sql import Connection
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.errors import BusyError, ScrapeError
+from scrapeledger.workspace.files import DRAFT_SUFFIX, atomic, sweep_drafts
+from scrapeledger.workspace.layout import Workspace
+
+MEMORY_VARIABLE = "SCRAPE_CLI_SQL_MEMORY"
+DEFAULT_MEMORY = "1GB"
+MOST_THREADS = 8
+"""Each thread needs its share of the memory limit."""
+OLDEST_READER = "v1.4.0"
+
+
+@contextmanager
+def reading(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
+    """The store, read-only, once any writer has finished."""
+    if not workspace.store.exists():
+        raise ScrapeError(
+            f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C."
+        )
+    deadline = time.monotonic() + wait
+    with _translated(workspace.store), _spill_folder(workspace) as spill:
+        while isinstance(db := _try_connect(workspace.store, spill, read_only=True), str):
+            _pause(workspace.store, db, deadline)
+        with db:
+            ledger.check_format(db, workspace.store)
+            yield db
+
+
+@contextmanager
+def writing(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
+    """The store, made if need be. The caller holds `locks.writing_store`."""
+    path = workspace.store.resolve()
+    deadline = time.monotonic() + wait
+    with _translated(path), _spill_folder(workspace) as spill, ExitStack() as old_files:
+        _sweep(workspace, path)
+        if not path.exists():
+            _create(path, spill)
+        while isinstance(db := _try_connect(path, spill, read_only=False), str):
+            if not _leave_readers_behind(path, old_files):
+                _pause(path, db, deadline)
+        with db:
+            ledger.check_format(db, path)
+            yield db
+            # Closing would do this too, but would hide a failure.
+            db.execute("CHECKPOINT")
+
+
+@contextmanager
+def in_memory(workspace: Workspace) -> Iterator[Connection]:
+    """A connection for work on Parquet files, with no store behind it."""
+    with _translated(workspace.root), _spill_folder(workspace) as spill, _connect(":memory:", spill) as db:
+        yield db
+
+
+@contextmanager
+def transaction(db: Connection) -> Iterator[None]:
+    db.execute("BEGIN")
+    try:
+        yield
+    except BaseException:
+        db.execute("ROLLBACK")
+        raise
+    db.execute("COMMIT")
+
+
+def _connect(path: Path | str, spill: Path, *, read_only: bool = False) -> Connection:
+    db = duckdb.connect(
+        path,
+        read_only=read_only,
+        config={
+            "storage_compatibility_version": OLDEST_READER,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY),
+            "threads": min(os.cpu_count() or 1, MOST_THREADS),
+            "temp_directory": str(spill),
+        },
+    )
+    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+def _try_connect(path: Path, spill: Path, *, read_only: bool) -> Connection | str:
+    """A connection, or a description of the process that prevents one."""
+    try:
+        return _connect(path, spill, read_only=read_only)
+    except duckdb.IOException as error:
+        if "Could not set lock" not in str(error):
+            raise
+        holder = re.search(r"held in (.+?) \(PID (\d+)\)", str(error))
+        return f"process {holder[2]} ({holder[1]})" if holder else "another process"
+
+
+def _pause(path: Path, holder: str, deadline: float) -> None:
+    if time.monotonic() >= deadline:
+        raise BusyError(
+            f"{path} is open for writing in {holder}. Nothing is lost: try again when that has closed it. "
+            "A session opened with `duckdb -readonly` never gets in the way."
+        )
+    time.sleep(0.1)
+
+
+def _sweep(workspace: Workspace, path: Path) -> None:
+    """Remove what killed commands left. A young spill folder may be a running reader's."""
+    for draft in path.parent.glob(f".{path.name}.*{DRAFT_SUFFIX}*"):
+        draft.unlink()
+    sweep_drafts(workspace.scratch / "checkpoints")
+    for folder in workspace.scratch.glob("spill-*"):
+        with suppress(FileNotFoundError):
+            if time.time() - folder.stat().st_mtime > 86400:
+                shutil.rmtree(folder)
+
+
+def _create(path: Path, spill: Path) -> None:
+    # The log of a deleted store would stop the new one from opening.
+    path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
+    with atomic(path) as draft, _connect(draft, spill) as db:
+        ledger.create(db)
+        db.execute("CHECKPOINT")
+
+
+def _leave_readers_behind(path: Path, old_files: ExitStack) -> bool:
+    """If only readers hold the file, put an identical copy in its place; they keep the old one.
+
+    Because the copy is identical, a write-ahead log beside it stays valid, and a crash at any point loses nothing.
+    """
+    old = path.open("rb")
+    try:
+        fcntl.lockf(old, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        old.close()
+        return False
+    # Stay locked to the end, so that no writer can start on the file that is being left.
+    old_files.enter_context(old)
+    with atomic(path) as draft:
+        with draft.open("wb") as copy:
+            shutil.copyfileobj(old, copy, 1 << 22)
+        shutil.copymode(path, draft)
+    return True
+
+
+@contextmanager
+def _spill_folder(workspace: Workspace) -> Iterator[Path]:
+    """Large queries spill beside the data, since /tmp may be memory. DuckDB makes the folder only if it needs it."""
+    parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else Path(tempfile.gettempdir())
+    folder = parent / f"spill-{os.urandom(6).hex()}"
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        if isinstance(error, duckdb.OutOfMemoryException):
+            remedy = f"Allow more than {os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY)}, as in {MEMORY_VARIABLE}=4GB."
+        elif re.search("No space left|too large|quota", cause):
+            remedy = "Free some disk space and run the command again; nothing was lost."
+        else:
+            remedy = "Run `scrape-cli verify`. A damaged store can be moved aside; `scrape-cli ingest` builds it again."
+        raise ScrapeError(f"{path}: {cause}. {remedy}") from error

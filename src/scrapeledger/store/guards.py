@@ -1,0 +1,59 @@
+"""The guards that judge a run against the state before it. The reparse guard is in `batch.choice`."""
+
+from datetime import timedelta
+
+from scrapeledger.batch.base import Outcome
+from scrapeledger.batch.choice import GUARD_MINIMUM, trips_guard
+from scrapeledger.store.observations import OpenRun
+from scrapeledger.store.sql import commas, literal, name, row
+from scrapeledger.store.tables import Work
+from scrapeledger.workspace.reporting import counted
+
+EXTRA_GRACE = timedelta(days=7)
+
+
+def emptied_fields(work: Work, run: OpenRun) -> dict[str, int]:
+    """Tracked fields that the run turns to null in over half of its items, as a broken selector does."""
+    info = run.batch.info
+    suspects = [
+        field
+        for field in info.schema.tracked
+        if field not in info.omitted and info.counts.items - info.counts.filled[field] >= GUARD_MINIMUM
+    ]
+    if not suspects or run.batch.accepted:
+        return {}
+    # Most suspects are fields that the source never fills; this spares the join for them.
+    stored = row(work.db, f"SELECT {commas(f'count({name(field)})' for field in suspects)} FROM {work.items}")
+    suspects = [field for field, filled in zip(suspects, stored, strict=True) if filled >= GUARD_MINIMUM]
+    if not suspects:
+        return {}
+    absent = commas(
+        f"bool_and({name(field)} IS NULL AND NOT coalesce(map_contains(errors, {literal(field)}), false)) AS {name(field)}"
+        for field in suspects
+    )
+    turned = commas(f"count(item.{name(field)}) FILTER (given.{name(field)})" for field in suspects)
+    given, *emptied = row(
+        work.db,
+        f"""SELECT count(*), {turned}
+            FROM (SELECT source_id, {absent} FROM ({run.rows}) GROUP BY source_id) given
+            LEFT JOIN {work.items} item USING (source_id)""",
+    )
+    return {field: number for field, number in zip(suspects, emptied, strict=True) if trips_guard(number, given)}
+
+
+def doubts_misses(run: OpenRun, newly_missed: int) -> bool:
+    """Over half of the catalogue rarely goes in a day; more often the crawl saw only part of it."""
+    return not run.batch.accepted and trips_guard(newly_missed, run.present_before)
+
+
+def reasons_held(outcome: Outcome) -> list[str]:
+    reasons = [
+        f"{field} turned to null in {counted(number, 'item')}, over half of the run; the stored values are kept"
+        for field, number in outcome.held_fields.items()
+    ]
+    if outcome.held_misses:
+        reasons.append(
+            f"{counted(outcome.held_misses, 'item')} went missing at once, over half of those listed; "
+            f"delisting them will take {EXTRA_GRACE.days} days more"
+        )
+    return reasons

@@ -1,0 +1,115 @@
+"""`ingest`: taking in the batches that the store lacks, a source at a time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from scrapeledger.batch.base import read_bases
+from scrapeledger.batch.files import (
+    accept,
+    acceptance_marker,
+    batch_paths,
+    bring_in,
+    check_intact,
+    parse_order,
+    read_batch,
+)
+from scrapeledger.batch.info import Batch
+from scrapeledger.store import connection, ledger
+from scrapeledger.store.intake import Intake
+from scrapeledger.store.ledger import Known
+from scrapeledger.store.replay import UnusableBatchError
+from scrapeledger.store.sql import Connection
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.contract import breach
+from scrapeledger.workspace.errors import Failures, ScrapeError
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+
+
+def ingest(
+    workspace: Workspace,
+    reporter: Reporter,
+    *,
+    files: Iterable[Path] | None = None,
+    sources: Iterable[str] | None = None,
+    lift_guards: bool = False,
+    wait: float = locks.DEFAULT_WAIT,
+) -> None:
+    """Take in `files`, or else all that `rows/` holds for `sources`. What fails does not stop the rest."""
+    with Failures() as failures, locks.using_files(workspace, wait):
+        offered: dict[str, list[Path]] = {}
+        for path in files or ():
+            with failures.caught():
+                batch = bring_in(workspace, path)
+                if lift_guards:
+                    accept(batch.path)
+                offered.setdefault(batch.info.source, []).append(batch.path)
+        if files is None:
+            names = set(workspace.stored_source_names())
+            offered = {name: batch_paths(workspace, name) for name in sorted(names.intersection(sources or names))}
+        worked = False
+        if offered:
+            with locks.writing_store(workspace, wait), connection.writing(workspace, wait) as db:
+                for source, paths in offered.items():
+                    with failures.caught():
+                        worked |= _ingest_source(db, workspace, source, paths, reporter, failures)
+        if not (worked or failures):
+            reporter.note("ingest: nothing new")
+
+
+def _ingest_source(
+    db: Connection, workspace: Workspace, source: str, paths: list[Path], reporter: Reporter, failures: Failures
+) -> bool:
+    known = {entry.batch.info.id: entry for entry in ledger.known_batches(db, workspace, source)}
+    bases = {base.table: base for base in read_bases(workspace, source)}
+    pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches(workspace)}
+    found = {batch.info.id: batch for batch in _differing(source, known.values(), paths, failures)} | pruned
+    news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
+    news = _keeping_contract(db, news, failures)
+    for table in sorted({batch.info.schema.table for batch in news}):
+        intake = Intake(db, workspace, source, table, known.values(), bases.get(table), reporter)
+        for_table = [batch for batch in news if batch.info.schema.table == table]
+        try:
+            intake.take(for_table)
+        except UnusableBatchError as error:
+            failures.add(error)
+            # A repair that cannot be made must not hold up the daily runs.
+            if newest := intake.needing_no_replay(for_table):
+                intake.take(newest)
+    return bool(news)
+
+
+def _differing(source: str, known: Iterable[Known], paths: list[Path], failures: Failures) -> list[Batch]:
+    """Batches that are new, moved, or newly accepted. A known file is not opened, so old history costs nothing."""
+    by_path = {entry.batch.path: entry.batch for entry in known}
+    in_place = {batch.info.id for batch in by_path.values() if batch.path.exists()}
+    batches = []
+    for path in paths:
+        if path in by_path:
+            batches.append(replace(by_path[path], accepted=acceptance_marker(path).exists()))
+            continue
+        with failures.caught():
+            batch = read_batch(path)
+            check_intact(path)
+            if batch.info.source != source:
+                raise ScrapeError(f"{path} is a batch of the source {batch.info.source!r}. Move it to that folder.")
+            if batch.info.id not in in_place:
+                batches.append(batch)
+    return batches
+
+
+def _keeping_contract(db: Connection, batches: list[Batch], failures: Failures) -> list[Batch]:
+    schemas = ledger.schemas(db)
+    kept = []
+    for batch in sorted(batches, key=parse_order):
+        schema = batch.info.schema
+        if problem := next(filter(None, (breach(other, schema) for other in schemas.values())), None):
+            failures.add(
+                ScrapeError(f"{batch.path} breaks the schema contract: {problem} Then delete it, and parse again.")
+            )
+            continue
+        kept.append(batch)
+        if schema.version > schemas.setdefault(schema.table, schema).version:
+            schemas[schema.table] = schema
+    return kept

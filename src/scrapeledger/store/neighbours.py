@@ -1,0 +1,125 @@
+"""For a batch being parsed: the captures next to its rows in time that only another version has read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from scrapeledger.batch.choice import Choice
+from scrapeledger.batch.columns import ITEM, OTHER_READINGS
+from scrapeledger.batch.info import Batch
+from scrapeledger.store.checkpoints import Checkpoints
+from scrapeledger.store.duplicates import HISTORY_GAP
+from scrapeledger.store.plan import Plan
+from scrapeledger.store.sql import Connection, column, count, literal, name, parquet
+from scrapeledger.workspace.layout import Workspace
+
+_POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, body_offset"
+
+
+def find_neighbours(db: Connection, workspace: Workspace, draft: Batch, plan: Plan) -> int:
+    """Fill the table `neighbours` with a key and a capture's pointer. `plan` is of the batches already in `rows/`."""
+    db.execute(
+        f"CREATE OR REPLACE TEMP TABLE neighbours AS SELECT source_id, {_POINTER} FROM {parquet(draft.path)} LIMIT 0"
+    )
+    if draft.run.started_at is None or draft.run.ended_at is None:
+        return 0
+    own = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
+    runs = [
+        run for stretch in plan.stretches for run in stretch.runs if run.choice is not own and run.batch.path.exists()
+    ]
+
+    def unread(choice: Choice) -> bool:
+        return choice.counted.run.origin != "import" and not choice.reading_by(draft.version)
+
+    earlier = [run.choice for run in reversed(runs) if run.start[0] <= draft.run.ended_at]
+    if any(map(unread, earlier)):
+        earlier = _since_checkpoint(db, workspace, draft, plan, earlier)
+        _search(db, draft, earlier, [choice for choice in earlier if unread(choice)], ">")
+    # A later run's version needs no help if it has read this run's captures itself.
+    later = [run.choice for run in runs if run.end[0] >= draft.run.started_at]
+    _search(db, draft, later, [c for c in later if unread(c) and not (own and own.reading_by(c.counted.version))], "<")
+    return count(db, "SELECT count(*) FROM neighbours")
+
+
+def neighbour_pointers(db: Connection) -> pa.Table:
+    return db.sql(f"SELECT DISTINCT {_POINTER} FROM neighbours ORDER BY capture_file, capture_offset").to_arrow_table()
+
+
+def with_readings(db: Connection, draft: Batch, reread: Path) -> Iterator[pa.Table]:
+    """The draft's rows, each item's first with what `reread` says of that item in its neighbouring captures."""
+    fields = "".join(f", {name(field)} := {name(field)}" for field in draft.info.schema.fields)
+    joined = db.sql(
+        f"""
+        WITH readings AS (
+            SELECT source_id, list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
+            FROM ({_items(reread, "*")}) SEMI JOIN neighbours USING (source_id, capture_id) GROUP BY source_id
+        ), carriers AS (
+            SELECT source_id, min(file_row_number) AS carrier FROM ({_items(draft.path, "source_id, file_row_number")})
+            GROUP BY source_id
+        )
+        SELECT draft.*, {OTHER_READINGS} FROM {parquet(draft.path)} draft
+        LEFT JOIN (SELECT carrier, {OTHER_READINGS} FROM readings JOIN carriers USING (source_id))
+            ON carrier = draft.file_row_number"""
+    )
+    for rows in joined.to_arrow_reader(50_000):
+        yield pa.Table.from_batches([rows])
+
+
+def _items(path: Path, columns: str) -> str:
+    return f"SELECT {columns} FROM {parquet(path)} WHERE outcome = {literal(ITEM)}"
+
+
+def _since_checkpoint(
+    db: Connection, workspace: Workspace, draft: Batch, plan: Plan, earlier: list[Choice]
+) -> list[Choice]:
+    """A checkpoint knows where each item was last seen, which spares reading all the batches before it."""
+    settled = sum(stretch.end[0] < (draft.run.started_at or stretch.end[0]) for stretch in plan.stretches)
+    own_places = (
+        n for n, stretch in enumerate(plan.stretches) for run in stretch.runs if run.batch.run.id == draft.run.id
+    )
+    checkpoints = Checkpoints(workspace, draft.info.source, draft.info.schema.table, plan)
+    if not (checkpoint := checkpoints.newest(min([settled, *own_places]))):
+        return earlier
+    done, path = checkpoint
+    ids = set(
+        column(
+            db,
+            f"SELECT DISTINCT _batch FROM {parquet(path)} SEMI JOIN ({_items(draft.path, 'source_id')}) USING (source_id)",
+        )
+    )
+    ids |= {run.batch.info.id for stretch in plan.stretches[done:] for run in stretch.runs}
+    return [choice for choice in earlier if choice.counted.info.id in ids]
+
+
+def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: list[Choice], side: str) -> None:
+    """Pair each row with the nearest sighting in an `unread` run, then drop the pairs that another run comes between."""
+    if not unread:
+        return
+    sightings = " UNION ALL ".join(
+        _items(choice.counted.path, f"source_id, fetched_at, {number} AS run") for number, choice in enumerate(unread)
+    )
+    pairs = count(
+        db,
+        f"""CREATE OR REPLACE TEMP TABLE pairs AS
+            SELECT DISTINCT mine.source_id, mine.fetched_at AS mine, theirs.fetched_at AS theirs, run
+            FROM ({_items(draft.path, "source_id, fetched_at")}) mine ASOF JOIN ({sightings}) theirs
+                ON mine.source_id = theirs.source_id AND mine.fetched_at {side}= theirs.fetched_at""",
+    )
+    unread_ids = {choice.counted.info.id for choice in unread}
+    for between in (choice.counted for choice in nearest_first if choice.counted.info.id not in unread_ids):
+        if not pairs:
+            return
+        pairs -= count(
+            db,
+            f"""DELETE FROM pairs USING ({_items(between.path, "source_id, fetched_at")}) seen
+                WHERE seen.source_id = pairs.source_id AND mine {side} fetched_at AND fetched_at {side} theirs""",
+        )
+    for number in column(db, "SELECT DISTINCT run FROM pairs"):
+        # Any of the item's duplicates in that run may be the one that won.
+        db.execute(
+            f"""INSERT INTO neighbours
+                SELECT source_id, {_POINTER} FROM ({_items(unread[number].counted.path, "*")}) seen
+                WHERE EXISTS (FROM pairs WHERE run = {number} AND pairs.source_id = seen.source_id
+                              AND abs(epoch(fetched_at - theirs)) <= {HISTORY_GAP.total_seconds()})"""
+        )

@@ -1,0 +1,110 @@
+"""The order in which a source's runs happened. It depends on the batches alone, not on when they were ingested."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from scrapeledger.batch.base import Base
+from scrapeledger.batch.choice import Choice, choose
+from scrapeledger.batch.info import Batch
+
+Moment = tuple[datetime, str]
+"""A time and a run id: the total order of a timeline."""
+
+
+@dataclass(frozen=True)
+class Run:
+    choice: Choice
+    start: Moment
+    end: Moment
+    tracking_turned: dict[str, bool]
+    """Fields whose `track` differs from the run before, and its new value."""
+
+    @property
+    def batch(self) -> Batch:
+        return self.choice.counted
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Runs that overlap in time; usually just one. Between stretches the state can be saved and resumed."""
+
+    runs: list[Run]
+    key: str
+    """A hash of every batch that decides the state at the end of this stretch."""
+
+    @property
+    def end(self) -> Moment:
+        return max(run.end for run in self.runs)
+
+
+@dataclass(frozen=True)
+class Plan:
+    choices: list[Choice]
+    stretches: list[Stretch]
+    skipped: list[Batch]
+    """Too old: the base has closed their time."""
+    base: Base | None
+
+    @property
+    def keys(self) -> list[str]:
+        return [stretch.key for stretch in self.stretches]
+
+    @property
+    def stretches_in_base(self) -> int:
+        return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches) if self.base else 0
+
+
+def make_plan(batches: Iterable[Batch], base: Base | None) -> Plan:
+    """`batches` are one source's for one table, those in the base included."""
+    kept, skipped = _split_at_horizon(list(batches), base)
+    choices = choose(kept)
+    stretches, key = [], ""
+    for runs in _overlapping(_runs(choices)):
+        deciding = [
+            (run.batch.info.id, run.batch.accepted, [batch.info.id for batch in run.choice.batches]) for run in runs
+        ]
+        key = hashlib.sha256(f"{key}{deciding}".encode()).hexdigest()[:16]
+        stretches.append(Stretch(runs, key))
+    return Plan(choices, stretches, skipped, base)
+
+
+def _split_at_horizon(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:
+    if base is None:
+        return batches, []
+    in_base = {entry.info.id for entry in base.manifest.entries}
+    closed_runs = {entry.info.run.id for entry in base.manifest.entries}
+
+    def too_old(batch: Batch) -> bool:
+        run = batch.run
+        early = run.started_at is not None and (run.started_at, run.id) <= base.manifest.horizon
+        return batch.info.id not in in_base and (early or run.id in closed_runs)
+
+    return [batch for batch in batches if not too_old(batch)], [batch for batch in batches if too_old(batch)]
+
+
+def _runs(choices: list[Choice]) -> list[Run]:
+    dated = [
+        ((run.started_at, run.id), (run.ended_at, run.id), choice)
+        for choice in choices
+        if (run := choice.counted.run).started_at and run.ended_at
+    ]
+    runs: list[Run] = []
+    tracking: dict[str, bool] = {}
+    for start, end, choice in sorted(dated, key=lambda entry: entry[0]):
+        now = {name: field.track for name, field in choice.counted.info.schema.fields.items()}
+        runs.append(Run(choice, start, end, {name: on for name, on in now.items() if tracking.get(name, on) != on}))
+        tracking |= now
+    return runs
+
+
+def _overlapping(runs: list[Run]) -> list[list[Run]]:
+    groups: list[list[Run]] = []
+    reach = None
+    for run in runs:
+        if reach is None or run.start > reach:
+            groups.append([])
+        groups[-1].append(run)
+        reach = max(reach or run.end, run.end)
+    return groups

@@ -1,0 +1,122 @@
+"""The two private tables behind a schema's public views: items and events.
+
+Our own columns start with `_` or hold a `:`, so no field can collide with them.
+"""
+
+from dataclasses import dataclass
+
+from scrapeledger.store.sql import TYPES, Connection, column, commas, name
+from scrapeledger.workspace.schema import Schema
+
+NEVER = "'-infinity'::TIMESTAMPTZ"
+
+_ITEM_COLUMNS = """
+    id BIGINT, source_id VARCHAR,
+    first_seen TIMESTAMPTZ, last_seen TIMESTAMPTZ, delisted_at TIMESTAMPTZ,
+    url VARCHAR, requested_url VARCHAR,    -- null unless it was redirected
+    capture_id VARCHAR, _batch BIGINT,
+    _version VARCHAR, _version_since TIMESTAMPTZ,
+    _missing_since TIMESTAMPTZ,            -- the first miss since it was seen
+    _miss_held BOOLEAN,                    -- the guard doubted that miss
+    _digest UBIGINT,                       -- of the last observation: an equal one only moves the stamps
+    _learned BIGINT                        -- the commit that first had the item
+"""
+
+EVENT_COLUMNS = """
+    item_id BIGINT, source_id VARCHAR, field VARCHAR, old_value JSON, new_value JSON,
+    kind VARCHAR,                          -- see Kind
+    cause VARCHAR,
+    old_currency VARCHAR, new_currency VARCHAR,
+    changed_at TIMESTAMPTZ, run_id VARCHAR, step TINYINT,    -- the order on an item's timeline
+    previous_seen_at TIMESTAMPTZ,
+    url VARCHAR, capture_id VARCHAR,
+    parsed_at TIMESTAMPTZ, extractor_version VARCHAR, git_commit VARCHAR, schema_version INTEGER
+"""
+_LOG_COLUMNS = """
+    id BIGINT, source VARCHAR,
+    recorded_at TIMESTAMPTZ, learned BIGINT,
+    retracted_at TIMESTAMPTZ, unlearned BIGINT
+"""
+
+
+class Kind:
+    """Every move of a tracked value is an event, so the past is the present with later events undone."""
+
+    CHANGE = "'change'"
+    PARSER = "'parser'"
+    """Two versions read the same capture differently."""
+    FIRST = "'first'"
+    """A field's first reading, later than the item's."""
+    TRACKING = "'tracking'"
+    """`track` was turned on or off."""
+    REPAIR = "'repair'"
+    """A reparse altered a value that no change had announced. It is a notice, and not part of the timeline."""
+
+
+ON_TIMELINE = f"retracted_at IS NULL AND kind <> {Kind.REPAIR}"
+TIMELINE_ORDER = "(changed_at, run_id, step)"
+
+
+@dataclass
+class Work:
+    """Where runs are being applied: the store's own items, or a scratch copy."""
+
+    db: Connection
+    schema: Schema
+    """The widest schema of the table; each batch's own may be narrower."""
+    items: str
+    events: str
+    last_item_id: int = 0
+    commit: int = 0
+
+
+def stale(field: str) -> str:
+    """Null while the field is fresh. Else when it was last read, or NEVER."""
+    return name(f"stale:{field}")
+
+
+def drifted_from(field: str) -> str:
+    """The last logged value, where the current one differs from it within the tolerance."""
+    return name(f"logged:{field}")
+
+
+def stale_currency(field: str) -> str:
+    """The currency that a stale money field was read in."""
+    return name(f"currency:{field}")
+
+
+def logged_value(schema: Schema, field: str, table: str) -> str:
+    current = f"{table}.{name(field)}"
+    return f"coalesce({table}.{drifted_from(field)}, {current})" if schema.fields[field].numeric else current
+
+
+def log_table(table: str) -> str:
+    return f"ledger.{name(f'events_{table}')}"
+
+
+def create_items(db: Connection, items: str, schema: Schema) -> None:
+    fields = commas(f"{field} {definition}" for field, definition in _field_columns(schema).items())
+    db.execute(f"CREATE TABLE {items} ({_ITEM_COLUMNS}{',' if fields else ''} {fields})")
+
+
+def widen_items(db: Connection, items: str, schema: Schema) -> None:
+    present = {name(found) for found in column(db, f"DESCRIBE {items}")}
+    for field, definition in _field_columns(schema).items():
+        if field not in present:
+            db.execute(f"ALTER TABLE {items} ADD COLUMN {field} {definition}")
+
+
+def create_log(db: Connection, table: str) -> None:
+    db.execute(f"CREATE TABLE IF NOT EXISTS {log_table(table)} ({EVENT_COLUMNS}, {_LOG_COLUMNS})")
+
+
+def _field_columns(schema: Schema) -> dict[str, str]:
+    columns = {}
+    for field, spec in schema.fields.items():
+        columns[name(field)] = TYPES[spec.type]
+        columns[stale(field)] = f"TIMESTAMPTZ DEFAULT {NEVER}"
+        if spec.numeric:
+            columns[drifted_from(field)] = TYPES[spec.type]
+        if spec.type == "money":
+            columns[stale_currency(field)] = "VARCHAR"
+    return columns

@@ -1,0 +1,165 @@
+"""Bringing one timeline in the store into line with its plan, in one transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from scrapeledger.batch.base import Outcome
+from scrapeledger.batch.info import Batch
+from scrapeledger.store import ledger, log
+from scrapeledger.store.checkpoints import Checkpoints
+from scrapeledger.store.connection import transaction
+from scrapeledger.store.ledger import Commit, Timeline
+from scrapeledger.store.plan import Plan
+from scrapeledger.store.repairs import note_repairs
+from scrapeledger.store.replay import Start, replay, require_batches, scratch_work, start_from_files
+from scrapeledger.store.sql import Connection, count, parquet, row
+from scrapeledger.store.tables import EVENT_COLUMNS, Kind, Work, create_items, create_log, log_table, widen_items
+from scrapeledger.store.timeline import apply_stretch
+from scrapeledger.store.views import create_views
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.schema import Schema
+
+MOST_STRETCHES_IN_PLACE = 3
+"""An open transaction keeps every version of the rows that it updates, so long work is done in scratch tables."""
+
+
+@dataclass
+class Learned:
+    """What one transaction added to the store."""
+
+    items: int = 0
+    changes: int = 0
+    retractions: int = 0
+    corrections: int = 0
+
+
+class TimelineUpdate:
+    def __init__(self, db: Connection, workspace: Workspace, source: str, table: str, plan: Plan) -> None:
+        self.db, self.workspace, self.plan = db, workspace, plan
+        timelines = ledger.timelines(db)
+        self.stored = next((line for line in timelines if (line.source, line.table) == (source, table)), None)
+        self.timeline = self.stored or Timeline(len(timelines) + 1, table, source, [])
+        batches = [batch for choice in plan.choices for batch in choice.batches]
+        self.schema, self.schema_parsed_at = ledger.widest_schema(db, table, batches)
+        self.checkpoints = Checkpoints(workspace, source, table, plan)
+        self.commit = ledger.next_commit(db)
+        self.learned = Learned()
+
+    @contextmanager
+    def applying(self, reparsed: list[Batch], reporter: Reporter) -> Iterator[dict[int, Outcome]]:
+        """Gives the outcome of each batch that was applied. The block runs within the transaction."""
+        start = self._starting_point()
+        require_batches(self.plan, start.done)
+        remaining = range(start.done, len(self.plan.stretches))
+        goes_on = start.done == len(self.timeline.applied) == self._stretches_still_right()
+        if goes_on and len(remaining) <= MOST_STRETCHES_IN_PLACE:
+            with self._committing():
+                yield self._apply_in_place(remaining)
+        else:
+            with scratch_work(self.db, self.workspace, self.schema, start) as work:
+                outcomes = replay(work, self.plan, remaining, reporter, self.checkpoints)
+                with self._committing():
+                    self._adopt(work, start, reparsed)
+                    yield outcomes
+        self.checkpoints.thin()
+
+    def _stretches_still_right(self) -> int:
+        return sum(had == wanted for had, wanted in zip(self.timeline.applied, self.plan.keys, strict=False))
+
+    def _starting_point(self) -> Start:
+        right, in_base = self._stretches_still_right(), self.plan.stretches_in_base
+        if self.stored and right == len(self.stored.applied) and right >= in_base:
+            return Start(right, self.stored.items)
+        if checkpoint := self.checkpoints.newest(right):
+            return Start(checkpoint[0], parquet(checkpoint[1]))
+        return start_from_files(self.plan, with_events=right < in_base)
+
+    @contextmanager
+    def _committing(self) -> Iterator[None]:
+        with transaction(self.db):
+            self.commit = ledger.next_commit(self.db)
+            _prepare_tables(self.db, self.timeline, self.schema, self.schema_parsed_at, is_new=not self.stored)
+            yield
+            ledger.save_timeline(self.db, replace(self.timeline, applied=self.plan.keys))
+            ledger.save_commit(self.db, self.commit)
+            self.learned = _learned_in(self.db, self.timeline, self.commit)
+
+    def _apply_in_place(self, stretches: range) -> dict[int, Outcome]:
+        work = Work(
+            self.db, self.schema, self.timeline.items, "new_events", self.commit.last_item_id, self.commit.number
+        )
+        self.db.execute(f"CREATE OR REPLACE TEMP TABLE {work.events} ({EVENT_COLUMNS})")
+        outcomes: dict[int, Outcome] = {}
+        for number in stretches:
+            outcomes |= apply_stretch(work, self.plan, self.plan.stretches[number])
+            self.checkpoints.offer(self.db, work.items, number + 1)
+        self.commit.last_item_id = work.last_item_id
+        log.append(self.db, self.timeline, self.commit, work.events)
+        return outcomes
+
+    def _adopt(self, work: Work, start: Start, reparsed: list[Batch]) -> None:
+        """Make the replayed items the store's own, under the ids that they had."""
+        db, timeline, commit = self.db, self.timeline, self.commit
+        kept = 0 if start.events else start.done
+        log.find_difference(work, timeline, self.plan.stretches[kept - 1].end if kept else None)
+        note_repairs(work, timeline.items, reparsed)
+        _match_ids(work, timeline, commit)
+        log.write_difference(work, timeline, commit)
+        vanished = f"(FROM {timeline.items} ANTI JOIN ids USING (source_id))"
+        log.retract_items(db, timeline, commit, vanished)
+        db.execute(
+            f"""DELETE FROM ledger.retired WHERE timeline = {timeline.number} AND id IN (SELECT id FROM ids);
+                INSERT INTO ledger.retired SELECT {timeline.number}, source_id, id FROM {vanished};
+                DROP TABLE {timeline.items}"""
+        )
+        create_items(db, timeline.items, self.schema)
+        db.execute(
+            f"""INSERT INTO {timeline.items} BY NAME
+                SELECT item.* REPLACE (ids.id AS id, ids._learned AS _learned)
+                FROM {work.items} item JOIN ids USING (source_id)"""
+        )
+
+
+def _prepare_tables(db: Connection, timeline: Timeline, schema: Schema, parsed_at: datetime, *, is_new: bool) -> None:
+    before = ledger.schemas(db).get(schema.table)
+    ledger.save_schema(db, schema, parsed_at)
+    if is_new:
+        create_log(db, schema.table)
+        create_items(db, timeline.items, schema)
+        ledger.save_timeline(db, timeline)
+    if is_new or schema != before:
+        sharing = [line for line in ledger.timelines(db) if line.table == schema.table]
+        for line in sharing:
+            widen_items(db, line.items, schema)
+        create_views(db, schema, sharing, first_time=before is None)
+
+
+def _match_ids(work: Work, timeline: Timeline, commit: Commit) -> None:
+    """Fill the table `ids`: for each replayed item, the id that the store gave it before, or a new one."""
+    work.db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE ids AS
+            SELECT source_id, coalesce(old.id, retired.id) AS id, coalesce(old._learned, {commit.number}) AS _learned
+            FROM {work.items} LEFT JOIN {timeline.items} old USING (source_id)
+            LEFT JOIN (FROM ledger.retired WHERE timeline = {timeline.number}) retired USING (source_id)"""
+    )
+    commit.last_item_id += count(
+        work.db,
+        f"""INSERT INTO ids SELECT source_id, {commit.last_item_id} + row_number() OVER (), _learned
+            FROM ids WHERE id IS NULL""",
+    )
+    work.db.execute("DELETE FROM ids WHERE id IS NULL")
+
+
+def _learned_in(db: Connection, timeline: Timeline, commit: Commit) -> Learned:
+    events = row(
+        db,
+        f"""SELECT count(*) FILTER (kind = {Kind.CHANGE} AND retracted_at IS NULL),
+                count(*) FILTER (kind = {Kind.CHANGE} AND retracted_at IS NOT NULL),
+                count(*) FILTER (kind IN ({Kind.PARSER}, {Kind.REPAIR}) AND retracted_at IS NULL)
+            FROM {log_table(timeline.table)} WHERE learned = $commit OR unlearned = $commit""",
+        {"commit": commit.number},
+    )
+    return Learned(count(db, f"SELECT count(*) FROM {timeline.items} WHERE _learned = {commit.number}"), *events)

@@ -1,0 +1,115 @@
+"""The public views of one schema, as `docs/store.md` describes them."""
+
+from scrapeledger.store.ledger import Timeline
+from scrapeledger.store.sql import DECIMAL, TYPES, Connection, column, commas, from_json, literal, name, one_of
+from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, log_table, logged_value, stale
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.schema import Schema
+
+_STAMPS = "url, changed_at AS fetched_at, parsed_at, extractor_version, git_commit, schema_version, capture_id"
+LIVE_CHANGE = f"kind = {Kind.CHANGE} AND retracted_at IS NULL"
+
+
+def create_views(db: Connection, schema: Schema, timelines: list[Timeline], *, first_time: bool) -> None:
+    views = {
+        schema.table: _current(schema, timelines),
+        f"{schema.entity}_changes": _changes(schema),
+        f"{schema.entity}_corrections": _corrections(schema),
+        f"{schema.entity}_price_changes": _typed_changes(schema, {"money"}, TYPES["money"]),
+        f"{schema.entity}_numeric_changes": _typed_changes(schema, {"money", "integer", "decimal"}, DECIMAL),
+    }
+    if first_time:
+        _check_names_free(db, schema, list(views))
+    for view, select in views.items():
+        db.execute(f"CREATE OR REPLACE VIEW main.{name(view)} AS {select}")
+    db.execute(f"CREATE OR REPLACE MACRO main.{name(f'{schema.table}_at')}(_time) AS TABLE {_past(schema, timelines)}")
+
+
+def all_items(timelines: list[Timeline]) -> str:
+    """Each source has a table of its own, so a large source never slows a small one's ingest."""
+    parts = (f"SELECT {literal(line.source)} AS source, * FROM {line.items}" for line in timelines)
+    return f"({' UNION ALL BY NAME '.join(parts)})"
+
+
+def _check_names_free(db: Connection, schema: Schema, names: list[str]) -> None:
+    taken = column(
+        db,
+        f"""SELECT table_name FROM information_schema.tables
+            WHERE table_catalog = current_database() AND table_schema = 'main' AND {one_of("lower(table_name)", names)}""",
+    )
+    if taken:
+        raise ScrapeError(
+            f"The schema {schema.name!r} needs the name {taken[0]!r}, which is already used in the store. "
+            "Rename that table or view, and run `scrape-cli ingest` again."
+        )
+
+
+def _current(schema: Schema, timelines: list[Timeline]) -> str:
+    fields = "".join(f"item.{name(field)}, " for field in schema.fields)
+    stale_names = commas(f"CASE WHEN {stale(field)} IS NOT NULL THEN {literal(field)} END" for field in schema.fields)
+    return f"""
+        SELECT item.id, item.source, source_id, {fields}
+            list_filter([{stale_names}]::VARCHAR[], lambda _name: _name IS NOT NULL) AS stale_fields,
+            first_seen, last_seen, delisted_at,
+            url, last_seen AS fetched_at, parsed_at, _version AS extractor_version, git_commit, schema_version,
+            capture_id
+        FROM {all_items(timelines)} item
+        LEFT JOIN (SELECT id, parsed_at, git_commit, schema_version FROM ledger.batches) batch ON batch.id = _batch"""
+
+
+def _change_columns(schema: Schema, cause: str) -> str:
+    return f"""id, item_id AS {name(f"{schema.entity}_id")}, field, old_value, new_value,
+        changed_at, previous_seen_at, {cause} AS cause, recorded_at, {_STAMPS}"""
+
+
+def _changes(schema: Schema) -> str:
+    return f"SELECT {_change_columns(schema, 'cause')} FROM {log_table(schema.table)} WHERE {LIVE_CHANGE}"
+
+
+def _corrections(schema: Schema) -> str:
+    return f"""
+        SELECT {_change_columns(schema, "coalesce(cause, 'parser')")},
+            CASE WHEN kind = {Kind.CHANGE} THEN 'retracted' ELSE 'parser' END AS kind,
+            coalesce(retracted_at, recorded_at) AS retracted_at
+        FROM {log_table(schema.table)} event
+        WHERE CASE WHEN event.retracted_at IS NULL THEN event.kind IN ({Kind.PARSER}, {Kind.REPAIR})
+                   ELSE event.kind = {Kind.CHANGE} END"""
+
+
+def _typed_changes(schema: Schema, kinds: set[str], sql_type: str) -> str:
+    """TRY_CAST, because DuckDB may cast before it has filtered out the text fields."""
+    fields = (field for field, spec in schema.fields.items() if spec.type in kinds)
+    return f"""
+        SELECT id, {name(f"{schema.entity}_id")}, source, source_id, field, old_value, new_value,
+            CASE WHEN old_currency IS NOT DISTINCT FROM currency THEN TRY(new_value - old_value) END AS difference,
+            100 * difference::DOUBLE / nullif(abs(old_value), 0) AS percent,
+            old_currency, currency, changed_at, previous_seen_at, cause
+        FROM (
+            SELECT id, item_id AS {name(f"{schema.entity}_id")}, source, source_id, field,
+                TRY_CAST(old_value::VARCHAR AS {sql_type}) AS old_value,
+                TRY_CAST(new_value::VARCHAR AS {sql_type}) AS new_value,
+                old_currency, new_currency AS currency, changed_at, previous_seen_at, cause
+            FROM {log_table(schema.table)}
+            WHERE {LIVE_CHANGE} AND {one_of("field", fields)})"""
+
+
+def _past(schema: Schema, timelines: list[Timeline]) -> str:
+    """A field's value at a time is the old value of its first event after that time, or else today's."""
+    undone = commas(
+        f"arg_min({{'value': old_value}}, {TIMELINE_ORDER}) FILTER (field = {literal(field)}) AS {name(field)}"
+        for field in ["listed", *schema.tracked]
+    )
+    values = "".join(
+        f""", CASE WHEN undone.{name(field)} IS NULL THEN {logged_value(schema, field, "item")}
+              ELSE {from_json(f"undone.{name(field)}.value", schema.fields[field].type)} END AS {name(field)}"""
+        for field in schema.tracked
+    )
+    return f"""
+        SELECT item.id, item.source, item.source_id,
+            coalesce({from_json("undone.listed.value", "boolean")}, item.delisted_at IS NULL) AS listed {values}
+        FROM {all_items(timelines)} item
+        LEFT JOIN (
+            SELECT item_id AS _item, {undone} FROM {log_table(schema.table)}
+            WHERE changed_at > _time::TIMESTAMPTZ AND {ON_TIMELINE} GROUP BY item_id
+        ) undone ON undone._item = item.id
+        WHERE item.first_seen <= _time::TIMESTAMPTZ"""
