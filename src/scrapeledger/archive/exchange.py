@@ -150,7 +150,11 @@ def _original(exchange: Exchange, key: str, digest: str, earlier: EarlierRespons
         return earlier.with_digest(key, digest)
     original = earlier.original(key)
     # A validator means nothing at another URL, where a redirect may lead today.
-    return original if original and original.record.url == one_line(exchange.url) else None
+    return (
+        original
+        if original and (original.record.url, original.record.status) == (one_line(exchange.url), 200)
+        else None
+    )
 
 
 def _refer(original: Original, facts: Facts) -> dict[str, str | None]:

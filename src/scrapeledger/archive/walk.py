@@ -35,7 +35,6 @@ class Walk:
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.bytes = Unpacker(file, name)
         self.steps = 0
-        self._is_lost = False
         try:
             self._is_arc = self.bytes.advance() and self.bytes.peek(9) == b"filedesc:"
         except BrokenError:
@@ -44,7 +43,7 @@ class Walk:
 
     def seek(self, offset: int) -> None:
         self.bytes.seek(offset)
-        self._is_lost = False
+        self._last_bad_frame: int | None = None
 
     def scan(self) -> Iterator[Record | Fault]:
         """Records that share a frame are held back until its checksum has been seen."""
@@ -76,13 +75,13 @@ class Walk:
             except BrokenError as error:
                 frame = self.bytes.frame_offset if frame is None else frame
                 fault = Fault(frame if offset is None else offset, str(error), record, isinstance(error, CorruptError))
-                was_lost, self._is_lost = self._is_lost, True
+                previous, self._last_bad_frame = self._last_bad_frame, frame
                 self._recover(fault, frame)
-                if was_lost and record is None and not fault.taints_frame:
+                if previous is not None and record is None and not (fault.taints_frame and previous == frame):
                     continue  # Still the same stretch of damage.
                 self.steps += 1
                 return fault
-            self._is_lost = False
+            self._last_bad_frame = None
             self.steps += 1
             return record
 

@@ -1,0 +1,116 @@
+import os
+import sys
+
+import fsspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from scrapeledger.archive.check import check_run
+from scrapeledger.archive.cold import is_cold, move_to_cold, stored_bytes, stub_path
+from scrapeledger.archive.model import UnreadableCaptureError
+from scrapeledger.archive.runs import find_runs
+from scrapeledger.workspace.errors import ScrapeError, UsageError
+
+from support.archives import bodies, crawl, listed, response, shop_pages
+from support.folders import write
+
+PAGES = shop_pages(3)
+SECRET = "dummy-secret"
+
+
+@pytest.fixture
+def folder_url(tmp_path):
+    return f"file://{tmp_path}/cold store"
+
+
+@pytest.fixture
+def s3_url(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "ACCESS_KEY_ID": "dummy",
+        "SECRET_ACCESS_KEY": SECRET,
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    fsspec.filesystem("s3").makedirs("cold", exist_ok=True)
+    yield "s3://cold/shops"
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    server.stop()
+
+
+@pytest.mark.parametrize("storage", ["folder_url", "s3_url"])
+def test_a_moved_run_reads_as_before(workspace, storage, request):
+    url = request.getfixturevalue(storage)
+    first, second = crawl(workspace, PAGES), crawl(workspace, PAGES, 1)
+    before, size = listed(workspace, first)[1], first.stat().st_size
+    assert move_to_cold(workspace, first, url) == size and move_to_cold(workspace, first, url) == 0
+    assert not first.exists() and is_cold(first) and stored_bytes(first) == size
+    assert SECRET not in stub_path(first).read_text()
+    assert find_runs(workspace, "shop") == [first, second] and listed(workspace, first)[1] == before
+    assert bodies(workspace, first) == bodies(workspace, second) == PAGES
+    assert check_run(workspace, first).damage == check_run(workspace, second).orphans == []
+    assert listed(workspace, crawl(workspace, PAGES, 2))[0].needs() == set()
+
+
+def test_a_moved_folder_keeps_its_id(workspace, folder_url):
+    for name in ("a", "b"):
+        folder = write(workspace, f"captures/shop/crawl/{name}.warc", response(f"/{name}", b"page")).parent
+    run_id = listed(workspace, folder)[0].id
+    move_to_cold(workspace, folder, folder_url)
+    assert is_cold(folder) and find_runs(workspace, "shop") == [folder]
+    assert listed(workspace, folder)[0].id == run_id and bodies(workspace, folder) == {"/a": b"page", "/b": b"page"}
+
+
+def test_a_crash_before_the_delete_leaves_one_run_that_moves_again(workspace, folder_url):
+    path = crawl(workspace, PAGES)
+    data = path.read_bytes()
+    move_to_cold(workspace, path, folder_url)
+    path.write_bytes(data)
+    assert find_runs(workspace, "shop") == [path] and not is_cold(path)
+    assert move_to_cold(workspace, path, folder_url) == len(data)
+
+
+def test_a_failed_upload_keeps_the_file(workspace, s3_url):
+    path = crawl(workspace, PAGES)
+    with pytest.raises(ScrapeError, match="Cannot use s3://no-such-bucket"):
+        move_to_cold(workspace, path, "s3://no-such-bucket")
+    assert path.exists() and not stub_path(path).exists()
+
+
+def test_harm_in_cold_storage_is_found(workspace, folder_url, tmp_path):
+    path = write(workspace, "captures/shop/a.warc", response("/", b"$149"))
+    move_to_cold(workspace, path, folder_url)
+    (stored,) = (tmp_path / "cold store").rglob("a.warc")
+    stored.write_bytes(stored.read_bytes().replace(b"$149", b"$148"))
+    assert "cold storage" in check_run(workspace, path).damage[0].problem
+    stored.unlink()
+    with pytest.raises(UnreadableCaptureError, match="no longer in cold storage"):
+        check_run(workspace, path)
+
+
+@pytest.mark.parametrize("url", [f"s3://key:{SECRET}@cold", f"s3://cold?token={SECRET}", "folder", "file://folder"])
+def test_a_url_with_a_secret_or_no_fixed_place_is_refused(workspace, url):
+    with pytest.raises(UsageError) as refusal:
+        move_to_cold(workspace, crawl(workspace, PAGES), url)
+    assert SECRET not in str(refusal.value)
+
+
+def test_without_the_extra_the_error_says_what_to_install(workspace, folder_url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fsspec", None)
+    with pytest.raises(ScrapeError, match=r'pip install "\.\[s3\]"'):
+        move_to_cold(workspace, crawl(workspace, PAGES), folder_url)
+
+
+def test_a_newer_stub_is_refused(workspace):
+    write(workspace, "captures/shop/a.warc.cold", '{"format_version": 2}')
+    with pytest.raises(ScrapeError, match="format version 2"):
+        listed(workspace, *find_runs(workspace, "shop"))
