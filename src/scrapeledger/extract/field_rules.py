@@ -41,7 +41,7 @@ class FieldRules:
                 value, raw = branch.pick(place, row)
                 if value is not None:
                     matched |= branch.reads_content and (value is True or not branch.rule.exists)
-                    branch.fill(place, row, value, raw)
+                    branch.fill(row, value, raw)
                     return matched
             except _UnusableError as error:
                 matched |= branch.reads_content and not branch.rule.exists
@@ -63,12 +63,11 @@ class _Branch:
         self._field = field
         self._kind = kind
         self._locale = source.extract.locale
-        self._matcher = Matcher(source, key, rule, mark_raised=kind == "money" and not rule.regex)
+        self._matcher = Matcher(source, key, rule, mark_raised=kind == "money")
         self._by_folded_key = {text.casefold(): value for text, value in (rule.map or {}).items()}
         scale = None if rule.scale is None else Decimal(str(rule.scale))
-        self._visible = Notation(self._locale, False, scale, rule.format).converter(field, kind)
-        self._structured = Notation(self._locale, True, scale, rule.format).converter(field, kind)
-        self._is_structured = bool(self._matcher.structured or rule.product or rule.map or rule.value is not None)
+        structured = bool(rule.product or rule.map or rule.value is not None)
+        self._convert = Notation(self._locale, structured, scale, rule.format).converter(field, kind)
 
     def pick(self, place: Place, row: Row) -> tuple[Any, str | None]:
         """What the rule finds, or None, and the text that it is written as."""
@@ -78,13 +77,12 @@ class _Branch:
         if rule.exists:
             return (self._exists(place, row) or (None if self._a_later_one_exists(place, row) else False)), None
         value = self._chosen(self._matcher.values(place))
-        return value, value if isinstance(value, str) and rule.value is None else None
+        return value, value if type(value) is str and rule.value is None else None
 
-    def fill(self, place: Place, row: Row, value: Any, raw: str | None) -> None:
+    def fill(self, row: Row, value: Any, raw: str | None) -> None:
         if self.rule.map:
             value = [self._mapped(each) for each in value] if self.rule.all else self._mapped(value)
-        structured = self._is_structured or (place.structured and self.rule.json and not self.rule.css)
-        row.fill(self._field, self._kind, self._structured if structured else self._visible, value, self._name, raw)
+        row.fill(self._field, self._kind, self._convert, value, self._name, raw)
 
     def _exists(self, place: Place, row: Row) -> bool:
         return bool(self._from_product(place, row)[0]) if self.rule.product else self._matcher.matches(place)
@@ -99,9 +97,9 @@ class _Branch:
         for value in values:
             if isinstance(value, list) and self._kind != "json":
                 value = _only_member(value)
-            if isinstance(value, str):
-                value = value.strip() or None
-            if value is not None:
+            if type(value) is str:
+                value = value.strip()
+            if value is not None and value != "":
                 return value
         return None
 

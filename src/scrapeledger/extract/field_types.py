@@ -8,7 +8,7 @@ from typing import Any
 
 from scrapeledger.extract.dates import from_epoch, in_utc, read_time
 from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
-from scrapeledger.page.json_text import write_json
+from scrapeledger.page.json_text import StructuredText, write_json
 from scrapeledger.page.money import currency_code, minor_digits, to_minor_units
 from scrapeledger.page.numbers import read_machine_number, read_number, read_price
 from scrapeledger.values import Amount, Cents
@@ -70,7 +70,7 @@ class Notation:
         return number
 
     def money(self, value: Any, currency: str | None) -> int:
-        if isinstance(value, str) and not self.structured:
+        if self._is_visible(value):
             return to_minor_units(self._scaled(read_price(value, locale=self.locale, currency=currency)), currency)
         if isinstance(value, Amount | Cents):
             number = _AS_WRITTEN._number(value.value)
@@ -96,10 +96,10 @@ class Notation:
     def _number(self, value: Any, *, whole: bool = False) -> Decimal:
         if isinstance(value, Decimal):
             number = value
+        elif self._is_visible(value):
+            number = read_number(value, locale=self.locale, whole=whole)
         elif isinstance(value, str):
-            number = (
-                read_machine_number(value) if self.structured else read_number(value, locale=self.locale, whole=whole)
-            )
+            number = read_machine_number(value)
         elif isinstance(value, int | float) and not isinstance(value, bool):
             number = Decimal(str(value))
         else:
@@ -107,6 +107,9 @@ class Notation:
         if not number.is_finite() or number.adjusted() > _LARGEST_EXPONENT:
             raise ValueError("too large, or not a number")
         return self._scaled(number)
+
+    def _is_visible(self, value: Any) -> bool:
+        return isinstance(value, str) and not (self.structured or isinstance(value, StructuredText))
 
     def _scaled(self, number: Decimal) -> Decimal:
         return number if self.scale is None else _EXACT.multiply(number, self.scale)

@@ -45,7 +45,7 @@ class _Level:
         try:
             if places := self._own(outer):
                 return self._inner is not None and all(map(self._inner.list_is_empty, places))
-            return not self._gives_elements and [] in self._matcher.values(outer)
+            return self._matcher.finds_empty_list(outer)
         except ValueError:
             return False
 
@@ -54,5 +54,4 @@ class _Level:
         if self._gives_elements:
             nodes = (node for node in matcher.nodes(outer) if not (outer.parent and markup.is_same(node, outer.node)))
             return [Place(page, outer, node) for node in nodes]
-        structured = outer.structured or matcher.structured
-        return [Place(page, outer, None, data, structured) for data in flattened(matcher.values(outer))]
+        return [Place(page, outer, None, data) for data in flattened(matcher.values(outer))]

@@ -55,7 +55,7 @@ class _Bench:
         self._judge = job.extractor.judge
         self._limits = job.extractor.source.limits
         self._open_files = ExitStack()
-        reader = CaptureReader(job.workspace, max_body_bytes=self._limits.body_mb << 20)
+        reader = CaptureReader(job.workspace, max_body_bytes=self._limits.body_mb * 10**6)
         self._archives = self._open_files.enter_context(reader)
 
     @classmethod

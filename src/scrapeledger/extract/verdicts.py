@@ -35,7 +35,7 @@ class PageJudge:
     def __init__(self, source: Source, code: PythonCode | None) -> None:
         check_settings(source)
         settings = source.extract
-        self._max_nesting = source.limits.nesting
+        self._limits = source.limits
         self._items = ItemFinder(source) if settings.items else None
         self._row_source = _row_source(source, code, self._items)
         self._blocked = _Verdict(source, "blocked", settings.blocked)
@@ -45,7 +45,7 @@ class PageJudge:
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
     def read(self, page: Page, role: Role, *, gave_links: bool, ends_count: bool = False) -> PageReading:
-        page.max_nesting = self._max_nesting
+        page.limits = self._limits
         try:
             return self._judge(page, role, gave_links, ends_count)
         except (PageLimitError, ValueError) as error:

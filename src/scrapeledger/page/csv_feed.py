@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from itertools import islice
+from typing import Any
 
 _DELIMITERS = ",;\t|"
 _DELIMITER_LINE = re.compile(r"sep=(.)\r?\n")
@@ -21,10 +22,13 @@ def read_csv(text: str, *, declared: bool) -> list[dict[str, str]]:
     lines = io.StringIO(text[stated.end() :] if stated else text, newline="")
     try:
         delimiter = stated[1] if stated else max(_DELIMITERS, key=lambda candidate: _fit(lines, candidate))
-        lines.seek(0)
-        rows = (cells for cells in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, cells)))
-        names = [name.strip() for name in next(rows, [])]
-        found = [_row(names, cells) for cells in rows]
+        try:
+            names, found = _table(lines, delimiter, csv.QUOTE_MINIMAL)
+        except csv.Error:
+            if delimiter != "\t":
+                raise
+            # Many tab-separated feeds have no quoting, and so use quotes freely.
+            names, found = _table(lines, delimiter, csv.QUOTE_NONE)
     except csv.Error as error:
         raise ValueError(f"not valid CSV: {error}") from None
     if [declared, len(names) > 1, bool(found)].count(True) < 2:
@@ -32,6 +36,15 @@ def read_csv(text: str, *, declared: bool) -> list[dict[str, str]]:
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise ValueError(f"a CSV feed with two columns named {repeated[0]!r}")
     return found
+
+
+def _table(lines: io.StringIO, delimiter: str, quoting: Any) -> tuple[list[str], list[dict[str, str]]]:
+    """Strict, because a stray quote would silently swallow the rows that follow it."""
+    lines.seek(0)
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    rows = (cells for cells in reader if any(map(str.strip, cells)))
+    names = [name.strip() for name in next(rows, [])]
+    return names, [_row(names, cells) for cells in rows]
 
 
 def _fit(lines: io.StringIO, delimiter: str) -> tuple[bool, int, int]:

@@ -13,17 +13,19 @@ from jmespath.visitor import Options, TreeInterpreter
 from scrapeledger.page.json_text import read_json, write_json
 from scrapeledger.workspace.errors import suggest
 
+_OUR_TYPES = {"Decimal": "float", "StructuredText": "str"}
+
 
 class _ExactFunctions(Functions):  # type: ignore[misc]
     def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[list[str]]]:
         def widened(names: list[str]) -> list[str]:
-            return [*names, "Decimal"] if "float" in names else names
+            return [*names, *(ours for ours, theirs in _OUR_TYPES.items() if theirs in names)]
 
         allowed, allowed_in_arrays = super()._get_allowed_pytypes(types)
         return widened(allowed), [widened(names) for names in allowed_in_arrays]
 
     def _convert_to_jmespath_type(self, name: str) -> Any:
-        return "number" if name == "Decimal" else super()._convert_to_jmespath_type(name)
+        return super()._convert_to_jmespath_type(_OUR_TYPES.get(name, name))
 
     @signature({"types": []})  # type: ignore[untyped-decorator]
     def _func_type(self, value: Any) -> Any:
@@ -77,6 +79,14 @@ def compile_query(expression: str) -> Callable[[Any], Any]:
     steps = tree["children"] if tree["type"] == "subexpression" else [tree]
     if all(step["type"] == "field" for step in steps):
         return partial(_follow, [step["value"] for step in steps])
+    return partial(_search, tree)
+
+
+def compile_list_query(expression: str) -> Callable[[Any], Any]:
+    """For `rows[].node`, the query `rows`. The whole gives an empty list also when the site renames `node`."""
+    tree = jmespath.compile(expression).parsed
+    while tree["type"] in ("projection", "flatten"):
+        tree = tree["children"][0]
     return partial(_search, tree)
 
 

@@ -15,6 +15,12 @@ _SPACE = re.compile(r"\s*")
 _WRAPPING = re.compile(r"(?:\s|<!--|//|/\*|\*/|<!\[CDATA\[)*")
 
 
+class StructuredText(str):
+    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
+
+    __slots__ = ()
+
+
 def read_json(text: str) -> Any:
     """One value, or the list of values in JSON Lines. Raises ValueError."""
     values = []
@@ -40,6 +46,14 @@ def embedded_json(script: str, after: str | None) -> Iterator[Any]:
             yield error
         else:
             yield _unquoted(value)
+
+
+def as_structured(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: as_structured(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(as_structured, value))
+    return StructuredText(value.strip()) if isinstance(value, str) else value
 
 
 def write_json(value: object) -> str:
@@ -85,7 +99,10 @@ def _value_at(text: str, position: int) -> tuple[Any, int]:
 @cache
 def _marker(after: str) -> re.Pattern[str]:
     """Spaces around punctuation don't count, so that a rule survives the site's minifier."""
-    return re.compile("".join(re.escape(word) + r"\s*" for word in re.findall(r"\w+|\S", after)))
+    first, *rest = re.findall(r"\w+|\S", after) or [after]
+    # `data =` is in neither `metadata =` nor `data ==`. Looking behind comes second, which keeps the search fast.
+    start = re.escape(first) + (rf"(?<!\w{first})" if first.isidentifier() else "")
+    return re.compile(r"\s*".join([start, *map(re.escape, rest)]) + r"(?!(?<==)=)\s*")
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:

@@ -1,6 +1,9 @@
 """Refusing a page before it costs too much."""
 
+import gzip
+import io
 import re
+import zlib
 from collections import defaultdict
 
 _STRETCH = 4096
@@ -14,6 +17,16 @@ _CONTAINERS = ("dl", "ol", "table", "ul")
 
 class PageLimitError(Exception):
     """The page is past one of the source's `[limits]`."""
+
+
+def gunzip(body: bytes, limit_mb: int) -> bytes:
+    try:
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit_mb * 10**6 + 1)
+    except (OSError, EOFError, zlib.error):
+        raise ValueError("the body is a gzip file that is cut short or corrupt") from None
+    if len(unpacked) > limit_mb * 10**6:
+        raise PageLimitError(f"it unpacks to more than {limit_mb:,} MB (limits.body_mb)")
+    return unpacked
 
 
 def check_nesting(html: str, limit: int) -> None:

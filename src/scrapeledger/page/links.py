@@ -16,14 +16,14 @@ from scrapeledger.workspace.source import Source
 
 class LinkReader:
     def __init__(self, source: Source, key: str, rules: Rules) -> None:
-        self._max_nesting = source.limits.nesting
+        self._limits = source.limits
         self._matchers = [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]
         if any(rule.product or rule.exists for rule in rules):
             raise source.mistake(key, "`product` and `exists` give no link. Use `css` or `json`")
 
     def read(self, page: Page) -> list[str]:
         """Every match of every rule, as an absolute URL. Raises ValueError if no rule can read the body."""
-        page.max_nesting = self._max_nesting
+        page.limits = self._limits
         links: list[str] = []
         errors = []
         for matcher in self._matchers:

@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
 
 from selectolax.lexbor import LexborHTMLParser
 from w3lib.encoding import html_to_unicode
 
 from scrapeledger.page.csv_feed import read_csv
 from scrapeledger.page.json_text import read_json
-from scrapeledger.page.limits import check_nesting
+from scrapeledger.page.limits import check_nesting, gunzip
 from scrapeledger.page.markup import Node, Selector
 from scrapeledger.workspace.settings import Limits
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
+_GZIP = b"\x1f\x8b"
+_CSV_FILE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 _FIRST_CHARACTER = re.compile(r"\S")
 
 
@@ -39,8 +40,8 @@ class Headers(Mapping[str, str]):
 
 
 class Page:
-    max_nesting = Limits().nesting
-    """Whoever reads the page for a source sets that source's limit."""
+    limits = Limits()
+    """Whoever reads the page for a source sets that source's."""
 
     def __init__(self, url: str, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
         self.url = url
@@ -58,7 +59,9 @@ class Page:
 
     @cached_property
     def text(self) -> str:
-        return html_to_unicode(self._content_type or None, self.body, url=self.url)[1]
+        """Large feeds are often published as `.gz` files."""
+        body = gunzip(self.body, self.limits.body_mb) if self.body.startswith(_GZIP) else self.body
+        return html_to_unicode(self._content_type or None, body, url=self.url)[1]
 
     def json(self) -> Any:
         """The body as JSON, with `Decimal` for fractions, or the rows of a CSV feed. Raises ValueError."""
@@ -72,7 +75,7 @@ class Page:
 
     @cached_property
     def html(self) -> LexborHTMLParser:
-        check_nesting(self.text, self.max_nesting)
+        check_nesting(self.text, self.limits.nesting)
         return LexborHTMLParser(self.text)
 
     @cached_property
@@ -102,7 +105,7 @@ class Page:
         if first is None or first[0] == "<":
             return ValueError("HTML or XML, not JSON" if first else "empty")
         label = self._content_type.lower()
-        is_csv = "csv" in label or "separated" in label or urlsplit(self.url).path.lower().endswith((".csv", ".tsv"))
+        is_csv = "csv" in label or "separated" in label or bool(_CSV_FILE.search(self.url.partition("?")[0]))
         try:
             if first[0] in "{[" or ("json" in label and not is_csv):
                 return read_json(self.text)

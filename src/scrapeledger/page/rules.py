@@ -2,34 +2,30 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from decimal import Decimal
 from typing import Any
 
 from scrapeledger.page import markup
-from scrapeledger.page.json_query import compile_query
-from scrapeledger.page.json_text import embedded_json
+from scrapeledger.page.json_query import compile_list_query, compile_query
+from scrapeledger.page.json_text import StructuredText, as_structured, embedded_json, write_json
 from scrapeledger.page.markup import Node, Selector
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.settings import Rule, Rules
 from scrapeledger.workspace.source import Source
 
 _BODY = object()
+_LOWERED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
 
 
 class Place:
     """Where a rule starts from: the whole page, or an item, which is an element or a JSON value."""
 
-    __slots__ = ("_node", "own_data", "page", "parent", "structured")
+    __slots__ = ("_node", "own_data", "page", "parent")
 
-    def __init__(
-        self, page: Page, parent: "Place | None" = None, node: Node = None, data: Any = _BODY, structured: bool = False
-    ) -> None:
+    def __init__(self, page: Page, parent: "Place | None" = None, node: Node = None, data: Any = _BODY) -> None:
         self.page = page
         self.parent = parent
-        self._node = node
         self.own_data = data
-        self.structured = structured
-        """The item is JSON-LD, whose numbers follow no locale."""
+        self._node = node
 
     @property
     def node(self) -> Node:
@@ -52,8 +48,7 @@ class Matcher:
 
     def __init__(self, source: Source, key: str, rule: Rule, *, mark_raised: bool = False) -> None:
         self.rule = rule
-        self.structured = rule.attr == "content" or "ld+json" in (rule.css or "")
-        """It reads structured data, whose numbers follow no locale."""
+        self._embedded = bool(rule.json and (rule.css or rule.after))
         self._mark_raised = mark_raised
         self._regex = re.compile(rule.regex) if rule.regex else None
         self._selector = _compiled(source, f"{key}.css", Selector, rule.css)
@@ -69,11 +64,11 @@ class Matcher:
         """Each match in turn, after `regex`: text, or a JSON value other than null."""
         rule = self.rule
         found: Iterable[Any]
-        if rule.json and not rule.css and not rule.after:
+        if self._embedded:
+            found = self._from_scripts(place, self._query)
+        elif rule.json:
             value = self._query(self.start(place).data)
             found = () if value is None else (value,)
-        elif rule.json:
-            found = self._from_scripts(place)
         elif rule.css:
             found = self._texts(place)
         else:
@@ -87,24 +82,32 @@ class Matcher:
             return any(not attr or markup.attribute(node, attr) is not None for node in self.nodes(place))
         return any(map(is_something, self.values(place)))
 
+    def finds_empty_list(self, place: Place) -> bool:
+        if not self.rule.json:
+            return False
+        query = compile_list_query(self.rule.json)
+        return [] in (self._from_scripts(place, query) if self._embedded else [query(self.start(place).data)])
+
     def searched(self, values: Iterable[Any]) -> Iterator[Any]:
         """The first group of each match of `regex`, else the whole match."""
         if self._regex is None:
             yield from values
             return
         for value in flattened(values):
-            if isinstance(value, str | int | Decimal):
-                for match in self._regex.finditer(str(value).lower() if isinstance(value, bool) else str(value)):
-                    yield next((group for group in match.groups() if group is not None), match[0])
+            text = value if isinstance(value, str) else StructuredText(write_json(value))
+            # The pattern sees $19⁹⁹ as $1999, so that `\d` finds the cents, but what it finds stays raised.
+            for match in self._regex.finditer(text.translate(_LOWERED) if self._mark_raised else text):
+                group = next((number for number, found in enumerate(match.groups(), 1) if found is not None), 0)
+                yield type(text)(text[match.start(group) : match.end(group)].strip())
 
     def _texts(self, place: Place) -> Iterator[str]:
         for node in self.nodes(place):
             if not self.rule.attr:
                 yield markup.folded_text(node, mark_raised=self._mark_raised)
             elif (value := markup.attribute(node, self.rule.attr)) is not None:
-                yield value.strip()
+                yield StructuredText(value.strip()) if self.rule.attr == "content" else value.strip()
 
-    def _from_scripts(self, place: Place) -> Iterator[Any]:
+    def _from_scripts(self, place: Place, query: Callable[[Any], Any]) -> Iterator[Any]:
         """Broken JSON is passed over, unless nothing else gives a value: then it may have held one."""
         broken, found = None, False
         for script in self._scripts(place):
@@ -112,19 +115,24 @@ class Matcher:
                 try:
                     if isinstance(data, ValueError):
                         raise data
-                    value = self._query(data)
+                    value = query(data)
                 except ValueError as error:
                     broken, value = error, None
                 if value is not None:
                     found = True
-                    yield value
+                    yield as_structured(value) if isinstance(script, StructuredText) else value
         if broken and not found:
             raise ValueError(f"in a script: {broken}")
 
     def _scripts(self, place: Place) -> Iterator[str]:
         if not self.rule.css:
-            return iter([place.page.text])
-        return self._texts(place) if self.rule.attr else map(markup.source_text, self.nodes(place))
+            yield place.page.text
+        elif self.rule.attr:
+            yield from self._texts(place)
+        else:
+            for node in self.nodes(place):
+                script = markup.source_text(node)
+                yield StructuredText(script) if "ld+json" in (markup.attribute(node, "type") or "") else script
 
 
 def keyed(key: str, rules: Rules) -> Iterator[tuple[str, Rule]]:

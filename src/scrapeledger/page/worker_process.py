@@ -43,7 +43,7 @@ def serve() -> None:
     for descriptor in (channel, _steps, lifeline):
         os.set_inheritable(descriptor, False)
     _die_when_closed(lifeline)
-    _lower_limit(resource.RLIMIT_DATA, memory_mb << 20)
+    _lower_limit(resource.RLIMIT_DATA, memory_mb * 10**6)
     _lower_limit(resource.RLIMIT_CORE, 0)
     # A feed makes millions of objects and next to no cycles.
     gc.set_threshold(200_000, 20, 20)
@@ -56,7 +56,8 @@ def serve() -> None:
 
 
 def _answer_tasks(channel: int) -> None:
-    with open(channel, "rb") as tasks, open(channel, "wb", closefd=False) as answers:
+    # The channel stays open until the exit: the pool kills a worker that closes it, and would lose its exit status.
+    with open(channel, "rb", closefd=False) as tasks, open(channel, "wb", closefd=False) as answers:
         while True:
             pickle.dump(_run(pickle.load(tasks)), answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()

@@ -1,0 +1,106 @@
+from decimal import Decimal
+
+import pytest
+
+KEY = '[extract.fields]\nsource_id = { value = "A" }\n'
+UNREADABLE = object()
+
+
+def reading(row, name):
+    return UNREADABLE if name in row.errors else row.values.get(name)
+
+
+@pytest.mark.parametrize(
+    ("rule", "body", "expected"),
+    [
+        ('text = { css = "b" }', "<b></b><b> two\n words </b><b>later</b>", "two words"),
+        ('text = { css = "b", attr = "data-Id" }', '<b></b><b data-id=" 7 ">', "7"),
+        ('text = { css = "b", regex = "SKU (\\\\w+)|#(\\\\w+)" }', "<b>none</b><b>#X1</b>", "X1"),
+        ('text = { url = true, regex = "[A-Z]$" }', "", "A"),
+        ('text = { css = "b" }', "<i>other</i>", None),
+        ('price = { css = "b" }', "<b>$19<sup>99</sup></b>", 1999),
+        ("price = { css = 'b', regex = 'Now (.+)' }", "<b>Was $30, Now $19<sup>99</sup></b>", 1999),
+        ("price = { css = 'b', regex = 'Now .([\\d.]+)' }", "<b>Was $30, Now $19<sup>99</sup></b>", 1999),
+        ('price = { json = "p", scale = 0.01 }', {"p": 1999}, 1999),
+        ('price = { json = "p[*].a" }', {"p": [{"a": 2}, {"a": 2}]}, 200),
+        ('price = { json = "p[*].a" }', {"p": [{"a": 2}, {"a": 3}]}, UNREADABLE),
+        ('price = { json = "p" }', "<p>Not JSON</p>", UNREADABLE),
+        ('flag = { css = "b", exists = true }', "<b></b>", True),
+        ('flag = { css = "b", attr = "hidden", exists = true }', "<b></b>", False),
+        ('flag = { json = "a", exists = true }', {"a": False}, False),
+        ('flag = { json = "a", exists = true }', {"a": 0}, True),
+        ('flag = { css = "b", exists = true, map = { true = false, false = true } }', "<i></i>", True),
+        ('flag = [{ css = "b", exists = true }, { css = "i", exists = true }]', "<i></i>", True),
+        ('flag = { css = "b", map = { "In stock" = true } }', "<b>IN STOCK</b>", True),
+        ('flag = { css = "b", map = { "In stock" = true } }', "<b>Soon</b>", UNREADABLE),
+        ('text = { json = "a", map = { 1 = "one" } }', {"a": 1.0}, "one"),
+        ('data = { css = "b, .x", all = true }', '<b class="x">1</b><b></b><b>2</b>', '["1","2"]'),
+        ('data = { css = "b", regex = "[SML]", all = true }', "<b>S M</b><b>L</b>", '["S","M","L"]'),
+        ('data = { json = "a" }', {"a": {"z": 1.50, "b": []}}, '{"b":[],"z":1.5}'),
+        ('count = { css = "script", json = "n" }', '<script>{"n":,}</script><script>{"n": 3}</script>', 3),
+        ('count = { css = "script", json = "n" }', '<script>go()</script><script>{"n":,}</script>', UNREADABLE),
+        ('count = { css = "script", json = "n" }', "<script>go()</script>", None),
+        ('count = { after = "var a =", json = "n" }', '<script>var a={"n": 3};</script>', 3),
+        ('count = { css = "b", attr = "data-p", json = "n" }', '<b data-p="{&quot;n&quot;: 3}">', 3),
+    ],
+)
+def test_a_rule(read, rule, body, expected):
+    (row,) = read(KEY + rule, body).rows
+    assert reading(row, rule.split()[0]) == expected
+
+
+def test_the_first_usable_value_wins_and_names_its_branch(read):
+    rules = 'price = [{ json = "p" }, { css = "s" }, { name = "rescue", css = "b" }, { css = "i" }]'
+    (row,) = read(KEY + rules, "<s>$1 - $2</s><b>$3</b><i>$4</i>").rows
+    assert (row.values["price"], row.branches["price"], row.raw, row.errors) == (300, "rescue", {"price": "$3"}, {})
+    assert read(KEY + rules, "<i>$4</i>").rows[0].branches["price"] == "3"
+
+
+@pytest.mark.parametrize(
+    ("rule", "body", "expected"),
+    [
+        ('{ css = "b" }', "<b>1.250</b>", 1250),
+        ('{ json = "a" }', '{"a": "1.250"}', 1250),
+        ('{ json = "a" }', '{"a": 1.250}', Decimal("1.25")),
+        ('{ css = "b", attr = "content" }', '<b content="1.250">', Decimal("1.25")),
+        (
+            """{ css = '[type="application/ld+json"]', json = "a" }""",
+            '<script type="application/ld+json">{"a": "1.250"}</script>',
+            Decimal("1.25"),
+        ),
+        (
+            '{ css = "script", json = "a" }',
+            '<script type="application/ld+json">{"a": "1.250"}</script>',
+            Decimal("1.25"),
+        ),
+        ('{ json = "a", regex = ".+" }', '{"a": 1.250}', Decimal("1.25")),
+    ],
+)
+def test_only_visible_text_follows_the_locale(read, rule, body, expected):
+    assert read(f'locale = "de_DE"\n{KEY}score = {rule}', body).rows[0].values["score"] == expected
+
+
+@pytest.mark.parametrize(("currency", "expected"), [("jpy", 1500), ("€", 150000), ("", 150000), ("kr", UNREADABLE)])
+def test_money_follows_the_rows_currency(read, currency, expected):
+    (row,) = read(KEY + 'price = { json = "p" }\ncurrency = { json = "c" }', {"p": 1500, "c": currency}).rows
+    assert reading(row, "price") == expected
+
+
+PRODUCT = """<script type="application/ld+json">
+{"@type": "Product", "name": "Pan", "sku": "P1", "offers": {"@type": "Offer", "price": "1.250", "priceCurrency": "EUR"}}
+</script>"""
+
+
+@pytest.mark.parametrize(("currency", "expected"), [("EUR", 125), ("SEK", UNREADABLE)])
+def test_a_product_rule_keeps_to_the_rows_currency(read, currency, expected):
+    rules = (
+        f'price = {{ product = "price_cents" }}\ncurrency = {{ value = "{currency}" }}\ntext = {{ product = "title" }}'
+    )
+    (row,) = read(f'locale = "de_DE"\n{KEY}{rules}', PRODUCT).rows
+    assert (reading(row, "price"), row.values["text"]) == (expected, "Pan")
+
+
+def test_with_no_rules_the_product_reader_fills_the_row(read):
+    (row,) = read("", PRODUCT, schema="product").rows
+    assert [row.values[name] for name in ("source_id", "price_cents", "currency")] == ["P1", 125, "EUR"]
+    assert read("", "<p>An article</p>", schema="product").failure == "the page declares no product"

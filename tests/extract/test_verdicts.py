@@ -1,0 +1,100 @@
+import pytest
+
+from scrapeledger.archive.model import Role
+from scrapeledger.page.page import Page
+
+VERDICTS = 'gone = { css = ".gone" }\nempty = { css = ".none" }\nblocked = [{ json = "wall" }, { css = "#wall" }]\n'
+FIELDS = '[extract.fields]\nsource_id = { css = "b" }\nprice = { css = "i" }\n'
+CARDS = VERDICTS + 'items = { css = "p" }\nrequired = ["price"]\n' + FIELDS
+API = 'items = { json = "rows" }\n[extract.fields]\nsource_id = { json = "id" }\n'
+CARD = "<p><b>A</b><i>$1</i></p>"
+
+
+def verdict(reading):
+    return [row.outcome for row in reading.rows], reading.failure is not None
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "outcomes", "fails"),
+    [
+        (CARD, 200, ["item"], False),
+        (CARD, 404, ["gone"], False),
+        (CARD, 410, ["gone"], False),
+        (CARD, 206, ["failed"], True),
+        (CARD, 302, ["failed"], True),
+        (CARD + '<a class="gone">', 200, ["gone"], False),
+        ('<a class="gone">', 503, ["failed"], True),
+        ('<a id="wall">', 404, ["failed"], True),
+        ('{"wall": true}', 404, ["failed"], True),
+        ('{"wall": false}', 404, ["gone"], False),
+        ("One moment", 200, ["failed"], True),
+        ("<div>" * 6000 + CARD, 200, ["failed"], True),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_item_page(read, body, status, outcomes, fails):
+    assert verdict(read(VERDICTS + FIELDS, body, status=status)) == (outcomes, fails)
+
+
+@pytest.mark.parametrize(
+    ("table", "body", "options", "outcomes", "fails"),
+    [
+        (CARDS, CARD, {"status": 404}, ["failed"], True),
+        (CARDS, '<a class="gone">', {}, ["failed"], True),
+        (CARDS, "One moment", {}, ["failed"], True),
+        (CARDS, "Departments", {"gave_links": True}, [], False),
+        (CARDS, '<a class="none">', {}, [], False),
+        (CARDS, CARD + '<a class="none" hidden>', {}, ["item"], False),
+        (CARDS, CARD + "<p><b>B</b>", {}, ["item", "failed"], False),
+        (CARDS, "<p><b>B</b>", {"gave_links": True}, ["failed"], False),
+        (CARDS, "<p><i>$1</i>", {"gave_links": True}, ["failed"], True),
+        (CARDS, "<rss><p><b>A</b><i>$1</i></p>", {"gave_links": True}, ["failed"], True),
+        (API, {"rows": []}, {}, [], False),
+        (API, {"errors": []}, {}, ["failed"], True),
+        (API, '{"rows": [{"id": 1}, ', {}, ["failed"], True),
+        (API.replace('"rows"', '"rows[].node"'), {"rows": []}, {}, [], False),
+        (API.replace('"rows"', '"rows[].node"'), {"rows": [{"renamed": {"id": 1}}]}, {}, ["failed"], True),
+        (API.replace('"rows"', '"rows[?on]"'), {"rows": [{"on": False}]}, {}, [], False),
+        (API.replace('"rows"', '"@"'), "Sorry, try later", {"content_type": "text/plain"}, ["failed"], True),
+        (CARDS, CARD, {"role": Role.LINKS, "gave_links": True}, [], False),
+        (CARDS, CARD, {"role": Role.LINKS}, [], True),
+        (CARDS, '<a id="wall">', {"role": Role.LINKS, "gave_links": True}, [], True),
+        (CARDS, {"data": {"rows": []}}, {"role": Role.LINKS}, [], False),
+        (CARDS, {"tags": [], "rows": [{"renamed": "/p/A"}]}, {"role": Role.LINKS}, [], True),
+        (CARDS, "", {"role": Role.SITEMAP, "status": 404}, [], True),
+    ],
+)
+def test_a_list_page(read, table, body, options, outcomes, fails):
+    assert verdict(read(table, body, **options)) == (outcomes, fails)
+
+
+def test_a_list_with_no_item_suggests_the_empty_rule(read):
+    assert "`empty` rule" in read(CARDS, "No results").failure
+
+
+def test_the_end_of_a_count_is_no_failure(extractor):
+    page = Page("https://shop.example/?page=9", 404, [], b"")
+    assert verdict(extractor(CARDS).judge.read(page, Role.LIST, gave_links=False, ends_count=True)) == ([], False)
+
+
+def test_a_row_in_which_nothing_matched_fails_and_keeps_its_key(read):
+    table = '[extract.fields]\nsource_id = { url = true }\ntext = { value = "x" }\nflag = { css = "b", exists = true }'
+    (row,) = read(table, "Are you a person?").rows
+    assert (row.outcome, row.reason) == ("failed", "no rule matched the content")
+    assert row.values["source_id"] == "https://shop.example/p/A"
+
+
+@pytest.mark.parametrize(
+    ("currency", "reason"),
+    [("€", None), ("", None), ("SEK", "currency is SEK, not EUR"), ("kr", "currency is unreadable, not EUR")],
+)
+def test_a_row_from_the_wrong_market_fails(read, currency, reason):
+    table = 'expect = { currency = "eur" }\n' + FIELDS + 'currency = { css = "u" }'
+    assert read(table, f"<b>A</b><u>{currency}</u>").rows[0].reason == reason
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"), [(CARD, True), ("<p><b>No price</b>", True), ("<p>Advert</p>", False), ("", False)]
+)
+def test_has_items(extractor, body, expected):
+    assert extractor(CARDS).has_items(Page("https://shop.example/", 200, [], body.encode())) is expected

@@ -1,0 +1,39 @@
+import pytest
+
+from scrapeledger.page.limits import PageLimitError, check_nesting
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        "<p>text",
+        "<li><a href=x><span>text",
+        "<tr><td><font>a<td>b",
+        "<br><img src=x><input>",
+        "<option>a",
+        "<div><span>left open</div>",
+        "<svg><path/><path/></svg>",
+        "<!-- <div> -->",
+        "<script>'<div>'</script>",
+        "1 < 2 ",
+    ],
+)
+def test_a_long_untidy_page_is_not_deep(repeated):
+    assert check_nesting("<table><ul>" + repeated * 2000, 100) is None
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<div>" * 101,
+        "<B>" * 101 + "</b>" * 101,
+        "<ul><li>" * 51,
+        "<table><td>" * 51,
+        "<div/>" * 101,
+        "<div></x>" * 1000,
+    ],
+    ids=lambda html: html[:10],
+)
+def test_a_deep_page_is_refused(html):
+    with pytest.raises(PageLimitError, match=r"limits\.nesting"):
+        check_nesting(html, 100)
