@@ -1,6 +1,7 @@
 """Arguments and options that several commands share, so that each has one name and one meaning."""
 
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,13 @@ import typer
 from scrapeledger import __version__
 from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.layout import Workspace
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+    PARQUET = "parquet"
 
 
 def _show_version(asked: bool) -> None:
@@ -79,6 +87,10 @@ Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help="From
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this date, time or age.")]
 OnlyField = Annotated[str | None, typer.Option("--field", metavar="NAME", help="Only this field.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with exact values.")]
+FormatOption = Annotated[
+    Format | None, typer.Option("--format", help="By default, what the output's suffix says, or else a table.")
+]
+OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted crawl, if there is one.")]
 Wait = Annotated[float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long to wait for a busy store.")]
 Cluster = Annotated[

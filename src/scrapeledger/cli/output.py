@@ -1,0 +1,102 @@
+"""Results, on standard output or in a file that appears whole. Import it late: it loads Arrow."""
+
+import csv
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scrapeledger.cli.cells import as_csv, as_json
+from scrapeledger.cli.options import Format
+from scrapeledger.cli.tables import print_table
+from scrapeledger.cli.terminal import printable
+from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.files import atomic
+
+__all__ = ["choose_format", "destination", "print_json", "print_table", "text_destination", "write_rows"]
+
+_BY_SUFFIX = {f".{each}": each for each in Format} | {".ndjson": Format.JSONL, ".json": Format.JSONL}
+_ROWS_AT_ONCE = 10_000
+
+
+def choose_format(format: Format | None, output: Path | None) -> Format:
+    return format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.TABLE)
+
+
+def write_rows(rows: pa.RecordBatchReader | pa.Table, format: Format | None, output: Path | None) -> None:
+    """A column of the type `pa.json_()` holds JSON values. All is flushed by the time that this returns."""
+    reader = rows.to_reader(_ROWS_AT_ONCE) if isinstance(rows, pa.Table) else rows
+    format = choose_format(format, output)
+    if format is Format.PARQUET:
+        _write_parquet(reader, output)
+        return
+    names, records = reader.schema.names, _records(reader)
+    with text_destination(output) as file:
+        if format is Format.TABLE:
+            print_table(names, records, file=file)
+        elif format is Format.CSV:
+            safe = _safe_for(file)
+            csv.writer(file).writerows([safe(as_csv(cell)) for cell in line] for line in chain([names], records))
+        else:
+            _write_lines((as_json(dict(zip(names, record, strict=True))) for record in records), file)
+
+
+def print_json(value: object) -> None:
+    _write_lines([msgspec.json.format(as_json(value), indent=2)], sys.stdout)
+
+
+@contextmanager
+def destination(output: Path) -> Iterator[Path]:
+    """Where to write. A device or a named pipe is written in place, since a rename would replace it."""
+    if output.is_dir():
+        raise UsageError(f"{output} is a folder. Name a file.")
+    if output.exists() and not output.is_file():
+        yield output
+    else:
+        with atomic(output.resolve()) as draft:
+            yield draft
+
+
+@contextmanager
+def text_destination(output: Path | None) -> Iterator[TextIO]:
+    if output is None:
+        yield sys.stdout
+        sys.stdout.flush()
+    else:
+        with destination(output) as path, path.open("w", encoding="utf-8", newline="") as file:
+            yield file
+
+
+def _write_parquet(reader: pa.RecordBatchReader, output: Path | None) -> None:
+    if output is None and sys.stdout.isatty():
+        raise UsageError("Parquet is not for a terminal. Add --output FILE.parquet.")
+    with text_destination(output) as file, pq.ParquetWriter(file.buffer, reader.schema, compression="zstd") as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+
+
+def _write_lines(lines: Iterable[str], file: TextIO) -> None:
+    safe = _safe_for(file)
+    file.writelines(f"{safe(line)}\n" for line in lines)
+
+
+def _safe_for(file: TextIO) -> Callable[[str], str]:
+    return printable if file.isatty() else str
+
+
+def _records(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
+    for batch in reader:
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    if column.type == pa.json_():
+        # In JSON text a line break can only be white space.
+        return [text and msgspec.Raw(" ".join(text.split("\n")).strip()) for text in column.storage.to_pylist()]
+    return list(column.to_pylist(maps_as_pydicts="lossy"))

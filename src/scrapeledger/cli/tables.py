@@ -1,0 +1,76 @@
+"""Tables for people: fitted to a terminal, and never wrapped or cut in a pipe or a file."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import chain, islice
+from typing import TextIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from scrapeledger.cli.cells import as_text
+from scrapeledger.cli.terminal import printable
+
+MEASURED_ROWS = 1000
+"""A longer table takes its widths from this many rows, and streams the rest."""
+_NUMBER = re.compile(r"([-+]?\d[\d,.]*(%|×| [A-Za-z]{1,3})?|[-–])?")
+_NEVER_FOLDED = 19
+"""Times, amounts and ids fit in this width. Only wider columns give way on a narrow terminal."""
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None, file: TextIO | None = None
+) -> None:
+    file = file or sys.stdout
+    header, lines = _cells(columns), map(_cells, rows)
+    first = list(islice(lines, MEASURED_ROWS))
+    widths = [max(map(cell_len, cells)) for cells in zip(header, *first, strict=True)]
+    numeric = [all(_NUMBER.fullmatch(line[number]) for line in first) for number in range(len(header))]
+    if title:
+        print_heading(title, file)
+    if file.isatty() and len(first) < MEASURED_ROWS:
+        _print_fitted(header, first, widths, numeric, file)
+    else:
+        file.writelines(_padded(chain([header], first, lines), widths, numeric))
+
+
+def print_heading(text: str, file: TextIO | None = None) -> None:
+    Console(file=file).print(Text(_cell(text), style="bold"), soft_wrap=True)
+
+
+def _cells(values: Sequence[object]) -> list[str]:
+    return [_cell(value) for value in values]
+
+
+def _cell(value: object) -> str:
+    text = f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else as_text(value)
+    return printable(text).replace("\n", " ")
+
+
+def _padded(lines: Iterable[list[str]], widths: list[int], numeric: list[bool]) -> Iterator[str]:
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True))
+        yield "  ".join(cells).rstrip() + "\n"
+
+
+def _print_fitted(
+    header: list[str], lines: list[list[str]], widths: list[int], numeric: list[bool], file: TextIO
+) -> None:
+    console = Console(file=file)
+    if sum(min(width, _NEVER_FOLDED) + 2 for width in widths) - 2 > console.width:
+        # Folding every column would be harder to read than letting the terminal wrap the lines.
+        file.writelines(_padded([header, *lines], widths, numeric))
+        return
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for name, width, right in zip(header, widths, numeric, strict=True):
+        table.add_column(
+            Text(name), justify="right" if right else "left", overflow="fold", no_wrap=width <= _NEVER_FOLDED
+        )
+    for line in lines:
+        table.add_row(*map(Text, line))
+    console.print(table)
