@@ -29,6 +29,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     complete: bool = False
     problem: str | None = None
     """Why a run that should have been complete is not."""
+    needs: tuple[str, ...] = ()
+    """The other archives that hold bodies for its revisits."""
     damaged: int = 0
     """Places in the archive that could not be read."""
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from scrapeledger.cli import stages
+from scrapeledger.cli import prune, stages
 from scrapeledger.cli.options import choose_workspace
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
@@ -25,6 +25,9 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     },
     "Repair and audit": {
         "reparse": stages.reparse,
+    },
+    "Look after": {
+        "prune": prune.prune,
     },
 }
 

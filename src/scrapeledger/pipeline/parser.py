@@ -1,8 +1,10 @@
 """One run to one batch."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 
-from scrapeledger.archive.model import Run
+from scrapeledger.archive.kept import is_kept
+from scrapeledger.archive.model import Capture, Run
 from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.extract.extractor import Extractor
@@ -36,9 +38,11 @@ class Parser:
         workspace, source, tally = self.workspace, self.source, Tally()
         parsed_at = self.shelf.next_parse_time(run.id)
         reuse = self.shelf.reusable(self.extractor.version) if run.own else None
+        body_files: set[str] = set()
         with drafting(workspace, source.name, source.schema) as writer:
+            captures = _noting_bodies(run, body_files)
             tables = extract_captures(
-                workspace, self.extractor, run.captures(), self.executor, tally, parsed_at=parsed_at, reuse=reuse
+                workspace, self.extractor, captures, self.executor, tally, parsed_at=parsed_at, reuse=reuse
             )
             for table in tables:
                 writer.write(table)
@@ -50,7 +54,7 @@ class Parser:
             info = BatchInfo(
                 id=new_batch_id(),
                 source=source.name,
-                run=self._describe(run, tally, damage),
+                run=self._describe(run, tally, damage, body_files),
                 extractor=self._describe_extractor(),
                 parsed_at=parsed_at,
                 schema=source.schema,
@@ -76,7 +80,7 @@ class Parser:
         outcome = f"{read}: {', '.join(found)} (extractor {self.extractor.version})" if self.tallies else "nothing new"
         self.reporter.note(f"{stage} {self.source.name}: {outcome}")
 
-    def _describe(self, run: Run, tally: Tally, damage: list[str]) -> RunInfo:
+    def _describe(self, run: Run, tally: Tally, damage: list[str], body_files: set[str]) -> RunInfo:
         problem = run.stopped or next(iter(damage), None)
         if tally.failed_list_count and not problem:
             problem = f"{counted(tally.failed_list_count, 'list page')} failed: {tally.failed_lists[0]}"
@@ -93,6 +97,7 @@ class Parser:
             ended_at=run.ended_at if run.own else None,
             complete=should_be_whole and not problem,
             problem=problem if should_be_whole else None,
+            needs=tuple(sorted(file for file in body_files - {run.file} if is_kept(self.workspace.root / file))),
             damaged=len(damage),
         )
 
@@ -135,3 +140,10 @@ class Parser:
         if failed * 10 > total:
             reasons = (f"{why} ({n:,}, such as {tally.examples[why]})" for why, n in tally.reasons.most_common(3))
             warn(f"{file}: {failed:,} of {counted(total, noun)} failed: {'; '.join(reasons)}")
+
+
+def _noting_bodies(run: Run, body_files: set[str]) -> Iterator[Capture]:
+    for capture in run.captures():
+        if capture.body_at:
+            body_files.add(capture.body_at.file)
+        yield capture

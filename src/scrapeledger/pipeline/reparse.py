@@ -88,7 +88,7 @@ class _Archives:
         if run is None or run.id != batch.run.id:
             run = self._renamed().get(batch.run.id)
         # A run whose revisits have lost their bodies would be read as a run of failed pages.
-        return run if run and all(is_kept(workspace.root / file) for file in run.needs()) else None
+        return run if run and all(is_kept(workspace.root / file) for file in batch.run.needs) else None
 
     def _renamed(self) -> dict[str, Run]:
         if self._unclaimed is None:

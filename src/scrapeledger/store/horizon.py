@@ -53,18 +53,23 @@ def closings(workspace: Workspace, source: str, known: list[Known], before: date
     return found
 
 
-def close(workspace: Workspace, closing: Closing, reporter: Reporter) -> None:
-    """Afterwards `closing.batches` may be deleted. The caller holds `locks.writing_store`."""
-    plan = closing.plan
-    base = (
-        plan.base
-        if plan.base and plan.stretches_in_base == closing.stretches
-        else _write_base(workspace, closing, reporter)
-    )
+def close(workspace: Workspace, closing: Closing, reporter: Reporter) -> int:
+    """Afterwards `closing.batches` may be deleted. Gives the bytes that `base/` grew by.
+
+    The caller holds `locks.writing_store`.
+    """
+    before, base = _size(workspace.base(closing.source)), closing.plan.base
+    if base is None or closing.plan.stretches_in_base < closing.stretches:
+        base = _write_base(workspace, closing, reporter)
     base.check_intact()
     for folder in base.folder.parent.iterdir():
         if folder != base.folder and folder.is_dir():
             shutil.rmtree(folder)
+    return _size(workspace.base(closing.source)) - before
+
+
+def _size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _write_base(workspace: Workspace, closing: Closing, reporter: Reporter) -> Base:
