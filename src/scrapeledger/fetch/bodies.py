@@ -5,6 +5,7 @@ import io
 import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from functools import partial
 from typing import BinaryIO
 
@@ -43,7 +44,7 @@ def decoded(body: Spool, encoding: str, most_bytes: int) -> Spool:
     """Takes over `body`. Raises TooLargeError and BrokenError. Only gzip is asked for, so only gzip is streamed."""
     plain = Spool()
     try:
-        if encoding.lower() == "gzip" and body.rewound().read(2) == b"\x1f\x8b":
+        if encoding.lower() == "gzip" and _is_gzip(body):
             _gunzip(body, plain, most_bytes)
         else:
             plain.write(decode_body(body.rewound().read(), [("Content-Encoding", encoding)], most_bytes))
@@ -67,16 +68,39 @@ def _gunzip(body: Spool, plain: Spool, most_bytes: int) -> None:
             raise BrokenError("the gzip body is cut short or corrupt") from error
 
 
-def without_secrets(body: Spool, secrets: Secrets) -> Spool:
-    """Takes over `body`. The end of each chunk is read again with the next, since a secret may span the two."""
+def without_secrets(body: Spool, secrets: Secrets, most_bytes: int) -> Spool:
+    """Takes over `body`. A gzip file that holds a secret, such as a sitemap, is kept unpacked."""
     if not secrets.replacements:
         return body
-    overlap = len(secrets.replacements[0][0])
+    with closing(Spool()) as unpacked, suppress(BrokenError, TooLargeError):
+        if _is_gzip(body):
+            _gunzip(body, unpacked, most_bytes)
+        if _holds_secret(unpacked, secrets):
+            body.close()
+            return _hidden(unpacked, secrets)
+    with closing(body):
+        return _hidden(body, secrets)
+
+
+def _holds_secret(body: Spool, secrets: Secrets) -> bool:
+    held = b""
+    for chunk in body.chunks():
+        if any(spelling in held + chunk for spelling, _ in secrets.replacements):
+            return True
+        held = chunk[-secrets.longest :]
+    return False
+
+
+def _hidden(body: Spool, secrets: Secrets) -> Spool:
+    """The end of each chunk is read again with the next, since a secret may span the two."""
     clean, held = Spool(), b""
     for chunk in body.chunks():
         hidden = secrets.hide_bytes(held + chunk)
-        clean.write(hidden[:-overlap])
-        held = hidden[-overlap:]
+        clean.write(hidden[: -secrets.longest])
+        held = hidden[-secrets.longest :]
     clean.write(held)
-    body.close()
     return clean
+
+
+def _is_gzip(body: Spool) -> bool:
+    return body.rewound().read(2) == b"\x1f\x8b"

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from playwright.async_api import Browser, Error, Route, async_playwright
+from playwright.async_api import Browser, Error, Playwright, Route, async_playwright
 from playwright.async_api import Page as Tab
 
 from scrapeledger.fetch.client import Answer, Hop
@@ -120,6 +120,8 @@ class _Load:
                 await tab.wait_for_selector(f"css={wait_for}", state="attached")
             else:
                 await tab.wait_for_load_state("networkidle")
+            if not normalise(tab.url):
+                self.problem = "it went on to a page that could not be loaded"
             return (await tab.content()).encode(errors="replace")
 
     def cancel(self) -> None:
@@ -184,15 +186,22 @@ def find_chromium() -> str:
     )
 
 
+async def _launch(playwright: Playwright, path: str, *, sandbox: bool) -> Browser:
+    """Chromium's sandbox does not start for root, nor in most containers."""
+    try:
+        return await playwright.chromium.launch(
+            executable_path=path, args=_FLAGS, chromium_sandbox=sandbox, handle_sigint=False, handle_sigterm=False
+        )
+    except Error as error:
+        if sandbox:
+            return await _launch(playwright, path, sandbox=False)
+        raise ScrapeError(f"{path} did not start: {error.message.splitlines()[0]}") from None
+
+
 @asynccontextmanager
 async def open_renderer(plan: Plan, visitor: Visitor) -> AsyncIterator[Renderer]:
     async with async_playwright() as playwright:
-        try:
-            browser = await playwright.chromium.launch(
-                executable_path=find_chromium(), args=_FLAGS, handle_sigint=False, handle_sigterm=False
-            )
-        except Error as error:
-            raise ScrapeError(f"{find_chromium()} did not start: {error.message.splitlines()[0]}") from None
+        browser = await _launch(playwright, find_chromium(), sandbox=os.geteuid() != 0)
         try:
             yield Renderer(plan, visitor, browser)
         finally:

@@ -133,7 +133,7 @@ class Client:
             answer.transient = True
         except TooLargeError:
             self._fail(answer, f"the body is larger than {limit.name} ({limit.megabytes} MB)", "length")
-        answer.body = without_secrets(answer.body, self._secrets)
+        answer.body = without_secrets(answer.body, self._secrets, most_bytes)
         return answer
 
     def _headers(self, hop: Hop, origin: Origin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:

@@ -7,7 +7,7 @@ from aiohttp import CookieJar
 from yarl import URL
 
 from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import CREDENTIAL_NAME, SHORTEST_ECHO, Secrets
+from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets, looks_secret
 from scrapeledger.fetch.urls import Origin
 
 HIDDEN = "[hidden]"
@@ -44,6 +44,5 @@ def without_value(set_cookie: bytes) -> bytes:
 
 def _is_session(name: str, value: str, attributes: str) -> bool:
     """Other cookies hold things like the last SKU viewed, whose echo is the page's own text."""
-    if CREDENTIAL_NAME.search(name):
-        return len(value) >= SHORTEST_ECHO and value != "deleted"
-    return len(value) >= _SHORTEST_UNNAMED_SESSION and "httponly" in attributes.lower()
+    is_guarded = len(value) >= _SHORTEST_UNNAMED_SESSION and "httponly" in attributes.lower()
+    return (is_guarded or bool(CREDENTIAL_NAME.search(name))) and looks_secret(value)

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets
+from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets, looks_secret
 from scrapeledger.fetch.urls import Origin, normalise, origin_of
 from scrapeledger.workspace.errors import UsageError
 
@@ -22,6 +22,7 @@ _CREDENTIAL_FIELD = (
 )
 _CREDENTIAL_PARAM = re.compile(rf"(?<=[?&])({_CREDENTIAL_FIELD}|auth|\w*key(?==[^&]{{20}}))=([^&$]+)(?=&|$)", re.I)
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
+_TOKEN = re.compile(r"(?=.*\d)[\w+/=%-]{16,}")
 _MOST_VALUES = 8
 
 
@@ -97,8 +98,8 @@ class Credentials:
 
     def _add_variables(self, key: str, written: str, credential: bool) -> None:
         for name in _VARIABLE.findall(written):
-            credential_name = bool(CREDENTIAL_NAME.search(name))
-            self.secrets.add(name, self._variable(key, name), self._own, credential=credential or credential_name)
+            value = self._variable(key, name)
+            self.secrets.add(name, value, self._own, hide_echoes=credential or _is_secret(name, value))
 
     def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
         """The URL with `${NAME}` kept for all that a variable gives past the host."""
@@ -114,11 +115,11 @@ class Credentials:
         audience = self._audiences[name]
         audience.add(origin)
         if whole:
-            return self.secrets.add(name, value, audience, credential=bool(CREDENTIAL_NAME.search(name)))
+            return self.secrets.add(name, value, audience, hide_echoes=_is_secret(name, value))
         for param in _CREDENTIAL_PARAM.finditer(value):
             self._param(origin, param)
         sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
-        return self.secrets.add(name, value, audience, credential=False, in_url=sent)
+        return self.secrets.add(name, value, audience, hide_echoes=looks_secret(value), in_url=sent)
 
     def _param(self, origin: Origin, param: re.Match[str]) -> str:
         name = self._name_for(f"param.{param[1]}", param[2])
@@ -126,7 +127,7 @@ class Credentials:
             return param[0]
         self._audiences[name].add(origin)
         value = unquote(param[2])
-        return f"{param[1]}=" + self.secrets.add(name, value, self._audiences[name], credential=True, in_url=param[2])
+        return f"{param[1]}=" + self.secrets.add(name, value, self._audiences[name], hide_echoes=True, in_url=param[2])
 
     def _name_for(self, label: str, value: str) -> str | None:
         """None where a parameter has many values: then it tells pages apart, and must be kept."""
@@ -139,7 +140,7 @@ class Credentials:
         label = re.sub(r"[^A-Za-z0-9_.-]", "_", label)
         names = self._literals[label]
         name = names.setdefault(value, f"{label}.{len(names) + 1}" if names else label)
-        return self.secrets.add(name, value, self._own, credential=credential)
+        return self.secrets.add(name, value, self._own, hide_echoes=credential or bool(_TOKEN.fullmatch(value)))
 
     def _cookie(self, pair: str) -> str:
         name, equals, value = pair.partition("=")
@@ -154,7 +155,11 @@ class Credentials:
 
     def _add_basic(self, name: str, login: str, origins: Container[str]) -> str:
         user, _, password = map(unquote, login.partition(":"))
-        self.secrets.add(f"{name}.password", password or user, (), credential=True)
+        self.secrets.add(f"{name}.password", password or user, (), hide_echoes=True)
         return self.secrets.add(
-            name, base64.b64encode(f"{user}:{password}".encode()).decode(), origins, credential=True
+            name, base64.b64encode(f"{user}:{password}".encode()).decode(), origins, hide_echoes=True
         )
+
+
+def _is_secret(variable: str, value: str) -> bool:
+    return bool(CREDENTIAL_NAME.search(variable)) or looks_secret(value)

@@ -86,7 +86,7 @@ class Discovery:
     def _from_sitemap(self, sitemap: Sitemap, private: bool) -> Found:
         """Its own parts may be on any host, such as a CDN. A sound sitemap may be empty: it is no block page."""
         pages = self._own(sitemap.pages)
-        parts = [self._plan.secrets.hide(url) for url in sitemap.sitemaps]
+        parts = [self._hidden(url) for url in sitemap.sitemaps]
         problem = sitemap.problem
         if sitemap.pages and not pages:
             problem = f"all of its URLs are on other hosts. Add {origin_of(sitemap.pages[0]).site} to fetch.hosts"
@@ -124,10 +124,15 @@ class Discovery:
         own = []
         for link in dict.fromkeys(links):
             if (url := normalise(link)) and self._plan.scope.owns(url):
-                own.append(self._plan.scope.stripped(self._plan.secrets.hide(url)))
+                own.append(self._plan.scope.stripped(self._hidden(url)))
             elif url:
                 self.other_hosts[origin_of(url).site] += 1
         return own
+
+    def _hidden(self, url: str) -> str:
+        """A secret that the page spelled in some other way, as with `&#43;`, shows once its link is decoded."""
+        origin = origin_of(url).url
+        return origin + self._plan.secrets.hide(url.removeprefix(origin))
 
     def _requests(self, urls: list[str], role: Role, private: bool) -> list[Request]:
         return [Request(url, role, private) for url in urls if not self._plan.scope.denies(url)]

@@ -13,6 +13,7 @@ from scrapeledger.fetch.robots import product_token
 from scrapeledger.fetch.scope import Scope
 from scrapeledger.fetch.url_list import read_url_list
 from scrapeledger.fetch.urls import normalise, origin_of
+from scrapeledger.page.markup import Selector
 from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.settings import FetchSettings, Limits
 from scrapeledger.workspace.source import Source
@@ -41,6 +42,8 @@ class Plan:
         self.robots_token = product_token(self.user_agent)
         self.body: dict[str, Any] | None = self._credentials.body(settings.body)
         self.proxy = None if settings.proxy is None else self._proxy(settings.proxy)
+        if settings.render and settings.render.wait_for is not None:
+            self._check_selector("fetch.render.wait_for", settings.render.wait_for)
 
     @classmethod
     def of(cls, source: Source) -> "Plan":
@@ -95,6 +98,12 @@ class Plan:
                     "fetch.user_agent", "write one line of text, such as 'pricebot/1.0 (me@shop.example)'"
                 )
             yield "User-Agent", self._credentials.header("User-Agent", user_agent)
+
+    def _check_selector(self, key: str, css: str) -> None:
+        try:
+            Selector.of(css)
+        except ValueError as error:
+            raise self.mistake(key, str(error)) from None
 
     def _proxy(self, written: str) -> URL:
         try:

@@ -13,11 +13,20 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
-CREDENTIAL_NAME = re.compile(r"auth|token|key|secret|pass|pwd|sess|cookie|sig|cred|jwt|csrf|xsrf|sid\b", re.IGNORECASE)
+CREDENTIAL_NAME = re.compile(
+    r"auth(?!ors?$)|token|key(?!word)|secret|passw|pass$|pwd|sess|cookie|signature|credential|jwt|[cx]srf|sid$", re.I
+)
 
-SHORTEST_ECHO = 6
-_ORDINARY_VALUE = re.compile(r".{,7}|[A-Za-z _-]{,12}|[\d.-]{,12}")
+_SHORTEST_ECHO = 6
+_WORD_NUMBER_OR_HOST = re.compile(
+    r".{,7}|[A-Za-z _-]{,12}|[\d.-]{,12}|(https?://)?([a-z\d-]+\.)+([a-z]{2,12}|\d{1,3})(:\d+)?/?"
+)
 _MOST_COOKIES = 32
+
+
+def looks_secret(value: str) -> bool:
+    """A value such as `de`, `2026-12-31` or `shop.example` is also page text, which must not change."""
+    return not _WORD_NUMBER_OR_HOST.fullmatch(value)
 
 
 @dataclass(frozen=True)
@@ -36,13 +45,14 @@ class Secrets:
         self.replacements: list[tuple[bytes, bytes]] = []
         """Each spelling of each secret with its placeholder, the longest first."""
 
-    def add(self, name: str, value: str, origins: Container[str], *, credential: bool, in_url: str = "") -> str:
-        """Keep a secret, and give its placeholder.
+    @property
+    def longest(self) -> int:
+        return len(self.replacements[0][0])
 
-        A value such as `de` or `2026-12-31` is also page text, which must not change: its echoes are left alone.
-        """
+    def add(self, name: str, value: str, origins: Container[str], *, hide_echoes: bool, in_url: str = "") -> str:
+        """Keep a secret, and give its placeholder."""
         self._secrets[name] = Secret(value, origins, in_url or quote(value, safe="/%", errors="replace"))
-        if len(value) >= SHORTEST_ECHO and (credential or not _ORDINARY_VALUE.fullmatch(value)):
+        if hide_echoes and len(value) >= _SHORTEST_ECHO:
             self._echoes.setdefault(value, name)
             self._index()
         return f"${{{name}}}"

@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lxml import etree
@@ -12,8 +13,8 @@ from w3lib.encoding import html_to_unicode
 from scrapeledger.fetch.urls import normalise, resolve
 from scrapeledger.workspace.settings import Limits
 
-_ROOTS = ("urlset", "sitemapindex", "rss", "feed", "RDF")
-_ROOT_TAG = re.compile(rf"<(?:\w+:)?({'|'.join(_ROOTS)})[\s/>]")
+_SITEMAPS = ("urlset", "sitemapindex")
+_ROOT_TAG = re.compile(r"<(\w+:|)(urlset|sitemapindex|rss|feed|RDF)[\s/>]")
 _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[[^<]*?\]\]>)|&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);)")
 
 
@@ -37,7 +38,7 @@ def read_sitemap(url: str, body: bytes, most_mb: int = Limits().sitemap_mb) -> S
         return Sitemap(problem=f"it is larger than limits.sitemap_mb ({most_mb} MB)")
     text = html_to_unicode(None, body)[1]
     root = _ROOT_TAG.search(text)
-    return _read_xml(url, text[root.start() :], root[1]) if root else _read_text(text)
+    return _read_xml(url, text[root.start() :], root[1], root[2]) if root else _read_text(text)
 
 
 def _read_text(text: str) -> Sitemap:
@@ -47,20 +48,19 @@ def _read_text(text: str) -> Sitemap:
     return Sitemap(pages)
 
 
-def _read_xml(url: str, text: str, root: str) -> Sitemap:
+def _read_xml(url: str, text: str, prefix: str, root: str) -> Sitemap:
     """`text` starts at the root element, so there is no DOCTYPE and no entity to expand."""
     repaired = _BARE_AMPERSAND.sub(lambda match: match[1] or "&amp;", text).encode(errors="replace")
     entries = _Entries(url)
-    parser = etree.XMLParser(target=entries, recover=True, resolve_entities=False, no_network=True)
-    try:
-        etree.fromstring(repaired, parser)
-    except etree.XMLSyntaxError as error:
-        entries.sitemap.problem = f"its XML cannot be read: {error}"
-    if not re.search(rf"</(?:\w+:)?{root}\s*>", text) and not re.match(r"<[^>]*/>", text):
-        entries.sitemap.problem = "it is cut short"
-    elif entries.unread or len(re.findall(r"<(?:\w+:)?(?:url|sitemap)>", _without_comments(text))) > entries.opened:
-        entries.sitemap.problem = "some of its entries are malformed"
-    return entries.sitemap
+    with suppress(etree.XMLSyntaxError):  # Recovery hides most errors, so what was read is checked by counting.
+        etree.fromstring(repaired, etree.XMLParser(target=entries, recover=True))
+    sitemap = entries.sitemap
+    written = len(re.findall(rf"<{prefix}(?:url|sitemap)[\s>]", _without_comments(text))) if root in _SITEMAPS else 0
+    if not re.search(rf"</{prefix}{root}\s*>", text) and not re.match(r"<[^>]*/>", text):
+        sitemap.problem = "it is cut short"
+    elif entries.strays or written > entries.read:
+        sitemap.problem = "some of its entries are malformed"
+    return sitemap
 
 
 def _without_comments(text: str) -> str:
@@ -73,16 +73,15 @@ class _Entries:
 
     def __init__(self, url: str) -> None:
         self.sitemap = Sitemap()
-        self.opened = self.unread = 0
+        self.read = self.strays = 0
         self._url = url
         self._path = [""]
         self._text: list[str] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         name = tag.rpartition("}")[2].rpartition(":")[2]
-        self.opened += name in ("url", "sitemap")
         if (self._path[-1], name) == ("entry", "link") and attributes.get("rel", "alternate") == "alternate":
-            self._add(self.sitemap.pages, attributes.get("href", ""))
+            self._add("entry", attributes.get("href", ""))
         self._path.append(name)
         self._text = []
 
@@ -90,17 +89,19 @@ class _Entries:
         self._text.append(text)
 
     def end(self, _tag: str) -> None:
-        name = self._path.pop()
-        if (self._path[-1], name) in (("url", "loc"), ("item", "link")):
-            self._add(self.sitemap.pages, "".join(self._text))
-        elif (self._path[-1], name) == ("sitemap", "loc"):
-            self._add(self.sitemap.sitemaps, "".join(self._text))
-        elif name == "loc" and self._path[-1] in (*_ROOTS, "loc"):
-            self.unread += 1
+        name, parent, text = self._path.pop(), self._path[-1], "".join(self._text).strip()
+        self._text = []
+        if (parent, name) in (("url", "loc"), ("sitemap", "loc"), ("item", "link")):
+            self._add(parent, text)
+        elif parent in _SITEMAPS and name in ("url", "sitemap") and text.startswith("http"):
+            self._add(name, text)
+        elif parent in _SITEMAPS and name == "loc":
+            self.strays += 1
 
     def close(self) -> None:
         pass
 
-    def _add(self, urls: list[str], link: str) -> None:
-        if link.strip() and (url := normalise(link) or resolve(self._url, link)):
-            urls.append(url)
+    def _add(self, entry: str, link: str) -> None:
+        self.read += 1
+        if link and (url := normalise(link) or resolve(self._url, link)):
+            (self.sitemap.sitemaps if entry == "sitemap" else self.sitemap.pages).append(url)

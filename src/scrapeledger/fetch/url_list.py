@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,98 +9,111 @@ from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.files import read_text
 
 _URL = re.compile(r"https?://|\$\{\w+\}", re.IGNORECASE)
-_BROKEN_URL = re.compile(r"://|\bhttps?[:/]|^www\.|^[\w-]+(\.[\w-]+)*\.[a-z]{2,}(:\d+)?/", re.IGNORECASE)
-_BARE_HOST = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}|/\S+", re.IGNORECASE)
+_BROKEN_URL = re.compile(r"://|\bhttps?[:/]|\bwww\.|\b[\w-]+\.[a-z]{2,}(:\d+)?/|^[\d.]{7,}(:\d+)?/", re.IGNORECASE)
+_BARE_HOST_OR_PATH = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}|/\S+", re.IGNORECASE)
+_REST_OF_A_URL = re.compile(r"\S*([/=&?]|\.(html?|php|aspx?)\b)", re.IGNORECASE)
 _URL_TITLE = re.compile(r"((product|page|item)[ _-]?)?(urls?|links?|address)", re.IGNORECASE)
 _HYPERLINK = re.compile(r'=HYPERLINK\("([^"]+)".*', re.IGNORECASE)
+_COMMENT = re.compile(r"^\s*#(?![\d\t;,|]).*|\s#\s.*")
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")
-_DELIMITERS = "\t;,|"
+_SAMPLE_LINES = 2000
 
 Row = tuple[int, list[str]]
 
 
 def read_url_list(path: Path) -> Iterator[tuple[int, str]]:
     """Each URL with its line number. Title rows, comments and other columns are passed over."""
-    text = read_text(path)
+    lines = re.split(r"\r\n|\r|\n", read_text(path))
     with path.open("rb") as file:
         if file.read(8).startswith(_WORKBOOK_MARKS):
             raise UsageError(f"{path}: this is a workbook or a document, not text. Save it as CSV, and name that file.")
-    lines = re.split(r"\r\n|\r|\n", text)
-    delimiter = _delimiter(lines)
-    column = _url_column(path, _rows(path, lines, delimiter))
-    for number, cells in _rows(path, lines, delimiter):
-        urls = [cell for cell in cells if _URL.match(cell)]
-        if column < len(cells) and _URL.match(cells[column]):
-            yield number, cells[column]
-        elif len(cells) == 1 and urls:
-            yield number, urls[0]
-        elif _looks_broken(cells, column):
-            raise UsageError(f"{path}: line {number}: not a whole URL. Start it with https://, or the line with #.")
+    delimiter = _delimiter(path, lines[:_SAMPLE_LINES])
+    column = _url_column(path, _table(path, lines, delimiter)) if delimiter else 0
+    for number, cells in _table(path, lines, delimiter) if delimiter else _plain_list(path, lines):
+        cell = cells[column] if column < len(cells) else cells[0]
+        if _URL.match(cell):
+            yield number, cell
+        elif _BARE_HOST_OR_PATH.fullmatch(cell) or (cell and any(map(_BROKEN_URL.search, cells))):
+            raise UsageError(
+                f"{path}: line {number}: {f'column {column + 1} is ' if delimiter else ''}not a whole URL. "
+                "Start it with https://, or leave the line out by starting it with #."
+            )
 
 
-def _delimiter(lines: list[str]) -> str | None:
-    """None for a URL a line. URLs hold commas too, so a delimiter counts only where no URL could explain it."""
-    sample = [line.strip(" ") for line in lines[:2000] if line.strip() and not line.lstrip().startswith("#")]
-    with_urls = [line for line in sample if _URL.search(line)]
-    titles = sample[: sample.index(with_urls[0])] if with_urls else []
-    for delimiter in _DELIMITERS:
+def _delimiter(path: Path, lines: list[str]) -> str | None:
+    """None for one URL a line. URLs hold commas and semicolons too, so a delimiter needs evidence."""
+    sample = [text for line in lines if (text := _COMMENT.sub("", line).strip(" "))]
+    if not (rows := [line for line in sample if _URL.search(line)]):
+        return None
+    titles = sample[: sample.index(rows[0])]
+    for delimiter in "\t;,|":
         mark = re.escape(delimiter)
-        beside_url = re.compile(rf"""{mark}\s*"?(https?://|=HYPERLINK)|"{mark}|{mark}"|{mark}(\s|$)|\t""", re.I)
-        in_all = all(delimiter in line for line in with_urls)
-        if in_all and any(delimiter in line for line in titles[-1:]):
+        evidence = re.compile(rf'{mark} *"?(https?://|=HYPERLINK)|"{mark}|{mark}["\s]|{mark}$|(?={mark})\t', re.I)
+        is_titled = titles and delimiter in titles[-1] and re.search("url|link", titles[-1], re.I)
+        if 2 * sum(bool(delimiter in row if is_titled else evidence.search(row)) for row in rows) >= len(rows):
             return delimiter
-        evident = [line for line in with_urls if delimiter in line and beside_url.search(line)]
-        if in_all and any(" " in line.partition(delimiter)[2] for line in with_urls):
-            return delimiter
-        if evident and (in_all or len(evident) * 2 >= len(with_urls)):
-            return delimiter
-    return None
+    if titles and _URL_TITLE.fullmatch(_clean(titles[-1])):
+        return None
+    return next((delimiter for delimiter in ";,|" if _ends_the_url(path, rows, delimiter)), None)
 
 
-def _rows(path: Path, lines: list[str], delimiter: str | None) -> Iterator[Row]:
-    if delimiter is None:
-        for number, line in enumerate(lines, 1):
-            yield number, _words(line)
-        return
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
+    """Whether `https://shop.example/a,Pan` on every line is a URL and a name."""
+    tails = [row.partition(delimiter)[2] for row in rows]
+    if not all(tails) or any(map(_REST_OF_A_URL.match, tails)):
+        return False
+    is_csv, all_have_queries = path.suffix.lower() == ".csv", all("?" in row for row in rows)
+    if any(" " in tail for tail in tails) or (is_csv and not all_have_queries):
+        return True
+    if all_have_queries and not is_csv:
+        return False
+    raise UsageError(
+        f"{path}: every URL is followed by {delimiter!r}, which may be part of it or start another column. "
+        f"Add a title row: `url` for one column, or `url{delimiter}name` for more."
+    )
+
+
+def _plain_list(path: Path, lines: list[str]) -> Iterator[Row]:
+    """A URL may have a bullet or a label before it, and a comment after it."""
+    for number, line in enumerate(lines, 1):
+        words = [_clean(word) for word in line.split()]
+        words = words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
+        if any(map(_URL.match, words[:-1])):
+            raise UsageError(f"{path}: line {number}: text follows the URL. Write a space as %20, and # before a note.")
+        if words:
+            yield number, [words[-1] if _URL.match(words[-1]) else " ".join(words)]
+
+
+def _table(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
+    kept = ("\n" if _COMMENT.match(line) else f"{line}\n" for line in lines)
+    reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
+    swallowed_row = re.compile(rf"\n(.*{re.escape(delimiter)})?https?://")
     try:
         for cells in reader:
-            if cells and not cells[0].startswith("#"):
+            if any(map(swallowed_row.search, cells)):
+                raise csv.Error
+            if cells:
                 yield reader.line_num, [_clean(cell) for cell in cells]
-            elif len(cells) > 1 and cells[0] == "#":
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise UsageError(f"{path}: line {reader.line_num}: {error}. Check the quotes on it and above it.") from None
-
-
-def _words(line: str) -> list[str]:
-    """A line of a plain list: a URL, perhaps with a bullet or label before it and a comment after it."""
-    line = _clean(re.split(r"(?:^|\s)#|\t", line.strip(), maxsplit=1)[0])
-    labelled = re.search(r"\s(https?://.*)", line)
-    return [labelled[1] if labelled and not _URL.match(line) else line]
+    except csv.Error:
+        raise UsageError(
+            f"{path}: line {reader.line_num}: a quote on it or above it is not closed. Close it."
+        ) from None
 
 
 def _clean(cell: str) -> str:
     cell = cell.strip().strip("\ufeff\u200b\"'<>“”")
-    return link[1] if (link := _HYPERLINK.fullmatch(cell)) else cell
+    return link[1] if cell.startswith("=") and (link := _HYPERLINK.fullmatch(cell)) else cell
 
 
 def _url_column(path: Path, rows: Iterator[Row]) -> int:
-    counts: Counter[int] = Counter()
+    columns: set[int] = set()
     titles: list[str] = []
     for _, cells in rows:
-        columns = [number for number, cell in enumerate(cells) if _URL.match(cell)]
-        counts.update(columns)
-        if not counts and any(cells):
+        columns.update(number for number, cell in enumerate(cells) if _URL.match(cell))
+        if not columns and any(cells):
             titles = cells
-    named = [column for column in counts if column < len(titles) and _URL_TITLE.fullmatch(titles[column])]
-    if len(counts) > 1 and len(named) != 1:
-        numbers = " and ".join(str(column + 1) for column in sorted(counts))
+    named = [column for column in columns if column < len(titles) and _URL_TITLE.fullmatch(titles[column])]
+    if len(columns) > 1 and len(named) != 1:
+        numbers = " and ".join(str(column + 1) for column in sorted(columns))
         raise UsageError(f"{path}: columns {numbers} hold URLs. Give the one to fetch the title `url`, in a row above.")
-    return (named or list(counts) or [0])[0]
-
-
-def _looks_broken(cells: list[str], column: int) -> bool:
-    own_cell = cells[column] if column < len(cells) else cells[0]
-    others = [cell for cell in cells if not _URL.match(cell)]
-    return bool(_BARE_HOST.fullmatch(own_cell)) or any(_BROKEN_URL.search(cell) for cell in others)
+    return min(named or columns, default=0)

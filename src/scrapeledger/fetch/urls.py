@@ -30,7 +30,7 @@ def normalise(text: str) -> str | None:
     match = _HTTP_URL.match(_LINE_BREAKS.sub("", text.strip()))
     if not match or not (origin := _origin(match[1].lower(), match[2].rpartition("@")[2])):
         return None
-    return origin.url + _without_dots(_escaped(match[3]) or "/") + _escaped(match[4] or "")
+    return origin.url + _without_dots(_escaped(match[3].replace("\\", "/")) or "/") + _escaped(match[4] or "")
 
 
 def resolve(base: str, link: str) -> str | None:
@@ -84,7 +84,7 @@ def _origin(scheme: str, authority: str) -> Origin | None:
 def _escaped(part: str) -> str:
     """Escapes that are there stay as they are: a signed URL survives no other spelling."""
     if not _PLAIN.fullmatch(part):
-        part = quote(part.encode(errors="replace"), safe="!$%&'()*+,/:;=?@[]")
+        part = quote(part.encode(errors="surrogatepass"), safe="!$%&'()*+,/:;=?@[]")
     return _QUOTED_PLACEHOLDER.sub(r"${\1}", part) if "%7B" in part else part
 
 

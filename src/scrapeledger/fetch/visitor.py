@@ -55,6 +55,8 @@ class Visitor:
             target = resolve(hop.url, answer.location)
             if target is None:
                 answer.failure = "it redirects to something that is not an http or https URL"
+            elif not trip.for_robots and self._plan.scope.denies(target):
+                answer.failure = f"it redirects to {target}, which fetch.deny leaves out"
             elif passed.count(hop.url) > 1:  # Coming back once or twice is how sites check for cookies.
                 answer.failure = "its redirects go round in a loop"
             elif len(passed) >= limit:

@@ -1,0 +1,31 @@
+import pytest
+
+from scrapeledger.fetch.robots import Robots, product_token
+
+
+@pytest.mark.parametrize(
+    ("text", "allowed"),
+    [
+        ("\ufeffUser-agent: *\nDisallow: /", False),
+        ("User-agent: *\rDisallow: /*/a$ # no", False),
+        ("User-agent: *\nDisallow: /\nAllow: /p/", True),
+        ("User-agent: scrape\nAllow: /\nUser-agent: *\nDisallow: /", False),
+        ("User-agent: Scrape-CLI/1.0\nDisallow: /p\nUser-agent: *\nAllow: /", False),
+        ("User-agent: scrape-cli\nDisallow:\nUser-agent: *\nDisallow: /", True),
+        ("User-agent: scrape-cli\nDisallow: /x\nUser-agent: b\nAllow: /\nUser-agent: scrape-cli\nDisallow: /p", False),
+        ("User-agent: scrape-cli\nCrawl-delay: 1\nUser-agent: other\nDisallow: /", False),
+        ("Disallow: /", True),
+        ("<html><p>Not found</p></html>", True),
+    ],
+)
+def test_the_group_that_names_us_rules(text, allowed):
+    assert Robots(text.encode(), "scrape-cli").allows("https://shop.example/p/a") is allowed
+
+
+def test_another_agents_crawl_delay_is_not_ours():
+    assert Robots(b"User-agent: *\nCrawl-delay: 2\n\nUser-agent: other\nCrawl-delay: 90", "scrape-cli").crawl_delay == 2
+
+
+@pytest.mark.parametrize("agent", ["PriceBot/1.0", "pricebot", "Mozilla/5.0 (compatible; pricebot/2; +me)"])
+def test_the_product_token(agent):
+    assert product_token(agent) == "pricebot"

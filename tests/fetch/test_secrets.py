@@ -1,0 +1,131 @@
+import base64
+import gzip
+import json
+from urllib.parse import quote
+
+import pytest
+
+from scrapeledger.fetch.bodies import CHUNK
+from scrapeledger.fetch.crawl import start_urls
+from scrapeledger.workspace.errors import UsageError
+
+from support.crawling import LINKS, crawl, links, redirect, source_for
+from support.site import Answer, Site
+
+SECRET = "t0p+s3cret/="
+IN_URL = quote(SECRET)
+
+
+@pytest.fixture(autouse=True)
+def _environment(monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", SECRET)
+
+
+@pytest.mark.parametrize(
+    ("path", "more"),
+    [
+        ("/p", 'headers = { X-Shop = "${SHOP_KEY}" }'),
+        ("/p", f'headers = {{ Authorization = "Bearer {SECRET}" }}'),
+        ("/p", f'headers = {{ Cookie = "lang=de; session={SECRET}" }}'),
+        ("/p", 'body = { login = ["${SHOP_KEY}"] }'),
+        ("/p", f'body = {{ password = "{SECRET}" }}'),
+        ("/p?k=${SHOP_KEY}", ""),
+        (f"/p?api_key={IN_URL}", ""),
+    ],
+)
+def test_a_secret_reaches_its_site_and_no_echo_of_it_goes_further(workspace, site, path, more):
+    echoes = " ".join([SECRET, quote(SECRET, safe=""), SECRET.replace("/", "\\/")])
+    with Site() as other:
+        headers = {"Location": f"{other.url}/?from={quote(SECRET, safe='')}", "X-Echo": SECRET}
+        site.routes[path.replace("${SHOP_KEY}", IN_URL)] = Answer(echoes, 307, headers)
+        done = crawl(workspace, [site.url + path], more)
+    sent = site.visits[-1]
+    assert IN_URL in sent.path or SECRET in f"{sent.headers}{sent.body}"
+    assert len(other.visits) == 2
+    assert "s3cret" not in done.everything + repr([(v.path, str(v.headers), v.body) for v in other.visits])
+    assert ("${SHOP_KEY}" in done.everything) is ("${SHOP_KEY}" in path + more)
+
+
+def test_links_that_carry_a_secret_or_a_session_still_work(workspace, site):
+    paths = [f"/a?key={IN_URL}", "/b;jsessionid=5e5510n-v4lue"]
+    site.routes = dict.fromkeys(paths, "P")
+    site.routes[f"/?key={IN_URL}"] = Answer(links(*paths), headers={"Set-Cookie": "JSESSIONID=5e5510n-v4lue; Path=/"})
+    done = crawl(workspace, [site.url + "/?key=${SHOP_KEY}"], LINKS)
+    assert done.body("/a?key=${SHOP_KEY}") == done.body("/b;jsessionid=${cookie.JSESSIONID}") == b"P"
+    assert "s3cret" not in done.everything and "v4lue" not in done.everything
+    assert "JSESSIONID=[hidden]; Path=/" in done.everything
+
+
+def test_a_page_cannot_ask_for_a_variable_or_for_another_hosts_secret(workspace, site, monkeypatch):
+    monkeypatch.setenv("UNRELATED", "0ther-s3cret")
+    with Site() as second:
+        site.routes["/"] = links("/a?x=${UNRELATED}", "/b?x=${SHOP_KEY}")
+        crawl(workspace, [site.url, second.url + "/?key=${SHOP_KEY}"], LINKS)
+    assert len(site.paths) == 4 and "s3cret" not in repr(site.paths) and f"/?key={IN_URL}" in second.paths
+
+
+def test_a_login_in_a_url_becomes_a_header(workspace, site):
+    site.routes["/p"] = lambda visit: visit.headers["Authorization"] + " pa55@word"
+    done = crawl(workspace, [f"http://ann:pa55%40word@{site.url[7:]}/p"])
+    login = base64.b64encode(b"ann:pa55@word").decode()
+    assert site.visits[-1].headers["Authorization"] == f"Basic {login}" and done["/p"].url == f"{site.url}/p"
+    assert login not in done.everything and "pa55" not in done.everything
+
+
+def test_a_whole_url_in_a_variable_shows_only_its_host(workspace, site, monkeypatch):
+    monkeypatch.setenv("FEED", f"{site.url}/feed/s3cret?a=1&b=2")
+    monkeypatch.setenv("BASE", site.url)
+    site.routes = {"/feed/s3cret?a=1&b=2": "F", "/p": "P"}
+    done = crawl(workspace, ["${FEED}", "${BASE}/p"])
+    assert (done.body(site.url + "/${FEED}"), done.body(f"{site.url}/p")) == (b"F", b"P")
+    assert "s3cret" not in done.everything
+
+
+def test_a_secret_across_two_chunks_of_a_large_body(workspace, site):
+    site.routes["/p"] = "." * (5 * CHUNK - 4) + SECRET + "end"
+    done = crawl(workspace, [f"{site.url}/p"], 'headers = { X-Shop = "${SHOP_KEY}" }')
+    assert done.body("/p") == b"." * (5 * CHUNK - 4) + b"${SHOP_KEY}end"
+
+
+def test_a_secret_inside_a_gzip_file(workspace, site):
+    plain = gzip.compress(f"{site.url}/b".encode())
+    site.routes = {"/a.gz": Answer(gzip.compress(f"{site.url}/a?k={IN_URL}".encode())), "/b.gz": Answer(plain)}
+    more = f'sitemaps = ["{site.url}/a.gz", "{site.url}/b.gz"]\n' + 'headers = { X-Shop = "${SHOP_KEY}" }'
+    done = crawl(workspace, [], more)
+    assert done.body("/a.gz").endswith(b"/a?k=${SHOP_KEY}") and done.body("/b.gz") == plain
+    assert f"/a?k={IN_URL}" in site.paths
+
+
+def test_ordinary_values_stay_in_the_page(workspace, site, monkeypatch):
+    monkeypatch.setenv("SECTION", "electronics")
+    monkeypatch.setenv("HOST", "www.shop.example")
+    text = "electronics at www.shop.example, store-0042, in EUR: SKU-12345678, usb-c-cable-2m"
+    cookies = {"Set-Cookie": "last_viewed=SKU-12345678", "set-cookie": "keyword=usb-c-cable-2m"}
+    site.routes["/electronics"] = Answer(text, headers=cookies)
+    more = 'headers = { Cookie = "currency=EUR", X-Store = "store-0042", Referer = "https://${HOST}/" }'
+    done = crawl(workspace, [site.url + "/${SECTION}"], more)
+    assert done.body("/${SECTION}") == text.encode()
+
+
+def test_cookies_stay_on_their_port(workspace, site):
+    with Site() as other:
+        site.routes["/"] = Answer(status=302, headers=redirect(other.url).headers | {"Set-Cookie": "a=1"})
+        crawl(workspace, [site.url])
+    assert [visit.headers["Cookie"] for visit in other.visits] == [None, None]
+
+
+def test_tokens_that_tell_pages_apart_keep_them_apart(workspace):
+    urls = [f"https://shop.example/p?token=value-{number}" for number in range(20)]
+    assert len(start_urls(source_for(workspace, urls))) == 20
+
+
+def test_a_mistaken_url_is_named_without_its_secrets(workspace):
+    with pytest.raises(UsageError) as raised:
+        start_urls(source_for(workspace, ["htps://ann:s3cret@shop.example/p?key=s3cret"]))
+    assert "shop.example/p" in str(raised.value) and "s3cret" not in str(raised.value)
+
+
+def test_a_secret_stays_one_json_string(workspace, site, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", 'a"b\\c')
+    crawl(workspace, [site.url], 'body = { key = "${SHOP_KEY}" }')
+    assert json.loads(site.visits[-1].body) == {"key": 'a"b\\c'}

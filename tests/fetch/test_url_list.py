@@ -1,0 +1,70 @@
+import pytest
+
+from scrapeledger.fetch.crawl import start_urls
+from scrapeledger.workspace.errors import UsageError
+
+from support.folders import write, write_source
+
+A, B = "https://shop.example/p/a?size=1,2", "https://shop.example/p/b;v=1"
+
+
+def read(workspace, content):
+    write(workspace, "sources/urls.csv", content)
+    return start_urls(write_source(workspace, '[fetch]\nurls_file = "urls.csv"'))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"\ufeff{A}\r\n\r\n  {B} \r\n{A}",
+        f"{A}\r{B}\r",
+        f"{A}\r\n{B}\r\n".encode("utf-16"),
+        f"# Pans\n{A}  # cheap\n# https://shop.example/old\n{B}\n",
+        f"Watch list, May\n- {A}\n- {B}\n",
+        f'URL\n"{A}"\n{B}\n',
+        f'Watch list\n\nName;URL\nPoêle;{A}\n"Pot; big";"{B}"\n;\n'.encode("cp1252"),
+        f'url,name\n"{A}",Pan\n{B},"Pot,\nbig"\nTotal,2\n',
+        f'"{A}",Pan\n{B},Pot\n',
+        f"Pan, small\t{A}\t9,99\nPot\t{B}\t\n".encode("utf-16"),
+        f"Pan | {A}\nPot | {B}\n",
+        f'sep=;\n#;Link;Image\n1;{A};https://shop.example/a.png\n2;"{B}";https://shop.example/b.png\n',
+        f'Name,Link\nPan,"=HYPERLINK(""{A}"",""see"")"\nNo link yet,\nPot,{B}\n',
+        f'Shop,Page\nwww.shop.example,"{A}"\nshop.example,{B}\n',
+        f'Name\tURL\n"Big" pan\t{A}\n12" pot\t{B}\n',
+        f'Name,URL\n#1 pan,"{A}"\n#2 pot,{B}\n',
+    ],
+    ids=range(16),
+)
+def test_a_list_as_people_save_it(workspace, content):
+    assert read(workspace, content) == [A, B]
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_columns_after_the_url_without_titles(workspace, delimiter):
+    content = "https://shop.example/a,Pan\nhttps://shop.example/b,Pot\n".replace(",", delimiter)
+    with pytest.raises(UsageError, match="title row"):
+        read(workspace, content.replace("example/", "example/?id="))
+    assert read(workspace, content) == ["https://shop.example/a", "https://shop.example/b"]
+    assert read(workspace, f"url{delimiter}name\n{content}") == ["https://shop.example/a", "https://shop.example/b"]
+    assert read(workspace, f"url\n{content}") == content.split()
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (f"{B}\nhtps://shop.example/b\n", "line 2"),
+        (f"{B}\n\nshop.example/b\n", "line 3"),
+        (f"{B}\nhttp:/shop.example/b\n", "line 2"),
+        (f"{A}\nhttps://shop example/b\n", "line 2"),
+        (f"{B}\n{A} {B}\n", "line 2"),
+        (f"Name;URL\nPan;{A}\nPot;www.shop.example\n", "line 3"),
+        (f"Name;URL\nPan;{A}\nPot;big;https://shop.example/b\n", "line 3"),
+        (f'Name;URL\n"Pan;{A}\nPot;{A}\n', "quote"),
+        (f"{A}\t{B}\n", "columns 1 and 2"),
+        ("Name\nPan\n", "holds no URL"),
+        (b"PK\x03\x04\x14\x00", "Save it as CSV"),
+    ],
+)
+def test_what_cannot_be_read_is_named(workspace, content, said):
+    with pytest.raises(UsageError, match=f"urls.csv.*{said}"):
+        read(workspace, content)
