@@ -114,3 +114,11 @@ def test_a_newer_stub_is_refused(workspace):
     write(workspace, "captures/shop/a.warc.cold", '{"format_version": 2}')
     with pytest.raises(ScrapeError, match="format version 2"):
         listed(workspace, *find_runs(workspace, "shop"))
+
+
+def test_a_copy_shorter_than_its_stub_says_is_damage_and_no_hang(workspace, folder_url, tmp_path):
+    path = write(workspace, "captures/shop/a.warc", response("/a", b"kept") + response("/b", b"$149"))
+    move_to_cold(workspace, path, folder_url)
+    (stored,) = (tmp_path / "cold store").rglob("a.warc")
+    stored.write_bytes(stored.read_bytes()[:-5])
+    assert bodies(workspace, path) == {"/a": b"kept", "/b": None}

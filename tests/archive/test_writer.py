@@ -272,3 +272,12 @@ def test_a_full_disk_leaves_a_file_that_seals(workspace):
     with pytest.raises(ScrapeError, match="Cannot write"):
         writer.finish(ended_at=on_day(0), stopped=None)
     assert bodies(workspace, *seal_abandoned(workspace, "shop")) == {"/a": b"kept"}
+
+
+def test_validators_from_the_end_of_a_redirect_are_not_offered_for_its_start(workspace):
+    writer = start(workspace)
+    writer.write(exchange("/new", b"page", headers=TAGGED), note("/old", redirects=(SHOP + "/old",)))
+    writer.finish(ended_at=on_day(0), stopped=None)
+    assert start(workspace, 1).validators("/old") == {}
+    crawl(workspace, {"/old": b"page"}, 1)
+    assert start(workspace, 2).validators("/old") == {}

@@ -138,9 +138,12 @@ def _response(exchange: Exchange, shared: dict[str, str], facts: Facts | None, e
     head = _http_head(exchange, size)
     if not facts or facts.failure:
         return NewRecord(fields, head, exchange.body, size)
+    # Validators go with the first request for a page, so those from the end of a redirect are of no use.
+    can_validate = not facts.redirects and exchange.request_head.startswith(b"GET ")
     if original := _original(exchange, facts.key, digest, earlier):
+        facts.has_validators = can_validate and _validates(original, exchange.url)
         return NewRecord(fields | _refer(original, facts), head)
-    if exchange.status == 200 and exchange.request_head.startswith(b"GET "):
+    if can_validate and exchange.status == 200:
         facts.has_validators = any(name.lower() in (b"etag", b"last-modified") for name, _ in exchange.headers)
     return NewRecord(fields, head, exchange.body, size)
 
@@ -149,19 +152,19 @@ def _original(exchange: Exchange, key: str, digest: str, earlier: EarlierRespons
     if exchange.status != 304:
         return earlier.with_digest(key, digest)
     original = earlier.original(key)
-    # A validator means nothing at another URL, where a redirect may lead today.
-    return (
-        original
-        if original and (original.record.url, original.record.status) == (one_line(exchange.url), 200)
-        else None
-    )
+    return original if original and _validates(original, exchange.url) else None
+
+
+def _validates(original: Original, url: str) -> bool:
+    """Whether a 304 from `url` can mean this response."""
+    record = original.record
+    return record.status == 200 and record.url == one_line(url) and bool(validators_in(record.headers))
 
 
 def _refer(original: Original, facts: Facts) -> dict[str, str | None]:
     """Make `facts` those of a revisit, and return the fields that go with that."""
     record, not_modified = original.record, facts.status == 304
     facts.body_at = (basename(original.at.file), original.at.offset)
-    facts.has_validators = record.status == 200 and bool(validators_in(record.headers))
     if not_modified:
         facts.status, facts.content_type = record.status, header(record.headers, "content-type")
     return {

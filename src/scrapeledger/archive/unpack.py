@@ -47,7 +47,10 @@ class Unpacker:
 
     def raw(self, offset: int, size: int) -> bytes:
         self.file.seek(offset)
-        return self.file.read(size)
+        data = self.file.read(size)
+        if len(data) < size:  # A zip's directory or a stub can promise more than there is.
+            self.size = min(self.size, offset + len(data))
+        return data
 
     def seek(self, offset: int) -> None:
         self.frame_offset = self.next_frame = offset
@@ -109,9 +112,10 @@ class Unpacker:
 
     def find(self, marker: bytes, start: int) -> int:
         """The offset of the next `marker` in the file as stored, else the file's size."""
-        for offset in range(start, self.size, CHUNK):
-            if (found := self.raw(offset, CHUNK + len(marker)).find(marker)) >= 0:
-                return offset + found
+        while start < self.size:
+            if (found := self.raw(start, CHUNK + len(marker)).find(marker)) >= 0:
+                return start + found
+            start += CHUNK
         return self.size
 
     def _fill(self) -> bool:
