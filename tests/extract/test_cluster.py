@@ -57,12 +57,12 @@ def dask(tmp_path_factory):
             process.wait()
 
 
-def test_a_worker_that_differs_or_lacks_the_workspace_is_refused(dask, extractor, captures, extract):
+def test_a_worker_that_differs_or_lacks_the_workspace_is_refused(dask, workspace, extractor, captures, extract):
     shop, pages = extractor(FIELDS), captures({"p": "A"})
     with open_executor(Limits(), dask[0]) as executor:
         with pytest.raises(ScrapeError, match=r"another extractor version: it has lxml .*, not 0\.1"):
             extract(replace(shop, libraries=shop.libraries | {"lxml": "0.1"}), pages, executor)
-        shop.source.path.unlink()
+        workspace.root.rename(workspace.root.with_name("unmounted"))
         with pytest.raises(ScrapeError, match="cannot see"):
             extract(shop, pages, executor)
 

@@ -32,8 +32,8 @@ def test_an_xml_feed_is_read_by_its_written_names(read, content_type):
     table = 'items = { css = "channel > item" }\n[extract.fields]\nsource_id = { css = "g:id" }\n'
     table += 'price = { css = "g|price" }\ntext = { css = "g:link" }\ncount = { css = "Stock", attr = "g:n" }'
     body = """<?xml version="1.0" encoding="UTF-8"?><rss xmlns="urn:a" xmlns:g="urn:g"><channel><item><price>9</price>
-        <stock g:n="1"/><Stock g:n="2"/><g:id><![CDATA[<A>]]></g:id><g:price>2.50 USD</g:price><g:link>é<!-- x --></g:link>
-        </item></channel></rss>"""
+        <stock g:n="1"/><Stock g:n="2"/><g:id><![CDATA[<A>]]></g:id><g:price>2.50 USD</g:price>
+        <g:link>é<!-- x --></g:link></item></channel></rss>"""
     found = read(table, body, content_type=content_type)
     assert values(found) == [{"source_id": "<A>", "price": 250, "text": "é", "count": 2}]
 

@@ -51,7 +51,8 @@ def test_an_exception_fails_the_whole_page(yielding, capsys):
 
 
 def test_modules_travel_with_the_extractor_and_stay_apart(workspace, extractor):
-    main = "import lib.words, json\nfrom naming import name\ndef extract(page):\n    return {'source_id': name + lib.words.end}"
+    main = "import lib.words, json\nfrom naming import name\n"
+    main += "def extract(page):\n    return {'source_id': name + lib.words.end}"
     write(workspace, "sources/shop.py", main)
     write(workspace, "lib/words.py", "from .deep import end")
     write(workspace, "lib/deep/__init__.py", "from . import last\nend = last.end")

@@ -146,7 +146,7 @@ def keep(extract, tmp_path):
 
 
 def by_place(rows):
-    return sorted(rows, key=lambda row: (row["capture_id"], row["position"]))
+    return sorted(rows, key=lambda row: (row["requested_url"], row["position"]))
 
 
 def test_unchanged_pages_are_copied_and_give_the_plain_rows(extractor, captures, extract, keep):
@@ -154,10 +154,9 @@ def test_unchanged_pages_are_copied_and_give_the_plain_rows(extractor, captures,
         pages = {f"{n}": card(n) + card(f"{n}b", "?") + card("") for n in range(5)}
         pages |= {"moves": card("M", price), "gone": Answer(status=404), "down": Answer(status=503)}
         found = captures(pages, day, Role.ITEM)
-        return [*found, found[0]._replace(requested_url="https://shop.example/old", capture_id=f"twin {day}")]
+        return [*found, found[0]._replace(requested_url="https://shop.example/old")]
 
     shop, first, second = extractor(CARDS), run(0, "$1"), run(1, "$2")
-    second[-1] = second[-1]._replace(capture_id=second[0].capture_id)
     extract(shop, first[:-1])
     earlier = keep()
     (plain, plain_tally), (copied, tally) = extract(shop, second), extract(shop, second, reuse=earlier)

@@ -37,3 +37,11 @@ def test_a_long_untidy_page_is_not_deep(repeated):
 def test_a_deep_page_is_refused(html):
     with pytest.raises(PageLimitError, match=r"limits\.nesting"):
         check_nesting(html, 100)
+
+
+@pytest.mark.parametrize("opening", ["<b>", "<div>", '<div class="card"><h2>Pan</h2><p>' + "words " * 20 + "</p>"])
+@pytest.mark.parametrize("lead", [0, 999, 2500])
+def test_nesting_is_found_anywhere_in_a_large_page(opening, lead):
+    filler = "<p>" + "text " * 100 + "</p>"
+    with pytest.raises(PageLimitError):
+        check_nesting("x" * lead + filler * 500 + opening * 5001 + "</div>" * 5001 + filler * 500, 5000)

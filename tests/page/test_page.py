@@ -53,3 +53,19 @@ def test_xml_entities_are_not_expanded(tmp_path):
 
 def test_html_that_is_labelled_xml_is_html():
     assert len(page('<?xml version="1.0"?><!DOCTYPE html><html><P>a<br>', "application/xml").css("p")) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "charset", "text"),
+    [
+        ("é".encode(), "utf-8", "é"),
+        (b"\xef\xbb\xbfa", "utf-8", "a"),
+        (b"a\xff", "utf-8", "a\ufffd"),
+        (b"\x80", "latin1", "€"),
+    ],
+)
+def test_the_tree_holds_the_decoded_text(body, charset, text):
+    assert (
+        Page("https://shop.example/", 200, [("Content-Type", f"text/html; charset={charset}")], body).html.text()
+        == text
+    )

@@ -6,12 +6,15 @@ from typing import Any
 
 from scrapeledger.extract.checks import check_field_rule
 from scrapeledger.extract.field_types import Notation
-from scrapeledger.extract.rows import Row
+from scrapeledger.extract.rows import Converter, Row
 from scrapeledger.page.json_text import write_json
+from scrapeledger.page.product.found import Found
 from scrapeledger.page.rules import Matcher, Place, flattened, is_something, keyed
 from scrapeledger.workspace.schema import CURRENCY, FieldType
 from scrapeledger.workspace.settings import Rule
 from scrapeledger.workspace.source import Source
+
+_PLAIN_TYPES = frozenset({int, Decimal, bool, type(None)})
 
 
 class _UnusableError(ValueError):
@@ -25,6 +28,7 @@ class _UnusableError(ValueError):
 class FieldRules:
     def __init__(self, source: Source, name: str, kind: FieldType) -> None:
         self._name = name
+        self._kind = kind
         rules = keyed(f"extract.fields.{name}", source.extract.fields[name])
         self._branches = [_Branch(source, key, rule, name, kind, number) for number, (key, rule) in enumerate(rules)]
         # `exists` always has an answer, so of several in a row, one that matches must come before one that doesn't.
@@ -41,7 +45,7 @@ class FieldRules:
                 value, raw = branch.pick(place, row)
                 if value is not None:
                     matched |= branch.reads_content and (value is True or not branch.rule.exists)
-                    branch.fill(row, value, raw)
+                    row.fill(self._name, self._kind, branch.convert, value, branch.name, raw)
                     return matched
             except _UnusableError as error:
                 matched |= branch.reads_content and not branch.rule.exists
@@ -59,8 +63,7 @@ class _Branch:
         self.rule = rule
         self.reads_content = bool(rule.css or rule.json or rule.product)
         self.gives_way_to: _Branch | None = None
-        self._name = rule.name or str(number)
-        self._field = field
+        self.name = rule.name or str(number)
         self._kind = kind
         self._locale = source.extract.locale
         self._matcher = Matcher(source, key, rule, mark_raised=kind == "money")
@@ -68,28 +71,37 @@ class _Branch:
         scale = None if rule.scale is None else Decimal(str(rule.scale))
         structured = bool(rule.product or rule.map or rule.value is not None)
         self._convert = Notation(self._locale, structured, scale, rule.format).converter(field, kind)
+        self.convert: Converter = self._mapped_then_converted if rule.map else self._convert
+        self._plain_query = None if rule.exists or rule.all else self._matcher.plain_query
 
     def pick(self, place: Place, row: Row) -> tuple[Any, str | None]:
         """What the rule finds, or None, and the text that it is written as."""
-        rule = self.rule
-        if rule.product:
+        if self._plain_query:
+            # The usual rule of a large feed, taken past the general machinery.
+            value = self._plain_query(place.data)
+            if type(value) is str:
+                value = value.strip() or None
+                return value, value
+            if type(value) in _PLAIN_TYPES:
+                return value, None
+        if self.rule.exists:
+            return (self._exists(place) or (None if self._a_later_one_exists(place) else False)), None
+        if self.rule.product:
             return self._from_product(place, row)
-        if rule.exists:
-            return (self._exists(place, row) or (None if self._a_later_one_exists(place, row) else False)), None
         value = self._chosen(self._matcher.values(place))
-        return value, value if type(value) is str and rule.value is None else None
+        return value, value if type(value) is str and self.rule.value is None else None
 
-    def fill(self, row: Row, value: Any, raw: str | None) -> None:
-        if self.rule.map:
-            value = [self._mapped(each) for each in value] if self.rule.all else self._mapped(value)
-        row.fill(self._field, self._kind, self._convert, value, self._name, raw)
+    def _mapped_then_converted(self, value: Any, currency: str | None) -> Any:
+        return self._convert(list(map(self._mapped, value)) if self.rule.all else self._mapped(value), currency)
 
-    def _exists(self, place: Place, row: Row) -> bool:
-        return bool(self._from_product(place, row)[0]) if self.rule.product else self._matcher.matches(place)
+    def _exists(self, place: Place) -> bool:
+        if self.rule.product:
+            return any(map(is_something, self._product_values(place)))
+        return self._matcher.matches(place)
 
-    def _a_later_one_exists(self, place: Place, row: Row) -> bool:
+    def _a_later_one_exists(self, place: Place) -> bool:
         later = self.gives_way_to
-        return later is not None and (later._exists(place, row) or later._a_later_one_exists(place, row))
+        return later is not None and (later._exists(place) or later._a_later_one_exists(place))
 
     def _chosen(self, values: Iterable[Any]) -> Any:
         if self.rule.all:
@@ -111,19 +123,24 @@ class _Branch:
         return mapped
 
     def _from_product(self, place: Place, row: Row) -> tuple[Any, str | None]:
+        value = self._chosen(self._product_values(place))
+        if value is None:
+            return None, None
+        theirs, ours = self._found(place, CURRENCY).value, row.values.get(CURRENCY)
+        if self._kind == "money" and ours and theirs and ours != theirs:
+            raise _UnusableError(f"the page gives it in {theirs}, and the row's currency is {ours}", value)
+        return value, self._found(place, self.rule.product).raw
+
+    def _product_values(self, place: Place) -> Iterable[Any]:
+        found = self._found(place, self.rule.product)
+        if found.problem:
+            raise _UnusableError(found.problem, found.raw)
+        return self._matcher.searched([] if found.value is None else [found.value])
+
+    def _found(self, place: Place, name: str | None) -> Found:
         from scrapeledger.extract.products import own_product
 
-        product = own_product(place.page, self._locale)
-        found = product.get(self.rule.product or "")
-        if found and found.problem:
-            raise _UnusableError(found.problem, found.raw)
-        values = self._matcher.searched([found.value] if found and found.value is not None else [])
-        if self.rule.exists:
-            return any(map(is_something, values)), None
-        value, theirs, ours = self._chosen(values), product.get(CURRENCY), row.values.get(CURRENCY)
-        if value is not None and self._kind == "money" and ours and theirs and theirs.value not in (None, ours):
-            raise _UnusableError(f"the page gives it in {theirs.value}, and the row's currency is {ours}", value)
-        return value, found.raw if found else None
+        return own_product(place.page, self._locale).get(name or "", Found(None, ""))
 
 
 def _only_member(values: list[Any]) -> Any:

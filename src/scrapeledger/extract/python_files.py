@@ -93,6 +93,11 @@ def _find(module: str, folders: tuple[Path, ...]) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
+def _print_aside(*values: object, file: Any = None, **options: Any) -> None:
+    """Standard output carries our results. Swapping `sys.stdout` would take it from other threads as well."""
+    print(*values, file=sys.stderr if file in (None, sys.stdout) else file, **options)
+
+
 class _Importer(MetaPathFinder, Loader):
     def __init__(self, package: str, files: dict[str, PythonFile]) -> None:
         self.package = package
@@ -107,7 +112,7 @@ class _Importer(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         if file := self._files.get(module.__name__):
             module.__file__ = str(file.path)
-            vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+            vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import, "print": _print_aside}
             exec(compile(file.text, str(file.path), "exec", dont_inherit=True), vars(module))
 
     def _has(self, name: str) -> bool:

@@ -1,9 +1,8 @@
 """Rows from a Python extractor's `extract(page)`."""
 
-import sys
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from decimal import Decimal
 
 from scrapeledger.extract.field_types import Notation, field_types
@@ -44,8 +43,7 @@ class PythonRows:
     @contextmanager
     def _users_code(self) -> Iterator[None]:
         try:
-            with redirect_stdout(sys.stderr):
-                yield
+            yield
         except (KeyboardInterrupt, MemoryError, PageLimitError):
             raise
         except BaseException as error:

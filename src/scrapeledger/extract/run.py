@@ -1,18 +1,18 @@
 """The extract stage: captures in, tables of stamped rows out, with only a few tasks in flight at a time."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import closing
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
 import pyarrow as pa
 
-from scrapeledger.archive.model import Capture, Role
+from scrapeledger.archive.model import Capture
+from scrapeledger.extract.admission import admitted
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.tables import Job
 from scrapeledger.extract.tally import Tally
@@ -21,7 +21,6 @@ from scrapeledger.page.workers import WorkerDiedError, usable_cores
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
 
-_CLOCK_SKEW = timedelta(minutes=10)
 _LARGEST_TASK = 128
 _TASKS_PER_WORKER = 4
 _REUSE_STRETCH = 8192
@@ -39,33 +38,13 @@ def extract_captures(
 ) -> Iterator[pa.Table]:
     """Rows come in the order of their captures, except those copied from `reuse`, an earlier batch."""
     job = Job(workspace, extractor, parsed_at, os.urandom(8).hex())
-    pages = (_dated(capture, parsed_at) for capture in _matching(extractor, captures))
+    pages = admitted(captures, extractor.source.extract.match, parsed_at)
     with closing(_Tasks(job, executor, tally)) as tasks:
         tables = _with_reuse(job, reuse, pages, tasks, tally) if reuse else tasks.read(pages)
         for table in chain(tables, tasks.finish()):
             if table.num_rows:
                 tally.count_rows(table)
                 yield table
-
-
-def _matching(extractor: Extractor, captures: Iterable[Capture]) -> Iterator[Capture]:
-    """A list page that `match` leaves out gives no rows, but the crawl is still incomplete without it."""
-    wanted = re.compile(extractor.source.extract.match or "").search
-    for capture in captures:
-        if capture.role is Role.ROBOTS:
-            continue
-        if capture.role in (Role.LINKS, Role.SITEMAP) or wanted(capture.url) or wanted(capture.requested_url):
-            yield capture
-        elif capture.role is Role.LIST:
-            yield capture._replace(role=Role.LINKS)
-
-
-def _dated(capture: Capture, parsed_at: datetime) -> Capture:
-    if capture.fetched_at is None:
-        return capture._replace(failure=capture.failure or "the capture's date is unreadable")
-    if capture.fetched_at > parsed_at + _CLOCK_SKEW:
-        return capture._replace(fetched_at=None, failure="the capture's date is in the future; check the clocks")
-    return capture
 
 
 def _with_reuse(job: Job, path: Path, pages: Iterator[Capture], tasks: "_Tasks", tally: Tally) -> Iterator[pa.Table]:
@@ -106,7 +85,11 @@ class _Tasks:
             future.cancel()
 
     def _submit(self, captures: list[Capture]) -> tuple[list[Capture], Future[TaskResult]]:
-        return captures, self._executor.submit(read_captures, self._job, captures)
+        root = self._job.workspace.root
+        archives = (root / file.partition("#")[0] for file in {capture.at.file for capture in captures})
+        return captures, self._executor.submit(
+            read_captures, self._job, captures, [root, *filter(Path.exists, archives)]
+        )
 
     def _take_oldest(self) -> Iterator[pa.Table]:
         captures, future = self._in_flight.popleft()

@@ -4,12 +4,14 @@ import os
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from scrapeledger.archive.model import Capture, UnreadableCaptureError
 from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import PageReading, Row
 from scrapeledger.extract.tables import Job, rows_table
 from scrapeledger.extract.verdicts import failed_page
@@ -27,7 +29,11 @@ class TaskResult(NamedTuple):
     """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
 
 
-def read_captures(job: Job, captures: Sequence[Capture]) -> TaskResult:
+def read_captures(job: Job, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
+    """`shared` are paths that the sender can see. If this worker cannot, that is no fault of the pages."""
+    for path in shared:
+        if not path.exists():
+            raise ScrapeError(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
     bench = _Bench.set_up_for(job)
     pages: list[tuple[Capture, bytes | None, list[Row]]] = []
     failures = []
@@ -50,7 +56,7 @@ class _Bench:
     _local = threading.local()
 
     def __init__(self, job: Job) -> None:
-        _check_worker(job)
+        _check_version(job.extractor)
         self._job = job
         self._judge = job.extractor.judge
         self._limits = job.extractor.source.limits
@@ -83,14 +89,15 @@ class _Bench:
         return reading, None if reading.failure or page.headers_were_read else self._job.input_digest(capture)
 
 
-def _check_worker(job: Job) -> None:
-    extractor, worker = job.extractor, f"The worker on {os.uname().nodename}"
+def _check_version(extractor: Extractor) -> None:
     here = libraries_for(extractor.source, extractor.code)
     for name in sorted(here.keys() | extractor.libraries.keys()):
         if (found := here.get(name, "none")) != (wanted := extractor.libraries.get(name, "none")):
             raise ScrapeError(
-                f"{worker} would read pages with another extractor version: it has {name} {found}, not {wanted}. "
+                f"{_this_worker()} would have another extractor version: it has {name} {found}, not {wanted}. "
                 "Install the same versions everywhere, and run the command again."
             )
-    if not job.workspace.root.is_dir() or not extractor.source.path.exists():
-        raise ScrapeError(f"{worker} cannot see {extractor.source.path}. Mount the workspace there at the same path.")
+
+
+def _this_worker() -> str:
+    return f"The worker on {os.uname().nodename}"

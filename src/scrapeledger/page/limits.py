@@ -6,7 +6,8 @@ import re
 import zlib
 from collections import defaultdict
 
-_STRETCH = 4096
+_LONGEST_STRIDE = 4099
+_SAMPLING = 8
 _MARKUP = re.compile(
     r"<!--.*?(?:-->|\Z)|<(script|style|textarea|title)\b.*?(?:</\1|\Z)|<(/?)([a-z][^\s/<>]*+)[^<>]*?(/?)>", re.I | re.S
 )
@@ -30,25 +31,25 @@ def gunzip(body: bytes, limit_mb: int) -> bytes:
 
 
 def check_nesting(html: str, limit: int) -> None:
-    """Building a tree takes time quadratic in its depth, so look first. Most pages are cleared by counting alone."""
-    tags = html.count("<")
-    if tags <= limit:
-        return
-    # Stray end tags can fool the rough count, so it clears only pages that are small enough to parse anyway.
-    if tags <= 8 * limit and not _may_be_deeper(html, limit):
-        return
-    if _is_deeper(html, limit):
+    """Building a tree takes time quadratic in its depth, so look first."""
+    if _may_be_deeper(html, limit) and _is_deeper(html, limit):
         raise PageLimitError(f"its elements are nested more than {limit:,} deep (limits.nesting)")
 
 
 def _may_be_deeper(html: str, limit: int) -> bool:
-    unclosed = 0
-    for start in range(0, len(html), _STRETCH):
-        ends = html.count("</", start, start + _STRETCH + 1)
-        unclosed += html.count("<", start, start + _STRETCH) - ends
-        if unclosed > limit:
+    """Clears most pages at a glance. Of a large one, evenly spread samples are enough: deep nesting is long."""
+    if len(html) < 32 * limit:
+        return html.count("<") > limit
+    stride = min(limit | 1, _LONGEST_STRIDE)
+    tags = unclosed = 0
+    for start in range(0, len(html), stride):
+        sample = html[start : start + stride // _SAMPLING + 2]
+        in_sample = sample.count("<")
+        tags += in_sample
+        unclosed = max(unclosed + in_sample - 2 * sample.count("</"), 0)
+        # Stray end tags hide open ones from this count, so it clears no page that has very many tags.
+        if unclosed * _SAMPLING > limit / 2 or tags * _SAMPLING > 8 * limit:
             return True
-        unclosed = max(unclosed - ends, 0)
     return False
 
 

@@ -1,6 +1,7 @@
 """One response, decoded on demand. This is the `page` that Python extractors receive."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -57,11 +58,9 @@ class Page:
         self.headers_were_read = True
         return self._headers
 
-    @cached_property
+    @property
     def text(self) -> str:
-        """Large feeds are often published as `.gz` files."""
-        body = gunzip(self.body, self.limits.body_mb) if self.body.startswith(_GZIP) else self.body
-        return html_to_unicode(self._content_type or None, body, url=self.url)[1]
+        return self._decoded[1]
 
     def json(self) -> Any:
         """The body as JSON, with `Decimal` for fractions, or the rows of a CSV feed. Raises ValueError."""
@@ -76,7 +75,11 @@ class Page:
     @cached_property
     def html(self) -> LexborHTMLParser:
         check_nesting(self.text, self.limits.nesting)
-        return LexborHTMLParser(self.text)
+        # Lexbor reads UTF-8. Where the body is just that, it saves a fifth of the time not to encode the text again.
+        is_plain = (
+            self._decoded[0] == "utf-8" and "\ufffd" not in self.text and not self.body.startswith((_GZIP, BOM_UTF8))
+        )
+        return LexborHTMLParser(self.body if is_plain else self.text)
 
     @cached_property
     def root(self) -> Node:
@@ -89,6 +92,12 @@ class Page:
             return read_xml(self.text)
         except ValueError as error:
             raise ValueError(f"the body is {error}") from None
+
+    @cached_property
+    def _decoded(self) -> tuple[str, str]:
+        """The encoding and the text. Large feeds are often published as `.gz` files."""
+        body = gunzip(self.body, self.limits.body_mb) if self.body.startswith(_GZIP) else self.body
+        return html_to_unicode(self._content_type or None, body, url=self.url)
 
     def _is_xml(self) -> bool:
         """Servers mislabel both feeds and error pages, so the root element has the last word."""

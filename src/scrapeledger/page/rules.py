@@ -54,6 +54,11 @@ class Matcher:
         self._selector = _compiled(source, f"{key}.css", Selector, rule.css)
         self._query = _compiled(source, f"{key}.json", compile_query, rule.json)
 
+    @property
+    def plain_query(self) -> Callable[[Any], Any] | None:
+        """For a rule that only looks into its item's JSON, the query that does so."""
+        return None if self._embedded or self._regex or self.rule.scope != "item" else self._query
+
     def start(self, place: Place) -> Place:
         return place if self.rule.scope == "item" else place.outer(self.rule.scope)
 
