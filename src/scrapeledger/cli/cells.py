@@ -21,6 +21,8 @@ def as_text(value: object) -> str:
             return ""
         case str():
             return value
+        case float():
+            return repr(value)
         case msgspec.Raw():
             text = bytes(value).decode()
             return msgspec.json.decode(text, type=str) if text.startswith('"') else text

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from scrapeledger.cli import prune, stages
+from scrapeledger.cli import prune, queries, stages, trace
 from scrapeledger.cli.options import choose_workspace
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
@@ -23,8 +23,14 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "parse": stages.parse,
         "ingest": stages.ingest,
     },
+    "Read": {
+        "changes": queries.changes,
+        "history": queries.history,
+        "sql": queries.sql,
+    },
     "Repair and audit": {
         "reparse": stages.reparse,
+        "trace": trace.trace,
     },
     "Look after": {
         "prune": prune.prune,

@@ -79,6 +79,7 @@ SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP, 
 SourceNames = Annotated[
     list[str] | None, typer.Argument(metavar="[SOURCE]...", help="By default, all.", autocompletion=_complete_source)
 ]
+ItemId = Annotated[str, typer.Argument(metavar="ID", help="The item's source_id.")]
 OnlySource = Annotated[
     str | None, typer.Option("--source", metavar="SOURCE", help="Only this source.", autocompletion=_complete_source)
 ]

@@ -99,4 +99,7 @@ def _values(column: pa.Array) -> list[Any]:
     if column.type == pa.json_():
         # In JSON text a line break can only be white space.
         return [text and msgspec.Raw(" ".join(text.split("\n")).strip()) for text in column.storage.to_pylist()]
-    return list(column.to_pylist(maps_as_pydicts="lossy"))
+    try:
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
+    except OverflowError:
+        raise UsageError("A time in the result is outside the years 1 to 9999. Cast it to VARCHAR.") from None

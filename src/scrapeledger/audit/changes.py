@@ -1,0 +1,89 @@
+"""`changes`: the change log of every schema in the store, as one list."""
+
+from datetime import datetime
+
+import pyarrow as pa
+from msgspec import Struct
+
+from scrapeledger.audit.catalog import Scope, check_logged, prices_to_pay, scopes, title_of
+from scrapeledger.audit.results import stream
+from scrapeledger.store.sql import Connection, literal, one_of
+from scrapeledger.store.tables import EVENT_COLUMNS, log_table
+from scrapeledger.store.views import LIVE_CHANGE, all_items
+from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.schema import Schema
+
+COLUMNS = """id, source, source_id, title, field, old_value, new_value, old_currency, new_currency AS currency,
+    changed_at, previous_seen_at, cause, recorded_at, url, extractor_version, capture_id, table_name"""
+IN_TIME_ORDER = "changed_at, run_id, source, source_id, step, field, id"
+
+# TRY_CAST, because DuckDB may cast before it has filtered out the text fields.
+_OLD, _NEW = (f"TRY_CAST({side}_value::VARCHAR AS BIGINT)" for side in ("old", "new"))
+BIGGEST_DROP_FIRST = f"({_NEW}::DOUBLE - {_OLD}) / abs({_OLD}::DOUBLE), {IN_TIME_ORDER}"
+
+
+class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    source: str | None = None
+    source_id: str | None = None
+    field: str | None = None
+    drops: bool = False
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def scopes(self, db: Connection, workspace: Workspace) -> list[Scope]:
+        found = scopes(db, workspace, self.source)
+        if self.field:
+            check_logged(self.field, [scope.schema for scope in found])
+        if self.drops and found and not any(self._money_fields(scope.schema) for scope in found):
+            lacking = f"{self.field!r} is not one" if self.field else "none is tracked here"
+            raise UsageError(f"--drops is for money fields, and {lacking}. Leave it out to see all changes.")
+        return found
+
+    def of_items(self) -> str:
+        keys = {"source": self.source, "source_id": self.source_id}
+        return " AND ".join(["true", *(f"{key} = {literal(value)}" for key, value in keys.items() if value)])
+
+    def of_time(self, moment: str) -> str:
+        bounds = {">=": self.since, "<=": self.until}
+        return " AND ".join(["true", *(f"{moment} {sign} {literal(at)}" for sign, at in bounds.items() if at)])
+
+    def of_events(self, schema: Schema) -> str:
+        condition = f"{self.of_items()} AND {self.of_time('changed_at')}"
+        if self.drops:
+            fell = f"{_NEW} < {_OLD} AND old_currency IS NOT DISTINCT FROM new_currency"
+            return f"{condition} AND {one_of('field', self._money_fields(schema))} AND {fell}"
+        return f"{condition} AND field = {literal(self.field)}" if self.field else condition
+
+    def _money_fields(self, schema: Schema) -> list[str]:
+        if self.field is None:
+            return prices_to_pay(schema)
+        return [self.field] if self.field in schema.tracked and schema.fields[self.field].type == "money" else []
+
+
+def changes(
+    db: Connection, workspace: Workspace, selection: Selection, order: str = IN_TIME_ORDER
+) -> pa.RecordBatchReader:
+    parts = [_changes_in(scope, selection) for scope in selection.scopes(db, workspace)]
+    return stream(db.sql(f"SELECT {COLUMNS} FROM ({together(db, parts)}) ORDER BY {order}"))
+
+
+def together(db: Connection, parts: list[str]) -> str:
+    """The empty part gives every column its type, also where there is nothing to list."""
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE no_events ({EVENT_COLUMNS}, id BIGINT, source VARCHAR, recorded_at TIMESTAMPTZ,
+            title VARCHAR, table_name VARCHAR, op VARCHAR, current_value JSON, "values" JSON)"""
+    )
+    return " UNION ALL BY NAME ".join(f"({part})" for part in ["FROM no_events", *parts])
+
+
+def labels(schema: Schema) -> str:
+    return f"{title_of(schema)} AS title, {literal(schema.table)} AS table_name"
+
+
+def _changes_in(scope: Scope, selection: Selection) -> str:
+    schema = scope.schema
+    return f"""
+        SELECT event.*, {labels(schema)}
+        FROM (FROM {log_table(schema.table)} WHERE {LIVE_CHANGE} AND {selection.of_events(schema)}) event
+        JOIN {all_items(scope.timelines)} item ON item.id = event.item_id"""

@@ -1,0 +1,107 @@
+"""The delivery feed: all that the store has learned since a commit. `docs/reading.md` states its contract."""
+
+import pyarrow as pa
+
+from scrapeledger.audit.catalog import Scope
+from scrapeledger.audit.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, together
+from scrapeledger.audit.results import stream
+from scrapeledger.store.sql import Connection, commas, literal, name, to_json
+from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, log_table, logged_value
+from scrapeledger.store.views import all_items
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.schema import Schema
+
+_NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
+
+# Retractions come first, and an item's own after those of its changes. So a row never names an item that a client lacks.
+_ORDER = f"""CASE WHEN op <> 'retract' THEN 2 WHEN {_NEVER_EXISTED} THEN 1 ELSE 0 END,
+    field IS NOT NULL, {IN_TIME_ORDER}"""
+
+
+def feed(db: Connection, workspace: Workspace, selection: Selection, delivered: int) -> pa.RecordBatchReader:
+    """`delivered` is the last commit that the client has."""
+    parts = []
+    for scope in selection.scopes(db, workspace):
+        parts.append(_events(scope, selection, delivered))
+        if not selection.drops:
+            parts.append(_new_items(scope, selection, delivered))
+    return stream(
+        db.sql(f'SELECT op, {COLUMNS}, current_value, "values" FROM ({together(db, parts)}) ORDER BY {_ORDER}')
+    )
+
+
+def _events(scope: Scope, selection: Selection, delivered: int) -> str:
+    schema, log = scope.schema, log_table(scope.schema.table)
+    chosen = selection.of_events(schema)
+    if not selection.drops:
+        chosen = f"({chosen}) OR ({selection.of_items()} AND {_NEVER_EXISTED})"
+    current = " ".join(f"WHEN {literal(field)} THEN {value}" for field, value in _current_values(schema).items())
+    return f"""
+        WITH news AS (
+            SELECT event.*, {labels(schema)}, item._learned > {delivered} AS _item_is_new,
+                CASE WHEN item.id IS NOT NULL THEN CASE event.field {current} END END AS current_value
+            FROM (
+                FROM {log}
+                WHERE ({chosen}) AND (learned > {delivered} AND unlearned IS NULL
+                                      OR learned <= {delivered} AND unlearned > {delivered})
+            ) event
+            LEFT JOIN {all_items(scope.timelines)} item ON item.id = event.item_id
+        ), announced AS (
+            SELECT *, CASE
+                WHEN kind = {Kind.CHANGE} THEN CASE WHEN unlearned IS NULL THEN 'change' ELSE 'retract' END
+                WHEN unlearned IS NOT NULL OR {selection.drops} THEN NULL
+                WHEN kind = {Kind.PARSER} THEN 'correct'
+                -- A new item's starting values are already the repaired ones.
+                WHEN kind = {Kind.REPAIR} THEN CASE WHEN NOT _item_is_new THEN 'correct' END
+                WHEN new_value IS NOT NULL THEN 'new'
+            END AS op
+            FROM news WHERE op IS NOT NULL
+        ), undone AS (
+            -- A correction or a first reading that was withdrawn, with nothing else to tell the client of it.
+            SELECT * REPLACE (new_value AS old_value, current_value AS new_value, retracted_at AS recorded_at),
+                'correct' AS op
+            FROM news ANTI JOIN announced USING (item_id, field)
+            WHERE unlearned IS NOT NULL AND NOT _item_is_new AND NOT {selection.drops}
+                AND NOT EXISTS (
+                    FROM {log} later
+                    WHERE later.item_id = news.item_id AND later.field = news.field AND {ON_TIMELINE}
+                        AND later.changed_at > news.changed_at)
+            QUALIFY row_number() OVER (PARTITION BY item_id, field ORDER BY {TIMELINE_ORDER} DESC) = 1
+                AND news.new_value IS DISTINCT FROM current_value
+        )
+        FROM announced UNION ALL BY NAME FROM undone"""
+
+
+def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
+    """An item's first value of a field is the old value of its first event, or else today's."""
+    schema = scope.schema
+    current = {field: value for field, value in _current_values(schema).items() if selection.field in (None, field)}
+    if not current:
+        return "FROM no_events"
+    firsts = commas(
+        f"arg_min({{'value': old_value}}, {TIMELINE_ORDER}) FILTER (field = {literal(field)}) AS {name(field)}"
+        for field in current
+    )
+    # Joined as text, since `json_object` would round a long decimal through a double.
+    members = commas(
+        f"""'"{field}":' || coalesce(CASE WHEN earliest.{name(field)} IS NULL THEN {value}
+                                          ELSE earliest.{name(field)}.value END::VARCHAR, 'null')"""
+        for field, value in current.items()
+    )
+    return f"""
+        SELECT 'new' AS op, item.source, item.source_id, item.url, item.first_seen AS changed_at, {labels(schema)},
+            ('{{' || concat_ws(',', {members}) || '}}')::JSON AS "values"
+        FROM {all_items(scope.timelines)} item
+        LEFT JOIN (
+            SELECT item_id AS _item, {firsts} FROM {log_table(schema.table)}
+            WHERE learned > {delivered} AND {ON_TIMELINE} GROUP BY item_id
+        ) earliest ON earliest._item = item.id
+        WHERE item._learned > {delivered} AND {selection.of_time("item.first_seen")}"""
+
+
+def _current_values(schema: Schema) -> dict[str, str]:
+    """SQL for the last logged values of the row `item`, as JSON."""
+    values = {
+        field: to_json(logged_value(schema, field, "item"), schema.fields[field].type) for field in schema.tracked
+    }
+    return {"listed": "to_json(item.delisted_at IS NULL)"} | values

@@ -1,0 +1,104 @@
+"""A trace in words, and as data."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from scrapeledger.archive.model import Response
+from scrapeledger.audit.showing import show_value
+from scrapeledger.audit.trace import Observation, Reading, Trace
+from scrapeledger.workspace.reporting import byte_size, counted
+
+
+class Section(NamedTuple):
+    heading: str
+    lines: list[tuple[str, str]]
+
+    def aligned(self) -> list[str]:
+        width = max((len(label) for label, _ in self.lines), default=0)
+        return [f"  {label:<{width}}  {' '.join(text.splitlines())}" for label, text in self.lines]
+
+
+def as_data(trace: Trace, response: Response | None, problem: str | None) -> dict[str, Any]:
+    data: dict[str, Any] = {"source": trace.item.source, "source_id": trace.item.source_id, "listed": trace.listed}
+    fields = {field: _reading_as_data(trace, field, reading) for field, reading in trace.readings.items()}
+    data |= {"field": trace.field} | fields[trace.field] if trace.field else {"fields": fields}
+    return (
+        data
+        | msgspec.structs.asdict(trace.observation)
+        | {"status": response and response.status, "headers": response and response.headers}
+        | {"capture_problem": problem}
+    )
+
+
+def as_sections(trace: Trace, response: Response | None, problem: str | None) -> list[Section]:
+    item, seen = trace.item, trace.observation
+    times = {"at": trace.at, "as known on": trace.known_at}
+    heading = ", ".join([f"{item.source} {item.source_id}", *(f"{word} {_time(t)}" for word, t in times.items() if t)])
+    values = [(field, _value_line(trace, field, reading)) for field, reading in trace.readings.items()]
+    code = [("extractor", seen.extractor_version), ("git commit", seen.git_commit), ("parsed", _time(seen.parsed_at))]
+    sections = [
+        Section(heading, values),
+        _section("Notes", _notes(trace, problem)),
+        _section("Fetch", _fetch_lines(seen, response)),
+        _section("Code", [*code, ("batch", seen.batch_file if seen.has_row else None)]),
+        Section("Response headers", response.headers if response else []),
+    ]
+    return [section for section in sections if section.lines]
+
+
+def _reading_as_data(trace: Trace, field: str, reading: Reading) -> dict[str, Any]:
+    data = msgspec.structs.asdict(reading)
+    if reading.value is not None and trace.item.schema.fields[field].type == "json":
+        data["value"] = msgspec.Raw(reading.value)
+    if trace.field or reading.observation == trace.observation:
+        del data["observation"]
+    return data
+
+
+def _value_line(trace: Trace, field: str, reading: Reading) -> str:
+    parts = [f'from "{reading.raw}"' if reading.raw else "", f"branch {reading.branch}" if reading.branch else ""]
+    details = ", ".join(filter(None, parts))
+    value = show_value(trace.item.schema, field, reading.value, reading.currency)
+    return f"{value}   ({details})" if details else value
+
+
+def _notes(trace: Trace, problem: str | None) -> list[tuple[str, str | None]]:
+    seen, newest = trace.observation, _time(trace.newest.fetched_at)
+    notes: list[tuple[str, str | None]] = []
+    for field, reading in trace.readings.items():
+        if reading.stale and reading.observation:
+            read = _time(reading.observation.fetched_at) or "an earlier run"
+            notes.append((field, f"Stale: this is the reading of {read}. On {newest} {reading.stale}."))
+        elif reading.stale:
+            notes.append((field, f"No reading yet: {reading.stale}."))
+    if not trace.listed:
+        notes.append(("delisted", "The item was no longer listed; this is how it was last seen."))
+    if seen.duplicates:
+        notes.append(("duplicates", f"This row won over {counted(seen.duplicates, 'other')} in the same run."))
+    if not seen.has_row:
+        kept = "the store's own record, without raw text or branch; an untracked field has only its newest value"
+        notes.append(("row", f"The batch is gone, so this is {kept}."))
+    return [*notes, ("capture", problem)]
+
+
+def _fetch_lines(seen: Observation, response: Response | None) -> list[tuple[str, str | None]]:
+    return [
+        ("url", seen.url),
+        *(("redirected from", url) for url in seen.redirects),
+        ("fetched", _time(seen.fetched_at)),
+        ("response", response and f"{response.status}, {byte_size(len(response.body))}, checked against the row"),
+        ("capture", seen.capture_id),
+        ("file", seen.capture_file and f"{seen.capture_file} at {seen.capture_offset}"),
+        ("same body as", seen.body_file and f"{seen.body_file} at {seen.body_offset}"),
+        ("digest", seen.payload_digest),
+    ]
+
+
+def _section(heading: str, lines: list[tuple[str, str | None]]) -> Section:
+    return Section(heading, [(label, text) for label, text in lines if text])
+
+
+def _time(moment: datetime | None) -> str | None:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC" if moment else None
