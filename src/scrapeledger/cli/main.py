@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from scrapeledger.cli import prune, queries, stages, trace
+from scrapeledger.cli import health, prune, queries, stages, trace
 from scrapeledger.cli.options import choose_workspace
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
@@ -27,12 +27,15 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "changes": queries.changes,
         "history": queries.history,
         "sql": queries.sql,
+        "report": health.report,
     },
     "Repair and audit": {
         "reparse": stages.reparse,
         "trace": trace.trace,
+        "stats": health.stats,
     },
     "Look after": {
+        "status": health.status,
         "prune": prune.prune,
     },
 }

@@ -1,0 +1,1 @@
+"""`status`: which sources need a look, why, and what to do."""

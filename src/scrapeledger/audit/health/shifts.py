@@ -1,0 +1,101 @@
+"""Fill rates, true rates, branch shares and the share of failures that have stepped in the recent runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scrapeledger.audit.health.model import (
+    Finding,
+    PastRun,
+    accept_command,
+    deploy_between,
+    recent,
+    since_last_accepted,
+)
+from scrapeledger.audit.health.steps import Sample, Step, find_step
+from scrapeledger.audit.tallies import Tally, add_up, tally_by_day
+from scrapeledger.batch.info import Batch
+from scrapeledger.store.sql import Connection
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.times import show_time
+
+NEWEST_RUNS = 8
+EARLIER_DAYS = 21
+
+FILL_RATE, TRUE_RATE, BRANCH_SHARE, FAILURE_RATE = "fill rate", "true rate", "branch share", "failure rate"
+
+
+class Metric(NamedTuple):
+    rule: str
+    field: str | None = None
+    branch: str | None = None
+
+    def __str__(self) -> str:
+        if self.rule == BRANCH_SHARE:
+            return f"The share of {self.field} that the branch {self.branch!r} reads"
+        return f"The {self.rule} of {self.field or 'rows'}"
+
+
+def find_shifts(db: Connection, workspace: Workspace, runs: list[PastRun]) -> Iterator[Finding]:
+    """`runs` fill one table."""
+    chosen = _representative(since_last_accepted(runs))
+    tallies = [add_up(tally_by_day(db, workspace, run.batch).values()) for run in chosen]
+    branches = {(field, name) for tally in tallies for field, part in tally.fields.items() for name in part.branches}
+    series: dict[Metric, list[tuple[PastRun, Sample]]] = defaultdict(list)
+    for run, tally in zip(chosen, tallies, strict=True):
+        for metric, hits, total in _measure(run, tally, sorted(branches)):
+            if total:
+                series[metric].append((run, Sample(hits, total, run.batch.version)))
+    visible_from = recent(runs)[0].started_at
+    for metric, points in series.items():
+        earliest = sum(run.started_at < visible_from for run, _ in points)
+        step = find_step([sample for _, sample in points], earliest)
+        if step and points[-1][0] is chosen[-1] and _matters(metric, step):
+            yield _finding(workspace, metric, step, points[step.at - 1][0], points[step.at][0])
+
+
+def _representative(runs: list[PastRun]) -> list[PastRun]:
+    """The newest runs, and one a day before them. A crawl that broke off is no fair sample of its site."""
+    whole = [run for run in runs if not (run.batch.run.problem or run.mostly_failed)]
+    last_of_day = {run.started_at.date(): run for run in whole[:-NEWEST_RUNS]}
+    chosen = [*list(last_of_day.values())[-EARLIER_DAYS:], *whole[-NEWEST_RUNS:]]
+    return [run for run in chosen if run.batch.path.exists()]
+
+
+def _measure(run: PastRun, tally: Tally, branches: list[tuple[str, str]]) -> Iterator[tuple[Metric, int, int]]:
+    yield Metric(FAILURE_RATE), run.batch.info.counts.failed, run.rows
+    for field, part in tally.fields.items():
+        yield Metric(FILL_RATE, field), part.filled, part.rows
+        if run.batch.info.schema.fields[field].type == "boolean":
+            yield Metric(TRUE_RATE, field), part.true, part.filled
+    for field, branch in branches:
+        if field in tally.fields and _has_branch(run.batch, field, branch):
+            counts = tally.fields[field].branches
+            yield Metric(BRANCH_SHARE, field, branch), counts.get(branch, 0), sum(counts.values())
+
+
+def _has_branch(batch: Batch, field: str, branch: str) -> bool:
+    """A rule that was only just added or renamed has no past to differ from."""
+    rules = batch.info.extractor.extract.get("fields", {}).get(field)
+    return not rules or branch in {rule.get("name") or str(number) for number, rule in enumerate(rules)}
+
+
+def _matters(metric: Metric, step: Step) -> bool:
+    """One branch's loss is another's gain, fewer failures are good news, and so is a field's first value."""
+    if metric.rule in (BRANCH_SHARE, FAILURE_RATE):
+        return step.now > step.before
+    return metric.rule == TRUE_RATE or step.before > 0
+
+
+def _finding(workspace: Workspace, metric: Metric, step: Step, before: PastRun, after: PastRun) -> Finding:
+    source, old, new = after.batch.info.source, before.batch.version, after.batch.version
+    look = f"stats {source}" + (f" --field {metric.field}" if metric.field else "")
+    check = f"try {source}" if old == new else f"compare-versions {source} {old} {new}"
+    return Finding(
+        metric.rule,
+        f"{metric} went from {step.before:.0%} to {step.now:.0%}, "
+        f"starting {show_time(after.started_at)} {deploy_between(before, after)}.",
+        f"See `scrape-cli {look}` and `scrape-cli {check}`, then mend the extractor and reparse. "
+        f"If the step is right, run {accept_command(workspace, after.batch)}.",
+        metric.field,
+    )

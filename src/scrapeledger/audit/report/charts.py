@@ -1,0 +1,68 @@
+"""The geometry of the report's charts. A plot is 100 by 100, and the page stretches it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from itertools import groupby, pairwise
+
+from scrapeledger.audit.rates import Rate
+from scrapeledger.audit.stats import Group
+
+Point = tuple[float, float | None]
+"""From the left and from the top. No height is a gap."""
+
+_MARGIN = 10
+"""Keeps a line at its highest or lowest clear of the plot's edge."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    line: str
+    area: str
+    deploys: list[float]
+
+
+def step_plot(history: list[tuple[datetime, Decimal | None]]) -> Plot:
+    """A value holds until the next one is seen."""
+    values = [value for _, value in history if value is not None]
+    low, high = min(values), max(values)
+    start, end = history[0][0].timestamp(), history[-1][0].timestamp()
+    points: list[Point] = []
+    for (moment, value), (until, _) in pairwise(history):
+        height = None if value is None else _height(_share(float(value), float(low), float(high)))
+        points += [(100 * _share(each.timestamp(), start, end), height) for each in (moment, until)]
+    return _plot(points, [])
+
+
+def rate_plot(days: list[Group], rate: Rate) -> Plot:
+    """Always from 0% to 100%, so that a wobble does not look like a collapse."""
+    first, last = days[0].days[0].toordinal(), days[-1].days[0].toordinal()
+    across = [100 * _share(day.days[0].toordinal(), first, last) for day in days]
+    heights = [None if value is None else _height(value) for value in rate.values]
+    deployed = deploys(days)
+    marks = [x for x, day in zip(across, days, strict=True) if day in deployed]
+    return _plot(list(zip(across, heights, strict=True)), marks)
+
+
+def deploys(days: list[Group]) -> list[Group]:
+    """The days on which another version took over."""
+    return [day for before, day in pairwise(days) if day.is_deploy_after(before)]
+
+
+def _share(value: float, low: float, high: float) -> float:
+    return (value - low) / (high - low) if high > low else 0.5
+
+
+def _height(share: float) -> float:
+    return 100 - _MARGIN - share * (100 - 2 * _MARGIN)
+
+
+def _plot(points: list[Point], marks: list[float]) -> Plot:
+    line = area = ""
+    for is_gap, members in groupby(points, key=lambda point: point[1] is None):
+        if not is_gap:
+            stretch = list(members)
+            path = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in stretch)
+            line += f"{path}h0"  # With round caps, this makes a lone point a dot.
+            area += f"{path}V100H{stretch[0][0]:.1f}Z"
+    return Plot(line, area, [round(mark, 1) for mark in marks])

@@ -1,0 +1,96 @@
+"""The report as HTML. The templates escape everything, and these filters put values into words."""
+
+import json
+import re
+from datetime import date
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from scrapeledger.audit.rates import filled_fields, rates_of, show_rate
+from scrapeledger.audit.report import charts
+from scrapeledger.audit.report.gather import Report
+from scrapeledger.page.money import show_money
+from scrapeledger.workspace.reporting import byte_size, counted
+from scrapeledger.workspace.schema import Schema
+from scrapeledger.workspace.times import show_time
+
+LONGEST_TEXT = 160
+# Control characters, and the marks that reorder text.
+_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def render(report: Report) -> str:
+    environment = Environment(
+        loader=PackageLoader("scrapeledger.audit.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "bytes": byte_size,
+        "counted": counted,
+        "day": show_day,
+        "field_name": field_name,
+        "logged": show_logged,
+        "number": "{:,}".format,
+        "percent": show_percent,
+        "rate": show_rate,
+        "text": show_text,
+        "time": show_time,
+        "value": show_value,
+        "web_link": web_link,
+    }
+    environment.globals |= {"charts": charts, "filled_fields": filled_fields, "rates_of": rates_of}
+    return environment.get_template("page.html").render(report=report)
+
+
+def show_text(text: str) -> str:
+    text = _UNSHOWABLE.sub(" ", text)
+    return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 1]}…"
+
+
+def show_day(day: date, *, year: bool = False) -> str:
+    return f"{day.day} {day:%b %Y}" if year else f"{day.day} {day:%b}"
+
+
+def show_percent(percent: float) -> str:
+    return f"{percent:+,.{1 if abs(percent) >= 0.1 else 3}f}%".replace("-", "−")
+
+
+def field_name(field: str) -> str:
+    """`price_cents` would mislead beside an amount in euros."""
+    return field.removesuffix("_cents").replace("_", " ")
+
+
+def show_logged(logged: str | None, schema: Schema, field: str, currency: str | None) -> str:
+    """A value as the change log holds it, in JSON."""
+    if logged is not None and field in schema.fields and schema.fields[field].type == "json":
+        return show_text(logged)
+    return show_value(None if logged is None else json.loads(logged, parse_float=Decimal), schema, field, currency)
+
+
+def show_value(value: object, schema: Schema, field: str, currency: str | None) -> str:
+    match value:
+        case None:
+            return "—"
+        case bool():
+            return "yes" if value else "no"
+        case int() | Decimal() if schema.fields[field].type == "money":
+            return show_text(show_money(int(value), currency))
+        case int() | Decimal():
+            digits = f"{Decimal(value):,f}"
+            return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return show_text(str(value))
+
+
+def web_link(url: str | None) -> str | None:
+    """Only an ordinary web address: none with a password, or with a placeholder for a secret."""
+    try:
+        parts = urlsplit(url or "")
+    except ValueError:
+        return None
+    is_ordinary = parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc
+    return parts.geturl() if is_ordinary and "${" not in parts.geturl() else None

@@ -1,0 +1,103 @@
+"""The commands that say how the data is doing: `stats`, `status` and `report`."""
+
+from dataclasses import asdict
+from typing import Annotated, Literal
+
+import typer
+
+from scrapeledger.cli.options import (
+    AsJson,
+    OnlyField,
+    OnlySource,
+    OutputOption,
+    Since,
+    SourceName,
+    SourceNames,
+    Until,
+    workspace_of,
+)
+from scrapeledger.cli.terminal import reporter
+from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.times import Window, now, parse_time
+
+
+def stats(
+    context: typer.Context,
+    source: SourceName,
+    by: Annotated[Literal["day", "version"], typer.Option("--by", help="What a line stands for.")] = "day",
+    since: Since = None,
+    until: Until = None,
+    field: OnlyField = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show each field's fill rate, true rate or median, and branches.
+
+    A step on the day of a deploy is the extractor's doing; any other is the site's.
+
+    After a reparse, the new reading is shown.
+
+    \b
+    Examples:
+      scrape-cli stats shop --since 14d
+      scrape-cli stats shop --by version --field in_stock
+    """
+    from scrapeledger.audit.stats import stats
+    from scrapeledger.cli.health_tables import print_stats
+    from scrapeledger.cli.output import print_json
+
+    groups = stats(workspace_of(context), source, reporter, by, Window.parse(since, until), field)
+    if not groups:
+        reporter.note(f"{source} has no rows {'in that time' if since or until else 'yet'}.")
+    if as_json:
+        print_json([group.as_json(by) for group in groups])
+    else:
+        print_stats(groups, by, in_full=field is not None)
+
+
+def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson = False) -> None:
+    """Show each source at a glance, and exit 3 if one needs a look.
+
+    Each finding goes to standard error with its remedy. A healthy source has none.
+
+    \b
+    Examples:
+      scrape-cli status
+      scrape-cli -C /srv/prices status shop --json
+    """
+    from scrapeledger.audit.health.status import status
+    from scrapeledger.cli.health_tables import print_status
+    from scrapeledger.cli.output import print_json
+
+    moment = now()
+    statuses = status(workspace_of(context), sources or [], moment)
+    if as_json:
+        print_json([{**asdict(found), "ok": not found.findings} for found in statuses])
+    elif statuses:
+        print_status(statuses, moment)
+    else:
+        reporter.note("There are no sources yet. Start one with `scrape-cli init NAME URL`.")
+    for found in statuses:
+        for finding in found.findings:
+            reporter.warn(f"{found.source}: {finding.problem} {finding.remedy}")
+
+
+def report(context: typer.Context, since: Since = None, source: OnlySource = None, output: OutputOption = None) -> None:
+    """Write one HTML page to send on: changes, charts and data health.
+
+    By default it covers the seven days up to the newest run.
+
+    \b
+    Examples:
+      scrape-cli report --output week.html
+      scrape-cli report --since 30d --source shop --output month.html
+    """
+    from scrapeledger.audit.report.gather import gather
+    from scrapeledger.audit.report.render import render
+    from scrapeledger.cli.output import text_destination
+
+    if output is None:
+        raise UsageError("Name the page to write, as in --output report.html.")
+    page = render(gather(workspace_of(context), source, parse_time(since) if since else None, reporter))
+    with text_destination(output) as file:
+        file.write(page)
+    reporter.note(f"Wrote {output}")
