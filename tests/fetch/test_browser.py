@@ -29,7 +29,8 @@ def script(text):
 def test_the_rendered_document_is_kept_and_the_browser_obeys_our_rules(workspace, site, chromium):
     connections = []
     with Site() as other, socket_server(connections.append) as port:
-        page = f"""<html><head><link rel="preconnect" href="http://127.0.0.1:{port}"><link rel="prefetch" href="{other.url}/pre">
+        page = f"""<html><head><link rel="preconnect" href="http://127.0.0.1:{port}">
+            <link rel="prefetch" href="{other.url}/pre">
             </head><body><img src="/photo.png"><script src="/no/track.js"></script><script src="/moved.js"></script>
             <script>new WebSocket('ws://127.0.0.1:{port}/')</script><script src="/shop.js"></script>"""
         site.routes = {

@@ -27,10 +27,10 @@ def test_a_404_ends_a_count_but_not_on_its_first_page(workspace, site):
     assert done.stopped == f"{site.url}/b?page=1: status 404"
 
 
-@pytest.mark.parametrize(("last", "ends"), [({"rows": []}, True), ({"error": "busy"}, False)])
-def test_an_empty_json_list_of_links_is_the_end_and_an_error_is_not(workspace, site, last, ends):
+@pytest.mark.parametrize(("last", "sound"), [({"rows": []}, True), ({"error": "busy"}, False)])
+def test_an_empty_json_list_of_links_is_sound_and_an_error_is_not(workspace, site, last, sound):
     site.routes = {"/?page=1": Answer.json({"rows": [{"url": "/p"}]}), "/?page=2": Answer.json(last)}
-    assert crawl(workspace, [site.url], COUNT + 'links = { json = "rows[].url" }')["page=2"].ends_count is ends
+    assert crawl(workspace, [site.url], COUNT + 'links = { json = "rows[].url" }')["page=2"].gave_links is sound
 
 
 @pytest.mark.parametrize("more", [LINKS, '[extract]\nitems = { css = ".card" }'])

@@ -72,6 +72,12 @@ def test_a_login_in_a_url_becomes_a_header(workspace, site):
     assert login not in done.everything and "pa55" not in done.everything
 
 
+def test_a_password_in_a_variable_may_hold_any_sign(workspace, site, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "1/p@ss#%41")
+    crawl(workspace, [f"http://127.0.0.1:${{PASSWORD}}@{site.url[7:]}/p"])
+    assert base64.b64decode(site.visits[-1].headers["Authorization"][6:]) == b"127.0.0.1:1/p@ss#%41"
+
+
 def test_a_whole_url_in_a_variable_shows_only_its_host(workspace, site, monkeypatch):
     monkeypatch.setenv("FEED", f"{site.url}/feed/s3cret?a=1&b=2")
     monkeypatch.setenv("BASE", site.url)

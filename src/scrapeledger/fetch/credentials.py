@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Container
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from scrapeledger.fetch.scope import OwnHosts
 from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets, looks_secret
@@ -36,18 +36,20 @@ class Credentials:
         self._own = own
         self._mistake = mistake
         self._audiences: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
+        self._sent_to_all: set[str] = set()
         self._literals: defaultdict[str, dict[str, str]] = defaultdict(dict)
 
     def url(self, key: str, written: str) -> str | None:
         """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
-        real = self._expand(key, written.strip())
+        written = self._with_login(key, written.strip())
+        real = self._expand(key, written)
         authority, plain = _AUTHORITY.match(real), normalise(real)
         if not plain or not authority:
             return None
         origin = origin_of(plain)
         if authority[1]:
             self._add_login(origin, authority[1])
-        url = plain if "${" not in written else self._with_variables(key, written.strip(), origin, authority.end())
+        url = plain if "${" not in written else self._with_variables(key, written, origin, authority.end())
         return _CREDENTIAL_PARAM.sub(lambda param: self._param(origin, param), url) if "?" in url else url
 
     def header(self, name: str, written: str) -> str:
@@ -74,19 +76,25 @@ class Credentials:
             return written
         credential = bool(re.fullmatch(_CREDENTIAL_FIELD, name, re.I))
         self._add_variables("fetch.body", written, credential)
-        return (
-            self._literal(f"body.{name}", written, True) if credential and written and "${" not in written else written
-        )
+        is_literal = credential and written and "${" not in written
+        return self._literal(f"body.{name}", written, True) if is_literal else written
 
     def proxy(self, written: str) -> str:
         """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
-        real = self._expand("fetch.proxy", written.strip())
+        real = self._expand("fetch.proxy", self._with_login("fetch.proxy", written.strip()))
         if (authority := _AUTHORITY.match(real)) and (login := authority[1]):
             self._add_basic("proxy", login, ())
         return real
 
     def _expand(self, key: str, written: str) -> str:
         return _VARIABLE.sub(lambda match: self._variable(key, match[1]), written) if "${" in written else written
+
+    def _with_login(self, key: str, written: str) -> str:
+        """Expand `${USER}:${PASSWORD}@` alone, escaped: a `/` or `@` in a password must not change the host."""
+        if "@" not in written or not (authority := _AUTHORITY.match(written)) or not authority[1]:
+            return written
+        login = _VARIABLE.sub(lambda match: quote(self._variable(key, match[1]), safe=":"), authority[1])
+        return written[: authority.start(1)] + login + written[authority.end(1) :]
 
     def _variable(self, key: str, name: str) -> str:
         if not (value := os.environ.get(name, "").strip()):
@@ -99,6 +107,7 @@ class Credentials:
     def _add_variables(self, key: str, written: str, credential: bool) -> None:
         for name in _VARIABLE.findall(written):
             value = self._variable(key, name)
+            self._sent_to_all.add(name)
             self.secrets.add(name, value, self._own, hide_echoes=credential or _is_secret(name, value))
 
     def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
@@ -115,6 +124,7 @@ class Credentials:
         audience = self._audiences[name]
         audience.add(origin)
         if whole:
+            audience = self._own if name in self._sent_to_all else audience
             return self.secrets.add(name, value, audience, hide_echoes=_is_secret(name, value))
         for param in _CREDENTIAL_PARAM.finditer(value):
             self._param(origin, param)
@@ -144,8 +154,10 @@ class Credentials:
 
     def _cookie(self, pair: str) -> str:
         name, equals, value = pair.partition("=")
-        if "${" in pair or not equals:
+        if "${" in pair:
             return pair
+        if not equals:
+            return self._literal("header.Cookie", pair, True)
         return f"{name}={self._literal(f'header.Cookie.{name}', value, bool(CREDENTIAL_NAME.search(name)))}"
 
     def _add_login(self, origin: Origin, login: str) -> None:

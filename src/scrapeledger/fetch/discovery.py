@@ -59,7 +59,7 @@ class Discovery:
         """`private` says that the page came from a private address."""
         if request.role is Role.SITEMAP and request.url.endswith("/robots.txt"):
             return self._from_robots(page, private)
-        if page.status == 404 and request.count and request.count.number and not request.count.cursor:
+        if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
             return Found(ends_count=True)
         if not 200 <= page.status < 300:
             return Found(problem=f"status {page.status}")
@@ -96,7 +96,7 @@ class Discovery:
     def _from_list(self, request: Request, page: Page, private: bool) -> Found:
         lists, items = self._own(self._follow.read(page)), self._own(self._links.read(page))
         requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
-        found = Found(requests, gave_links=bool(lists or items))
+        found = Found(requests, gave_links=bool(lists or items) or self._has_empty_link_list(page))
         if self._pager and request.count:
             self._count_on(self._pager, request.count, page, items, found)
         return found
@@ -106,8 +106,6 @@ class Discovery:
         cursor = pager.cursor(page) if pager.by_cursor else None
         if filled:
             found.fingerprint = fingerprint(page, count, links, self._items)
-        elif count.number and self._has_empty_link_list(page):
-            found.ends_count = True
         goes_on = cursor is not None and (filled or cursor != count.cursor) if pager.by_cursor else filled
         following = pager.request(Count(count.start_url, count.number + 1, cursor)) if goes_on else None
         if found.fingerprint in self._counted or (following and following.key in self._counted):
@@ -116,7 +114,7 @@ class Discovery:
             found.requests.append(following)
 
     def _has_empty_link_list(self, page: Page) -> bool:
-        """`parse` does not read [fetch], so it cannot tell this last page from a block page."""
+        """`parse` does not read [fetch], so it cannot tell such a page from a block page."""
         queries = [rule.json for rule in self._plan.settings.links if rule.json and not rule.css]
         return any(json_value(page, query) == [] for query in queries)
 
