@@ -23,7 +23,7 @@ class StructuredText(str):
 
 def read_json(text: str) -> Any:
     """One value, or the list of values in JSON Lines. Raises ValueError."""
-    values = []
+    values: list[Any] = []
     position = _skip(_SPACE, text, 0)
     while position < len(text) or not values:
         value, end = _value_at(text, position)
