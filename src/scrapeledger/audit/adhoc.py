@@ -15,9 +15,11 @@ from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.layout import Workspace
 
 # With the store read-only and the settings locked, CREATE and SET reach only temporary objects and variables.
-_HARMLESS = (StatementType.SELECT, StatementType.CREATE, StatementType.SET, StatementType.EXPLAIN)
+_HARMLESS = {"SELECT", "EXPLAIN", "PRAGMA", "CALL", "CREATE", "SET", "MULTI"}
+"""A PIVOT is MULTI: it first makes a temporary type."""
 _LOCK = "SET allow_persistent_secrets = false; SET lock_configuration = true"
-_WRITES_A_FILE = re.compile(r"\s*(copy|export)\s+[\w(\"]", re.I)
+_WORD = re.compile(rb"\w+")
+_WRITES_A_FILE = re.compile(rb"\bcopy\b.*\bto\b|\bexport database\b", re.I)
 _SHOWN_AS_TEXT = {"INTERVAL", "BIT", "BIGNUM", "TIME WITH TIME ZONE", "VARIANT", "UHUGEINT"}
 _READ_ONLY = (
     "`sql` only reads. To save a result, use --output FILE; to add a table of your own, open store.duckdb in DuckDB."
@@ -29,7 +31,7 @@ def query(workspace: Workspace, script: str, wait: float) -> Iterator[pa.RecordB
     """The result of the last statement. Within the block, the workspace is the current folder."""
     with reading(workspace, wait) as db, chdir(workspace.root):
         db.execute(_LOCK)
-        with _as_usage_error():
+        with _as_usage_error(duckdb.Error):
             rows = stream(_presentable(_run(db, script)))
         yield pa.RecordBatchReader.from_batches(rows.schema, _batches(rows))
 
@@ -43,17 +45,17 @@ def _run(db: Connection, script: str) -> DuckDBPyRelation:
     result = db.sql(statements[-1]) if statements else None
     if result is None:
         raise UsageError("There is no query to answer. Try: scrape-cli sql 'SHOW TABLES'")
+    if statements[-1].type == StatementType.EXPLAIN:
+        return result.project("unnest(string_split(explain_value, chr(10))) AS plan")
     return result
 
 
 def _only_reads(statement: duckdb.Statement) -> bool:
-    """EXPLAIN ANALYZE runs its statement, so the type alone does not tell."""
+    """A read-only connection still writes other files, also from within WITH or EXPLAIN ANALYZE."""
     text = statement.query.encode()
-    keywords = (at for at, kind in duckdb.tokenize(statement.query) if kind == duckdb.token_type.keyword)
-    explains_a_write = statement.type == StatementType.EXPLAIN and any(
-        _WRITES_A_FILE.match(text[at:].decode(errors="replace")) for at in keywords
-    )
-    return statement.type in _HARMLESS and not explains_a_write
+    starts = (at for at, kind in duckdb.tokenize(statement.query) if kind == duckdb.token_type.keyword)
+    keywords = b" ".join(word[0] for at in starts if (word := _WORD.match(text, at)))
+    return statement.type.name in _HARMLESS and not _WRITES_A_FILE.search(keywords)
 
 
 def _presentable(result: DuckDBPyRelation) -> DuckDBPyRelation:
@@ -71,16 +73,16 @@ def _presentable(result: DuckDBPyRelation) -> DuckDBPyRelation:
 
 def _batches(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
     """An error in a late row comes through Arrow, as one of its own."""
-    with _as_usage_error(pa.ArrowException, OSError):
+    with _as_usage_error(duckdb.Error, pa.ArrowException, OSError):
         yield from rows
 
 
 @contextmanager
-def _as_usage_error(*more: type[Exception]) -> Iterator[None]:
+def _as_usage_error(*kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
         raise
-    except (duckdb.Error, *more) as error:
+    except kinds as error:
         lines = [line for line in str(error).splitlines() if line.strip()]
         raise UsageError(_READ_ONLY if "read-only mode" in lines[0] else "\n".join(lines)) from None

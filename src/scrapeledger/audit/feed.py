@@ -13,7 +13,7 @@ from scrapeledger.workspace.schema import Schema
 
 _NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
 
-# Retractions come first, and an item's own after those of its changes. So a row never names an item that a client lacks.
+# Retractions come first, and an item's own after those of its changes. So no row names an item that a client lacks.
 _ORDER = f"""CASE WHEN op <> 'retract' THEN 2 WHEN {_NEVER_EXISTED} THEN 1 ELSE 0 END,
     field IS NOT NULL, {IN_TIME_ORDER}"""
 

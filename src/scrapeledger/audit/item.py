@@ -99,7 +99,8 @@ def decode_value(schema: Schema, field: str, text: str | None) -> Any:
 
 def _present(db: Connection, schema: Schema, items: str, source_id: str) -> Present | None:
     fields = "".join(
-        f", ({name(field)}, {logged_value(schema, field, 'item')}, nullif(coalesce({stale(field)}, last_seen), {NEVER}))"
+        f""", ({name(field)}, {logged_value(schema, field, "item")},
+            nullif(coalesce({stale(field)}, last_seen), {NEVER}))"""
         for field in schema.fields
     )
     found = db.execute(

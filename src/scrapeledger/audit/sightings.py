@@ -98,7 +98,8 @@ class Sightings:
 
     def _read(self, batch: Batch) -> list[Sighting]:
         result = self._db.execute(
-            f"""FROM {parquet(batch.path)} WHERE source_id = {literal(self._item.source_id)} AND outcome = {literal(ITEM)}
+            f"""FROM {parquet(batch.path)}
+                WHERE source_id = {literal(self._item.source_id)} AND outcome = {literal(ITEM)}
                 ORDER BY fetched_at, url, position"""
         )
         names = [column[0] for column in result.description]

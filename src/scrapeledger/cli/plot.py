@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import pairwise
 
 Number = Decimal | int
-HEIGHT = 9
+HEIGHT = 13
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
 _STROKES = " │││─╯╮┤─╰╭├─┴┬┼"
 """For each combination of the four directions."""

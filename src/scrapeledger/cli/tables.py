@@ -17,7 +17,7 @@ from scrapeledger.cli.terminal import printable
 
 MEASURED_ROWS = 1000
 """A longer table takes its widths from this many rows, and streams the rest."""
-_NUMBER = re.compile(r"([-+]?\d[\d,.]*(%|×| [A-Za-z]{1,3})?|[-–])?")
+_NUMBER = re.compile(r"([-+]?\d[\d,.]*(%|×| [A-Za-z]{1,3})?|[-–]|yes|no)?")
 _NEVER_FOLDED = 19
 """Times, amounts and ids fit in this width. Only wider columns give way on a narrow terminal."""
 

@@ -1,0 +1,70 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from scrapeledger.workspace.layout import Workspace
+
+from support.command import SCRAPE_CLI, cli
+from support.folders import on_day, write_archive, write_source
+from support.shop import SOURCE, load, product_page, url_of
+
+TITLE = "Pan \x1b]0;x\x07 [/b]"
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    workspace = Workspace.at(tmp_path_factory.mktemp("shop"))
+    write_source(workspace, SOURCE)
+    first, *_ = [
+        write_archive(workspace, on_day(day), {url_of("A"): product_page("A", price, title=TITLE)})
+        for day, price in enumerate([1200, 900])
+    ]
+    load(workspace)
+    first.unlink()
+    return workspace
+
+
+def on_terminal(workspace, *words):
+    ours, theirs = pty.openpty()
+    subprocess.run([SCRAPE_CLI, *words], cwd=workspace.root, stdout=theirs, check=True, timeout=60)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours), os.close(theirs)
+    return shown
+
+
+def test_history_shows_money_as_people_read_it(shop):
+    lines = cli(shop, "history", "shop", "A").stdout.splitlines()
+    assert lines[-1].split() == ["2026-03-02", "06:00", "price_cents", "1,200.00", "EUR", "900.00", "EUR", "-25.0%"]
+    assert any(line.startswith("1,200.00 EUR ┤──") for line in lines)
+
+
+def test_a_broken_pipe_leaves_the_cursor(shop):
+    words = ["changes", "--cursor", "client.cursor", "--format", "jsonl"]
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    assert subprocess.run([SCRAPE_CLI, *words], cwd=shop.root, stdout=write_end, check=False).returncode == 1
+    os.close(write_end)
+    assert [json.loads(line)["op"] for line in cli(shop, *words).stdout.splitlines()] == ["new", "change"]
+    assert cli(shop, *words).stdout == ""
+
+
+def test_sql_reads_its_statement_from_a_pipe(shop):
+    done = cli(shop, "sql", "-", "--format", "csv", stdin="\ufeffSELECT price_cents FROM products;\n")
+    assert done.stdout.split() == ["price_cents", "90000"]
+
+
+def test_the_body_is_exact_in_a_pipe_and_inert_on_a_terminal(shop):
+    assert cli(shop, "trace", "shop", "A", "--body").stdout == product_page("A", 900, title=TITLE)
+    for words in (["trace", "shop", "A", "--body"], ["changes"]):
+        shown = on_terminal(shop, *words)
+        assert "Pan" in shown
+        assert "\x1b]" not in shown
+
+
+def test_without_the_capture_only_the_body_fails(shop):
+    words = ["trace", "shop", "A", "--field", "price_cents", "--at", "2026-03-01"]
+    assert json.loads(cli(shop, *words, "--json").stdout)["value"] == 120000
+    assert "prune" in cli(shop, *words, "--body", exits=1).stderr
