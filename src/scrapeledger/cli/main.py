@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from scrapeledger.cli import health, prune, queries, stages, trace
+from scrapeledger.cli import compare, health, prune, queries, stages, trace, verify
 from scrapeledger.cli.options import choose_workspace
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
@@ -30,12 +30,14 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "report": health.report,
     },
     "Repair and audit": {
+        "compare-versions": compare.compare_versions,
         "reparse": stages.reparse,
         "trace": trace.trace,
         "stats": health.stats,
     },
     "Look after": {
         "status": health.status,
+        "verify": verify.verify,
         "prune": prune.prune,
     },
 }

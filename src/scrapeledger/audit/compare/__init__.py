@@ -1,0 +1,1 @@
+"""`compare-versions`: what two extractor versions read differently from the same captures."""

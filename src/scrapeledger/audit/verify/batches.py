@@ -1,0 +1,117 @@
+"""A source's batches and bases, checked against their digests and against the store's list of them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from scrapeledger.audit.verify.findings import Finding, Severity, from_error
+from scrapeledger.batch.base import MANIFEST, Base, read_bases
+from scrapeledger.batch.files import batch_paths, check_intact, read_batch
+from scrapeledger.batch.info import Batch
+from scrapeledger.store.ledger import Known
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.files import sha256_of
+from scrapeledger.workspace.layout import Workspace
+
+_INGEST = "`scrape-cli ingest` takes it in."
+_PRUNE_AGAIN = "Running that `scrape-cli prune --rows` again removes it."
+
+
+class Inventory:
+    def __init__(self, workspace: Workspace, source: str, known: list[Known] | None) -> None:
+        """`known` is None if the store cannot be read."""
+        self.workspace, self.source, self.known = workspace, source, known or []
+        self.findings: list[Finding] = []
+        self.replayable = True
+        """Every file that the store's history was worked out from is here and sound."""
+        self._manifests_read = True
+        self.bases = self._read_bases()
+        self.pruned = {batch.info.id: batch for base in self.bases for batch in base.batches(workspace)}
+        self._damaged: set[Path] = set()
+        self.sound = {batch.info.id: batch for batch in self._read_batches()}
+        self._find_missing()
+        if known is not None:
+            self._find_waiting()
+
+    @property
+    def everything(self) -> list[Batch]:
+        """Each batch that there is any record of."""
+        return list(({entry.batch.info.id: entry.batch for entry in self.known} | self.pruned | self.sound).values())
+
+    def _read_bases(self) -> list[Base]:
+        folder = self.workspace.base(self.source)
+        try:
+            bases = read_bases(self.workspace, self.source)
+        except ScrapeError as error:
+            self.findings.append(from_error(self.workspace, folder, error))
+            self.replayable = self._manifests_read = False
+            return []
+        for base in bases:
+            for name, digest in base.manifest.digests.items():
+                if not (path := base.folder / name).is_file() or sha256_of(path) != digest:
+                    problem = "is damaged" if path.exists() else "is missing"
+                    self._report(Severity.LOSS, path, problem, "Restore it from a backup; nothing else can rebuild it.")
+                    self.replayable = False
+        for other in sorted(set(folder.glob("*/*/")) - {base.folder for base in bases}):
+            state = "replaced" if (other / MANIFEST).exists() else "unfinished"
+            self._report(Severity.LEFTOVER, other, f"is a base that an interrupted prune left {state}", _PRUNE_AGAIN)
+        return bases
+
+    def _read_batches(self) -> Iterator[Batch]:
+        for path in batch_paths(self.workspace, self.source):
+            try:
+                check_intact(path)
+                batch = read_batch(path)
+            except ScrapeError as error:
+                self._damaged.add(path)
+                if all(path != batch.path for batch in self.pruned.values()):
+                    self.findings.append(from_error(self.workspace, path, error))
+                continue
+            if batch.info.source != self.source:
+                self._report(
+                    Severity.LOSS, path, f"is a batch of {batch.info.source}", "Move it to that source's folder."
+                )
+            elif batch.info.id not in self.pruned:
+                yield batch
+        for batch in self.pruned.values():
+            if batch.path.exists():
+                self._report(Severity.LEFTOVER, batch.path, "was left by an interrupted prune", _PRUNE_AGAIN)
+
+    def _find_missing(self) -> None:
+        if not self._manifests_read:
+            return  # Without the manifest, nothing tells a pruned batch from a missing one.
+        readings = {(batch.run.id, batch.version) for batch in (*self.sound.values(), *self.pruned.values())}
+        for entry in self.known:
+            batch = entry.batch
+            if batch.info.id in self.sound or batch.info.id in self.pruned or entry.standing == "skipped":
+                continue
+            made_again = (batch.run.id, batch.version) in readings
+            self.replayable &= made_again and entry.standing != "counted"
+            if not made_again and batch.path not in self._damaged:
+                self._report(Severity.LOSS, batch.path, "is missing, and no base stands in for it", self._remedy(entry))
+
+    def _remedy(self, entry: Known) -> str:
+        if entry.standing != "counted":
+            return "Restore it from a backup, or do without that earlier reading: move the store aside, and ingest."
+        if entry.batch.run.origin == "import":
+            return "Restore it from a backup, or import its file again."
+        return f"Restore it from a backup, or make it again from its capture with `scrape-cli parse {self.source}`."
+
+    def _find_waiting(self) -> None:
+        accepted = {entry.batch.info.id: entry.batch.accepted for entry in self.known}
+        for batch_id, batch in self.sound.items():
+            if batch_id not in accepted:
+                self._report(Severity.LEFTOVER, batch.path, "has not been ingested", _INGEST)
+            elif batch.accepted != accepted[batch_id]:
+                self._report(
+                    Severity.LEFTOVER,
+                    batch.path,
+                    "has had its guards lifted or put back since it was ingested",
+                    _INGEST,
+                )
+        for base in self.bases:
+            if any(entry.info.id not in accepted for entry in base.manifest.entries):
+                self._report(Severity.LEFTOVER, base.folder, "has not been ingested", _INGEST)
+                self.replayable = False
+
+    def _report(self, severity: Severity, path: Path, problem: str, remedy: str) -> None:
+        self.findings.append(Finding(severity, self.workspace.relative(path), problem, remedy))

@@ -1,0 +1,48 @@
+"""What `verify` reports."""
+
+from enum import StrEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.layout import Workspace
+
+RESTORE = "Restore it from a backup."
+
+
+class Severity(StrEnum):
+    LOSS = "loss"
+    UNCHECKED = "unchecked"
+    """It could not be read just now, as when cold storage is down."""
+    LEFTOVER = "leftover"
+
+
+class Finding(Struct, frozen=True):
+    severity: Severity
+    file: str
+    problem: str
+    """Goes on from the file's name, as in "is missing"."""
+    remedy: str
+    details: tuple[str, ...] = ()
+
+
+class Verdict(Struct, kw_only=True):
+    sound: bool = True
+    """Nothing but leftovers was found."""
+    archives: int = 0
+    batches: int = 0
+    rows: int = 0
+    """Whose pointers were followed."""
+    sources_replayed: list[str] = []
+    findings: list[Finding] = []
+
+
+def from_error(workspace: Workspace, path: Path, error: ScrapeError, severity: Severity = Severity.LOSS) -> Finding:
+    """Our errors end with their remedy, and most begin with their file."""
+    file, message = workspace.relative(path), str(error).replace(f"{workspace.root}/", "")
+    problem, stop, remedy = message.rpartition(". ")
+    if not stop:
+        problem, remedy = message.rstrip("."), RESTORE
+    problem = problem.removeprefix(f"{file} ") if problem.startswith(f"{file} ") else f"cannot be read: {problem}"
+    return Finding(severity, file, problem, remedy)
