@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -21,7 +22,7 @@ def cli(workspace, *words, exits=0, stdin="", env=None):
         text=True,
         timeout=120,
     )
-    assert done.returncode == exits, done.stderr
+    assert done.returncode in (exits if isinstance(exits, tuple) else (exits,)), done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -40,3 +41,13 @@ def change_log(workspace):
            FROM product_changes JOIN products ON products.id = product_id ORDER BY changed_at, source_id, field""",
     )
     return [(key, field, json.loads(old), json.loads(new), at) for key, field, old, new, at in found]
+
+
+@contextmanager
+def held_open(workspace, *, read_only):
+    """An analyst's DuckDB session in another process. Gives its process id."""
+    program = "import duckdb, sys; db = duckdb.connect(sys.argv[1], sys.argv[2] == 'True'); print(); sys.stdin.read()"
+    command = [sys.executable, "-u", "-c", program, workspace.store, str(read_only)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as session:
+        assert session.stdout.readline()
+        yield session.pid

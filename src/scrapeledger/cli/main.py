@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from scrapeledger.cli import compare, health, prune, queries, stages, trace, verify
+from scrapeledger.cli import compare, demo, health, prune, queries, stages, trace, verify
 from scrapeledger.cli.options import choose_workspace
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
@@ -17,6 +17,9 @@ from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, fr
 FAILED, BAD_USAGE, LOOK, BUSY = 1, 2, 3, 75
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Start": {
+        "demo": demo.demo,
+    },
     "Collect": {
         "run": stages.run,
         "fetch": stages.fetch,

@@ -41,7 +41,7 @@ def publish_with_bridge(shelf: Shelf, draft: Batch, extractor: Extractor, execut
 
 
 def _captures(shelf: Shelf, pointers: pa.Table) -> Iterator[Capture]:
-    with CaptureReader(shelf.workspace, max_body_bytes=shelf.source.limits.body_mb << 20) as reader:
+    with CaptureReader(shelf.workspace, max_body_bytes=shelf.source.limits.body_mb * 10**6) as reader:
         for row in (row for rows in pointers.to_batches(10_000) for row in rows.to_pylist()):
             body_at = Pointer(row["body_file"], row["body_offset"]) if row["body_file"] else None
             # Without the capture, a difference is logged with the cause `unknown`.

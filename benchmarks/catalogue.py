@@ -1,0 +1,80 @@
+"""Daily batches of a made-up catalogue: eight fields, a page an item, and a share of the prices moving each day."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from scrapeledger.batch.columns import arrow_schema
+from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
+from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.schema import Field, Schema
+
+FIRST_DAY = datetime(2025, 1, 1, tzinfo=UTC)
+TYPES = {"title": "text", "price_cents": "money", "currency": "text", "in_stock": "boolean"}
+TYPES |= {"brand": "text", "category": "text", "rating": "decimal", "review_count": "integer"}
+SCHEMA = Schema("product", "products", 1, {name: Field(kind, name) for name, kind in TYPES.items()})
+
+
+class Catalogue:
+    def __init__(self, root: Path, items: int, source: str = "shop") -> None:
+        self.workspace, self.source, self.day = Workspace.at(root), source, 0
+        self.db = duckdb.connect()
+        self.db.execute(
+            f"""SET TimeZone = 'UTC';
+                CREATE TABLE items AS SELECT n,
+                    'SKU-' || (n * 7919 % 1000000007) AS source_id,
+                    ['Copper', 'Steel', 'Enamel', 'Walnut'][1 + n % 4] || ' kitchen set, model ' || md5(n::TEXT)[:10] AS title,
+                    (500 + hash(n, 1) % 20000)::BIGINT AS price_cents, 'USD' AS currency, hash(n, 2) % 10 > 0 AS in_stock,
+                    'Brand ' || hash(n, 3) % 500 AS brand, 'Kitchen > Shelf ' || hash(n, 4) % 80 AS category,
+                    (30 + hash(n, 5) % 20)::INTEGER * 0.1 AS rating, (hash(n, 6) % 900)::BIGINT AS review_count
+                FROM range({items}) numbers(n)"""
+        )
+
+    @property
+    def today(self) -> datetime:
+        return FIRST_DAY + timedelta(days=self.day)
+
+    def next_day(self, changing: float = 0.02) -> Path:
+        self.day += 1
+        self.db.execute(
+            f"""UPDATE items SET price_cents = price_cents + [-10, 10][1 + (hash(n, {self.day}, 7) % 2)::INTEGER]
+                WHERE hash(n * 1000 + {self.day}) % 10000 < {changing * 10000}"""
+        )
+        rows = self.db.sql(
+            f"""SELECT 'item' AS outcome, '{self.source}' AS source, 0 AS position, * EXCLUDE (n),
+                    'https://shop.example/p/' || source_id AS url, url AS requested_url,
+                    TIMESTAMPTZ '{self.today}' + to_microseconds(n * 3000 + (random() * 3000)::INTEGER) AS fetched_at,
+                    'urn:uuid:' || uuid() AS capture_id, 'captures/shop/day.warc.zst' AS capture_file,
+                    n * 9000 AS capture_offset, 'sha256:' || sha256(n || '-' || price_cents) AS payload_digest,
+                    MAP {{'price_cents': '0'}} AS branches, MAP {{}}::MAP(TEXT, TEXT) AS errors,
+                    MAP {{'price_cents': '$' || price_cents / 100}} AS raw
+                FROM items"""
+        )
+        run = RunInfo(id=f"day-{self.day}", origin="fetch", file="captures/shop/day.warc.zst", complete=True)
+        info = BatchInfo(
+            id=new_batch_id(),
+            source=self.source,
+            run=run,
+            extractor=ExtractorInfo(version="benchmark"),
+            parsed_at=datetime.now(UTC),
+            schema=SCHEMA,
+            delist_after_days=3,
+        )
+        with drafting(self.workspace, self.source, SCHEMA) as writer:
+            for part in rows.to_arrow_reader(100_000):
+                columns = arrow_schema(SCHEMA)
+                filled = [part[c.name] if c.name in part.schema.names else pa.nulls(len(part), c.type) for c in columns]
+                writer.write(pa.table(filled, columns.names))
+            return publish_batch(self.workspace, writer.seal(info)).path
+
+
+def add_snapshot(database: Path, batch: Path, *, stamped: bool) -> None:
+    """The usual alternative: append every row, every day. `stamped` keeps each row's URL and capture, as we do."""
+    stamps = "fetched_at, url, capture_id" if stamped else "fetched_at::DATE AS day"
+    rows = f"SELECT source_id, {', '.join(TYPES)}, {stamps} FROM read_parquet(?)"
+    with duckdb.connect(database) as db:
+        db.execute(f"CREATE TABLE IF NOT EXISTS snapshots AS {rows} LIMIT 0", [str(batch)])
+        db.execute(f"INSERT INTO snapshots {rows}", [str(batch)])

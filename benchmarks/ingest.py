@@ -1,0 +1,66 @@
+"""A month of daily ingests: time beside a SQLite loop and dlt, and the store's size beside full snapshots."""
+
+import argparse
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+import duckdb
+from catalogue import Catalogue, add_snapshot
+from harness import PEERS, SCRAPE_CLI, measure, megabytes, show, typical
+
+PEER_DAYS = 4
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--items", type=int, default=1_000_000)
+    parser.add_argument("--days", type=int, default=30)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        catalogue = Catalogue(folder / "workspace", options.items)
+        workspace = catalogue.workspace
+        ours, loop, scd2 = [], [], []
+        for day in range(options.days):
+            batch = catalogue.next_day()
+            ours.append(measure(SCRAPE_CLI, "-C", workspace.root, "ingest"))
+            add_snapshot(folder / "stamped.duckdb", batch, stamped=True)
+            add_snapshot(folder / "bare.duckdb", batch, stamped=False)
+            if day < PEER_DAYS:
+                loop.append(measure(sys.executable, PEERS / "sqlite_loop.py", folder / "loop.sqlite", batch))
+                scd2.append(measure(sys.executable, PEERS / "dlt_scd2.py", folder / "dlt.duckdb", batch))
+                check_same_changes(workspace.store, folder / "loop.sqlite")
+        early = typical(ours[1:PEER_DAYS])
+        costs = {
+            f"scrape-cli, days 2 to {PEER_DAYS}": early,
+            "scrape-cli, last 3 days": typical(ours[-3:]),
+            "scrape-cli, slowest day after the first": max(ours[1:]),
+            "scrape-cli, first day": ours[0],
+            "SQLite loop": typical(loop[1:]),
+            "dlt SCD2": typical(scd2[1:]),
+        }
+        rows = [[label, cost.wall, cost.peak_mb, cost.wall / early.wall] for label, cost in costs.items()]
+        show(f"Daily ingest of {options.items:,} items, 2% changing", ["", "wall s", "peak MB", "× ours"], rows)
+        places = {
+            "store.duckdb": workspace.store,
+            "snapshots with the same stamps": folder / "stamped.duckdb",
+            "snapshots of values and day only": folder / "bare.duckdb",
+            "rows/": workspace.root / "rows",
+            "checkpoints": workspace.scratch,
+        }
+        rows = [
+            [label, megabytes(path), megabytes(path) / megabytes(workspace.store)] for label, path in places.items()
+        ]
+        show(f"Size after {options.days} days", ["", "MB", "× store"], rows)
+
+
+def check_same_changes(store: Path, peer: Path) -> None:
+    with duckdb.connect(store, read_only=True) as db:
+        found = db.execute("SELECT count(*) FROM product_changes").fetchall()
+    assert found == sqlite3.connect(peer).execute("SELECT count(*) FROM changes").fetchall()
+
+
+if __name__ == "__main__":
+    main()

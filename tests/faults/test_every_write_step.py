@@ -1,0 +1,136 @@
+"""Fail a command at one write step, run it again, and expect what an undisturbed run gives.
+
+The suite samples the steps. FAULT_POINTS=all tries every one; add -s to see how many.
+"""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from scrapeledger.workspace.layout import Workspace
+
+from support.command import SCRAPE_CLI, cli, held_open, select
+from support.folders import on_day, write, write_source
+from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, write_day
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
+)
+
+EXITS = {"kill": {-signal.SIGKILL}, "term": {128 + signal.SIGTERM}, "full": {1}}
+
+
+def three_days(workspace):
+    write_source(workspace, SOURCE)
+    for day in (1, 2, 3):
+        write_day(workspace, day, {"A": (10, 10 - day), "B": day})
+
+
+def first_run(workspace, site):
+    site.routes = {f"/{sku}": product_page(sku, 5) for sku in "ABC"}
+    write_source(workspace, f"{SOURCE}[fetch]\ndelay = 0\nurls = {[site.url + path for path in site.routes]}")
+    return ["run", "--resume"]
+
+
+def daily_ingest(workspace, _site):
+    three_days(workspace)
+    load(workspace)
+    write_day(workspace, 4, {"A": 7})
+    cli(workspace, "parse", "shop")
+    return ["ingest"]
+
+
+def ingest_beside_a_reader(workspace, site):
+    return daily_ingest(workspace, site)
+
+
+def reparse(workspace, _site):
+    three_days(workspace)
+    load(workspace)
+    write_source(workspace, SALE_AWARE)
+    return ["reparse", "shop", "--since", on_day(2).date()]
+
+
+def ingest_of_a_repair(workspace, site):
+    cli(workspace, *reparse(workspace, site))
+    return ["ingest"]
+
+
+def import_snapshot(workspace, _site):
+    three_days(workspace)
+    load(workspace)
+    write(workspace, "old.csv", f"source_id,price_cents,day\nA,1200,{on_day(0).isoformat()}\n")
+    return ["import", "shop", "old.csv", "--time-field", "day"]
+
+
+def prune_with_rows(workspace, _site):
+    three_days(workspace)
+    load(workspace)
+    write_source(workspace, SALE_AWARE)
+    repair(workspace, since=on_day(3))
+    return ["prune", "--rows", "--older-than", on_day(3).date()]
+
+
+@pytest.fixture(scope="module")
+def shim(tmp_path_factory):
+    library = tmp_path_factory.mktemp("shim") / "faults.so"
+    source = Path(__file__).parents[1] / "support" / "faults.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return library
+
+
+def attempt(pristine, words, shim, with_reader, **fault):
+    trial = Workspace.at(pristine.root.with_name("trial"))
+    shutil.rmtree(trial.root, ignore_errors=True)
+    shutil.copytree(pristine.root, trial.root)
+    environment = os.environ | {"LD_PRELOAD": str(shim), "FAULT_ROOT": str(trial.root)} | fault
+    with ExitStack() as sessions:
+        if with_reader:
+            sessions.enter_context(held_open(trial, read_only=True))
+        command = [SCRAPE_CLI, *map(str, words)]
+        return trial, subprocess.run(
+            command, cwd=trial.root, env=environment, capture_output=True, text=True, timeout=60
+        )
+
+
+def outcome(workspace):
+    cli(workspace, "ingest")
+    cli(workspace, "verify")
+    return (
+        select(workspace, "SELECT source_id, price_cents, delisted_at FROM products ORDER BY ALL"),
+        select(workspace, "SELECT field, old_value, new_value, changed_at, cause FROM product_changes ORDER BY ALL"),
+        select(workspace, "SELECT kind, old_value, new_value, changed_at FROM product_corrections ORDER BY ALL"),
+    )
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [first_run, daily_ingest, ingest_beside_a_reader, reparse, ingest_of_a_repair, import_snapshot, prune_with_rows],
+)
+def test_the_next_run_carries_on(workspace, site, shim, prepare):
+    words, with_reader = prepare(workspace, site), prepare is ingest_beside_a_reader
+    counter = workspace.root.with_name("steps")
+    undisturbed, done = attempt(workspace, words, shim, with_reader, FAULT_COUNT=str(counter))
+    assert done.returncode == 0, done.stderr
+    expected, steps = outcome(undisturbed), counter.stat().st_size
+    points = [(mode, step) for mode in EXITS for step in range(1, steps + 1)]
+    if os.environ.get("FAULT_POINTS") != "all":
+        points = [(mode, random.Random(mode + prepare.__name__).randint(2, steps)) for mode in EXITS]
+    struck = 0
+    for mode, step in points:
+        trial, done = attempt(workspace, words, shim, with_reader, FAULT_MODE=mode, FAULT_STEP=str(step))
+        where = f"{mode} at step {step} of {steps}: {done.stderr}"
+        # The last steps may come too late to matter.
+        assert done.returncode in {0, *EXITS[mode]} and "Traceback" not in done.stderr, where
+        struck += done.returncode != 0
+        cli(trial, *words, exits=(0, 3))
+        assert outcome(trial) == expected, where
+    print(f"{prepare.__name__}: {len(points)} fault points, of which {struck} stopped the command")
+    assert struck >= len(points) / 2

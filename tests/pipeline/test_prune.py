@@ -1,0 +1,97 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.pipeline.run import run
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.errors import BusyError
+from scrapeledger.workspace.reporting import Reporter
+
+from support.command import change_log, cli, select
+from support.folders import on_day, write, write_source
+from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, write_day
+
+
+def pruned(workspace, day, **options):
+    results = []
+    prune(workspace, [], Policy(on_day(day), **options), Reporter(), results)
+    return results[0]
+
+
+@pytest.fixture
+def archives(workspace):
+    write_source(workspace, SOURCE)
+    paths = [write_day(workspace, day, {"A": (day + 1, 1)}) for day in (0, 2, 4)]
+    load(workspace)
+    return paths
+
+
+def test_it_reports_the_bytes_and_the_repair_window_and_a_dry_run_says_the_same(workspace, archives):
+    size, words = archives[0].stat().st_size, ["prune", "--older-than", on_day(1).date(), "--json"]
+    dry = cli(workspace, *words, "--dry-run").stdout
+    assert archives[0].exists() and cli(workspace, *words).stdout == dry
+    (said,) = json.loads(dry)
+    assert said["bytes_freed"] == size and said["repairable_from"].startswith(str(on_day(2).date()))
+    assert [path.exists() for path in archives] == [False, True, True]
+
+
+def test_a_run_not_yet_ingested_stays_and_holds_the_horizon_back(workspace, archives):
+    late = write_day(workspace, 1, {"A": 9})
+    assert pruned(workspace, 9, rows=True).kept == {workspace.relative(late): "it has not been ingested"}
+    load(workspace)
+    assert [change[3] for change in change_log(workspace)] == [900, 300, 500]
+
+
+def test_a_run_older_than_the_base_is_skipped_with_a_message_and_kept(workspace, archives):
+    pruned(workspace, 3, rows=True)
+    before, late = change_log(workspace), write_day(workspace, 1, {"A": 9})
+    (warning,) = load(workspace).warnings
+    pruned(workspace, 3)
+    assert "was skipped" in warning and change_log(workspace) == before and late.exists()
+
+
+def test_nothing_outside_the_workspace_is_removed(workspace, tmp_path):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 0, {"A": 1})
+    outside = workspace.captures("shop").rename(tmp_path / "elsewhere")
+    workspace.captures("shop").symlink_to(outside)
+    load(workspace)
+    assert pruned(workspace, 9).captures == [] and len(list(outside.iterdir())) == 1
+
+
+def test_of_a_folder_only_the_archives_go(workspace):
+    write_source(workspace, SOURCE)
+    archive, notes = write_day(workspace, 0, {"A": 1}), write(workspace, "captures/shop/crawl/notes.txt", "Mine")
+    archive.rename(notes.with_name(archive.name))
+    load(workspace)
+    assert pruned(workspace, 9).captures == ["captures/shop/crawl"] and list(notes.parent.iterdir()) == [notes]
+
+
+def test_a_file_stays_just_as_long_as_a_kept_revisit_needs_it(workspace, site):
+    write_source(workspace, f"{SOURCE}[fetch]\ndelay = 0\nurls = ['{site.url}/A', '{site.url}/B']")
+    for day, (a, b) in enumerate([(1, 1), (1, 2), (3, 2)]):
+        site.routes = {"/A": product_page("A", a), "/B": product_page("B", b), "/robots.txt": f"# {day}"}
+        run(workspace, [], Reporter(), clock=lambda day=day: on_day(day))
+    first, second, _ = map(workspace.relative, sorted(workspace.captures("shop").glob("*.zst")))
+    result = pruned(workspace, 1.5)
+    assert (result.captures, list(result.kept), result.repairable_from) == ([first], [second], on_day(2))
+    write_source(workspace, SALE_AWARE)
+    repair(workspace)
+    assert select(workspace, "SELECT count(*) FROM runs WHERE failed > 0") == [(0,)]
+    cli(workspace, "verify")
+
+
+def test_cold_captures_can_still_be_repaired(workspace, archives, tmp_path):
+    result = pruned(workspace, 3, cold_url=(tmp_path / "cold").as_uri())
+    assert not archives[0].exists() and result.repairable_from < on_day(0) + timedelta(seconds=1)
+    write_source(workspace, SALE_AWARE)
+    repair(workspace)
+    assert change_log(workspace) == []
+    assert "Thing A" in cli(workspace, "trace", "shop", "A", "--at", on_day(0).date(), "--body").stdout
+
+
+def test_a_reader_keeps_prune_out(workspace):
+    with locks.using_files(workspace), pytest.raises(BusyError), locks.removing_files(workspace, wait=0):
+        pass

@@ -1,0 +1,150 @@
+"""Deploys, reparses and rollbacks, from real pages to the change log."""
+
+import random
+import shutil
+from itertools import pairwise
+
+import pytest
+
+from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.reporting import Reporter
+
+from support.command import change_log, cli, select
+from support.folders import on_day, write_source
+from support.shop import SALE_AWARE, SOURCE, load, repair, write_day
+
+
+def load_day(workspace, source, day, prices):
+    write_source(workspace, source)
+    path = write_day(workspace, day, prices)
+    load(workspace)
+    return path
+
+
+def causes(workspace):
+    return {cause for (cause,) in select(workspace, "SELECT cause FROM product_changes")}
+
+
+def corrections(workspace):
+    return select(
+        workspace, "SELECT kind, old_value::INT, new_value::INT, changed_at FROM product_corrections ORDER BY 4, 1"
+    )
+
+
+def test_a_deploy_is_no_change_and_a_change_on_that_day_is_kept(workspace):
+    load_day(workspace, SOURCE, 1, {"A": (10, 8), "B": (10, 8)})
+    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8), "B": (10, 7)})
+    assert change_log(workspace) == [("B", "price_cents", 800, 700, on_day(2))]
+    assert corrections(workspace) == [("parser", 1000, 800, on_day(2))] * 2
+
+
+def test_an_item_last_seen_long_before_the_deploy_is_bridged_too(workspace):
+    old, new = (text.replace("whole_crawls = true", "") for text in (SOURCE, SALE_AWARE))
+    write_source(workspace, old)
+    write_day(workspace, 0, {"A": (10, 8)})
+    for day in range(1, 10):
+        write_day(workspace, day, {"B": 1})
+    load(workspace)
+    load_day(workspace, new, 10, {"B": 1})
+    load_day(workspace, new, 11, {"A": (10, 8)})
+    assert change_log(workspace) == [] and corrections(workspace) == [("parser", 1000, 800, on_day(11))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rolling_deploy_in_any_order_logs_only_what_the_site_did(workspace, seed):
+    """Both versions see every change here, each at its own level, so the times of the changes are known."""
+    rng = random.Random(seed)
+    levels = {hour / 24: rng.choice([10, 20]) for hour in range(6)}
+    for day in rng.sample(list(levels), len(levels)):
+        load_day(workspace, rng.choice([SOURCE, SALE_AWARE]), day, {"A": (levels[day], levels[day] - 1)})
+    days = list(levels)
+    moves = [(levels[b] - levels[a], on_day(b)) for a, b in pairwise(days) if levels[a] != levels[b]]
+    assert [((new - old) / 100, at) for _, _, old, new, at in change_log(workspace)] == moves
+    assert causes(workspace) <= {"site"}
+
+
+def test_a_window_of_repair_invents_nothing_at_its_edges_even_once_pruned(workspace):
+    for day in range(4):
+        load_day(workspace, SOURCE, day, {"A": (10, 8)})
+    write_source(workspace, SALE_AWARE)
+    repair(workspace, on_day(1), on_day(2))
+    edges = [("parser", 1000, 800, on_day(1)), ("parser", 800, 1000, on_day(3))]
+    assert (change_log(workspace), corrections(workspace)) == ([], edges)
+    prune(workspace, [], Policy(on_day(2.5), rows=True), Reporter(), [])
+    workspace.store.unlink()
+    load(workspace)
+    assert (change_log(workspace), corrections(workspace)) == ([], edges)
+
+
+def test_a_repair_withdraws_a_change_and_a_rollback_restores_it(workspace):
+    load_day(workspace, SOURCE, 1, {"A": (10, 8), "B": 1})
+    load_day(workspace, SOURCE, 2, {"A": (12, 8), "B": 2})
+    before, standing = (
+        change_log(workspace),
+        select(workspace, "SELECT id FROM product_changes WHERE new_value = '200'"),
+    )
+    write_source(workspace, SALE_AWARE)
+    repair(workspace)
+    assert change_log(workspace) == before[1:] and select(workspace, "SELECT id FROM product_changes") == standing
+    assert corrections(workspace) == [("parser", 1000, 800, on_day(1)), ("retracted", 1000, 1200, on_day(2))]
+    write_source(workspace, SOURCE)
+    repair(workspace)
+    assert change_log(workspace) == before
+
+
+def test_an_item_that_a_repair_takes_away_comes_back_with_its_id(workspace):
+    load_day(workspace, SOURCE, 1, {"A": 1})
+    ids = select(workspace, "SELECT source_id, id FROM products")
+    write_source(workspace, SOURCE.replace('source_id = { css = "code" }', 'source_id = { css = "h1" }'))
+    repair(workspace)
+    assert select(workspace, "SELECT source_id FROM products") == [("Thing A",)]
+    write_source(workspace, SOURCE)
+    repair(workspace)
+    assert select(workspace, "SELECT source_id, id FROM products") == ids
+
+
+def test_without_the_earlier_capture_the_cause_is_unknown_and_reparse_names_the_day(workspace):
+    load_day(workspace, SOURCE, 1, {"A": (10, 8)}).unlink()
+    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8)})
+    assert causes(workspace) == {"unknown"}
+    assert str(on_day(1).date()) in cli(workspace, "reparse", "shop").stderr
+
+
+def test_an_interrupted_reparse_goes_on_and_prints_what_is_still_to_ingest(workspace):
+    for day in (1, 2):
+        load_day(workspace, SOURCE, day, {"A": (10, 8)})
+    write_source(workspace, SALE_AWARE)
+    first = cli(workspace, "reparse", "shop", "--until", on_day(1).date()).stdout
+    both = cli(workspace, "reparse", "shop").stdout
+    assert both.startswith(first) and len(both.splitlines()) == 2
+    assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 4
+
+
+def test_reparse_finds_a_renamed_archive(workspace):
+    path = load_day(workspace, SOURCE, 1, {"A": (10, 8)})
+    shutil.move(path, path.with_name("renamed.warc.gz"))
+    write_source(workspace, SALE_AWARE)
+    repair(workspace)
+    assert select(workspace, "SELECT price_cents FROM products") == [(800,)]
+
+
+def test_a_capture_damaged_since_its_parse_does_not_replace_the_good_reading(workspace, site):
+    site.routes = {
+        f"/{sku}": f"<code>{sku}</code><p id=regular>5 €</p>{random.Random(sku).randbytes(2000).hex()}" for sku in "AB"
+    }
+    fetch = f"[fetch]\ndelay = 0\nurls = {[site.url + path for path in site.routes]}\ncompression = 'gzip'"
+    write_source(workspace, SOURCE + fetch)
+    cli(workspace, "run")
+    (path,) = workspace.captures("shop").glob("*.gz")
+    ((offset,),) = select(
+        workspace, f"SELECT max(capture_offset) FROM read_parquet($${workspace.root}/rows/**/*.parquet$$)"
+    )
+    content = bytearray(path.read_bytes())
+    content[offset + 1500] ^= 1
+    path.chmod(0o644)
+    path.write_bytes(content)
+    write_source(workspace, SALE_AWARE + fetch)
+    with pytest.raises(ScrapeError, match="that reading stays"):
+        repair(workspace)
+    assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 1
