@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from scrapeledger.cli import compare, demo, health, prune, queries, stages, trace, verify
+from scrapeledger.cli import compare, demo, health, prune, queries, stages, start, trace, transfer, verify
 from scrapeledger.cli.options import choose_workspace
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
@@ -18,6 +18,8 @@ FAILED, BAD_USAGE, LOOK, BUSY = 1, 2, 3, 75
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Start": {
+        "init": start.init,
+        "try": start.try_,
         "demo": demo.demo,
     },
     "Collect": {
@@ -42,6 +44,8 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "status": health.status,
         "verify": verify.verify,
         "prune": prune.prune,
+        "import": transfer.import_,
+        "export": transfer.export,
     },
 }
 

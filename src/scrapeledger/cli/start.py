@@ -1,0 +1,79 @@
+"""The commands for writing a source file: a first draft from a URL, and a trial on one page."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from scrapeledger.cli.options import AsJson, SourceName, find_files, workspace_at, workspace_of
+from scrapeledger.cli.terminal import reporter
+
+
+def init(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the new source.")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="A product, a list of products, a sitemap or a feed.")],
+) -> None:
+    """Write a source file from one URL, and show its first rows.
+
+    It also writes schema/product.toml and .gitignore if they are missing. It replaces nothing.
+
+    \b
+    Examples:
+      scrape-cli init shop https://shop.example/p/kettle
+      scrape-cli -C prices init outlet https://outlet.example/sitemap.xml
+    """
+    from scrapeledger.cli.readings import print_first_rows
+    from scrapeledger.pipeline.init.start import init
+
+    workspace = workspace_at(context)
+    start = init(workspace, name, url)
+    reporter.note(f"This is {start.kind}. Wrote {', '.join(map(workspace.relative, start.written))}.")
+    print_first_rows(start.rows, start.source.schema)
+    for task in start.to_do:
+        reporter.note(f"To do, for {workspace.relative(start.source.path)}: {task}")
+    command = "scrape-cli" + ("" if workspace.root == Path.cwd() else f" -C {shlex.quote(str(workspace.root))}")
+    reporter.note("Next:")
+    reporter.note(f"  {command} try {name}    # see where each value comes from")
+    reporter.note(f"  {command} run {name}    # fetch, parse and ingest; repeat it daily")
+
+
+def try_(
+    context: typer.Context,
+    source: SourceName,
+    target: Annotated[
+        str | None, typer.Argument(metavar="[URL|FILE]", help="A page to fetch, a saved page or an archive.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="A saved page's address, or which capture to read.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a source's extractor on one page, and show where each value comes from.
+
+    By default it reads a recent capture, or else fetches the start URL. It writes nothing.
+
+    It exits 3 if the page fails.
+
+    \b
+    Examples:
+      scrape-cli try shop
+      scrape-cli try shop https://shop.example/p/kettle
+      scrape-cli try shop saved.html --json
+    """
+    from scrapeledger.cli.output import print_json
+    from scrapeledger.cli.readings import print_trial, trial_as_json
+    from scrapeledger.pipeline.specimen import is_url
+    from scrapeledger.pipeline.trial import try_page
+    from scrapeledger.workspace.source import load_source
+
+    workspace = workspace_of(context)
+    loaded = load_source(workspace, source)
+    page = target if target is None or is_url(target) else next(iter(find_files(workspace, [target])), None)
+    trial = try_page(workspace, loaded, page, url=url)
+    if as_json:
+        print_json(trial_as_json(trial, loaded.schema))
+    else:
+        print_trial(trial, loaded)
+    trial.report(loaded, reporter)

@@ -1,0 +1,1 @@
+"""`import`: old CSV, JSON and Parquet snapshots, as batches with no capture."""

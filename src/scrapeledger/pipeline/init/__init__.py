@@ -1,0 +1,1 @@
+"""`init`: from one URL to a source file."""
