@@ -90,3 +90,7 @@ class Limits(Struct, frozen=True):
     page_seconds: Seconds = 30.0
     nesting: Positive = 5000
     memory_mb: Positive = 2048
+
+    @property
+    def body_bytes(self) -> int:
+        return self.body_mb * 10**6
