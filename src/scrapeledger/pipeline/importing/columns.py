@@ -71,7 +71,8 @@ class ColumnReader:
         cells, read = chunk.cells[self.bound[name]], self._readers[name].read
         is_amount = name in self._amounts
         units = currencies if is_amount and currencies else repeat(None)
-        values, known = [], {}
+        values = []
+        known: dict[tuple[object, str | None], Any] = {}
         for row, (cell, unit) in enumerate(zip(cells, units, strict=False)):
             try:
                 if is_amount and CURRENCY in errors.get(row, ()):

@@ -41,9 +41,7 @@ class ImportOptions:
         types = field_types(schema)
         for name in (*self.mapped, *self.amounts):
             if name not in types:
-                raise UsageError(
-                    f"The schema {schema.name!r} has no field {name!r}; the order is FIELD=COLUMN. {suggest(name, types)}"
-                )
+                raise UsageError(f"The schema has no field {name!r}; the order is FIELD=COLUMN. {suggest(name, types)}")
             if name in self.amounts and types[name] != "money":
                 raise UsageError(f"--amount is for money fields, and {name} is {types[name]}. Use --map.")
             if name in self.amounts and name in self.mapped:
@@ -58,8 +56,8 @@ class ImportOptions:
             if (column := _find(path, wanted, columns)) is None:
                 raise UsageError(f"{path} has no column {wanted!r}. {suggest(wanted, columns)}")
             bound[name] = column
-        # A column of amounts must not also be read as minor units, by a field that happens to have its name.
-        free = [column for column in columns if column not in (bound[name] for name in self.amounts)]
+        # A column that an option gives to one field does not also fill the field that has its name.
+        free = [column for column in columns if column not in bound.values() or folded(column) == folded(SOURCE_ID)]
         bound |= {name: found for name in field_types(schema).keys() - bound if (found := _find(path, name, free))}
         if SOURCE_ID not in bound:
             raise UsageError(

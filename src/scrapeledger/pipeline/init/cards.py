@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -19,12 +18,12 @@ _CLASS = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
 _ASIDE = "nav, body > header, footer, aside, [role=navigation]"
 _SIGN = re.compile(SIGN)
 _PRICE = re.compile(rf"(?:{SIGN}) ?\d|\d[.,–-]* ?(?:{SIGN})")
+_BARE_AMOUNT = re.compile(r"[A-Z]{0,3}[\d⁰¹²³⁴-⁹.,'’ –-]+")
 _STRUCK = "del, s, strike, [style*=line-through], .line-through"
 _FORMER_PRICE = re.compile(r"(?<![a-z])(old|was|compare|original|before|strike|rrp|msrp)")
 _NOT_THE_PRICE = re.compile(r"(?<![a-z])(ship|deliver|sav(e|ing)|month|unit|per|from|min|desc)")
 _KEY_ATTRIBUTES = ("data-sku", "data-product-sku", "data-product-id", "data-id")
 _LEVELS_UP = 6
-_LONGEST_PRICE = 30
 
 
 @dataclass
@@ -65,10 +64,7 @@ class Cards:
 
     def title_rule(self) -> Setting | None:
         for css in ("h2", "h3", "h4", "[class*=title]", "[class*=name]", "a"):
-            if all(
-                (found := node.css_first(css)) and not found.mem_id == node.mem_id and _is_name(found)
-                for node in self.nodes
-            ):
+            if all(_is_name(node.css_first(css)) for node in self.nodes):
                 return Setting("title", {"css": css})
         return None
 
@@ -81,7 +77,7 @@ class Cards:
         texts = list(map(visible_text, wanted))
         for css in (css for price in wanted[:3] for name in _names(price) for css in (name, f"{name}:not(del *, s *)")):
             found = [match for node in self.nodes for match in node.css(css) if re.search(r"\d", visible_text(match))]
-            if "." in css and list(map(visible_text, found)) == texts and all(map(_is_amount, texts)):
+            if "." in css and list(map(visible_text, found)) == texts and all(map(_is_amount, wanted)):
                 return [*_currency_rule(css, texts), Setting("price_cents", {"css": css})]
         return []
 
@@ -128,11 +124,11 @@ def _names(node: LexborNode) -> list[str]:
 def _under(parent: LexborNode, child: LexborNode) -> list[str]:
     if not all(_CLASS.fullmatch(node.tag or "") for node in (parent, child)):
         return []
-    return [f"{name} > {child.tag}" for name in _names(parent) or [parent.tag]]
+    return [f"{name} > {child.tag}" for name in _names(parent) or [str(parent.tag)]]
 
 
-def _is_name(node: LexborNode) -> bool:
-    return bool((text := visible_text(node)) and not _PRICE.search(text))
+def _is_name(node: LexborNode | None) -> bool:
+    return bool(node and (text := visible_text(node)) and not _PRICE.search(text))
 
 
 def _prices_in(card: LexborNode) -> Iterator[LexborNode]:
@@ -146,14 +142,15 @@ def _prices_in(card: LexborNode) -> Iterator[LexborNode]:
             yield from [node] * (2 if _NOT_THE_PRICE.search(classes) else 1)
 
 
-def _is_amount(text: str) -> bool:
-    """With nothing beside it, such as "from" or "a month", and with no cents in an element of their own."""
-    with suppress(ValueError):
+def _is_amount(node: LexborNode) -> bool:
+    """With nothing beside it, such as "from" or "a month", and no cents in a plain element: $9<i>99</i> is no 999."""
+    text = visible_text(node, mark_raised=True)
+    try:
         read_price(text)
-        return bool(re.fullmatch(r"[A-Z]{0,3}[\d.,'’ –-]+", _SIGN.sub("", text).strip())) and not re.search(
-            r"\d{4}", text
-        )
-    return False
+    except ValueError:
+        return False
+    is_run_together = re.search(r"\d\|+\d", node.text(separator="|")) and not node.css_first("sup")
+    return bool(_BARE_AMOUNT.fullmatch(_SIGN.sub("", text).strip())) and not is_run_together
 
 
 def _currency_rule(css: str, texts: list[str]) -> list[Setting]:

@@ -1,0 +1,76 @@
+"""The files and commands of docs/recipes.md, against sites on loopback."""
+
+import csv
+import gzip
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from support.command import SCRAPE_CLI
+from support.folders import on_day, response_record, write
+from support.site import Answer
+
+PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
+RECIPES = {text.partition("\n")[0]: text for text in PAGE.read_text().split("\n## ")[1:]}
+
+
+def follow(title, workspace, site):
+    """Saves the recipe's files, runs its commands, and gives the CSV that the last one prints."""
+    blocks = re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], re.S)
+    for text in (text for language, text in blocks if language == "toml"):
+        local = re.sub(r"https://\w+\.example", site.url, text).replace("[fetch]", "[fetch]\ndelay = 0")
+        write(workspace, text.partition("\n")[0].removeprefix("# "), local)
+    env = os.environ | {"PATH": f"{Path(SCRAPE_CLI).parent}:{os.environ['PATH']}"}
+    for command in (line for language, text in blocks if language == "sh" for line in text.splitlines()):
+        done = subprocess.run(command, shell=True, cwd=workspace.root, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    return list(csv.DictReader(done.stdout.splitlines()))
+
+
+def values(rows):
+    return [tuple(row.values()) for row in rows]
+
+
+def kettle(price, currency="EUR"):
+    offer = {"@type": "Offer", "price": price, "priceCurrency": currency}
+    data = {"@type": "Product", "sku": "K1", "name": "Kettle", "offers": offer}
+    return f'<script type="application/ld+json">{json.dumps(data)}</script>'
+
+
+def test_a_shopify_style_api(workspace, site):
+    def page(*skus):
+        variants = [{"id": ord(sku), "sku": sku, "price": "24.50", "available": sku != "B"} for sku in skus]
+        return Answer.json({"products": [{"title": "Cap", "vendor": "Acme", "variants": variants}] if skus else []})
+
+    for number, answer in enumerate([page("A", "B"), page("C"), page()], 1):
+        site.routes[f"/products.json?limit=250&page={number}"] = answer
+    rows = follow("A Shopify-style API", workspace, site)
+    assert values(rows) == [("A", "Cap", "2450", "true"), ("B", "Cap", "2450", "false"), ("C", "Cap", "2450", "true")]
+
+
+def test_a_job_board(workspace, site):
+    def job(number, title, more):
+        return f'<li class="job"><a href="/jobs/{number}">{title}</a><i class="posted">01/02/2026</i>{more}</li>'
+
+    site.routes["/jobs"] = job(1, "Baker", '<b class="salary">£31,000</b>') + '<a rel="next" href="/more">More</a>'
+    site.routes["/more"] = job(2, "Editor", '<b class="remote">Remote</b>')
+    assert values(follow("A job board", workspace, site)) == [("Baker", "3100000", "false"), ("Editor", "", "true")]
+
+
+def test_one_shop_in_two_markets(workspace, site):
+    pages = {"market=de": kettle("39.90"), "market=se": kettle(449, "SEK")}
+    site.routes["/p/kettle"] = lambda visit: pages[visit.headers["Cookie"]]
+    assert follow("One shop in two markets", workspace, site) == [{"source_id": "K1", "EUR": "3990", "SEK": "44900"}]
+
+
+def test_moving_in_from_scrapy(workspace, site):
+    for day, price in ((1, 45), (2, 42.5)):
+        item = {"sku": "K1", "name": ["Kettle"], "price": price}
+        write(workspace, f"feeds/2026-03-0{day}T06-00-00+00-00.jsonl", json.dumps(item))
+    url = f"{site.url}/p/kettle"
+    write(workspace, "warcs/spider.warc.gz", gzip.compress(response_record(url, on_day(5), kettle(41))))
+    site.routes = {"/sitemap.xml": f"<urlset><url><loc>{url}</loc></url></urlset>", "/p/kettle": kettle(39)}
+    changes = {(row["old_value"], row["new_value"]) for row in follow("Moving in from Scrapy", workspace, site)}
+    assert changes == {("4500", "4250"), ("4250", "4100"), ("4100", "3900")}
