@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from typing import Any, Literal
 
 from scrapeledger.audit.tallies import IS_ITEM, FieldTally, Tally, add_up, tally_by_day
@@ -17,7 +17,7 @@ from scrapeledger.workspace import locks
 from scrapeledger.workspace.errors import UsageError, suggest
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter, counted
-from scrapeledger.workspace.schema import CURRENCY, Schema
+from scrapeledger.workspace.schema import CURRENCY, DECIMAL_DIGITS, Schema
 from scrapeledger.workspace.times import Window
 
 By = Literal["day", "version"]
@@ -196,5 +196,5 @@ def _middle_values(rows: str, key: str, value: str, unit: str) -> str:
 
 
 def _halfway(low: Decimal, high: Decimal) -> Decimal:
-    """With neither trailing zeros nor an exponent."""
-    return Decimal(f"{((low + high) / 2).normalize():f}")
+    with localcontext(prec=DECIMAL_DIGITS + 2):
+        return (low + high) / 2

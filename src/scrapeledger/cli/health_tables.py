@@ -9,10 +9,10 @@ from scrapeledger.audit.health.model import show_span
 from scrapeledger.audit.health.status import SourceStatus
 from scrapeledger.audit.health.steps import SMALLEST_STEP
 from scrapeledger.audit.rates import Rate, filled_fields, rates_of, show_rate
+from scrapeledger.audit.showing import show_value
 from scrapeledger.audit.stats import By, Group
 from scrapeledger.cli.tables import print_table
 from scrapeledger.cli.terminal import printable
-from scrapeledger.page.money import show_money
 
 _MEASURES_WIDTH = 80
 """More columns than fit in this go on in another table."""
@@ -110,7 +110,7 @@ def _median(group: Group, field: str) -> str:
     if found is None or found.median is None:
         return "-"
     is_money = group.schema.fields[field].type == "money"
-    return show_money(round(found.median), found.currency) if is_money else f"{found.median:,f}"
+    return show_value(group.schema, field, round(found.median) if is_money else found.median, found.currency)
 
 
 def _side_by_side(columns: list[_Column]) -> list[list[_Column]]:

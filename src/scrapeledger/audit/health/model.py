@@ -81,4 +81,4 @@ def show_span(span: timedelta) -> str:
     for unit, length in (("day", timedelta(days=1)), ("hour", timedelta(hours=1))):
         if span >= 3 * length or abs(span - length) <= length / 20:
             return counted(round(span / length), unit)
-    return counted(max(round(span / timedelta(minutes=1)), 0), "minute")
+    return counted(max(round(span / timedelta(minutes=1)), 1), "minute")

@@ -38,7 +38,7 @@ def _pauses_before(starts: list[datetime], slack: timedelta) -> list[timedelta]:
     pauses = []
     for ago in (DAY, WEEK, 2 * WEEK, 3 * WEEK):
         then = starts[-1] - ago
-        following = bisect_right(starts, then + slack)
+        following = bisect_right(starts, then + slack / 2)
         if 0 < following < len(starts) and starts[following] - starts[following - 1] <= min(ago, WEEK) + slack:
             pauses.append(starts[following] - then)
     return pauses

@@ -94,7 +94,7 @@ def _finding(workspace: Workspace, metric: Metric, step: Step, before: PastRun, 
     return Finding(
         metric.rule,
         f"{metric} went from {step.before:.0%} to {step.now:.0%}, "
-        f"starting {show_time(after.started_at)} {deploy_between(before, after)}.",
+        f"starting {show_time(after.started_at)}, {deploy_between(before, after)}.",
         f"See `scrape-cli {look}` and `scrape-cli {check}`, then mend the extractor and reparse. "
         f"If the step is right, run {accept_command(workspace, after.batch)}.",
         metric.field,

@@ -12,6 +12,7 @@ from scrapeledger.audit.health.model import VISIBLE_FOR, Finding, PastRun, accep
 from scrapeledger.audit.health.rhythm import rhythm_of
 from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
 from scrapeledger.batch.choice import choose
+from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.ledger import Known
 from scrapeledger.workspace import locks
@@ -107,7 +108,7 @@ def _describe(workspace: Workspace, found: SourceStatus, runs: list[PastRun]) ->
 
 def _source_file(workspace: Workspace, source: str, *, has_data: bool) -> Iterator[Finding]:
     try:
-        fetches = load_source(workspace, source).fetch is not None
+        fetches = load_extractor(workspace, load_source(workspace, source)).source.fetch is not None
     except ScrapeError as error:
         yield Finding("source file", f"{str(error).rstrip('.')}.", f"Mend it, and run `scrape-cli run {source}`.")
         return

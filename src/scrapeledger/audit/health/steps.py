@@ -40,7 +40,9 @@ def find_step(samples: Sequence[Sample], earliest: int) -> Step | None:
     for at in range(max(earliest, 1), len(samples)):
         baseline = samples[max(at - BASELINE_RUNS, 0) : at]
         at_deploy = samples[at].version != baseline[-1].version
-        if {_side(baseline, sample, at_deploy=at_deploy) for sample in samples[at:]} in ({1}, {-1}):
+        last, *later = (_side(baseline, sample, at_deploy=at_deploy) for sample in samples[at - 1 :])
+        # If the baseline's last run was on that side too, the step is older.
+        if set(later) in ({1}, {-1}) and last != later[0]:
             return Step(at, median(sample.rate for sample in baseline), samples[-1].rate)
     return None
 

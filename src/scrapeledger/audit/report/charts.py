@@ -1,11 +1,10 @@
 """The geometry of the report's charts. A plot is 100 by 100, and the page stretches it."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from decimal import Decimal
 from itertools import groupby, pairwise
 
 from scrapeledger.audit.rates import Rate
+from scrapeledger.audit.report.listings import Reading
 from scrapeledger.audit.stats import Group
 
 Point = tuple[float, float | None]
@@ -22,7 +21,7 @@ class Plot:
     deploys: list[float]
 
 
-def step_plot(history: list[tuple[datetime, Decimal | None]]) -> Plot:
+def step_plot(history: list[Reading]) -> Plot:
     """A value holds until the next one is seen."""
     values = [value for _, value in history if value is not None]
     low, high = min(values), max(values)

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
-from decimal import Decimal
 from pathlib import Path
 
 from scrapeledger.archive.names import STUB_SUFFIX
-from scrapeledger.audit.report.listings import Line, Listing, Listings
+from scrapeledger.audit.report.listings import Line, Listing, Listings, Reading
 from scrapeledger.audit.stats import Group, group_rows
 from scrapeledger.batch.info import Batch
 from scrapeledger.store import connection, ledger
@@ -28,7 +27,7 @@ MOST_CHARTS = 6
 @dataclass(frozen=True)
 class History:
     item: Line
-    points: list[tuple[datetime, Decimal | None]]
+    points: list[Reading]
 
 
 @dataclass(frozen=True)
@@ -126,6 +125,7 @@ def _section(db: Connection, schema: Schema, feeds: list[Feed], since: datetime,
     for line in (*drops.lines, *rises.lines):
         movers.setdefault(line["item_id"], line)
     start = min(since, until - HISTORY_SHOWN)
+    histories = [History(line, listings.history(line, start)) for line in list(movers.values())[:MOST_CHARTS]]
     return Section(
         schema=schema,
         headline=listings.headline,
@@ -136,7 +136,7 @@ def _section(db: Connection, schema: Schema, feeds: list[Feed], since: datetime,
         delisted=listings.delisted(),
         other_changes=listings.other_changes(),
         corrections=listings.corrections(),
-        histories=[History(line, listings.history(line, start)) for line in list(movers.values())[:MOST_CHARTS]],
+        histories=[history for history in histories if any(value is not None for _, value in history.points)],
     )
 
 

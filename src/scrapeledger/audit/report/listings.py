@@ -5,8 +5,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from scrapeledger.audit.catalog import prices_to_pay, title_of
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.sql import DECIMAL, Connection, count, literal, name, one_of
+from scrapeledger.store.sql import TYPES, Connection, count, literal, name, one_of
 from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, log_table
 from scrapeledger.store.views import LIVE_CHANGE, all_items
 from scrapeledger.workspace.schema import CURRENCY, Schema
@@ -15,10 +16,17 @@ MOST_LINES = 20
 MOST_POINTS = 400
 
 Line = dict[str, Any]
+Reading = tuple[datetime, Decimal | int | None]
 
-_OLD, _NEW = (f"TRY_CAST({side}_value::VARCHAR AS {DECIMAL})" for side in ("old", "new"))
+
+def _typed(side: str, sql_type: str) -> str:
+    """TRY_CAST, because DuckDB may cast before it has filtered out the text fields."""
+    return f"TRY_CAST({side}_value::VARCHAR AS {sql_type})"
+
+
+_OLD, _NEW = _typed("old", "DOUBLE"), _typed("new", "DOUBLE")
 _PERCENT = f"""CASE WHEN old_currency IS NOT DISTINCT FROM new_currency
-    THEN 100 * ({_NEW}::DOUBLE - {_OLD}::DOUBLE) / nullif(abs({_OLD}::DOUBLE), 0) END"""
+    THEN 100 * ({_NEW} - {_OLD}) / nullif(abs({_OLD}), 0) END"""
 
 
 @dataclass(frozen=True)
@@ -29,9 +37,9 @@ class Listing:
 
 
 def headline_field(schema: Schema) -> str | None:
-    """The number that readers came for: the first tracked amount of money, or else the first tracked number."""
-    numbers = [field for field in schema.tracked if schema.fields[field].numeric]
-    return min(numbers, key=lambda field: schema.fields[field].type != "money", default=None)
+    """The number that readers came for: the price, or else the first tracked number."""
+    numbers = (field for field in schema.tracked if schema.fields[field].numeric)
+    return next(iter([*prices_to_pay(schema), *numbers]), None)
 
 
 class Listings:
@@ -78,18 +86,19 @@ class Listings:
             "changed_at DESC",
         )
 
-    def history(self, line: Line, start: datetime) -> list[tuple[datetime, Decimal | None]]:
+    def history(self, line: Line, start: datetime) -> list[Reading]:
         """The headline value from `start` until last seen. One in another currency than the line's is a gap."""
+        old, new = (_typed(side, TYPES[self.schema.fields[line["field"]].type]) for side in ("old", "new"))
         moves = self.db.execute(
-            f"""SELECT changed_at, CASE WHEN old_currency IS NOT DISTINCT FROM $currency THEN {_OLD} END,
-                    CASE WHEN new_currency IS NOT DISTINCT FROM $currency THEN {_NEW} END
+            f"""SELECT changed_at, CASE WHEN old_currency IS NOT DISTINCT FROM $currency THEN {old} END,
+                    CASE WHEN new_currency IS NOT DISTINCT FROM $currency THEN {new} END
                 FROM {log_table(self.schema.table)}
                 WHERE item_id = $item AND field = $field AND changed_at >= $start AND {ON_TIMELINE}
                 ORDER BY {TIMELINE_ORDER} DESC LIMIT {MOST_POINTS}""",
             {"item": line["item_id"], "field": self.headline, "start": start, "currency": line["new_currency"]},
         ).fetchall()[::-1]
         opening = [(max(start, line["first_seen"]), moves[0][1])] if len(moves) < MOST_POINTS else []
-        return [*opening, *((at, new) for at, _, new in moves), (line["last_seen"], moves[-1][2])]
+        return [*opening, *((at, value) for at, _, value in moves), (line["last_seen"], moves[-1][2])]
 
     def _events(self, select: str, order: str) -> Listing:
         """An item that a repair took away has no name left, and goes by its key."""
@@ -115,13 +124,12 @@ class Listings:
 
 def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None) -> str:
     """Items with a label, a link and their headline value, whatever the schema calls those."""
-    texts = [field for field, spec in schema.fields.items() if spec.type == "text" and field != CURRENCY]
-    title = min(texts, key=lambda field: field not in ("title", "name"), default=None)
     own_page = f"{schema.entity}_url"
+    has_own_page = own_page in schema.fields and schema.fields[own_page].type == "text"
     return f"""(
         SELECT id, source, source_id, first_seen, last_seen, delisted_at,
-            coalesce({name(title) if title else "NULL"}, source_id) AS label,
-            coalesce({name(own_page) if own_page in texts else "NULL"}, url) AS link,
+            coalesce({title_of(schema)}, source_id) AS label,
+            coalesce({name(own_page) if has_own_page else "NULL"}, url) AS link,
             {name(headline) if headline else "NULL"} AS value,
             {CURRENCY if CURRENCY in schema.fields else "NULL"} AS currency
-        FROM {all_items(timelines)})"""
+        FROM {all_items(timelines)} item)"""

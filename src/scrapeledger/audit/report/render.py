@@ -4,6 +4,9 @@ import json
 import re
 from datetime import date
 from decimal import Decimal
+from functools import partial
+from itertools import takewhile
+from operator import eq
 from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,7 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from scrapeledger.audit.rates import filled_fields, rates_of, show_rate
 from scrapeledger.audit.report import charts
 from scrapeledger.audit.report.gather import Report
-from scrapeledger.page.money import show_money
+from scrapeledger.audit.report.listings import Line
+from scrapeledger.audit.showing import show_value
 from scrapeledger.workspace.reporting import byte_size, counted
 from scrapeledger.workspace.schema import Schema
 from scrapeledger.workspace.times import show_time
@@ -32,7 +36,7 @@ def render(report: Report) -> str:
     environment.filters |= {
         "bytes": byte_size,
         "counted": counted,
-        "day": show_day,
+        "day": partial(show_day, usual_year=report.until.year),
         "field_name": field_name,
         "logged": show_logged,
         "number": "{:,}".format,
@@ -40,10 +44,14 @@ def render(report: Report) -> str:
         "rate": show_rate,
         "text": show_text,
         "time": show_time,
-        "value": show_value,
         "web_link": web_link,
     }
-    environment.globals |= {"charts": charts, "filled_fields": filled_fields, "rates_of": rates_of}
+    environment.globals |= {
+        "charts": charts,
+        "filled_fields": filled_fields,
+        "rates_of": rates_of,
+        "show_value": show_value,
+    }
     return environment.get_template("page.html").render(report=report)
 
 
@@ -52,8 +60,8 @@ def show_text(text: str) -> str:
     return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 1]}…"
 
 
-def show_day(day: date, *, year: bool = False) -> str:
-    return f"{day.day} {day:%b %Y}" if year else f"{day.day} {day:%b}"
+def show_day(day: date, *, usual_year: int | None) -> str:
+    return f"{day.day} {day:%b}" if day.year == usual_year else f"{day.day} {day:%b %Y}"
 
 
 def show_percent(percent: float) -> str:
@@ -65,25 +73,21 @@ def field_name(field: str) -> str:
     return field.removesuffix("_cents").replace("_", " ")
 
 
-def show_logged(logged: str | None, schema: Schema, field: str, currency: str | None) -> str:
-    """A value as the change log holds it, in JSON."""
+def show_logged(line: Line, side: str, schema: Schema) -> str:
+    """The `old` or `new` value of a change. Of two long texts, the part where they begin to differ."""
+    shown = {each: _show_side(line, each, schema) for each in ("old", "new")}
+    alike = sum(takewhile(bool, map(eq, shown["old"], shown["new"])))
+    skipped = alike - LONGEST_TEXT // 4
+    is_cut = skipped > 0 and max(map(len, shown.values())) > LONGEST_TEXT
+    return show_text(f"…{shown[side][skipped:]}" if is_cut else shown[side])
+
+
+def _show_side(line: Line, side: str, schema: Schema) -> str:
+    logged, field = line[f"{side}_value"], line["field"]
     if logged is not None and field in schema.fields and schema.fields[field].type == "json":
-        return show_text(logged)
-    return show_value(None if logged is None else json.loads(logged, parse_float=Decimal), schema, field, currency)
-
-
-def show_value(value: object, schema: Schema, field: str, currency: str | None) -> str:
-    match value:
-        case None:
-            return "—"
-        case bool():
-            return "yes" if value else "no"
-        case int() | Decimal() if schema.fields[field].type == "money":
-            return show_text(show_money(int(value), currency))
-        case int() | Decimal():
-            digits = f"{Decimal(value):,f}"
-            return digits.rstrip("0").rstrip(".") if "." in digits else digits
-    return show_text(str(value))
+        return str(logged)
+    value = None if logged is None else json.loads(logged, parse_float=Decimal)
+    return show_value(schema, field, value, line[f"{side}_currency"])
 
 
 def web_link(url: str | None) -> str | None:
