@@ -10,7 +10,6 @@ import typer
 from scrapeledger.cli.options import (
     AsJson,
     Cluster,
-    Format,
     FormatOption,
     OutputOption,
     Since,
@@ -27,8 +26,8 @@ _VERSION = "A version's prefix, a git commit, or 'working' for the extractor on 
 def compare_versions(
     context: typer.Context,
     source: SourceName,
-    old: Annotated[str | None, typer.Argument(metavar="[OLD]", help=_VERSION)] = None,
-    new: Annotated[str | None, typer.Argument(metavar="[NEW]", help="The same. After OLD alone, 'working'.")] = None,
+    old: Annotated[str | None, typer.Argument(metavar="OLD", help=_VERSION)] = None,
+    new: Annotated[str | None, typer.Argument(metavar="NEW", help="The same. After OLD alone, 'working'.")] = None,
     since: Since = None,
     until: Until = None,
     fail_over: Annotated[
@@ -54,13 +53,12 @@ def compare_versions(
     from scrapeledger.audit.compare.compare import compare_versions
     from scrapeledger.audit.compare.wording import percent
     from scrapeledger.cli.comparison import print_comparison
-    from scrapeledger.cli.output import choose_format, print_json, write_rows
+    from scrapeledger.cli.output import print_json, write_rows
     from scrapeledger.workspace.times import Window
 
     allowed = None if fail_over is None else _share(fail_over)
     if format and not output:
         raise UsageError("--format is for the list of affected rows. Add --output FILE, or use --json for the report.")
-    listed_as = format or (Format.CSV if (implied := choose_format(None, output)) is Format.TABLE else implied)
     found = compare_versions(
         workspace_of(context),
         source,
@@ -69,7 +67,7 @@ def compare_versions(
         new,
         window=Window.parse(since, until),
         cluster=cluster,
-        on_lines=partial(write_rows, format=listed_as, output=output) if output else None,
+        on_lines=partial(write_rows, format=format, output=output) if output else None,
     )
     if as_json:
         print_json(found)

@@ -44,11 +44,13 @@ def verify(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
 def _print_verdict(verdict: "Verdict") -> None:
     from scrapeledger.cli.tables import print_heading
 
-    checked = [counted(verdict.archives, "archive"), counted(verdict.batches, "batch", "batches")]
-    checked.append(f"the pointers of {counted(verdict.rows, 'row')}")
-    replayed = counted(len(verdict.sources_replayed), "source")
+    files = f"{counted(verdict.archives, 'archive')}, {counted(verdict.batches, 'batch', 'batches')}"
     print_heading("Nothing is lost or damaged." if verdict.sound else "Something needs a look.")
-    print(f"Checked {', '.join(checked)}, and the stored history of {replayed}.")
+    print(f"Checked {files} and the pointers of {counted(verdict.rows, 'row')}.")
+    if replayed := ", ".join(verdict.sources_replayed):
+        print(printable(f"Compared the store with the batches of {replayed}."))
+    if waiting := ", ".join(verdict.sources_not_replayed):
+        print(printable(f"The store can be compared with the batches of {waiting} once the files below are seen to."))
     for severity, heading in _HEADINGS.items():
         if findings := [finding for finding in verdict.findings if finding.severity == severity]:
             print()

@@ -10,7 +10,7 @@ from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.schema import built_in_file
 from scrapeledger.workspace.times import Window
 
-from support.archives import crawl
+from support.archives import crawl, response
 from support.folders import on_day, write, write_archive, write_source
 from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, url_of, write_day
 from support.site import Answer
@@ -89,6 +89,19 @@ def test_a_lost_or_damaged_body_is_no_lost_row(workspace, harm):
     found = compare(workspace)
     assert rows(found) == (1, 1, 0, 0)
     assert gaps(found) == {"damaged" if harm == "flip" else "captures_gone": "2026-03-01 to 2026-03-02"}
+
+
+def test_another_tools_revisit_without_its_original_is_no_lost_row(workspace):
+    write_source(workspace, SOURCE)
+    page = response("/a", product_page("A", 5).encode(), Record_ID="<urn:a>")
+    original = write(workspace, "captures/shop/0.warc", page)
+    write(workspace, "captures/shop/1.warc", response("/a", day=1, kind="revisit", Refers_To="<urn:a>"))
+    write_day(workspace, 2, {"A": (5, 4)})
+    load(workspace)
+    write_source(workspace, SALE_AWARE)
+    assert rows(compare(workspace)) == (3, 1, 0, 0)
+    original.unlink()
+    assert rows(compare(workspace)) == (1, 1, 0, 0)
 
 
 def test_a_deploy_with_no_reparse_is_compared_by_what_can_still_be_read(workspace, missed_sale):

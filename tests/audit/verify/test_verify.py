@@ -131,6 +131,14 @@ def test_a_lost_batch_is_loss_until_it_is_made_again(workspace, runs):
     assert (verdict.findings, verdict.sources_replayed) == ([], ["shop"])
 
 
+def test_a_renamed_batch_is_found_and_still_read(workspace, runs):
+    path = batch_paths(workspace, "shop")[0]
+    path = path.rename(path.with_name("first.parquet"))
+    assert leftovers_only(workspace) == []
+    path.write_bytes(b"PAR1" + bytes(40) + path.read_bytes()[44:])
+    assert "is damaged" in losses(workspace)[workspace.relative(path)]
+
+
 @pytest.mark.parametrize("name", ["items.parquet", "manifest.json"])
 def test_a_damaged_base_is_loss(workspace, runs, name):
     prune_before(workspace, 1.5, rows=True)

@@ -77,7 +77,7 @@ class Pairing:
             if working and (run := working.find(stored)):
                 return self._rows(stored.path), self._rows(working.read(run, stored, self._reporter))
         except UnreadableCaptureError as error:
-            self._reporter.warn(str(error))
+            self._warn_once(error)
             return Obstacle.DAMAGED
         return self._read_at_deploy(stored, other) or (Obstacle.CAPTURES_GONE if working else Obstacle.ONE_VERSION)
 
@@ -97,7 +97,11 @@ class Pairing:
         try:
             check_intact(batch.path)
         except ScrapeError as error:
-            if str(error) not in self._reporter.warnings:
-                self._reporter.warn(str(error))
+            self._warn_once(error)
             return False
         return True
+
+    def _warn_once(self, error: ScrapeError) -> None:
+        """One damaged file may stand in the way of many runs."""
+        if str(error) not in self._reporter.warnings:
+            self._reporter.warn(str(error))

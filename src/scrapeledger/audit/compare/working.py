@@ -36,7 +36,7 @@ class WorkingReader:
         run = self._open(path) if is_kept(path) else None
         if run is None or run.id != stored.run.id:
             run = self._renamed.get(stored.run.id)
-        return run if run and all(is_kept(self._workspace.root / file) for file in run.needs()) else None
+        return run if all(is_kept(self._workspace.root / file) for file in stored.run.needs) else None
 
     def read(self, run: Run, stored: Batch, reporter: Reporter) -> Path:
         """A file of rows, which lasts until the next is read. Raises if the run has been damaged since `stored`."""

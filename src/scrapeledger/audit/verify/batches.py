@@ -1,9 +1,13 @@
 """A source's batches and bases, checked against their digests and against the store's list of them."""
 
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from scrapeledger.audit.verify.findings import Finding, Severity, from_error
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scrapeledger.audit.verify.findings import RESTORE, Finding, Severity, from_error
 from scrapeledger.batch.base import MANIFEST, Base, read_bases
 from scrapeledger.batch.files import batch_paths, check_intact, read_batch
 from scrapeledger.batch.info import Batch
@@ -61,6 +65,8 @@ class Inventory:
             try:
                 check_intact(path)
                 batch = read_batch(path)
+                if batch.version not in path.name and batch.run.origin != "import":
+                    _read_every_row(path)
             except ScrapeError as error:
                 self._damaged.add(path)
                 if all(path != batch.path for batch in self.pruned.values()):
@@ -115,3 +121,12 @@ class Inventory:
 
     def _report(self, severity: Severity, path: Path, problem: str, remedy: str) -> None:
         self.findings.append(Finding(severity, self.workspace.relative(path), problem, remedy))
+
+
+def _read_every_row(path: Path) -> None:
+    """A batch that a person renamed has lost the hash in its name, and this is the check that is left."""
+    try:
+        with pq.ParquetFile(path) as file:
+            deque(file.iter_batches(), maxlen=0)
+    except (OSError, pa.ArrowException) as error:
+        raise ScrapeError(f"{path} is damaged ({str(error).strip()}). {RESTORE}") from None

@@ -35,6 +35,8 @@ class Verdict(Struct, kw_only=True):
     rows: int = 0
     """Whose pointers were followed."""
     sources_replayed: list[str] = []
+    sources_not_replayed: list[str] = []
+    """Their stored history rests on files that are damaged, missing or not yet ingested."""
     findings: list[Finding] = []
 
 

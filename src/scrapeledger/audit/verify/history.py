@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scrapeledger.audit.verify.batches import Inventory
-from scrapeledger.audit.verify.findings import Finding, Severity
+from scrapeledger.audit.verify.findings import Finding, Severity, from_error
 from scrapeledger.audit.verify.snapshot import Copy
 from scrapeledger.batch.info import Batch
 from scrapeledger.store.connection import in_memory
 from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.replay import replay, scratch_work, start_from_files
 from scrapeledger.store.sql import Connection, column, commas, name, parquet, row
+from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter, counted
 
@@ -26,7 +27,11 @@ def check_history(inventory: Inventory, copy: Copy, folder: Path, reporter: Repo
     if plan.keys != copy.timeline.applied:
         differences = ["it has applied other runs than those that it lists"]
     else:
-        differences = _replay_and_compare(inventory.workspace, plan, copy, folder, reporter)
+        try:
+            differences = _replay_and_compare(inventory.workspace, plan, copy, folder, reporter)
+        except ScrapeError as error:
+            yield from_error(inventory.workspace, inventory.workspace.rows(inventory.source), error, Severity.UNCHECKED)
+            return
     if differences:
         problem = f"differs from what the batches of {inventory.source} say"
         yield Finding(Severity.LOSS, inventory.workspace.store.name, problem, REBUILD, tuple(differences))

@@ -60,3 +60,5 @@ def _verify_source(
             verdict.sources_replayed.append(source)
             for copy in snapshot.copies:
                 verdict.findings += check_history(inventory, copy, folder, reporter)
+        elif snapshot.copies:
+            verdict.sources_not_replayed.append(source)
