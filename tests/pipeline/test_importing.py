@@ -110,6 +110,7 @@ def test_no_capture_is_invented_and_lacking_fields_are_omitted(workspace):
         ("", {}, "is empty"),
         (SAVED["JSON array"][:-1], {}, "no closing"),
         (SAVED["JSON Lines"][:-5], {}, "line 3.*not valid JSON"),
+        ("// exported\n" + SAVED["JSON Lines"], {}, "line 1.*not valid JSON"),
         (SAVED["gzip"][:-12], {}, "cut short"),
         (SAVED["Parquet"][:-12], {}, "cut short"),
         (b"PK\x03\x04sheet", {}, "Save the table as CSV"),
@@ -233,6 +234,11 @@ def test_a_mapped_column_fills_only_the_field_that_it_was_given_to(workspace):
     batch = take(workspace, CLEAN.replace("source_id", "sku"), mapped={"source_id": "sku"})
     assert rows_of(batch) == ROWS
     assert "sku" in read_batch(batch).info.omitted
+
+
+def test_a_row_of_totals_is_no_item(workspace):
+    batch = take(workspace, "source_id,price_cents\nA,5\nTotal,5", name="2024-01-02.csv", time_from_name="%Y-%m-%d")
+    assert rows_of(batch, "source_id", "outcome") == [("A", "item"), (None, "failed")]
 
 
 def test_a_time_is_needed(workspace):

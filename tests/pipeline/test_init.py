@@ -165,6 +165,12 @@ def test_secrets_in_the_url_become_variables(workspace, site, monkeypatch):
     assert "Authorization" in site.visits[-1].headers
 
 
+def test_pages_are_counted_with_the_urls_secret(workspace, site):
+    for query, key in (("", "A"), ("&page=1", "A"), ("&page=2", "B")):
+        site.routes[f"/api?token=opensesame{query}"] = Answer.json({"rows": [{"id": key}], "total_pages": 2})
+    assert init(workspace, "shop", site.url + "/api?token=opensesame").source.fetch.pages.param == "page"
+
+
 def test_a_link_cannot_ask_for_an_environment_variable(workspace, site, monkeypatch):
     monkeypatch.setenv("PRIVATE", "not-for-the-site")
     site.routes["/all"] = listing([("A${PRIVATE}", ""), ("B$%7BPRIVATE%7D", "")])

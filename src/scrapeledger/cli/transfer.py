@@ -8,7 +8,7 @@ import typer
 from scrapeledger.cli.options import Files, Since, SourceName, Until, find_files, print_path, workspace_of
 from scrapeledger.cli.terminal import reporter
 
-Snapshots = Annotated[list[str], typer.Argument(metavar="FILE...", help="Paths, or - to read them from a pipe.")]
+Snapshots = Annotated[list[str], typer.Argument(metavar="FILE", help="Paths, or - to read them from a pipe.")]
 TimeField = Annotated[
     str | None, typer.Option("--time-field", metavar="COLUMN", help="The column that says when each row was seen.")
 ]
@@ -45,8 +45,9 @@ def import_(
 
     \b
     Examples:
-      scrape-cli import shop old.csv --time-field seen --map source_id=sku | scrape-cli ingest -
-      scrape-cli import shop dumps/*.jsonl --time-from-name %Y-%m-%d --amount price_cents=price
+      scrape-cli import shop old.csv --time-field seen --map source_id=sku
+      scrape-cli import shop *.jsonl --time-from-name %Y-%m-%d
+      scrape-cli import shop a.csv --time-field at --amount price_cents=price
     """
     from scrapeledger.pipeline.importing.importer import import_files
     from scrapeledger.pipeline.importing.options import ImportOptions, pairs

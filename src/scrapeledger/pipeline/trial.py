@@ -1,6 +1,7 @@
 """`try`: what a source makes of one page. Nothing is written."""
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -50,6 +51,8 @@ class Trial:
             reporter.note("A saved page has no address for the `url` rules to read. Give it with --url.")
         elif self.rows and not url.startswith("file:") and not re.search(source.extract.match or "", url):
             reporter.note("extract.match does not match this URL, so `parse` would take no rows from it.")
+        if pages := self.links.get("links"):
+            reporter.note(f"To see an item's fields: scrape-cli try {source.name} {shlex.quote(pages[0])}")
         if self.verdict == FAILED:
             reporter.warn(f"The page failed: {self.reason}")
         elif len(failed) * 10 > len(self.rows):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from scrapeledger.extract.field_types import Notation
@@ -17,9 +18,12 @@ from scrapeledger.pipeline.importing.moments import check_past, read_moment
 from scrapeledger.pipeline.importing.options import TIME, ImportOptions
 from scrapeledger.workspace.schema import CURRENCY, FieldType
 
+_REMEMBERED = 1 << 16
 # "None" and "NA" are also brands and regions.
 _NO_TEXT = frozenset({"", "\\N", "NULL", "#N/A", "N/A"})
 _NO_VALUE = frozenset({"", "\\n", "null", "#n/a", "n/a", "na", "none", "nan", "nat", "-", "–", "—"})
+_TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum"})
+"""What a spreadsheet has in place of a key, in the row under its table."""
 _ROUNDED_CODE = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 _GUARDED_CODE = re.compile(r"=\"(.*)\"|'(\d+)")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE][-+]\d\d?")
@@ -48,6 +52,8 @@ class CellReader:
             "money": self._number if name in options.amounts else self._minor_units,
         }
         self._convert: Converter = self._notation.currency if name == CURRENCY else ours.get(kind, self._number)
+        # Prices and times repeat, and reading one costs far more than looking it up.
+        self._remembered = self._convert if self._is_text else lru_cache(_REMEMBERED, typed=True)(self._convert)
 
     def read(self, cell: Any, currency: str | None = None) -> Any:
         if type(cell) is list and len(cell) < 2 and self._kind != "json":
@@ -58,13 +64,17 @@ class CellReader:
                 return None
         elif cell is None or cell != cell:  # NaN
             return None
-        return self._convert(cell, currency)
+        elif isinstance(cell, list | dict):
+            return self._convert(cell, currency)
+        return self._remembered(cell, currency)
 
     def _text(self, cell: Any, currency: str | None) -> str | None:
         text = self._notation.text(cell, None)
         if "E+" in text and _ROUNDED_CODE.fullmatch(text):
             kind = DoubtError if self._name == SOURCE_ID else ValueError
             raise kind("a spreadsheet has rounded this code. Save the column again as text, from the original")
+        if self._name == SOURCE_ID and text in _TOTALS:
+            return None
         if text[0] in "='" and (guarded := _GUARDED_CODE.fullmatch(text)):
             return guarded[1] or guarded[2]
         return text

@@ -63,8 +63,8 @@ class ColumnReader:
         """A sentence for each field that had unreadable cells, and for the rows that failed."""
         sentences = []
         for name, number in self._troubles.items():
-            effect = "left out" if name == PAGE_ERROR else f"with no readable {name}, which keeps its earlier value"
-            sentences.append(f"{self._first_trouble[name]}. {counted(number, 'row')} in all {effect}.")
+            effect = "left out" if name == PAGE_ERROR else f"where {name} keeps its earlier value"
+            sentences.append(f"{self._first_trouble[name]}. In all, {counted(number, 'row')} {effect}.")
         return sentences
 
     def _column(self, name: str, chunk: Chunk, currencies: Sequence[Any] | None, errors: Errors) -> list[Any]:
@@ -72,16 +72,11 @@ class ColumnReader:
         is_amount = name in self._amounts
         units = currencies if is_amount and currencies else repeat(None)
         values = []
-        known: dict[tuple[object, str | None], Any] = {}
         for row, (cell, unit) in enumerate(zip(cells, units, strict=False)):
             try:
                 if is_amount and CURRENCY in errors.get(row, ()):
                     raise ValueError("its currency is unreadable")
-                # Most columns repeat a few values, and reading one costs far more than looking it up.
-                if type(cell) is not str and type(cell) is not datetime:
-                    value = read(cell, unit or self._currency)
-                elif (value := known.get((cell, unit))) is None:
-                    value = known[cell, unit] = read(cell, unit or self._currency)
+                value = read(cell, unit or self._currency)
             except DoubtError as doubt:
                 raise ScrapeError(f"{self._about(chunk, row, name)}: {doubt}.") from None
             except ValueError as error:

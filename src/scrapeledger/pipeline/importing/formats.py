@@ -21,7 +21,8 @@ _NOT_SNAPSHOTS = {
     (b"WARC/",): "an archive of pages. Read it with `scrape-cli parse`",
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"): "compressed, and not with gzip. Unpack it first",
 }
-_JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
+# JSON under a comment or a code fence is still no CSV, and should get the message that suits it.
+_JSON_START = re.compile(r"(?:(?://|#|```).*\n)*\s*(\{|\[\s*[{\]])")
 
 
 @contextmanager

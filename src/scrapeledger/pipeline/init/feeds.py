@@ -46,6 +46,8 @@ def propose_for_json(scout: Scout, data: Any) -> Proposal:
         proposal.fields.append(Setting("list_price_cents", {"json": "compare_at_price", "regex": ".*[1-9].*"}, "not 0"))
     if not price.active:
         proposal.to_do.append(f"fill in price_cents ({price.comment}).")
+    if "currency" not in details and price.active:
+        proposal.to_do.append("fill in currency. Until then, prices are kept with two decimals and no unit.")
     proposal.extract, proposal.sample = [Setting("items", items, "a row for each")], scout.page
     _add_paging(scout, proposal, data, path, is_shopify)
     return proposal
@@ -115,9 +117,9 @@ def _add_paging(scout: Scout, proposal: Proposal, data: Any, path: str, is_shopi
         return
     if _counts_pages(scout, path):
         proposal.fetch.append(Setting("pages", {"param": "page", "from": 1}, "until a page is empty"))
-    elif any(hints.values()):
-        proposal.fetch.append(Setting("pages", {"param": "cursor", "json": "next"}, active=False))
-        proposal.to_do.append("the list seems to have more pages. Fill in pages.")
+    else:
+        proposal.fetch.append(Setting("pages", {"param": "page"}, 'for a cursor, add json = "next"', active=False))
+        proposal.to_do.append("the list may have more pages, and ?page=2 did not give them. Fill in pages.")
 
 
 def _scalars(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:

@@ -1,7 +1,6 @@
 """The few requests that `init` makes, and the start URL in a form that is safe to write down."""
 
 import re
-import time
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -33,7 +32,7 @@ class Scout:
             schema_path=built_in_file(),
             delist_after_days=0,
             whole_crawls=False,
-            fetch=FetchSettings(urls=(given,), retries=0),
+            fetch=FetchSettings(urls=(given,), delay=PAUSE_SECONDS, retries=0),
             extract=ExtractSettings(),
             limits=Limits(),
         )
@@ -56,15 +55,14 @@ class Scout:
         self._looks += 1
         if self._looks > _MOST_LOOKS:
             return None
-        time.sleep(PAUSE_SECONDS)
         try:
-            return fetch_page(self._with_secrets(url), self._source)[0]
+            return fetch_page(url, self._source)[0]
         except ScrapeError:
             return None
 
     def rendered(self) -> Page:
         """Raises ScrapeError where there is no browser."""
-        settings = FetchSettings(urls=(self._given,), retries=0, render=Rendering())
+        settings = FetchSettings(urls=(self._given,), delay=PAUSE_SECONDS, retries=0, render=Rendering())
         return fetch_page(self.url, replace(self._source, fetch=settings))[0]
 
     def to_write(self) -> tuple[str, dict[str, str]]:
@@ -85,9 +83,3 @@ class Scout:
             has_no_secret = PLACEHOLDER.fullmatch(login.split(":", 1)[-1])
             url = url.replace("://", f"://{login if has_no_secret else variable('login', 'USER:PASSWORD')}@", 1)
         return url, variables
-
-    def _with_secrets(self, url: str) -> str:
-        """A page number after the start URL's own query must go out with that query's secrets."""
-        if "${param." not in url:
-            return url
-        return f"{self._given.partition('#')[0]}&{url.rpartition('&')[2]}"
