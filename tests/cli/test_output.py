@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger.cli.output import print_table, write_rows
+from scrapeledger.workspace.errors import UsageError
 
 from support.folders import on_day
 
@@ -57,3 +58,10 @@ def test_a_failure_leaves_the_old_file(tmp_path):
 def test_a_table_in_a_pipe_is_whole_and_inert(capsys):
     print_table(["n", "text"], [(5, "[/b] :smile: \x1b[2J"), (100, "x" * 500)])
     assert capsys.readouterr().out.splitlines() == ["  n  text", "  5  [/b] :smile: \ufffd[2J", f"100  {'x' * 500}"]
+
+
+def test_the_store_is_never_overwritten(tmp_path):
+    (path := tmp_path / "store.duckdb").write_text("history")
+    with pytest.raises(UsageError, match="overwritten"):
+        write_rows(ROWS, None, path)
+    assert path.read_text() == "history"

@@ -37,39 +37,23 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
         chosen = f"({chosen}) OR ({selection.of_items()} AND {_NEVER_EXISTED})"
     current = " ".join(f"WHEN {literal(field)} THEN {value}" for field, value in _current_values(schema).items())
     return f"""
-        WITH news AS (
-            SELECT event.*, {labels(schema)}, item._learned > {delivered} AS _item_is_new,
-                CASE WHEN item.id IS NOT NULL THEN CASE event.field {current} END END AS current_value
-            FROM (
-                FROM {log}
-                WHERE ({chosen}) AND (learned > {delivered} AND unlearned IS NULL
-                                      OR learned <= {delivered} AND unlearned > {delivered})
-            ) event
-            LEFT JOIN {all_items(scope.timelines)} item ON item.id = event.item_id
-        ), announced AS (
-            SELECT *, CASE
+        SELECT event.*, {labels(schema)},
+            CASE WHEN item.id IS NOT NULL THEN CASE event.field {current} END END AS current_value,
+            CASE
                 WHEN kind = {Kind.CHANGE} THEN CASE WHEN unlearned IS NULL THEN 'change' ELSE 'retract' END
+                -- Where a withdrawn correction or first reading leaves another value, a repair notice says so.
                 WHEN unlearned IS NOT NULL OR {selection.drops} THEN NULL
                 WHEN kind = {Kind.PARSER} THEN 'correct'
                 -- A new item's starting values are already the repaired ones.
-                WHEN kind = {Kind.REPAIR} THEN CASE WHEN NOT _item_is_new THEN 'correct' END
+                WHEN kind = {Kind.REPAIR} THEN CASE WHEN item._learned <= {delivered} THEN 'correct' END
                 WHEN new_value IS NOT NULL THEN 'new'
             END AS op
-            FROM news WHERE op IS NOT NULL
-        ), undone AS (
-            -- A correction or a first reading that was withdrawn, with nothing else to tell the client of it.
-            SELECT * REPLACE (new_value AS old_value, current_value AS new_value, retracted_at AS recorded_at),
-                'correct' AS op
-            FROM news ANTI JOIN announced USING (item_id, field)
-            WHERE unlearned IS NOT NULL AND NOT _item_is_new AND NOT {selection.drops}
-                AND NOT EXISTS (
-                    FROM {log} later
-                    WHERE later.item_id = news.item_id AND later.field = news.field AND {ON_TIMELINE}
-                        AND later.changed_at > news.changed_at)
-            QUALIFY row_number() OVER (PARTITION BY item_id, field ORDER BY {TIMELINE_ORDER} DESC) = 1
-                AND news.new_value IS DISTINCT FROM current_value
-        )
-        FROM announced UNION ALL BY NAME FROM undone"""
+        FROM (
+            FROM {log}
+            WHERE ({chosen}) AND CASE WHEN learned > {delivered} THEN unlearned IS NULL ELSE unlearned > {delivered} END
+        ) event
+        LEFT JOIN {all_items(scope.timelines)} item ON item.id = event.item_id
+        WHERE op IS NOT NULL"""
 
 
 def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:

@@ -15,6 +15,7 @@ from scrapeledger.store.ledger import Known
 from scrapeledger.store.sql import Connection, literal, parquet
 
 Row = dict[str, Any]
+NOT_READ = "the run did not read this field"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Sightings:
     def why_unread(self, field: str, sighting: Sighting) -> str | None:
         row = sighting.row
         if field not in sighting.batch.info.fields_read:
-            return "that run did not read this field"
+            return NOT_READ
         if row is None or row[field] is not None:
             return None
         if field in (row["errors"] or {}):

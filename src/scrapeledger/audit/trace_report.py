@@ -7,6 +7,7 @@ import msgspec
 
 from scrapeledger.archive.model import Response
 from scrapeledger.audit.showing import show_value
+from scrapeledger.audit.sightings import NOT_READ
 from scrapeledger.audit.trace import Observation, Reading, Trace
 from scrapeledger.workspace.reporting import byte_size, counted
 
@@ -66,13 +67,15 @@ def _value_line(trace: Trace, field: str, reading: Reading) -> str:
 
 def _notes(trace: Trace, problem: str | None) -> list[tuple[str, str | None]]:
     seen, newest = trace.observation, _time(trace.newest.fetched_at)
+    outside = [field for field, read in trace.readings.items() if read.stale == NOT_READ and not read.observation]
     notes: list[tuple[str, str | None]] = []
     for field, reading in trace.readings.items():
         if reading.stale and reading.observation:
             read = _time(reading.observation.fetched_at) or "an earlier run"
             notes.append((field, f"Stale: this is the reading of {read}. On {newest} {reading.stale}."))
-        elif reading.stale:
+        elif reading.stale and field not in outside:
             notes.append((field, f"No reading yet: {reading.stale}."))
+    notes.append(("not read", ", ".join(outside)))
     if not trace.listed:
         notes.append(("delisted", "The item was no longer listed; this is how it was last seen."))
     if seen.duplicates:
