@@ -1,12 +1,13 @@
 """The responses in another tool's archive, each tied to its request."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import datetime
 
 from scrapeledger.archive.model import Damage, Pointer
 from scrapeledger.archive.record import Record, header, parse_date
-from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.walk import Fault, Walk
+from scrapeledger.archive.sections import scan_file
+from scrapeledger.archive.walk import Fault
 from scrapeledger.workspace.layout import Workspace
 
 
@@ -57,20 +58,21 @@ class Answer:
         )
 
 
-def read_answers(workspace: Workspace, name: str, damage: list[Damage]) -> list[Answer]:
+def read_answers(
+    workspace: Workspace, name: str, damage: list[Damage], executor: Executor | None = None
+) -> list[Answer]:
     """A damaged response that still names its URL is among them, as a failure."""
     answers: list[Answer] = []
     requests = _Requests()
-    with open_warc(workspace, name) as file:
-        for found in Walk(file, name).scan():
-            if isinstance(found, Fault):
-                damage.append(Damage(name, found.offset, found.problem))
-            record, failure = (found.record, str(damage[-1])) if isinstance(found, Fault) else (found, None)
-            if not record or not record.url.lower().startswith(("http://", "https://")):
-                continue
-            if record.type in ("response", "resource", "revisit"):
-                answers.append(Answer.of(record, name, failure))
-            requests.see(record)
+    for found in scan_file(workspace, name, executor):
+        if isinstance(found, Fault):
+            damage.append(Damage(name, found.offset, found.problem))
+        record, failure = (found.record, str(damage[-1])) if isinstance(found, Fault) else (found, None)
+        if not record or not record.url.lower().startswith(("http://", "https://")):
+            continue
+        if record.type in ("response", "resource", "revisit"):
+            answers.append(Answer.of(record, name, failure))
+        requests.see(record)
     for answer in answers:
         answer.method, answer.request_digest = requests.of(answer.id)
     return answers

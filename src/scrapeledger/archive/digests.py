@@ -8,6 +8,7 @@ from scrapeledger.archive.record import Record
 from scrapeledger.archive.unpack import BrokenError
 
 _ALGORITHMS = {"md5", "sha1", "sha256", "sha512"}
+_MAX_PUT_OFF = 1 << 22
 _MAX_CHUNKED = 1 << 27
 
 
@@ -43,13 +44,18 @@ class DigestCheck:
         self._declared = record.fields.get("warc-payload-digest", "")
         self._payload = Digest(self._declared)
         self._block = Digest(record.fields.get("warc-block-digest", "")).update(record.http_head)
+        self._put_off: list[bytes] | None = [] if record.length <= _MAX_PUT_OFF else None
+        """For the block's digest, which is needed only if the payload's does not match."""
         self._own = None if self._declared else hashlib.sha256()
         may_be_chunked = self._payload and record.length < _MAX_CHUNKED and b"chunked" in record.http_head.lower()
         self._chunked: list[bytes] | None = [] if may_be_chunked else None
 
     def update(self, chunk: bytes) -> None:
         self._payload.update(chunk)
-        self._block.update(chunk)
+        if self._put_off is None:
+            self._block.update(chunk)
+        else:
+            self._put_off.append(chunk)
         if self._own:
             self._own.update(chunk)
         if self._chunked is not None:
@@ -59,10 +65,13 @@ class DigestCheck:
         record = self._record
         if self._own:
             record.payload_digest = f"sha256:{self._own.hexdigest()}"
-        record.verified = self._payload.matches() or self._block.matches() or self._matches_dechunked()
+        record.verified = self._payload.matches() or self._matches_block() or self._matches_dechunked()
         holds_a_page = record.type in ("response", "resource", "conversion") and "warc-truncated" not in record.fields
         if holds_a_page and (self._payload or self._block) and not record.verified:
             raise BrokenError("its content does not match its digest")
+
+    def _matches_block(self) -> bool:
+        return bool(self._block) and self._block.update(b"".join(self._put_off or ())).matches()
 
     def _matches_dechunked(self) -> bool:
         try:

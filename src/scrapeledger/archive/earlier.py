@@ -33,6 +33,7 @@ class _Stored(NamedTuple):
 class Original(NamedTuple):
     at: Pointer
     record: Record
+    validators: dict[str, str]
 
 
 class EarlierResponses:
@@ -55,7 +56,7 @@ class EarlierResponses:
     def validators(self, key: str) -> dict[str, str]:
         stored = self._stored.get(_short(key))
         original = self.original(key) if stored and stored.has_validators else None
-        return validators_in(original.record.headers) if original else {}
+        return original.validators if original else {}
 
     def response(self, key: str) -> Response:
         if not (original := self.original(key)):
@@ -83,7 +84,7 @@ class EarlierResponses:
             return None
         if len(self._checked) >= _REMEMBERED:
             del self._checked[next(iter(self._checked))]
-        self._checked[key] = Original(at, record)
+        self._checked[key] = Original(at, record, validators_in(record.headers))
         return self._checked[key]
 
     def _learn(self, path: Path) -> bool:

@@ -9,7 +9,7 @@ from posixpath import basename
 from typing import BinaryIO
 
 from scrapeledger.archive import format, revisits
-from scrapeledger.archive.earlier import EarlierResponses, Original, validators_in
+from scrapeledger.archive.earlier import EarlierResponses, Original
 from scrapeledger.archive.format import Facts
 from scrapeledger.archive.model import Role
 from scrapeledger.archive.record import HTTP_REQUEST, HTTP_RESPONSE, format_date, header, new_id, one_line
@@ -158,7 +158,7 @@ def _original(exchange: Exchange, key: str, digest: str, earlier: EarlierRespons
 def _validates(original: Original, url: str) -> bool:
     """Whether a 304 from `url` can mean this response."""
     record = original.record
-    return record.status == 200 and record.url == one_line(url) and bool(validators_in(record.headers))
+    return record.status == 200 and record.url == one_line(url) and bool(original.validators)
 
 
 def _refer(original: Original, facts: Facts) -> dict[str, str | None]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
 
@@ -32,8 +33,8 @@ class ForeignRun(Run):
         hashes = sorted(content_hash(member) for member in archives_under(self._path))
         return (hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest())[:_ID_DIGITS]
 
-    def captures(self) -> Iterator[Capture]:
-        captures = fold_into_pages(self.answers(pages_only=True))
+    def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
+        captures = fold_into_pages(self.answers(executor, pages_only=True))
         dates = [capture.fetched_at for capture in captures if capture.fetched_at]
         self.started_at, self.ended_at = min(dates, default=None), max(dates, default=None)
         yield from captures
@@ -43,13 +44,13 @@ class ForeignRun(Run):
         others = wanted - set(warc_names(self._workspace, self._path))
         return {split_name(self._workspace, name)[0] for name in others}
 
-    def answers(self, *, pages_only: bool) -> list[Answer]:
+    def answers(self, executor: Executor | None = None, *, pages_only: bool) -> list[Answer]:
         """Every response, with revisits resolved."""
         self.damage = []
         answers = []
         names = warc_names(self._workspace, self._path)
         for done, name in enumerate(names, 1):
-            answers += read_answers(self._workspace, name, self.damage)
+            answers += read_answers(self._workspace, name, self.damage, executor)
             self._reporter.progress("Scanning archives", done, len(names))
         originals = Originals(self._workspace, self._path, self._source_name, answers)
         for answer in answers:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -73,6 +74,10 @@ class Damage:
         return f"{self.file} is damaged at byte {self.offset:,}: {self.problem}"
 
 
+def loss_of(capture: Capture, problem: str) -> str:
+    return f"The capture in {capture.at.file} at byte {capture.at.offset:,} has lost its body: {problem.rstrip('.')}."
+
+
 class Run(ABC):
     """One fetch, or one archive from another tool. Its times, `stopped` and `damage` hold once `captures` has ended."""
 
@@ -93,8 +98,8 @@ class Run(ABC):
         """Ours is given at the start of the crawl; another tool's is a hash of the content."""
 
     @abstractmethod
-    def captures(self) -> Iterator[Capture]:
-        """The pages, in file order."""
+    def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
+        """The pages, in file order. `executor` shares the work, where finding them means a scan."""
 
     @abstractmethod
     def needs(self) -> set[str]:
@@ -103,3 +108,7 @@ class Run(ABC):
 
 class UnreadableCaptureError(ScrapeError):
     """One capture is damaged, cut, past a limit, or in a file that is gone."""
+
+
+class DamagedCaptureError(UnreadableCaptureError):
+    """The stored bytes are at fault, and not the response or a limit: the record is damaged, or its file is gone."""

@@ -1,6 +1,7 @@
 """Reading a run that we wrote: from its index where the bytes are sound, else record by record."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from datetime import datetime
 from pathlib import Path
 from posixpath import basename
@@ -35,7 +36,7 @@ class OwnRun(Run):
     def id(self) -> str:
         return self._id
 
-    def captures(self) -> Iterator[Capture]:
+    def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
         for capture in self.all_captures():
             if moment := capture.fetched_at:
                 self.started_at = self.started_at or moment
@@ -58,7 +59,7 @@ class OwnRun(Run):
         self.damage = []
         with open_warc(self._workspace, self.file) as file:
             walk = Walk(file, self.file)
-            if not (index := _find_index(walk)):
+            if not (index := find_index(walk)):
                 yield from self._without_index(Walk(file, self.file))
                 return
             closing, spans = index
@@ -112,7 +113,7 @@ class OwnRun(Run):
                 yield found
 
 
-def _find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
+def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
     """The closing record, looked for from the end, and its list of spans if they still fit this file."""
     start = max(0, walk.bytes.size - _TAIL_BYTES)
     tail = walk.bytes.raw(start, _TAIL_BYTES)

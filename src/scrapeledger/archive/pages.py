@@ -6,8 +6,6 @@ from collections import defaultdict
 from datetime import timedelta
 from urllib.parse import urldefrag, urljoin
 
-from w3lib.url import safe_url_string
-
 from scrapeledger.archive.answers import Answer
 from scrapeledger.archive.model import Capture
 
@@ -113,6 +111,8 @@ def _nearest(visits: list[tuple[float, int]], redirect: tuple[float, int]) -> in
 
 def _normal(base: str, reference: str | None) -> str:
     """One spelling for a URL as a Location header gives it and as a crawler records it."""
+    from w3lib.url import safe_url_string  # Slow to import, and most runs are ours.
+
     try:
         url = _DEFAULT_PORT.sub(r"\1\2", safe_url_string(urldefrag(urljoin(base, reference)).url))
     except ValueError:

@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 
 from scrapeledger.archive import format
 from scrapeledger.archive.bodies import TooLargeError, decode_body
-from scrapeledger.archive.model import Capture, Damage, Pointer, Response, UnreadableCaptureError
+from scrapeledger.archive.model import Capture, Damage, DamagedCaptureError, Pointer, Response, UnreadableCaptureError
 from scrapeledger.archive.record import END, Record, header
 from scrapeledger.archive.revisits import revisited
 from scrapeledger.archive.storage import open_warc
@@ -80,7 +80,7 @@ class CaptureReader:
         if isinstance(found, Record) and found.offset == at.offset:
             return found
         problem = found.problem if isinstance(found, Fault) else "no record starts here"
-        raise UnreadableCaptureError(f"{Damage(at.file, at.offset, problem)}. Restore the file from a backup.")
+        raise DamagedCaptureError(f"{Damage(at.file, at.offset, problem)}. Restore the file from a backup.")
 
     def copy(self, at: Pointer, record: Record, output: BinaryIO) -> None:
         """Write `record`'s heads and the payload at `at` as one gzip member."""

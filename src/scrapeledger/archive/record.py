@@ -9,15 +9,13 @@ from functools import cached_property
 from urllib.parse import quote
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
-from warcio.statusandheaders import StatusAndHeadersParser
-
 END = b"\r\n\r\n"
 HTTP_RESPONSE = "application/http; msgtype=response"
 HTTP_REQUEST = "application/http; msgtype=request"
 
 Headers = list[tuple[str, str]]
 
-_PARSER = StatusAndHeadersParser([], verify=False)
+_PLAIN_HEADER = re.compile(r"\n([!-9;-~]+):(.*)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _STATUS = re.compile(rb"HTTP/\S+ +(\d{3})\b", re.IGNORECASE)
 _ARC_LINE = re.compile(rb"([a-zA-Z][\w+.-]*:.*?) (\S+) (\d{12,17}) (\S+)(?: .*)? (\d{1,15})\r?\n")
@@ -82,7 +80,23 @@ def header(headers: Headers, name: str) -> str | None:
 
 
 def parse_headers(head: bytes) -> Headers:
-    return list(_PARSER.parse(io.BytesIO(head)).headers)
+    """The lines after the first. Nearly all heads are plain, and need not wait for warcio, which is slow to import."""
+    if (headers := _plain_headers(head)) is not None:
+        return headers
+    from warcio.statusandheaders import StatusAndHeadersParser
+
+    return list(StatusAndHeadersParser([], verify=False).parse(io.BytesIO(head)).headers)
+
+
+def _plain_headers(head: bytes) -> Headers | None:
+    """None unless it is UTF-8, and each line is `Name: value`."""
+    try:
+        text = head.decode()
+    except UnicodeDecodeError:
+        return None
+    pairs = _PLAIN_HEADER.findall(text)
+    is_plain = text[:1].isalpha() and text.endswith("\n\r\n") and len(pairs) == text.count("\n") - 2
+    return [(name, value.strip()) for name, value in pairs] if is_plain else None
 
 
 def parse_date(text: str) -> datetime | None:
@@ -105,6 +119,8 @@ def new_id() -> str:
 
 def one_line(value: str) -> str:
     """Text from a site, made safe as a header's value."""
+    if value.isprintable():
+        return value
     return _CONTROL.sub(lambda control: quote(control[0]), value).encode(errors="backslashreplace").decode()
 
 

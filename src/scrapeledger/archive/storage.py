@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from scrapeledger.archive.cold import is_cold, open_cold, read_stub
-from scrapeledger.archive.model import UnreadableCaptureError
+from scrapeledger.archive.model import DamagedCaptureError, UnreadableCaptureError
 from scrapeledger.archive.names import archives_under, is_archive_name
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import sha256_of
@@ -62,7 +62,7 @@ def _open_path(path: Path, name: str) -> BinaryIO:
     try:
         return open_cold(path) if is_cold(path) else path.open("rb")
     except FileNotFoundError:
-        raise UnreadableCaptureError(f"{name} is not there. It may have been pruned or moved.") from None
+        raise DamagedCaptureError(f"{name} is not there. It may have been pruned or moved.") from None
     except OSError as error:
         raise ScrapeError(f"{name} cannot be read: {error.strerror}. Check the path and its permissions.") from error
 

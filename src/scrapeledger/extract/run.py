@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from scrapeledger.archive.losses import with_losses_failed
 from scrapeledger.archive.model import Capture
 from scrapeledger.extract.admission import admitted
 from scrapeledger.extract.extractor import Extractor
@@ -38,6 +39,8 @@ def extract_captures(
 ) -> Iterator[pa.Table]:
     """Rows come in the order of their captures, except those copied from `reuse`, an earlier batch."""
     job = Job(workspace, extractor, parsed_at, os.urandom(8).hex())
+    # Before `match` and reuse, so that neither can hide a loss.
+    captures = with_losses_failed(workspace, captures, tally.damage.append)
     pages = admitted(captures, extractor.source.extract.match, parsed_at)
     with closing(_Tasks(job, executor, tally)) as tasks:
         tables = _with_reuse(job, reuse, pages, tasks, tally) if reuse else tasks.read(pages)
@@ -69,8 +72,11 @@ class _Tasks:
         self._submitted = 0
 
     def read(self, captures: Iterator[Capture]) -> Iterator[pa.Table]:
-        # Tasks start small, so that a short run uses every core, and grow, so that a long one has little overhead.
-        while task := list(islice(captures, min(1 + self._submitted // self._most_in_flight, _LARGEST_TASK))):
+        """Tasks are small at both ends, so that the cores start and finish together, and large in between."""
+        ahead: list[Capture] = []
+        while ahead := [*ahead, *islice(captures, _LARGEST_TASK * self._most_in_flight - len(ahead))]:
+            size = min(1 + min(self._submitted, len(ahead)) // self._most_in_flight, _LARGEST_TASK)
+            task, ahead = ahead[:size], ahead[size:]
             self._submitted += len(task)
             self._in_flight.append(self._submit(task))
             while len(self._in_flight) >= self._most_in_flight:
@@ -94,10 +100,11 @@ class _Tasks:
     def _take_oldest(self) -> Iterator[pa.Table]:
         captures, future = self._in_flight.popleft()
         try:
-            table, failures = future.result()
+            table, failures, damage = future.result()
         except WorkerDiedError as death:
             self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
             return
+        self._tally.damage += damage
         for capture, failure in zip(captures, failures, strict=False):
             self._tally.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
         if unread := captures[len(failures) :]:

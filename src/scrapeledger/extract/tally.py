@@ -34,6 +34,8 @@ class Tally:
     """Of failed rows, and of failed pages that have no row."""
     examples: dict[str, str] = field(default_factory=dict)
     """A URL for each reason."""
+    damage: list[str] = field(default_factory=list)
+    """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
 
     def count_page(self, url: str, role: Role, failure: str | None) -> None:
         self.pages += 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from scrapeledger.archive.model import Capture, UnreadableCaptureError
+from scrapeledger.archive.model import Capture, DamagedCaptureError, UnreadableCaptureError, loss_of
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import PageReading, Row
@@ -27,6 +27,7 @@ class TaskResult(NamedTuple):
     table: pa.Table
     failures: list[str | None]
     """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
+    damage: list[str]
 
 
 def read_captures(job: Job, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
@@ -37,17 +38,18 @@ def read_captures(job: Job, captures: Sequence[Capture], shared: Sequence[Path])
     bench = _Bench.set_up_for(job)
     pages: list[tuple[Capture, bytes | None, list[Row]]] = []
     failures = []
+    damage: list[str] = []
     row_count = 0
     for capture in captures:
         begin_step()
-        reading, digest = bench.read(capture)
+        reading, digest = bench.read(capture, damage)
         failures.append(reading.failure)
         if reading.rows:
             pages.append((capture, digest, reading.rows))
         row_count += len(reading.rows)
         if row_count >= _ENOUGH_ROWS:
             break
-    return TaskResult(rows_table(job, pages), failures)
+    return TaskResult(rows_table(job, pages), failures, damage)
 
 
 class _Bench:
@@ -61,7 +63,7 @@ class _Bench:
         self._judge = job.extractor.judge
         self._limits = job.extractor.source.limits
         self._open_files = ExitStack()
-        reader = CaptureReader(job.workspace, max_body_bytes=self._limits.body_mb * 10**6)
+        reader = CaptureReader(job.workspace, max_body_bytes=self._limits.body_bytes)
         self._archives = self._open_files.enter_context(reader)
 
     @classmethod
@@ -74,7 +76,7 @@ class _Bench:
             bench = cls._local.bench = cls(job)
         return bench
 
-    def read(self, capture: Capture) -> tuple[PageReading, bytes | None]:
+    def read(self, capture: Capture, damage: list[str]) -> tuple[PageReading, bytes | None]:
         """The reading, and its input digest if it may stand for the same page in a later run."""
         role = self._job.extractor.role_of(capture.role)
         if capture.failure or capture.status is None:
@@ -82,6 +84,8 @@ class _Bench:
         try:
             response = self._archives.read(capture)
         except UnreadableCaptureError as error:
+            if isinstance(error, DamagedCaptureError):
+                damage.append(loss_of(capture, str(error)))
             return failed_page(role, str(error)), None
         page = Page(capture.url, capture.status, response.headers, response.body)
         with time_limit(self._limits.page_seconds):

@@ -6,6 +6,8 @@ import re
 import zlib
 from collections import defaultdict
 
+from scrapeledger.workspace.settings import Limits
+
 _LONGEST_STRIDE = 4099
 _SAMPLING = 8
 _MARKUP = re.compile(
@@ -20,13 +22,13 @@ class PageLimitError(Exception):
     """The page is past one of the source's `[limits]`."""
 
 
-def gunzip(body: bytes, limit_mb: int) -> bytes:
+def gunzip(body: bytes, limits: Limits) -> bytes:
     try:
-        unpacked = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit_mb * 10**6 + 1)
+        unpacked = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.body_bytes + 1)
     except (OSError, EOFError, zlib.error):
         raise ValueError("the body is a gzip file that is cut short or corrupt") from None
-    if len(unpacked) > limit_mb * 10**6:
-        raise PageLimitError(f"it unpacks to more than {limit_mb:,} MB (limits.body_mb)")
+    if len(unpacked) > limits.body_bytes:
+        raise PageLimitError(f"it unpacks to more than {limits.body_mb:,} MB (limits.body_mb)")
     return unpacked
 
 

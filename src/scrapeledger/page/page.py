@@ -96,7 +96,7 @@ class Page:
     @cached_property
     def _decoded(self) -> tuple[str, str]:
         """The encoding and the text. Large feeds are often published as `.gz` files."""
-        body = gunzip(self.body, self.limits.body_mb) if self.body.startswith(_GZIP) else self.body
+        body = gunzip(self.body, self.limits) if self.body.startswith(_GZIP) else self.body
         return html_to_unicode(self._content_type or None, body, url=self.url)
 
     def _is_xml(self) -> bool:

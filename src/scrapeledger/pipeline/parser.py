@@ -40,7 +40,7 @@ class Parser:
         reuse = self.shelf.reusable(self.extractor.version) if run.own else None
         body_files: set[str] = set()
         with drafting(workspace, source.name, source.schema) as writer:
-            captures = _noting_bodies(run, body_files)
+            captures = _noting_bodies(run.captures(self.executor), body_files)
             tables = extract_captures(
                 workspace, self.extractor, captures, self.executor, tally, parsed_at=parsed_at, reuse=reuse
             )
@@ -48,9 +48,7 @@ class Parser:
                 writer.write(table)
                 self.reporter.progress(f"parse {source.name}", tally.pages)
             self.reporter.progress(f"parse {source.name}", tally.pages, tally.pages)
-            damage = list(
-                dict.fromkeys([*map(str, run.damage), *(why for why in tally.reasons if " is damaged at " in why)])
-            )
+            damage = [*map(str, run.damage), *tally.damage]
             info = BatchInfo(
                 id=new_batch_id(),
                 source=source.name,
@@ -142,8 +140,8 @@ class Parser:
             warn(f"{file}: {failed:,} of {counted(total, noun)} failed: {'; '.join(reasons)}")
 
 
-def _noting_bodies(run: Run, body_files: set[str]) -> Iterator[Capture]:
-    for capture in run.captures():
+def _noting_bodies(captures: Iterator[Capture], body_files: set[str]) -> Iterator[Capture]:
+    for capture in captures:
         if capture.body_at:
             body_files.add(capture.body_at.file)
         yield capture
