@@ -97,4 +97,4 @@ def test_a_row_from_the_wrong_market_fails(read, currency, reason):
     ("body", "expected"), [(CARD, True), ("<p><b>No price</b>", True), ("<p>Advert</p>", False), ("", False)]
 )
 def test_has_items(extractor, body, expected):
-    assert extractor(CARDS).has_items(Page("https://shop.example/", 200, [], body.encode())) is expected
+    assert extractor(CARDS).judge.has_items(Page("https://shop.example/", 200, [], body.encode())) is expected

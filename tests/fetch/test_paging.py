@@ -9,7 +9,7 @@ from support.site import Answer
 COUNT = 'pages = { param = "page" }\n'
 
 
-def has_cards(page):
+async def has_cards(page):
     return bool(page.css(".card"))
 
 

@@ -45,9 +45,6 @@ class Extractor:
         """In this process, and so without the limits on time and memory."""
         return self.judge.read(page, self.role_of(role), gave_links=gave_links)
 
-    def has_items(self, page: Page) -> bool:
-        return self.judge.has_items(page)
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "judge"}
 

@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).parents[1]
 _PRODUCT_READER = ("page/product/**/*.py", "extract/products.py")
 _PYTHON_SUPPORT = ("extract/python_*.py", "values.py")
 _DECIDES_NO_ROW = (
-    *("page/links.py", "page/worker*.py", "extract/executors.py", "extract/cluster.py"),
+    *("page/links.py", "page/worker*.py", "extract/executors.py", "extract/cluster.py", "extract/probe.py"),
     *("extract/run.py", "extract/tally.py", "extract/reuse.py", "extract/version.py"),
 )
 _STRING = r'''""".*?"""|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+\''''

@@ -93,7 +93,7 @@ class Renderer:
             await context.close()
         if load.problem:
             answer.failure = f"in the browser, {load.problem}"
-        elif len(document) > self.plan.limits.body_mb * 1_000_000:
+        elif len(document) > self.plan.limits.body_bytes:
             answer.failure = "the rendered document is larger than limits.body_mb"
         else:
             answer.rendered = self.plan.secrets.hide_bytes(document)

@@ -11,7 +11,7 @@ from pathlib import Path
 from scrapeledger.archive.model import Role
 from scrapeledger.archive.writer import ArchiveWriter, PageNote, seal_abandoned
 from scrapeledger.fetch.crawler import Crawler, StoppedError, record_on_the_way
-from scrapeledger.fetch.discovery import Discovery
+from scrapeledger.fetch.discovery import Discovery, ItemTest
 from scrapeledger.fetch.frontier import Request
 from scrapeledger.fetch.loader import open_loader
 from scrapeledger.fetch.plan import Plan
@@ -30,7 +30,7 @@ def fetch_source(
     reporter: Reporter,
     *,
     resume: bool = False,
-    has_items: Callable[[Page], bool] | None = None,
+    has_items: ItemTest | None = None,
     clock: Callable[[], datetime] = times.now,
     stop: threading.Event | None = None,
 ) -> Path:

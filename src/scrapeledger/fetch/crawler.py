@@ -116,7 +116,7 @@ class Crawler:
         is_conditional = request.body is None and self.plan.settings.render is None
         validators = self.writer.validators(request.key) if is_conditional else {}
         answer = await self.loader.load(request, validators)
-        found = self._read(request, answer, bool(validators))
+        found = await self._read(request, answer, bool(validators))
         kept = b"" if found is _NOTHING else msgspec.json.encode(found)
         note = PageNote(
             request.role, request.url, request.key, answer.redirects, found.gave_links, found.ends_count, kept
@@ -131,7 +131,7 @@ class Crawler:
             self._staff()
         self.progress(self.tally.pages, self._frontier.total)
 
-    def _read(self, request: Request, answer: Answer, was_conditional: bool) -> Found:
+    async def _read(self, request: Request, answer: Answer, was_conditional: bool) -> Found:
         if answer.failure or answer.status is None:
             return Found(problem=answer.failure)
         unchanged = answer.status == 304 and was_conditional
@@ -142,7 +142,7 @@ class Crawler:
             page = Page(answer.url, *self.writer.earlier_response(request.key)) if unchanged else answer.page()
         except UnreadableCaptureError as error:
             return Found(problem=str(error))
-        return self.discovery.read(request, page, private=answer.private)
+        return await self.discovery.examine(request, page, private=answer.private)
 
 
 def record_on_the_way(writer: ArchiveWriter, answer: Answer, is_robots: bool) -> None:

@@ -1,7 +1,7 @@
 """Where a crawl starts, and where each list page leads. Nothing here does I/O."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 import msgspec
 
@@ -15,7 +15,11 @@ from scrapeledger.fetch.urls import normalise, origin_of, resolve
 from scrapeledger.page.limits import PageLimitError
 from scrapeledger.page.links import LinkReader, json_value
 from scrapeledger.page.page import Page
+from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.source import Source
+
+ItemTest = Callable[[Page], Awaitable[bool]]
+"""Whether a list page has items. Raises ScrapeError if it cannot tell."""
 
 
 class Found(msgspec.Struct, omit_defaults=True):
@@ -30,14 +34,14 @@ class Found(msgspec.Struct, omit_defaults=True):
 
 
 class Discovery:
-    def __init__(self, source: Source, plan: Plan, has_items: Callable[[Page], bool] | None) -> None:
+    def __init__(self, source: Source, plan: Plan, has_items: ItemTest | None) -> None:
         settings = plan.settings
         self.other_hosts: Counter[str] = Counter()
         """Links that were left out, by the host that they lead to."""
         self._counted: set[str] = set()
         self._plan = plan
         self._items = source.extract.items
-        self._has_items = has_items or (lambda page: page.body.strip() not in (b"", b"[]"))
+        self._has_items = has_items
         self._follow = LinkReader(source, "fetch.follow", settings.follow)
         self._links = LinkReader(source, "fetch.links", settings.links)
         self._list_role = Role.LINKS if settings.links else Role.LIST
@@ -55,8 +59,18 @@ class Discovery:
             yield Request(f"{root}robots.txt" if url == root else url, Role.SITEMAP, may_be_private=True)
         yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
 
-    def read(self, request: Request, page: Page, *, private: bool) -> Found:
-        """`private` says that the page came from a private address."""
+    async def examine(self, request: Request, page: Page, *, private: bool) -> Found:
+        """As `read`, after asking for the page's items where a count depends on them."""
+        has_items = None
+        if self._has_items and request.count and not self._plan.settings.links and 200 <= page.status < 300:
+            try:
+                has_items = await self._has_items(page)
+            except ScrapeError as error:
+                return Found(problem=f"its items cannot be read, so the count stops here: {error}")
+        return self.read(request, page, private=private, has_items=has_items)
+
+    def read(self, request: Request, page: Page, *, private: bool, has_items: bool | None = None) -> Found:
+        """`private` says that the page came from a private address. Without `has_items`, any body counts as items."""
         if request.role is Role.SITEMAP and request.url.endswith("/robots.txt"):
             return self._from_robots(page, private)
         if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
@@ -65,8 +79,10 @@ class Discovery:
             return Found(problem=f"status {page.status}")
         if request.role is Role.SITEMAP:
             return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
+        if has_items is None:
+            has_items = page.body.strip() not in (b"", b"[]")
         try:
-            return self._from_list(request, page, private)
+            return self._from_list(request, page, private, has_items)
         except (PageLimitError, ValueError) as error:
             return Found(problem=f"its links cannot be read: {error}")
 
@@ -93,16 +109,16 @@ class Discovery:
         requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
         return Found(requests, gave_links=problem is None, problem=problem)
 
-    def _from_list(self, request: Request, page: Page, private: bool) -> Found:
+    def _from_list(self, request: Request, page: Page, private: bool, has_items: bool) -> Found:
         lists, items = self._own(self._follow.read(page)), self._own(self._links.read(page))
         requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
         found = Found(requests, gave_links=bool(lists or items) or self._has_empty_link_list(page))
         if self._pager and request.count:
-            self._count_on(self._pager, request.count, page, items, found)
+            filled = bool(items) if self._plan.settings.links else has_items
+            self._count_on(self._pager, request.count, page, items, filled, found)
         return found
 
-    def _count_on(self, pager: Pager, count: Count, page: Page, links: list[str], found: Found) -> None:
-        filled = bool(links) if self._plan.settings.links else self._has_items(page)
+    def _count_on(self, pager: Pager, count: Count, page: Page, links: list[str], filled: bool, found: Found) -> None:
         cursor = pager.cursor(page) if pager.by_cursor else None
         if filled:
             found.fingerprint = fingerprint(page, count, links, self._items)

@@ -1,15 +1,18 @@
 """Fetching sources side by side, in a way that Ctrl-C and SIGTERM can stop cleanly."""
 
+import asyncio
 import threading
-from collections.abc import Callable, Generator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from scrapeledger.fetch.crawl import fetch_source, start_urls
-from scrapeledger.page.page import Page
+from scrapeledger.fetch.discovery import ItemTest
+from scrapeledger.page.workers import WorkerPool
 from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
@@ -29,18 +32,17 @@ def fetch_all(
 ) -> Generator[tuple[Source, Future[Path]], None, None]:
     """Each source as its crawl ends. Sources that start on the same host take turns, so that its delay holds."""
     stop = threading.Event()
-    turns: dict[str, threading.Lock] = {}
+    turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def crawl(source: Source, turn: threading.Lock) -> Path:
-        has_items = _item_test(workspace, source)
-        with turn:
+        with _item_test(workspace, source) as has_items, turn:
             return fetch_source(workspace, source, reporter, resume=resume, has_items=has_items, clock=clock, stop=stop)
 
     with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
         try:
-            crawls = {
-                pool.submit(crawl, each, turns.setdefault(_host(each), threading.Lock())): each for each in sources
-            }
+            # Finding a source's host means reading its whole list of URLs, which a lone one can be spared.
+            hosts = map(_host, sources) if len(sources) > 1 else (each.name for each in sources)
+            crawls = {pool.submit(crawl, each, turns[host]): each for each, host in zip(sources, hosts, strict=True)}
             for future in as_completed(crawls):
                 yield crawls[future], future
         finally:
@@ -54,10 +56,15 @@ def _host(source: Source) -> str:
     return source.name
 
 
-def _item_test(workspace: Workspace, source: Source) -> Callable[[Page], bool] | None:
+@contextmanager
+def _item_test(workspace: Workspace, source: Source) -> Iterator[ItemTest | None]:
     """Only a `pages` count needs the extractor, to know an empty page."""
     if not (source.fetch and source.fetch.pages):
-        return None
+        yield None
+        return
     from scrapeledger.extract.extractor import load_extractor
+    from scrapeledger.extract.probe import ask_for_items
 
-    return load_extractor(workspace, source).has_items
+    extractor = load_extractor(workspace, source)
+    with WorkerPool(source.limits, width=1) as pool:
+        yield lambda page: asyncio.wrap_future(ask_for_items(pool, extractor, page))

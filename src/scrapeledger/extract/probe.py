@@ -1,0 +1,27 @@
+"""Telling a crawl whether a list page has items, from a worker, where an extractor that hangs or crashes is ended."""
+
+import pickle
+from concurrent.futures import Executor, Future
+from functools import lru_cache
+
+from scrapeledger.extract.extractor import Extractor
+from scrapeledger.page.page import Page
+from scrapeledger.page.worker_process import time_limit
+
+
+def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[bool]:
+    return executor.submit(_has_items, pickle.dumps(extractor), page)
+
+
+def _has_items(pickled: bytes, page: Page) -> bool:
+    extractor = _unpickled(pickled)
+    judge = extractor.judge  # Importing a Python extractor is not the page's time.
+    with time_limit(extractor.source.limits.page_seconds):
+        return judge.has_items(page)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(pickled: bytes) -> Extractor:
+    """Kept, so that it is compiled once and not for each page."""
+    extractor: Extractor = pickle.loads(pickled)
+    return extractor
