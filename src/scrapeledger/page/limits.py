@@ -43,12 +43,12 @@ def _may_be_deeper(html: str, limit: int) -> bool:
     if len(html) < 32 * limit:
         return html.count("<") > limit
     stride = min(limit | 1, _LONGEST_STRIDE)
-    tags = unclosed = 0
+    size, tags, unclosed = stride // _SAMPLING + 2, 0, 0
     for start in range(0, len(html), stride):
-        sample = html[start : start + stride // _SAMPLING + 2]
-        in_sample = sample.count("<")
+        if not (in_sample := html.count("<", start, start + size)):
+            continue
         tags += in_sample
-        unclosed = max(unclosed + in_sample - 2 * sample.count("</"), 0)
+        unclosed = max(unclosed + in_sample - 2 * html.count("</", start, start + size), 0)
         # Stray end tags hide open ones from this count, so it clears no page that has very many tags.
         if unclosed * _SAMPLING > limit / 2 or tags * _SAMPLING > 8 * limit:
             return True
