@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from scrapeledger.audit.compare import readings
 from scrapeledger.audit.compare.compare import compare_versions
 from scrapeledger.audit.compare.wording import advice, percent
 from scrapeledger.pipeline.prune import Policy, prune
@@ -149,6 +150,17 @@ def test_filled_emptied_and_lost_rows_are_listed_with_their_reasons(workspace):
     write_source(workspace, SOURCE.replace("[extract.", '[extract]\nrequired = ["price_cents"]\n[extract.'))
     (lost,) = compare(workspace).lost_examples
     assert lost.source_id == "A" and "price_cents" in lost.reason
+
+
+def test_a_run_that_is_cut_into_slices_gives_the_same_report(workspace, monkeypatch):
+    write_source(workspace, SOURCE)
+    pages = (response(f"/{n}", product_page(n, 10, n % 3).encode(), day=n // 2) for n in range(12))
+    write(workspace, "captures/shop/long.warc", b"".join(pages))
+    load(workspace)
+    write_source(workspace, SALE_AWARE)
+    whole = compare(workspace)
+    monkeypatch.setattr(readings, "SLICE_ROWS", 3)
+    assert (rows(whole), compare(workspace)) == ((12, 8, 0, 0), whole)
 
 
 def test_duplicates_pair_by_their_order(workspace):

@@ -11,6 +11,7 @@ from scrapeledger.audit.compare.differences import ADDED, CHANGED, LOST, Differe
 from scrapeledger.audit.compare.extractors import differing_settings
 from scrapeledger.audit.compare.pairs import Pairing
 from scrapeledger.audit.compare.rates import RateCounter
+from scrapeledger.audit.compare.readings import slices
 from scrapeledger.audit.compare.report import Comparison, FieldReport, Gap, Obstacle
 from scrapeledger.audit.compare.versions import Version, choose_versions
 from scrapeledger.audit.compare.working import WorkingReader
@@ -85,13 +86,14 @@ def _nothing_in_common(source: str, versions: tuple[Version, Version], gaps: lis
 
 class _Totals:
     def __init__(self, db: Connection, old: Version, new: Version) -> None:
-        self.old, self.new, self.runs = old, new, 0
+        self.db, self.old, self.new, self.runs = db, old, new, 0
         self.differences = Differences(db, old.schema, new.schema)
         self.old_rates, self.new_rates = RateCounter(db, old.schema), RateCounter(db, new.schema)
 
     def add(self, old_rows: str, new_rows: str) -> None:
         self.runs += 1
-        self.differences.add(old_rows, new_rows)
+        for within in slices(self.db, old_rows):
+            self.differences.add(f"FROM ({old_rows}) WHERE {within}", f"FROM ({new_rows}) WHERE {within}")
         self.old_rates.add(old_rows)
         self.new_rates.add(new_rows)
 
