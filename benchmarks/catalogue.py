@@ -1,4 +1,7 @@
-"""Daily batches of a made-up catalogue: eight fields, a page an item, and a share of the prices moving each day."""
+"""Daily batches of a made-up catalogue: eight fields, a page an item, and a share of the prices moving each day.
+
+The rows come in another order each day, which is the hard case for a store.
+"""
 
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -23,11 +26,13 @@ class Catalogue:
         self.workspace, self.source, self.day = Workspace.at(root), source, 0
         self.db = duckdb.connect()
         self.db.execute(
-            f"""SET TimeZone = 'UTC';
+            f"""SET TimeZone = 'UTC'; SET enable_progress_bar = false;
                 CREATE TABLE items AS SELECT n,
                     'SKU-' || (n * 7919 % 1000000007) AS source_id,
-                    ['Copper', 'Steel', 'Enamel', 'Walnut'][1 + n % 4] || ' kitchen set, model ' || md5(n::TEXT)[:10] AS title,
-                    (500 + hash(n, 1) % 20000)::BIGINT AS price_cents, 'USD' AS currency, hash(n, 2) % 10 > 0 AS in_stock,
+                    ['Copper', 'Steel', 'Enamel', 'Walnut'][1 + n % 4]
+                        || ' kitchen set, model ' || md5(n::TEXT)[:10] AS title,
+                    (500 + hash(n, 1) % 20000)::BIGINT AS price_cents, 'USD' AS currency,
+                    hash(n, 2) % 10 > 0 AS in_stock,
                     'Brand ' || hash(n, 3) % 500 AS brand, 'Kitchen > Shelf ' || hash(n, 4) % 80 AS category,
                     (30 + hash(n, 5) % 20)::INTEGER * 0.1 AS rating, (hash(n, 6) % 900)::BIGINT AS review_count
                 FROM range({items}) numbers(n)"""
@@ -51,7 +56,7 @@ class Catalogue:
                     n * 9000 AS capture_offset, 'sha256:' || sha256(n || '-' || price_cents) AS payload_digest,
                     MAP {{'price_cents': '0'}} AS branches, MAP {{}}::MAP(TEXT, TEXT) AS errors,
                     MAP {{'price_cents': '$' || price_cents / 100}} AS raw
-                FROM items"""
+                FROM items ORDER BY hash(n * 1000 + {self.day}, 8)"""
         )
         run = RunInfo(id=f"day-{self.day}", origin="fetch", file="captures/shop/day.warc.zst", complete=True)
         info = BatchInfo(

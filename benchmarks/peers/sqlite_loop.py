@@ -1,4 +1,4 @@
-"""The ingest that people write first: look up each row, log what differs, write it back. One transaction, with a key."""
+"""The usual first ingest: look each row up by its key, log what differs, and write it back, in one transaction."""
 
 import sqlite3
 import sys

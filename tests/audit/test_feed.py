@@ -141,3 +141,18 @@ def test_a_feed_of_drops_holds_nothing_else(workspace):
     write_day(workspace, 1, {"A": 90, "B": 110, "C": 5})
     load(workspace)
     assert told(Client(workspace, drops=True).pull()) == [("change", "A", 10000, 9000)]
+
+
+@pytest.mark.parametrize("prices", [["ask us"], [50, 95]], ids=["unread", "duplicates"])
+def test_a_value_that_a_late_run_settles_reaches_the_client(workspace, prices):
+    write_source(workspace, SOURCE)
+    write_archive(workspace, on_day(1), {url_of(page): product_page("A", price) for page, price in enumerate(prices)})
+    load(workspace)
+    client = Client(workspace)
+    client.check()
+    write_day(workspace, 0, {"A": 95})
+    load(workspace)
+    client.check()
+    assert select(workspace, "SELECT price_cents, (SELECT count(*) FROM product_corrections) FROM products") == [
+        (9500, 0)
+    ]

@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.pipeline.prune.policy import Policy
+from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.pipeline.run import run
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.errors import BusyError
@@ -77,6 +78,8 @@ def test_a_file_stays_just_as_long_as_a_kept_revisit_needs_it(workspace, site):
     first, second, _ = map(workspace.relative, sorted(workspace.captures("shop").glob("*.zst")))
     result = pruned(workspace, 1.5)
     assert (result.captures, list(result.kept), result.repairable_from) == ([first], [second], on_day(2))
+    (status,) = json.loads(cli(workspace, "status", "--json", exits=3).stdout)
+    assert status["repairable_runs"] == 1
     write_source(workspace, SALE_AWARE)
     repair(workspace)
     assert select(workspace, "SELECT count(*) FROM runs WHERE failed > 0") == [(0,)]

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.pipeline.prune.policy import Policy
+from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.reporting import Reporter
 

@@ -10,7 +10,8 @@ from decimal import Decimal
 import pytest
 
 from scrapeledger.batch.files import accept
-from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.pipeline.prune.policy import Policy
+from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.store import checkpoints
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
@@ -86,7 +87,8 @@ def assert_agrees(workspace, readings):
     model = Model(readings)
     logged = select(
         workspace,
-        """SELECT source_id, field, coalesce(old_value, 'null'), coalesce(new_value, 'null'), changed_at, previous_seen_at
+        """SELECT source_id, field, coalesce(old_value, 'null'), coalesce(new_value, 'null'),
+               changed_at, previous_seen_at
            FROM product_changes LEFT JOIN products ON products.id = product_id""",
     )
     exact = [

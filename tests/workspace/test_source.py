@@ -11,7 +11,8 @@ from support.shop import SOURCE
 def test_a_file_reads_the_same_however_it_was_saved(workspace, encoding):
     text = SOURCE + 'brand = { value = "Crème brûlée – 5 €" }'
     clean = write_source(workspace, text)
-    assert write_source(workspace, text.replace("\n", "\r\n").encode(encoding)) == clean
+    for line_end in ("\r\n", "\r"):
+        assert write_source(workspace, text.replace("\n", line_end).encode(encoding)) == clean
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,7 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, encoding):
         ("[extract.fields]\nsource_id = { url = true, regex = '(' }", "source_id.regex: '(' is not a regular"),
         ("[extract.fields]\ntitle = { css = 'h1' }", "add a rule for source_id"),
         ("schema = 'prodcut'", "schema: there is no schema/prodcut.toml. Did you mean 'product'?"),
+        ("```toml\nschema = 'product'\n```", "Remove the ``` lines"),
         ("schema = “product”", "Replace the curly quotes"),
         ('[extract]\nmatch = "\\d"', "in 'single quotes'"),
     ],

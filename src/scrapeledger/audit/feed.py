@@ -6,7 +6,7 @@ from scrapeledger.audit.catalog import Scope
 from scrapeledger.audit.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, together
 from scrapeledger.audit.results import stream
 from scrapeledger.store.sql import Connection, commas, literal, name, to_json
-from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, log_table, logged_value
+from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, TIMELINE_ORDER, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.schema import Schema
@@ -45,7 +45,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
                 WHEN unlearned IS NOT NULL OR {selection.drops} THEN NULL
                 WHEN kind = {Kind.PARSER} THEN 'correct'
                 -- A new item's starting values are already the repaired ones.
-                WHEN kind = {Kind.REPAIR} THEN CASE WHEN item._learned <= {delivered} THEN 'correct' END
+                WHEN {IS_NOTICE} THEN CASE WHEN item._learned <= {delivered} THEN 'correct' END
                 WHEN new_value IS NOT NULL THEN 'new'
             END AS op
         FROM (

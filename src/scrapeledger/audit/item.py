@@ -9,7 +9,7 @@ import msgspec
 
 from scrapeledger.audit.catalog import find_item, title_of
 from scrapeledger.store.sql import Connection, commas, name
-from scrapeledger.store.tables import NEVER, TIMELINE_ORDER, Kind, log_table, logged_value, stale
+from scrapeledger.store.tables import IS_NOTICE, NEVER, TIMELINE_ORDER, capture_id_of, log_table, logged_value, stale
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.schema import Schema
 
@@ -76,7 +76,7 @@ def load_item(db: Connection, workspace: Workspace, source: str, source_id: str)
     schema, timeline = find_item(db, workspace, source, source_id)
     found = db.execute(
         f"""SELECT {commas(Event.__struct_fields__)} FROM {log_table(schema.table)}
-            WHERE source = ? AND source_id = ? AND kind <> {Kind.REPAIR}
+            WHERE source = ? AND source_id = ? AND NOT {IS_NOTICE}
                 AND NOT (field = 'listed' AND old_value IS NULL)
             ORDER BY {TIMELINE_ORDER}, id""",
         [source, source_id],
@@ -104,7 +104,8 @@ def _present(db: Connection, schema: Schema, items: str, source_id: str) -> Pres
         for field in schema.fields
     )
     found = db.execute(
-        f"""SELECT {title_of(schema)}, first_seen, last_seen, url, capture_id, _batch, delisted_at IS NULL {fields}
+        f"""SELECT {title_of(schema)}, first_seen, last_seen, url, {capture_id_of("item")}, _batch,
+                delisted_at IS NULL {fields}
             FROM {items} item WHERE source_id = ?""",
         [source_id],
     ).fetchall()

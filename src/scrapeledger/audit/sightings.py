@@ -10,7 +10,7 @@ from scrapeledger.audit.item import Item
 from scrapeledger.batch.choice import choose
 from scrapeledger.batch.columns import ITEM
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.duplicates import _sightings
+from scrapeledger.store.duplicates import split_into_sightings
 from scrapeledger.store.ledger import Known
 from scrapeledger.store.sql import Connection, literal, parquet
 
@@ -105,7 +105,7 @@ class Sightings:
         )
         names = [column[0] for column in result.description]
         rows = [dict(zip(names, values, strict=True)) for values in result.fetchall()]
-        numbered = _sightings((number, row["url"], row["fetched_at"]) for number, row in enumerate(rows))
+        numbered = split_into_sightings((number, row["url"], row["fetched_at"]) for number, row in enumerate(rows))
         grouped = groupby(numbered, key=lambda pair: batch.run.origin == "fetch" or pair[1])
         groups = ([rows[number] for number, _ in pairs] for _, pairs in grouped)
         return [Sighting(batch, self._winner(batch, copies), len(copies) - 1) for copies in groups]

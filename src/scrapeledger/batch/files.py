@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
@@ -62,6 +63,10 @@ def list_batches(workspace: Workspace, source: str, on_error: Callable[[str], No
 
 def parse_order(batch: Batch) -> tuple[object, ...]:
     return batch.info.parsed_at, batch.info.id
+
+
+def run_order(batch: Batch) -> datetime:
+    return batch.run.started_at or batch.info.parsed_at
 
 
 def home_of(workspace: Workspace, info: BatchInfo, content: Path) -> Path:

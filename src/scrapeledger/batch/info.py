@@ -34,6 +34,11 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     damaged: int = 0
     """Places in the archive that could not be read."""
 
+    @property
+    def archives(self) -> tuple[str, ...]:
+        """All that must be kept for the run to be parsed again."""
+        return self.file, *self.needs
+
 
 class ExtractorInfo(Struct, frozen=True, kw_only=True):
     """A record of the code, for people to compare. None of it is ever executed."""

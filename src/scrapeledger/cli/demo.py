@@ -18,7 +18,7 @@ from scrapeledger.workspace.times import now
 
 def demo(
     context: typer.Context,
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="By default, ./demo-shop.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="By default, ./demo-shop.")] = None,
 ) -> None:
     """See a week of a practice shop, and a parser bug repaired.
 

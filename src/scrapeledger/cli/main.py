@@ -1,64 +1,16 @@
-"""The entry point: the list of commands, and the one place where errors become exit codes."""
+"""The entry point: the one place where errors become exit codes."""
 
 import os
 import signal
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import NoReturn
 
-import typer
-
-from scrapeledger.cli import compare, demo, health, prune, queries, stages, start, trace, transfer, verify
-from scrapeledger.cli.options import choose_workspace
+from scrapeledger.cli.app import app
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
 
 FAILED, BAD_USAGE, LOOK, BUSY = 1, 2, 3, 75
-
-COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
-    "Start": {
-        "init": start.init,
-        "try": start.try_,
-        "demo": demo.demo,
-    },
-    "Collect": {
-        "run": stages.run,
-        "fetch": stages.fetch,
-        "parse": stages.parse,
-        "ingest": stages.ingest,
-    },
-    "Read": {
-        "changes": queries.changes,
-        "history": queries.history,
-        "sql": queries.sql,
-        "report": health.report,
-    },
-    "Repair and audit": {
-        "compare-versions": compare.compare_versions,
-        "reparse": stages.reparse,
-        "trace": trace.trace,
-        "stats": health.stats,
-    },
-    "Look after": {
-        "status": health.status,
-        "verify": verify.verify,
-        "prune": prune.prune,
-        "import": transfer.import_,
-        "export": transfer.export,
-    },
-}
-
-app = typer.Typer(
-    name="scrape-cli",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-app.callback()(choose_workspace)
-for group, commands in COMMANDS.items():
-    for name, command in commands.items():
-        app.command(name, rich_help_panel=group)(command)
 
 
 class _Terminated(BaseException):

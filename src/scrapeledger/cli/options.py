@@ -77,13 +77,13 @@ def print_path(path: Path) -> None:
 _SOURCE_HELP = "A source's name, as in sources/NAME.toml."
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP, autocompletion=_complete_source)]
 SourceNames = Annotated[
-    list[str] | None, typer.Argument(metavar="[SOURCE]...", help="By default, all.", autocompletion=_complete_source)
+    list[str] | None, typer.Argument(metavar="SOURCE", help="By default, all.", autocompletion=_complete_source)
 ]
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="The item's source_id.")]
 OnlySource = Annotated[
     str | None, typer.Option("--source", metavar="SOURCE", help="Only this source.", autocompletion=_complete_source)
 ]
-Files = Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Paths, or - to read them from a pipe.")]
+Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="Paths, or - to read them from a pipe.")]
 Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help="From this date, time or age (7d).")]
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this date, time or age.")]
 OnlyField = Annotated[str | None, typer.Option("--field", metavar="NAME", help="Only this field.")]

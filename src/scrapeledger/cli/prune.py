@@ -11,7 +11,7 @@ from scrapeledger.workspace.reporting import byte_size, counted
 from scrapeledger.workspace.times import parse_time
 
 if TYPE_CHECKING:
-    from scrapeledger.pipeline.prune import Policy, Pruned
+    from scrapeledger.pipeline.prune.policy import Policy, Pruned
 
 
 def prune(
@@ -29,7 +29,8 @@ def prune(
 ) -> None:
     """Free the space of old captures.
 
-    History stays in the store, but a run whose captures are deleted can no longer be repaired or shown. Runs that were never ingested stay, and so do files that a newer run needs.
+    History stays in the store, but a run whose captures are deleted can no longer be repaired or shown. Runs that
+    were never ingested stay, and so do files that a newer run needs.
 
     \b
     Examples:
@@ -38,7 +39,8 @@ def prune(
       scrape-cli prune --older-than 1y --rows
     """
     from scrapeledger.cli.output import print_json
-    from scrapeledger.pipeline.prune import Policy, prune
+    from scrapeledger.pipeline.prune.policy import Policy
+    from scrapeledger.pipeline.prune.prune import prune
 
     policy = Policy(parse_time(older_than), rows, to, dry_run)
     results: list[Pruned] = []
@@ -53,7 +55,12 @@ def prune(
 
 
 def _describe(result: "Pruned", policy: "Policy") -> list[str]:
-    verb = {(False, False): "deleted", (True, False): "would delete", (False, True): "moved", (True, True): "would move"}
+    verb = {
+        (False, False): "deleted",
+        (True, False): "would delete",
+        (False, True): "moved",
+        (True, True): "would move",
+    }
     done = [f"{verb[policy.dry_run, bool(policy.cold_url)]} {counted(len(result.captures), 'archive')}"]
     if policy.rows:
         done.append(f"{verb[policy.dry_run, False]} {counted(len(result.batches), 'batch', 'batches')}")

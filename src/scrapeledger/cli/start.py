@@ -43,7 +43,7 @@ def try_(
     context: typer.Context,
     source: SourceName,
     target: Annotated[
-        str | None, typer.Argument(metavar="[URL|FILE]", help="A page to fetch, a saved page or an archive.")
+        str | None, typer.Argument(metavar="URL|FILE", help="A page to fetch, a saved page or an archive.")
     ] = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="A saved page's address, or which capture to read.")

@@ -6,9 +6,10 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from scrapeledger.archive.kept import is_kept
+from scrapeledger.archive.kept import all_kept, is_kept
 from scrapeledger.archive.model import Run
 from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.pipeline.parse import parsing, unparsed_runs
 from scrapeledger.pipeline.shelf import Shelf, group_by_file, has_batch
@@ -58,7 +59,7 @@ def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
     """Oldest first, so that each run finds the one before it already read by this version."""
     last = {batch.run.id: batch for batch in batches if batch.run.origin != "import"}
     wanted = (batch for batch in last.values() if window.overlaps(batch.run.started_at, batch.run.ended_at))
-    return sorted(wanted, key=lambda batch: batch.run.started_at or batch.info.parsed_at)
+    return sorted(wanted, key=run_order)
 
 
 def _ingested(workspace: Workspace, source: str) -> set[int]:
@@ -88,7 +89,7 @@ class _Archives:
         if run is None or run.id != batch.run.id:
             run = self._renamed().get(batch.run.id)
         # A run whose revisits have lost their bodies would be read as a run of failed pages.
-        return run if run and all(is_kept(workspace.root / file) for file in batch.run.needs) else None
+        return run if run and all_kept(workspace, batch.run.needs) else None
 
     def _renamed(self) -> dict[str, Run]:
         if self._unclaimed is None:

@@ -17,11 +17,12 @@ def settle_duplicates(work: Work, run: OpenRun, losers: str) -> None:
     """Leave in `run.rows` one row for each sighting of an item. The table `losers` must outlive the run."""
     db = work.db
     repeated = f"SELECT source_id FROM ({run.rows}) GROUP BY source_id HAVING count(*) > 1"
-    if not count(db, f"SELECT count(*) FROM ({repeated})"):
+    # Counting hashes is quicker, and a collision only leads on to the exact test.
+    if count(db, f"SELECT count(DISTINCT hash(source_id)) FROM ({run.rows})") == run.batch.info.counts.items:
         return
     db.execute(f"CREATE OR REPLACE TEMP TABLE repeated AS FROM ({run.rows}) SEMI JOIN ({repeated}) USING (source_id)")
     _number_sightings(work, own_crawl=run.batch.run.origin == "fetch")
-    run.repeats = count(db, "SELECT max(_sighting) FROM copies") > 1
+    run.repeats = count(db, "SELECT coalesce(max(_sighting), 1) FROM copies") > 1
     fields = {field: run.batch.info.schema.fields[field] for field in run.batch.info.fields_read}
     tracked = commas(["0", *(name(field) for field, spec in fields.items() if spec.track)])
     run.outcome.conflicts = count(
@@ -32,7 +33,8 @@ def settle_duplicates(work: Work, run: OpenRun, losers: str) -> None:
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE {losers} AS
             SELECT _row FROM copies ANTI JOIN conflicts USING (source_id, _sighting)
-            QUALIFY row_number() OVER (PARTITION BY source_id, _sighting ORDER BY url, position, fetched_at, _row) > 1"""
+            QUALIFY row_number() OVER (
+                PARTITION BY source_id, _sighting ORDER BY url, position, fetched_at, _row) > 1"""
     )
     for sighting in column(db, "SELECT DISTINCT _sighting FROM conflicts ORDER BY 1"):
         earlier = f"(FROM copies ANTI JOIN {losers} USING (_row) WHERE _sighting = {sighting - 1})"
@@ -74,18 +76,19 @@ def _number_sightings(work: Work, *, own_crawl: bool) -> None:
         """SELECT source_id, list((_row, url, fetched_at) ORDER BY fetched_at, url) FROM repeated
            GROUP BY source_id HAVING count(DISTINCT url) > 1"""
     ).fetchall()
-    numbered = [pair for _, rows in on_several_pages for pair in _sightings(rows)]
+    numbered = [pair for _, rows in on_several_pages for pair in split_into_sightings(rows)]
     columns = {"_row": [row for row, _ in numbered], "_number": [number for _, number in numbered]}
     work.db.register("numbered", pa.table(columns, pa.schema(dict.fromkeys(columns, pa.int64()))))
     work.db.execute(
         """CREATE OR REPLACE TEMP TABLE copies AS
-           SELECT repeated.*, coalesce(_number, dense_rank() OVER (PARTITION BY source_id ORDER BY fetched_at)) AS _sighting
+           SELECT repeated.*,
+               coalesce(_number, dense_rank() OVER (PARTITION BY source_id ORDER BY fetched_at)) AS _sighting
            FROM repeated LEFT JOIN numbered USING (_row) ORDER BY _sighting"""
     )
     work.db.unregister("numbered")
 
 
-def _sightings(rows: Iterable[tuple[int, str, datetime]]) -> Iterator[tuple[int, int]]:
+def split_into_sightings(rows: Iterable[tuple[int, str, datetime]]) -> Iterator[tuple[int, int]]:
     """A sighting ends when one of its pages comes again, or a day after it began."""
     number = 0
     pages: dict[str, datetime] = {}

@@ -11,7 +11,7 @@ The work goes in layers, each a select list over the one before. For a field `f`
 
 from dataclasses import dataclass
 
-from scrapeledger.store.observations import OpenRun
+from scrapeledger.store.observations import OpenRun, has_error
 from scrapeledger.store.sql import TYPES, literal, name, to_json
 from scrapeledger.store.tables import NEVER, Kind, drifted_from, logged_value, stale, stale_currency
 from scrapeledger.workspace.schema import CURRENCY, Schema
@@ -53,7 +53,7 @@ class FieldRules:
     def is_unread(self, observed: str) -> str:
         if not self.in_batch:
             return "true"
-        unreadable = "true" if self.held else f"coalesce(map_contains({observed}.errors, {literal(self.field)}), false)"
+        unreadable = "true" if self.held else has_error(f"{observed}.errors", self.field)
         return f"({observed}.{self.value} IS NULL AND {unreadable})"
 
     def first_sighting(self) -> list[str]:
@@ -100,19 +100,21 @@ class FieldRules:
             f"{value} AS {self.value}",
             f"CASE WHEN {self.unread} THEN coalesce({self.stale}, last_seen) END AS {self.stale}",
         ]
-        if self.spec.numeric and self.spec.track:
+        if self.spec.numeric:
             settled = f"NOT {self.unread} AND ({self.changed} OR {self._first} OR {self._parser_moved_later})"
-            logged = f"CASE WHEN NOT ({settled}) THEN nullif({self.before}, {value}) END"
+            logged = f"CASE WHEN {self.spec.track} AND NOT ({settled}) THEN nullif({self.before}, {value}) END"
             columns.append(f"{logged} AS {drifted_from(self.field)}")
-        if self.priced:
-            columns.append(f"CASE WHEN {self.unread} THEN {self.old_currency} END AS {stale_currency(self.field)}")
+        if self.spec.type == "money":
+            currency = self.old_currency if self.priced else "NULL::VARCHAR"
+            columns.append(f"CASE WHEN {self.unread} THEN {currency} END AS {stale_currency(self.field)}")
         return columns
 
     def events(self) -> list[Event]:
         if not self.spec.track:
             return []
         last_read = f"coalesce({self.stale}, last_seen)"
-        one_version = f"({self.later} IS NOT NULL OR _version = {self.version}) AND {last_read} >= _version_since"
+        one_version = f"({self.later} IS NOT NULL OR _version = {self.version})"
+        one_version += f" AND {last_read} >= coalesce(_version_since, first_seen)"
         cause = f"CASE WHEN {self.earlier} IS NOT NULL OR ({one_version}) THEN 'site' ELSE 'unknown' END"
         first = f"{self._first} AND {self.read} IS NOT NULL"
         events = [

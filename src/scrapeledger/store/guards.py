@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.choice import GUARD_MINIMUM, trips_guard
-from scrapeledger.store.observations import OpenRun
-from scrapeledger.store.sql import commas, literal, name, row
+from scrapeledger.store.observations import OpenRun, has_error
+from scrapeledger.store.sql import commas, name, row
 from scrapeledger.store.tables import Work
 from scrapeledger.workspace.reporting import counted
 
@@ -28,8 +28,7 @@ def emptied_fields(work: Work, run: OpenRun) -> dict[str, int]:
     if not suspects:
         return {}
     absent = commas(
-        f"bool_and({name(field)} IS NULL AND NOT coalesce(map_contains(errors, {literal(field)}), false)) AS {name(field)}"
-        for field in suspects
+        f"bool_and({name(field)} IS NULL AND NOT {has_error('errors', field)}) AS {name(field)}" for field in suspects
     )
     turned = commas(f"count(item.{name(field)}) FILTER (given.{name(field)})" for field in suspects)
     given, *emptied = row(

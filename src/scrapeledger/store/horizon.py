@@ -16,7 +16,7 @@ from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.readings import readings_in
 from scrapeledger.store.replay import replay, require_batches, scratch_work, start_from_files
 from scrapeledger.store.sql import column
-from scrapeledger.store.tables import Work
+from scrapeledger.store.tables import Work, capture_id_of
 from scrapeledger.workspace.files import atomic, sha256_of, sync
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
@@ -118,5 +118,5 @@ def _readings_needed(work: Work, plan: Plan) -> str:
     return (
         readings
         and f"""SELECT reading.* FROM ({readings}) reading JOIN {work.items} item USING (source_id)
-                WHERE (reading.capture_id = item.capture_id) <> (reading._version = item._version)"""
+                WHERE (reading.capture_id = {capture_id_of("item")}) <> (reading._version = item._version)"""
     )

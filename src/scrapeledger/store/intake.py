@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from scrapeledger.batch.base import Base, Outcome
+from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.store import ledger
 from scrapeledger.store.guards import reasons_held
@@ -93,7 +94,7 @@ class Intake:
         batch, before = entry.batch, self.known.get(entry.batch.info.id)
         if batch.run.started_at and self.base and entry.standing == "counted" and not batch.path.exists():
             return  # It was explained before it was pruned.
-        run = f"{self.source}: the run of {show_time(batch.run.started_at or batch.info.parsed_at)}"
+        run = f"{self.source}: the run of {show_time(run_order(batch))}"
         remedy = f"If that is right, run: scrape-cli ingest --accept {shlex.quote(str(batch.path))}"
         if entry.standing == "skipped" and not before:
             self.reporter.warn(f"{run} was skipped: `prune --rows` has closed the history of that time ({batch.path}).")

@@ -5,21 +5,11 @@ from scrapeledger.store.plan import Moment
 from scrapeledger.store.sql import Connection, commas, count, literal
 from scrapeledger.store.tables import ON_TIMELINE, Kind, Work, log_table
 
-_SAME_EVENT = " AND ".join(
-    f"said.{part} IS NOT DISTINCT FROM fresh.{part}"
-    for part in ("source_id", "field", "changed_at", "kind", "step", "old_value", "new_value")
-    + ("run_id", "old_currency", "new_currency")
-)
-_RESTAMPED = (
-    "cause",
-    "previous_seen_at",
-    "url",
-    "capture_id",
-    "parsed_at",
-    "extractor_version",
-    "git_commit",
-    "schema_version",
-)
+_PLACE = ("source_id", "field", "changed_at", "run_id", "step")
+_CONTENT = ("kind", "old_value", "new_value", "old_currency", "new_currency")
+_SAME_EVENT = " AND ".join(f"said.{part} IS NOT DISTINCT FROM fresh.{part}" for part in _PLACE + _CONTENT)
+_CODE = ("parsed_at", "extractor_version", "git_commit", "schema_version")
+_RESTAMPED = ("cause", "previous_seen_at", "url", "capture_id", *_CODE)
 
 
 def append(db: Connection, timeline: Timeline, commit: Commit, events: str) -> int:

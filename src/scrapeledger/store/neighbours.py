@@ -82,18 +82,14 @@ def _since_checkpoint(
     if not (checkpoint := checkpoints.newest(min([settled, *own_places]))):
         return earlier
     done, path = checkpoint
-    ids = set(
-        column(
-            db,
-            f"SELECT DISTINCT _batch FROM {parquet(path)} SEMI JOIN ({_items(draft.path, 'source_id')}) USING (source_id)",
-        )
-    )
+    keys = _items(draft.path, "source_id")
+    ids = set(column(db, f"SELECT DISTINCT _batch FROM {parquet(path)} SEMI JOIN ({keys}) USING (source_id)"))
     ids |= {run.batch.info.id for stretch in plan.stretches[done:] for run in stretch.runs}
     return [choice for choice in earlier if choice.counted.info.id in ids]
 
 
 def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: list[Choice], side: str) -> None:
-    """Pair each row with the nearest sighting in an `unread` run, then drop the pairs that another run comes between."""
+    """Pair each row with the nearest sighting in an `unread` run, unless another run saw the item in between."""
     if not unread:
         return
     sightings = " UNION ALL ".join(

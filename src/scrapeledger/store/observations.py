@@ -44,6 +44,11 @@ def typed_fields(batch: Batch, schema: Schema) -> str:
     )
 
 
+def has_error(errors: str, field: str) -> str:
+    """What tells an unreadable null from an absent one."""
+    return f"coalesce(map_contains({errors}, {literal(field)}), false)"
+
+
 def event_stamps(batch: Batch) -> str:
     info = batch.info
     return f"""{literal(info.run.id)} AS run_id, {literal(info.parsed_at)} AS parsed_at,

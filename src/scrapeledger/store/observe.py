@@ -1,15 +1,16 @@
 """The one set-based step: apply at most one observation of each item."""
 
 from scrapeledger.store.field_rules import FieldRules, event
+from scrapeledger.store.item_writes import move_stamps, store_judged
 from scrapeledger.store.observations import OpenRun, event_stamps
 from scrapeledger.store.plan import Plan
 from scrapeledger.store.readings import readings_across
 from scrapeledger.store.sql import column, commas, count, literal, name
-from scrapeledger.store.tables import Kind, Work
+from scrapeledger.store.tables import Kind, Work, capture_columns, capture_id_of
 
 
 def observe(work: Work, plan: Plan, run: OpenRun, rows: str) -> None:
-    """Most observations equal the one before, and only move three stamps. The rest go through the field rules."""
+    """Most observations equal the one before, and only move its stamps. The rest go through the field rules."""
     db = work.db
     digested = f"(SELECT *, {_digest(run)} AS _digest FROM ({rows}))"
     if not count(db, f"SELECT count(*) FROM (FROM {work.items} LIMIT 1)"):
@@ -21,15 +22,9 @@ def observe(work: Work, plan: Plan, run: OpenRun, rows: str) -> None:
             FROM {digested} ANTI JOIN (SELECT source_id, _digest FROM {work.items}) USING (source_id, _digest)""",
     )
     known = _judge_known_items(work, plan, run) if moved else 0
+    move_stamps(work, run.batch, rows)
     if known:
-        db.execute(f"DELETE FROM {work.items} WHERE id IN (SELECT id FROM judged)")
-    db.execute(
-        f"""UPDATE {work.items} item
-            SET last_seen = seen.fetched_at, capture_id = seen.capture_id, _batch = {run.batch.info.id}
-            FROM ({rows}) seen WHERE seen.source_id = item.source_id"""
-    )
-    if known:
-        db.execute(f"INSERT INTO {work.items} BY NAME SELECT * EXCLUDE (_events) FROM judged")
+        store_judged(work)
         _record_events(work, run)
     if moved > known:
         _add_new_items(work, run, "(FROM moved ANTI JOIN judged USING (source_id))")
@@ -52,8 +47,8 @@ def _add_new_items(work: Work, run: OpenRun, rows: str) -> None:
         work.db,
         f"""INSERT INTO {work.items} BY NAME
             SELECT {work.last_item_id} + row_number() OVER () AS id, source_id,
-                fetched_at AS first_seen, fetched_at AS last_seen, url, requested_url, capture_id,
-                {run.batch.info.id} AS _batch, {literal(run.batch.version)} AS _version, fetched_at AS _version_since,
+                fetched_at AS first_seen, fetched_at AS last_seen, url, requested_url, {capture_columns("capture_id")},
+                {run.batch.info.id} AS _batch, {literal(run.batch.version)} AS _version,
                 _digest, {work.commit} AS _learned {fields}
             FROM {rows} seen""",
     )
@@ -79,16 +74,16 @@ def _judge_known_items(work: Work, plan: Plan, run: OpenRun) -> int:
         f"""
         CREATE OR REPLACE TEMP TABLE judged AS
         WITH gathered AS (
-            SELECT item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url,
-                                   seen.capture_id AS capture_id, seen._digest AS _digest),
-                seen.fetched_at {layer([each.gather() for each in rules])}
+            SELECT item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url, seen._digest AS _digest),
+                item AS _old, seen.fetched_at, seen.capture_id {layer([each.gather() for each in rules])}
             FROM {work.items} item JOIN moved seen USING (source_id) {joins}
         ), aligned AS (SELECT * {layer([each.align() for each in rules])} FROM gathered
         ), compared AS (SELECT * {layer([each.compare() for each in rules])} FROM aligned)
-        SELECT id, source_id, first_seen, fetched_at AS last_seen, url, requested_url, capture_id,
-            {run.batch.info.id} AS _batch, {version} AS _version,
+        SELECT id, source_id, first_seen, fetched_at AS last_seen, url, requested_url,
+            capture_id, {capture_columns("capture_id")}, {run.batch.info.id} AS _batch, {version} AS _version,
             CASE WHEN _version = {version} THEN _version_since ELSE fetched_at END AS _version_since,
-            _digest, _learned {layer([each.new_state() for each in rules])},
+            NULL::TIMESTAMPTZ AS delisted_at, NULL::TIMESTAMPTZ AS _missing_since, NULL::BOOLEAN AS _miss_held,
+            _digest, _learned, _old {layer([each.new_state() for each in rules])},
             CASE WHEN {" OR ".join(f"({found.condition})" for found in events)}
                 THEN [{commas(f"CASE WHEN {found.condition} THEN {found.record} END" for found in events)}]
             END AS _events
@@ -106,7 +101,8 @@ def _join_readings(work: Work, plan: Plan, run: OpenRun) -> str:
         return ""
     work.db.execute(f"CREATE OR REPLACE TEMP TABLE readings AS {readings}")
     return f"""
-        LEFT JOIN readings earlier ON earlier.source_id = item.source_id AND earlier.capture_id = item.capture_id
+        LEFT JOIN readings earlier ON earlier.source_id = item.source_id
+            AND earlier.capture_id = {capture_id_of("item")}
             AND earlier._version = nullif({version}, item._version)
         LEFT JOIN readings later ON later.source_id = item.source_id AND later.capture_id = seen.capture_id
             AND later._version = nullif(item._version, {version})"""

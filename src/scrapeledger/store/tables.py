@@ -14,8 +14,9 @@ _ITEM_COLUMNS = """
     id BIGINT, source_id VARCHAR,
     first_seen TIMESTAMPTZ, last_seen TIMESTAMPTZ, delisted_at TIMESTAMPTZ,
     url VARCHAR, requested_url VARCHAR,    -- null unless it was redirected
-    capture_id VARCHAR, _batch BIGINT,
-    _version VARCHAR, _version_since TIMESTAMPTZ,
+    _capture_uuid UUID, _capture_name VARCHAR,
+    _batch BIGINT, _version VARCHAR,
+    _version_since TIMESTAMPTZ,            -- null if no other version has seen it
     _missing_since TIMESTAMPTZ,            -- the first miss since it was seen
     _miss_held BOOLEAN,                    -- the guard doubted that miss
     _digest UBIGINT,                       -- of the last observation: an equal one only moves the stamps
@@ -50,10 +51,14 @@ class Kind:
     TRACKING = "'tracking'"
     """`track` was turned on or off."""
     REPAIR = "'repair'"
-    """A reparse altered a value that no change had announced. It is a notice, and not part of the timeline."""
+    """A reparse altered a value that no change had announced."""
+    SHIFT = "'shift'"
+    """A late or accepted run did so."""
 
 
-ON_TIMELINE = f"retracted_at IS NULL AND kind <> {Kind.REPAIR}"
+IS_NOTICE = f"kind IN ({Kind.REPAIR}, {Kind.SHIFT})"
+"""These tell clients what a replay did. They are no part of the timeline, and a rebuilt store lacks them."""
+ON_TIMELINE = f"retracted_at IS NULL AND NOT {IS_NOTICE}"
 TIMELINE_ORDER = "(changed_at, run_id, step)"
 
 
@@ -83,6 +88,17 @@ def drifted_from(field: str) -> str:
 def stale_currency(field: str) -> str:
     """The currency that a stale money field was read in."""
     return name(f"currency:{field}")
+
+
+def capture_columns(capture_id: str) -> str:
+    """Every item's capture id is rewritten every day, and as text that would be half of an ingest's time."""
+    uuid = f"TRY_CAST(substr({capture_id}, 10) AS UUID)"
+    usual = f"{capture_id} = 'urn:uuid:' || {uuid}"
+    return f"{uuid} AS _capture_uuid, CASE WHEN {usual} THEN NULL ELSE {capture_id} END AS _capture_name"
+
+
+def capture_id_of(table: str) -> str:
+    return f"coalesce({table}._capture_name, 'urn:uuid:' || {table}._capture_uuid)"
 
 
 def logged_value(schema: Schema, field: str, table: str) -> str:

@@ -12,7 +12,7 @@ from scrapeledger.store.checkpoints import Checkpoints
 from scrapeledger.store.connection import transaction
 from scrapeledger.store.ledger import Commit, Timeline
 from scrapeledger.store.plan import Plan
-from scrapeledger.store.repairs import note_repairs
+from scrapeledger.store.repairs import add_notices
 from scrapeledger.store.replay import Start, replay, require_batches, scratch_work, start_from_files
 from scrapeledger.store.sql import Connection, count, parquet, row
 from scrapeledger.store.tables import EVENT_COLUMNS, Kind, Work, create_items, create_log, log_table, widen_items
@@ -105,7 +105,7 @@ class TimelineUpdate:
         db, timeline, commit = self.db, self.timeline, self.commit
         kept = 0 if start.events else start.done
         log.find_difference(work, timeline, self.plan.stretches[kept - 1].end if kept else None)
-        note_repairs(work, timeline.items, reparsed)
+        add_notices(work, timeline.items, reparsed)
         _match_ids(work, timeline, commit)
         log.write_difference(work, timeline, commit)
         vanished = f"(FROM {timeline.items} ANTI JOIN ids USING (source_id))"

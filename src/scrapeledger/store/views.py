@@ -2,7 +2,7 @@
 
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.sql import DECIMAL, TYPES, Connection, column, commas, from_json, literal, name, one_of
-from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, log_table, logged_value, stale
+from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, capture_id_of, log_table, logged_value, stale
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.schema import Schema
 
@@ -35,7 +35,8 @@ def _check_names_free(db: Connection, schema: Schema, names: list[str]) -> None:
     taken = column(
         db,
         f"""SELECT table_name FROM information_schema.tables
-            WHERE table_catalog = current_database() AND table_schema = 'main' AND {one_of("lower(table_name)", names)}""",
+            WHERE table_catalog = current_database() AND table_schema = 'main'
+                AND {one_of("lower(table_name)", names)}""",
     )
     if taken:
         raise ScrapeError(
@@ -52,7 +53,7 @@ def _current(schema: Schema, timelines: list[Timeline]) -> str:
             list_filter([{stale_names}]::VARCHAR[], lambda _name: _name IS NOT NULL) AS stale_fields,
             first_seen, last_seen, delisted_at,
             url, last_seen AS fetched_at, parsed_at, _version AS extractor_version, git_commit, schema_version,
-            capture_id
+            {capture_id_of("item")} AS capture_id
         FROM {all_items(timelines)} item
         LEFT JOIN (SELECT id, parsed_at, git_commit, schema_version FROM ledger.batches) batch ON batch.id = _batch"""
 

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ _TOML_WORDS |= {"`float`": "a number", "`decimal`": "a number", "`bool`": "true 
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    text = StringIO(read_text(path), newline=None).read()
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -52,6 +53,8 @@ def _syntax_hint(text: str, error: str) -> str:
         return "Replace the curly quotes on that line with straight ones."
     if "\xa0" in line:
         return "Replace the no-break spaces on that line with plain ones."
+    if line.startswith("```"):
+        return "Remove the ``` lines, which came with the copied text."
     if "\\" in line:
         return "Put text that has backslashes in 'single quotes'."
     return "Correct that line."

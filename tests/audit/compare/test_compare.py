@@ -5,7 +5,8 @@ import pytest
 from scrapeledger.audit.compare import readings
 from scrapeledger.audit.compare.compare import compare_versions
 from scrapeledger.audit.compare.wording import advice, percent
-from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.pipeline.prune.policy import Policy
+from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.schema import built_in_file

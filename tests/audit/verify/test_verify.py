@@ -8,7 +8,8 @@ from scrapeledger.audit.verify import captures
 from scrapeledger.audit.verify.verify import verify
 from scrapeledger.batch.files import accept, batch_paths
 from scrapeledger.pipeline.parse import parse
-from scrapeledger.pipeline.prune import Policy, prune
+from scrapeledger.pipeline.prune.policy import Policy
+from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.schema import built_in_file

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
-from scrapeledger.archive.kept import is_kept
+from scrapeledger.archive.kept import all_kept
 from scrapeledger.audit.health.backlog import Backlog, find_backlog
 from scrapeledger.audit.health.items import ItemRules, count_listed
 from scrapeledger.audit.health.model import VISIBLE_FOR, Finding, PastRun, accept_command, past_runs, show_span
@@ -100,7 +100,7 @@ def _describe(workspace: Workspace, found: SourceStatus, runs: list[PastRun]) ->
     found.overdue_at = None if found.retired else found.last_run_at + rhythm.longest_silence
 
     def repairable(run: PastRun) -> bool:
-        return run.batch.path.exists() and is_kept(workspace.root / run.batch.run.file)
+        return run.batch.path.exists() and all_kept(workspace, run.batch.run.archives)
 
     if kept := list(takewhile(repairable, reversed(runs))):
         found.repairable_since, found.repairable_runs = kept[-1].started_at, len(kept)

@@ -1,0 +1,77 @@
+"""The list of commands, and how their help is laid out."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from scrapeledger.cli import compare, demo, health, prune, queries, stages, start, trace, transfer, verify
+from scrapeledger.cli.options import choose_workspace
+
+COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
+    "Start": {
+        "init": start.init,
+        "try": start.try_,
+        "demo": demo.demo,
+    },
+    "Collect": {
+        "run": stages.run,
+        "fetch": stages.fetch,
+        "parse": stages.parse,
+        "ingest": stages.ingest,
+    },
+    "Read": {
+        "changes": queries.changes,
+        "history": queries.history,
+        "sql": queries.sql,
+        "report": health.report,
+    },
+    "Repair and audit": {
+        "compare-versions": compare.compare_versions,
+        "reparse": stages.reparse,
+        "trace": trace.trace,
+        "stats": health.stats,
+    },
+    "Look after": {
+        "status": health.status,
+        "verify": verify.verify,
+        "prune": prune.prune,
+        "import": transfer.import_,
+        "export": transfer.export,
+    },
+}
+
+
+class _Groups(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
+
+
+class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """As Typer does it, but without Python's names for the arguments' types."""
+        for kind in ("argument", "option"):
+            records = (param.get_help_record(ctx) for param in self.get_params(ctx) if param.param_type_name == kind)
+            if rows := [(re.sub(r" <[a-z\[\]]+>$", "", name), text) for name, text in filter(None, records)]:
+                with formatter.section(f"{kind.title()}s"):
+                    formatter.write_dl(rows)
+
+
+# Plain help starts in half the time of rich's, and reads no text as markup.
+app = typer.Typer(
+    name="scrape-cli",
+    cls=_Groups,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.callback()(choose_workspace)
+for group in COMMANDS.values():
+    for name, command in group.items():
+        app.command(name, cls=_Command)(command)

@@ -1,0 +1,68 @@
+"""Deleting old archives, or moving them to cold storage."""
+
+import errno
+from contextlib import suppress
+from operator import attrgetter
+
+from scrapeledger.archive.cold import is_cold, move_to_cold, stored_bytes
+from scrapeledger.archive.pruned import record_pruned
+from scrapeledger.pipeline.prune.policy import Policy, Pruned
+from scrapeledger.pipeline.prune.survey import Archive
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+
+
+def prune_captures(
+    workspace: Workspace, archives: list[Archive], policy: Policy, result: Pruned, reporter: Reporter
+) -> None:
+    old = [each for each in archives if each.ended_at and each.ended_at < policy.before and not is_cold(each.path)]
+    obstacles = {each.path: why for each in old if (why := _obstacle(workspace, each))}
+    # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
+    if not policy.cold_url:
+        # Not what those files need in turn: every run leans on earlier ones, so nothing could ever go.
+        needed = {file for each in archives if each not in old or each.path in obstacles for file in each.needs}
+        for each in (each for each in old if needed & each.names(workspace)):
+            obstacles.setdefault(each.path, "a newer run's unchanged pages are stored in it")
+    result.kept = {workspace.relative(path): why for path, why in obstacles.items()}
+    # Newest first, so that a crash never leaves a revisit without its original.
+    going = sorted((each for each in old if each.path not in obstacles), key=attrgetter("ended_at"), reverse=True)
+    for done, archive in enumerate(going, 1):
+        size = stored_bytes(archive.path)
+        if policy.cold_url and not policy.dry_run:
+            move_to_cold(workspace, archive.path, policy.cold_url)
+        elif not policy.dry_run:
+            _record_and_delete(workspace, result.source, archive)
+        result.captures.insert(0, workspace.relative(archive.path))
+        result.bytes_freed += size
+        reporter.progress(f"prune {result.source}", done, len(going))
+
+
+def _obstacle(workspace: Workspace, archive: Archive) -> str | None:
+    if not archive.ingested:
+        return "it has not been ingested"
+    if any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
+        return "it is a link, or lies outside the workspace"
+    return None
+
+
+def _record_and_delete(workspace: Workspace, source: str, archive: Archive) -> None:
+    names = archive.names(workspace)
+    try:
+        record_pruned(workspace, source, names)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # A full disk is just when a prune must work, so here the deletion goes first, and makes the room.
+        _delete(archive)
+        record_pruned(workspace, source, names)
+    else:
+        _delete(archive)
+
+
+def _delete(archive: Archive) -> None:
+    """Of a folder only the archives go; whatever else a person put there stays."""
+    for file in archive.files:
+        file.unlink(missing_ok=True)
+    for folder in sorted((archive.path, *archive.path.rglob("*/")), reverse=True):
+        with suppress(OSError):
+            folder.rmdir()

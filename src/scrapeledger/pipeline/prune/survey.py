@@ -1,0 +1,54 @@
+"""A source's archives: how old each is, and whether anything still depends on it."""
+
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from scrapeledger.archive.names import OPEN_SUFFIX, archives_under
+from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.batch.info import Batch
+from scrapeledger.pipeline.shelf import group_by_file, has_batch
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+
+
+@dataclass(frozen=True)
+class Archive:
+    path: Path
+    run_id: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    needs: frozenset[str]
+    ingested: bool
+
+    @property
+    def files(self) -> list[Path]:
+        return archives_under(self.path) if self.path.is_dir() else [self.path]
+
+    def names(self, workspace: Workspace) -> set[str]:
+        return {workspace.relative(path) for path in (self.path, *self.files)}
+
+
+def survey(workspace: Workspace, source: str, applied: list[Batch], reporter: Reporter) -> list[Archive]:
+    """`applied` are the batches that count in the store. An interrupted crawl is included, for what it needs."""
+    by_file, by_run = group_by_file(applied), {batch.run.id: batch for batch in applied}
+    archives = []
+    for path in (*find_runs(workspace, source), *workspace.captures(source).glob(f"*{OPEN_SUFFIX}")):
+        with suppress(ScrapeError):  # What cannot be opened stays, and `parse` reports it.
+            if has_batch(workspace, path, by_file):
+                archives.append(_ingested(path, by_file[workspace.relative(path)][-1]))
+            elif (run := open_run(workspace, path, reporter, source)).id in by_run:
+                archives.append(_ingested(path, by_run[run.id]))
+            else:
+                deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
+                archives.append(Archive(path, run.id, run.started_at, run.ended_at, frozenset(run.needs()), False))
+    return archives
+
+
+def _ingested(path: Path, batch: Batch) -> Archive:
+    run = batch.run
+    containers = {file.rpartition("#")[0] for file in run.needs}
+    return Archive(path, run.id, run.started_at, run.ended_at, frozenset({*run.needs, *containers}), ingested=True)

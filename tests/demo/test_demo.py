@@ -1,0 +1,28 @@
+import pytest
+
+from scrapeledger.demo.week import clear_for_demo
+from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.layout import Workspace
+
+from support.command import change_log, cli, select
+from support.folders import write
+
+
+def test_the_week_ends_repaired_and_healthy_and_can_be_started_again(workspace):
+    printed = cli(workspace, "demo").stdout
+    shop = Workspace.at(workspace.root / "demo-shop")
+    assert "64.99 USD   45.49 USD" in printed and "at a deploy" in printed
+    others = [change[:4] for change in change_log(shop) if change[1] != "price_cents"]
+    assert others == [("KW-017", "in_stock", True, False), ("KW-042", "listed", True, False)]
+    assert select(shop, "SELECT count(*) > 0 FROM product_corrections WHERE kind = 'retracted'") == [(True,)]
+    cli(shop, "status")
+    notes = write(shop, "notes.txt", "Mine")
+    clear_for_demo(shop)
+    assert notes.exists() and not shop.store.exists() and shop.stored_source_names() == []
+
+
+def test_a_real_workspace_is_never_cleared(workspace):
+    source = write(workspace, "sources/shop.toml", "")
+    with pytest.raises(UsageError, match="did not make"):
+        clear_for_demo(workspace)
+    assert source.exists()
