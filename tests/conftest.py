@@ -17,3 +17,8 @@ def workspace(tmp_path):
 def site():
     with Site() as running:
         yield running
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes and long texts make unreadable test names, and gzip's would change every second."""
+    return argname if isinstance(val, bytes) or (isinstance(val, str) and len(val) > 60) else None
