@@ -1,0 +1,83 @@
+"""What keeping every response costs: a first run and a month of daily runs, beside wget's gzip by record."""
+
+import argparse
+import os
+import re
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+from random import Random
+
+from harness import measure, megabytes, show
+from pages import Shop, add_pages_option, by_site, saved_pages
+from serving import nginx, publish, wget_command, write_source
+
+from scrapeledger.pipeline.fetch import fetch_all
+from scrapeledger.pipeline.run import run
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.source import load_source
+from scrapeledger.workspace.times import now
+
+CHANGING = 0.05
+"""The share of pages whose price moves on a day."""
+_PRICE = re.compile(rb'(price"(?:: ?"?|>\$| content="))\d+', re.IGNORECASE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=300, help="of generated pages")
+    parser.add_argument("--days", type=int, default=30)
+    add_pages_option(parser)
+    options = parser.parse_args()
+    if options.pages:
+        sites = by_site(saved_pages(options.pages))
+    else:
+        sites = [list(map(Shop(page_kb=150).page, range(options.count)))]
+    sizes = [first_run(pages) for pages in sites]
+    rows = [[f"site {n + 1}", len(pages), *sizes[n]] for n, pages in enumerate(sites[:5])]
+    if len(sites) > 1:
+        rows.append([f"all {len(sites)} sites", sum(map(len, sites)), *map(sum, zip(*sizes, strict=True))])
+    rows = [[*row, row[-2] / row[-1]] for row in rows]
+    show("First run", ["", "pages", "gzip by record MB", "captures/ MB", "× smaller"], rows)
+    gzipped = options.days * sizes[0][0]
+    cases = {f"{CHANGING:.0%} of pages change a day": False, "and every page has a new token each day": True}
+    months = {label: month(sites[0], options.days, tokens=tokens) for label, tokens in cases.items()}
+    rows = [[label, gzipped, *mb, gzipped / mb[0], gzipped / sum(mb)] for label, mb in months.items()]
+    header = ["", "gzip, first run × days, MB", "captures/ MB", "rows/ MB", "store MB", "× smaller", "× with all three"]
+    show(f"{options.days} daily runs of site 1", header, rows)
+
+
+def first_run(pages: list[bytes]) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as name, nginx(folder := Path(name)) as site:
+        workspace = Workspace(folder / "workspace")
+        urls = write_source(workspace.root, [site + path for path in publish(folder, pages, len(pages))])
+        for _, crawl in fetch_all(workspace, [load_source(workspace, "shop")], Reporter()):
+            crawl.result()
+        measure(*wget_command(urls, folder / "wget"))
+        return megabytes(folder / "wget.warc.gz"), megabytes(workspace.root / "captures")
+
+
+def month(pages: list[bytes], days: int, *, tokens: bool) -> list[float]:
+    """In this process, since no command sets the clock."""
+    random, pages = Random(0), list(pages)
+    with tempfile.TemporaryDirectory() as name, nginx(folder := Path(name)) as site:
+        workspace = Workspace(folder / "workspace")
+        write_source(workspace.root, [site + path for path in publish(folder, pages, len(pages))])
+        for day in range(days):
+            behind = timedelta(days=days - day)
+            for number, page in enumerate(pages):
+                if moves := random.random() < CHANGING:
+                    pages[number] = page = _PRICE.sub(rb"\g<1>%d" % random.randrange(3, 400), page) + b"\n"
+                if tokens:
+                    token = random.randbytes(24).hex().encode()
+                    page = page.replace(b"</head>", b'<meta name="csrf-token" content="%s"></head>' % token, 1)
+                if moves or tokens or day == 0:
+                    (path := folder / f"site/{number}").write_bytes(page)
+                    os.utime(path, ((now() - behind).timestamp(),) * 2)  # nginx makes its ETag from this.
+            run(workspace, ["shop"], Reporter(), clock=lambda behind=behind: now() - behind)
+        return [megabytes(path) for path in (workspace.root / "captures", workspace.root / "rows", workspace.store)]
+
+
+if __name__ == "__main__":
+    main()
