@@ -14,7 +14,10 @@ from pathlib import Path
 
 import pytest
 
+from scrapeledger.audit.verify.verify import verify
+from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
 
 from support.command import SCRAPE_CLI, cli, held_open, select
 from support.folders import on_day, write, write_source
@@ -101,8 +104,9 @@ def attempt(pristine, words, shim, with_reader, **fault):
 
 
 def outcome(workspace):
-    cli(workspace, "ingest")
-    cli(workspace, "verify")
+    ingest(workspace, Reporter())
+    verdict = verify(workspace, [], Reporter())
+    assert verdict.sound, verdict.findings
     return (
         select(workspace, "SELECT source_id, price_cents, delisted_at FROM products ORDER BY ALL"),
         select(workspace, "SELECT field, old_value, new_value, changed_at, cause FROM product_changes ORDER BY ALL"),
