@@ -25,6 +25,9 @@ _ENVIRONMENT = {
     # These libraries otherwise reserve memory up front, which would count against the cap.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "OPENBLAS_NUM_THREADS": "1",
+    # Otherwise glibc hands each page's tree back to the kernel, and getting it again takes a quarter of the time.
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
 }
 _STANDARD_ERROR = 2
 
