@@ -6,13 +6,11 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from scrapeledger.archive.kept import all_kept, is_kept
-from scrapeledger.archive.model import Run
-from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.archive.finder import RunFinder
+from scrapeledger.archive.runs import open_run
 from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.pipeline.parse import parsing, unparsed_runs
-from scrapeledger.pipeline.shelf import Shelf, group_by_file, has_batch
 from scrapeledger.store import connection, ledger
 from scrapeledger.workspace.errors import Failures, ScrapeError
 from scrapeledger.workspace.layout import Workspace
@@ -33,7 +31,8 @@ def reparse(
     """Runs that this extractor has already read are passed over, so an interrupted reparse goes on where it was."""
     with Failures() as failures, parsing(workspace, source, reporter, cluster) as parser:
         shelf = parser.shelf
-        archives, ingested = _Archives(shelf, reporter), _ingested(workspace, source.name)
+        finder = RunFinder(workspace, source.name, (batch.run.file for batch in shelf.batches))
+        ingested = _ingested(workspace, source.name)
         lost = [batch.run for batch in _last_of_each(shelf.pruned, window)]
         for batch in _last_of_each(shelf.batches, window):
             if batch.run.id in shelf.closed_runs:
@@ -42,7 +41,7 @@ def reparse(
                 if parser.is_current(batch):
                     if batch.info.id not in ingested:
                         on_batch(batch.path)
-                elif run := archives.find(batch):
+                elif run := finder.find(batch.run.id, batch.run.file, batch.run.needs):
                     on_batch(parser.parse(run).path)
                 else:
                     lost.append(batch.run)
@@ -73,34 +72,3 @@ def _say_what_was_not_covered(lost: list[RunInfo], reporter: Reporter) -> None:
     if times:
         runs = counted(len(lost), "run")
         reporter.note(f"Not covered, because the captures are gone (pruned or moved): {show_days(times)} ({runs}).")
-
-
-class _Archives:
-    """Finds a batch's run where it was, or else under another name in `captures/`."""
-
-    def __init__(self, shelf: Shelf, reporter: Reporter) -> None:
-        self._shelf, self._reporter = shelf, reporter
-        self._unclaimed: dict[str, Run] | None = None
-
-    def find(self, batch: Batch) -> Run | None:
-        workspace = self._shelf.workspace
-        path = workspace.root / batch.run.file
-        run = self._open(path) if is_kept(path) else None
-        if run is None or run.id != batch.run.id:
-            run = self._renamed().get(batch.run.id)
-        # A run whose revisits have lost their bodies would be read as a run of failed pages.
-        return run if run and all_kept(workspace, batch.run.needs) else None
-
-    def _renamed(self) -> dict[str, Run]:
-        if self._unclaimed is None:
-            shelf, by_file = self._shelf, group_by_file(self._shelf.batches)
-            self._unclaimed = {}
-            for path in find_runs(shelf.workspace, shelf.source.name):
-                with suppress(ScrapeError):  # The search for unparsed runs reports it.
-                    if not has_batch(shelf.workspace, path, by_file):
-                        run = self._open(path)
-                        self._unclaimed[run.id] = run
-        return self._unclaimed
-
-    def _open(self, path: Path) -> Run:
-        return open_run(self._shelf.workspace, path, self._reporter, self._shelf.source.name)

@@ -9,7 +9,7 @@ from scrapeledger.audit.compare.readings import read_at_deploy, rows_in
 from scrapeledger.audit.compare.report import Gap, Obstacle
 from scrapeledger.audit.compare.versions import Version
 from scrapeledger.audit.compare.working import WorkingReader
-from scrapeledger.batch.files import check_intact
+from scrapeledger.batch.files import check_intact, run_order
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.store.sql import Connection, count
 from scrapeledger.workspace.errors import ScrapeError
@@ -38,7 +38,7 @@ class Pairing:
     def pairs(self) -> Iterator[Pair]:
         """Oldest first. Each pair is good only until the next is asked for."""
         runs: defaultdict[str, dict[str, Batch]] = defaultdict(dict)
-        for batch in sorted(self._batches, key=lambda batch: batch.run.started_at or batch.info.parsed_at):
+        for batch in sorted(self._batches, key=run_order):
             if self._window.overlaps(batch.run.started_at, batch.run.ended_at):
                 runs[batch.run.id][batch.version] = batch
         for done, by_version in enumerate(runs.values(), 1):
@@ -79,7 +79,9 @@ class Pairing:
         except UnreadableCaptureError as error:
             self._warn_once(error)
             return Obstacle.DAMAGED
-        return self._read_at_deploy(stored, other) or (Obstacle.CAPTURES_GONE if working else Obstacle.ONE_VERSION)
+        # What OLD read only on the side was never stored, so it would overstate the damage.
+        in_part = self._read_at_deploy(stored, other) if other is self._versions[1] else None
+        return in_part or (Obstacle.CAPTURES_GONE if working else Obstacle.ONE_VERSION)
 
     def _read_at_deploy(self, stored: Batch, other: Version) -> Pair | None:
         carriers = [batch for batch in self._batches if batch.version == other.id and batch.info.has_other_readings]
