@@ -1,5 +1,6 @@
 """Timing whole commands, and printing the results as a table."""
 
+import compileall
 import os
 import platform
 import subprocess
@@ -60,3 +61,6 @@ def _launch(command: list[str]) -> None:
 
 if __name__ == "__main__":
     _launch(sys.argv[1:])
+else:
+    # An installed package comes with its bytecode, as the peers do. A checkout may have none.
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)

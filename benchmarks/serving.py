@@ -1,6 +1,5 @@
 """nginx on loopback, and a source that crawls it."""
 
-import compileall
 import os
 import shutil
 import socket
@@ -10,8 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import scrapeledger
 
 CONCURRENCY = 16
 """Scrapy's default."""
@@ -26,8 +23,6 @@ http {{
 }}
 """
 
-# An installed package comes with its bytecode, as the peers do. A checkout may have none.
-compileall.compile_dir(Path(scrapeledger.__file__).parent, quiet=1)
 # Loopback is not to be reached through a proxy.
 os.environ["no_proxy"] = "127.0.0.1"
 

@@ -48,7 +48,7 @@ def test_reading_works(shop, script, row):
         "WITH é AS (COPY products TO 'out.csv') SELECT 1",
         "EXPORT DATABASE 'out'",
         "ATTACH 'out.duckdb'",
-        "DELETE FROM ledger.store",
+        "DELETE FROM _ledger.store",
         "CREATE TABLE mine AS SELECT 1",
     ],
 )

@@ -3,11 +3,10 @@ from datetime import timedelta
 
 import pytest
 
+from scrapeledger.batch.files import accept, batch_paths
 from scrapeledger.pipeline.prune.policy import Policy
 from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.pipeline.run import run
-from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import BusyError
 from scrapeledger.workspace.reporting import Reporter
 
 from support.command import change_log, cli, select
@@ -95,6 +94,7 @@ def test_cold_captures_can_still_be_repaired(workspace, archives, tmp_path):
     assert "Thing A" in cli(workspace, "trace", "shop", "A", "--at", on_day(0).date(), "--body").stdout
 
 
-def test_a_reader_keeps_prune_out(workspace):
-    with locks.using_files(workspace), pytest.raises(BusyError), locks.removing_files(workspace, wait=0):
-        pass
+def test_an_acceptance_that_waits_for_an_ingest_holds_the_horizon_back(workspace, archives):
+    first, second, _ = batch_paths(workspace, "shop")
+    accept(second)
+    assert pruned(workspace, 9, rows=True).batches == [workspace.relative(first)]

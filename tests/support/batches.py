@@ -6,10 +6,13 @@ from decimal import Decimal
 from itertools import count
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
+from scrapeledger.store.ingest import ingest
+from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.schema import Field, Schema
 
 from support.folders import on_day
@@ -92,3 +95,20 @@ def write_batch(workspace, reading, source="shop"):
     with drafting(workspace, source, reading.schema) as writer:
         writer.write(pa.Table.from_pylist(records, arrow_schema(reading.schema)))
         return publish_batch(workspace, writer.seal(info)).path
+
+
+DOZEN = {f"K{number}": {"price_cents": 100} for number in range(12)}
+
+
+def take(workspace, *readings, source="shop"):
+    reporter = Reporter()
+    ingest(workspace, reporter, files=[write_batch(workspace, reading, source) for reading in readings])
+    return reporter.warnings
+
+
+def prices(*by_day):
+    return [day_of(day, {"A": {"price_cents": cents}}) for day, cents in enumerate(by_day)]
+
+
+def with_field(name, field, version=1):
+    return replace(SCHEMA, version=version, fields=SCHEMA.fields | {name: field})

@@ -39,8 +39,8 @@ def counting(readings):
     chosen, versions = {}, defaultdict(set)
     for new in readings:
         old = chosen.get(new.run, new)
-        losses = [len(items_of(old)) - len(items_of(new)), *(filled(old, f) - filled(new, f) for f in SCHEMA.tracked)]
-        if new.accepted or new.version in versions[new.run] or not over_half(max(losses), len(items_of(old))):
+        counts = [(len(items_of(old)), len(items_of(new))), *((filled(old, f), filled(new, f)) for f in SCHEMA.fields)]
+        if new.accepted or new.version in versions[new.run] or not any(over_half(a - b, a) for a, b in counts):
             chosen[new.run] = new
             versions[new.run].add(new.version)
     return list(chosen.values())
@@ -102,8 +102,9 @@ class Model:
         if item.delisted_at:
             self.changes.append((row.key, "listed", False, True, row.at, item.last_seen))
         read = {name: row.values.get(name) for name in SCHEMA.fields}
+        price_was_fresh = "price_cents" not in item.stale
         item.stale = [n for n, v in read.items() if v is UNREADABLE or (v is None and n in self._held[run.run])]
-        currency_was_known = "currency" in item.read_at
+        currency_was_known = item.priced_in is not None or ("currency" in item.read_at and price_was_fresh)
         item.values |= {name: value for name, value in read.items() if name not in item.stale}
         repriced = currency_was_known and item.priced_in != item.values.get("currency")
         for name in (name for name in SCHEMA.tracked if name not in item.stale):

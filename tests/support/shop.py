@@ -7,7 +7,8 @@ from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.source import load_source
 from scrapeledger.workspace.times import Window
 
-from support.folders import on_day, write_archive
+from support.command import select
+from support.folders import on_day, write_archive, write_source
 
 SOURCE = """
 whole_crawls = true
@@ -51,3 +52,20 @@ def repair(workspace, since=None, until=None, source="shop"):
     reparse(workspace, load_source(workspace, source), reporter, Window(since, until))
     ingest(workspace, reporter)
     return reporter
+
+
+def load_day(workspace, source, day, prices):
+    write_source(workspace, source)
+    path = write_day(workspace, day, prices)
+    load(workspace)
+    return path
+
+
+def causes(workspace):
+    return {cause for (cause,) in select(workspace, "SELECT cause FROM product_changes")}
+
+
+def corrections(workspace):
+    return select(
+        workspace, "SELECT kind, old_value::INT, new_value::INT, changed_at FROM product_corrections ORDER BY 4, 1"
+    )

@@ -58,7 +58,7 @@ def find_item(db: Connection, workspace: Workspace, source: str, source_id: str)
     }
     if seen:
         return seen[max(seen)]
-    retired = "SELECT count(*) FROM ledger.retired WHERE timeline = ? AND source_id = ?"
+    retired = "SELECT count(*) FROM _ledger.retired WHERE timeline = ? AND source_id = ?"
     for schema, line in places:
         if count(db, retired, [line.number, source_id]):
             return schema, line

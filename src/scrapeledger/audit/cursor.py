@@ -33,7 +33,7 @@ def resume(db: Connection, path: Path, selection: Selection) -> tuple[int, Curso
     """The last commit that was delivered, and the cursor to save once the rest has been."""
     if selection.until:
         raise UsageError("With --until, the cursor would move past changes that it never delivered. Leave it out.")
-    store, commit = row(db, "SELECT id, commits FROM ledger.store")
+    store, commit = row(db, "SELECT id, commits FROM _ledger.store")
     (learned_at,) = row(db, f"SELECT max(moment) FROM ({_moments(db)})")
     reached = Cursor(FORMAT, store=store, commit=commit, learned_at=learned_at, filters=selection)
     saved = _read(path)
@@ -70,7 +70,7 @@ def _read(path: Path) -> Cursor | None:
 
 
 def _moments(db: Connection) -> str:
-    parts = ["SELECT recorded_at AS moment FROM ledger.batches"]
+    parts = ["SELECT recorded_at AS moment FROM _ledger.batches"]
     parts += [
         f"SELECT {moment} FROM {log_table(table)}"
         for table in ledger.schemas(db)

@@ -71,7 +71,7 @@ def _body_limit(workspace: Workspace, source: str) -> int:
     limits = Limits()
     with suppress(UsageError):  # The history outlives its source file.
         limits = load_source(workspace, source, fetch_only=True).limits
-    return limits.body_mb * 10**6
+    return limits.body_bytes
 
 
 def _without_credentials(record: Record) -> Record:

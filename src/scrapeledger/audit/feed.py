@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from scrapeledger.audit.catalog import Scope
+from scrapeledger.audit.catalog import Scope, title_of
 from scrapeledger.audit.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, together
 from scrapeledger.audit.results import stream
 from scrapeledger.store.sql import Connection, commas, literal, name, to_json
@@ -35,10 +35,15 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
     chosen = selection.of_events(schema)
     if not selection.drops:
         chosen = f"({chosen}) OR ({selection.of_items()} AND {_NEVER_EXISTED})"
-    current = " ".join(f"WHEN {literal(field)} THEN {value}" for field, value in _current_values(schema).items())
+    values = _current_values(schema)
+    # No field's own name may be in scope beside the event's columns: it could be `kind` or `op`.
+    items = f"""SELECT id AS _id, _learned, {title_of(schema)} AS title,
+                    {commas(f"{value} AS {name(f'now:{field}')}" for field, value in values.items())}
+                FROM {all_items(scope.timelines)} item"""
+    current = " ".join(f"WHEN {literal(field)} THEN {name(f'now:{field}')}" for field in values)
     return f"""
-        SELECT event.*, {labels(schema)},
-            CASE WHEN item.id IS NOT NULL THEN CASE event.field {current} END END AS current_value,
+        SELECT event.*, title, {literal(schema.table)} AS table_name,
+            CASE event.field {current} END AS current_value,
             CASE
                 WHEN kind = {Kind.CHANGE} THEN CASE WHEN unlearned IS NULL THEN 'change' ELSE 'retract' END
                 -- Where a withdrawn correction or first reading leaves another value, a repair notice says so.
@@ -52,7 +57,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
             FROM {log}
             WHERE ({chosen}) AND CASE WHEN learned > {delivered} THEN unlearned IS NULL ELSE unlearned > {delivered} END
         ) event
-        LEFT JOIN {all_items(scope.timelines)} item ON item.id = event.item_id
+        LEFT JOIN ({items}) item ON _id = event.item_id
         WHERE op IS NOT NULL"""
 
 

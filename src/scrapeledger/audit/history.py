@@ -27,7 +27,7 @@ def series(item: Item, field: str | None, window: Window) -> Series | None:
         return None
     start = max(present.first_seen, window.since or present.first_seen)
     end = min(present.last_seen, window.until or present.last_seen)
-    priced = schema.fields[field].type == "money" and CURRENCY in schema.fields
+    priced = schema.is_priced(field)
     currency = item.logged_at(CURRENCY, end) if priced else None
 
     def value_at(moment: datetime) -> Decimal | int | None:

@@ -37,7 +37,7 @@ class Sightings:
         then = [
             replace(entry.batch, accepted=self._by_then(entry.accepted_at))
             for entry in known
-            if entry.batch.info.schema.table == item.schema.table
+            if entry.batch.table == item.schema.table
             and entry.standing != "skipped"
             and self._by_then(entry.recorded_at)
         ]

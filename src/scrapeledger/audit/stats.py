@@ -105,12 +105,10 @@ def group_rows(
 def _batches_that_count(workspace: Workspace, source: str, window: Window, reporter: Reporter) -> list[list[Batch]]:
     """A list for each table that the source has filled in the window."""
     present = list_batches(workspace, source, reporter.warn)
-    bases = {base.table: base for base in read_bases(workspace, source)}
-    pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches(workspace)}
-    everything = (pruned | {batch.info.id: batch for batch in present}).values()
+    bases = read_bases(workspace, source)
     by_table: list[list[Batch]] = []
-    for table in sorted({batch.info.schema.table for batch in everything}):
-        plan = make_plan((batch for batch in everything if batch.info.schema.table == table), bases.get(table))
+    for table in sorted({each.table for each in present} | {base.table for base in bases}):
+        plan = make_plan(table, present, bases)
         runs = [run for stretch in plan.stretches for run in stretch.runs if window.overlaps(run.start[0], run.end[0])]
         kept = [run for run in runs if run.batch.path.exists()]
         if len(kept) < len(runs):

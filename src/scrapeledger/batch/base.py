@@ -1,15 +1,18 @@
 """`base/`: what stands in for the batches that `prune --rows` removed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
+from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo
 from scrapeledger.workspace.errors import ScrapeError, newer_format
 from scrapeledger.workspace.files import sha256_of
 from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.schema import Schema
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -46,9 +49,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 class Base:
     folder: Path
     manifest: Manifest
+    workspace: Workspace
 
-    def batches(self, workspace: Workspace) -> list[Batch]:
-        return [Batch(workspace.root / entry.file, entry.info, entry.accepted) for entry in self.manifest.entries]
+    @property
+    def batches(self) -> list[Batch]:
+        return [Batch(self.workspace.root / entry.file, entry.info, entry.accepted) for entry in self.manifest.entries]
 
     @property
     def table(self) -> str:
@@ -67,11 +72,21 @@ def read_bases(workspace: Workspace, source: str) -> list[Base]:
     """The newest base of each table that the source has filled. A folder without a manifest is unfinished."""
     manifests = sorted(workspace.base(source).glob(f"*/*/{MANIFEST}"))
     newest = {path.parent.parent.name: path for path in manifests}
-    return [Base(path.parent, _read_manifest(path)) for path in newest.values()]
+    return [Base(path.parent, _read_manifest(path), workspace) for path in newest.values()]
 
 
 def pruned_batches(workspace: Workspace, source: str) -> list[Batch]:
-    return [batch for base in read_bases(workspace, source) for batch in base.batches(workspace)]
+    return [batch for base in read_bases(workspace, source) for batch in base.batches]
+
+
+def newest_schemas(workspace: Workspace) -> list[Schema]:
+    """The schema of each source's latest run. A source's own commands report its damaged files."""
+    schemas = []
+    for source in workspace.stored_source_names():
+        with suppress(ScrapeError):
+            latest = map(read_batch, batch_paths(workspace, source)[-1:])
+            schemas += [batch.info.schema for batch in list(latest) or pruned_batches(workspace, source)[-1:]]
+    return schemas
 
 
 def _read_manifest(path: Path) -> Manifest:

@@ -22,7 +22,7 @@ class Choice:
     batches: tuple[Batch, ...]
     counted: Batch
     refusal: str | None
-    """Why the batch that was parsed last is not the one that counts."""
+    """What the batch that was parsed last does wrong, if it is not the one that counts: "loses 11 of 12 rows"."""
 
     def reading_by(self, version: str) -> Batch | None:
         return next((batch for batch in reversed(self.batches) if batch.version == version), None)
@@ -32,7 +32,7 @@ def choose(batches: Iterable[Batch]) -> list[Choice]:
     """A choice for each run among one source's batches."""
     by_run = defaultdict(list)
     for batch in sorted(batches, key=parse_order):
-        by_run[batch.info.schema.table, batch.run.id].append(batch)
+        by_run[batch.table, batch.run.id].append(batch)
     return [_choose_one(rivals) for rivals in by_run.values()]
 
 
@@ -50,8 +50,8 @@ def _choose_one(rivals: list[Batch]) -> Choice:
 def _loss(old: Batch, new: Batch) -> str | None:
     had, has = old.info.counts, new.info.counts
     if trips_guard(lost := had.items - has.items, had.items):
-        return f"it loses {lost:,} of {had.items:,} rows"
-    for name in old.info.schema.tracked:
-        if trips_guard(emptied := had.filled[name] - has.filled.get(name, 0), had.items):
-            return f"it empties {name} in {emptied:,} of {had.items:,} rows"
+        return f"loses {lost:,} of {had.items:,} rows"
+    for name, filled in had.filled.items():
+        if trips_guard(emptied := filled - has.filled.get(name, 0), filled):
+            return f"empties {name} in {emptied:,} of the {filled:,} rows that have it"
     return None

@@ -89,5 +89,9 @@ class Batch:
         return self.info.extractor.version
 
     @property
+    def table(self) -> str:
+        return self.info.schema.table
+
+    @property
     def run(self) -> RunInfo:
         return self.info.run

@@ -21,9 +21,7 @@ from scrapeledger.store.plan import make_plan
 
 def publish_with_bridge(shelf: Shelf, draft: Batch, extractor: Extractor, executor: Executor) -> Batch:
     workspace, source = shelf.workspace, shelf.source
-    table = source.schema.table
-    batches = {batch.info.id: batch for batch in (*shelf.batches, *shelf.pruned) if batch.info.schema.table == table}
-    plan = make_plan(batches.values(), next((base for base in shelf.bases if base.table == table), None))
+    plan = make_plan(source.schema.table, shelf.batches, shelf.bases)
     with in_memory(workspace) as db:
         if not find_neighbours(db, workspace, draft, plan):
             return publish_batch(workspace, draft)
@@ -41,7 +39,7 @@ def publish_with_bridge(shelf: Shelf, draft: Batch, extractor: Extractor, execut
 
 
 def _captures(shelf: Shelf, pointers: pa.Table) -> Iterator[Capture]:
-    with CaptureReader(shelf.workspace, max_body_bytes=shelf.source.limits.body_mb * 10**6) as reader:
+    with CaptureReader(shelf.workspace, max_body_bytes=shelf.source.limits.body_bytes) as reader:
         for row in (row for rows in pointers.to_batches(10_000) for row in rows.to_pylist()):
             body_at = Pointer(row["body_file"], row["body_offset"]) if row["body_file"] else None
             # Without the capture, a difference is logged with the cause `unknown`.

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from scrapeledger.archive.kept import is_kept
 from scrapeledger.archive.model import Run
 from scrapeledger.archive.names import OPEN_SUFFIX
+from scrapeledger.archive.parsed import ParsedFiles
 from scrapeledger.archive.runs import find_runs, open_run
 from scrapeledger.batch.info import Batch
 from scrapeledger.extract.executors import open_executor
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.pipeline.parser import Parser
-from scrapeledger.pipeline.shelf import Shelf, group_by_file, has_batch
+from scrapeledger.pipeline.batch_maker import BatchMaker
+from scrapeledger.pipeline.shelf import Shelf
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.errors import BusyError, Failures
 from scrapeledger.workspace.layout import Workspace
@@ -29,42 +31,42 @@ def parse(
     on_batch: Callable[[Path], None] = lambda path: None,
 ) -> None:
     """`on_batch` hears of each batch as soon as it is whole. One bad archive does not stop the rest."""
-    with Failures() as failures, parsing(workspace, source, reporter, cluster) as parser:
-        shelf = parser.shelf
+    with Failures() as failures, parsing(workspace, source, reporter, cluster) as maker:
+        shelf = maker.shelf
         if files is None:
             _seal_abandoned_runs(workspace, source.name)
             for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
                 with failures.caught():
-                    on_batch(parser.parse(run).path)
+                    on_batch(maker.make(run).path)
         for path in files or ():
             with failures.caught():
                 run = open_run(workspace, path, reporter, source.name)
                 last = shelf.last_of(run.id)
                 if run.id in shelf.closed_runs:
                     reporter.note(f"{run.file} is skipped: `prune --rows` has closed the history of its time.")
-                elif last and parser.is_current(last) and has_batch(workspace, path, group_by_file([last])):
+                elif last and maker.is_current(last) and is_kept(workspace.root / last.run.file):
                     on_batch(last.path)
                 else:
-                    on_batch(parser.parse(run).path)
-        parser.summarise("parse")
+                    on_batch(maker.make(run).path)
+        maker.summarise("parse")
 
 
 @contextmanager
-def parsing(workspace: Workspace, source: Source, reporter: Reporter, cluster: str | None) -> Iterator[Parser]:
+def parsing(workspace: Workspace, source: Source, reporter: Reporter, cluster: str | None) -> Iterator[BatchMaker]:
     extractor = load_extractor(workspace, source)
     with locks.using_files(workspace), locks.parsing(workspace, source.name):
         shelf = Shelf(workspace, source, reporter)
         with open_executor(source.limits, cluster) as executor:
-            yield Parser(shelf, extractor, executor, reporter)
+            yield BatchMaker(shelf, extractor, executor, reporter)
 
 
 def unparsed_runs(
     workspace: Workspace, source: str, batches: list[Batch], reporter: Reporter, failures: Failures
 ) -> Iterator[Run]:
-    by_file, seen = group_by_file(batches), {batch.run.id for batch in batches}
+    parsed, seen = ParsedFiles(workspace, (batch.run for batch in batches)), {batch.run.id for batch in batches}
     for path in find_runs(workspace, source):
         with failures.caught():
-            if not has_batch(workspace, path, by_file):
+            if not parsed.run_in(path):
                 run = open_run(workspace, path, reporter, source)
                 if run.id not in seen:
                     seen.add(run.id)

@@ -29,8 +29,8 @@ def reparse(
     on_batch: Callable[[Path], None] = lambda path: None,
 ) -> None:
     """Runs that this extractor has already read are passed over, so an interrupted reparse goes on where it was."""
-    with Failures() as failures, parsing(workspace, source, reporter, cluster) as parser:
-        shelf = parser.shelf
+    with Failures() as failures, parsing(workspace, source, reporter, cluster) as maker:
+        shelf = maker.shelf
         finder = RunFinder(workspace, source.name, (batch.run.file for batch in shelf.batches))
         ingested = _ingested(workspace, source.name)
         lost = [batch.run for batch in _last_of_each(shelf.pruned, window)]
@@ -38,19 +38,19 @@ def reparse(
             if batch.run.id in shelf.closed_runs:
                 continue
             with failures.caught():
-                if parser.is_current(batch):
+                if maker.is_current(batch):
                     if batch.info.id not in ingested:
                         on_batch(batch.path)
                 elif run := finder.find(batch.run.id, batch.run.file, batch.run.needs):
-                    on_batch(parser.parse(run).path)
+                    on_batch(maker.make(run).path)
                 else:
                     lost.append(batch.run)
         for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
             with failures.caught():
                 deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
                 if window.overlaps(run.started_at, run.ended_at):
-                    on_batch(parser.parse(open_run(workspace, workspace.root / run.file, reporter, source.name)).path)
-        parser.summarise("reparse")
+                    on_batch(maker.make(open_run(workspace, workspace.root / run.file, reporter, source.name)).path)
+        maker.summarise("reparse")
         _say_what_was_not_covered(lost, reporter)
 
 
@@ -63,7 +63,8 @@ def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
 
 def _ingested(workspace: Workspace, source: str) -> set[int]:
     with suppress(ScrapeError), connection.reading(workspace, wait=0) as db:
-        return {known.batch.info.id for known in ledger.known_batches(db, workspace, source)}
+        known = ledger.known_batches(db, workspace, source)
+        return {entry.batch.info.id for entry in known if entry.standing != "refused"}
     return set()
 
 

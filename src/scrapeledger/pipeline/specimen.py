@@ -59,7 +59,7 @@ def _fetched(source: Source, url: str | None) -> Specimen:
 
 
 def _saved(source: Source, path: Path, url: str | None) -> Specimen:
-    if path.stat().st_size > source.limits.body_mb * 10**6:
+    if path.stat().st_size > source.limits.body_bytes:
         raise ScrapeError(f"{path} is over {source.limits.body_mb:,} MB. To read it, raise body_mb under [limits].")
     headers = [("Content-Type", kind)] if (kind := mimetypes.guess_type(path.name)[0]) else []
     return Specimen(Page(url or path.as_uri(), 200, headers, path.read_bytes()), "a saved page")
@@ -80,7 +80,7 @@ def _captured(workspace: Workspace, source: Source, path: Path, url: str | None)
             break
     if chosen is None:
         return None
-    with CaptureReader(workspace, max_body_bytes=source.limits.body_mb * 10**6) as reader:
+    with CaptureReader(workspace, max_body_bytes=source.limits.body_bytes) as reader:
         response = reader.read(chosen)
     when = f" {show_time(chosen.fetched_at)}" if chosen.fetched_at else ""
     page = Page(chosen.url, response.status, response.headers, response.body)

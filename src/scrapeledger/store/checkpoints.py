@@ -7,7 +7,7 @@ from pathlib import Path
 
 from scrapeledger.store import ledger
 from scrapeledger.store.plan import Plan
-from scrapeledger.store.sql import Connection, literal
+from scrapeledger.store.sql import Connection, copy_to
 from scrapeledger.workspace.files import draft_for, publish, sha256_of
 from scrapeledger.workspace.layout import Workspace
 
@@ -47,10 +47,6 @@ class Checkpoints:
         """The gaps double with age: few files, and a replay is never much longer than the repair itself."""
         gap = done & -done
         return gap >= SPACING and len(self._keys) - done < 3 * gap and done > self._plan.stretches_in_base
-
-
-def copy_to(db: Connection, select: str, path: Path) -> None:
-    db.execute(f"COPY ({select}) TO {literal(path)} (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)")
 
 
 def _is_sound(path: Path) -> bool:

@@ -34,7 +34,7 @@ def reading(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[
             f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C."
         )
     deadline = time.monotonic() + wait
-    with _translated(workspace.store), _spill_folder(workspace) as spill:
+    with translated(workspace.store), _spill_folder(workspace) as spill:
         while isinstance(db := _try_connect(workspace.store, spill, read_only=True), str):
             _pause(workspace.store, db, deadline)
         with db:
@@ -47,7 +47,7 @@ def writing(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[
     """The store, made if need be. The caller holds `locks.writing_store`."""
     path = workspace.store.resolve()
     deadline = time.monotonic() + wait
-    with _translated(path), _spill_folder(workspace) as spill, ExitStack() as old_files:
+    with translated(path), _spill_folder(workspace) as spill, ExitStack() as old_files:
         _sweep(workspace, path)
         if not path.exists():
             _create(path, spill)
@@ -64,7 +64,7 @@ def writing(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[
 @contextmanager
 def in_memory(workspace: Workspace) -> Iterator[Connection]:
     """A connection for work on Parquet files, with no store behind it."""
-    with _translated(workspace.root), _spill_folder(workspace) as spill, _connect(":memory:", spill) as db:
+    with translated(workspace.root), _spill_folder(workspace) as spill, _connect(":memory:", spill) as db:
         yield db
 
 
@@ -167,7 +167,7 @@ def _spill_folder(workspace: Workspace) -> Iterator[Path]:
 
 
 @contextmanager
-def _translated(path: Path) -> Iterator[None]:
+def translated(path: Path) -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from scrapeledger.batch.columns import FAILED, GONE, ITEM
 from scrapeledger.store.guards import EXTRA_GRACE, doubts_misses
-from scrapeledger.store.observations import OpenRun, event_stamps
+from scrapeledger.store.open_run import OpenRun, event_stamps
 from scrapeledger.store.sql import count, literal, parquet
 from scrapeledger.store.tables import Kind, Work
 

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 import pyarrow as pa
 
-from scrapeledger.store.observations import OpenRun
-from scrapeledger.store.sql import column, commas, count, literal, name
+from scrapeledger.store.field_rules import beyond_tolerance
+from scrapeledger.store.open_run import OpenRun
+from scrapeledger.store.sql import column, commas, count, name
 from scrapeledger.store.tables import Work
 from scrapeledger.workspace.schema import Field
 
@@ -45,7 +46,7 @@ def settle_duplicates(work: Work, run: OpenRun, losers: str) -> None:
 def _outvoted(fields: dict[str, Field], sighting: int, stored: str) -> str:
     """The closest to the stored values wins, so that two pages that disagree never look like a change."""
     tracked = [(f"copy.{name(field)}", f"stored.{name(field)}", spec) for field, spec in fields.items() if spec.track]
-    differing = " + ".join(f"({_differs(*pair)})::INTEGER" for pair in tracked)
+    differing = " + ".join(f"({beyond_tolerance(*pair)})::INTEGER" for pair in tracked)
     distance = " + ".join(_distance(new, old) for new, old, spec in tracked if spec.numeric) or "0"
     return f"""
         SELECT copy._row
@@ -54,11 +55,6 @@ def _outvoted(fields: dict[str, Field], sighting: int, stored: str) -> str:
         QUALIFY row_number() OVER (PARTITION BY copy.source_id ORDER BY
             CASE WHEN stored.source_id IS NOT NULL THEN ({differing}, {distance}) END,
             copy.url, copy.position, copy.fetched_at, copy._row) > 1"""
-
-
-def _differs(new: str, old: str, spec: Field) -> str:
-    beyond = f" AND coalesce(TRY(abs({new} - {old}) > {literal(spec.tolerance)}), true)" if spec.tolerance else ""
-    return f"{new} IS DISTINCT FROM {old}{beyond}"
 
 
 def _distance(new: str, old: str) -> str:

@@ -11,10 +11,10 @@ The work goes in layers, each a select list over the one before. For a field `f`
 
 from dataclasses import dataclass
 
-from scrapeledger.store.observations import OpenRun, has_error
+from scrapeledger.store.open_run import OpenRun, has_error
 from scrapeledger.store.sql import TYPES, literal, name, to_json
 from scrapeledger.store.tables import NEVER, Kind, drifted_from, logged_value, stale, stale_currency
-from scrapeledger.workspace.schema import CURRENCY, Schema
+from scrapeledger.workspace.schema import CURRENCY, Field, Schema
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ def event(condition: str, field: str, kind: str, step: int, old: str, new: str, 
     return Event(condition, "{" + ", ".join(f"'{key}': {value}" for key, value in parts.items()) + "}")
 
 
+def beyond_tolerance(old: str, new: str, spec: Field) -> str:
+    beyond = f" AND coalesce(TRY(abs({new} - {old}) > {literal(spec.tolerance)}), true)" if spec.tolerance else ""
+    return f"{new} IS DISTINCT FROM {old}{beyond}"
+
+
 class FieldRules:
     def __init__(self, field: str, schema: Schema, run: OpenRun, *, across_versions: bool) -> None:
         info = run.batch.info
@@ -42,7 +47,7 @@ class FieldRules:
         self.held = field in run.outcome.held_fields
         self.version = literal(run.batch.version)
         self.across_versions = across_versions
-        self.priced = self.spec.type == "money" and CURRENCY in schema.fields
+        self.priced = schema.is_priced(field)
         self.value, self.stale = name(field), stale(field)
         self.read, self.unread, self.earlier, self.later, self.logged, self.before, self.after, self.changed = (
             name(f"{part}:{field}")
@@ -60,16 +65,17 @@ class FieldRules:
         return [f"seen.{self.value}", f"CASE WHEN {self.is_unread('seen')} THEN {NEVER} END AS {self.stale}"]
 
     def gather(self) -> list[str]:
-        """Over `item` and `seen`, and across versions also `earlier` and `later`."""
+        """Over `_item` and `seen`, and across versions also `earlier` and `later`."""
         earlier = later = f"NULL::{TYPES[self.spec.type]}"
         if self.across_versions:
-            # A stale value was not read from the previous capture, so that capture says nothing about it.
-            earlier = f"CASE WHEN item.{self.stale} IS NULL THEN earlier.{self.value} END"
+            # A stale value is older than the previous capture: if that differs, it may be the site that moved.
+            same_page = f"_item.{self.stale} IS NULL OR earlier.{self.value} = _item.{self.value}"
+            earlier = f"CASE WHEN {same_page} THEN earlier.{self.value} END"
             later = f"CASE WHEN {earlier} IS NULL THEN later.{self.value} END"
         return [
             f"seen.{self.value} AS {self.read}",
             f"{self.is_unread('seen')} AS {self.unread}",
-            f"{logged_value(self.schema, self.field, 'item')} AS {self.logged}",
+            f"{logged_value(self.schema, self.field, '_item')} AS {self.logged}",
             f"{earlier} AS {self.earlier}",
             f"{later} AS {self.later}",
         ]
@@ -81,17 +87,13 @@ class FieldRules:
         return [f"{before} AS {self.before}", f"{after} AS {self.after}"]
 
     def compare(self) -> list[str]:
-        differs = f"{self.before} IS DISTINCT FROM {self.after}"
-        if self.spec.tolerance:
-            beyond = f"abs({self.after} - {self.before}) > {literal(self.spec.tolerance)}"
-            differs += f" AND coalesce(TRY({beyond}), true)"
-        columns = []
+        differs, columns = self._moved, []
         if self.priced:
             old = f"CASE WHEN {self.stale} IS NULL THEN {_OLD_CURRENCY} ELSE {stale_currency(self.field)} END"
             columns.append(f"{old} AS {self.old_currency}")
-            # The same number in another currency is another price.
-            differs += f""" OR ({self.after} IS NOT NULL AND {old} IS DISTINCT FROM {_NEW_CURRENCY}
-                AND {stale(CURRENCY)} IS DISTINCT FROM {NEVER})"""
+            # The same number in another currency is another price, if we know what the currency was.
+            known = f"{old} IS NOT NULL OR ({self.stale} IS NULL AND {stale(CURRENCY)} IS DISTINCT FROM {NEVER})"
+            differs += f" OR ({self.after} IS NOT NULL AND ({known}) AND {old} IS DISTINCT FROM {_NEW_CURRENCY})"
         return [*columns, f"{self._comparable} AND ({differs}) AS {self.changed}"]
 
     def new_state(self) -> list[str]:
@@ -113,9 +115,10 @@ class FieldRules:
         if not self.spec.track:
             return []
         last_read = f"coalesce({self.stale}, last_seen)"
-        one_version = f"({self.later} IS NOT NULL OR _version = {self.version})"
-        one_version += f" AND {last_read} >= coalesce(_version_since, first_seen)"
-        cause = f"CASE WHEN {self.earlier} IS NOT NULL OR ({one_version}) THEN 'site' ELSE 'unknown' END"
+        by_site = self._read_alike(self.field)
+        if self.priced:
+            by_site += f" AND (({self._moved}) OR {self._read_alike(CURRENCY)})"
+        cause = f"CASE WHEN {by_site} THEN 'site' ELSE 'unknown' END"
         first = f"{self._first} AND {self.read} IS NOT NULL"
         events = [
             self._event(self.changed, Kind.CHANGE, 2, self.before, self.after, cause=cause, previous_seen_at=last_read),
@@ -137,6 +140,16 @@ class FieldRules:
         return event(
             condition, self.field, kind, step, to_json(old, self.spec.type), to_json(new, self.spec.type), **more
         )
+
+    def _read_alike(self, field: str) -> str:
+        """Both of the field's values to compare are as one version reads them."""
+        earlier, later = name(f"earlier:{field}"), name(f"later:{field}")
+        last_read_by_it = f"coalesce({stale(field)}, last_seen) >= coalesce(_version_since, first_seen)"
+        return f"({earlier} IS NOT NULL OR (({later} IS NOT NULL OR _version = {self.version}) AND {last_read_by_it}))"
+
+    @property
+    def _moved(self) -> str:
+        return beyond_tolerance(self.before, self.after, self.spec)
 
     @property
     def _first(self) -> str:

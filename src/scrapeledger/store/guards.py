@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.choice import GUARD_MINIMUM, trips_guard
-from scrapeledger.store.observations import OpenRun, has_error
+from scrapeledger.store.open_run import OpenRun, has_error
 from scrapeledger.store.sql import commas, name, row
 from scrapeledger.store.tables import Work
 from scrapeledger.workspace.reporting import counted
@@ -45,14 +45,14 @@ def doubts_misses(run: OpenRun, newly_missed: int) -> bool:
     return not run.batch.accepted and trips_guard(newly_missed, run.present_before)
 
 
-def reasons_held(outcome: Outcome) -> list[str]:
-    reasons = [
-        f"{field} turned to null in {counted(number, 'item')}, over half of the run; the stored values are kept"
-        for field, number in outcome.held_fields.items()
-    ]
-    if outcome.held_misses:
+def reason_held(outcome: Outcome | None) -> str:
+    reasons = []
+    if outcome and outcome.held_fields:
+        fields, most = ", ".join(outcome.held_fields), max(outcome.held_fields.values())
+        reasons.append(f"{fields} turned to null in {counted(most, 'item')}, so the stored values are kept")
+    if outcome and outcome.held_misses:
         reasons.append(
-            f"{counted(outcome.held_misses, 'item')} went missing at once, over half of those listed; "
-            f"delisting them will take {EXTRA_GRACE.days} days more"
+            f"{counted(outcome.held_misses, 'item')} went missing at once, over half of those listed, "
+            f"so delisting them will take {EXTRA_GRACE.days} days more"
         )
-    return reasons
+    return "; ".join(reasons)

@@ -10,12 +10,11 @@ import msgspec
 from scrapeledger.batch.base import EVENTS, ITEMS, MANIFEST, READINGS, Base, Entry, Manifest, Outcome, read_bases
 from scrapeledger.batch.info import Batch
 from scrapeledger.store import connection
-from scrapeledger.store.checkpoints import copy_to
 from scrapeledger.store.ledger import Known
 from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.readings import readings_in
 from scrapeledger.store.replay import replay, require_batches, scratch_work, start_from_files
-from scrapeledger.store.sql import column
+from scrapeledger.store.sql import column, copy_to
 from scrapeledger.store.tables import Work, capture_id_of
 from scrapeledger.workspace.files import atomic, sha256_of, sync
 from scrapeledger.workspace.layout import Workspace
@@ -40,13 +39,10 @@ class Closing:
 
 def closings(workspace: Workspace, source: str, known: list[Known], before: datetime) -> list[Closing]:
     """For each table of a source, the runs that ended before `before`, and that no later run overlaps."""
-    bases = {base.table: base for base in read_bases(workspace, source)}
+    batches, bases = [entry.batch for entry in known], read_bases(workspace, source)
     found = []
-    for table in sorted({entry.batch.info.schema.table for entry in known}):
-        base = bases.get(table)
-        batches = [entry.batch for entry in known if entry.batch.info.schema.table == table]
-        batches += base.batches(workspace) if base else []
-        plan = make_plan({batch.info.id: batch for batch in batches}.values(), base)
+    for table in sorted({batch.table for batch in batches}):
+        plan = make_plan(table, batches, bases)
         stretches = max(plan.stretches_in_base, sum(stretch.end[0] < before for stretch in plan.stretches))
         if stretches:
             found.append(Closing(source, table, plan, stretches))
@@ -95,7 +91,7 @@ def _write_base(workspace: Workspace, closing: Closing, reporter: Reporter) -> B
         draft.write_bytes(msgspec.json.encode(manifest))
     for parent in folder.parents[:4]:
         sync(parent)
-    return Base(folder, manifest)
+    return Base(folder, manifest, workspace)
 
 
 def _save(work: Work, select: str, path: Path) -> str:

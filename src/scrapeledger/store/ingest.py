@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from scrapeledger.batch.base import read_bases
+from scrapeledger.batch.base import newest_schemas, read_bases
 from scrapeledger.batch.files import (
     accept,
     acceptance_marker,
@@ -41,6 +41,7 @@ def ingest(
         offered: dict[str, list[Path]] = {}
         for path in files or ():
             with failures.caught():
+                _check_contract_of_guest(workspace, path)
                 batch = bring_in(workspace, path)
                 if lift_guards:
                     accept(batch.path)
@@ -52,7 +53,7 @@ def ingest(
         if offered:
             with locks.writing_store(workspace, wait), connection.writing(workspace, wait) as db:
                 for source, paths in offered.items():
-                    with failures.caught():
+                    with failures.caught(), connection.translated(workspace.store):
                         worked |= _ingest_source(db, workspace, source, paths, reporter, failures)
         if not (worked or failures):
             reporter.note("ingest: nothing new")
@@ -63,21 +64,37 @@ def _ingest_source(
 ) -> bool:
     known = {entry.batch.info.id: entry for entry in ledger.known_batches(db, workspace, source)}
     bases = {base.table: base for base in read_bases(workspace, source)}
-    pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches(workspace)}
+    pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches}
     found = {batch.info.id: batch for batch in _differing(source, known.values(), paths, failures)} | pruned
     news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
     news = _keeping_contract(db, news, failures)
-    for table in sorted({batch.info.schema.table for batch in news}):
+    deleted = _deleted_rivals([found.get(key, entry.batch) for key, entry in known.items() if key not in pruned], news)
+    for table in sorted({batch.table for batch in (*news, *deleted)}):
         intake = Intake(db, workspace, source, table, known.values(), bases.get(table), reporter)
-        for_table = [batch for batch in news if batch.info.schema.table == table]
+        for_table = [batch for batch in news if batch.table == table]
         try:
-            intake.take(for_table)
+            intake.take(for_table, {batch.info.id for batch in deleted if batch.table == table})
         except UnusableBatchError as error:
             failures.add(error)
             # A repair that cannot be made must not hold up the daily runs.
             if newest := intake.needing_no_replay(for_table):
                 intake.take(newest)
-    return bool(news)
+    return bool(news or deleted)
+
+
+def _deleted_rivals(known: list[Batch], news: list[Batch]) -> list[Batch]:
+    """Batches that a person deleted from a run that still has another. A rebuilt store would go by that one."""
+    missing = [batch for batch in known if not batch.path.exists()]
+    still_read = {(batch.table, batch.run.id) for batch in (*known, *news) if missing and batch.path.exists()}
+    return [batch for batch in missing if (batch.table, batch.run.id) in still_read]
+
+
+def _check_contract_of_guest(workspace: Workspace, path: Path) -> None:
+    """Once it was copied in, a batch that breaks the contract would fail every later ingest."""
+    if not path.resolve().is_relative_to((workspace.root / "rows").resolve()):
+        schema = read_batch(path).info.schema
+        if problem := next(filter(None, (breach(known, schema) for known in newest_schemas(workspace))), None):
+            raise ScrapeError(f"{path} breaks the schema contract: {problem}")
 
 
 def _differing(source: str, known: Iterable[Known], paths: list[Path], failures: Failures) -> list[Batch]:

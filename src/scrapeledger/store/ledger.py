@@ -1,15 +1,17 @@
-"""The store's private bookkeeping, in the SQL schema `ledger`: which batches it knows, and how far it has come."""
+"""The store's private bookkeeping, in the SQL schema `_ledger`: which batches it knows, and how far it has come."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import pyarrow as pa
 
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.store.sql import Connection, column, count, row
+from scrapeledger.store.sql import Connection, column, count, one_of, row
 from scrapeledger.workspace.errors import ScrapeError, newer_format
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.schema import Schema
@@ -18,9 +20,9 @@ from scrapeledger.workspace.times import now
 FORMAT = 1
 
 _CREATE = f"""
-CREATE SCHEMA ledger;
+CREATE SCHEMA _ledger;
 
-CREATE TABLE ledger.store AS SELECT
+CREATE TABLE _ledger.store AS SELECT
     {FORMAT} AS format,
     uuid()::VARCHAR AS id,         -- new at each rebuild, which voids delivery cursors
     0::BIGINT AS commits,          -- numbers all that the store learns, for the delivery feed
@@ -28,25 +30,25 @@ CREATE TABLE ledger.store AS SELECT
     0::BIGINT AS last_event_id;
 
 -- The widest schema seen for each public table.
-CREATE TABLE ledger.tables (name VARCHAR, schema JSON, parsed_at TIMESTAMPTZ);
+CREATE TABLE _ledger.tables (name VARCHAR, schema JSON, parsed_at TIMESTAMPTZ);
 
--- One source's history in one table. Its items are in ledger.items_NUMBER.
-CREATE TABLE ledger.timelines (
+-- One source's history in one table. Its items are in _ledger.items_NUMBER.
+CREATE TABLE _ledger.timelines (
     number INTEGER, table_name VARCHAR, source VARCHAR,
     applied VARCHAR[]              -- the key of each stretch of runs that has been applied
 );
 
-CREATE TABLE ledger.batches (
+CREATE TABLE _ledger.batches (
     id BIGINT, source VARCHAR, file VARCHAR, info JSON,
     parsed_at TIMESTAMPTZ, git_commit VARCHAR, schema_version INTEGER,
     recorded_at TIMESTAMPTZ,
     accepted_at TIMESTAMPTZ,
-    standing VARCHAR,              -- counted, replaced, refused (by the reparse guard) or skipped (older than the base)
+    standing VARCHAR,
     outcome JSON
 );
 
 -- Items that a repair took away. They get their ids back if they return.
-CREATE TABLE ledger.retired (timeline INTEGER, source_id VARCHAR, id BIGINT);
+CREATE TABLE _ledger.retired (timeline INTEGER, source_id VARCHAR, id BIGINT);
 
 CREATE VIEW main.runs AS
 SELECT
@@ -57,7 +59,7 @@ SELECT
     (info ->> '$.run.complete')::BOOLEAN AS complete,
     coalesce((outcome ->> '$.held_misses')::BIGINT > 0 OR len(json_keys(outcome, '$.held_fields')) > 0, false)
         OR (source, info ->> '$.run.id') IN (
-            SELECT (source, info ->> '$.run.id') FROM ledger.batches WHERE standing = 'refused') AS held,
+            SELECT (source, info ->> '$.run.id') FROM _ledger.batches WHERE standing = 'refused') AS held,
     info ->> '$.extractor.version' AS extractor_version,
     (info ->> '$.counts.items')::BIGINT AS items,
     (info ->> '$.counts.gone')::BIGINT AS gone,
@@ -69,9 +71,13 @@ SELECT
     info ->> '$.run.problem' AS problem,
     info ->> '$.run.file' AS run_file,
     file AS batch_file
-FROM ledger.batches
+FROM _ledger.batches
 WHERE standing = 'counted';
 """
+
+
+Standing = Literal["counted", "replaced", "refused", "skipped"]
+"""`refused` by the reparse guard; `skipped` because the base has closed its time."""
 
 
 @dataclass
@@ -81,7 +87,7 @@ class Known:
     batch: Batch
     recorded_at: datetime
     accepted_at: datetime | None = None
-    standing: str = "counted"
+    standing: Standing = "counted"
     outcome: Outcome | None = None
 
 
@@ -94,7 +100,7 @@ class Timeline:
 
     @property
     def items(self) -> str:
-        return f"ledger.items_{self.number}"
+        return f"_ledger.items_{self.number}"
 
 
 @dataclass
@@ -112,11 +118,11 @@ def create(db: Connection) -> None:
 
 
 def check_format(db: Connection, path: Path) -> None:
-    if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = 'ledger' AND table_name = 'store'"):
+    if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'store'"):
         if count(db, "SELECT count(*) FROM duckdb_tables()") or _read_only(db):
             raise ScrapeError(f"{path} was not made by scrape-cli. Move it aside, and run `scrape-cli ingest`.")
         create(db)  # `duckdb store.duckdb` before the first ingest leaves an empty file.
-    if (found := count(db, "SELECT format FROM ledger.store")) > FORMAT:
+    if (found := count(db, "SELECT format FROM _ledger.store")) > FORMAT:
         raise newer_format(path, found, FORMAT)
 
 
@@ -125,50 +131,50 @@ def _read_only(db: Connection) -> bool:
 
 
 def next_commit(db: Connection) -> Commit:
-    number, last_item_id, last_event_id = row(db, "SELECT commits + 1, last_item_id, last_event_id FROM ledger.store")
+    number, last_item_id, last_event_id = row(db, "SELECT commits + 1, last_item_id, last_event_id FROM _ledger.store")
     return Commit(number, now(), last_item_id, last_event_id)
 
 
 def save_commit(db: Connection, commit: Commit) -> None:
     db.execute(
-        "UPDATE ledger.store SET commits = ?, last_item_id = ?, last_event_id = ?",
+        "UPDATE _ledger.store SET commits = ?, last_item_id = ?, last_event_id = ?",
         [commit.number, commit.last_item_id, commit.last_event_id],
     )
 
 
 def schemas(db: Connection) -> dict[str, Schema]:
-    found = column(db, "SELECT schema FROM ledger.tables ORDER BY name")
+    found = column(db, "SELECT schema FROM _ledger.tables ORDER BY name")
     return {schema.table: schema for schema in (msgspec.json.decode(text, type=Schema) for text in found)}
 
 
 def widest_schema(db: Connection, table: str, batches: list[Batch]) -> tuple[Schema, datetime]:
     """The table's schema once these batches are in: the highest version, as it was parsed last."""
-    stored = db.execute("SELECT schema, parsed_at FROM ledger.tables WHERE name = ?", [table]).fetchall()
+    stored = db.execute("SELECT schema, parsed_at FROM _ledger.tables WHERE name = ?", [table]).fetchall()
     rivals = [(msgspec.json.decode(text, type=Schema), parsed_at) for text, parsed_at in stored]
     rivals += [(batch.info.schema, batch.info.parsed_at) for batch in batches]
     return max(rivals, key=lambda rival: (rival[0].version, rival[1]))
 
 
 def save_schema(db: Connection, schema: Schema, parsed_at: datetime) -> None:
-    db.execute("DELETE FROM ledger.tables WHERE name = ?", [schema.table])
-    db.execute("INSERT INTO ledger.tables VALUES (?, ?, ?)", [schema.table, _json(schema), parsed_at])
+    db.execute("DELETE FROM _ledger.tables WHERE name = ?", [schema.table])
+    db.execute("INSERT INTO _ledger.tables VALUES (?, ?, ?)", [schema.table, _json(schema), parsed_at])
 
 
 def timelines(db: Connection) -> list[Timeline]:
-    return [Timeline(*values) for values in db.execute("FROM ledger.timelines ORDER BY source, number").fetchall()]
+    return [Timeline(*values) for values in db.execute("FROM _ledger.timelines ORDER BY source, number").fetchall()]
 
 
 def save_timeline(db: Connection, timeline: Timeline) -> None:
-    db.execute("DELETE FROM ledger.timelines WHERE number = ?", [timeline.number])
+    db.execute("DELETE FROM _ledger.timelines WHERE number = ?", [timeline.number])
     db.execute(
-        "INSERT INTO ledger.timelines VALUES (?, ?, ?, ?)",
+        "INSERT INTO _ledger.timelines VALUES (?, ?, ?, ?)",
         [timeline.number, timeline.table, timeline.source, timeline.applied],
     )
 
 
 def known_batches(db: Connection, workspace: Workspace, source: str) -> list[Known]:
     found = db.execute(
-        """SELECT file, info, recorded_at, accepted_at, standing, outcome FROM ledger.batches
+        """SELECT file, info, recorded_at, accepted_at, standing, outcome FROM _ledger.batches
            WHERE source = ? ORDER BY parsed_at, id""",
         [source],
     ).fetchall()
@@ -204,9 +210,13 @@ def save_batches(db: Connection, workspace: Workspace, changed: list[Known]) -> 
         for known in changed
     ]
     db.register("changed_batches", pa.Table.from_pylist(records))
-    db.execute("DELETE FROM ledger.batches WHERE id IN (SELECT id FROM changed_batches)")
-    db.execute("INSERT INTO ledger.batches BY NAME FROM changed_batches")
+    forget_batches(db, (known.batch.info.id for known in changed))
+    db.execute("INSERT INTO _ledger.batches BY NAME FROM changed_batches")
     db.unregister("changed_batches")
+
+
+def forget_batches(db: Connection, ids: Iterable[int]) -> None:
+    db.execute(f"DELETE FROM _ledger.batches WHERE {one_of('id', ids)}")
 
 
 def _json(value: object) -> str:

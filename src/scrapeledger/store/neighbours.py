@@ -55,12 +55,12 @@ def with_readings(db: Connection, draft: Batch, reread: Path) -> Iterator[pa.Tab
             SELECT source_id, list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
             FROM ({_items(reread, "*")}) SEMI JOIN neighbours USING (source_id, capture_id) GROUP BY source_id
         ), carriers AS (
-            SELECT source_id, min(file_row_number) AS carrier FROM ({_items(draft.path, "source_id, file_row_number")})
+            SELECT source_id, min(file_row_number) AS _carrier FROM ({_items(draft.path, "source_id, file_row_number")})
             GROUP BY source_id
         )
         SELECT draft.*, {OTHER_READINGS} FROM {parquet(draft.path)} draft
-        LEFT JOIN (SELECT carrier, {OTHER_READINGS} FROM readings JOIN carriers USING (source_id))
-            ON carrier = draft.file_row_number"""
+        LEFT JOIN (SELECT _carrier, {OTHER_READINGS} FROM readings JOIN carriers USING (source_id))
+            ON _carrier = draft.file_row_number"""
     )
     for rows in joined.to_arrow_reader(50_000):
         yield pa.Table.from_batches([rows])

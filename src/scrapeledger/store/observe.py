@@ -2,7 +2,7 @@
 
 from scrapeledger.store.field_rules import FieldRules, event
 from scrapeledger.store.item_writes import move_stamps, store_judged
-from scrapeledger.store.observations import OpenRun, event_stamps
+from scrapeledger.store.open_run import OpenRun, event_stamps
 from scrapeledger.store.plan import Plan
 from scrapeledger.store.readings import readings_across
 from scrapeledger.store.sql import column, commas, count, literal, name
@@ -74,9 +74,9 @@ def _judge_known_items(work: Work, plan: Plan, run: OpenRun) -> int:
         f"""
         CREATE OR REPLACE TEMP TABLE judged AS
         WITH gathered AS (
-            SELECT item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url, seen._digest AS _digest),
-                item AS _old, seen.fetched_at, seen.capture_id {layer([each.gather() for each in rules])}
-            FROM {work.items} item JOIN moved seen USING (source_id) {joins}
+            SELECT _item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url, seen._digest AS _digest),
+                _item AS _old, seen.fetched_at, seen.capture_id {layer([each.gather() for each in rules])}
+            FROM {work.items} _item JOIN moved seen USING (source_id) {joins}
         ), aligned AS (SELECT * {layer([each.align() for each in rules])} FROM gathered
         ), compared AS (SELECT * {layer([each.compare() for each in rules])} FROM aligned)
         SELECT id, source_id, first_seen, fetched_at AS last_seen, url, requested_url,
@@ -101,11 +101,11 @@ def _join_readings(work: Work, plan: Plan, run: OpenRun) -> str:
         return ""
     work.db.execute(f"CREATE OR REPLACE TEMP TABLE readings AS {readings}")
     return f"""
-        LEFT JOIN readings earlier ON earlier.source_id = item.source_id
-            AND earlier.capture_id = {capture_id_of("item")}
-            AND earlier._version = nullif({version}, item._version)
-        LEFT JOIN readings later ON later.source_id = item.source_id AND later.capture_id = seen.capture_id
-            AND later._version = nullif(item._version, {version})"""
+        LEFT JOIN readings earlier ON earlier.source_id = _item.source_id
+            AND earlier.capture_id = {capture_id_of("_item")}
+            AND earlier._version = nullif({version}, _item._version)
+        LEFT JOIN readings later ON later.source_id = _item.source_id AND later.capture_id = seen.capture_id
+            AND later._version = nullif(_item._version, {version})"""
 
 
 def _record_events(work: Work, run: OpenRun) -> None:

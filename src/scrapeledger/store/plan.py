@@ -56,9 +56,11 @@ class Plan:
         return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches) if self.base else 0
 
 
-def make_plan(batches: Iterable[Batch], base: Base | None) -> Plan:
-    """`batches` are one source's for one table, those in the base included."""
-    kept, skipped = _split_at_horizon(list(batches), base)
+def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base]) -> Plan:
+    """For one table, from one source's batches and bases."""
+    base = next((base for base in bases if base.table == table), None)
+    by_id = {batch.info.id: batch for batch in (*batches, *(base.batches if base else ())) if batch.table == table}
+    kept, skipped = _split_at_horizon(list(by_id.values()), base)
     choices = choose(kept)
     stretches, key = [], ""
     for runs in _overlapping(_runs(choices)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from scrapeledger.batch.base import READINGS
 from scrapeledger.batch.columns import ITEM, OTHER_READINGS
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.observations import typed_fields
+from scrapeledger.store.open_run import typed_fields
 from scrapeledger.store.plan import Plan, Run
 from scrapeledger.store.sql import TYPES, literal, name, parquet
 from scrapeledger.workspace.schema import Schema

@@ -1,7 +1,7 @@
 """Notices of values that a replay altered with no change to show for it, such as a price that was always wrong."""
 
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.observations import event_stamps
+from scrapeledger.store.open_run import event_stamps
 from scrapeledger.store.sql import commas, literal, name, to_json
 from scrapeledger.store.tables import TIMELINE_ORDER, Kind, Work, logged_value
 from scrapeledger.workspace.schema import CURRENCY
@@ -81,5 +81,4 @@ def _note_repairs(work: Work, reparsed: list[Batch]) -> None:
 
 
 def _currency(work: Work, field: str, side: str) -> str:
-    priced = work.schema.fields[field].type == "money" and CURRENCY in work.schema.fields
-    return f"{side}.{name(CURRENCY)}" if priced else "NULL::VARCHAR"
+    return f"{side}.{name(CURRENCY)}" if work.schema.is_priced(field) else "NULL::VARCHAR"

@@ -11,8 +11,8 @@ from scrapeledger.store.checkpoints import Checkpoints
 from scrapeledger.store.connection import transaction
 from scrapeledger.store.plan import Plan
 from scrapeledger.store.sql import Connection, count, literal, parquet
+from scrapeledger.store.stretch import apply_stretch
 from scrapeledger.store.tables import EVENT_COLUMNS, Work, create_items
-from scrapeledger.store.timeline import apply_stretch
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter, counted

@@ -92,3 +92,7 @@ def count(db: Connection, statement: str, parameters: object = None) -> int:
 
 def column(db: Connection, statement: str, parameters: object = None) -> list[Any]:
     return [values[0] for values in db.execute(statement, parameters).fetchall()]
+
+
+def copy_to(db: Connection, select: str, path: Path) -> None:
+    db.execute(f"COPY ({select}) TO {literal(path)} (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)")

@@ -107,7 +107,7 @@ def logged_value(schema: Schema, field: str, table: str) -> str:
 
 
 def log_table(table: str) -> str:
-    return f"ledger.{name(f'events_{table}')}"
+    return f"_ledger.{name(f'events_{table}')}"
 
 
 def create_items(db: Connection, items: str, schema: Schema) -> None:

@@ -15,8 +15,8 @@ from scrapeledger.store.plan import Plan
 from scrapeledger.store.repairs import add_notices
 from scrapeledger.store.replay import Start, replay, require_batches, scratch_work, start_from_files
 from scrapeledger.store.sql import Connection, count, parquet, row
+from scrapeledger.store.stretch import apply_stretch
 from scrapeledger.store.tables import EVENT_COLUMNS, Kind, Work, create_items, create_log, log_table, widen_items
-from scrapeledger.store.timeline import apply_stretch
 from scrapeledger.store.views import create_views
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
@@ -111,8 +111,8 @@ class TimelineUpdate:
         vanished = f"(FROM {timeline.items} ANTI JOIN ids USING (source_id))"
         log.retract_items(db, timeline, commit, vanished)
         db.execute(
-            f"""DELETE FROM ledger.retired WHERE timeline = {timeline.number} AND id IN (SELECT id FROM ids);
-                INSERT INTO ledger.retired SELECT {timeline.number}, source_id, id FROM {vanished};
+            f"""DELETE FROM _ledger.retired WHERE timeline = {timeline.number} AND id IN (SELECT id FROM ids);
+                INSERT INTO _ledger.retired SELECT {timeline.number}, source_id, id FROM {vanished};
                 DROP TABLE {timeline.items}"""
         )
         create_items(db, timeline.items, self.schema)
@@ -143,7 +143,7 @@ def _match_ids(work: Work, timeline: Timeline, commit: Commit) -> None:
         f"""CREATE OR REPLACE TEMP TABLE ids AS
             SELECT source_id, coalesce(old.id, retired.id) AS id, coalesce(old._learned, {commit.number}) AS _learned
             FROM {work.items} LEFT JOIN {timeline.items} old USING (source_id)
-            LEFT JOIN (FROM ledger.retired WHERE timeline = {timeline.number}) retired USING (source_id)"""
+            LEFT JOIN (FROM _ledger.retired WHERE timeline = {timeline.number}) retired USING (source_id)"""
     )
     commit.last_item_id += count(
         work.db,

@@ -55,7 +55,7 @@ def _current(schema: Schema, timelines: list[Timeline]) -> str:
             url, last_seen AS fetched_at, parsed_at, _version AS extractor_version, git_commit, schema_version,
             {capture_id_of("item")} AS capture_id
         FROM {all_items(timelines)} item
-        LEFT JOIN (SELECT id, parsed_at, git_commit, schema_version FROM ledger.batches) batch ON batch.id = _batch"""
+        LEFT JOIN (SELECT id, parsed_at, git_commit, schema_version FROM _ledger.batches) batch ON batch.id = _batch"""
 
 
 def _change_columns(schema: Schema, cause: str) -> str:

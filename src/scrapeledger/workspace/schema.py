@@ -56,6 +56,10 @@ class Schema(msgspec.Struct, frozen=True):
     def tracked(self) -> list[str]:
         return [name for name, field in self.fields.items() if field.track]
 
+    def is_priced(self, name: str) -> bool:
+        """It is money, and rows say in which currency."""
+        return self.fields[name].type == "money" and CURRENCY in self.fields
+
 
 class _Version(msgspec.Struct):
     date: date
@@ -91,7 +95,7 @@ def load_schema(path: Path) -> Schema:
         raise mistake(path, "", f"rename the file: {_NAME_RULE}")
     if not _NAME.fullmatch(file.table):
         raise mistake(path, "table", _NAME_RULE)
-    if file.table in ("runs", "ledger") or file.table.endswith(("_changes", "_corrections")):
+    if file.table == "runs" or file.table.endswith(("_changes", "_corrections")):
         raise mistake(path, "table", f"the store uses the name {file.table!r} itself. Choose another")
     versions = _version_numbers(path, file.versions)
     fields = {name: _field(path, name, table, versions) for name, table in file.fields.items()}

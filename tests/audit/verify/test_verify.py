@@ -150,7 +150,7 @@ def test_a_damaged_base_is_loss(workspace, runs, name):
 
 
 @pytest.mark.parametrize(
-    "edit", ["UPDATE ledger.items_1 SET price_cents = 1 WHERE source_id = 'A'", "DELETE FROM ledger.events_products"]
+    "edit", ["UPDATE _ledger.items_1 SET price_cents = 1 WHERE source_id = 'A'", "DELETE FROM _ledger.events_products"]
 )
 def test_a_store_that_differs_is_loss(workspace, runs, edit):
     with duckdb.connect(workspace.store) as db:

@@ -35,8 +35,9 @@ class WorkingReader:
         schema, tally = self._extractor.source.schema, Tally()
         path, reuse = self._folder / f"{stored.info.id}.parquet", self._previous if run.own else None
         with closing(BatchWriter(path, schema, arrow_schema(schema))) as writer:
+            captures = run.captures(self._executor)
             for table in extract_captures(
-                self._workspace, self._extractor, run.captures(), self._executor, tally, parsed_at=now(), reuse=reuse
+                self._workspace, self._extractor, captures, self._executor, tally, parsed_at=now(), reuse=reuse
             ):
                 writer.write(table)
                 reporter.progress("read pages", tally.pages)
@@ -45,7 +46,7 @@ class WorkingReader:
         if self._previous:
             self._previous.unlink()
         self._previous = path
-        damage = {*map(str, run.damage), *(why for why in tally.reasons if " is damaged at " in why)}
+        damage = [*map(str, run.damage), *tally.damage]
         if len(damage) > stored.run.damaged:
             raise UnreadableCaptureError(f"{min(damage).rstrip('.')}. `scrape-cli verify` tells more.")
         return path

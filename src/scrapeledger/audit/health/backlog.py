@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scrapeledger.archive.cold import is_cold
 from scrapeledger.archive.names import OPEN_SUFFIX
+from scrapeledger.archive.parsed import ParsedFiles
 from scrapeledger.archive.runs import find_runs, open_run
 from scrapeledger.audit.health.model import Finding, show_span
 from scrapeledger.batch.files import batch_paths, read_batch
@@ -58,12 +59,12 @@ def find_backlog(workspace: Workspace, source: str, ingested: list[Batch]) -> Ba
         except ScrapeError as error:
             backlog.unreadable.append(str(error))
     runs = [batch.run for batch in (*ingested, *backlog.batches)]
-    parsed_files, parsed_ids = {run.file for run in runs}, {run.id for run in runs}
+    parsed, parsed_ids = ParsedFiles(workspace, runs), {run.id for run in runs}
     waiting = list(workspace.captures(source).glob(f"*{OPEN_SUFFIX}"))
     for path in find_runs(workspace, source):
         try:
             # A second copy of a parsed archive never gets a batch of its own.
-            is_new = workspace.relative(path) not in parsed_files and not is_cold(path)
+            is_new = not parsed.run_in(path) and not is_cold(path)
             if is_new and open_run(workspace, path, Reporter(), source).id not in parsed_ids:
                 waiting.append(path)
         except ScrapeError as error:

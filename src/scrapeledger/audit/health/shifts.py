@@ -77,7 +77,9 @@ def _measure(run: PastRun, tally: Tally, branches: list[tuple[str, str]]) -> Ite
 def _has_branch(batch: Batch, field: str, branch: str) -> bool:
     """A rule that was only just added or renamed has no past to differ from."""
     rules = batch.info.extractor.extract.get("fields", {}).get(field)
-    return not rules or branch in {rule.get("name") or str(number) for number, rule in enumerate(rules)}
+    if not rules:
+        return not branch.isdigit()  # The product reader and Python extractors name their branches.
+    return branch in {rule.get("name") or str(number) for number, rule in enumerate(rules)}
 
 
 def _matters(metric: Metric, step: Step) -> bool:

@@ -12,6 +12,7 @@ from scrapeledger.audit.health.model import VISIBLE_FOR, Finding, PastRun, accep
 from scrapeledger.audit.health.rhythm import rhythm_of
 from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
 from scrapeledger.batch.choice import choose
+from scrapeledger.batch.files import run_order
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.ledger import Known
@@ -64,7 +65,7 @@ def _look_in_store(workspace: Workspace, statuses: list[SourceStatus]) -> dict[s
             if found := by_name.get(timeline.source):
                 found.listed += count_listed(db, timeline)
                 runs = _of_current_table(past_runs(known[found.source]))
-                if runs and runs[-1].batch.info.schema.table == timeline.table and not found.retired:
+                if runs and runs[-1].batch.table == timeline.table and not found.retired:
                     found.findings += ItemRules(db, workspace, timeline, runs).findings()
     return known
 
@@ -88,7 +89,7 @@ def _look_at_files(workspace: Workspace, found: SourceStatus, known: list[Known]
 
 
 def _of_current_table(runs: list[PastRun]) -> list[PastRun]:
-    return [run for run in runs if run.batch.info.schema.table == runs[-1].batch.info.schema.table]
+    return [run for run in runs if run.batch.table == runs[-1].batch.table]
 
 
 def _describe(workspace: Workspace, found: SourceStatus, runs: list[PastRun]) -> None:
@@ -156,11 +157,11 @@ def _refused_reparses(workspace: Workspace, known: list[Known], now: datetime) -
     if refused:
         last = refused[-1]
         rivals = [entry.batch for entry in known if entry.batch.run.id == last.run.id]
-        reason = next((choice.refusal for choice in choose(rivals) if choice.refusal), "it loses data")
-        days = show_days(batch.run.started_at or batch.info.parsed_at for batch in refused)
+        reason = next((choice.refusal for choice in choose(rivals) if choice.refusal), "loses data")
+        days = show_days(map(run_order, refused))
         yield Finding(
             "refused reparse",
-            f"A guard refused the reparse of {counted(len(refused), 'run')} ({days}): {reason}.",
+            f"A guard refused the reparse of {counted(len(refused), 'run')} ({days}): it {reason}.",
             "The earlier reading still counts. Mend the extractor and reparse, "
             f"or accept each batch, as in {accept_command(workspace, last)}.",
         )

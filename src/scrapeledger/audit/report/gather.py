@@ -109,7 +109,7 @@ def _feeds(db: Connection, workspace: Workspace, source: str | None) -> list[Fee
         if source in (None, timeline.source):
             known = ledger.known_batches(db, workspace, timeline.source)
             counting = (entry for entry in known if entry.standing == "counted" and entry.batch.run.ended_at)
-            if runs := [entry for entry in counting if entry.batch.info.schema.table == timeline.table]:
+            if runs := [entry for entry in counting if entry.batch.table == timeline.table]:
                 feeds.append(Feed(timeline, sorted(runs, key=lambda entry: _ended(entry.batch))))
     if not feeds:
         raise ScrapeError(

@@ -29,7 +29,7 @@ class Inventory:
         """Every file that the store's history was worked out from is here and sound."""
         self._manifests_read = True
         self.bases = self._read_bases()
-        self.pruned = {batch.info.id: batch for base in self.bases for batch in base.batches(workspace)}
+        self.pruned = {batch.info.id: batch for base in self.bases for batch in base.batches}
         self._damaged: set[Path] = set()
         self.sound = {batch.info.id: batch for batch in self._read_batches()}
         self._find_missing()

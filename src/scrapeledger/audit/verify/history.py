@@ -39,9 +39,9 @@ def check_history(inventory: Inventory, copy: Copy, folder: Path, reporter: Repo
 
 def _plan(inventory: Inventory, table: str) -> Plan:
     """Of the batches as the store took them in, wherever their files are now."""
-    known = [entry.batch for entry in inventory.known if entry.batch.info.schema.table == table]
+    known = [entry.batch for entry in inventory.known]
     batches = (Batch(inventory.sound.get(batch.info.id, batch).path, batch.info, batch.accepted) for batch in known)
-    return make_plan(batches, next((base for base in inventory.bases if base.table == table), None))
+    return make_plan(table, batches, inventory.bases)
 
 
 def _replay_and_compare(workspace: Workspace, plan: Plan, copy: Copy, folder: Path, reporter: Reporter) -> list[str]:

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.checkpoints import copy_to
 from scrapeledger.store.ledger import Known, Timeline
-from scrapeledger.store.sql import Connection, literal, name
+from scrapeledger.store.sql import Connection, copy_to, literal, name
 from scrapeledger.store.tables import ON_TIMELINE, log_table
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.schema import Schema

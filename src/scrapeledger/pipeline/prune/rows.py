@@ -41,8 +41,10 @@ def prune_rows(
 
 
 def _waiting_runs(workspace: Workspace, source: str, known: list[Known], archives: list[Archive]) -> list[datetime]:
-    """When each run began that the store has yet to learn. Closing its time would shut it out for good."""
+    """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
     paths, runs = {entry.batch.path for entry in known}, {entry.batch.run.id for entry in known}
     starts = [read_batch(path).run.started_at for path in batch_paths(workspace, source) if path not in paths]
+    batches = (entry.batch for entry in known if entry.batch.path.exists())
+    starts += [batch.run.started_at for batch in batches if batch.accepted != acceptance_marker(batch.path).exists()]
     starts += [archive.started_at for archive in archives if archive.run_id not in runs]
     return [start for start in starts if start]

@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 
 from scrapeledger.archive.names import OPEN_SUFFIX, archives_under
+from scrapeledger.archive.parsed import ParsedFiles
 from scrapeledger.archive.runs import find_runs, open_run
-from scrapeledger.batch.info import Batch
-from scrapeledger.pipeline.shelf import group_by_file, has_batch
+from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
@@ -34,21 +34,21 @@ class Archive:
 
 def survey(workspace: Workspace, source: str, applied: list[Batch], reporter: Reporter) -> list[Archive]:
     """`applied` are the batches that count in the store. An interrupted crawl is included, for what it needs."""
-    by_file, by_run = group_by_file(applied), {batch.run.id: batch for batch in applied}
+    by_id = {batch.run.id: batch.run for batch in applied}
+    parsed = ParsedFiles(workspace, by_id.values())
     archives = []
     for path in (*find_runs(workspace, source), *workspace.captures(source).glob(f"*{OPEN_SUFFIX}")):
         with suppress(ScrapeError):  # What cannot be opened stays, and `parse` reports it.
-            if has_batch(workspace, path, by_file):
-                archives.append(_ingested(path, by_file[workspace.relative(path)][-1]))
-            elif (run := open_run(workspace, path, reporter, source)).id in by_run:
-                archives.append(_ingested(path, by_run[run.id]))
+            if known := parsed.run_in(path):
+                archives.append(_ingested(path, known))
+            elif (run := open_run(workspace, path, reporter, source)).id in by_id:
+                archives.append(_ingested(path, by_id[run.id]))
             else:
                 deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
                 archives.append(Archive(path, run.id, run.started_at, run.ended_at, frozenset(run.needs()), False))
     return archives
 
 
-def _ingested(path: Path, batch: Batch) -> Archive:
-    run = batch.run
+def _ingested(path: Path, run: RunInfo) -> Archive:
     containers = {file.rpartition("#")[0] for file in run.needs}
     return Archive(path, run.id, run.started_at, run.ended_at, frozenset({*run.needs, *containers}), ingested=True)

@@ -1,4 +1,4 @@
-"""A batch's item rows, as the timeline sees them."""
+"""A run on its way through the timeline, and its batch's rows as SQL."""
 
 from dataclasses import dataclass, field
 
@@ -12,8 +12,6 @@ from scrapeledger.workspace.schema import Schema
 
 @dataclass
 class OpenRun:
-    """A run on its way through the timeline."""
-
     run: Run
     rows: str
     """A query for its observations: the item rows, less the duplicates that lost."""

@@ -5,19 +5,20 @@ from concurrent.futures import Executor
 
 from scrapeledger.archive.kept import is_kept
 from scrapeledger.archive.model import Capture, Run
+from scrapeledger.archive.parsed import signature
 from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.run import extract_captures
 from scrapeledger.extract.tally import Tally
-from scrapeledger.pipeline.shelf import Shelf, signature
+from scrapeledger.pipeline.shelf import Shelf
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.reporting import Reporter, counted
 
 DAMAGE_NAMED = 5
 
 
-class Parser:
+class BatchMaker:
     """Reads a source's runs in turn, and keeps the totals for one summary."""
 
     def __init__(self, shelf: Shelf, extractor: Extractor, executor: Executor, reporter: Reporter) -> None:
@@ -34,7 +35,7 @@ class Parser:
             and (batch.run.origin != "archive" or as_whole == self.source.whole_crawls)
         )
 
-    def parse(self, run: Run) -> Batch:
+    def make(self, run: Run) -> Batch:
         workspace, source, tally = self.workspace, self.source, Tally()
         parsed_at = self.shelf.next_parse_time(run.id)
         reuse = self.shelf.reusable(self.extractor.version) if run.own else None

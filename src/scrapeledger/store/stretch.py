@@ -4,8 +4,8 @@ from scrapeledger.batch.base import Outcome
 from scrapeledger.store.delisting import apply_misses, count_present
 from scrapeledger.store.duplicates import settle_duplicates
 from scrapeledger.store.guards import emptied_fields
-from scrapeledger.store.observations import OpenRun, event_stamps, item_rows
 from scrapeledger.store.observe import observe
+from scrapeledger.store.open_run import OpenRun, event_stamps, item_rows
 from scrapeledger.store.plan import Moment, Plan, Stretch
 from scrapeledger.store.sql import literal, name, to_json
 from scrapeledger.store.tables import Kind, Work, logged_value

@@ -47,7 +47,7 @@ def test_our_own_commands_wait_their_turn(waiting):
 
 def test_a_newer_store_is_refused(waiting):
     with duckdb.connect(waiting.store) as db:
-        db.execute("UPDATE ledger.store SET format = 99")
+        db.execute("UPDATE _ledger.store SET format = 99")
     assert "format version 99" in cli(waiting, "ingest", exits=1).stderr
 
 

@@ -1,8 +1,5 @@
-"""Deploys, reparses and rollbacks, from real pages to the change log."""
-
 import random
 import shutil
-from itertools import pairwise
 
 import pytest
 
@@ -12,57 +9,9 @@ from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.reporting import Reporter
 
 from support.command import change_log, cli, select
+from support.docs import run_shell
 from support.folders import on_day, write_source
-from support.shop import SALE_AWARE, SOURCE, load, repair, write_day
-
-
-def load_day(workspace, source, day, prices):
-    write_source(workspace, source)
-    path = write_day(workspace, day, prices)
-    load(workspace)
-    return path
-
-
-def causes(workspace):
-    return {cause for (cause,) in select(workspace, "SELECT cause FROM product_changes")}
-
-
-def corrections(workspace):
-    return select(
-        workspace, "SELECT kind, old_value::INT, new_value::INT, changed_at FROM product_corrections ORDER BY 4, 1"
-    )
-
-
-def test_a_deploy_is_no_change_and_a_change_on_that_day_is_kept(workspace):
-    load_day(workspace, SOURCE, 1, {"A": (10, 8), "B": (10, 8)})
-    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8), "B": (10, 7)})
-    assert change_log(workspace) == [("B", "price_cents", 800, 700, on_day(2))]
-    assert corrections(workspace) == [("parser", 1000, 800, on_day(2))] * 2
-
-
-def test_an_item_last_seen_long_before_the_deploy_is_bridged_too(workspace):
-    old, new = (text.replace("whole_crawls = true", "") for text in (SOURCE, SALE_AWARE))
-    write_source(workspace, old)
-    write_day(workspace, 0, {"A": (10, 8)})
-    for day in range(1, 10):
-        write_day(workspace, day, {"B": 1})
-    load(workspace)
-    load_day(workspace, new, 10, {"B": 1})
-    load_day(workspace, new, 11, {"A": (10, 8)})
-    assert change_log(workspace) == [] and corrections(workspace) == [("parser", 1000, 800, on_day(11))]
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_rolling_deploy_in_any_order_logs_only_what_the_site_did(workspace, seed):
-    """Both versions see every change here, each at its own level, so the times of the changes are known."""
-    rng = random.Random(seed)
-    levels = {hour / 24: rng.choice([10, 20]) for hour in range(6)}
-    for day in rng.sample(list(levels), len(levels)):
-        load_day(workspace, rng.choice([SOURCE, SALE_AWARE]), day, {"A": (levels[day], levels[day] - 1)})
-    days = list(levels)
-    moves = [(levels[b] - levels[a], on_day(b)) for a, b in pairwise(days) if levels[a] != levels[b]]
-    assert [((new - old) / 100, at) for _, _, old, new, at in change_log(workspace)] == moves
-    assert causes(workspace) <= {"site"}
+from support.shop import SALE_AWARE, SOURCE, corrections, load, load_day, repair, write_day
 
 
 def test_a_window_of_repair_invents_nothing_at_its_edges_even_once_pruned(workspace):
@@ -105,13 +54,6 @@ def test_an_item_that_a_repair_takes_away_comes_back_with_its_id(workspace):
     assert select(workspace, "SELECT source_id, id FROM products") == ids
 
 
-def test_without_the_earlier_capture_the_cause_is_unknown_and_reparse_names_the_day(workspace):
-    load_day(workspace, SOURCE, 1, {"A": (10, 8)}).unlink()
-    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8)})
-    assert causes(workspace) == {"unknown"}
-    assert str(on_day(1).date()) in cli(workspace, "reparse", "shop").stderr
-
-
 def test_an_interrupted_reparse_goes_on_and_prints_what_is_still_to_ingest(workspace):
     for day in (1, 2):
         load_day(workspace, SOURCE, day, {"A": (10, 8)})
@@ -120,6 +62,18 @@ def test_an_interrupted_reparse_goes_on_and_prints_what_is_still_to_ingest(works
     both = cli(workspace, "reparse", "shop").stdout
     assert both.startswith(first) and len(both.splitlines()) == 2
     assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 4
+
+
+def test_a_refused_reparse_is_one_warning_whose_remedy_works(workspace):
+    write_source(workspace, SOURCE)
+    for day in (1, 2):
+        write_day(workspace, day, dict.fromkeys("ABCDEFGHIJKL", day))
+    load(workspace)
+    write_source(workspace, SOURCE.replace("#regular", "#redesigned"))
+    (warning,) = repair(workspace).warnings
+    assert "2 runs (2026-03-02 to 2026-03-03)" in warning and len(change_log(workspace)) == 12
+    run_shell(warning.partition("run: ")[2], workspace.root)
+    assert select(workspace, "SELECT count(price_cents) FROM products") == [(0,)]
 
 
 def test_reparse_finds_a_renamed_archive(workspace):

@@ -1,0 +1,81 @@
+"""A deploy is not a price change: from real pages to the change log."""
+
+import json
+import random
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from support.command import change_log, cli
+from support.folders import on_day, write, write_source
+from support.shop import SALE_AWARE, SOURCE, causes, corrections, load, load_day, write_day
+
+
+def test_a_deploy_is_no_change_and_a_change_on_that_day_is_kept(workspace):
+    load_day(workspace, SOURCE, 1, {"A": (10, 8), "B": (10, 8)})
+    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8), "B": (10, 7)})
+    assert change_log(workspace) == [("B", "price_cents", 800, 700, on_day(2))]
+    assert corrections(workspace) == [("parser", 1000, 800, on_day(2))] * 2
+
+
+def test_an_item_last_seen_long_before_the_deploy_is_bridged_too(workspace):
+    old, new = (text.replace("whole_crawls = true", "") for text in (SOURCE, SALE_AWARE))
+    write_source(workspace, old)
+    write_day(workspace, 0, {"A": (10, 8)})
+    for day in range(1, 10):
+        write_day(workspace, day, {"B": 1})
+    load(workspace)
+    load_day(workspace, new, 10, {"B": 1})
+    load_day(workspace, new, 11, {"A": (10, 8)})
+    assert change_log(workspace) == [] and corrections(workspace) == [("parser", 1000, 800, on_day(11))]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rolling_deploy_in_any_order_logs_only_what_the_site_did(workspace, seed):
+    """Both versions see every change here, each at its own level, so the times of the changes are known."""
+    rng = random.Random(seed)
+    levels = {hour / 24: rng.choice([10, 20]) for hour in range(6)}
+    for day in rng.sample(list(levels), len(levels)):
+        load_day(workspace, rng.choice([SOURCE, SALE_AWARE]), day, {"A": (levels[day], levels[day] - 1)})
+    days = list(levels)
+    moves = [(levels[b] - levels[a], on_day(b)) for a, b in pairwise(days) if levels[a] != levels[b]]
+    assert [((new - old) / 100, at) for _, _, old, new, at in change_log(workspace)] == moves
+    assert causes(workspace) <= {"site"}
+
+
+def test_without_the_earlier_capture_the_cause_is_unknown_and_reparse_names_the_day(workspace):
+    load_day(workspace, SOURCE, 1, {"A": (10, 8)}).unlink()
+    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8)})
+    assert causes(workspace) == {"unknown"}
+    assert str(on_day(1).date()) in cli(workspace, "reparse", "shop").stderr
+
+
+def test_a_deploy_that_loses_the_currency_is_not_the_sites_doing(workspace):
+    load_day(workspace, SOURCE, 1, {"A": 10})
+    load_day(workspace, SOURCE.replace('{ value = "EUR" }', '{ css = ".nothing" }'), 2, {"A": 10})
+    assert len(change_log(workspace)) == 2 and causes(workspace) == {"unknown"}
+
+
+@pytest.mark.parametrize(("while_broken", "cause"), [(10, "site"), (9, "unknown")])
+def test_a_change_behind_a_broken_selector_comes_out_with_the_fix(workspace, while_broken, cause):
+    load_day(workspace, SOURCE, 1, {"A": 10})
+    load_day(workspace, SOURCE, 2, {"A": ("ask us", while_broken)})
+    load_day(workspace, SALE_AWARE, 3, {"A": ("ask us", 9)})
+    assert change_log(workspace) == [("A", "price_cents", 1000, 900, on_day(3))] and causes(workspace) == {cause}
+
+
+def test_fields_may_have_the_names_that_our_sql_uses(workspace):
+    names = ["item", "seen", "kind", "op", "carrier", "field", "new_value", "unlearned", "event", "earlier", "order"]
+    fields = "".join(f'{name} = {{ type = "text", meaning = "Any." }}\n' for name in names)
+    write(
+        workspace,
+        "schema/odd.toml",
+        f'table = "odds"\nversions.1 = {{ date = 2026-01-01, note = "" }}\n[fields]\n{fields}',
+    )
+    for day, selector in enumerate(["#regular", "#regular", "#sale"]):
+        rules = "".join(f'{name} = {{ css = "{selector}" }}\n' for name in names)
+        source = f'schema = "odd"\n[extract.fields]\nsource_id = {{ css = "code" }}\n{rules}'
+        load_day(workspace, source, day, {"A": (10 + day, 5)})
+    delivered = cli(workspace, "changes", "--cursor", "cursor", "--format", "jsonl").stdout.splitlines()
+    assert Counter(json.loads(line)["op"] for line in delivered) == {"new": 1, "change": 11, "correct": 11}

@@ -1,0 +1,17 @@
+from support.batches import UNREADABLE, day_of, take
+from support.command import change_log, select
+
+
+def test_a_price_read_after_its_currency_changed_is_no_drop(workspace):
+    days = [{"price_cents": 20000, "currency": "SEK"}, {"price_cents": UNREADABLE, "currency": "EUR"}]
+    take(workspace, *(day_of(n, {"A": v}) for n, v in enumerate([*days, {"price_cents": 1900, "currency": "EUR"}])))
+    found = select(
+        workspace, "SELECT old_value, old_currency, new_value, currency, difference FROM product_price_changes"
+    )
+    assert found == [(20000, "SEK", 1900, "EUR", None)]
+
+
+def test_a_price_whose_currency_was_unknown_does_not_change_when_it_is_learned(workspace):
+    days = [(100, UNREADABLE), (UNREADABLE, "EUR"), (100, "EUR")]
+    take(workspace, *(day_of(n, {"A": {"price_cents": p, "currency": c}}) for n, (p, c) in enumerate(days)))
+    assert change_log(workspace) == []

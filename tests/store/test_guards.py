@@ -1,0 +1,20 @@
+from support.batches import DOZEN, day_of, take
+from support.command import select
+
+
+def test_each_guard_says_why_once(workspace):
+    take(workspace, day_of(0, DOZEN))
+    (emptied,) = take(workspace, day_of(2, {key: {} for key in DOZEN}))
+    (missed,) = take(workspace, day_of(3, {"K0": DOZEN["K0"]}))
+    (refused,) = take(workspace, day_of(0, {"K0": {}}, version="v2"))
+    assert "price_cents turned to null in 12 items" in emptied and "11 items went missing" in missed
+    assert "loses 11 of 12 rows" in refused and "ingest --accept" in refused
+    assert take(workspace, day_of(1, DOZEN)) == []
+    assert select(workspace, "SELECT list(held ORDER BY started_at) FROM runs") == [([True, False, True, True],)]
+
+
+def test_a_reparse_may_not_wipe_a_sparse_field(workspace):
+    bare = {f"B{number}": {} for number in range(30)}
+    take(workspace, day_of(0, DOZEN | bare))
+    (warning,) = take(workspace, day_of(0, {key: {} for key in DOZEN} | bare, version="v2"))
+    assert "empties price_cents in 12 of the 12 rows" in warning

@@ -1,0 +1,46 @@
+import pytest
+
+from scrapeledger.store.ingest import ingest
+from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.schema import Field
+
+from support.batches import day_of, prices, take, with_field, write_batch
+from support.command import change_log, select
+from support.folders import on_day
+
+
+def test_a_batch_that_breaks_the_contract_fails_alone(workspace):
+    take(workspace, *prices(1))
+    redefined = day_of(1, {"A": {}}, schema=with_field("title", Field("text", "Another name.")))
+    with pytest.raises(ScrapeError, match=r"fields\.title has another meaning"):
+        take(workspace, redefined, day_of(2, {"A": {"price_cents": 2}}))
+    assert change_log(workspace) == [("A", "price_cents", 1, 2, on_day(2))]
+
+
+def test_a_damaged_batch_is_never_applied(workspace):
+    path = write_batch(workspace, *prices(1))
+    content = bytearray(path.read_bytes())
+    content[20] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ScrapeError, match="does not match the hash"):
+        ingest(workspace, Reporter())
+    assert select(workspace, "FROM runs") == []
+
+
+def test_deleting_a_reparse_undoes_it(workspace):
+    take(workspace, *prices(1))
+    reparsed = write_batch(workspace, day_of(0, {"A": {"price_cents": 2}}, version="v2"))
+    ingest(workspace, Reporter())
+    reparsed.unlink()
+    ingest(workspace, Reporter())
+    assert select(workspace, "SELECT price_cents, extractor_version FROM products") == [(1, "v1")]
+
+
+def test_a_batch_from_elsewhere_that_breaks_the_contract_is_not_copied_in(workspace, tmp_path):
+    take(workspace, *prices(1))
+    redefined = day_of(1, {"A": {}}, schema=with_field("title", Field("text", "Another name.")))
+    with pytest.raises(ScrapeError, match="contract"):
+        ingest(workspace, Reporter(), files=[write_batch(Workspace.at(tmp_path / "other"), redefined)])
+    assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 1
