@@ -33,7 +33,8 @@ class BatchWriter:
         self._draft = draft
         self._fields = list(schema.fields)
         self._columns = columns
-        self._file = pq.ParquetWriter(draft, columns, compression="zstd", store_schema=False)
+        self._sink = pa.output_stream(str(draft), compression=None, buffer_size=1 << 20)
+        self._file = pq.ParquetWriter(self._sink, columns, compression="zstd", store_schema=False)
         self._waiting: list[pa.Table] = []
         self._waiting_rows = self._waiting_bytes = 0
         self._outcomes: Counter[str] = Counter()
@@ -64,11 +65,12 @@ class BatchWriter:
             has_other_readings=OTHER_READINGS in self._columns.names,
         )
         self._file.add_key_value_metadata({METADATA_KEY: msgspec.json.encode(info)})
-        self._file.close()
+        self.close()
         return Batch(self._draft, info)
 
     def close(self) -> None:
-        self._file.close()
+        with self._sink:
+            self._file.close()
 
     def _write_group(self) -> None:
         if not self._waiting_rows:
