@@ -23,3 +23,16 @@ def test_what_templates_get_wrong(script, values):
 @pytest.mark.parametrize("piece", ["[", '"', '" ', "/*", ", ", '{"a":', "\\"])
 def test_long_runs_of_one_token(piece):
     assert values_in("{" + piece * 100_000) == []
+
+
+@pytest.mark.parametrize(
+    ("script", "values"),
+    [
+        ('\ufeff{"a":\xa0"b"}', [{"a": "b"}]),
+        ('{"a": "b"\n"c": 1\n"d": 2}', [{"a": "b", "c": "1", "d": "2"}]),
+        ('{"price": 9,50, "sizes": [9,50]}', [{"price": "9,50", "sizes": ["9", "50"]}]),
+        ('{"a": 1}{"b": 2,}', [{"a": "1"}, {"b": "2"}]),
+    ],
+)
+def test_stray_characters_and_lost_commas(script, values):
+    assert values_in(script) == values

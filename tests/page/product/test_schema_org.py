@@ -65,6 +65,17 @@ def test_every_field():
         [product("B", offer(2), url="/p/other"), product("A", offer(9), url="/p/mug/")],
         [{"@type": "Product", "name": "Reviews", "url": URL}, product("A", offer(9))],
         [product("A", offer(9)), product("A", offer(9))],
+        [product("A", offer(9)), product("A", offer(7), aggregateRating={"ratingValue": 4})],
+        [product("A", offer(9), url=URL), product(None, offer(9), url=URL)],
+        [{"@type": "Organization", "makesOffer": offer(9, **{"@id": "#o"})}, product("A", {"@id": "#o"})],
+        [product("A", "#o"), offer(9, **{"@id": "#o"})],
+        [{"@type": "Product", "@id": "#p", "sku": "A"}, offer(9, itemOffered={"@id": "#p"})],
+        [product("B", offer(2)), {"@type": "WebPage", "mainEntity": product("A", offer(9))}],
+        [product("B", offer(2)), {"mainEntity": {"@id": "#p"}}, product("A", offer(9), **{"@id": "#p"})],
+        [product("B", offer(2)), product("A", offer(9), **{"@id": f"{URL}#product"})],
+        product("A", {"1": offer(9)}),
+        product("sku:A", offer(9)),
+        [product("A", offer(9)), {"@type": "Review", "name": "Lovely"}],
     ],
 )
 def test_forms_of_one_product(markup):
@@ -76,6 +87,11 @@ def test_forms_of_one_product(markup):
     [
         {"@type": "ProductGroup", "hasVariant": [product("S", offer(9)), product("L", offer(11)), {"url": "/p/red"}]},
         product("P", [offer(9, sku="S"), offer(11, sku="L")]),
+        product("P", None, model=[product("S", offer(9)), product("L", offer(11))]),
+        [
+            {"@type": "ProductGroup", "@id": "#mugs", "sku": "P", "offers": {"lowPrice": 9}},
+            *(product(sku, offer(price), isVariantOf={"@id": "#mugs"}) for sku, price in [("S", 9), ("L", 11)]),
+        ],
         [product(sku, offer(price), isVariantOf={"@id": "#mugs"}) for sku, price in [("S", 9), ("L", 11)]],
         [
             {"@type": "ProductGroup", "hasVariant": [{"@id": "#S"}, {"@id": "#L"}]},
@@ -96,6 +112,28 @@ def test_variants_without_skus_have_keys_of_their_own():
     variants = [{"size": "S", "offers": offer(9)}, {"url": "?size=L", "offers": offer(11)}]
     markup = json_ld({"@type": "ProductGroup", "hasVariant": variants})
     assert prices(markup) == {f"{URL}#S": "9.00", f"{URL}?size=L": "11.00"}
+
+
+@pytest.mark.parametrize(
+    ("variants", "keys"),
+    [
+        ([product("P", offer(9), size=size) for size in "SL"], ["#S", "#L"]),
+        ([product(None, offer(9, url=f"?v={size}")) for size in "SL"], ["?v=S", "?v=L"]),
+        ([product(None, offer(9, url="?colour=red"), size=size) for size in "SL"], ["#S", "#L"]),
+    ],
+)
+def test_variants_that_look_alike_are_kept_apart(variants, keys):
+    assert list(prices(json_ld({"@type": "ProductGroup", "hasVariant": variants}))) == [URL + key for key in keys]
+
+
+@pytest.mark.parametrize("sku", ["0", "false", "{{ product.sku }}"])
+def test_a_placeholder_is_no_key(sku):
+    assert prices(json_ld(product(sku, offer(9)))) == {URL: "9.00"}
+
+
+def test_the_order_of_blocks_with_one_sku_changes_nothing():
+    blocks = [product("A", offer(9), url=f"?size={n}", gtin=f"1234567{n}") for n in (1, 2)]
+    assert read(json_ld(blocks)) == read(json_ld(blocks[::-1]))
 
 
 def test_the_order_of_offers_changes_nothing():
@@ -122,6 +160,10 @@ def test_the_heading_picks_among_products():
         json_ld([{"@type": "CollectionPage"}, product("A", offer(9))]),
         json_ld([{"@type": "NewsArticle"}, product("A", offer(9))]),
         json_ld(product("A", offer(9), url="/p/featured")),
+        json_ld(product("A", offer(9), url="/p/featured")) + meta({"og:type": "product"}),
+        json_ld([product("A", offer(9)), product("B", offer(2))]) + meta({"og:type": "product"}),
+        json_ld([{"@type": "Article"}, product("A", offer(9), name="Gifts for cooks")]),
+        json_ld({"@type": "Product", "name": "Gifts", "offers": {"lowPrice": 2, "offerCount": 140}}),
         json_ld({"@type": "Product", "name": "Gifts", "aggregateRating": {"ratingValue": 5}}),
     ],
 )

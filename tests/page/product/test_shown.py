@@ -25,10 +25,40 @@ def buy_box(inner):
         '<p class="price" style="display: none">$1.00</p><p class="price">$9.50</p>',
         '<p class="text-xl">$9.50</p><p>Free delivery over <b>$50</b></p>',
         '<p class="price">$9.50</p>' + CARD,
+        '<p class="price d-none">$1.00</p><p class="price hidden md:block">$9.50</p>',
+        '<p><b class="price">$9.50</b> + free shipping</p>',
+        '<p>Free delivery <b class="price">$9.50</b></p>',
+        '<p><b class="price">9,50 €</b> inkl. MwSt., zzgl. Versand</p>',
+        '<p>RRP: <b class="price">$12.00</b> Now: <b class="price">$9.50</b></p>',
+        '<table><tr><th>List price:<td class="price">$12.00<tr><th>Price:<td class="price">$9.50</table>',
     ],
 )
 def test_the_price_beside_the_heading(inner):
     assert prices('<header><b class="cart-price">$70.00</b></header>', buy_box(inner), CARD) == {URL: "9.50"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Was {}",
+        "Shipping: {}",
+        "{} shipping",
+        "Free shipping over {}",
+        "You save {}",
+        "{} off",
+        "{} / kg",
+        "({}/100 g)",
+        "1 kg = {}",
+        "{} monthly",
+        "Member price {}",
+        "Buy 5 for {} each",
+        "Lowest price in the last 30 days: {}",
+    ],
+)
+def test_an_amount_captioned_as_something_else(line):
+    other = "<p>" + line.format('<span class="price">$12.00</span>') + "</p>"
+    assert prices(buy_box(f'<p class="text-xl">$9.50</p>{other}')) == {URL: "9.50"}
+    assert prices(buy_box(other)) == {}
 
 
 def test_the_branch_the_raw_text_and_the_old_price():

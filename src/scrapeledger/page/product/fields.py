@@ -10,6 +10,11 @@ from scrapeledger.page.numbers import UnreadableError, read_machine_number, read
 from scrapeledger.page.product.found import Found, Row, row_of
 
 _PLACEHOLDERS = frozenset({"", "-", "n/a", "null", "undefined", "none", "nan"})
+# The last is a template's variable that was never filled in.
+_NO_SKU = re.compile(r"0+|false|\[object Object\]|.*(?:\{\{|\$\{).*", re.IGNORECASE)
+_SKU_PREFIX = re.compile("^sku: ?", re.IGNORECASE)
+_SKU_CAPTION = re.compile(r"^[^\d:]{2,25}: ")
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
 # Without its semicolon, the "&reg" of "a&region=1" is no entity.
 _ENTITY = re.compile(r"&#?\w{1,10};")
@@ -45,6 +50,11 @@ def text_of(value: object) -> str | None:
         value = _ENTITY.sub(lambda entity: html.unescape(entity[0]), value.replace("&amp;", "&"))
     text = " ".join(_UNSTORABLE.sub("", _TAG.sub(" ", value)).split())
     return None if len(text) < 10 and text.lower() in _PLACEHOLDERS else text
+
+
+def sku_of(value: object) -> str | None:
+    text = (_SKU_CAPTION if isinstance(first(value), Shown) else _SKU_PREFIX).sub("", text_of(value) or "")
+    return text if text and not _NO_SKU.fullmatch(text) else None
 
 
 class Fields(NamedTuple):
@@ -115,6 +125,8 @@ class Fields(NamedTuple):
 
 
 def _declared(text: str, currency: str | None) -> Decimal:
+    if _GROUPED.fullmatch(text) and minor_digits(currency) == 0:
+        raise UnreadableError("the currency has no decimals, so the dot may group thousands")
     try:
         amount = read_machine_number(text)
     except UnreadableError:

@@ -17,6 +17,7 @@ _TRACKING = re.compile(
 _PATH_SESSION = re.compile(r";jsessionid=[^/]*", re.IGNORECASE)
 _CODE = re.compile(r"(?<![A-Za-z0-9%])(?:(?=[A-Z]*\d)[A-Z0-9]{6,20}|[a-z]{0,2}(\d{5,20}))(?![A-Za-z0-9])")
 _ID_PARAMETER = re.compile(r"(?:^|&)(?:p|prod|products?|item|goods)?_?(?:id|sku|no|code)=([^&]*)", re.IGNORECASE)
+_ABSOLUTE = re.compile(r"https?://[\w.-]+/")
 _WORD = re.compile(r"\w+")
 
 
@@ -39,8 +40,11 @@ class Identity:
         return _untracked(self.page.url)
 
     def link(self, value: object) -> str | None:
+        text = text_of(value)
+        if not text or _ABSOLUTE.match(text):
+            return text
         try:
-            url = urljoin(self.page.url, text) if (text := text_of(value)) else ""
+            url = urljoin(self.page.url, text)
         except ValueError:
             return None
         return url if url.startswith(("http://", "https://")) else None

@@ -10,9 +10,11 @@ from scrapeledger.page.product.identity import Identity, likeness
 from scrapeledger.page.product.price_tags import labels
 from scrapeledger.page.visible import visible_text
 
+# Most pages are settled by the first, which is the cheaper to look for.
 _CONTROLS = (
-    ":is(form, button, [role=button], input[type=submit], input[type=image], "
-    "a[class*=cart i], a[class*=buy i], a[class*=btn], a[class*=button])"
+    ":is(form, button)",
+    ":is([role=button], input[type=submit], input[type=image], "
+    "a[class*=cart i], a[class*=buy i], a[class*=btn], a[class*=button])",
 )
 _BUYING = re.compile(
     r"add.{0,3}to.{0,3}(?:cart|bag|basket|trolley)|(?:cart|basket).add|buy.?(?:now|it now|button|btn|product)"
@@ -21,13 +23,16 @@ _BUYING = re.compile(
     r"|sepete ekle|أضف إلى|הוס\w+ לסל|カートに|加入購物車|加入购物车|立即購買|立即购买|장바구니|thêm vào giỏ|keranjang",
     re.IGNORECASE,
 )
+_RELATED = re.compile(r"\b(?:related|recommend\w*|similar|up ?sells?|cross ?sells?|recently|sponsored)\b")
 _ELSEWHERE = re.compile(
-    r"\b(?:related|recommend\w*|similar|comparison|up ?sells?|cross ?sells?|carousel|slider|recently|sponsored"
+    rf"{_RELATED.pattern}|\b(?:comparison|carousel|slider"
     r"|accessor(?:y|ies)|mini ?cart|modal|popover|popup|tooltip|warranty|insurance|addons?|bundle|swatch\w*|filters?"
     r"|footer|(?:site|top) ?header|header (?:cart|top)|(?:cart|basket) (?:total|drawer|summary))\b"
 )
 _OUTSIDE = frozenset({"header", "nav", "footer", "label", "option", "noscript", "dialog"})
 _HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
+_HIDING_CLASSES = frozenset({"hidden", "hide", "d-none", "is-hidden"})
+_SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
 _CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
 _CARD_CHARACTERS = 400
 _CARD_DEPTH = 6
@@ -44,6 +49,12 @@ def ancestors(element: LexborNode) -> Iterator[LexborNode]:
             return
         yield node
         node = node.parent
+
+
+def is_among_related(element: LexborNode) -> bool:
+    """Whether the element is in a box of suggestions, which is never around the page's heading."""
+    box = next((node for node in ancestors(element) if _RELATED.search(labels(node))), None)
+    return box is not None and box.tag != "body" and box.css_first("h1") is None
 
 
 def find_heading(page: Identity) -> LexborNode | None:
@@ -67,7 +78,7 @@ class Layout:
     @cached_property
     def has_buy_control(self) -> bool:
         """Whether there is a form or button to buy with, or its sold-out stand-in, that is no other product's."""
-        controls = self._page.page.html.css(_CONTROLS)[:_MAX_CONTROLS]
+        controls = (node for kind in _CONTROLS for node in self._page.page.html.css(kind)[:_MAX_CONTROLS])
         return any(_BUYING.search(_describe(control)) and not self._is_in_card(control) for control in controls)
 
     def branch_to(self, element: LexborNode) -> list[LexborNode]:
@@ -79,9 +90,9 @@ class Layout:
         return bool(branch) and not any(map(self._is_aside, branch)) and not self._is_in_card(element)
 
     def _is_aside(self, node: LexborNode) -> bool:
-        attributes = node.attributes
-        hidden = "hidden" in attributes or _HIDDEN.search(attributes.get("style") or "")
-        return bool(hidden or node.tag in _OUTSIDE or _ELSEWHERE.search(labels(node)) or self._leads_away(node))
+        return bool(
+            _is_hidden(node) or node.tag in _OUTSIDE or _ELSEWHERE.search(labels(node)) or self._leads_away(node)
+        )
 
     def _is_in_card(self, element: LexborNode) -> bool:
         """Another product's card is a small box whose picture or name links to its page."""
@@ -95,6 +106,13 @@ class Layout:
     def _leads_away(self, node: LexborNode) -> bool:
         url = self._page.address(node.attributes.get("href")) if node.tag == "a" else None
         return url is not None and not self._page.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
+
+
+def _is_hidden(node: LexborNode) -> bool:
+    attributes = node.attributes
+    classes = attributes.get("class") or ""
+    by_class = not _HIDING_CLASSES.isdisjoint(classes.split()) and not _SHOWN_WHEN_WIDE.search(classes)
+    return by_class or "hidden" in attributes or bool(_HIDDEN.search(attributes.get("style") or ""))
 
 
 def _describe(control: LexborNode) -> str:

@@ -6,10 +6,13 @@ import re
 
 _DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=lambda _: None)
 _START = re.compile(r"[\s,;]*+(?=[\[{])")
-# A quote ends a string only before punctuation, which lets 24" desk through.
+# A quote ends a string only before punctuation or a key, which lets 24" desk through.
 _TOKEN = re.compile(
-    r"""  "(?P<string>(?:[^"\\]++|\\.|"(?!\s*+(?:[:}\]]|//|/\*|,\s*+(?:["{\[\]},/\d]|null|true|false))))*+)"?
-        | (?P<noise>/\*(?:.*?\*/|.*)|//[^\n]*|<!--|-->|<!\[CDATA\[|\]\]>|,(?=\s*+[,}\]]))
+    r"""  "(?P<string>(?:[^"\\]++|\\.|"(?!\s*+(?:[:}\]]|//|/\*|"[\w@]+"\s*:
+            |,\s*+(?:["{\[\]},/\d]|null|true|false))))*+)"?
+        | (?P<noise>/\*(?:.*?\*/|.*)|//[^\n]*|<!--|-->|<!\[CDATA\[|\]\]>|[\ufeff\xa0\0-\x08\x0b\x0c]|,(?=\s*+[,}\]]))
+        | (?P<comma>(?<=["\d}\]])(?=\s*+"[\w@]+"\s*:))
+        | :[ ]?(?P<decimal>\d+,\d\d)(?=\s*+[,}])
         | (?P<empty>:(?=\s*+[,}]))""",
     re.VERBOSE | re.DOTALL,
 )
@@ -28,10 +31,12 @@ def values_in(script: str) -> list[object]:
     """The values of a script, mended if need be. What is past mending gives none."""
     if '"' not in script:
         script = html.unescape(script)
-    return _values(script) or _values(_TOKEN.sub(_mended, script))
+    values, is_whole = _values(script)
+    return values if is_whole else max(values, _values(_TOKEN.sub(_mended, script))[0], key=len)
 
 
-def _values(text: str) -> list[object]:
+def _values(text: str) -> tuple[list[object], bool]:
+    """The values up to the first fault, and whether there was none."""
     values, position = [], 0
     while start := _START.match(text, position):
         try:
@@ -39,10 +44,12 @@ def _values(text: str) -> list[object]:
         except (ValueError, RecursionError):
             break
         values.append(value)
-    return values
+    return values, not text[position:].strip()
 
 
 def _mended(token: re.Match[str]) -> str:
     if token.lastgroup == "string":
         return '"' + _TO_ESCAPE.sub(lambda part: part[1] or part[2] or "\\" + part[0], token["string"]) + '"'
-    return ":null" if token.lastgroup == "empty" else ""
+    if token.lastgroup == "decimal":
+        return f':"{token["decimal"]}"'
+    return {"empty": ":null", "comma": ","}.get(token.lastgroup or "", "")

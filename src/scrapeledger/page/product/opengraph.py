@@ -1,6 +1,6 @@
 """A row from a page's OpenGraph tags."""
 
-from scrapeledger.page.product.fields import Fields
+from scrapeledger.page.product.fields import Fields, sku_of
 from scrapeledger.page.product.found import Row, is_priced, row_of
 from scrapeledger.page.product.identity import Identity
 
@@ -17,7 +17,7 @@ def opengraph_row(page: Identity) -> Row:
         prices = read.prices(price, tag("original_price:amount") or tag("price:standard_amount"), currency)
     details = row_of(
         title=read.text(tag("title")),
-        sku=read.text(tag("retailer_item_id") or tag("sku")),
+        sku=read.text(sku_of(tag("retailer_item_id") or tag("sku"))),
         gtin=read.gtin(*map(tag, ("ean", "upc", "isbn", "gtin"))),
         brand=read.text(tag("brand")),
         category=read.text(tag("category")),

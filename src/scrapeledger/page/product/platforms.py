@@ -58,7 +58,7 @@ def _hundredths(value: object) -> str | None:
 
 
 def _woocommerce(page: Identity) -> list[Row]:
-    if "data-product_variations=" not in page.page.text:
+    if not any("data-product_variations=" in form for form in page.scan.forms):
         return []
     # Related products carry the same form, in their list items.
     forms = page.page.html.css("form[data-product_variations]:not(li *, .products *, .product-grid-item *)")

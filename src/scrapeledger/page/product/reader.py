@@ -9,7 +9,7 @@ from scrapeledger.page.product.graph import Graph
 from scrapeledger.page.product.identity import Identity
 from scrapeledger.page.product.layout import Layout, find_heading
 from scrapeledger.page.product.loose_json import values_in
-from scrapeledger.page.product.microdata import microdata_nodes
+from scrapeledger.page.product.microdata import MICRODATA, RDFA, item_nodes, may_have_microdata
 from scrapeledger.page.product.opengraph import opengraph_row
 from scrapeledger.page.product.platforms import platform_rows
 from scrapeledger.page.product.schema_org import SchemaOrg
@@ -27,12 +27,15 @@ def read_products(page: Page, *, locale: str | None = None) -> list[Row]:
     rows = distinct(SchemaOrg(graph, identity, Fields("json-ld")).rows())
     if not rows and graph.is_listing(identity):
         return []
-    # Microdata costs a DOM, so it is read only for want of a price or a key.
-    if not any(is_priced(row) and "source_id" in row for row in rows):
-        graph = Graph(microdata_nodes(page), beside=graph)
-        rows = combined(rows, distinct(SchemaOrg(graph, identity, Fields("microdata", locale)).rows()))
-    rows = with_platform(rows, distinct(platform_rows(identity)))
-    tagged = opengraph_row(identity)
+    embedded, tagged = distinct(platform_rows(identity)), opengraph_row(identity)
+    # These cost a DOM, so they are read only for want of a price or a key. Without a price, one is needed anyway.
+    for syntax in (MICRODATA, RDFA):
+        if any(is_priced(row) and "source_id" in row for row in rows):
+            break
+        if not any(map(is_priced, [*rows, *embedded, tagged])) or (syntax is MICRODATA and may_have_microdata(page)):
+            graph = Graph(item_nodes(page, syntax), beside=graph)
+            rows = combined(rows, distinct(SchemaOrg(graph, identity, Fields(syntax.branch, locale)).rows()))
+    rows = with_platform(rows, embedded)
     if len(rows) > 1:
         common = common_to([tagged])
         rows = sorted((common | row for row in rows), key=lambda row: not _is_requested(row, identity))

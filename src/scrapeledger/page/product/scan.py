@@ -8,7 +8,7 @@ _ENCLOSING = ("script", "style", "textarea", "title", "iframe", "template")
 _ATTRIBUTES = r"""(?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+"""
 # Looking at the first letter alone passes over most tags at once.
 _OPENING = re.compile(
-    rf"<(?=[!sStTiImMlL])(?:!--|((?ai:{'|'.join(_ENCLOSING)}|meta|link))(?=[\s/>])({_ATTRIBUTES})>?)",
+    rf"<(?=[!sStTiImMlLfF])(?:!--|((?ai:{'|'.join(_ENCLOSING)}|meta|link|form))(?=[\s/>])({_ATTRIBUTES})>?)",
 )
 _CLOSING = {name: re.compile(rf"</(?ai:{name})[\s/>]") for name in _ENCLOSING}
 _COMMENT_END = re.compile("--!?>")
@@ -22,6 +22,8 @@ class Scan:
     json_ld: list[str] = field(default_factory=list)
     script_starts: list[int] = field(default_factory=list)
     meta: dict[str, str] = field(default_factory=dict)
+    forms: list[str] = field(default_factory=list)
+    """The attributes of each, unparsed."""
     title: str | None = None
     canonical: str | None = None
 
@@ -34,9 +36,10 @@ def scan(text: str) -> Scan:
             _note_meta(found, tag[2])
         elif name == "link":
             _note_link(found, tag[2])
+        elif name == "form":
+            found.forms.append(tag[2])
         else:
-            closing = _CLOSING[name].search(text, position) if name else _COMMENT_END.search(text, position - 2)
-            end = closing.start() if closing else len(text)
+            end = _end_of(name, text, position)
             if name == "script" and _is_json_ld(tag[2]):
                 found.json_ld.append(text[position:end])
             elif name == "script" and end > position:
@@ -45,6 +48,16 @@ def scan(text: str) -> Scan:
                 found.title = text[position:end]
             position = end
     return found
+
+
+def _end_of(name: str, text: str, position: int) -> int:
+    """Where an enclosing element ends; with no name, a comment."""
+    if not name:
+        closing = _COMMENT_END.search(text, position - 2)
+    else:
+        # Styles and data seldom hold a "<", and `find` gets there many times faster than a pattern.
+        closing = _CLOSING[name].search(text, max(text.find("<", position), position))
+    return closing.start() if closing else len(text)
 
 
 def _attributes(source: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.page.money import SIGN, currency_of_sign
+from scrapeledger.page.product.captions import caption_of
 from scrapeledger.page.product.fields import Fields, Shown
 from scrapeledger.page.product.found import Found, Row, is_priced, row_of, value_in
 from scrapeledger.page.product.layout import Layout, ancestors
@@ -15,14 +16,14 @@ from scrapeledger.page.visible import visible_text
 
 _NAMED = ":is([class*=rice], [id*=rice], [data-testid*=rice], [class*=preis i], [class*=prix], [class*=precio])"
 _OTHER_SUM = re.compile(
-    r"\b(?:shipping|delivery|savings?|save|unit|per|ppu|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
+    r"\b(?:shipping|delivery|savings?|save|unit|per|tiers?|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
 )
 _INSTALMENT = re.compile(
     r"(?:/ ?|per |a |pro |par |al )(?:mo|mth|month|monat|mois|mes|mese)\b"
     r"|payments|instal+ments|\b\d+ ?x (?:de )?\D{0,3}\d",
     re.IGNORECASE,
 )
-_CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|ourprice|actual|new|offer|deal|discounted)\b")
+_CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|actual|new|offer|deal|discounted)\b")
 _SIGN = re.compile(SIGN)
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[^\W\d]{2,}")
@@ -49,7 +50,7 @@ def shown_prices(layout: Layout, currency: object, locale: str | None) -> Row:
                 for element, text, sign in _innermost(next(rings, []), fits)
                 if layout.is_own(element) and not _is_other_sum(layout, element)
             ]
-            former = [tag for tag in tags if is_former_price(tag.element)]
+            former = [tag for tag in tags if is_former_price(tag.element) or caption_of(tag.element).names_former_price]
             if current := [tag for tag in tags if not any(tag is old for old in former)]:
                 return _agreed(current, former)
     return {}
@@ -106,7 +107,7 @@ def _is_other_sum(layout: Layout, element: LexborNode) -> bool:
     # A line with several amounts may well hold both the price and its instalments.
     if any(_INSTALMENT.search(line) and len(_SIGN.findall(line)) == 1 for line in lines):
         return True
-    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3])
+    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or caption_of(element).names_other_sum
 
 
 def _agreed(current: list[_Tag], former: list[_Tag]) -> Row:
