@@ -97,7 +97,17 @@ def test_harm_in_cold_storage_is_found(workspace, folder_url, tmp_path):
         check_run(workspace, path)
 
 
-@pytest.mark.parametrize("url", [f"s3://key:{SECRET}@cold", f"s3://cold?token={SECRET}", "folder", "file://folder"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"s3://key:{SECRET}@cold",
+        f"s3://cold?token={SECRET}",
+        "folder",
+        "file://folder",
+        "memory://cold",
+        "s3://a::memory://b",
+    ],
+)
 def test_a_url_with_a_secret_or_no_fixed_place_is_refused(workspace, url):
     with pytest.raises(UsageError) as refusal:
         move_to_cold(workspace, crawl(workspace, PAGES), url)

@@ -80,6 +80,15 @@ def test_rows_equal_a_local_runs_even_when_a_worker_is_killed(dask, workspace, e
     assert {worker.poll() for worker in workers} == {None, -9}
 
 
+def test_a_cluster_that_loses_its_last_worker_fails(dask, monkeypatch):
+    monkeypatch.setattr(cluster, "_WORKERLESS_SECONDS", 0.5)
+    with open_executor(Limits(), dask[0]) as executor:
+        for worker in dask[1]:
+            worker.kill()
+        with pytest.raises(ScrapeError, match="has had no workers"):
+            executor.submit(abs, 1).result(timeout=60)
+
+
 def test_an_unreachable_scheduler_is_named(monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     address = free_address()

@@ -41,3 +41,27 @@ def test_an_xml_feed_is_read_by_its_written_names(read, content_type):
 def test_a_csv_row_with_a_stray_delimiter_fails_alone(read):
     found = read('items = { json = "@" }' + FIELDS, "id,price\nA,2,50\nB,3\n", content_type="text/csv")
     assert [(row.outcome, row.values["source_id"]) for row in found.rows] == [("failed", "A"), ("item", "B")]
+
+
+@pytest.mark.parametrize(
+    "feed",
+    [
+        "id,price\nA,19.99\nTotal,19.99\n",
+        "Price list\n\nid,price\nA,19.99\n",
+        "Prices, May;\nAll in EUR;\nid;price\nA;19,99\n",
+        "ID,Price\nA,19.99\n",
+        "id,price\nA,1.999E+01\n",
+    ],
+)
+def test_a_csv_feed_as_a_spreadsheet_saves_it(read, feed):
+    found = read('items = { json = "@" }' + FIELDS, feed, content_type="text/csv")
+    assert values(found) == [{"source_id": "A", "price": 1999}]
+
+
+def test_total_is_a_key_like_any_other_in_json(read):
+    assert values(read('items = { json = "@" }' + FIELDS, [{"id": "Total"}])) == [{"source_id": "Total"}]
+
+
+def test_a_csv_feed_that_gives_nothing_shows_its_header(read):
+    found = read('items = { json = "@" }' + FIELDS, "Date,May\nid,price\nA,1\n", content_type="text/csv")
+    assert "header was read as ['Date', 'May']" in found.failure

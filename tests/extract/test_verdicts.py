@@ -3,6 +3,8 @@ import pytest
 from scrapeledger.archive.model import Role
 from scrapeledger.page.page import Page
 
+from support.folders import write
+
 VERDICTS = 'gone = { css = ".gone" }\nempty = { css = ".none" }\nblocked = [{ json = "wall" }, { css = "#wall" }]\n'
 FIELDS = '[extract.fields]\nsource_id = { css = "b" }\nprice = { css = "i" }\n'
 CARDS = VERDICTS + 'items = { css = "p" }\nrequired = ["price"]\n' + FIELDS
@@ -59,7 +61,9 @@ def test_an_item_page(read, body, status, outcomes, fails):
         (CARDS, CARD, {"role": Role.LINKS, "gave_links": True}, [], False),
         (CARDS, CARD, {"role": Role.LINKS}, [], True),
         (CARDS, '<a id="wall">', {"role": Role.LINKS, "gave_links": True}, [], True),
-        (CARDS, {"data": {"rows": []}}, {"role": Role.LINKS}, [], False),
+        (CARDS, {"error": "busy", "details": []}, {"role": Role.LINKS}, [], True),
+        (API.replace('"rows"', '"d.rows[*].node"'), {"d": {"rows": [{"renamed": 1}]}}, {}, ["failed"], True),
+        (API.replace('"rows"', '"rows[?on].node"'), {"rows": [{"on": True}]}, {}, ["failed"], True),
         (CARDS, {"tags": [], "rows": [{"renamed": "/p/A"}]}, {"role": Role.LINKS}, [], True),
         (CARDS, "", {"role": Role.SITEMAP, "status": 404}, [], True),
     ],
@@ -94,7 +98,29 @@ def test_a_row_from_the_wrong_market_fails(read, currency, reason):
 
 
 @pytest.mark.parametrize(
-    ("body", "expected"), [(CARD, True), ("<p><b>No price</b>", True), ("<p>Advert</p>", False), ("", False)]
+    ("body", "expected"), [(CARD, ["A"]), ("<p><b>No price</b>", ["No price"]), ("<p>Advert</p>", []), ("", [])]
 )
-def test_has_items(extractor, body, expected):
-    assert extractor(CARDS).judge.has_items(Page("https://shop.example/", 200, [], body.encode())) is expected
+def test_item_keys(extractor, body, expected):
+    assert extractor(CARDS).judge.item_keys(Page("https://shop.example/", 200, [], body.encode())) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "fails"), [({"rows": [], "page": 3}, False), ({"error": "busy", "details": []}, True)]
+)
+def test_only_the_list_that_a_python_extractor_reads_can_be_empty(workspace, read, body, fails):
+    code = "def extract(page):\n    return [{'source_id': row['id']} for row in page.json().get('rows', [])]"
+    write(workspace, "sources/shop.py", code)
+    assert verdict(read('python = "shop.py"', body, role=Role.LIST))[1] is fails
+
+
+@pytest.mark.parametrize("head", ["", '<?xml version="1.0"?>'])
+def test_an_empty_sitemap_fails_unless_empty_matches(read, head):
+    body = head + '<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">\n</urlset>'
+    assert "fetch.deny" in read(FIELDS, body, role=Role.SITEMAP).failure
+    assert read('empty = { css = "urlset" }\n' + FIELDS, body, role=Role.SITEMAP).failure is None
+
+
+def test_accents_have_one_spelling(read):
+    table = API + 'text = { json = "name" }\ndata = { json = "tags" }'
+    (row,) = read(table, {"rows": [{"id": "A", "name": "Poe\u0302le", "tags": ["e\u0301", "\n\u0303"]}]}).rows
+    assert (row.values["text"], row.values["data"]) == ("Po\u00eale", '["\u00e9","\\n\u0303"]')

@@ -61,6 +61,22 @@ def test_a_page_whose_price_never_came_has_failed(workspace, site, chromium, mor
     assert said in crawl(workspace, [f"{site.url}/a"], more)["/a"].failure
 
 
+def test_a_page_fails_with_the_data_that_it_asked_for_but_not_with_a_tracker(workspace, site, chromium):
+    with Site() as other:
+        other.routes = {"/api": Answer(status=503), "/collect": Answer(status=503)}
+        asked = {"/own": "/api", "/far": f"{other.url}/api", "/tracked": f"{other.url}/collect"}
+        site.routes = {path: f"<script>fetch('{url}')</script>" for path, url in asked.items()}
+        site.routes["/api"] = Answer(status=403)
+        done = crawl(workspace, [site.url + path for path in asked], "render = {}")
+    assert "status 403" in done["/own"].failure and "status 503" in done["/far"].failure
+    assert done["/tracked"].failure is None
+
+
+def test_wait_for_shows_that_the_content_came(workspace, site, chromium):
+    site.routes = {"/a": '<script src="/extra.js"></script><b>5 €</b>', "/extra.js": Answer(status=403)}
+    assert crawl(workspace, [f"{site.url}/a"], 'render = { wait_for = "b" }')["/a"].failure is None
+
+
 def test_a_mistaken_wait_for_is_named(workspace, site):
     with pytest.raises(UsageError, match=r"fetch\.render\.wait_for"):
         crawl(workspace, [site.url], 'render = { wait_for = "b[[" }')

@@ -157,3 +157,21 @@ def test_one_page_with_the_sitemaps_of_its_host(workspace, site):
     with pytest.raises(UsageError, match="not a URL"):
         fetch_page("shop")
     assert [path.name for path in workspace.root.iterdir()] == ["sources"]
+
+
+@pytest.mark.parametrize(("more", "kind"), [(FOLLOW, "next"), (LINKS, "item")])
+def test_a_list_that_moved_to_another_host_is_partial_until_that_is_named(workspace, site, more, kind):
+    with Site() as moved:
+        site.routes["/"] = redirect(f"{moved.url}/1")
+        moved.routes = {"/1": links("/2", kind=kind), "/2": "B"}
+        assert f"Add {moved.url[7:]} to fetch.hosts" in crawl(workspace, [site.url], more).stopped
+        assert crawl(workspace, [site.url], more + f'hosts = ["{moved.url[7:]}"]').stopped is None
+
+
+@pytest.mark.parametrize(
+    ("link", "partial"),
+    [("/c/2", True), ("/c?page=10", True), ("/c?after=x", True), ("/c?page=1", False), ("/c/page/1/", False)],
+)
+def test_a_list_page_that_redirects_to_an_earlier_one(workspace, site, link, partial):
+    site.routes = {"/c": links(link, kind="next"), link: redirect("/c")}
+    assert ("an earlier list page" in (crawl(workspace, [f"{site.url}/c"], FOLLOW).stopped or "")) is partial

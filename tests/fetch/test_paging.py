@@ -9,14 +9,14 @@ from support.site import Answer
 COUNT = 'pages = { param = "page" }\n'
 
 
-async def has_cards(page):
-    return bool(page.css(".card"))
+async def card_keys(page):
+    return [card.text() for card in page.css(".card")]
 
 
 def test_a_count_goes_on_until_a_page_is_empty(workspace, site):
     site.routes = {f"/?q=a&at={at}": f'<p class="card">{at}' if at < 40 else "<p>None" for at in range(0, 100, 20)}
     more = 'pages = { param = "at", from = 0, step = 20 }'
-    done = crawl(workspace, [f"{site.url}/?at=60&q=a"], more, has_items=has_cards)
+    done = crawl(workspace, [f"{site.url}/?at=60&q=a"], more, item_keys=card_keys)
     assert site.paths[1:] == ["/?q=a&at=0", "/?q=a&at=20", "/?q=a&at=40"] and done.stopped is None
 
 
@@ -27,7 +27,10 @@ def test_a_404_ends_a_count_but_not_on_its_first_page(workspace, site):
     assert done.stopped == f"{site.url}/b?page=1: status 404"
 
 
-@pytest.mark.parametrize(("last", "sound"), [({"rows": []}, True), ({"error": "busy"}, False)])
+@pytest.mark.parametrize(
+    ("last", "sound"),
+    [({"rows": []}, True), ({"error": "busy", "details": []}, False), ({"rows": [{"link": "/q"}]}, False)],
+)
 def test_an_empty_json_list_of_links_is_sound_and_an_error_is_not(workspace, site, last, sound):
     site.routes = {"/?page=1": Answer.json({"rows": [{"url": "/p"}]}), "/?page=2": Answer.json(last)}
     assert crawl(workspace, [site.url], COUNT + 'links = { json = "rows[].url" }')["page=2"].gave_links is sound
@@ -38,7 +41,7 @@ def test_a_site_that_ignores_the_counter_makes_the_run_partial(workspace, site, 
     tokens = itertools.count()
     for number in range(9):
         site.routes[f"/?page={number}"] = lambda _: f'{links("/p")}<p class="card">A<input value="{next(tokens)}">'
-    done = crawl(workspace, [site.url], COUNT + more, has_items=has_cards)
+    done = crawl(workspace, [site.url], COUNT + more, item_keys=card_keys)
     assert "page=2: it repeats" in done.stopped and "/?page=3" not in site.paths
 
 

@@ -29,3 +29,17 @@ def test_another_agents_crawl_delay_is_not_ours():
 @pytest.mark.parametrize("agent", ["PriceBot/1.0", "pricebot", "Mozilla/5.0 (compatible; pricebot/2; +me)"])
 def test_the_product_token(agent):
     assert product_token(agent) == "pricebot"
+
+
+@pytest.mark.parametrize(
+    ("rules", "path", "allowed"),
+    [
+        ("Disallow: /\nAllow: /index.html", "/", False),
+        ("Disallow: /\nAllow: /index.html", "/index.html", True),
+        ("Disallow: /go?to=https://shop.example", "/go?to=https%3A%2F%2Fshop.example", False),
+        ("Disallow: /*to=https%3A%2F%2F", "/go?to=https://shop.example", False),
+        ("Disallow: /a/b", "/a%2Fb", True),
+    ],
+)
+def test_paths_match_as_the_standard_says(rules, path, allowed):
+    assert Robots(f"User-agent: *\n{rules}".encode(), "bot").allows(f"https://shop.example{path}") is allowed

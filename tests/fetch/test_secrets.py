@@ -10,10 +10,12 @@ from scrapeledger.fetch.crawl import start_urls
 from scrapeledger.workspace.errors import UsageError
 
 from support.crawling import LINKS, crawl, links, redirect, source_for
+from support.folders import on_day
 from support.site import Answer, Site
 
 SECRET = "t0p+s3cret/="
 IN_URL = quote(SECRET)
+TOKEN = "9f8e7d6c5b4a39281706"
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +124,7 @@ def test_cookies_stay_on_their_port(workspace, site):
 
 def test_tokens_that_tell_pages_apart_keep_them_apart(workspace):
     urls = [f"https://shop.example/p?token=value-{number}" for number in range(20)]
-    assert len(start_urls(source_for(workspace, urls))) == 20
+    assert start_urls(source_for(workspace, urls)) == urls
 
 
 def test_a_mistaken_url_is_named_without_its_secrets(workspace):
@@ -135,3 +137,50 @@ def test_a_secret_stays_one_json_string(workspace, site, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", 'a"b\\c')
     crawl(workspace, [site.url], 'body = { key = "${SHOP_KEY}" }')
     assert json.loads(site.visits[-1].body) == {"key": 'a"b\\c'}
+
+
+def test_each_host_has_its_own_key_in_any_order(workspace):
+    urls = [f"https://{host}.example/?api_key={host}{TOKEN}" for host in "ab"]
+    stored = [f"https://{host}.example/?api_key=${{param.api_key.{host}.example}}" for host in "ab"]
+    assert start_urls(source_for(workspace, urls)) == stored == start_urls(source_for(workspace, urls[::-1]))[::-1]
+
+
+def test_validators_go_only_to_the_real_url_that_gave_them(workspace, site):
+    site.routes = {f"/?key={name}{TOKEN}": Answer(name, headers={"ETag": '"1"'}) for name in "ab"}
+    for day, name in enumerate("aab"):
+        crawl(workspace, [f"{site.url}/?key={name}{TOKEN}"], clock=lambda day=day: on_day(day))
+    assert [visit.headers["If-None-Match"] for visit in site.visits[1::2]] == [None, '"1"', None]
+
+
+@pytest.mark.parametrize(
+    ("path", "more", "value"),
+    [
+        ("/p", 'headers = { Authorization = "${VALUE}" }', f"Bearer {TOKEN}"),
+        ("/p", 'headers = { Cookie = "${VALUE}" }', f"sid={TOKEN}; cur=EUR"),
+        ("/p", 'headers = { X-Shop = "${VALUE}" }', TOKEN),
+        *((f"/p?{name}={TOKEN}", "", "") for name in ("x-algolia-api-key", "subscription-key", "sig")),
+        *(("/p", f'body = {{ {name} = "{TOKEN}" }}', "") for name in ("clientSecret", "refreshToken", "key")),
+    ],
+)
+def test_a_token_alone_is_hidden_however_it_was_given(workspace, site, monkeypatch, path, more, value):
+    monkeypatch.setenv("VALUE", value)
+    site.routes[path] = f"EUR {TOKEN}"
+    done = crawl(workspace, [site.url + path], more)
+    assert done.body("").startswith(b"EUR ${") and TOKEN not in done.everything
+
+
+def test_tokens_that_the_site_issues_are_not_stored(workspace, site):
+    headers = {"Authorization": f"Bearer a{TOKEN}", "X-Auth-Token": f"b{TOKEN}", "X-Token": "tiny", "ETag": "kept"}
+    site.routes["/"] = Answer(f"b{TOKEN}", headers=headers)
+    stored = crawl(workspace, [site.url]).everything
+    assert TOKEN not in stored and "tiny" not in stored and "ETag: kept" in stored
+
+
+def test_slugs_and_numbers_stay_in_the_page(workspace, site, monkeypatch):
+    monkeypatch.setenv("CATEGORY", "kitchen-appliances")
+    monkeypatch.setenv("ISBN", "9780306406157")
+    text = "kitchen-appliances-17 9780306406157 ACME-KETTLE-1700-RED BEST_SELLING stand-mixers-2026"
+    cookie = {"Set-Cookie": "last_viewed=ACME-KETTLE-1700-RED; HttpOnly"}
+    site.routes["/kitchen-appliances?isbn=9780306406157&key=stand-mixers-2026"] = Answer(text, headers=cookie)
+    url = site.url + "/${CATEGORY}?isbn=${ISBN}&key=stand-mixers-2026"
+    assert crawl(workspace, [url], 'body = { sortKey = "BEST_SELLING" }').body("") == text.encode()

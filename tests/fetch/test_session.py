@@ -109,6 +109,19 @@ def test_a_socks_proxy(workspace, site):
     assert done.body("/p") == b"P" and b"localhost" in asked[0]
 
 
+def test_a_bad_certificate_through_socks_is_named(workspace, authority):
+    def proxy(client):
+        client.recv(16)
+        client.sendall(b"\x05\x00")
+        client.recv(300)
+        client.sendall(b"\x05\x00\x00\x01" + bytes(6))
+        relay(client, site.server_port)
+
+    with secure_site(authority) as site, socket_server(proxy) as port:
+        done = crawl(workspace, [f"{site.url}/p"], f'proxy = "socks5://127.0.0.1:{port}"')
+    assert "bad TLS certificate" in done["/p"].failure
+
+
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
 def test_a_proxy_that_is_down_or_hangs_up_is_never_bypassed(workspace, site, scheme):
     with socket_server(lambda client: client.recv(999)) as rude:

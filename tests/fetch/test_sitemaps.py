@@ -77,7 +77,7 @@ def test_sitemaps_lead_to_item_pages(workspace, site, start):
         }
         done = crawl(workspace, [], f'sitemaps = ["{site.url}{start}"]\ndeny = ["/blog/"]')
     assert [capture.url for capture in done.captures if capture.role is Role.ITEM] == [f"{site.url}/a"]
-    assert done["/part"].role is Role.SITEMAP and done["/empty.xml"].gave_links and done.stopped is None
+    assert done["/part"].role is Role.SITEMAP and not done["/empty.xml"].gave_links and done.stopped is None
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,11 @@ def read(workspace, content):
         f'Shop,Page\nwww.shop.example,"{A}"\nshop.example,{B}\n',
         f'Name\tURL\n"Big" pan\t{A}\n12" pot\t{B}\n',
         f'Name,URL\n#1 pan,"{A}"\n#2 pot,{B}\n',
+        f'Name,URL\nPan\tbig,"{A}"\nPot\tsmall,{B}\n',
+        f'Pan\tbig,"{A}"\nPot,{B}\n',
+        f'"{A}",Pan\tbig\n{B},Pot\n',
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_list_as_people_save_it(workspace, content):
     assert read(workspace, content) == [A, B]

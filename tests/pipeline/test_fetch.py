@@ -29,3 +29,11 @@ def test_an_extractor_that_hangs_or_crashes_only_ends_its_count(workspace, site,
     run, captures = listed(workspace, crawl.result())
     assert [capture.status for capture in captures] == [200, 200]
     assert why in run.stopped if why else run.stopped is None
+
+
+def test_a_last_page_that_repeats_under_a_new_number_ends_the_count(workspace, site):
+    site.routes = {f"/?page={number}": f"{number} A" for number in range(9)}
+    write(workspace, "sources/shop.py", "def extract(page):\n    yield {'source_id': page.text[-1]}")
+    fetch = f"[fetch]\nurls = ['{site.url}/']\ndelay = 0\npages = {{ param = 'page' }}\n"
+    ((_, crawl),) = fetch_all(workspace, [write_source(workspace, f"{fetch}[extract]\npython = 'shop.py'")], Reporter())
+    assert "page=2: it repeats" in listed(workspace, crawl.result())[0].stopped

@@ -1,14 +1,18 @@
 import json
+import re
 import tomllib
 
 import pytest
 
+from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.page.page import Page
 from scrapeledger.pipeline.init import scout
 from scrapeledger.pipeline.init.proposal import toml_value
 from scrapeledger.pipeline.init.start import init
 from scrapeledger.pipeline.run import run
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.source import load_source
 
 from support.command import select
 from support.folders import write
@@ -152,6 +156,15 @@ def test_a_page_of_prose_says_what_to_fill_in(workspace, site):
     site.routes["/about"] = "<h1>About us</h1>"
     start = init(workspace, "shop", site.url + "/about")
     assert (start.rows, start.to_do) == ([], ["fill in [extract.fields]."])
+
+
+@pytest.mark.parametrize("first", [product("A", 1), "<h1>Kettle</h1>"])
+def test_a_block_page_gives_no_item_under_what_init_wrote(workspace, site, first):
+    site.routes["/p"] = first
+    path = init(workspace, "shop", site.url + "/p").source.path
+    path.write_text(re.sub(r"(?m)^# (?=\[extract|\w+ = )", "", path.read_text()))
+    blocked = Page(site.url + "/p", 200, [], b"<h1>Access denied</h1>")
+    assert load_extractor(workspace, load_source(workspace, "shop")).read(blocked).failure
 
 
 def test_secrets_in_the_url_become_variables(workspace, site, monkeypatch):

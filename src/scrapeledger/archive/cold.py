@@ -115,8 +115,9 @@ class _Ranges(io.RawIOBase):
 
 
 def _check_destination(url: str) -> None:
-    if "://" not in url or url.startswith("file://") != url.startswith("file:///"):
-        raise UsageError("Cold storage needs a whole URL, such as s3://bucket/folder or file:///mnt/archive.")
+    # fsspec knows many more, some of which keep nothing, and chains them with "::".
+    if not url.startswith(("s3://", "file:///")) or "::" in url:
+        raise UsageError("Cold storage is s3://bucket/folder or file:///mnt/archive. No other kind of URL is taken.")
     if "@" in url.partition("://")[2].partition("/")[0] or urlsplit(url).query:
         raise UsageError(
             "The cold storage URL is kept in the workspace, so it may hold no login or query. "

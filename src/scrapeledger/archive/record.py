@@ -15,7 +15,7 @@ HTTP_REQUEST = "application/http; msgtype=request"
 
 Headers = list[tuple[str, str]]
 
-_PLAIN_HEADER = re.compile(r"\n([!-9;-~]+):(.*)")
+_REGULAR_LINE = re.compile(r"\n([!-9;-~]+):(.*)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _STATUS = re.compile(rb"HTTP/\S+ +(\d{3})\b", re.IGNORECASE)
 _ARC_LINE = re.compile(rb"([a-zA-Z][\w+.-]*:.*?) (\S+) (\d{12,17}) (\S+)(?: .*)? (\d{1,15})\r?\n")
@@ -80,23 +80,27 @@ def header(headers: Headers, name: str) -> str | None:
 
 
 def parse_headers(head: bytes) -> Headers:
-    """The lines after the first. Nearly all heads are plain, and need not wait for warcio, which is slow to import."""
-    if (headers := _plain_headers(head)) is not None:
-        return headers
+    """The lines after the first. A regular head is split here, and warcio reads every other."""
+    regular = _split_regular(head)
+    return _parse_irregular(head) if regular is None else regular
+
+
+def _parse_irregular(head: bytes) -> Headers:
+    """Folded lines, lines with no colon, Latin-1. These are rare, and warcio is slow to import."""
     from warcio.statusandheaders import StatusAndHeadersParser
 
     return list(StatusAndHeadersParser([], verify=False).parse(io.BytesIO(head)).headers)
 
 
-def _plain_headers(head: bytes) -> Headers | None:
-    """None unless it is UTF-8, and each line is `Name: value`."""
+def _split_regular(head: bytes) -> Headers | None:
+    """Just what warcio would give for UTF-8 in which each line is `Name: value`. None for anything else."""
     try:
         text = head.decode()
     except UnicodeDecodeError:
         return None
-    pairs = _PLAIN_HEADER.findall(text)
-    is_plain = text[:1].isalpha() and text.endswith("\n\r\n") and len(pairs) == text.count("\n") - 2
-    return [(name, value.strip()) for name, value in pairs] if is_plain else None
+    pairs = _REGULAR_LINE.findall(text)
+    is_regular = text[:1].isalpha() and text.endswith("\n\r\n") and len(pairs) == text.count("\n") - 2
+    return [(name, value.strip()) for name, value in pairs] if is_regular else None
 
 
 def parse_date(text: str) -> datetime | None:

@@ -2,6 +2,8 @@
 
 import logging
 import pickle
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import contextmanager, suppress
@@ -13,6 +15,8 @@ from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.settings import Limits
 
 _CONNECT_SECONDS = 10
+_WORKERLESS_SECONDS = 30
+"""Long enough for Dask to restart a worker."""
 
 
 @contextmanager
@@ -21,7 +25,8 @@ def connect(address: str, limits: Limits) -> Iterator[Executor]:
         from distributed import Client
     except ImportError:
         raise UsageError('--cluster needs Dask. In the scrape-cli checkout, run: pip install ".[cluster]"') from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for logger in ("distributed", "distributed.client"):  # Dask gives each a level of its own.
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
@@ -33,7 +38,8 @@ def connect(address: str, limits: Limits) -> Iterator[Executor]:
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except TimeoutError:
             raise ScrapeError(f"The cluster has no workers. Start some with `dask worker {address}`.") from None
-        yield _ClusterExecutor(client, limits)
+        with _ClusterExecutor(client, limits) as executor:
+            yield executor
 
 
 class _ClusterExecutor(Executor):
@@ -41,15 +47,36 @@ class _ClusterExecutor(Executor):
         self.width = sum(client.nthreads().values())
         self._dask = client.get_executor(pure=False)
         self._limits = limits
+        self._pending: set[Future[Any]] = set()
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch_workers, args=(client,), daemon=True).start()
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         # As bytes, because Dask would search the arguments for its own kinds of task.
         task = pickle.dumps(partial(function, *args, **kwargs))
         remote = self._dask.submit(_run_guarded, self._limits, task)
         local: Future[Any] = Future()
+        self._pending.add(local)
+        local.add_done_callback(self._pending.discard)
         local.add_done_callback(lambda _: remote.cancel())
         remote.add_done_callback(partial(_settle, local))
         return local
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._closed.set()
+
+    def _watch_workers(self, client: Any) -> None:
+        """Dask would wait for a new worker for ever."""
+        last_seen = time.monotonic()
+        while not self._closed.wait(1):
+            with suppress(Exception):  # A lost scheduler fails the tasks by itself.
+                if client.nthreads():
+                    last_seen = time.monotonic()
+            if time.monotonic() - last_seen > _WORKERLESS_SECONDS:
+                problem = f"The cluster has had no workers for {_WORKERLESS_SECONDS} s. Start some, and try again."
+                for task in self._pending.copy():
+                    with suppress(InvalidStateError):
+                        task.set_exception(ScrapeError(problem))
 
 
 def _settle(local: Future[Any], remote: Future[Any]) -> None:

@@ -1,5 +1,7 @@
 """From what a page says to a value of the field's type. What cannot be read for certain raises ValueError."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Context, Decimal
@@ -21,6 +23,7 @@ _LARGEST_EXPONENT = 9999
 """Keeps arithmetic clear of overflow."""
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _KINDS = {dict: "an object", list: "a list", bool: "true or false"}
+_BETWEEN_ESCAPES = re.compile(r"(\\u....|\\.)|[^\\]+")
 _currency_code = lru_cache(maxsize=256)(currency_code)
 
 
@@ -45,7 +48,7 @@ class Notation:
 
     def text(self, value: Any, currency: str | None) -> str:
         if isinstance(value, str):
-            return storable(value)
+            return _composed(value)
         if isinstance(value, int | float | Decimal):
             return str(value) if type(value) is int else write_json(value)
         raise _wrong_kind(value, "text")
@@ -91,7 +94,8 @@ class Notation:
         return read_time(self.text(value, None), self.format, self.locale)
 
     def json(self, value: Any, currency: str | None) -> str:
-        return storable(write_json(value))
+        # An accent must not join the letter of an escape such as \n.
+        return _BETWEEN_ESCAPES.sub(lambda part: part[1] or _composed(part[0]), write_json(value))
 
     def _number(self, value: Any, *, whole: bool = False) -> Decimal:
         if isinstance(value, Decimal):
@@ -116,6 +120,11 @@ class Notation:
 
 
 _AS_WRITTEN = Notation(structured=True)
+
+
+def _composed(text: str) -> str:
+    """An accent has two spellings, and a site that goes from one to the other has changed nothing."""
+    return unicodedata.normalize("NFC", storable(text))
 
 
 def _wrong_kind(value: object, wanted: str) -> ValueError:

@@ -1,4 +1,4 @@
-"""Telling a crawl whether a list page has items, from a worker, where an extractor that hangs or crashes is ended."""
+"""Telling a crawl which items a list page has, from a worker, where an extractor that hangs or crashes is ended."""
 
 import pickle
 from concurrent.futures import Executor, Future
@@ -9,15 +9,15 @@ from scrapeledger.page.page import Page
 from scrapeledger.page.worker_process import time_limit
 
 
-def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[bool]:
-    return executor.submit(_has_items, pickle.dumps(extractor), page)
+def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
+    return executor.submit(_item_keys, pickle.dumps(extractor), page)
 
 
-def _has_items(pickled: bytes, page: Page) -> bool:
+def _item_keys(pickled: bytes, page: Page) -> list[str]:
     extractor = _unpickled(pickled)
     judge = extractor.judge  # Importing a Python extractor is not the page's time.
     with time_limit(extractor.source.limits.page_seconds):
-        return judge.has_items(page)
+        return judge.item_keys(page)
 
 
 @lru_cache(maxsize=1)

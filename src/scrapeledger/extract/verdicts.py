@@ -12,6 +12,8 @@ from scrapeledger.extract.items import ItemFinder
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, note
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, RuleRows
+from scrapeledger.page.csv_feed import TOTALS, CsvRow
+from scrapeledger.page.json_text import write_json
 from scrapeledger.page.limits import PageLimitError
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, keyed
@@ -21,6 +23,7 @@ from scrapeledger.workspace.source import Source
 _GONE_STATUSES = (404, 410)
 _PARTIAL_CONTENT = 206
 _EMPTY_ADVICE = "If such a page is just an empty list, add an `empty` rule to [extract]"
+_SITEMAP_ADVICE = "If it is meant to be empty, leave it out with fetch.deny, or add an `empty` rule to [extract]"
 
 
 class RowSource(Protocol):
@@ -55,10 +58,10 @@ class PageJudge:
         except Exception as error:
             return failed_page(role, f"{type(error).__name__}: {error}")
 
-    def has_items(self, page: Page) -> bool:
-        """Rows that fail count too, since they show that the list goes on."""
+    def item_keys(self, page: Page) -> list[str]:
+        """Rows that fail count too, since they show that the list goes on. One with no key is known by its values."""
         rows = self.read(page, Role.LIST, gave_links=False).rows
-        return any(row.values and not _is_blank(row) for row in rows)
+        return [str(row.values.get(SOURCE_ID, row.values)) for row in rows if row.values and not _is_blank(row)]
 
     def _judge(self, page: Page, role: Role, gave_links: bool, ends_count: bool) -> PageReading:
         if self._blocked.holds(page):
@@ -73,9 +76,9 @@ class PageJudge:
             return _gone_page(role, "the `gone` rule matched")
         if role in (Role.ITEM, Role.LIST):
             return self._judge_rows(page, role, gave_links)
-        if gave_links or self._empty.holds(page) or _holds_only_empty_lists(page):
+        if gave_links or self._empty.holds(page):
             return PageReading([])
-        return failed_page(role, f"it gave no link. {_EMPTY_ADVICE}")
+        return failed_page(role, f"it gave no link. {_SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE}")
 
     def _judge_rows(self, page: Page, role: Role, gave_links: bool) -> PageReading:
         try:
@@ -89,6 +92,8 @@ class PageJudge:
         if self._empty.holds(page):
             return PageReading([])
         reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
+        if columns := _csv_columns(page):
+            reason = note(f"{reason} (the feed's header was read as {columns})")
         if not all(map(_is_blank, rows)) or (rows and self._items):
             # With the keys of the failed rows and the way onward, nothing is missing from the list.
             accounted_for = role is Role.LIST and gave_links and all(SOURCE_ID in row.values for row in rows)
@@ -100,10 +105,21 @@ class PageJudge:
         return PageReading(rows or [Row().reject(reason)], reason)
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:
-        return self._items.list_is_empty(page) if self._items else role is Role.LIST and _holds_only_empty_lists(page)
+        if self._items:
+            return self._items.list_is_empty(page)
+        return role is Role.LIST and _holds_only_empty_lists(page) and self._reads_an_empty_list(page)
+
+    def _reads_an_empty_list(self, page: Page) -> bool:
+        """No rule names the list, and an error may hold one too. The extractor's own is one whose members it reads."""
+        filled = write_json(page.json()).replace("[]", "[{}]").encode(errors="replace")
+        try:
+            rows = self._row_source.rows(Page(page.url, page.status, page.headers.items(), filled))
+        except ValueError:
+            return True
+        return not all(map(_is_blank, rows))
 
     def _checked_rows(self, page: Page) -> list[Row]:
-        rows = self._row_source.rows(page)
+        rows = [row for row in self._row_source.rows(page) if not _is_total(row, page)]
         for row in rows:
             for name in self._required:
                 if name not in row.values:
@@ -162,8 +178,19 @@ def _is_blank(row: Row) -> bool:
     return (row.reason or "").startswith(NOTHING_MATCHED)
 
 
+def _is_total(row: Row, page: Page) -> bool:
+    return row.values.get(SOURCE_ID) in TOTALS and bool(_csv_columns(page))
+
+
+def _csv_columns(page: Page) -> list[str]:
+    with suppress(ValueError):
+        match page.json():
+            case [CsvRow() as first, *_]:
+                return list(first)
+    return []
+
+
 def _holds_only_empty_lists(page: Page) -> bool:
-    """Where no rule says which JSON list is meant, all of them must be empty."""
     try:
         lists = list(_lists(page.json()))
     except ValueError:

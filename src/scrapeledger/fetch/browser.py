@@ -6,6 +6,7 @@ pace, the address rules and the care of secrets hold for it too.
 
 import asyncio
 import os
+import re
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -17,7 +18,7 @@ from playwright.async_api import Page as Tab
 from scrapeledger.fetch.client import Answer, Hop
 from scrapeledger.fetch.plan import Plan
 from scrapeledger.fetch.urls import normalise, origin_of
-from scrapeledger.fetch.visitor import RETRIED, Trip, Visitor
+from scrapeledger.fetch.visitor import FORBIDDEN, Trip, Visitor
 from scrapeledger.workspace.errors import ScrapeError
 
 _FLAGS = [
@@ -32,6 +33,10 @@ _FLAGS = [
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 ]
 _LOADED = ("document", "script", "stylesheet", "xhr", "fetch")
+_DATA = ("xhr", "fetch")
+_TRACKER = re.compile(
+    r"analytics|telemetry|doubleclick|\b(ads?|beacon|collect|metrics|pixel|sentry|track(er|ing)?)\b", re.IGNORECASE
+)
 _CACHED = ("script", "stylesheet")
 _OUR_HEADERS = ("host", "cookie", "user-agent", "accept-encoding", "content-length", "connection")
 _WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "set-cookie", "link")
@@ -109,6 +114,7 @@ class _Load:
         self._plan = renderer.plan
         self._answer = answer
         self._requests = 0
+        self._lost: str | None = None
         self._deadline = asyncio.timeout(None)
         self._visits: set[asyncio.Task[Answer]] = set()
 
@@ -120,6 +126,7 @@ class _Load:
                 await tab.wait_for_selector(f"css={wait_for}", state="attached")
             else:
                 await tab.wait_for_load_state("networkidle")
+                self.problem = self.problem or self._lost
             if not normalise(tab.url):
                 self.problem = "it went on to a page that could not be loaded"
             return (await tab.content()).encode(errors="replace")
@@ -152,22 +159,33 @@ class _Load:
             return resource
         headers = {name: value for name, value in request.headers.items() if name not in _OUR_HEADERS}
         body = request.post_data_buffer
-        resource = await self._fetch(Hop(url, request.method, body.decode(errors="replace") if body else None, headers))
+        hop = Hop(url, request.method, body.decode(errors="replace") if body else None, headers)
+        resource = await self._fetch(hop, request.resource_type)
         if resource and resource.status == 200 and request.resource_type in _CACHED:
             self._renderer.remember(key, resource)
         return resource
 
-    async def _fetch(self, hop: Hop) -> Resource | None:
+    async def _fetch(self, hop: Hop, kind: str) -> Resource | None:
         visitor = self._renderer.visitor
         self._allow(visitor.pace(origin_of(hop.url)).delay * _MOST_TABS)
         visit = asyncio.create_task(visitor.visit(hop, Trip(self._answer.private)))
         self._visits.add(visit)
         answer = await visit
-        if self._plan.scope.owns(hop.url) and (answer.transient or answer.truncated or answer.status in RETRIED):
-            self.problem = f"{hop.url} failed: {answer.failure or f'status {answer.status}'}"
+        if (answer.failure or (answer.status or 0) >= 400) and self._is_needed(hop.url, kind, answer):
+            why = answer.failure or f"status {answer.status}"
+            advice = "If the page is whole without it, add it to fetch.deny, or set render.wait_for"
+            self._lost = self._plan.secrets.hide(f"{hop.url} failed: {why}. {advice}")
         resource = None if answer.failure else Resource.of(answer)
         answer.body.close()
         return resource
+
+    def _is_needed(self, url: str, kind: str, answer: Answer) -> bool:
+        """Whether the page may lack content without it. Data may come from any host, but so do trackers."""
+        site, home = origin_of(url).site, origin_of(self._answer.url).site
+        is_own = self._plan.scope.owns(url) or f".{site}".endswith(f".{home}")
+        if kind in _DATA:
+            return is_own or not (answer.failure == FORBIDDEN or _TRACKER.search(url.partition("?")[0]))
+        return is_own and kind != "stylesheet" and answer.failure != FORBIDDEN
 
     def _allow(self, seconds: float) -> None:
         """Time spent waiting for a host's pace is not the page's fault."""

@@ -17,7 +17,9 @@ from scrapeledger.archive.writer import Exchange
 from scrapeledger.fetch.bodies import Spool, decoded, without_secrets
 from scrapeledger.fetch.cookies import HIDDEN, Cookies, without_value
 from scrapeledger.fetch.plan import Plan
-from scrapeledger.fetch.session import NETWORK_ERRORS, describe
+from scrapeledger.fetch.scope import OwnHosts
+from scrapeledger.fetch.sensitive import is_secret_field, looks_secret, without_scheme
+from scrapeledger.fetch.session import NETWORK_ERRORS, describe, may_pass
 from scrapeledger.fetch.urls import Origin, origin_of
 from scrapeledger.page.page import Page
 
@@ -127,7 +129,7 @@ class Client:
                 answer.body = decoded(answer.body, ",".join(encodings), most_bytes)
         except NETWORK_ERRORS as error:
             self._fail(answer, describe(error, self._plan.settings.timeout), _why_cut(error))
-            answer.transient = not isinstance(error, aiohttp.ClientConnectorCertificateError | aiohttp.InvalidURL)
+            answer.transient = may_pass(error)
         except BrokenError as error:
             self._fail(answer, str(error), "unspecified")
             answer.transient = True
@@ -161,10 +163,20 @@ class Client:
         answer.reason = self._secrets.hide(response.reason or "")
         answer.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
         answer.ip = None if self._plan.proxy else getattr(response, "ip", None)
-        answer.headers = [
-            (name, self._secrets.hide_bytes(without_value(value) if name.lower() in _COOKIE_HEADERS else value))
-            for name, value in response.raw_headers
-        ]
+        kept = [(name, self._without_credential(name, value, origin)) for name, value in response.raw_headers]
+        answer.headers = [(name, self._secrets.hide_bytes(value)) for name, value in kept]
+
+    def _without_credential(self, name: bytes, value: bytes, origin: Origin) -> bytes:
+        """A token that the site issues becomes a secret, so that a rendered page's scripts can still send it back."""
+        if name.lower() in _COOKIE_HEADERS:
+            return without_value(value)
+        field_name, text = name.decode("latin-1"), value.decode("latin-1")
+        if not is_secret_field(field_name, text):
+            return value
+        if not (text.isascii() and looks_secret(token := without_scheme(text))):
+            return HIDDEN.encode()
+        self._secrets.add_issued(f"issued.{field_name}", token, OwnHosts([origin]))
+        return value
 
     def _fail(self, answer: Answer, why: str, truncated: str) -> None:
         """No part of the body is kept: it may be still compressed, or end in half a secret."""

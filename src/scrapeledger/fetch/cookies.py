@@ -7,11 +7,11 @@ from aiohttp import CookieJar
 from yarl import URL
 
 from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets, looks_secret
+from scrapeledger.fetch.secrets import Secrets
+from scrapeledger.fetch.sensitive import is_session_cookie
 from scrapeledger.fetch.urls import Origin
 
 HIDDEN = "[hidden]"
-_SHORTEST_UNNAMED_SESSION = 16
 
 
 class Cookies:
@@ -33,16 +33,13 @@ class Cookies:
         for header in headers:
             pair, _, attributes = header.partition(";")
             name, _, value = (part.strip(' "') for part in pair.partition("="))
-            if _is_session(name, value, attributes) and value not in url.raw_path_qs:
-                self._secrets.add_cookie(name, value, OwnHosts([origin]))
+            if (
+                is_session_cookie(name, value, guarded="httponly" in attributes.lower())
+                and value not in url.raw_path_qs
+            ):
+                self._secrets.add_issued(f"cookie.{name}", value, OwnHosts([origin]))
 
 
 def without_value(set_cookie: bytes) -> bytes:
     pair, semicolon, attributes = set_cookie.partition(b";")
     return pair[: pair.find(b"=") + 1] + HIDDEN.encode() + semicolon + attributes
-
-
-def _is_session(name: str, value: str, attributes: str) -> bool:
-    """Other cookies hold things like the last SKU viewed, whose echo is the page's own text."""
-    is_guarded = len(value) >= _SHORTEST_UNNAMED_SESSION and "httponly" in attributes.lower()
-    return (is_guarded or bool(CREDENTIAL_NAME.search(name))) and looks_secret(value)

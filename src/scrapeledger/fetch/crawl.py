@@ -11,7 +11,7 @@ from pathlib import Path
 from scrapeledger.archive.model import Role
 from scrapeledger.archive.writer import ArchiveWriter, PageNote, seal_abandoned
 from scrapeledger.fetch.crawler import Crawler, StoppedError, record_on_the_way
-from scrapeledger.fetch.discovery import Discovery, ItemTest
+from scrapeledger.fetch.discovery import Discovery, ItemProbe
 from scrapeledger.fetch.frontier import Request
 from scrapeledger.fetch.loader import open_loader
 from scrapeledger.fetch.plan import Plan
@@ -30,18 +30,18 @@ def fetch_source(
     reporter: Reporter,
     *,
     resume: bool = False,
-    has_items: ItemTest | None = None,
+    item_keys: ItemProbe | None = None,
     clock: Callable[[], datetime] = times.now,
     stop: threading.Event | None = None,
 ) -> Path:
     """Crawl the source and give its finished WARC. Threads may do this side by side, for different sources.
 
-    `has_items` tells when a `pages` count has reached an empty page. Setting `stop` leaves the file to be resumed.
+    `item_keys` tells when a `pages` count has ended or repeats. Setting `stop` leaves the file to be resumed.
     """
     if source.fetch is None:
         raise source.mistake("fetch", "there is no [fetch] table. Add one with `urls`, or give `parse` an archive")
     plan = Plan.of(source)
-    discovery = Discovery(source, plan, has_items)
+    discovery = Discovery(source, plan, item_keys)
     if not any(discovery.starts()):
         raise source.mistake(
             "fetch", "there is no start URL. Add `urls`, `urls_file` or `sitemaps` that `deny` lets by"

@@ -52,7 +52,7 @@ class Crawler:
         pending = list(self.discovery.starts())
         for note in finished:
             found = msgspec.json.decode(note.found, type=Found) if note.found else _NOTHING
-            if note.role is not Role.ROBOTS and self._frontier.mark_seen(note.key, note.role):
+            if note.role is not Role.ROBOTS and self._frontier.mark_seen(note.key.partition(" ")[0], note.role):
                 self._pages_taken += note.role is not Role.SITEMAP
                 self.tally.count(note.requested_url, note.role, found.problem)
                 self.discovery.remember(found)
@@ -114,22 +114,25 @@ class Crawler:
     async def _fetch(self, request: Request) -> None:
         # A rendered page may change while its HTML does not.
         is_conditional = request.body is None and self.plan.settings.render is None
-        validators = self.writer.validators(request.key) if is_conditional else {}
+        key = self._stored_key(request)
+        validators = self.writer.validators(key) if is_conditional else {}
         answer = await self.loader.load(request, validators)
         found = await self._read(request, answer, bool(validators))
         kept = b"" if found is _NOTHING else msgspec.json.encode(found)
-        note = PageNote(
-            request.role, request.url, request.key, answer.redirects, found.gave_links, found.ends_count, kept
-        )
+        note = PageNote(request.role, request.url, key, answer.redirects, found.gave_links, found.ends_count, kept)
         self.writer.write(answer.exchange(), note)
         answer.body.close()
         self.tally.bytes += answer.body.size
         self.tally.count(request.url, request.role, found.problem)
-        if found.requests or found.fingerprint:
-            self.discovery.remember(found)
+        self.discovery.remember(found)
+        if found.requests:
             self._queue(found.requests)
             self._staff()
         self.progress(self.tally.pages, self._frontier.total)
+
+    def _stored_key(self, request: Request) -> str:
+        """In another run, the same placeholder may stand for another value, and so for another page."""
+        return " ".join([request.key, *self.plan.secrets.marks_in(request.url)])
 
     async def _read(self, request: Request, answer: Answer, was_conditional: bool) -> Found:
         if answer.failure or answer.status is None:
@@ -139,7 +142,8 @@ class Crawler:
             is_fine = unchanged or answer.status < 300 or answer.status in _GONE
             return _NOTHING if is_fine else Found(problem=f"status {answer.status}")
         try:
-            page = Page(answer.url, *self.writer.earlier_response(request.key)) if unchanged else answer.page()
+            key = self._stored_key(request)
+            page = Page(answer.url, *self.writer.earlier_response(key)) if unchanged else answer.page()
         except UnreadableCaptureError as error:
             return Found(problem=str(error))
         return await self.discovery.examine(request, page, private=answer.private)

@@ -4,12 +4,19 @@ import base64
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
 from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import CREDENTIAL_NAME, Secrets, looks_secret
+from scrapeledger.fetch.secrets import Secrets
+from scrapeledger.fetch.sensitive import (
+    is_credential_name,
+    is_secret_field,
+    is_session_cookie,
+    is_token,
+    without_scheme,
+)
 from scrapeledger.fetch.urls import Origin, normalise, origin_of
 from scrapeledger.workspace.errors import UsageError
 
@@ -17,13 +24,9 @@ Mistake = Callable[[str, str], UsageError]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 _AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
-_CREDENTIAL_FIELD = (
-    r"(?:\w+[_-])?(?:(?:api|access|auth|app)[_-]?)?(?:token|secret|password|passwd)|(?:\w+[_-])?api[_-]?key"
-)
-_CREDENTIAL_PARAM = re.compile(rf"(?<=[?&])({_CREDENTIAL_FIELD}|auth|\w*key(?==[^&]{{20}}))=([^&$]+)(?=&|$)", re.I)
+_PARAM = re.compile(r"(?<=[?&])([^&=?]+)=([^&$]+)(?=&|$)")
+_OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
-_TOKEN = re.compile(r"(?=.*\d)[\w+/=%-]{16,}")
-_MOST_VALUES = 8
 
 
 class Credentials:
@@ -49,23 +52,35 @@ class Credentials:
         origin = origin_of(plain)
         if authority[1]:
             self._add_login(origin, authority[1])
-        url = plain if "${" not in written else self._with_variables(key, written, origin, authority.end())
-        return _CREDENTIAL_PARAM.sub(lambda param: self._param(origin, param), url) if "?" in url else url
+        return plain if "${" not in written else self._with_variables(key, written, origin, authority.end())
+
+    def without_secret_params(self, urls: list[str]) -> list[str]:
+        """Takes all that `url` gave at once: a parameter with several values on a host tells pages apart, and stays."""
+        values: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for url in urls:
+            for param in _secret_params(url):
+                values[param[1]][origin_of(url).site].add(param[2])
+        labels = {}
+        for name, by_site in values.items():
+            differs = len(set().union(*by_site.values())) > 1
+            for site in (site for site, own in by_site.items() if len(own) == 1):
+                labels[name, site] = f"param.{name}.{site}" if differs else f"param.{name}"
+        return [self._with_labels(url, labels) for url in urls] if labels else urls
 
     def header(self, name: str, written: str) -> str:
-        key, credential = f"fetch.headers.{name}", bool(CREDENTIAL_NAME.search(name))
+        key, credential = f"fetch.headers.{name}", is_credential_name(name)
         value = self._expand(key, written)
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise self._mistake(key, "a header's name has only letters, digits and dashes")
         if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
             raise self._mistake(key, "the value holds a line break or another control character. Remove it")
-        self._add_variables(key, written, credential)
         if name.lower() == "cookie":
-            return "; ".join(self._cookie(pair.strip()) for pair in written.split(";") if pair.strip())
+            return "; ".join(self._cookie(key, pair.strip()) for pair in written.split(";") if pair.strip())
+        self._add_variables(key, written, credential)
         if "${" in written or _HARMLESS_HEADER.fullmatch(name):
             return written
-        scheme, space, token = written.rpartition(" ") if re.fullmatch(r"[A-Za-z]+ \S+", written) else ("", "", written)
-        return scheme + space + self._literal(f"header.{name}", token, credential)
+        token = without_scheme(written)
+        return written.removesuffix(token) + self._literal(f"header.{name}", token, credential)
 
     def body(self, written: Any, name: str = "") -> Any:
         if isinstance(written, dict):
@@ -74,7 +89,7 @@ class Credentials:
             return [self.body(value, name) for value in written]
         if not isinstance(written, str):
             return written
-        credential = bool(re.fullmatch(_CREDENTIAL_FIELD, name, re.I))
+        credential = is_secret_field(name, self._expand("fetch.body", written))
         self._add_variables("fetch.body", written, credential)
         is_literal = credential and written and "${" not in written
         return self._literal(f"body.{name}", written, True) if is_literal else written
@@ -107,8 +122,11 @@ class Credentials:
     def _add_variables(self, key: str, written: str, credential: bool) -> None:
         for name in _VARIABLE.findall(written):
             value = self._variable(key, name)
+            is_secret = credential or _is_secret(name, value)
             self._sent_to_all.add(name)
-            self.secrets.add(name, value, self._own, hide_echoes=credential or _is_secret(name, value))
+            self.secrets.add(name, value, self._own, hide_echoes=is_secret)
+            if is_secret and (token := without_scheme(value)) != value:
+                self.secrets.add(f"{name}.token", token, self._own, hide_echoes=True)
 
     def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
         """The URL with `${NAME}` kept for all that a variable gives past the host."""
@@ -117,48 +135,57 @@ class Credentials:
             value = self._variable(key, piece) if number % 2 else piece
             kept = value[max(0, path_start - position) :]
             position += len(value)
-            path += self._url_variable(piece, kept, origin, whole=kept == value) if number % 2 and kept else kept
+            if number % 2 and kept:
+                param = _OPEN_PARAM.search(path)
+                kept = self._url_variable(piece, kept, origin, param[1] if param else "", whole=kept == value)
+            path += kept
         return normalise(f"{origin.url}/{path}") or origin.url
 
-    def _url_variable(self, name: str, value: str, origin: Origin, *, whole: bool) -> str:
+    def _url_variable(self, name: str, value: str, origin: Origin, param_name: str, *, whole: bool) -> str:
         audience = self._audiences[name]
         audience.add(origin)
         if whole:
             audience = self._own if name in self._sent_to_all else audience
-            return self.secrets.add(name, value, audience, hide_echoes=_is_secret(name, value))
-        for param in _CREDENTIAL_PARAM.finditer(value):
-            self._param(origin, param)
+            is_secret = _is_secret(name, value) or is_secret_field(param_name, value)
+            return self.secrets.add(name, value, audience, hide_echoes=is_secret)
+        for param in _secret_params(value):
+            self._add_param(f"{name}.{param[1]}", param[2], origin)
         sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
-        return self.secrets.add(name, value, audience, hide_echoes=looks_secret(value), in_url=sent)
+        return self.secrets.add(name, value, audience, hide_echoes=is_token(value), in_url=sent)
 
-    def _param(self, origin: Origin, param: re.Match[str]) -> str:
-        name = self._name_for(f"param.{param[1]}", param[2])
-        if name is None:
-            return param[0]
-        self._audiences[name].add(origin)
-        value = unquote(param[2])
-        return f"{param[1]}=" + self.secrets.add(name, value, self._audiences[name], hide_echoes=True, in_url=param[2])
+    def _with_labels(self, url: str, labels: dict[tuple[str, str], str]) -> str:
+        origin = origin_of(url)
+        for param in reversed(list(_secret_params(url))):
+            if label := labels.get((param[1], origin.site)):
+                url = url[: param.start(2)] + self._add_param(label, param[2], origin) + url[param.end() :]
+        return url
 
-    def _name_for(self, label: str, value: str) -> str | None:
-        """None where a parameter has many values: then it tells pages apart, and must be kept."""
-        names = self._literals[label]
-        if value not in names and len(names) < _MOST_VALUES:
-            names[value] = f"{label}.{len(names) + 1}" if names else label
-        return names.get(value)
+    def _add_param(self, label: str, written: str, origin: Origin) -> str:
+        self._audiences[label].add(origin)
+        return self.secrets.add(label, unquote(written), self._audiences[label], hide_echoes=True, in_url=written)
 
     def _literal(self, label: str, value: str, credential: bool) -> str:
         label = re.sub(r"[^A-Za-z0-9_.-]", "_", label)
         names = self._literals[label]
         name = names.setdefault(value, f"{label}.{len(names) + 1}" if names else label)
-        return self.secrets.add(name, value, self._own, hide_echoes=credential or bool(_TOKEN.fullmatch(value)))
+        return self.secrets.add(name, value, self._own, hide_echoes=credential or is_token(value))
 
-    def _cookie(self, pair: str) -> str:
+    def _cookie(self, key: str, pair: str) -> str:
         name, equals, value = pair.partition("=")
         if "${" in pair:
+            self._add_variables(key, pair, is_credential_name(name))
+            self._add_sessions(self._expand(key, pair))
             return pair
         if not equals:
             return self._literal("header.Cookie", pair, True)
-        return f"{name}={self._literal(f'header.Cookie.{name}', value, bool(CREDENTIAL_NAME.search(name)))}"
+        return f"{name}={self._literal(f'header.Cookie.{name}', value, is_credential_name(name))}"
+
+    def _add_sessions(self, cookies: str) -> None:
+        """A variable may hold many cookies, and a page echoes one value alone."""
+        for pair in cookies.split(";"):
+            name, _, value = (part.strip(' "') for part in pair.partition("="))
+            if is_session_cookie(name, value, guarded=True):
+                self._literal(f"header.Cookie.{name}", value, True)
 
     def _add_login(self, origin: Origin, login: str) -> None:
         name = f"login.{len(self.logins) + 1}"
@@ -174,4 +201,8 @@ class Credentials:
 
 
 def _is_secret(variable: str, value: str) -> bool:
-    return bool(CREDENTIAL_NAME.search(variable)) or looks_secret(value)
+    return is_credential_name(variable) or is_token(value)
+
+
+def _secret_params(url: str) -> Iterator[re.Match[str]]:
+    return (param for param in _PARAM.finditer(url) if is_secret_field(unquote(param[1]), unquote(param[2])))

@@ -1,5 +1,6 @@
 """Where a crawl starts, and where each list page leads. Nothing here does I/O."""
 
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
@@ -13,13 +14,15 @@ from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.fetch.urls import normalise, origin_of, resolve
 from scrapeledger.page.limits import PageLimitError
-from scrapeledger.page.links import LinkReader, json_value
+from scrapeledger.page.links import LinkReader
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.source import Source
 
-ItemTest = Callable[[Page], Awaitable[bool]]
-"""Whether a list page has items. Raises ScrapeError if it cannot tell."""
+ItemProbe = Callable[[Page], Awaitable[list[str]]]
+"""The keys of a list page's items. Raises ScrapeError if it cannot tell."""
+
+_FIRST_PAGE = re.compile(r"(?<=[?&])[^&=]+=[01](?=&|$)|/(page[/-]?)?1(\.html?)?/?(?=\?|$)")
 
 
 class Found(msgspec.Struct, omit_defaults=True):
@@ -29,19 +32,22 @@ class Found(msgspec.Struct, omit_defaults=True):
     gave_links: bool = False
     ends_count: bool = False
     fingerprint: str | None = None
+    list_url: str | None = None
+    """Where a list page was, after its redirects."""
     problem: str | None = None
     """Why the page failed, or why not all that it leads to is known."""
 
 
 class Discovery:
-    def __init__(self, source: Source, plan: Plan, has_items: ItemTest | None) -> None:
+    def __init__(self, source: Source, plan: Plan, item_keys: ItemProbe | None) -> None:
         settings = plan.settings
         self.other_hosts: Counter[str] = Counter()
         """Links that were left out, by the host that they lead to."""
         self._counted: set[str] = set()
+        self._lists_read: set[str] = set()
         self._plan = plan
         self._items = source.extract.items
-        self._has_items = has_items
+        self._item_keys = item_keys
         self._follow = LinkReader(source, "fetch.follow", settings.follow)
         self._links = LinkReader(source, "fetch.links", settings.links)
         self._list_role = Role.LINKS if settings.links else Role.LIST
@@ -61,16 +67,16 @@ class Discovery:
 
     async def examine(self, request: Request, page: Page, *, private: bool) -> Found:
         """As `read`, after asking for the page's items where a count depends on them."""
-        has_items = None
-        if self._has_items and request.count and not self._plan.settings.links and 200 <= page.status < 300:
+        keys = None
+        if self._item_keys and request.count and not self._plan.settings.links and 200 <= page.status < 300:
             try:
-                has_items = await self._has_items(page)
+                keys = await self._item_keys(page)
             except ScrapeError as error:
                 return Found(problem=f"its items cannot be read, so the count stops here: {error}")
-        return self.read(request, page, private=private, has_items=has_items)
+        return self.read(request, page, private=private, keys=keys)
 
-    def read(self, request: Request, page: Page, *, private: bool, has_items: bool | None = None) -> Found:
-        """`private` says that the page came from a private address. Without `has_items`, any body counts as items."""
+    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> Found:
+        """`private` says that the page came from a private address. Without `keys`, any body counts as one item."""
         if request.role is Role.SITEMAP and request.url.endswith("/robots.txt"):
             return self._from_robots(page, private)
         if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
@@ -79,15 +85,17 @@ class Discovery:
             return Found(problem=f"status {page.status}")
         if request.role is Role.SITEMAP:
             return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
-        if has_items is None:
-            has_items = page.body.strip() not in (b"", b"[]")
+        if keys is None:
+            keys = [] if page.body.strip() in (b"", b"[]") else [page.body.decode("latin-1")]
         try:
-            return self._from_list(request, page, private, has_items)
+            return self._from_list(request, page, private, keys)
         except (PageLimitError, ValueError) as error:
             return Found(problem=f"its links cannot be read: {error}")
 
     def remember(self, found: Found) -> None:
-        """Keep what is needed to notice that a count has begun to repeat."""
+        """Keep what is needed to notice that a list has begun to repeat."""
+        if found.list_url:
+            self._lists_read.add(found.list_url)
         if found.fingerprint:
             self._counted.add(found.fingerprint)
         self._counted.update(request.key for request in found.requests if request.count)
@@ -100,39 +108,50 @@ class Discovery:
         return self._from_sitemap(Sitemap(sitemaps=urls), private)
 
     def _from_sitemap(self, sitemap: Sitemap, private: bool) -> Found:
-        """Its own parts may be on any host, such as a CDN. A sound sitemap may be empty: it is no block page."""
+        """Its own parts may be on any host, such as a CDN."""
         pages = self._own(sitemap.pages)
         parts = [self._hidden(url) for url in sitemap.sitemaps]
         problem = sitemap.problem
         if sitemap.pages and not pages:
             problem = f"all of its URLs are on other hosts. Add {origin_of(sitemap.pages[0]).site} to fetch.hosts"
         requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
-        return Found(requests, gave_links=problem is None, problem=problem)
+        return Found(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
 
-    def _from_list(self, request: Request, page: Page, private: bool, has_items: bool) -> Found:
-        lists, items = self._own(self._follow.read(page)), self._own(self._links.read(page))
+    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str]) -> Found:
+        onward, outward = self._follow.read(page), self._links.read(page)
+        lists, items = self._own(onward), self._own(outward)
         requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
-        found = Found(requests, gave_links=bool(lists or items) or self._has_empty_link_list(page))
+        # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
+        gave_links = bool(lists or items) or self._links.finds_empty_list(page)
+        problem = self._led_back(request, page) or self._moved_away(page, onward + outward)
+        found = Found(requests, gave_links=gave_links, list_url=page.url, problem=problem)
         if self._pager and request.count:
-            filled = bool(items) if self._plan.settings.links else has_items
-            self._count_on(self._pager, request.count, page, items, filled, found)
+            self._count_on(self._pager, request.count, page, items if self._plan.settings.links else keys, found)
         return found
 
-    def _count_on(self, pager: Pager, count: Count, page: Page, links: list[str], filled: bool, found: Found) -> None:
-        cursor = pager.cursor(page) if pager.by_cursor else None
+    def _led_back(self, request: Request, page: Page) -> str | None:
+        if page.url in self._lists_read and _place_in_list(page.url) != _place_in_list(request.url):
+            return f"it redirects to {page.url}, an earlier list page. If it always does, add it to fetch.deny"
+        return None
+
+    def _moved_away(self, page: Page, links: list[str]) -> str | None:
+        """A link to a third host leaves the site. One to the page's own host is more of the list."""
+        scope, site = self._plan.scope, origin_of(page.url).site
+        urls = () if scope.owns(page.url) else filter(None, map(normalise, links))
+        if any(origin_of(url).site == site and not scope.denies(url) for url in urls):
+            return f"it redirects to {site}, where its links are not followed. Add {site} to fetch.hosts"
+        return None
+
+    def _count_on(self, pager: Pager, count: Count, page: Page, things: list[str], found: Found) -> None:
+        cursor, filled = pager.cursor(page) if pager.by_cursor else None, bool(things)
         if filled:
-            found.fingerprint = fingerprint(page, count, links, self._items)
+            found.fingerprint = fingerprint(count, things)
         goes_on = cursor is not None and (filled or cursor != count.cursor) if pager.by_cursor else filled
         following = pager.request(Count(count.start_url, count.number + 1, cursor)) if goes_on else None
         if found.fingerprint in self._counted or (following and following.key in self._counted):
             found.problem = "it repeats an earlier page of its count. Check fetch.pages"
         elif following:
             found.requests.append(following)
-
-    def _has_empty_link_list(self, page: Page) -> bool:
-        """`parse` does not read [fetch], so it cannot tell such a page from a block page."""
-        queries = [rule.json for rule in self._plan.settings.links if rule.json and not rule.css]
-        return any(json_value(page, query) == [] for query in queries)
 
     def _own(self, links: Iterable[str]) -> list[str]:
         own = []
@@ -150,3 +169,8 @@ class Discovery:
 
     def _requests(self, urls: list[str], role: Role, private: bool) -> list[Request]:
         return [Request(url, role, private) for url in urls if not self._plan.scope.denies(url)]
+
+
+def _place_in_list(url: str) -> list[str]:
+    """Equal for spellings of one page, such as `/pans`, `/pans/`, `/pans?page=1` and `/pans/page/1`."""
+    return sorted(re.findall(r"[^/?&]+", _FIRST_PAGE.sub("", url.removeprefix(origin_of(url).url))))

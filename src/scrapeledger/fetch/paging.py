@@ -4,17 +4,14 @@ import copy
 import hashlib
 from typing import Any
 
-from selectolax.lexbor import LexborNode
-
 from scrapeledger.archive.model import Role
 from scrapeledger.fetch.frontier import Count, Request
 from scrapeledger.fetch.plan import Plan, json_body
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.links import json_value
-from scrapeledger.page.markup import Node, source_text
 from scrapeledger.page.page import Page
-from scrapeledger.workspace.settings import Paging, Rules
+from scrapeledger.workspace.settings import Paging
 
 
 class Pager:
@@ -61,25 +58,6 @@ class Pager:
         return body
 
 
-def fingerprint(page: Page, count: Count, links: list[str], items: Rules) -> str:
-    """Equal for two pages of one count that hold the same things, whatever tokens and times surround them."""
-    matches = (_items(page, rule.css, rule.json) for rule in items)
-    content: object = sorted(links) or next(filter(None, matches), page.body)
-    return hashlib.sha256(repr((count.start_url, content)).encode()).hexdigest()[:32]
-
-
-def _items(page: Page, css: str | None, json: str | None) -> object:
-    try:
-        if css:
-            return [_identity(node) for node in page.css(css)]
-        return json_value(page, json) if json else None
-    except ValueError:
-        return None
-
-
-def _identity(node: Node) -> object:
-    """Not the markup inside it, where forms keep tokens that differ on every request."""
-    text = source_text(node).strip()
-    if isinstance(node, LexborNode):
-        return (text, node.attributes) if text else node.html
-    return text, dict(node.attrib)
+def fingerprint(count: Count, things: list[str]) -> str:
+    """Equal for two pages of one count that hold the same links or keys, whatever tokens and times surround them."""
+    return hashlib.sha256(repr((count.start_url, sorted(things))).encode()).hexdigest()[:32]

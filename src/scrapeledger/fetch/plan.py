@@ -51,6 +51,8 @@ class Plan:
         if plan.settings.urls_file is not None:
             plan._add_url_list(source, plan.settings.urls_file)
         plan._add_hosts()
+        stored = plan._credentials.without_secret_params([*plan.urls, *plan.sitemaps])
+        plan.urls, plan.sitemaps = stored[: len(plan.urls)], stored[len(plan.urls) :]
         return plan
 
     @classmethod
@@ -58,6 +60,10 @@ class Plan:
         return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
 
     def written_url(self, key: str, written: str) -> str:
+        """A URL that is not one of the source's."""
+        return self._credentials.without_secret_params([self._checked_url(key, written)])[0]
+
+    def _checked_url(self, key: str, written: str) -> str:
         if (url := self._credentials.url(key, written)) is None:
             shown = re.sub(r"[^/]*@|(?<=\?).*", "…", written)  # Either part may hold a secret.
             raise self.mistake(key, f"{shown!r} is not a URL. Write it in full, as in https://shop.example/catalog")
@@ -65,7 +71,7 @@ class Plan:
         return self.scope.stripped(url)
 
     def own_url(self, key: str, written: str) -> str:
-        url = self.written_url(key, written)
+        url = self._checked_url(key, written)
         self.scope.own.add(origin_of(url))
         return url
 

@@ -11,6 +11,8 @@ LIFETIME_SECONDS = 24 * 3600
 _AGENT_LINE = re.compile(r"\s*user[- ]?agent\s*[:\s]\s*(\*(?!\S)|[\w-]*)", re.IGNORECASE)
 _RULE_LINE = re.compile(r"\s*(allow|dis+al+[oa]w|diasllow)\b", re.IGNORECASE)
 _DELAY_LINE = re.compile(r"\s*crawl[- ]delay\b", re.IGNORECASE)
+_ALLOWED_INDEX = re.compile(r"(\s*allow\b.*/index\.html)\s*", re.IGNORECASE)
+_QUERY = re.compile(r"[?=].*")
 
 
 def product_token(user_agent: str) -> str:
@@ -25,12 +27,22 @@ class Robots:
     def __init__(self, body: bytes, token: str) -> None:
         text = body[:MOST_BYTES].lstrip(b"\xef\xbb\xbf").decode(errors="replace")
         lines = [line.partition("#")[0] for line in re.split(r"\r\n|\r|\n", text)]
-        self._rules = Protego.parse("\n".join(["User-agent: *", *_lines_for(token, lines)]))
+        self._rules = Protego.parse("\n".join(["User-agent: *", *map(_for_protego, _lines_for(token, lines))]))
         self.crawl_delay = self._rules.crawl_delay("*") or 0.0
         self.sitemaps = list(Protego.parse("\n".join(line for line in lines if "site" in line.lower())).sitemaps)
 
     def allows(self, url: str) -> bool:
-        return self._rules.can_fetch(url, "*")
+        return self._rules.can_fetch(_with_plain_slashes(url), "*")
+
+
+def _for_protego(line: str) -> str:
+    """It takes `Allow: /index.html` to allow `/` as well, unless the rule ends in some other way."""
+    return f"{allowed[1]}*" if (allowed := _ALLOWED_INDEX.fullmatch(line)) else _with_plain_slashes(line)
+
+
+def _with_plain_slashes(text: str) -> str:
+    """In a query, `%2F` is a slash. Protego evens out the other escapes."""
+    return _QUERY.sub(lambda query: query[0].replace("%2F", "/").replace("%2f", "/"), text)
 
 
 def _lines_for(token: str, lines: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ The crawl handles only `${NAME}`. A value is filled in as a request leaves for a
 out again as the response arrives, so nothing in between can leak one.
 """
 
+import hashlib
 import html
 import json
 import re
@@ -13,20 +14,9 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
-CREDENTIAL_NAME = re.compile(
-    r"auth(?!ors?$)|token|key(?!word)|secret|passw|pass$|pwd|sess|cookie|signature|credential|jwt|[cx]srf|sid$", re.I
-)
-
 _SHORTEST_ECHO = 6
-_WORD_NUMBER_OR_HOST = re.compile(
-    r".{,7}|[A-Za-z _-]{,12}|[\d.-]{,12}|(https?://)?([a-z\d-]+\.)+([a-z]{2,12}|\d{1,3})(:\d+)?/?"
-)
-_MOST_COOKIES = 32
-
-
-def looks_secret(value: str) -> bool:
-    """A value such as `de`, `2026-12-31` or `shop.example` is also page text, which must not change."""
-    return not _WORD_NUMBER_OR_HOST.fullmatch(value)
+_MOST_ISSUED = 32
+_MARK_ROUNDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +31,8 @@ class Secrets:
     def __init__(self) -> None:
         self._secrets: dict[str, Secret] = {}
         self._echoes: dict[str, str] = {}
-        self._cookie_echoes: dict[str, str] = {}
+        self._issued_echoes: dict[str, str] = {}
+        self._configured: dict[str, str] = {}
         self.replacements: list[tuple[bytes, bytes]] = []
         """Each spelling of each secret with its placeholder, the longest first."""
 
@@ -51,22 +42,29 @@ class Secrets:
 
     def add(self, name: str, value: str, origins: Container[str], *, hide_echoes: bool, in_url: str = "") -> str:
         """Keep a secret, and give its placeholder."""
+        name = _usable(name)
+        self._configured[name] = value
         self._secrets[name] = Secret(value, origins, in_url or quote(value, safe="/%", errors="replace"))
         if hide_echoes and len(value) >= _SHORTEST_ECHO:
             self._echoes.setdefault(value, name)
             self._index()
         return f"${{{name}}}"
 
-    def add_cookie(self, cookie: str, value: str, origins: Container[str]) -> None:
-        """Keep a session cookie that a site has set. Sites renew them, so only the newest are looked for."""
-        name = "cookie." + re.sub(r"[^A-Za-z0-9_.-]", "_", cookie)
+    def add_issued(self, name: str, value: str, origins: Container[str]) -> None:
+        """Keep a session cookie or a token that a site has given. Sites renew them, so the oldest are let go."""
+        name = _usable(name)
         self._secrets[name] = Secret(value, origins, value)
-        known = self._cookie_echoes.pop(value, None)
-        self._cookie_echoes[value] = name
-        if len(self._cookie_echoes) > _MOST_COOKIES:
-            del self._cookie_echoes[next(iter(self._cookie_echoes))]
+        known = self._issued_echoes.pop(value, None)
+        if len(self._issued_echoes) >= _MOST_ISSUED:
+            renewed = (old for old, its_name in self._issued_echoes.items() if its_name == name)
+            del self._issued_echoes[next(renewed, next(iter(self._issued_echoes)))]
+        self._issued_echoes[value] = name
         if known != name:
             self._index()
+
+    def marks_in(self, url: str) -> list[str]:
+        """For each placeholder of the source's own, a mark that changes with its value."""
+        return [_mark(self._configured[name]) for name in PLACEHOLDER.findall(url) if name in self._configured]
 
     def reveal(self, text: str, origin: str) -> str:
         return self._fill(text, origin, lambda secret: secret.value)
@@ -96,9 +94,19 @@ class Secrets:
         return PLACEHOLDER.sub(filled, text) if "${" in text else text
 
     def _index(self) -> None:
-        echoes = self._cookie_echoes | self._echoes
+        echoes = self._issued_echoes | self._echoes
         pairs = {spelling: f"${{{name}}}".encode() for value, name in echoes.items() for spelling in _spellings(value)}
         self.replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
+
+
+def _usable(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+
+
+@lru_cache(maxsize=256)
+def _mark(value: str) -> str:
+    """It is stored, so it is short and slow to make: a poor way to test guesses."""
+    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"scrape-cli", _MARK_ROUNDS, 3).hex()
 
 
 @lru_cache(maxsize=256)

@@ -65,19 +65,28 @@ def open_session(plan: Plan, guard: AddressGuard) -> aiohttp.ClientSession:
     return session
 
 
+def may_pass(error: Exception) -> bool:
+    return not isinstance(error, aiohttp.InvalidURL) and not isinstance(_tls_error(error), ssl.SSLCertVerificationError)
+
+
+def _tls_error(error: BaseException) -> ssl.SSLError | None:
+    """aiohttp wraps it in one way for a direct connection, and in another for one through SOCKS."""
+    return error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
+
+
 def describe(error: Exception, timeout: float) -> str:
     """Why a request failed. The errors' own texts hold URLs and proxy passwords, so they are not used whole."""
-    match error:
-        case aiohttp.ClientConnectorCertificateError(certificate_error=cause):
-            return f"bad TLS certificate: {getattr(cause, 'verify_message', cause)}"
+    match _tls_error(error) or error:
+        case ssl.SSLCertVerificationError(verify_message=message):
+            return f"bad TLS certificate: {message}"
+        case ssl.SSLError() as cause:
+            return f"TLS failed: {getattr(cause, 'reason', None) or cause.strerror}"
         case aiohttp.ClientHttpProxyError(status=status):
             return f"the proxy refused with status {status}"
         case aiohttp.ClientProxyConnectionError() | aiohttp_socks.ProxyConnectionError():
             return "cannot connect to the proxy"
         case aiohttp_socks.ProxyError():
             return f"the proxy refused: {error}"
-        case aiohttp.ClientSSLError(os_error=cause):
-            return f"TLS failed: {getattr(cause, 'reason', None) or cause.strerror}"
         case TimeoutError() | aiohttp_socks.ProxyTimeoutError():
             return f"no whole answer in {timeout:g} s (fetch.timeout)"
         case aiohttp.ClientConnectorError(os_error=cause):

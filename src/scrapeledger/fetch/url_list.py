@@ -46,15 +46,28 @@ def _delimiter(path: Path, lines: list[str]) -> str | None:
     if not (rows := [line for line in sample if _URL.search(line)]):
         return None
     titles = sample[: sample.index(rows[0])]
-    for delimiter in "\t;,|":
-        mark = re.escape(delimiter)
-        evidence = re.compile(rf'{mark} *"?(https?://|=HYPERLINK)|"{mark}|{mark}["\s]|{mark}$|(?={mark})\t', re.I)
-        is_titled = titles and delimiter in titles[-1] and re.search("url|link", titles[-1], re.I)
-        if 2 * sum(bool(delimiter in row if is_titled else evidence.search(row)) for row in rows) >= len(rows):
-            return delimiter
+    title = titles[-1] if titles and re.search("url|link", titles[-1], re.I) else ""
+    evidence = {delimiter: _evidence(delimiter, title, rows) for delimiter in "\t;,|"}
+    if any(evidence[best := max(evidence, key=evidence.__getitem__)]):
+        return best
     if titles and _URL_TITLE.fullmatch(_clean(titles[-1])):
         return None
     return next((delimiter for delimiter in ";,|" if _ends_the_url(path, rows, delimiter)), None)
+
+
+def _evidence(delimiter: str, title: str, rows: list[str]) -> tuple[bool, bool, bool]:
+    """The strongest first: it splits the titles too, it comes before the URLs, it stands where no URL has it."""
+
+    def in_half_the_rows(pattern: str) -> bool:
+        return 2 * sum(bool(re.search(pattern, row, re.I)) for row in rows) >= len(rows)
+
+    mark = re.escape(delimiter)
+    is_tabbed = delimiter == "\t" and 2 * sum("\t" in re.sub(r'"[^"]*"', "", row) for row in rows) > len(rows)
+    return (
+        delimiter in title and in_half_the_rows(mark),
+        in_half_the_rows(rf'{mark} *"?(https?://|=HYPERLINK)'),
+        is_tabbed or in_half_the_rows(rf'"{mark}|{mark}["\s]|{mark}$'),
+    )
 
 
 def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:

@@ -19,6 +19,7 @@ from scrapeledger.fetch.urls import Origin, origin_of, resolve
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+FORBIDDEN = "robots.txt forbids it"
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 60.0
 
@@ -136,7 +137,7 @@ class Visitor:
         _, rules = self._robots[origin.url]
         if isinstance(rules, str):
             return rules
-        return None if rules.allows(self._plan.secrets.reveal_in_url(url, origin.url)) else "robots.txt forbids it"
+        return None if rules.allows(self._plan.secrets.reveal_in_url(url, origin.url)) else FORBIDDEN
 
     def _robots_are_due(self, origin: Origin) -> bool:
         return origin.url not in self._robots or time.monotonic() > self._robots[origin.url][0]

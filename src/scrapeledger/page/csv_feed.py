@@ -3,19 +3,39 @@
 import csv
 import io
 import re
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, dropwhile, islice
 from typing import Any
+
+TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum"})
+"""What a spreadsheet has in place of a key, in the row under its table."""
 
 _DELIMITERS = ",;\t|"
 _DELIMITER_LINE = re.compile(r"sep=(.)\r?\n")
 _SAMPLE_ROWS = 20
 
 
-class RaggedRow(dict[str, str]):
+class CsvRow(dict[str, str]):
+    """Cells by the name of their column, in any case."""
+
+    def __missing__(self, name: str) -> str:
+        for column, cell in self.items():
+            if column.casefold() == name.casefold():
+                return cell
+        raise KeyError(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
+class RaggedRow(CsvRow):
     """A row with more cells than the header: any of its values may have slipped into the wrong column."""
 
 
-def read_csv(text: str, *, declared: bool) -> list[dict[str, str]]:
+def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
     """Raises ValueError. Text that is not `declared` as CSV must look like it, since any message has commas."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     stated = _DELIMITER_LINE.match(text)
@@ -38,21 +58,30 @@ def read_csv(text: str, *, declared: bool) -> list[dict[str, str]]:
     return found
 
 
-def _table(lines: io.StringIO, delimiter: str, quoting: Any) -> tuple[list[str], list[dict[str, str]]]:
+def _table(lines: io.StringIO, delimiter: str, quoting: Any) -> tuple[list[str], list[CsvRow]]:
     """Strict, because a stray quote would silently swallow the rows that follow it."""
     lines.seek(0)
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
-    rows = (cells for cells in reader if any(map(str.strip, cells)))
+    rows = _from_the_header(reader)
     names = [name.strip() for name in next(rows, [])]
     return names, [_row(names, cells) for cells in rows]
 
 
-def _fit(lines: io.StringIO, delimiter: str) -> tuple[bool, int, int]:
-    """Whether the delimiter splits the header, then how many of the first rows agree with it, then its width."""
+def _from_the_header(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """The rows that are not blank. Lone first cells are titles, if a header and a row follow them."""
+    rows = (cells for cells in reader if any(map(str.strip, cells)))
+    first = list(islice(rows, _SAMPLE_ROWS))
+    table = list(dropwhile(lambda cells: not any(map(str.strip, cells[1:])), first))
+    return chain(table if len(table) > 1 else first, rows)
+
+
+def _fit(lines: io.StringIO, delimiter: str) -> tuple[bool, int, bool, int]:
+    """Whether the delimiter splits the header, how many of the first rows agree, whether all do, and its width."""
     lines.seek(0)
-    widths = [len(cells) for cells in islice(filter(None, csv.reader(lines, delimiter=delimiter)), _SAMPLE_ROWS)] or [0]
-    return widths[0] > 1, widths.count(widths[0]), widths[0]
+    first = islice(csv.reader(lines, delimiter=delimiter), _SAMPLE_ROWS)
+    widths = [len(cells) for cells in _from_the_header(first)] or [0]
+    return widths[0] > 1, widths.count(widths[0]), len(set(widths)) == 1, widths[0]
 
 
-def _row(names: list[str], cells: list[str]) -> dict[str, str]:
-    return (RaggedRow if any(cells[len(names) :]) else dict)(zip(names, cells, strict=False))
+def _row(names: list[str], cells: list[str]) -> CsvRow:
+    return (RaggedRow if any(cells[len(names) :]) else CsvRow)(zip(names, cells, strict=False))

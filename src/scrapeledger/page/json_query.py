@@ -13,7 +13,7 @@ from jmespath.visitor import Options, TreeInterpreter
 from scrapeledger.page.json_text import read_json, write_json
 from scrapeledger.workspace.errors import suggest
 
-_OUR_TYPES = {"Decimal": "float", "StructuredText": "str"}
+_OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "RaggedRow": "dict"}
 
 
 class _ExactFunctions(Functions):  # type: ignore[misc]
@@ -84,10 +84,18 @@ def compile_query(expression: str) -> Callable[[Any], Any]:
 
 def compile_list_query(expression: str) -> Callable[[Any], Any]:
     """For `rows[].node`, the query `rows`. The whole gives an empty list also when the site renames `node`."""
-    tree = jmespath.compile(expression).parsed
-    while tree["type"] in ("projection", "flatten"):
-        tree = tree["children"][0]
-    return partial(_search, tree)
+    return partial(_search, _without_projection(jmespath.compile(expression).parsed))
+
+
+def _without_projection(tree: dict[str, Any]) -> dict[str, Any]:
+    match tree["type"], tree["children"]:
+        case "projection" | "flatten", [whole, *_]:
+            return _without_projection(whole)
+        case "filter_projection" | "value_projection", [whole, _, *condition]:
+            return tree | {"children": [whole, {"type": "identity", "children": []}, *condition]}
+        case "subexpression" | "pipe", steps:
+            return tree | {"children": list(map(_without_projection, steps))}
+    return tree
 
 
 def _follow(keys: list[str], value: Any) -> Any:

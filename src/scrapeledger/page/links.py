@@ -35,6 +35,14 @@ class LinkReader:
             raise errors[0]
         return links
 
+    def finds_empty_list(self, page: Page) -> bool:
+        """Whether the JSON list that holds the links is there and empty."""
+        for matcher in self._matchers:
+            with suppress(ValueError):
+                if matcher.finds_empty_list(Place(page)):
+                    return True
+        return False
+
 
 def json_value(page: Page, expression: str) -> object:
     """Raises ValueError if the body is not JSON."""

@@ -13,6 +13,7 @@ _COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
 _COMMON_WITH_CENTS = re.compile(
     r"[$€£]?([1-9]\d{0,2}(?:(?:,\d{3}){0,3}(?=\.)|(?:\.\d{3}){0,3}(?=,)))[.,](\d\d)(?: ?[€$£])?"
 )
+_SPREADSHEET_EXPONENT = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]\d\d?")
 _COMMON_NUMBER = re.compile(r"-?\d{1,18}(?:\.\d\d?)?")
 _MACHINE_NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?")
 _SCALE = re.compile(
@@ -37,6 +38,8 @@ def read_price(text: str, *, locale: str | None = None, currency: str | None = N
         return Decimal(common[1])
     if common := _COMMON_WITH_CENTS.fullmatch(text):
         return Decimal(f"{common[1].replace(',', '').replace('.', '')}.{common[2]}")
+    if _SPREADSHEET_EXPONENT.fullmatch(text):
+        return Decimal(text.replace(",", "."))
     return price_in(plain(text), decimal_mark(locale) if locale else None, currency)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from scrapeledger.fetch.crawl import fetch_source, start_urls
-from scrapeledger.fetch.discovery import ItemTest
+from scrapeledger.fetch.discovery import ItemProbe
 from scrapeledger.page.workers import WorkerPool
 from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.layout import Workspace
@@ -35,8 +35,8 @@ def fetch_all(
     turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def crawl(source: Source, turn: threading.Lock) -> Path:
-        with _item_test(workspace, source) as has_items, turn:
-            return fetch_source(workspace, source, reporter, resume=resume, has_items=has_items, clock=clock, stop=stop)
+        with _item_probe(workspace, source) as item_keys, turn:
+            return fetch_source(workspace, source, reporter, resume=resume, item_keys=item_keys, clock=clock, stop=stop)
 
     with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
         try:
@@ -57,8 +57,8 @@ def _host(source: Source) -> str:
 
 
 @contextmanager
-def _item_test(workspace: Workspace, source: Source) -> Iterator[ItemTest | None]:
-    """Only a `pages` count needs the extractor, to know an empty page."""
+def _item_probe(workspace: Workspace, source: Source) -> Iterator[ItemProbe | None]:
+    """Only a `pages` count needs the extractor, to know an empty or a repeated page."""
     if not (source.fetch and source.fetch.pages):
         yield None
         return

@@ -11,6 +11,7 @@ from typing import Any
 
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.extract.rows import SOURCE_ID, Converter
+from scrapeledger.page.csv_feed import TOTALS
 from scrapeledger.page.json_text import read_json
 from scrapeledger.page.numbers import read_price
 from scrapeledger.page.numerals import lone_mark
@@ -22,8 +23,6 @@ _REMEMBERED = 1 << 16
 # "None" and "NA" are also brands and regions.
 _NO_TEXT = frozenset({"", "\\N", "NULL", "#N/A", "N/A"})
 _NO_VALUE = frozenset({"", "\\n", "null", "#n/a", "n/a", "na", "none", "nan", "nat", "-", "–", "—"})
-_TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum"})
-"""What a spreadsheet has in place of a key, in the row under its table."""
 _ROUNDED_CODE = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 _GUARDED_CODE = re.compile(r"=\"(.*)\"|'(\d+)")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE][-+]\d\d?")
@@ -73,7 +72,7 @@ class CellReader:
         if "E+" in text and _ROUNDED_CODE.fullmatch(text):
             kind = DoubtError if self._name == SOURCE_ID else ValueError
             raise kind("a spreadsheet has rounded this code. Save the column again as text, from the original")
-        if self._name == SOURCE_ID and text in _TOTALS:
+        if self._name == SOURCE_ID and text in TOTALS:
             return None
         if text[0] in "='" and (guarded := _GUARDED_CODE.fullmatch(text)):
             return guarded[1] or guarded[2]

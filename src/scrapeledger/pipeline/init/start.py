@@ -9,6 +9,7 @@ from scrapeledger.extract.rows import Row
 from scrapeledger.page.limits import PageLimitError
 from scrapeledger.pipeline.init.feeds import propose_for_json, propose_for_merchant_feed
 from scrapeledger.pipeline.init.html_pages import propose_for_html
+from scrapeledger.pipeline.init.products import BY_HAND
 from scrapeledger.pipeline.init.proposal import Proposal, Setting
 from scrapeledger.pipeline.init.scout import Scout
 from scrapeledger.pipeline.init.sitemaps import as_sitemap, propose_for_sitemap
@@ -40,6 +41,9 @@ def init(workspace: Workspace, name: str, url: str) -> Start:
     except (PageLimitError, ValueError) as error:
         raise ScrapeError(f"{scout.url} cannot be read: {error}. Start from another page.") from None
     proposal.fields = [rule for rule in proposal.fields if rule.key == "source_id" or rule.key in schema.fields]
+    if BY_HAND[0] in proposal.fields and "price_cents" in schema.fields:
+        # A block page has a URL and a heading too.
+        proposal.extract.append(Setting("required", ["price_cents"], "so that a block page changes nothing"))
     if scout.moved_to:
         proposal.fetch.append(Setting("hosts", [scout.moved_to], "where the start URL redirects"))
     start_url, variables = scout.to_write()
