@@ -85,6 +85,10 @@ def test_a_file_stays_just_as_long_as_a_kept_revisit_needs_it(workspace, site):
     cli(workspace, "verify")
 
 
+def test_a_dry_run_refuses_a_destination_that_the_real_one_would(workspace, archives):
+    assert "s3://" in cli(workspace, "prune", "--older-than", "1d", "--to", "/mnt/cold", "--dry-run", exits=2).stderr
+
+
 def test_cold_captures_can_still_be_repaired(workspace, archives, tmp_path):
     result = pruned(workspace, 3, cold_url=(tmp_path / "cold").as_uri())
     assert not archives[0].exists() and result.repairable_from < on_day(0) + timedelta(seconds=1)

@@ -12,7 +12,7 @@ import pytest
 from scrapeledger.batch.files import accept
 from scrapeledger.pipeline.prune.policy import Policy
 from scrapeledger.pipeline.prune.prune import prune
-from scrapeledger.store import checkpoints
+from scrapeledger.store import checkpoints, item_writes
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
@@ -109,8 +109,10 @@ def repr_of(change):
 
 
 @pytest.fixture(autouse=True)
-def close_checkpoints(monkeypatch):
+def small_thresholds(monkeypatch):
+    """So that short histories take the paths of long and large ones too."""
     monkeypatch.setattr(checkpoints, "SPACING", 2)
+    monkeypatch.setattr(item_writes, "ROWS_IN_MEMORY", 12)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -59,7 +59,7 @@ def read_stub(path: Path) -> Stub:
 
 def move_to_cold(workspace: Workspace, path: Path, url: str) -> int:
     """Upload, read back, leave a stub, and only then delete. Returns the bytes freed."""
-    _check_destination(url)
+    check_destination(url)
     if path.is_dir():
         return sum(move_to_cold(workspace, member, url) for member in archives_under(path))
     if is_cold(path):
@@ -114,7 +114,7 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
 
-def _check_destination(url: str) -> None:
+def check_destination(url: str) -> None:
     # fsspec knows many more, some of which keep nothing, and chains them with "::".
     if not url.startswith(("s3://", "file:///")) or "::" in url:
         raise UsageError("Cold storage is s3://bucket/folder or file:///mnt/archive. No other kind of URL is taken.")

@@ -101,6 +101,11 @@ class Run(ABC):
     def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
         """The pages, in file order. `executor` shares the work, where finding them means a scan."""
 
+    def read_through(self) -> None:
+        """For a caller that wants its times, and not its pages."""
+        for _ in self.captures():
+            pass
+
     @abstractmethod
     def needs(self) -> set[str]:
         """The other files that hold bodies for its revisits."""

@@ -63,7 +63,8 @@ def _describe(result: "Pruned", policy: "Policy") -> list[str]:
     }
     done = [f"{verb[policy.dry_run, bool(policy.cold_url)]} {counted(len(result.captures), 'archive')}"]
     if policy.rows:
-        done.append(f"{verb[policy.dry_run, False]} {counted(len(result.batches), 'batch', 'batches')}")
+        again = f"{verb[policy.dry_run, False]} " * bool(policy.cold_url)
+        done.append(f"{again}{counted(len(result.batches), 'batch', 'batches')}")
     since = result.repairable_from
     repair = f"Repair is possible from {since:%Y-%m-%d}." if since else "No ingested run is left to repair."
     lines = [f"{result.source}: {' and '.join(done)}, freeing {byte_size(max(result.bytes_freed, 0))}. {repair}"]

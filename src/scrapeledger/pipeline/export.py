@@ -1,7 +1,6 @@
 """`export`: a source's runs as `.warc.gz` files for other tools."""
 
 import re
-from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -61,5 +60,5 @@ def _is_within(workspace: Workspace, path: Path, window: Window) -> bool:
     if window == Window():
         return True
     run = open_run(workspace, path, Reporter())
-    deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
+    run.read_through()
     return window.overlaps(run.started_at, run.ended_at)

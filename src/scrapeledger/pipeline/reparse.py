@@ -1,6 +1,5 @@
 """`reparse`: today's extractor over the runs that are kept."""
 
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -47,7 +46,7 @@ def reparse(
                     lost.append(batch.run)
         for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
             with failures.caught():
-                deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
+                run.read_through()
                 if window.overlaps(run.started_at, run.ended_at):
                     on_batch(maker.make(open_run(workspace, workspace.root / run.file, reporter, source.name)).path)
         maker.summarise("reparse")

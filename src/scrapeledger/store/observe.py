@@ -24,7 +24,7 @@ def observe(work: Work, plan: Plan, run: OpenRun, rows: str) -> None:
     known = _judge_known_items(work, plan, run) if moved else 0
     move_stamps(work, run.batch, rows)
     if known:
-        store_judged(work)
+        store_judged(work, known)
         _record_events(work, run)
     if moved > known:
         _add_new_items(work, run, "(FROM moved ANTI JOIN judged USING (source_id))")

@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 
+from scrapeledger.archive.cold import check_destination
 from scrapeledger.archive.kept import all_kept
 from scrapeledger.batch.base import pruned_batches
 from scrapeledger.batch.files import run_order
@@ -20,6 +21,8 @@ from scrapeledger.workspace.reporting import Reporter
 def prune(workspace: Workspace, sources: list[str], policy: Policy, reporter: Reporter, results: list[Pruned]) -> None:
     """Appends to `results`, which hold what was done even if a source fails."""
     names = list(map(workspace.check_source, sources)) or {*workspace.source_names(), *workspace.stored_source_names()}
+    if policy.cold_url:
+        check_destination(policy.cold_url)
     lock = locks.using_files if policy.dry_run else locks.removing_files
     with Failures() as failures, lock(workspace):
         for name in sorted(names):

@@ -1,6 +1,5 @@
 """A source's archives: how old each is, and whether anything still depends on it."""
 
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -44,7 +43,7 @@ def survey(workspace: Workspace, source: str, applied: list[Batch], reporter: Re
             elif (run := open_run(workspace, path, reporter, source)).id in by_id:
                 archives.append(_ingested(path, by_id[run.id]))
             else:
-                deque(run.captures(), maxlen=0)  # A run's times are known once it has been read through.
+                run.read_through()
                 archives.append(Archive(path, run.id, run.started_at, run.ended_at, frozenset(run.needs()), False))
     return archives
 
