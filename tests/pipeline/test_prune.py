@@ -102,3 +102,9 @@ def test_an_acceptance_that_waits_for_an_ingest_holds_the_horizon_back(workspace
     first, second, _ = batch_paths(workspace, "shop")
     accept(second)
     assert pruned(workspace, 9, rows=True).batches == [workspace.relative(first)]
+
+
+def test_recording_a_deletion_takes_no_space(workspace, archives):
+    pruned(workspace, 9)
+    assert [path.stat().st_size for path in workspace.root.glob("captures/**/*") if path.is_file()] == [0, 0, 0]
+    cli(workspace, "verify")

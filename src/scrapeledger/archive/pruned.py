@@ -1,23 +1,28 @@
-"""The list of archives that `prune` deleted, which tells a deliberate absence from a loss."""
+"""A marker for each archive that `prune` deleted, which tells a deliberate absence from a loss.
+
+The markers are empty files, because a full disk is just when a prune must work.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-from scrapeledger.workspace.files import atomic
+from scrapeledger.workspace.files import sync
 from scrapeledger.workspace.layout import Workspace
 
 
-def pruned_files(workspace: Workspace, source: str) -> set[str]:
+def pruned_files(workspace: Workspace) -> set[str]:
     """As `Workspace.relative` names them."""
-    path = _list_path(workspace, source)
-    return set(path.read_text("utf-8").splitlines()) if path.exists() else set()
+    return {unquote(marker.name) for marker in _markers(workspace).glob("*")}
 
 
-def record_pruned(workspace: Workspace, source: str, files: Iterable[str]) -> None:
-    names = pruned_files(workspace, source).union(files)
-    with atomic(_list_path(workspace, source)) as draft:
-        draft.write_text("".join(f"{name}\n" for name in sorted(names)), "utf-8")
+def record_pruned(workspace: Workspace, files: Iterable[str]) -> None:
+    folder = _markers(workspace)
+    folder.mkdir(exist_ok=True)
+    for file in files:
+        (folder / quote(file, safe="")).touch()
+    sync(folder)
 
 
-def _list_path(workspace: Workspace, source: str) -> Path:
-    return workspace.root / "captures" / ".pruned" / f"{source}.txt"
+def _markers(workspace: Workspace) -> Path:
+    return workspace.root / "captures" / ".pruned"

@@ -24,7 +24,7 @@ _UNCAPPED = Limits(memory_mb=1_000_000)
 
 def check_captures(inventory: Inventory, verdict: Verdict, reporter: Reporter) -> None:
     workspace, source = inventory.workspace, inventory.source
-    pruned = pruned_files(workspace, source)
+    pruned = pruned_files(workspace)
     by_path: defaultdict[Path, list[Batch]] = defaultdict(list)
     for batch in inventory.everything:
         if batch.run.origin != "import":

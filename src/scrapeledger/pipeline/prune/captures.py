@@ -1,6 +1,5 @@
 """Deleting old archives, or moving them to cold storage."""
 
-import errno
 from contextlib import suppress
 from operator import attrgetter
 
@@ -31,7 +30,8 @@ def prune_captures(
         if policy.cold_url and not policy.dry_run:
             move_to_cold(workspace, archive.path, policy.cold_url)
         elif not policy.dry_run:
-            _record_and_delete(workspace, result.source, archive)
+            record_pruned(workspace, archive.names(workspace))
+            _delete(archive)
         result.captures.insert(0, workspace.relative(archive.path))
         result.bytes_freed += size
         reporter.progress(f"prune {result.source}", done, len(going))
@@ -43,20 +43,6 @@ def _obstacle(workspace: Workspace, archive: Archive) -> str | None:
     if any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
         return "it is a link, or lies outside the workspace"
     return None
-
-
-def _record_and_delete(workspace: Workspace, source: str, archive: Archive) -> None:
-    names = archive.names(workspace)
-    try:
-        record_pruned(workspace, source, names)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        # A full disk is just when a prune must work, so here the deletion goes first, and makes the room.
-        _delete(archive)
-        record_pruned(workspace, source, names)
-    else:
-        _delete(archive)
 
 
 def _delete(archive: Archive) -> None:
