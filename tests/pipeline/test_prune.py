@@ -67,6 +67,8 @@ def test_of_a_folder_only_the_archives_go(workspace):
     archive.rename(notes.with_name(archive.name))
     load(workspace)
     assert pruned(workspace, 9).captures == ["captures/shop/crawl"] and list(notes.parent.iterdir()) == [notes]
+    write_source(workspace, SALE_AWARE)
+    assert "Not covered" in cli(workspace, "reparse", "shop").stderr
 
 
 def test_a_file_stays_just_as_long_as_a_kept_revisit_needs_it(workspace, site):
@@ -107,4 +109,12 @@ def test_an_acceptance_that_waits_for_an_ingest_holds_the_horizon_back(workspace
 def test_recording_a_deletion_takes_no_space(workspace, archives):
     pruned(workspace, 9)
     assert [path.stat().st_size for path in workspace.root.glob("captures/**/*") if path.is_file()] == [0, 0, 0]
+    cli(workspace, "verify")
+
+
+def test_a_lost_archive_is_written_off_only_when_its_time_is_pruned(workspace, archives):
+    archives[1].unlink()
+    pruned(workspace, 1)
+    assert archives[1].name in cli(workspace, "verify", exits=3).stdout
+    pruned(workspace, 3)
     cli(workspace, "verify")

@@ -18,7 +18,7 @@ def pruned_files(workspace: Workspace) -> set[str]:
 
 def record_pruned(workspace: Workspace, files: Iterable[str]) -> None:
     folder = _markers(workspace)
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for file in files:
         (folder / quote(file, safe="")).touch()
     sync(folder)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scrapeledger.archive.kept import is_kept
-from scrapeledger.archive.names import archives_under
 from scrapeledger.archive.pruned import pruned_files
 from scrapeledger.archive.runs import find_runs
 from scrapeledger.audit.verify.archive import Job, Result, check_archive
@@ -29,7 +28,7 @@ def check_captures(inventory: Inventory, verdict: Verdict, reporter: Reporter) -
     for batch in inventory.everything:
         if batch.run.origin != "import":
             by_path[workspace.root / batch.run.file].append(batch)
-    paths = sorted(path for path in {*find_runs(workspace, source), *by_path} if _holds_archives(path))
+    paths = sorted(path for path in {*find_runs(workspace, source), *by_path} if is_kept(path))
     jobs = [Job(workspace, path, by_path.get(path, []), set(inventory.sound), pruned) for path in paths]
     parsed = {batch.run.id for batch in inventory.everything}
     homes: dict[str | None, str] = {}
@@ -44,10 +43,6 @@ def check_captures(inventory: Inventory, verdict: Verdict, reporter: Reporter) -
         reporter.progress(f"verify {source}", done, len(paths))
     for path in sorted(by_path.keys() - paths):
         verdict.findings.append(_absent(by_path[path][-1], pruned, homes))
-
-
-def _holds_archives(path: Path) -> bool:
-    return bool(archives_under(path)) if path.is_dir() else is_kept(path)
 
 
 def _results(jobs: list[Job]) -> Iterator[Result]:

@@ -1,10 +1,13 @@
 """Deleting old archives, or moving them to cold storage."""
 
 from contextlib import suppress
+from datetime import datetime
 from operator import attrgetter
 
 from scrapeledger.archive.cold import is_cold, move_to_cold, stored_bytes
-from scrapeledger.archive.pruned import record_pruned
+from scrapeledger.archive.kept import is_kept
+from scrapeledger.archive.pruned import pruned_files, record_pruned
+from scrapeledger.batch.info import RunInfo
 from scrapeledger.pipeline.prune.policy import Policy, Pruned
 from scrapeledger.pipeline.prune.survey import Archive
 from scrapeledger.workspace.layout import Workspace
@@ -52,3 +55,11 @@ def _delete(archive: Archive) -> None:
     for folder in sorted((archive.path, *archive.path.rglob("*/")), reverse=True):
         with suppress(OSError):
             folder.rmdir()
+
+
+def write_off_missing(workspace: Workspace, runs: list[RunInfo], before: datetime) -> None:
+    """An archive that is gone, and would have been deleted now anyway, is no longer a loss for `verify` to report."""
+    old = {run.file for run in runs if run.origin != "import" and run.ended_at and run.ended_at < before}
+    needed = {file for run in runs if run.file not in old for file in run.needs}
+    if missing := [file for file in old - needed - pruned_files(workspace) if not is_kept(workspace.root / file)]:
+        record_pruned(workspace, missing)

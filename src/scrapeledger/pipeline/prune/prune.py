@@ -7,7 +7,7 @@ from scrapeledger.archive.kept import all_kept
 from scrapeledger.batch.base import pruned_batches
 from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch
-from scrapeledger.pipeline.prune.captures import prune_captures
+from scrapeledger.pipeline.prune.captures import prune_captures, write_off_missing
 from scrapeledger.pipeline.prune.policy import Policy, Pruned
 from scrapeledger.pipeline.prune.rows import prune_rows
 from scrapeledger.pipeline.prune.survey import survey
@@ -41,6 +41,8 @@ def _prune_source(workspace: Workspace, source: str, policy: Policy, reporter: R
     applied = [batch for batch in counting if batch.info.id in closed or batch.path.exists()]
     archives = survey(workspace, source, applied, reporter)
     prune_captures(workspace, archives, policy, result, reporter)
+    if not (policy.dry_run or policy.cold_url):
+        write_off_missing(workspace, [batch.run for batch in applied], policy.before)
     if policy.rows:
         closed |= prune_rows(workspace, known, archives, policy, result, reporter)
     deleted = set() if policy.cold_url else set(result.captures)
