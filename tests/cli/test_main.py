@@ -9,7 +9,7 @@ from scrapeledger.cli.app import COMMANDS
 
 from support.command import SCRAPE_CLI, cli
 from support.folders import write, write_source
-from support.shop import SOURCE, write_day
+from support.shop import SOURCE, load, write_day
 
 
 def test_help_loads_no_heavy_library():
@@ -39,3 +39,20 @@ def test_on_a_terminal_progress_stays_out_of_the_pipe(workspace):
     piped = subprocess.check_output(command, cwd=workspace.root, env=environment, stderr=terminal, text=True)
     assert piped == f"{next(workspace.root.glob('rows/**/*.parquet'))}\n"
     assert b"\x1b[" in os.read(screen, 65536)
+
+
+def test_output_is_utf_8_in_any_locale(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 1, {"Ω": 1})
+    load(workspace)
+    assert "Thing Ω" in cli(workspace, "sql", "SELECT title FROM products", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_a_capture_given_to_ingest_is_not_called_damaged(workspace):
+    said = cli(workspace, "ingest", write_day(workspace, 1, {"A": 1}), exits=1).stderr
+    assert "is not a batch" in said and "delete" not in said
+
+
+def test_a_mistyped_folder_does_not_become_a_new_store(workspace):
+    cli(workspace, "-C", "typo", "ingest", "-", exits=2)
+    assert not (workspace.root / "typo").exists()

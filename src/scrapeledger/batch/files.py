@@ -42,6 +42,10 @@ def read_batch(path: Path) -> Batch:
     except FileNotFoundError:
         raise ScrapeError(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError, pa.ArrowException, msgspec.MsgspecError) as error:
+        if path.suffix != ".parquet":
+            raise ScrapeError(
+                f"{path} is not a batch. Give the .parquet files that `scrape-cli parse` prints."
+            ) from None
         raise ScrapeError(f"{path} is damaged or is not a batch ({str(error).strip()}). {_REMEDY}") from None
     if not SOURCE_NAME.fullmatch(info.source):
         raise ScrapeError(f"{path} is damaged: {info.source!r} is not a source's name. {_REMEDY}")

@@ -1,5 +1,6 @@
 """The entry point: the one place where errors become exit codes."""
 
+import io
 import os
 import signal
 import sys
@@ -27,6 +28,9 @@ def main() -> NoReturn:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Whatever cron's locale: text from pages fits no other encoding.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         code = _run()
     except BaseException:

@@ -96,7 +96,9 @@ def ingest(
 
     if accept and not files:
         raise UsageError("--accept needs a batch: give the file that the guard's warning named.")
-    workspace = workspace_at(context) if files else workspace_of(context)
+    workspace = workspace_at(context)
+    if not (files and workspace.root.is_dir()):  # Batches alone make a workspace of any folder.
+        workspace.require()
     paths = find_files(workspace, files) if files else None
     ingest(workspace, reporter, files=paths, lift_guards=accept, wait=wait)
 
