@@ -10,18 +10,16 @@ from scrapeledger.audit.changes import Selection
 from scrapeledger.store import ledger
 from scrapeledger.store.sql import Connection, count, row
 from scrapeledger.store.tables import log_table
-from scrapeledger.workspace.errors import ScrapeError, UsageError, newer_format
+from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.files import atomic, read_text
+from scrapeledger.workspace.formats import decode_versioned
 
 FORMAT = 1
 _START_AGAIN = "Delete it to get everything from the start, and have the client replace its copy with that delivery."
 
 
-class _Versioned(msgspec.Struct):
+class Cursor(msgspec.Struct, kw_only=True):
     format: int
-
-
-class Cursor(_Versioned, kw_only=True):
     store: str
     commit: int
     learned_at: datetime | None
@@ -35,7 +33,7 @@ def resume(db: Connection, path: Path, selection: Selection) -> tuple[int, Curso
         raise UsageError("With --until, the cursor would move past changes that it never delivered. Leave it out.")
     store, commit = row(db, "SELECT id, commits FROM _ledger.store")
     (learned_at,) = row(db, f"SELECT max(moment) FROM ({_moments(db)})")
-    reached = Cursor(FORMAT, store=store, commit=commit, learned_at=learned_at, filters=selection)
+    reached = Cursor(format=FORMAT, store=store, commit=commit, learned_at=learned_at, filters=selection)
     saved = _read(path)
     if saved is None:
         return 0, reached
@@ -62,9 +60,7 @@ def _read(path: Path) -> Cursor | None:
     if not text:
         return None
     try:
-        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise newer_format(path, found, FORMAT)
-        return msgspec.json.decode(text, type=Cursor)
+        return decode_versioned(text, Cursor, FORMAT, path)
     except msgspec.MsgspecError as error:
         raise UsageError(f"{path} is not a cursor ({error}). Restore it, or name a new file to start again.") from None
 

@@ -6,7 +6,7 @@ from scrapeledger.audit.catalog import Scope, title_of
 from scrapeledger.audit.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, together
 from scrapeledger.audit.results import stream
 from scrapeledger.store.sql import Connection, commas, literal, name, to_json
-from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, TIMELINE_ORDER, Kind, log_table, logged_value
+from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.schema import Schema
@@ -67,10 +67,7 @@ def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
     current = {field: value for field, value in _current_values(schema).items() if selection.field in (None, field)}
     if not current:
         return "FROM no_events"
-    firsts = commas(
-        f"arg_min({{'value': old_value}}, {TIMELINE_ORDER}) FILTER (field = {literal(field)}) AS {name(field)}"
-        for field in current
-    )
+    firsts = commas(f"{VALUE_BEFORE} FILTER (field = {literal(field)}) AS {name(field)}" for field in current)
     # Joined as text, since `json_object` would round a long decimal through a double.
     members = commas(
         f"""'"{field}":' || coalesce(CASE WHEN earliest.{name(field)} IS NULL THEN {value}

@@ -159,8 +159,7 @@ class _Tracer:
         return Reading(value=value, currency=self._currency(field, self._at), stale=stale, observation=observation)
 
     def _currency(self, field: str, moment: datetime, read: str | None = None) -> str | None:
-        fields = self._item.schema.fields
-        if fields[field].type != "money" or CURRENCY not in fields:
+        if not self._item.schema.is_priced(field):
             return None
         return read or self._item.logged_at(CURRENCY, moment, self._known_at)
 

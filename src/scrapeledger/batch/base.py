@@ -9,8 +9,9 @@ import msgspec
 
 from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.workspace.errors import ScrapeError, newer_format
+from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import sha256_of
+from scrapeledger.workspace.formats import decode_versioned
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.schema import Schema
 
@@ -91,9 +92,6 @@ def newest_schemas(workspace: Workspace) -> list[Schema]:
 
 def _read_manifest(path: Path) -> Manifest:
     try:
-        document = msgspec.json.decode(path.read_bytes(), type=dict)
-        if (found := document.get("format", 0)) > FORMAT:
-            raise newer_format(path, found, FORMAT)
-        return msgspec.convert(document, Manifest)
+        return decode_versioned(path.read_bytes(), Manifest, FORMAT, path)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise ScrapeError(f"{path} is damaged ({error}). Restore it from a backup.") from None

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scrapeledger.batch.info import FORMAT, METADATA_KEY, Batch, BatchInfo
-from scrapeledger.workspace.errors import ScrapeError, newer_format
+from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import atomic, sha256_of
+from scrapeledger.workspace.formats import decode_versioned
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.source import SOURCE_NAME
 from scrapeledger.workspace.times import file_stamp
@@ -21,10 +22,6 @@ from scrapeledger.workspace.times import file_stamp
 DIGEST_LENGTH = 16
 _DIGEST_IN_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{DIGEST_LENGTH}}})\.parquet")
 _REMEDY = "Restore it from a backup, or delete it and run `scrape-cli parse` to make it again from its capture."
-
-
-class _Versioned(msgspec.Struct):
-    format: int
 
 
 def batch_paths(workspace: Workspace, source: str) -> list[Path]:
@@ -36,9 +33,7 @@ def read_batch(path: Path) -> Batch:
         described = (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
         if described is None:
             raise ScrapeError(f"{path} is not a batch. To bring in other Parquet files, use `scrape-cli import`.")
-        if (found := msgspec.json.decode(described, type=_Versioned).format) > FORMAT:
-            raise newer_format(path, found, FORMAT)
-        info = msgspec.json.decode(described, type=BatchInfo)
+        info = decode_versioned(described, BatchInfo, FORMAT, path)
     except FileNotFoundError:
         raise ScrapeError(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError, pa.ArrowException, msgspec.MsgspecError) as error:

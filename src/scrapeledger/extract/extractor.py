@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from scrapeledger.archive.model import Role
+from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.rows import PageReading
 from scrapeledger.extract.verdicts import PageJudge
@@ -32,6 +33,16 @@ class Extractor:
     @property
     def python_files(self) -> dict[str, str]:
         return {file.name: file.digest for file in self.code.files.values()} if self.code else {}
+
+    @property
+    def info(self) -> ExtractorInfo:
+        return ExtractorInfo(
+            version=self.version,
+            git_commit=self.git_commit,
+            extract=self.extract_table,
+            python_files=self.python_files,
+            libraries=self.libraries,
+        )
 
     @cached_property
     def judge(self) -> PageJudge:

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from scrapeledger.archive.kept import is_kept
 from scrapeledger.archive.model import Capture, Run
 from scrapeledger.archive.parsed import signature
-from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
+from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.run import extract_captures
@@ -28,11 +28,11 @@ class BatchMaker:
 
     def is_current(self, batch: Batch) -> bool:
         """Would parsing its run again give the same batch?"""
-        as_whole = batch.run.origin != "archive" or bool(batch.run.complete or batch.run.problem)
+        was_whole_crawl = bool(batch.run.complete or batch.run.problem)
         return (
             batch.version == self.extractor.version
             and batch.info.delist_after_days == self.source.delist_after_days
-            and (batch.run.origin != "archive" or as_whole == self.source.whole_crawls)
+            and (batch.run.origin != "archive" or was_whole_crawl == self.source.whole_crawls)
         )
 
     def make(self, run: Run) -> Batch:
@@ -54,7 +54,7 @@ class BatchMaker:
                 id=new_batch_id(),
                 source=source.name,
                 run=self._describe(run, tally, damage, body_files),
-                extractor=self._describe_extractor(),
+                extractor=self.extractor.info,
                 parsed_at=parsed_at,
                 schema=source.schema,
                 delist_after_days=source.delist_after_days,
@@ -98,16 +98,6 @@ class BatchMaker:
             problem=problem if should_be_whole else None,
             needs=tuple(sorted(file for file in body_files - {run.file} if is_kept(self.workspace.root / file))),
             damaged=len(damage),
-        )
-
-    def _describe_extractor(self) -> ExtractorInfo:
-        extractor = self.extractor
-        return ExtractorInfo(
-            version=extractor.version,
-            git_commit=extractor.git_commit,
-            extract=extractor.extract_table,
-            python_files=extractor.python_files,
-            libraries=extractor.libraries,
         )
 
     def _refuse_new_damage(self, draft: Batch, damage: list[str]) -> None:

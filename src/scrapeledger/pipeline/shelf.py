@@ -7,7 +7,7 @@ from pathlib import Path
 from scrapeledger.batch.base import newest_schemas, read_bases
 from scrapeledger.batch.files import check_intact, list_batches
 from scrapeledger.batch.info import Batch
-from scrapeledger.workspace.contract import breach
+from scrapeledger.workspace.contract import first_breach
 from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.files import sweep_drafts
 from scrapeledger.workspace.layout import Workspace
@@ -47,6 +47,5 @@ class Shelf:
 
     def _check_contract(self) -> None:
         own = (batch.info.schema for batch in (*self.pruned, *self.batches))
-        for known in (*own, *newest_schemas(self.workspace)):
-            if problem := breach(known, self.source.schema):
-                raise UsageError(f"{self.source.schema_path}: {problem}")
+        if problem := first_breach((*own, *newest_schemas(self.workspace)), self.source.schema):
+            raise UsageError(f"{self.source.schema_path}: {problem}")

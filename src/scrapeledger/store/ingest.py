@@ -21,7 +21,7 @@ from scrapeledger.store.ledger import Known
 from scrapeledger.store.replay import UnusableBatchError
 from scrapeledger.store.sql import Connection
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.contract import breach
+from scrapeledger.workspace.contract import first_breach
 from scrapeledger.workspace.errors import Failures, ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
@@ -93,7 +93,7 @@ def _check_contract_of_guest(workspace: Workspace, path: Path) -> None:
     """Once it was copied in, a batch that breaks the contract would fail every later ingest."""
     if not path.resolve().is_relative_to((workspace.root / "rows").resolve()):
         schema = read_batch(path).info.schema
-        if problem := next(filter(None, (breach(known, schema) for known in newest_schemas(workspace))), None):
+        if problem := first_breach(newest_schemas(workspace), schema):
             raise ScrapeError(f"{path} breaks the schema contract: {problem}")
 
 
@@ -121,7 +121,7 @@ def _keeping_contract(db: Connection, batches: list[Batch], failures: Failures) 
     kept = []
     for batch in sorted(batches, key=parse_order):
         schema = batch.info.schema
-        if problem := next(filter(None, (breach(other, schema) for other in schemas.values())), None):
+        if problem := first_breach(schemas.values(), schema):
             failures.add(
                 ScrapeError(f"{batch.path} breaks the schema contract: {problem} Then delete it, and parse again.")
             )

@@ -3,7 +3,7 @@
 from scrapeledger.batch.info import Batch
 from scrapeledger.store.open_run import event_stamps
 from scrapeledger.store.sql import commas, literal, name, to_json
-from scrapeledger.store.tables import TIMELINE_ORDER, Kind, Work, logged_value
+from scrapeledger.store.tables import VALUE_BEFORE, Kind, Work, logged_value
 from scrapeledger.workspace.schema import CURRENCY
 
 
@@ -53,11 +53,10 @@ def _note_repairs(work: Work, reparsed: list[Batch]) -> None:
         f"SELECT {literal(each.run.started_at)} AS began, {literal(each.run.ended_at)} AS ended, {event_stamps(each)}"
         for each in reparsed
     )
-    earliest = f"arg_min({{'value': old_value}}, {TIMELINE_ORDER})"
     work.db.execute(
         f"""
         INSERT INTO added BY NAME
-        WITH first_said AS (SELECT source_id, field, {earliest} AS first FROM said GROUP BY ALL),
+        WITH first_said AS (SELECT source_id, field, {VALUE_BEFORE} AS first FROM said GROUP BY ALL),
         vouched AS (
             SELECT finals.*, first_seen AS moment, CASE WHEN first IS NULL THEN old_final ELSE first.value END AS value
             FROM finals LEFT JOIN first_said USING (source_id, field)
@@ -65,7 +64,7 @@ def _note_repairs(work: Work, reparsed: list[Batch]) -> None:
             SELECT finals.*, changed_at, new_value FROM finals JOIN withdrawn USING (source_id, field)
             WHERE kind IN ({Kind.PARSER}, {Kind.FIRST})
         ),
-        replayed AS (SELECT source_id, field, changed_at, {earliest} AS next FROM {work.events} GROUP BY ALL),
+        replayed AS (SELECT source_id, field, changed_at, {VALUE_BEFORE} AS next FROM {work.events} GROUP BY ALL),
         compared AS (
             SELECT vouched.*, CASE WHEN next IS NULL THEN new_final ELSE next.value END AS repaired
             FROM vouched ASOF LEFT JOIN replayed

@@ -60,6 +60,8 @@ IS_NOTICE = f"kind IN ({Kind.REPAIR}, {Kind.SHIFT})"
 """These tell clients what a replay did. They are no part of the timeline, and a rebuilt store lacks them."""
 ON_TIMELINE = f"retracted_at IS NULL AND NOT {IS_NOTICE}"
 TIMELINE_ORDER = "(changed_at, run_id, step)"
+VALUE_BEFORE = f"arg_min({{'value': old_value}}, {TIMELINE_ORDER})"
+"""What a field held before a group of events. It is a struct, to tell a null value from no event."""
 
 
 @dataclass

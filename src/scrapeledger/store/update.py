@@ -37,6 +37,9 @@ class Learned:
 
 
 class TimelineUpdate:
+    commit: Commit
+    """Taken when the transaction begins."""
+
     def __init__(self, db: Connection, workspace: Workspace, source: str, table: str, plan: Plan) -> None:
         self.db, self.workspace, self.plan = db, workspace, plan
         timelines = ledger.timelines(db)
@@ -45,7 +48,6 @@ class TimelineUpdate:
         batches = [batch for choice in plan.choices for batch in choice.batches]
         self.schema, self.schema_parsed_at = ledger.widest_schema(db, table, batches)
         self.checkpoints = Checkpoints(workspace, source, table, plan)
-        self.commit = ledger.next_commit(db)
         self.learned = Learned()
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.sql import DECIMAL, TYPES, Connection, column, commas, from_json, literal, name, one_of
-from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, Kind, capture_id_of, log_table, logged_value, stale
+from scrapeledger.store.tables import ON_TIMELINE, VALUE_BEFORE, Kind, capture_id_of, log_table, logged_value, stale
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.schema import Schema
 
@@ -97,8 +97,7 @@ def _typed_changes(schema: Schema, kinds: set[str], sql_type: str) -> str:
 def _past(schema: Schema, timelines: list[Timeline]) -> str:
     """A field's value at a time is the old value of its first event after that time, or else today's."""
     undone = commas(
-        f"arg_min({{'value': old_value}}, {TIMELINE_ORDER}) FILTER (field = {literal(field)}) AS {name(field)}"
-        for field in ["listed", *schema.tracked]
+        f"{VALUE_BEFORE} FILTER (field = {literal(field)}) AS {name(field)}" for field in ["listed", *schema.tracked]
     )
     values = "".join(
         f""", CASE WHEN undone.{name(field)} IS NULL THEN {logged_value(schema, field, "item")}

@@ -1,6 +1,12 @@
 """The promise that a column means tomorrow what it meant yesterday."""
 
+from collections.abc import Iterable
+
 from scrapeledger.workspace.schema import Schema
+
+
+def first_breach(known: Iterable[Schema], offered: Schema) -> str | None:
+    return next(filter(None, (breach(schema, offered) for schema in known)), None)
 
 
 def breach(known: Schema, offered: Schema) -> str | None:

@@ -103,11 +103,4 @@ class _Versions:
 
     def _working(self) -> Version:
         extractor = load_extractor(self._workspace, load_source(self._workspace, self._source))
-        info = ExtractorInfo(
-            version=extractor.version,
-            git_commit=extractor.git_commit,
-            extract=extractor.extract_table,
-            python_files=extractor.python_files,
-            libraries=extractor.libraries,
-        )
-        return Version(info, extractor.source.schema, extractor)
+        return Version(extractor.info, extractor.source.schema, extractor)
