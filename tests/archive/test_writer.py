@@ -206,6 +206,7 @@ def test_a_file_cut_anywhere_seals_with_its_whole_pages(workspace, compression, 
         run, kept = listed(workspace, sealed)[0], bodies(workspace, sealed)
         assert kept.items() <= pages.items() and len(kept) >= sum(end <= size for end in ends)
         assert (run.stopped, run.damage) == ("it was interrupted", [])
+        sealed.unlink()
 
 
 def test_pages_are_safe_before_a_dictionary_is_chosen(workspace):

@@ -67,12 +67,16 @@ def move_to_cold(workspace: Workspace, path: Path, url: str) -> int:
     if not path.parent.resolve().is_relative_to(workspace.root):
         raise ScrapeError(f"{path} is outside the workspace, so it stays where it is.")
     digest, size = sha256_of(path), path.stat().st_size
+    if stub_path(path).exists() and read_stub(path).sha256 != digest:
+        raise ScrapeError(
+            f"{path} differs from the archive that {stub_path(path).name} stands for. Rename {path.name}."
+        )
     folder = path.parent.resolve().relative_to(workspace.root).as_posix()
     # The digest in the name keeps workspaces that share a bucket from overwriting each other.
     target = f"{url.rstrip('/')}/{folder}/{digest[:16]}/{path.name}"
     if _upload(path, target) != digest:
         raise ScrapeError(f"{target} did not read back as it was sent, so {path} was kept. Try again.")
-    with atomic(stub_path(path)) as draft:
+    with atomic(stub_path(path), replace=True) as draft:
         draft.write_bytes(msgspec.json.encode(Stub(STUB_VERSION, target, size, digest)) + b"\n")
     path.unlink()
     sync(path.parent)
@@ -131,7 +135,7 @@ def _upload(path: Path, url: str) -> str:
     is_local = url.startswith("file:")
     with _reaching(url):
         if is_local:
-            with atomic(Path(key)) as draft:
+            with atomic(Path(key), replace=True) as draft:
                 shutil.copyfile(path, draft)
         else:
             with path.open("rb") as source, storage.open(key, "wb") as target:

@@ -43,7 +43,7 @@ def add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
                 moved[record.offset] = packer.append(walk.bytes.chunks(_size(record)), _size(record))
         if packer.end >= walk.bytes.size:
             return None
-        publish(draft, path)
+        publish(draft, path, replace=True)
     return Packer(path, Packing.ZSTD, dictionary, packer.end), moved
 
 

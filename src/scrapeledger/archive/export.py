@@ -9,6 +9,7 @@ from typing import BinaryIO
 import msgspec
 
 from scrapeledger.archive import format
+from scrapeledger.archive.cold import is_cold
 from scrapeledger.archive.foreign import ForeignRun
 from scrapeledger.archive.model import Damage, Pointer, Run, UnreadableCaptureError
 from scrapeledger.archive.originals import NO_ORIGINAL
@@ -29,12 +30,16 @@ _OF_A_REVISIT = ("warc-profile", "warc-refers-to", "warc-truncated", "warc-block
 
 def export_run(workspace: Workspace, path: Path, output: Path, reporter: Reporter) -> None:
     """Each revisit becomes a full response, with its own id and date. Damaged records are left out, with a warning."""
-    if output.resolve() == path.resolve() or (output.exists() and _is_capture(workspace, output)):
+    if output.resolve() == path.resolve() or is_cold(output) or (output.exists() and _is_capture(workspace, output)):
         raise UsageError(f"{output} is an archive that must not change. Export to another name.")
     run = open_run(workspace, path, reporter)
     bodies, orphans = _originals(run)
     try:
-        with atomic(output) as draft, draft.open("wb") as file, CaptureReader(workspace, max_body_bytes=0) as reader:
+        with (
+            atomic(output, replace=True) as draft,
+            draft.open("wb") as file,
+            CaptureReader(workspace, max_body_bytes=0) as reader,
+        ):
             for done, (at, record) in enumerate(_good_records(workspace, path, reporter), 1):
                 part = format.part_of(record)
                 if part == format.CLOSING:

@@ -13,6 +13,11 @@ def is_archive_name(name: str) -> bool:
     return bool(_ARCHIVE.fullmatch(name))
 
 
+def finished_name(path: Path) -> Path:
+    """What an `.open` file is called once it is finished."""
+    return path.with_name(path.name.removesuffix(OPEN_SUFFIX))
+
+
 def archives_in(folder: Path) -> list[Path]:
     """The finished archives directly in a folder. One in cold storage goes by the name that it had."""
     names = {path.name.removesuffix(STUB_SUFFIX) for path in folder.glob("*") if path.is_file()}

@@ -19,10 +19,11 @@ from scrapeledger.archive.earlier import EarlierResponses
 from scrapeledger.archive.exchange import Exchange, NewRecord, PageNote, chunks_of, fields_for, records_of
 from scrapeledger.archive.format import Closing, Entry
 from scrapeledger.archive.model import Response, Role
-from scrapeledger.archive.names import OPEN_SUFFIX
+from scrapeledger.archive.names import OPEN_SUFFIX, finished_name
 from scrapeledger.archive.pack import Packer
 from scrapeledger.archive.record import END, build_head, format_date, one_line
 from scrapeledger.archive.recovery import Progress, notes_in, recover
+from scrapeledger.archive.stale import is_stale, retire
 from scrapeledger.archive.unpack import Packing
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import publish, sweep_drafts, sync
@@ -113,10 +114,10 @@ class ArchiveWriter:
                 closing = self._part(format.CLOSING, Closing(stopped is None, self._spans), ended_at)
                 closing.fields[format.STOPPED_FIELD] = None if stopped is None else stopped.strip() or INTERRUPTED
                 self._append([closing])
-                publish(self.path, _finished(self.path))
+                publish(self.path, finished_name(self.path))
         finally:
             self.abandon()
-        return _finished(self.path)
+        return finished_name(self.path)
 
     def abandon(self) -> None:
         """Leave the file to be resumed or sealed."""
@@ -197,18 +198,23 @@ def _seal(workspace: Workspace, path: Path) -> Path | None:
             path.unlink()  # Killed before its first record was whole.
             return None
         # It lacks only its name, or else is unreadable, which `parse` and `verify` will say.
-        publish(path, _finished(path))
-    return _finished(path)
-
-
-def _finished(path: Path) -> Path:
-    return path.with_name(path.name.removesuffix(OPEN_SUFFIX))
+        publish(path, finished_name(path))
+    return finished_name(path)
 
 
 def _abandoned(workspace: Workspace, source_name: str) -> list[Path]:
-    """Only ours: other crawlers name their unfinished files the same way."""
+    """The files that may be resumed or sealed. A stale one whose finished file cannot be compared stays as it is."""
     folder = workspace.captures(source_name)
     sweep_drafts(folder)
+    for path in _open_files(folder):
+        if finished_name(path).exists():
+            with _writing(path):
+                retire(path)
+    return [path for path in _open_files(folder) if not is_stale(workspace, path)]
+
+
+def _open_files(folder: Path) -> list[Path]:
+    """Only ours: other crawlers name their unfinished files the same way."""
     return sorted(path for path in folder.glob(f"*.warc.*{OPEN_SUFFIX}") if format.RUN_ID.match(path.name))
 
 

@@ -51,7 +51,7 @@ def resume(db: Connection, path: Path, selection: Selection) -> tuple[int, Curso
 
 
 def save(cursor: Cursor, path: Path) -> None:
-    with atomic(path.resolve()) as draft:
+    with atomic(path.resolve(), replace=True) as draft:
         draft.write_bytes(msgspec.json.encode(cursor) + b"\n")
 
 

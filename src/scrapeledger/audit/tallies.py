@@ -55,7 +55,7 @@ def tally_by_day(db: Connection, workspace: Workspace, batch: Batch) -> dict[dat
     for day, field, branch, number in _count_branches(db, batch):
         if field in tallies[day].fields:
             tallies[day].fields[field].branches[branch] = number
-    with suppress(OSError), atomic(cached) as draft:  # The workspace may be read-only.
+    with suppress(OSError), atomic(cached, replace=True) as draft:  # The workspace may be read-only.
         draft.write_bytes(msgspec.json.encode(tallies))
     return tallies
 

@@ -110,5 +110,5 @@ def acceptance_marker(path: Path) -> Path:
 def accept(path: Path) -> None:
     """Lift the guards for a batch. The marker is a file, so that a rebuilt store honours it too."""
     if not acceptance_marker(path).exists():
-        with atomic(acceptance_marker(path)) as draft:
+        with atomic(acceptance_marker(path), replace=True) as draft:
             draft.write_text("The guards are lifted for this batch. Delete this file to put them back.\n")

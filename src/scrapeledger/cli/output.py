@@ -56,12 +56,13 @@ def destination(output: Path) -> Iterator[Path]:
     """Where to write. A device or a named pipe is written in place, since a rename would replace it."""
     if output.is_dir():
         raise UsageError(f"{output} is a folder. Name a file.")
-    if output.exists() and {".duckdb", ".warc"}.intersection(output.suffixes):
+    suffixes = {suffix.lower() for suffix in output.resolve().suffixes}
+    if output.exists() and suffixes & {".duckdb", ".warc", ".arc", ".wacz"}:
         raise UsageError(f"{output} is a store or a capture, and would be overwritten. Name another file.")
     if output.exists() and not output.is_file():
         yield output
     else:
-        with atomic(output.resolve()) as draft:
+        with atomic(output.resolve(), replace=True) as draft:
             yield draft
 
 

@@ -35,7 +35,8 @@ class Checkpoints:
             return
         with draft_for(self._folder / "items") as draft:
             copy_to(db, f"FROM {items}", draft)
-            publish(draft, self._folder / f"{self._keys[done - 1]}-{sha256_of(draft)[:16]}.parquet")
+            name = f"{self._keys[done - 1]}-{sha256_of(draft)[:16]}.parquet"
+            publish(draft, self._folder / name, replace=True)
 
     def thin(self) -> None:
         wanted = {key for done, key in enumerate(self._keys, 1) if self._worth_keeping(done)}

@@ -148,7 +148,7 @@ def _leave_readers_behind(path: Path, old_files: ExitStack) -> bool:
         return False
     # Stay locked to the end, so that no writer can start on the file that is being left.
     old_files.enter_context(old)
-    with atomic(path) as draft:
+    with atomic(path, replace=True) as draft:
         with draft.open("wb") as copy:
             shutil.copyfileobj(old, copy, 1 << 22)
         shutil.copymode(path, draft)
@@ -177,5 +177,5 @@ def translated(path: Path) -> Iterator[None]:
         elif re.search("No space left|too large|quota", cause):
             remedy = "Free some disk space and run the command again; nothing was lost."
         else:
-            remedy = "Run `scrape-cli verify`. A damaged store can be moved aside; `scrape-cli ingest` builds it again."
+            remedy = "Run `scrape-cli verify`. If the store is damaged, restore it from a backup and ingest again."
         raise ScrapeError(f"{path}: {cause}. {remedy}") from error

@@ -95,7 +95,8 @@ def _write_base(workspace: Workspace, closing: Closing, reporter: Reporter) -> B
 
 
 def _save(work: Work, select: str, path: Path) -> str:
-    with atomic(path) as draft:
+    # Until its manifest is written, a base is only what an interrupted prune left.
+    with atomic(path, replace=True) as draft:
         copy_to(work.db, select, draft)
     return sha256_of(path)
 

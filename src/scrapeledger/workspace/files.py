@@ -8,7 +8,7 @@ from pathlib import Path
 
 from w3lib.encoding import html_to_unicode
 
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.workspace.errors import ScrapeError, UsageError
 
 DRAFT_SUFFIX = ".draft"
 
@@ -35,11 +35,31 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def publish(draft: Path, final: Path) -> None:
-    """Give a finished file its name, in the order that survives a power cut."""
+def publish(draft: Path, final: Path, *, replace: bool = False) -> None:
+    """Give a finished file its name, in the order that survives a power cut.
+
+    A file that has the name already is never overwritten, unless the caller says `replace`. After a crash the file
+    may have both names, so a draft that is found beside its final file must not be written to.
+    """
     sync(draft)
-    draft.replace(final)
+    if replace:
+        draft.replace(final)
+    elif not _rename_if_free(draft, final):
+        raise ScrapeError(f"{final} exists already, and is left as it is. Run the command again.")
     sync(final.parent)
+
+
+def _rename_if_free(draft: Path, final: Path) -> bool:
+    try:
+        os.link(draft, final)  # Unlike a rename, this fails if the name is taken.
+    except OSError:
+        if os.path.lexists(final):
+            return False
+        # Some file systems have no hard links. There, the writers' locks keep the name free until the rename.
+        draft.rename(final)
+    else:
+        draft.unlink(missing_ok=True)
+    return True
 
 
 @contextmanager
@@ -54,11 +74,11 @@ def draft_for(final: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic(final: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `final` if the block succeeds."""
+def atomic(final: Path, *, replace: bool = False) -> Iterator[Path]:
+    """A path to write to, which becomes `final` if the block succeeds. `replace` is as for `publish`."""
     with draft_for(final) as draft:
         yield draft
-        publish(draft, final)
+        publish(draft, final, replace=replace)
 
 
 def sweep_drafts(folder: Path) -> None:
