@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.extract.python_files import PythonCode, collect_code
+from scrapeledger.extract.python_rows import find_inputs
 from scrapeledger.extract.rows import PageReading
 from scrapeledger.extract.verdicts import PageJudge
 from scrapeledger.extract.version import git_commit, libraries_for, version_of
@@ -32,7 +34,12 @@ class Extractor:
 
     @property
     def python_files(self) -> dict[str, str]:
-        return {file.name: file.digest for file in self.code.files.values()} if self.code else {}
+        """The digest of each module, file and folder listing that a Python extractor reads, by name."""
+        if self.code is None:
+            return {}
+        inputs = self.code.inputs
+        read = {inputs.name(each): digest for each, digest in sorted(inputs.digests.items())}
+        return read | {file.name: file.digest for file in self.code.files.values()}
 
     @property
     def info(self) -> ExtractorInfo:
@@ -61,8 +68,14 @@ class Extractor:
 
 
 def load_extractor(workspace: Workspace, source: Source) -> Extractor:
-    code = collect_code(workspace, source, source.extract.python) if source.extract.python else None
-    files = [source.path, *(file.path for file in (code.files.values() if code else ()))]
+    """Compiles and versions a source's extractor. Raises UsageError for a mistake in it."""
+    code = None
+    files = [source.path]
+    if source.extract.python:
+        code = collect_code(workspace, source, source.extract.python)
+        find_inputs(source, code)
+        files += [file.path for file in code.files.values()]
+        files += [Path(read.path) for read in code.inputs.digests if not read.pattern]
     if source.schema_path != built_in_file():
         files.append(source.schema_path)
     libraries = libraries_for(source, code)

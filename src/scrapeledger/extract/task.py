@@ -49,6 +49,8 @@ def read_captures(job: Job, captures: Sequence[Capture], shared: Sequence[Path])
         row_count += len(reading.rows)
         if row_count >= _ENOUGH_ROWS:
             break
+    # A reader written in C opens its file unseen, and at any time.
+    _check_inputs(job.extractor)
     return TaskResult(rows_table(job, pages), failures, damage)
 
 
@@ -59,6 +61,7 @@ class _Bench:
 
     def __init__(self, job: Job) -> None:
         _check_version(job.extractor)
+        _check_inputs(job.extractor)
         self._job = job
         self._judge = job.extractor.judge
         self._limits = job.extractor.source.limits
@@ -101,6 +104,15 @@ def _check_version(extractor: Extractor) -> None:
                 f"{_this_worker()} would have another extractor version: it has {name} {found}, not {wanted}. "
                 "Install the same versions everywhere, and run the command again."
             )
+
+
+def _check_inputs(extractor: Extractor) -> None:
+    changed = extractor.code and extractor.code.inputs.first_changed()
+    if changed:
+        raise ScrapeError(
+            f"{_this_worker()} would have another extractor version: {changed} is not as it was when the command "
+            "began. Run the command again, with the same file at the same path for every worker."
+        )
 
 
 def _this_worker() -> str:

@@ -16,22 +16,29 @@ from scrapeledger.workspace.source import Source
 
 OUR_CODE = "scrapeledger"
 
-# frostwork is w3lib's decoder.
-_LIBRARIES = ("babel", "cssselect", "frostwork", "iso4217", "jmespath", "lxml", "selectolax", "w3lib")
-_PACKAGE = Path(__file__).parents[1]
-_PRODUCT_READER = ("page/product/**/*.py", "extract/products.py")
-_PYTHON_SUPPORT = ("extract/python_*.py", "values.py")
-_DECIDES_NO_ROW = (
-    *("page/links.py", "page/worker*.py", "extract/executors.py", "extract/cluster.py", "extract/probe.py"),
-    *("extract/run.py", "extract/tally.py", "extract/reuse.py", "extract/version.py"),
+# frostwork is w3lib's decoder, and pyarrow unpacks Brotli.
+LIBRARIES = (
+    *("babel", "cssselect", "frostwork", "iso4217", "jmespath", "lxml", "msgspec", "pyarrow", "selectolax"),
+    *("w3lib", "warcio", "zstandard"),
 )
+_PACKAGE = Path(__file__).parents[1]
+# These are the starts of module names, below the package.
+_WORKER_ENTRY = "extract.task"
+_PRODUCT_READER = ("page.product", "extract.products")
+_PYTHON_SUPPORT = ("extract.python_",)
+_OUR_IMPORT = re.compile(rf"from {OUR_CODE}\.?([\w.]*) import (\([^)]*\)|.*)")
 _STRING = r'''""".*?"""|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+\''''
 _PROSE_OR_STRING = re.compile(rf'\n *"""(?:[^"]++|"(?!""))*+"""(?=\n)|\#[^\n]*|({_STRING})', re.S)
 
 
 def version_of(source: Source, code: PythonCode | None, libraries: dict[str, str]) -> str:
-    modules = {module: file.digest for module, file in code.files.items()} if code else {}
-    deciding = msgspec.json.encode([source.extract, source.schema, modules, libraries], order="sorted")
+    """Twelve hex digits that change whenever the same page might give other rows."""
+    modules = {}
+    inputs = []
+    if code:
+        modules = {module: file.digest for module, file in code.files.items()}
+        inputs = _placeless_inputs(code)
+    deciding = msgspec.json.encode([source.extract, source.schema, modules, inputs, libraries], order="sorted")
     return hashlib.sha256(deciding).hexdigest()[:12]
 
 
@@ -39,8 +46,40 @@ def libraries_for(source: Source, code: PythonCode | None) -> dict[str, str]:
     """The versions installed here, and a hash of the part of our own code that this extractor runs."""
     rules = [rule for rules in source.extract.fields.values() for rule in rules]
     reads_products = any(rule.product for rule in rules) or not (rules or code)
-    names = {*_LIBRARIES, *(_distributions(code.installed) if code else ())}
-    return {name: _installed(name) for name in sorted(names)} | {OUR_CODE: _our_code(reads_products, bool(code))}
+    names = {*LIBRARIES, *(_distributions(code.installed) if code else ())}
+    releases = {name: _installed(name) for name in sorted(names)}
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return releases | {"python": python, OUR_CODE: _our_digest(reads_products, bool(code))}
+
+
+def our_code(reads_products: bool, runs_python: bool) -> dict[Path, str]:
+    """Each of our modules that a worker may import for such an extractor, however late, without its prose."""
+    unused: tuple[str, ...] = ()
+    if not reads_products:
+        unused += _PRODUCT_READER
+    if not runs_python:
+        unused += _PYTHON_SUPPORT
+    found: dict[Path, str] = {}
+    # The package's own module is left out: it holds the release number, which decides no row.
+    seen = {""}
+    waiting = [_WORKER_ENTRY]
+    while waiting:
+        module = waiting.pop()
+        if module in seen or module.startswith(unused):
+            continue
+        seen.add(module)
+        path = _PACKAGE / f"{module.replace('.', '/')}.py"
+        if not path.is_file():
+            path = path.with_suffix("") / "__init__.py"
+            if not path.is_file():
+                continue
+        found[path] = without_prose(path.read_text(encoding="utf-8"))
+        waiting.append(module.rpartition(".")[0])
+        for imported, names in _OUR_IMPORT.findall(found[path]):
+            waiting.append(imported)
+            if (_PACKAGE / imported.replace(".", "/")).is_dir():
+                waiting += [f"{imported}.{name}".lstrip(".") for name in re.findall(r"\w+", names)]
+    return found
 
 
 def git_commit(root: Path, files: list[Path]) -> str | None:
@@ -60,29 +99,41 @@ def without_prose(code: str) -> str:
     return "\n".join(filter(None, map(str.rstrip, lines)))
 
 
+def _placeless_inputs(code: PythonCode) -> list[tuple[str, str]]:
+    """Where a workspace or a library lies does not count, so a file outside goes by the last part of its path."""
+    inside, outside = [], []
+    for read, digest in sorted(code.inputs.digests.items()):
+        name = code.inputs.name(read)
+        if Path(name).is_absolute():
+            outside.append((ascii(Path(name).name), digest))
+        else:
+            inside.append((ascii(name), digest))
+    return inside + outside
+
+
 @cache
-def _our_code(reads_products: bool, runs_python: bool) -> str:
-    files = _files("page/*.py", "extract/*.py", *_PRODUCT_READER, *_PYTHON_SUPPORT) - _files(*_DECIDES_NO_ROW)
-    files -= _files(*(() if reads_products else _PRODUCT_READER), *(() if runs_python else _PYTHON_SUPPORT))
-    code = "\0".join(without_prose(path.read_text(encoding="utf-8")) for path in sorted(files))
+def _our_digest(reads_products: bool, runs_python: bool) -> str:
+    code = "\0".join(sorted(our_code(reads_products, runs_python).values()))
     return hashlib.sha256(code.encode()).hexdigest()[:12]
 
 
-def _files(*patterns: str) -> set[Path]:
-    return {path for pattern in patterns for path in _PACKAGE.glob(pattern)}
-
-
 @cache
-def _installed(distribution: str) -> str:
+def _installed(name: str) -> str:
     try:
-        return metadata.version(distribution)
+        distribution = metadata.distribution(name)
     except metadata.PackageNotFoundError:
         return "none"
+    if distribution.read_text("direct_url.json") is None:
+        return distribution.version
+    # It was installed from a folder or a repository, where code changes under one version number.
+    packaged = [file for file in distribution.files or () if file.parts[0].isidentifier()]
+    digests = sorted(f"{file} {file.hash.value}" for file in packaged if file.hash and file.suffix != ".pyc")
+    return f"{distribution.version}+{hashlib.sha256(ascii(digests).encode()).hexdigest()[:12]}"
 
 
 def _distributions(modules: set[str]) -> set[str]:
     """The libraries that a Python extractor brings. Looking them up is slow, so only if there are any."""
-    modules = modules - {*sys.stdlib_module_names, *_LIBRARIES, OUR_CODE}
+    modules = modules - {*sys.stdlib_module_names, *LIBRARIES, OUR_CODE}
     providers = metadata.packages_distributions() if modules else {}
     return {name.lower() for module in modules for name in providers.get(module, ())}
 
