@@ -16,6 +16,7 @@ from support.site import Answer, Site
 SECRET = "t0p+s3cret/="
 IN_URL = quote(SECRET)
 TOKEN = "9f8e7d6c5b4a39281706"
+SKUS = [f"0b7e4d12-93ac-4f60-8d1{number}-77c5a0e9b3f2" for number in range(3)]
 
 
 @pytest.fixture(autouse=True)
@@ -53,8 +54,8 @@ def test_links_that_carry_a_secret_or_a_session_still_work(workspace, site):
     site.routes = dict.fromkeys(paths, "P")
     site.routes[f"/?key={IN_URL}"] = Answer(links(*paths), headers={"Set-Cookie": "JSESSIONID=5e5510n-v4lue; Path=/"})
     done = crawl(workspace, [site.url + "/?key=${SHOP_KEY}"], LINKS)
-    assert done.body("/a?key=${SHOP_KEY}") == done.body("/b;jsessionid=${cookie.JSESSIONID}") == b"P"
-    assert "s3cret" not in done.everything and "v4lue" not in done.everything
+    assert done.body("/a?key=${SHOP_KEY}") == done.body(paths[1]) == b"P"
+    assert "s3cret" not in done.everything
     assert "JSESSIONID=[hidden]; Path=/" in done.everything
 
 
@@ -122,9 +123,79 @@ def test_cookies_stay_on_their_port(workspace, site):
     assert [visit.headers["Cookie"] for visit in other.visits] == [None, None]
 
 
-def test_tokens_that_tell_pages_apart_keep_them_apart(workspace):
-    urls = [f"https://shop.example/p?token=value-{number}" for number in range(20)]
-    assert start_urls(source_for(workspace, urls)) == urls
+@pytest.mark.parametrize("shape", ["https://shop.example/p?token={}", "https://ann:{}@shop.example/p"])
+def test_credentials_that_tell_pages_apart_keep_them_apart_in_any_order(workspace, shape):
+    urls = [shape.format(f"value-{number}") for number in range(20)]
+    stored = start_urls(source_for(workspace, urls))
+    assert len(stored) == 20 and "value" not in repr(stored)
+    assert start_urls(source_for(workspace, urls[4::-1])) == stored[4::-1]
+
+
+def test_each_of_many_keys_reaches_its_own_pages_and_is_not_stored(workspace, site):
+    keys = [f"{TOKEN}{number}" for number in range(80)]
+    for number, key in enumerate(keys):
+        site.routes[f"/?api_key={key}"] = links(f"/p?api_key={key}") + f" for {key}"
+        site.routes[f"/p?api_key={key}"] = f"P{number}"
+    done = crawl(workspace, [f"{site.url}/?api_key={key}" for key in keys], LINKS)
+    assert TOKEN not in done.everything
+    assert sorted(site.paths) == sorted([*site.routes, "/robots.txt"])
+
+
+@pytest.mark.parametrize("shape", ["http://{host}/p?api_key={key}", "http://ann:{key}@{host}/p"])
+def test_a_url_stays_as_it_was_stored_when_keys_come_and_go(workspace, site, shape):
+    def stored(day, names):
+        urls = [shape.format(host=site.url[7:], key=name + TOKEN) for name in names]
+        done = crawl(workspace, urls, "concurrency = 1", clock=lambda: on_day(day))
+        assert TOKEN not in done.everything
+        return [capture.requested_url for capture in done.captures if "/p" in capture.requested_url]
+
+    (first,) = stored(0, "a")
+    second, again = stored(1, "ba")
+    assert first == again != second
+    assert stored(2, "abc")[:2] == [first, second]
+    assert stored(3, "b") == [second]
+
+
+def test_each_login_on_a_host_gets_its_own_links_and_redirects(workspace, site):
+    def user(visit):
+        return base64.b64decode(visit.headers["Authorization"][6:])[:3].decode()
+
+    site.routes = {"/": links("/old"), "/old": redirect("/p"), "/p": user}
+    done = crawl(workspace, [f"http://{name}:pa55-{name}@{site.url[7:]}/" for name in ("ann", "bob")], LINKS)
+    items = [capture.requested_url for capture in done.captures if "/old" in capture.requested_url]
+    assert sorted(map(done.body, items)) == [b"ann", b"bob"]
+    assert "pa55" not in done.everything
+
+
+@pytest.mark.parametrize("query", ["key={}", "lang=de&key={}"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_products_key_in_a_start_url_stays_in_its_page(workspace, site, query, count):
+    site.routes = {"/p?" + query.format(sku): sku for sku in SKUS[:count]}
+    done = crawl(workspace, [site.url + path for path in site.routes])
+    pages = [capture.requested_url for capture in done.captures if "/p?" in capture.requested_url]
+    assert sorted(done.body(url).decode() for url in pages) == SKUS[:count]
+
+
+@pytest.mark.parametrize(("name", "value"), [("SHOP_KEY", "t0p-s3cret"), ("SHOP_TOKEN", "opensesame")])
+def test_a_short_secret_is_hidden_by_its_name(workspace, site, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    site.routes["/p"] = value
+    done = crawl(workspace, [f"{site.url}/p"], f'headers = {{ X-Shop = "${{{name}}}" }}')
+    assert done.body("/p").decode() == f"${{{name}}}"
+
+
+def test_words_and_ids_that_the_user_gave_stay_in_the_page(workspace, site, monkeypatch):
+    monkeypatch.setenv("STORE_ID", "123456")
+    monkeypatch.setenv("BRANCH_ID", TOKEN)
+    monkeypatch.setenv("STORE_KEY", "berlin-mitte")
+    text = f"123456 SKU-123456 ethereum berlin-mitte de-DE,de {TOKEN} {SKUS[0]}"
+    site.routes["/p?token=ethereum&store=123456"] = text
+    more = f"""[fetch.headers]
+Cookie = "currency=EUR; last=SKU-123456; seen={SKUS[0]}"
+Accept-Language = "de-DE,de"
+X-Store = "${{STORE_KEY}} ${{BRANCH_ID}}"
+"""
+    assert crawl(workspace, [site.url + "/p?token=ethereum&store=${STORE_ID}"], more).body("") == text.encode()
 
 
 def test_a_mistaken_url_is_named_without_its_secrets(workspace):
@@ -169,11 +240,14 @@ def test_a_token_alone_is_hidden_however_it_was_given(workspace, site, monkeypat
     assert done.body("").startswith(b"EUR ${") and TOKEN not in done.everything
 
 
-def test_tokens_that_the_site_issues_are_not_stored(workspace, site):
-    headers = {"Authorization": f"Bearer a{TOKEN}", "X-Auth-Token": f"b{TOKEN}", "X-Token": "tiny", "ETag": "kept"}
-    site.routes["/"] = Answer(f"b{TOKEN}", headers=headers)
-    stored = crawl(workspace, [site.url]).everything
-    assert TOKEN not in stored and "tiny" not in stored and "ETag: kept" in stored
+def test_what_the_site_issues_is_masked_in_headers_alone(workspace, site):
+    headers = {"Authorization": f"Bearer a{TOKEN}", "xkey": SKUS[0], "X-Token": "tiny", "ETag": f'"{SKUS[0]}"'}
+    headers["Set-Cookie"] = f"session={SKUS[1]}; HttpOnly"
+    site.routes["/"] = Answer(" ".join(SKUS), headers=headers)
+    done = crawl(workspace, [site.url])
+    assert done.body("/") == " ".join(SKUS).encode()
+    assert TOKEN not in done.everything and "tiny" not in done.everything
+    assert all(line in done.everything for line in ("xkey: [hidden]", "session=[hidden]", f'ETag: "{SKUS[0]}"'))
 
 
 def test_slugs_and_numbers_stay_in_the_page(workspace, site, monkeypatch):

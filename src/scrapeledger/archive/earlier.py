@@ -1,6 +1,8 @@
 """The full responses that earlier runs stored, which an unchanged page can refer to."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from hashlib import blake2b
@@ -102,6 +104,19 @@ class EarlierResponses:
         except (ScrapeError, OSError):
             return False
         return not run.stopped and not run.damage
+
+
+def last_keys(workspace: Workspace, source_name: str) -> Iterator[str]:
+    """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
+    for path in sorted(archives_in(workspace.captures(source_name)), reverse=True):
+        if not format.RUN_ID.match(path.name) or not path.exists():
+            continue
+        with suppress(ScrapeError, OSError):
+            run = open_run(workspace, path, Reporter())
+            if isinstance(run, OwnRun):
+                yield from (entry.facts.key for entry in run.entries())
+                if not run.stopped and not run.damage:
+                    return
 
 
 def validators_in(headers: Headers) -> dict[str, str]:

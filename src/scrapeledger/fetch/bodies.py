@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from scrapeledger.archive.bodies import TooLargeError, decode_body
 from scrapeledger.archive.unpack import BrokenError
-from scrapeledger.fetch.secrets import Secrets
+from scrapeledger.fetch.secrets import Echoes
 
 CHUNK = 1 << 18
 _MOST_IN_MEMORY = 1 << 20
@@ -68,37 +68,37 @@ def _gunzip(body: Spool, plain: Spool, most_bytes: int) -> None:
             raise BrokenError("the gzip body is cut short or corrupt") from error
 
 
-def without_secrets(body: Spool, secrets: Secrets, most_bytes: int) -> Spool:
+def without_secrets(body: Spool, echoes: Echoes, most_bytes: int) -> Spool:
     """Takes over `body`. A gzip file that holds a secret, such as a sitemap, is kept unpacked."""
-    if not secrets.replacements:
+    if not echoes.longest:
         return body
     with closing(Spool()) as unpacked, suppress(BrokenError, TooLargeError):
         if _is_gzip(body):
             _gunzip(body, unpacked, most_bytes)
-        if _holds_secret(unpacked, secrets):
+        if _holds_secret(unpacked, echoes):
             body.close()
-            return _hidden(unpacked, secrets)
+            return _hidden(unpacked, echoes)
     with closing(body):
-        return _hidden(body, secrets)
+        return _hidden(body, echoes)
 
 
-def _holds_secret(body: Spool, secrets: Secrets) -> bool:
+def _holds_secret(body: Spool, echoes: Echoes) -> bool:
     held = b""
     for chunk in body.chunks():
-        if any(spelling in held + chunk for spelling, _ in secrets.replacements):
+        if echoes.hide(held + chunk) != held + chunk:
             return True
-        held = chunk[-secrets.longest :]
+        held = chunk[-echoes.longest :]
     return False
 
 
-def _hidden(body: Spool, secrets: Secrets) -> Spool:
+def _hidden(body: Spool, echoes: Echoes) -> Spool:
     """The end of each chunk is read again with the next, since a secret may span the two."""
     clean, held = Spool(), b""
     for chunk in body.chunks():
-        hidden = secrets.hide_bytes(held + chunk)
-        clean.write(hidden[: -secrets.longest])
-        held = hidden[-secrets.longest :]
-    clean.write(held)
+        hidden = echoes.hide(held + chunk, more_follows=True)
+        clean.write(hidden[: -echoes.longest])
+        held = hidden[-echoes.longest :]
+    clean.write(echoes.hide(held))
     return clean
 
 

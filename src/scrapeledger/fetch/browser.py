@@ -17,7 +17,7 @@ from playwright.async_api import Page as Tab
 
 from scrapeledger.fetch.client import Answer, Hop
 from scrapeledger.fetch.plan import Plan
-from scrapeledger.fetch.urls import normalise, origin_of
+from scrapeledger.fetch.urls import normalise, origin_of, with_login_of
 from scrapeledger.fetch.visitor import FORBIDDEN, Trip, Visitor
 from scrapeledger.workspace.errors import ScrapeError
 
@@ -54,7 +54,7 @@ class Resource(NamedTuple):
     def of(cls, answer: Answer) -> "Resource":
         page = answer.page()
         headers = {name: value for name, value in page.headers.items() if name not in _WIRE_HEADERS}
-        return cls(page.status, headers, page.body)
+        return cls(page.status, headers | answer.issued, page.body)
 
 
 class Renderer:
@@ -101,7 +101,7 @@ class Renderer:
         elif len(document) > self.plan.limits.body_bytes:
             answer.failure = "the rendered document is larger than limits.body_mb"
         else:
-            answer.rendered = self.plan.secrets.hide_bytes(document)
+            answer.rendered = self.plan.secrets.echoes(answer.url).hide(document)
 
 
 class _Load:
@@ -154,6 +154,7 @@ class _Load:
         if self._requests > _MOST_REQUESTS:
             self.problem = f"it made over {_MOST_REQUESTS} requests"
             return None
+        url = with_login_of(self._answer.url, url)
         key = (url, self._answer.private)
         if resource := self._renderer.cache.get(key):
             return resource

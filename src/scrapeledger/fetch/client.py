@@ -17,14 +17,13 @@ from scrapeledger.archive.writer import Exchange
 from scrapeledger.fetch.bodies import Spool, decoded, without_secrets
 from scrapeledger.fetch.cookies import HIDDEN, Cookies, without_value
 from scrapeledger.fetch.plan import Plan
-from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.sensitive import is_secret_field, looks_secret, without_scheme
+from scrapeledger.fetch.sensitive import is_secret_field
 from scrapeledger.fetch.session import NETWORK_ERRORS, describe, may_pass
-from scrapeledger.fetch.urls import Origin, origin_of
+from scrapeledger.fetch.urls import Origin, origin_of, split_login_tag
 from scrapeledger.page.page import Page
 
 _PRINTABLE = bytes(range(0x21, 0x7F))
-_COOKIE_HEADERS = (b"set-cookie", b"set-cookie2")
+_COOKIE_HEADERS = ("set-cookie", "set-cookie2")
 
 
 class SizeLimit(NamedTuple):
@@ -54,6 +53,8 @@ class Answer:
     reason: str = ""
     http_version: str = "HTTP/1.1"
     headers: list[tuple[bytes, bytes]] = field(default_factory=list)
+    issued: dict[str, str] = field(default_factory=dict)
+    """The tokens that are masked in `headers`, for a rendered page's scripts. They are never stored."""
     body: Spool = field(default_factory=Spool)
     ip: str | None = None
     failure: str | None = None
@@ -103,7 +104,7 @@ class Client:
         self._secrets = plan.secrets
         self._session = session
         self._clock = clock
-        self._cookies = Cookies(plan.secrets)
+        self._cookies = Cookies()
         self._usual_headers = {"User-Agent": plan.user_agent, "Accept": "*/*", "Accept-Encoding": "gzip"}
 
     def refusal(self, url: str, why: str, *, transient: bool = False) -> Answer:
@@ -113,7 +114,7 @@ class Client:
     async def send(self, hop: Hop, limit: SizeLimit) -> Answer:
         most_bytes = limit.megabytes * 1_000_000
         origin = origin_of(hop.url)
-        url = URL(self._secrets.reveal_in_url(hop.url, origin.url), encoded=True)
+        url = URL(self._secrets.reveal_in_url(split_login_tag(hop.url)[0], origin.url), encoded=True)
         stored, sent = self._headers(hop, origin, url)
         body = None if hop.body is None else self._secrets.reveal_in_json(hop.body, origin.url).encode()
         answer = Answer(hop.url, self._clock(), _head(hop, origin, stored), (hop.body or "").encode())
@@ -135,7 +136,7 @@ class Client:
             answer.transient = True
         except TooLargeError:
             self._fail(answer, f"the body is larger than {limit.name} ({limit.megabytes} MB)", "length")
-        answer.body = without_secrets(answer.body, self._secrets, most_bytes)
+        answer.body = without_secrets(answer.body, self._secrets.echoes(hop.url), most_bytes)
         return answer
 
     def _headers(self, hop: Hop, origin: Origin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:
@@ -144,11 +145,12 @@ class Client:
         if hop.body is not None:
             stored["Content-Type"] = "application/json"
         if origin.url in self._plan.scope.own:
-            if login := self._plan.logins.get(origin.site):
-                stored["Authorization"] = login
+            if login := split_login_tag(hop.url)[1] or self._plan.logins.get(origin.site):
+                stored["Authorization"] = f"Basic {login}"
             stored.update(self._plan.headers)
         stored.update(hop.headers)
         sent = CIMultiDict((name, self._secrets.reveal(value, origin.url)) for name, value in stored.items())
+        stored.update({name: HIDDEN for name, value in hop.headers.items() if is_secret_field(name, value)})
         if cookies := self._cookies.for_request(origin, url):
             configured = {pair.partition("=")[0].strip() for pair in sent.get("Cookie", "").split(";")}
             names = [name for name in cookies if name not in configured]
@@ -160,27 +162,23 @@ class Client:
         if set_cookies := response.headers.getall("Set-Cookie", None):
             self._cookies.keep(origin, response.url, set_cookies)
         answer.status = response.status
-        answer.reason = self._secrets.hide(response.reason or "")
+        answer.reason = self._secrets.hide(response.reason or "", answer.url)
         answer.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
         answer.ip = None if self._plan.proxy else getattr(response, "ip", None)
-        kept = [(name, self._without_credential(name, value, origin)) for name, value in response.raw_headers]
-        answer.headers = [(name, self._secrets.hide_bytes(value)) for name, value in kept]
-
-    def _without_credential(self, name: bytes, value: bytes, origin: Origin) -> bytes:
-        """A token that the site issues becomes a secret, so that a rendered page's scripts can still send it back."""
-        if name.lower() in _COOKIE_HEADERS:
-            return without_value(value)
-        field_name, text = name.decode("latin-1"), value.decode("latin-1")
-        if not is_secret_field(field_name, text):
-            return value
-        if not (text.isascii() and looks_secret(token := without_scheme(text))):
-            return HIDDEN.encode()
-        self._secrets.add_issued(f"issued.{field_name}", token, OwnHosts([origin]))
-        return value
+        echoes = self._secrets.echoes(answer.url)
+        for name, raw in response.raw_headers:
+            value = echoes.hide(raw)
+            field_name, text = name.decode("latin-1").lower(), value.decode("latin-1")
+            if field_name in _COOKIE_HEADERS:
+                value = without_value(value)
+            elif is_secret_field(name.decode("latin-1"), text):
+                answer.issued[field_name] = text
+                value = HIDDEN.encode()
+            answer.headers.append((name, value))
 
     def _fail(self, answer: Answer, why: str, truncated: str) -> None:
         """No part of the body is kept: it may be still compressed, or end in half a secret."""
-        answer.failure = self._secrets.hide(why)
+        answer.failure = self._secrets.hide(why, answer.url)
         answer.truncated = None if answer.status is None else truncated
         answer.body.close()
         answer.body = Spool()
@@ -198,7 +196,7 @@ def _why_cut(error: Exception) -> str:
 
 
 def _head(hop: Hop, origin: Origin, headers: CIMultiDict[str]) -> bytes:
-    lines = [f"{hop.method} {hop.url.removeprefix(origin.url)} HTTP/1.1"]
+    lines = [f"{hop.method} {split_login_tag(hop.url)[0].removeprefix(origin.url)} HTTP/1.1"]
     if "Host" not in headers:
         lines.append(f"Host: {origin.url.partition('//')[2]}")
     lines += [f"{name}: {value}" for name, value in headers.items()]

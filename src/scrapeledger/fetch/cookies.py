@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from aiohttp import CookieJar
 from yarl import URL
 
-from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import Secrets
-from scrapeledger.fetch.sensitive import is_session_cookie
 from scrapeledger.fetch.urls import Origin
 
 HIDDEN = "[hidden]"
@@ -17,8 +14,7 @@ HIDDEN = "[hidden]"
 class Cookies:
     """Stricter than a browser: a cookie stays on its port, and one set over https is never sent over http."""
 
-    def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
+    def __init__(self) -> None:
         self._jars: defaultdict[tuple[bool, int | None], CookieJar] = defaultdict(
             lambda: CookieJar(unsafe=True, quote_cookie=False)
         )
@@ -30,14 +26,6 @@ class Cookies:
     def keep(self, origin: Origin, url: URL, headers: Sequence[str]) -> None:
         for secure in {origin.secure, True}:
             self._jars[secure, origin.port].update_cookies_from_headers(headers, url)
-        for header in headers:
-            pair, _, attributes = header.partition(";")
-            name, _, value = (part.strip(' "') for part in pair.partition("="))
-            if (
-                is_session_cookie(name, value, guarded="httponly" in attributes.lower())
-                and value not in url.raw_path_qs
-            ):
-                self._secrets.add_issued(f"cookie.{name}", value, OwnHosts([origin]))
 
 
 def without_value(set_cookie: bytes) -> bytes:

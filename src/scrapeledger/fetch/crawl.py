@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from scrapeledger.archive.earlier import last_keys
 from scrapeledger.archive.model import Role
 from scrapeledger.archive.writer import ArchiveWriter, PageNote, seal_abandoned
 from scrapeledger.fetch.crawler import Crawler, StoppedError, record_on_the_way
@@ -40,7 +41,7 @@ def fetch_source(
     """
     if source.fetch is None:
         raise source.mistake("fetch", "there is no [fetch] table. Add one with `urls`, or give `parse` an archive")
-    plan = Plan.of(source)
+    plan = Plan.of(source, lambda: last_keys(workspace, source.name))
     discovery = Discovery(source, plan, item_keys)
     if not any(discovery.starts()):
         raise source.mistake(

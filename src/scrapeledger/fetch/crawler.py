@@ -132,7 +132,7 @@ class Crawler:
 
     def _stored_key(self, request: Request) -> str:
         """In another run, the same placeholder may stand for another value, and so for another page."""
-        return " ".join([request.key, *self.plan.secrets.marks_in(request.url)])
+        return " ".join([request.key, *self.plan.check_digits(request.url)])
 
     async def _read(self, request: Request, answer: Answer, was_conditional: bool) -> Found:
         if answer.failure or answer.status is None:

@@ -8,23 +8,25 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
+from scrapeledger.fetch.placeholders import PlaceholderNames, marked_name
 from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import Secrets
+from scrapeledger.fetch.secrets import Secrets, is_marked, usable_name
 from scrapeledger.fetch.sensitive import (
-    is_credential_name,
+    UUID,
+    is_credential,
     is_secret_field,
-    is_session_cookie,
     is_token,
+    may_name_a_thing,
     without_scheme,
 )
-from scrapeledger.fetch.urls import Origin, normalise, origin_of
+from scrapeledger.fetch.urls import Origin, normalise, origin_of, split_login_tag, with_login_tag
 from scrapeledger.workspace.errors import UsageError
 
 Mistake = Callable[[str, str], UsageError]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 _AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
-_PARAM = re.compile(r"(?<=[?&])([^&=?]+)=([^&$]+)(?=&|$)")
+_PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
 _OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
 
@@ -35,7 +37,9 @@ class Credentials:
     def __init__(self, own: OwnHosts, mistake: Mistake) -> None:
         self.secrets = Secrets()
         self.logins: dict[str, str] = {}
-        """By site, the Authorization header for a `user:password@` in a start URL."""
+        """By site, the placeholder for the `user:password@` of the URLs that have no login tag."""
+        self._tagged: dict[str, str] = {}
+        self._param_names: dict[tuple[str, str, str], str] = {}
         self._own = own
         self._mistake = mistake
         self._audiences: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
@@ -50,25 +54,19 @@ class Credentials:
         if not plain or not authority:
             return None
         origin = origin_of(plain)
-        if authority[1]:
-            self._add_login(origin, authority[1])
-        return plain if "${" not in written else self._with_variables(key, written, origin, authority.end())
+        url = plain if "${" not in written else self._with_variables(key, written, origin, authority.end())
+        if not authority[1]:
+            return url
+        tag = f"${{{marked_name('login', _basic(authority[1]))}}}"
+        self._tagged[tag] = authority[1]
+        return with_login_tag(url, tag)
 
-    def without_secret_params(self, urls: list[str]) -> list[str]:
-        """Takes all that `url` gave at once: a parameter with several values on a host tells pages apart, and stays."""
-        values: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for url in urls:
-            for param in _secret_params(url):
-                values[param[1]][origin_of(url).site].add(param[2])
-        labels = {}
-        for name, by_site in values.items():
-            differs = len(set().union(*by_site.values())) > 1
-            for site in (site for site, own in by_site.items() if len(own) == 1):
-                labels[name, site] = f"param.{name}.{site}" if differs else f"param.{name}"
-        return [self._with_labels(url, labels) for url in urls] if labels else urls
+    def with_placeholders(self, urls: list[str], names: PlaceholderNames) -> list[str]:
+        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
+        return self._without_params(self._without_logins(urls, names), names)
 
     def header(self, name: str, written: str) -> str:
-        key, credential = f"fetch.headers.{name}", is_credential_name(name)
+        key = f"fetch.headers.{name}"
         value = self._expand(key, written)
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise self._mistake(key, "a header's name has only letters, digits and dashes")
@@ -76,11 +74,11 @@ class Credentials:
             raise self._mistake(key, "the value holds a line break or another control character. Remove it")
         if name.lower() == "cookie":
             return "; ".join(self._cookie(key, pair.strip()) for pair in written.split(";") if pair.strip())
-        self._add_variables(key, written, credential)
+        self._add_variables(key, written, name)
         if "${" in written or _HARMLESS_HEADER.fullmatch(name):
             return written
         token = without_scheme(written)
-        return written.removesuffix(token) + self._literal(f"header.{name}", token, credential)
+        return written.removesuffix(token) + self._literal(f"header.{name}", token, is_credential(name, token))
 
     def body(self, written: Any, name: str = "") -> Any:
         if isinstance(written, dict):
@@ -89,10 +87,10 @@ class Credentials:
             return [self.body(value, name) for value in written]
         if not isinstance(written, str):
             return written
-        credential = is_secret_field(name, self._expand("fetch.body", written))
-        self._add_variables("fetch.body", written, credential)
-        is_literal = credential and written and "${" not in written
-        return self._literal(f"body.{name}", written, True) if is_literal else written
+        self._add_variables("fetch.body", written, name)
+        if not written or "${" in written or not is_secret_field(name, written):
+            return written
+        return self._literal(f"body.{name}", written, _is_sought(name, written))
 
     def proxy(self, written: str) -> str:
         """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
@@ -119,14 +117,15 @@ class Credentials:
             )
         return value
 
-    def _add_variables(self, key: str, written: str, credential: bool) -> None:
+    def _add_variables(self, key: str, written: str, field: str) -> None:
         for name in _VARIABLE.findall(written):
             value = self._variable(key, name)
-            is_secret = credential or _is_secret(name, value)
+            token = without_scheme(value)
+            is_secret = _is_secret_variable(name, field, token)
             self._sent_to_all.add(name)
             self.secrets.add(name, value, self._own, hide_echoes=is_secret)
-            if is_secret and (token := without_scheme(value)) != value:
-                self.secrets.add(f"{name}.token", token, self._own, hide_echoes=True)
+            if is_secret and token != value:
+                self.secrets.add(f"{name}.token", token, self._own)
 
     def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
         """The URL with `${NAME}` kept for all that a variable gives past the host."""
@@ -146,62 +145,114 @@ class Credentials:
         audience.add(origin)
         if whole:
             audience = self._own if name in self._sent_to_all else audience
-            is_secret = _is_secret(name, value) or is_secret_field(param_name, value)
-            return self.secrets.add(name, value, audience, hide_echoes=is_secret)
-        for param in _secret_params(value):
-            self._add_param(f"{name}.{param[1]}", param[2], origin)
+            is_secret = _is_secret_variable(name, param_name, value)
+            param = param_name if is_secret_field(param_name, value) else ""
+            return self.secrets.add(name, value, audience, hide_echoes=is_secret, param=param)
+        for found in _secret_params(value):
+            self._add_param(f"{name}.{found[1]}", found, origin, _is_sought(found[1], unquote(found[2])))
         sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
         return self.secrets.add(name, value, audience, hide_echoes=is_token(value), in_url=sent)
 
-    def _with_labels(self, url: str, labels: dict[tuple[str, str], str]) -> str:
-        origin = origin_of(url)
-        for param in reversed(list(_secret_params(url))):
-            if label := labels.get((param[1], origin.site)):
-                url = url[: param.start(2)] + self._add_param(label, param[2], origin) + url[param.end() :]
-        return url
+    def _without_params(self, urls: list[str], names: PlaceholderNames) -> list[str]:
+        values: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+        for url in urls:
+            for param in _secret_params(url):
+                values[param[1]][origin_of(url).site][unquote(param[2])] = None
+        for field, by_site in values.items():
+            stem = usable_name(f"param.{field}")
+            differs = len(set().union(*by_site.values())) > 1
+            for site, own in by_site.items():
+                plain = [stem, usable_name(f"{stem}.{site}")]
+                if differs:
+                    plain.reverse()
+                for value, name in names.choose(stem, site, own, plain).items():
+                    self._param_names.setdefault((field, site, value), name)
 
-    def _add_param(self, label: str, written: str, origin: Origin) -> str:
-        self._audiences[label].add(origin)
-        return self.secrets.add(label, unquote(written), self._audiences[label], hide_echoes=True, in_url=written)
+        def stored(url: str) -> str:
+            origin = origin_of(url)
+            for param in reversed(list(_secret_params(url))):
+                field, value = param[1], unquote(param[2])
+                name = self._param_names[field, origin.site, value]
+                may_be_an_id = may_name_a_thing(field) and len(values[field][origin.site]) > 1
+                if may_be_an_id and is_marked(name) and UUID.fullmatch(value) and url.endswith(f"?{param[0]}"):
+                    continue  # `/product?key=UUID`, in a list of such, names a product.
+                placeholder = self._add_param(name, param, origin, _is_sought(field, value) and not may_be_an_id)
+                url = url[: param.start(2)] + placeholder + url[param.end() :]
+            return url
 
-    def _literal(self, label: str, value: str, credential: bool) -> str:
-        label = re.sub(r"[^A-Za-z0-9_.-]", "_", label)
+        return list(map(stored, urls)) if values else urls
+
+    def _add_param(self, name: str, param: re.Match[str], origin: Origin, hide_echoes: bool) -> str:
+        value = unquote(param[2])
+        audience = self._audiences[value]  # A key for two hosts may have two names, and an echo takes either.
+        audience.add(origin)
+        return self.secrets.add(name, value, audience, hide_echoes=hide_echoes, in_url=param[2], param=param[1])
+
+    def _without_logins(self, urls: list[str], names: PlaceholderNames) -> list[str]:
+        """`url` tags every login. The one with the plain name is its host's own, and needs no tag."""
+        if not self._tagged:
+            return urls
+        by_site: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for url in urls:
+            if login := self._tagged.get(split_login_tag(url)[1]):
+                by_site[origin_of(url).site][_basic(login)] = None
+        chosen = {}
+        for site, logins in by_site.items():
+            chosen[site] = names.choose("login", site, logins, [usable_name(f"login.{site}")])
+
+        def stored(url: str) -> str:
+            untagged, tag = split_login_tag(url)
+            if tag not in self._tagged:
+                return url
+            origin, login = origin_of(url), self._tagged[tag]
+            name = chosen[origin.site][_basic(login)]
+            self._audiences[tag].add(origin)
+            placeholder = self._add_basic(name, login, self._audiences[tag])
+            if placeholder == tag:
+                return url
+            self.logins[origin.site] = placeholder
+            return untagged
+
+        return list(map(stored, urls))
+
+    def _literal(self, label: str, value: str, hide_echoes: bool) -> str:
+        label = usable_name(label)
         names = self._literals[label]
         name = names.setdefault(value, f"{label}.{len(names) + 1}" if names else label)
-        return self.secrets.add(name, value, self._own, hide_echoes=credential or is_token(value))
+        return self.secrets.add(name, value, self._own, hide_echoes=hide_echoes)
 
     def _cookie(self, key: str, pair: str) -> str:
         name, equals, value = pair.partition("=")
-        if "${" in pair:
-            self._add_variables(key, pair, is_credential_name(name))
-            self._add_sessions(self._expand(key, pair))
-            return pair
-        if not equals:
-            return self._literal("header.Cookie", pair, True)
-        return f"{name}={self._literal(f'header.Cookie.{name}', value, is_credential_name(name))}"
-
-    def _add_sessions(self, cookies: str) -> None:
-        """A variable may hold many cookies, and a page echoes one value alone."""
-        for pair in cookies.split(";"):
-            name, _, value = (part.strip(' "') for part in pair.partition("="))
-            if is_session_cookie(name, value, guarded=True):
+        if "${" not in pair and equals:
+            return f"{name}={self._literal(f'header.Cookie.{name}', value, is_credential(name, value))}"
+        if "${" not in pair:
+            return self._literal("header.Cookie", pair, is_credential("Cookie", pair))
+        self._add_variables(key, pair, name if equals else "")
+        # A variable may hold many cookies, and a page echoes one value alone.
+        for cookie in self._expand(key, pair).split(";"):
+            name, _, value = (part.strip(' "') for part in cookie.partition("="))
+            if is_credential(name, value):
                 self._literal(f"header.Cookie.{name}", value, True)
-
-    def _add_login(self, origin: Origin, login: str) -> None:
-        name = f"login.{len(self.logins) + 1}"
-        if origin.site not in self.logins:
-            self.logins[origin.site] = f"Basic {self._add_basic(name, login, OwnHosts([origin]))}"
+        return pair
 
     def _add_basic(self, name: str, login: str, origins: Container[str]) -> str:
-        user, _, password = map(unquote, login.partition(":"))
-        self.secrets.add(f"{name}.password", password or user, (), hide_echoes=True)
-        return self.secrets.add(
-            name, base64.b64encode(f"{user}:{password}".encode()).decode(), origins, hide_echoes=True
-        )
+        user, _, password = login.partition(":")
+        self.secrets.add(f"{name}.password", unquote(password or user), ())
+        return self.secrets.add(name, _basic(login), origins)
 
 
-def _is_secret(variable: str, value: str) -> bool:
-    return is_credential_name(variable) or is_token(value)
+def _basic(login: str) -> str:
+    user, _, password = map(unquote, login.partition(":"))
+    return base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def _is_sought(field: str, value: str) -> bool:
+    """Whether a parameter's or body field's value is looked for anywhere in a page."""
+    return is_credential(field, value) and not (may_name_a_thing(field) and UUID.fullmatch(value))
+
+
+def _is_secret_variable(name: str, field: str, value: str) -> bool:
+    return is_credential(name, value) or (is_secret_field(field, value) and _is_sought(field, value))
 
 
 def _secret_params(url: str) -> Iterator[re.Match[str]]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from scrapeledger.archive.model import Role
 from scrapeledger.fetch.frontier import Count, Request
@@ -12,7 +13,7 @@ from scrapeledger.fetch.paging import Pager, fingerprint
 from scrapeledger.fetch.plan import Plan, json_body
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
-from scrapeledger.fetch.urls import normalise, origin_of, resolve
+from scrapeledger.fetch.urls import normalise, origin_of, resolve, split_login_tag, with_login_of
 from scrapeledger.page.limits import PageLimitError
 from scrapeledger.page.links import LinkReader
 from scrapeledger.page.page import Page
@@ -62,7 +63,9 @@ class Discovery:
     def starts(self) -> Iterator[Request]:
         for url in self._plan.sitemaps:
             root = f"{origin_of(url).url}/"
-            yield Request(f"{root}robots.txt" if url == root else url, Role.SITEMAP, may_be_private=True)
+            if split_login_tag(url)[0] == root:
+                url = with_login_of(url, f"{root}robots.txt")
+            yield Request(url, Role.SITEMAP, may_be_private=True)
         yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
 
     async def examine(self, request: Request, page: Page, *, private: bool) -> Found:
@@ -73,11 +76,13 @@ class Discovery:
                 keys = await self._item_keys(page)
             except ScrapeError as error:
                 return Found(problem=f"its items cannot be read, so the count stops here: {error}")
-        return self.read(request, page, private=private, keys=keys)
+        found = self.read(request, page, private=private, keys=keys)
+        found.requests = [replace(each, url=with_login_of(request.url, each.url)) for each in found.requests]
+        return found
 
     def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> Found:
         """`private` says that the page came from a private address. Without `keys`, any body counts as one item."""
-        if request.role is Role.SITEMAP and request.url.endswith("/robots.txt"):
+        if request.role is Role.SITEMAP and split_login_tag(request.url)[0].endswith("/robots.txt"):
             return self._from_robots(page, private)
         if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
             return Found(ends_count=True)

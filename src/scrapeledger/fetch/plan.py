@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from yarl import URL
 
 from scrapeledger import __version__
 from scrapeledger.fetch.credentials import Credentials, Mistake
+from scrapeledger.fetch.placeholders import PlaceholderNames, check_digits
 from scrapeledger.fetch.robots import product_token
 from scrapeledger.fetch.scope import Scope
+from scrapeledger.fetch.secrets import is_marked
 from scrapeledger.fetch.url_list import read_url_list
-from scrapeledger.fetch.urls import normalise, origin_of
+from scrapeledger.fetch.urls import normalise, origin_of, split_login_tag
 from scrapeledger.page.markup import Selector
 from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.settings import FetchSettings, Limits
@@ -33,6 +35,7 @@ class Plan:
         self.scope = Scope(settings.deny, settings.strip_params)
         self.written_hosts: set[str] = set()
         self._credentials = Credentials(self.scope.own, mistake)
+        self._names = PlaceholderNames(tuple)
         self.secrets = self._credentials.secrets
         self.logins = self._credentials.logins
         self.urls = [self.own_url("fetch.urls", url) for url in settings.urls]
@@ -46,12 +49,14 @@ class Plan:
             self._check_selector("fetch.render.wait_for", settings.render.wait_for)
 
     @classmethod
-    def of(cls, source: Source) -> "Plan":
+    def of(cls, source: Source, earlier_keys: Callable[[], Iterable[str]] = tuple) -> "Plan":
+        """`earlier_keys` gives the pages of the last run, whose placeholders are kept."""
         plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
         if plan.settings.urls_file is not None:
             plan._add_url_list(source, plan.settings.urls_file)
         plan._add_hosts()
-        stored = plan._credentials.without_secret_params([*plan.urls, *plan.sitemaps])
+        plan._names = PlaceholderNames(earlier_keys)
+        stored = plan._credentials.with_placeholders([*plan.urls, *plan.sitemaps], plan._names)
         plan.urls, plan.sitemaps = stored[: len(plan.urls)], stored[len(plan.urls) :]
         return plan
 
@@ -61,7 +66,13 @@ class Plan:
 
     def written_url(self, key: str, written: str) -> str:
         """A URL that is not one of the source's."""
-        return self._credentials.without_secret_params([self._checked_url(key, written)])[0]
+        return self._credentials.with_placeholders([self._checked_url(key, written)], self._names)[0]
+
+    def check_digits(self, url: str) -> list[str]:
+        """For each secret that `url` is asked for with and whose name has no mark, digits that change with it."""
+        if not split_login_tag(url)[1]:
+            url += self.logins.get(origin_of(url).site, "")
+        return [check_digits(secret.value) for name, secret in self.secrets.named_in(url) if not is_marked(name)]
 
     def _checked_url(self, key: str, written: str) -> str:
         if (url := self._credentials.url(key, written)) is None:

@@ -1,70 +1,104 @@
-"""Secrets and their placeholders.
+"""The user's secrets and their placeholders.
 
 The crawl handles only `${NAME}`. A value is filled in as a request leaves for a host that may know it, and taken
 out again as the response arrives, so nothing in between can leak one.
 """
 
-import hashlib
 import html
 import json
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote_to_bytes
 
 PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
+_MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
 _SHORTEST_ECHO = 6
-_MOST_ISSUED = 32
-_MARK_ROUNDS = 20_000
+_MOST_SOUGHT = 64
+_LONGEST_PARAM = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Secret:
+    """A value that is stored as a placeholder."""
+
     value: str
     origins: Container[str]
     """Where it may be sent."""
     in_url: str
+    hide_echoes: bool
+
+
+class Echoes:
+    """What is looked for in one response, and the placeholder for each."""
+
+    def __init__(self, anywhere: Iterable[tuple[str, str]], in_params: dict[bytes, dict[bytes, bytes]]) -> None:
+        pairs = {spelling: f"${{{name}}}".encode() for value, name in anywhere for spelling in _spellings(value)}
+        self._replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
+        self._in_params = in_params
+        self._param = re.compile(rb"(%b)=([^&#\s\"'<>\\]+)" % b"|".join(map(re.escape, in_params)))
+        self.longest = max(map(len, pairs), default=0)
+        """The most bytes that an echo takes; 0 if nothing is looked for."""
+        if in_params:
+            self.longest = max(self.longest, _LONGEST_PARAM)
+
+    def hide(self, data: bytes, *, more_follows: bool = False) -> bytes:
+        """`data` with a placeholder for each echo."""
+
+        def hidden(param: re.Match[bytes]) -> bytes:
+            placeholder = self._in_params[param[1]].get(unquote_to_bytes(param[2]))
+            may_be_cut = more_follows and param.end() == len(data)
+            if placeholder is None or may_be_cut:
+                return param[0]
+            return param[1] + b"=" + placeholder
+
+        if self._in_params:
+            data = self._param.sub(hidden, data)
+        for spelling, placeholder in self._replacements:
+            data = data.replace(spelling, placeholder)
+        return data
 
 
 class Secrets:
+    """The secrets of one run. `add` is the one way in, and may be called in mid-crawl."""
+
     def __init__(self) -> None:
         self._secrets: dict[str, Secret] = {}
-        self._echoes: dict[str, str] = {}
-        self._issued_echoes: dict[str, str] = {}
-        self._configured: dict[str, str] = {}
-        self.replacements: list[tuple[bytes, bytes]] = []
-        """Each spelling of each secret with its placeholder, the longest first."""
+        self._sought: dict[str, str] = {}
+        self._in_params: dict[bytes, dict[bytes, bytes]] = {}
+        self._echoes: Echoes | None = None
 
-    @property
-    def longest(self) -> int:
-        return len(self.replacements[0][0])
+    def add(
+        self,
+        name: str,
+        value: str,
+        origins: Container[str],
+        *,
+        hide_echoes: bool = True,
+        in_url: str = "",
+        param: str = "",
+    ) -> str:
+        """Keep a secret, and give its placeholder. A name's earlier value is not sent again, but stays hidden.
 
-    def add(self, name: str, value: str, origins: Container[str], *, hide_echoes: bool, in_url: str = "") -> str:
-        """Keep a secret, and give its placeholder."""
-        name = _usable(name)
-        self._configured[name] = value
-        self._secrets[name] = Secret(value, origins, in_url or quote(value, safe="/%", errors="replace"))
-        if hide_echoes and len(value) >= _SHORTEST_ECHO:
-            self._echoes.setdefault(value, name)
-            self._index()
-        return f"${{{name}}}"
+        `hide_echoes` looks for it anywhere in a response, and `param` after that name and `=`, as in a link.
+        `in_url` is its spelling in a URL, where that is given.
+        """
+        name = usable_name(name)
+        placeholder = f"${{{name}}}"
+        hide_echoes = hide_echoes and len(value) >= _SHORTEST_ECHO
+        self._secrets[name] = Secret(value, origins, in_url or quote(value, safe="/%", errors="replace"), hide_echoes)
+        if param:
+            self._in_params.setdefault(param.encode(), {})[value.encode(errors="replace")] = placeholder.encode()
+        # Each one costs a pass over every body, so those of a long URL list are sought only in their own pages.
+        if hide_echoes and not (is_marked(name) and len(self._sought) >= _MOST_SOUGHT):
+            self._sought.setdefault(value, name)
+        self._echoes = None
+        return placeholder
 
-    def add_issued(self, name: str, value: str, origins: Container[str]) -> None:
-        """Keep a session cookie or a token that a site has given. Sites renew them, so the oldest are let go."""
-        name = _usable(name)
-        self._secrets[name] = Secret(value, origins, value)
-        known = self._issued_echoes.pop(value, None)
-        if len(self._issued_echoes) >= _MOST_ISSUED:
-            renewed = (old for old, its_name in self._issued_echoes.items() if its_name == name)
-            del self._issued_echoes[next(renewed, next(iter(self._issued_echoes)))]
-        self._issued_echoes[value] = name
-        if known != name:
-            self._index()
-
-    def marks_in(self, url: str) -> list[str]:
-        """For each placeholder of the source's own, a mark that changes with its value."""
-        return [_mark(self._configured[name]) for name in PLACEHOLDER.findall(url) if name in self._configured]
+    def named_in(self, text: str) -> list[tuple[str, Secret]]:
+        """The secrets whose placeholders `text` holds."""
+        return [(name, self._secrets[name]) for name in PLACEHOLDER.findall(text) if name in self._secrets]
 
     def reveal(self, text: str, origin: str) -> str:
         return self._fill(text, origin, lambda secret: secret.value)
@@ -76,15 +110,20 @@ class Secrets:
     def reveal_in_json(self, text: str, origin: str) -> str:
         return self._fill(text, origin, lambda secret: json.dumps(secret.value)[1:-1])
 
-    def hide(self, text: str) -> str:
-        if not self.replacements:
-            return text
-        return self.hide_bytes(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+    def echoes(self, url: str = "") -> Echoes:
+        """What to look for in the answer to `url`."""
+        named = self.named_in(url)
+        named += [password for name, _ in named for password in self.named_in(f"${{{name}.password}}")]
+        more = [(each.value, name) for name, each in named if each.hide_echoes and each.value not in self._sought]
+        if more:
+            return Echoes([*self._sought.items(), *more], self._in_params)
+        if self._echoes is None:
+            self._echoes = Echoes(self._sought.items(), self._in_params)
+        return self._echoes
 
-    def hide_bytes(self, data: bytes) -> bytes:
-        for spelling, placeholder in self.replacements:
-            data = data.replace(spelling, placeholder)
-        return data
+    def hide(self, text: str, url: str = "") -> str:
+        """Text that came of asking for `url`, with a placeholder for each echo."""
+        return self.echoes(url).hide(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def _fill(self, text: str, origin: str, spell: Callable[[Secret], str]) -> str:
         def filled(match: re.Match[str]) -> str:
@@ -93,20 +132,15 @@ class Secrets:
 
         return PLACEHOLDER.sub(filled, text) if "${" in text else text
 
-    def _index(self) -> None:
-        echoes = self._issued_echoes | self._echoes
-        pairs = {spelling: f"${{{name}}}".encode() for value, name in echoes.items() for spelling in _spellings(value)}
-        self.replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
+
+def is_marked(name: str) -> bool:
+    """Whether it names one of several values that a host's start URLs have."""
+    return bool(_MARKED.fullmatch(name))
 
 
-def _usable(name: str) -> str:
+def usable_name(name: str) -> str:
+    """`name` as a placeholder can hold it."""
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
-
-
-@lru_cache(maxsize=256)
-def _mark(value: str) -> str:
-    """It is stored, so it is short and slow to make: a poor way to test guesses."""
-    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"scrape-cli", _MARK_ROUNDS, 3).hex()
 
 
 @lru_cache(maxsize=256)

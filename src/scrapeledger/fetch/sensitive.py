@@ -12,14 +12,13 @@ _ALWAYS_SECRET = re.compile(
     r"(token|secret|passw(or)?d|pwd|\bauth|authori[sz]ation|(api|access|secret|private|auth|app) ?key)$"
 )
 _IDENTIFYING_KEY = re.compile(r"(product|item|sku|variant|category|sort|page|cache|surrogate) ?key")
-_TOKEN = re.compile(
-    r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}|[a-f\d]{8}(-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE
-)
+_IDENTIFIER = re.compile(r"(?<!app )(?<!client )\b(id|sku|uuid|guid|ean|isbn)$")
+_PLACE_KEY = re.compile(r"(store|branch|market|region|location) key$")
+_RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}", re.IGNORECASE)
+UUID = re.compile(r"[a-f\d]{8}(-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
 _HUMP = re.compile(r"[a-z][A-Z]")
 _SLUG = re.compile(r"(([A-Za-z]++|\d++)([ _.,/-]|$))+")
-_WORD_NUMBER_OR_HOST = re.compile(
-    r".{,7}|[A-Za-z _-]{,12}|[\d.-]{,12}|(https?://)?([a-z\d-]+\.)+([a-z]{2,12}|\d{1,3})(:\d+)?/?"
-)
+_WORD_OR_NUMBER = re.compile(r"[A-Za-z _-]{,12}|[\d.-]{,13}")
 _SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 
 
@@ -29,29 +28,37 @@ def is_credential_name(name: str) -> bool:
 
 
 def is_secret_field(name: str, value: str) -> bool:
-    """For names that a site chose, where `key` or `session` may as well hold a word."""
+    """Whether it is stored as a placeholder. A site chose the name, so `key` or `session` may as well hold a word."""
     if not is_credential_name(name):
         return False
-    return (
-        bool(_ALWAYS_SECRET.search(_words(name)))
-        or is_token(value)
-        or (len(value) >= 12 and not _SLUG.fullmatch(value))
-    )
+    if _ALWAYS_SECRET.search(_words(name)) or is_token(value):
+        return True
+    return len(value) >= 12 and not _SLUG.fullmatch(value)
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a value that the user gave is looked for in pages. A word, number or id is a page's own text."""
+    words = _words(name)
+    if not is_credential_name(name):
+        return is_token(value) and not UUID.search(value) and not _IDENTIFIER.search(words)
+    if re.search(r"pass|pwd|secret", words):
+        return True
+    if _ALWAYS_SECRET.search(words) and words != "token":
+        return not re.fullmatch(r"\d{,8}", value)
+    if _PLACE_KEY.search(words) and _SLUG.fullmatch(value):
+        return False
+    return not _WORD_OR_NUMBER.fullmatch(value)
+
+
+def may_name_a_thing(name: str) -> bool:
+    """Whether a parameter such as `key` or `offerKey` could be a product's as well as an account's."""
+    words = _words(name)
+    return words.endswith("key") and not _ALWAYS_SECRET.search(words)
 
 
 def is_token(value: str) -> bool:
     """Whether it looks random, as no slug, article number or path does."""
-    return len(value) >= 16 and (bool(_TOKEN.search(value)) or len(_HUMP.findall(value)) >= 4)
-
-
-def looks_secret(value: str) -> bool:
-    """A value such as `de`, `2026-12-31` or `shop.example` is also page text, whatever its name."""
-    return not _WORD_NUMBER_OR_HOST.fullmatch(value)
-
-
-def is_session_cookie(name: str, value: str, *, guarded: bool) -> bool:
-    """Other cookies hold things like the last SKU viewed, whose echo is the page's own text."""
-    return (is_credential_name(name) and looks_secret(value)) or (guarded and is_token(value))
+    return len(value) >= 16 and bool(_RANDOM.search(value) or UUID.search(value) or len(_HUMP.findall(value)) >= 4)
 
 
 def without_scheme(value: str) -> str:

@@ -11,6 +11,7 @@ _HTTP_URL = re.compile(r"(https?)://([^/?#\\]+)([^?#]*)(\?[^#]*)?", re.IGNORECAS
 _HOST_NAME = re.compile(r"[\w.-]+|[0-9a-f:.]+", re.ASCII)
 _PLAIN = re.compile(r"[\w!$%&'()*+,./:;=?@\[\]~-]*", re.ASCII)
 _QUOTED_PLACEHOLDER = re.compile(r"(?:\$|%24)%7B([\w.-]+)%7D", re.ASCII)
+_LOGIN_TAG = re.compile(r"([?&])(\$\{login\.[0-9a-f]{12}\})(&?)")
 _LINE_BREAKS = re.compile(r"[\t\r\n]")
 
 
@@ -58,6 +59,28 @@ def without_params(url: str, names: re.Pattern[str]) -> str:
     address, _, query = url.partition("?")
     kept = "&".join(pair for pair in query.split("&") if not names.fullmatch(_param_name(pair)))
     return f"{address}?{kept}" if kept else address
+
+
+def with_login_tag(url: str, tag: str) -> str:
+    """A placeholder in the query that says which of a host's several logins the page is asked for with."""
+    return f"{url}&{tag}" if "?" in url else f"{url}?{tag}"
+
+
+def split_login_tag(url: str) -> tuple[str, str]:
+    """The URL without its login tag, which is never sent, and the tag if it has one."""
+    tag = _LOGIN_TAG.search(url)
+    if tag is None:
+        return url, ""
+    separator = tag[1] if tag[3] else ""
+    return url[: tag.start()] + separator + url[tag.end() :], tag[2]
+
+
+def with_login_of(page_url: str, url: str) -> str:
+    """What a page leads to on its own host is asked for with the same login."""
+    _, tag = split_login_tag(page_url)
+    if not tag or tag in url or origin_of(url).site != origin_of(page_url).site:
+        return url
+    return with_login_tag(url, tag)
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ from scrapeledger.fetch.pacing import Pace
 from scrapeledger.fetch.plan import Plan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.session import open_session
-from scrapeledger.fetch.urls import Origin, origin_of, resolve
+from scrapeledger.fetch.urls import Origin, origin_of, resolve, split_login_tag, with_login_of
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
@@ -66,7 +66,7 @@ class Visitor:
                 break
             self._pass_on(answer)
             passed.append(hop.url)
-            hop = _redirected(hop, target, answer.status)
+            hop = _redirected(hop, with_login_of(hop.url, target), answer.status)
             trip.may_be_private = answer.private
         answer.redirects = tuple(passed)
         return answer
@@ -137,7 +137,8 @@ class Visitor:
         _, rules = self._robots[origin.url]
         if isinstance(rules, str):
             return rules
-        return None if rules.allows(self._plan.secrets.reveal_in_url(url, origin.url)) else FORBIDDEN
+        sent = self._plan.secrets.reveal_in_url(split_login_tag(url)[0], origin.url)
+        return None if rules.allows(sent) else FORBIDDEN
 
     def _robots_are_due(self, origin: Origin) -> bool:
         return origin.url not in self._robots or time.monotonic() > self._robots[origin.url][0]
