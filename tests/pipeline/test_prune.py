@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -9,6 +11,7 @@ from scrapeledger.pipeline.prune.prune import prune
 from scrapeledger.pipeline.run import run
 from scrapeledger.workspace.reporting import Reporter
 
+from support.archives import crawl
 from support.command import change_log, cli, select
 from support.folders import on_day, write, write_source
 from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, write_day
@@ -118,3 +121,70 @@ def test_a_lost_archive_is_written_off_only_when_its_time_is_pruned(workspace, a
     assert archives[1].name in cli(workspace, "verify", exits=3).stdout
     pruned(workspace, 3)
     cli(workspace, "verify")
+
+
+@pytest.mark.parametrize("age", ["6m", "6M", " 6 m"])
+def test_a_bare_m_is_refused(workspace, archives, age):
+    said = cli(workspace, "prune", "--older-than", age, exits=2).stderr
+    assert "6mo" in said and "6min" in said and all(path.exists() for path in archives)
+
+
+@pytest.mark.parametrize("how", ["delete", "rows", "cold"])
+def test_a_damaged_batch_keeps_its_capture_and_the_bodies_it_needs(workspace, tmp_path_factory, how):
+    write_source(workspace, SOURCE)
+    days = [crawl(workspace, {"/p/A": product_page("A", price).encode()}, day) for day, price in enumerate([1, 1, 2])]
+    load(workspace)
+    batch = batch_paths(workspace, "shop")[1]
+    content = bytearray(batch.read_bytes())
+    content[10] ^= 1
+    batch.write_bytes(content)
+    more = {"delete": [], "rows": ["--rows"], "cold": ["--to", tmp_path_factory.mktemp("cold").as_uri()]}[how]
+    assert "damaged" in cli(workspace, "prune", "--older-than", on_day(9).date(), *more, exits=3).stderr
+    assert [path.exists() for path in days] == [True, True, False]
+    batch.unlink()
+    load(workspace)
+    assert len(batch_paths(workspace, "shop")) == (2 if how == "rows" else 3)
+
+
+def test_an_open_copy_of_an_ingested_run_is_not_pruned(workspace):
+    write_source(workspace, SOURCE)
+    finished = crawl(workspace, {"/p/A": product_page("A", 1).encode()})
+    load(workspace)
+    copy = shutil.copyfile(finished, finished.with_name(f"{finished.name}.open"))
+    assert pruned(workspace, 9).captures == [] and copy.exists()
+
+
+@pytest.mark.parametrize("markers", [True, False])
+@pytest.mark.parametrize("older_base", [True, False])
+def test_a_rebuild_without_its_base_is_refused_until_that_is_given_up(workspace, markers, older_base):
+    write_source(workspace, SOURCE)
+    for day in (0, 2, 4):
+        crawl(workspace, {"/p/A": product_page("A", day + 1).encode()}, day)
+    load(workspace)
+    base, backup = workspace.base("shop"), workspace.root / "backup"
+    pruned(workspace, 1, rows=True)
+    shutil.copytree(base, backup)
+    pruned(workspace, 3, rows=True)
+    shutil.rmtree(base)
+    if older_base:
+        backup.rename(base)
+    if markers:
+        assert "cannot be rebuilt whole" in cli(workspace, "ingest", exits=3).stderr
+    else:
+        shutil.rmtree(workspace.rows("shop") / ".bases")
+    workspace.store.unlink()
+    shutil.rmtree(workspace.scratch)
+    assert "base/shop" in cli(workspace, "verify", exits=3).stdout
+    said = cli(workspace, "ingest", exits=1).stderr
+    subprocess.run(said.partition("go on without it: ")[2], shell=True, check=True)
+    cli(workspace, "ingest")
+    cli(workspace, "verify")
+
+
+def test_a_rebuild_after_a_plain_prune_raises_no_alarm(workspace, archives):
+    shutil.copyfile(archives[0], archives[0].with_name("copy-" + archives[0].name))
+    pruned(workspace, 3)
+    before = change_log(workspace)
+    workspace.store.unlink()
+    cli(workspace, "ingest")
+    assert change_log(workspace) == before

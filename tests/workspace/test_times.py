@@ -26,3 +26,8 @@ def test_what_is_no_time_is_refused(text):
 
 def test_days_are_joined_into_spans():
     assert show_days(map(on_day, [8, 0, 1, 2, 2])) == "2026-03-01 to 2026-03-03, 2026-03-09"
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("6m", 360), ("6min", 360), ("12mo", 365 * 86400)])
+def test_minutes_and_months(text, seconds):
+    assert abs(now() - timedelta(seconds=seconds) - parse_time(text)) < timedelta(seconds=30)

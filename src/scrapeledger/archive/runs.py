@@ -9,7 +9,7 @@ from scrapeledger.archive.names import archives_in, archives_under, folders_in
 from scrapeledger.archive.own import OwnRun
 from scrapeledger.archive.record import Record
 from scrapeledger.archive.storage import open_warc, warc_names
-from scrapeledger.archive.walk import Fault, Walk
+from scrapeledger.archive.walk import DOUBLED_LINE_ENDS, Fault, Walk
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
@@ -44,7 +44,10 @@ def open_run(workspace: Workspace, path: Path, reporter: Reporter, source_name: 
 def _first_record(workspace: Workspace, name: str) -> Record | None:
     with open_warc(workspace, name) as file:
         walk = Walk(file, name)
-        damaged = None
+        damaged, is_doubled = None, False
         while isinstance(found := walk.step(), Fault):
             damaged = damaged or found.record
+            is_doubled |= found.problem == DOUBLED_LINE_ENDS
+        if is_doubled and not (found or damaged):
+            raise ScrapeError(f"{name} cannot be read: {DOUBLED_LINE_ENDS}.")
         return found or damaged

@@ -13,11 +13,16 @@ MAX_HEAD = 1 << 22
 NUMBERED = 10**15
 """A record in the middle of a compressed frame has no offset. It is known by this plus its number in the file."""
 
+_CONVERTED = "as when git or FTP takes a file for text; copy it again as binary (in .gitattributes: *.warc -text)"
+DOUBLED_LINE_ENDS = f"its line ends were doubled, {_CONVERTED}"
+_SHORTENED_LINE_ENDS = f"its line ends were changed from CRLF to LF, {_CONVERTED}"
+
 Sink = Callable[[bytes], object]
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _LINE_END = re.compile(rb"\n")
 _VERSION = re.compile(rb"WARC/\d\.\d+\r?\n")
+_DOUBLED = re.compile(rb"WARC/\d\.\d+\r(?:\r+\n|\n\r\n|\n\n)")
 _INNER_RECORD = re.compile(rb"WARC/1\.[01]\r\n(?:WARC|Content)-")
 _FIELD_LENGTH = re.compile("[0-9]{1,18}")
 
@@ -74,7 +79,10 @@ class Walk:
                 self._read_block(record, sink, trust_checksum and offset is not None)
             except BrokenError as error:
                 frame = self.bytes.frame_offset if frame is None else frame
-                fault = Fault(frame if offset is None else offset, str(error), record, isinstance(error, CorruptError))
+                problem = str(error)
+                if record and b"\r" not in record.head:
+                    problem += f": {_SHORTENED_LINE_ENDS}"
+                fault = Fault(frame if offset is None else offset, problem, record, isinstance(error, CorruptError))
                 previous, self._last_bad_frame = self._last_bad_frame, frame
                 self._recover(fault, frame)
                 if previous is not None and record is None and not (fault.taints_frame and previous == frame):
@@ -105,6 +113,8 @@ class Walk:
             head = head_from_arc(self._read_until(_LINE_END, MAX_HEAD))
         else:
             is_warc = self.bytes.peek(5) and b"WARC/".startswith(self.bytes.peek(5))
+            if _DOUBLED.match(self.bytes.peek(16)):
+                raise BrokenError(DOUBLED_LINE_ENDS)
             head = self._read_until(_BLANK_LINE, MAX_HEAD) if is_warc else None
         if not head or not _VERSION.match(head):
             raise BrokenError("no record starts here")

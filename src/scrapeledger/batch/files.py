@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import deque
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
@@ -80,6 +81,20 @@ def check_intact(path: Path) -> None:
     named = _DIGEST_IN_NAME.fullmatch(path.name)
     if named and not _hash_once(path, path.stat().st_ctime_ns).startswith(named[1]):
         raise ScrapeError(f"{path} is damaged: its content does not match the hash in its name. {_REMEDY}")
+
+
+def read_sound_batch(path: Path) -> Batch:
+    """The batch, or an error if any of it is damaged."""
+    check_intact(path)
+    batch = read_batch(path)
+    if not _DIGEST_IN_NAME.fullmatch(path.name):
+        # A batch that a person renamed has lost the hash in its name, and this is the check that is left.
+        try:
+            with pq.ParquetFile(path) as file:
+                deque(file.iter_batches(), maxlen=0)
+        except (OSError, pa.ArrowException) as error:
+            raise ScrapeError(f"{path} is damaged ({str(error).strip()}). {_REMEDY}") from None
+    return batch
 
 
 @cache

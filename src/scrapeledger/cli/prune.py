@@ -8,7 +8,7 @@ import typer
 from scrapeledger.cli.options import AsJson, SourceNames, workspace_of
 from scrapeledger.cli.terminal import printable, reporter
 from scrapeledger.workspace.reporting import byte_size, counted
-from scrapeledger.workspace.times import parse_time
+from scrapeledger.workspace.times import parse_time, refuse_bare_m
 
 if TYPE_CHECKING:
     from scrapeledger.pipeline.prune.policy import Policy, Pruned
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def prune(
     context: typer.Context,
     older_than: Annotated[
-        str, typer.Option("--older-than", metavar="TIME", help="Runs that ended before this date, time or age (90d).")
+        str,
+        typer.Option("--older-than", metavar="TIME", help="Runs that ended before this date, time or age (90d, 6mo)."),
     ],
     sources: SourceNames = None,
     rows: Annotated[bool, typer.Option("--rows", help="Also remove their batches. History stays, in base/.")] = False,
@@ -30,7 +31,7 @@ def prune(
     """Free the space of old captures.
 
     History stays in the store, but a run whose captures are deleted can no longer be repaired or shown. Runs that
-    were never ingested stay, and so do files that a newer run needs.
+    were never ingested or whose batch is damaged stay, and so do files that a newer run needs.
 
     \b
     Examples:
@@ -42,6 +43,7 @@ def prune(
     from scrapeledger.pipeline.prune.policy import Policy
     from scrapeledger.pipeline.prune.prune import prune
 
+    refuse_bare_m(older_than)
     policy = Policy(parse_time(older_than), rows, to, dry_run)
     results: list[Pruned] = []
     try:

@@ -11,6 +11,7 @@ from scrapeledger.batch.base import EVENTS, ITEMS, MANIFEST, READINGS, Base, Ent
 from scrapeledger.batch.info import Batch
 from scrapeledger.store import connection
 from scrapeledger.store.ledger import Known
+from scrapeledger.store.lost_base import record_base
 from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.readings import readings_in
 from scrapeledger.store.replay import replay, require_batches, scratch_work, start_from_files
@@ -58,6 +59,7 @@ def close(workspace: Workspace, closing: Closing, reporter: Reporter) -> int:
     if base is None or closing.plan.stretches_in_base < closing.stretches:
         base = _write_base(workspace, closing, reporter)
     base.check_intact()
+    record_base(base, closing.source)
     for folder in base.folder.parent.iterdir():
         if folder != base.folder and folder.is_dir():
             shutil.rmtree(folder)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from scrapeledger.batch.base import newest_schemas, read_bases
+from scrapeledger.batch.base import Base, newest_schemas, read_bases
 from scrapeledger.batch.files import (
     accept,
     acceptance_marker,
@@ -18,6 +18,7 @@ from scrapeledger.batch.info import Batch
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.intake import Intake
 from scrapeledger.store.ledger import Known
+from scrapeledger.store.lost_base import lost_bases, record_base
 from scrapeledger.store.replay import UnusableBatchError
 from scrapeledger.store.sql import Connection
 from scrapeledger.workspace import locks
@@ -64,6 +65,7 @@ def _ingest_source(
 ) -> bool:
     known = {entry.batch.info.id: entry for entry in ledger.known_batches(db, workspace, source)}
     bases = {base.table: base for base in read_bases(workspace, source)}
+    _require_bases(workspace, source, list(bases.values()), [entry.batch for entry in known.values()], reporter)
     pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches}
     found = {batch.info.id: batch for batch in _differing(source, known.values(), paths, failures)} | pruned
     news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
@@ -80,6 +82,20 @@ def _ingest_source(
             if newest := intake.needing_no_replay(for_table):
                 intake.take(newest)
     return bool(news or deleted)
+
+
+def _require_bases(
+    workspace: Workspace, source: str, bases: list[Base], known: list[Batch], reporter: Reporter
+) -> None:
+    """Refuse to build a history that lacks its beginning. A store that has it already can take new runs."""
+    losses = lost_bases(workspace, source, bases, known)
+    for lost in losses:
+        if lost.stops_ingest:
+            raise ScrapeError(f"{lost.folder} {lost.problem}, so {source} was not ingested. {lost.remedy}")
+        reporter.warn(f"{lost.folder} {lost.problem}. The store cannot be rebuilt whole. {lost.remedy}")
+    if not losses:
+        for base in bases:
+            record_base(base, source)
 
 
 def _deleted_rivals(known: list[Batch], news: list[Batch]) -> list[Batch]:

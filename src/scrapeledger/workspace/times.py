@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from scrapeledger.workspace.errors import UsageError
 
-_AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdwy])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_DAY = 86400
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "mo": 365 * _DAY // 12, "y": 365 * _DAY}
+_AGE = re.compile(rf"(\d+(?:\.\d+)?)\s*({'|'.join(_SECONDS)})")
+_BARE_M = re.compile(r"(\d+(?:\.\d+)?)\s*[mM]")
 
 
 def now() -> datetime:
@@ -18,6 +20,8 @@ def now() -> datetime:
 def parse_time(text: str, *, end_of_day: bool = False) -> datetime:
     """An ISO 8601 time or an age such as `7d`. A bare date is the start of that day, or its end."""
     text = text.strip()
+    if text.endswith("M"):
+        refuse_bare_m(text)
     try:
         if age := _AGE.fullmatch(text):
             return now() - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])
@@ -28,8 +32,15 @@ def parse_time(text: str, *, end_of_day: bool = False) -> datetime:
     except (ValueError, OverflowError):
         raise UsageError(
             f"{text!r} is not a time. Write a date (2026-12-31), an ISO 8601 time (2026-12-31T06:00Z) "
-            "or an age in s, m (minutes), h, d, w or y (7d)."
+            "or an age in s, min, h, d, w, mo or y (7d)."
         ) from None
+
+
+def refuse_bare_m(text: str) -> None:
+    """Refuse an age such as `6m`, for a command that must not guess between minutes and months."""
+    age = _BARE_M.fullmatch(text.strip())
+    if age:
+        raise UsageError(f"{age[0]!r} could be months or minutes. Write {age[1]}mo or {age[1]}min.")
 
 
 def show_time(moment: datetime) -> str:

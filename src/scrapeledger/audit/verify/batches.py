@@ -1,17 +1,14 @@
 """A source's batches and bases, checked against their digests and against the store's list of them."""
 
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from scrapeledger.audit.verify.findings import RESTORE, Finding, Severity, from_error
+from scrapeledger.audit.verify.findings import Finding, Severity, from_error
 from scrapeledger.batch.base import MANIFEST, Base, read_bases
-from scrapeledger.batch.files import batch_paths, check_intact, read_batch
+from scrapeledger.batch.files import batch_paths, read_sound_batch
 from scrapeledger.batch.info import Batch
 from scrapeledger.store.ledger import Known
+from scrapeledger.store.lost_base import lost_bases
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import sha256_of
 from scrapeledger.workspace.layout import Workspace
@@ -32,6 +29,7 @@ class Inventory:
         self.pruned = {batch.info.id: batch for base in self.bases for batch in base.batches}
         self._damaged: set[Path] = set()
         self.sound = {batch.info.id: batch for batch in self._read_batches()}
+        self._find_lost_bases()
         self._find_missing()
         if known is not None:
             self._find_waiting()
@@ -63,10 +61,7 @@ class Inventory:
     def _read_batches(self) -> Iterator[Batch]:
         for path in batch_paths(self.workspace, self.source):
             try:
-                check_intact(path)
-                batch = read_batch(path)
-                if batch.version not in path.name and batch.run.origin != "import":
-                    _read_every_row(path)
+                batch = read_sound_batch(path)
             except ScrapeError as error:
                 self._damaged.add(path)
                 if all(path != batch.path for batch in self.pruned.values()):
@@ -81,6 +76,12 @@ class Inventory:
         for batch in self.pruned.values():
             if batch.path.exists():
                 self._report(Severity.LEFTOVER, batch.path, "was left by an interrupted prune", _PRUNE_AGAIN)
+
+    def _find_lost_bases(self) -> None:
+        if self._manifests_read:
+            for lost in lost_bases(self.workspace, self.source, self.bases, [entry.batch for entry in self.known]):
+                self.findings.append(Finding(Severity.LOSS, lost.folder, lost.problem, lost.remedy))
+                self.replayable = False
 
     def _find_missing(self) -> None:
         if not self._manifests_read:
@@ -97,7 +98,7 @@ class Inventory:
 
     def _remedy(self, entry: Known) -> str:
         if entry.standing != "counted":
-            return "Restore it from a backup, or do without that earlier reading: move the store aside, and ingest."
+            return "Restore it from a backup. Without it, a rebuilt store lacks that earlier reading."
         if entry.batch.run.origin == "import":
             return "Restore it from a backup, or import its file again."
         return f"Restore it from a backup, or make it again from its capture with `scrape-cli parse {self.source}`."
@@ -121,12 +122,3 @@ class Inventory:
 
     def _report(self, severity: Severity, path: Path, problem: str, remedy: str) -> None:
         self.findings.append(Finding(severity, self.workspace.relative(path), problem, remedy))
-
-
-def _read_every_row(path: Path) -> None:
-    """A batch that a person renamed has lost the hash in its name, and this is the check that is left."""
-    try:
-        with pq.ParquetFile(path) as file:
-            deque(file.iter_batches(), maxlen=0)
-    except (OSError, pa.ArrowException) as error:
-        raise ScrapeError(f"{path} is damaged ({str(error).strip()}). {RESTORE}") from None

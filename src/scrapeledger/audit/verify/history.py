@@ -16,8 +16,8 @@ from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter, counted
 
 REBUILD = (
-    "Restore it from a backup, or move it aside and run `scrape-cli ingest`, which builds it again "
-    "but for your own tables, the ids and the corrections."
+    "Restore it from a backup, and run `scrape-cli ingest`. Without a backup, move it aside and ingest: items and "
+    "changes come back, but not the corrections, `--known-at`, delivery cursors, ids or your own tables."
 )
 _DEPENDS_ON_INGEST = {"id", "item_id", "_digest", "_learned"}
 

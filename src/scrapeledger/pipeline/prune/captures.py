@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from scrapeledger.archive.cold import is_cold, move_to_cold, stored_bytes
 from scrapeledger.archive.kept import is_kept
+from scrapeledger.archive.names import OPEN_SUFFIX
 from scrapeledger.archive.pruned import pruned_files, record_pruned
 from scrapeledger.batch.info import RunInfo
 from scrapeledger.pipeline.prune.policy import Policy, Pruned
@@ -15,10 +16,24 @@ from scrapeledger.workspace.reporting import Reporter
 
 
 def prune_captures(
-    workspace: Workspace, archives: list[Archive], policy: Policy, result: Pruned, reporter: Reporter
+    workspace: Workspace,
+    archives: list[Archive],
+    damaged_runs: set[str],
+    policy: Policy,
+    result: Pruned,
+    reporter: Reporter,
 ) -> None:
     old = [each for each in archives if each.ended_at and each.ended_at < policy.before and not is_cold(each.path)]
     obstacles = {each.path: why for each in old if (why := _obstacle(workspace, each))}
+    damaged = [each for each in archives if each.run_id in damaged_runs]
+    bodies = {file for each in damaged for file in each.needs}
+    for each in old:
+        if each.run_id in damaged_runs:
+            obstacles[each.path] = "its batch is damaged, and only this can make it again"
+        elif bodies & each.names(workspace):
+            obstacles[each.path] = "it holds pages of a run whose batch is damaged"
+        elif each.path.with_name(each.path.name + OPEN_SUFFIX).exists():
+            obstacles[each.path] = "`parse` has yet to compare it with the .open copy beside it"
     # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
     if not policy.cold_url:
         # Not what those files need in turn: every run leans on earlier ones, so nothing could ever go.

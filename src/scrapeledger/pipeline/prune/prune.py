@@ -5,15 +5,16 @@ from itertools import takewhile
 from scrapeledger.archive.cold import check_destination
 from scrapeledger.archive.kept import all_kept
 from scrapeledger.batch.base import pruned_batches
-from scrapeledger.batch.files import run_order
+from scrapeledger.batch.files import batch_paths, read_sound_batch, run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.pipeline.prune.captures import prune_captures, write_off_missing
 from scrapeledger.pipeline.prune.policy import Policy, Pruned
 from scrapeledger.pipeline.prune.rows import prune_rows
 from scrapeledger.pipeline.prune.survey import survey
 from scrapeledger.store import connection, ledger
+from scrapeledger.store.ledger import Known
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import Failures
+from scrapeledger.workspace.errors import Failures, ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
 
@@ -37,14 +38,17 @@ def _prune_source(workspace: Workspace, source: str, policy: Policy, reporter: R
             known = ledger.known_batches(db, workspace, source)
     closed = {batch.info.id for batch in pruned_batches(workspace, source)}
     counting = [entry.batch for entry in known if entry.standing == "counted"]
-    # A run whose batch has vanished could be had again only from its capture.
-    applied = [batch for batch in counting if batch.info.id in closed or batch.path.exists()]
+    damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
+    damaged_runs = {batch.run.id for batch in damaged}
+    # A run whose batch is damaged or has vanished could be had again only from its capture.
+    present = [batch for batch in counting if batch.info.id in closed or batch.path.exists()]
+    applied = [batch for batch in present if batch.run.id not in damaged_runs]
     archives = survey(workspace, source, applied, reporter)
-    prune_captures(workspace, archives, policy, result, reporter)
+    prune_captures(workspace, archives, damaged_runs, policy, result, reporter)
     if not (policy.dry_run or policy.cold_url):
         write_off_missing(workspace, [batch.run for batch in applied], policy.before)
     if policy.rows:
-        closed |= prune_rows(workspace, known, archives, policy, result, reporter)
+        closed |= prune_rows(workspace, known, damaged, archives, policy, result, reporter)
     deleted = set() if policy.cold_url else set(result.captures)
 
     def repairable(batch: Batch) -> bool:
@@ -55,3 +59,30 @@ def _prune_source(workspace: Workspace, source: str, policy: Policy, reporter: R
     for batch in takewhile(repairable, sorted(crawls, key=run_order, reverse=True)):
         result.repairable_from = batch.run.started_at
     return result
+
+
+def _damaged_batches(
+    workspace: Workspace, source: str, known: list[Known], closed: set[int], policy: Policy, reporter: Reporter
+) -> list[Batch]:
+    """The store's damaged batches, of those whose files this prune could remove. Any damage that is met is reported."""
+    by_path = {entry.batch.path: entry.batch for entry in known}
+    damaged = []
+    for path in batch_paths(workspace, source):
+        batch = by_path.get(path)
+        if batch and (batch.info.id in closed or not _is_at_stake(workspace, batch, policy)):
+            continue
+        try:
+            read_sound_batch(path)
+        except ScrapeError as error:
+            reporter.warn(f"prune {source} keeps the capture of a damaged batch. {error}")
+            if batch:
+                damaged.append(batch)
+    return damaged
+
+
+def _is_at_stake(workspace: Workspace, batch: Batch, policy: Policy) -> bool:
+    """Hashing every batch of a long history at each prune would be slow, so only these are checked."""
+    if batch.run.ended_at and batch.run.ended_at < policy.before:
+        return policy.rows or (workspace.root / batch.run.file).exists()
+    # A newer run's bodies stay anyway, except that they may be moved to cold storage.
+    return bool(policy.cold_url and batch.run.needs)

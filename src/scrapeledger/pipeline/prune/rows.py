@@ -2,12 +2,16 @@
 
 from datetime import datetime
 
+from scrapeledger.batch.base import read_bases
 from scrapeledger.batch.files import acceptance_marker, batch_paths, read_batch
+from scrapeledger.batch.info import Batch
 from scrapeledger.pipeline.prune.policy import Policy, Pruned
 from scrapeledger.pipeline.prune.survey import Archive
 from scrapeledger.store.horizon import close, closings
 from scrapeledger.store.ledger import Known
+from scrapeledger.store.lost_base import lost_bases
 from scrapeledger.workspace import locks
+from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
 
@@ -15,15 +19,22 @@ from scrapeledger.workspace.reporting import Reporter
 def prune_rows(
     workspace: Workspace,
     known: list[Known],
+    damaged: list[Batch],
     archives: list[Archive],
     policy: Policy,
     result: Pruned,
     reporter: Reporter,
 ) -> set[int]:
     """Gives the ids of the batches that the base then covers."""
-    before = min([policy.before, *_waiting_runs(workspace, result.source, known, archives)])
+    losses = lost_bases(workspace, result.source, read_bases(workspace, result.source), [each.batch for each in known])
+    if losses:
+        raise ScrapeError(f"{losses[0].folder} {losses[0].problem}, so no batch was removed. {losses[0].remedy}")
+    to_remake = [batch.run.started_at for batch in damaged if batch.run.started_at]
+    before = min([policy.before, *to_remake, *_waiting_runs(workspace, result.source, known, archives)])
     if before < policy.before:
-        reporter.note(f"prune {result.source}: rows stay from {before:%Y-%m-%d} on, where a run waits to be ingested.")
+        reporter.note(
+            f"prune {result.source}: rows stay from {before:%Y-%m-%d} on, where a run waits to be ingested or remade."
+        )
     closed = set()
     for closing in closings(workspace, result.source, known, before):
         if not policy.dry_run:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from scrapeledger.archive.names import OPEN_SUFFIX, archives_under
+from scrapeledger.archive.names import OPEN_SUFFIX, archives_under, finished_name
 from scrapeledger.archive.parsed import ParsedFiles
 from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.archive.stale import is_stale
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.layout import Workspace
@@ -36,11 +37,14 @@ def survey(workspace: Workspace, source: str, applied: list[Batch], reporter: Re
     by_id = {batch.run.id: batch.run for batch in applied}
     parsed = ParsedFiles(workspace, by_id.values())
     archives = []
-    for path in (*find_runs(workspace, source), *workspace.captures(source).glob(f"*{OPEN_SUFFIX}")):
+    crawls = workspace.captures(source).glob(f"*{OPEN_SUFFIX}")
+    # A stale copy of a run that has left is never read again, so it holds nothing back.
+    unfinished = [path for path in crawls if finished_name(path).exists() or not is_stale(workspace, path)]
+    for path in (*find_runs(workspace, source), *unfinished):
         with suppress(ScrapeError):  # What cannot be opened stays, and `parse` reports it.
             if known := parsed.run_in(path):
                 archives.append(_ingested(path, known))
-            elif (run := open_run(workspace, path, reporter, source)).id in by_id:
+            elif (run := open_run(workspace, path, reporter, source)).id in by_id and path not in unfinished:
                 archives.append(_ingested(path, by_id[run.id]))
             else:
                 run.read_through()
