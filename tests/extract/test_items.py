@@ -63,5 +63,5 @@ def test_total_is_a_key_like_any_other_in_json(read):
 
 
 def test_a_csv_feed_that_gives_nothing_shows_its_header(read):
-    found = read('items = { json = "@" }' + FIELDS, "Date,May\nid,price\nA,1\n", content_type="text/csv")
+    found = read('items = { json = "@" }' + FIELDS, "Date,May\ncode,cost\nA,1\n", content_type="text/csv")
     assert "header was read as ['Date', 'May']" in found.failure

@@ -2,8 +2,8 @@ from decimal import Decimal
 
 import pytest
 
+from scrapeledger.formats.json import read_json
 from scrapeledger.page.json_query import compile_query
-from scrapeledger.page.json_text import read_json
 
 DATA = read_json('{"rows": [{"id": "a", "p": 19.99}, {"id": "b", "p": 5}, {"id": "c", "p": 0.1}], "s": "0.10"}')
 

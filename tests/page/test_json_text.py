@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from scrapeledger.page.json_text import embedded_json, read_json, write_json
+from scrapeledger.formats.json import read_json, write_json
+from scrapeledger.page.json_text import embedded_json
 
 PIECES = ['"', "\\", "}", "]", "{", "[", ",", ":", ";", "\n", "é", "\0", "\ud800", "1e", "-", "//", "NaN", "var"]
 

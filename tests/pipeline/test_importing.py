@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger.batch.files import batch_paths, read_batch
-from scrapeledger.pipeline.importing import csv_file, json_file
+from scrapeledger.formats import json as json_format
+from scrapeledger.pipeline.importing import snapshot
 from scrapeledger.pipeline.importing.importer import import_files
 from scrapeledger.pipeline.importing.options import ImportOptions
 from scrapeledger.store.ingest import ingest
@@ -74,8 +75,8 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, form):
 
 @pytest.mark.parametrize("form", ["clean", "JSON array"])
 def test_rows_survive_the_ends_of_chunks_and_blocks(workspace, monkeypatch, form):
-    monkeypatch.setattr(csv_file, "CHUNK_ROWS", 1)
-    monkeypatch.setattr(json_file, "_BLOCK", 7)
+    monkeypatch.setattr(snapshot, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(json_format, "_BLOCK", 7)
     batch = take(workspace, SAVED[form])
     assert rows_of(batch) == ROWS
     assert rows_of(batch, "position") == [(0,), (1,)]
@@ -100,7 +101,7 @@ def test_no_capture_is_invented_and_lacking_fields_are_omitted(workspace):
         (CLEAN.replace("2024-01-02", "45293"), {}, "spreadsheet's day number"),
         (CLEAN.replace("2024-01-02", "2999-01-02"), {}, "in the future"),
         (CLEAN.replace("Pan", "Pan, big"), {}, "line 3.*Put quotes"),
-        (CLEAN.replace("Crème", '"Crème'), {}, "line 2: not valid CSV"),
+        (CLEAN.replace("Crème", '"Crème'), {}, "not valid CSV at line 2"),
         (CLEAN.replace("source_id", "sku"), {}, "--map source_id=COLUMN"),
         (CLEAN, {"time_field": "sen"}, "no column 'sen'. Did you mean 'seen'"),
         (CLEAN.replace("in_stock", "title"), {}, "could both be title"),
@@ -238,7 +239,15 @@ def test_a_mapped_column_fills_only_the_field_that_it_was_given_to(workspace):
 
 def test_a_row_of_totals_is_no_item(workspace):
     batch = take(workspace, "source_id,price_cents\nA,5\nTotal,5", name="2024-01-02.csv", time_from_name="%Y-%m-%d")
-    assert rows_of(batch, "source_id", "outcome") == [("A", "item"), (None, "failed")]
+    assert rows_of(batch, "source_id", "outcome") == [("A", "item")]
+
+
+@pytest.mark.parametrize(
+    "content", ['{"source_id": "Total"}', parquet(pa.table({"source_id": ["Total"]}))], ids=range(2)
+)
+def test_total_is_a_key_like_any_other_outside_csv(workspace, content):
+    batch = take(workspace, content, name="2024-01-02", time_from_name="%Y-%m-%d")
+    assert rows_of(batch, "source_id", "outcome") == [("Total", "item")]
 
 
 def test_a_time_is_needed(workspace):

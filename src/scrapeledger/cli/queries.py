@@ -132,12 +132,11 @@ def sql(
       scrape-cli sql "SELECT url, errors FROM 'rows/shop/**/*.parquet' WHERE outcome = 'failed'"
       scrape-cli sql - < weekly.sql
     """
-    from w3lib.encoding import html_to_unicode
-
     from scrapeledger.audit.adhoc import query
     from scrapeledger.cli.output import write_rows
+    from scrapeledger.formats.text import decode_text
 
-    script = html_to_unicode(None, sys.stdin.buffer.read())[1] if statement == "-" else statement
+    script = decode_text(sys.stdin.buffer.read()) if statement == "-" else statement
     output = output and output.absolute()
     with query(workspace_of(context), script, wait) as rows:
         write_rows(rows, format, output)

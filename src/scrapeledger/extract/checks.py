@@ -2,9 +2,9 @@
 
 import math
 
-from scrapeledger.extract.dates import check_format
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.extract.rows import SOURCE_ID
+from scrapeledger.formats.dates import check_format
 from scrapeledger.page.numbers import check_locale
 from scrapeledger.workspace.errors import suggest
 from scrapeledger.workspace.schema import BUILT_IN, FieldType, built_in_file, load_schema

@@ -7,7 +7,7 @@ from typing import Any
 from scrapeledger.extract.checks import check_field_rule
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.extract.rows import Converter, Row
-from scrapeledger.page.json_text import write_json
+from scrapeledger.formats.json import write_json
 from scrapeledger.page.product.found import Found
 from scrapeledger.page.rules import Matcher, Place, flattened, is_something, keyed
 from scrapeledger.workspace.schema import CURRENCY, FieldType

@@ -8,9 +8,10 @@ from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any
 
-from scrapeledger.extract.dates import from_epoch, in_utc, read_time
 from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
-from scrapeledger.page.json_text import StructuredText, write_json
+from scrapeledger.formats.dates import from_epoch, in_utc, read_time
+from scrapeledger.formats.json import write_json
+from scrapeledger.page.json_text import StructuredText
 from scrapeledger.page.money import currency_code, minor_digits, to_minor_units
 from scrapeledger.page.numbers import read_machine_number, read_number, read_price
 from scrapeledger.values import Amount, Cents

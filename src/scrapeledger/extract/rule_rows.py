@@ -4,7 +4,7 @@ from scrapeledger.extract.field_rules import FieldRules
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.items import ItemFinder
 from scrapeledger.extract.rows import Row
-from scrapeledger.page.csv_feed import RaggedRow
+from scrapeledger.formats.csv import LongRow
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Place
 from scrapeledger.workspace.source import Source
@@ -28,6 +28,6 @@ class RuleRows:
             matched |= field.read(place, row)
         if not matched:
             return row.reject(": ".join([NOTHING_MATCHED, *list(row.errors.values())[:1]]))
-        if isinstance(place.own_data, RaggedRow):
+        if isinstance(place.own_data, LongRow):
             return row.reject("the CSV row has more cells than the header; a value may lack its quotes")
         return row

@@ -12,8 +12,8 @@ from scrapeledger.extract.items import ItemFinder
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, note
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, RuleRows
-from scrapeledger.page.csv_feed import TOTALS, CsvRow
-from scrapeledger.page.json_text import write_json
+from scrapeledger.formats.csv import CsvRow, is_total
+from scrapeledger.formats.json import write_json
 from scrapeledger.page.limits import PageLimitError
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, keyed
@@ -179,7 +179,7 @@ def _is_blank(row: Row) -> bool:
 
 
 def _is_total(row: Row, page: Page) -> bool:
-    return row.values.get(SOURCE_ID) in TOTALS and bool(_csv_columns(page))
+    return is_total(row.values.get(SOURCE_ID)) and bool(_csv_columns(page))
 
 
 def _csv_columns(page: Page) -> list[str]:

@@ -1,9 +1,7 @@
 """Response bodies, which move to a temporary file once they are large."""
 
-import gzip
 import io
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -12,6 +10,7 @@ from typing import BinaryIO
 from scrapeledger.archive.bodies import TooLargeError, decode_body
 from scrapeledger.archive.unpack import BrokenError
 from scrapeledger.fetch.secrets import Echoes
+from scrapeledger.formats.gzip import GzipError, gunzip_chunks, is_gzip
 
 CHUNK = 1 << 18
 _MOST_IN_MEMORY = 1 << 20
@@ -57,15 +56,13 @@ def decoded(body: Spool, encoding: str, most_bytes: int) -> Spool:
 
 
 def _gunzip(body: Spool, plain: Spool, most_bytes: int) -> None:
-    reader = gzip.GzipFile(fileobj=body.rewound(), mode="rb")
     try:
-        while chunk := reader.read1(CHUNK):
+        for chunk in gunzip_chunks(body.rewound(), allow_stray_end=True):
             plain.write(chunk)
             if plain.size > most_bytes:
                 raise TooLargeError
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        if "Not a gzipped file" not in str(error):  # Browsers pass over stray bytes after a whole stream.
-            raise BrokenError("the gzip body is cut short or corrupt") from error
+    except GzipError as error:
+        raise BrokenError("the gzip body is cut short or corrupt") from error
 
 
 def without_secrets(body: Spool, echoes: Echoes, most_bytes: int) -> Spool:
@@ -103,4 +100,4 @@ def _hidden(body: Spool, echoes: Echoes) -> Spool:
 
 
 def _is_gzip(body: Spool) -> bool:
-    return body.rewound().read(2) == b"\x1f\x8b"
+    return is_gzip(body.rewound().read(2))

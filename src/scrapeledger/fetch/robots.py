@@ -25,7 +25,7 @@ class Robots:
     """Protego matches the paths. It takes `scrape` for `scrape-cli`, so the group is chosen here."""
 
     def __init__(self, body: bytes, token: str) -> None:
-        text = body[:MOST_BYTES].lstrip(b"\xef\xbb\xbf").decode(errors="replace")
+        text = body[:MOST_BYTES].decode("utf-8-sig", errors="replace")  # The RFC allows no other encoding.
         lines = [line.partition("#")[0] for line in re.split(r"\r\n|\r|\n", text)]
         self._rules = Protego.parse("\n".join(["User-agent: *", *map(_for_protego, _lines_for(token, lines))]))
         self.crawl_delay = self._rules.crawl_delay("*") or 0.0

@@ -1,9 +1,6 @@
 """Reading a sitemap. What it is comes from its bytes, since names and content types are often wrong."""
 
-import gzip
-import io
 import re
-import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +8,8 @@ from lxml import etree
 from w3lib.encoding import html_to_unicode
 
 from scrapeledger.fetch.urls import normalise, resolve
+from scrapeledger.formats.gzip import GzipError, gunzip
+from scrapeledger.formats.text import decode_text, is_markup
 from scrapeledger.workspace.settings import Limits
 
 _SITEMAPS = ("urlset", "sitemapindex")
@@ -30,13 +29,12 @@ def read_sitemap(url: str, body: bytes, most_mb: int = Limits().sitemap_mb) -> S
     """The URLs in an XML sitemap or index, an RSS or Atom feed, or a text list; any of them gzipped."""
     most_bytes = most_mb * 1_000_000
     try:
-        if body.startswith(b"\x1f\x8b"):
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes + 1)
-    except (OSError, EOFError, zlib.error):
+        body = gunzip(body, most_bytes)
+    except GzipError:
         return Sitemap(problem="its gzip data is cut or damaged")
     if len(body) > most_bytes:
         return Sitemap(problem=f"it is larger than limits.sitemap_mb ({most_mb} MB)")
-    text = html_to_unicode(None, body)[1]
+    text = html_to_unicode(None, body)[1] if is_markup(body) else decode_text(body)
     root = _ROOT_TAG.search(text)
     return _read_xml(url, text[root.start() :], root[1], root[2]) if root else _read_text(text)
 

@@ -1,10 +1,10 @@
 """A list of URLs, as people save it from an editor or a spreadsheet."""
 
-import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from scrapeledger.formats.csv import Record, folded, records, stated_delimiter
 from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.files import read_text
 
@@ -12,13 +12,11 @@ _URL = re.compile(r"https?://|\$\{\w+\}", re.IGNORECASE)
 _BROKEN_URL = re.compile(r"://|\bhttps?[:/]|\bwww\.|\b[\w-]+\.[a-z]{2,}(:\d+)?/|^[\d.]{7,}(:\d+)?/", re.IGNORECASE)
 _BARE_HOST_OR_PATH = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}|/\S+", re.IGNORECASE)
 _REST_OF_A_URL = re.compile(r"\S*([/=&?]|\.(html?|php|aspx?)\b)", re.IGNORECASE)
-_URL_TITLE = re.compile(r"((product|page|item)[ _-]?)?(urls?|links?|address)", re.IGNORECASE)
+_URL_TITLE = re.compile(r"(product|page|item)?(urls?|links?|address)")
 _HYPERLINK = re.compile(r'=HYPERLINK\("([^"]+)".*', re.IGNORECASE)
 _COMMENT = re.compile(r"^\s*#(?![\d\t;,|]).*|\s#\s.*")
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf")
 _SAMPLE_LINES = 2000
-
-Row = tuple[int, list[str]]
 
 
 def read_url_list(path: Path) -> Iterator[tuple[int, str]]:
@@ -27,7 +25,7 @@ def read_url_list(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as file:
         if file.read(8).startswith(_WORKBOOK_MARKS):
             raise UsageError(f"{path}: this is a workbook or a document, not text. Save it as CSV, and name that file.")
-    delimiter = _delimiter(path, lines[:_SAMPLE_LINES])
+    delimiter = stated_delimiter(lines[0]) or _delimiter(path, lines[:_SAMPLE_LINES])
     column = _url_column(path, _table(path, lines, delimiter)) if delimiter else 0
     for number, cells in _table(path, lines, delimiter) if delimiter else _plain_list(path, lines):
         cell = cells[column] if column < len(cells) else cells[0]
@@ -50,7 +48,7 @@ def _delimiter(path: Path, lines: list[str]) -> str | None:
     evidence = {delimiter: _evidence(delimiter, title, rows) for delimiter in "\t;,|"}
     if any(evidence[best := max(evidence, key=evidence.__getitem__)]):
         return best
-    if titles and _URL_TITLE.fullmatch(_clean(titles[-1])):
+    if titles and _URL_TITLE.fullmatch(folded(titles[-1])):
         return None
     return next((delimiter for delimiter in ";,|" if _ends_the_url(path, rows, delimiter)), None)
 
@@ -86,7 +84,7 @@ def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
     )
 
 
-def _plain_list(path: Path, lines: list[str]) -> Iterator[Row]:
+def _plain_list(path: Path, lines: list[str]) -> Iterator[Record]:
     """A URL may have a bullet or a label before it, and a comment after it."""
     for number, line in enumerate(lines, 1):
         words = [_clean(word) for word in line.split()]
@@ -97,20 +95,14 @@ def _plain_list(path: Path, lines: list[str]) -> Iterator[Row]:
             yield number, [words[-1] if _URL.match(words[-1]) else " ".join(words)]
 
 
-def _table(path: Path, lines: list[str], delimiter: str) -> Iterator[Row]:
+def _table(path: Path, lines: list[str], delimiter: str) -> Iterator[Record]:
     kept = ("\n" if _COMMENT.match(line) else f"{line}\n" for line in lines)
-    reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
     swallowed_row = re.compile(rf"\n(.*{re.escape(delimiter)})?https?://")
-    try:
-        for cells in reader:
-            if any(map(swallowed_row.search, cells)):
-                raise csv.Error
-            if cells:
-                yield reader.line_num, [_clean(cell) for cell in cells]
-    except csv.Error:
-        raise UsageError(
-            f"{path}: line {reader.line_num}: a quote on it or above it is not closed. Close it."
-        ) from None
+    # Only the URLs matter, so a stray quote in another column is let be unless it swallows one.
+    for number, cells in records(kept, delimiter, strict=False):
+        if any(map(swallowed_row.search, cells)):
+            raise UsageError(f"{path}: line {number}: a quote is not closed. Close it.")
+        yield number, [_clean(cell) for cell in cells]
 
 
 def _clean(cell: str) -> str:
@@ -118,13 +110,13 @@ def _clean(cell: str) -> str:
     return link[1] if cell.startswith("=") and (link := _HYPERLINK.fullmatch(cell)) else cell
 
 
-def _url_column(path: Path, rows: Iterator[Row]) -> int:
+def _url_column(path: Path, rows: Iterator[Record]) -> int:
     columns: set[int] = set()
     titles: list[str] = []
     for _, cells in rows:
         columns.update(number for number, cell in enumerate(cells) if _URL.match(cell))
         if not columns and any(cells):
-            titles = cells
+            titles = list(map(folded, cells))
     named = [column for column in columns if column < len(titles) and _URL_TITLE.fullmatch(titles[column])]
     if len(columns) > 1 and len(named) != 1:
         numbers = " and ".join(str(column + 1) for column in sorted(columns))

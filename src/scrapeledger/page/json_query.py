@@ -10,10 +10,10 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions, signature
 from jmespath.visitor import Options, TreeInterpreter
 
-from scrapeledger.page.json_text import read_json, write_json
+from scrapeledger.formats.json import read_json, write_json
 from scrapeledger.workspace.errors import suggest
 
-_OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "RaggedRow": "dict"}
+_OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "LongRow": "dict", "ShortRow": "dict"}
 
 
 class _ExactFunctions(Functions):  # type: ignore[misc]

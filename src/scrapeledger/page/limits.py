@@ -1,11 +1,9 @@
 """Refusing a page before it costs too much."""
 
-import gzip
-import io
 import re
-import zlib
 from collections import defaultdict
 
+from scrapeledger.formats.gzip import GzipError, gunzip
 from scrapeledger.workspace.settings import Limits
 
 _LONGEST_STRIDE = 4099
@@ -22,10 +20,11 @@ class PageLimitError(Exception):
     """The page is past one of the source's `[limits]`."""
 
 
-def gunzip(body: bytes, limits: Limits) -> bytes:
+def unpack(body: bytes, limits: Limits) -> bytes:
+    """The content of a body that is a gzip file, as large feeds often are."""
     try:
-        unpacked = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.body_bytes + 1)
-    except (OSError, EOFError, zlib.error):
+        unpacked = gunzip(body, limits.body_bytes)
+    except GzipError:
         raise ValueError("the body is a gzip file that is cut short or corrupt") from None
     if len(unpacked) > limits.body_bytes:
         raise PageLimitError(f"it unpacks to more than {limits.body_mb:,} MB (limits.body_mb)")

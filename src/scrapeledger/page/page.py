@@ -7,16 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from selectolax.lexbor import LexborHTMLParser
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import html_to_unicode, http_content_type_encoding
 
-from scrapeledger.page.csv_feed import read_csv
-from scrapeledger.page.json_text import read_json
-from scrapeledger.page.limits import check_nesting, gunzip
+from scrapeledger.formats.csv import read_csv
+from scrapeledger.formats.gzip import is_gzip
+from scrapeledger.formats.json import TooDeepError, read_json
+from scrapeledger.formats.text import decode_text, is_markup
+from scrapeledger.page.limits import PageLimitError, check_nesting, unpack
 from scrapeledger.page.markup import Node, Selector
 from scrapeledger.workspace.settings import Limits
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
-_GZIP = b"\x1f\x8b"
 _CSV_FILE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 _FIRST_CHARACTER = re.compile(r"\S")
 
@@ -58,9 +59,12 @@ class Page:
         self.headers_were_read = True
         return self._headers
 
-    @property
+    @cached_property
     def text(self) -> str:
-        return self._decoded[1]
+        """The body, decoded as HTML if it is HTML or XML, and else as plain text."""
+        if "html" in self._content_type.lower() or is_markup(self._content):
+            return self._as_html[1]
+        return self._as_plain_text
 
     def json(self) -> Any:
         """The body as JSON, with `Decimal` for fractions, or the rows of a CSV feed. Raises ValueError."""
@@ -74,12 +78,11 @@ class Page:
 
     @cached_property
     def html(self) -> LexborHTMLParser:
-        check_nesting(self.text, self.limits.nesting)
+        encoding, text = self._as_html
+        check_nesting(text, self.limits.nesting)
         # Lexbor reads UTF-8. Where the body is just that, it saves a fifth of the time not to encode the text again.
-        is_plain = (
-            self._decoded[0] == "utf-8" and "\ufffd" not in self.text and not self.body.startswith((_GZIP, BOM_UTF8))
-        )
-        return LexborHTMLParser(self.body if is_plain else self.text)
+        is_plain = encoding == "utf-8" and "\ufffd" not in text and not self._content.startswith(BOM_UTF8)
+        return LexborHTMLParser(self._content if is_plain else text)
 
     @cached_property
     def root(self) -> Node:
@@ -94,10 +97,20 @@ class Page:
             raise ValueError(f"the body is {error}") from None
 
     @cached_property
-    def _decoded(self) -> tuple[str, str]:
-        """The encoding and the text. Large feeds are often published as `.gz` files."""
-        body = gunzip(self.body, self.limits) if self.body.startswith(_GZIP) else self.body
-        return html_to_unicode(self._content_type or None, body, url=self.url)
+    def _content(self) -> bytes:
+        return unpack(self.body, self.limits) if is_gzip(self.body) else self.body
+
+    @cached_property
+    def _as_html(self) -> tuple[str, str]:
+        """The encoding and the text, as a browser finds them."""
+        return html_to_unicode(self._content_type or None, self._content, url=self.url)
+
+    @cached_property
+    def _as_plain_text(self) -> str:
+        # Under a declared charset a browser looks for no other in the body, so its reading holds for plain text too.
+        if http_content_type_encoding(self._content_type):
+            return self._as_html[1]
+        return decode_text(self._content)
 
     def _is_xml(self) -> bool:
         """Servers mislabel both feeds and error pages, so the root element has the last word."""
@@ -110,14 +123,18 @@ class Page:
     @cached_property
     def _data(self) -> Any:
         """The error is kept as well, because each rule asks again."""
-        first = _FIRST_CHARACTER.search(self.text)
+        # Scripts often send their JSON or CSV as text/html.
+        text = self.text if is_markup(self._content) else self._as_plain_text
+        first = _FIRST_CHARACTER.search(text)
         if first is None or first[0] == "<":
             return ValueError("HTML or XML, not JSON" if first else "empty")
         label = self._content_type.lower()
         is_csv = "csv" in label or "separated" in label or bool(_CSV_FILE.search(self.url.partition("?")[0]))
         try:
             if first[0] in "{[" or ("json" in label and not is_csv):
-                return read_json(self.text)
-            return read_csv(self.text, declared=is_csv)
+                return read_json(text)
+            return read_csv(text, declared=is_csv)
+        except TooDeepError as error:
+            raise PageLimitError(str(error)) from None
         except ValueError as error:
             return error

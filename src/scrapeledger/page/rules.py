@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
 from scrapeledger.page.json_query import compile_list_query, compile_query
-from scrapeledger.page.json_text import StructuredText, as_structured, embedded_json, write_json
+from scrapeledger.page.json_text import StructuredText, as_structured, embedded_json
 from scrapeledger.page.markup import Node, Selector
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.settings import Rule, Rules

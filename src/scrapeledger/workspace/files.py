@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from w3lib.encoding import html_to_unicode
-
+from scrapeledger.formats.text import decode_text
 from scrapeledger.workspace.errors import ScrapeError, UsageError
 
 DRAFT_SUFFIX = ".draft"
@@ -16,7 +15,7 @@ DRAFT_SUFFIX = ".draft"
 def read_text(path: Path) -> str:
     """A file that a person saved, in whatever encoding their editor chose."""
     try:
-        return html_to_unicode(None, path.read_bytes())[1]
+        return decode_text(path.read_bytes())
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.extract.rows import SOURCE_ID, Converter
-from scrapeledger.page.csv_feed import TOTALS
-from scrapeledger.page.json_text import read_json
+from scrapeledger.formats.json import read_json
 from scrapeledger.page.numbers import read_price
 from scrapeledger.page.numerals import lone_mark
 from scrapeledger.pipeline.importing.moments import check_past, read_moment
@@ -67,13 +66,11 @@ class CellReader:
             return self._convert(cell, currency)
         return self._remembered(cell, currency)
 
-    def _text(self, cell: Any, currency: str | None) -> str | None:
+    def _text(self, cell: Any, currency: str | None) -> str:
         text = self._notation.text(cell, None)
         if "E+" in text and _ROUNDED_CODE.fullmatch(text):
             kind = DoubtError if self._name == SOURCE_ID else ValueError
             raise kind("a spreadsheet has rounded this code. Save the column again as text, from the original")
-        if self._name == SOURCE_ID and text in TOTALS:
-            return None
         if text[0] in "='" and (guarded := _GUARDED_CODE.fullmatch(text)):
             return guarded[1] or guarded[2]
         return text

@@ -19,9 +19,9 @@ from scrapeledger.extract.version import OUR_CODE, git_commit, libraries_for, wi
 from scrapeledger.page.money import currency_of_sign
 from scrapeledger.page.numbers import check_locale
 from scrapeledger.pipeline.importing.columns import ColumnReader
-from scrapeledger.pipeline.importing.formats import open_snapshot
 from scrapeledger.pipeline.importing.moments import moment_in_name
 from scrapeledger.pipeline.importing.options import TIME, ImportOptions
+from scrapeledger.pipeline.importing.snapshot import open_snapshot
 from scrapeledger.pipeline.shelf import Shelf
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.errors import Failures, ScrapeError, UsageError

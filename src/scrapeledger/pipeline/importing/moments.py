@@ -1,15 +1,14 @@
 """When a snapshot's rows were seen, from a cell or from the file's name. Day and month are never guessed."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from itertools import combinations
 from pathlib import Path
 
-from scrapeledger.extract.dates import from_epoch, read_time
 from scrapeledger.extract.field_types import Notation
+from scrapeledger.formats.dates import doubtful_readings, from_epoch, read_time
 from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.times import now, show_time
 
@@ -17,11 +16,6 @@ _CLOCK_SKEW = timedelta(minutes=10)
 _BEFORE_THE_WEB = 1990
 _EPOCH = re.compile(r"1\d{9}(?:(\d{3})|\.\d+)?")
 _SPREADSHEET_DAY = re.compile(r"\d{5}([.,]\d+)?")
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-_PLAIN_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-_DOUBTFUL_DAYS = [
-    mark.join((*order, year)) for mark in "/.-" for year in ("%Y", "%y") for order in (("%d", "%m"), ("%m", "%d"))
-] + ["%d-%b-%y"]
 
 
 def read_moment(value: object, pattern: str | None, locale: str | None) -> datetime:
@@ -34,13 +28,10 @@ def read_moment(value: object, pattern: str | None, locale: str | None) -> datet
             return read_time(text, pattern, locale)
     if epoch := _EPOCH.fullmatch(text):
         return from_epoch(Decimal(text).scaleb(-3 if epoch[1] else 0))
-    plain = text.removesuffix(" UTC")
     # With a format that does not fit, 2024-01-02 may not mean what it usually does.
     if not (pattern and re.match(r"%Y\W?%d", pattern)):
         with suppress(ValueError):
-            return read_time(plain, None, locale)
-        for _, moment in _readings(plain, _PLAIN_DAYS, locale):
-            return moment
+            return read_time(text, None, locale)
     raise ValueError(_advice(text, pattern))
 
 
@@ -73,18 +64,12 @@ def moment_in_name(path: Path, pattern: str, locale: str | None) -> datetime:
         raise ScrapeError(f"{path}: the time in its name: {error}.") from None
 
 
-def _readings(text: str, days: tuple[str, ...] | list[str], locale: str | None) -> Iterator[tuple[str, datetime]]:
-    for pattern in (day + clock for day in days for clock in _CLOCKS if clock.count(":") == text.count(":")):
-        with suppress(ValueError):
-            yield pattern, read_time(text, pattern, locale)
-
-
 def _advice(text: str, pattern: str | None) -> str:
     if pattern:
         return f"not a time in the format {pattern!r}. Correct it, or --time-format"
     if _SPREADSHEET_DAY.fullmatch(text):
         return "a spreadsheet's day number. Format the column as a date (YYYY-MM-DD), and save it again"
-    choices = [f"--time-format '{each}' for {at.day} {at:%B %Y}" for each, at in _readings(text, _DOUBTFUL_DAYS, None)]
+    choices = [f"--time-format '{each}' for {at.day} {at:%B %Y}" for each, at in doubtful_readings(text)]
     if choices:
         return f"the order of day, month and year is not guessed. Give {', or '.join(choices)}"
     return "not plainly a time. Correct it, or give its --time-format, such as '%d.%m.%Y %H:%M'"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scrapeledger.extract.dates import check_format
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.rows import SOURCE_ID
-from scrapeledger.pipeline.importing.snapshot import folded
+from scrapeledger.formats.csv import folded
+from scrapeledger.formats.dates import check_format
 from scrapeledger.workspace.errors import UsageError, suggest
 from scrapeledger.workspace.schema import Schema
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from scrapeledger.fetch.urls import with_param
+from scrapeledger.formats.csv import folded
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page
-from scrapeledger.pipeline.importing.snapshot import folded
 from scrapeledger.pipeline.init.proposal import Proposal, Setting
 from scrapeledger.pipeline.init.records import Record, Records, query
 from scrapeledger.pipeline.init.scout import Scout

@@ -5,8 +5,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
+from scrapeledger.formats.csv import folded
 from scrapeledger.page.money import currency_of_sign, minor_digits
-from scrapeledger.pipeline.importing.snapshot import folded
 from scrapeledger.pipeline.init.proposal import Setting
 
 Record = dict[str, Any]

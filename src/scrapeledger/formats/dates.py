@@ -10,26 +10,44 @@ from functools import cache
 EPOCH_FORMAT = "%s"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SPELLED_OUT = ("%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y", "%d. %B %Y", "%Y/%m/%d")
+_PLAIN_DAYS = (
+    *("%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y", "%d. %B %Y", "%d-%b-%Y"),
+    *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d"),
+)
+_DOUBTFUL_DAYS = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%m.%d.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y"),
+)
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _MAIL_DATE = re.compile(r"(\w{3}, )?\d\d? \w{3} \d{4} \d\d?:\d\d(:\d\d)? ([+-]\d{4}|GMT|UTC?|Z|[ECMP][SD]T)")
 _MONTHS = "January February March April May June July August September October November December"
 _WORD = re.compile(r"[^\W\d]+")
 
 
 def read_time(text: str, pattern: str | None, locale: str | None) -> datetime:
+    """The time in UTC, by a strptime pattern or else from any plain form. Month names may be in the locale."""
     if pattern == EPOCH_FORMAT and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return from_epoch(Decimal(text))
     if pattern is None:
         with suppress(ValueError):
-            return in_utc(datetime.fromisoformat(text))
+            return in_utc(datetime.fromisoformat(text.removesuffix(" UTC")))
         if _MAIL_DATE.fullmatch(text):
             from email.utils import parsedate_to_datetime
 
             return in_utc(parsedate_to_datetime(text))
-    for spelling, candidate in _attempts(text, pattern, locale):
+        text = text.removesuffix(" UTC")
+    patterns = [pattern] if pattern else _with_clocks(_PLAIN_DAYS, text)
+    for spelling, candidate in _attempts(text, patterns, locale):
         with suppress(ValueError):
             return in_utc(datetime.strptime(spelling, candidate))  # noqa: DTZ007
     raise ValueError(f"not a time in the format {pattern!r}" if pattern else "not plainly a time; give its `format`")
+
+
+def doubtful_readings(text: str) -> Iterator[tuple[str, datetime]]:
+    """Each pattern that fits a date such as 01/02/2026, with the time that it would give."""
+    for pattern in _with_clocks(_DOUBTFUL_DAYS, text):
+        with suppress(ValueError):
+            yield pattern, read_time(text, pattern, None)
 
 
 def from_epoch(seconds: Decimal) -> datetime:
@@ -40,6 +58,7 @@ def from_epoch(seconds: Decimal) -> datetime:
 
 
 def in_utc(moment: datetime) -> datetime:
+    """The same moment in UTC, which one without a zone is taken to be in."""
     try:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except OverflowError:
@@ -55,12 +74,16 @@ def check_format(pattern: str) -> None:
     raise ValueError(f"{pattern!r} is not a strptime format with a year, such as '%d.%m.%Y'")
 
 
-def _attempts(text: str, pattern: str | None, locale: str | None) -> Iterator[tuple[str, str]]:
+def _with_clocks(days: tuple[str, ...], text: str) -> list[str]:
+    return [day + clock for day in days for clock in _CLOCKS if clock.count(":") == text.count(":")]
+
+
+def _attempts(text: str, patterns: list[str], locale: str | None) -> Iterator[tuple[str, str]]:
     if locale:
         months = _english_months(locale)
         english = _WORD.sub(lambda word: months.get(word[0].casefold(), word[0]), text)
-        yield from ((english, each.replace("%b", "%B")) for each in ([pattern] if pattern else _SPELLED_OUT))
-    yield from ((text, each) for each in ([pattern] if pattern else _SPELLED_OUT))
+        yield from ((english, each.replace("%b", "%B")) for each in patterns)
+    yield from ((text, each) for each in patterns)
 
 
 @cache

@@ -1,0 +1,272 @@
+"""CSV and TSV, as spreadsheets and scripts save them. Feeds, imports and URL lists are all read here."""
+
+import csv
+import io
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+from scrapeledger.formats.text import BOM
+
+_DELIMITERS = ",;\t|"
+_TOTALS = frozenset({"Total", "TOTAL", "Total:", "Totals", "Grand Total", "Grand total", "Sum"})
+_USUAL_KEYS = frozenset({"id", "sourceid", "productid", "sku", "gtin", "ean"})
+_DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t|]*\s*', re.IGNORECASE)
+_VALUE = re.compile(r"\W*\d[\d\W]*(T[\d\W]+)?(Z|UTC|[AP]M)?")
+_DATE = re.compile(r"\d+[-/. ]+\w+[-/. ]+\d\d|\w+ \d\d?, \d{4}")
+_SAMPLE_LINES = 200
+_SAMPLE_ROWS = 30
+_MOST_TITLES = 12
+_LONGEST_CELL = 16 << 20
+
+Record = tuple[int, list[str]]
+"""The number of the line on which a row starts, and its cells."""
+
+
+def folded(name: str) -> str:
+    """What column names are compared by: equal for `price_cents`, `Price Cents` and `priceCents`."""
+    return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def is_total(key: object) -> bool:
+    """Whether this is what a spreadsheet has in place of a key, in the row under its table."""
+    return key in _TOTALS
+
+
+def stated_delimiter(first_line: str) -> str | None:
+    """The delimiter that a line such as `sep=;` names."""
+    stated = _DELIMITER_LINE.fullmatch(first_line)
+    return stated[1] if stated else None
+
+
+def records(
+    lines: Iterable[str], delimiter: str, *, first_line: int = 1, quoted: bool = True, strict: bool = True
+) -> Iterator[Record]:
+    """The rows that are not blank. Unless `strict`, a stray quote silently swallows the rows that follow it."""
+    reader = _reader(lines, delimiter, quoted, strict)
+    line = first_line
+    try:
+        for cells in reader:
+            if cells and (cells[0].strip() or "".join(cells).strip()):
+                yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(f'not valid CSV at line {line} ({error}). Close the quote, or write it as ""') from None
+
+
+class Table:
+    """CSV with a header. Only its first lines are held, so it may be larger than memory.
+
+    `open_lines` gives the lines from the start, each time that it is called. `key` is the name of a column that the
+    header is expected to have, which tells it from a title beyond doubt.
+    """
+
+    def __init__(self, open_lines: Callable[[], AbstractContextManager[Iterable[str]]], key: str | None = None) -> None:
+        self._open_lines = open_lines
+        with open_lines() as lines:
+            sample = list(islice(lines, _SAMPLE_LINES))
+        stated = stated_delimiter(sample[0]) if sample else None
+        if stated:
+            sample[0] = "\n"
+        layouts = (_layout(sample, delimiter, key) for delimiter in stated or _DELIMITERS)
+        _, self.delimiter, self._header_line, self._header = max(layouts, key=lambda layout: layout.fit)
+        self.names = [name.strip() for name in self._header]
+
+    def rows(self) -> Iterator[Record]:
+        """The rows under the header, with as many cells as each has. See `surplus` and `is_short`."""
+        if not self._header:
+            return
+        # Files that were appended to each other repeat their header, and their BOM.
+        first, *others = self._header
+        headers = (self._header, [BOM + first, *others], [f'{BOM}"{first}"', *others])
+        quoted = self._has_quoting()
+        with self._open_lines() as lines:
+            from_header = islice(lines, self._header_line - 1, None)
+            found = records(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
+            for record in islice(found, 1, None):
+                if record[1] not in headers:
+                    yield record
+
+    def surplus(self, cells: list[str]) -> str:
+        """The text that a row has past the last column. If there is any, its values may have slipped."""
+        return "".join(cells[len(self.names) :]).strip()
+
+    def is_short(self, cells: list[str]) -> bool:
+        """Whether a row ends before the last named column, as one that was cut does."""
+        return any(self.names[len(cells) :])
+
+    def _has_quoting(self) -> bool:
+        """Many tab-separated files have no quoting, and so use quotes freely."""
+        if self.delimiter != "\t":
+            return True
+        with self._open_lines() as lines:
+            if not any('"' in line for line in lines):
+                return True
+        with self._open_lines() as lines, suppress(csv.Error):
+            deque(_reader(islice(lines, self._header_line - 1, None), "\t", quoted=True, strict=True), maxlen=0)
+            return True
+        return False
+
+
+class CsvRow(dict[str, str]):
+    """Cells by the name of their column. Case, spaces and punctuation don't count, where that leaves one column."""
+
+    __slots__ = ("columns",)
+    columns: "_Columns"
+
+    def __missing__(self, name: str) -> str:
+        cell: str | None = self.get(name)
+        if cell is None:
+            raise KeyError(name)
+        return cell
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return dict.get(self, self.columns[name], default)
+
+
+class LongRow(CsvRow):
+    """A row with more cells than the header: any of its values may have slipped into the wrong column."""
+
+    __slots__ = ()
+
+
+class ShortRow(CsvRow):
+    """A row with fewer cells than the header. It lacks the last columns, and may have been cut."""
+
+    __slots__ = ()
+
+
+def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
+    """All the rows of a text. One that is not `declared` as CSV must look like it, since any message has commas."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text, newline="")
+
+    def rewound() -> AbstractContextManager[Iterable[str]]:
+        lines.seek(0)
+        return nullcontext(lines)
+
+    table = Table(rewound)
+    names, columns = table.names, _Columns(table.names)
+    rows = []
+    for _, cells in table.rows():
+        kind = CsvRow if len(cells) == len(names) else _kind_of_row(table, cells)
+        row = kind(zip(names, cells))  # noqa: B905 - a keyword makes each call much slower
+        row.columns = columns
+        rows.append(row)
+    if [declared, len(names) > 1, bool(rows)].count(True) < 2:
+        raise ValueError("neither JSON nor CSV")
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise ValueError(f"a CSV feed with two columns named {name!r}")
+    return rows
+
+
+def _kind_of_row(table: Table, cells: list[str]) -> type[CsvRow]:
+    if table.surplus(cells):
+        return LongRow
+    return ShortRow if table.is_short(cells) else CsvRow
+
+
+class _Columns(dict[str, str]):
+    """For each name that is asked for, the column that it means. The rows of a table share one."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(zip(names, names, strict=True))
+        self._names = names
+
+    def __missing__(self, name: str) -> str:
+        in_any_case = [column for column in self._names if column.casefold() == name.casefold()]
+        alike = [column for column in self._names if folded(column) == folded(name)]
+        if in_any_case:
+            self[name] = in_any_case[0]
+        else:
+            self[name] = alike[0] if len(alike) == 1 else name
+        return self[name]
+
+
+def _reader(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
+
+
+class _Layout(NamedTuple):
+    """Where the header is if the file has this delimiter, and how well that fits: the greater, the better."""
+
+    fit: tuple[int, ...]
+    delimiter: str
+    header_line: int
+    header: list[str]
+
+
+def _layout(sample: list[str], delimiter: str, key: str | None) -> _Layout:
+    found = list(islice(records(sample, delimiter, strict=False), _SAMPLE_LINES if key else _SAMPLE_ROWS))
+    if not found:
+        return _Layout((), delimiter, 1, [])
+    rows = [cells for _, cells in found]
+    with_key = [at for at, cells in enumerate(rows) if key and _names_any(cells, {folded(key)})]
+    start = max(with_key, key=lambda at: _count_names(rows[at])) if with_key else _count_titles(rows)
+    line, header = found[start]
+    widths = [len(cells) for cells in rows[start:]]
+    agreeing = widths.count(len(header))
+    fit = (bool(with_key), len(header) > 1, agreeing, agreeing == len(widths), len(header))
+    return _Layout(fit, delimiter, line, header)
+
+
+def _count_titles(rows: list[list[str]]) -> int:
+    """How many rows stand above the header. They are titles only if a header and a row follow them."""
+    start = count = next((at for at, cells in enumerate(rows[:-1]) if _filled(cells[1:])), 0)
+    for at in range(start + 1, min(len(rows) - 1, start + _MOST_TITLES)):
+        filled = _filled(rows[at])
+        could_be_header = len(filled) > 1 and _count_names(filled) == len(filled)
+        if could_be_header and all(_is_title(cells, rows[at], rows[at + 1 :]) for cells in rows[start:at]):
+            count = at
+        if len(filled) > 2:
+            break
+    return count
+
+
+def _is_title(cells: list[str], header: list[str], body: list[list[str]]) -> bool:
+    """Whether a row is a title above `header`. If not, it is the header itself, and `header` a row of words."""
+    filled = _filled(cells)
+    if len(filled) == 1:
+        # A data frame of one column is saved under a header such as `,price`.
+        return len(cells) != 2 or bool(cells[0].strip())
+    if _names_any(cells, _USUAL_KEYS):
+        return False
+    if len(filled) == 2 and _DATE.match(filled[1]):
+        return True
+    usual_width = Counter(map(len, body)).most_common(1)[0][0]
+    is_narrower = len(filled) < len(_filled(header))
+    if is_narrower and len(cells) < usual_width:
+        return True
+    if folded(header[0]) in _USUAL_KEYS:
+        return True
+    # A header may be wider than its rows too, but it is not written as a phrase is.
+    is_phrase = len(cells) > usual_width and sum(" " in cell for cell in filled) > len(filled) / 2
+    return (is_narrower or is_phrase) and _heads_values(header, body)
+
+
+def _heads_values(header: list[str], body: list[list[str]]) -> bool:
+    """Whether some column has a word in `header`, and only numbers or dates under it."""
+    for at, name in enumerate(header):
+        column = _filled([cells[at] for cells in body if at < len(cells)])
+        if name.strip() and column and all(map(_VALUE.fullmatch, column)):
+            return True
+    return False
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _count_names(cells: list[str]) -> int:
+    """How many cells could name a column, as numbers and dates seldom do."""
+    return sum(not _VALUE.fullmatch(cell) for cell in _filled(cells))
+
+
+def _names_any(cells: list[str], names: set[str] | frozenset[str]) -> bool:
+    return not names.isdisjoint(map(folded, cells))
