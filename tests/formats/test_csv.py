@@ -22,11 +22,12 @@ def read(text):
         "Export,2026-01-01,\nShop,Berlin,\nRows,2,\n" + TABLE,
         "Prices,as exported,by me,on Monday\n\n" + TABLE,
         "sep=,\n" + TABLE,
+        f"```csv\n{TABLE}```\n",
         TABLE.replace("\n", "\r\n,,\r\n"),
         TABLE.replace("\nB", "\nCode,Name,Cost\nB"),
         TABLE.replace("\nB", "\n\ufeffCode,Name,Cost\nB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_only_the_table_is_read_whether_or_not_its_key_is_known(text, delimiter):
     text = text.replace(",", delimiter)

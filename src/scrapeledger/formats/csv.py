@@ -79,15 +79,15 @@ class Table:
         """The rows under the header, with as many cells as each has. See `surplus` and `is_short`."""
         if not self._header:
             return
-        # Files that were appended to each other repeat their header, and their BOM.
+        # Files that were appended to each other repeat their header, and their BOM. Pasted ones may end in a fence.
         first, *others = self._header
-        headers = (self._header, [BOM + first, *others], [f'{BOM}"{first}"', *others])
+        no_rows = (self._header, [BOM + first, *others], [f'{BOM}"{first}"', *others], ["```"])
         quoted = self._has_quoting()
         with self._open_lines() as lines:
             from_header = islice(lines, self._header_line - 1, None)
             found = records(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
             for record in islice(found, 1, None):
-                if record[1] not in headers:
+                if record[1] not in no_rows:
                     yield record
 
     def surplus(self, cells: list[str]) -> str:
