@@ -84,7 +84,8 @@ def test_all_that_our_counted_code_imports_counts():
     assert files - counted.keys() == set()
     libraries = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
     only_carry_bytes = {"fsspec", "botocore"}
-    assert libraries - {"scrapeledger", *LIBRARIES, *only_carry_bytes} == set()
+    counted_libraries = {name.replace("beautifulsoup4", "bs4") for name in LIBRARIES}
+    assert libraries - {"scrapeledger", *counted_libraries, *only_carry_bytes} == set()
 
 
 def test_rules_do_not_count_the_product_reader():

@@ -71,7 +71,9 @@ class Table:
         stated = stated_delimiter(sample[0]) if sample else None
         if stated:
             sample[0] = "\n"
-        layouts = (_layout(sample, delimiter, key) for delimiter in stated or _DELIMITERS)
+        sample_text = "".join(sample)
+        present = [delimiter for delimiter in _DELIMITERS if delimiter in sample_text or delimiter == ","]
+        layouts = (_layout(sample, delimiter, key) for delimiter in stated or present)
         _, self.delimiter, self._header_line, self._header = max(layouts, key=lambda layout: layout.fit)
         self.names = [name.strip() for name in self._header]
 
