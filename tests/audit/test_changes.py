@@ -52,13 +52,13 @@ def test_drops_ignore_rises_and_a_change_of_currency(shop):
 
 
 def test_filters_work_across_schemas(shop):
-    assert listed(shop, field="score") == listed(shop, source="board") == [("J", "1234567.123456789012345672")]
-    assert listed(shop, since=on_day(2), until=on_day(2), field="price_cents") == [("A", "9500")]
+    assert listed(shop, fields={"score"}) == listed(shop, sources={"board"}) == [("J", "1234567.123456789012345672")]
+    assert listed(shop, since=on_day(2), until=on_day(2), fields={"price_cents"}) == [("A", "9500")]
 
 
 def test_the_feed_keeps_every_digit(shop):
     with reading(shop) as db:
-        new, change = feed(db, shop, Selection(source="board"), 0).read_all().to_pylist()
+        new, change = feed(db, shop, Selection(sources=frozenset(["board"])), 0).read_all().to_pylist()
     assert new["values"] == '{"listed":true,"score":1234567.123456789012345671}'
     assert change["current_value"] == "1234567.123456789012345672"
 
@@ -66,10 +66,10 @@ def test_the_feed_keeps_every_digit(shop):
 @pytest.mark.parametrize(
     ("filters", "message"),
     [
-        ({"source": "shpo"}, "Did you mean 'shop'"),
-        ({"field": "price_cent"}, "Did you mean 'price_cents'"),
-        ({"field": "description"}, "not logged"),
-        ({"field": "title", "drops": True}, "money fields"),
+        ({"sources": {"shpo"}}, "Did you mean 'shop'"),
+        ({"fields": {"price_cent"}}, "Did you mean 'price_cents'"),
+        ({"fields": {"description"}}, "not logged"),
+        ({"fields": {"title"}, "drops": True}, "money fields"),
     ],
 )
 def test_mistakes_are_named(shop, filters, message):
@@ -80,7 +80,7 @@ def test_mistakes_are_named(shop, filters, message):
 @pytest.mark.parametrize(("key", "values"), [("B", [10000, 5000, None, 5000]), ("A", [10000, 9000, 9500, 9500])])
 def test_a_series_has_a_gap_while_the_item_is_delisted(shop, key, values):
     with reading(shop) as db:
-        found = series(load_item(db, shop, "shop", key), None, Window())
+        found = series(load_item(db, shop, "shop", key), [], Window())
     assert found.steps == [(on_day(day), value) for day, value in enumerate(values)]
 
 

@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from scrapeledger.audit.changes import Selection
@@ -59,3 +60,12 @@ def test_another_file_is_never_taken_for_a_cursor(shop):
     with pytest.raises(UsageError, match="is not a cursor"):
         advance(shop)
     assert path.read_text() == "my notes"
+
+
+def test_a_cursor_of_the_first_format_goes_on(shop):
+    reached = advance(shop)
+    first_format = msgspec.to_builtins(reached) | {"format": 1, "filters": {"source": "shop", "field": "title"}}
+    (shop.root / "client.cursor").write_bytes(msgspec.json.encode(first_format))
+    with pytest.raises(UsageError, match="--source shop --field title"):
+        advance(shop)
+    assert advance(shop, sources=frozenset(["shop"]), fields=frozenset(["title"])).commit == reached.commit

@@ -16,8 +16,8 @@ from support.histories import JOB, catalogue, write_run
 ALWAYS = Window()
 
 
-def groups(workspace, by="day", window=ALWAYS, field=None):
-    return [group.as_json(by) for group in stats(workspace, "shop", Reporter(), by, window, field)]
+def groups(workspace, by="day", window=ALWAYS, fields=()):
+    return [group.as_json(by) for group in stats(workspace, "shop", Reporter(), by, window, fields)]
 
 
 def test_rates_are_of_items_and_shares_are_of_values(workspace):
@@ -71,12 +71,12 @@ def test_a_window_cuts_an_import_of_many_days(workspace):
 def test_a_source_may_move_to_another_schema(workspace):
     write_run(workspace, 0, catalogue())
     write_run(workspace, 1, {"a": {"name": "Cook", "remote": False}}, schema=JOB)
-    assert [(day["table"], list(day["fields"])) for day in groups(workspace, field="remote")] == [
+    assert [(day["table"], list(day["fields"])) for day in groups(workspace, fields=["remote"])] == [
         ("products", []),
         ("jobs", ["remote"]),
     ]
     with pytest.raises(UsageError, match="Did you mean 'remote'"):
-        groups(workspace, field="remot")
+        groups(workspace, fields=["remot"])
 
 
 def test_a_damaged_cache_is_counted_again(workspace):

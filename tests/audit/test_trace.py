@@ -29,7 +29,7 @@ def source(workspace):
 
 
 def price(workspace, key="A", **times):
-    return trace(workspace, "shop", key, field="price_cents", wait=0, **times).readings["price_cents"]
+    return trace(workspace, "shop", key, fields=["price_cents"], wait=0, **times).readings["price_cents"]
 
 
 def bundled(workspace):

@@ -68,3 +68,20 @@ def test_without_the_capture_only_the_body_fails(shop):
     words = ["trace", "shop", "A", "--field", "price_cents", "--at", "2026-03-01"]
     assert json.loads(cli(shop, *words, "--json").stdout)["value"] == 120000
     assert "prune" in cli(shop, *words, "--body", exits=1).stderr
+
+
+def test_filters_take_many(workspace):
+    for source in ("a", "b", "c"):
+        write_source(workspace, SOURCE, source)
+        pages = [product_page("A", 2), product_page("A", 1, in_stock=False, title="Pot")]
+        for day, page in enumerate(pages):
+            write_archive(workspace, on_day(day), {url_of("A"): page}, source)
+        load(workspace, source)
+    two_fields = ("--field", "title", "--field", "in_stock")
+    lines = cli(workspace, "changes", "--source", "a", "--source", "c", *two_fields, "--format", "jsonl").stdout
+    found = sorted((row["source"], row["field"]) for row in map(json.loads, lines.splitlines()))
+    assert found == [("a", "in_stock"), ("a", "title"), ("c", "in_stock"), ("c", "title")]
+    assert len(cli(workspace, "history", "a", "A", *two_fields, "--format", "jsonl").stdout.splitlines()) == 2
+    traced = json.loads(cli(workspace, "trace", "a", "A", *two_fields, "--json").stdout)
+    first_day, _ = json.loads(cli(workspace, "stats", "a", *two_fields, "--json").stdout)
+    assert set(traced["fields"]) == set(first_day["fields"]) == {"title", "in_stock"}

@@ -1,5 +1,6 @@
 """What the store holds: its schemas, sources and items, found by the names that a person types."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from scrapeledger.store import ledger
@@ -21,12 +22,13 @@ class Scope:
     timelines: list[Timeline]
 
 
-def scopes(db: Connection, workspace: Workspace, source: str | None = None) -> list[Scope]:
+def scopes(db: Connection, workspace: Workspace, sources: Collection[str]) -> list[Scope]:
     timelines = ledger.timelines(db)
-    chosen = [line for line in timelines if source in (None, line.source)]
-    if source and not chosen and source not in workspace.source_names():
-        known = [*workspace.source_names(), *(line.source for line in timelines)]
-        raise UsageError(f"There is no source {source!r} in the store. {suggest(source, known)}")
+    known = [*workspace.source_names(), *(line.source for line in timelines)]
+    for source in sources:
+        if source not in known:
+            raise UsageError(f"There is no source {source!r} in the store. {suggest(source, known)}")
+    chosen = [line for line in timelines if not sources or line.source in sources]
     return [
         Scope(schema, lines)
         for table, schema in ledger.schemas(db).items()
@@ -50,7 +52,7 @@ def check_logged(field: str, schemas: list[Schema]) -> None:
 
 def find_item(db: Connection, workspace: Workspace, source: str, source_id: str) -> tuple[Schema, Timeline]:
     """Where the item was seen last, or else where a repair withdrew it. A source may have moved between schemas."""
-    places = [(scope.schema, line) for scope in scopes(db, workspace, source) for line in scope.timelines]
+    places = [(scope.schema, line) for scope in scopes(db, workspace, [source]) for line in scope.timelines]
     seen = {
         moment: (schema, line)
         for schema, line in places

@@ -24,25 +24,26 @@ BIGGEST_DROP_FIRST = f"({_NEW}::DOUBLE - {_OLD}) / abs({_OLD}::DOUBLE), {IN_TIME
 
 
 class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    source: str | None = None
+    sources: frozenset[str] = frozenset()
     source_id: str | None = None
-    field: str | None = None
+    fields: frozenset[str] = frozenset()
     drops: bool = False
     since: datetime | None = None
     until: datetime | None = None
 
     def scopes(self, db: Connection, workspace: Workspace) -> list[Scope]:
-        found = scopes(db, workspace, self.source)
-        if self.field:
-            check_logged(self.field, [scope.schema for scope in found])
-        if self.drops and found and not any(self._money_fields(scope.schema) for scope in found):
-            lacking = f"{self.field!r} is not one" if self.field else "none is tracked here"
+        found = scopes(db, workspace, self.sources)
+        for field in self.fields:
+            check_logged(field, [scope.schema for scope in found])
+        money = {field for scope in found for field in self._money_fields(scope.schema)}
+        if self.drops and found and (not money or self.fields - money):
+            lacking = f"{min(self.fields - money)!r} is not one" if self.fields else "none is tracked here"
             raise UsageError(f"--drops is for money fields, and {lacking}. Leave it out to see all changes.")
         return found
 
     def of_items(self) -> str:
-        keys = {"source": self.source, "source_id": self.source_id}
-        return " AND ".join(["true", *(f"{key} = {literal(value)}" for key, value in keys.items() if value)])
+        condition = one_of("source", self.sources) if self.sources else "true"
+        return f"{condition} AND source_id = {literal(self.source_id)}" if self.source_id else condition
 
     def of_time(self, moment: str) -> str:
         bounds = {">=": self.since, "<=": self.until}
@@ -53,12 +54,12 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.drops:
             fell = f"{_NEW} < {_OLD} AND old_currency IS NOT DISTINCT FROM new_currency"
             return f"{condition} AND {one_of('field', self._money_fields(schema))} AND {fell}"
-        return f"{condition} AND field = {literal(self.field)}" if self.field else condition
+        return f"{condition} AND {one_of('field', self.fields)}" if self.fields else condition
 
     def _money_fields(self, schema: Schema) -> list[str]:
-        if self.field is None:
+        if not self.fields:
             return prices_to_pay(schema)
-        return [self.field] if self.field in schema.tracked and schema.fields[self.field].type == "money" else []
+        return [field for field in schema.tracked if field in self.fields and schema.fields[field].type == "money"]
 
 
 def changes(

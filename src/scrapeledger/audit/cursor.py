@@ -14,7 +14,7 @@ from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.files import atomic, read_text
 from scrapeledger.workspace.formats import decode_versioned
 
-FORMAT = 1
+FORMAT = 2
 _START_AGAIN = "Delete it to get everything from the start, and have the client replace its copy with that delivery."
 
 
@@ -60,7 +60,13 @@ def _read(path: Path) -> Cursor | None:
     if not text:
         return None
     try:
-        return decode_versioned(text, Cursor, FORMAT, path)
+        cursor = decode_versioned(text, Cursor, FORMAT, path)
+        if cursor.format == 1:
+            # It had one `source` and one `field` at most.
+            filters = msgspec.json.decode(text)["filters"]
+            filters |= {f"{key}s": [filters[key]] for key in ("source", "field") if key in filters}
+            cursor.filters = msgspec.convert(filters, Selection)
+        return cursor
     except msgspec.MsgspecError as error:
         raise UsageError(f"{path} is not a cursor ({error}). Restore it, or name a new file to start again.") from None
 
@@ -80,5 +86,8 @@ def _remembers(db: Connection, moment: datetime | None) -> bool:
 
 
 def _as_options(filters: Selection) -> str:
-    options = [f"--{key} {value}" for key, value in (("source", filters.source), ("field", filters.field)) if value]
-    return " ".join(options + ["--drops"] * filters.drops) or "no filters"
+    options = [f"--source {source}" for source in sorted(filters.sources)]
+    options += [f"--field {field}" for field in sorted(filters.fields)]
+    if filters.drops:
+        options.append("--drops")
+    return " ".join(options) or "no filters"

@@ -64,7 +64,11 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
 def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
     """An item's first value of a field is the old value of its first event, or else today's."""
     schema = scope.schema
-    current = {field: value for field, value in _current_values(schema).items() if selection.field in (None, field)}
+    current = {
+        field: value
+        for field, value in _current_values(schema).items()
+        if not selection.fields or field in selection.fields
+    }
     if not current:
         return "FROM no_events"
     firsts = commas(f"{VALUE_BEFORE} FILTER (field = {literal(field)}) AS {name(field)}" for field in current)

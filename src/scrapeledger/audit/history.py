@@ -1,5 +1,6 @@
 """`history`: one number of one item over time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -18,12 +19,15 @@ class Series:
     """Each value holds until the next. None while the item was delisted, had no value, or was in another currency."""
 
 
-def series(item: Item, field: str | None, window: Window) -> Series | None:
-    """By default the price to pay, or else the number that changed most often."""
+def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
+    """The first number among `fields`. By default the price to pay, or else the number that changed most often."""
     schema, present = item.schema, item.present
     numbers = [name for name in schema.tracked if schema.fields[name].numeric]
-    field = field or max(prices_to_pay(schema) or numbers, key=lambda name: len(item.timeline(name)), default=None)
-    if present is None or field is None or field not in numbers:
+    if fields:
+        field = next((name for name in fields if name in numbers), None)
+    else:
+        field = max(prices_to_pay(schema) or numbers, key=lambda name: len(item.timeline(name)), default=None)
+    if present is None or field is None:
         return None
     start = max(present.first_seen, window.since or present.first_seen)
     end = min(present.last_seen, window.until or present.last_seen)

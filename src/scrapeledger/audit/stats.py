@@ -1,6 +1,7 @@
 """`stats`: how well each field is filled, by day or by extractor version."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal, localcontext
@@ -71,7 +72,7 @@ class Group:
 
 
 def stats(
-    workspace: Workspace, source: str, reporter: Reporter, by: By, window: Window, only_field: str | None = None
+    workspace: Workspace, source: str, reporter: Reporter, by: By, window: Window, fields: Collection[str] = ()
 ) -> list[Group]:
     """Oldest first, over the batches that count, ingested or not."""
     with locks.using_files(workspace), connection.in_memory(workspace) as db:
@@ -79,12 +80,13 @@ def stats(
         for batches in _batches_that_count(workspace, workspace.check_source(source), window, reporter):
             of_table = group_rows(db, workspace, batches, by, window, reporter)
             for group in of_table:
-                group.fields = {name: found for name, found in group.fields.items() if only_field in (None, name)}
+                group.fields = {name: found for name, found in group.fields.items() if not fields or name in fields}
             _add_medians(db, batches, of_table, by, window)
             groups += of_table
     known = {name for group in groups for name in group.schema.fields}
-    if only_field and groups and only_field not in known:
-        raise UsageError(f"The source {source!r} has no field {only_field!r}. {suggest(only_field, known)}")
+    for wanted in fields:
+        if groups and wanted not in known:
+            raise UsageError(f"The source {source!r} has no field {wanted!r}. {suggest(wanted, known)}")
     return sorted(groups, key=lambda group: group.days[0])
 
 

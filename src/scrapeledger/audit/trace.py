@@ -1,5 +1,6 @@
 """`trace`: from a value back to the row, the code and the capture that gave it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -78,7 +79,7 @@ def trace(
     source: str,
     source_id: str,
     *,
-    field: str | None = None,
+    fields: Sequence[str] = (),
     at: datetime | None = None,
     known_at: datetime | None = None,
     wait: float,
@@ -87,12 +88,14 @@ def trace(
     with connection.reading(workspace, wait) as db:
         item = load_item(db, workspace, source, source_id)
         known = ledger.known_batches(db, workspace, source)
-    if field and field not in item.schema.fields:
-        hint = "`history` shows delistings." if field == "listed" else suggest(field, item.schema.fields)
-        raise UsageError(f"There is no field {field!r} in {item.schema.table}. {hint}")
+    for name in fields:
+        if name not in item.schema.fields:
+            hint = "`history` shows delistings." if name == "listed" else suggest(name, item.schema.fields)
+            raise UsageError(f"There is no field {name!r} in {item.schema.table}. {hint}")
+    field = fields[0] if len(fields) == 1 else None
     with connection.in_memory(workspace) as db:
         tracer = _Tracer(workspace, item, Sightings(db, item, known, known_at), at, known_at)
-        readings = {name: tracer.reading(name) for name in ([field] if field else item.schema.fields)}
+        readings = {name: tracer.reading(name) for name in fields or item.schema.fields}
         return Trace(item, field, at, known_at, tracer.observation(tracer.newest), readings)
 
 

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import atomic, sha256_of
 from scrapeledger.workspace.formats import decode_versioned
 from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.reporting import counted
 from scrapeledger.workspace.source import SOURCE_NAME
 from scrapeledger.workspace.times import file_stamp
 
@@ -59,6 +60,20 @@ def list_batches(workspace: Workspace, source: str, on_error: Callable[[str], No
         else:
             batches.setdefault(batch.info.id, batch)
     return sorted(batches.values(), key=parse_order)
+
+
+def check_owner(workspace: Workspace, source: str, batches: Iterable[Batch]) -> None:
+    """Refuse `batches`, found in the folders of `source`, if some are another source's."""
+    strays = [batch for batch in batches if batch.info.source != source]
+    if strays:
+        owner = strays[0].info.source
+        raise ScrapeError(
+            f"{workspace.rows(source)} has {counted(len(strays), 'batch', 'batches')} of the source {owner!r}, such as "
+            f"{strays[0].path.name}. If you renamed it: a history stays under the name that it was recorded with. "
+            f"To go on with that history, change {source} back to {owner} in sources/, captures/, rows/ and base/. "
+            f"To keep the new name, move only those batches back to rows/{owner}/, and any base to base/{owner}/; "
+            f"`scrape-cli run` then builds a history for {source!r} from captures/{source}/."
+        )
 
 
 def parse_order(batch: Batch) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """The list of commands, and how their help is laid out."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -44,7 +45,21 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
 }
 
 
+def _refuse_repeats(command: Any, context: Any, words: list[str]) -> None:
+    """Typer would silently keep the last."""
+    if context.resilient_parsing:
+        return
+    given = Counter(command.make_parser(context).parse_args(list(words))[2])
+    for option, times in given.items():
+        if times > 1 and not option.multiple:
+            context.fail(f"{max(option.opts, key=len)} is given {times} times. Give it once.")
+
+
 class _Groups(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
         for title, names in COMMANDS.items():
@@ -53,6 +68,10 @@ class _Groups(TyperGroup):
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """As Typer does it, but without Python's names for the arguments' types."""
         for kind in ("argument", "option"):

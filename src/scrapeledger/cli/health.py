@@ -7,8 +7,8 @@ import typer
 
 from scrapeledger.cli.options import (
     AsJson,
-    OnlyField,
-    OnlySource,
+    OnlyFields,
+    OnlySources,
     OutputOption,
     Since,
     SourceName,
@@ -27,7 +27,7 @@ def stats(
     by: Annotated[Literal["day", "version"], typer.Option("--by", help="What a line stands for.")] = "day",
     since: Since = None,
     until: Until = None,
-    field: OnlyField = None,
+    fields: OnlyFields = None,
     as_json: AsJson = False,
 ) -> None:
     """Show each field's fill rate, true rate or median, and branches.
@@ -45,13 +45,13 @@ def stats(
     from scrapeledger.cli.health_tables import print_stats
     from scrapeledger.cli.output import print_json
 
-    groups = stats(workspace_of(context), source, reporter, by, Window.parse(since, until), field)
+    groups = stats(workspace_of(context), source, reporter, by, Window.parse(since, until), fields or ())
     if not groups:
         reporter.note(f"{source} has no rows {'in that time' if since or until else 'yet'}.")
     if as_json:
         print_json([group.as_json(by) for group in groups])
     else:
-        print_stats(groups, by, in_full=field is not None)
+        print_stats(groups, by, in_full=bool(fields))
 
 
 def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson = False) -> None:
@@ -81,7 +81,9 @@ def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
             reporter.warn(f"{found.source}: {finding.problem} {finding.remedy}")
 
 
-def report(context: typer.Context, since: Since = None, source: OnlySource = None, output: OutputOption = None) -> None:
+def report(
+    context: typer.Context, since: Since = None, sources: OnlySources = None, output: OutputOption = None
+) -> None:
     """Write one HTML page to send on: changes, charts and data health.
 
     By default it covers the seven days up to the newest run.
@@ -97,7 +99,7 @@ def report(context: typer.Context, since: Since = None, source: OnlySource = Non
 
     if output is None:
         raise UsageError("Name the page to write, as in --output report.html.")
-    page = render(gather(workspace_of(context), source, parse_time(since) if since else None, reporter))
+    page = render(gather(workspace_of(context), sources or (), parse_time(since) if since else None, reporter))
     with text_destination(output) as file:
         file.write(page)
     reporter.note(f"Wrote {output}")

@@ -4,10 +4,10 @@ import io
 import os
 import signal
 import sys
+from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from scrapeledger.cli.app import app
 from scrapeledger.cli.terminal import reporter
 from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
 
@@ -19,6 +19,9 @@ class _Terminated(BaseException):
 
 
 def main() -> NoReturn:
+    if os.name != "posix":
+        sys.exit("error: scrape-cli needs Linux or macOS. On Windows, install it in WSL.")
+    _fill_closed_streams()
     signals: list[int] = []
 
     def stop(number: int, _frame: FrameType | None) -> None:
@@ -43,7 +46,18 @@ def main() -> NoReturn:
     sys.exit(code)
 
 
+def _fill_closed_streams() -> None:
+    """The next file opened would take a closed stream's number, and stray output would land in that file."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = Path(os.devnull).open(mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+
+
 def _run() -> int:
+    from scrapeledger.cli.app import app  # It cannot be imported on Windows.
+
     try:
         try:
             app()

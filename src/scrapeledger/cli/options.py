@@ -1,5 +1,6 @@
 """Arguments and options that several commands share, so that each has one name and one meaning."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -57,11 +58,19 @@ def _complete_source(context: typer.Context, incomplete: str) -> list[str]:
     return [name for name in workspace_at(context).source_names() if name.startswith(incomplete)]
 
 
+def read_standard_input() -> bytes:
+    if sys.__stdin__ is None:
+        raise UsageError("- stands for standard input, which is closed. Pipe something in, or leave the - out.")
+    return sys.stdin.buffer.read()
+
+
 def find_files(workspace: Workspace, given: list[str]) -> list[Path]:
     """`-` stands for the paths on standard input. A path is sought from here, and then from the workspace."""
-    names = [line for word in given for line in (sys.stdin.read().splitlines() if word == "-" else [word]) if line]
+    names = []
+    for word in given:
+        names += os.fsdecode(read_standard_input()).splitlines() if word == "-" else [word]
     paths = []
-    for name in names:
+    for name in filter(None, names):
         places = [Path(name).absolute(), workspace.root / name]
         found = next((place for place in places if place.exists() or Path(f"{place}.cold").exists()), None)
         if found is None:
@@ -80,13 +89,18 @@ SourceNames = Annotated[
     list[str] | None, typer.Argument(metavar="SOURCE", help="By default, all.", autocompletion=_complete_source)
 ]
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="The item's source_id.")]
-OnlySource = Annotated[
-    str | None, typer.Option("--source", metavar="SOURCE", help="Only this source.", autocompletion=_complete_source)
+OnlySources = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--source", metavar="SOURCE", help="Only this source; may be repeated.", autocompletion=_complete_source
+    ),
 ]
 Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="Paths, or - to read them from a pipe.")]
 Since = Annotated[str | None, typer.Option("--since", metavar="TIME", help="From this date, time or age (7d).")]
 Until = Annotated[str | None, typer.Option("--until", metavar="TIME", help="Up to this date, time or age.")]
-OnlyField = Annotated[str | None, typer.Option("--field", metavar="NAME", help="Only this field.")]
+OnlyFields = Annotated[
+    list[str] | None, typer.Option("--field", metavar="NAME", help="Only this field; may be repeated.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with exact values.")]
 FormatOption = Annotated[
     Format | None, typer.Option("--format", help="By default, what the output's suffix says, or else a table.")

@@ -69,6 +69,8 @@ def destination(output: Path) -> Iterator[Path]:
 @contextmanager
 def text_destination(output: Path | None) -> Iterator[TextIO]:
     if output is None:
+        if sys.__stdout__ is None:
+            raise UsageError("Standard output is closed, so the result would be lost. Add --output FILE.")
         yield sys.stdout
         sys.stdout.flush()
     else:

@@ -1,6 +1,5 @@
 """The commands that read the store."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +9,14 @@ from scrapeledger.cli.options import (
     Format,
     FormatOption,
     ItemId,
-    OnlyField,
-    OnlySource,
+    OnlyFields,
+    OnlySources,
     OutputOption,
     Since,
     SourceName,
     Until,
     Wait,
+    read_standard_input,
     workspace_of,
 )
 from scrapeledger.workspace.errors import UsageError
@@ -27,8 +27,8 @@ def changes(
     context: typer.Context,
     since: Since = None,
     until: Until = None,
-    source: OnlySource = None,
-    field: OnlyField = None,
+    sources: OnlySources = None,
+    fields: OnlyFields = None,
     drops: Annotated[bool, typer.Option("--drops", help="Only prices that fell, in the same currency.")] = False,
     cursor: Annotated[
         Path | None,
@@ -60,7 +60,13 @@ def changes(
     if cursor and output and cursor.resolve() == output.resolve():
         raise UsageError(f"--cursor and --output both name {output}. Give each a file of its own.")
     workspace, window, format = workspace_of(context), Window.parse(since, until), choose_format(format, output)
-    selection = log.Selection(source=source, field=field, drops=drops, since=window.since, until=window.until)
+    selection = log.Selection(
+        sources=frozenset(sources or ()),
+        fields=frozenset(fields or ()),
+        drops=drops,
+        since=window.since,
+        until=window.until,
+    )
     with connection.reading(workspace, wait) as db:
         schemas = ledger.schemas(db)
         columns = ["when", "source", "id", "title", "field", "old", "new", "change"]
@@ -77,7 +83,7 @@ def history(
     context: typer.Context,
     source: SourceName,
     source_id: ItemId,
-    field: OnlyField = None,
+    fields: OnlyFields = None,
     since: Since = None,
     until: Until = None,
     format: FormatOption = None,
@@ -86,7 +92,7 @@ def history(
 ) -> None:
     """Show one item's changes, with a plot of its price.
 
-    With --field, only that field, which is plotted if it is a number.
+    With --field, only those fields, and the first number among them is plotted.
 
     \b
     Examples:
@@ -102,7 +108,13 @@ def history(
     from scrapeledger.workspace.times import Window
 
     workspace, window = workspace_of(context), Window.parse(since, until)
-    selection = Selection(source=source, source_id=source_id, field=field, since=window.since, until=window.until)
+    selection = Selection(
+        sources=frozenset([source]),
+        source_id=source_id,
+        fields=frozenset(fields or ()),
+        since=window.since,
+        until=window.until,
+    )
     with connection.reading(workspace, wait) as db:
         item, schemas = load_item(db, workspace, source, source_id), ledger.schemas(db)
         rows = changes(db, workspace, selection).read_all()
@@ -110,7 +122,7 @@ def history(
         write_rows(rows, format, output)
         return
     with text_destination(output) as file:
-        print_item(item, series(item, field, window), file)
+        print_item(item, series(item, fields or [], window), file)
         print_changes(rows.to_reader(), schemas, ["when", "field", "old", "new", "change"], file)
 
 
@@ -136,7 +148,7 @@ def sql(
     from scrapeledger.cli.output import write_rows
     from scrapeledger.formats.text import decode_text
 
-    script = decode_text(sys.stdin.buffer.read()) if statement == "-" else statement
+    script = decode_text(read_standard_input()) if statement == "-" else statement
     output = output and output.absolute()
     with query(workspace_of(context), script, wait) as rows:
         write_rows(rows, format, output)

@@ -1,9 +1,11 @@
 """Standard error: progress on a terminal, and plain lines in a log."""
 
+import os
 import re
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from scrapeledger.workspace.reporting import Reporter
@@ -69,7 +71,9 @@ class TerminalReporter(Reporter):
         line = printable(message.replace("\n", " "))
         with self._lock:
             if not self._interactive:
-                print(prefix + line, file=sys.stderr, flush=True)
+                # A log that nobody reads any more, or that is full, is no reason to stop a crawl.
+                with suppress(OSError):
+                    os.write(sys.stderr.fileno(), f"{prefix}{line}\n".encode())
                 return
             from rich.console import Console
             from rich.text import Text

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from scrapeledger.cli.options import AsJson, ItemId, OnlyField, SourceName, Wait, workspace_of
+from scrapeledger.cli.options import AsJson, ItemId, OnlyFields, SourceName, Wait, workspace_of
 from scrapeledger.cli.terminal import printable, reporter
 from scrapeledger.workspace.errors import ScrapeError, UsageError
 from scrapeledger.workspace.locks import DEFAULT_WAIT, using_files
@@ -21,7 +21,7 @@ def trace(
     context: typer.Context,
     source: SourceName,
     source_id: ItemId,
-    field: OnlyField = None,
+    fields: OnlyFields = None,
     at: Annotated[str | None, typer.Option("--at", metavar="TIME", help="What the page said then.")] = None,
     known_at: Annotated[
         str | None, typer.Option("--known-at", metavar="TIME", help="What the store said then, before later repairs.")
@@ -53,7 +53,7 @@ def trace(
     workspace = workspace_of(context)
     moment, known = (parse_time(text, end_of_day=True) if text else None for text in (at, known_at))
     with using_files(workspace, wait):
-        found = trace(workspace, source, source_id, field=field, at=moment, known_at=known, wait=wait)
+        found = trace(workspace, source, source_id, fields=fields or (), at=moment, known_at=known, wait=wait)
         if bundle:
             response = read_response(workspace, source, found.observation)
             with destination(bundle) as path:

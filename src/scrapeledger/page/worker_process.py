@@ -8,7 +8,7 @@ import resource
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 OUT_OF_MEMORY = 86
 """The exit status after a MemoryError: what is left of such a process is not worth keeping."""
@@ -73,12 +73,20 @@ def _run(task: bytes) -> tuple[object, Exception | None]:
 
 
 def _die_when_closed(pipe: int) -> None:
-    """Nothing is ever written to it, so SIGIO comes only when the parent is gone, however it went."""
+    """Nothing is ever written to it, so SIGIO comes only when the parent is gone, however it went.
+
+    Only Linux ends a process for that. Elsewhere an orphan ends with its task, when it finds the channel closed.
+    """
     signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+    with suppress(OSError):
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _lower_limit(kind: int, limit: int) -> None:
     hard = resource.getrlimit(kind)[1]
-    resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
+    if hard != resource.RLIM_INFINITY:
+        limit = min(limit, hard)
+    # macOS and some sandboxes refuse. The time limit still ends a page that runs away.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(kind, (limit, hard))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from scrapeledger.batch.base import newest_schemas, read_bases
-from scrapeledger.batch.files import check_intact, list_batches
+from scrapeledger.batch.files import check_intact, check_owner, list_batches
 from scrapeledger.batch.info import Batch
 from scrapeledger.workspace.contract import first_breach
 from scrapeledger.workspace.errors import ScrapeError, UsageError
@@ -26,6 +26,7 @@ class Shelf:
         self.pruned = [batch for base in self.bases for batch in base.batches]
         self.closed_runs = {batch.run.id for batch in self.pruned}
         self.batches = list_batches(workspace, source.name, reporter.warn)
+        check_owner(workspace, source.name, [*self.batches, *self.pruned])
         self._check_contract()
 
     def last_of(self, run_id: str) -> Batch | None:

@@ -49,6 +49,8 @@ def writing(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[
     deadline = time.monotonic() + wait
     with translated(path), _spill_folder(workspace) as spill, ExitStack() as old_files:
         _sweep(workspace, path)
+        if not can_write_in(path.parent):
+            path = old_files.enter_context(_working_copy(path))
         if not path.exists():
             _create(path, spill)
         while isinstance(db := _try_connect(path, spill, read_only=False), str):
@@ -77,6 +79,23 @@ def transaction(db: Connection) -> Iterator[None]:
         db.execute("ROLLBACK")
         raise
     db.execute("COMMIT")
+
+
+def can_write_in(folder: Path) -> bool:
+    """DuckDB takes a `?` in a path for a URL's query, and puts its write-ahead log in a folder that does not exist."""
+    return "?" not in str(folder)
+
+
+@contextmanager
+def _working_copy(path: Path) -> Iterator[Path]:
+    """The store in a temporary folder. It takes the original's place if the block succeeds."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        if path.exists():
+            shutil.copy(path, copy)
+        yield copy
+        with atomic(path, replace=True) as draft:
+            shutil.copy(copy, draft)
 
 
 def _connect(path: Path | str, spill: Path, *, read_only: bool = False) -> Connection:

@@ -11,6 +11,7 @@ from scrapeledger.batch.files import (
     batch_paths,
     bring_in,
     check_intact,
+    check_owner,
     parse_order,
     read_batch,
 )
@@ -67,7 +68,8 @@ def _ingest_source(
     bases = {base.table: base for base in read_bases(workspace, source)}
     _require_bases(workspace, source, list(bases.values()), [entry.batch for entry in known.values()], reporter)
     pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches}
-    found = {batch.info.id: batch for batch in _differing(source, known.values(), paths, failures)} | pruned
+    found = {batch.info.id: batch for batch in _differing(known.values(), paths, failures)} | pruned
+    check_owner(workspace, source, found.values())
     news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
     news = _keeping_contract(db, news, failures)
     deleted = _deleted_rivals([found.get(key, entry.batch) for key, entry in known.items() if key not in pruned], news)
@@ -113,7 +115,7 @@ def _check_contract_of_guest(workspace: Workspace, path: Path) -> None:
             raise ScrapeError(f"{path} breaks the schema contract: {problem}")
 
 
-def _differing(source: str, known: Iterable[Known], paths: list[Path], failures: Failures) -> list[Batch]:
+def _differing(known: Iterable[Known], paths: list[Path], failures: Failures) -> list[Batch]:
     """Batches that are new, moved, or newly accepted. A known file is not opened, so old history costs nothing."""
     by_path = {entry.batch.path: entry.batch for entry in known}
     in_place = {batch.info.id for batch in by_path.values() if batch.path.exists()}
@@ -125,8 +127,6 @@ def _differing(source: str, known: Iterable[Known], paths: list[Path], failures:
         with failures.caught():
             batch = read_batch(path)
             check_intact(path)
-            if batch.info.source != source:
-                raise ScrapeError(f"{path} is a batch of the source {batch.info.source!r}. Move it to that folder.")
             if batch.info.id not in in_place:
                 batches.append(batch)
     return batches

@@ -1,14 +1,16 @@
 """Working out a source's items and events away from the store, from the nearest saved state."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from scrapeledger.batch.base import EVENTS, ITEMS, Outcome
 from scrapeledger.batch.files import check_intact
 from scrapeledger.store.checkpoints import Checkpoints
-from scrapeledger.store.connection import transaction
+from scrapeledger.store.connection import can_write_in, transaction
 from scrapeledger.store.plan import Plan
 from scrapeledger.store.sql import Connection, count, literal, parquet
 from scrapeledger.store.stretch import apply_stretch
@@ -62,7 +64,10 @@ def scratch_work(db: Connection, workspace: Workspace, schema: Schema, start: St
     """Tables in a file, which DuckDB can compress between stretches. The caller holds `locks.writing_store`."""
     folder = workspace.scratch / "replay"
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    if can_write_in(folder):
+        folder.mkdir()
+    else:
+        folder = Path(tempfile.mkdtemp())
     try:
         db.execute(f"ATTACH {literal(folder / 'replay.duckdb')} AS replay")
         work = Work(db, schema, "replay.items", "replay.events")

@@ -1,9 +1,11 @@
 """Files that appear whole or not at all, and text as people save it."""
 
+import fcntl
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scrapeledger.formats.text import decode_text
@@ -30,6 +32,10 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":
+            # There, fsync stops at the drive's cache. Network file systems refuse to go further.
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 

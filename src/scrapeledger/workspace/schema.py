@@ -1,7 +1,7 @@
 """Schema files: the fields of a table, their types and their meaning."""
 
+import datetime
 import re
-from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
@@ -62,7 +62,7 @@ class Schema(msgspec.Struct, frozen=True):
 
 
 class _Version(msgspec.Struct):
-    date: date
+    date: datetime.date
     note: str
 
 

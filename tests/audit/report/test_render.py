@@ -12,9 +12,9 @@ from support.folders import on_day
 from support.histories import JOB, catalogue, take_in, write_run
 
 
-def page_of(workspace, source=None, since=None):
+def page_of(workspace, sources=(), since=None):
     take_in(workspace)
-    return LexborHTMLParser(render(gather(workspace, source, since, Reporter())))
+    return LexborHTMLParser(render(gather(workspace, sources, since, Reporter())))
 
 
 def words(node):
@@ -94,7 +94,7 @@ def test_sources_and_schemas_share_a_page_unless_one_is_named(workspace):
         jobs = {f"J{n}": {"name": "Cook", "tags": f'["day {day}"]'} for n in range(day + 1)}
         write_run(workspace, day, jobs, source="board", schema=JOB)
     assert [words(heading) for heading in page_of(workspace).css("h2.table")] == ["Jobs", "Products"]
-    page = page_of(workspace, "board")
+    page = page_of(workspace, ["board"])
     assert lines(page, "Other changes") == [["Cook J0", "tags", '["day 0"]', '["day 1"]', "2 Mar"]]
     assert "drops" not in words(page.body) and "Thing" not in words(page.body)
 

@@ -12,7 +12,7 @@ from scrapeledger.audit.health.model import VISIBLE_FOR, Finding, PastRun, accep
 from scrapeledger.audit.health.rhythm import rhythm_of
 from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
 from scrapeledger.batch.choice import choose
-from scrapeledger.batch.files import run_order
+from scrapeledger.batch.files import check_owner, run_order
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.ledger import Known
@@ -77,6 +77,11 @@ def _look_at_files(workspace: Workspace, found: SourceStatus, known: list[Known]
     if found.retired:
         return
     backlog = find_backlog(workspace, found.source, [entry.batch for entry in known])
+    try:
+        check_owner(workspace, found.source, backlog.batches)
+    except ScrapeError as error:
+        found.findings = [Finding("renamed", "It cannot be parsed or ingested.", str(error))]
+        return
     found.findings = [
         *_source_file(workspace, found.source, has_data=bool(known or backlog.run_times)),
         *_stopped(found, backlog, now),

@@ -1,5 +1,6 @@
 """Everything that the report says, before it is put into words."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from pathlib import Path
@@ -81,12 +82,12 @@ class Report:
     storage: Storage
 
 
-def gather(workspace: Workspace, source: str | None, since: datetime | None, reporter: Reporter) -> Report:
-    if source:
+def gather(workspace: Workspace, sources: Collection[str], since: datetime | None, reporter: Reporter) -> Report:
+    for source in sources:
         workspace.check_source(source)
     with locks.using_files(workspace):
         with connection.reading(workspace) as db:
-            feeds = _feeds(db, workspace, source)
+            feeds = _feeds(db, workspace, sources)
             until = max(_ended(entry.batch) for feed in feeds for entry in feed.runs)
             since = since or datetime.combine(until - timedelta(days=DEFAULT_DAYS - 1), time.min, until.tzinfo)
             sections = [
@@ -103,18 +104,17 @@ def _ended(batch: Batch) -> datetime:
     return batch.run.ended_at or batch.info.parsed_at
 
 
-def _feeds(db: Connection, workspace: Workspace, source: str | None) -> list[Feed]:
+def _feeds(db: Connection, workspace: Workspace, sources: Collection[str]) -> list[Feed]:
     feeds = []
     for timeline in ledger.timelines(db):
-        if source in (None, timeline.source):
+        if not sources or timeline.source in sources:
             known = ledger.known_batches(db, workspace, timeline.source)
             counting = (entry for entry in known if entry.standing == "counted" and entry.batch.run.ended_at)
             if runs := [entry for entry in counting if entry.batch.table == timeline.table]:
                 feeds.append(Feed(timeline, sorted(runs, key=lambda entry: _ended(entry.batch))))
     if not feeds:
-        raise ScrapeError(
-            f"The store has no runs{f' of {source!r}' if source else ''} yet. Run `scrape-cli run` first."
-        )
+        of_sources = f" of {' or '.join(map(repr, sources))}" if sources else ""
+        raise ScrapeError(f"The store has no runs{of_sources} yet. Run `scrape-cli run` first.")
     return feeds
 
 
