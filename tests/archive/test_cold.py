@@ -1,18 +1,23 @@
 import os
+import socket
 import sys
+from base64 import b32encode
+from hashlib import sha1
 
 import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
 from scrapeledger.archive.check import check_run
-from scrapeledger.archive.cold import is_cold, move_to_cold, stored_bytes, stub_path
+from scrapeledger.archive.cold import is_cold, move_to_cold, read_stub, stored_bytes, stub_path
 from scrapeledger.archive.model import UnreadableCaptureError
 from scrapeledger.archive.runs import find_runs
 from scrapeledger.workspace.errors import ScrapeError, UsageError
 
 from support.archives import bodies, crawl, listed, response, shop_pages
-from support.folders import write
+from support.command import cli, select
+from support.folders import on_day, write, write_source
+from support.shop import SALE_AWARE, SOURCE, causes, load, load_day, product_page, repair, url_of
 
 PAGES = shop_pages(3)
 SECRET = "dummy-secret"
@@ -132,3 +137,69 @@ def test_a_copy_shorter_than_its_stub_says_is_damage_and_no_hang(workspace, fold
     (stored,) = (tmp_path / "cold store").rglob("a.warc")
     stored.write_bytes(stored.read_bytes()[:-5])
     assert bodies(workspace, path) == {"/a": b"kept", "/b": None}
+
+
+def freeze(workspace, path, url):
+    move_to_cold(workspace, path, url)
+    bucket, _, key = read_stub(path).url.removeprefix("s3://").partition("/")
+    place = {"Bucket": bucket, "Key": key}
+    fsspec.filesystem("s3").call_s3("copy_object", **place, CopySource=place, StorageClass="GLACIER")
+    return place
+
+
+def test_glacier_holds_up_only_what_needs_it(workspace, s3_url, tmp_path):
+    place = freeze(workspace, load_day(workspace, SOURCE, 1, {"A": 1}), s3_url)
+    load_day(workspace, SALE_AWARE, 3, {"A": 2})
+    assert causes(workspace) == {"unknown"}
+    cli(workspace, "reparse", "shop", "--force", "--since", on_day(2).isoformat())
+    cli(workspace, "export", "shop", "--output", str(tmp_path / "out"), "--since", on_day(2).isoformat())
+    for command in (
+        ["reparse", "shop"],
+        ["export", "shop", "--output", str(tmp_path / "out")],
+        ["trace", "shop", "A", "--body", "--at", on_day(2).isoformat()],
+        ["verify"],
+    ):
+        done = cli(workspace, *command, exits=3 if command == ["verify"] else 1)
+        assert f"restore-object --bucket cold --key {place['Key']}" in done.stdout + done.stderr
+    fsspec.filesystem("s3").call_s3("restore_object", **place, RestoreRequest={"Days": 1})
+    repair(workspace)
+    assert causes(workspace) == {"site"}
+
+
+def test_a_revisit_waits_for_its_frozen_original(workspace, s3_url):
+    write_source(workspace, SOURCE)
+    pages = {url_of("A"): product_page("A", 1).encode()}
+    first = crawl(workspace, pages)
+    load(workspace)
+    crawl(workspace, pages, 1)
+    place = freeze(workspace, first, s3_url)
+    assert any("restore-object" in warning for warning in load(workspace).warnings)
+    fsspec.filesystem("s3").call_s3("restore_object", **place, RestoreRequest={"Days": 1})
+    repair(workspace)
+    assert select(workspace, "SELECT last_seen > first_seen FROM products") == [(True,)]
+
+
+def test_storage_that_refuses_connections_holds_up_no_run(workspace, s3_url, monkeypatch):
+    move_to_cold(workspace, load_day(workspace, SOURCE, 1, {"A": 1}), s3_url)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        load_day(workspace, SALE_AWARE, 2, {"A": 2})
+    assert causes(workspace) == {"unknown"}
+
+
+def test_another_tools_revisit_waits_for_its_frozen_original(workspace, s3_url):
+    write_source(workspace, SOURCE)
+    page = product_page("A", 1).encode()
+    digest = {"Payload_Digest": "sha1:" + b32encode(sha1(page).digest()).decode()}
+    first = write(workspace, "captures/shop/1.warc", response("/a", page, **digest))
+    load(workspace)
+    place = freeze(workspace, first, s3_url)
+    repeat = response("/a", day=1, kind="revisit", **digest)
+    write(workspace, "captures/shop/2.warc", repeat + response("/b", product_page("B", 2).encode(), day=1))
+    assert any("restore-object" in warning for warning in load(workspace).warnings)
+    seen_twice = "SELECT source_id, last_seen > first_seen FROM products ORDER BY 1"
+    assert select(workspace, seen_twice) == [("A", False), ("B", False)]
+    fsspec.filesystem("s3").call_s3("restore_object", **place, RestoreRequest={"Days": 1})
+    repair(workspace)
+    assert select(workspace, seen_twice) == [("A", True), ("B", False)]

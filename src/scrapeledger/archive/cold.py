@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from scrapeledger.archive.model import UnreadableCaptureError
+from scrapeledger.archive.model import ColdStorageError, NotRestoredError, UnreadableCaptureError
 from scrapeledger.archive.names import STUB_SUFFIX, archives_under
 from scrapeledger.workspace.errors import ScrapeError, UsageError, newer_format
 from scrapeledger.workspace.files import atomic, sha256_of, sync
@@ -20,6 +21,7 @@ from scrapeledger.workspace.layout import Workspace
 
 STUB_VERSION = 1
 _RANGE_BYTES = 1 << 20
+_ONE_SHORT_TRY = {"connect_timeout": 3, "read_timeout": 5, "retries": {"total_max_attempts": 1}}
 
 
 class Stub(msgspec.Struct):
@@ -87,12 +89,18 @@ def open_cold(path: Path) -> "io.BufferedReader[_Ranges]":
     return io.BufferedReader(_Ranges(read_stub(path)), _RANGE_BYTES)
 
 
+def try_reading(path: Path) -> None:
+    """Raises what reading a cold file would, but within seconds."""
+    with _Ranges(read_stub(path), patient=False) as stored:
+        stored.read(1)
+
+
 class _Ranges(io.RawIOBase):
     """A stored object, read by range requests."""
 
-    def __init__(self, stub: Stub) -> None:
+    def __init__(self, stub: Stub, *, patient: bool = True) -> None:
         self._stub, self._position = stub, 0
-        self._storage, self._key = _connect(stub.url)
+        self._storage, self._key = _connect(stub.url, patient=patient)
 
     def readable(self) -> bool:
         return True
@@ -144,13 +152,17 @@ def _upload(path: Path, url: str) -> str:
             return hashlib.file_digest(stored, "sha256").hexdigest()
 
 
-def _connect(url: str) -> tuple[Any, str]:
+def _connect(url: str, *, patient: bool = True) -> tuple[Any, str]:
     try:
         import fsspec
 
-        storage, key = fsspec.url_to_fs(url)
+        if patient or not url.startswith("s3:"):
+            storage, key = fsspec.url_to_fs(url)
+        else:
+            storage, key = fsspec.url_to_fs(url, config_kwargs=_ONE_SHORT_TRY)
+            storage.retries = 1
     except ImportError as error:
-        raise ScrapeError(
+        raise ColdStorageError(
             f'Cold storage at {url} needs the s3 extra ({error}). In the project\'s checkout, run: pip install ".[s3]"'
         ) from error
     except ValueError as error:
@@ -166,4 +178,15 @@ def _reaching(url: str) -> Iterator[None]:
     except ScrapeError:
         raise
     except Exception as error:  # Each storage driver has exceptions of its own.
-        raise ScrapeError(f"Cannot use {url}: {error}. Check the address and the credentials.") from error
+        if "InvalidObjectState" in f"{error} {error.__cause__}":
+            raise NotRestoredError(_how_to_restore(url)) from error
+        raise ColdStorageError(f"Cannot use {url}: {error}. Check the address and the credentials.") from error
+
+
+def _how_to_restore(url: str) -> str:
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    command = ["aws", "s3api", "restore-object", "--bucket", bucket, "--key", key, "--restore-request", "Days=7"]
+    return (
+        f"{url} is in Glacier or another archive class, and cannot be read until you restore it: "
+        f"`{shlex.join(command)}`. That can take hours; then run this command again."
+    )

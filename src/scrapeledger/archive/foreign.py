@@ -52,7 +52,7 @@ class ForeignRun(Run):
         for done, name in enumerate(names, 1):
             answers += read_answers(self._workspace, name, self.damage, executor)
             self._reporter.progress("Scanning archives", done, len(names))
-        originals = Originals(self._workspace, self._path, self._source_name, answers)
+        originals = Originals(self._workspace, self._path, self._source_name, answers, self.insists_on_cold)
         for answer in answers:
             if answer.is_revisit and (may_be_page(answer) or not pages_only):
                 originals.resolve(answer)

@@ -8,7 +8,7 @@ from scrapeledger.archive.model import Capture, DamagedCaptureError, Pointer, lo
 from scrapeledger.archive.originals import NO_ORIGINAL
 from scrapeledger.archive.own import find_index
 from scrapeledger.archive.reader import CaptureReader
-from scrapeledger.archive.storage import open_warc
+from scrapeledger.archive.storage import ColdCheck, open_warc
 from scrapeledger.archive.walk import Walk
 from scrapeledger.workspace.layout import Workspace
 
@@ -16,15 +16,17 @@ from scrapeledger.workspace.layout import Workspace
 def with_losses_failed(
     workspace: Workspace, captures: Iterable[Capture], on_loss: Callable[[str], object]
 ) -> Iterator[Capture]:
-    """`on_loss` gets a line for each revisit whose original is missing or damaged."""
-    checksums = _Checksums(workspace)
+    """`on_loss` gets a line for each revisit whose original is missing, damaged, or out of reach in cold storage."""
+    checksums, cold = _Checksums(workspace), ColdCheck(workspace)
     with CaptureReader(workspace, max_body_bytes=0) as reader:
         for capture in captures:
             # In another tool's archive, which records no roles, finding an original has meant reading it.
-            problem = NO_ORIGINAL if capture.failure == NO_ORIGINAL else None
+            problem = capture.failure if (capture.failure or "").startswith(NO_ORIGINAL) else None
             if capture.body_at and capture.role and not capture.failure:
                 try:
-                    if not checksums.vouch_for(capture.body_at):
+                    if obstacle := cold.obstacle(capture.body_at.file):
+                        problem = str(obstacle)
+                    elif not checksums.vouch_for(capture.body_at):
                         reader.record(capture.body_at)
                 except DamagedCaptureError as error:
                     problem = str(error)

@@ -91,6 +91,8 @@ class Run(ABC):
         self.stopped: str | None = None
         """Why our crawl did not finish."""
         self.damage: list[Damage] = []
+        self.insists_on_cold = True
+        """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""
 
     @property
     @abstractmethod
@@ -109,6 +111,14 @@ class Run(ABC):
     @abstractmethod
     def needs(self) -> set[str]:
         """The other files that hold bodies for its revisits."""
+
+
+class ColdStorageError(ScrapeError):
+    """An object cannot be had from cold storage for now. That is no verdict on what it holds."""
+
+
+class NotRestoredError(ColdStorageError):
+    """The storage answers, but this object is in a class, such as Glacier, from which it must be restored first."""
 
 
 class UnreadableCaptureError(ScrapeError):

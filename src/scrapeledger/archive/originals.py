@@ -7,10 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from scrapeledger.archive.answers import Answer, read_answers
-from scrapeledger.archive.cold import stored_bytes
-from scrapeledger.archive.model import UnreadableCaptureError
+from scrapeledger.archive.cold import is_cold, stored_bytes
+from scrapeledger.archive.model import ColdStorageError, UnreadableCaptureError
 from scrapeledger.archive.names import archives_in, archives_under
-from scrapeledger.archive.storage import warc_names
+from scrapeledger.archive.storage import ColdCheck, warc_names
 from scrapeledger.workspace.layout import Workspace
 
 NO_ORIGINAL = "it repeats an earlier response that is in no archive here"
@@ -19,9 +19,13 @@ NO_ORIGINAL = "it repeats an earlier response that is in no archive here"
 class Originals:
     """Finds what revisits refer to: in the run itself, then in the archives around it, nearest name first."""
 
-    def __init__(self, workspace: Workspace, path: Path, source_name: str | None, answers: list[Answer]) -> None:
+    def __init__(
+        self, workspace: Workspace, path: Path, source_name: str | None, answers: list[Answer], insists_on_cold: bool
+    ) -> None:
+        self._insists_on_cold = insists_on_cold
+        self._out_of_reach: list[ColdStorageError] = []
         self._indexes = [_Index(answers)]
-        self._unread = _neighbours(workspace, path, source_name)
+        self._unread = _neighbours(workspace, path, source_name, self._out_of_reach)
 
     def resolve(self, revisit: Answer) -> None:
         if original := next(filter(None, (index.original_of(revisit) for index in self._all())), None):
@@ -30,7 +34,14 @@ class Originals:
                 revisit.status, revisit.location = original.status, original.location
                 revisit.content_type = original.content_type
         elif not revisit.location:
-            revisit.failure = revisit.failure or NO_ORIGINAL
+            revisit.failure = revisit.failure or self._why_not_found()
+
+    def _why_not_found(self) -> str:
+        if not self._out_of_reach:
+            return NO_ORIGINAL
+        if self._insists_on_cold:
+            raise self._out_of_reach[0]
+        return f"{NO_ORIGINAL}, unless in cold storage. {self._out_of_reach[0]}"
 
     def _all(self) -> Iterator["_Index"]:
         yield from self._indexes
@@ -73,7 +84,9 @@ def _contradict(one: str | None, other: str | None) -> bool:
     return bool(one and other and len(one) == len(other) and one.lower() != other.lower())
 
 
-def _neighbours(workspace: Workspace, path: Path, source_name: str | None) -> Iterator[_Index]:
+def _neighbours(
+    workspace: Workspace, path: Path, source_name: str | None, out_of_reach: list[ColdStorageError]
+) -> Iterator[_Index]:
     path = workspace.root / workspace.relative(path)
     paths = set(archives_in(path.parent))
     if source_name:
@@ -83,7 +96,12 @@ def _neighbours(workspace: Workspace, path: Path, source_name: str | None) -> It
             paths.update(archives_under(folder))
     others = sorted(other for other in paths if not other.is_relative_to(path))
     place = bisect_left(others, path)
-    for other in [*reversed(others[:place]), *others[place:]]:
+    cold = ColdCheck(workspace)
+    for other in sorted([*reversed(others[:place]), *others[place:]], key=is_cold):
+        if obstacle := cold.obstacle(workspace.relative(other)):
+            if isinstance(obstacle, ColdStorageError):
+                out_of_reach.append(obstacle)
+            continue
         try:
             changed = other.stat().st_mtime_ns if other.exists() else 0
             yield _index_of(workspace, other, (changed, stored_bytes(other)))

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from scrapeledger.archive.cold import is_cold, open_cold, read_stub
-from scrapeledger.archive.model import DamagedCaptureError, UnreadableCaptureError
+from scrapeledger.archive.cold import is_cold, open_cold, read_stub, try_reading
+from scrapeledger.archive.model import ColdStorageError, DamagedCaptureError, NotRestoredError, UnreadableCaptureError
 from scrapeledger.archive.names import archives_under, is_archive_name
 from scrapeledger.workspace.errors import ScrapeError
 from scrapeledger.workspace.files import sha256_of
@@ -28,6 +28,39 @@ def split_name(workspace: Workspace, name: str) -> tuple[str, str | None]:
         if (workspace.root / name[:at]).is_file() or is_cold(workspace.root / name[:at]):
             return name[:at], name[at + 1 :]
     return name, None
+
+
+class ColdCheck:
+    """Finds out quickly which archives cold storage will not give. It asks once, and after an outage no more."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._obstacles: dict[str, ScrapeError | None] = {}
+        self._outage: ColdStorageError | None = None
+
+    def obstacle(self, name: str) -> ScrapeError | None:
+        """Why the archive, folder or WACZ member `name` cannot be read. None if it can, or is not in cold storage."""
+        if name not in self._obstacles:
+            path = self._workspace.root / split_name(self._workspace, name)[0]
+            members = filter(is_cold, archives_under(path) if path.is_dir() else [path])
+            self._obstacles[name] = next(filter(None, map(self._try, members)), None)
+        return self._obstacles[name]
+
+    def give_up(self, outage: ColdStorageError) -> None:
+        """Take all of cold storage to be out of reach."""
+        self._outage = outage
+        self._obstacles.clear()
+
+    def _try(self, path: Path) -> ScrapeError | None:
+        if self._outage:
+            return self._outage
+        try:
+            try_reading(path)
+        except ScrapeError as error:
+            if isinstance(error, ColdStorageError) and not isinstance(error, NotRestoredError):
+                self._outage = error
+            return error
+        return None
 
 
 def warc_names(workspace: Workspace, path: Path) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from scrapeledger.workspace.schema import Schema
+from scrapeledger.workspace.settings import Limits
 
 FORMAT = 1
 METADATA_KEY = b"scrapeledger"
@@ -33,6 +34,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """The other archives that hold bodies for its revisits."""
     damaged: int = 0
     """Places in the archive that could not be read."""
+    replaced_by: str | None = None
+    """For an imported file, the later one that took over the rows which this batch lacks."""
 
     @property
     def archives(self) -> tuple[str, ...]:
@@ -69,6 +72,10 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     omitted: tuple[str, ...] = ()
     """Fields that an imported file lacks. They are outside the batch's schema."""
     delist_after_days: float
+    limits: Limits | None = None
+    """What its pages were read under, if that is known."""
+    worth_retrying: bool = False
+    """A page failed for a cause that may pass: its worker's end, a date in the future, or a body not at hand."""
     counts: Counts = Counts()
     has_other_readings: bool = False
 

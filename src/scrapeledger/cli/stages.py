@@ -104,7 +104,12 @@ def ingest(
 
 
 def reparse(
-    context: typer.Context, source: SourceName, since: Since = None, until: Until = None, cluster: Cluster = None
+    context: typer.Context,
+    source: SourceName,
+    since: Since = None,
+    until: Until = None,
+    force: Annotated[bool, typer.Option("--force", help="Read every page, even if nothing has changed.")] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Read kept runs again with today's extractor, and print the batches' paths.
 
@@ -122,4 +127,6 @@ def reparse(
 
     workspace = workspace_of(context)
     window = Window.parse(since, until)
-    reparse(workspace, load_source(workspace, source), reporter, window, cluster=cluster, on_batch=print_path)
+    reparse(
+        workspace, load_source(workspace, source), reporter, window, force=force, cluster=cluster, on_batch=print_path
+    )

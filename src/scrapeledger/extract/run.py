@@ -103,6 +103,7 @@ class _Tasks:
             table, failures, damage = future.result()
         except WorkerDiedError as death:
             self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
+            self._tally.stopped_pages += 1
             return
         self._tally.damage += damage
         for capture, failure in zip(captures, failures, strict=False):

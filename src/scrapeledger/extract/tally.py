@@ -20,6 +20,8 @@ class Tally:
     """With list pages and sitemaps, and without what `match` leaves out."""
     reused_pages: int = 0
     failed_pages: int = 0
+    stopped_pages: int = 0
+    """Failed pages whose worker ran out of time or memory, or died."""
     items: int = 0
     gone: int = 0
     failed: int = 0

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from datetime import datetime
+
+from msgspec.structs import astuple, replace
 
 from scrapeledger.archive.kept import is_kept
 from scrapeledger.archive.model import Capture, Run
 from scrapeledger.archive.parsed import signature
+from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.extract.extractor import Extractor
@@ -13,6 +17,7 @@ from scrapeledger.extract.run import extract_captures
 from scrapeledger.extract.tally import Tally
 from scrapeledger.pipeline.shelf import Shelf
 from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter, counted
 
 DAMAGE_NAMED = 5
@@ -27,21 +32,34 @@ class BatchMaker:
         self.tallies: list[Tally] = []
 
     def is_current(self, batch: Batch) -> bool:
-        """Would parsing its run again give the same batch?"""
+        """Is it sure that parsing its run again would give nothing better?"""
         was_whole_crawl = bool(batch.run.complete or batch.run.problem)
         return (
             batch.version == self.extractor.version
             and batch.info.delist_after_days == self.source.delist_after_days
             and (batch.run.origin != "archive" or was_whole_crawl == self.source.whole_crawls)
+            and not batch.info.worth_retrying
+            and not self._may_have_met_a_lower_limit(batch)
         )
 
-    def make(self, run: Run) -> Batch:
+    def _may_have_met_a_lower_limit(self, batch: Batch) -> bool:
+        if not (batch.info.counts.failed or batch.run.problem):
+            return False
+        if batch.info.limits is None:
+            return True
+        return any(
+            then < now for then, now in zip(astuple(batch.info.limits), astuple(self.source.limits), strict=True)
+        )
+
+    def make(self, run: Run, *, force: bool = False) -> Batch:
+        """The run's new batch, or its last one if that says the same. `force` reads every page, and always writes."""
+        run.insists_on_cold = False
         workspace, source, tally = self.workspace, self.source, Tally()
         parsed_at = self.shelf.next_parse_time(run.id)
-        reuse = self.shelf.reusable(self.extractor.version) if run.own else None
-        body_files: set[str] = set()
+        reuse = self.shelf.reusable(self.extractor.version) if run.own and not force else None
+        notes = _Notes(parsed_at)
         with drafting(workspace, source.name, source.schema) as writer:
-            captures = _noting_bodies(run.captures(self.executor), body_files)
+            captures = notes.taken_from(run.captures(self.executor))
             tables = extract_captures(
                 workspace, self.extractor, captures, self.executor, tally, parsed_at=parsed_at, reuse=reuse
             )
@@ -53,14 +71,19 @@ class BatchMaker:
             info = BatchInfo(
                 id=new_batch_id(),
                 source=source.name,
-                run=self._describe(run, tally, damage, body_files),
+                run=self._describe(run, tally, damage, notes.body_files),
                 extractor=self.extractor.info,
                 parsed_at=parsed_at,
                 schema=source.schema,
                 delist_after_days=source.delist_after_days,
+                limits=source.limits,
+                worth_retrying=bool(damage or tally.stopped_pages or notes.has_future_date),
             )
             draft = writer.seal(info)
             self._refuse_new_damage(draft, damage)
+            last = self.shelf.last_of(run.id)
+            if last and not force and self._says_the_same(last, draft):
+                return last
             batch = self._publish(draft)
         self.shelf.batches.append(batch)
         self.tallies.append(tally)
@@ -108,6 +131,19 @@ class BatchMaker:
                 "Restore the archive from a backup to parse it again."
             )
 
+    def _says_the_same(self, last: Batch, draft: Batch) -> bool:
+        def gist(batch: Batch) -> tuple[object, ...]:
+            info = batch.info
+            return batch.version, info.delist_after_days, info.counts, replace(info.run, file_signature="")
+
+        if gist(last) != gist(draft):
+            return False
+        try:
+            check_intact(last.path)
+        except ScrapeError:
+            return False
+        return _rows_hash(self.workspace, last) == _rows_hash(self.workspace, draft)
+
     def _publish(self, draft: Batch) -> Batch:
         if {batch.version for batch in self.shelf.batches} <= {draft.version}:
             return publish_batch(self.workspace, draft)
@@ -131,8 +167,28 @@ class BatchMaker:
             warn(f"{file}: {failed:,} of {counted(total, noun)} failed: {'; '.join(reasons)}")
 
 
-def _noting_bodies(captures: Iterator[Capture], body_files: set[str]) -> Iterator[Capture]:
-    for capture in captures:
-        if capture.body_at:
-            body_files.add(capture.body_at.file)
-        yield capture
+class _Notes:
+    """What a run's captures show on their way to the workers."""
+
+    def __init__(self, parsed_at: datetime) -> None:
+        self._parsed_at = parsed_at
+        self.body_files: set[str] = set()
+        self.has_future_date = False
+
+    def taken_from(self, captures: Iterator[Capture]) -> Iterator[Capture]:
+        for capture in captures:
+            if capture.body_at:
+                self.body_files.add(capture.body_at.file)
+            if capture.fetched_at and capture.fetched_at > self._parsed_at:
+                self.has_future_date = True
+            yield capture
+
+
+def _rows_hash(workspace: Workspace, batch: Batch) -> int:
+    """Of what was read from each capture, in any order of rows."""
+    from scrapeledger.store.connection import in_memory
+    from scrapeledger.store.sql import commas, count, name, parquet
+
+    columns = ["capture_id", "position", "outcome", "source_id", "fetched_at", "errors", *batch.info.fields_read]
+    with in_memory(workspace) as db:
+        return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {parquet(batch.path)}")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from scrapeledger.archive.model import Capture, Pointer, UnreadableCaptureError
+from scrapeledger.archive.model import Capture, ColdStorageError, Pointer, UnreadableCaptureError
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.writer import drafting, publish_batch
@@ -20,6 +20,16 @@ from scrapeledger.store.plan import make_plan
 
 
 def publish_with_bridge(shelf: Shelf, draft: Batch, extractor: Extractor, executor: Executor) -> Batch:
+    """Publish `draft` with its version's readings of the neighbouring captures, as far as those can be had."""
+    try:
+        return _publish(shelf, draft, extractor, executor)
+    except ColdStorageError as error:
+        # The storage failed after it had answered, and that must not hold up the run either.
+        shelf.cold.give_up(error)
+        return _publish(shelf, draft, extractor, executor)
+
+
+def _publish(shelf: Shelf, draft: Batch, extractor: Extractor, executor: Executor) -> Batch:
     workspace, source = shelf.workspace, shelf.source
     plan = make_plan(source.schema.table, shelf.batches, shelf.bases)
     with in_memory(workspace) as db:
@@ -43,6 +53,8 @@ def _captures(shelf: Shelf, pointers: pa.Table) -> Iterator[Capture]:
         for row in (row for rows in pointers.to_batches(10_000) for row in rows.to_pylist()):
             body_at = Pointer(row["body_file"], row["body_offset"]) if row["body_file"] else None
             # Without the capture, a difference is logged with the cause `unknown`.
+            if any(shelf.cold.obstacle(file) for file in (row["capture_file"], row["body_file"]) if file):
+                continue
             with suppress(UnreadableCaptureError):
                 capture = reader.locate(Pointer(row["capture_file"], row["capture_offset"]), body_at)
                 if capture.capture_id == row["capture_id"]:

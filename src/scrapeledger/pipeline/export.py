@@ -5,7 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scrapeledger.archive.export import export_run
+from scrapeledger.archive.parsed import ParsedFiles
 from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.batch.base import pruned_batches
+from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.info import RunInfo
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.errors import Failures, UsageError
 from scrapeledger.workspace.layout import Workspace
@@ -32,9 +36,10 @@ def export(
         raise UsageError(f"{folder} is a file, and --output takes a folder, for one copy of each run. Name a folder.")
     copies: list[Path] = []
     with Failures() as failures, locks.using_files(workspace):
+        parsed = ParsedFiles(workspace, _parsed_runs(workspace, source) if any(window) else [])
         for copy, path in _named(folder, find_runs(workspace, source) if files is None else files).items():
             with failures.caught():
-                if _is_within(workspace, path, window):
+                if _is_within(workspace, path, window, parsed):
                     export_run(workspace, path, copy, reporter)
                     copies.append(copy)
                     on_file(copy)
@@ -56,9 +61,20 @@ def _named(folder: Path, paths: list[Path]) -> dict[Path, Path]:
     return named
 
 
-def _is_within(workspace: Workspace, path: Path, window: Window) -> bool:
+def _parsed_runs(workspace: Workspace, source: str) -> list[RunInfo]:
+    """A damaged batch only means that its archive is opened to learn its times."""
+    batches = [*pruned_batches(workspace, source), *list_batches(workspace, source, lambda problem: None)]
+    return [batch.run for batch in batches]
+
+
+def _is_within(workspace: Workspace, path: Path, window: Window, parsed: ParsedFiles[RunInfo]) -> bool:
+    """By its batch if it has one, so that an archive in cold storage is not opened only to be left out."""
     if window == Window():
         return True
+    known = parsed.run_in(workspace.root / workspace.relative(path))
+    if known and known.started_at:
+        return window.overlaps(known.started_at, known.ended_at)
     run = open_run(workspace, path, Reporter())
+    run.insists_on_cold = False
     run.read_through()
     return window.overlaps(run.started_at, run.ended_at)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from scrapeledger.archive.cold import is_cold
+from scrapeledger.archive.finder import likely_ids
 from scrapeledger.archive.kept import is_kept
 from scrapeledger.archive.model import Run
 from scrapeledger.archive.names import OPEN_SUFFIX
 from scrapeledger.archive.parsed import ParsedFiles
 from scrapeledger.archive.runs import find_runs, open_run
-from scrapeledger.batch.info import Batch
 from scrapeledger.extract.executors import open_executor
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.pipeline.batch_maker import BatchMaker
@@ -19,6 +20,7 @@ from scrapeledger.workspace.errors import BusyError, Failures
 from scrapeledger.workspace.layout import Workspace
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.source import Source
+from scrapeledger.workspace.times import Window
 
 
 def parse(
@@ -35,7 +37,7 @@ def parse(
         shelf = maker.shelf
         if files is None:
             _seal_abandoned_runs(workspace, source.name)
-            for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
+            for run in unparsed_runs(shelf, reporter, failures):
                 with failures.caught():
                     on_batch(maker.make(run).path)
         for path in files or ():
@@ -60,17 +62,28 @@ def parsing(workspace: Workspace, source: Source, reporter: Reporter, cluster: s
             yield BatchMaker(shelf, extractor, executor, reporter)
 
 
-def unparsed_runs(
-    workspace: Workspace, source: str, batches: list[Batch], reporter: Reporter, failures: Failures
-) -> Iterator[Run]:
+def unparsed_runs(shelf: Shelf, reporter: Reporter, failures: Failures, window: Window | None = None) -> Iterator[Run]:
+    """The runs that have no batch. One in cold storage is left alone if it may lie outside `window`."""
+    workspace, source, batches = shelf.workspace, shelf.source.name, [*shelf.pruned, *shelf.batches]
     parsed, seen = ParsedFiles(workspace, (batch.run for batch in batches)), {batch.run.id for batch in batches}
     for path in find_runs(workspace, source):
         with failures.caught():
-            if not parsed.run_in(path):
-                run = open_run(workspace, path, reporter, source)
-                if run.id not in seen:
-                    seen.add(run.id)
-                    yield run
+            if parsed.run_in(path):
+                continue
+            if is_cold(path):
+                if seen & likely_ids(workspace, path):
+                    continue
+                waiting = f"{workspace.relative(path)} is in cold storage and has no batch."
+                if window and any(window):
+                    reporter.note(f"{waiting} `scrape-cli parse {source}` reads it.")
+                    continue
+                if obstacle := shelf.cold.obstacle(workspace.relative(path)):
+                    reporter.warn(f"{waiting} {obstacle}")
+                    continue
+            run = open_run(workspace, path, reporter, source)
+            if run.id not in seen:
+                seen.add(run.id)
+                yield run
 
 
 def _seal_abandoned_runs(workspace: Workspace, source: str) -> None:

@@ -24,10 +24,11 @@ def reparse(
     reporter: Reporter,
     window: Window,
     *,
+    force: bool = False,
     cluster: str | None = None,
     on_batch: Callable[[Path], None] = lambda path: None,
 ) -> None:
-    """Runs that this extractor has already read are passed over, so an interrupted reparse goes on where it was."""
+    """Without `force`, runs that would come out the same are passed over, so an interrupted reparse goes on."""
     with Failures() as failures, parsing(workspace, source, reporter, cluster) as maker:
         shelf = maker.shelf
         finder = RunFinder(workspace, source.name, (batch.run.file for batch in shelf.batches))
@@ -37,18 +38,22 @@ def reparse(
             if batch.run.id in shelf.closed_runs:
                 continue
             with failures.caught():
-                if maker.is_current(batch):
-                    if batch.info.id not in ingested:
-                        on_batch(batch.path)
-                elif run := finder.find(batch.run.id, batch.run.file, batch.run.needs):
-                    on_batch(maker.make(run).path)
-                else:
-                    lost.append(batch.run)
-        for run in unparsed_runs(workspace, source.name, [*shelf.pruned, *shelf.batches], reporter, failures):
+                newest = batch
+                if force or not maker.is_current(batch):
+                    run = finder.find(batch.run.id, batch.run.file, batch.run.needs)
+                    if run is None:
+                        lost.append(batch.run)
+                        continue
+                    newest = maker.make(run, force=force)
+                if newest.info.id not in ingested:
+                    on_batch(newest.path)
+        for run in unparsed_runs(shelf, reporter, failures, window):
             with failures.caught():
+                run.insists_on_cold = False
                 run.read_through()
                 if window.overlaps(run.started_at, run.ended_at):
-                    on_batch(maker.make(open_run(workspace, workspace.root / run.file, reporter, source.name)).path)
+                    afresh = open_run(workspace, workspace.root / run.file, reporter, source.name)
+                    on_batch(maker.make(afresh, force=force).path)
         maker.summarise("reparse")
         _say_what_was_not_covered(lost, reporter)
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from scrapeledger.archive.storage import ColdCheck
 from scrapeledger.batch.base import newest_schemas, read_bases
 from scrapeledger.batch.files import check_intact, check_owner, list_batches
 from scrapeledger.batch.info import Batch
@@ -17,7 +18,7 @@ from scrapeledger.workspace.times import now
 
 
 class Shelf:
-    """The caller holds `locks.parsing`."""
+    """What a source has stored so far: its batches, and the bases of those pruned. The caller holds `locks.parsing`."""
 
     def __init__(self, workspace: Workspace, source: Source, reporter: Reporter) -> None:
         self.workspace, self.source = workspace, source
@@ -27,6 +28,7 @@ class Shelf:
         self.closed_runs = {batch.run.id for batch in self.pruned}
         self.batches = list_batches(workspace, source.name, reporter.warn)
         check_owner(workspace, source.name, [*self.batches, *self.pruned])
+        self.cold = ColdCheck(workspace)
         self._check_contract()
 
     def last_of(self, run_id: str) -> Batch | None:

@@ -55,8 +55,14 @@ class Intake:
         counting = {
             entry.batch.run.id: batch_id for batch_id, entry in self.known.items() if entry.standing == "counted"
         }
-        now_counting = (run.batch for stretch in plan.stretches for run in stretch.runs)
-        return [batch for batch in now_counting if counting.get(batch.run.id, batch.info.id) != batch.info.id]
+        now_counting = {run.batch.run.id: run.batch for stretch in plan.stretches for run in stretch.runs}
+        reparsed = {}
+        for run_id, batch in now_counting.items():
+            if counting.get(run_id, batch.info.id) != batch.info.id:
+                # Where an imported file only gave way, the repair is the work of the file that replaced it.
+                repair = now_counting.get(batch.run.replaced_by or run_id, batch)
+                reparsed[repair.run.id] = repair
+        return list(reparsed.values())
 
     def _entries(
         self, plan: Plan, batches: Iterable[Batch], outcomes: dict[int, Outcome], now: datetime

@@ -5,11 +5,11 @@ from scrapeledger.store.plan import Moment
 from scrapeledger.store.sql import Connection, commas, count, literal
 from scrapeledger.store.tables import ON_TIMELINE, Kind, Work, log_table
 
-_PLACE = ("source_id", "field", "changed_at", "run_id", "step")
+_PLACE = ("source_id", "field", "changed_at", "step")
 _CONTENT = ("kind", "old_value", "new_value", "old_currency", "new_currency")
-_SAME_EVENT = " AND ".join(f"said.{part} IS NOT DISTINCT FROM fresh.{part}" for part in _PLACE + _CONTENT)
+_SAME_EVENT = " AND ".join(f"said.{part} IS NOT DISTINCT FROM fresh.{part}" for part in (*_PLACE, *_CONTENT, "nth"))
 _CODE = ("parsed_at", "extractor_version", "git_commit", "schema_version")
-_RESTAMPED = ("cause", "previous_seen_at", "url", "capture_id", *_CODE)
+_RESTAMPED = ("run_id", "cause", "previous_seen_at", "url", "capture_id", *_CODE)
 
 
 def append(db: Connection, timeline: Timeline, commit: Commit, events: str) -> int:
@@ -32,12 +32,21 @@ def find_difference(work: Work, timeline: Timeline, kept_until: Moment | None) -
     if kept_until:
         moment, run_id = literal(kept_until[0]), literal(kept_until[1])
         later = f"changed_at >= {moment} AND (changed_at, run_id) > ({moment}, {run_id})"
+    said, fresh = _numbered("said"), _numbered(work.events)
     work.db.execute(
         f"""CREATE OR REPLACE TEMP TABLE said AS FROM {log_table(timeline.table)}
                 WHERE source = {literal(timeline.source)} AND {ON_TIMELINE} AND {later};
-            CREATE OR REPLACE TEMP TABLE withdrawn AS FROM said ANTI JOIN {work.events} fresh ON {_SAME_EVENT};
-            CREATE OR REPLACE TEMP TABLE added AS FROM {work.events} fresh ANTI JOIN said ON {_SAME_EVENT}"""
+            CREATE OR REPLACE TEMP TABLE withdrawn AS
+                SELECT * EXCLUDE (nth) FROM {said} said ANTI JOIN {fresh} fresh ON {_SAME_EVENT};
+            CREATE OR REPLACE TEMP TABLE added AS
+                SELECT * EXCLUDE (nth) FROM {fresh} fresh ANTI JOIN {said} said ON {_SAME_EVENT}"""
     )
+
+
+def _numbered(events: str) -> str:
+    """An event stays the same when another run vouches for it, as a longer file does. `nth` tells twins apart."""
+    twins = commas((*_PLACE, *_CONTENT))
+    return f"(SELECT *, row_number() OVER (PARTITION BY {twins} ORDER BY run_id) AS nth FROM {events})"
 
 
 def write_difference(work: Work, timeline: Timeline, commit: Commit) -> None:
@@ -49,7 +58,7 @@ def write_difference(work: Work, timeline: Timeline, commit: Commit) -> None:
     )
     db.execute(
         f"""UPDATE {log} event SET {commas(f"{part} = fresh.{part}" for part in _RESTAMPED)}
-            FROM said JOIN {work.events} fresh ON {_SAME_EVENT}
+            FROM {_numbered("said")} said JOIN {_numbered(work.events)} fresh ON {_SAME_EVENT}
             WHERE event.id = said.id
                 AND ({" OR ".join(f"said.{part} IS DISTINCT FROM fresh.{part}" for part in _RESTAMPED)})"""
     )

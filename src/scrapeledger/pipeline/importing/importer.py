@@ -21,6 +21,7 @@ from scrapeledger.page.numbers import check_locale
 from scrapeledger.pipeline.importing.columns import ColumnReader
 from scrapeledger.pipeline.importing.moments import moment_in_name
 from scrapeledger.pipeline.importing.options import TIME, ImportOptions
+from scrapeledger.pipeline.importing.replacing import replace_earlier
 from scrapeledger.pipeline.importing.snapshot import open_snapshot
 from scrapeledger.pipeline.shelf import Shelf
 from scrapeledger.workspace import locks
@@ -52,11 +53,14 @@ def import_files(
     except ValueError as error:
         raise source.mistake("extract.locale", str(error)) from None
     with Failures() as failures, locks.using_files(workspace), locks.parsing(workspace, source.name):
-        importer = _Importer(Shelf(workspace, source, reporter), options, reporter)
+        shelf = Shelf(workspace, source, reporter)
+        importer = _Importer(shelf, options, reporter)
         for path in files:
             with failures.caught():
                 if batch := importer.take(path):
                     on_batch(batch.path)
+                    for rest in replace_earlier(shelf, batch, workspace.relative(path), reporter):
+                        on_batch(rest.path)
 
 
 class _Importer:
@@ -98,6 +102,7 @@ class _Importer:
         is_one_moment = batch.run.started_at == batch.run.ended_at
         return (
             batch.version == self.extractor.version
+            and not batch.run.replaced_by
             and batch.info.delist_after_days == self.source.delist_after_days
             and batch.run.complete == self._is_whole(is_one_moment, batch.info.counts.failed)
         )
