@@ -12,11 +12,10 @@ from harness import measure, megabytes, show
 from pages import Shop, add_pages_option, by_site, saved_pages
 from serving import nginx, publish, wget_command, write_source
 
-from scrapeledger.pipeline.fetch import fetch_all
-from scrapeledger.pipeline.run import run
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.commands.run import fetch_all, run
+from scrapeledger.config.source import load_source
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.source import load_source
 from scrapeledger.workspace.times import now
 
 CHANGING = 0.05
@@ -50,7 +49,7 @@ def main() -> None:
 
 def first_run(pages: list[bytes]) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as name, nginx(folder := Path(name)) as site:
-        workspace = Workspace(folder / "workspace")
+        workspace = Layout(folder / "workspace")
         urls = write_source(workspace.root, [site + path for path in publish(folder, pages, len(pages))])
         for _, crawl in fetch_all(workspace, [load_source(workspace, "shop")], Reporter()):
             crawl.result()
@@ -62,7 +61,7 @@ def month(pages: list[bytes], days: int, *, tokens: bool) -> list[float]:
     """In this process, since no command sets the clock."""
     random, pages = Random(0), list(pages)
     with tempfile.TemporaryDirectory() as name, nginx(folder := Path(name)) as site:
-        workspace = Workspace(folder / "workspace")
+        workspace = Layout(folder / "workspace")
         write_source(workspace.root, [site + path for path in publish(folder, pages, len(pages))])
         for day in range(days):
             behind = timedelta(days=days - day)

@@ -12,8 +12,8 @@ import pyarrow as pa
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import Field, Schema
+from scrapeledger.config.schema import Field, Schema
+from scrapeledger.workspace.layout import Layout
 
 FIRST_DAY = datetime(2025, 1, 1, tzinfo=UTC)
 TYPES = {"title": "text", "price_cents": "money", "currency": "text", "in_stock": "boolean"}
@@ -23,7 +23,7 @@ SCHEMA = Schema("product", "products", 1, {name: Field(kind, name) for name, kin
 
 class Catalogue:
     def __init__(self, root: Path, items: int, source: str = "shop") -> None:
-        self.workspace, self.source, self.day = Workspace.at(root), source, 0
+        self.workspace, self.source, self.day = Layout.at(root), source, 0
         self.db = duckdb.connect()
         self.db.execute(
             f"""SET TimeZone = 'UTC'; SET enable_progress_bar = false;

@@ -12,7 +12,7 @@ from serving import nginx, publish, wget_command, write_source
 from warcio import ArchiveIterator
 
 from scrapeledger.archive.runs import find_runs, open_run
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 TOTAL_BYTES = 600_000_000
@@ -41,7 +41,7 @@ def main() -> None:
             again.append(measure(SCRAPE_CLI, "-C", workspace, "fetch", "shop"))
             scrapy.append(measure(sys.executable, PEERS / "scrapy_bodies.py", urls, items))
             wget.append(measure(*wget_command(urls, folder / "wget")))
-        check_all_kept(count, Workspace(workspace), items, warc)
+        check_all_kept(count, Layout(workspace), items, warc)
         results = {
             "scrape-cli, .warc.zst": (typical(ours), first_mb),
             "scrape-cli, again (all 304)": (typical(again), megabytes(workspace / "captures") - first_mb),
@@ -53,7 +53,7 @@ def main() -> None:
     show(f"Fetch {describe(pages, count, options.pages)}", header, rows)
 
 
-def check_all_kept(count: int, workspace: Workspace, items: Path, warc: Path) -> None:
+def check_all_kept(count: int, workspace: Layout, items: Path, warc: Path) -> None:
     for path in find_runs(workspace, "shop"):
         assert sum(capture.status == 200 for capture in open_run(workspace, path, Reporter()).captures()) == count
     with items.open("rb") as lines, warc.open("rb") as records:

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 
 from support.site import Site
 
@@ -10,7 +10,7 @@ def workspace(tmp_path):
     # The space and the quote catch paths that reach SQL or a shell unescaped.
     root = tmp_path / "ann's shop"
     root.mkdir()
-    return Workspace.at(root)
+    return Layout.at(root)
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from scrapeledger.archive.bodies import TooLargeError, decode_body
-from scrapeledger.archive.unpack import BrokenError
+from scrapeledger.archive.warc.frames import BrokenError
+from scrapeledger.archive.warc.http import TooLargeError, decode_body
 
 PAGE = "<p>Crème, 149 €</p>".encode() * 50
 ENCODERS = [

@@ -9,13 +9,14 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from scrapeledger.archive.check import check_run
-from scrapeledger.archive.cold import is_cold, move_to_cold, read_stub, stored_bytes, stub_path
 from scrapeledger.archive.model import UnreadableCaptureError
 from scrapeledger.archive.runs import find_runs
-from scrapeledger.workspace.errors import ScrapeError, UsageError
+from scrapeledger.archive.storage import is_cold, move_to_cold, read_stub, stored_bytes, stub_path
+from scrapeledger.errors import Error, UsageError
 
 from support.archives import bodies, crawl, listed, response, shop_pages
 from support.command import cli, select
+from support.findings import warnings
 from support.folders import on_day, write, write_source
 from support.shop import SALE_AWARE, SOURCE, causes, load, load_day, product_page, repair, url_of
 
@@ -86,7 +87,7 @@ def test_a_crash_before_the_delete_leaves_one_run_that_moves_again(workspace, fo
 
 def test_a_failed_upload_keeps_the_file(workspace, s3_url):
     path = crawl(workspace, PAGES)
-    with pytest.raises(ScrapeError, match="Cannot use s3://no-such-bucket"):
+    with pytest.raises(Error, match="Cannot use s3://no-such-bucket"):
         move_to_cold(workspace, path, "s3://no-such-bucket")
     assert path.exists() and not stub_path(path).exists()
 
@@ -121,13 +122,13 @@ def test_a_url_with_a_secret_or_no_fixed_place_is_refused(workspace, url):
 
 def test_without_the_extra_the_error_says_what_to_install(workspace, folder_url, monkeypatch):
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    with pytest.raises(ScrapeError, match=r'pip install "\.\[s3\]"'):
+    with pytest.raises(Error, match=r'pip install "\.\[s3\]"'):
         move_to_cold(workspace, crawl(workspace, PAGES), folder_url)
 
 
 def test_a_newer_stub_is_refused(workspace):
     write(workspace, "captures/shop/a.warc.cold", '{"format_version": 2}')
-    with pytest.raises(ScrapeError, match="format version 2"):
+    with pytest.raises(Error, match="format version 2"):
         listed(workspace, *find_runs(workspace, "shop"))
 
 
@@ -173,7 +174,7 @@ def test_a_revisit_waits_for_its_frozen_original(workspace, s3_url):
     load(workspace)
     crawl(workspace, pages, 1)
     place = freeze(workspace, first, s3_url)
-    assert any("restore-object" in warning for warning in load(workspace).warnings)
+    assert any("restore-object" in warning for warning in warnings(load(workspace)))
     fsspec.filesystem("s3").call_s3("restore_object", **place, RestoreRequest={"Days": 1})
     repair(workspace)
     assert select(workspace, "SELECT last_seen > first_seen FROM products") == [(True,)]
@@ -197,7 +198,7 @@ def test_another_tools_revisit_waits_for_its_frozen_original(workspace, s3_url):
     place = freeze(workspace, first, s3_url)
     repeat = response("/a", day=1, kind="revisit", **digest)
     write(workspace, "captures/shop/2.warc", repeat + response("/b", product_page("B", 2).encode(), day=1))
-    assert any("restore-object" in warning for warning in load(workspace).warnings)
+    assert any("restore-object" in warning for warning in warnings(load(workspace)))
     seen_twice = "SELECT source_id, last_seen > first_seen FROM products ORDER BY 1"
     assert select(workspace, seen_twice) == [("A", False), ("B", False)]
     fsspec.filesystem("s3").call_s3("restore_object", **place, RestoreRequest={"Days": 1})

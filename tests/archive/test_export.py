@@ -4,10 +4,11 @@ import pytest
 from warcio.archiveiterator import ArchiveIterator
 
 from scrapeledger.archive.export import export_run
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import bodies, crawl, exchange, listed, note, response, shop_pages, start
+from support.findings import warnings
 from support.folders import on_day, write
 
 PAGES = shop_pages(2)
@@ -16,7 +17,7 @@ PAGES = shop_pages(2)
 def export(workspace, path):
     output, reporter = workspace.root / "out" / "copy.warc.gz", Reporter()
     export_run(workspace, path, output, reporter)
-    return output, reporter.warnings
+    return output, warnings(reporter)
 
 
 def as_warcio_reads(path):

@@ -3,7 +3,7 @@ from random import Random
 
 from warcio.statusandheaders import StatusAndHeadersParser
 
-from scrapeledger.archive.record import parse_headers
+from scrapeledger.archive.warc.records import parse_headers
 
 PIECES = [b"Name", b"x-y", b": ", b":", b" ", b"\t", b"\r\n", b"\n", b"\r", b"\xe9", "é\u2028\xa0".encode(), b"\x0b"]
 

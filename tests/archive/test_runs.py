@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from scrapeledger.archive.runs import find_runs, open_run
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
 from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import SHOP, bodies, crawl, listed, reader_of, record, response, shop_page, shop_pages
@@ -103,13 +103,13 @@ def test_another_tools_run_is_known_by_its_content(workspace):
 
 @pytest.mark.parametrize("content", [b"", b"<html>", gzip.compress(b"a,b\n"), b"PK\x03\x04junk"])
 def test_a_file_that_is_no_archive_is_named(workspace, content):
-    with pytest.raises(ScrapeError, match=r"a\.warc"):
+    with pytest.raises(Error, match=r"a\.warc"):
         listed(workspace, archive(workspace, content))
 
 
 def test_a_newer_format_is_refused(workspace):
     ours = gzip.decompress(crawl(workspace, PAGES, compression="gzip").read_bytes())
-    with pytest.raises(ScrapeError, match="format version 2"):
+    with pytest.raises(Error, match="format version 2"):
         listed(workspace, archive(workspace, ours.replace(b"Scrape-Format: 1", b"Scrape-Format: 2")))
 
 

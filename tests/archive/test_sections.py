@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import zstandard
 
-from scrapeledger.archive import sections
-from scrapeledger.archive.sections import scan_file
+from scrapeledger.archive import foreign as sections
+from scrapeledger.archive.foreign import scan_file
 
 from support.archives import response
 

@@ -3,11 +3,10 @@ import shutil
 
 import pytest
 
-from scrapeledger.archive.cold import move_to_cold
-from scrapeledger.archive.pruned import record_pruned
+from scrapeledger.archive.storage import move_to_cold, record_pruned
 from scrapeledger.archive.writer import ArchiveWriter, seal_abandoned
-from scrapeledger.audit.verify.leftovers import unfinished_files
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.audit.verify.verify import unfinished_files
+from scrapeledger.errors import Error
 
 from support.archives import bodies, exchange, listed, note, shop_pages, start
 from support.folders import on_day
@@ -79,5 +78,5 @@ def test_a_stub_is_not_replaced_by_that_of_another_file(workspace, tmp_path_fact
     url = tmp_path_factory.mktemp("cold").as_uri()
     move_to_cold(workspace, finished, url)
     shutil.copyfile(backed_up_crawl(workspace)[0], finished)
-    with pytest.raises(ScrapeError, match="differs"):
+    with pytest.raises(Error, match="differs"):
         move_to_cold(workspace, finished, url)

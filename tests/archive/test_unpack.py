@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from scrapeledger.archive import unpack
+from scrapeledger.archive.warc import frames as unpack
 
 from support.archives import bodies, crawl, shop_pages
 

@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from scrapeledger.archive.check import check_run
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
 
 from support.archives import bodies, crawl, listed, response
 from support.folders import write
@@ -62,7 +62,7 @@ def test_harm_to_another_tools_archive_gives_no_wrong_body(workspace, layout):
         path = write(workspace, f"a.{layout}", harmed(whole, dice))
         try:
             found = bodies(workspace, path)
-        except ScrapeError:
+        except Error:
             continue
         assert set(found.values()) <= {None, *PAGES.values()}
         pages_read += len(found)

@@ -13,7 +13,7 @@ from scrapeledger.archive import writer as writing
 from scrapeledger.archive.model import Role, UnreadableCaptureError
 from scrapeledger.archive.runs import find_runs
 from scrapeledger.archive.writer import ArchiveWriter, seal_abandoned
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
 
 from support.archives import SHOP, bodies, crawl, exchange, listed, note, reader_of, shop_page, shop_pages, start
 from support.folders import on_day
@@ -266,11 +266,11 @@ def test_a_full_disk_leaves_a_file_that_seals(workspace):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
     try:
-        with pytest.raises(ScrapeError, match="Cannot write"):
+        with pytest.raises(Error, match="Cannot write"):
             writer.write(exchange("/b", shop_page(1)), note("/b"))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    with pytest.raises(ScrapeError, match="Cannot write"):
+    with pytest.raises(Error, match="Cannot write"):
         writer.finish(ended_at=on_day(0), stopped=None)
     assert bodies(workspace, *seal_abandoned(workspace, "shop")) == {"/a": b"kept"}
 

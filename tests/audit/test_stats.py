@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from scrapeledger.audit.rates import show_rate
 from scrapeledger.audit.stats import stats
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
+from scrapeledger.showing import show_rate
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 

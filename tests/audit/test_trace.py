@@ -6,13 +6,11 @@ import pytest
 from warcio import ArchiveIterator
 
 from scrapeledger.archive.model import UnreadableCaptureError
-from scrapeledger.audit.bundle import write_bundle
-from scrapeledger.audit.evidence import NoCaptureError, read_response
-from scrapeledger.audit.trace import trace
-from scrapeledger.audit.trace_report import as_sections
-from scrapeledger.pipeline.parse import parse
+from scrapeledger.audit.evidence import as_sections, write_bundle
+from scrapeledger.audit.trace import NoCaptureError, read_response, trace
+from scrapeledger.commands.parse import parse
+from scrapeledger.errors import UsageError
 from scrapeledger.store.ingest import ingest
-from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 

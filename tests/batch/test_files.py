@@ -4,8 +4,8 @@ import pytest
 
 from scrapeledger.batch.files import accept, bring_in, read_batch
 from scrapeledger.batch.info import METADATA_KEY
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.errors import Error
+from scrapeledger.workspace.layout import Layout
 
 from support.batches import day_of, write_batch
 from support.folders import on_day
@@ -17,7 +17,7 @@ def test_a_batch_describes_its_rows(workspace):
 
 
 def test_a_batch_from_elsewhere_is_copied_in_with_its_acceptance(workspace, tmp_path):
-    elsewhere = Workspace.at(tmp_path / "other")
+    elsewhere = Layout.at(tmp_path / "other")
     path = write_batch(elsewhere, day_of(0, {"A": {}}))
     accept(path)
     batch = bring_in(workspace, path)
@@ -29,5 +29,5 @@ def test_a_batch_from_elsewhere_is_copied_in_with_its_acceptance(workspace, tmp_
 )
 def test_a_newer_batch_and_a_strangers_parquet_are_refused(tmp_path, metadata, said):
     pq.write_table(pa.table({"a": [1]}, metadata=metadata), tmp_path / "file.parquet")
-    with pytest.raises(ScrapeError, match=said):
+    with pytest.raises(Error, match=said):
         read_batch(tmp_path / "file.parquet")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from scrapeledger.cli.app import COMMANDS
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 
 from support.command import SCRAPE_CLI, change_log, cli, select
 from support.folders import write, write_source
@@ -106,7 +106,7 @@ def test_workers_start_where_limits_are_refused(workspace):
 
 @pytest.mark.parametrize("name", ["what?", "a[1]*{b}", "50% #1", "key=value"])
 def test_any_folder_can_hold_a_workspace(tmp_path, name):
-    workspace = Workspace.at(tmp_path / name)
+    workspace = Layout.at(tmp_path / name)
     for day in (2, 3, 1):  # The late run is replayed.
         load_day(workspace, SOURCE, day, {"A": day})
     assert [change[2:4] for change in change_log(workspace)] == [(100, 200), (200, 300)]

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger.cli.output import print_table, write_rows
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 
 from support.folders import on_day
 

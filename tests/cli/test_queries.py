@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 
 from support.command import SCRAPE_CLI, cli
 from support.folders import on_day, write_archive, write_source
@@ -16,7 +16,7 @@ TITLE = "Pan \x1b]0;x\x07 [/b]"
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    workspace = Workspace.at(tmp_path_factory.mktemp("shop"))
+    workspace = Layout.at(tmp_path_factory.mktemp("shop"))
     write_source(workspace, SOURCE)
     first, *_ = [
         write_archive(workspace, on_day(day), {url_of("A"): product_page("A", price, title=TITLE)})

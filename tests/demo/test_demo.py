@@ -1,8 +1,8 @@
 import pytest
 
 from scrapeledger.demo.week import clear_for_demo
-from scrapeledger.workspace.errors import UsageError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.errors import UsageError
+from scrapeledger.workspace.layout import Layout
 
 from support.command import change_log, cli, select
 from support.folders import write
@@ -10,7 +10,7 @@ from support.folders import write
 
 def test_the_week_ends_repaired_and_healthy_and_can_be_started_again(workspace):
     printed = cli(workspace, "demo").stdout
-    shop = Workspace.at(workspace.root / "demo-shop")
+    shop = Layout.at(workspace.root / "demo-shop")
     assert "64.99 USD   45.49 USD" in printed and "at a deploy" in printed
     assert "154 of 395 rows" in printed, "only the days that the bad version wrote count as affected"
     others = [change[:4] for change in change_log(shop) if change[1] != "price_cents"]

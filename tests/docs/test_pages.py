@@ -7,9 +7,9 @@ import pytest
 import typer.main
 
 from scrapeledger.cli.app import COMMANDS, app
+from scrapeledger.config.schema import load_schema
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import load_schema
+from scrapeledger.workspace.layout import Layout
 
 from support.command import cli, select
 from support.docs import CHECKOUT, blocks, run_shell, section
@@ -33,7 +33,7 @@ def test_the_walk_through_prints_what_the_readme_shows_and_the_ready_queries_run
     walk = section("README.md", "A walk through")
     printed = run_shell("".join(blocks(walk, "sh")), checkout)
     assert blocks(walk, "text")[0].strip() in printed
-    sample = Workspace.at(checkout / "captures_fixture")
+    sample = Layout.at(checkout / "captures_fixture")
     for query in blocks(page("store.md") + page("formats.md"), "sql"):
         then = query.replace("now()", "TIMESTAMPTZ '2026-12-27 12:00Z'")
         answer = cli(sample, "sql", then, "--format", "jsonl").stdout
@@ -42,7 +42,7 @@ def test_the_walk_through_prints_what_the_readme_shows_and_the_ready_queries_run
 
 def test_repairing_a_parser_bug(checkout):
     printed = run_shell("".join(blocks(page("repair.md"), "sh")), checkout)
-    practice = Workspace.at(checkout / "practice")
+    practice = Layout.at(checkout / "practice")
     assert "10 of 691 rows" in printed
     assert select(practice, "SELECT price_cents FROM products WHERE source_id = 'KW-008'") == [(4549,)]
     with (practice.root / "corrections.csv").open() as delivered:

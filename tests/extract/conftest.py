@@ -5,13 +5,12 @@ import pyarrow as pa
 import pytest
 
 from scrapeledger.archive.runs import open_run
-from scrapeledger.extract.executors import open_executor
+from scrapeledger.config.source import Limits
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.extract.run import extract_captures
-from scrapeledger.extract.tally import Tally
+from scrapeledger.extract.stage import ParseCounts, extract_captures
 from scrapeledger.page.page import Page
+from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.settings import Limits
 
 from support.folders import on_day, write, write_archive, write_source
 
@@ -66,7 +65,7 @@ def extract(workspace, pool):
     """Runs the stage, and gives its rows, less the column that names the worker, and its tally."""
 
     def run(extractor, captures, executor=pool, reuse=None):
-        tally, parsed_at = Tally(), datetime(2026, 6, 1, tzinfo=UTC)
+        tally, parsed_at = ParseCounts(), datetime(2026, 6, 1, tzinfo=UTC)
         tables = list(
             extract_captures(workspace, extractor, captures, executor, tally, parsed_at=parsed_at, reuse=reuse)
         )

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 
 KEY = '[extract.fields]\nsource_id = { css = "b" }\n'
 

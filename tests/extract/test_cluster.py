@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from scrapeledger.batch.columns import PAGE_ERROR
-from scrapeledger.extract import cluster
-from scrapeledger.extract.executors import open_executor
-from scrapeledger.workspace.errors import ScrapeError, UsageError
-from scrapeledger.workspace.settings import Limits
+from scrapeledger.config.source import Limits
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.workers import cluster
+from scrapeledger.workers.cluster import open_executor
 
 from support.folders import write
 
@@ -60,10 +60,10 @@ def dask(tmp_path_factory):
 def test_a_worker_that_differs_or_lacks_the_workspace_is_refused(dask, workspace, extractor, captures, extract):
     shop, pages = extractor(FIELDS), captures({"p": "A"})
     with open_executor(Limits(), dask[0]) as executor:
-        with pytest.raises(ScrapeError, match=r"another extractor version: it has lxml .*, not 0\.1"):
+        with pytest.raises(Error, match=r"another extractor version: it has lxml .*, not 0\.1"):
             extract(replace(shop, libraries=shop.libraries | {"lxml": "0.1"}), pages, executor)
         workspace.root.rename(workspace.root.with_name("unmounted"))
-        with pytest.raises(ScrapeError, match="cannot see"):
+        with pytest.raises(Error, match="cannot see"):
             extract(shop, pages, executor)
 
 
@@ -85,14 +85,14 @@ def test_a_cluster_that_loses_its_last_worker_fails(dask, monkeypatch):
     with open_executor(Limits(), dask[0]) as executor:
         for worker in dask[1]:
             worker.kill()
-        with pytest.raises(ScrapeError, match="has had no workers"):
+        with pytest.raises(Error, match="has had no workers"):
             executor.submit(abs, 1).result(timeout=60)
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     address = free_address()
-    with pytest.raises(ScrapeError, match=f"no Dask scheduler at {address}"), open_executor(Limits(), address):
+    with pytest.raises(Error, match=f"no Dask scheduler at {address}"), open_executor(Limits(), address):
         pass
 
 

@@ -8,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
+from scrapeledger.config.source import load_source
+from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.page.page import Page
-from scrapeledger.workspace.errors import ScrapeError, UsageError
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.source import load_source
+from scrapeledger.workspace.layout import Layout
 
 from support.folders import write
 
@@ -56,7 +56,7 @@ def test_an_edited_table_is_a_new_version_wherever_the_workspace_lies(workspace,
         versions.append(loaded.version)
     assert versions[0] != versions[1]
     assert sorted(loaded.python_files) == ["sources/data/name.xml", "sources/shop.py"]
-    moved = Workspace.at(shutil.copytree(workspace.root, tmp_path / "moved"))
+    moved = Layout.at(shutil.copytree(workspace.root, tmp_path / "moved"))
     assert load_extractor(moved, load_source(moved, "shop")).version == loaded.version
 
 
@@ -128,7 +128,7 @@ def test_a_file_that_is_edited_after_hashing_gives_no_rows(workspace, load, extr
     assert extract(loaded, pages)[0][0]["source_id"] == "Mugs"
     save("Cups")
     assert "names.db changed while it was in use" in key_of(pickle.loads(pickle.dumps(loaded)))
-    with pytest.raises(ScrapeError, match=r"names\.db is not as it was"):
+    with pytest.raises(Error, match=r"names\.db is not as it was"):
         extract(loaded, pages)
 
 

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from scrapeledger.errors import UsageError
 from scrapeledger.page.page import Page
-from scrapeledger.workspace.errors import UsageError
 
 from support.folders import write
 

@@ -8,9 +8,8 @@ import pytest
 
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import PAGE_ERROR, arrow_schema
-from scrapeledger.extract.executors import open_executor
-from scrapeledger.extract.run import extract_captures
-from scrapeledger.extract.tally import Tally
+from scrapeledger.extract.stage import ParseCounts, extract_captures
+from scrapeledger.workers.cluster import open_executor
 
 from support.folders import on_day, write
 from support.site import Answer
@@ -69,7 +68,7 @@ def test_many_pages_come_in_order_with_few_in_flight(workspace, extractor, captu
     assert [row["source_id"] for row in extract(extractor(FIELDS), pages)[0]] == list(map(str, range(200)))
     taken = count()
     endless = (pages[next(taken) % 200] for _ in count())
-    tables = extract_captures(workspace, extractor(FIELDS), endless, pool, Tally(), parsed_at=on_day(1))
+    tables = extract_captures(workspace, extractor(FIELDS), endless, pool, ParseCounts(), parsed_at=on_day(1))
     next(tables)
     tables.close()
     assert next(taken) <= 1000 * pool.width  # Enough is read ahead to see the end of a run coming.

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 import scrapeledger
+from scrapeledger.config.source import load_source
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.version import LIBRARIES, our_code, without_prose
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.source import load_source
+from scrapeledger.workspace.layout import Layout
 
 from support.folders import write
 
@@ -27,7 +27,7 @@ TABLE = f"[extract.fields]\n{KEY}{WHEN}"
 
 def test_the_version_follows_only_what_decides_the_rows(workspace, extractor, tmp_path):
     first = extractor(TABLE)
-    moved = Workspace.at(shutil.copytree(workspace.root, tmp_path / "moved"))
+    moved = Layout.at(shutil.copytree(workspace.root, tmp_path / "moved"))
     assert load_extractor(moved, load_source(moved, "shop")).version == first.version
     assert extractor(f"# Note\n[extract.fields]\n{WHEN}{KEY}[fetch]\ndelay = 9").version == first.version
     assert extractor(TABLE.replace('"b"', '"i"')).version != first.version

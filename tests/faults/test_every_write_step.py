@@ -16,7 +16,7 @@ import pytest
 
 from scrapeledger.audit.verify.verify import verify
 from scrapeledger.store.ingest import ingest
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 from support.command import SCRAPE_CLI, cli, held_open, select
@@ -90,7 +90,7 @@ def shim(tmp_path_factory):
 
 
 def attempt(pristine, words, shim, with_reader, **fault):
-    trial = Workspace.at(pristine.root.with_name("trial"))
+    trial = Layout.at(pristine.root.with_name("trial"))
     shutil.rmtree(trial.root, ignore_errors=True)
     shutil.copytree(pristine.root, trial.root)
     environment = os.environ | {"LD_PRELOAD": str(shim), "FAULT_ROOT": str(trial.root)} | fault

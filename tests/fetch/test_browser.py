@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
+from scrapeledger.errors import Error, UsageError
 from scrapeledger.fetch.browser import find_chromium
-from scrapeledger.workspace.errors import ScrapeError, UsageError
 
 from support.crawling import crawl, redirect, socket_server
 from support.site import Answer, Site
@@ -18,7 +18,7 @@ fetch('/api' + location.pathname).then(answer => answer.json()).then(data => {
 def chromium():
     try:
         find_chromium()
-    except ScrapeError as error:
+    except Error as error:
         pytest.skip(str(error))
 
 
@@ -84,9 +84,9 @@ def test_a_mistaken_wait_for_is_named(workspace, site):
 
 def test_what_is_missing_is_named_before_anything_is_written(workspace, site, monkeypatch):
     monkeypatch.setenv("SCRAPE_CLI_CHROMIUM", "no-such-browser")
-    with pytest.raises(ScrapeError, match="no-such-browser"):
+    with pytest.raises(Error, match="no-such-browser"):
         crawl(workspace, [site.url], "render = {}")
     monkeypatch.setitem(sys.modules, "playwright", None)
-    with pytest.raises(ScrapeError, match=r'pip install "\.\[browser\]"'):
+    with pytest.raises(Error, match=r'pip install "\.\[browser\]"'):
         crawl(workspace, [site.url], "render = {}")
     assert not workspace.captures("shop").exists()

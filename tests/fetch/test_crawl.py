@@ -5,12 +5,13 @@ from datetime import timedelta
 import pytest
 
 from scrapeledger.archive.model import Role
+from scrapeledger.errors import BusyError, Error, UsageError
 from scrapeledger.fetch.crawl import fetch_page, fetch_source, start_urls
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError
 from scrapeledger.workspace.reporting import Reporter
 
 from support.crawling import FOLLOW, LINKS, closed_port, crawl, links, redirect, source_for
+from support.findings import warnings
 from support.folders import on_day, write_source
 from support.site import Answer, Site
 
@@ -30,7 +31,7 @@ def test_lists_lead_to_lists_and_items_and_items_lead_nowhere(workspace, site):
         "/p/B": (Role.ITEM, 200, False),
         "/p/gone": (Role.ITEM, 404, False),
     }
-    assert len(site.paths) == 6 and done.stopped is None and done.reporter.warnings == []
+    assert len(site.paths) == 6 and done.stopped is None and warnings(done.reporter) == []
     assert done.reporter.notes[0].startswith("fetch shop: 5 pages, 0 failed, ")
     assert site.visits[0].headers["User-Agent"].startswith("scrape-cli/")
 
@@ -56,21 +57,21 @@ def test_links_stay_on_own_hosts_without_denied_pages_or_tracking(workspace, sit
 def test_max_pages_makes_the_run_partial_if_pages_are_left(workspace, site, most, partial):
     done = crawl(workspace, [f"{site.url}/{number}" for number in range(3)], f"max_pages = {most}")
     assert len(done.captures) == most and ("max_pages" in (done.stopped or "")) is partial
-    assert bool(done.reporter.warnings) is partial
+    assert bool(warnings(done.reporter)) is partial
 
 
 @pytest.mark.parametrize("broken", [Answer(status=403), "<div>" * 20_000], ids=["status", "nesting"])
 def test_a_failed_list_page_makes_the_run_partial(workspace, site, broken):
     site.routes = {"/1": links("2", kind="next"), "/2": broken}
     done = crawl(workspace, [f"{site.url}/1"], FOLLOW)
-    assert f"{site.url}/2" in done.stopped and "partial" in done.reporter.warnings[0]
+    assert f"{site.url}/2" in done.stopped and "partial" in warnings(done.reporter)[0]
 
 
 @pytest.mark.parametrize(("failures", "warned"), [(1, False), (2, True)])
 def test_over_a_tenth_failed_needs_a_look(workspace, site, failures, warned):
     site.routes = {f"/{number}": Answer(status=403 if number < failures else 200) for number in range(10)}
     done = crawl(workspace, [site.url + path for path in site.routes])
-    assert done.stopped is None and bool(done.reporter.warnings) is warned
+    assert done.stopped is None and bool(warnings(done.reporter)) is warned
 
 
 def test_an_unchanged_list_still_gives_its_links(workspace, site):
@@ -88,7 +89,7 @@ def interrupt(workspace, site):
     stop, released = threading.Event(), threading.Event()
     site.routes = {"/1": links("/a", "/b", "/c"), "/a": "A", "/c": "C"}
     site.routes["/b"] = lambda _: (stop.set(), released.wait(10), "B")[-1]
-    with pytest.raises(ScrapeError, match="--resume"):
+    with pytest.raises(Error, match="--resume"):
         crawl(workspace, [f"{site.url}/1"], LINKS + "concurrency = 1", stop=stop)
     released.set()
     site.visits.clear()
@@ -150,9 +151,9 @@ def test_one_page_with_the_sitemaps_of_its_host(workspace, site):
     (url,) = start_urls(source)
     page, sitemaps = fetch_page(url, source)
     assert (page.url, page.body, sitemaps) == (f"{site.url}/p", b"P", [f"{site.url}/map.xml"])
-    with pytest.raises(ScrapeError, match=r"robots\.txt forbids"):
+    with pytest.raises(Error, match=r"robots\.txt forbids"):
         fetch_page(f"{site.url}/no")
-    with pytest.raises(ScrapeError, match="refused"):
+    with pytest.raises(Error, match="refused"):
         fetch_page(f"http://127.0.0.1:{closed_port()}/", source)
     with pytest.raises(UsageError, match="not a URL"):
         fetch_page("shop")

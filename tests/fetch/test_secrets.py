@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import pytest
 
-from scrapeledger.fetch.bodies import CHUNK
+from scrapeledger.errors import UsageError
+from scrapeledger.fetch.client import CHUNK
 from scrapeledger.fetch.crawl import start_urls
-from scrapeledger.workspace.errors import UsageError
 
 from support.crawling import LINKS, crawl, links, redirect, source_for
 from support.folders import on_day

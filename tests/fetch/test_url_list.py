@@ -1,7 +1,7 @@
 import pytest
 
+from scrapeledger.errors import UsageError
 from scrapeledger.fetch.crawl import start_urls
-from scrapeledger.workspace.errors import UsageError
 
 from support.folders import write, write_source
 

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.page.limits import PageLimitError, check_nesting
+from scrapeledger.page.page import PageLimitError, check_nesting
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from scrapeledger.page.limits import PageLimitError
-from scrapeledger.page.links import LinkReader, json_value
-from scrapeledger.page.page import Page
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
+from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.page.rules import LinkReader, json_value
 
 from support.folders import write_source
 

@@ -1,7 +1,7 @@
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
-from scrapeledger.page.visible import visible_text
+from scrapeledger.page.markup import visible_text
 
 
 def text_of(inner, **options):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 
 from support.command import change_log, cli, select
 from support.folders import on_day
@@ -20,7 +20,7 @@ HISTORY = [("A", "price_cents", 1000, 900, on_day(2)), ("A", "price_cents", 900,
 
 @pytest.fixture(params=["0.1.0"])
 def released(request, tmp_path):
-    return Workspace.at(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "copy"))
+    return Layout.at(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "copy"))
 
 
 def test_it_opens_whole(released):

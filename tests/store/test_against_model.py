@@ -10,9 +10,9 @@ from decimal import Decimal
 import pytest
 
 from scrapeledger.batch.files import accept
-from scrapeledger.pipeline.prune.policy import Policy
-from scrapeledger.pipeline.prune.prune import prune
-from scrapeledger.store import checkpoints, item_writes
+from scrapeledger.commands.prune import Policy, prune
+from scrapeledger.store.apply import observe as item_writes
+from scrapeledger.store.apply import replay as checkpoints
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 

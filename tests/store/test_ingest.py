@@ -1,10 +1,10 @@
 import pytest
 
+from scrapeledger.config.schema import Field
+from scrapeledger.errors import Error
 from scrapeledger.store.ingest import ingest
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.schema import Field
 
 from support.batches import day_of, prices, take, with_field, write_batch
 from support.command import change_log, select
@@ -14,7 +14,7 @@ from support.folders import on_day
 def test_a_batch_that_breaks_the_contract_fails_alone(workspace):
     take(workspace, *prices(1))
     redefined = day_of(1, {"A": {}}, schema=with_field("title", Field("text", "Another name.")))
-    with pytest.raises(ScrapeError, match=r"fields\.title has another meaning"):
+    with pytest.raises(Error, match=r"fields\.title has another meaning"):
         take(workspace, redefined, day_of(2, {"A": {"price_cents": 2}}))
     assert change_log(workspace) == [("A", "price_cents", 1, 2, on_day(2))]
 
@@ -24,7 +24,7 @@ def test_a_damaged_batch_is_never_applied(workspace):
     content = bytearray(path.read_bytes())
     content[20] ^= 1
     path.write_bytes(content)
-    with pytest.raises(ScrapeError, match="does not match the hash"):
+    with pytest.raises(Error, match="does not match the hash"):
         ingest(workspace, Reporter())
     assert select(workspace, "FROM runs") == []
 
@@ -41,6 +41,6 @@ def test_deleting_a_reparse_undoes_it(workspace):
 def test_a_batch_from_elsewhere_that_breaks_the_contract_is_not_copied_in(workspace, tmp_path):
     take(workspace, *prices(1))
     redefined = day_of(1, {"A": {}}, schema=with_field("title", Field("text", "Another name.")))
-    with pytest.raises(ScrapeError, match="contract"):
-        ingest(workspace, Reporter(), files=[write_batch(Workspace.at(tmp_path / "other"), redefined)])
+    with pytest.raises(Error, match="contract"):
+        ingest(workspace, Reporter(), files=[write_batch(Layout.at(tmp_path / "other"), redefined)])
     assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 1

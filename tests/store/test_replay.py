@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
 
 from support.batches import day_of, prices, take
 from support.command import change_log
@@ -10,7 +10,7 @@ def test_a_repair_that_lacks_a_batch_does_not_hold_up_the_daily_run(workspace):
     first, late, third, fourth = prices(1, 2, 3, 4)
     take(workspace, first, third)
     min(workspace.root.glob("rows/**/*.parquet")).unlink()
-    with pytest.raises(ScrapeError, match="Replaying history needs"):
+    with pytest.raises(Error, match="Replaying history needs"):
         take(workspace, late, fourth)
     assert [change[2:4] for change in change_log(workspace)] == [(1, 3), (3, 4)]
 

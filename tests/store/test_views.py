@@ -1,7 +1,7 @@
 from datetime import timedelta
 from decimal import Decimal
 
-from scrapeledger.workspace.schema import Field, Schema
+from scrapeledger.config.schema import Field, Schema
 
 from support.batches import SCHEMA, day_of, prices, take, with_field
 from support.command import change_log, select

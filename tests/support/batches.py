@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
+from scrapeledger.config.schema import Field, Schema
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.schema import Field, Schema
 
+from support.findings import warnings
 from support.folders import on_day
 
 UNREADABLE = object()
@@ -103,7 +104,7 @@ DOZEN = {f"K{number}": {"price_cents": 100} for number in range(12)}
 def take(workspace, *readings, source="shop"):
     reporter = Reporter()
     ingest(workspace, reporter, files=[write_batch(workspace, reading, source) for reading in readings])
-    return reporter.warnings
+    return warnings(reporter)
 
 
 def prices(*by_day):

@@ -13,9 +13,10 @@ from fastwarc.warc import ArchiveIterator
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import open_run
 from scrapeledger.fetch.crawl import fetch_source
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
+from support.findings import warnings
 from support.folders import write_source
 from support.site import Answer
 
@@ -34,7 +35,7 @@ class Notes(Reporter):
 
 @dataclass
 class Crawl:
-    workspace: Workspace
+    workspace: Layout
     path: Path
     reporter: Notes
 
@@ -59,7 +60,7 @@ class Crawl:
     @property
     def everything(self):
         """All that was stored or said."""
-        return repr([self.records, self.reporter.notes, self.reporter.warnings])
+        return repr([self.records, self.reporter.notes, warnings(self.reporter)])
 
 
 def source_for(workspace, urls, more="", name="shop"):

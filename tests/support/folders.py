@@ -4,7 +4,7 @@ import gzip
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
-from scrapeledger.workspace.source import load_source
+from scrapeledger.config.source import load_source
 
 from support.site import Answer
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
+from scrapeledger.config.schema import Field, Schema, built_in_file, load_schema
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.schema import Field, Schema, built_in_file, load_schema
 from scrapeledger.workspace.times import now
 
 from support.folders import on_day, write

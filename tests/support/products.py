@@ -3,7 +3,7 @@
 import json
 
 from scrapeledger.page.page import Page
-from scrapeledger.page.product.reader import read_products
+from scrapeledger.products.reader import read_products
 
 URL = "https://shop.example/p/mug"
 

@@ -1,10 +1,10 @@
 """A tiny shop's pages and source file, and the stages run in this process, which is quicker than the command."""
 
-from scrapeledger.pipeline.parse import parse
-from scrapeledger.pipeline.reparse import reparse
+from scrapeledger.commands.parse import parse
+from scrapeledger.commands.reparse import reparse
+from scrapeledger.config.source import load_source
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.source import load_source
 from scrapeledger.workspace.times import Window
 
 from support.command import select

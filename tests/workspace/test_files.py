@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
 from scrapeledger.workspace.files import atomic
 
 
@@ -24,7 +24,7 @@ def test_a_file_is_replaced_only_on_request(tmp_path, monkeypatch, hard_links):
     path = tmp_path / "file"
     with atomic(path) as draft:
         draft.write_text("first")
-    with pytest.raises(ScrapeError, match="exists already"), atomic(path) as draft:
+    with pytest.raises(Error, match="exists already"), atomic(path) as draft:
         draft.write_text("second")
     assert path.read_text() == "first" and list(tmp_path.iterdir()) == [path]
     with atomic(path, replace=True) as draft:

@@ -3,8 +3,8 @@ from subprocess import PIPE, Popen
 
 import pytest
 
+from scrapeledger.errors import BusyError
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import BusyError
 
 HOLDER = """
 import sys

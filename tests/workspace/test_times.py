@@ -2,8 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from scrapeledger.workspace.errors import UsageError
-from scrapeledger.workspace.times import Window, now, parse_time, show_days
+from scrapeledger.errors import UsageError
+from scrapeledger.showing import show_days
+from scrapeledger.workspace.times import Window, now, parse_time
 
 from support.folders import on_day
 

@@ -4,15 +4,13 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scrapeledger.archive.cold import is_cold, open_cold, read_stub
-from scrapeledger.archive.model import Capture, Damage, Pointer, UnreadableCaptureError
-from scrapeledger.archive.names import archives_under
-from scrapeledger.archive.originals import NO_ORIGINAL
+from scrapeledger.archive.foreign import NO_ORIGINAL
+from scrapeledger.archive.model import Capture, Damage, Pointer, UnreadableCaptureError, archives_under
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import open_run
-from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.walk import Fault, Walk
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.archive.storage import is_cold, open_cold, open_warc, read_stub
+from scrapeledger.archive.warc.walk import Fault, Walk
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 
@@ -26,7 +24,7 @@ class RunCheck:
     """The capture id and payload digest at each pointer."""
 
 
-def check_run(workspace: Workspace, path: Path) -> RunCheck:
+def check_run(workspace: Layout, path: Path) -> RunCheck:
     run = open_run(workspace, path, Reporter())
     check = RunCheck(run.id)
     with CaptureReader(workspace, max_body_bytes=0) as reader:
@@ -49,13 +47,13 @@ def _is_orphan(capture: Capture, reader: CaptureReader) -> bool:
         return True
 
 
-def _damaged_records(workspace: Workspace, name: str) -> list[Damage]:
+def _damaged_records(workspace: Layout, name: str) -> list[Damage]:
     with open_warc(workspace, name) as file:
         faults = (found for found in Walk(file, name).scan() if isinstance(found, Fault))
         return [Damage(name, fault.offset, fault.problem) for fault in faults]
 
 
-def _altered_in_cold(workspace: Workspace, path: Path) -> list[Damage]:
+def _altered_in_cold(workspace: Layout, path: Path) -> list[Damage]:
     damage = []
     for member in filter(is_cold, archives_under(path) if path.is_dir() else [path]):
         with open_cold(member) as stored:

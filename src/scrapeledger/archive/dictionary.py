@@ -12,10 +12,9 @@ import zstandard
 
 from scrapeledger.archive import format
 from scrapeledger.archive.model import Role
-from scrapeledger.archive.pack import ZSTD_LEVEL, Packer
-from scrapeledger.archive.record import END, Record
-from scrapeledger.archive.unpack import DICTIONARY_MAGIC, Packing, Unpacker
-from scrapeledger.archive.walk import Walk
+from scrapeledger.archive.warc.frames import DICTIONARY_MAGIC, ZSTD_LEVEL, Packer, Packing, Unpacker
+from scrapeledger.archive.warc.records import END, Record
+from scrapeledger.archive.warc.walk import Walk
 from scrapeledger.workspace.files import draft_for, publish
 
 MAX_CONTENT = 1_000_000

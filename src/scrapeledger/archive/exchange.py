@@ -8,12 +8,13 @@ from datetime import datetime
 from posixpath import basename
 from typing import BinaryIO
 
-from scrapeledger.archive import format, revisits
-from scrapeledger.archive.earlier import EarlierResponses, Original
+from scrapeledger.archive import format
+from scrapeledger.archive import reader as revisits
 from scrapeledger.archive.format import Facts
 from scrapeledger.archive.model import Role
-from scrapeledger.archive.record import HTTP_REQUEST, HTTP_RESPONSE, format_date, header, new_id, one_line
-from scrapeledger.archive.unpack import CHUNK
+from scrapeledger.archive.revisits import EarlierResponses, Original
+from scrapeledger.archive.warc.frames import CHUNK
+from scrapeledger.archive.warc.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, header, new_id, one_line
 
 RENDERED_TYPE = "text/html; charset=utf-8"
 _MAX_FAILURE = 1000

@@ -9,26 +9,24 @@ from typing import BinaryIO
 import msgspec
 
 from scrapeledger.archive import format
-from scrapeledger.archive.cold import is_cold
-from scrapeledger.archive.foreign import ForeignRun
+from scrapeledger.archive.foreign import NO_ORIGINAL, ForeignRun
 from scrapeledger.archive.model import Damage, Pointer, Run, UnreadableCaptureError
-from scrapeledger.archive.originals import NO_ORIGINAL
 from scrapeledger.archive.own import OwnRun
-from scrapeledger.archive.reader import CaptureReader
-from scrapeledger.archive.record import END, HTTP_RESPONSE, Record, build_head, parse_headers
-from scrapeledger.archive.revisits import revisited
+from scrapeledger.archive.reader import CaptureReader, revisited
 from scrapeledger.archive.runs import open_run
-from scrapeledger.archive.storage import open_warc, warc_names
-from scrapeledger.archive.walk import Fault, Walk
-from scrapeledger.workspace.errors import ScrapeError, UsageError
+from scrapeledger.archive.storage import is_cold, open_warc, warc_names
+from scrapeledger.archive.warc.records import END, HTTP_RESPONSE, Record, build_head, parse_headers
+from scrapeledger.archive.warc.walk import Fault, Walk
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.showing import counted
 from scrapeledger.workspace.files import atomic
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import Reporter, counted
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
 
 _OF_A_REVISIT = ("warc-profile", "warc-refers-to", "warc-truncated", "warc-block-digest")
 
 
-def export_run(workspace: Workspace, path: Path, output: Path, reporter: Reporter) -> None:
+def export_run(workspace: Layout, path: Path, output: Path, reporter: Reporter) -> None:
     """Each revisit becomes a full response, with its own id and date. Damaged records are left out, with a warning."""
     if output.resolve() == path.resolve() or is_cold(output) or (output.exists() and _is_capture(workspace, output)):
         raise UsageError(f"{output} is an archive that must not change. Export to another name.")
@@ -48,12 +46,12 @@ def export_run(workspace: Workspace, path: Path, output: Path, reporter: Reporte
                     orphans += 1
                 reporter.progress("Exporting records", done)
     except OSError as error:
-        raise ScrapeError(f"Cannot write {output}: {error.strerror}. Check the path and the free space.") from error
+        raise Error(f"Cannot write {output}: {error.strerror}. Check the path and the free space.") from error
     if orphans:
         reporter.warn(f"{output} lacks the bodies of {counted(orphans, 'revisit')}, whose originals are gone.")
 
 
-def _is_capture(workspace: Workspace, path: Path) -> bool:
+def _is_capture(workspace: Layout, path: Path) -> bool:
     return path.resolve().is_relative_to((workspace.root / "captures").resolve())
 
 
@@ -67,7 +65,7 @@ def _originals(run: Run) -> tuple[dict[Pointer, Pointer], int]:
     return {capture.at: capture.body_at for capture in run.all_captures() if capture.body_at}, 0
 
 
-def _good_records(workspace: Workspace, path: Path, reporter: Reporter) -> Iterator[tuple[Pointer, Record]]:
+def _good_records(workspace: Layout, path: Path, reporter: Reporter) -> Iterator[tuple[Pointer, Record]]:
     for name in warc_names(workspace, path):
         with open_warc(workspace, name) as file:
             for found in Walk(file, name).scan():

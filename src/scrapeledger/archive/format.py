@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from scrapeledger.archive.model import Capture, Pointer, Role
-from scrapeledger.archive.record import Record, parse_date
-from scrapeledger.archive.unpack import CHUNK
-from scrapeledger.workspace.errors import newer_format
+from scrapeledger.archive.warc.frames import CHUNK
+from scrapeledger.archive.warc.records import Record, parse_date
+from scrapeledger.errors import newer_format
 
 VERSION = 1
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-\d{6}[0-9a-f]{4}")

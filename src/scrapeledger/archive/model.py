@@ -1,14 +1,45 @@
 """What an archive holds, whichever tool wrote it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import NamedTuple
 
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
+
+OPEN_SUFFIX = ".open"
+STUB_SUFFIX = ".cold"
+
+_ARCHIVE = re.compile(r"[^.].*\.(?:w?arc(?:\.gz|\.zstd?)?|wacz)", re.IGNORECASE | re.DOTALL)
+
+
+def is_archive_name(name: str) -> bool:
+    return bool(_ARCHIVE.fullmatch(name))
+
+
+def finished_name(path: Path) -> Path:
+    """What an `.open` file is called once it is finished."""
+    return path.with_name(path.name.removesuffix(OPEN_SUFFIX))
+
+
+def archives_in(folder: Path) -> list[Path]:
+    """The finished archives directly in a folder. One in cold storage goes by the name that it had."""
+    names = {path.name.removesuffix(STUB_SUFFIX) for path in folder.glob("*") if path.is_file()}
+    return [folder / name for name in sorted(names) if is_archive_name(name)]
+
+
+def folders_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
+def archives_under(folder: Path) -> list[Path]:
+    inner = (path for child in folders_in(folder) if not child.is_symlink() for path in archives_under(child))
+    return [*archives_in(folder), *inner]
 
 
 class Role(StrEnum):
@@ -113,7 +144,7 @@ class Run(ABC):
         """The other files that hold bodies for its revisits."""
 
 
-class ColdStorageError(ScrapeError):
+class ColdStorageError(Error):
     """An object cannot be had from cold storage for now. That is no verdict on what it holds."""
 
 
@@ -121,7 +152,7 @@ class NotRestoredError(ColdStorageError):
     """The storage answers, but this object is in a class, such as Glacier, from which it must be restored first."""
 
 
-class UnreadableCaptureError(ScrapeError):
+class UnreadableCaptureError(Error):
     """One capture is damaged, cut, past a limit, or in a file that is gone."""
 
 

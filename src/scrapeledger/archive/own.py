@@ -8,13 +8,12 @@ from posixpath import basename
 from typing import TypeVar
 
 from scrapeledger.archive import format
-from scrapeledger.archive.cold import is_cold
 from scrapeledger.archive.format import Closing, Entry, Span
 from scrapeledger.archive.model import Capture, Damage, Role, Run
-from scrapeledger.archive.record import Record
-from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.walk import NUMBERED, Fault, Walk
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.archive.storage import is_cold, open_warc
+from scrapeledger.archive.warc.records import Record
+from scrapeledger.archive.warc.walk import NUMBERED, Fault, Walk
+from scrapeledger.workspace.layout import Layout
 
 _TAIL_BYTES = 1 << 20
 
@@ -25,7 +24,7 @@ class OwnRun(Run):
     own = True
 
     def __init__(
-        self, workspace: Workspace, file: str, run_id: str, started_at: datetime | None, source_name: str | None
+        self, workspace: Layout, file: str, run_id: str, started_at: datetime | None, source_name: str | None
     ) -> None:
         super().__init__(file)
         self._workspace, self._id, self._source_name = workspace, run_id, source_name

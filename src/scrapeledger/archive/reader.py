@@ -7,15 +7,33 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO, Self
 
 from scrapeledger.archive import format
-from scrapeledger.archive.bodies import TooLargeError, decode_body
 from scrapeledger.archive.model import Capture, Damage, DamagedCaptureError, Pointer, Response, UnreadableCaptureError
-from scrapeledger.archive.record import END, Record, header
-from scrapeledger.archive.revisits import revisited
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.unpack import BrokenError
-from scrapeledger.archive.walk import NUMBERED, Fault, Sink, Walk
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import byte_size
+from scrapeledger.archive.warc.frames import BrokenError
+from scrapeledger.archive.warc.http import TooLargeError, decode_body
+from scrapeledger.archive.warc.records import END, Headers, Record, header
+from scrapeledger.archive.warc.walk import NUMBERED, Fault, Sink, Walk
+from scrapeledger.showing import byte_size
+from scrapeledger.workspace.layout import Layout
+
+IDENTICAL = "http://netpreserve.org/warc/1.1/revisit/identical-payload-digest"
+NOT_MODIFIED = "http://netpreserve.org/warc/1.1/revisit/server-not-modified"
+
+_FRAMING = {"content-encoding", "content-length", "transfer-encoding"}
+
+
+def revisited(record: Record, original: Record) -> tuple[int | None, Headers]:
+    """The status and headers that go with the payload of `original`, as of the time of `record`."""
+    if record is original or record.status is None:
+        return original.status, original.headers
+    if record.status != 304:
+        framing = [pair for pair in original.headers if pair[0].lower() in _FRAMING]
+        return record.status, [pair for pair in record.headers if pair[0].lower() not in _FRAMING] + framing
+    # Some servers give a 304 their default content type.
+    newer = [pair for pair in record.headers if pair[0].lower() not in {*_FRAMING, "content-type"}]
+    replaced = {name.lower() for name, _ in newer}
+    return original.status, [pair for pair in original.headers if pair[0].lower() not in replaced] + newer
+
 
 _OPEN_FILES = 40
 """A month of daily runs, which is what one run's revisits can refer to."""
@@ -26,7 +44,7 @@ _REQUEST_REACH = 1 << 16
 class CaptureReader:
     """Keeps files and dictionaries open between reads. For one thread."""
 
-    def __init__(self, workspace: Workspace, *, max_body_bytes: int) -> None:
+    def __init__(self, workspace: Layout, *, max_body_bytes: int) -> None:
         self._workspace = workspace
         self._limit = max_body_bytes
         self._files: dict[str, _OpenFile] = {}
@@ -126,7 +144,7 @@ class CaptureReader:
 
 
 class _OpenFile:
-    def __init__(self, workspace: Workspace, name: str) -> None:
+    def __init__(self, workspace: Layout, name: str) -> None:
         with ExitStack() as stack:
             self._name, self._file = name, stack.enter_context(open_warc(workspace, name))
             self._walk = Walk(self._file, name)

@@ -15,19 +15,16 @@ import msgspec
 from scrapeledger import __version__
 from scrapeledger.archive import format
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
-from scrapeledger.archive.earlier import EarlierResponses
 from scrapeledger.archive.exchange import Exchange, NewRecord, PageNote, chunks_of, fields_for, records_of
 from scrapeledger.archive.format import Closing, Entry
-from scrapeledger.archive.model import Response, Role
-from scrapeledger.archive.names import OPEN_SUFFIX, finished_name
-from scrapeledger.archive.pack import Packer
-from scrapeledger.archive.record import END, build_head, format_date, one_line
-from scrapeledger.archive.recovery import Progress, notes_in, recover
-from scrapeledger.archive.stale import is_stale, retire
-from scrapeledger.archive.unpack import Packing
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.archive.model import OPEN_SUFFIX, Response, Role, finished_name
+from scrapeledger.archive.recovery import Progress, is_stale, notes_in, recover, retire
+from scrapeledger.archive.revisits import EarlierResponses
+from scrapeledger.archive.warc.frames import Packer, Packing
+from scrapeledger.archive.warc.records import END, build_head, format_date, one_line
+from scrapeledger.errors import Error
 from scrapeledger.workspace.files import publish, sweep_drafts, sync
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
 
 __all__ = ["ArchiveWriter", "Exchange", "PageNote", "seal_abandoned"]
@@ -42,18 +39,18 @@ _SMALLER_THAN_A_PAGE = 512
 class ArchiveWriter:
     """For one thread, which holds `locks.fetching`, and `locks.using_files` so that no original is pruned."""
 
-    def __init__(self, workspace: Workspace, path: Path, progress: Progress, today: datetime) -> None:
+    def __init__(self, workspace: Layout, path: Path, progress: Progress, today: datetime) -> None:
         self._workspace, self.path, self._today = workspace, path, today
         self._packer = Packer(path, progress.packing, progress.dictionary, progress.end)
         self._spans, self._unindexed = progress.spans, progress.unindexed
         self._wants_dictionary = progress.packing is Packing.ZSTD and not progress.dictionary and self._spans == []
         self._samples: Counter[Role] = Counter()
         self._synced = 0
-        self._failure: ScrapeError | None = None
+        self._failure: Error | None = None
 
     @classmethod
     def create(
-        cls, workspace: Workspace, source_name: str, *, started_at: datetime, compression: Literal["zstd", "gzip"]
+        cls, workspace: Layout, source_name: str, *, started_at: datetime, compression: Literal["zstd", "gzip"]
     ) -> "ArchiveWriter":
         run_id = format.new_run_id(started_at.astimezone(UTC), os.urandom(2))
         packing, suffix = (Packing.ZSTD, "zst") if compression == "zstd" else (Packing.GZIP, "gz")
@@ -70,7 +67,7 @@ class ArchiveWriter:
         return writer
 
     @classmethod
-    def resume(cls, workspace: Workspace, source_name: str) -> "tuple[ArchiveWriter, Iterable[PageNote]] | None":
+    def resume(cls, workspace: Layout, source_name: str) -> "tuple[ArchiveWriter, Iterable[PageNote]] | None":
         """Go on in the newest abandoned file. Also gives the pages that it already holds."""
         for path in reversed(_abandoned(workspace, source_name)):
             if (progress := recover(path)).end:
@@ -137,7 +134,7 @@ class ArchiveWriter:
         try:
             with _writing(self.path):
                 yield
-        except ScrapeError as error:
+        except Error as error:
             self._failure = error
             raise
 
@@ -183,12 +180,12 @@ class ArchiveWriter:
         return NewRecord(fields_for("metadata") | about, msgspec.json.encode(content))
 
 
-def seal_abandoned(workspace: Workspace, source_name: str) -> list[Path]:
+def seal_abandoned(workspace: Layout, source_name: str) -> list[Path]:
     """Close each `.open` file as a partial run. The caller holds `locks.fetching`."""
     return [sealed for path in _abandoned(workspace, source_name) if (sealed := _seal(workspace, path))]
 
 
-def _seal(workspace: Workspace, path: Path) -> Path | None:
+def _seal(workspace: Layout, path: Path) -> Path | None:
     progress = recover(path)
     with _writing(path):
         if progress.end and not progress.is_closed:
@@ -202,7 +199,7 @@ def _seal(workspace: Workspace, path: Path) -> Path | None:
     return finished_name(path)
 
 
-def _abandoned(workspace: Workspace, source_name: str) -> list[Path]:
+def _abandoned(workspace: Layout, source_name: str) -> list[Path]:
     """The files that may be resumed or sealed. A stale one whose finished file cannot be compared stays as it is."""
     folder = workspace.captures(source_name)
     sweep_drafts(folder)
@@ -229,7 +226,7 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ScrapeError(
+        raise Error(
             f"Cannot write {path}: {error.strerror or error}. The pages so far are kept; "
             "once that is mended, `fetch --resume` goes on from them."
         ) from error

@@ -1,25 +1,108 @@
 """`stats`: how well each field is filled, by day or by extractor version."""
 
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal, localcontext
 from typing import Any, Literal
 
-from scrapeledger.audit.tallies import IS_ITEM, FieldTally, Tally, add_up, tally_by_day
+import msgspec
+
 from scrapeledger.batch.base import read_bases
-from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.columns import FAILED, ITEM
+from scrapeledger.batch.files import check_intact, list_batches
 from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import CURRENCY, DECIMAL_DIGITS, Schema
+from scrapeledger.errors import UsageError, suggest
+from scrapeledger.showing import counted
+from scrapeledger.sql import Connection, commas, literal, name, parquet
 from scrapeledger.store import connection
-from scrapeledger.store.plan import make_plan
-from scrapeledger.store.sql import Connection, name, parquet
+from scrapeledger.store.apply.plan import make_plan
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import UsageError, suggest
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import Reporter, counted
-from scrapeledger.workspace.schema import CURRENCY, DECIMAL_DIGITS, Schema
+from scrapeledger.workspace.files import atomic
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
+
+IS_ITEM = f"outcome = {literal(ITEM)}"
+
+
+class FieldTally(msgspec.Struct):
+    rows: int = 0
+    """The items whose batch had this field in its schema."""
+    filled: int = 0
+    true: int = 0
+    branches: dict[str, int] = {}
+
+
+class RowCounts(msgspec.Struct):
+    rows: int = 0
+    failed: int = 0
+    fields: dict[str, FieldTally] = {}
+
+
+def add_up(tallies: Iterable[RowCounts]) -> RowCounts:
+    total = RowCounts()
+    for tally in tallies:
+        total.rows += tally.rows
+        total.failed += tally.failed
+        for field, part in tally.fields.items():
+            whole = total.fields.setdefault(field, FieldTally())
+            whole.rows += part.rows
+            whole.filled += part.filled
+            whole.true += part.true
+            whole.branches = dict(Counter(whole.branches) + Counter(part.branches))
+    return total
+
+
+def tally_by_day(db: Connection, workspace: Layout, batch: Batch) -> dict[date, RowCounts]:
+    """A batch never changes, so it is counted once and the counts are kept among the workspace's caches."""
+    cached = workspace.scratch / "tallies" / f"{batch.info.id:016x}.json"
+    with suppress(OSError, msgspec.MsgspecError):
+        return msgspec.json.decode(cached.read_bytes(), type=dict[date, RowCounts])
+    check_intact(batch.path)
+    tallies = _count_values(db, batch)
+    for day, field, branch, number in _count_branches(db, batch):
+        if field in tallies[day].fields:
+            tallies[day].fields[field].branches[branch] = number
+    with suppress(OSError), atomic(cached, replace=True) as draft:  # The workspace may be read-only.
+        draft.write_bytes(msgspec.json.encode(tallies))
+    return tallies
+
+
+def _count_values(db: Connection, batch: Batch) -> dict[date, RowCounts]:
+    fields, types = batch.info.fields_read, batch.info.schema.fields
+    filled = commas(f"count({name(field)}) FILTER ({IS_ITEM})" for field in fields)
+    true = commas(
+        f"count(*) FILTER ({IS_ITEM} AND {name(field)})" if types[field].type == "boolean" else "0" for field in fields
+    )
+    found = db.execute(
+        f"""SELECT fetched_at::DATE, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
+                [{filled}], [{true}]
+            FROM {parquet(batch.path)} WHERE fetched_at IS NOT NULL GROUP BY 1"""
+    ).fetchall()
+    return {
+        day: RowCounts(
+            rows, failed, {field: FieldTally(rows, *rest) for field, *rest in zip(fields, *counts, strict=True)}
+        )
+        for day, rows, failed, *counts in found
+    }
+
+
+def _count_branches(db: Connection, batch: Batch) -> list[tuple[date, str, str, int]]:
+    """Most rows have the same map, so equal maps are counted before they are taken apart."""
+    return db.execute(
+        f"""SELECT day, entry.key, entry.value, sum(number)
+            FROM (
+                SELECT day, unnest(map_entries(branches)) AS entry, number
+                FROM (SELECT fetched_at::DATE AS day, branches, count(*) AS number FROM {parquet(batch.path)}
+                      WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
+            GROUP BY 1, 2, 3"""
+    ).fetchall()
+
 
 By = Literal["day", "version"]
 _GROUP_KEYS = {"day": "fetched_at::DATE::VARCHAR", "version": "extractor_version"}
@@ -47,7 +130,7 @@ class Group:
     runs: int
     rows: int
     failed: int
-    fields: dict[str, FieldStats] = field(default_factory=dict)
+    fields: dict[str, FieldStats] = dataclasses.field(default_factory=dict)
 
     def is_deploy_after(self, before: "Group") -> bool:
         return self.versions != before.versions[-1:]
@@ -72,7 +155,7 @@ class Group:
 
 
 def stats(
-    workspace: Workspace, source: str, reporter: Reporter, by: By, window: Window, fields: Collection[str] = ()
+    workspace: Layout, source: str, reporter: Reporter, by: By, window: Window, fields: Collection[str] = ()
 ) -> list[Group]:
     """Oldest first, over the batches that count, ingested or not."""
     with locks.using_files(workspace), connection.in_memory(workspace) as db:
@@ -91,11 +174,11 @@ def stats(
 
 
 def group_rows(
-    db: Connection, workspace: Workspace, batches: list[Batch], by: By, window: Window, reporter: Reporter
+    db: Connection, workspace: Layout, batches: list[Batch], by: By, window: Window, reporter: Reporter
 ) -> list[Group]:
     """All but the medians. `batches` fill one table, and come in the order of their runs."""
     first_day, last_day = _days_of(window)
-    parts: dict[str, list[tuple[date, Batch, Tally]]] = defaultdict(list)
+    parts: dict[str, list[tuple[date, Batch, RowCounts]]] = defaultdict(list)
     for done, batch in enumerate(batches, 1):
         for day, tally in tally_by_day(db, workspace, batch).items():
             if first_day <= day <= last_day:
@@ -104,7 +187,7 @@ def group_rows(
     return sorted((_group(key, members) for key, members in parts.items()), key=lambda group: group.days[0])
 
 
-def _batches_that_count(workspace: Workspace, source: str, window: Window, reporter: Reporter) -> list[list[Batch]]:
+def _batches_that_count(workspace: Layout, source: str, window: Window, reporter: Reporter) -> list[list[Batch]]:
     """A list for each table that the source has filled in the window."""
     present = list_batches(workspace, source, reporter.warn)
     bases = read_bases(workspace, source)
@@ -131,7 +214,7 @@ def _days_of(window: Window) -> tuple[date, date]:
     return window.since.date() if window.since else date.min, window.until.date() if window.until else date.max
 
 
-def _group(key: str, members: list[tuple[date, Batch, Tally]]) -> Group:
+def _group(key: str, members: list[tuple[date, Batch, RowCounts]]) -> Group:
     days, batches, tallies = zip(*members, strict=True)
     total = add_up(tallies)
     schema = max((batch.info.schema for batch in batches), key=lambda schema: schema.version)
@@ -198,3 +281,38 @@ def _middle_values(rows: str, key: str, value: str, unit: str) -> str:
 def _halfway(low: Decimal, high: Decimal) -> Decimal:
     with localcontext(prec=DECIMAL_DIGITS + 2):
         return (low + high) / 2
+
+
+@dataclass(frozen=True)
+class Rate:
+    field: str
+    measure: str
+    """`filled`, `true`, or `via BRANCH`."""
+    values: list[float | None]
+    """One for each group; None where there was nothing to measure."""
+
+    @property
+    def known(self) -> list[float]:
+        return [value for value in self.values if value is not None]
+
+    @property
+    def spread(self) -> float:
+        return max(self.known) - min(self.known)
+
+
+def filled_fields(groups: list[Group]) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name, found in group.fields.items() if found.fill_rate))
+
+
+def rates_of(groups: list[Group], field: str) -> list[Rate]:
+    """The fill rate first. Branches are left out if only one ever fired."""
+    found = [group.fields.get(field) for group in groups]
+    rates = [
+        Rate(field, "filled", [each.fill_rate if each else None for each in found]),
+        Rate(field, "true", [each.true_rate if each else None for each in found]),
+    ]
+    branches = dict.fromkeys(branch for each in found if each for branch in each.branches)
+    for branch in branches if len(branches) > 1 else ():
+        shares = [each.branches.get(branch, 0.0) if each and each.branches else None for each in found]
+        rates.append(Rate(field, f"via {branch}", shares))
+    return [rate for rate in rates if rate.known]

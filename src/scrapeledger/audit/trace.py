@@ -1,21 +1,150 @@
 """`trace`: from a value back to the row, the code and the capture that gave it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import io
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from scrapeledger.audit.item import Item, load_item
-from scrapeledger.audit.sightings import Sighting, Sightings
-from scrapeledger.batch.info import Origin
+from scrapeledger.archive.model import Capture, Pointer, Response, UnreadableCaptureError
+from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.archive.storage import is_cold, split_name
+from scrapeledger.archive.warc.records import Record
+from scrapeledger.batch.columns import ITEM
+from scrapeledger.batch.info import Batch, Origin
+from scrapeledger.config.schema import CURRENCY
+from scrapeledger.config.source import Limits, load_source
+from scrapeledger.errors import Error, UsageError, suggest
+from scrapeledger.showing import show_time
+from scrapeledger.sql import Connection, literal, parquet
 from scrapeledger.store import connection, ledger
-from scrapeledger.workspace.errors import UsageError, suggest
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import CURRENCY
-from scrapeledger.workspace.times import show_time
+from scrapeledger.store.apply.duplicates import split_into_sightings
+from scrapeledger.store.apply.plan import choose
+from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.store.read.item import Item, load_item
+from scrapeledger.workspace.layout import Layout
+
+Row = dict[str, Any]
+NOT_READ = "the run did not read this field"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    batch: Batch
+    row: Row | None
+    """None if the batch's file is gone, so that nobody can say whether it held the item."""
+    duplicates: int = 0
+
+    @property
+    def order(self) -> tuple[Any, str]:
+        return self.row["fetched_at"] if self.row else self.batch.run.started_at, self.batch.run.id
+
+
+class Sightings:
+    def __init__(self, db: Connection, item: Item, known: list[IngestedBatch], known_at: datetime | None) -> None:
+        self._db, self._item, self._known_at = db, item, known_at
+        self._known = {entry.batch.info.id: entry for entry in known}
+        then = [
+            replace(entry.batch, accepted=self._by_then(entry.accepted_at))
+            for entry in known
+            if entry.batch.table == item.schema.table
+            and entry.standing != "skipped"
+            and self._by_then(entry.recorded_at)
+        ]
+        spans = [
+            (run.started_at, run.ended_at, choice.counted)
+            for choice in choose(then)
+            if (run := choice.counted.run).started_at and run.ended_at
+        ]
+        if item.present and not known_at:
+            spans = [span for span in spans if span[1] >= item.present.first_seen]
+        self._spans = sorted(spans, key=lambda span: span[1], reverse=True)
+        self._found: dict[int, list[Sighting]] = {}
+
+    def latest(self, until: datetime) -> Sighting | None:
+        return self._latest(until, lambda _: True, lambda _: True)
+
+    def latest_reading(self, field: str, until: datetime) -> Sighting | None:
+        return self._latest(
+            until, lambda batch: field in batch.info.fields_read, lambda found: not self.why_unread(field, found)
+        )
+
+    def why_unread(self, field: str, sighting: Sighting) -> str | None:
+        row = sighting.row
+        if field not in sighting.batch.info.fields_read:
+            return NOT_READ
+        if row is None or row[field] is not None:
+            return None
+        if field in (row["errors"] or {}):
+            return f"it was unreadable: {row['errors'][field]}"
+        return "it was empty, and a guard held that back" if self._held(field, sighting.batch, row) else None
+
+    def _by_then(self, moment: datetime | None) -> bool:
+        return moment is not None and (self._known_at is None or moment <= self._known_at)
+
+    def _held(self, field: str, batch: Batch, row: Row) -> bool:
+        entry = self._known[batch.info.id]
+        if entry.accepted_at and not batch.accepted:
+            # Accepting the batch erased its outcome, and logged at once what the guard had held.
+            moments = (field, row["fetched_at"], entry.accepted_at)
+            return any((event.field, event.changed_at, event.recorded_at) == moments for event in self._item.events)
+        return entry.outcome is not None and field in entry.outcome.held_fields
+
+    def _latest(
+        self, until: datetime, may_hold: Callable[[Batch], bool], wanted: Callable[[Sighting], bool]
+    ) -> Sighting | None:
+        best = None
+        for started_at, ended_at, batch in self._spans:
+            if best and ended_at < best.order[0]:
+                break
+            if started_at <= until and batch.info.counts.items and may_hold(batch):
+                fitting = [found for found in self._in(batch) if found.order[0] <= until and wanted(found)]
+                best = max([*fitting, best] if best else fitting, key=lambda found: found.order, default=None)
+        return best
+
+    def _in(self, batch: Batch) -> list[Sighting]:
+        if batch.info.id not in self._found:
+            self._found[batch.info.id] = self._read(batch) if batch.path.exists() else [Sighting(batch, None)]
+        return self._found[batch.info.id]
+
+    def _read(self, batch: Batch) -> list[Sighting]:
+        result = self._db.execute(
+            f"""FROM {parquet(batch.path)}
+                WHERE source_id = {literal(self._item.source_id)} AND outcome = {literal(ITEM)}
+                ORDER BY fetched_at, url, position"""
+        )
+        names = [column[0] for column in result.description]
+        rows = [dict(zip(names, values, strict=True)) for values in result.fetchall()]
+        numbered = split_into_sightings((number, row["url"], row["fetched_at"]) for number, row in enumerate(rows))
+        grouped = groupby(numbered, key=lambda pair: batch.run.origin == "fetch" or pair[1])
+        groups = ([rows[number] for number, _ in pairs] for _, pairs in grouped)
+        return [Sighting(batch, self._winner(batch, copies), len(copies) - 1) for copies in groups]
+
+    def _winner(self, batch: Batch, copies: list[Row]) -> Row:
+        """The store keeps only the values of the duplicate that won, so it is the one that agrees with them."""
+        item, fields = self._item, batch.info.schema.fields
+        tracked = [field for field in batch.info.fields_read if fields[field].track]
+        kept = item.present.capture_id if item.present and item.present.batch_id == batch.info.id else None
+
+        def rank(row: Row) -> tuple[object, ...]:
+            pairs = {field: (row[field], item.logged_at(field, row["fetched_at"], self._known_at)) for field in tracked}
+            gaps = {
+                field: abs(a - b) for field, (a, b) in pairs.items() if fields[field].numeric and None not in (a, b)
+            }
+            differing = sum(
+                gaps[field] > fields[field].tolerance if field in gaps else a != b for field, (a, b) in pairs.items()
+            )
+            lost = not self._known_at and row["capture_id"] != kept
+            return lost, differing, sum(gaps.values()), row["url"] or "", row["position"] or 0
+
+        return min(copies, key=rank) if copies[1:] else copies[0]
+
 
 _NEWEST = datetime.max.replace(tzinfo=UTC)
 
@@ -75,7 +204,7 @@ class Trace:
 
 
 def trace(
-    workspace: Workspace,
+    workspace: Layout,
     source: str,
     source_id: str,
     *,
@@ -101,7 +230,7 @@ def trace(
 
 class _Tracer:
     def __init__(
-        self, workspace: Workspace, item: Item, sightings: Sightings, at: datetime | None, known_at: datetime | None
+        self, workspace: Layout, item: Item, sightings: Sightings, at: datetime | None, known_at: datetime | None
     ) -> None:
         self._workspace, self._item, self._sightings, self._known_at = workspace, item, sightings, known_at
         self._at = at or _NEWEST
@@ -174,3 +303,69 @@ def _not_seen(item: Item, known_at: datetime | None) -> str:
     if item.present:
         return f"{name} was first seen on {show_time(item.present.first_seen)}. Try a later --at."
     return f"A repair withdrew {name}: no batch that counts has it. Add --known-at to see what was said before."
+
+
+_CREDENTIAL = r"[\w-]*(?:cookie|authorization|token|secret|session|api-?key|[cx]srf)[\w-]*"
+_CREDENTIAL_LINE = re.compile(rf"^({_CREDENTIAL}[ \t]*:[ \t]*)(.*(?:\n[ \t].*)*)".encode(), re.I | re.M)
+_BLOCK_DIGEST = re.compile(rb"^warc-block-digest:.*\n", re.I | re.M)
+
+
+class NoCaptureError(Error):
+    """There never was one, or it was removed on purpose. Unlike damage, this is no fault."""
+
+
+def read_response(workspace: Layout, source: str, observation: Observation) -> Response:
+    """Other tools keep cookies and credentials in their archives; their values are left out here."""
+    with CaptureReader(workspace, max_body_bytes=_body_limit(workspace, source)) as reader:
+        response = reader.read(_locate(workspace, reader, observation))
+    headers = [(name, "(hidden)" if re.fullmatch(_CREDENTIAL, name, re.I) else text) for name, text in response.headers]
+    return response._replace(headers=headers)
+
+
+def read_records(workspace: Layout, observation: Observation) -> bytes:
+    """A `.warc.gz` that is fit to send on. Another tool's request may hold a login, so only ours is included."""
+    with CaptureReader(workspace, max_body_bytes=0) as reader:
+        capture = _locate(workspace, reader, observation)
+        if observation.origin == "fetch":
+            return reader.records(capture)
+        output = io.BytesIO()
+        for pointer in filter(None, (capture.body_at, capture.at)):
+            reader.copy(pointer, _without_credentials(reader.record(pointer)), output)
+        return output.getvalue()
+
+
+def _locate(workspace: Layout, reader: CaptureReader, seen: Observation) -> Capture:
+    if seen.origin == "import":
+        raise NoCaptureError(f"There is no capture: this row was imported from {seen.run_file}.")
+    if seen.capture_file is None or seen.capture_offset is None:
+        raise NoCaptureError(f"The row that pointed to the capture is gone; `prune --rows` removes {seen.batch_file}.")
+    at = Pointer(seen.capture_file, seen.capture_offset)
+    body_at = Pointer(seen.body_file, seen.body_offset or 0) if seen.body_file else None
+    for pointer in filter(None, (at, body_at)):
+        path = workspace.root / split_name(workspace, pointer.file)[0]
+        if not (path.exists() or is_cold(path)):
+            raise NoCaptureError(
+                f"The capture is gone: {pointer.file} was removed by `prune`, or moved. "
+                "Put it back from a backup to see the page."
+            )
+    capture = reader.locate(at, body_at)
+    if (capture.capture_id, capture.payload_digest) != (seen.capture_id, seen.payload_digest or capture.payload_digest):
+        raise UnreadableCaptureError(
+            f"{at.file} no longer holds the response that this row was read from. Restore the file from a backup."
+        )
+    return capture
+
+
+def _body_limit(workspace: Layout, source: str) -> int:
+    limits = Limits()
+    with suppress(UsageError):  # The history outlives its source file.
+        limits = load_source(workspace, source, fetch_only=True).limits
+    return limits.body_bytes
+
+
+def _without_credentials(record: Record) -> Record:
+    """Masked at the same length, so that only the block's digest is outdated, and the payload's still holds."""
+    masked = _CREDENTIAL_LINE.sub(lambda line: line[1] + re.sub(rb"\S", b"*", line[2]), record.http_head)
+    if masked == record.http_head:
+        return record
+    return replace(record, head=_BLOCK_DIGEST.sub(b"", record.head), http_head=masked)

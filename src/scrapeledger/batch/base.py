@@ -9,11 +9,10 @@ import msgspec
 
 from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.files import sha256_of
-from scrapeledger.workspace.formats import decode_versioned
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import Schema
+from scrapeledger.config.schema import Schema
+from scrapeledger.errors import Error
+from scrapeledger.workspace.files import decode_versioned, sha256_of
+from scrapeledger.workspace.layout import Layout
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -50,7 +49,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 class Base:
     folder: Path
     manifest: Manifest
-    workspace: Workspace
+    workspace: Layout
 
     @property
     def batches(self) -> list[Batch]:
@@ -64,27 +63,25 @@ class Base:
         for name, digest in self.manifest.digests.items():
             path = self.folder / name
             if not path.is_file() or sha256_of(path) != digest:
-                raise ScrapeError(
-                    f"{path} is damaged or missing. Restore it from a backup; nothing else can rebuild it."
-                )
+                raise Error(f"{path} is damaged or missing. Restore it from a backup; nothing else can rebuild it.")
 
 
-def read_bases(workspace: Workspace, source: str) -> list[Base]:
+def read_bases(workspace: Layout, source: str) -> list[Base]:
     """The newest base of each table that the source has filled. A folder without a manifest is unfinished."""
     manifests = sorted(workspace.base(source).glob(f"*/*/{MANIFEST}"))
     newest = {path.parent.parent.name: path for path in manifests}
     return [Base(path.parent, _read_manifest(path), workspace) for path in newest.values()]
 
 
-def pruned_batches(workspace: Workspace, source: str) -> list[Batch]:
+def pruned_batches(workspace: Layout, source: str) -> list[Batch]:
     return [batch for base in read_bases(workspace, source) for batch in base.batches]
 
 
-def newest_schemas(workspace: Workspace) -> list[Schema]:
+def newest_schemas(workspace: Layout) -> list[Schema]:
     """The schema of each source's latest run. A source's own commands report its damaged files."""
     schemas = []
     for source in workspace.stored_source_names():
-        with suppress(ScrapeError):
+        with suppress(Error):
             latest = map(read_batch, batch_paths(workspace, source)[-1:])
             schemas += [batch.info.schema for batch in list(latest) or pruned_batches(workspace, source)[-1:]]
     return schemas
@@ -94,4 +91,4 @@ def _read_manifest(path: Path) -> Manifest:
     try:
         return decode_versioned(path.read_bytes(), Manifest, FORMAT, path)
     except (msgspec.MsgspecError, UnicodeError) as error:
-        raise ScrapeError(f"{path} is damaged ({error}). Restore it from a backup.") from None
+        raise Error(f"{path} is damaged ({error}). Restore it from a backup.") from None

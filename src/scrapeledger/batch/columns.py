@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from scrapeledger.workspace.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
+from scrapeledger.config.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
 
 ITEM, GONE, FAILED = "item", "gone", "failed"
 """The values of `outcome`."""

@@ -13,12 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scrapeledger.batch.info import FORMAT, METADATA_KEY, Batch, BatchInfo
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.files import atomic, sha256_of
-from scrapeledger.workspace.formats import decode_versioned
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import counted
-from scrapeledger.workspace.source import SOURCE_NAME
+from scrapeledger.config.source import SOURCE_NAME
+from scrapeledger.errors import Error
+from scrapeledger.showing import counted
+from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import file_stamp
 
 DIGEST_LENGTH = 16
@@ -26,7 +25,7 @@ _DIGEST_IN_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{DIGEST_LENGTH}}
 _REMEDY = "Restore it from a backup, or delete it and run `scrape-cli parse` to make it again from its capture."
 
 
-def batch_paths(workspace: Workspace, source: str) -> list[Path]:
+def batch_paths(workspace: Layout, source: str) -> list[Path]:
     return sorted(workspace.rows(source).rglob("[!.]*.parquet"))
 
 
@@ -34,40 +33,38 @@ def read_batch(path: Path) -> Batch:
     try:
         described = (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
         if described is None:
-            raise ScrapeError(f"{path} is not a batch. To bring in other Parquet files, use `scrape-cli import`.")
+            raise Error(f"{path} is not a batch. To bring in other Parquet files, use `scrape-cli import`.")
         info = decode_versioned(described, BatchInfo, FORMAT, path)
     except FileNotFoundError:
-        raise ScrapeError(f"{path} does not exist. Check the path.") from None
+        raise Error(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError, pa.ArrowException, msgspec.MsgspecError) as error:
         if path.suffix != ".parquet":
-            raise ScrapeError(
-                f"{path} is not a batch. Give the .parquet files that `scrape-cli parse` prints."
-            ) from None
-        raise ScrapeError(f"{path} is damaged or is not a batch ({str(error).strip()}). {_REMEDY}") from None
+            raise Error(f"{path} is not a batch. Give the .parquet files that `scrape-cli parse` prints.") from None
+        raise Error(f"{path} is damaged or is not a batch ({str(error).strip()}). {_REMEDY}") from None
     if not SOURCE_NAME.fullmatch(info.source):
-        raise ScrapeError(f"{path} is damaged: {info.source!r} is not a source's name. {_REMEDY}")
+        raise Error(f"{path} is damaged: {info.source!r} is not a source's name. {_REMEDY}")
     return Batch(path, info, accepted=acceptance_marker(path).exists())
 
 
-def list_batches(workspace: Workspace, source: str, on_error: Callable[[str], None]) -> list[Batch]:
+def list_batches(workspace: Layout, source: str, on_error: Callable[[str], None]) -> list[Batch]:
     """A source's readable batches in the order of parsing. One bad file does not hide the others."""
     batches: dict[int, Batch] = {}
     for path in batch_paths(workspace, source):
         try:
             batch = read_batch(path)
-        except ScrapeError as error:
+        except Error as error:
             on_error(str(error))
         else:
             batches.setdefault(batch.info.id, batch)
     return sorted(batches.values(), key=parse_order)
 
 
-def check_owner(workspace: Workspace, source: str, batches: Iterable[Batch]) -> None:
+def check_owner(workspace: Layout, source: str, batches: Iterable[Batch]) -> None:
     """Refuse `batches`, found in the folders of `source`, if some are another source's."""
     strays = [batch for batch in batches if batch.info.source != source]
     if strays:
         owner = strays[0].info.source
-        raise ScrapeError(
+        raise Error(
             f"{workspace.rows(source)} has {counted(len(strays), 'batch', 'batches')} of the source {owner!r}, such as "
             f"{strays[0].path.name}. If you renamed it: a history stays under the name that it was recorded with. "
             f"To go on with that history, change {source} back to {owner} in sources/, captures/, rows/ and base/. "
@@ -84,7 +81,7 @@ def run_order(batch: Batch) -> datetime:
     return batch.run.started_at or batch.info.parsed_at
 
 
-def home_of(workspace: Workspace, info: BatchInfo, content: Path) -> Path:
+def home_of(workspace: Layout, info: BatchInfo, content: Path) -> Path:
     """Where a batch belongs. The name ends in the file's hash, so that any changed bit shows."""
     moment = info.run.started_at or info.parsed_at
     version = re.sub(r"\W", "_", info.extractor.version)
@@ -95,7 +92,7 @@ def home_of(workspace: Workspace, info: BatchInfo, content: Path) -> Path:
 def check_intact(path: Path) -> None:
     named = _DIGEST_IN_NAME.fullmatch(path.name)
     if named and not _hash_once(path, path.stat().st_ctime_ns).startswith(named[1]):
-        raise ScrapeError(f"{path} is damaged: its content does not match the hash in its name. {_REMEDY}")
+        raise Error(f"{path} is damaged: its content does not match the hash in its name. {_REMEDY}")
 
 
 def read_sound_batch(path: Path) -> Batch:
@@ -108,7 +105,7 @@ def read_sound_batch(path: Path) -> Batch:
             with pq.ParquetFile(path) as file:
                 deque(file.iter_batches(), maxlen=0)
         except (OSError, pa.ArrowException) as error:
-            raise ScrapeError(f"{path} is damaged ({str(error).strip()}). {_REMEDY}") from None
+            raise Error(f"{path} is damaged ({str(error).strip()}). {_REMEDY}") from None
     return batch
 
 
@@ -117,7 +114,7 @@ def _hash_once(path: Path, _last_touched: int) -> str:
     return sha256_of(path)
 
 
-def bring_in(workspace: Workspace, path: Path) -> Batch:
+def bring_in(workspace: Layout, path: Path) -> Batch:
     """The batch at `path`, copied into `rows/` if it lies elsewhere."""
     batch = read_batch(path)
     folder = workspace.rows(batch.info.source)

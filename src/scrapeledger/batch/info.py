@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from scrapeledger.workspace.schema import Schema
-from scrapeledger.workspace.settings import Limits
+from scrapeledger.config.schema import Schema
+from scrapeledger.config.source import Limits
 
 FORMAT = 1
 METADATA_KEY = b"scrapeledger"

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from scrapeledger.batch.columns import FAILED, GONE, ITEM, OTHER_READINGS, arrow_schema
 from scrapeledger.batch.files import home_of
 from scrapeledger.batch.info import METADATA_KEY, Batch, BatchInfo, Counts
+from scrapeledger.config.schema import Schema
 from scrapeledger.workspace.files import draft_for, publish
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import Schema
+from scrapeledger.workspace.layout import Layout
 
 GROUP_ROWS = 100_000
 GROUP_BYTES = 64 << 20
@@ -85,9 +85,7 @@ class BatchWriter:
 
 
 @contextmanager
-def drafting(
-    workspace: Workspace, source: str, schema: Schema, *, other_readings: bool = False
-) -> Iterator[BatchWriter]:
+def drafting(workspace: Layout, source: str, schema: Schema, *, other_readings: bool = False) -> Iterator[BatchWriter]:
     """A writer whose file vanishes on the way out, unless it was sealed and passed to `publish_batch`."""
     with draft_for(workspace.rows(source) / "batch") as draft:
         writer = BatchWriter(draft, schema, arrow_schema(schema, other_readings=other_readings))
@@ -97,7 +95,7 @@ def drafting(
             writer.close()
 
 
-def publish_batch(workspace: Workspace, draft: Batch) -> Batch:
+def publish_batch(workspace: Layout, draft: Batch) -> Batch:
     home = home_of(workspace, draft.info, draft.path)
     home.parent.mkdir(exist_ok=True)
     publish(draft.path, home)

@@ -8,16 +8,14 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from scrapeledger.audit.history import Series
-from scrapeledger.audit.item import Item, decode_value
-from scrapeledger.audit.showing import show_value
 from scrapeledger.cli.options import Format
 from scrapeledger.cli.output import text_destination, write_rows
 from scrapeledger.cli.plot import step_chart
 from scrapeledger.cli.tables import print_heading, print_table
-from scrapeledger.cli.terminal import printable, reporter
-from scrapeledger.workspace.schema import Schema
-from scrapeledger.workspace.times import show_time
+from scrapeledger.cli.terminal import reporter
+from scrapeledger.config.schema import Schema
+from scrapeledger.showing import printable, show_time, show_value
+from scrapeledger.store.read.item import Item, Series, decode_value
 
 _WIDEST_PLOT = 100
 

@@ -18,7 +18,7 @@ from scrapeledger.cli.options import (
     workspace_of,
 )
 from scrapeledger.cli.terminal import reporter
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 
 _VERSION = "A version's prefix, a git commit, or 'working' for the extractor on disk."
 
@@ -51,9 +51,9 @@ def compare_versions(
       scrape-cli compare-versions shop 3fa1 9c07 --output affected.csv
     """
     from scrapeledger.audit.compare.compare import compare_versions
-    from scrapeledger.audit.compare.wording import percent
     from scrapeledger.cli.comparison import print_comparison
     from scrapeledger.cli.output import print_json, write_rows
+    from scrapeledger.showing import percent
     from scrapeledger.workspace.times import Window
 
     allowed = None if fail_over is None else _share(fail_over)

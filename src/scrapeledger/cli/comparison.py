@@ -4,15 +4,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from scrapeledger.audit.compare.report import Comparison, Example, FieldReport, Rates
-from scrapeledger.audit.compare.wording import advice, percent
+from scrapeledger.audit.compare.comparison import Comparison, Example, FieldReport, Rates, advice
 from scrapeledger.cli.cells import as_text
 from scrapeledger.cli.output import print_table
 from scrapeledger.cli.tables import print_heading
-from scrapeledger.cli.terminal import printable
-from scrapeledger.page.money import show_money
-from scrapeledger.workspace.reporting import counted
-from scrapeledger.workspace.times import show_time
+from scrapeledger.formats.money import show_money
+from scrapeledger.showing import counted, percent, printable, show_time
 
 _LONGEST_VALUE = 60
 

@@ -6,13 +6,14 @@ import shutil
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from scrapeledger.cli.terminal import reporter
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import Reporter, byte_size
+from scrapeledger.showing import byte_size
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
 
@@ -44,7 +45,7 @@ class _Tour:
     def __init__(self, context: typer.Context, folder: Path) -> None:
         self.root_command = context.find_root().command
         self.folder = str(folder)
-        self.workspace = Workspace.at(folder)
+        self.workspace = Layout.at(folder)
 
     def live_the_week(self) -> None:
         from scrapeledger.demo.week import DEPLOY_DAY, RIGHT_RULE, WRONG_RULE, live_week
@@ -74,7 +75,7 @@ class _Tour:
 
     def show_the_week(self) -> None:
         from scrapeledger.cli.tables import print_table
-        from scrapeledger.demo.sizes import measure
+        from scrapeledger.demo.week import measure
 
         _heading("6. Which prices dropped this week?")
         self.command("changes --drops --since 7d")
@@ -110,7 +111,7 @@ class _LastNote(Reporter):
     def note(self, message: str) -> None:
         self._note = message.rpartition(": ")[2]
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: Any) -> None:
         reporter.warn(message)
 
     def flush(self) -> None:

@@ -17,7 +17,7 @@ from scrapeledger.cli.options import (
     workspace_of,
 )
 from scrapeledger.cli.terminal import reporter
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 from scrapeledger.workspace.times import Window, now, parse_time
 
 

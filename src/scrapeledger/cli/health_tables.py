@@ -5,14 +5,11 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from scrapeledger.audit.health.model import show_span
+from scrapeledger.audit.health.shifts import SMALLEST_STEP
 from scrapeledger.audit.health.status import SourceStatus
-from scrapeledger.audit.health.steps import SMALLEST_STEP
-from scrapeledger.audit.rates import Rate, filled_fields, rates_of, show_rate
-from scrapeledger.audit.showing import show_value
-from scrapeledger.audit.stats import By, Group
+from scrapeledger.audit.stats import By, Group, Rate, filled_fields, rates_of
 from scrapeledger.cli.tables import print_table
-from scrapeledger.cli.terminal import printable
+from scrapeledger.showing import printable, show_rate, show_span, show_value
 
 _MEASURES_WIDTH = 80
 """More columns than fit in this go on in another table."""

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import NoReturn
 
 from scrapeledger.cli.terminal import reporter
-from scrapeledger.workspace.errors import BusyError, ScrapeError, UsageError, from_os_error
+from scrapeledger.errors import BusyError, Error, UsageError, from_os_error
 
 FAILED, BAD_USAGE, LOOK, BUSY = 1, 2, 3, 75
 
@@ -70,7 +70,7 @@ def _run() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         reporter.error(str(from_os_error(error)))
-    except ScrapeError as error:
+    except Error as error:
         reporter.error(str(error))
         return BAD_USAGE if isinstance(error, UsageError) else BUSY if isinstance(error, BusyError) else FAILED
     return FAILED

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from scrapeledger import __version__
-from scrapeledger.workspace.errors import UsageError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.errors import UsageError
+from scrapeledger.workspace.layout import Layout
 
 
 class Format(StrEnum):
@@ -45,12 +45,12 @@ def choose_workspace(
     """
 
 
-def workspace_at(context: typer.Context) -> Workspace:
+def workspace_at(context: typer.Context) -> Layout:
     """The chosen folder, whether or not it is a workspace yet."""
-    return Workspace.at(context.find_root().params.get("folder") or ".")
+    return Layout.at(context.find_root().params.get("folder") or ".")
 
 
-def workspace_of(context: typer.Context) -> Workspace:
+def workspace_of(context: typer.Context) -> Layout:
     return workspace_at(context).require()
 
 
@@ -64,7 +64,7 @@ def read_standard_input() -> bytes:
     return sys.stdin.buffer.read()
 
 
-def find_files(workspace: Workspace, given: list[str]) -> list[Path]:
+def find_files(workspace: Layout, given: list[str]) -> list[Path]:
     """`-` stands for the paths on standard input. A path is sought from here, and then from the workspace."""
     names = []
     for word in given:

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from scrapeledger.cli.cells import as_csv, as_json
 from scrapeledger.cli.options import Format
 from scrapeledger.cli.tables import print_table
-from scrapeledger.cli.terminal import printable
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
+from scrapeledger.showing import printable
 from scrapeledger.workspace.files import atomic
 
 __all__ = ["choose_format", "destination", "print_json", "print_table", "text_destination", "write_rows"]

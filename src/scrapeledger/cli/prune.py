@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scrapeledger.cli.options import AsJson, SourceNames, workspace_of
-from scrapeledger.cli.terminal import printable, reporter
-from scrapeledger.workspace.reporting import byte_size, counted
+from scrapeledger.cli.terminal import reporter
+from scrapeledger.showing import byte_size, counted, printable
 from scrapeledger.workspace.times import parse_time, refuse_bare_m
 
 if TYPE_CHECKING:
-    from scrapeledger.pipeline.prune.policy import Policy, Pruned
+    from scrapeledger.commands.prune import Policy, Pruned
 
 
 def prune(
@@ -40,8 +40,7 @@ def prune(
       scrape-cli prune --older-than 1y --rows
     """
     from scrapeledger.cli.output import print_json
-    from scrapeledger.pipeline.prune.policy import Policy
-    from scrapeledger.pipeline.prune.prune import prune
+    from scrapeledger.commands.prune import Policy, prune
 
     refuse_bare_m(older_than)
     policy = Policy(parse_time(older_than), rows, to, dry_run)

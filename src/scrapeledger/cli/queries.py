@@ -19,7 +19,7 @@ from scrapeledger.cli.options import (
     read_standard_input,
     workspace_of,
 )
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 from scrapeledger.workspace.locks import DEFAULT_WAIT
 
 
@@ -49,12 +49,11 @@ def changes(
       scrape-cli changes --source shop --field in_stock --output stock.csv
       scrape-cli changes --cursor client.cursor --output delivery.jsonl
     """
-    from scrapeledger.audit import changes as log
-    from scrapeledger.audit.cursor import resume, save
-    from scrapeledger.audit.feed import feed
     from scrapeledger.cli.change_tables import write_changes
     from scrapeledger.cli.output import choose_format
     from scrapeledger.store import connection, ledger
+    from scrapeledger.store.read import changes as log
+    from scrapeledger.store.read.feed import feed, resume, save
     from scrapeledger.workspace.times import Window
 
     if cursor and output and cursor.resolve() == output.resolve():
@@ -99,12 +98,11 @@ def history(
       scrape-cli history shop K-100
       scrape-cli history shop K-100 --field rating --since 90d
     """
-    from scrapeledger.audit.changes import Selection, changes
-    from scrapeledger.audit.history import series
-    from scrapeledger.audit.item import load_item
     from scrapeledger.cli.change_tables import print_changes, print_item
     from scrapeledger.cli.output import choose_format, text_destination, write_rows
     from scrapeledger.store import connection, ledger
+    from scrapeledger.store.read.changes import Selection, changes
+    from scrapeledger.store.read.item import load_item, series
     from scrapeledger.workspace.times import Window
 
     workspace, window = workspace_of(context), Window.parse(since, until)
@@ -144,9 +142,9 @@ def sql(
       scrape-cli sql "SELECT url, errors FROM 'rows/shop/**/*.parquet' WHERE outcome = 'failed'"
       scrape-cli sql - < weekly.sql
     """
-    from scrapeledger.audit.adhoc import query
     from scrapeledger.cli.output import write_rows
     from scrapeledger.formats.text import decode_text
+    from scrapeledger.store.read.query import query
 
     script = decode_text(read_standard_input()) if statement == "-" else statement
     output = output and output.absolute()

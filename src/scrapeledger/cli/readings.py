@@ -8,13 +8,12 @@ import msgspec
 from scrapeledger.batch.columns import ITEM, PAGE_ERROR
 from scrapeledger.cli.cells import as_text
 from scrapeledger.cli.tables import print_heading, print_table
-from scrapeledger.cli.terminal import printable
+from scrapeledger.commands.trial import Trial
+from scrapeledger.config.schema import CURRENCY, Schema
+from scrapeledger.config.source import Source
 from scrapeledger.extract.rows import SOURCE_ID, Row, shortened
-from scrapeledger.page.money import show_money
-from scrapeledger.pipeline.trial import Trial
-from scrapeledger.workspace.reporting import counted
-from scrapeledger.workspace.schema import CURRENCY, Schema
-from scrapeledger.workspace.source import Source
+from scrapeledger.formats.money import show_money
+from scrapeledger.showing import counted, printable
 
 _SHOWN = 5
 _SHOWN_IN_FULL = 3

@@ -20,7 +20,7 @@ from scrapeledger.cli.options import (
     workspace_of,
 )
 from scrapeledger.cli.terminal import reporter
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 from scrapeledger.workspace.locks import DEFAULT_WAIT
 
 
@@ -34,7 +34,7 @@ def run(context: typer.Context, sources: SourceNames = None, resume: Resume = Fa
       scrape-cli run
       scrape-cli -C /srv/prices run shop outlet
     """
-    from scrapeledger.pipeline.run import run
+    from scrapeledger.commands.run import run
 
     run(workspace_of(context), sources or [], reporter, resume=resume, wait=wait)
 
@@ -47,8 +47,8 @@ def fetch(context: typer.Context, source: SourceName, resume: Resume = False) ->
       scrape-cli fetch shop
       scrape-cli fetch shop | scrape-cli parse shop - | scrape-cli ingest -
     """
-    from scrapeledger.pipeline.fetch import fetch_all
-    from scrapeledger.workspace.source import load_source
+    from scrapeledger.commands.run import fetch_all
+    from scrapeledger.config.source import load_source
 
     workspace = workspace_of(context)
     with closing(fetch_all(workspace, [load_source(workspace, source)], reporter, resume=resume)) as crawls:
@@ -67,8 +67,8 @@ def parse(context: typer.Context, source: SourceName, files: Files = None, clust
       scrape-cli parse shop
       scrape-cli parse shop crawl.warc.gz
     """
-    from scrapeledger.pipeline.parse import parse
-    from scrapeledger.workspace.source import load_source
+    from scrapeledger.commands.parse import parse
+    from scrapeledger.config.source import load_source
 
     workspace = workspace_of(context)
     loaded = load_source(workspace, source)
@@ -121,8 +121,8 @@ def reparse(
       scrape-cli reparse shop | scrape-cli ingest -
       scrape-cli reparse shop --since 2026-12-01 --until 2026-12-14
     """
-    from scrapeledger.pipeline.reparse import reparse
-    from scrapeledger.workspace.source import load_source
+    from scrapeledger.commands.reparse import reparse
+    from scrapeledger.config.source import load_source
     from scrapeledger.workspace.times import Window
 
     workspace = workspace_of(context)

@@ -25,7 +25,7 @@ def init(
       scrape-cli -C prices init outlet https://outlet.example/sitemap.xml
     """
     from scrapeledger.cli.readings import print_first_rows
-    from scrapeledger.pipeline.init.start import init
+    from scrapeledger.commands.init.start import init
 
     workspace = workspace_at(context)
     start = init(workspace, name, url)
@@ -64,9 +64,8 @@ def try_(
     """
     from scrapeledger.cli.output import print_json
     from scrapeledger.cli.readings import print_trial, trial_as_json
-    from scrapeledger.pipeline.specimen import is_url
-    from scrapeledger.pipeline.trial import try_page
-    from scrapeledger.workspace.source import load_source
+    from scrapeledger.commands.trial import is_url, try_page
+    from scrapeledger.config.source import load_source
 
     workspace = workspace_of(context)
     loaded = load_source(workspace, source)

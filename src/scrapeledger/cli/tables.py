@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from scrapeledger.cli.cells import as_text
-from scrapeledger.cli.terminal import printable
+from scrapeledger.showing import printable
 
 MEASURED_ROWS = 1000
 """A longer table takes its widths from this many rows, and streams the rest."""

@@ -1,31 +1,26 @@
 """Standard error: progress on a terminal, and plain lines in a log."""
 
 import os
-import re
 import sys
 import threading
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from scrapeledger.results import Finding
+from scrapeledger.showing import printable
 from scrapeledger.workspace.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-# Control characters but the line feed, the marks that reorder text, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _REDRAW_SECONDS = 0.1
-
-
-def printable(text: str) -> str:
-    """Text from a page, with nothing left that a terminal would act on."""
-    return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r" else "\ufffd", text)
 
 
 class TerminalReporter(Reporter):
     def __init__(self) -> None:
         super().__init__()
+        self.warnings = self.result.findings
         self._interactive = sys.stderr is not None and sys.stderr.isatty()
         self._lock = threading.RLock()
         self._bars: Progress | None = None
@@ -47,9 +42,9 @@ class TerminalReporter(Reporter):
     def note(self, message: str) -> None:
         self._say("", "", message)
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: Finding | str) -> None:
         super().warn(message)
-        self._say("warning: ", "yellow", message)
+        self._say("warning: ", "yellow", str(message))
 
     def error(self, message: str) -> None:
         for line in message.split("\n"):

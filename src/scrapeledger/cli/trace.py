@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scrapeledger.cli.options import AsJson, ItemId, OnlyFields, SourceName, Wait, workspace_of
-from scrapeledger.cli.terminal import printable, reporter
-from scrapeledger.workspace.errors import ScrapeError, UsageError
+from scrapeledger.cli.terminal import reporter
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.showing import printable
 from scrapeledger.workspace.locks import DEFAULT_WAIT, using_files
 
 if TYPE_CHECKING:
     from scrapeledger.archive.model import Response
     from scrapeledger.audit.trace import Trace
-    from scrapeledger.workspace.layout import Workspace
+    from scrapeledger.workspace.layout import Layout
 
 
 def trace(
@@ -42,9 +43,8 @@ def trace(
       scrape-cli trace shop K-100 --body > page.html
       scrape-cli trace shop K-100 --field price_cents --bundle evidence.zip
     """
-    from scrapeledger.audit.bundle import write_bundle
-    from scrapeledger.audit.evidence import read_response
-    from scrapeledger.audit.trace import trace
+    from scrapeledger.audit.evidence import write_bundle
+    from scrapeledger.audit.trace import read_response, trace
     from scrapeledger.cli.output import destination
     from scrapeledger.workspace.times import parse_time
 
@@ -68,7 +68,7 @@ def trace(
 def _print_body(response: "Response") -> None:
     from w3lib.encoding import html_to_unicode
 
-    from scrapeledger.archive.record import header
+    from scrapeledger.archive.warc.records import header
 
     if sys.stdout.isatty():
         print(printable(html_to_unicode(header(response.headers, "content-type"), response.body)[1]))
@@ -76,16 +76,16 @@ def _print_body(response: "Response") -> None:
         sys.stdout.buffer.write(response.body)
 
 
-def _print_trace(workspace: "Workspace", found: "Trace", *, as_json: bool) -> None:
-    from scrapeledger.audit.evidence import NoCaptureError, read_response
-    from scrapeledger.audit.trace_report import as_data, as_sections
+def _print_trace(workspace: "Layout", found: "Trace", *, as_json: bool) -> None:
+    from scrapeledger.audit.evidence import as_data, as_sections
+    from scrapeledger.audit.trace import NoCaptureError, read_response
     from scrapeledger.cli.output import print_json
     from scrapeledger.cli.tables import print_heading
 
     response = problem = None
     try:
         response = read_response(workspace, found.item.source, found.observation)
-    except ScrapeError as error:
+    except Error as error:
         problem = str(error)
         if not isinstance(error, NoCaptureError):
             reporter.warn(problem)

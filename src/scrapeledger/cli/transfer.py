@@ -49,9 +49,9 @@ def import_(
       scrape-cli import shop *.jsonl --time-from-name %Y-%m-%d
       scrape-cli import shop a.csv --time-field at --amount price_cents=price
     """
-    from scrapeledger.pipeline.importing.importer import import_files
-    from scrapeledger.pipeline.importing.options import ImportOptions, pairs
-    from scrapeledger.workspace.source import load_source
+    from scrapeledger.commands.importing.cells import ImportOptions, pairs
+    from scrapeledger.commands.importing.importer import import_files
+    from scrapeledger.config.source import load_source
 
     workspace = workspace_of(context)
     options = ImportOptions(
@@ -78,7 +78,7 @@ def export(
       scrape-cli export shop --output warcs
       scrape-cli export shop --since 7d --output /mnt/share/shop
     """
-    from scrapeledger.pipeline.export import export
+    from scrapeledger.commands.export import export
     from scrapeledger.workspace.times import Window
 
     workspace = workspace_of(context)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import typer
 
 from scrapeledger.cli.options import AsJson, SourceNames, workspace_of
-from scrapeledger.cli.terminal import printable, reporter
-from scrapeledger.workspace.reporting import counted
+from scrapeledger.cli.terminal import reporter
+from scrapeledger.showing import counted, printable
 
 if TYPE_CHECKING:
-    from scrapeledger.audit.verify.findings import Finding, Verdict
+    from scrapeledger.audit.verify.findings import FileFinding, Verification
 
 _HEADINGS = {"loss": "Lost or damaged", "unchecked": "Could not be checked", "leftover": "Harmless leftovers"}
 _LEFTOVERS_NAMED = 5
@@ -41,7 +41,7 @@ def verify(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
         reporter.warn(f"verify: look at {first}{more}.")
 
 
-def _print_verdict(verdict: "Verdict") -> None:
+def _print_verdict(verdict: "Verification") -> None:
     from scrapeledger.cli.tables import print_heading
 
     files = f"{counted(verdict.archives, 'archive')}, {counted(verdict.batches, 'batch', 'batches')}"
@@ -59,9 +59,9 @@ def _print_verdict(verdict: "Verdict") -> None:
                 print(printable(line).replace("\n", " "))
 
 
-def _lines(findings: list["Finding"], most_named: int) -> Iterator[str]:
+def _lines(findings: list["FileFinding"], most_named: int) -> Iterator[str]:
     """Files in the same state share one remedy."""
-    alike: defaultdict[tuple[str, str], list[Finding]] = defaultdict(list)
+    alike: defaultdict[tuple[str, str], list[FileFinding]] = defaultdict(list)
     for finding in findings:
         alike[finding.problem, finding.remedy].append(finding)
     for (problem, remedy), group in alike.items():

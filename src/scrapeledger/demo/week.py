@@ -3,14 +3,46 @@
 import shutil
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from scrapeledger.demo.catalogue import DAYS
-from scrapeledger.demo.shop import open_shop
-from scrapeledger.pipeline.run import run
-from scrapeledger.workspace.errors import UsageError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.commands.run import run
+from scrapeledger.demo.shop import DAYS, open_shop
+from scrapeledger.errors import UsageError
+from scrapeledger.sql import Connection, count, literal
+from scrapeledger.store import connection
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
+
+_VALUES = "source, source_id, title, price_cents, currency, in_stock, rating::DECIMAL(3, 2)"
+_STATE = f"SELECT {_VALUES}, last_seen FROM products"
+_CHANGES = "SELECT product_id, field, old_value, new_value, changed_at FROM product_changes"
+_SNAPSHOT = f"SELECT {_VALUES}, {{0}} FROM products_at({{0}}) WHERE listed"
+
+
+class Size(NamedTuple):
+    rows: int
+    bytes: int
+
+
+def measure(workspace: Layout) -> tuple[Size, Size]:
+    """Diff-only and snapshots, both as CSV: at this size a database file is nearly all empty blocks."""
+    with connection.reading(workspace) as db:
+        ends = db.execute("SELECT ended_at FROM runs").fetchall()
+        return _size(db, [_STATE, _CHANGES]), _size(db, [_SNAPSHOT.format(literal(end)) for (end,) in ends])
+
+
+def _size(db: Connection, selects: list[str]) -> Size:
+    rows = size = 0
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "rows.csv"
+        for select in selects:
+            rows += count(db, f"COPY ({select}) TO {literal(path)} (HEADER false)")
+            size += path.stat().st_size
+    return Size(rows, size)
+
 
 SOURCE = "shop"
 DEPLOY_DAY = 3
@@ -40,7 +72,7 @@ review_count = {{ css = ".reviews" }}
 """
 
 
-def clear_for_demo(workspace: Workspace) -> None:
+def clear_for_demo(workspace: Layout) -> None:
     """Only what an earlier demo made is removed."""
     root, marker = workspace.root, workspace.root / _MARKER
     others = {*workspace.source_names(), *workspace.stored_source_names()} - {SOURCE}
@@ -54,7 +86,7 @@ def clear_for_demo(workspace: Workspace) -> None:
     (root / ".gitignore").write_text("*\n")
 
 
-def live_week(workspace: Workspace, reporter: Reporter, last_day: datetime) -> Iterator[tuple[int, datetime]]:
+def live_week(workspace: Layout, reporter: Reporter, last_day: datetime) -> Iterator[tuple[int, datetime]]:
     """Gives each day's number and time just before its run."""
     with open_shop() as shop:
         workspace.source_file(SOURCE).write_text(_SOURCE_FILE.format(url=shop.url))
@@ -66,11 +98,11 @@ def live_week(workspace: Workspace, reporter: Reporter, last_day: datetime) -> I
             _run_at(workspace, reporter, moment)
 
 
-def swap_rule(workspace: Workspace, old: str, new: str) -> None:
+def swap_rule(workspace: Layout, old: str, new: str) -> None:
     path = workspace.source_file(SOURCE)
     path.write_text(path.read_text().replace(old, new))
 
 
-def _run_at(workspace: Workspace, reporter: Reporter, moment: datetime) -> None:
+def _run_at(workspace: Layout, reporter: Reporter, moment: datetime) -> None:
     behind = now() - moment
     run(workspace, [SOURCE], reporter, clock=lambda: now() - behind)

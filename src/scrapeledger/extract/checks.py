@@ -2,14 +2,13 @@
 
 import math
 
+from scrapeledger.config.schema import BUILT_IN, FieldType, built_in_file, load_schema
+from scrapeledger.config.source import Rule, Source
+from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.formats.dates import check_format
 from scrapeledger.page.numbers import check_locale
-from scrapeledger.workspace.errors import suggest
-from scrapeledger.workspace.schema import BUILT_IN, FieldType, built_in_file, load_schema
-from scrapeledger.workspace.settings import Rule
-from scrapeledger.workspace.source import Source
 
 _TYPES_FOR = {
     "scale": ("integer", "decimal", "money", "timestamp"),

@@ -9,15 +9,15 @@ import msgspec
 
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.info import ExtractorInfo
+from scrapeledger.config.schema import built_in_file
+from scrapeledger.config.source import Source
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.python_rows import find_inputs
 from scrapeledger.extract.rows import PageReading
 from scrapeledger.extract.verdicts import PageJudge
 from scrapeledger.extract.version import git_commit, libraries_for, version_of
 from scrapeledger.page.page import Page
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import built_in_file
-from scrapeledger.workspace.source import Source
+from scrapeledger.workspace.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Extractor:
         return {name: value for name, value in vars(self).items() if name != "judge"}
 
 
-def load_extractor(workspace: Workspace, source: Source) -> Extractor:
+def load_extractor(workspace: Layout, source: Source) -> Extractor:
     """Compiles and versions a source's extractor. Raises UsageError for a mistake in it."""
     code = None
     files = [source.path]

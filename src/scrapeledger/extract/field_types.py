@@ -8,14 +8,14 @@ from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any
 
+from scrapeledger.config.schema import CURRENCY, DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
 from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
 from scrapeledger.formats.dates import from_epoch, in_utc, read_time
 from scrapeledger.formats.json import write_json
+from scrapeledger.formats.money import currency_code, minor_digits, to_minor_units
 from scrapeledger.page.json_text import StructuredText
-from scrapeledger.page.money import currency_code, minor_digits, to_minor_units
 from scrapeledger.page.numbers import read_machine_number, read_number, read_price
 from scrapeledger.values import Amount, Cents
-from scrapeledger.workspace.schema import CURRENCY, DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
 
 _EXACT = Context(prec=2 * DECIMAL_DIGITS)
 _LAST_PLACE = Decimal(1).scaleb(-DECIMAL_PLACES)

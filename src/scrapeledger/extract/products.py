@@ -2,12 +2,12 @@
 
 from functools import lru_cache
 
+from scrapeledger.config.source import Source
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import Row
 from scrapeledger.page.page import Page
-from scrapeledger.page.product.found import Found
-from scrapeledger.page.product.reader import read_products
-from scrapeledger.workspace.source import Source
+from scrapeledger.products.reader import read_products
+from scrapeledger.products.values import FoundValue
 
 
 class ProductRows:
@@ -24,7 +24,7 @@ class ProductRows:
     def rows(self, page: Page) -> list[Row]:
         return [self._row(product) for product in read_products(page, locale=self._locale)]
 
-    def _row(self, product: dict[str, Found]) -> Row:
+    def _row(self, product: dict[str, FoundValue]) -> Row:
         row = Row()
         for name, kind, convert in self._fields:
             found = product.get(name)
@@ -39,6 +39,6 @@ class ProductRows:
 
 
 @lru_cache(maxsize=1)
-def own_product(page: Page, locale: str | None) -> dict[str, Found]:
+def own_product(page: Page, locale: str | None) -> dict[str, FoundValue]:
     """What `product` rules read. Several of them ask about one page in turn."""
     return next(iter(read_products(page, locale=locale)), {})

@@ -17,10 +17,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from scrapeledger.config.source import Source
 from scrapeledger.extract.python_inputs import Input, Inputs, forget_unreleased_modules, is_released
 from scrapeledger.workspace.files import read_text
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.source import Source
+from scrapeledger.workspace.layout import Layout
 
 _OWN_PACKAGE = "<own>"
 """Stands for a library's package in its relative imports, which bring nothing new."""
@@ -65,7 +65,7 @@ class PythonCode:
                 del sys.modules[name]
 
 
-def collect_code(workspace: Workspace, source: Source, name: str) -> PythonCode:
+def collect_code(workspace: Layout, source: Source, name: str) -> PythonCode:
     """Follows imports, looking beside the extractor and then in the workspace's root."""
     path = Path(os.path.normpath(source.path.parent / name))
     if not path.is_file():

@@ -6,15 +6,14 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
+from scrapeledger.config.source import Source
+from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.python_files import PythonCode, add_named_inputs
 from scrapeledger.extract.python_inputs import Watch
 from scrapeledger.extract.rows import Row, note
-from scrapeledger.page.limits import PageLimitError
-from scrapeledger.page.page import Page
+from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.values import Amount, Branch, Cents
-from scrapeledger.workspace.errors import suggest
-from scrapeledger.workspace.source import Source
 
 _PLAIN_BRANCH = "python"
 _BARE_NUMBER = "a bare number could be either unit. Yield Amount(19.99) or Cents(1999)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scrapeledger.batch.columns import FAILED, ITEM, PAGE_ERROR
-from scrapeledger.workspace.schema import CURRENCY, FieldType
+from scrapeledger.config.schema import CURRENCY, FieldType
 
 SOURCE_ID = "source_id"
 

@@ -1,13 +1,205 @@
 """Rows from `[extract.fields]`."""
 
-from scrapeledger.extract.field_rules import FieldRules
-from scrapeledger.extract.field_types import field_types
-from scrapeledger.extract.items import ItemFinder
-from scrapeledger.extract.rows import Row
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from scrapeledger.config.schema import CURRENCY, FieldType
+from scrapeledger.config.source import Rule, Source
+from scrapeledger.extract.checks import check_field_rule, check_finding_rule
+from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.rows import Converter, Row
 from scrapeledger.formats.csv import LongRow
+from scrapeledger.formats.json import write_json
+from scrapeledger.page import markup
 from scrapeledger.page.page import Page
-from scrapeledger.page.rules import Place
-from scrapeledger.workspace.source import Source
+from scrapeledger.page.rules import Matcher, Place, flattened, is_something, keyed
+from scrapeledger.products.values import FoundValue
+
+_PLAIN_TYPES = frozenset({int, Decimal, bool, type(None)})
+
+
+class _UnusableError(ValueError):
+    """The rule matched, but what it matched gives no value."""
+
+    def __init__(self, problem: str, raw: object) -> None:
+        super().__init__(problem)
+        self.raw = raw
+
+
+class FieldRules:
+    def __init__(self, source: Source, name: str, kind: FieldType) -> None:
+        self._name = name
+        self._kind = kind
+        rules = keyed(f"extract.fields.{name}", source.extract.fields[name])
+        self._branches = [_Branch(source, key, rule, name, kind, number) for number, (key, rule) in enumerate(rules)]
+        # `exists` always has an answer, so of several in a row, one that matches must come before one that doesn't.
+        for branch, following in zip(self._branches, self._branches[1:], strict=False):
+            if branch.rule.exists and following.rule.exists:
+                branch.gives_way_to = following
+
+    def read(self, place: Place, row: Row) -> bool:
+        """Fills the field from the first rule with a usable value. Says whether any matched the page's content."""
+        matched, trouble = False, None
+        for branch in self._branches:
+            value = None
+            try:
+                value, raw = branch.pick(place, row)
+                if value is not None:
+                    matched |= branch.reads_content and (value is True or not branch.rule.exists)
+                    row.fill(self._name, self._kind, branch.convert, value, branch.name, raw)
+                    return matched
+            except _UnusableError as error:
+                matched |= branch.reads_content and not branch.rule.exists
+                trouble = trouble or (str(error), error.raw)
+            except ValueError as error:
+                trouble = trouble or (str(error), value)
+        if trouble:
+            row.mark_unreadable(self._name, *trouble)
+        return matched
+
+
+class _Branch:
+    def __init__(self, source: Source, key: str, rule: Rule, field: str, kind: FieldType, number: int) -> None:
+        check_field_rule(source, key, rule, field, kind)
+        self.rule = rule
+        self.reads_content = bool(rule.css or rule.json or rule.product)
+        self.gives_way_to: _Branch | None = None
+        self.name = rule.name or str(number)
+        self._kind = kind
+        self._locale = source.extract.locale
+        self._matcher = Matcher(source, key, rule, mark_raised=kind == "money")
+        self._by_folded_key = {text.casefold(): value for text, value in (rule.map or {}).items()}
+        scale = None if rule.scale is None else Decimal(str(rule.scale))
+        structured = bool(rule.product or rule.map or rule.value is not None)
+        self._convert = Notation(self._locale, structured, scale, rule.format).converter(field, kind)
+        self.convert: Converter = self._mapped_then_converted if rule.map else self._convert
+        self._plain_query = None if rule.exists or rule.all else self._matcher.plain_query
+
+    def pick(self, place: Place, row: Row) -> tuple[Any, str | None]:
+        """What the rule finds, or None, and the text that it is written as."""
+        if self._plain_query:
+            # The usual rule of a large feed, taken past the general machinery.
+            value = self._plain_query(place.data)
+            if type(value) is str:
+                value = value.strip() or None
+                return value, value
+            if type(value) in _PLAIN_TYPES:
+                return value, None
+        if self.rule.exists:
+            return (self._exists(place) or (None if self._a_later_one_exists(place) else False)), None
+        if self.rule.product:
+            return self._from_product(place, row)
+        value = self._chosen(self._matcher.values(place))
+        return value, value if type(value) is str and self.rule.value is None else None
+
+    def _mapped_then_converted(self, value: Any, currency: str | None) -> Any:
+        return self._convert(list(map(self._mapped, value)) if self.rule.all else self._mapped(value), currency)
+
+    def _exists(self, place: Place) -> bool:
+        if self.rule.product:
+            return any(map(is_something, self._product_values(place)))
+        return self._matcher.matches(place)
+
+    def _a_later_one_exists(self, place: Place) -> bool:
+        later = self.gives_way_to
+        return later is not None and (later._exists(place) or later._a_later_one_exists(place))
+
+    def _chosen(self, values: Iterable[Any]) -> Any:
+        if self.rule.all:
+            return [value for value in flattened(values) if value != ""] or None
+        for value in values:
+            if isinstance(value, list) and self._kind != "json":
+                value = _only_member(value)
+            if type(value) is str:
+                value = value.strip()
+            if value is not None and value != "":
+                return value
+        return None
+
+    def _mapped(self, value: Any) -> Any:
+        text = value if isinstance(value, str) else write_json(value)
+        mapped = (self.rule.map or {}).get(text, self._by_folded_key.get(text.casefold()))
+        if mapped is None:
+            raise ValueError("not in the rule's `map`")
+        return mapped
+
+    def _from_product(self, place: Place, row: Row) -> tuple[Any, str | None]:
+        value = self._chosen(self._product_values(place))
+        if value is None:
+            return None, None
+        theirs, ours = self._found(place, CURRENCY).value, row.values.get(CURRENCY)
+        if self._kind == "money" and ours and theirs and ours != theirs:
+            raise _UnusableError(f"the page gives it in {theirs}, and the row's currency is {ours}", value)
+        return value, self._found(place, self.rule.product).raw
+
+    def _product_values(self, place: Place) -> Iterable[Any]:
+        found = self._found(place, self.rule.product)
+        if found.problem:
+            raise _UnusableError(found.problem, found.raw)
+        return self._matcher.searched([] if found.value is None else [found.value])
+
+    def _found(self, place: Place, name: str | None) -> FoundValue:
+        from scrapeledger.extract.products import own_product
+
+        return own_product(place.page, self._locale).get(name or "", FoundValue(None, ""))
+
+
+def _only_member(values: list[Any]) -> Any:
+    members = list(flattened(values))
+    if any(member != members[0] for member in members):
+        raise _UnusableError("several values; end the rule with `| [0]` for the first", write_json(members[:10]))
+    return members[0] if members else None
+
+
+class ItemFinder:
+    def __init__(self, source: Source) -> None:
+        self._levels = [_Level(source, key, rule) for key, rule in keyed("extract.items", source.extract.items)]
+
+    def find(self, page: Page) -> list[Place]:
+        """The items of the first rule that has any. Raises ValueError if there are none and the body is at fault."""
+        trouble = None
+        for level in self._levels:
+            try:
+                if places := level.find(Place(page)):
+                    return places
+            except ValueError as error:
+                trouble = trouble or error
+        if trouble:
+            raise trouble
+        return []
+
+    def list_is_empty(self, page: Page) -> bool:
+        """Whether a JSON list is there and empty. An absent list may be an error message."""
+        return any(level.list_is_empty(Place(page)) for level in self._levels)
+
+
+class _Level:
+    def __init__(self, source: Source, key: str, rule: Rule) -> None:
+        check_finding_rule(source, key, rule)
+        self._matcher = Matcher(source, key, rule)
+        self._gives_elements = bool(rule.css) and not (rule.json or rule.attr or rule.regex)
+        self._inner = _Level(source, f"{key}.each", rule.each) if rule.each else None
+
+    def find(self, outer: Place) -> list[Place]:
+        places = self._own(outer)
+        return [inner for place in places for inner in self._inner.find(place)] if self._inner else places
+
+    def list_is_empty(self, outer: Place) -> bool:
+        try:
+            if places := self._own(outer):
+                return self._inner is not None and all(map(self._inner.list_is_empty, places))
+            return self._matcher.finds_empty_list(outer)
+        except ValueError:
+            return False
+
+    def _own(self, outer: Place) -> list[Place]:
+        page, matcher = outer.page, self._matcher
+        if self._gives_elements:
+            nodes = (node for node in matcher.nodes(outer) if not (outer.parent and markup.is_same(node, outer.node)))
+            return [Place(page, outer, node) for node in nodes]
+        return [Place(page, outer, None, data) for data in flattened(matcher.values(outer))]
+
 
 NOTHING_MATCHED = "no rule matched the content"
 

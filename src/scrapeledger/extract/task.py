@@ -1,24 +1,137 @@
 """The work that a worker is given, here or on a cluster: some captures in, a table out."""
 
+import hashlib
 import os
+import pickle
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from itertools import accumulate, chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from scrapeledger.archive.model import Capture, DamagedCaptureError, UnreadableCaptureError, loss_of
 from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
+from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
-from scrapeledger.extract.rows import PageReading, Row
-from scrapeledger.extract.tables import Job, rows_table
+from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, storable
 from scrapeledger.extract.verdicts import failed_page
 from scrapeledger.extract.version import libraries_for
 from scrapeledger.page.page import Page
-from scrapeledger.page.worker_process import begin_step, time_limit
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.workers.process import begin_step, time_limit
+from scrapeledger.workspace.layout import Layout
+
+
+@dataclass(frozen=True)
+class Job:
+    """One extractor over one run."""
+
+    workspace: Layout
+    extractor: Extractor
+    parsed_at: datetime
+    id: str
+
+    @property
+    def schema(self) -> pa.Schema:
+        return arrow_schema(self.extractor.source.schema)
+
+    def input_digest(self, capture: Capture) -> bytes | None:
+        """Equal digests give equal rows. Only in our own archives is the payload digest known to be true."""
+        if capture.role is None or capture.failure or not capture.payload_digest:
+            return None
+        seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
+        setting = (self.extractor.version, self.extractor.source.limits)
+        role = (capture.role.value, capture.gave_links, capture.ends_count)
+        return hashlib.blake2b(ascii((seen, setting, role)).encode(), digest_size=16).digest()
+
+
+def rows_table(job: Job, pages: Sequence[tuple[Capture, bytes | None, list[Row]]]) -> pa.Table:
+    """`pages` holds each capture with its input digest and its rows, of which there is at least one."""
+    schema = job.schema
+    rows = [row for _, _, page_rows in pages for row in page_rows]
+    values = [row.values for row in rows]
+    columns = {
+        name: pa.array([each.get(name) for each in values], schema.field(name).type)
+        for name in (SOURCE_ID, *job.extractor.source.schema.fields)
+    }
+    columns |= {
+        "outcome": [row.outcome for row in rows],
+        "position": [position for _, _, page_rows in pages for position in range(len(page_rows))],
+        "branches": _maps([row.branches for row in rows]),
+        "errors": _maps([row.errors for row in rows]),
+        "raw": _maps([row.raw for row in rows]),
+        "input_digest": [digest for _, digest, page_rows in pages for _ in page_rows],
+    }
+    page_of_row = [number for number, (_, _, page_rows) in enumerate(pages) for _ in page_rows]
+    return stamped(job, columns, [capture for capture, _, _ in pages], page_of_row)
+
+
+def stamped(job: Job, columns: dict[str, Any], captures: Sequence[Capture], capture_of_row: list[int]) -> pa.Table:
+    """`columns`, with the stamps of this job and of each row's capture in place of any that they have."""
+    stamps = _stamps(job, captures)
+    if capture_of_row != list(range(len(captures))):
+        indices = pa.array(capture_of_row, pa.int64())
+        stamps = {name: column.take(indices) for name, column in stamps.items()}
+    return pa.Table.from_pydict(columns | stamps, schema=job.schema)
+
+
+def _stamps(job: Job, captures: Sequence[Capture]) -> dict[str, pa.Array]:
+    extractor = job.extractor
+    shared = {
+        "source": extractor.source.name,
+        "parsed_at": job.parsed_at,
+        "extractor_version": extractor.version,
+        "git_commit": extractor.git_commit,
+        "schema_version": extractor.source.schema.version,
+        "worker": f"{os.uname().nodename}:{os.getpid()}",
+    }
+    columns: dict[str, list[Any]] = {name: [value] * len(captures) for name, value in shared.items()} | {
+        "requested_url": [storable(capture.requested_url) for capture in captures],
+        "url": [storable(capture.url) for capture in captures],
+        "redirects": [list(map(storable, capture.redirects)) for capture in captures],
+        "fetched_at": [capture.fetched_at for capture in captures],
+        "capture_id": [storable(capture.capture_id) for capture in captures],
+        "capture_file": [storable(capture.at.file) for capture in captures],
+        "capture_offset": [capture.at.offset for capture in captures],
+        "payload_digest": [capture.payload_digest and storable(capture.payload_digest) for capture in captures],
+        "body_file": [capture.body_at and storable(capture.body_at.file) for capture in captures],
+        "body_offset": [capture.body_at and capture.body_at.offset for capture in captures],
+    }
+    return {name: pa.array(column, STAMP_COLUMNS.get(name, pa.string())) for name, column in columns.items()}
+
+
+def _maps(maps: list[dict[str, str]]) -> pa.Array:
+    """Several times faster than handing Arrow the dicts."""
+    offsets = pa.array(list(accumulate(map(len, maps), initial=0)), pa.int32())
+    keys = pa.array(list(chain.from_iterable(maps)), pa.string())
+    values = pa.array(list(chain.from_iterable(map(dict.values, maps))), pa.string())
+    return pa.MapArray.from_arrays(offsets, keys, values, BY_FIELD)
+
+
+def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
+    return executor.submit(_item_keys, pickle.dumps(extractor), page)
+
+
+def _item_keys(pickled: bytes, page: Page) -> list[str]:
+    extractor = _unpickled(pickled)
+    judge = extractor.judge  # Importing a Python extractor is not the page's time.
+    with time_limit(extractor.source.limits.page_seconds):
+        return judge.item_keys(page)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(pickled: bytes) -> Extractor:
+    """Kept, so that it is compiled once and not for each page."""
+    extractor: Extractor = pickle.loads(pickled)
+    return extractor
+
 
 _ENOUGH_ROWS = 20_000
 
@@ -34,7 +147,7 @@ def read_captures(job: Job, captures: Sequence[Capture], shared: Sequence[Path])
     """`shared` are paths that the sender can see. If this worker cannot, that is no fault of the pages."""
     for path in shared:
         if not path.exists():
-            raise ScrapeError(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
+            raise Error(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
     bench = _Bench.set_up_for(job)
     pages: list[tuple[Capture, bytes | None, list[Row]]] = []
     failures = []
@@ -100,7 +213,7 @@ def _check_version(extractor: Extractor) -> None:
     here = libraries_for(extractor.source, extractor.code)
     for name in sorted(here.keys() | extractor.libraries.keys()):
         if (found := here.get(name, "none")) != (wanted := extractor.libraries.get(name, "none")):
-            raise ScrapeError(
+            raise Error(
                 f"{_this_worker()} would have another extractor version: it has {name} {found}, not {wanted}. "
                 "Install the same versions everywhere, and run the command again."
             )
@@ -109,7 +222,7 @@ def _check_version(extractor: Extractor) -> None:
 def _check_inputs(extractor: Extractor) -> None:
     changed = extractor.code and extractor.code.inputs.first_changed()
     if changed:
-        raise ScrapeError(
+        raise Error(
             f"{_this_worker()} would have another extractor version: {changed} is not as it was when the command "
             "began. Run the command again, with the same file at the same path for every worker."
         )

@@ -6,19 +6,16 @@ from typing import Any, Protocol
 
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import GONE, ITEM
+from scrapeledger.config.source import Rules, Source
 from scrapeledger.extract.checks import check_finding_rule, check_settings, constant
 from scrapeledger.extract.field_types import field_types
-from scrapeledger.extract.items import ItemFinder
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, note
-from scrapeledger.extract.rule_rows import NOTHING_MATCHED, RuleRows
+from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder, RuleRows
 from scrapeledger.formats.csv import CsvRow, is_total
 from scrapeledger.formats.json import write_json
-from scrapeledger.page.limits import PageLimitError
-from scrapeledger.page.page import Page
+from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, keyed
-from scrapeledger.workspace.settings import Rules
-from scrapeledger.workspace.source import Source
 
 _GONE_STATUSES = (404, 410)
 _PARTIAL_CONTENT = 206

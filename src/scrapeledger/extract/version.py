@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from scrapeledger.config.source import Source
 from scrapeledger.extract.python_files import PythonCode
-from scrapeledger.workspace.source import Source
 
 OUR_CODE = "scrapeledger"
 
@@ -24,7 +24,7 @@ LIBRARIES = (
 _PACKAGE = Path(__file__).parents[1]
 # These are the starts of module names, below the package.
 _WORKER_ENTRY = "extract.task"
-_PRODUCT_READER = ("page.product", "extract.products")
+_PRODUCT_READER = ("products", "extract.products")
 _PYTHON_SUPPORT = ("extract.python_",)
 _OUR_IMPORT = re.compile(rf"from {OUR_CODE}\.?([\w.]*) import (\([^)]*\)|.*)")
 _STRING = r'''""".*?"""|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+\''''

@@ -12,14 +12,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from playwright.async_api import Browser, Error, Playwright, Route, async_playwright
+from playwright.async_api import Browser, Playwright, Route, async_playwright
+from playwright.async_api import Error as BrowserError
 from playwright.async_api import Page as Tab
 
+from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Answer, Hop
-from scrapeledger.fetch.plan import Plan
+from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.urls import normalise, origin_of, with_login_of
 from scrapeledger.fetch.visitor import FORBIDDEN, Trip, Visitor
-from scrapeledger.workspace.errors import ScrapeError
 
 _FLAGS = [
     "--disable-gpu",
@@ -58,7 +59,7 @@ class Resource(NamedTuple):
 
 
 class Renderer:
-    def __init__(self, plan: Plan, visitor: Visitor, browser: Browser) -> None:
+    def __init__(self, plan: CrawlPlan, visitor: Visitor, browser: Browser) -> None:
         self.plan = plan
         self.visitor = visitor
         self.cache: dict[tuple[str, bool], Resource] = {}
@@ -76,7 +77,7 @@ class Renderer:
                 wait_for = self.plan.settings.render and self.plan.settings.render.wait_for
                 waited = f"{wait_for!r} did not appear" if wait_for else "the page did not settle"
                 answer.failure = f"in the browser, {waited} in {self.plan.settings.timeout:g} s (fetch.timeout)"
-            except Error as error:
+            except BrowserError as error:
                 answer.failure = f"the browser failed: {error.message.splitlines()[0][:200]}"
 
     def remember(self, key: tuple[str, bool], resource: Resource) -> None:
@@ -138,7 +139,7 @@ class _Load:
 
     async def serve(self, route: Route) -> None:
         self._requests += 1
-        with suppress(Error, asyncio.CancelledError):  # The tab may close at any moment.
+        with suppress(BrowserError, asyncio.CancelledError):  # The tab may close at any moment.
             resource = Resource.of(self._answer) if self._requests == 1 else await self._resource(route)
             if resource is None:
                 await route.abort()
@@ -200,9 +201,7 @@ def find_chromium() -> str:
         if path := shutil.which(name):
             return path
     where = f"SCRAPE_CLI_CHROMIUM names {named}, which is not a program" if named else "it is not on PATH"
-    raise ScrapeError(
-        f"`render` needs Chromium, and {where}. Install it (apt install chromium), or set SCRAPE_CLI_CHROMIUM."
-    )
+    raise Error(f"`render` needs Chromium, and {where}. Install it (apt install chromium), or set SCRAPE_CLI_CHROMIUM.")
 
 
 async def _launch(playwright: Playwright, path: str, *, sandbox: bool) -> Browser:
@@ -211,14 +210,14 @@ async def _launch(playwright: Playwright, path: str, *, sandbox: bool) -> Browse
         return await playwright.chromium.launch(
             executable_path=path, args=_FLAGS, chromium_sandbox=sandbox, handle_sigint=False, handle_sigterm=False
         )
-    except Error as error:
+    except BrowserError as error:
         if sandbox:
             return await _launch(playwright, path, sandbox=False)
-        raise ScrapeError(f"{path} did not start: {error.message.splitlines()[0]}") from None
+        raise Error(f"{path} did not start: {error.message.splitlines()[0]}") from None
 
 
 @asynccontextmanager
-async def open_renderer(plan: Plan, visitor: Visitor) -> AsyncIterator[Renderer]:
+async def open_renderer(plan: CrawlPlan, visitor: Visitor) -> AsyncIterator[Renderer]:
     async with async_playwright() as playwright:
         browser = await _launch(playwright, find_chromium(), sandbox=os.geteuid() != 0)
         try:

@@ -1,26 +1,85 @@
 """Finding the secrets in a source's settings, and putting placeholders in their place."""
 
 import base64
+import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
-from scrapeledger.fetch.placeholders import PlaceholderNames, marked_name
-from scrapeledger.fetch.scope import OwnHosts
-from scrapeledger.fetch.secrets import Secrets, is_marked, usable_name
-from scrapeledger.fetch.sensitive import (
+from scrapeledger.errors import UsageError
+from scrapeledger.fetch.secrets import (
+    PLACEHOLDER,
     UUID,
+    Secrets,
     is_credential,
+    is_marked,
     is_secret_field,
     is_token,
     may_name_a_thing,
+    usable_name,
     without_scheme,
 )
-from scrapeledger.fetch.urls import Origin, normalise, origin_of, split_login_tag, with_login_tag
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.fetch.urls import Origin, OwnHosts, normalise, origin_of, split_login_tag, with_login_tag
+
+_MOST_COMPARED = 500
+_CHECK_DIGITS = 6
+
+
+class PlaceholderNames:
+    """A host's only value gets a plain name, such as `param.key`, and each of several gets one with a mark.
+
+    A value keeps the name that the last run stored it under, whatever has been added or removed since.
+    """
+
+    def __init__(self, earlier_keys: Callable[[], Iterable[str]]) -> None:
+        self._earlier_keys = earlier_keys
+        self._holders: dict[str, str] = {}
+
+    def choose(self, stem: str, site: str, values: Collection[str], plain: list[str]) -> dict[str, str]:
+        """The name for each of a host's values. `plain` lists the names without a mark, the best first."""
+        earlier = self._earlier[site]
+        names = {value: marked_name(stem, value) for value in values}
+        unmarked = [value for value in values if names[value] not in earlier]
+        if len(values) > 1:
+            has_holder = any(len(word) == _CHECK_DIGITS for word in earlier)
+            compared = unmarked[:_MOST_COMPARED] if has_holder else []
+            unmarked = [value for value in compared if check_digits(value) in earlier]
+        for value in unmarked[:1]:
+            for name in sorted(plain, key=lambda name: name not in earlier):
+                if self._holders.setdefault(name, value) == value:
+                    names[value] = name
+                    break
+        return names
+
+    @cached_property
+    def _earlier(self) -> defaultdict[str, set[str]]:
+        """By site, the names and check digits that the last run stored."""
+        found: defaultdict[str, set[str]] = defaultdict(set)
+        for key in self._earlier_keys():
+            url, *digits = key.split(" ")
+            found[origin_of(url).site].update(PLACEHOLDER.findall(url), digits)
+        return found
+
+
+def marked_name(stem: str, value: str) -> str:
+    """A name for this value alone. A list may hold 100,000, so only one that could be guessed is hashed slowly."""
+    rounds = 1 if is_token(value) else 500
+    return usable_name(f"{stem}.{_digest(value, rounds, 6)}")
+
+
+@lru_cache(maxsize=1024)
+def check_digits(value: str) -> str:
+    """They tell when a plain name stands for a new value. Short and slow to make, they are a poor test of guesses."""
+    return _digest(value, 20_000, _CHECK_DIGITS // 2)
+
+
+def _digest(value: str, rounds: int, size: int) -> str:
+    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"scrape-cli", rounds, size).hex()
+
 
 Mistake = Callable[[str, str], UsageError]
 

@@ -1,24 +1,76 @@
 """Where a crawl starts, and where each list page leads. Nothing here does I/O."""
 
+import copy
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from scrapeledger.archive.model import Role
+from scrapeledger.config.source import Paging, Source
+from scrapeledger.errors import Error
 from scrapeledger.fetch.frontier import Count, Request
-from scrapeledger.fetch.paging import Pager, fingerprint
-from scrapeledger.fetch.plan import Plan, json_body
+from scrapeledger.fetch.plan import CrawlPlan, json_body
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
-from scrapeledger.fetch.urls import normalise, origin_of, resolve, split_login_tag, with_login_of
-from scrapeledger.page.limits import PageLimitError
-from scrapeledger.page.links import LinkReader
-from scrapeledger.page.page import Page
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.source import Source
+from scrapeledger.fetch.urls import normalise, origin_of, resolve, split_login_tag, with_login_of, with_param
+from scrapeledger.page.json_query import compile_query
+from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.page.rules import LinkReader, json_value
+
+
+class Pager:
+    def __init__(self, plan: CrawlPlan, paging: Paging, role: Role) -> None:
+        self._plan = plan
+        self._paging = paging
+        self._role = role
+        self.by_cursor = paging.json is not None
+        try:
+            compile_query(paging.json or "@")
+        except ValueError as error:
+            raise plan.mistake("fetch.pages.json", str(error)) from None
+        try:
+            self._body_with(paging.start)
+        except (TypeError, AttributeError, LookupError, ValueError):
+            raise plan.mistake("fetch.pages.body", f"{paging.body!r} is not a place in fetch.body") from None
+
+    def request(self, count: Count) -> Request:
+        value = count.cursor if self.by_cursor else self._paging.start + count.number * self._paging.step
+        url, body = count.start_url, self._plan.body
+        if value is not None:
+            url = with_param(url, self._paging.param, value) if self._paging.param else url
+            body = self._body_with(value)
+        return Request(url, self._role, may_be_private=True, body=json_body(body), count=count)
+
+    def cursor(self, page: Page) -> str | int | None:
+        """None on the last page."""
+        value = json_value(page, self._paging.json or "@")
+        if value is None or value is False or value == "":
+            return None
+        if isinstance(value, dict | list | bool):
+            raise ValueError(f"fetch.pages.json ({self._paging.json}) gives no cursor, which is text or a number")
+        return value if isinstance(value, int) else str(value)
+
+    def _body_with(self, value: object) -> dict[str, Any] | None:
+        if self._paging.body is None:
+            return self._plan.body
+        body = copy.deepcopy(self._plan.body)
+        *parents, last = self._paging.body.split(".")
+        place: Any = body
+        for name in parents:
+            place = place[int(name)] if isinstance(place, list) else place.setdefault(name, {})
+        place[int(last) if isinstance(place, list) else last] = value
+        return body
+
+
+def fingerprint(count: Count, things: list[str]) -> str:
+    """Equal for two pages of one count that hold the same links or keys, whatever tokens and times surround them."""
+    return hashlib.sha256(repr((count.start_url, sorted(things))).encode()).hexdigest()[:32]
+
 
 ItemProbe = Callable[[Page], Awaitable[list[str]]]
 """The keys of a list page's items. Raises ScrapeError if it cannot tell."""
@@ -26,7 +78,7 @@ ItemProbe = Callable[[Page], Awaitable[list[str]]]
 _FIRST_PAGE = re.compile(r"(?<=[?&])[^&=]+=[01](?=&|$)|/(page[/-]?)?1(\.html?)?/?(?=\?|$)")
 
 
-class Found(msgspec.Struct, omit_defaults=True):
+class Leads(msgspec.Struct, omit_defaults=True):
     """What came of one page. It is kept with the capture, so that a crawl can resume."""
 
     requests: list[Request] = []
@@ -40,7 +92,7 @@ class Found(msgspec.Struct, omit_defaults=True):
 
 
 class Discovery:
-    def __init__(self, source: Source, plan: Plan, item_keys: ItemProbe | None) -> None:
+    def __init__(self, source: Source, plan: CrawlPlan, item_keys: ItemProbe | None) -> None:
         settings = plan.settings
         self.other_hosts: Counter[str] = Counter()
         """Links that were left out, by the host that they lead to."""
@@ -68,26 +120,26 @@ class Discovery:
             yield Request(url, Role.SITEMAP, may_be_private=True)
         yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
 
-    async def examine(self, request: Request, page: Page, *, private: bool) -> Found:
+    async def examine(self, request: Request, page: Page, *, private: bool) -> Leads:
         """As `read`, after asking for the page's items where a count depends on them."""
         keys = None
         if self._item_keys and request.count and not self._plan.settings.links and 200 <= page.status < 300:
             try:
                 keys = await self._item_keys(page)
-            except ScrapeError as error:
-                return Found(problem=f"its items cannot be read, so the count stops here: {error}")
+            except Error as error:
+                return Leads(problem=f"its items cannot be read, so the count stops here: {error}")
         found = self.read(request, page, private=private, keys=keys)
         found.requests = [replace(each, url=with_login_of(request.url, each.url)) for each in found.requests]
         return found
 
-    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> Found:
+    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> Leads:
         """`private` says that the page came from a private address. Without `keys`, any body counts as one item."""
         if request.role is Role.SITEMAP and split_login_tag(request.url)[0].endswith("/robots.txt"):
             return self._from_robots(page, private)
         if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
-            return Found(ends_count=True)
+            return Leads(ends_count=True)
         if not 200 <= page.status < 300:
-            return Found(problem=f"status {page.status}")
+            return Leads(problem=f"status {page.status}")
         if request.role is Role.SITEMAP:
             return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
         if keys is None:
@@ -95,9 +147,9 @@ class Discovery:
         try:
             return self._from_list(request, page, private, keys)
         except (PageLimitError, ValueError) as error:
-            return Found(problem=f"its links cannot be read: {error}")
+            return Leads(problem=f"its links cannot be read: {error}")
 
-    def remember(self, found: Found) -> None:
+    def remember(self, found: Leads) -> None:
         """Keep what is needed to notice that a list has begun to repeat."""
         if found.list_url:
             self._lists_read.add(found.list_url)
@@ -105,14 +157,14 @@ class Discovery:
             self._counted.add(found.fingerprint)
         self._counted.update(request.key for request in found.requests if request.count)
 
-    def _from_robots(self, page: Page, private: bool) -> Found:
+    def _from_robots(self, page: Page, private: bool) -> Leads:
         named = Robots(page.body, self._plan.robots_token).sitemaps if page.status == 200 else []
         urls = [url for link in named if (url := resolve(page.url, link))]
         if page.status != 200 or not urls:
-            return Found(problem="it names no sitemap. Put the sitemap's own URL in fetch.sitemaps")
+            return Leads(problem="it names no sitemap. Put the sitemap's own URL in fetch.sitemaps")
         return self._from_sitemap(Sitemap(sitemaps=urls), private)
 
-    def _from_sitemap(self, sitemap: Sitemap, private: bool) -> Found:
+    def _from_sitemap(self, sitemap: Sitemap, private: bool) -> Leads:
         """Its own parts may be on any host, such as a CDN."""
         pages = self._own(sitemap.pages)
         parts = [self._hidden(url) for url in sitemap.sitemaps]
@@ -120,16 +172,16 @@ class Discovery:
         if sitemap.pages and not pages:
             problem = f"all of its URLs are on other hosts. Add {origin_of(sitemap.pages[0]).site} to fetch.hosts"
         requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
-        return Found(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
+        return Leads(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
 
-    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str]) -> Found:
+    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str]) -> Leads:
         onward, outward = self._follow.read(page), self._links.read(page)
         lists, items = self._own(onward), self._own(outward)
         requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
         # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
         gave_links = bool(lists or items) or self._links.finds_empty_list(page)
         problem = self._led_back(request, page) or self._moved_away(page, onward + outward)
-        found = Found(requests, gave_links=gave_links, list_url=page.url, problem=problem)
+        found = Leads(requests, gave_links=gave_links, list_url=page.url, problem=problem)
         if self._pager and request.count:
             self._count_on(self._pager, request.count, page, items if self._plan.settings.links else keys, found)
         return found
@@ -147,7 +199,7 @@ class Discovery:
             return f"it redirects to {site}, where its links are not followed. Add {site} to fetch.hosts"
         return None
 
-    def _count_on(self, pager: Pager, count: Count, page: Page, things: list[str], found: Found) -> None:
+    def _count_on(self, pager: Pager, count: Count, page: Page, things: list[str], found: Leads) -> None:
         cursor, filled = pager.cursor(page) if pager.by_cursor else None, bool(things)
         if filled:
             found.fingerprint = fingerprint(count, things)

@@ -8,24 +8,21 @@ from typing import Any
 from yarl import URL
 
 from scrapeledger import __version__
-from scrapeledger.fetch.credentials import Credentials, Mistake
-from scrapeledger.fetch.placeholders import PlaceholderNames, check_digits
+from scrapeledger.config.source import FetchSettings, Limits, Source
+from scrapeledger.errors import UsageError
+from scrapeledger.fetch.credentials import Credentials, Mistake, PlaceholderNames, check_digits
 from scrapeledger.fetch.robots import product_token
-from scrapeledger.fetch.scope import Scope
 from scrapeledger.fetch.secrets import is_marked
 from scrapeledger.fetch.url_list import read_url_list
-from scrapeledger.fetch.urls import normalise, origin_of, split_login_tag
+from scrapeledger.fetch.urls import Scope, normalise, origin_of, split_login_tag
 from scrapeledger.page.markup import Selector
-from scrapeledger.workspace.errors import UsageError
-from scrapeledger.workspace.settings import FetchSettings, Limits
-from scrapeledger.workspace.source import Source
 
 USER_AGENT = f"scrape-cli/{__version__}"
 _PROXY_SCHEMES = ("http", "https", "socks4", "socks5", "socks5h")
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
 
 
-class Plan:
+class CrawlPlan:
     """Every URL, header and body here holds placeholders in place of secrets; only `proxy` is real."""
 
     def __init__(self, settings: FetchSettings, limits: Limits, mistake: Mistake) -> None:
@@ -49,7 +46,7 @@ class Plan:
             self._check_selector("fetch.render.wait_for", settings.render.wait_for)
 
     @classmethod
-    def of(cls, source: Source, earlier_keys: Callable[[], Iterable[str]] = tuple) -> "Plan":
+    def of(cls, source: Source, earlier_keys: Callable[[], Iterable[str]] = tuple) -> "CrawlPlan":
         """`earlier_keys` gives the pages of the last run, whose placeholders are kept."""
         plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
         if plan.settings.urls_file is not None:
@@ -61,7 +58,7 @@ class Plan:
         return plan
 
     @classmethod
-    def default(cls) -> "Plan":
+    def default(cls) -> "CrawlPlan":
         return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
 
     def written_url(self, key: str, written: str) -> str:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from lxml import etree
 from w3lib.encoding import html_to_unicode
 
+from scrapeledger.config.source import Limits
 from scrapeledger.fetch.urls import normalise, resolve
 from scrapeledger.formats.gzip import GzipError, gunzip
 from scrapeledger.formats.text import decode_text, is_markup
-from scrapeledger.workspace.settings import Limits
 
 _SITEMAPS = ("urlset", "sitemapindex")
 _ROOT_TAG = re.compile(r"<(\w+:|)(urlset|sitemapindex|rss|feed|RDF)[\s/>]")

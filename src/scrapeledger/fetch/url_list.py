@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from scrapeledger.errors import UsageError
 from scrapeledger.formats.csv import Record, folded, records, stated_delimiter
-from scrapeledger.workspace.errors import UsageError
 from scrapeledger.workspace.files import read_text
 
 _URL = re.compile(r"https?://|\$\{\w+\}", re.IGNORECASE)

@@ -1,21 +1,103 @@
 """One page: its redirects and retries, with the address rules, robots.txt and the host's pace at every hop."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 from scrapeledger.fetch import robots
 from scrapeledger.fetch.addresses import AddressGuard
-from scrapeledger.fetch.client import Answer, Client, Hop, SizeLimit
-from scrapeledger.fetch.pacing import Pace
-from scrapeledger.fetch.plan import Plan
+from scrapeledger.fetch.client import Answer, Client, Hop, SizeLimit, open_session
+from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
-from scrapeledger.fetch.session import open_session
 from scrapeledger.fetch.urls import Origin, origin_of, resolve, split_login_tag, with_login_of
+from scrapeledger.workspace import times
+
+MOST_REFUSALS = 10
+MOST_SILENT_PAGES = 10
+_FIRST_SLOWDOWN = 0.25
+_LONGEST_SLOWDOWN = 20.0
+_RECOVERY = 0.9
+
+
+class Pace:
+    def __init__(self, delay: float, concurrency: int, longest_wait: float) -> None:
+        self.given_up: str | None = None
+        """Why the host is asked for nothing more in this run."""
+        self.slots = asyncio.Semaphore(concurrency)
+        self._delay = delay
+        self._longest_wait = longest_wait
+        self._line = asyncio.Lock()
+        self._slowdown = 0.0
+        self._last_start = self._paused_until = self._slowed_at = -math.inf
+        self._refusals = self._silent_pages = 0
+
+    @property
+    def delay(self) -> float:
+        return max(self._delay, self._slowdown)
+
+    async def turn(self) -> float:
+        """Wait until the next request may start, and give that moment."""
+        async with self._line:
+            while not self.given_up and (wait := self._next_start() - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            self._last_start = time.monotonic()
+            return self._last_start
+
+    def obey_crawl_delay(self, seconds: float) -> None:
+        if seconds > max(self._delay, self._longest_wait):
+            self._too_long("its robots.txt asks for a Crawl-delay", seconds)
+        else:
+            self._delay = max(self._delay, seconds)
+
+    def obey_retry_after(self, header: str) -> None:
+        seconds = retry_after_seconds(header)
+        if seconds > self._longest_wait:
+            self._too_long("it asks for a pause (Retry-After)", seconds)
+        else:
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    def note_status(self, status: int, started: float) -> None:
+        if started < self._slowed_at:
+            return  # It was already on its way, and says nothing of the new pace.
+        if status != 429:
+            self._refusals = 0
+            self._slowdown *= _RECOVERY if self._slowdown > 0.001 else 0
+            return
+        self._slowed_at = time.monotonic()
+        self._slowdown = min(max(2 * self.delay, _FIRST_SLOWDOWN), _LONGEST_SLOWDOWN, self._longest_wait)
+        self._refusals += 1
+        if self._refusals >= MOST_REFUSALS:
+            self.given_up = f"it answered 429 (too many requests) {MOST_REFUSALS} times in a row. Raise fetch.delay"
+
+    def note_page(self, silence: str | None) -> None:
+        """`silence` is why a page's last try got no response at all."""
+        self._silent_pages = self._silent_pages + 1 if silence else 0
+        if self._silent_pages >= MOST_SILENT_PAGES:
+            self.given_up = f"{MOST_SILENT_PAGES} pages in a row got no response ({silence})"
+
+    def _next_start(self) -> float:
+        return max(self._last_start + self.delay, self._paused_until)
+
+    def _too_long(self, request: str, seconds: float) -> None:
+        self.given_up = f"{request} of {seconds:,.0f} s, which is over limits.wait_seconds"
+
+
+def retry_after_seconds(header: str) -> float:
+    """0 for a value that cannot be read."""
+    try:
+        if header.strip().replace(".", "", 1).isdecimal():
+            return float(header)
+        moment = parsedate_to_datetime(header)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - times.now()).total_seconds()
+    except (ValueError, OverflowError):
+        return 0.0
+
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
@@ -37,7 +119,7 @@ class Trip:
 
 
 class Visitor:
-    def __init__(self, plan: Plan, client: Client, guard: AddressGuard, record: Record) -> None:
+    def __init__(self, plan: CrawlPlan, client: Client, guard: AddressGuard, record: Record) -> None:
         self._plan = plan
         self._client = client
         self._guard = guard
@@ -177,7 +259,7 @@ def _redirected(hop: Hop, target: str, status: int | None) -> Hop:
 
 
 @asynccontextmanager
-async def open_visitor(plan: Plan, clock: Callable[[], datetime], record: Record) -> AsyncIterator[Visitor]:
+async def open_visitor(plan: CrawlPlan, clock: Callable[[], datetime], record: Record) -> AsyncIterator[Visitor]:
     guard = AddressGuard(proxied=plan.proxy is not None, written_hosts=plan.written_hosts)
     async with open_session(plan, guard) as session:
         yield Visitor(plan, Client(plan, session, clock), guard, record)

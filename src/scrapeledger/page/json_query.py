@@ -10,8 +10,8 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions, signature
 from jmespath.visitor import Options, TreeInterpreter
 
+from scrapeledger.errors import suggest
 from scrapeledger.formats.json import read_json, write_json
-from scrapeledger.workspace.errors import suggest
 
 _OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "LongRow": "dict", "ShortRow": "dict"}
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from scrapeledger.formats.json import TooDeepError, read_json, skip, value_at
-from scrapeledger.page.limits import PageLimitError
+from scrapeledger.page.page import PageLimitError
 
 _WRAPPING = re.compile(r"(?:\s|<!--|//|/\*|\*/|<!\[CDATA\[)*")
 

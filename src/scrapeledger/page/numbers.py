@@ -2,9 +2,203 @@
 
 import re
 from decimal import Decimal
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
-from scrapeledger.page.numerals import NUMERAL, UnreadableError, decimal_mark, lone_mark, plain, value_of
-from scrapeledger.page.prices import price_in
+from scrapeledger.formats.money import SIGN, UnreadableError, currency_of_sign, minor_digits
+
+MAX_TEXT = 1000
+# Arabic's decimal mark never groups digits, so it also stands for any mark that is known to be decimal.
+SURE_POINT = "٫"
+
+NUMERAL = re.compile(
+    r"""\d{1,3}(?:[ ]\d{3}(?!\d))+(?:[.,٫]\d+)*
+      | (?:(?<![\w.,])[.,])?\d+(?:[.,'٫]\d+)*""",
+    re.VERBOSE,
+)
+_PLAIN_FORMS = str.maketrans(
+    {chr(wide): chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
+    | dict.fromkeys("’‘ʼ´`٬", "'")
+    | dict.fromkeys("−–—‒‐‑〜", "-")
+    | dict.fromkeys("\u00ad\u061c\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\ufeff", "")
+    | dict.fromkeys("\u2066\u2067\u2068\u2069", "")
+    | {"،": ",", "٪": "%"}
+)
+# Threes, or India's twos before the last three.
+_GROUPED = re.compile(r"(?!0)(?:\d{1,3}([.,' ])(?:\d{3}\1)*|\d{1,2}(?:,\d\d)+,)\d{3}")
+_LONE_MARK = re.compile(r"(?!0)\d{1,3}([.,])\d{3}")
+_LAST_MARK = re.compile(r"(.*)([.,٫])(\d+)")
+
+
+def plain(text: str) -> str:
+    """The text with typographic variants, direction marks and runs of white space evened out."""
+    if len(text) > MAX_TEXT:
+        raise UnreadableError(f"over {MAX_TEXT} characters, too long for one number")
+    return " ".join(text.translate(_PLAIN_FORMS).split())
+
+
+def lone_mark(numeral: str) -> str | None:
+    """The mark in a numeral like 1.299, which could as well group thousands as start decimals."""
+    match = _LONE_MARK.fullmatch(numeral)
+    return match[1] if match else None
+
+
+def value_of(numeral: str, point: str | None) -> Decimal:
+    """`point` is the decimal mark to assume where the numeral's own shape does not tell."""
+    if mark := lone_mark(numeral):
+        if point is None:
+            raise UnreadableError(f"the {mark!r} in {numeral} could mark thousands or decimals; set `locale`")
+        return Decimal(numeral.replace(mark, "." if mark == point else ""))
+    whole, fraction = numeral, ""
+    if (parts := _LAST_MARK.fullmatch(numeral)) and parts[2] not in parts[1]:
+        whole, fraction = parts[1] or "0", "." + parts[3]
+    if not whole.isdecimal():
+        if not _GROUPED.fullmatch(whole):
+            raise UnreadableError(f"{numeral} is not grouped like a number")
+        whole = re.sub(r"\D", "", whole)
+    return Decimal(whole + fraction)
+
+
+@cache
+def decimal_mark(locale: str) -> str:
+    from babel import Locale, UnknownLocaleError
+    from babel.numbers import get_decimal_symbol
+
+    try:
+        return get_decimal_symbol(Locale.parse(locale.replace("-", "_")))
+    except (ValueError, UnknownLocaleError):
+        raise UnreadableError(f"unknown locale {locale!r}; write a language and country, such as 'de_DE'") from None
+
+
+_FREE = re.compile(r"\W*(?:free|gratis|gratuit|grátis|kostenlos|zdarma|бесплатно|無料|免费)\W*", re.IGNORECASE)
+_LOWERED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
+_RAISED_CENTS = re.compile(r"(?<=\d) ?([$€£]?) ?[.,]? ?([⁰¹²³⁴-⁹]{2,3})(?![⁰¹²³⁴-⁹\d])")
+_SIGN_AS_POINT = re.compile(r"^([^\d€]*\d[\d. ]*)€ ?(\d\d)(?=[^\d€%\w]*(?:TTC|HT)?$)")
+_DETACHED_CENTS = re.compile(r"^(\D{0,4}\d[\d.,]*)(?: ?([.,]) | ([.,]))(\d\d\D{0,5})$")
+_PERCENTAGE = re.compile(r"(?<![\d.,])\d+(?:[.,]\d+)? ?%|^% ?\d+")
+
+_SIGN_BEFORE = re.compile(rf"({SIGN})[.:]? ?-?$")
+_SIGN_AFTER = re.compile(rf"(?:[.,:] ?-+)? ?({SIGN})|[.,:] ?-(?! ?\d)")
+_MINUS = re.compile(rf"(?:^|[ (:])-(?:[A-Z]{{0,2}}(?:{SIGN}) ?)?$|(?:{SIGN}) ?-$")
+_TWO_DECIMALS = re.compile(r"[.,٫]\d\d$")
+_RANGE_LINK = re.compile(rf"(?:{SIGN}|[-~+ .,万億]|\b(?i:to|or|bis|à|a|al|tot|till|do|до)\b)*+")
+_HUNDREDTHS = re.compile(r" ?(?:[¢￠]|cents?\b|ct\b|pence\b)|[pc]\b(?!\.)")
+_ABBREVIATION = re.compile(
+    r"(?:[kKmMB]| ?(?i:bn|mio|mln|mil|[mb]illions?|millionen|lakhs?|lacs?|cr|crores?|тыс|млн|tys|juta|triệu))\b"
+    r"| ?[千万萬億亿만]"
+)
+_OTHER_SUM_BEFORE = re.compile(
+    r"\b(?:save|saving|sparen|économisez|ahorra|orders?(?: over| above| of)?|(?<!free )(?:shipping|delivery))"
+    r"(?: up to)?:? ?\S{0,3} ?$",
+    re.IGNORECASE,
+)
+_OTHER_SUM_AFTER = re.compile(r" ?[^\w\s]? (?:off|discount|rabatt|shipping$)\b", re.IGNORECASE)
+_LABEL = re.compile(
+    r"(?:\W|\b(?:our|your|sale|list|regular|price|now|only|from|was|each|mrp|rrp|msrp|net|total|preis|ab|nur|prix"
+    r"|precio|desde|prezzo|preço|prijs|pris|cena|od|цена|ціна|от|fiyat|ár|hinta|harga|giá|价格|価格|税込)\b)*+",
+    re.IGNORECASE,
+)
+_MEASURE = re.compile(
+    r"\W*(?:left|sold|days?|weeks?|hours?|items?|stars?|pcs?|packs?|in|of|out|for|x|[kmc]?[gm]|[mc]l|(?-i:l)|oz|lbs?|[gmt]b|шт"
+    r"|件|個|개)\b",
+    re.IGNORECASE,
+)
+# Where these are spent a dot is decimal, and fuel or parts are priced to a tenth of a cent.
+_DOT_IS_DECIMAL = frozenset({"USD", "GBP", "CAD", "AUD", "NZD"})
+
+
+class _Figure(NamedTuple):
+    """A numeral, with the text between it and its neighbours."""
+
+    before: str
+    numeral: str
+    after: str
+    sign: str | None
+
+    @property
+    def has_cents(self) -> bool:
+        return bool(_TWO_DECIMALS.search(self.numeral))
+
+
+def price_in(text: str, point: str | None, currency: str | None) -> Decimal:
+    """`text` has been through `plain`; `point` is the locale's decimal mark."""
+    figures = _figures(_join_cents(_PERCENTAGE.sub("%", text)))
+    if not figures:
+        if _FREE.fullmatch(text):
+            return Decimal(0)
+        raise UnreadableError("no price")
+    amounts = {_amount(figure, point, currency) for figure in _prices_among(figures)}
+    if len(amounts) > 1:
+        raise UnreadableError("more than one price; select just one")
+    return amounts.pop()
+
+
+def _join_cents(text: str) -> str:
+    """Rewrite 19⁹⁹, 19€99 and "19. 99" as one numeral each."""
+    text = _RAISED_CENTS.sub(lambda raised: SURE_POINT + raised[2].translate(_LOWERED) + raised[1], text)
+    text = _SIGN_AS_POINT.sub(lambda split: f"{split[1].rstrip()}{SURE_POINT}{split[2]}€", text)
+    return _DETACHED_CENTS.sub(r"\1\2\3\4", text)
+
+
+def _figures(text: str) -> list[_Figure]:
+    gaps = NUMERAL.split(text)
+    figures = []
+    for before, numeral, after in zip(gaps, NUMERAL.findall(text), gaps[1:], strict=False):
+        signed = _SIGN_BEFORE.search(before[-16:]) or _SIGN_AFTER.match(after)
+        figures.append(_Figure(before, numeral, after, signed[1] or "" if signed else None))
+    return figures
+
+
+def _prices_among(figures: list[_Figure]) -> list[_Figure]:
+    """The figures that are amounts of money, as against pack sizes and the like."""
+    prices = [f for f in figures if f.sign is not None or (f.has_cents and not _MEASURE.match(f.after))]
+    if not prices and len(figures) == 1 and _could_be_bare_price(figures[0]):
+        return figures
+    if not prices:
+        raise UnreadableError("no number here is marked as a price")
+    for left, right in pairwise(figures):
+        if (left in prices) != (right in prices) and _RANGE_LINK.fullmatch(left.after):
+            other = right if left in prices else left
+            if not _MEASURE.match(other.after):
+                raise UnreadableError("a range, or a price that runs into another number")
+    if any(_OTHER_SUM_BEFORE.search(f.before) or _OTHER_SUM_AFTER.match(f.after) for f in prices):
+        raise UnreadableError("the text names a saving or a charge; select just the price")
+    return prices
+
+
+def _could_be_bare_price(figure: _Figure) -> bool:
+    """Allows for a short or non-Latin word beside the number, since that may be a currency that we don't know."""
+    digits = sum(map(str.isdecimal, figure.numeral))
+    dialled = figure.before.endswith("+") or (digits > 1 and figure.numeral.startswith("0")) or digits > 9
+    if (dialled and not re.search(r"[.,]", figure.numeral)) or _MEASURE.match(figure.after):
+        return False
+    words = figure.after.split()
+    unit = len(words) <= 2 and (len(figure.after.strip(" .*")) <= 5 or not figure.after.isascii())
+    return bool(_LABEL.fullmatch(figure.before) and (unit or _LABEL.fullmatch(figure.after) or figure.after[0] == "/"))
+
+
+def _amount(figure: _Figure, point: str | None, currency: str | None) -> Decimal:
+    if _ABBREVIATION.match(figure.after):
+        raise UnreadableError("the amount is abbreviated")
+    amount = value_of(figure.numeral, point or _point_by_currency(figure, currency))
+    if _HUNDREDTHS.match(figure.after) and amount < 100 and not _SIGN_BEFORE.search(figure.before):
+        amount = amount.scaleb(-2)
+    return -amount if _MINUS.search(figure.before) else amount
+
+
+def _point_by_currency(figure: _Figure, currency: str | None) -> str | None:
+    """The decimal mark for a numeral like 1.299: three digits are not the cents of a currency that has two."""
+    mark = lone_mark(figure.numeral)
+    if not mark or not (currency or figure.sign is not None):
+        return None
+    code = currency.upper() if currency else currency_of_sign(figure.sign or "")
+    if minor_digits(code) >= 3:
+        return "." if mark == "." else None
+    if mark == ",":
+        return "."
+    return None if code in _DOT_IS_DECIMAL else ","
+
 
 __all__ = ["UnreadableError", "check_locale", "read_machine_number", "read_number", "read_price"]
 
@@ -20,11 +214,11 @@ _SCALE = re.compile(
     r"(?<=\d)(?: [^\W\d]+)? ?(?:/|(?:out of|of|von|sur|de|su|van|av|af|z|из) ) ?(?:5|10|100)(?:[.,]0+)?(?![.,/]?\d)",
     re.IGNORECASE,
 )
-_ABBREVIATION = re.compile(
+_ABBREVIATION_NUMBERS = re.compile(
     r"(?:[kKMB]| ?(?i:bn|mio|mln|thousands?|millions?|billions?|тыс|млн))\b| ?[kK]\b| ?[千万萬億亿]"
 )
 _FRACTION = re.compile(r"[¼-¾⅐-⅞]|\d[⁰¹²³⁴-⁹]{2}")
-_MINUS = re.compile(r"(?<!\w)-$")
+_MINUS_NUMBERS = re.compile(r"(?<!\w)-$")
 # Things that are counted come whole, and English groups with commas.
 _COUNTED = re.compile(
     r"\+?\)? (?:\w+ )?(?:reviews|ratings|votes|views|comments|likes|followers|results|items|products|sold|in stock)\b",
@@ -55,14 +249,14 @@ def read_number(text: str, *, locale: str | None = None, whole: bool = False) ->
     if len(found) != 1:
         raise UnreadableError("more than one number; pick one with `regex`" if found else "no number")
     numeral, before, after = found[0][0], text[: found[0].start()], text[found[0].end() :]
-    if _ABBREVIATION.match(after) or _FRACTION.search(text):
+    if _ABBREVIATION_NUMBERS.match(after) or _FRACTION.search(text):
         raise UnreadableError("the number is abbreviated or has a fraction")
     point = decimal_mark(locale) if locale else None
     mark = lone_mark(numeral)
     if point is None and (whole or (mark == "," and _COUNTED.match(after))):
         point = "." if mark == "," else ","
     value = value_of(numeral, point)
-    return -value if _MINUS.search(before) else value
+    return -value if _MINUS_NUMBERS.search(before) else value
 
 
 def read_machine_number(text: str) -> Decimal:

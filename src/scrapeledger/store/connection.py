@@ -12,12 +12,12 @@ from pathlib import Path
 
 import duckdb
 
+from scrapeledger.errors import BusyError, Error
+from scrapeledger.sql import Connection
 from scrapeledger.store import ledger
-from scrapeledger.store.sql import Connection
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import BusyError, ScrapeError
 from scrapeledger.workspace.files import DRAFT_SUFFIX, atomic, sweep_drafts
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 
 MEMORY_VARIABLE = "SCRAPE_CLI_SQL_MEMORY"
 DEFAULT_MEMORY = "1GB"
@@ -27,12 +27,10 @@ OLDEST_READER = "v1.4.0"
 
 
 @contextmanager
-def reading(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
+def reading(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
     """The store, read-only, once any writer has finished."""
     if not workspace.store.exists():
-        raise ScrapeError(
-            f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C."
-        )
+        raise Error(f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C.")
     deadline = time.monotonic() + wait
     with translated(workspace.store), _spill_folder(workspace) as spill:
         while isinstance(db := _try_connect(workspace.store, spill, read_only=True), str):
@@ -43,7 +41,7 @@ def reading(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[
 
 
 @contextmanager
-def writing(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
+def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
     """The store, made if need be. The caller holds `locks.writing_store`."""
     path = workspace.store.resolve()
     deadline = time.monotonic() + wait
@@ -64,7 +62,7 @@ def writing(workspace: Workspace, wait: float = locks.DEFAULT_WAIT) -> Iterator[
 
 
 @contextmanager
-def in_memory(workspace: Workspace) -> Iterator[Connection]:
+def in_memory(workspace: Layout) -> Iterator[Connection]:
     """A connection for work on Parquet files, with no store behind it."""
     with translated(workspace.root), _spill_folder(workspace) as spill, _connect(":memory:", spill) as db:
         yield db
@@ -135,7 +133,7 @@ def _pause(path: Path, holder: str, deadline: float) -> None:
     time.sleep(0.1)
 
 
-def _sweep(workspace: Workspace, path: Path) -> None:
+def _sweep(workspace: Layout, path: Path) -> None:
     """Remove what killed commands left. A young spill folder may be a running reader's."""
     for draft in path.parent.glob(f".{path.name}.*{DRAFT_SUFFIX}*"):
         draft.unlink()
@@ -175,7 +173,7 @@ def _leave_readers_behind(path: Path, old_files: ExitStack) -> bool:
 
 
 @contextmanager
-def _spill_folder(workspace: Workspace) -> Iterator[Path]:
+def _spill_folder(workspace: Layout) -> Iterator[Path]:
     """Large queries spill beside the data, since /tmp may be memory. DuckDB makes the folder only if it needs it."""
     parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else Path(tempfile.gettempdir())
     folder = parent / f"spill-{os.urandom(6).hex()}"
@@ -197,4 +195,4 @@ def translated(path: Path) -> Iterator[None]:
             remedy = "Free some disk space and run the command again; nothing was lost."
         else:
             remedy = "Run `scrape-cli verify`. If the store is damaged, restore it from a backup and ingest again."
-        raise ScrapeError(f"{path}: {cause}. {remedy}") from error
+        raise Error(f"{path}: {cause}. {remedy}") from error

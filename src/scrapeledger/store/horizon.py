@@ -1,26 +1,129 @@
 """Closing old history: saving a source's state and events in `base/`, so that its old batches can go."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from shlex import quote
 
 import msgspec
 
+from scrapeledger.archive.format import RUN_ID
+from scrapeledger.archive.storage import is_kept, pruned_files
 from scrapeledger.batch.base import EVENTS, ITEMS, MANIFEST, READINGS, Base, Entry, Manifest, Outcome, read_bases
-from scrapeledger.batch.info import Batch
+from scrapeledger.batch.files import batch_paths, read_batch
+from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.errors import Error
+from scrapeledger.sql import column, copy_to
 from scrapeledger.store import connection
-from scrapeledger.store.ledger import Known
-from scrapeledger.store.lost_base import record_base
-from scrapeledger.store.plan import Plan, make_plan
-from scrapeledger.store.readings import readings_in
-from scrapeledger.store.replay import replay, require_batches, scratch_work, start_from_files
-from scrapeledger.store.sql import column, copy_to
-from scrapeledger.store.tables import Work, capture_id_of
+from scrapeledger.store.apply.observe import readings_in
+from scrapeledger.store.apply.plan import Plan, make_plan
+from scrapeledger.store.apply.replay import replay, require_batches, scratch_work, start_from_files
+from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.store.tables import WorkTables, capture_id_of
 from scrapeledger.workspace.files import atomic, sha256_of, sync
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import file_stamp
+
+_WAIVED = ".lost"
+
+
+@dataclass(frozen=True)
+class LostBase:
+    """History that should be in `folder` and is not."""
+
+    folder: str
+    problem: str
+    waiver: Path
+    """The file with which a person gives that history up."""
+    stops_ingest: bool
+    """The store lacks that history too, and has yet to be built without it."""
+
+    @property
+    def remedy(self) -> str:
+        return (
+            f"Restore {self.folder} from a backup. If it is gone for good, go on without it: "
+            f"mkdir -p {quote(str(self.waiver.parent))} && touch {quote(str(self.waiver))}"
+        )
+
+
+def record_base(base: Base, source: str) -> None:
+    """Leave the evidence that this base exists: an empty file named TABLE.HORIZON."""
+    marker = _markers(base.workspace, source) / f"{base.table}.{base.folder.name}"
+    if not marker.exists():
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+        sync(marker.parent)
+        sync(marker.parent.parent)
+
+
+def lost_bases(workspace: Layout, source: str, bases: list[Base], known: list[Batch]) -> list[LostBase]:
+    """The bases that are missing, or older than the last prune made. `known` are the store's batches."""
+    names = sorted(marker.name for marker in _markers(workspace, source).glob("[!.]*"))
+    if not names:
+        return _lost_without_marker(workspace, source, bases, known)
+    newest = dict(name.split(".") for name in names if name.count(".") == 1 and not name.endswith(_WAIVED))
+    present = {base.table: base.folder.name for base in bases}
+    lost = []
+    for table, horizon in newest.items():
+        waiver = _markers(workspace, source) / f"{table}.{horizon}{_WAIVED}"
+        if present.get(table, "") >= horizon or waiver.exists():
+            continue
+        ends = (batch.run.ended_at for batch in known if batch.table == table)
+        in_store = any(end and horizon.startswith(file_stamp(end)) for end in ends)
+        problem = f"lacks {table}/{horizon}, the base that holds the history of the batches that prune removed"
+        lost.append(LostBase(workspace.relative(workspace.base(source)), problem, waiver, stops_ingest=not in_store))
+    return lost
+
+
+def _lost_without_marker(workspace: Layout, source: str, bases: list[Base], known: list[Batch]) -> list[LostBase]:
+    """Release 0.1.0 left no markers. But it pruned only ingested archives, so each has a batch or is in a base."""
+    folder = f"{workspace.relative(workspace.captures(source))}/"
+    pruned = {file for file in pruned_files(workspace) if file.startswith(folder)}
+    batches = [*known, *(batch for base in bases for batch in base.batches)]
+    if not _unexplained(workspace, pruned, (batch.run for batch in batches)):
+        return []
+    seen = {batch.path for batch in batches}
+    try:
+        batches += [read_batch(path) for path in batch_paths(workspace, source) if path not in seen]
+    except Error:
+        return []  # The damaged batch, which is reported by itself, may be the explanation.
+    files = _unexplained(workspace, pruned, (batch.run for batch in batches))
+    if not files:
+        return []
+    problem = f"has no base for the pruned run {files[0]}, and rows/ has no batch of it"
+    waiver = _markers(workspace, source) / f"history{_WAIVED}"
+    return [LostBase(workspace.relative(workspace.base(source)), problem, waiver, stops_ingest=not known)]
+
+
+def _unexplained(workspace: Layout, pruned: set[str], runs: Iterable[RunInfo]) -> list[str]:
+    """The pruned archives that none of `runs` was read from."""
+    by_id = {run.id: run for run in runs if run.origin != "import"}
+    named = {run.file for run in by_id.values()}
+    folders = named | pruned
+    ours, foreign = [], []
+    for file in sorted(pruned - named):
+        if not folders.isdisjoint(parent.as_posix() for parent in Path(file).parents):
+            continue  # A folder is one run.
+        run_id = RUN_ID.match(Path(file).name)
+        if not run_id:
+            foreign.append(file)
+        elif run_id[0] not in by_id:
+            ours.append(file)
+    # Another tool's archive may be a renamed copy of a run whose own file has gone too, lies elsewhere, or
+    # was kept only for a newer run.
+    needed = {file for run in by_id.values() for file in run.needs}
+    for run in by_id.values():
+        is_in_place = run.file.startswith("captures/") and is_kept(workspace.root / run.file)
+        if not RUN_ID.match(run.id) and (run.file in needed or not is_in_place):
+            return ours
+    return ours + foreign
+
+
+def _markers(workspace: Layout, source: str) -> Path:
+    return workspace.rows(source) / ".bases"
 
 
 @dataclass(frozen=True)
@@ -38,7 +141,7 @@ class Closing:
         return [batch for stretch in closed for run in stretch.runs for batch in run.choice.batches]
 
 
-def closings(workspace: Workspace, source: str, known: list[Known], before: datetime) -> list[Closing]:
+def closings(workspace: Layout, source: str, known: list[IngestedBatch], before: datetime) -> list[Closing]:
     """For each table of a source, the runs that ended before `before`, and that no later run overlaps."""
     batches, bases = [entry.batch for entry in known], read_bases(workspace, source)
     found = []
@@ -50,7 +153,7 @@ def closings(workspace: Workspace, source: str, known: list[Known], before: date
     return found
 
 
-def close(workspace: Workspace, closing: Closing, reporter: Reporter) -> int:
+def close(workspace: Layout, closing: Closing, reporter: Reporter) -> int:
     """Afterwards `closing.batches` may be deleted. Gives the bytes that `base/` grew by.
 
     The caller holds `locks.writing_store`.
@@ -70,7 +173,7 @@ def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def _write_base(workspace: Workspace, closing: Closing, reporter: Reporter) -> Base:
+def _write_base(workspace: Layout, closing: Closing, reporter: Reporter) -> Base:
     plan = closing.plan
     start = start_from_files(plan, with_events=True)
     require_batches(plan, start.done, closing.stretches)
@@ -96,14 +199,14 @@ def _write_base(workspace: Workspace, closing: Closing, reporter: Reporter) -> B
     return Base(folder, manifest, workspace)
 
 
-def _save(work: Work, select: str, path: Path) -> str:
+def _save(work: WorkTables, select: str, path: Path) -> str:
     # Until its manifest is written, a base is only what an interrupted prune left.
     with atomic(path, replace=True) as draft:
         copy_to(work.db, select, draft)
     return sha256_of(path)
 
 
-def _readings_needed(work: Work, plan: Plan) -> str:
+def _readings_needed(work: WorkTables, plan: Plan) -> str:
     """What the next observation of each item may ask of the batches that are about to go."""
     last_seen_in = set(column(work.db, f"SELECT DISTINCT _batch FROM {work.items}"))
     choices = [choice for choice in plan.choices if choice.counted.info.id in last_seen_in]

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.store.sql import Connection, column, count, one_of, row
-from scrapeledger.workspace.errors import ScrapeError, newer_format
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.schema import Schema
+from scrapeledger.config.schema import Schema
+from scrapeledger.errors import Error, newer_format
+from scrapeledger.sql import Connection, column, count, one_of, row
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
 
 FORMAT = 1
@@ -81,7 +81,7 @@ Standing = Literal["counted", "replaced", "refused", "skipped"]
 
 
 @dataclass
-class Known:
+class IngestedBatch:
     """A batch that the store has taken in. Its file may be gone."""
 
     batch: Batch
@@ -120,7 +120,7 @@ def create(db: Connection) -> None:
 def check_format(db: Connection, path: Path) -> None:
     if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'store'"):
         if count(db, "SELECT count(*) FROM duckdb_tables()") or _read_only(db):
-            raise ScrapeError(f"{path} was not made by scrape-cli. Move it aside, and run `scrape-cli ingest`.")
+            raise Error(f"{path} was not made by scrape-cli. Move it aside, and run `scrape-cli ingest`.")
         create(db)  # `duckdb store.duckdb` before the first ingest leaves an empty file.
     if (found := count(db, "SELECT format FROM _ledger.store")) > FORMAT:
         raise newer_format(path, found, FORMAT)
@@ -172,14 +172,14 @@ def save_timeline(db: Connection, timeline: Timeline) -> None:
     )
 
 
-def known_batches(db: Connection, workspace: Workspace, source: str) -> list[Known]:
+def known_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
     found = db.execute(
         """SELECT file, info, recorded_at, accepted_at, standing, outcome FROM _ledger.batches
            WHERE source = ? ORDER BY parsed_at, id""",
         [source],
     ).fetchall()
     return [
-        Known(
+        IngestedBatch(
             Batch(workspace.root / file, msgspec.json.decode(info, type=BatchInfo), accepted_at is not None),
             recorded_at,
             accepted_at,
@@ -190,7 +190,7 @@ def known_batches(db: Connection, workspace: Workspace, source: str) -> list[Kno
     ]
 
 
-def save_batches(db: Connection, workspace: Workspace, changed: list[Known]) -> None:
+def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]) -> None:
     if not changed:
         return
     records = [

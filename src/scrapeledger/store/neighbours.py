@@ -5,19 +5,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from scrapeledger.batch.choice import Choice
 from scrapeledger.batch.columns import ITEM, OTHER_READINGS
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.checkpoints import Checkpoints
-from scrapeledger.store.duplicates import HISTORY_GAP
-from scrapeledger.store.plan import Plan
-from scrapeledger.store.sql import Connection, column, count, literal, name, parquet
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.sql import Connection, column, count, literal, name, parquet
+from scrapeledger.store.apply.duplicates import HISTORY_GAP
+from scrapeledger.store.apply.plan import Choice, Plan
+from scrapeledger.store.apply.replay import Checkpoints
+from scrapeledger.workspace.layout import Layout
 
 _POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, body_offset"
 
 
-def find_neighbours(db: Connection, workspace: Workspace, draft: Batch, plan: Plan) -> int:
+def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan) -> int:
     """Fill the table `neighbours` with a key and a capture's pointer. `plan` is of the batches already in `rows/`."""
     db.execute(
         f"CREATE OR REPLACE TEMP TABLE neighbours AS SELECT source_id, {_POINTER} FROM {parquet(draft.path)} LIMIT 0"
@@ -71,7 +70,7 @@ def _items(path: Path, columns: str) -> str:
 
 
 def _since_checkpoint(
-    db: Connection, workspace: Workspace, draft: Batch, plan: Plan, earlier: list[Choice]
+    db: Connection, workspace: Layout, draft: Batch, plan: Plan, earlier: list[Choice]
 ) -> list[Choice]:
     """A checkpoint knows where each item was last seen, which spares reading all the batches before it."""
     settled = sum(stretch.end[0] < (draft.run.started_at or stretch.end[0]) for stretch in plan.stretches)

@@ -5,8 +5,8 @@ Our own columns start with `_` or hold a `:`, so no field can collide with them.
 
 from dataclasses import dataclass
 
-from scrapeledger.store.sql import TYPES, Connection, column, commas, name
-from scrapeledger.workspace.schema import Schema
+from scrapeledger.config.schema import Schema
+from scrapeledger.sql import TYPES, Connection, column, commas, name
 
 NEVER = "'-infinity'::TIMESTAMPTZ"
 
@@ -65,7 +65,7 @@ VALUE_BEFORE = f"arg_min({{'value': old_value}}, {TIMELINE_ORDER})"
 
 
 @dataclass
-class Work:
+class WorkTables:
     """Where runs are being applied: the store's own items, or a scratch copy."""
 
     db: Connection

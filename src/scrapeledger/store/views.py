@@ -1,10 +1,10 @@
 """The public views of one schema, as `docs/store.md` describes them."""
 
+from scrapeledger.config.schema import Schema
+from scrapeledger.errors import Error
+from scrapeledger.sql import DECIMAL, TYPES, Connection, column, commas, from_json, literal, name, one_of
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.sql import DECIMAL, TYPES, Connection, column, commas, from_json, literal, name, one_of
 from scrapeledger.store.tables import ON_TIMELINE, VALUE_BEFORE, Kind, capture_id_of, log_table, logged_value, stale
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.schema import Schema
 
 _STAMPS = "url, changed_at AS fetched_at, parsed_at, extractor_version, git_commit, schema_version, capture_id"
 LIVE_CHANGE = f"kind = {Kind.CHANGE} AND retracted_at IS NULL"
@@ -39,7 +39,7 @@ def _check_names_free(db: Connection, schema: Schema, names: list[str]) -> None:
                 AND {one_of("lower(table_name)", names)}""",
     )
     if taken:
-        raise ScrapeError(
+        raise Error(
             f"The schema {schema.name!r} needs the name {taken[0]!r}, which is already used in the store. "
             "Rename that table or view, and run `scrape-cli ingest` again."
         )

@@ -7,9 +7,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
+
+from scrapeledger.errors import Error, UsageError, newer_format
 from scrapeledger.formats.text import decode_text
-from scrapeledger.workspace.errors import ScrapeError, UsageError
+
+Document = TypeVar("Document", bound=msgspec.Struct)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def decode_versioned(text: bytes | str, kind: type[Document], supported: int, path: Path) -> Document:
+    """The version is read first: a newer document may not fit `kind`, and must not be called damaged."""
+    if (found := msgspec.json.decode(text, type=_Versioned).format) > supported:
+        raise newer_format(path, found, supported)
+    return msgspec.json.decode(text, type=kind)
+
 
 DRAFT_SUFFIX = ".draft"
 
@@ -50,7 +67,7 @@ def publish(draft: Path, final: Path, *, replace: bool = False) -> None:
     if replace:
         draft.replace(final)
     elif not _rename_if_free(draft, final):
-        raise ScrapeError(f"{final} exists already, and is left as it is. Run the command again.")
+        raise Error(f"{final} exists already, and is left as it is. Run the command again.")
     sync(final.parent)
 
 

@@ -1,19 +1,22 @@
 """Where things live in a workspace."""
 
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from scrapeledger.workspace.errors import UsageError, suggest
+from scrapeledger.errors import UsageError, suggest
 
 
 @dataclass(frozen=True)
-class Workspace:
+class Layout:
     root: Path
     """Absolute, with links resolved."""
 
     @classmethod
-    def at(cls, folder: Path | str) -> "Workspace":
+    def at(cls, folder: Path | str) -> "Layout":
         return cls(Path(folder).resolve())
 
     @property
@@ -32,7 +35,7 @@ class Workspace:
                 (self.scratch / ".gitignore").write_text("*\n")
         return self.scratch
 
-    def require(self) -> "Workspace":
+    def require(self) -> "Layout":
         """So that a cron line with the wrong folder fails, and does not report that there is nothing to do."""
         if not any((self.root / name).exists() for name in ("sources", "rows", "base", self.store.name)):
             raise UsageError(
@@ -77,3 +80,11 @@ class Workspace:
             if spelling.is_relative_to(self.root) and ".." not in spelling.parts:
                 return spelling.relative_to(self.root).as_posix()
         return str(path.resolve())
+
+
+@contextmanager
+def scratch_folder(workspace: Layout) -> Iterator[Path]:
+    """Beside the data, since /tmp may be memory. `ingest` sweeps the spill folders that a killed command leaves."""
+    parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else None
+    with TemporaryDirectory(prefix="spill-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from scrapeledger.workspace.errors import BusyError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.errors import BusyError
+from scrapeledger.workspace.layout import Layout
 
 DEFAULT_WAIT = 300.0
 POLL_SECONDS = 0.05
@@ -15,31 +15,31 @@ POLL_SECONDS = 0.05
 _held: set[int] = set()
 
 
-def fetching(workspace: Workspace, source: str) -> AbstractContextManager[None]:
+def fetching(workspace: Layout, source: str) -> AbstractContextManager[None]:
     """One crawl of a source at a time. Whoever holds this may seal the source's `.open` files."""
     return _lock(workspace, f"fetch-{source}", f"A fetch of {source!r} is already running", wait=0)
 
 
-def parsing(workspace: Workspace, source: str) -> AbstractContextManager[None]:
+def parsing(workspace: Layout, source: str) -> AbstractContextManager[None]:
     """One writer of a source's batches at a time."""
     return _lock(workspace, f"parse-{source}", f"Another command is parsing {source!r}", DEFAULT_WAIT)
 
 
-def writing_store(workspace: Workspace, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
+def writing_store(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
     return _lock(workspace, "store", "Another command is writing the store", wait)
 
 
-def using_files(workspace: Workspace, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
+def using_files(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
     """Shared by every command that reads captures or batches, to keep `prune` out."""
     return _lock(workspace, "files", "A prune is running", wait, shared=True)
 
 
-def removing_files(workspace: Workspace, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
+def removing_files(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
     return _lock(workspace, "files", "Another command is using the captures or batches", wait)
 
 
 @contextmanager
-def _lock(workspace: Workspace, name: str, busy: str, wait: float, *, shared: bool = False) -> Iterator[None]:
+def _lock(workspace: Layout, name: str, busy: str, wait: float, *, shared: bool = False) -> Iterator[None]:
     if shared and not os.access(workspace.root, os.W_OK):
         yield  # A read-only copy can still be audited.
         return

@@ -1,30 +1,67 @@
-"""How library code talks to a person without printing."""
+"""How a command tells what it does and finds, without printing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from scrapeledger.errors import Failures
+from scrapeledger.results import Finding, SourceResult, StageResult
+
+
+class Listener:
+    """Hears of a command's work as it happens, from any thread. Override what you want to hear."""
+
+    def progress(self, label: str, done: int, total: int | None) -> None:
+        """Called for every page, so keep it cheap. A label is finished once `done` equals `total`."""
+
+    def note(self, message: str) -> None:
+        """A line for the log, such as a stage's summary."""
+
+    def found(self, finding: Finding) -> None:
+        """Something that a person should look at. The command goes on."""
+
+    def wrote(self, path: Path) -> None:
+        """A stage has finished an archive, a batch or a copy."""
 
 
 class Reporter:
-    """Discards everything but the warnings. The command line shows it all."""
+    """Gathers one command's result, and keeps its listener informed."""
 
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.result = StageResult()
+        self._listener = listener or Listener()
+        self._sources: dict[str, SourceResult] = {}
+
+    def of(self, source: str) -> SourceResult:
+        """The part of the result in which a stage counts its work for `source`."""
+        if source not in self._sources:
+            self._sources[source] = SourceResult(source)
+            self.result.sources.append(self._sources[source])
+        return self._sources[source]
 
     def progress(self, label: str, done: int, total: int | None = None) -> None:
-        """Cheap enough to call for every page. A label is finished once `done` equals `total`."""
+        self._listener.progress(label, done, total)
 
     def note(self, message: str) -> None:
-        """Worth a line in the log, such as a stage's summary."""
+        self._listener.note(message)
 
-    def warn(self, message: str) -> None:
-        """A person should look: the command goes on, and exits 3."""
-        self.warnings.append(message)
+    def warn(self, finding: Finding | str) -> None:
+        if isinstance(finding, str):
+            finding = Finding("warning", finding)
+        self.result.findings.append(finding)
+        if finding.source:
+            self.of(finding.source).findings.append(finding)
+        self._listener.found(finding)
 
+    def wrote(self, source: str, path: Path) -> None:
+        self.of(source).files.append(path)
+        self.result.files.append(path)
+        self._listener.wrote(path)
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def byte_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.{0 if unit == 'B' or size >= 99.95 else 1}f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
+    @contextmanager
+    def carrying_on(self, failures: Failures, source: str) -> Iterator[None]:
+        """An error in the block is kept for the command's end, and marks `source` as failed."""
+        before = len(failures.errors)
+        with failures.caught():
+            yield
+        self.of(source).errors += map(str, failures.errors[before:])

@@ -1,11 +1,10 @@
 """Times as people type and read them. All are UTC."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
-from scrapeledger.workspace.errors import UsageError
+from scrapeledger.errors import UsageError
 
 _DAY = 86400
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "mo": 365 * _DAY // 12, "y": 365 * _DAY}
@@ -43,23 +42,8 @@ def refuse_bare_m(text: str) -> None:
         raise UsageError(f"{age[0]!r} could be months or minutes. Write {age[1]}mo or {age[1]}min.")
 
 
-def show_time(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M}"
-
-
 def file_stamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"
-
-
-def show_days(moments: Iterable[datetime]) -> str:
-    """The days of these times, with runs of days joined: `2026-03-01 to 2026-03-04, 2026-03-09`."""
-    spans: list[list[date]] = []
-    for day in sorted({moment.astimezone(UTC).date() for moment in moments}):
-        if spans and day - spans[-1][-1] == timedelta(days=1):
-            spans[-1][1:] = [day]
-        else:
-            spans.append([day])
-    return ", ".join(" to ".join(map(str, span)) for span in spans)
 
 
 class Window(NamedTuple):

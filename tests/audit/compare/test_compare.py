@@ -2,14 +2,14 @@ import subprocess
 
 import pytest
 
-from scrapeledger.audit.compare import readings
+from scrapeledger.audit.compare import pairs as readings
 from scrapeledger.audit.compare.compare import compare_versions
-from scrapeledger.audit.compare.wording import advice, percent
-from scrapeledger.pipeline.prune.policy import Policy
-from scrapeledger.pipeline.prune.prune import prune
-from scrapeledger.workspace.errors import ScrapeError, UsageError
+from scrapeledger.audit.compare.comparison import advice
+from scrapeledger.commands.prune import Policy, prune
+from scrapeledger.config.schema import built_in_file
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.showing import percent
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.schema import built_in_file
 from scrapeledger.workspace.times import Window
 
 from support.archives import crawl, response
@@ -124,7 +124,7 @@ def test_versions_with_nothing_in_common_say_how_to_get_some(workspace, missed_s
     load(workspace)
     found = compare(workspace)
     write_source(workspace, THIRD)
-    with pytest.raises(ScrapeError, match=r"(?s)no capture in common.*put one of them back on disk"):
+    with pytest.raises(Error, match=r"(?s)no capture in common.*put one of them back on disk"):
         compare(workspace, found.old, found.new)
 
 

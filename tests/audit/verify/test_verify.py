@@ -7,13 +7,12 @@ import pytest
 from scrapeledger.audit.verify import captures
 from scrapeledger.audit.verify.verify import verify
 from scrapeledger.batch.files import accept, batch_paths
-from scrapeledger.pipeline.parse import parse
-from scrapeledger.pipeline.prune.policy import Policy
-from scrapeledger.pipeline.prune.prune import prune
+from scrapeledger.commands.parse import parse
+from scrapeledger.commands.prune import Policy, prune
+from scrapeledger.config.schema import built_in_file
+from scrapeledger.config.source import load_source
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.schema import built_in_file
-from scrapeledger.workspace.source import load_source
 
 from support.archives import crawl, exchange, note, response, start
 from support.folders import on_day, write, write_source

@@ -1,36 +1,218 @@
 """Comparing two versions a run at a time, so that memory does not grow with history."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from scrapeledger.audit.compare import wording
-from scrapeledger.audit.compare.differences import ADDED, CHANGED, LOST, Differences
-from scrapeledger.audit.compare.extractors import differing_settings
-from scrapeledger.audit.compare.pairs import Pairing
-from scrapeledger.audit.compare.rates import RateCounter
-from scrapeledger.audit.compare.readings import slices
-from scrapeledger.audit.compare.report import Comparison, FieldReport, Gap, Obstacle
-from scrapeledger.audit.compare.versions import Version, choose_versions
-from scrapeledger.audit.compare.working import WorkingReader
-from scrapeledger.audit.scratch import scratch_folder
+from scrapeledger.audit.compare import comparison as wording
+from scrapeledger.audit.compare.comparison import Comparison, Example, FieldReport, Gap, Obstacle, Rates
+from scrapeledger.audit.compare.pairs import (
+    IS_ITEM,
+    Pairing,
+    Version,
+    WorkingReader,
+    choose_versions,
+    differing_settings,
+    slices,
+)
 from scrapeledger.batch.base import pruned_batches
+from scrapeledger.batch.columns import PAGE_ERROR
 from scrapeledger.batch.files import list_batches, parse_order
 from scrapeledger.batch.info import Batch
-from scrapeledger.extract.executors import open_executor
+from scrapeledger.config.schema import CURRENCY, Field, Schema
+from scrapeledger.errors import Error
+from scrapeledger.sql import Connection, count, literal, name, row, to_json
 from scrapeledger.store.connection import in_memory
-from scrapeledger.store.sql import Connection
+from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout, scratch_folder
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
+ADDED, LOST, CHANGED, FILLED, EMPTIED = "added", "lost", "changed", "filled", "emptied"
+EXAMPLES = 3
+_CANDIDATES = 5000
+"""Examples are of different items, and one item may differ in every run."""
+
+_CREATE = """
+CREATE TABLE differences (
+    source_id VARCHAR, kind VARCHAR, field VARCHAR,
+    old_value VARCHAR, new_value VARCHAR,        -- JSON
+    old_currency VARCHAR, new_currency VARCHAR,  -- for money
+    relative_error DOUBLE,
+    old_branch VARCHAR, new_branch VARCHAR,
+    reason VARCHAR,                              -- why the version without the value or row could not read it
+    fetched_at TIMESTAMPTZ, url VARCHAR, capture_id VARCHAR
+)"""
+
+
+class Differences:
+    def __init__(self, db: Connection, old: Schema, new: Schema) -> None:
+        self._db, self._schemas = db, (old, new)
+        # A field that only one version knows is no disagreement: the store keeps it as it is.
+        self._shared = {
+            field: spec
+            for field, spec in new.fields.items()
+            if field in old.fields and old.fields[field].type == spec.type
+        }
+        self.rows: Counter[str] = Counter()
+        self.rekeyed = 0
+        db.execute(_CREATE)
+
+    def add(self, old: str, new: str) -> None:
+        self._find_differing_rows(old, new)
+        found = dict(self._db.execute("SELECT _kind, count(*) FROM differing GROUP BY ALL").fetchall())
+        self.rows.update(found)
+        if CHANGED in found:
+            for field, spec in self._shared.items():
+                self._record_field(field, spec)
+        for kind, without in ((LOST, new), (ADDED, old)):
+            if kind in found:
+                self._record_rows(kind, without)
+        if LOST in found and ADDED in found:
+            self.rekeyed += count(
+                self._db,
+                f"""SELECT count(*) FROM (FROM differing WHERE _kind = '{LOST}')
+                    SEMI JOIN (FROM differing WHERE _kind = '{ADDED}') USING (capture_id, position)""",
+            )
+
+    def extent(self) -> tuple[Any, ...]:
+        """The number of items affected, and the first and last times."""
+        return row(self._db, "SELECT count(DISTINCT source_id), min(fetched_at), max(fetched_at) FROM differences")
+
+    def of_field(self, field: str) -> dict[str, Any]:
+        changed, filled, emptied, errors = row(
+            self._db,
+            f"""SELECT count(*), count(*) FILTER (kind = '{FILLED}'), count(*) FILTER (kind = '{EMPTIED}'),
+                    quantile_cont(relative_error, [0.5, 0.95])
+                FROM differences WHERE field = ?""",
+            [field],
+        )
+        median, p95 = errors or (None, None)
+        return {
+            "changed": changed,
+            "filled": filled,
+            "emptied": emptied,
+            "median_relative_error": median,
+            "p95_relative_error": p95,
+            "examples": self.examples("field", field) if changed else [],
+        }
+
+    def examples(self, column: str, value: str) -> list[Example]:
+        """The largest errors, and among equals the newest."""
+        order = "ORDER BY relative_error DESC NULLS LAST, fetched_at DESC, source_id"
+        found = self._db.execute(
+            f"""SELECT source_id, url, fetched_at, old_value, new_value, old_currency, new_currency, reason
+                FROM (FROM differences WHERE {column} = ? {order} LIMIT {_CANDIDATES})
+                QUALIFY row_number() OVER (PARTITION BY source_id {order}) = 1 {order} LIMIT {EXAMPLES}""",
+            [value],
+        ).fetchall()
+        return [Example(key, url, at, _exact(old), _exact(new), *rest) for key, url, at, old, new, *rest in found]
+
+    def lines(self) -> pa.RecordBatchReader:
+        """Run by run."""
+        found = self._db.sql("FROM differences").to_arrow_reader(10_000)
+        as_json = (each.with_type(pa.json_()) if each.name.endswith("_value") else each for each in found.schema)
+        return found.cast(pa.schema(as_json))
+
+    def _find_differing_rows(self, old: str, new: str) -> None:
+        """Rows pair by capture and key, and duplicates by their order. Fields are renamed to `old:NAME`, `new:NAME`."""
+        differs = "".join(f" OR {_of('old', field)} IS DISTINCT FROM {_of('new', field)}" for field in self._shared)
+        both = ", ".join(
+            f"coalesce(new.{stamp}, old.{stamp}) AS {stamp}" for stamp in ("position", "url", "fetched_at")
+        )
+        self._db.execute(
+            f"""CREATE OR REPLACE TABLE differing AS
+                SELECT capture_id, source_id, {both}, COLUMNS('^(old|new):'),
+                    CASE WHEN old.position IS NULL THEN '{ADDED}' WHEN new.position IS NULL THEN '{LOST}'
+                         ELSE '{CHANGED}' END AS _kind
+                FROM ({self._numbered(old, "old", self._schemas[0])}) old
+                FULL JOIN ({self._numbered(new, "new", self._schemas[1])}) new USING (capture_id, source_id, _nth)
+                WHERE old.position IS NULL OR new.position IS NULL {differs}"""
+        )
+
+    def _numbered(self, rows: str, side: str, schema: Schema) -> str:
+        kept = "".join(f", {name(field)} AS {_of(side, field)}" for field in (*self._shared, "branches", "errors"))
+        currency = name(CURRENCY) if CURRENCY in schema.fields else "NULL::VARCHAR"
+        return f"""
+            SELECT capture_id, source_id, position, url, fetched_at, {currency} AS {_of(side, "_currency")} {kept},
+                row_number() OVER (PARTITION BY capture_id, source_id ORDER BY capture_offset, position) AS _nth
+            FROM ({rows}) WHERE {IS_ITEM}"""
+
+    def _record_field(self, field: str, spec: Field) -> None:
+        old, new, key = _of("old", field), _of("new", field), literal(field)
+        old_unit, new_unit = (_of(side, "_currency") if spec.type == "money" else "NULL" for side in ("old", "new"))
+        # Amounts in different currencies have no ratio, and neither has anything to zero.
+        error = f"""CASE WHEN {old_unit} IS NOT DISTINCT FROM {new_unit}
+                    THEN abs({old}::DOUBLE - {new}::DOUBLE) / nullif(abs({new}::DOUBLE), 0) END"""
+        self._db.execute(
+            f"""INSERT INTO differences
+                SELECT source_id,
+                    CASE WHEN {old} IS NULL THEN '{FILLED}' WHEN {new} IS NULL THEN '{EMPTIED}' ELSE '{CHANGED}' END,
+                    {key}, {to_json(old, spec.type)}, {to_json(new, spec.type)}, {old_unit}, {new_unit},
+                    {error if spec.numeric else "NULL"}, "old:branches"[{key}], "new:branches"[{key}],
+                    coalesce("new:errors"[{key}], "old:errors"[{key}]), fetched_at, url, capture_id
+                FROM differing WHERE _kind = '{CHANGED}' AND {old} IS DISTINCT FROM {new}"""
+        )
+
+    def _record_rows(self, kind: str, without: str) -> None:
+        """`without` is the reading that lacks the rows. It may say why, for the same place on the page."""
+        self._db.execute(
+            f"""INSERT INTO differences BY NAME
+                SELECT source_id, _kind AS kind, reason, fetched_at, url, capture_id FROM differing
+                LEFT JOIN (SELECT capture_id, position, min(coalesce(errors[{literal(PAGE_ERROR)}], outcome)) AS reason
+                           FROM ({without}) WHERE NOT {IS_ITEM} GROUP BY ALL) USING (capture_id, position)
+                WHERE _kind = '{kind}'"""
+        )
+
+
+def _of(side: str, field: str) -> str:
+    return name(f"{side}:{field}")
+
+
+def _exact(text: str | None) -> msgspec.Raw | None:
+    return None if text is None else msgspec.Raw(text)
+
+
+class RateCounter:
+    def __init__(self, db: Connection, schema: Schema) -> None:
+        self._db, self._fields = db, schema.fields
+        self.items = 0
+        self._filled: Counter[str] = Counter()
+        self._true: Counter[str] = Counter()
+        self._branches: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, rows: str) -> None:
+        items = f"FROM ({rows}) WHERE {IS_ITEM}"
+        flags = [field for field, spec in self._fields.items() if spec.type == "boolean"]
+        counts = [f", count({name(field)})" for field in self._fields]
+        counts += [f", count(*) FILTER ({name(field)})" for field in flags]
+        total, *found = row(self._db, f"SELECT count(*) {''.join(counts)} {items}")
+        self.items += total
+        self._filled.update(dict(zip(self._fields, found, strict=False)))
+        self._true.update(dict(zip(flags, found[len(self._fields) :], strict=True)))
+        taken = f"SELECT unnest(map_keys(branches)) AS field, unnest(map_values(branches)) AS branch {items}"
+        for field, branch, times in self._db.execute(f"SELECT *, count(*) FROM ({taken}) GROUP BY ALL").fetchall():
+            self._branches[field][branch] += times
+
+    def rates(self, field: str) -> Rates | None:
+        if field not in self._fields:
+            return None
+        filled, branches = self._filled[field], self._branches[field]
+        return Rates(
+            fill_rate=filled / self.items if self.items else None,
+            true_rate=self._true[field] / filled if filled and self._fields[field].type == "boolean" else None,
+            branches={branch: times / branches.total() for branch, times in sorted(branches.items())},
+        )
+
 
 def compare_versions(
-    workspace: Workspace,
+    workspace: Layout,
     source: str,
     reporter: Reporter,
     old: str | None = None,
@@ -60,7 +242,7 @@ def compare_versions(
 
 @contextmanager
 def _working_reader(
-    workspace: Workspace, versions: tuple[Version, Version], batches: list[Batch], cluster: str | None
+    workspace: Layout, versions: tuple[Version, Version], batches: list[Batch], cluster: str | None
 ) -> Iterator[WorkingReader | None]:
     extractor = versions[0].extractor or versions[1].extractor
     if extractor is None:
@@ -70,9 +252,9 @@ def _working_reader(
         yield WorkingReader(workspace, extractor, executor, folder, batches)
 
 
-def _nothing_in_common(source: str, versions: tuple[Version, Version], gaps: list[Gap]) -> ScrapeError:
+def _nothing_in_common(source: str, versions: tuple[Version, Version], gaps: list[Gap]) -> Error:
     if not gaps:
-        return ScrapeError(f"No parsed run of {source!r} falls within --since and --until. Widen them.")
+        return Error(f"No parsed run of {source!r} falls within --since and --until. Widen them.")
     if any(gap.reason is Obstacle.ONE_VERSION for gap in gaps):
         remedy = wording.how_to_get_common_captures(source)
     else:
@@ -81,7 +263,7 @@ def _nothing_in_common(source: str, versions: tuple[Version, Version], gaps: lis
             "--until, or fetch a run and parse it with one version before you change to the other."
         )
     lines = [f"{versions[0]} and {versions[1]} have no capture in common.", *map(wording.describe_gap, gaps), remedy]
-    return ScrapeError("\n".join(lines))
+    return Error("\n".join(lines))
 
 
 class _Totals:

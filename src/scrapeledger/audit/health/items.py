@@ -3,22 +3,15 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from scrapeledger.audit.health.model import (
-    Finding,
-    PastRun,
-    accept_command,
-    deploy_between,
-    recent,
-    since_last_accepted,
-)
-from scrapeledger.batch.choice import GUARD_MINIMUM
-from scrapeledger.store.guards import EXTRA_GRACE
+from scrapeledger.audit.health.model import PastRun, accept_command, deploy_between, recent, since_last_accepted
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted, show_time
+from scrapeledger.sql import Connection, count, one_of, row
+from scrapeledger.store.apply.guards import EXTRA_GRACE
+from scrapeledger.store.apply.plan import GUARD_MINIMUM
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.sql import Connection, count, one_of, row
 from scrapeledger.store.tables import Kind, log_table, stale
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import counted
-from scrapeledger.workspace.times import show_time
+from scrapeledger.workspace.layout import Layout
 
 LONG_UNSEEN = timedelta(days=14)
 UNSEEN_SHARE = 0.05
@@ -36,7 +29,7 @@ def count_listed(db: Connection, timeline: Timeline) -> int:
 
 
 class ItemRules:
-    def __init__(self, db: Connection, workspace: Workspace, timeline: Timeline, runs: list[PastRun]) -> None:
+    def __init__(self, db: Connection, workspace: Layout, timeline: Timeline, runs: list[PastRun]) -> None:
         """`runs` are the timeline's own, and there is at least one."""
         self.db, self.workspace, self.timeline, self.runs = db, workspace, timeline, runs
         self.source, self.listed = timeline.source, count_listed(db, timeline)

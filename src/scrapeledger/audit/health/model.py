@@ -5,20 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.ledger import Known
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import counted
+from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.workspace.layout import Layout
 
 VISIBLE_FOR = timedelta(days=7)
 """How long a one-off event stays a finding, so that a weekly look does not miss it."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    rule: str
-    problem: str
-    remedy: str
-    field: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ class PastRun:
         return self.batch.info.counts.failed * 2 > self.rows
 
 
-def past_runs(known: list[Known]) -> list[PastRun]:
+def past_runs(known: list[IngestedBatch]) -> list[PastRun]:
     """Oldest first. An import is not a run of the source's schedule, and has no pages to judge."""
     runs = [
         PastRun(
@@ -67,7 +58,7 @@ def recent(runs: list[PastRun]) -> list[PastRun]:
     return [run for run in runs if runs[-1].started_at - run.started_at <= VISIBLE_FOR]
 
 
-def accept_command(workspace: Workspace, batch: Batch) -> str:
+def accept_command(workspace: Layout, batch: Batch) -> str:
     return f"`scrape-cli ingest --accept {shlex.quote(workspace.relative(batch.path))}`"
 
 
@@ -75,10 +66,3 @@ def deploy_between(before: PastRun, after: PastRun) -> str:
     """Whether the code is to blame for a step between two runs."""
     old, new = before.batch.version, after.batch.version
     return "with no deploy, so the site changed" if old == new else f"at the deploy of {new} (after {old})"
-
-
-def show_span(span: timedelta) -> str:
-    for unit, length in (("day", timedelta(days=1)), ("hour", timedelta(hours=1))):
-        if span >= 3 * length or abs(span - length) <= length / 20:
-            return counted(round(span / length), unit)
-    return counted(max(round(span / timedelta(minutes=1)), 1), "minute")

@@ -1,27 +1,139 @@
 """Gathering each source's facts, and putting them to the rules."""
 
+from bisect import bisect_right
+from calendar import FRIDAY
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import takewhile
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise, takewhile
+from pathlib import Path
 
-from scrapeledger.archive.kept import all_kept
-from scrapeledger.audit.health.backlog import Backlog, find_backlog
+from scrapeledger.archive.model import OPEN_SUFFIX
+from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
+from scrapeledger.archive.storage import all_kept, is_cold
 from scrapeledger.audit.health.items import ItemRules, count_listed
-from scrapeledger.audit.health.model import VISIBLE_FOR, Finding, PastRun, accept_command, past_runs, show_span
-from scrapeledger.audit.health.rhythm import rhythm_of
+from scrapeledger.audit.health.model import VISIBLE_FOR, PastRun, accept_command, past_runs
 from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
-from scrapeledger.batch.choice import choose
-from scrapeledger.batch.files import check_owner, run_order
+from scrapeledger.batch.files import batch_paths, check_owner, read_batch, run_order
+from scrapeledger.batch.info import Batch
+from scrapeledger.config.source import load_source
+from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted, show_days, show_span, show_time
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.ledger import Known
+from scrapeledger.store.apply.plan import choose
+from scrapeledger.store.ledger import IngestedBatch
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.layout import Workspace
-from scrapeledger.workspace.reporting import counted
-from scrapeledger.workspace.source import load_source
-from scrapeledger.workspace.times import show_days, show_time
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+
+HOUR, DAY, WEEK = timedelta(hours=1), timedelta(days=1), timedelta(weeks=1)
+RECENT_GAPS = 20
+LONGEST_GUESS = timedelta(days=31)
+"""One or two longer gaps are more likely outages than a schedule."""
+
+
+@dataclass(frozen=True)
+class Rhythm:
+    usual_gap: timedelta | None
+    """None until the runs span most of a day: a few trial runs are no schedule."""
+    longest_silence: timedelta
+    """How long after the last run the next one is overdue."""
+
+
+def rhythm_of(starts: list[datetime]) -> Rhythm:
+    """`starts` is sorted, and not empty."""
+    if starts[-1] - starts[0] < DAY * 0.75:
+        return Rhythm(None, WEEK + DAY)
+    gaps = sorted(later - earlier for earlier, later in pairwise(starts[-RECENT_GAPS - 1 :]))
+    usual = gaps[(len(gaps) - 1) // 2]
+    if len(gaps) < 3:
+        usual = min(usual, LONGEST_GUESS)
+    slack = max(usual / 2, HOUR)
+    pause = max(usual, *_pauses_before(starts, slack), _first_weekend(starts))
+    return Rhythm(usual, pause + max(slack, pause / 8))
+
+
+def _pauses_before(starts: list[datetime], slack: timedelta) -> list[timedelta]:
+    """How long it was to the next run at this time yesterday and in the last three weeks: nights and weekends."""
+    pauses = []
+    for ago in (DAY, WEEK, 2 * WEEK, 3 * WEEK):
+        then = starts[-1] - ago
+        following = bisect_right(starts, then + slack / 2)
+        if 0 < following < len(starts) and starts[following] - starts[following - 1] <= min(ago, WEEK) + slack:
+            pauses.append(starts[following] - then)
+    return pauses
+
+
+def _first_weekend(starts: list[datetime]) -> timedelta:
+    """A source that has never run at a weekend is not expected to."""
+    weekdays_only = all(start.weekday() <= FRIDAY for start in starts)
+    return 3 * DAY if weekdays_only and starts[-1].weekday() == FRIDAY else timedelta(0)
+
+
+LONG_WAIT = timedelta(hours=6)
+
+
+@dataclass
+class Backlog:
+    source: str
+    captures: list[datetime] = field(default_factory=list)
+    """When each capture without a batch was last written to. One may be a crawl under way."""
+    batches: list[Batch] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+    @property
+    def run_times(self) -> list[datetime]:
+        """Signs of life that the store does not know of."""
+        return [*self.captures, *(batch.run.ended_at for batch in self.batches if batch.run.ended_at)]
+
+    def findings(self, now: datetime) -> Iterator[Finding]:
+        for error in self.unreadable:
+            yield Finding("unreadable", error, "`scrape-cli verify` checks the other files.")
+        stages = (
+            (self.captures, ("capture", "captures"), "parsed", f"parse {self.source}"),
+            ([batch.info.parsed_at for batch in self.batches], ("batch", "batches"), "ingested", "ingest"),
+        )
+        for times, nouns, stage, command in stages:
+            if waits := [now - moment for moment in times if now - moment > LONG_WAIT]:
+                yield Finding(
+                    f"not {stage}",
+                    f"{counted(len(waits), *nouns)} still to be {stage}, after up to {show_span(max(waits))}.",
+                    f"Run `scrape-cli {command}`, and see why the scheduled job does not.",
+                )
+
+
+def find_backlog(workspace: Layout, source: str, ingested: list[Batch]) -> Backlog:
+    """A file that the store knows by name is not opened."""
+    backlog = Backlog(source)
+    known_paths, known_ids = {batch.path for batch in ingested}, {batch.info.id for batch in ingested}
+    for path in batch_paths(workspace, source):
+        try:
+            if path not in known_paths and (batch := read_batch(path)).info.id not in known_ids:
+                backlog.batches.append(batch)
+        except Error as error:
+            backlog.unreadable.append(str(error))
+    runs = [batch.run for batch in (*ingested, *backlog.batches)]
+    parsed, parsed_ids = ParsedFiles(workspace, runs), {run.id for run in runs}
+    waiting = list(workspace.captures(source).glob(f"*{OPEN_SUFFIX}"))
+    for path in find_runs(workspace, source):
+        try:
+            # A second copy of a parsed archive never gets a batch of its own.
+            is_new = not parsed.run_in(path) and not is_cold(path)
+            if is_new and open_run(workspace, path, Reporter(), source).id not in parsed_ids:
+                waiting.append(path)
+        except Error as error:
+            backlog.unreadable.append(str(error))
+    backlog.captures = list(filter(None, map(_last_written, waiting)))
+    return backlog
+
+
+def _last_written(path: Path) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    except FileNotFoundError:
+        return None  # The crawl has just finished, and renamed its file.
 
 
 @dataclass
@@ -43,7 +155,7 @@ class SourceStatus:
     findings: list[Finding] = field(default_factory=list)
 
 
-def status(workspace: Workspace, sources: list[str], now: datetime) -> list[SourceStatus]:
+def status(workspace: Layout, sources: list[str], now: datetime) -> list[SourceStatus]:
     with_files = workspace.source_names()
     names = [workspace.check_source(name) for name in sources] or sorted(
         {*with_files, *workspace.stored_source_names()}
@@ -56,7 +168,7 @@ def status(workspace: Workspace, sources: list[str], now: datetime) -> list[Sour
     return statuses
 
 
-def _look_in_store(workspace: Workspace, statuses: list[SourceStatus]) -> dict[str, list[Known]]:
+def _look_in_store(workspace: Layout, statuses: list[SourceStatus]) -> dict[str, list[IngestedBatch]]:
     """All that needs the store is done in one short visit."""
     with connection.reading(workspace) as db:
         known = {found.source: ledger.known_batches(db, workspace, found.source) for found in statuses}
@@ -70,7 +182,7 @@ def _look_in_store(workspace: Workspace, statuses: list[SourceStatus]) -> dict[s
     return known
 
 
-def _look_at_files(workspace: Workspace, found: SourceStatus, known: list[Known], now: datetime) -> None:
+def _look_at_files(workspace: Layout, found: SourceStatus, known: list[IngestedBatch], now: datetime) -> None:
     runs = past_runs(known)
     if runs:
         _describe(workspace, found, runs)
@@ -79,7 +191,7 @@ def _look_at_files(workspace: Workspace, found: SourceStatus, known: list[Known]
     backlog = find_backlog(workspace, found.source, [entry.batch for entry in known])
     try:
         check_owner(workspace, found.source, backlog.batches)
-    except ScrapeError as error:
+    except Error as error:
         found.findings = [Finding("renamed", "It cannot be parsed or ingested.", str(error))]
         return
     found.findings = [
@@ -97,7 +209,7 @@ def _of_current_table(runs: list[PastRun]) -> list[PastRun]:
     return [run for run in runs if run.batch.table == runs[-1].batch.table]
 
 
-def _describe(workspace: Workspace, found: SourceStatus, runs: list[PastRun]) -> None:
+def _describe(workspace: Layout, found: SourceStatus, runs: list[PastRun]) -> None:
     last, rhythm = runs[-1].batch, rhythm_of([run.started_at for run in runs])
     found.runs, found.extractor_version = len(runs), last.version
     found.last_run_at = max(run.ended_at for run in runs)
@@ -112,10 +224,10 @@ def _describe(workspace: Workspace, found: SourceStatus, runs: list[PastRun]) ->
         found.repairable_since, found.repairable_runs = kept[-1].started_at, len(kept)
 
 
-def _source_file(workspace: Workspace, source: str, *, has_data: bool) -> Iterator[Finding]:
+def _source_file(workspace: Layout, source: str, *, has_data: bool) -> Iterator[Finding]:
     try:
         fetches = load_extractor(workspace, load_source(workspace, source)).source.fetch is not None
-    except ScrapeError as error:
+    except Error as error:
         yield Finding("source file", f"{str(error).rstrip('.')}.", f"Mend it, and run `scrape-cli run {source}`.")
         return
     if not has_data:
@@ -156,7 +268,7 @@ def _last_run(run: PastRun) -> Iterator[Finding]:
         )
 
 
-def _refused_reparses(workspace: Workspace, known: list[Known], now: datetime) -> Iterator[Finding]:
+def _refused_reparses(workspace: Layout, known: list[IngestedBatch], now: datetime) -> Iterator[Finding]:
     """A refusal is often right, as when new selectors meet an old layout, so it does not alarm for ever."""
     refused = [entry.batch for entry in known if entry.standing == "refused" and now - entry.recorded_at <= VISIBLE_FOR]
     if refused:
@@ -172,11 +284,11 @@ def _refused_reparses(workspace: Workspace, known: list[Known], now: datetime) -
         )
 
 
-def _shifts(workspace: Workspace, runs: list[PastRun], said: list[Finding]) -> list[Finding]:
+def _shifts(workspace: Layout, runs: list[PastRun], said: list[Finding]) -> list[Finding]:
     held = {finding.field for finding in said if finding.rule == "held field"}
     try:
         with connection.in_memory(workspace) as db:
             shifts = list(find_shifts(db, workspace, runs))
-    except ScrapeError as error:
+    except Error as error:
         return [Finding("unreadable", str(error), "`scrape-cli verify` checks the other files.")]
     return [shift for shift in shifts if not (shift.rule == FILL_RATE and shift.field in held)]

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from scrapeledger.audit.rates import Rate
-from scrapeledger.audit.report.listings import Reading
-from scrapeledger.audit.stats import Group
+from scrapeledger.audit.stats import Group, Rate
+from scrapeledger.store.read.listings import Reading
 
 Point = tuple[float, float | None]
 """From the left and from the top. No height is a gap."""

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from pathlib import Path
 
-from scrapeledger.archive.names import STUB_SUFFIX
-from scrapeledger.audit.report.listings import Line, Listing, Listings, Reading
+from scrapeledger.archive.model import STUB_SUFFIX
 from scrapeledger.audit.stats import Group, group_rows
 from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import Schema
+from scrapeledger.errors import Error
+from scrapeledger.sql import Connection, count
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.ledger import Known, Timeline
-from scrapeledger.store.sql import Connection, count
+from scrapeledger.store.ledger import IngestedBatch, Timeline
+from scrapeledger.store.read.listings import Line, Listing, Listings, Reading
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.schema import Schema
 from scrapeledger.workspace.times import Window, now
 
 DEFAULT_DAYS = 7
@@ -52,11 +52,11 @@ class Feed:
     """One source's runs into one table."""
 
     timeline: Timeline
-    runs: list[Known]
+    runs: list[IngestedBatch]
     """All that count, oldest first."""
     days: list[Group] = field(default_factory=list)
 
-    def runs_since(self, since: datetime) -> list[Known]:
+    def runs_since(self, since: datetime) -> list[IngestedBatch]:
         return [entry for entry in self.runs if _ended(entry.batch) >= since]
 
 
@@ -82,7 +82,7 @@ class Report:
     storage: Storage
 
 
-def gather(workspace: Workspace, sources: Collection[str], since: datetime | None, reporter: Reporter) -> Report:
+def gather(workspace: Layout, sources: Collection[str], since: datetime | None, reporter: Reporter) -> Report:
     for source in sources:
         workspace.check_source(source)
     with locks.using_files(workspace):
@@ -104,7 +104,7 @@ def _ended(batch: Batch) -> datetime:
     return batch.run.ended_at or batch.info.parsed_at
 
 
-def _feeds(db: Connection, workspace: Workspace, sources: Collection[str]) -> list[Feed]:
+def _feeds(db: Connection, workspace: Layout, sources: Collection[str]) -> list[Feed]:
     feeds = []
     for timeline in ledger.timelines(db):
         if not sources or timeline.source in sources:
@@ -114,7 +114,7 @@ def _feeds(db: Connection, workspace: Workspace, sources: Collection[str]) -> li
                 feeds.append(Feed(timeline, sorted(runs, key=lambda entry: _ended(entry.batch))))
     if not feeds:
         of_sources = f" of {' or '.join(map(repr, sources))}" if sources else ""
-        raise ScrapeError(f"The store has no runs{of_sources} yet. Run `scrape-cli run` first.")
+        raise Error(f"The store has no runs{of_sources} yet. Run `scrape-cli run` first.")
     return feeds
 
 
@@ -148,14 +148,14 @@ def _first_look(feed: Feed) -> datetime:
     return min(_ended(first), first.run.started_at + timedelta(hours=23))
 
 
-def _add_health(workspace: Workspace, feeds: list[Feed], start: datetime, reporter: Reporter) -> None:
+def _add_health(workspace: Layout, feeds: list[Feed], start: datetime, reporter: Reporter) -> None:
     with connection.in_memory(workspace) as db:
         for feed in feeds:
             batches = [entry.batch for entry in feed.runs_since(start) if entry.batch.path.exists()]
             feed.days = group_rows(db, workspace, batches, "day", Window(start), reporter)
 
 
-def _storage(db: Connection, workspace: Workspace, feeds: list[Feed]) -> Storage:
+def _storage(db: Connection, workspace: Layout, feeds: list[Feed]) -> Storage:
     sources = {feed.timeline.source for feed in feeds}
     captures = [path for source in sources for path in _files(workspace.captures(source))]
     rows = [path for source in sources for top in (workspace.rows, workspace.base) for path in _files(top(source))]

@@ -11,14 +11,12 @@ from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from scrapeledger.audit.rates import filled_fields, rates_of, show_rate
 from scrapeledger.audit.report import charts
 from scrapeledger.audit.report.gather import Report
-from scrapeledger.audit.report.listings import Line
-from scrapeledger.audit.showing import show_value
-from scrapeledger.workspace.reporting import byte_size, counted
-from scrapeledger.workspace.schema import Schema
-from scrapeledger.workspace.times import show_time
+from scrapeledger.audit.stats import filled_fields, rates_of
+from scrapeledger.config.schema import Schema
+from scrapeledger.showing import byte_size, counted, show_rate, show_time, show_value
+from scrapeledger.store.read.listings import Line
 
 LONGEST_TEXT = 160
 # Control characters, and the marks that reorder text.

@@ -3,25 +3,25 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from scrapeledger.audit.verify.findings import Finding, Severity, from_error
+from scrapeledger.audit.verify.findings import FileFinding, Severity, from_error
 from scrapeledger.batch.base import MANIFEST, Base, read_bases
 from scrapeledger.batch.files import batch_paths, read_sound_batch
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.ledger import Known
-from scrapeledger.store.lost_base import lost_bases
-from scrapeledger.workspace.errors import ScrapeError
+from scrapeledger.errors import Error
+from scrapeledger.store.horizon import lost_bases
+from scrapeledger.store.ledger import IngestedBatch
 from scrapeledger.workspace.files import sha256_of
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.workspace.layout import Layout
 
 _INGEST = "`scrape-cli ingest` takes it in."
 _PRUNE_AGAIN = "Running that `scrape-cli prune --rows` again removes it."
 
 
 class Inventory:
-    def __init__(self, workspace: Workspace, source: str, known: list[Known] | None) -> None:
+    def __init__(self, workspace: Layout, source: str, known: list[IngestedBatch] | None) -> None:
         """`known` is None if the store cannot be read."""
         self.workspace, self.source, self.known = workspace, source, known or []
-        self.findings: list[Finding] = []
+        self.findings: list[FileFinding] = []
         self.replayable = True
         """Every file that the store's history was worked out from is here and sound."""
         self._manifests_read = True
@@ -43,7 +43,7 @@ class Inventory:
         folder = self.workspace.base(self.source)
         try:
             bases = read_bases(self.workspace, self.source)
-        except ScrapeError as error:
+        except Error as error:
             self.findings.append(from_error(self.workspace, folder, error))
             self.replayable = self._manifests_read = False
             return []
@@ -62,7 +62,7 @@ class Inventory:
         for path in batch_paths(self.workspace, self.source):
             try:
                 batch = read_sound_batch(path)
-            except ScrapeError as error:
+            except Error as error:
                 self._damaged.add(path)
                 if all(path != batch.path for batch in self.pruned.values()):
                     self.findings.append(from_error(self.workspace, path, error))
@@ -80,7 +80,7 @@ class Inventory:
     def _find_lost_bases(self) -> None:
         if self._manifests_read:
             for lost in lost_bases(self.workspace, self.source, self.bases, [entry.batch for entry in self.known]):
-                self.findings.append(Finding(Severity.LOSS, lost.folder, lost.problem, lost.remedy))
+                self.findings.append(FileFinding(Severity.LOSS, lost.folder, lost.problem, lost.remedy))
                 self.replayable = False
 
     def _find_missing(self) -> None:
@@ -96,7 +96,7 @@ class Inventory:
             if not made_again and batch.path not in self._damaged:
                 self._report(Severity.LOSS, batch.path, "is missing, and no base stands in for it", self._remedy(entry))
 
-    def _remedy(self, entry: Known) -> str:
+    def _remedy(self, entry: IngestedBatch) -> str:
         if entry.standing != "counted":
             return "Restore it from a backup. Without it, a rebuilt store lacks that earlier reading."
         if entry.batch.run.origin == "import":
@@ -121,4 +121,4 @@ class Inventory:
                 self.replayable = False
 
     def _report(self, severity: Severity, path: Path, problem: str, remedy: str) -> None:
-        self.findings.append(Finding(severity, self.workspace.relative(path), problem, remedy))
+        self.findings.append(FileFinding(severity, self.workspace.relative(path), problem, remedy))

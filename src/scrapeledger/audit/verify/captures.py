@@ -1,19 +1,191 @@
 """A source's runs: those that are kept, those that wait to be parsed, and those that are gone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from scrapeledger.archive.kept import is_kept
-from scrapeledger.archive.pruned import pruned_files
+import pyarrow.parquet as pq
+
+from scrapeledger.archive.check import RunCheck, check_run
+from scrapeledger.archive.model import Pointer, UnreadableCaptureError
+from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import find_runs
-from scrapeledger.audit.verify.archive import Job, Result, check_archive
+from scrapeledger.archive.storage import is_kept, pruned_files, split_name, stored_bytes
 from scrapeledger.audit.verify.batches import Inventory
-from scrapeledger.audit.verify.findings import Finding, Severity, Verdict
+from scrapeledger.audit.verify.findings import RESTORE, FileFinding, Severity, Verification, from_error
 from scrapeledger.batch.info import Batch
-from scrapeledger.page.workers import WorkerPool
+from scrapeledger.config.source import Limits
+from scrapeledger.errors import Error, from_os_error
+from scrapeledger.showing import counted
+from scrapeledger.workers.pool import WorkerPool
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.settings import Limits
+
+_COLUMNS = ["capture_file", "capture_offset", "capture_id", "payload_digest", "body_file", "body_offset"]
+
+
+class Reference(NamedTuple):
+    """What rows say of their capture."""
+
+    at: Pointer
+    capture_id: str
+    payload_digest: str | None
+    body_at: Pointer | None
+
+
+def references_in(batch: Batch) -> Iterator[Reference]:
+    """The rows of one page lie together, so each capture comes about once."""
+    with pq.ParquetFile(batch.path) as file:
+        for rows in file.iter_batches(columns=_COLUMNS):
+            distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
+            for name, offset, capture_id, digest, body_file, body_offset in distinct:
+                body_at = Pointer(body_file, body_offset) if body_file else None
+                yield Reference(Pointer(name, offset), capture_id, digest, body_at)
+
+
+def holds(reference: Reference, check: RunCheck, reader: CaptureReader) -> bool:
+    """Nearly all are among the captures just read. Any other is sought as `trace` would seek it."""
+    return check.captures.get(reference.at) == (reference.capture_id, reference.payload_digest) or _is_found(
+        reference, reader
+    )
+
+
+def body_is_found(reference: Reference, reader: CaptureReader) -> bool:
+    try:
+        return bool(reference.body_at and reader.record(reference.body_at).payload_digest == reference.payload_digest)
+    except UnreadableCaptureError:
+        return False
+
+
+def _is_found(reference: Reference, reader: CaptureReader) -> bool:
+    try:
+        capture = reader.locate(reference.at, reference.body_at)
+    except UnreadableCaptureError:
+        return False
+    return capture.capture_id == reference.capture_id and reference.payload_digest in (None, capture.payload_digest)
+
+
+_NOTHING = "Nothing to do."
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Layout
+    path: Path
+    batches: list[Batch]
+    """Those that name this file."""
+    sound: set[int]
+    """Which of them can be read."""
+    pruned: set[str]
+
+
+@dataclass
+class Result:
+    run_id: str | None = None
+    rows: int = 0
+    findings: list[FileFinding] = field(default_factory=list)
+
+
+def check_archive(job: Job) -> Result:
+    try:
+        with CaptureReader(job.workspace, max_body_bytes=0) as reader:
+            return _Check(job, check_run(job.workspace, job.path), reader).result()
+    except OSError as error:
+        return Result(findings=[from_error(job.workspace, job.path, from_os_error(error), Severity.UNCHECKED)])
+    except Error as error:
+        # An outage or a permission says nothing about the file itself.
+        unreachable = error.__cause__ is not None and not isinstance(error, UnreadableCaptureError)
+        finding = from_error(job.workspace, job.path, error, Severity.UNCHECKED if unreachable else Severity.LOSS)
+        if job.batches and not unreachable:
+            finding = FileFinding(Severity.LOSS, finding.file, finding.problem, RESTORE)
+        return Result(findings=[finding])
+
+
+class _Check:
+    def __init__(self, job: Job, check: RunCheck, reader: CaptureReader) -> None:
+        self._job, self._check, self._reader = job, check, reader
+        self._file = job.workspace.relative(job.path)
+        # A name that was pruned may have been given to another archive since.
+        self._batches = [b for b in job.batches if b.run.id == check.run_id or self._file not in job.pruned]
+        self._orphans = {capture.at: capture for capture in check.orphans}
+        self._orphans_as_parsed: dict[Pointer, Reference] = {}
+
+    def result(self) -> Result:
+        readable = [batch for batch in self._batches if batch.info.id in self._job.sound]
+        astray = [finding for batch in readable for finding in self._follow_pointers(batch)]
+        findings = list(self._damage())
+        if not any(finding.severity is Severity.LOSS for finding in findings):
+            # Only the first cause: the rest follow from it.
+            findings += list(self._alteration()) or astray
+        findings += self._lost_originals()
+        if self._file in self._job.pruned and self._batches:
+            remedy = "Running that `scrape-cli prune` again removes it."
+            findings.append(FileFinding(Severity.LEFTOVER, self._file, "was left by an interrupted prune", remedy))
+        counts = [batch.info.counts for batch in readable]
+        return Result(self._check.run_id, sum(each.items + each.gone + each.failed for each in counts), findings)
+
+    def _follow_pointers(self, batch: Batch) -> Iterator[FileFinding]:
+        astray = []
+        for reference in references_in(batch):
+            if reference.at in self._orphans:
+                self._orphans_as_parsed[reference.at] = reference
+            elif not holds(reference, self._check, self._reader):
+                astray.append(reference)
+        if astray:
+            example = f"such as {astray[0].capture_id}, at byte {astray[0].at.offset:,}"
+            batch_file = self._job.workspace.relative(batch.path)
+            problem = f"does not hold {counted(len(astray), 'capture')} where the rows of {batch_file} point"
+            yield FileFinding(Severity.LOSS, self._file, problem, RESTORE, (example,))
+
+    def _damage(self) -> Iterator[FileFinding]:
+        if not (damage := self._check.damage):
+            return
+        places, details = counted(len(damage), "place"), tuple(map(str, damage))
+        if len(damage) <= max((batch.run.damaged for batch in self._job.batches), default=0):
+            problem = f"is damaged in {places}, as `parse` reported when it first read it"
+            yield FileFinding(Severity.LEFTOVER, self._file, problem, "Nothing to do: its sound pages count.", details)
+        else:
+            without = "its rows stay as they were read" if self._batches else "`scrape-cli parse` reads the sound pages"
+            remedy = f"Restore it from a backup. Without one, {without}."
+            yield FileFinding(Severity.LOSS, self._file, f"is damaged in {places}", remedy, details)
+
+    def _alteration(self) -> Iterator[FileFinding]:
+        """Another tool's run is known by its hash, which covers the records that have no digest of their own.
+
+        A crawl that has only grown is a new run, and the old rows' pointers still hold.
+        """
+        sizes = [
+            batch.run.file_signature.partition("-")[0] for batch in self._batches if batch.run.id != self._check.run_id
+        ]
+        if any(size.isdigit() and int(size) >= stored_bytes(self._job.path) for size in sizes):
+            remedy = "Restore it from a backup, and give a new crawl a name of its own."
+            yield FileFinding(Severity.LOSS, self._file, "has changed since it was parsed", remedy)
+
+    def _lost_originals(self) -> Iterator[FileFinding]:
+        homes: Counter[str | None] = Counter()
+        for at, capture in self._orphans.items():
+            parsed = self._orphans_as_parsed.get(at)
+            if not (parsed and body_is_found(parsed, self._reader)):
+                body_at = capture.body_at or (parsed and parsed.body_at)
+                homes[split_name(self._job.workspace, body_at.file)[0] if body_at else None] += 1
+        for home, number in homes.items():
+            pages = f"has {counted(number, 'unchanged page')} whose body"
+            if home is None and self._job.batches:
+                yield FileFinding(
+                    Severity.LEFTOVER, self._file, f"{pages} was in no archive when it was parsed", _NOTHING
+                )
+            elif home is None:
+                remedy = "Put the earlier archives of that crawler beside it."
+                yield FileFinding(Severity.LOSS, self._file, f"{pages} is in no archive here", remedy)
+            elif not self._job.pruned.isdisjoint((home, home.rpartition("#")[0])):
+                problem = "has unchanged pages whose bodies were pruned, so it cannot be reparsed"
+                yield FileFinding(Severity.LEFTOVER, self._file, problem, _NOTHING)
+            else:
+                remedy = f"Restore {home} from a backup."
+                yield FileFinding(Severity.LOSS, self._file, f"{pages}, in {home}, is gone or damaged", remedy)
+
 
 WORTH_WORKERS = 20_000_000
 """Bytes. Below this, starting processes takes longer than the reading."""
@@ -21,7 +193,7 @@ _UNCAPPED = Limits(memory_mb=1_000_000)
 """The limits are for pages, and no page is decoded here."""
 
 
-def check_captures(inventory: Inventory, verdict: Verdict, reporter: Reporter) -> None:
+def check_captures(inventory: Inventory, verdict: Verification, reporter: Reporter) -> None:
     workspace, source = inventory.workspace, inventory.source
     pruned = pruned_files(workspace)
     by_path: defaultdict[Path, list[Batch]] = defaultdict(list)
@@ -39,7 +211,7 @@ def check_captures(inventory: Inventory, verdict: Verdict, reporter: Reporter) -
         verdict.findings += result.findings
         if result.run_id not in parsed and all(each.severity is Severity.LEFTOVER for each in result.findings):
             remedy = f"`scrape-cli parse {source}` reads it."
-            verdict.findings.append(Finding(Severity.LEFTOVER, file, "has not been parsed", remedy))
+            verdict.findings.append(FileFinding(Severity.LEFTOVER, file, "has not been parsed", remedy))
         reporter.progress(f"verify {source}", done, len(paths))
     for path in sorted(by_path.keys() - paths):
         verdict.findings.append(_absent(by_path[path][-1], pruned, homes))
@@ -53,11 +225,11 @@ def _results(jobs: list[Job]) -> Iterator[Result]:
             yield from pool.map(check_archive, jobs)
 
 
-def _absent(batch: Batch, pruned: set[str], homes: dict[str | None, str]) -> Finding:
+def _absent(batch: Batch, pruned: set[str], homes: dict[str | None, str]) -> FileFinding:
     file = batch.run.file
     if file in pruned:
-        return Finding(Severity.LEFTOVER, file, "was removed by prune", "Nothing to do.")
+        return FileFinding(Severity.LEFTOVER, file, "was removed by prune", "Nothing to do.")
     if home := homes.get(batch.run.id):
-        return Finding(Severity.LEFTOVER, file, f"is now {home}", "Move it back, so that `trace` finds its pages.")
+        return FileFinding(Severity.LEFTOVER, file, f"is now {home}", "Move it back, so that `trace` finds its pages.")
     remedy = "Put it back, or restore it from a backup. Without it, its rows stay but cannot be reparsed or traced."
-    return Finding(Severity.LOSS, file, "is missing, and prune did not remove it", remedy)
+    return FileFinding(Severity.LOSS, file, "is missing, and prune did not remove it", remedy)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from scrapeledger.workspace.errors import ScrapeError
-from scrapeledger.workspace.layout import Workspace
+from scrapeledger.errors import Error
+from scrapeledger.workspace.layout import Layout
 
 RESTORE = "Restore it from a backup."
 
@@ -18,7 +18,7 @@ class Severity(StrEnum):
     LEFTOVER = "leftover"
 
 
-class Finding(Struct, frozen=True):
+class FileFinding(Struct, frozen=True):
     severity: Severity
     file: str
     problem: str
@@ -27,7 +27,7 @@ class Finding(Struct, frozen=True):
     details: tuple[str, ...] = ()
 
 
-class Verdict(Struct, kw_only=True):
+class Verification(Struct, kw_only=True):
     sound: bool = True
     """Nothing but leftovers was found."""
     archives: int = 0
@@ -37,14 +37,14 @@ class Verdict(Struct, kw_only=True):
     sources_replayed: list[str] = []
     sources_not_replayed: list[str] = []
     """Their stored history rests on files that are damaged, missing or not yet ingested."""
-    findings: list[Finding] = []
+    findings: list[FileFinding] = []
 
 
-def from_error(workspace: Workspace, path: Path, error: ScrapeError, severity: Severity = Severity.LOSS) -> Finding:
+def from_error(workspace: Layout, path: Path, error: Error, severity: Severity = Severity.LOSS) -> FileFinding:
     """Our errors end with their remedy, and most begin with their file."""
     file, message = workspace.relative(path), str(error).replace(f"{workspace.root}/", "")
     problem, stop, remedy = message.rpartition(". ")
     if not stop:
         problem, remedy = message.rstrip("."), RESTORE
     problem = problem.removeprefix(f"{file} ") if problem.startswith(f"{file} ") else f"cannot be read: {problem}"
-    return Finding(severity, file, problem, remedy)
+    return FileFinding(severity, file, problem, remedy)

@@ -1,0 +1,80 @@
+"""`export`: a source's runs as `.warc.gz` files for other tools."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from scrapeledger.archive.export import export_run
+from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
+from scrapeledger.batch.base import pruned_batches
+from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.info import RunInfo
+from scrapeledger.errors import Failures, UsageError
+from scrapeledger.showing import byte_size, counted
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.times import Window
+
+_ARCHIVE_SUFFIX = re.compile(r"\.(w?arc(\.gz|\.zstd?)?|wacz)$", re.IGNORECASE)
+
+
+def export(
+    workspace: Layout,
+    source: str,
+    folder: Path,
+    reporter: Reporter,
+    window: Window,
+    *,
+    files: list[Path] | None = None,
+    on_file: Callable[[Path], None] = lambda path: None,
+) -> None:
+    """One bad archive does not stop the rest."""
+    if folder.resolve().is_relative_to((workspace.root / "captures").resolve()):
+        raise UsageError(f"{folder} is inside captures/, where the copies would count as runs. Choose another folder.")
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file, and --output takes a folder, for one copy of each run. Name a folder.")
+    copies: list[Path] = []
+    with Failures() as failures, locks.using_files(workspace):
+        parsed = ParsedFiles(workspace, _parsed_runs(workspace, source) if any(window) else [])
+        for copy, path in _named(folder, find_runs(workspace, source) if files is None else files).items():
+            with failures.caught():
+                if _is_within(workspace, path, window, parsed):
+                    export_run(workspace, path, copy, reporter)
+                    copies.append(copy)
+                    on_file(copy)
+        size = byte_size(sum(copy.stat().st_size for copy in copies))
+        reporter.note(f"export {source}: " + (f"{counted(len(copies), 'run')}, {size}" if copies else "no run to copy"))
+
+
+def _named(folder: Path, paths: list[Path]) -> dict[Path, Path]:
+    """By copy, its original. No copy takes the name of another, or of an original."""
+    originals = {path.resolve() for path in paths}
+    named: dict[Path, Path] = {}
+    for path in dict.fromkeys(paths):
+        stem, number = _ARCHIVE_SUFFIX.sub("", path.name), 1
+        copy = folder / f"{stem}.warc.gz"
+        while copy in named or copy.resolve() in originals:
+            number += 1
+            copy = folder / f"{stem}-{number}.warc.gz"
+        named[copy] = path
+    return named
+
+
+def _parsed_runs(workspace: Layout, source: str) -> list[RunInfo]:
+    """A damaged batch only means that its archive is opened to learn its times."""
+    batches = [*pruned_batches(workspace, source), *list_batches(workspace, source, lambda problem: None)]
+    return [batch.run for batch in batches]
+
+
+def _is_within(workspace: Layout, path: Path, window: Window, parsed: ParsedFiles[RunInfo]) -> bool:
+    """By its batch if it has one, so that an archive in cold storage is not opened only to be left out."""
+    if window == Window():
+        return True
+    known = parsed.run_in(workspace.root / workspace.relative(path))
+    if known and known.started_at:
+        return window.overlaps(known.started_at, known.ended_at)
+    run = open_run(workspace, path, Reporter())
+    run.insists_on_cold = False
+    run.read_through()
+    return window.overlaps(run.started_at, run.ended_at)

@@ -1,0 +1,176 @@
+"""A snapshot file, as named columns and rows that come a chunk at a time. Its bytes say which kind it is."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scrapeledger.batch.info import METADATA_KEY
+from scrapeledger.errors import Error
+from scrapeledger.formats.csv import Record, Table, folded, is_total
+from scrapeledger.formats.gzip import GzipError, open_unpacked
+from scrapeledger.formats.json import read_objects
+from scrapeledger.formats.text import TextFile
+
+CHUNK_ROWS = 20_000
+
+_NOT_SNAPSHOTS = {
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a zip file. Save the table as CSV, and import that",
+    (b"WARC/",): "an archive of pages. Read it with `scrape-cli parse`",
+    (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"): "compressed, and not with gzip. Unpack it first",
+}
+# JSON under a comment or a code fence is still no CSV, and should get the message that suits it.
+_JSON_START = re.compile(r"(?:(?://|#|```).*\n)*\s*(\{|\[\s*[{\]])")
+
+
+class Chunk(NamedTuple):
+    """Some rows of a snapshot, by column."""
+
+    lines: Sequence[int]
+    """Where each row is in the file, for messages."""
+    cells: dict[str, Sequence[Any]]
+
+
+class Snapshot(Protocol):
+    """An open snapshot of any kind."""
+
+    columns: list[str]
+    line_word: str
+    """What messages call a row's place: a line or a row."""
+
+    def chunks(self, columns: set[str]) -> Iterator[Chunk]: ...
+
+
+@contextmanager
+def open_snapshot(path: Path, key_column: str) -> Iterator[Snapshot]:
+    """The snapshot in a file. Whatever is wrong with the file, then or while it is read, raises ScrapeError."""
+    try:
+        with _naming(path):
+            snapshot = _by_content(path, key_column)
+        yield snapshot
+    except pa.ArrowException as error:
+        raise _damaged(path, error) from None
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Turns the complaint of a format's reader into an error that names the file."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        near = error.object[max(0, error.start - 30) : error.end + 10].decode(error.encoding, "replace")
+        raise Error(f"{path}: the text at {near!r} is not {error.encoding}. Save the file as UTF-8.") from None
+    except (GzipError, pa.ArrowException) as error:
+        raise _damaged(path, error) from None
+    except ValueError as error:
+        raise Error(f"{path}: {error}.") from None
+
+
+def _damaged(path: Path, error: Exception) -> Error:
+    return Error(f"{path} is cut short or damaged ({error}). Import a whole copy.")
+
+
+def _by_content(path: Path, key_column: str) -> Snapshot:
+    with open_unpacked(path) as file:
+        start = file.read(8)
+    if start.startswith(b"PAR1"):
+        return _ParquetFile(path)
+    for marks, problem in _NOT_SNAPSHOTS.items():
+        if start.startswith(marks):
+            raise Error(f"{path} is {problem}.")
+    text_file = TextFile(path)
+    with text_file.open() as text:
+        is_json = _JSON_START.match(text.read(4096))
+    return _JsonFile(path, text_file) if is_json else _CsvFile(path, text_file, key_column)
+
+
+class _CsvFile:
+    line_word = "line"
+
+    def __init__(self, path: Path, text: TextFile, key_column: str) -> None:
+        self._path, self._key_column = path, key_column
+        self._table = Table(text.open, key_column)
+        self.columns = self._table.names
+
+    def chunks(self, columns: set[str]) -> Iterator[Chunk]:
+        rows = self._rows()
+        while some := list(islice(rows, CHUNK_ROWS)):
+            lines, cells = zip(*some, strict=True)
+            by_column = zip(self.columns, zip(*cells, strict=True), strict=True)
+            yield Chunk(lines, {name: values for name, values in by_column if name in columns})
+
+    def _rows(self) -> Iterator[Record]:
+        width, key_at = len(self.columns), self._key_position()
+        with _naming(self._path):
+            for line, cells in self._table.rows():
+                if key_at < len(cells) and is_total(cells[key_at].strip()):
+                    continue
+                yield line, cells if len(cells) == width else self._fitted(cells, line)
+
+    def _key_position(self) -> int:
+        if self._key_column in self.columns:
+            return self.columns.index(self._key_column)
+        return [folded(name) for name in self.columns].index(folded(self._key_column))
+
+    def _fitted(self, cells: list[str], line: int) -> list[str]:
+        width = len(self.columns)
+        surplus = self._table.surplus(cells)
+        if surplus:
+            raise ValueError(
+                f"line {line}: {surplus[:60]!r} lies past the header's {width} columns. "
+                f"Put quotes around each value that holds {self._table.delimiter!r}"
+            )
+        # A line of one cell is a note under the table, and its text is no key.
+        return [""] * width if len(cells) == 1 else (cells + [""] * width)[:width]
+
+
+class _JsonFile:
+    line_word = "line"
+
+    def __init__(self, path: Path, text: TextFile) -> None:
+        self._path, self._text = path, text
+        # Any object may be the first to have a key.
+        self.columns = list({name: None for _, row in self._rows() for name in row})
+
+    def chunks(self, columns: set[str]) -> Iterator[Chunk]:
+        rows = self._rows()
+        while some := list(islice(rows, CHUNK_ROWS)):
+            yield Chunk([line for line, _ in some], {name: [row.get(name) for _, row in some] for name in columns})
+
+    def _rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        with _naming(self._path), self._text.open() as text:
+            yield from read_objects(text)
+
+
+class _ParquetFile:
+    line_word = "row"
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with pq.ParquetFile(path) as file:
+            if METADATA_KEY in (file.metadata.metadata or {}):
+                raise Error(f"{path} is a batch already. Bring it in with `scrape-cli ingest`.")
+            self.columns: list[str] = file.schema_arrow.names
+
+    def chunks(self, columns: set[str]) -> Iterator[Chunk]:
+        first = 1
+        with pq.ParquetFile(self._path) as file:
+            for rows in file.iter_batches(CHUNK_ROWS, columns=sorted(columns)):
+                yield Chunk(range(first, first + len(rows)), {name: _values(rows[name]) for name in columns})
+                first += len(rows)
+
+
+def _values(column: pa.Array) -> list[object]:
+    if pa.types.is_timestamp(column.type):
+        distinct = column.cast(pa.timestamp("us"), safe=False).dictionary_encode(null_encoding="encode")
+        times = distinct.dictionary.to_pylist()
+        return [times[index] for index in distinct.indices.to_pylist()]
+    if pa.types.is_float32(column.type):
+        # Through text, so that 4.1 does not become 4.099999904632568.
+        column = column.cast(pa.string()).cast(pa.float64())
+    return list(column.to_pylist())

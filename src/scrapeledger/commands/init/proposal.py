@@ -1,0 +1,151 @@
+"""A source file in the making, and its text."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from scrapeledger.config.schema import built_in_file, load_schema
+from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
+from scrapeledger.errors import Error
+from scrapeledger.fetch.crawl import fetch_page
+from scrapeledger.fetch.plan import CrawlPlan
+from scrapeledger.fetch.secrets import PLACEHOLDER
+from scrapeledger.fetch.urls import origin_of, resolve
+from scrapeledger.page.page import Page
+from scrapeledger.workspace.layout import Layout
+
+PAUSE_SECONDS = 1.0
+_MOST_LOOKS = 6
+
+
+class Scout:
+    def __init__(self, workspace: Layout, name: str, given: str) -> None:
+        """Fetches the start page. Raises ScrapeError unless it comes."""
+        self.url = CrawlPlan.default().written_url("", given)
+        """With placeholders in place of its secrets."""
+        self._name, self._given, self._looks = name, given.strip(), 0
+        self._source = Source(
+            name=name,
+            path=workspace.source_file(name),
+            schema=load_schema(built_in_file()),
+            schema_path=built_in_file(),
+            delist_after_days=0,
+            whole_crawls=False,
+            fetch=FetchSettings(urls=(given,), delay=PAUSE_SECONDS, retries=0),
+            extract=ExtractSettings(),
+            limits=Limits(),
+        )
+        self.page, self.sitemaps = fetch_page(self.url, self._source)
+        if not 200 <= self.page.status < 300:
+            raise Error(f"{self.url} answered with status {self.page.status}. Check it in a browser.")
+        self._sites = {origin_of(url).site for url in (self.url, self.page.url)}
+
+    @property
+    def moved_to(self) -> str | None:
+        """The other host that the start URL redirects to."""
+        return origin_of(self.page.url).site if len(self._sites) > 1 else None
+
+    def own_link(self, base: str, link: str | None) -> str | None:
+        """Only links within the site are looked at, and none that would have a variable of ours filled in."""
+        url = resolve(base, link) if link and not link.strip().startswith("#") else None
+        return url if url and "${" not in url and origin_of(url).site in self._sites else None
+
+    def look_at(self, url: str) -> Page | None:
+        self._looks += 1
+        if self._looks > _MOST_LOOKS:
+            return None
+        try:
+            return fetch_page(url, self._source)[0]
+        except Error:
+            return None
+
+    def rendered(self) -> Page:
+        """Raises ScrapeError where there is no browser."""
+        settings = FetchSettings(urls=(self._given,), delay=PAUSE_SECONDS, retries=0, render=Rendering())
+        return fetch_page(self.url, replace(self._source, fetch=settings))[0]
+
+    def to_write(self) -> tuple[str, dict[str, str]]:
+        """The start URL with variables for its secrets, and what each variable must hold."""
+        variables: dict[str, str] = {}
+
+        def variable(label: str, meaning: str) -> str:
+            name = re.sub(r"\W", "_", f"{self._name}_{label}", flags=re.ASCII).upper().lstrip("_0123456789")
+            variables[name] = meaning
+            return f"${{{name}}}"
+
+        def for_parameter(found: re.Match[str]) -> str:
+            label = found[1].removeprefix("param.")
+            return found[0] if label == found[1] else variable(label, f"the value of the URL's {label}")
+
+        url = PLACEHOLDER.sub(for_parameter, self.url)
+        if login := urlsplit(self._given).netloc.rpartition("@")[0]:
+            has_no_secret = PLACEHOLDER.fullmatch(login.split(":", 1)[-1])
+            url = url.replace("://", f"://{login if has_no_secret else variable('login', 'USER:PASSWORD')}@", 1)
+        return url, variables
+
+
+class Setting(NamedTuple):
+    key: str
+    value: object
+    comment: str = ""
+    active: bool = True
+    """If not, it is written as a comment, for a person to finish."""
+
+
+@dataclass
+class Proposal:
+    kind: str
+    """What the page is, such as "a product page". Like a comment, it is never text from the page."""
+    fetch: list[Setting] = field(default_factory=list)
+    extract: list[Setting] = field(default_factory=list)
+    fields: list[Setting] = field(default_factory=list)
+    start_key: str = "urls"
+    start_urls: list[str] = field(default_factory=list)
+    """If not the URL that was given."""
+    sample: Page | None = None
+    """A page that gives rows."""
+    to_do: list[str] = field(default_factory=list)
+
+    def text(self, name: str, url: str) -> str:
+        lines = [f"# Made by `scrape-cli init` from {self.kind}. After an edit, check it with `scrape-cli try {name}`."]
+        lines += [f"# To do: {''.join(filter(str.isprintable, task))}" for task in self.to_do]
+        lines.append(_line(Setting("schema", "product", "the fields are in schema/product.toml")))
+        fetch = [Setting(self.start_key, self.start_urls or [url]), *self.fetch]
+        fetch.append(Setting("delay", 1.0, "seconds between requests"))
+        for title, settings in (("fetch", fetch), ("extract", self.extract), ("extract.fields", self.fields)):
+            if settings:
+                is_used = any(setting.active for setting in settings) or title == "extract"
+                lines += ["", f"{'' if is_used else '# '}[{title}]", *map(_line, settings)]
+        if not self.fields:
+            lines += ["", "# With no [extract.fields], the built-in reader takes each product from its page."]
+        return "\n".join(lines) + "\n"
+
+
+def _line(setting: Setting) -> str:
+    line = f"{'' if setting.active else '# '}{setting.key} = {toml_value(setting.value)}"
+    return f"{line}  # {setting.comment}" if setting.comment else line
+
+
+def toml_value(value: object) -> str:
+    """Always one line of ASCII or printable text, so that nothing from a page can leave its string."""
+    if isinstance(value, dict):
+        return (
+            "{ " + ", ".join(f"{key} = {toml_value(member)}" for key, member in value.items()) + " }" if value else "{}"
+        )
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if value.isprintable() and "'" not in value and ('"' in value or "\\" in value):
+        return f"'{value}'"
+    return '"' + "".join(map(_escaped, value)) + '"'
+
+
+def _escaped(character: str) -> str:
+    if character in '"\\':
+        return f"\\{character}"
+    if "\ud800" <= character <= "\udfff":
+        return "\ufffd"
+    return character if character.isprintable() else f"\\U{ord(character):08x}"

@@ -1,0 +1,91 @@
+"""Looking at a URL, and writing the files that a new source needs."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from scrapeledger.commands.init.feeds import propose_for_json, propose_for_merchant_feed
+from scrapeledger.commands.init.pages import BY_HAND, as_sitemap, propose_for_html, propose_for_sitemap
+from scrapeledger.commands.init.proposal import Proposal, Scout, Setting
+from scrapeledger.config.schema import BUILT_IN, built_in_file, find_schema, load_schema
+from scrapeledger.config.source import SOURCE_NAME, Source, load_source
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.extract.rows import Row
+from scrapeledger.page.page import PageLimitError
+from scrapeledger.workspace.files import atomic
+from scrapeledger.workspace.layout import Layout
+
+_IGNORED = "# Data: back it up, and keep it out of git.\n/captures/\n/rows/\n/base/\n/store.duckdb*\n"
+
+
+@dataclass(frozen=True)
+class Start:
+    source: Source
+    kind: str
+    written: list[Path]
+    rows: list[Row]
+    to_do: list[str]
+
+
+def init(workspace: Layout, name: str, url: str) -> Start:
+    """Nothing is written unless the page comes, and no file is replaced."""
+    _check_name(workspace, name)
+    schema = load_schema(find_schema(workspace, BUILT_IN))
+    scout = Scout(workspace, name, url)
+    try:
+        proposal = _propose(scout)
+    except (PageLimitError, ValueError) as error:
+        raise Error(f"{scout.url} cannot be read: {error}. Start from another page.") from None
+    proposal.fields = [rule for rule in proposal.fields if rule.key == "source_id" or rule.key in schema.fields]
+    if BY_HAND[0] in proposal.fields and "price_cents" in schema.fields:
+        # A block page has a URL and a heading too.
+        proposal.extract.append(Setting("required", ["price_cents"], "so that a block page changes nothing"))
+    if scout.moved_to:
+        proposal.fetch.append(Setting("hosts", [scout.moved_to], "where the start URL redirects"))
+    start_url, variables = scout.to_write()
+    proposal.to_do += [f"set the environment variable {key} to {what}." for key, what in variables.items()]
+    files = {
+        workspace.schema_file(BUILT_IN): built_in_file().read_text(encoding="utf-8"),
+        workspace.root / ".gitignore": _IGNORED,
+        workspace.source_file(name): proposal.text(name, start_url),
+    }
+    written = [path for path, text in files.items() if _create(path, text)]
+    source = load_source(workspace, name)
+    rows = load_extractor(workspace, source).read(proposal.sample).rows if proposal.sample else []
+    return Start(source, proposal.kind, written, rows, proposal.to_do)
+
+
+def _check_name(workspace: Layout, name: str) -> None:
+    if not SOURCE_NAME.fullmatch(name):
+        raise UsageError("A source's name has only letters, digits, _, . and -. It comes first: init NAME URL.")
+    if _exists(path := workspace.source_file(name)):
+        raise Error(f"{path} exists already, and init replaces nothing. Choose another name, or edit that file.")
+
+
+def _propose(scout: Scout) -> Proposal:
+    page = scout.page
+    if feed := propose_for_merchant_feed(page):
+        return feed
+    data = None
+    with suppress(ValueError):
+        data = page.json()
+    # A plain list of URLs can pass for CSV.
+    is_list_of_urls = page.text.lstrip().startswith(("http://", "https://"))
+    if data is not None and not is_list_of_urls:
+        return propose_for_json(scout, data)
+    if sitemap := as_sitemap(page):
+        return propose_for_sitemap(scout, sitemap)
+    return propose_for_html(scout)
+
+
+def _create(path: Path, text: str) -> bool:
+    if _exists(path):
+        return False
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+    return True
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() or path.is_symlink()

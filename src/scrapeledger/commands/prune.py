@@ -1,0 +1,277 @@
+"""A prune, a source at a time."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import takewhile
+from operator import attrgetter
+from pathlib import Path
+
+from scrapeledger.archive.model import OPEN_SUFFIX, archives_under, finished_name
+from scrapeledger.archive.recovery import is_stale
+from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
+from scrapeledger.archive.storage import (
+    all_kept,
+    check_destination,
+    is_cold,
+    is_kept,
+    move_to_cold,
+    pruned_files,
+    record_pruned,
+    stored_bytes,
+)
+from scrapeledger.batch.base import pruned_batches, read_bases
+from scrapeledger.batch.files import acceptance_marker, batch_paths, read_batch, read_sound_batch, run_order
+from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.errors import Error, Failures
+from scrapeledger.store import connection, ledger
+from scrapeledger.store.horizon import close, closings, lost_bases
+from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+
+
+@dataclass(frozen=True)
+class Policy:
+    before: datetime
+    rows: bool = False
+    cold_url: str | None = None
+    dry_run: bool = False
+
+
+@dataclass
+class Pruned:
+    """What was done to one source, or in a dry run would be."""
+
+    source: str
+    captures: list[str] = field(default_factory=list)
+    batches: list[str] = field(default_factory=list)
+    bytes_freed: int = 0
+    kept: dict[str, str] = field(default_factory=dict)
+    """Old archives that stay, and why."""
+    repairable_from: datetime | None = None
+    """Every run from this time on can still be reparsed."""
+
+
+@dataclass(frozen=True)
+class Archive:
+    path: Path
+    run_id: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    needs: frozenset[str]
+    ingested: bool
+
+    @property
+    def files(self) -> list[Path]:
+        return archives_under(self.path) if self.path.is_dir() else [self.path]
+
+    def names(self, workspace: Layout) -> set[str]:
+        return {workspace.relative(path) for path in (self.path, *self.files)}
+
+
+def survey(workspace: Layout, source: str, applied: list[Batch], reporter: Reporter) -> list[Archive]:
+    """`applied` are the batches that count in the store. An interrupted crawl is included, for what it needs."""
+    by_id = {batch.run.id: batch.run for batch in applied}
+    parsed = ParsedFiles(workspace, by_id.values())
+    archives = []
+    crawls = workspace.captures(source).glob(f"*{OPEN_SUFFIX}")
+    # A stale copy of a run that has left is never read again, so it holds nothing back.
+    unfinished = [path for path in crawls if finished_name(path).exists() or not is_stale(workspace, path)]
+    for path in (*find_runs(workspace, source), *unfinished):
+        with suppress(Error):  # What cannot be opened stays, and `parse` reports it.
+            if known := parsed.run_in(path):
+                archives.append(_ingested(path, known))
+            elif (run := open_run(workspace, path, reporter, source)).id in by_id and path not in unfinished:
+                archives.append(_ingested(path, by_id[run.id]))
+            else:
+                run.read_through()
+                archives.append(Archive(path, run.id, run.started_at, run.ended_at, frozenset(run.needs()), False))
+    return archives
+
+
+def _ingested(path: Path, run: RunInfo) -> Archive:
+    containers = {file.rpartition("#")[0] for file in run.needs}
+    return Archive(path, run.id, run.started_at, run.ended_at, frozenset({*run.needs, *containers}), ingested=True)
+
+
+def prune_captures(
+    workspace: Layout,
+    archives: list[Archive],
+    damaged_runs: set[str],
+    policy: Policy,
+    result: Pruned,
+    reporter: Reporter,
+) -> None:
+    old = [each for each in archives if each.ended_at and each.ended_at < policy.before and not is_cold(each.path)]
+    obstacles = {each.path: why for each in old if (why := _obstacle(workspace, each))}
+    damaged = [each for each in archives if each.run_id in damaged_runs]
+    bodies = {file for each in damaged for file in each.needs}
+    for each in old:
+        if each.run_id in damaged_runs:
+            obstacles[each.path] = "its batch is damaged, and only this can make it again"
+        elif bodies & each.names(workspace):
+            obstacles[each.path] = "it holds pages of a run whose batch is damaged"
+        elif each.path.with_name(each.path.name + OPEN_SUFFIX).exists():
+            obstacles[each.path] = "`parse` has yet to compare it with the .open copy beside it"
+    # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
+    if not policy.cold_url:
+        # Not what those files need in turn: every run leans on earlier ones, so nothing could ever go.
+        needed = {file for each in archives if each not in old or each.path in obstacles for file in each.needs}
+        for each in (each for each in old if needed & each.names(workspace)):
+            obstacles.setdefault(each.path, "a newer run's unchanged pages are stored in it")
+    result.kept = {workspace.relative(path): why for path, why in obstacles.items()}
+    # Newest first, so that a crash never leaves a revisit without its original.
+    going = sorted((each for each in old if each.path not in obstacles), key=attrgetter("ended_at"), reverse=True)
+    for done, archive in enumerate(going, 1):
+        size = stored_bytes(archive.path)
+        if policy.cold_url and not policy.dry_run:
+            move_to_cold(workspace, archive.path, policy.cold_url)
+        elif not policy.dry_run:
+            record_pruned(workspace, archive.names(workspace))
+            _delete(archive)
+        result.captures.insert(0, workspace.relative(archive.path))
+        result.bytes_freed += size
+        reporter.progress(f"prune {result.source}", done, len(going))
+
+
+def _obstacle(workspace: Layout, archive: Archive) -> str | None:
+    if not archive.ingested:
+        return "it has not been ingested"
+    if any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
+        return "it is a link, or lies outside the workspace"
+    return None
+
+
+def _delete(archive: Archive) -> None:
+    """Of a folder only the archives go; whatever else a person put there stays."""
+    for file in archive.files:
+        file.unlink(missing_ok=True)
+    for folder in sorted((archive.path, *archive.path.rglob("*/")), reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def write_off_missing(workspace: Layout, runs: list[RunInfo], before: datetime) -> None:
+    """An archive that is gone, and would have been deleted now anyway, is no longer a loss for `verify` to report."""
+    old = {run.file for run in runs if run.origin != "import" and run.ended_at and run.ended_at < before}
+    needed = {file for run in runs if run.file not in old for file in run.needs}
+    if missing := [file for file in old - needed - pruned_files(workspace) if not is_kept(workspace.root / file)]:
+        record_pruned(workspace, missing)
+
+
+def prune_rows(
+    workspace: Layout,
+    known: list[IngestedBatch],
+    damaged: list[Batch],
+    archives: list[Archive],
+    policy: Policy,
+    result: Pruned,
+    reporter: Reporter,
+) -> set[int]:
+    """Gives the ids of the batches that the base then covers."""
+    losses = lost_bases(workspace, result.source, read_bases(workspace, result.source), [each.batch for each in known])
+    if losses:
+        raise Error(f"{losses[0].folder} {losses[0].problem}, so no batch was removed. {losses[0].remedy}")
+    to_remake = [batch.run.started_at for batch in damaged if batch.run.started_at]
+    before = min([policy.before, *to_remake, *_waiting_runs(workspace, result.source, known, archives)])
+    if before < policy.before:
+        reporter.note(
+            f"prune {result.source}: rows stay from {before:%Y-%m-%d} on, where a run waits to be ingested or remade."
+        )
+    closed = set()
+    for closing in closings(workspace, result.source, known, before):
+        if not policy.dry_run:
+            with locks.writing_store(workspace):
+                result.bytes_freed -= close(workspace, closing, reporter)
+        for batch in closing.batches:
+            closed.add(batch.info.id)
+            if batch.path.exists() and batch.path.resolve().is_relative_to(workspace.root):
+                result.batches.append(workspace.relative(batch.path))
+                result.bytes_freed += batch.path.stat().st_size
+                if not policy.dry_run:
+                    batch.path.unlink()
+                    acceptance_marker(batch.path).unlink(missing_ok=True)
+    return closed
+
+
+def _waiting_runs(
+    workspace: Layout, source: str, known: list[IngestedBatch], archives: list[Archive]
+) -> list[datetime]:
+    """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
+    paths, runs = {entry.batch.path for entry in known}, {entry.batch.run.id for entry in known}
+    starts = [read_batch(path).run.started_at for path in batch_paths(workspace, source) if path not in paths]
+    batches = (entry.batch for entry in known if entry.batch.path.exists())
+    starts += [batch.run.started_at for batch in batches if batch.accepted != acceptance_marker(batch.path).exists()]
+    starts += [archive.started_at for archive in archives if archive.run_id not in runs]
+    return [start for start in starts if start]
+
+
+def prune(workspace: Layout, sources: list[str], policy: Policy, reporter: Reporter, results: list[Pruned]) -> None:
+    """Appends to `results`, which hold what was done even if a source fails."""
+    names = list(map(workspace.check_source, sources)) or {*workspace.source_names(), *workspace.stored_source_names()}
+    if policy.cold_url:
+        check_destination(policy.cold_url)
+    lock = locks.using_files if policy.dry_run else locks.removing_files
+    with Failures() as failures, lock(workspace):
+        for name in sorted(names):
+            with failures.caught():
+                results.append(_prune_source(workspace, name, policy, reporter))
+
+
+def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Reporter) -> Pruned:
+    result, known = Pruned(source), []
+    if workspace.store.exists():
+        with connection.reading(workspace) as db:
+            known = ledger.known_batches(db, workspace, source)
+    closed = {batch.info.id for batch in pruned_batches(workspace, source)}
+    counting = [entry.batch for entry in known if entry.standing == "counted"]
+    damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
+    damaged_runs = {batch.run.id for batch in damaged}
+    # A run whose batch is damaged or has vanished could be had again only from its capture.
+    present = [batch for batch in counting if batch.info.id in closed or batch.path.exists()]
+    applied = [batch for batch in present if batch.run.id not in damaged_runs]
+    archives = survey(workspace, source, applied, reporter)
+    prune_captures(workspace, archives, damaged_runs, policy, result, reporter)
+    if not (policy.dry_run or policy.cold_url):
+        write_off_missing(workspace, [batch.run for batch in applied], policy.before)
+    if policy.rows:
+        closed |= prune_rows(workspace, known, damaged, archives, policy, result, reporter)
+    deleted = set() if policy.cold_url else set(result.captures)
+
+    def repairable(batch: Batch) -> bool:
+        files = batch.run.archives
+        return batch.info.id not in closed and deleted.isdisjoint(files) and all_kept(workspace, files)
+
+    crawls = (batch for batch in counting if batch.run.started_at and batch.run.origin != "import")
+    for batch in takewhile(repairable, sorted(crawls, key=run_order, reverse=True)):
+        result.repairable_from = batch.run.started_at
+    return result
+
+
+def _damaged_batches(
+    workspace: Layout, source: str, known: list[IngestedBatch], closed: set[int], policy: Policy, reporter: Reporter
+) -> list[Batch]:
+    """The store's damaged batches, of those whose files this prune could remove. Any damage that is met is reported."""
+    by_path = {entry.batch.path: entry.batch for entry in known}
+    damaged = []
+    for path in batch_paths(workspace, source):
+        batch = by_path.get(path)
+        if batch and (batch.info.id in closed or not _is_at_stake(workspace, batch, policy)):
+            continue
+        try:
+            read_sound_batch(path)
+        except Error as error:
+            reporter.warn(f"prune {source} keeps the capture of a damaged batch. {error}")
+            if batch:
+                damaged.append(batch)
+    return damaged
+
+
+def _is_at_stake(workspace: Layout, batch: Batch, policy: Policy) -> bool:
+    """Hashing every batch of a long history at each prune would be slow, so only these are checked."""
+    if batch.run.ended_at and batch.run.ended_at < policy.before:
+        return policy.rows or (workspace.root / batch.run.file).exists()
+    # A newer run's bodies stay anyway, except that they may be moved to cold storage.
+    return bool(policy.cold_url and batch.run.needs)

@@ -1,0 +1,121 @@
+"""`run`: fetch, parse and ingest, for cron. A source or stage that fails does not stop the rest."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from scrapeledger.commands.parse import parse
+from scrapeledger.config.source import Source, load_source
+from scrapeledger.errors import Failures, UsageError
+from scrapeledger.fetch.crawl import fetch_source, start_urls
+from scrapeledger.fetch.discovery import ItemProbe
+from scrapeledger.store.ingest import ingest
+from scrapeledger.workers.pool import WorkerPool
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.times import now
+
+MOST_AT_ONCE = 8
+
+
+def fetch_all(
+    workspace: Layout,
+    sources: list[Source],
+    reporter: Reporter,
+    *,
+    resume: bool = False,
+    clock: Callable[[], datetime] = now,
+) -> Generator[tuple[Source, Future[Path]], None, None]:
+    """Each source as its crawl ends. Sources that start on the same host take turns, so that its delay holds."""
+    stop = threading.Event()
+    turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def crawl(source: Source, turn: threading.Lock) -> Path:
+        with _item_probe(workspace, source) as item_keys, turn:
+            return fetch_source(workspace, source, reporter, resume=resume, item_keys=item_keys, clock=clock, stop=stop)
+
+    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+        try:
+            # Finding a source's host means reading its whole list of URLs, which a lone one can be spared.
+            hosts = map(_host, sources) if len(sources) > 1 else (each.name for each in sources)
+            crawls = {pool.submit(crawl, each, turns[host]): each for each, host in zip(sources, hosts, strict=True)}
+            for future in as_completed(crawls):
+                yield crawls[future], future
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _host(source: Source) -> str:
+    with suppress(UsageError, ValueError, IndexError):  # The crawl itself reports a mistake.
+        return urlsplit(start_urls(source)[0]).netloc.lower().removeprefix("www.")
+    return source.name
+
+
+@contextmanager
+def _item_probe(workspace: Layout, source: Source) -> Iterator[ItemProbe | None]:
+    """Only a `pages` count needs the extractor, to know an empty or a repeated page."""
+    if not (source.fetch and source.fetch.pages):
+        yield None
+        return
+    from scrapeledger.extract.extractor import load_extractor
+    from scrapeledger.extract.task import ask_for_items
+
+    extractor = load_extractor(workspace, source)
+    with WorkerPool(source.limits, width=1) as pool:
+        yield lambda page: asyncio.wrap_future(ask_for_items(pool, extractor, page))
+
+
+def run(
+    workspace: Layout,
+    names: list[str],
+    reporter: Reporter,
+    *,
+    resume: bool = False,
+    wait: float = locks.DEFAULT_WAIT,
+    clock: Callable[[], datetime] = now,
+) -> None:
+    names = list(dict.fromkeys(names or workspace.source_names()))
+    if not names:
+        raise UsageError(
+            f"There are no source files in {workspace.root / 'sources'}. Start one with `scrape-cli init`."
+        )
+    with Failures() as failures:
+        sources: dict[str, Source] = {}
+        for name in names:
+            with failures.caught():
+                sources[name] = load_source(workspace, name)
+        to_fetch = [
+            source for name in names if (source := sources.get(name) or _fetchable(workspace, name)) and source.fetch
+        ]
+
+        def load(name: str) -> None:
+            if source := sources.pop(name, None):
+                with failures.caught():
+                    parse(workspace, source, reporter)
+                with failures.caught():
+                    ingest(workspace, reporter, sources=[name], wait=wait)
+
+        with closing(fetch_all(workspace, to_fetch, reporter, resume=resume, clock=clock)) as crawls:
+            for fetched, crawl in crawls:
+                with failures.caught():
+                    crawl.result()
+                load(fetched.name)
+        for name in list(sources):
+            load(name)
+
+
+def _fetchable(workspace: Layout, name: str) -> Source | None:
+    """Today's pages can be had only today, while a mistake in the extractor can be mended tomorrow."""
+    with suppress(UsageError):
+        source = load_source(workspace, name, fetch_only=True)
+        if source.fetch and (source.extract.items or not source.fetch.pages):
+            return source
+    return None

@@ -1,0 +1,240 @@
+"""Source files: their tables as types, and reading one. A mistake is refused by file and key."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from scrapeledger.config.schema import BUILT_IN, Schema, built_in_file, find_schema, load_schema
+from scrapeledger.config.toml import convert, mistake, read_toml
+from scrapeledger.errors import UsageError, suggest
+from scrapeledger.workspace.layout import Layout
+
+Positive = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=86400)]
+
+
+class Rule(Struct, frozen=True, omit_defaults=True):
+    """Where a value is read from, and what is then done to it."""
+
+    name: str | None = None
+    css: str | None = None
+    attr: str | None = None
+    json: str | None = None
+    after: str | None = None
+    product: str | None = None
+    url: bool = False
+    value: Any = None
+    scope: Literal["item", "parent", "page"] = field(name="from", default="item")
+    regex: str | None = None
+    exists: bool = False
+    map: dict[str, Any] | None = None
+    scale: float | None = None
+    format: str | None = None
+    all: bool = False
+    each: "Rule | None" = None
+
+
+Rules = tuple[Rule, ...]
+
+
+class Paging(Struct, frozen=True):
+    param: str | None = None
+    body: str | None = None
+    json: str | None = None
+    start: int = field(name="from", default=1)
+    step: Positive = 1
+
+
+class Rendering(Struct, frozen=True):
+    wait_for: str | None = None
+
+
+class FetchSettings(Struct, frozen=True):
+    urls: tuple[str, ...] = ()
+    urls_file: str | None = None
+    sitemaps: tuple[str, ...] = ()
+    follow: Rules = ()
+    links: Rules = ()
+    pages: Paging | None = None
+    body: dict[str, Any] | None = None
+    hosts: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    strip_params: tuple[str, ...] = ()
+    headers: dict[str, str] = {}
+    user_agent: str | None = None
+    proxy: str | None = None
+    delay: Annotated[float, Meta(ge=0, le=86400)] = 1.0
+    concurrency: Annotated[int, Meta(ge=1, le=1000)] = 4
+    timeout: Seconds = 60.0
+    retries: Annotated[int, Meta(ge=0, le=100)] = 2
+    max_pages: Positive | None = None
+    compression: Literal["zstd", "gzip"] = "zstd"
+    render: Rendering | None = None
+
+
+class ExtractSettings(Struct, frozen=True, omit_defaults=True):
+    match: str | None = None
+    items: Rules = ()
+    locale: str | None = None
+    required: tuple[str, ...] = ()
+    expect: dict[str, Any] = {}
+    gone: Rules = ()
+    empty: Rules = ()
+    blocked: Rules = ()
+    python: str | None = None
+    fields: dict[str, Rules] = {}
+
+
+class Limits(Struct, frozen=True):
+    """A page past one of these fails alone."""
+
+    body_mb: Positive = 128
+    sitemap_mb: Positive = 64
+    redirects: Annotated[int, Meta(ge=0)] = 20
+    wait_seconds: Seconds = 600.0
+    page_seconds: Seconds = 30.0
+    nesting: Positive = 5000
+    memory_mb: Positive = 2048
+
+    @property
+    def body_bytes(self) -> int:
+        return self.body_mb * 10**6
+
+
+SOURCE_NAME = re.compile(r"\w[\w.-]*")
+
+_Table = TypeVar("_Table", FetchSettings, ExtractSettings)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    path: Path
+    schema: Schema
+    schema_path: Path
+    delist_after_days: float
+    whole_crawls: bool
+    fetch: FetchSettings | None
+    extract: ExtractSettings
+    limits: Limits
+
+    def mistake(self, key: str, problem: str) -> UsageError:
+        return mistake(self.path, key, problem)
+
+
+class _SourceFile(msgspec.Struct):
+    schema: str = BUILT_IN
+    delist_after_days: Annotated[float, msgspec.Meta(ge=0, le=36500)] = 3.0
+    whole_crawls: bool = False
+    fetch: dict[str, Any] | None = None
+    extract: dict[str, Any] = {}
+    limits: dict[str, Any] = {}
+
+
+def load_source(workspace: Layout, name: str, *, fetch_only: bool = False) -> Source:
+    """`fetch_only` passes over the schema and the fields, so that a mistake there need not cost a day's pages."""
+    path = workspace.source_file(name)
+    if not SOURCE_NAME.fullmatch(name) or not path.is_file():
+        known = workspace.source_names()
+        advice = suggest(name, known) if known else "Start one with `scrape-cli init`, or name the workspace with -C."
+        raise UsageError(f"There is no source {name!r} in {path.parent}. {advice}")
+    file = convert(read_toml(path), _SourceFile, path)
+    if fetch_only:
+        file.extract = {key: file.extract[key] for key in ("items", "empty") if key in file.extract}
+    try:
+        schema_path = built_in_file() if fetch_only else find_schema(workspace, file.schema)
+    except UsageError as error:
+        raise mistake(path, "schema", str(error)) from None
+    schema = load_schema(schema_path)
+    return Source(
+        name=name,
+        path=path,
+        schema=schema,
+        schema_path=schema_path,
+        delist_after_days=file.delist_after_days,
+        whole_crawls=file.whole_crawls,
+        fetch=None if file.fetch is None else _fetch_settings(path, file.fetch),
+        extract=_extract_settings(path, file.extract, schema),
+        limits=convert(file.limits, Limits, path, "limits"),
+    )
+
+
+def _fetch_settings(path: Path, table: dict[str, Any]) -> FetchSettings:
+    for key, kind in (("pages", Paging), ("render", Rendering)):
+        if key in table:
+            convert(table[key], kind, path, f"fetch.{key}")
+    settings = _with_rules(path, "fetch", table, FetchSettings, ("follow", "links"))
+    for pattern in settings.deny:
+        _check_pattern(path, "fetch.deny", pattern)
+    if settings.pages and (settings.pages.param is None) == (settings.pages.body is None):
+        raise mistake(path, "fetch.pages", "give either `param` (in the URL) or `body` (in the POST body)")
+    if settings.pages and settings.pages.body and settings.body is None:
+        raise mistake(path, "fetch.pages.body", "there is no fetch.body to page through. Add one, or use `param`")
+    return settings
+
+
+def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> ExtractSettings:
+    fields = table.get("fields", {})
+    if not isinstance(fields, dict):
+        raise mistake(path, "extract.fields", "expected a table of field names and their rules")
+    settings = msgspec.structs.replace(
+        _with_rules(path, "extract", table | {"fields": {}}, ExtractSettings, ("items", "gone", "empty", "blocked")),
+        fields={name: _rules(path, f"extract.fields.{name}", rules) for name, rules in fields.items()},
+    )
+    known = ["source_id", *schema.fields]
+    for key, names in (("fields", settings.fields), ("required", settings.required), ("expect", settings.expect)):
+        for name in names:
+            if name not in known:
+                problem = f"the schema {schema.name!r} has no field {name!r}. {suggest(name, known)}"
+                raise mistake(path, f"extract.{key}.{name}", problem)
+    if settings.fields and settings.python:
+        raise mistake(path, "extract.python", "use either `python` or [extract.fields], not both")
+    if settings.fields and "source_id" not in settings.fields:
+        raise mistake(path, "extract.fields", "add a rule for source_id, the item's key")
+    _check_pattern(path, "extract.match", settings.match)
+    return settings
+
+
+def _with_rules(path: Path, key: str, table: dict[str, Any], kind: type[_Table], rule_keys: tuple[str, ...]) -> _Table:
+    rules = {name: _rules(path, f"{key}.{name}", table[name]) for name in rule_keys if name in table}
+    rest = {name: value for name, value in table.items() if name not in rules}
+    return msgspec.structs.replace(convert(rest, kind, path, key), **rules)
+
+
+def _rules(path: Path, key: str, written: object) -> Rules:
+    """One rule or a list of them."""
+    if written == []:
+        raise mistake(path, key, "the list of rules is empty. Add one, or remove the key")
+    if isinstance(written, list):
+        return tuple(_rule(path, f"{key}[{number}]", table) for number, table in enumerate(written))
+    return (_rule(path, key, written),)
+
+
+def _rule(path: Path, key: str, table: object) -> Rule:
+    if not isinstance(table, dict):
+        raise mistake(path, key, 'a rule is a table, such as { css = ".price" } or { json = "price" }')
+    if "each" in table:
+        _rule(path, f"{key}.each", table["each"])
+    rule = convert(table, Rule, path, key)
+    origins = [bool(rule.css or rule.json), bool(rule.product), rule.url, rule.value is not None]
+    if sum(origins) != 1:
+        raise mistake(path, key, "a rule reads from exactly one of css, json (or both), product, url and value")
+    if rule.attr and not rule.css:
+        raise mistake(path, f"{key}.attr", "needs `css`, to say whose attribute it is")
+    if rule.after and not rule.json:
+        raise mistake(path, f"{key}.after", "needs `json`, to say what to read from the value that starts there")
+    if rule.each and ".items" not in key:
+        raise mistake(path, f"{key}.each", "only `items` nests. Remove it")
+    _check_pattern(path, f"{key}.regex", rule.regex)
+    return rule
+
+
+def _check_pattern(path: Path, key: str, pattern: str | None) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise mistake(path, key, f"{pattern!r} is not a regular expression: {error}") from None

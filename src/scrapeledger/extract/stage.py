@@ -1,0 +1,288 @@
+"""The extract stage: captures in, tables of stamped rows out, with only a few tasks in flight at a time."""
+
+import os
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import chain, islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from scrapeledger.archive.model import Capture, Role
+from scrapeledger.archive.revisits import with_losses_failed
+from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
+from scrapeledger.errors import Error
+from scrapeledger.extract.extractor import Extractor
+from scrapeledger.extract.rows import storable
+from scrapeledger.extract.task import Job, TaskResult, read_captures, stamped
+from scrapeledger.workers.pool import WorkerDiedError, usable_cores
+from scrapeledger.workspace.layout import Layout
+
+_CLOCK_SKEW = timedelta(minutes=10)
+
+
+def admitted(captures: Iterable[Capture], match: str | None, parsed_at: datetime) -> Iterator[Capture]:
+    return (_dated(capture, parsed_at) for capture in _matching(captures, match))
+
+
+def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Capture]:
+    """A list page that `match` leaves out gives no rows, but the crawl is still incomplete without it."""
+    wanted = re.compile(match or "").search
+    for capture in captures:
+        if capture.role is Role.ROBOTS:
+            continue
+        if capture.role in (Role.LINKS, Role.SITEMAP) or wanted(capture.url) or wanted(capture.requested_url):
+            yield capture
+        elif capture.role is Role.LIST:
+            yield capture._replace(role=Role.LINKS)
+
+
+def _dated(capture: Capture, parsed_at: datetime) -> Capture:
+    if capture.fetched_at is None:
+        return capture._replace(failure=capture.failure or "the capture's date is unreadable")
+    if capture.fetched_at > parsed_at + _CLOCK_SKEW:
+        return capture._replace(fetched_at=None, failure="the capture's date is in the future; check the clocks")
+    return capture
+
+
+_LISTS_NAMED = 5
+_DISTINCT_REASONS = 100
+_OTHER_REASONS = "other reasons"
+
+
+@dataclass
+class ParseCounts:
+    pages: int = 0
+    """With list pages and sitemaps, and without what `match` leaves out."""
+    reused_pages: int = 0
+    failed_pages: int = 0
+    stopped_pages: int = 0
+    """Failed pages whose worker ran out of time or memory, or died."""
+    items: int = 0
+    gone: int = 0
+    failed: int = 0
+    """Rows."""
+    unreadable: Counter[str] = field(default_factory=Counter)
+    """Values of items, by field."""
+    failed_list_count: int = 0
+    """Any makes the run partial."""
+    failed_lists: list[str] = field(default_factory=list)
+    """The first few, as "URL: reason"."""
+    reasons: Counter[str] = field(default_factory=Counter)
+    """Of failed rows, and of failed pages that have no row."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """A URL for each reason."""
+    damage: list[str] = field(default_factory=list)
+    """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
+
+    def count_page(self, url: str, role: Role, failure: str | None) -> None:
+        self.pages += 1
+        if failure is None:
+            return
+        self.failed_pages += 1
+        if role is not Role.ITEM:
+            self.failed_list_count += 1
+            if len(self.failed_lists) < _LISTS_NAMED:
+                self.failed_lists.append(f"{storable(url)}: {failure}")
+        if role not in (Role.ITEM, Role.LIST):
+            self._count_reason(failure, storable(url))
+
+    def count_rows(self, table: pa.Table) -> None:
+        for batch in table.select(["outcome", "errors", "url"]).to_batches():
+            outcomes = batch["outcome"].to_pylist()
+            self.items += outcomes.count(ITEM)
+            self.gone += outcomes.count(GONE)
+            self.failed += outcomes.count(FAILED)
+            if len(batch["errors"].keys):
+                self._count_errors(outcomes, batch)
+
+    def _count_errors(self, outcomes: list[str], batch: pa.RecordBatch) -> None:
+        for outcome, errors, url in zip(outcomes, batch["errors"].to_pylist(), batch["url"].to_pylist(), strict=True):
+            if errors and outcome == ITEM:
+                self.unreadable.update(name for name, _ in errors)
+            elif outcome == FAILED:
+                self._count_reason(dict(errors)[PAGE_ERROR], url)
+
+    def _count_reason(self, reason: str, url: str) -> None:
+        if reason not in self.reasons and len(self.reasons) >= _DISTINCT_REASONS:
+            reason = _OTHER_REASONS
+        self.reasons[reason] += 1
+        self.examples.setdefault(reason, url)
+
+
+_DIGEST = "input_digest"
+
+
+class EarlierBatch:
+    """Only the digests stay in memory. Rows are read by row group, of which a stretch of the crawl touches few."""
+
+    def __init__(self, job: Job, path: Path) -> None:
+        self._job = job
+        self._file: pq.ParquetFile = None
+        self._digests: list[pa.Array] = []
+        try:
+            self._file = pq.ParquetFile(path, page_checksum_verification=True)
+            self._digests = [self._checked_digests(group) for group in range(self._file.num_row_groups)]
+        except (OSError, KeyError, pa.ArrowException):
+            # A damaged batch is for `verify` to report. Here it only means that every page is read.
+            pass
+
+    def split(self, captures: list[Capture]) -> tuple[dict[bytes, list[Capture]], list[Capture]]:
+        """The captures whose rows are here, by digest, and the others."""
+        digests = [self._job.input_digest(capture) for capture in captures]
+        wanted = pa.array(digests, pa.binary())
+        held = pa.chunked_array(self._digests, pa.binary())
+        present = set(held.filter(pc.is_in(held, wanted)).to_pylist())
+        found: defaultdict[bytes, list[Capture]] = defaultdict(list)
+        others: list[Capture] = []
+        for capture, digest in zip(captures, digests, strict=True):
+            (found[digest] if digest is not None and digest in present else others).append(capture)
+        return found, others
+
+    def copies(self, found: dict[bytes, list[Capture]]) -> Iterator[pa.Table]:
+        wanted = pa.array(list(found), pa.binary())
+        originals: dict[bytes, str] = {}
+        for group, digests in enumerate(self._digests):
+            if pc.any(pc.is_in(digests, wanted)).as_py():
+                table = self._read(group)
+                yield self._restamped(table.filter(pc.is_in(table[_DIGEST], wanted)), found, originals)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _restamped(self, table: pa.Table, found: dict[bytes, list[Capture]], originals: dict[bytes, str]) -> pa.Table:
+        rows, capture_of_row = [], []
+        numbers: dict[Capture, int] = {}
+        keys = zip(table[_DIGEST].to_pylist(), table["capture_id"].to_pylist(), strict=True)
+        for row, (digest, capture_id) in enumerate(keys):
+            # Two URLs may lead to one page, in the earlier run as in this one.
+            if originals.setdefault(digest, capture_id) == capture_id:
+                for capture in found[digest]:
+                    rows.append(row)
+                    capture_of_row.append(numbers.setdefault(capture, len(numbers)))
+        table = table.take(pa.array(rows, pa.int64()))
+        return stamped(
+            self._job, dict(zip(table.column_names, table.columns, strict=True)), list(numbers), capture_of_row
+        )
+
+    def _checked_digests(self, group: int) -> pa.Array:
+        """Reads every column, so that damage shows before any page is counted on."""
+        return pc.unique(self._read(group)[_DIGEST]).drop_null()
+
+    def _read(self, group: int) -> pa.Table:
+        schema = self._job.schema
+        return self._file.read_row_group(group, schema.names).select(schema.names).cast(schema)
+
+
+_LARGEST_TASK = 128
+_TASKS_PER_WORKER = 4
+_REUSE_STRETCH = 8192
+
+
+def extract_captures(
+    workspace: Layout,
+    extractor: Extractor,
+    captures: Iterable[Capture],
+    executor: Executor,
+    tally: ParseCounts,
+    *,
+    parsed_at: datetime,
+    reuse: Path | None = None,
+) -> Iterator[pa.Table]:
+    """Rows come in the order of their captures, except those copied from `reuse`, an earlier batch."""
+    job = Job(workspace, extractor, parsed_at, os.urandom(8).hex())
+    # Before `match` and reuse, so that neither can hide a loss.
+    captures = with_losses_failed(workspace, captures, tally.damage.append)
+    pages = admitted(captures, extractor.source.extract.match, parsed_at)
+    with closing(_Tasks(job, executor, tally)) as tasks:
+        tables = _with_reuse(job, reuse, pages, tasks, tally) if reuse else tasks.read(pages)
+        for table in chain(tables, tasks.finish()):
+            if table.num_rows:
+                tally.count_rows(table)
+                yield table
+
+
+def _with_reuse(
+    job: Job, path: Path, pages: Iterator[Capture], tasks: "_Tasks", tally: ParseCounts
+) -> Iterator[pa.Table]:
+
+    with closing(EarlierBatch(job, path)) as earlier:
+        while stretch := list(islice(pages, _REUSE_STRETCH)):
+            unchanged, others = earlier.split(stretch)
+            yield from tasks.read(iter(others))
+            tally.pages += len(stretch) - len(others)
+            tally.reused_pages += len(stretch) - len(others)
+            yield from earlier.copies(unchanged)
+
+
+class _Tasks:
+    def __init__(self, job: Job, executor: Executor, tally: ParseCounts) -> None:
+        self._job = job
+        self._executor = executor
+        self._tally = tally
+        self._most_in_flight = _TASKS_PER_WORKER * getattr(executor, "width", usable_cores())
+        self._in_flight: deque[tuple[list[Capture], Future[TaskResult]]] = deque()
+        self._submitted = 0
+
+    def read(self, captures: Iterator[Capture]) -> Iterator[pa.Table]:
+        """Tasks are small at both ends, so that the cores start and finish together, and large in between."""
+        ahead: list[Capture] = []
+        while ahead := [*ahead, *islice(captures, _LARGEST_TASK * self._most_in_flight - len(ahead))]:
+            size = min(1 + min(self._submitted, len(ahead)) // self._most_in_flight, _LARGEST_TASK)
+            task, ahead = ahead[:size], ahead[size:]
+            self._submitted += len(task)
+            self._in_flight.append(self._submit(task))
+            while len(self._in_flight) >= self._most_in_flight:
+                yield from self._take_oldest()
+
+    def finish(self) -> Iterator[pa.Table]:
+        while self._in_flight:
+            yield from self._take_oldest()
+
+    def close(self) -> None:
+        for _, future in self._in_flight:
+            future.cancel()
+
+    def _submit(self, captures: list[Capture]) -> tuple[list[Capture], Future[TaskResult]]:
+        root = self._job.workspace.root
+        archives = (root / file.partition("#")[0] for file in {capture.at.file for capture in captures})
+        return captures, self._executor.submit(
+            read_captures, self._job, captures, [root, *filter(Path.exists, archives)]
+        )
+
+    def _take_oldest(self) -> Iterator[pa.Table]:
+        captures, future = self._in_flight.popleft()
+        try:
+            table, failures, damage = future.result()
+        except WorkerDiedError as death:
+            self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
+            self._tally.stopped_pages += 1
+            return
+        self._tally.damage += damage
+        for capture, failure in zip(captures, failures, strict=False):
+            self._tally.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
+        if unread := captures[len(failures) :]:
+            self._put_back(unread, len(failures))
+        yield table
+
+    def _put_back(self, captures: list[Capture], first: int) -> None:
+        """In parts, since the rest may be as heavy as the first few, and should not wait for one worker."""
+        rest = captures[first:]
+        middle = first + (len(rest) + 1) // 2
+        parts = filter(None, (captures[:first], captures[first:middle], captures[middle:]))
+        self._in_flight.extendleft(reversed([self._submit(part) for part in parts]))
+
+
+def _with_culprit_failed(captures: list[Capture], death: WorkerDiedError) -> list[Capture]:
+    at = death.steps_begun - 1
+    if at < 0 or captures[at].failure:
+        raise Error(f"A worker stopped before it came to a page: {death}. Check [limits] and the installation.")
+    return [*captures[:at], captures[at]._replace(failure=death.reason), *captures[at + 1 :]]

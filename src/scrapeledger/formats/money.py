@@ -1,0 +1,124 @@
+"""Currencies, their signs and their minor units."""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+
+# The iso4217 package lists only the currencies in use, and old captures hold others.
+_WITHDRAWN = {
+    code: digits
+    for digits, codes in {
+        0: "ADP BEF BYR ESP GRD ITL LUF MGF PTE ROL TRL",
+        2: "ANG ATS AZM BGN CSD CUC CYP DEM EEK FIM FRF GHC HRK IEP LTL LVL MRO MTL MZM NLG SDD SIT SKK SLL SRG STD "
+        "TMM VEB VEF YUM ZMK ZWD ZWL",
+    }.items()
+    for code in codes.split()
+}
+_SIGNS_BY_CODE = {
+    "AED": "د.إ",
+    "AMD": "֏",
+    "AUD": "a$ au$",
+    "AZN": "₼",
+    "BDT": "৳",
+    "BGN": "лв",
+    "BHD": "bd د.ب",
+    "BRL": "r$",
+    "CAD": "ca$ can$ cdn$",
+    "CNY": "rmb cn¥",
+    "CRC": "₡",
+    "CZK": "kč",
+    "EUR": "€ euro euros",
+    "GBP": "£ ￡",
+    "GEL": "₾",
+    "HKD": "hk$",
+    "HRK": "kn",
+    "HUF": "ft",
+    "IDR": "rp",
+    "ILS": "₪",
+    "INR": "₹",
+    "JOD": "jd د.أ",
+    "JPY": "円 jp¥ yen",
+    "KRW": "₩ ￦ 원",
+    "KWD": "kd د.ك",
+    "KZT": "₸ тг",
+    "MXN": "mx$",
+    "MYR": "rm",
+    "NGN": "₦",
+    "NZD": "nz$",
+    "OMR": "ر.ع",
+    "PHP": "₱",
+    "PLN": "zł zl",
+    "PYG": "₲",
+    "RUB": "₽",
+    "SAR": "ر.س",
+    "SGD": "s$ sg$",
+    "THB": "฿ บาท",
+    "TND": "dt د.ت",
+    "TRY": "₺ tl",
+    "TWD": "nt$",
+    "UAH": "₴ грн",
+    "USD": "us$",
+    "VND": "₫ đ vnđ",
+}
+_CODE_BY_SIGN = {sign: code for code, signs in _SIGNS_BY_CODE.items() for sign in signs.split()}
+_SHARED_SIGNS = "kr rs fr sfr lei din dollar dollars руб рублей рубля р дин ден र रु تومان ریال ريال درهم"
+_COMMON_CODES = "ARS BYN CHF CLP COP DKK EGP IQD IRR ISK KES LKR LYD MAD NOK PEN PKR QAR RON RSD SEK ZAR"
+_CODES = "|".join(sorted({*_SIGNS_BY_CODE, *_WITHDRAWN, *_COMMON_CODES.split()}))
+_WORDS = "|".join(
+    re.escape(sign) for sign in sorted([*_CODE_BY_SIGN, *_SHARED_SIGNS.split()], key=len, reverse=True) if len(sign) > 1
+)
+# A pattern for anything that marks a number as money. Unlike `\b`, its edges allow for 5EUR.
+SIGN = rf"(?<![^\W\d])(?:(?i:{_WORDS}|[рđर]|eur|usd|chf)|{_CODES}|R)(?![^\W\d])|[$¢-¥֏৳฿₠-⃀﷼￠￡￥￦円元원]"
+
+_LARGEST = 2**63 - 1
+# Single-precision floats, the coarsest that reach a page, are right to one part in 16 million.
+_FLOAT_NOISE = Decimal("1e-7")
+_MOST_NOISE = Decimal("0.05")
+
+
+class UnreadableError(ValueError):
+    """The text holds no value, or could mean more than one. The message is a short reason for users."""
+
+
+@lru_cache(maxsize=1)
+def _digits_by_code() -> dict[str, int]:
+    from iso4217 import Currency
+
+    return _WITHDRAWN | {each.code: 2 if each.exponent is None else each.exponent for each in Currency}
+
+
+def minor_digits(currency: str | None) -> int:
+    return _digits_by_code().get(currency.upper(), 2) if currency else 2
+
+
+def currency_of_sign(sign: str) -> str | None:
+    """The currency that a code or sign names, unless several share it, as they do $ and kr."""
+    sign = sign.strip().rstrip(".")
+    code = sign.upper()
+    return code if code in _digits_by_code() else _CODE_BY_SIGN.get(sign.lower().replace(" $", "$"))
+
+
+def currency_code(text: str) -> str:
+    if code := currency_of_sign(text):
+        return code
+    raise UnreadableError("not an ISO 4217 code, nor the sign of just one currency")
+
+
+def to_minor_units(amount: Decimal, currency: str | None) -> int:
+    """Only the noise of binary floats is rounded away: rounding 0.015 would store a price that nobody asked."""
+    if not amount.is_finite() or amount.adjusted() > 18:
+        raise UnreadableError("too large for an amount of money")
+    digits = minor_digits(currency)
+    exact = amount.scaleb(digits)
+    minor = round(exact)
+    noise = min(abs(exact) * _FLOAT_NOISE, _MOST_NOISE)
+    if abs(exact - minor) > noise or (amount and not minor):
+        raise UnreadableError(f"finer than the currency's {digits} decimals; a `decimal` field would keep it")
+    if abs(minor) > _LARGEST:
+        raise UnreadableError("too large for an amount of money")
+    return minor
+
+
+def show_money(minor: int, currency: str | None) -> str:
+    amount = f"{Decimal(minor).scaleb(-minor_digits(currency)):,f}"
+    return f"{amount} {currency}" if currency else amount

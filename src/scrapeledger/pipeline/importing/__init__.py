@@ -1,1 +1,0 @@
-"""`import`: old CSV, JSON and Parquet snapshots, as batches with no capture."""

@@ -1,1 +1,0 @@
-"""`init`: from one URL to a source file."""

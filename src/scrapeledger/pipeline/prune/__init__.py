@@ -1,1 +1,0 @@
-"""`prune`: removing old captures and batches, and never the only copy of what the store has yet to learn."""

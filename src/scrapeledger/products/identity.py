@@ -1,0 +1,122 @@
+"""What a page says it is about: its address, its titles, and the product code in its URL."""
+
+import re
+from functools import cached_property
+from urllib.parse import SplitResult, urljoin, urlsplit
+
+from scrapeledger.page.markup import visible_text
+from scrapeledger.page.page import Page
+from scrapeledger.products.scan import scan
+from scrapeledger.products.values import text_of
+
+_TRACKING = re.compile(
+    r"(?:utm_\w+|mc_\w+|pk_\w+|mtm_\w+|gad_\w+|\w*clid|[gw]braid|srsltid|igshid|ref_?|referrer|affid|spm"
+    r"|_(?:ga|gl|pos|sid|ss|psq|fid|v)|sid|\w*sess(?:ion)?_?id|oscsid|zenid)(?:=|$)",
+    re.IGNORECASE,
+)
+_PATH_SESSION = re.compile(r";jsessionid=[^/]*", re.IGNORECASE)
+_CODE = re.compile(r"(?<![A-Za-z0-9%])(?:(?=[A-Z]*\d)[A-Z0-9]{6,20}|[a-z]{0,2}(\d{5,20}))(?![A-Za-z0-9])")
+_ID_PARAMETER = re.compile(r"(?:^|&)(?:p|prod|products?|item|goods)?_?(?:id|sku|no|code)=([^&]*)", re.IGNORECASE)
+_ABSOLUTE = re.compile(r"https?://[\w.-]+/")
+_WORD = re.compile(r"\w+")
+
+
+class Identity:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.scan = scan(page.text)
+        self.kind = (text_of(self.scan.meta.get("og:type")) or "").lower()
+
+    @property
+    def claims_product(self) -> bool:
+        return self.kind.endswith(("product", "product.item"))
+
+    @cached_property
+    def canonical(self) -> str:
+        """Many templates give the home page as every page's canonical URL, so that is not believed."""
+        for declared in (self.scan.canonical, self.scan.meta.get("og:url")):
+            if (url := self.address(declared)) and _parts(url)[2:4] not in (("", ""), ("/", "")):
+                return url
+        return _untracked(self.page.url)
+
+    def link(self, value: object) -> str | None:
+        text = text_of(value)
+        if not text or _ABSOLUTE.match(text):
+            return text
+        try:
+            url = urljoin(self.page.url, text)
+        except ValueError:
+            return None
+        return url if url.startswith(("http://", "https://")) else None
+
+    def address(self, value: object) -> str | None:
+        """A link without what changes from one visit to the next."""
+        return _untracked(url) if (url := self.link(value)) else None
+
+    def is_here(self, url: str) -> bool:
+        """Whether a URL is this page's, allowing for parameters that only one of the two has."""
+        path, query = _place(url)
+        return any(path == own and (query <= asked or asked <= query) for own, asked in self._places)
+
+    def is_requested(self, url: str) -> bool:
+        """Whether a variant's URL is the very one that was fetched."""
+        (path, query), (own, asked) = _place(url), self._places[0]
+        return path == own and (query == asked or set() < query < asked)
+
+    @cached_property
+    def _places(self) -> list[tuple[str, set[str]]]:
+        return [_place(_untracked(self.page.url)), _place(self.canonical)]
+
+    @cached_property
+    def titles(self) -> list[str]:
+        return [title for title in map(text_of, (self.scan.meta.get("og:title"), self.scan.title)) if title]
+
+    @cached_property
+    def headings(self) -> list[str]:
+        return [text for text in map(visible_text, self.page.html.css("h1")[:10]) if text]
+
+    @cached_property
+    def code(self) -> str | None:
+        """A code in the URL that the page also gives on its own, as a form value, in its data or in its text."""
+        url = _parts(self.canonical)
+        candidates = list(_CODE.finditer(" ".join([url.path, *_ID_PARAMETER.findall(url.query)])))
+        for candidate in reversed(candidates[-3:]):
+            for code in dict.fromkeys(filter(None, (candidate[0], candidate[1]))):
+                if _stands_alone(code, self.page.text):
+                    return code
+        return None
+
+
+def likeness(name: str, titles: list[str]) -> float:
+    """How much of a name a title repeats, from 0 to 1, with a little taken off for each word that the title adds."""
+    words = set(_WORD.findall(name.lower()))
+    others = [set(_WORD.findall(title.lower())) for title in titles] if words else []
+    return max((len(words & other) / (len(words) + len(other - words) / 50) for other in others), default=0)
+
+
+def _stands_alone(code: str, text: str) -> bool:
+    start = text.find(code, 1)
+    while start > 0:
+        end = start + len(code)
+        if text[start - 1] in "\"'>:： \n\t" and text[end : end + 1] in "\"'<, \r\n":
+            return True
+        start = text.find(code, end)
+    return False
+
+
+def _parts(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError:
+        return SplitResult("", "", url, "", "")
+
+
+def _untracked(url: str) -> str:
+    base, _, query = url.partition("#")[0].partition("?")
+    kept = "&".join(pair for pair in query.split("&") if pair and not _TRACKING.match(pair))
+    return _PATH_SESSION.sub("", base) + (f"?{kept}" if kept else "")
+
+
+def _place(url: str) -> tuple[str, set[str]]:
+    parts = _parts(url)
+    return parts.path.rstrip("/").lower(), set(parts.query.split("&")) - {""}

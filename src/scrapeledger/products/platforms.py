@@ -1,0 +1,107 @@
+"""Rows from the data that shop platforms embed for their own scripts."""
+
+import re
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from scrapeledger.products.identity import Identity
+from scrapeledger.products.scan import value_at
+from scrapeledger.products.values import Fields, FoundValue, ProductValues, row_of, text_of
+
+_SHOPIFY_CURRENCY = re.compile(r"""Shopify(?:Analytics\.meta\.currency = |\.currency = \{"active": ?)['"](\w+)""")
+_SHOPIFY_VARIANTS = re.compile(r'"variants": ?(?=\[)')
+_MAX_VARIANT_LISTS = 30
+# The platforms declare their data at the top of a script, so the rest of the page need not be searched.
+_SCRIPT_TOP = 1000
+
+
+def platform_rows(page: Identity) -> list[ProductValues]:
+    return _shopify(page) or _woocommerce(page) or _bigcommerce(page)
+
+
+def _shopify(page: Identity) -> list[ProductValues]:
+    text, read = page.page.text, Fields("shopify")
+    product = _object(_object(_declared(page, "var meta = ")).get("product"))
+    variants = _objects(product.get("variants"))
+    if not variants or "Shopify" not in text:
+        return []
+    currency = named[1] if (named := _SHOPIFY_CURRENCY.search(text)) else None
+    full = _theme_variants(text, text_of(variants[0].get("id")))
+    common = row_of(brand=read.text(product.get("vendor")), category=read.text(product.get("type")))
+    rows = []
+    for variant in variants:
+        number = text_of(variant.get("id"))
+        more = full.get(number, {})
+        prices = read.prices(_hundredths(variant.get("price")), _hundredths(more.get("compare_at_price")), currency)
+        own = row_of(
+            title=read.text(variant.get("name")), sku=read.text(variant.get("sku")), gtin=read.gtin(more.get("barcode"))
+        )
+        address = _variant_address(page, f"variant={number}", read) if len(variants) > 1 else {}
+        rows.append(common | own | prices | read.stock(more.get("available")) | address)
+    return rows
+
+
+def _theme_variants(text: str, wanted: str | None) -> dict[str | None, dict[str, Any]]:
+    """Most themes also print the variants in full, with stock and former prices, among those of other products."""
+    for start in islice(_SHOPIFY_VARIANTS.finditer(text), _MAX_VARIANT_LISTS):
+        variants = {text_of(variant.get("id")): variant for variant in _objects(value_at(text, start.end()))}
+        if "available" in variants.get(wanted, {}):
+            return variants
+    return {}
+
+
+def _hundredths(value: object) -> str | None:
+    """Shopify counts in hundredths in every currency, yen included."""
+    return str(Decimal(value).scaleb(-2)) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else None
+
+
+def _woocommerce(page: Identity) -> list[ProductValues]:
+    if not any("data-product_variations=" in form for form in page.scan.forms):
+        return []
+    # Related products carry the same form, in their list items.
+    forms = page.page.html.css("form[data-product_variations]:not(li *, .products *, .product-grid-item *)")
+    if len({form.attributes.get("data-product_id") for form in forms}) != 1:
+        return []
+    read = Fields("woocommerce")
+    return [
+        row_of(sku=read.text(variant.get("sku")))
+        | read.prices(variant.get("display_price"), variant.get("display_regular_price"))
+        | read.stock(variant.get("is_in_stock"))
+        | _variant_address(page, f"variation_id={text_of(variant.get('variation_id'))}", read)
+        for variant in _objects(value_at(forms[0].attributes.get("data-product_variations") or ""))
+    ]
+
+
+def _bigcommerce(page: Identity) -> list[ProductValues]:
+    product = _object(_object(_declared(page, "var BCData = ")).get("product_attributes"))
+    if not product:
+        return []
+    read, prices = Fields("bigcommerce"), _object(product.get("price"))
+    basis = "with_tax" if "with_tax" in prices else "without_tax"
+    price, was = (
+        _object(prices.get(basis)),
+        _object(prices.get(f"non_sale_price_{basis}") or prices.get(f"rrp_{basis}")),
+    )
+    own = row_of(sku=read.text(product.get("sku")), gtin=read.gtin(product.get("gtin"), product.get("upc")))
+    money = read.prices(price.get("value"), was.get("value"), price.get("currency"))
+    return [own | money | read.stock(product.get("instock"))]
+
+
+def _variant_address(page: Identity, parameter: str, read: Fields) -> ProductValues:
+    url = FoundValue(f"{page.canonical}{'&' if '?' in page.canonical else '?'}{parameter}", read.branch)
+    return {"source_id": url, "product_url": url}
+
+
+def _declared(page: Identity, marker: str) -> object:
+    text = page.page.text
+    starts = (text.find(marker, top, top + _SCRIPT_TOP) for top in page.scan.script_starts)
+    return next((value_at(text, start + len(marker)) for start in starts if start >= 0), None)
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

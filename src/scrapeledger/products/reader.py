@@ -1,0 +1,135 @@
+"""The built-in product reader: each source of evidence in turn, the most trusted first."""
+
+from decimal import Decimal
+
+from scrapeledger.page.markup import visible_text
+from scrapeledger.page.page import Page
+from scrapeledger.products.graph import Graph
+from scrapeledger.products.identity import Identity
+from scrapeledger.products.microdata import MICRODATA, RDFA, item_nodes, may_have_microdata, opengraph_row
+from scrapeledger.products.platforms import platform_rows
+from scrapeledger.products.regions import PageLayout, find_heading
+from scrapeledger.products.scan import values_in
+from scrapeledger.products.schema_org import SchemaOrg
+from scrapeledger.products.shown import shown_prices
+from scrapeledger.products.values import (
+    SHARED,
+    Fields,
+    FoundValue,
+    ProductValues,
+    best_offer,
+    filled,
+    is_priced,
+    row_of,
+    value_in,
+)
+
+
+def distinct(rows: list[ProductValues]) -> list[ProductValues]:
+    """One row for each key. Variants that repeat a SKU are told apart by their own addresses, if they have any."""
+    by_key: dict[object, dict[object, list[ProductValues]]] = {}
+    for row in rows:
+        sku, address = value_in(row, "sku"), value_in(row, "source_id")
+        by_key.setdefault(sku or address, {}).setdefault(address, []).append(row)
+    kept = []
+    for by_address in by_key.values():
+        for row in map(best_offer, by_address.values()):
+            kept.append(row | {"source_id": row["sku"]} if "sku" in row and len(by_address) == 1 else row)
+    return kept
+
+
+def common_to(rows: list[ProductValues]) -> ProductValues:
+    """What these rows agree on, of the fields that hold for any variant."""
+    names = (SHARED | {"currency"}) & rows[0].keys()
+    return {name: rows[0][name] for name in names if all(row.get(name) == rows[0][name] for row in rows)}
+
+
+def combined(trusted: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
+    """The source that lists more variants decides which rows there are."""
+    if not trusted or not others:
+        return trusted or others
+    if len(trusted) == len(others) == 1:
+        return [filled(trusted[0], others[0])]
+    return _matched(trusted, others) if len(trusted) >= len(others) else _matched(others, trusted)
+
+
+def with_platform(marked: list[ProductValues], embedded: list[ProductValues]) -> list[ProductValues]:
+    """A platform lists every variant each day, while a theme's markup may follow whichever are in stock."""
+    lists_variants = bool(embedded) and "product_url" in embedded[0]
+    if not marked or not lists_variants or len(marked) > len(embedded):
+        return combined(marked, embedded)
+    featured = value_in(marked[0], "sku")
+    return sorted(_matched(embedded, marked), key=lambda row: value_in(row, "sku") != featured)
+
+
+def _matched(leading: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
+    common = common_to(others)
+    # A lone row describes whichever variant is featured today, so its stock and barcode would come and go.
+    by_key = {value_in(row, "source_id"): row for row in others} if len(others) > 1 else {}
+    return [common | filled(row, by_key.get(value_in(row, "source_id"), {})) for row in leading]
+
+
+_SIGNS_OF_SALE = frozenset({"price_cents", "in_stock", "sku", "gtin"})
+
+
+def read_products(page: Page, *, locale: str | None = None) -> list[ProductValues]:
+    """A row for each variant of the page's own product; none if the page is not about one product."""
+    identity = Identity(page)
+    graph = Graph([value for script in identity.scan.json_ld for value in values_in(script)])
+    rows = distinct(SchemaOrg(graph, identity, Fields("json-ld")).rows())
+    if not rows and graph.is_listing(identity):
+        return []
+    embedded, tagged = distinct(platform_rows(identity)), opengraph_row(identity)
+    # These cost a DOM, so they are read only for want of a price or a key. Without a price, one is needed anyway.
+    for syntax in (MICRODATA, RDFA):
+        if any(is_priced(row) and "source_id" in row for row in rows):
+            break
+        if not any(map(is_priced, [*rows, *embedded, tagged])) or (syntax is MICRODATA and may_have_microdata(page)):
+            graph = Graph(item_nodes(page, syntax), beside=graph)
+            rows = combined(rows, distinct(SchemaOrg(graph, identity, Fields(syntax.branch, locale)).rows()))
+    rows = with_platform(rows, embedded)
+    if len(rows) > 1:
+        common = common_to([tagged])
+        rows = sorted((common | row for row in rows), key=lambda row: not _is_requested(row, identity))
+    elif rows:
+        rows = _completed(filled(rows[0], tagged), identity, locale, declared=True)
+    elif not graph.is_story(identity) and not graph.is_listing(identity):
+        declared = identity.claims_product or (is_priced(tagged) and identity.kind != "article")
+        rows = _completed(tagged, identity, locale, declared=declared)
+    return [_finished(row, identity, alone=len(rows) == 1) for row in rows]
+
+
+def _completed(row: ProductValues, identity: Identity, locale: str | None, *, declared: bool) -> list[ProductValues]:
+    """Adds what the page shows to a lone row. Unless markup has `declared` a product, the page must show one."""
+    price = row.get("price_cents")
+    # The prices around a product that is sold out, or said to cost 0, are those of other things.
+    answered = (price and not price.problem) or value_in(row, "in_stock") is False
+    if declared and answered and "title" in row:
+        return [row]
+    heading = find_heading(identity)
+    if heading is None:
+        return [row] if declared and row.keys() & _SIGNS_OF_SALE else []
+    layout = PageLayout(identity, heading)
+    evident = declared and bool(row.keys() & _SIGNS_OF_SALE)
+    if not evident and not layout.has_buy_control:
+        return []
+    title = row_of(title=Fields("visible").text(visible_text(heading)))
+    row = title | row if declared else row | title
+    if not answered:
+        row = filled(row, shown_prices(layout, value_in(row, "currency"), locale))
+    return [row] if declared or is_priced(row) or identity.code else []
+
+
+def _is_requested(row: ProductValues, identity: Identity) -> bool:
+    return identity.is_requested(str(value_in(row, "product_url")))
+
+
+def _finished(row: ProductValues, identity: Identity, *, alone: bool) -> ProductValues:
+    canonical = FoundValue(identity.canonical, "url")
+    row = {"source_id": row.get("sku", canonical), "product_url": canonical} | row
+    if alone and "sku" not in row and identity.code:
+        row["sku"] = FoundValue(identity.code, "url")
+    price, was = value_in(row, "price_cents"), value_in(row, "list_price_cents")
+    if isinstance(was, Decimal) and not (isinstance(price, Decimal) and was > price):
+        del row["list_price_cents"]
+    return {name: found for name, found in row.items() if found.value is not None or found.problem}

@@ -1,0 +1,176 @@
+"""Which parts of a page belong to its own product, going by where they stand from its heading."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.page.markup import RAISED, visible_text
+from scrapeledger.products.identity import Identity, likeness
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_STRUCK = frozenset({"del", "s", "strike"})
+_FORMER = re.compile(
+    r"\b(?:old|was|former|previous|before|original|compare|rrp|msrp|mrp|uvp|strike\w*|struck|crossed|line through"
+    r"|list price|price list|(?:old|was|list)price|barre)\b"
+)
+_SPLIT_CENTS = re.compile(r"(\d+)\|+(\d\d)(?![\d.,%])")
+_MAX_PARTS = 40
+
+
+def labels(element: LexborNode) -> str:
+    """The words of an element's class and id, in lower case: "price old" for priceOld or price--old."""
+    attributes = element.attributes
+    return _words(f"{attributes.get('class') or ''} {attributes.get('id') or ''}")
+
+
+@lru_cache(maxsize=4096)
+def _words(names: str) -> str:
+    # A name like has-compare-price describes what the element holds, not what it is.
+    kept = " ".join(name for name in names[:500].split() if not re.search(r"(?:^|[-_])(?:has|with|no|show)[-_]", name))
+    return " ".join(_WORD.findall(kept)).lower()
+
+
+def is_former_price(element: LexborNode) -> bool:
+    """Whether the element, or a wrapper that holds no other text, is struck out or named as an old price."""
+    text, node = element.text().strip(), element
+    for _ in range(4):
+        if _marks_former(node):
+            return True
+        if node.parent is None or not node.parent.is_element_node:
+            break
+        node = node.parent
+        if node.tag not in _STRUCK and re.findall(r"\d", node.text()[:200]) != re.findall(r"\d", text[:200]):
+            break
+    return False
+
+
+def current_text(element: LexborNode) -> str:
+    """The element's text, without any old price inside it, and with cents that have their own element raised."""
+    text = visible_text(element, mark_raised=True)
+    for part in element.css("*")[1:_MAX_PARTS]:
+        if _marks_former(part):
+            text = text.replace(visible_text(part, mark_raised=True), "", 1)
+    if split := _SPLIT_CENTS.search(element.text(separator="|", strip=True)[:200]):
+        text = text.replace(split[1] + split[2], split[1] + split[2].translate(RAISED))
+    return text.strip()
+
+
+def _marks_former(element: LexborNode) -> bool:
+    return (
+        element.tag in _STRUCK
+        or "line-through" in (element.attributes.get("style") or "")
+        or bool(_FORMER.search(labels(element)))
+    )
+
+
+# Most pages are settled by the first, which is the cheaper to look for.
+_CONTROLS = (
+    ":is(form, button)",
+    ":is([role=button], input[type=submit], input[type=image], "
+    "a[class*=cart i], a[class*=buy i], a[class*=btn], a[class*=button])",
+)
+_BUYING = re.compile(
+    r"add.{0,3}to.{0,3}(?:cart|bag|basket|trolley)|(?:cart|basket).add|buy.?(?:now|it now|button|btn|product)"
+    r"|btn.?(?:buy|cart)|sold.out|out of stock|in den warenkorb|au panier|al carrito|a la cesta|al carrello|carrinho"
+    r"|comprar|in winkel|varukorg|i kurv|handlekurv|ostoskoriin|do koszyka|do košík|kosárba|în coș|в корзину|купит"
+    r"|sepete ekle|أضف إلى|הוס\w+ לסל|カートに|加入購物車|加入购物车|立即購買|立即购买|장바구니|thêm vào giỏ|keranjang",
+    re.IGNORECASE,
+)
+_RELATED = re.compile(r"\b(?:related|recommend\w*|similar|up ?sells?|cross ?sells?|recently|sponsored)\b")
+_ELSEWHERE = re.compile(
+    rf"{_RELATED.pattern}|\b(?:comparison|carousel|slider"
+    r"|accessor(?:y|ies)|mini ?cart|modal|popover|popup|tooltip|warranty|insurance|addons?|bundle|swatch\w*|filters?"
+    r"|footer|(?:site|top) ?header|header (?:cart|top)|(?:cart|basket) (?:total|drawer|summary))\b"
+)
+_OUTSIDE = frozenset({"header", "nav", "footer", "label", "option", "noscript", "dialog"})
+_HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
+_HIDING_CLASSES = frozenset({"hidden", "hide", "d-none", "is-hidden"})
+_SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
+_CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
+_CARD_CHARACTERS = 400
+_CARD_DEPTH = 6
+_MAX_DEPTH = 60
+_MAX_CONTROLS = 500
+_LIKE_TITLE = 0.7
+
+
+def ancestors(element: LexborNode) -> Iterator[LexborNode]:
+    """Nearest first, up to the body."""
+    node = element.parent
+    for _ in range(_MAX_DEPTH):
+        if node is None or node.tag == "html":
+            return
+        yield node
+        node = node.parent
+
+
+def is_among_related(element: LexborNode) -> bool:
+    """Whether the element is in a box of suggestions, which is never around the page's heading."""
+    box = next((node for node in ancestors(element) if _RELATED.search(labels(node))), None)
+    return box is not None and box.tag != "body" and box.css_first("h1") is None
+
+
+def find_heading(page: Identity) -> LexborNode | None:
+    """The <h1> that is most like the page's title; if there is none, a lesser heading that is very like it."""
+    for selector, least in (("h1", 0), (":is(h2, [class*=product][class*=name i], [class*=title])", _LIKE_TITLE)):
+        texts = [(node, text) for node in page.page.html.css(selector)[:20] if (text := visible_text(node))]
+        scores = [likeness(text, page.titles) for _, text in texts]
+        if scores and max(scores) >= least:
+            return texts[scores.index(max(scores))][0]
+    return None
+
+
+class PageLayout:
+    def __init__(self, page: Identity, heading: LexborNode) -> None:
+        self._page = page
+        self.heading = heading
+        self.circles = list(ancestors(heading))
+        """The elements around the heading, each wider than the last."""
+        self._circle_ids = {circle.mem_id for circle in self.circles}
+
+    @cached_property
+    def has_buy_control(self) -> bool:
+        """Whether there is a form or button to buy with, or its sold-out stand-in, that is no other product's."""
+        controls = (node for kind in _CONTROLS for node in self._page.page.html.css(kind)[:_MAX_CONTROLS])
+        return any(_BUYING.search(_describe(control)) and not self._is_in_card(control) for control in controls)
+
+    def branch_to(self, element: LexborNode) -> list[LexborNode]:
+        """The element and its ancestors, as far as they do not hold the heading."""
+        return [node for node in (element, *ancestors(element)) if node.mem_id not in self._circle_ids]
+
+    def is_own(self, element: LexborNode) -> bool:
+        branch = self.branch_to(element)
+        return bool(branch) and not any(map(self._is_aside, branch)) and not self._is_in_card(element)
+
+    def _is_aside(self, node: LexborNode) -> bool:
+        return bool(
+            _is_hidden(node) or node.tag in _OUTSIDE or _ELSEWHERE.search(labels(node)) or self._leads_away(node)
+        )
+
+    def _is_in_card(self, element: LexborNode) -> bool:
+        """Another product's card is a small box whose picture or name links to its page."""
+        for box in self.branch_to(element)[1 : _CARD_DEPTH + 1]:
+            if len(box.text(strip=True)) > _CARD_CHARACTERS:
+                break
+            if any(map(self._leads_away, box.css(_CARD_LINKS))):
+                return True
+        return False
+
+    def _leads_away(self, node: LexborNode) -> bool:
+        url = self._page.address(node.attributes.get("href")) if node.tag == "a" else None
+        return url is not None and not self._page.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
+
+
+def _is_hidden(node: LexborNode) -> bool:
+    attributes = node.attributes
+    classes = attributes.get("class") or ""
+    by_class = not _HIDING_CLASSES.isdisjoint(classes.split()) and not _SHOWN_WHEN_WIDE.search(classes)
+    return by_class or "hidden" in attributes or bool(_HIDDEN.search(attributes.get("style") or ""))
+
+
+def _describe(control: LexborNode) -> str:
+    attributes = control.attributes
+    names = " ".join(attributes.get(name) or "" for name in ("id", "class", "name", "value", "action"))
+    return names if control.tag == "form" else f"{names} {control.text(strip=True)[:100]}"

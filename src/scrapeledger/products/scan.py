@@ -1,0 +1,135 @@
+"""A page's JSON-LD, meta tags, title and canonical link, found without the cost of a DOM."""
+
+import html
+import json
+import re
+from dataclasses import dataclass, field
+
+_DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=lambda _: None)
+_START = re.compile(r"[\s,;]*+(?=[\[{])")
+# A quote ends a string only before punctuation or a key, which lets 24" desk through.
+_TOKEN = re.compile(
+    r"""  "(?P<string>(?:[^"\\]++|\\.|"(?!\s*+(?:[:}\]]|//|/\*|"[\w@]+"\s*:
+            |,\s*+(?:["{\[\]},/\d]|null|true|false))))*+)"?
+        | (?P<noise>/\*(?:.*?\*/|.*)|//[^\n]*|<!--|-->|<!\[CDATA\[|\]\]>|[\ufeff\xa0\0-\x08\x0b\x0c]|,(?=\s*+[,}\]]))
+        | (?P<comma>(?<=["\d}\]])(?=\s*+"[\w@]+"\s*:))
+        | :[ ]?(?P<decimal>\d+,\d\d)(?=\s*+[,}])
+        | (?P<empty>:(?=\s*+[,}]))""",
+    re.VERBOSE | re.DOTALL,
+)
+_TO_ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\(')|["\\]""")
+
+
+def value_at(text: str, start: int = 0) -> object:
+    """The well-formed value that starts there, or None."""
+    try:
+        return _DECODER.raw_decode(text, start)[0]
+    except (ValueError, RecursionError):
+        return None
+
+
+def values_in(script: str) -> list[object]:
+    """The values of a script, mended if need be. What is past mending gives none."""
+    if '"' not in script:
+        script = html.unescape(script)
+    values, is_whole = _values(script)
+    return values if is_whole else max(values, _values(_TOKEN.sub(_mended, script))[0], key=len)
+
+
+def _values(text: str) -> tuple[list[object], bool]:
+    """The values up to the first fault, and whether there was none."""
+    values, position = [], 0
+    while start := _START.match(text, position):
+        try:
+            value, position = _DECODER.raw_decode(text, start.end())
+        except (ValueError, RecursionError):
+            break
+        values.append(value)
+    return values, not text[position:].strip()
+
+
+def _mended(token: re.Match[str]) -> str:
+    if token.lastgroup == "string":
+        return '"' + _TO_ESCAPE.sub(lambda part: part[1] or part[2] or "\\" + part[0], token["string"]) + '"'
+    if token.lastgroup == "decimal":
+        return f':"{token["decimal"]}"'
+    return {"empty": ":null", "comma": ","}.get(token.lastgroup or "", "")
+
+
+_ENCLOSING = ("script", "style", "textarea", "title", "iframe", "template")
+_ATTRIBUTES = r"""(?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+"""
+# Looking at the first letter alone passes over most tags at once.
+_OPENING = re.compile(
+    rf"<(?=[!sStTiImMlLfF])(?:!--|((?ai:{'|'.join(_ENCLOSING)}|meta|link|form))(?=[\s/>])({_ATTRIBUTES})>?)",
+)
+_CLOSING = {name: re.compile(rf"</(?ai:{name})[\s/>]") for name in _ENCLOSING}
+_COMMENT_END = re.compile("--!?>")
+_ATTRIBUTE = re.compile(r"""([^\s=/]++)(?:\s*+=\s*+(?:"([^"]*)"|'([^']*)'|(\S*)))?""")
+
+
+@dataclass
+class Scan:
+    """Values are as written, entities included. Of repeated tags, the first counts."""
+
+    json_ld: list[str] = field(default_factory=list)
+    script_starts: list[int] = field(default_factory=list)
+    meta: dict[str, str] = field(default_factory=dict)
+    forms: list[str] = field(default_factory=list)
+    """The attributes of each, unparsed."""
+    title: str | None = None
+    canonical: str | None = None
+
+
+def scan(text: str) -> Scan:
+    found, position = Scan(), 0
+    while tag := _OPENING.search(text, position):
+        name, position = (tag[1] or "").lower(), tag.end()
+        if name == "meta":
+            _note_meta(found, tag[2])
+        elif name == "link":
+            _note_link(found, tag[2])
+        elif name == "form":
+            found.forms.append(tag[2])
+        else:
+            end = _end_of(name, text, position)
+            if name == "script" and _is_json_ld(tag[2]):
+                found.json_ld.append(text[position:end])
+            elif name == "script" and end > position:
+                found.script_starts.append(position)
+            elif name == "title" and found.title is None:
+                found.title = text[position:end]
+            position = end
+    return found
+
+
+def _end_of(name: str, text: str, position: int) -> int:
+    """Where an enclosing element ends; with no name, a comment."""
+    if not name:
+        closing = _COMMENT_END.search(text, position - 2)
+    else:
+        # Styles and data seldom hold a "<", and `find` gets there many times faster than a pattern.
+        closing = _CLOSING[name].search(text, max(text.find("<", position), position))
+    return closing.start() if closing else len(text)
+
+
+def _attributes(source: str) -> dict[str, str]:
+    return {name.lower(): "".join(value) for name, *value in reversed(_ATTRIBUTE.findall(source))}
+
+
+def _is_json_ld(source: str) -> bool:
+    return "/ld" in source.lower() and "ld+json" in html.unescape(_attributes(source).get("type", "")).lower()
+
+
+def _note_meta(found: Scan, source: str) -> None:
+    if "og:" in source or "product:" in source:
+        attributes = _attributes(source)
+        name = attributes.get("property") or attributes.get("name") or ""
+        if name.startswith(("og:", "product:")) and attributes.get("content"):
+            found.meta.setdefault(name, attributes["content"])
+
+
+def _note_link(found: Scan, source: str) -> None:
+    if found.canonical is None and "canonical" in source.lower():
+        attributes = _attributes(source)
+        if "canonical" in attributes.get("rel", "").lower().split():
+            found.canonical = attributes.get("href")

@@ -1,0 +1,187 @@
+"""The price that a page shows beside its heading, for pages whose markup gives none."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.formats.money import SIGN, currency_of_sign
+from scrapeledger.page.markup import visible_text
+from scrapeledger.products.regions import PageLayout, ancestors, current_text, is_former_price, labels
+from scrapeledger.products.values import Fields, FoundValue, ProductValues, Shown, is_priced, row_of, value_in
+
+_SIGN = re.compile(SIGN)
+_FIGURES = "0123456789.,  "
+_INLINE = frozenset({"span", "b", "strong", "em", "i", "small", "bdi", "ins", "font"})
+_LINE_CHARACTERS = 200
+_LINE_DEPTH = 4
+_MEASURE = r"(?:[km]?g|[mc]?l|lit(?:er|re)|kilo|(?:fl\.? ?)?oz|ounce|lb|m[²2]?|sq\.? ?ft|count)"
+_FORMER = re.compile(
+    r"\b(?:was|rrp|msrp|uvp|pvpr|originally|(?:list|original|old|retail) price|compare at|statt|antes|au lieu de)\W*$"
+)
+_OTHER_BEFORE = re.compile(
+    r"\b(?:(?<!free )(?:shipping|delivery|postage)(?: costs?| fee| from)?|versandkosten|frais de port"
+    r"|(?:orders?|shipping|delivery) (?:over|above)|spend|save|savings?|sparen|économisez|ahorras?|deposit|pfand"
+    rf"|members?(?: price)?|buy \d+ for|(?:unit price|grundpreis)|\d ?{_MEASURE} ?=|30 (?:days|tage\w*|jours|días|dni))"
+    r"[ :(]*$"
+)
+_OTHER_AFTER = re.compile(
+    rf"\)? ?(?:(?:/|per |pro |je |par |le )\W?\d* ?{_MEASURE}\b|(?:off|monthly|cashback|deposit|pfand|for members)\b"
+    r"|(?:shipping|delivery|postage|versand)\W*$)"
+)
+
+
+class Caption(NamedTuple):
+    before: str
+    after: str
+
+    @property
+    def names_former_price(self) -> bool:
+        return bool(_FORMER.search(self.before))
+
+    @property
+    def names_other_sum(self) -> bool:
+        """Shipping, a saving, a price by the kilo or for members, and the like."""
+        return bool(_OTHER_BEFORE.search(self.before) or _OTHER_AFTER.match(self.after))
+
+
+def caption_of(element: LexborNode) -> Caption:
+    """The text on each side of the element's amount, in lower case, as far as the line has no other amount."""
+    node, line = element, visible_text(element)
+    for _ in range(_LINE_DEPTH):
+        parent = node.parent
+        if node.tag not in _INLINE or parent is None or len(parent.text(strip=True)) > _LINE_CHARACTERS:
+            break
+        if len(_SIGN.findall(wider := visible_text(parent))) != 1:
+            break
+        node, line = parent, wider
+    sides = _SIGN.split(line)
+    if len(sides) != 2:
+        return Caption("", "")
+    return Caption((sides[0].rstrip(_FIGURES) or _label_before(node)).lower(), sides[1].lstrip(_FIGURES).lower())
+
+
+def _label_before(node: LexborNode) -> str:
+    """A table's heading cell, or the words that lead up to one of a line's amounts."""
+    label = node.prev
+    if label is not None and label.is_text_node and not label.text().strip():
+        label = label.prev
+    if label is None or not (label.is_text_node or node.tag in ("td", "dd")):
+        return ""
+    return " ".join(label.text()[-_LINE_CHARACTERS:].split())
+
+
+_NAMED = ":is([class*=rice], [id*=rice], [data-testid*=rice], [class*=preis i], [class*=prix], [class*=precio])"
+_OTHER_SUM = re.compile(
+    r"\b(?:shipping|delivery|savings?|save|unit|per|tiers?|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
+)
+_INSTALMENT = re.compile(
+    r"(?:/ ?|per |a |pro |par |al )(?:mo|mth|month|monat|mois|mes|mese)\b"
+    r"|payments|instal+ments|\b\d+ ?x (?:de )?\D{0,3}\d",
+    re.IGNORECASE,
+)
+_CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|actual|new|offer|deal|discounted)\b")
+_DIGIT = re.compile(r"\d")
+_WORD = re.compile(r"[^\W\d]{2,}")
+_TAG_CHARACTERS = 100
+_TAG_WORDS = 4
+_MAX_NAMED = 300
+_MAX_UNNAMED = 150
+
+
+class _Tag(NamedTuple):
+    element: LexborNode
+    text: str
+    row: ProductValues
+
+
+def shown_prices(layout: PageLayout, currency: object, locale: str | None) -> ProductValues:
+    """Looks in ever wider circles around the heading, and stops at the first that holds a current price."""
+    read = Fields("visible", locale)
+    named, unnamed = _rings(layout, _NAMED, _MAX_NAMED), _rings(layout, "*", _MAX_UNNAMED)
+    for _ in layout.circles:
+        for rings, fits in ((named, _is_short), (unnamed, _stands_alone)):
+            tags = [
+                _Tag(element, text, read.prices(Shown(text), None, currency_of_sign(sign) or currency))
+                for element, text, sign in _innermost(next(rings, []), fits)
+                if layout.is_own(element) and not _is_other_sum(layout, element)
+            ]
+            former = [tag for tag in tags if is_former_price(tag.element) or caption_of(tag.element).names_former_price]
+            if current := [tag for tag in tags if not any(tag is old for old in former)]:
+                return _agreed(current, former)
+    return {}
+
+
+def _rings(layout: PageLayout, selector: str, most: int) -> Iterator[list[LexborNode]]:
+    """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
+    inner: set[int] = set()
+    for circle in layout.circles:
+        elements = circle.css(selector)
+        if len(elements) > most:
+            return
+        yield [element for element in elements if element.mem_id not in inner]
+        inner = {element.mem_id for element in elements}
+
+
+def _innermost(
+    elements: list[LexborNode], fits: Callable[[LexborNode, str], bool]
+) -> Iterator[tuple[LexborNode, str, str]]:
+    """The smallest elements that hold both a number and a currency sign, with their text and that sign."""
+    wrappers: set[int] = set()
+    for element in reversed(elements):
+        if element.mem_id in wrappers or element.tag in ("script", "style"):
+            continue
+        if len(glance := element.text(strip=True)) > _TAG_CHARACTERS or not _DIGIT.search(glance):
+            continue
+        text = current_text(element)
+        if _DIGIT.search(text) and (sign := _SIGN.search(text)) and fits(element, text):
+            # The current price may be bare text beside an old one that has its own element.
+            if not is_former_price(element):
+                wrappers.update(node.mem_id for node in ancestors(element))
+            yield element, text, sign[0]
+
+
+def _is_short(_: LexborNode, text: str) -> bool:
+    return len(_WORD.findall(text)) <= _TAG_WORDS
+
+
+def _stands_alone(element: LexborNode, text: str) -> bool:
+    """With no name to vouch for it, an amount may have one word, such as "from", and be no part of a sentence."""
+    if len(_WORD.findall(_SIGN.sub("", text))) > 1 or element.parent is None or element.tag == "h1":
+        return False
+    beside = element.parent.text(deep=False) if element.tag not in ("div", "p") else ""
+    return not _WORD.search(beside) and not _is_sentence(element.prev)
+
+
+def _is_sentence(node: LexborNode | None) -> bool:
+    return node is not None and node.tag in ("span", "b", "strong") and len(visible_text(node).split()) > 1
+
+
+def _is_other_sum(layout: PageLayout, element: LexborNode) -> bool:
+    branch = layout.branch_to(element)
+    lines = (visible_text(node) for node in branch[:2] if len(node.text(strip=True)) <= 2 * _TAG_CHARACTERS)
+    # A line with several amounts may well hold both the price and its instalments.
+    if any(_INSTALMENT.search(line) and len(_SIGN.findall(line)) == 1 for line in lines):
+        return True
+    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or caption_of(element).names_other_sum
+
+
+def _agreed(current: list[_Tag], former: list[_Tag]) -> ProductValues:
+    tags = [tag for tag in current if is_priced(tag.row)] or current
+    named = [tag for tag in tags if _is_named_current(tag.element)]
+    if named and len(_amounts(tags)) > 1:
+        tags = named
+    if len(_amounts(tags)) > 1:
+        raw = " | ".join(dict.fromkeys(tag.text for tag in reversed(tags)))
+        return {"price_cents": FoundValue(None, "visible", raw, "the page shows more than one price")}
+    was = former[0].row.get("price_cents") if len(_amounts(former)) == 1 else None
+    return tags[0].row | row_of(list_price_cents=was)
+
+
+def _amounts(tags: list[_Tag]) -> set[object]:
+    return {value_in(tag.row, "price_cents") for tag in tags}
+
+
+def _is_named_current(element: LexborNode) -> bool:
+    return any(node.tag == "ins" or _CURRENT.search(labels(node)) for node in (element, element.parent or element))

@@ -1,0 +1,197 @@
+"""Raw values of any shape from a page, as typed findings. Each function gives None for an absent value."""
+
+import html
+import re
+from collections.abc import Iterable
+from decimal import ROUND_HALF_UP, Decimal
+from typing import NamedTuple
+
+from scrapeledger.formats.money import currency_code, minor_digits
+from scrapeledger.page.numbers import UnreadableError, read_machine_number, read_number, read_price
+
+
+class FoundValue(NamedTuple):
+    """A value and where it came from. An unreadable one is None, with the `raw` text and the `problem`."""
+
+    value: object
+    branch: str
+    raw: str | None = None
+    problem: str | None = None
+
+
+ProductValues = dict[str, FoundValue]
+
+PRICES = frozenset({"price_cents", "list_price_cents"})
+# What the variants of a product have in common.
+SHARED = frozenset({"title", "brand", "category", "rating", "review_count", "description", "image_url", "product_url"})
+
+
+def row_of(**fields: FoundValue | None) -> ProductValues:
+    return {name: found for name, found in fields.items() if found}
+
+
+def value_in(row: ProductValues, name: str) -> object:
+    return row[name].value if name in row else None
+
+
+def shared_part(row: ProductValues) -> ProductValues:
+    return {name: found for name, found in row.items() if name in SHARED}
+
+
+def is_priced(row: ProductValues) -> bool:
+    return value_in(row, "price_cents") is not None
+
+
+def filled(row: ProductValues, other: ProductValues) -> ProductValues:
+    """`row` with its gaps filled from `other`. A price keeps the list price and currency that it came with."""
+    if is_priced(other) and not is_priced(row):
+        rest = {name: found for name, found in row.items() if name not in PRICES}
+        return other | rest | row_of(currency=other.get("currency"))
+    if is_priced(row) and value_in(row, "price_cents") != value_in(other, "price_cents"):
+        other = {name: found for name, found in other.items() if name not in PRICES}
+    return other | row
+
+
+def best_offer(rows: Iterable[ProductValues]) -> ProductValues:
+    """The cheapest that can be ordered. The order of the rows never decides, since sites shuffle them."""
+
+    def rank(row: ProductValues) -> tuple[bool, bool, Decimal, str]:
+        price = value_in(row, "price_cents")
+        sold_out = value_in(row, "in_stock") is False
+        return price is None, sold_out, price if isinstance(price, Decimal) else Decimal(0), repr(sorted(row.items()))
+
+    first, *others = rows
+    return min(first, *others, key=rank) if others else first
+
+
+_PLACEHOLDERS = frozenset({"", "-", "n/a", "null", "undefined", "none", "nan"})
+# The last is a template's variable that was never filled in.
+_NO_SKU = re.compile(r"0+|false|\[object Object\]|.*(?:\{\{|\$\{).*", re.IGNORECASE)
+_SKU_PREFIX = re.compile("^sku: ?", re.IGNORECASE)
+_SKU_CAPTION = re.compile(r"^[^\d:]{2,25}: ")
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
+# Without its semicolon, the "&reg" of "a&region=1" is no entity.
+_ENTITY = re.compile(r"&#?\w{1,10};")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_GTIN = re.compile(r"[0-9]{8}|[0-9]{9}X|[0-9]{10,14}")
+_ORDERABLE = "InStock LimitedAvailability OnlineOnly InStoreOnly PreOrder PreSale BackOrder MadeToOrder"
+_UNORDERABLE = "OutOfStock SoldOut Discontinued Reserved"
+_STATES = {name.lower(): name for name in f"{_ORDERABLE} {_UNORDERABLE}".split()} | {
+    "available": "InStock",
+    "availablefororder": "InStock",
+    "oos": "OutOfStock",
+    "outstock": "OutOfStock",
+    "unavailable": "OutOfStock",
+}
+
+
+class Shown(str):
+    """Text that the page displays, so that its numbers follow the locale and not the rules of structured data."""
+
+
+def first(value: object) -> object:
+    return value[0] if isinstance(value, list) and value else value
+
+
+def text_of(value: object) -> str | None:
+    """The plain text of a string, or of the first in a list, or of an object that has a name."""
+    value = first(value)
+    if isinstance(value, dict):
+        value = first(value.get("name") or value.get("@value"))
+    if not isinstance(value, str):
+        return None
+    if "&" in value:
+        value = _ENTITY.sub(lambda entity: html.unescape(entity[0]), value.replace("&amp;", "&"))
+    text = " ".join(_UNSTORABLE.sub("", _TAG.sub(" ", value)).split())
+    return None if len(text) < 10 and text.lower() in _PLACEHOLDERS else text
+
+
+def sku_of(value: object) -> str | None:
+    text = (_SKU_CAPTION if isinstance(first(value), Shown) else _SKU_PREFIX).sub("", text_of(value) or "")
+    return text if text and not _NO_SKU.fullmatch(text) else None
+
+
+class Fields(NamedTuple):
+    """Reads the values of one branch."""
+
+    branch: str
+    locale: str | None = None
+
+    def text(self, value: object) -> FoundValue | None:
+        text = text_of(value)
+        return FoundValue(text, self.branch) if text else None
+
+    def gtin(self, *values: object) -> FoundValue | None:
+        codes = (re.sub("[ -]", "", text) for text in map(text_of, filter(None, values)) if text)
+        return next(
+            (FoundValue(code, self.branch) for code in codes if _GTIN.fullmatch(code) and code.strip("0")), None
+        )
+
+    def number(self, value: object, *, whole: bool = False) -> FoundValue | None:
+        if not (text := text_of(value)):
+            return None
+        shown = isinstance(first(value), Shown)
+        try:
+            if shown or (whole and not text.isdecimal()):
+                number = read_number(text, locale=self.locale if shown else None, whole=whole)
+            else:
+                number = read_machine_number(text)
+            if not 0 <= number < 10**15 or (whole and number % 1):
+                raise UnreadableError("not a possible count" if whole else "not a possible score")
+        except UnreadableError as error:
+            return FoundValue(None, self.branch, text, str(error))
+        return FoundValue(int(number) if whole else number, self.branch, text if shown else None)
+
+    def stock(self, value: object) -> ProductValues:
+        """From a boolean, or from a state as schema.org or OpenGraph spell it."""
+        value = first(value)
+        if isinstance(value, bool):
+            value = "InStock" if value else "OutOfStock"
+        text = text_of(value.get("@id") if isinstance(value, dict) else value)
+        state = text and _STATES.get(re.sub(r"[\W_]", "", re.split("[/:#]", text.rstrip("/"))[-1]).lower())
+        if not state:
+            return {}
+        return {
+            "availability": FoundValue(state, self.branch),
+            "in_stock": FoundValue(state in _ORDERABLE.split(), self.branch),
+        }
+
+    def prices(self, price: object, list_price: object = None, currency: object = None) -> ProductValues:
+        """A price of 0 is kept as a finding with no value: the page has answered, so nothing is to be guessed."""
+        code = self._currency(currency)
+        name = str(code.value) if code and code.value else None
+        return row_of(
+            price_cents=self._money(price, name), list_price_cents=self._money(list_price, name), currency=code
+        )
+
+    def _currency(self, value: object) -> FoundValue | None:
+        try:
+            return FoundValue(currency_code(text), self.branch) if (text := text_of(value)) else None
+        except UnreadableError:
+            return None
+
+    def _money(self, value: object, currency: str | None) -> FoundValue | None:
+        if not (text := text_of(value)):
+            return None
+        shown = isinstance(first(value), Shown)
+        try:
+            amount = read_price(text, locale=self.locale, currency=currency) if shown else _declared(text, currency)
+            if not 0 <= amount < 10**15:
+                raise UnreadableError("not a possible price")
+        except UnreadableError as error:
+            return FoundValue(None, self.branch, text, str(error))
+        return FoundValue(amount or None, self.branch, text if shown else None)
+
+
+def _declared(text: str, currency: str | None) -> Decimal:
+    if _GROUPED.fullmatch(text) and minor_digits(currency) == 0:
+        raise UnreadableError("the currency has no decimals, so the dot may group thousands")
+    try:
+        amount = read_machine_number(text)
+    except UnreadableError:
+        return read_price(text, currency=currency)
+    # Shops publish the result of a tax or exchange sum, such as 29.1583, and round it at the till.
+    if 1 <= amount < 10**15 and amount != round(amount, 3):
+        return amount.quantize(Decimal(1).scaleb(-minor_digits(currency)), ROUND_HALF_UP)
+    return amount

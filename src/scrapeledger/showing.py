@@ -1,0 +1,88 @@
+"""Values, counts and times as people read them, in a message, a table or a report."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from scrapeledger.config.schema import Schema
+from scrapeledger.formats.money import show_money
+
+NO_VALUE = "–"
+
+
+def show_value(schema: "Schema", field: str, value: object, currency: str | None) -> str:
+    match value:
+        case None:
+            return NO_VALUE
+        case bool():
+            return "yes" if value else "no"
+        case int() if schema.fields[field].type == "money":
+            return show_money(value, currency)
+        case Decimal():
+            digits = f"{value:f}"
+            return digits.rstrip("0").rstrip(".") if "." in digits else digits
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    return str(value)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.{0 if unit == 'B' or size >= 99.95 else 1}f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def show_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M}"
+
+
+def show_days(moments: Iterable[datetime]) -> str:
+    """The days of these times, with runs of days joined: `2026-03-01 to 2026-03-04, 2026-03-09`."""
+    spans: list[list[date]] = []
+    for day in sorted({moment.astimezone(UTC).date() for moment in moments}):
+        if spans and day - spans[-1][-1] == timedelta(days=1):
+            spans[-1][1:] = [day]
+        else:
+            spans.append([day])
+    return ", ".join(" to ".join(map(str, span)) for span in spans)
+
+
+def show_span(span: timedelta) -> str:
+    for unit, length in (("day", timedelta(days=1)), ("hour", timedelta(hours=1))):
+        if span >= 3 * length or abs(span - length) <= length / 20:
+            return counted(round(span / length), unit)
+    return counted(max(round(span / timedelta(minutes=1)), 1), "minute")
+
+
+def percent(share: float) -> str:
+    """Rounding never turns some into none, or most into all."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share * 100:,.1f}".removesuffix(".0") + "%"
+
+
+def show_rate(rate: float | None) -> str:
+    """Never 0% or 100% unless it is exactly that."""
+    if rate is None:
+        return "-"
+    if rate in (0, 1) or 0.01 <= rate <= 0.99:
+        return f"{rate:.0%}"
+    return f"{min(max(rate, 0.001), 0.999):.1%}"
+
+
+# Control characters but the line feed, the marks that reorder text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from a page, with nothing left that a terminal would act on."""
+    return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r" else "\ufffd", text)

@@ -1,0 +1,226 @@
+"""The one set-based step: apply at most one observation of each item."""
+
+from collections.abc import Iterable
+
+from scrapeledger.batch.base import READINGS
+from scrapeledger.batch.columns import ITEM, OTHER_READINGS
+from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import Schema
+from scrapeledger.sql import TYPES, column, commas, count, literal, name, parquet, row
+from scrapeledger.store.apply.field_rules import FieldUpdate, event
+from scrapeledger.store.apply.open_run import OpenRun, event_stamps, typed_fields
+from scrapeledger.store.apply.plan import Plan, PlannedRun
+from scrapeledger.store.tables import Kind, WorkTables, capture_columns, capture_id_of
+
+ROWS_IN_MEMORY = 2_000_000
+
+_STAMPS = {"last_seen", "_batch", "_capture_uuid", "_capture_name"}
+
+
+def move_stamps(work: WorkTables, batch: Batch, rows: str) -> None:
+    """All that an unchanged item needs."""
+    _update(
+        work,
+        f"""last_seen = new.fetched_at, _batch = {batch.info.id},
+            _capture_uuid = new._capture_uuid, _capture_name = new._capture_name""",
+        f"SELECT source_id, fetched_at, {capture_columns('capture_id')} FROM ({rows})",
+        batch.info.counts.items,
+    )
+
+
+def store_judged(work: WorkTables, judged: int) -> None:
+    """The table `judged` holds items' next rows, each with its present one as `_old`.
+
+    An update rewrites its whole column, which is cheap for numbers. Rows whose text moved are replaced instead.
+    """
+    db = work.db
+    types = {
+        name(found): kind for found, kind, *_ in db.execute(f"DESCRIBE {work.items}").fetchall() if found not in _STAMPS
+    }
+    moved = {each: f"{each} IS DISTINCT FROM _old.{each}" for each in types}
+    text_moved = " OR ".join(moved[each] for each, kind in types.items() if kind in ("VARCHAR", "JSON"))
+    tests = commas(f"bool_or({test}) FILTER (NOT ({text_moved}))" for test in moved.values())
+    any_text_moved, *flags = row(db, f"SELECT bool_or({text_moved}), {tests} FROM judged")
+    if columns := [each for each, flag in zip(moved, flags, strict=True) if flag]:
+        assignments = commas(f"{each} = new.{each}" for each in columns)
+        _update(work, assignments, f"SELECT source_id, {commas(columns)} FROM judged WHERE NOT ({text_moved})", judged)
+    if any_text_moved:
+        db.execute(
+            f"""DELETE FROM {work.items} WHERE id IN (SELECT id FROM judged WHERE {text_moved});
+                INSERT INTO {work.items} BY NAME SELECT {commas([*types, *_STAMPS])} FROM judged WHERE {text_moved}"""
+        )
+
+
+def _update(work: WorkTables, assignments: str, rows: str, at_most: int) -> None:
+    """DuckDB updates rows ten times faster in their stored order.
+
+    So the join must scan the items, as written, and must fit in memory: one that spills gives its rows in any order.
+    """
+    db, key, parts = work.db, "source_id", ["true"]
+    if at_most > ROWS_IN_MEMORY:
+        db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE by_id AS
+                SELECT item.id, new.* EXCLUDE (source_id) FROM {work.items} item JOIN ({rows}) new USING (source_id)"""
+        )
+        ranges = column(db, f"SELECT DISTINCT id // {ROWS_IN_MEMORY} FROM by_id")
+        key, rows, parts = "id", "FROM by_id", [f"id // {ROWS_IN_MEMORY} = {number}" for number in ranges]
+    for part in parts:
+        db.execute(
+            f"""SET disabled_optimizers = 'join_order, build_side_probe_side';
+                UPDATE {work.items} item SET {assignments}
+                FROM (FROM ({rows}) WHERE {part}) new WHERE new.{key} = item.{key};
+                RESET disabled_optimizers"""
+        )
+    db.execute("DROP TABLE IF EXISTS by_id")
+
+
+def readings_across(plan: Plan, run: PlannedRun, earlier_batches: Iterable[int], schema: Schema) -> str | None:
+    """A query for the readings that link `run` to items last seen in `earlier_batches`, if there are any.
+
+    `parse` leaves them in the later-parsed of two neighbouring batches. A replaced batch is a reading too.
+    """
+    choices = {choice.counted.info.id: choice for choice in plan.choices}
+    earlier = [choices[batch_id] for batch_id in earlier_batches]
+    rivals = [choice.reading_by(run.batch.version) for choice in earlier]
+    rivals += [run.choice.reading_by(choice.counted.version) for choice in earlier]
+    carriers = [run.batch, *(choice.counted for choice in earlier)]
+    parts = readings_in(plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values(), schema)
+    if not parts:
+        return None
+    # Duplicates on one page that disagree prove nothing.
+    agreed = "".join(
+        f", CASE WHEN min({field}) = max({field}) THEN min({field}) END AS {field}"
+        for field in map(name, schema.fields)
+    )
+    return f"SELECT source_id, capture_id, _version {agreed} FROM ({parts}) GROUP BY source_id, capture_id, _version"
+
+
+def readings_in(plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], schema: Schema) -> str:
+    """The `other_readings` of `carriers`, the rows of `rivals`, and what the base kept of pruned ones."""
+    selected = [
+        (batch, f"(SELECT source_id, unnest({OTHER_READINGS}, recursive := true) FROM {parquet(batch.path)})")
+        for batch in carriers
+        if batch.info.has_other_readings
+    ]
+    selected += [(batch, f"{parquet(batch.path)} WHERE outcome = {literal(ITEM)}") for batch in rivals]
+    parts = [
+        f"SELECT source_id, capture_id, {literal(batch.version)} AS _version {typed_fields(batch, schema)} FROM {rows}"
+        for batch, rows in selected
+        if batch.path.exists()
+    ]
+    if plan.base and READINGS in plan.base.manifest.digests:
+        # The empty part supplies fields that were added since the base was written.
+        parts.append(f"FROM {parquet(plan.base.folder / READINGS)}")
+        fields = "".join(f", NULL::{TYPES[spec.type]} AS {name(field)}" for field, spec in schema.fields.items())
+        parts.append(f"SELECT NULL::VARCHAR AS source_id {fields} WHERE false")
+    return " UNION ALL BY NAME ".join(parts)
+
+
+def observe(work: WorkTables, plan: Plan, run: OpenRun, rows: str) -> None:
+    """Most observations equal the one before, and only move its stamps. The rest go through the field rules."""
+    db = work.db
+    digested = f"(SELECT *, {_digest(run)} AS _digest FROM ({rows}))"
+    if not count(db, f"SELECT count(*) FROM (FROM {work.items} LIMIT 1)"):
+        _add_new_items(work, run, digested)
+        return
+    moved = count(
+        db,
+        f"""CREATE OR REPLACE TEMP TABLE moved AS
+            FROM {digested} ANTI JOIN (SELECT source_id, _digest FROM {work.items}) USING (source_id, _digest)""",
+    )
+    known = _judge_known_items(work, plan, run) if moved else 0
+    move_stamps(work, run.batch, rows)
+    if known:
+        store_judged(work, known)
+        _record_events(work, run)
+    if moved > known:
+        _add_new_items(work, run, "(FROM moved ANTI JOIN judged USING (source_id))")
+
+
+def _digest(run: OpenRun) -> str:
+    """All that the field rules look at. It is only a shortcut: a digest that differs needlessly costs only time."""
+    info = run.batch.info
+    settings = literal(f"{run.batch.version} {info.fields_read} {sorted(run.outcome.held_fields)}")
+    return f"hash({commas([settings, 'url', 'requested_url', 'map_keys(errors)', *map(name, info.fields_read)])})"
+
+
+def _rules(work: WorkTables, run: OpenRun, *, across_versions: bool = False) -> list[FieldUpdate]:
+    return [FieldUpdate(field, work.schema, run, across_versions=across_versions) for field in work.schema.fields]
+
+
+def _add_new_items(work: WorkTables, run: OpenRun, rows: str) -> None:
+    fields = "".join(f", {part}" for rules in _rules(work, run) for part in rules.first_sighting())
+    added = count(
+        work.db,
+        f"""INSERT INTO {work.items} BY NAME
+            SELECT {work.last_item_id} + row_number() OVER () AS id, source_id,
+                fetched_at AS first_seen, fetched_at AS last_seen, url, requested_url, {capture_columns("capture_id")},
+                {run.batch.info.id} AS _batch, {literal(run.batch.version)} AS _version,
+                _digest, {work.commit} AS _learned {fields}
+            FROM {rows} seen""",
+    )
+    work.last_item_id += added
+    run.outcome.new_items += added
+
+
+def _judge_known_items(work: WorkTables, plan: Plan, run: OpenRun) -> int:
+    """Fill the table `judged` with the next state of each known item in `moved`, and the events that lead to it."""
+    version = literal(run.batch.version)
+    joins = _join_readings(work, plan, run)
+    rules = _rules(work, run, across_versions=bool(joins))
+    relisted = event(
+        "delisted_at IS NOT NULL", "listed", Kind.CHANGE, 0, "'false'::JSON", "'true'::JSON", cause="'site'"
+    )
+    events = [relisted, *(found for each in rules for found in each.events())]
+
+    def layer(parts: list[list[str]]) -> str:
+        return "".join(f", {part}" for field_parts in parts for part in field_parts)
+
+    return count(
+        work.db,
+        f"""
+        CREATE OR REPLACE TEMP TABLE judged AS
+        WITH gathered AS (
+            SELECT _item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url, seen._digest AS _digest),
+                _item AS _old, seen.fetched_at, seen.capture_id {layer([each.gather() for each in rules])}
+            FROM {work.items} _item JOIN moved seen USING (source_id) {joins}
+        ), aligned AS (SELECT * {layer([each.align() for each in rules])} FROM gathered
+        ), compared AS (SELECT * {layer([each.compare() for each in rules])} FROM aligned)
+        SELECT id, source_id, first_seen, fetched_at AS last_seen, url, requested_url,
+            capture_id, {capture_columns("capture_id")}, {run.batch.info.id} AS _batch, {version} AS _version,
+            CASE WHEN _version = {version} THEN _version_since ELSE fetched_at END AS _version_since,
+            NULL::TIMESTAMPTZ AS delisted_at, NULL::TIMESTAMPTZ AS _missing_since, NULL::BOOLEAN AS _miss_held,
+            _digest, _learned, _old {layer([each.new_state() for each in rules])},
+            CASE WHEN {" OR ".join(f"({found.condition})" for found in events)}
+                THEN [{commas(f"CASE WHEN {found.condition} THEN {found.record} END" for found in events)}]
+            END AS _events
+        FROM compared""",
+    )
+
+
+def _join_readings(work: WorkTables, plan: Plan, run: OpenRun) -> str:
+    """Joins that bring in `earlier` and `later`, or nothing if no item meets a version boundary with evidence."""
+    version = literal(run.batch.version)
+    crossing = f"FROM {work.items} SEMI JOIN moved USING (source_id) WHERE _version <> {version}"
+    earlier_batches = column(work.db, f"SELECT DISTINCT _batch {crossing}")
+    readings = readings_across(plan, run.run, earlier_batches, work.schema) if earlier_batches else None
+    if readings is None:
+        return ""
+    work.db.execute(f"CREATE OR REPLACE TEMP TABLE readings AS {readings}")
+    return f"""
+        LEFT JOIN readings earlier ON earlier.source_id = _item.source_id
+            AND earlier.capture_id = {capture_id_of("_item")}
+            AND earlier._version = nullif({version}, _item._version)
+        LEFT JOIN readings later ON later.source_id = _item.source_id AND later.capture_id = seen.capture_id
+            AND later._version = nullif(_item._version, {version})"""
+
+
+def _record_events(work: WorkTables, run: OpenRun) -> None:
+    work.db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE happened AS
+            SELECT id AS item_id, source_id, last_seen AS changed_at, url, capture_id, event.*
+            FROM (SELECT id, source_id, last_seen, url, capture_id, unnest(_events) AS event FROM judged)
+            WHERE event IS NOT NULL;
+            INSERT INTO {work.events} BY NAME SELECT *, {event_stamps(run.batch)} FROM happened"""
+    )
+    run.outcome.changes += count(work.db, f"SELECT count(*) FROM happened WHERE kind = {Kind.CHANGE}")

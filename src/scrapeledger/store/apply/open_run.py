@@ -1,0 +1,54 @@
+"""A run on its way through the timeline, and its batch's rows as SQL."""
+
+from dataclasses import dataclass, field
+
+from scrapeledger.batch.base import Outcome
+from scrapeledger.batch.columns import ITEM
+from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import Schema
+from scrapeledger.sql import TYPES, literal, name, parquet
+from scrapeledger.store.apply.plan import PlannedRun
+
+
+@dataclass
+class OpenRun:
+    run: PlannedRun
+    rows: str
+    """A query for its observations: the item rows, less the duplicates that lost."""
+    repeats: bool = False
+    """Some item is observed more than once."""
+    present_before: int = 0
+    """Items that were listed and not missing when the run began."""
+    outcome: Outcome = field(default_factory=Outcome)
+
+    @property
+    def batch(self) -> Batch:
+        return self.run.batch
+
+
+def item_rows(batch: Batch, schema: Schema) -> str:
+    """The batch's items with every field of `schema`, typed as the store types them."""
+    return f"""
+        SELECT file_row_number AS _row, source_id, position, fetched_at, url,
+            nullif(requested_url, url) AS requested_url, capture_id, errors {typed_fields(batch, schema)}
+        FROM {parquet(batch.path)} WHERE outcome = {literal(ITEM)}"""
+
+
+def typed_fields(batch: Batch, schema: Schema) -> str:
+    """Columns to append to a select list. A field outside the batch's schema is null."""
+    return "".join(
+        f", {name(field) if field in batch.info.fields_read else 'NULL'}::{TYPES[spec.type]} AS {name(field)}"
+        for field, spec in schema.fields.items()
+    )
+
+
+def has_error(errors: str, field: str) -> str:
+    """What tells an unreadable null from an absent one."""
+    return f"coalesce(map_contains({errors}, {literal(field)}), false)"
+
+
+def event_stamps(batch: Batch) -> str:
+    info = batch.info
+    return f"""{literal(info.run.id)} AS run_id, {literal(info.parsed_at)} AS parsed_at,
+        {literal(batch.version)} AS extractor_version, {literal(info.extractor.git_commit)} AS git_commit,
+        {info.schema.version} AS schema_version"""

@@ -1,0 +1,165 @@
+"""The order in which a source's runs happened. It depends on the batches alone, not on when they were ingested."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from scrapeledger.batch.base import Base
+from scrapeledger.batch.files import parse_order
+from scrapeledger.batch.info import Batch
+
+GUARD_MINIMUM = 10
+
+
+def trips_guard(kept_back: int, total: int) -> bool:
+    """The test that all three guards share: over half, and enough items to mean something."""
+    return kept_back >= GUARD_MINIMUM and kept_back * 2 > total
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One run's batches, in the order of parsing."""
+
+    batches: tuple[Batch, ...]
+    counted: Batch
+    refusal: str | None
+    """What the batch that was parsed last does wrong, if it is not the one that counts: "loses 11 of 12 rows"."""
+
+    def reading_by(self, version: str) -> Batch | None:
+        return next((batch for batch in reversed(self.batches) if batch.version == version), None)
+
+
+def choose(batches: Iterable[Batch]) -> list[Choice]:
+    """A choice for each run among one source's batches."""
+    by_run = defaultdict(list)
+    for batch in sorted(batches, key=parse_order):
+        by_run[batch.table, batch.run.id].append(batch)
+    return [_choose_one(rivals) for rivals in by_run.values()]
+
+
+def _choose_one(rivals: list[Batch]) -> Choice:
+    counted, refusal = rivals[0], None
+    had = {counted.version}
+    for batch in rivals[1:]:
+        refusal = None if batch.accepted or batch.version in had else _loss(counted, batch)
+        if refusal is None:
+            counted = batch
+            had.add(batch.version)
+    return Choice(tuple(rivals), counted, refusal)
+
+
+def _loss(old: Batch, new: Batch) -> str | None:
+    had, has = old.info.counts, new.info.counts
+    if trips_guard(lost := had.items - has.items, had.items):
+        return f"loses {lost:,} of {had.items:,} rows"
+    for name, filled in had.filled.items():
+        if trips_guard(emptied := filled - has.filled.get(name, 0), filled):
+            return f"empties {name} in {emptied:,} of the {filled:,} rows that have it"
+    return None
+
+
+Moment = tuple[datetime, str]
+"""A time and a run id: the total order of a timeline."""
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    choice: Choice
+    start: Moment
+    end: Moment
+    tracking_turned: dict[str, bool]
+    """Fields whose `track` differs from the run before, and its new value."""
+
+    @property
+    def batch(self) -> Batch:
+        return self.choice.counted
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Runs that overlap in time; usually just one. Between stretches the state can be saved and resumed."""
+
+    runs: list[PlannedRun]
+    key: str
+    """A hash of every batch that decides the state at the end of this stretch."""
+
+    @property
+    def end(self) -> Moment:
+        return max(run.end for run in self.runs)
+
+
+@dataclass(frozen=True)
+class Plan:
+    choices: list[Choice]
+    stretches: list[Stretch]
+    skipped: list[Batch]
+    """Too old: the base has closed their time."""
+    base: Base | None
+
+    @property
+    def keys(self) -> list[str]:
+        return [stretch.key for stretch in self.stretches]
+
+    @property
+    def stretches_in_base(self) -> int:
+        return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches) if self.base else 0
+
+
+def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base]) -> Plan:
+    """For one table, from one source's batches and bases."""
+    base = next((base for base in bases if base.table == table), None)
+    by_id = {batch.info.id: batch for batch in (*batches, *(base.batches if base else ())) if batch.table == table}
+    kept, skipped = _split_at_horizon(list(by_id.values()), base)
+    choices = choose(kept)
+    stretches, key = [], ""
+    for runs in _overlapping(_runs(choices)):
+        deciding = [
+            (run.batch.info.id, run.batch.accepted, [batch.info.id for batch in run.choice.batches]) for run in runs
+        ]
+        key = hashlib.sha256(f"{key}{deciding}".encode()).hexdigest()[:16]
+        stretches.append(Stretch(runs, key))
+    return Plan(choices, stretches, skipped, base)
+
+
+def _split_at_horizon(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:
+    if base is None:
+        return batches, []
+    in_base = {entry.info.id for entry in base.manifest.entries}
+    closed_runs = {entry.info.run.id for entry in base.manifest.entries}
+
+    def too_old(batch: Batch) -> bool:
+        run = batch.run
+        early = run.started_at is not None and (run.started_at, run.id) <= base.manifest.horizon
+        return batch.info.id not in in_base and (early or run.id in closed_runs)
+
+    return [batch for batch in batches if not too_old(batch)], [batch for batch in batches if too_old(batch)]
+
+
+def _runs(choices: list[Choice]) -> list[PlannedRun]:
+    dated = [
+        ((run.started_at, run.id), (run.ended_at, run.id), choice)
+        for choice in choices
+        if (run := choice.counted.run).started_at and run.ended_at
+    ]
+    runs: list[PlannedRun] = []
+    tracking: dict[str, bool] = {}
+    for start, end, choice in sorted(dated, key=lambda entry: entry[0]):
+        now = {name: field.track for name, field in choice.counted.info.schema.fields.items()}
+        runs.append(
+            PlannedRun(choice, start, end, {name: on for name, on in now.items() if tracking.get(name, on) != on})
+        )
+        tracking |= now
+    return runs
+
+
+def _overlapping(runs: list[PlannedRun]) -> list[list[PlannedRun]]:
+    groups: list[list[PlannedRun]] = []
+    reach = None
+    for run in runs:
+        if reach is None or run.start > reach:
+            groups.append([])
+        groups[-1].append(run)
+        reach = max(reach or run.end, run.end)
+    return groups

@@ -1,0 +1,212 @@
+import json
+import re
+import tomllib
+
+import pytest
+
+from scrapeledger.commands.init import proposal as scout
+from scrapeledger.commands.init.proposal import toml_value
+from scrapeledger.commands.init.start import init
+from scrapeledger.commands.run import run
+from scrapeledger.config.source import load_source
+from scrapeledger.errors import Error
+from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.page.page import Page
+from scrapeledger.workspace.reporting import Reporter
+
+from support.command import select
+from support.findings import warnings
+from support.folders import write
+from support.site import Answer
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(scout, "PAUSE_SECONDS", 0)
+
+
+def product(sku, price):
+    offer = {"@type": "Offer", "price": price, "priceCurrency": "EUR"}
+    data = {"@type": "Product", "sku": sku, "name": f"Thing {sku}", "offers": offer}
+    return f'<html><script type="application/ld+json">{json.dumps(data)}</script><h1>Thing {sku}</h1></html>'
+
+
+def listing(cards, more=""):
+    menu = '<nav><ul class="menu"><li><a href="/a">About</a></li><li><a href="/b">Blog</a></li></ul></nav>'
+    tiles = (
+        f'<div class="col tile"><h3><a href="/p/{key}?pos=1">Thing {key}</a></h3>{inner}</div>' for key, inner in cards
+    )
+    return f"<html><body>{menu}<h1>All things</h1><main>{''.join(tiles)}</main>{more}</body></html>"
+
+
+def sitemap(root, entry, urls):
+    return f"<{root}>{''.join(f'<{entry}><loc>{url}</loc></{entry}>' for url in urls)}</{root}>"
+
+
+def prices_after(workspace, url):
+    """What a run of the written source gives, which must need no look."""
+    path = init(workspace, "shop", url).source.path
+    path.write_text(path.read_text().replace("delay = 1.0", "delay = 0"))
+    run(workspace, [], reporter := Reporter())
+    assert warnings(reporter) == []
+    return dict(select(workspace, "SELECT source_id, price_cents FROM products"))
+
+
+def test_a_product(workspace, site):
+    site.routes["/p/A"] = product("A", "19.99")
+    assert prices_after(workspace, site.url + "/p/A") == {"A": 1999}
+    assert workspace.schema_file("product").is_file()
+    assert "/captures/" in (workspace.root / ".gitignore").read_text()
+
+
+@pytest.mark.parametrize("onward", ['<a rel="next" href="/two">2</a>', '<p><a href="/two">Next »</a></p>'])
+def test_a_list_of_links(workspace, site, onward):
+    site.routes = {f"/p/{key}?pos=1": product(key, 5) for key in "ABC"}
+    site.routes |= {"/one": listing([("A", ""), ("B", "")], onward), "/two": listing([("C", "")])}
+    assert prices_after(workspace, site.url + "/one") == dict.fromkeys("ABC", 500)
+
+
+def test_cards_give_the_price_to_pay(workspace, site):
+    sale = '<del><b class="price">9,00 €</b></del> <b class="price">7,50 €</b>'
+    site.routes["/all"] = listing([("A", sale), ("B", '<b class="price">1.200,00 €</b>')])
+    assert prices_after(workspace, site.url + "/all") == {"/p/A": 750, "/p/B": 120000}
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        '<b class="a">$9.00</b><b class="b">$7.00</b>',
+        '<b class="price">from $9.00</b>',
+        '<b class="price">$19<span>99</span></b>',
+        '<b class="price">$9<span>99</span></b>',
+        '<b class="shipping">$4.00</b>',
+    ],
+)
+def test_a_doubtful_price_on_a_card_is_left_to_a_person(workspace, site, inner):
+    site.routes["/all"] = listing([("A", inner), ("B", inner)])
+    start = init(workspace, "shop", site.url + "/all")
+    assert "price_cents" not in start.source.extract.fields
+    assert "Fill in price_cents" in start.to_do[0]
+
+
+@pytest.mark.parametrize("start", ["/index.xml", "/"])
+def test_a_sitemap(workspace, site, start):
+    site.routes = {
+        "/": "<h1>Welcome</h1>",
+        "/robots.txt": f"Sitemap: {site.url}/index.xml",
+        "/index.xml": sitemap("sitemapindex", "sitemap", [f"{site.url}/pages.xml", f"{site.url}/products.xml"]),
+        "/pages.xml": sitemap("urlset", "url", [f"{site.url}/"]),
+        "/products.xml": sitemap("urlset", "url", [f"{site.url}/products/A"]),
+        "/products/A": product("A", 3),
+    }
+    assert prices_after(workspace, site.url + start) == {"A": 300}
+
+
+def test_a_shopify_style_api(workspace, site):
+    def page(*ids):
+        variants = [{"id": each, "title": "S", "price": "12.00", "compare_at_price": "0.00"} for each in ids]
+        return Answer.json({"products": [{"id": 1, "handle": "x", "title": "Shirt", "variants": variants}][: len(ids)]})
+
+    pages = {"": page(1, 2), "?page=1": page(1, 2), "?page=2": page(3), "?page=3": page()}
+    site.routes = {f"/products.json{query}": answer for query, answer in pages.items()}
+    assert prices_after(workspace, site.url + "/products.json") == dict.fromkeys("123", 1200)
+    assert select(workspace, "SELECT DISTINCT title, list_price_cents FROM products") == [("Shirt", None)]
+
+
+@pytest.mark.parametrize(
+    ("more", "cents"),
+    [
+        ({"price": 2.5}, 250),
+        ({"price": {"amount": "2.50", "currency": "USD"}}, 250),
+        ({"priceCents": 250}, 250),
+        ({"price": 250}, None),
+        ({"price": 2.5, "sale_price": 2.2}, None),
+        ({"price_cents": 250, "currency": "JPY"}, None),
+    ],
+)
+def test_any_list_of_objects(workspace, site, more, cents):
+    site.routes["/api"] = Answer.json({"data": {'my "rows"\n': [{"id": "A"} | more]}, "next": "/api?after=A"})
+    site.routes["/api?after=A"] = Answer.json({"data": {'my "rows"\n': [{"id": "B"} | more]}, "next": None})
+    assert prices_after(workspace, site.url + "/api") == dict.fromkeys("AB", cents)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("text/csv", 'ID;Product name;Price\nA;Pan;"2,50"\n'),
+        (
+            "text/xml",
+            '<rss xmlns:g="urn:g"><item><g:id>A</g:id><g:shipping><g:price>9.00 EUR</g:price></g:shipping>'
+            "<g:price>2.50 EUR</g:price></item></rss>",
+        ),
+    ],
+)
+def test_a_feed(workspace, site, kind, body):
+    site.routes["/feed"] = Answer(body, headers={"Content-Type": kind})
+    assert prices_after(workspace, site.url + "/feed") == {"A": 250}
+
+
+def test_a_page_that_scripts_fill_in_gets_render(workspace, site):
+    site.routes["/p"] = '<html><body><div id="app"></div><script>start()</script></body></html>'
+    start = init(workspace, "shop", site.url + "/p")
+    assert start.source.fetch.render is not None
+    assert start.to_do
+
+
+def test_a_page_of_prose_says_what_to_fill_in(workspace, site):
+    site.routes["/about"] = "<h1>About us</h1>"
+    start = init(workspace, "shop", site.url + "/about")
+    assert (start.rows, start.to_do) == ([], ["fill in [extract.fields]."])
+
+
+@pytest.mark.parametrize("first", [product("A", 1), "<h1>Kettle</h1>"])
+def test_a_block_page_gives_no_item_under_what_init_wrote(workspace, site, first):
+    site.routes["/p"] = first
+    path = init(workspace, "shop", site.url + "/p").source.path
+    path.write_text(re.sub(r"(?m)^# (?=\[extract|\w+ = )", "", path.read_text()))
+    blocked = Page(site.url + "/p", 200, [], b"<h1>Access denied</h1>")
+    assert load_extractor(workspace, load_source(workspace, "shop")).read(blocked).failure
+
+
+def test_secrets_in_the_url_become_variables(workspace, site, monkeypatch):
+    site.routes["/p?token=opensesame"] = product("A", 1)
+    monkeypatch.setenv("SHOP_LOGIN", "ann:hunter22")
+    monkeypatch.setenv("SHOP_TOKEN", "opensesame")
+    assert prices_after(workspace, site.url.replace("//", "//ann:hunter22@") + "/p?token=opensesame") == {"A": 100}
+    text = workspace.source_file("shop").read_text()
+    assert "hunter22" not in text
+    assert "opensesame" not in text
+    assert "Authorization" in site.visits[-1].headers
+
+
+def test_pages_are_counted_with_the_urls_secret(workspace, site):
+    for query, key in (("", "A"), ("&page=1", "A"), ("&page=2", "B")):
+        site.routes[f"/api?token=opensesame{query}"] = Answer.json({"rows": [{"id": key}], "total_pages": 2})
+    assert init(workspace, "shop", site.url + "/api?token=opensesame").source.fetch.pages.param == "page"
+
+
+def test_a_link_cannot_ask_for_an_environment_variable(workspace, site, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "not-for-the-site")
+    site.routes["/all"] = listing([("A${PRIVATE}", ""), ("B$%7BPRIVATE%7D", "")])
+    init(workspace, "shop", site.url + "/all")
+    assert site.paths == ["/robots.txt", "/all"]
+
+
+def test_nothing_is_written_if_the_page_does_not_come(workspace, site):
+    with pytest.raises(Error, match="status 404"):
+        init(workspace, "shop", site.url + "/missing")
+    assert list(workspace.root.iterdir()) == []
+
+
+def test_nothing_is_replaced(workspace, site):
+    site.routes["/p"] = product("A", 1)
+    mine = write(workspace, ".gitignore", "mine")
+    init(workspace, "shop", site.url + "/p")
+    with pytest.raises(Error, match="exists already"):
+        init(workspace, "shop", site.url + "/p")
+    assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("text", ['a"b', "a'b\\\"", "x\n[fetch]\nproxy = 1", "\x1b\x7f\u2028é😀", "'''"])
+def test_text_stays_in_its_string(text):
+    assert tomllib.loads(f"key = {toml_value([{'css': text}])}") == {"key": [{"css": text}]}

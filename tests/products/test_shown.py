@@ -1,0 +1,87 @@
+import pytest
+
+from scrapeledger.products.reader import read_products
+
+from support.products import URL, meta, page_of, prices, read
+
+CARD = '<div><a href="/p/bowl"><img src="bowl.jpg"></a><b class="price">$3.00</b><button>Add to cart</button></div>'
+
+
+def buy_box(inner):
+    return f"<main><div><h1>Blue mug</h1>{inner}<button>Add to cart</button></div></main>"
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        '<p class="price">$9.50</p>',
+        '<p class="price"><del>$12.00</del> $9.50</p>',
+        '<p class="price"><s class="price">$12.00</s> $9.50</p>',
+        '<p class="oldPrice">$12.00</p><p id="productPrice">$9.50</p>',
+        '<p class="price">$12.00</p><p class="price price--sale">$9.50</p>',
+        '<p class="price"><span>$9</span><span class="price-cents">50</span></p>',
+        '<p class="price">$9.50</p><p class="shipping-price">$4.00</p>',
+        '<p class="price">$9.50</p><p>or 4 payments of <b class="price">$2.38</b></p>',
+        '<p class="price" style="display: none">$1.00</p><p class="price">$9.50</p>',
+        '<p class="text-xl">$9.50</p><p>Free delivery over <b>$50</b></p>',
+        '<p class="price">$9.50</p>' + CARD,
+        '<p class="price d-none">$1.00</p><p class="price hidden md:block">$9.50</p>',
+        '<p><b class="price">$9.50</b> + free shipping</p>',
+        '<p>Free delivery <b class="price">$9.50</b></p>',
+        '<p><b class="price">9,50 €</b> inkl. MwSt., zzgl. Versand</p>',
+        '<p>RRP: <b class="price">$12.00</b> Now: <b class="price">$9.50</b></p>',
+        '<table><tr><th>List price:<td class="price">$12.00<tr><th>Price:<td class="price">$9.50</table>',
+    ],
+)
+def test_the_price_beside_the_heading(inner):
+    assert prices('<header><b class="cart-price">$70.00</b></header>', buy_box(inner), CARD) == {URL: "9.50"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Was {}",
+        "Shipping: {}",
+        "{} shipping",
+        "Free shipping over {}",
+        "You save {}",
+        "{} off",
+        "{} / kg",
+        "({}/100 g)",
+        "1 kg = {}",
+        "{} monthly",
+        "Member price {}",
+        "Buy 5 for {} each",
+        "Lowest price in the last 30 days: {}",
+    ],
+)
+def test_an_amount_captioned_as_something_else(line):
+    other = "<p>" + line.format('<span class="price">$12.00</span>') + "</p>"
+    assert prices(buy_box(f'<p class="text-xl">$9.50</p>{other}')) == {URL: "9.50"}
+    assert prices(buy_box(other)) == {}
+
+
+def test_the_branch_the_raw_text_and_the_old_price():
+    markup = buy_box('<s class="price">1.500 €</s> <b class="price">1.250 €</b>')
+    [row] = read_products(page_of(markup), locale="de_DE")
+    assert row["price_cents"] == (1250, "visible", "1.250 €", None)
+    assert (row["list_price_cents"].value, row["currency"].value, row["title"].value) == (1500, "EUR", "Blue mug")
+
+
+def test_two_prices_are_unreadable_not_absent():
+    markup = buy_box('<b class="price">$8.00</b><b class="price">$9.60</b>')
+    [row] = read_products(page_of(meta({"og:type": "product"}), markup))
+    assert row["price_cents"] == (None, "visible", "$8.00 | $9.60", "the page shows more than one price")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '<h1>What a mug costs</h1><p class="price">$9.50</p>',
+        f"<h1>Mugs</h1>{CARD}{CARD}",
+        buy_box('<del class="price">$12.00</del>') + CARD,
+        buy_box("") + '<div class="related"><b class="price">$3.00</b></div>',
+    ],
+)
+def test_no_evidence_no_product(body):
+    assert read(body) == []

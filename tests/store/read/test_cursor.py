@@ -1,0 +1,71 @@
+import msgspec
+import pytest
+
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.store.connection import reading
+from scrapeledger.store.read.changes import Selection
+from scrapeledger.store.read.feed import resume, save
+
+from support.folders import on_day, write_source
+from support.shop import SOURCE, load, write_day
+
+
+@pytest.fixture
+def shop(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 0, {"A": 100})
+    load(workspace)
+    return workspace
+
+
+def advance(workspace, **filters):
+    path = workspace.root / "client.cursor"
+    with reading(workspace) as db:
+        _, reached = resume(db, path, Selection(**filters))
+    save(reached, path)
+    return reached
+
+
+def test_a_rebuilt_store_is_refused(shop):
+    advance(shop)
+    shop.store.unlink()
+    load(shop)
+    with pytest.raises(Error, match=r"rebuilt.*Delete it"):
+        advance(shop)
+
+
+def test_a_restored_store_is_refused_even_once_it_has_caught_up(shop):
+    backup = shop.store.read_bytes()
+    write_day(shop, 1, {"A": 90})
+    load(shop)
+    advance(shop)
+    shop.store.write_bytes(backup)
+    for _ in ("behind", "caught up"):
+        with pytest.raises(Error, match="restored backup"):
+            advance(shop)
+        load(shop)
+
+
+def test_the_filters_stay_those_of_the_first_delivery(shop):
+    advance(shop, drops=True, since=on_day(0))
+    assert advance(shop, drops=True, since=on_day(5)).filters.since == on_day(0)
+    with pytest.raises(UsageError, match="made with --drops"):
+        advance(shop)
+    with pytest.raises(UsageError, match="--until"):
+        advance(shop, drops=True, until=on_day(5))
+
+
+def test_another_file_is_never_taken_for_a_cursor(shop):
+    (path := shop.root / "client.cursor").write_text("my notes")
+    with pytest.raises(UsageError, match="is not a cursor"):
+        advance(shop)
+    assert path.read_text() == "my notes"
+
+
+def test_a_cursor_of_the_first_format_goes_on(shop):
+    reached = advance(shop)
+    first_format = msgspec.to_builtins(reached) | {"format": 1, "filters": {"source": "shop", "field": "title"}}
+    (shop.root / "client.cursor").write_bytes(msgspec.json.encode(first_format))
+    with pytest.raises(UsageError, match="--source shop --field title"):
+        advance(shop)
+    assert advance(shop, sources=frozenset(["shop"]), fields=frozenset(["title"])).commit == reached.commit

@@ -1,0 +1,157 @@
+import json
+import random
+from datetime import timedelta
+
+import pytest
+
+from scrapeledger.store.connection import reading
+from scrapeledger.store.read.changes import Selection
+from scrapeledger.store.read.feed import feed, resume, save
+
+from support.command import select
+from support.folders import on_day, write_archive, write_source
+from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, url_of, write_day
+
+RENAMING = SOURCE.replace('{ css = "code" }', '[{ css = "#sale", regex = "^(7)0" }, { css = "code" }]')
+WATCHED = ("listed", "title", "price_cents", "currency", "in_stock")
+
+
+class Client:
+    """Follows the contract in docs/reading.md, and nothing else."""
+
+    def __init__(self, workspace, **filters):
+        self.workspace, self.selection = workspace, Selection(**filters)
+        self.path = workspace.root / f"{id(self)}.cursor"
+        self.items, self.changes = {}, {}
+
+    def pull(self):
+        with reading(self.workspace) as db:
+            delivered, reached = resume(db, self.path, self.selection)
+            rows = feed(db, self.workspace, reached.filters, delivered).read_all().to_pylist()
+        save(reached, self.path)
+        for row in rows:
+            row |= {
+                key: json.loads(row[key] or "null") for key in ("old_value", "new_value", "current_value", "values")
+            }
+        return rows
+
+    def mirror(self):
+        for row in (rows := self.pull()):
+            key = row["source_id"]
+            if row["field"] is None:
+                assert key not in self.items
+                self.items[key] = row["values"]
+            elif (row["op"], row["field"], row["old_value"]) == ("retract", "listed", None):
+                del self.items[key]
+            else:
+                self.items[key][row["field"]] = row["current_value"]
+                if row["op"] == "change":
+                    assert row["id"] not in self.changes
+                    self.changes[row["id"]] = (row["field"], row["old_value"], row["new_value"])
+                elif row["op"] == "retract":
+                    del self.changes[row["id"]]
+        return rows
+
+    def check(self):
+        self.mirror()
+        log = "SELECT id, field, coalesce(old_value, 'null'), coalesce(new_value, 'null') FROM product_changes"
+        stored = select(self.workspace, log)
+        assert self.changes == {key: (field, json.loads(old), json.loads(new)) for key, field, old, new in stored}
+        now = select(self.workspace, f"SELECT source_id, {', '.join(WATCHED)} FROM products_at(now())")
+        assert {key: [item[field] for field in WATCHED] for key, item in self.items.items()} == {
+            key: values for key, *values in now
+        }
+
+
+def told(rows):
+    return [(row["op"], row["source_id"], row["old_value"], row["new_value"]) for row in rows]
+
+
+def random_day(workspace, day, chance):
+    pages = {
+        url_of(sku): product_page(
+            sku, chance.choice([100, 100, 90]), chance.choice([None, None, 70, 80]), in_stock=chance.random() < 0.8
+        )
+        for sku in "ABCDE"
+        if chance.random() < 0.8
+    }
+    write_archive(workspace, on_day(day), pages or {url_of("A"): product_page("A", 100)})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_client_mirrors_the_store_through_deploys_late_runs_and_repairs(workspace, seed):
+    chance = random.Random(seed)
+    eager, lazy = Client(workspace), Client(workspace)
+    write_source(workspace, SOURCE)
+    days = sorted(range(6), key=lambda day: day + chance.choice([0, 0, 3.5]))
+    for day in days:
+        random_day(workspace, day, chance)
+        load(workspace)
+        eager.check()
+        if chance.random() < 0.6:
+            write_source(workspace, chance.choice([SOURCE, SALE_AWARE, RENAMING]))
+        if chance.random() < 0.4:
+            repair(workspace, since=on_day(chance.choice([0, day])) - timedelta(hours=1))
+            eager.check()
+        if chance.random() < 0.3:
+            lazy.check()
+    lazy.check()
+    assert eager.pull() == []
+
+
+def test_a_new_item_starts_from_its_first_values(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 0, {"A": 100})
+    write_day(workspace, 1, {"A": 90})
+    load(workspace)
+    new, change = Client(workspace).pull()
+    assert (new["op"], new["values"]["price_cents"], new["changed_at"]) == ("new", 10000, on_day(0))
+    assert told([change]) == [("change", "A", 10000, 9000)]
+
+
+def test_a_late_run_carries_the_value_that_stands_now(workspace):
+    write_source(workspace, SOURCE)
+    for day, price in {0: 100, 2: 80, 3: 60}.items():
+        write_day(workspace, day, {"A": price})
+    load(workspace)
+    (client := Client(workspace)).pull()
+    write_day(workspace, 1, {"A": 90})
+    load(workspace)
+    rows = client.pull()
+    assert told(rows) == [("retract", "A", 10000, 8000), ("change", "A", 10000, 9000), ("change", "A", 9000, 8000)]
+    assert {row["current_value"] for row in rows} == {6000}
+
+
+def test_a_repair_and_its_rollback_are_delivered_as_corrections(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 0, {"A": (100, 80)})
+    load(workspace)
+    (client := Client(workspace)).pull()
+    for source, old, new in [(SALE_AWARE, 10000, 8000), (SOURCE, 8000, 10000)]:
+        write_source(workspace, source)
+        repair(workspace)
+        assert told(client.pull()) == [("correct", "A", old, new)]
+    assert told(Client(workspace).pull()) == [("new", "A", None, None)]
+
+
+def test_a_feed_of_drops_holds_nothing_else(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 0, {"A": 100, "B": 100})
+    write_day(workspace, 1, {"A": 90, "B": 110, "C": 5})
+    load(workspace)
+    assert told(Client(workspace, drops=True).pull()) == [("change", "A", 10000, 9000)]
+
+
+@pytest.mark.parametrize("prices", [["ask us"], [50, 95]], ids=["unread", "duplicates"])
+def test_a_value_that_a_late_run_settles_reaches_the_client(workspace, prices):
+    write_source(workspace, SOURCE)
+    write_archive(workspace, on_day(1), {url_of(page): product_page("A", price) for page, price in enumerate(prices)})
+    load(workspace)
+    client = Client(workspace)
+    client.check()
+    write_day(workspace, 0, {"A": 95})
+    load(workspace)
+    client.check()
+    assert select(workspace, "SELECT price_cents, (SELECT count(*) FROM product_corrections) FROM products") == [
+        (9500, 0)
+    ]

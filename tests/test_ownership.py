@@ -1,0 +1,89 @@
+"""The lines between packages that the import layers cannot draw: what is public, and who owns each format."""
+
+import ast
+import importlib
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+import scrapeledger
+
+ROOT = Path(scrapeledger.__file__).parent
+TEXTS = {path.relative_to(ROOT).as_posix(): path.read_text() for path in sorted(ROOT.rglob("*.py"))}
+TREES = {file: ast.parse(text) for file, text in TEXTS.items()}
+PACKAGES = sorted(path.parent.name for path in ROOT.glob("*/__init__.py"))
+
+
+def imports_of(tree):
+    """Each of our modules that is imported, with a name from it, or None for the module itself."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("scrapeledger."):
+            module = node.module.removeprefix("scrapeledger.")
+            for alias in node.names:
+                if f"{module}/{alias.name}.py".replace(".", "/", module.count(".")) in TEXTS:
+                    yield f"{module}.{alias.name}", None
+                else:
+                    yield module, alias.name
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_others_import_only_what_a_package_calls_public(package):
+    public = {f"{package}.{module}" for module in importlib.import_module(f"scrapeledger.{package}").__all__}
+    used = defaultdict(list)
+    for file, tree in TREES.items():
+        for module, name in imports_of(tree):
+            if module.startswith(f"{package}."):
+                assert not (name or "").startswith("_"), f"{file} imports {name}"
+                if not file.startswith(f"{package}/"):
+                    used[module].append(file)
+    assert {module: files for module, files in used.items() if module not in public} == {}
+    assert public - set(used) == set(), "nothing outside uses these"
+
+
+@pytest.mark.parametrize(
+    ("sign", "owners"),
+    [
+        (r"_ledger\b|store\.(tables|ledger|apply)\b|from scrapeledger\.store import .*ledger", ["store/"]),
+        (r"read_parquet", ["sql.py"]),
+        # Beside batches and bases, Parquet is the store's checkpoints, a snapshot to import, and a result.
+        (r"(?<![\w.])parquet\(", ["batch/", "sql.py", "store/apply/checkpoints.py"]),
+        (r"pyarrow\.parquet", ["batch/", "commands/importing/snapshots.py", "cli/output.py"]),
+        (r"import (warcio|zstandard|fsspec)|from (warcio|zstandard|fsspec)|archive\.warc\b", ["archive/"]),
+        (r'(partition|split)\("#"\)', ["archive/", "fetch/", "page/", "products/"]),
+        (r"import duckdb|from duckdb", ["sql.py", "store/"]),
+        (r"(?<![\w.])print\(|sys\.std(out|err)", ["cli/", "extract/python_files.py"]),
+        (r"signal\.signal\(", ["cli/main.py", "workers/process.py"]),
+        (r"\bchdir\(", []),
+    ],
+)
+def test_each_format_has_one_owner(sign, owners):
+    assert [file for file, text in TEXTS.items() if re.search(sign, text) and not file.startswith(tuple(owners))] == []
+
+
+def test_no_two_types_share_a_name():
+    places = defaultdict(list)
+    for file, tree in TREES.items():
+        for node in tree.body:
+            names = (
+                [node.name]
+                if isinstance(node, ast.ClassDef)
+                else [t.id for t in getattr(node, "targets", []) if isinstance(t, ast.Name)]
+            )
+            for name in names:
+                if re.fullmatch(r"[A-Z][a-z]\w*", name):
+                    places[name].append(file)
+    assert {name: files for name, files in places.items() if len(files) > 1} == {}
+
+
+@pytest.mark.parametrize("package", [*PACKAGES, "top"])
+def test_each_module_and_public_type_says_what_it_is(package):
+    silent = []
+    for file, tree in TREES.items():
+        if (file.partition("/")[0] if "/" in file else "top") == package:
+            classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and not node.name.startswith("_")]
+            silent += [
+                f"{file} {getattr(node, 'name', '')}" for node in (tree, *classes) if not ast.get_docstring(node)
+            ]
+    assert silent == []
