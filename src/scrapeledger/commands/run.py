@@ -13,8 +13,7 @@ from urllib.parse import urlsplit
 from scrapeledger.commands.parse import parse
 from scrapeledger.config.source import Source, load_source
 from scrapeledger.errors import Failures, UsageError
-from scrapeledger.fetch.crawl import fetch_source, start_urls
-from scrapeledger.fetch.discovery import ItemProbe
+from scrapeledger.fetch.crawl import ItemProbe, fetch_source, start_urls
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workers.pool import WorkerPool
 from scrapeledger.workspace import locks

@@ -174,15 +174,6 @@ def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
     """As the crawl would take them: within the source's hosts, and less those that it denies."""
     if not source.fetch or not (source.fetch.follow or source.fetch.links or role is Role.SITEMAP):
         return {}
-    from scrapeledger.fetch.discovery import Discovery
-    from scrapeledger.fetch.frontier import Request
-    from scrapeledger.fetch.plan import CrawlPlan
+    from scrapeledger.fetch.crawl import links_from
 
-    plan = CrawlPlan.of(source)
-    if page.url.startswith("file:") and plan.urls:
-        page = Page(plan.urls[0], page.status, page.headers.items(), page.body)
-    links: dict[str, list[str]] = {}
-    for request in Discovery(source, plan, None).read(Request(page.url, role), page, private=False).requests:
-        key = "sitemaps" if role is Role.SITEMAP else "links" if request.role is Role.ITEM else "follow"
-        links.setdefault(key, []).append(request.url)
-    return links
+    return links_from(source, page, role)

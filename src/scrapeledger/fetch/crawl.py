@@ -32,6 +32,8 @@ from scrapeledger.workspace import locks, times
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
+__all__ = ["ItemProbe", "fetch_page", "fetch_source", "links_from", "start_urls", "stored_url"]
+
 _REASONS_SHOWN = 3
 
 
@@ -281,6 +283,23 @@ def fetch_page(url: str, source: Source | None = None) -> tuple[Page, list[str]]
 def start_urls(source: Source) -> list[str]:
     """`urls` and `urls_file`, with placeholders for their secrets, as `fetch_page` takes them."""
     return list(dict.fromkeys(CrawlPlan.of(source).urls))
+
+
+def stored_url(written: str) -> str:
+    """A URL as a capture would hold it, with placeholders for its secrets. Raises UsageError if it is no URL."""
+    return CrawlPlan.default().written_url("", written)
+
+
+def links_from(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
+    """The URLs that a crawl would go on to from `page`, by the key of [fetch] that leads there."""
+    plan = CrawlPlan.of(source)
+    if page.url.startswith("file:") and plan.urls:
+        page = Page(plan.urls[0], page.status, page.headers.items(), page.body)
+    links: dict[str, list[str]] = {}
+    for request in Discovery(source, plan, None).read(Request(page.url, role), page, private=False).requests:
+        key = "sitemaps" if role is Role.SITEMAP else "links" if request.role is Role.ITEM else "follow"
+        links.setdefault(key, []).append(request.url)
+    return links
 
 
 async def _load_one(plan: CrawlPlan, request: Request) -> tuple[Page, list[str]]:

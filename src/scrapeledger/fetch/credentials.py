@@ -12,7 +12,6 @@ from urllib.parse import quote, unquote
 
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.secrets import (
-    PLACEHOLDER,
     UUID,
     Secrets,
     is_credential,
@@ -23,7 +22,7 @@ from scrapeledger.fetch.secrets import (
     usable_name,
     without_scheme,
 )
-from scrapeledger.fetch.urls import Origin, OwnHosts, normalise, origin_of, split_login_tag, with_login_tag
+from scrapeledger.fetch.urls import PLACEHOLDER, Origin, OwnHosts, normalise, origin_of, split_login_tag, with_login_tag
 
 _MOST_COMPARED = 500
 _CHECK_DIGITS = 6

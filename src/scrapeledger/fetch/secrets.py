@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
+from scrapeledger.fetch.urls import PLACEHOLDER
+
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CREDENTIAL_WORD = re.compile(
     r"\w*(token|secret|passw|sess|cookie|signature|credential|[cx]srf)\w*|\w*(?<!mon|tur|hoc|hot)key|\w*sid"
@@ -84,7 +86,6 @@ def _words(name: str) -> str:
 # The crawl handles only `${NAME}`. A value is filled in as a request leaves for a host that may know it, and taken
 # out again as the response arrives, so nothing in between can leak one.
 
-PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
 _MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
 _SHORTEST_ECHO = 6
 _MOST_SOUGHT = 64

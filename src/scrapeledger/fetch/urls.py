@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote_plus, urljoin
 
 from yarl import URL
 
+PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
 _HTTP_URL = re.compile(r"(https?)://([^/?#\\]+)([^?#]*)(\?[^#]*)?", re.IGNORECASE)
 _HOST_NAME = re.compile(r"[\w.-]+|[0-9a-f:.]+", re.ASCII)
 _PLAIN = re.compile(r"[\w!$%&'()*+,./:;=?@\[\]~-]*", re.ASCII)

@@ -9,10 +9,8 @@ from urllib.parse import urlsplit
 from scrapeledger.config.schema import built_in_file, load_schema
 from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.crawl import fetch_page
-from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.secrets import PLACEHOLDER
-from scrapeledger.fetch.urls import origin_of, resolve
+from scrapeledger.fetch.crawl import fetch_page, stored_url
+from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
 
@@ -23,7 +21,7 @@ _MOST_LOOKS = 6
 class Scout:
     def __init__(self, workspace: Layout, name: str, given: str) -> None:
         """Fetches the start page. Raises ScrapeError unless it comes."""
-        self.url = CrawlPlan.default().written_url("", given)
+        self.url = stored_url(given)
         """With placeholders in place of its secrets."""
         self._name, self._given, self._looks = name, given.strip(), 0
         self._source = Source(
