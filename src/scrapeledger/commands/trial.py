@@ -15,8 +15,7 @@ from scrapeledger.batch.columns import FAILED, GONE, ITEM
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import Extractor, load_extractor
-from scrapeledger.extract.rows import PageReading, Row
-from scrapeledger.extract.verdicts import failed_page
+from scrapeledger.extract.rows import PageReading, Row, failed_page
 from scrapeledger.page.page import Page
 from scrapeledger.showing import counted, show_time
 from scrapeledger.workers.cluster import open_executor

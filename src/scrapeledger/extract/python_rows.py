@@ -11,7 +11,7 @@ from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.python_files import PythonCode, add_named_inputs
 from scrapeledger.extract.python_inputs import Watch
-from scrapeledger.extract.rows import Row, note
+from scrapeledger.extract.rows import Row, as_note
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.values import Amount, Branch, Cents
 
@@ -67,7 +67,7 @@ class PythonRows:
         return row
 
     def _fill(self, row: Row, name: str, value: object) -> None:
-        branch, value = (note(str(value.name)), value.value) if isinstance(value, Branch) else (_PLAIN_BRANCH, value)
+        branch, value = (as_note(str(value.name)), value.value) if isinstance(value, Branch) else (_PLAIN_BRANCH, value)
         if isinstance(value, str):
             value = value.strip() or None
         if value is None or (isinstance(value, Amount | Cents) and value.value in (None, "")):

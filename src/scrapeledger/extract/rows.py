@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import FAILED, ITEM, PAGE_ERROR
 from scrapeledger.config.schema import CURRENCY, FieldType
 
@@ -34,7 +35,7 @@ class Row:
 
     def reject(self, reason: str, outcome: str = FAILED) -> "Row":
         self.outcome = outcome
-        self.errors.setdefault(PAGE_ERROR, note(reason))
+        self.errors.setdefault(PAGE_ERROR, as_note(reason))
         return self
 
     def fill(self, name: str, kind: FieldType, convert: Converter, value: Any, branch: str, raw: str | None) -> None:
@@ -44,12 +45,12 @@ class Row:
         self.values[name] = convert(value, self.values.get(CURRENCY))
         self.branches[name] = branch
         if raw is not None and kind in _KEEPS_RAW:
-            self.raw[name] = note(raw)
+            self.raw[name] = as_note(raw)
 
     def mark_unreadable(self, name: str, problem: object, raw: object = None) -> None:
-        self.errors[name] = note(str(problem) if raw is None else f'"{shortened(str(raw), 200)}": {problem}')
+        self.errors[name] = as_note(str(problem) if raw is None else f'"{shortened(str(raw), 200)}": {problem}')
         if isinstance(raw, str):
-            self.raw[name] = note(raw)
+            self.raw[name] = as_note(raw)
 
 
 @dataclass
@@ -68,5 +69,9 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def note(text: str) -> str:
+def as_note(text: str) -> str:
     return storable(shortened(text, _LONGEST_NOTE))
+
+
+def failed_page(role: Role, reason: str) -> PageReading:
+    return PageReading([Row().reject(reason)] if role in (Role.ITEM, Role.LIST) else [], as_note(reason))

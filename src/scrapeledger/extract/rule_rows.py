@@ -140,7 +140,7 @@ class _Branch:
         return self._matcher.searched([] if found.value is None else [found.value])
 
     def _found(self, place: Place, name: str | None) -> FoundValue:
-        from scrapeledger.extract.products import own_product
+        from scrapeledger.extract.product_rows import own_product
 
         return own_product(place.page, self._locale).get(name or "", FoundValue(None, ""))
 

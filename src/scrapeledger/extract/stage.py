@@ -21,7 +21,7 @@ from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import storable
-from scrapeledger.extract.task import Job, TaskResult, read_captures, stamped
+from scrapeledger.extract.task import ParseJob, TaskResult, read_captures, stamped
 from scrapeledger.workers.pool import WorkerDiedError, usable_cores
 from scrapeledger.workspace.layout import Layout
 
@@ -123,7 +123,7 @@ _DIGEST = "input_digest"
 class EarlierBatch:
     """Only the digests stay in memory. Rows are read by row group, of which a stretch of the crawl touches few."""
 
-    def __init__(self, job: Job, path: Path) -> None:
+    def __init__(self, job: ParseJob, path: Path) -> None:
         self._job = job
         self._file: pq.ParquetFile = None
         self._digests: list[pa.Array] = []
@@ -198,7 +198,7 @@ def extract_captures(
     reuse: Path | None = None,
 ) -> Iterator[pa.Table]:
     """Rows come in the order of their captures, except those copied from `reuse`, an earlier batch."""
-    job = Job(workspace, extractor, parsed_at, os.urandom(8).hex())
+    job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
     # Before `match` and reuse, so that neither can hide a loss.
     captures = with_losses_failed(workspace, captures, tally.damage.append)
     pages = admitted(captures, extractor.source.extract.match, parsed_at)
@@ -211,7 +211,7 @@ def extract_captures(
 
 
 def _with_reuse(
-    job: Job, path: Path, pages: Iterator[Capture], tasks: "_Tasks", tally: ParseCounts
+    job: ParseJob, path: Path, pages: Iterator[Capture], tasks: "_Tasks", tally: ParseCounts
 ) -> Iterator[pa.Table]:
 
     with closing(EarlierBatch(job, path)) as earlier:
@@ -224,7 +224,7 @@ def _with_reuse(
 
 
 class _Tasks:
-    def __init__(self, job: Job, executor: Executor, tally: ParseCounts) -> None:
+    def __init__(self, job: ParseJob, executor: Executor, tally: ParseCounts) -> None:
         self._job = job
         self._executor = executor
         self._tally = tally

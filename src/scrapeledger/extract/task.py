@@ -21,8 +21,7 @@ from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
-from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, storable
-from scrapeledger.extract.verdicts import failed_page
+from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page, storable
 from scrapeledger.extract.version import libraries_for
 from scrapeledger.page.page import Page
 from scrapeledger.workers.process import begin_step, time_limit
@@ -30,7 +29,7 @@ from scrapeledger.workspace.layout import Layout
 
 
 @dataclass(frozen=True)
-class Job:
+class ParseJob:
     """One extractor over one run."""
 
     workspace: Layout
@@ -52,7 +51,7 @@ class Job:
         return hashlib.blake2b(ascii((seen, setting, role)).encode(), digest_size=16).digest()
 
 
-def rows_table(job: Job, pages: Sequence[tuple[Capture, bytes | None, list[Row]]]) -> pa.Table:
+def rows_table(job: ParseJob, pages: Sequence[tuple[Capture, bytes | None, list[Row]]]) -> pa.Table:
     """`pages` holds each capture with its input digest and its rows, of which there is at least one."""
     schema = job.schema
     rows = [row for _, _, page_rows in pages for row in page_rows]
@@ -73,7 +72,7 @@ def rows_table(job: Job, pages: Sequence[tuple[Capture, bytes | None, list[Row]]
     return stamped(job, columns, [capture for capture, _, _ in pages], page_of_row)
 
 
-def stamped(job: Job, columns: dict[str, Any], captures: Sequence[Capture], capture_of_row: list[int]) -> pa.Table:
+def stamped(job: ParseJob, columns: dict[str, Any], captures: Sequence[Capture], capture_of_row: list[int]) -> pa.Table:
     """`columns`, with the stamps of this job and of each row's capture in place of any that they have."""
     stamps = _stamps(job, captures)
     if capture_of_row != list(range(len(captures))):
@@ -82,7 +81,7 @@ def stamped(job: Job, columns: dict[str, Any], captures: Sequence[Capture], capt
     return pa.Table.from_pydict(columns | stamps, schema=job.schema)
 
 
-def _stamps(job: Job, captures: Sequence[Capture]) -> dict[str, pa.Array]:
+def _stamps(job: ParseJob, captures: Sequence[Capture]) -> dict[str, pa.Array]:
     extractor = job.extractor
     shared = {
         "source": extractor.source.name,
@@ -143,7 +142,7 @@ class TaskResult(NamedTuple):
     damage: list[str]
 
 
-def read_captures(job: Job, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
+def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
     """`shared` are paths that the sender can see. If this worker cannot, that is no fault of the pages."""
     for path in shared:
         if not path.exists():
@@ -172,7 +171,7 @@ class _Bench:
 
     _local = threading.local()
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ParseJob) -> None:
         _check_version(job.extractor)
         _check_inputs(job.extractor)
         self._job = job
@@ -183,7 +182,7 @@ class _Bench:
         self._archives = self._open_files.enter_context(reader)
 
     @classmethod
-    def set_up_for(cls, job: Job) -> "_Bench":
+    def set_up_for(cls, job: ParseJob) -> "_Bench":
         bench: _Bench | None = getattr(cls._local, "bench", None)
         if bench is None or bench._job.id != job.id:
             cls._local.bench = None

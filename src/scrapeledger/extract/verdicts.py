@@ -10,7 +10,7 @@ from scrapeledger.config.source import Rules, Source
 from scrapeledger.extract.checks import check_finding_rule, check_settings, constant
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.python_files import PythonCode
-from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, note
+from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder, RuleRows
 from scrapeledger.formats.csv import CsvRow, is_total
 from scrapeledger.formats.json import write_json
@@ -90,7 +90,7 @@ class PageJudge:
             return PageReading([])
         reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
         if columns := _csv_columns(page):
-            reason = note(f"{reason} (the feed's header was read as {columns})")
+            reason = as_note(f"{reason} (the feed's header was read as {columns})")
         if not all(map(_is_blank, rows)) or (rows and self._items):
             # With the keys of the failed rows and the way onward, nothing is missing from the list.
             accounted_for = role is Role.LIST and gave_links and all(SOURCE_ID in row.values for row in rows)
@@ -127,10 +127,6 @@ class PageJudge:
         return rows
 
 
-def failed_page(role: Role, reason: str) -> PageReading:
-    return PageReading([Row().reject(reason)] if role in (Role.ITEM, Role.LIST) else [], note(reason))
-
-
 def _gone_page(role: Role, reason: str) -> PageReading:
     """A list page is never gone: its items may well be somewhere else."""
     return PageReading([Row().reject(reason, GONE)]) if role is Role.ITEM else failed_page(role, reason)
@@ -159,7 +155,7 @@ def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | Non
         from scrapeledger.extract.python_rows import PythonRows
 
         return PythonRows(source, code)
-    from scrapeledger.extract.products import ProductRows
+    from scrapeledger.extract.product_rows import ProductRows
 
     return ProductRows(source)
 

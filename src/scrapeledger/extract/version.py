@@ -24,7 +24,7 @@ LIBRARIES = (
 _PACKAGE = Path(__file__).parents[1]
 # These are the starts of module names, below the package.
 _WORKER_ENTRY = "extract.task"
-_PRODUCT_READER = ("products", "extract.products")
+_PRODUCT_READER = ("products", "extract.product_rows")
 _PYTHON_SUPPORT = ("extract.python_",)
 _OUR_IMPORT = re.compile(rf"from {OUR_CODE}\.?([\w.]*) import (\([^)]*\)|.*)")
 _STRING = r'''""".*?"""|"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+\''''

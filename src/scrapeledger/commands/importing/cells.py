@@ -21,7 +21,7 @@ from scrapeledger.config.schema import CURRENCY, FieldType, Schema
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError, suggest
 from scrapeledger.extract.field_types import Notation, field_types
-from scrapeledger.extract.rows import SOURCE_ID, Converter, note, shortened
+from scrapeledger.extract.rows import SOURCE_ID, Converter, as_note, shortened
 from scrapeledger.formats.csv import folded
 from scrapeledger.formats.dates import check_format, doubtful_readings, from_epoch, read_time
 from scrapeledger.formats.json import read_json
@@ -334,7 +334,7 @@ class ColumnReader:
                 raise Error(f"{self._about(chunk, row, name)}: {doubt}.") from None
             except ValueError as error:
                 value = None
-                errors.setdefault(row, {})[name] = note(f'"{shortened(str(cell), 200)}": {error}')
+                errors.setdefault(row, {})[name] = as_note(f'"{shortened(str(cell), 200)}": {error}')
                 self._count(name, f"{self._about(chunk, row, name)}: {error}")
             values.append(value)
         return values
