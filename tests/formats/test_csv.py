@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from scrapeledger.formats.csv import CsvRow, LongRow, ShortRow, Table, read_csv
+from scrapeledger.formats.csv import CsvRow, CsvTable, LongRow, ShortRow, read_csv
 
 TABLE = "Code,Name,Cost\nA,Pan,1.50\nB,Pot,2\n"
 ROWS = [{"Code": "A", "Name": "Pan", "Cost": "1.50"}, {"Code": "B", "Name": "Pot", "Cost": "2"}]
@@ -32,7 +32,7 @@ def read(text):
 def test_only_the_table_is_read_whether_or_not_its_key_is_known(text, delimiter):
     text = text.replace(",", delimiter)
     assert read(text) == ROWS
-    table = Table(lambda: io.StringIO(text, newline=""), key="code")
+    table = CsvTable(lambda: io.StringIO(text, newline=""), key="code")
     assert [dict(zip(table.names, cells, strict=True)) for _, cells in table.rows()] == ROWS
 
 

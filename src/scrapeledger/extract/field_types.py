@@ -13,8 +13,7 @@ from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
 from scrapeledger.formats.dates import from_epoch, in_utc, read_time
 from scrapeledger.formats.json import write_json
 from scrapeledger.formats.money import currency_code, minor_digits, to_minor_units
-from scrapeledger.page.json_text import StructuredText
-from scrapeledger.page.numbers import read_machine_number, read_number, read_price
+from scrapeledger.page.numbers import StructuredText, read_machine_number, read_number, read_price
 from scrapeledger.values import Amount, Cents
 
 _EXACT = Context(prec=2 * DECIMAL_DIGITS)

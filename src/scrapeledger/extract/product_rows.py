@@ -6,8 +6,7 @@ from scrapeledger.config.source import Source
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import Row
 from scrapeledger.page.page import Page
-from scrapeledger.products.reader import read_products
-from scrapeledger.products.values import FoundValue
+from scrapeledger.products.reader import FoundValue, read_products
 
 
 class ProductRows:

@@ -14,7 +14,7 @@ from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, flattened, is_something, keyed
-from scrapeledger.products.values import FoundValue
+from scrapeledger.products.reader import FoundValue
 
 _PLAIN_TYPES = frozenset({int, Decimal, bool, type(None)})
 

@@ -20,7 +20,7 @@ from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.fetch.urls import normalise, origin_of, resolve, split_login_tag, with_login_of, with_param
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page, PageLimitError
-from scrapeledger.page.rules import LinkReader, json_value
+from scrapeledger.page.rules import LinkReader
 
 
 class Pager:
@@ -48,7 +48,7 @@ class Pager:
 
     def cursor(self, page: Page) -> str | int | None:
         """None on the last page."""
-        value = json_value(page, self._paging.json or "@")
+        value = compile_query(self._paging.json or "@")(page.json())
         if value is None or value is False or value == "":
             return None
         if isinstance(value, dict | list | bool):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scrapeledger.errors import UsageError
-from scrapeledger.formats.csv import Record, folded, records, stated_delimiter
+from scrapeledger.formats.csv import NumberedRow, folded, numbered_rows, stated_delimiter
 from scrapeledger.workspace.files import read_text
 
 _URL = re.compile(r"https?://|\$\{\w+\}", re.IGNORECASE)
@@ -84,7 +84,7 @@ def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
     )
 
 
-def _plain_list(path: Path, lines: list[str]) -> Iterator[Record]:
+def _plain_list(path: Path, lines: list[str]) -> Iterator[NumberedRow]:
     """A URL may have a bullet or a label before it, and a comment after it."""
     for number, line in enumerate(lines, 1):
         words = [_clean(word) for word in line.split()]
@@ -95,11 +95,11 @@ def _plain_list(path: Path, lines: list[str]) -> Iterator[Record]:
             yield number, [words[-1] if _URL.match(words[-1]) else " ".join(words)]
 
 
-def _table(path: Path, lines: list[str], delimiter: str) -> Iterator[Record]:
+def _table(path: Path, lines: list[str], delimiter: str) -> Iterator[NumberedRow]:
     kept = ("\n" if _COMMENT.match(line) else f"{line}\n" for line in lines)
     swallowed_row = re.compile(rf"\n(.*{re.escape(delimiter)})?https?://")
     # Only the URLs matter, so a stray quote in another column is let be unless it swallows one.
-    for number, cells in records(kept, delimiter, strict=False):
+    for number, cells in numbered_rows(kept, delimiter, strict=False):
         if any(map(swallowed_row.search, cells)):
             raise UsageError(f"{path}: line {number}: a quote is not closed. Close it.")
         yield number, [_clean(cell) for cell in cells]
@@ -110,7 +110,7 @@ def _clean(cell: str) -> str:
     return link[1] if cell.startswith("=") and (link := _HYPERLINK.fullmatch(cell)) else cell
 
 
-def _url_column(path: Path, rows: Iterator[Record]) -> int:
+def _url_column(path: Path, rows: Iterator[NumberedRow]) -> int:
     columns: set[int] = set()
     titles: list[str] = []
     for _, cells in rows:

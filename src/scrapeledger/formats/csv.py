@@ -22,7 +22,7 @@ _SAMPLE_ROWS = 30
 _MOST_TITLES = 12
 _LONGEST_CELL = 16 << 20
 
-Record = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """The number of the line on which a row starts, and its cells."""
 
 
@@ -42,9 +42,9 @@ def stated_delimiter(first_line: str) -> str | None:
     return stated[1] if stated else None
 
 
-def records(
+def numbered_rows(
     lines: Iterable[str], delimiter: str, *, first_line: int = 1, quoted: bool = True, strict: bool = True
-) -> Iterator[Record]:
+) -> Iterator[NumberedRow]:
     """The rows that are not blank. Unless `strict`, a stray quote silently swallows the rows that follow it."""
     reader = _reader(lines, delimiter, quoted, strict)
     line = first_line
@@ -57,7 +57,7 @@ def records(
         raise ValueError(f'not valid CSV at line {line} ({error}). Close the quote, or write it as ""') from None
 
 
-class Table:
+class CsvTable:
     """CSV with a header. Only its first lines are held, so it may be larger than memory.
 
     `open_lines` gives the lines from the start, each time that it is called. `key` is the name of a column that the
@@ -77,7 +77,7 @@ class Table:
         _, self.delimiter, self._header_line, self._header = max(layouts, key=lambda layout: layout.fit)
         self.names = [name.strip() for name in self._header]
 
-    def rows(self) -> Iterator[Record]:
+    def rows(self) -> Iterator[NumberedRow]:
         """The rows under the header, with as many cells as each has. See `surplus` and `is_short`."""
         if not self._header:
             return
@@ -87,7 +87,7 @@ class Table:
         quoted = self._has_quoting()
         with self._open_lines() as lines:
             from_header = islice(lines, self._header_line - 1, None)
-            found = records(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
+            found = numbered_rows(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
             for record in islice(found, 1, None):
                 if record[1] not in no_rows:
                     yield record
@@ -150,7 +150,7 @@ def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
         lines.seek(0)
         return nullcontext(lines)
 
-    table = Table(rewound)
+    table = CsvTable(rewound)
     names, columns = table.names, _Columns(table.names)
     rows = []
     for _, cells in table.rows():
@@ -166,7 +166,7 @@ def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
     return rows
 
 
-def _kind_of_row(table: Table, cells: list[str]) -> type[CsvRow]:
+def _kind_of_row(table: CsvTable, cells: list[str]) -> type[CsvRow]:
     if table.surplus(cells):
         return LongRow
     return ShortRow if table.is_short(cells) else CsvRow
@@ -205,7 +205,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(sample: list[str], delimiter: str, key: str | None) -> _Layout:
-    found = list(islice(records(sample, delimiter, strict=False), _SAMPLE_LINES if key else _SAMPLE_ROWS))
+    found = list(islice(numbered_rows(sample, delimiter, strict=False), _SAMPLE_LINES if key else _SAMPLE_ROWS))
     if not found:
         return _Layout((), delimiter, 1, [])
     rows = [cells for _, cells in found]

@@ -6,15 +6,10 @@ from functools import cache
 from typing import Any
 
 from scrapeledger.formats.json import TooDeepError, read_json, skip, value_at
+from scrapeledger.page.numbers import StructuredText
 from scrapeledger.page.page import PageLimitError
 
 _WRAPPING = re.compile(r"(?:\s|<!--|//|/\*|\*/|<!\[CDATA\[)*")
-
-
-class StructuredText(str):
-    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
-
-    __slots__ = ()
 
 
 def embedded_json(script: str, after: str | None) -> Iterator[Any]:

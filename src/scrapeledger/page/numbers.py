@@ -269,3 +269,9 @@ def read_machine_number(text: str) -> Decimal:
 
 def check_locale(name: str) -> None:
     decimal_mark(name)
+
+
+class StructuredText(str):
+    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
+
+    __slots__ = ()

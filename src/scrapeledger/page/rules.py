@@ -12,8 +12,9 @@ from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
 from scrapeledger.page.json_query import compile_list_query, compile_query
-from scrapeledger.page.json_text import StructuredText, as_structured, embedded_json
+from scrapeledger.page.json_text import as_structured, embedded_json
 from scrapeledger.page.markup import Node, Selector
+from scrapeledger.page.numbers import StructuredText
 from scrapeledger.page.page import Page
 
 _BODY = object()

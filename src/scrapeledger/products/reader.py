@@ -24,6 +24,8 @@ from scrapeledger.products.values import (
     value_in,
 )
 
+__all__ = ["FoundValue", "is_priced", "read_products"]
+
 
 def distinct(rows: list[ProductValues]) -> list[ProductValues]:
     """One row for each key. Variants that repeat a SKU are told apart by their own addresses, if they have any."""

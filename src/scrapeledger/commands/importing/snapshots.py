@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from scrapeledger.batch.info import METADATA_KEY
 from scrapeledger.errors import Error
-from scrapeledger.formats.csv import Record, Table, folded, is_total
+from scrapeledger.formats.csv import CsvTable, NumberedRow, folded, is_total
 from scrapeledger.formats.gzip import GzipError, open_unpacked
 from scrapeledger.formats.json import read_objects
 from scrapeledger.formats.text import TextFile
@@ -94,7 +94,7 @@ class _CsvFile:
 
     def __init__(self, path: Path, text: TextFile, key_column: str) -> None:
         self._path, self._key_column = path, key_column
-        self._table = Table(text.open, key_column)
+        self._table = CsvTable(text.open, key_column)
         self.columns = self._table.names
 
     def chunks(self, columns: set[str]) -> Iterator[Chunk]:
@@ -104,7 +104,7 @@ class _CsvFile:
             by_column = zip(self.columns, zip(*cells, strict=True), strict=True)
             yield Chunk(lines, {name: values for name, values in by_column if name in columns})
 
-    def _rows(self) -> Iterator[Record]:
+    def _rows(self) -> Iterator[NumberedRow]:
         width, key_at = len(self.columns), self._key_position()
         with _naming(self._path):
             for line, cells in self._table.rows():

@@ -10,8 +10,7 @@ from scrapeledger.errors import Error
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
-from scrapeledger.products.reader import read_products
-from scrapeledger.products.values import is_priced
+from scrapeledger.products.reader import is_priced, read_products
 
 BY_HAND = [
     Setting("source_id", {"url": True}, "each item's key", active=False),
