@@ -4,8 +4,8 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from scrapeledger.archive.warc.frames import BrokenError
-from scrapeledger.archive.warc.http import TooLargeError, decode_body
+from scrapeledger.archive.bodies import decode_body
+from scrapeledger.archive.model import BrokenError, TooLargeError
 
 PAGE = "<p>Crème, 149 €</p>".encode() * 50
 ENCODERS = [

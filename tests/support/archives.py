@@ -4,10 +4,10 @@ import io
 import random
 from uuid import uuid4
 
-from scrapeledger.archive.model import Role, UnreadableCaptureError
+from scrapeledger.archive.model import Exchange, PageNote, Role, UnreadableCaptureError
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import open_run
-from scrapeledger.archive.writer import ArchiveWriter, Exchange, PageNote
+from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.workspace.reporting import Reporter
 
 from support.folders import on_day

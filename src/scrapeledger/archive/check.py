@@ -1,15 +1,32 @@
 """Reading every byte of a run, to say whether it is still what was written."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from scrapeledger.archive import format
 from scrapeledger.archive.foreign import NO_ORIGINAL
-from scrapeledger.archive.model import Capture, Damage, Pointer, UnreadableCaptureError, archives_under
+from scrapeledger.archive.model import Capture, Damage, Pointer, UnreadableCaptureError
 from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.archive.recovery import surplus
 from scrapeledger.archive.runs import open_run
-from scrapeledger.archive.storage import is_cold, open_cold, open_warc, read_stub
+from scrapeledger.archive.storage import (
+    archives_under,
+    archives_with_stubs,
+    finished_name,
+    is_cold,
+    is_stale,
+    open_cold,
+    open_warc,
+    read_stub,
+    run_id_in,
+    unfinished_files,
+)
 from scrapeledger.archive.warc.walk import Fault, Walk
+from scrapeledger.showing import counted
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
@@ -60,3 +77,40 @@ def _altered_in_cold(workspace: Layout, path: Path) -> list[Damage]:
             if hashlib.file_digest(stored, "sha256").hexdigest() != read_stub(member).sha256:
                 damage.append(Damage(workspace.relative(member), 0, "its copy in cold storage is not what was sent"))
     return damage
+
+
+class Leftover(NamedTuple):
+    """A file among the captures that an interrupted command left. Nothing is lost by it."""
+
+    path: Path
+    problem: str
+    remedy: str
+
+
+def leftovers(workspace: Layout, source: str) -> Iterator[Leftover]:
+    """A source's unfinished archives, and those whose move to cold storage was cut short."""
+    for path in unfinished_files(workspace, source):
+        with suppress(FileNotFoundError):  # A running crawl has just finished.
+            yield _unfinished(workspace, source, path)
+    for path in archives_with_stubs(workspace, source):
+        if path.exists():
+            yield Leftover(path, "is both here and in cold storage", "`scrape-cli prune --to URL` finishes the move.")
+
+
+def _unfinished(workspace: Layout, source: str, path: Path) -> Leftover:
+    finished = finished_name(path)
+    if not (run_id_in(path.name) and is_stale(workspace, path)):
+        problem = "is a crawl that was interrupted or is still running"
+        remedy = (
+            f"`scrape-cli fetch {source} --resume` goes on with it, and `scrape-cli parse {source}` takes it as it is."
+        )
+    elif not finished.exists():
+        problem = f"is a copy from before {finished.name} was finished, which has since been pruned or moved"
+        remedy = "No command reads or removes it. With the finished file beside it, `parse` saves what that one lacks."
+    elif pages := sum(format.entry_of(record) is not None for record in surplus(path)):
+        problem = f"holds {counted(pages, 'page')} that {finished.name} lacks"
+        remedy = f"Do not delete it: `scrape-cli parse {source}` saves them as a partial run of their own."
+    else:
+        problem = f"is a copy from before {finished.name} was finished, which holds all its pages"
+        remedy = f"`scrape-cli parse {source}` removes it."
+    return Leftover(path, problem, remedy)

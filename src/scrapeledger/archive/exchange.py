@@ -3,59 +3,20 @@
 import hashlib
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
 from posixpath import basename
 from typing import BinaryIO
 
 from scrapeledger.archive import format
 from scrapeledger.archive import reader as revisits
 from scrapeledger.archive.format import Facts
-from scrapeledger.archive.model import Role
+from scrapeledger.archive.model import Exchange, PageNote, header
 from scrapeledger.archive.revisits import EarlierResponses, Original
 from scrapeledger.archive.warc.frames import CHUNK
-from scrapeledger.archive.warc.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, header, new_id, one_line
+from scrapeledger.archive.warc.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, new_id, one_line
 
 RENDERED_TYPE = "text/html; charset=utf-8"
 _MAX_FAILURE = 1000
-
-
-@dataclass(kw_only=True)
-class Exchange:
-    """One request and its answer, with secrets already removed."""
-
-    url: str
-    started_at: datetime
-    request_head: bytes
-    request_body: bytes = b""
-    status: int | None = None
-    """None without a response; `failure` says why."""
-    reason: str = ""
-    http_version: str = "HTTP/1.1"
-    headers: list[tuple[bytes, bytes]] = field(default_factory=list)
-    body: BinaryIO | None = None
-    """Seekable, de-chunked and decompressed."""
-    ip: str | None = None
-    failure: str | None = None
-    truncated: str | None = None
-    """The value for WARC-Truncated."""
-    rendered: bytes | None = None
-    """The browser's document in UTF-8, which readers then get in place of the body."""
-
-
-@dataclass
-class PageNote:
-    """What the crawl knows of a page beyond its last exchange."""
-
-    role: Role
-    requested_url: str
-    key: str
-    """The page's identity from run to run."""
-    redirects: tuple[str, ...] = ()
-    gave_links: bool = False
-    ends_count: bool = False
-    found: bytes = b""
-    """What the crawl discovered here, for resuming. Opaque to the archive."""
 
 
 @dataclass

@@ -14,18 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urldefrag, urljoin
 
-from scrapeledger.archive.model import (
-    Capture,
-    ColdStorageError,
-    Damage,
-    Pointer,
-    Run,
-    UnreadableCaptureError,
-    archives_in,
-    archives_under,
-)
+from scrapeledger.archive.model import Capture, ColdStorageError, Damage, Pointer, Run, UnreadableCaptureError, header
 from scrapeledger.archive.storage import (
     ColdCheck,
+    archives_in,
+    archives_under,
     content_hash,
     is_cold,
     open_warc,
@@ -33,7 +26,7 @@ from scrapeledger.archive.storage import (
     stored_bytes,
     warc_names,
 )
-from scrapeledger.archive.warc.records import Record, header, parse_date
+from scrapeledger.archive.warc.records import Record, parse_date
 from scrapeledger.archive.warc.walk import NUMBERED, Fault, Walk
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout

@@ -1,6 +1,5 @@
 """What our own archives add to WARC. `docs/captures.md` describes it."""
 
-import re
 import zlib
 from datetime import datetime
 from posixpath import dirname, join
@@ -10,12 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from scrapeledger.archive.model import Capture, Pointer, Role
+from scrapeledger.archive.storage import RUN_ID
 from scrapeledger.archive.warc.frames import CHUNK
 from scrapeledger.archive.warc.records import Record, parse_date
 from scrapeledger.errors import newer_format
 
 VERSION = 1
-RUN_ID = re.compile(r"\d{8}T\d{6}Z-\d{6}[0-9a-f]{4}")
 
 VERSION_FIELD = "Scrape-Format"
 RUN_FIELD = "Scrape-Run"

@@ -1,45 +1,14 @@
 """What an archive holds, whichever tool wrote it."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from scrapeledger.errors import Error
-
-OPEN_SUFFIX = ".open"
-STUB_SUFFIX = ".cold"
-
-_ARCHIVE = re.compile(r"[^.].*\.(?:w?arc(?:\.gz|\.zstd?)?|wacz)", re.IGNORECASE | re.DOTALL)
-
-
-def is_archive_name(name: str) -> bool:
-    return bool(_ARCHIVE.fullmatch(name))
-
-
-def finished_name(path: Path) -> Path:
-    """What an `.open` file is called once it is finished."""
-    return path.with_name(path.name.removesuffix(OPEN_SUFFIX))
-
-
-def archives_in(folder: Path) -> list[Path]:
-    """The finished archives directly in a folder. One in cold storage goes by the name that it had."""
-    names = {path.name.removesuffix(STUB_SUFFIX) for path in folder.glob("*") if path.is_file()}
-    return [folder / name for name in sorted(names) if is_archive_name(name)]
-
-
-def folders_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
-
-
-def archives_under(folder: Path) -> list[Path]:
-    inner = (path for child in folders_in(folder) if not child.is_symlink() for path in archives_under(child))
-    return [*archives_in(folder), *inner]
 
 
 class Role(StrEnum):
@@ -93,6 +62,10 @@ class Response(NamedTuple):
     headers: list[tuple[str, str]]
     body: bytes
     """De-chunked and decompressed."""
+
+    @property
+    def content_type(self) -> str | None:
+        return header(self.headers, "content-type")
 
 
 @dataclass(frozen=True)
@@ -158,3 +131,65 @@ class UnreadableCaptureError(Error):
 
 class DamagedCaptureError(UnreadableCaptureError):
     """The stored bytes are at fault, and not the response or a limit: the record is damaged, or its file is gone."""
+
+
+@dataclass(kw_only=True)
+class Exchange:
+    """One request and its answer, with secrets already removed."""
+
+    url: str
+    started_at: datetime
+    request_head: bytes
+    request_body: bytes = b""
+    status: int | None = None
+    """None without a response; `failure` says why."""
+    reason: str = ""
+    http_version: str = "HTTP/1.1"
+    headers: list[tuple[bytes, bytes]] = field(default_factory=list)
+    body: BinaryIO | None = None
+    """Seekable, de-chunked and decompressed."""
+    ip: str | None = None
+    failure: str | None = None
+    truncated: str | None = None
+    """The value for WARC-Truncated."""
+    rendered: bytes | None = None
+    """The browser's document in UTF-8, which readers then get in place of the body."""
+
+
+@dataclass
+class PageNote:
+    """What the crawl knows of a page beyond its last exchange."""
+
+    role: Role
+    requested_url: str
+    key: str
+    """The page's identity from run to run."""
+    redirects: tuple[str, ...] = ()
+    gave_links: bool = False
+    ends_count: bool = False
+    found: bytes = b""
+    """What the crawl discovered here, for resuming. Opaque to the archive."""
+
+
+class BrokenError(Exception):
+    """The bytes here are not a whole record."""
+
+
+class TooLargeError(Exception):
+    """A body is past the limit."""
+
+
+Headers = list[tuple[str, str]]
+
+
+def header(headers: Headers, name: str) -> str | None:
+    """The last value of the header whose lower-case name is `name`."""
+    return next((value for key, value in reversed(headers) if key.lower() == name), None)
+
+
+def pointers_in(row: Mapping[str, Any]) -> tuple[Pointer, Pointer | None]:
+    """Where a row's stamps say that its capture is, and its body if the capture is a revisit."""
+    at = Pointer(row["capture_file"], row["capture_offset"])
+    if not row["body_file"]:
+        return at, None
+    return at, Pointer(row["body_file"], row["body_offset"] or 0)

@@ -2,16 +2,28 @@
 
 import gzip
 import io
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import BinaryIO, Self
 
 from scrapeledger.archive import format
-from scrapeledger.archive.model import Capture, Damage, DamagedCaptureError, Pointer, Response, UnreadableCaptureError
+from scrapeledger.archive.bodies import decode_body
+from scrapeledger.archive.model import (
+    BrokenError,
+    Capture,
+    Damage,
+    DamagedCaptureError,
+    Headers,
+    Pointer,
+    Response,
+    TooLargeError,
+    UnreadableCaptureError,
+    header,
+)
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.warc.frames import BrokenError
-from scrapeledger.archive.warc.http import TooLargeError, decode_body
-from scrapeledger.archive.warc.records import END, Headers, Record, header
+from scrapeledger.archive.warc.records import END, Record
 from scrapeledger.archive.warc.walk import NUMBERED, Fault, Sink, Walk
 from scrapeledger.showing import byte_size
 from scrapeledger.workspace.layout import Layout
@@ -91,6 +103,20 @@ class CaptureReader:
         for pointer in pointers:
             self.copy(pointer, self.record(pointer), output)
         return output.getvalue()
+
+    def masked_records(self, capture: Capture) -> bytes:
+        """A `.warc.gz` of another tool's capture that is fit to send on: no request, and no credential's value."""
+        output = io.BytesIO()
+        for pointer in filter(None, (capture.body_at, capture.at)):
+            self.copy(pointer, _masked(self.record(pointer)), output)
+        return output.getvalue()
+
+    def holds_body(self, at: Pointer, payload_digest: str | None) -> bool:
+        """Whether a sound record with this digest starts at `at`."""
+        try:
+            return self.record(at).payload_digest == payload_digest
+        except UnreadableCaptureError:
+            return False
 
     def record(self, at: Pointer, sink: Sink | None = None) -> Record:
         """The checked record at a pointer. Its payload goes to `sink`, and is good only if this returns."""
@@ -204,3 +230,22 @@ def _belong_together(record: Record, other: Record) -> bool:
     if "warc-concurrent-to" in other.fields or "warc-concurrent-to" in record.fields:
         return other.id in ties or other.uri("warc-concurrent-to") in ties
     return other.url == record.url
+
+
+_CREDENTIAL = r"[\w-]*(?:cookie|authorization|token|secret|session|api-?key|[cx]srf)[\w-]*"
+_CREDENTIAL_LINE = re.compile(rf"^({_CREDENTIAL}[ \t]*:[ \t]*)(.*(?:\n[ \t].*)*)".encode(), re.I | re.M)
+_BLOCK_DIGEST = re.compile(rb"^warc-block-digest:.*\n", re.I | re.M)
+
+
+def without_credentials(response: Response) -> Response:
+    """The response with the values of its cookies and credentials hidden. Other tools keep them in their archives."""
+    headers = [(name, "(hidden)" if re.fullmatch(_CREDENTIAL, name, re.I) else text) for name, text in response.headers]
+    return response._replace(headers=headers)
+
+
+def _masked(record: Record) -> Record:
+    """Masked at the same length, so that only the block's digest is outdated, and the payload's still holds."""
+    masked = _CREDENTIAL_LINE.sub(lambda line: line[1] + re.sub(rb"\S", b"*", line[2]), record.http_head)
+    if masked == record.http_head:
+        return record
+    return replace(record, head=_BLOCK_DIGEST.sub(b"", record.head), http_head=masked)

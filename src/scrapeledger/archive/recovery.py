@@ -11,23 +11,14 @@ from pathlib import Path
 import zstandard
 
 from scrapeledger.archive import format
-from scrapeledger.archive.exchange import PageNote
 from scrapeledger.archive.format import Entry, Span
-from scrapeledger.archive.model import STUB_SUFFIX, finished_name
-from scrapeledger.archive.storage import pruned_files
+from scrapeledger.archive.model import PageNote
+from scrapeledger.archive.storage import finished_name
 from scrapeledger.archive.warc.frames import Packer, Packing
 from scrapeledger.archive.warc.records import END, Record, build_head, format_date, new_id
 from scrapeledger.archive.warc.walk import Fault, Walk
 from scrapeledger.workspace.files import atomic, sync
-from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
-
-
-def is_stale(workspace: Layout, path: Path) -> bool:
-    """Whether the finished file of this `.open` one is here, in cold storage or pruned. Its name is then taken."""
-    finished = finished_name(path)
-    stub = finished.with_name(finished.name + STUB_SUFFIX)
-    return finished.exists() or stub.exists() or workspace.relative(finished) in pruned_files(workspace)
 
 
 def surplus(path: Path) -> list[Record]:

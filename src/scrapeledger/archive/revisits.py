@@ -3,7 +3,6 @@
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from hashlib import blake2b
@@ -15,17 +14,18 @@ from scrapeledger.archive.foreign import NO_ORIGINAL
 from scrapeledger.archive.model import (
     Capture,
     DamagedCaptureError,
+    Headers,
     Pointer,
     Response,
     UnreadableCaptureError,
-    archives_in,
+    header,
     loss_of,
 )
 from scrapeledger.archive.own import OwnRun, find_index
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import open_run
-from scrapeledger.archive.storage import ColdCheck, open_warc
-from scrapeledger.archive.warc.records import Headers, Record, header
+from scrapeledger.archive.storage import RUN_ID, ColdCheck, archives_in, open_warc
+from scrapeledger.archive.warc.records import Record
 from scrapeledger.archive.warc.walk import Walk
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
@@ -60,7 +60,7 @@ class EarlierResponses:
         self._files = {path.name: workspace.relative(path) for path in archives_in(folder) if path.exists()}
         oldest = format.new_run_id(now - MAX_AGE, b"")
         for name in sorted(self._files, reverse=True):
-            if format.RUN_ID.match(name) and name >= oldest and self._learn(folder / name):
+            if RUN_ID.match(name) and name >= oldest and self._learn(folder / name):
                 break
 
     def close(self) -> None:
@@ -115,19 +115,6 @@ class EarlierResponses:
         except (Error, OSError):
             return False
         return not run.stopped and not run.damage
-
-
-def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
-    """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
-    for path in sorted(archives_in(workspace.captures(source_name)), reverse=True):
-        if not format.RUN_ID.match(path.name) or not path.exists():
-            continue
-        with suppress(Error, OSError):
-            run = open_run(workspace, path, Reporter())
-            if isinstance(run, OwnRun):
-                yield from (entry.facts.key for entry in run.entries())
-                if not run.stopped and not run.damage:
-                    return
 
 
 def validators_in(headers: Headers) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Finding a source's runs, and opening one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +9,22 @@ from typing import Generic, Protocol, TypeVar
 
 from scrapeledger.archive import format
 from scrapeledger.archive.foreign import ForeignRun
-from scrapeledger.archive.model import Run, archives_in, archives_under, folders_in
+from scrapeledger.archive.model import (
+    Run,
+)
 from scrapeledger.archive.own import OwnRun
-from scrapeledger.archive.storage import ColdCheck, all_kept, is_cold, is_kept, open_warc, warc_names
+from scrapeledger.archive.storage import (
+    RUN_ID,
+    ColdCheck,
+    all_kept,
+    archives_in,
+    archives_under,
+    folders_in,
+    is_cold,
+    is_kept,
+    open_warc,
+    warc_names,
+)
 from scrapeledger.archive.warc.records import Record
 from scrapeledger.archive.warc.walk import DOUBLED_LINE_ENDS, Fault, Walk
 from scrapeledger.errors import Error
@@ -48,15 +61,12 @@ class ParsedFiles(Generic[Described]):
         return next(alike, None)
 
 
-__all__ = ["Run", "find_runs", "open_run"]
-
-
 def find_runs(workspace: Layout, source_name: str) -> list[Path]:
     """Each archive is a run, and so is each folder of another tool's archives."""
     runs = archives_in(workspace.captures(source_name))
     for folder in folders_in(workspace.captures(source_name)):
         members = archives_under(folder)
-        runs += members if all(format.RUN_ID.match(member.name) for member in members) else [folder]
+        runs += members if all(RUN_ID.match(member.name) for member in members) else [folder]
     return sorted(runs)
 
 
@@ -68,7 +78,7 @@ def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str
         if first and first.type == "warcinfo" and (run_id := format.run_id_of(first, file)):
             return OwnRun(workspace, file, run_id, first.date, source_name)
         stem = path.name.partition(".")[0]
-        if format.RUN_ID.fullmatch(stem) and not (first and first.type == "warcinfo"):
+        if RUN_ID.fullmatch(stem) and not (first and first.type == "warcinfo"):
             return OwnRun(workspace, file, stem, None, source_name)  # Ours, with its first record damaged.
     if first is None:
         raise Error(f"{file} holds no WARC or ARC record. Give a WARC, ARC or WACZ file, or a folder of them.")
@@ -130,3 +140,16 @@ class RunFinder:
         run = open_run(self._workspace, path, Reporter(), self._source)
         run.insists_on_cold = False  # What it `needs` is known, and no other archive may stand in its way.
         return run
+
+
+def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
+    """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
+    for path in sorted(archives_in(workspace.captures(source_name)), reverse=True):
+        if not RUN_ID.match(path.name) or not path.exists():
+            continue
+        with suppress(Error, OSError):
+            run = open_run(workspace, path, Reporter())
+            if isinstance(run, OwnRun):
+                yield from (entry.facts.key for entry in run.entries())
+                if not run.stopped and not run.damage:
+                    return

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import shlex
 import shutil
 import struct
@@ -18,13 +19,10 @@ from urllib.parse import quote, unquote, urlsplit
 import msgspec
 
 from scrapeledger.archive.model import (
-    STUB_SUFFIX,
     ColdStorageError,
     DamagedCaptureError,
     NotRestoredError,
     UnreadableCaptureError,
-    archives_under,
-    is_archive_name,
 )
 from scrapeledger.errors import Error, UsageError, newer_format
 from scrapeledger.workspace.files import atomic, sha256_of, sync
@@ -359,3 +357,93 @@ class _Window(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+
+def is_stale(workspace: Layout, path: Path) -> bool:
+    """Whether the finished file of this `.open` one is here, in cold storage or pruned. Its name is then taken."""
+    finished = finished_name(path)
+    stub = finished.with_name(finished.name + STUB_SUFFIX)
+    return finished.exists() or stub.exists() or workspace.relative(finished) in pruned_files(workspace)
+
+
+OPEN_SUFFIX = ".open"
+
+
+STUB_SUFFIX = ".cold"
+
+
+_SUFFIXES = r"\.(?:w?arc(?:\.gz|\.zstd?)?|wacz)"
+_ARCHIVE = re.compile(rf"[^.].*{_SUFFIXES}", re.IGNORECASE | re.DOTALL)
+
+
+def is_archive_name(name: str) -> bool:
+    return bool(_ARCHIVE.fullmatch(name))
+
+
+def finished_name(path: Path) -> Path:
+    """What an `.open` file is called once it is finished."""
+    return path.with_name(path.name.removesuffix(OPEN_SUFFIX))
+
+
+def archives_in(folder: Path) -> list[Path]:
+    """The finished archives directly in a folder. One in cold storage goes by the name that it had."""
+    names = {path.name.removesuffix(STUB_SUFFIX) for path in folder.glob("*") if path.is_file()}
+    return [folder / name for name in sorted(names) if is_archive_name(name)]
+
+
+def folders_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
+def archives_under(folder: Path) -> list[Path]:
+    inner = (path for child in folders_in(folder) if not child.is_symlink() for path in archives_under(child))
+    return [*archives_in(folder), *inner]
+
+
+RUN_ID = re.compile(r"\d{8}T\d{6}Z-\d{6}[0-9a-f]{4}")
+
+
+def archive_stem(name: str) -> str:
+    """A file's name without the suffixes that make it an archive."""
+    return re.sub(rf"{_SUFFIXES}$", "", name, flags=re.IGNORECASE)
+
+
+def run_id_in(name: str) -> str | None:
+    """The id of the crawl of ours that a file's name or a run's id starts with. None for another tool's."""
+    found = RUN_ID.match(name)
+    return found[0] if found else None
+
+
+def files_of(path: Path) -> list[Path]:
+    """The archives of the run at `path`: itself, or all those in a folder."""
+    return archives_under(path) if path.is_dir() else [path]
+
+
+def unfinished_files(workspace: Layout, source: str) -> list[Path]:
+    """A source's archives that are being written, or whose crawl was interrupted."""
+    return sorted(workspace.captures(source).glob(f"[!.]*{OPEN_SUFFIX}"))
+
+
+def has_unfinished_copy(path: Path) -> bool:
+    """Whether a finished archive has a copy from before it was finished beside it, as after restoring a backup."""
+    return path.with_name(path.name + OPEN_SUFFIX).exists()
+
+
+def is_dead_copy(workspace: Layout, path: Path) -> bool:
+    """Whether an unfinished file is a copy of a run that has left this disk, so that it will never be read."""
+    return is_stale(workspace, path) and not finished_name(path).exists()
+
+
+def archives_with_stubs(workspace: Layout, source: str) -> list[Path]:
+    """A source's archives that were sent to cold storage, by the names that they had."""
+    return [stub.with_suffix("") for stub in sorted(workspace.captures(source).rglob(f"*{STUB_SUFFIX}"))]
+
+
+def archive_of(workspace: Layout, name: str) -> str:
+    """The archive that holds a pointer's file: that file, or the WACZ of which it is a member."""
+    return split_name(workspace, name)[0]
+
+
+def possible_archives(name: str) -> set[str]:
+    """What `archive_of` may give, for a file that may be gone. An archive's own name can hold a `#`."""
+    return {name, *(name[:at] for at, character in enumerate(name) if character == "#")}

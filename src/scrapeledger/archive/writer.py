@@ -15,19 +15,18 @@ import msgspec
 from scrapeledger import __version__
 from scrapeledger.archive import format
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
-from scrapeledger.archive.exchange import Exchange, NewRecord, PageNote, chunks_of, fields_for, records_of
+from scrapeledger.archive.exchange import NewRecord, chunks_of, fields_for, records_of
 from scrapeledger.archive.format import Closing, Entry
-from scrapeledger.archive.model import OPEN_SUFFIX, Response, Role, finished_name
-from scrapeledger.archive.recovery import Progress, is_stale, notes_in, recover, retire
+from scrapeledger.archive.model import Exchange, PageNote, Response, Role
+from scrapeledger.archive.recovery import Progress, notes_in, recover, retire
 from scrapeledger.archive.revisits import EarlierResponses
+from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_stale
 from scrapeledger.archive.warc.frames import Packer, Packing
 from scrapeledger.archive.warc.records import END, build_head, format_date, one_line
 from scrapeledger.errors import Error
 from scrapeledger.workspace.files import publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
-
-__all__ = ["ArchiveWriter", "Exchange", "PageNote", "seal_abandoned"]
 
 INTERRUPTED = "it was interrupted"
 PAGES_PER_INDEX = 1000
@@ -212,7 +211,7 @@ def _abandoned(workspace: Layout, source_name: str) -> list[Path]:
 
 def _open_files(folder: Path) -> list[Path]:
     """Only ours: other crawlers name their unfinished files the same way."""
-    return sorted(path for path in folder.glob(f"*.warc.*{OPEN_SUFFIX}") if format.RUN_ID.match(path.name))
+    return sorted(path for path in folder.glob(f"*.warc.*{OPEN_SUFFIX}") if RUN_ID.match(path.name))
 
 
 def _entry(record: NewRecord, facts: format.Facts, offset: int) -> Entry:

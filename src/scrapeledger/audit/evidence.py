@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from scrapeledger.archive.model import Response
-from scrapeledger.archive.warc.records import header
 from scrapeledger.audit.trace import NOT_READ, Observation, Reading, Trace, read_records
 from scrapeledger.showing import byte_size, counted, show_value
 from scrapeledger.workspace.layout import Layout
@@ -120,7 +119,7 @@ def write_bundle(
     workspace: Layout, trace: Trace, response: Response, path: Path, printable: Callable[[str], str]
 ) -> None:
     """The names inside are ours alone: nothing from the page reaches them."""
-    kind = (header(response.headers, "content-type") or "").lower()
+    kind = (response.content_type or "").lower()
     suffix = next((suffix for word, suffix in _SUFFIXES.items() if word in kind), "bin")
     files = {f"page.{suffix}": response.body, "capture.warc.gz": read_records(workspace, trace.observation)}
     digests = [(name, f"sha256:{hashlib.sha256(content).hexdigest()}") for name, content in files.items()]

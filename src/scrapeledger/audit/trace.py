@@ -1,7 +1,5 @@
 """`trace`: from a value back to the row, the code and the capture that gave it."""
 
-import io
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,10 +10,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from scrapeledger.archive.model import Capture, Pointer, Response, UnreadableCaptureError
-from scrapeledger.archive.reader import CaptureReader
-from scrapeledger.archive.storage import is_cold, split_name
-from scrapeledger.archive.warc.records import Record
+from scrapeledger.archive.model import Capture, Response, UnreadableCaptureError, pointers_in
+from scrapeledger.archive.reader import CaptureReader, without_credentials
+from scrapeledger.archive.storage import is_kept
 from scrapeledger.batch.columns import ITEM
 from scrapeledger.batch.info import Batch, Origin
 from scrapeledger.config.schema import CURRENCY
@@ -305,11 +302,6 @@ def _not_seen(item: Item, known_at: datetime | None) -> str:
     return f"A repair withdrew {name}: no batch that counts has it. Add --known-at to see what was said before."
 
 
-_CREDENTIAL = r"[\w-]*(?:cookie|authorization|token|secret|session|api-?key|[cx]srf)[\w-]*"
-_CREDENTIAL_LINE = re.compile(rf"^({_CREDENTIAL}[ \t]*:[ \t]*)(.*(?:\n[ \t].*)*)".encode(), re.I | re.M)
-_BLOCK_DIGEST = re.compile(rb"^warc-block-digest:.*\n", re.I | re.M)
-
-
 class NoCaptureError(Error):
     """There never was one, or it was removed on purpose. Unlike damage, this is no fault."""
 
@@ -317,9 +309,7 @@ class NoCaptureError(Error):
 def read_response(workspace: Layout, source: str, observation: Observation) -> Response:
     """Other tools keep cookies and credentials in their archives; their values are left out here."""
     with CaptureReader(workspace, max_body_bytes=_body_limit(workspace, source)) as reader:
-        response = reader.read(_locate(workspace, reader, observation))
-    headers = [(name, "(hidden)" if re.fullmatch(_CREDENTIAL, name, re.I) else text) for name, text in response.headers]
-    return response._replace(headers=headers)
+        return without_credentials(reader.read(_locate(workspace, reader, observation)))
 
 
 def read_records(workspace: Layout, observation: Observation) -> bytes:
@@ -328,10 +318,7 @@ def read_records(workspace: Layout, observation: Observation) -> bytes:
         capture = _locate(workspace, reader, observation)
         if observation.origin == "fetch":
             return reader.records(capture)
-        output = io.BytesIO()
-        for pointer in filter(None, (capture.body_at, capture.at)):
-            reader.copy(pointer, _without_credentials(reader.record(pointer)), output)
-        return output.getvalue()
+        return reader.masked_records(capture)
 
 
 def _locate(workspace: Layout, reader: CaptureReader, seen: Observation) -> Capture:
@@ -339,11 +326,9 @@ def _locate(workspace: Layout, reader: CaptureReader, seen: Observation) -> Capt
         raise NoCaptureError(f"There is no capture: this row was imported from {seen.run_file}.")
     if seen.capture_file is None or seen.capture_offset is None:
         raise NoCaptureError(f"The row that pointed to the capture is gone; `prune --rows` removes {seen.batch_file}.")
-    at = Pointer(seen.capture_file, seen.capture_offset)
-    body_at = Pointer(seen.body_file, seen.body_offset or 0) if seen.body_file else None
+    at, body_at = pointers_in(msgspec.structs.asdict(seen))
     for pointer in filter(None, (at, body_at)):
-        path = workspace.root / split_name(workspace, pointer.file)[0]
-        if not (path.exists() or is_cold(path)):
+        if not is_kept(workspace.root / pointer.file):
             raise NoCaptureError(
                 f"The capture is gone: {pointer.file} was removed by `prune`, or moved. "
                 "Put it back from a backup to see the page."
@@ -361,11 +346,3 @@ def _body_limit(workspace: Layout, source: str) -> int:
     with suppress(UsageError):  # The history outlives its source file.
         limits = load_source(workspace, source, fetch_only=True).limits
     return limits.body_bytes
-
-
-def _without_credentials(record: Record) -> Record:
-    """Masked at the same length, so that only the block's digest is outdated, and the payload's still holds."""
-    masked = _CREDENTIAL_LINE.sub(lambda line: line[1] + re.sub(rb"\S", b"*", line[2]), record.http_head)
-    if masked == record.http_head:
-        return record
-    return replace(record, head=_BLOCK_DIGEST.sub(b"", record.head), http_head=masked)

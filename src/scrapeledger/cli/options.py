@@ -66,13 +66,15 @@ def read_standard_input() -> bytes:
 
 def find_files(workspace: Layout, given: list[str]) -> list[Path]:
     """`-` stands for the paths on standard input. A path is sought from here, and then from the workspace."""
+    from scrapeledger.archive.storage import is_cold
+
     names = []
     for word in given:
         names += os.fsdecode(read_standard_input()).splitlines() if word == "-" else [word]
     paths = []
     for name in filter(None, names):
         places = [Path(name).absolute(), workspace.root / name]
-        found = next((place for place in places if place.exists() or Path(f"{place}.cold").exists()), None)
+        found = next((place for place in places if place.exists() or is_cold(place)), None)
         if found is None:
             raise UsageError(f"{name} does not exist. Check the path.")
         paths.append(found)

@@ -68,10 +68,8 @@ def trace(
 def _print_body(response: "Response") -> None:
     from w3lib.encoding import html_to_unicode
 
-    from scrapeledger.archive.warc.records import header
-
     if sys.stdout.isatty():
-        print(printable(html_to_unicode(header(response.headers, "content-type"), response.body)[1]))
+        print(printable(html_to_unicode(response.content_type, response.body)[1]))
     else:
         sys.stdout.buffer.write(response.body)
 

@@ -1,11 +1,11 @@
 """`export`: a source's runs as `.warc.gz` files for other tools."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 from scrapeledger.archive.export import export_run
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
+from scrapeledger.archive.storage import archive_stem
 from scrapeledger.batch.base import pruned_batches
 from scrapeledger.batch.files import list_batches
 from scrapeledger.batch.info import RunInfo
@@ -15,8 +15,6 @@ from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
-
-_ARCHIVE_SUFFIX = re.compile(r"\.(w?arc(\.gz|\.zstd?)?|wacz)$", re.IGNORECASE)
 
 
 def export(
@@ -52,7 +50,7 @@ def _named(folder: Path, paths: list[Path]) -> dict[Path, Path]:
     originals = {path.resolve() for path in paths}
     named: dict[Path, Path] = {}
     for path in dict.fromkeys(paths):
-        stem, number = _ARCHIVE_SUFFIX.sub("", path.name), 1
+        stem, number = archive_stem(path.name), 1
         copy = folder / f"{stem}.warc.gz"
         while copy in named or copy.resolve() in originals:
             number += 1

@@ -9,10 +9,10 @@ from pathlib import Path
 import pyarrow as pa
 from msgspec.structs import astuple, replace
 
-from scrapeledger.archive.model import OPEN_SUFFIX, Capture, ColdStorageError, Pointer, Run, UnreadableCaptureError
+from scrapeledger.archive.model import Capture, ColdStorageError, Run, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import ParsedFiles, find_runs, likely_ids, open_run, signature
-from scrapeledger.archive.storage import ColdCheck, is_cold, is_kept
+from scrapeledger.archive.storage import ColdCheck, is_cold, is_kept, unfinished_files
 from scrapeledger.batch.base import newest_schemas, read_bases
 from scrapeledger.batch.files import check_intact, check_owner, list_batches
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
@@ -103,12 +103,12 @@ def _publish(shelf: SourceBatches, draft: Batch, extractor: Extractor, executor:
 def _captures(shelf: SourceBatches, pointers: pa.Table) -> Iterator[Capture]:
     with CaptureReader(shelf.workspace, max_body_bytes=shelf.source.limits.body_bytes) as reader:
         for row in (row for rows in pointers.to_batches(10_000) for row in rows.to_pylist()):
-            body_at = Pointer(row["body_file"], row["body_offset"]) if row["body_file"] else None
+            at, body_at = pointers_in(row)
             # Without the capture, a difference is logged with the cause `unknown`.
-            if any(shelf.cold.obstacle(file) for file in (row["capture_file"], row["body_file"]) if file):
+            if any(shelf.cold.obstacle(pointer.file) for pointer in (at, body_at) if pointer):
                 continue
             with suppress(UnreadableCaptureError):
-                capture = reader.locate(Pointer(row["capture_file"], row["capture_offset"]), body_at)
+                capture = reader.locate(at, body_at)
                 if capture.capture_id == row["capture_id"]:
                     yield capture._replace(requested_url=row["requested_url"])
 
@@ -352,7 +352,7 @@ def unparsed_runs(
 
 
 def _seal_abandoned_runs(workspace: Layout, source: str) -> None:
-    if any(workspace.captures(source).glob(f"*{OPEN_SUFFIX}")):
+    if unfinished_files(workspace, source):
         from scrapeledger.archive.writer import seal_abandoned
 
         # If the lock is held, the file is not abandoned: a crawl is writing it.

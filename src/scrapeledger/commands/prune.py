@@ -7,18 +7,21 @@ from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
 
-from scrapeledger.archive.model import OPEN_SUFFIX, archives_under, finished_name
-from scrapeledger.archive.recovery import is_stale
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import (
     all_kept,
     check_destination,
+    files_of,
+    has_unfinished_copy,
     is_cold,
+    is_dead_copy,
     is_kept,
     move_to_cold,
+    possible_archives,
     pruned_files,
     record_pruned,
     stored_bytes,
+    unfinished_files,
 )
 from scrapeledger.batch.base import pruned_batches, read_bases
 from scrapeledger.batch.files import acceptance_marker, batch_paths, read_batch, read_sound_batch, run_order
@@ -65,7 +68,7 @@ class Archive:
 
     @property
     def files(self) -> list[Path]:
-        return archives_under(self.path) if self.path.is_dir() else [self.path]
+        return files_of(self.path)
 
     def names(self, workspace: Layout) -> set[str]:
         return {workspace.relative(path) for path in (self.path, *self.files)}
@@ -76,9 +79,9 @@ def survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repor
     by_id = {batch.run.id: batch.run for batch in applied}
     parsed = ParsedFiles(workspace, by_id.values())
     archives = []
-    crawls = workspace.captures(source).glob(f"*{OPEN_SUFFIX}")
+    crawls = unfinished_files(workspace, source)
     # A stale copy of a run that has left is never read again, so it holds nothing back.
-    unfinished = [path for path in crawls if finished_name(path).exists() or not is_stale(workspace, path)]
+    unfinished = [path for path in crawls if not is_dead_copy(workspace, path)]
     for path in (*find_runs(workspace, source), *unfinished):
         with suppress(Error):  # What cannot be opened stays, and `parse` reports it.
             if known := parsed.run_in(path):
@@ -92,8 +95,8 @@ def survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repor
 
 
 def _ingested(path: Path, run: RunInfo) -> Archive:
-    containers = {file.rpartition("#")[0] for file in run.needs}
-    return Archive(path, run.id, run.started_at, run.ended_at, frozenset({*run.needs, *containers}), ingested=True)
+    needs = frozenset(archive for file in run.needs for archive in possible_archives(file))
+    return Archive(path, run.id, run.started_at, run.ended_at, needs, ingested=True)
 
 
 def prune_captures(
@@ -113,7 +116,7 @@ def prune_captures(
             obstacles[each.path] = "its batch is damaged, and only this can make it again"
         elif bodies & each.names(workspace):
             obstacles[each.path] = "it holds pages of a run whose batch is damaged"
-        elif each.path.with_name(each.path.name + OPEN_SUFFIX).exists():
+        elif has_unfinished_copy(each.path):
             obstacles[each.path] = "`parse` has yet to compare it with the .open copy beside it"
     # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
     if not policy.cold_url:

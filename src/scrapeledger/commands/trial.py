@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from scrapeledger.archive.model import Capture, Role, is_archive_name
+from scrapeledger.archive.model import Capture, Role
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import find_runs, open_run
+from scrapeledger.archive.storage import is_archive_name
 from scrapeledger.batch.columns import FAILED, GONE, ITEM
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError

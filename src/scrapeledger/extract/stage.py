@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from scrapeledger.archive.model import Capture, Role
 from scrapeledger.archive.revisits import with_losses_failed
+from scrapeledger.archive.storage import archive_of
 from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
@@ -253,7 +254,7 @@ class _Tasks:
 
     def _submit(self, captures: list[Capture]) -> tuple[list[Capture], Future[TaskResult]]:
         root = self._job.workspace.root
-        archives = (root / file.partition("#")[0] for file in {capture.at.file for capture in captures})
+        archives = (root / archive_of(self._job.workspace, file) for file in {capture.at.file for capture in captures})
         return captures, self._executor.submit(
             read_captures, self._job, captures, [root, *filter(Path.exists, archives)]
         )

@@ -20,9 +20,8 @@ from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
-from scrapeledger.archive.warc.frames import BrokenError
-from scrapeledger.archive.warc.http import TooLargeError, decode_body
-from scrapeledger.archive.writer import Exchange
+from scrapeledger.archive.bodies import decode_body
+from scrapeledger.archive.model import BrokenError, Exchange, TooLargeError
 from scrapeledger.fetch.addresses import AddressGuard
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.secrets import Echoes, is_secret_field

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from scrapeledger.archive.model import Role, UnreadableCaptureError
-from scrapeledger.archive.revisits import last_keys
-from scrapeledger.archive.writer import ArchiveWriter, PageNote, seal_abandoned
+from scrapeledger.archive.model import PageNote, Role, UnreadableCaptureError
+from scrapeledger.archive.runs import last_keys
+from scrapeledger.archive.writer import ArchiveWriter, seal_abandoned
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Answer, Hop

@@ -9,8 +9,7 @@ from shlex import quote
 
 import msgspec
 
-from scrapeledger.archive.format import RUN_ID
-from scrapeledger.archive.storage import is_kept, pruned_files
+from scrapeledger.archive.storage import is_kept, pruned_files, run_id_in
 from scrapeledger.batch.base import EVENTS, ITEMS, MANIFEST, READINGS, Base, Entry, Manifest, Outcome, read_bases
 from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, RunInfo
@@ -107,17 +106,17 @@ def _unexplained(workspace: Layout, pruned: set[str], runs: Iterable[RunInfo]) -
     for file in sorted(pruned - named):
         if not folders.isdisjoint(parent.as_posix() for parent in Path(file).parents):
             continue  # A folder is one run.
-        run_id = RUN_ID.match(Path(file).name)
+        run_id = run_id_in(Path(file).name)
         if not run_id:
             foreign.append(file)
-        elif run_id[0] not in by_id:
+        elif run_id not in by_id:
             ours.append(file)
     # Another tool's archive may be a renamed copy of a run whose own file has gone too, lies elsewhere, or
     # was kept only for a newer run.
     needed = {file for run in by_id.values() for file in run.needs}
     for run in by_id.values():
         is_in_place = run.file.startswith("captures/") and is_kept(workspace.root / run.file)
-        if not RUN_ID.match(run.id) and (run.file in needed or not is_in_place):
+        if not run_id_in(run.id) and (run.file in needed or not is_in_place):
             return ours
     return ours + foreign
 

@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 import zstandard
 
+from scrapeledger.archive.model import BrokenError
+
 CHUNK = 1 << 17
 DICTIONARY_MAGIC = b"\x5d\x2a\x4d\x18"
 MAX_DICTIONARY = 1 << 25
@@ -26,10 +28,6 @@ class Packing(Enum):
     PLAIN = b"WARC/"
     GZIP = b"\x1f\x8b\x08"
     ZSTD = b"\x28\xb5\x2f\xfd"
-
-
-class BrokenError(Exception):
-    """The bytes here are not a whole record."""
 
 
 class CorruptError(BrokenError):

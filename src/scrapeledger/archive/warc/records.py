@@ -9,11 +9,12 @@ from functools import cached_property
 from urllib.parse import quote
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
+from scrapeledger.archive.model import Headers
+
 END = b"\r\n\r\n"
 HTTP_RESPONSE = "application/http; msgtype=response"
 HTTP_REQUEST = "application/http; msgtype=request"
 
-Headers = list[tuple[str, str]]
 
 _REGULAR_LINE = re.compile(r"\n([!-9;-~]+):(.*)")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -72,11 +73,6 @@ class Record:
         """Some tools put angle brackets around every URI, and some around none."""
         value = self.fields.get(name, "")
         return value[1:-1] if value.startswith("<") and value.endswith(">") else value
-
-
-def header(headers: Headers, name: str) -> str | None:
-    """The last value of the header whose lower-case name is `name`."""
-    return next((value for key, value in reversed(headers) if key.lower() == name), None)
 
 
 def parse_headers(head: bytes) -> Headers:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from scrapeledger.archive.warc.frames import BrokenError, CorruptError, Packing, Unpacker
-from scrapeledger.archive.warc.http import dechunk
+from scrapeledger.archive.bodies import dechunk
+from scrapeledger.archive.model import BrokenError
+from scrapeledger.archive.warc.frames import CorruptError, Packing, Unpacker
 from scrapeledger.archive.warc.records import END, Record, head_from_arc, parse_headers
 
 _ALGORITHMS = {"md5", "sha1", "sha256", "sha512"}

@@ -8,9 +8,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from scrapeledger.archive.model import OPEN_SUFFIX
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
-from scrapeledger.archive.storage import all_kept, is_cold
+from scrapeledger.archive.storage import all_kept, is_cold, unfinished_files
 from scrapeledger.audit.health.items import ItemRules, count_listed
 from scrapeledger.audit.health.model import VISIBLE_FOR, PastRun, accept_command, past_runs
 from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
@@ -116,7 +115,7 @@ def find_backlog(workspace: Layout, source: str, ingested: list[Batch]) -> Backl
             backlog.unreadable.append(str(error))
     runs = [batch.run for batch in (*ingested, *backlog.batches)]
     parsed, parsed_ids = ParsedFiles(workspace, runs), {run.id for run in runs}
-    waiting = list(workspace.captures(source).glob(f"*{OPEN_SUFFIX}"))
+    waiting = unfinished_files(workspace, source)
     for path in find_runs(workspace, source):
         try:
             # A second copy of a parsed archive never gets a batch of its own.

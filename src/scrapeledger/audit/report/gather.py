@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from pathlib import Path
 
-from scrapeledger.archive.model import STUB_SUFFIX
+from scrapeledger.archive.storage import archives_with_stubs
 from scrapeledger.audit.stats import Group, group_rows
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import Schema
@@ -163,7 +163,7 @@ def _storage(db: Connection, workspace: Layout, feeds: list[Feed]) -> Storage:
     changes = sum(entry.outcome.changes for feed in feeds for entry in feed.runs if entry.outcome)
     return Storage(
         captures=sum(map(_size, captures)),
-        in_cold_storage=sum(path.name.endswith(STUB_SUFFIX) for path in captures),
+        in_cold_storage=sum(len(archives_with_stubs(workspace, source)) for source in sources),
         rows=sum(map(_size, rows)),
         store=_size(workspace.store),
         store_is_shared=len(ledger.timelines(db)) > len(feeds),

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import pyarrow.parquet as pq
 
 from scrapeledger.archive.check import RunCheck, check_run
-from scrapeledger.archive.model import Pointer, UnreadableCaptureError
+from scrapeledger.archive.model import Pointer, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import find_runs
-from scrapeledger.archive.storage import is_kept, pruned_files, split_name, stored_bytes
+from scrapeledger.archive.storage import archive_of, is_kept, possible_archives, pruned_files, stored_bytes
 from scrapeledger.audit.verify.batches import Inventory
 from scrapeledger.audit.verify.findings import RESTORE, FileFinding, Severity, Verification, from_error
 from scrapeledger.batch.info import Batch
@@ -40,9 +40,10 @@ def references_in(batch: Batch) -> Iterator[Reference]:
     with pq.ParquetFile(batch.path) as file:
         for rows in file.iter_batches(columns=_COLUMNS):
             distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
-            for name, offset, capture_id, digest, body_file, body_offset in distinct:
-                body_at = Pointer(body_file, body_offset) if body_file else None
-                yield Reference(Pointer(name, offset), capture_id, digest, body_at)
+            for values in distinct:
+                row = dict(zip(_COLUMNS, values, strict=True))
+                at, body_at = pointers_in(row)
+                yield Reference(at, row["capture_id"], row["payload_digest"], body_at)
 
 
 def holds(reference: Reference, check: RunCheck, reader: CaptureReader) -> bool:
@@ -53,10 +54,7 @@ def holds(reference: Reference, check: RunCheck, reader: CaptureReader) -> bool:
 
 
 def body_is_found(reference: Reference, reader: CaptureReader) -> bool:
-    try:
-        return bool(reference.body_at and reader.record(reference.body_at).payload_digest == reference.payload_digest)
-    except UnreadableCaptureError:
-        return False
+    return reference.body_at is not None and reader.holds_body(reference.body_at, reference.payload_digest)
 
 
 def _is_found(reference: Reference, reader: CaptureReader) -> bool:
@@ -169,7 +167,7 @@ class _Check:
             parsed = self._orphans_as_parsed.get(at)
             if not (parsed and body_is_found(parsed, self._reader)):
                 body_at = capture.body_at or (parsed and parsed.body_at)
-                homes[split_name(self._job.workspace, body_at.file)[0] if body_at else None] += 1
+                homes[archive_of(self._job.workspace, body_at.file) if body_at else None] += 1
         for home, number in homes.items():
             pages = f"has {counted(number, 'unchanged page')} whose body"
             if home is None and self._job.batches:
@@ -179,7 +177,7 @@ class _Check:
             elif home is None:
                 remedy = "Put the earlier archives of that crawler beside it."
                 yield FileFinding(Severity.LOSS, self._file, f"{pages} is in no archive here", remedy)
-            elif not self._job.pruned.isdisjoint((home, home.rpartition("#")[0])):
+            elif not self._job.pruned.isdisjoint(possible_archives(home)):
                 problem = "has unchanged pages whose bodies were pruned, so it cannot be reparsed"
                 yield FileFinding(Severity.LEFTOVER, self._file, problem, _NOTHING)
             else:

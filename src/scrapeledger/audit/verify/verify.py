@@ -1,15 +1,12 @@
 """All the checks, a source at a time."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 
-from scrapeledger.archive import format
-from scrapeledger.archive.model import OPEN_SUFFIX, STUB_SUFFIX, finished_name
-from scrapeledger.archive.recovery import is_stale, surplus
+from scrapeledger.archive.check import leftovers
 from scrapeledger.audit.verify.batches import Inventory
 from scrapeledger.audit.verify.captures import check_captures
 from scrapeledger.audit.verify.findings import FileFinding, Severity, Verification, from_error
@@ -133,32 +130,8 @@ def unfinished_files(workspace: Layout, source: str) -> Iterator[FileFinding]:
     for folder in (captures, workspace.rows(source), workspace.base(source)):
         for path in sorted(folder.rglob(_DRAFTS)):
             yield FileFinding(Severity.LEFTOVER, workspace.relative(path), _DRAFT, _DELETE)
-    for path in sorted(captures.glob(f"[!.]*{OPEN_SUFFIX}")):
-        with suppress(FileNotFoundError):  # A running crawl has just finished.
-            yield _open_file(workspace, source, path)
-    for path in sorted(captures.rglob(f"*{STUB_SUFFIX}")):
-        if path.with_suffix("").exists():
-            problem, remedy = "is both here and in cold storage", "`scrape-cli prune --to URL` finishes the move."
-            yield FileFinding(Severity.LEFTOVER, workspace.relative(path.with_suffix("")), problem, remedy)
-
-
-def _open_file(workspace: Layout, source: str, path: Path) -> FileFinding:
-    finished = finished_name(path)
-    if not (format.RUN_ID.match(path.name) and is_stale(workspace, path)):
-        problem = "is a crawl that was interrupted or is still running"
-        remedy = (
-            f"`scrape-cli fetch {source} --resume` goes on with it, and `scrape-cli parse {source}` takes it as it is."
-        )
-    elif not finished.exists():
-        problem = f"is a copy from before {finished.name} was finished, which has since been pruned or moved"
-        remedy = "No command reads or removes it. With the finished file beside it, `parse` saves what that one lacks."
-    elif pages := sum(format.entry_of(record) is not None for record in surplus(path)):
-        problem = f"holds {counted(pages, 'page')} that {finished.name} lacks"
-        remedy = f"Do not delete it: `scrape-cli parse {source}` saves them as a partial run of their own."
-    else:
-        problem = f"is a copy from before {finished.name} was finished, which holds all its pages"
-        remedy = f"`scrape-cli parse {source}` removes it."
-    return FileFinding(Severity.LEFTOVER, workspace.relative(path), problem, remedy)
+    for leftover in leftovers(workspace, source):
+        yield FileFinding(Severity.LEFTOVER, workspace.relative(leftover.path), leftover.problem, leftover.remedy)
 
 
 def unfinished_stores(workspace: Layout) -> Iterator[FileFinding]:

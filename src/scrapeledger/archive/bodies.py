@@ -3,8 +3,8 @@
 import re
 import zlib
 
-from scrapeledger.archive.warc.frames import CHUNK, BrokenError, Packing
-from scrapeledger.archive.warc.records import Headers, header
+from scrapeledger.archive.model import BrokenError, Headers, TooLargeError, header
+from scrapeledger.archive.warc.frames import CHUNK, Packing
 
 _CHUNK_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[^\r\n]*)?\r?\n")
 _LINE_END = re.compile(rb"\r?\n")
@@ -13,10 +13,6 @@ _DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*[<{\[]|[\t\r\n -~]{24}")
 _CODECS = {"gzip": "gzip", "x-gzip": "gzip", "br": "brotli", "zstd": "zstd"}
 _MAGIC = {"gzip": Packing.GZIP.value[:2], "zstd": Packing.ZSTD.value}
 _MAX_CODINGS = 5
-
-
-class TooLargeError(Exception):
-    """A body is past the limit."""
 
 
 def decode_body(payload: bytes, headers: Headers, limit: int) -> bytes:
