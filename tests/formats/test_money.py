@@ -2,8 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from scrapeledger.formats.money import currency_code, minor_digits, show_money, to_minor_units
-from scrapeledger.page.numbers import UnreadableError
+from scrapeledger.formats.money import UnreadableError, currency_code, minor_digits, show_money, to_minor_units
 
 
 def test_minor_digits_cover_withdrawn_and_unknown_codes():

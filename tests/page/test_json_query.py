@@ -1,9 +1,11 @@
+import json
+import random
 from decimal import Decimal
 
 import pytest
 
-from scrapeledger.formats.json import read_json
-from scrapeledger.page.json_query import compile_query
+from scrapeledger.formats.json import read_json, write_json
+from scrapeledger.page.json_query import compile_query, embedded_json
 
 DATA = read_json('{"rows": [{"id": "a", "p": 19.99}, {"id": "b", "p": 5}, {"id": "c", "p": 0.1}], "s": "0.10"}')
 
@@ -34,3 +36,59 @@ def test_numbers_stay_exact(expression, expected):
 def test_a_function_given_the_wrong_type_is_an_error():
     with pytest.raises(ValueError, match="another shape"):
         compile_query("values(missing)")(DATA)
+
+
+PIECES = ['"', "\\", "}", "]", "{", "[", ",", ":", ";", "\n", "é", "\0", "\ud800", "1e", "-", "//", "NaN", "var"]
+
+
+def any_value(rng, depth=3):
+    kind = rng.randrange(6 if depth else 4)
+    if kind < 4:
+        text = "x" + "".join(rng.choices(PIECES, k=3))
+        return [None, rng.randrange(-(10**20), 10**20), Decimal(rng.randrange(10**20)).scaleb(-9), text][kind]
+    members = [any_value(rng, depth - 1) for _ in range(rng.randrange(4))]
+    return members if kind == 4 else {f"{rng.choice(PIECES)}{n}": member for n, member in enumerate(members)}
+
+
+def test_any_value_is_found_amid_script_and_damage_never_raises():
+    rng = random.Random(1)
+    for _ in range(2000):
+        value = [any_value(rng)]
+        before, after = ("".join(rng.choices(PIECES, k=4)) for _ in range(2))
+        script = f"{before};var meta{rng.choice(['=', ' = '])}{write_json(value)}{after}"
+        assert list(embedded_json(script, "var meta =")) == [value]
+        cut = rng.randrange(len(script))
+        damaged = script[:cut] + rng.choice(PIECES) + script[cut + rng.randrange(3) :]
+        assert len(list(embedded_json(damaged, "var meta ="))) <= 1
+        (half,) = embedded_json("meta=" + write_json(value)[: cut % len(write_json(value))], "meta=")
+        assert isinstance(half, ValueError)
+
+
+@pytest.mark.parametrize(
+    ("script", "after"),
+    [
+        ('//<![CDATA[\n{"a": 1.10}\n//]]>', None),
+        ('<!-- {"a": 1.10}; -->', None),
+        ("load(JSON.parse(" + json.dumps('{"a": 1.10}') + "))", "JSON.parse("),
+        ('metadata = {"a": 2}; data = {"a": 1.10}', "data ="),
+        ('if (data == null) go(); data = {"a": 1.10}', "data ="),
+    ],
+)
+def test_json_as_scripts_hold_it(script, after):
+    assert list(embedded_json(script, after)) == [{"a": Decimal("1.10")}]
+
+
+def test_json_lines_are_a_list():
+    assert read_json('{"a": 1}\r\n{"a": 2}\n') == [{"a": 1}, {"a": 2}]
+
+
+@pytest.mark.parametrize(
+    "text", ["", '{"a": 1}\n{"a"', "[1] [2]", "[1e99999999999999999999]", "[" + "9" * 5000 + "]"], ids=range(5)
+)
+def test_broken_json_is_refused(text):
+    with pytest.raises(ValueError, match="not valid JSON"):
+        read_json(text)
+
+
+def test_equal_values_are_equal_text():
+    assert write_json({"b": [Decimal("1.50"), Decimal("1e2"), -0.0], "a": "é"}) == '{"a":"é","b":[1.5,100,0]}'

@@ -8,7 +8,8 @@ from itertools import product
 import pytest
 from babel.numbers import format_currency, format_decimal
 
-from scrapeledger.page.numbers import UnreadableError, check_locale, read_machine_number, read_number, read_price
+from scrapeledger.formats.money import UnreadableError
+from scrapeledger.page.numbers import check_locale, read_machine_number, read_number, read_price
 
 PRICES = {
     "$24.50": "24.50",

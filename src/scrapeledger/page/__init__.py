@@ -1,1 +1,12 @@
-"""One response as data: decoding, rules, numbers, the product reader and killable workers."""
+"""One response as data: decoded, searched by rules, and its numbers read.
+
+page        `Page`, which decodes a body as HTML, XML, JSON or CSV on demand
+nesting     tells whether HTML is too deep, before its tree is built
+rules       finds what a source file's rule points at, and a crawl's links
+markup      CSS selectors and the text of elements, alike for HTML and XML
+xml         the XML side of that, apart because lxml is slow to load
+json_query  JSON in scripts, and JMESPath over exact numbers
+numbers     prices and other numbers, from text
+"""
+
+__all__ = ["json_query", "markup", "numbers", "page", "rules"]

@@ -1,6 +1,8 @@
-"""JMESPath over exact numbers. The library knows only floats, so it is taught `Decimal` here."""
+"""What `json` rules do: find a JSON value in a script, and query it with JMESPath over exact numbers."""
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache, partial
 from typing import Any
@@ -11,61 +13,17 @@ from jmespath.functions import Functions, signature
 from jmespath.visitor import Options, TreeInterpreter
 
 from scrapeledger.errors import suggest
-from scrapeledger.formats.json import read_json, write_json
+from scrapeledger.formats.json import TooDeepError, read_json, skip, value_at, write_json
+from scrapeledger.page.page import PageLimitError
 
 _OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "LongRow": "dict", "ShortRow": "dict"}
 
-
-class _ExactFunctions(Functions):  # type: ignore[misc]
-    def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[list[str]]]:
-        def widened(names: list[str]) -> list[str]:
-            return [*names, *(ours for ours, theirs in _OUR_TYPES.items() if theirs in names)]
-
-        allowed, allowed_in_arrays = super()._get_allowed_pytypes(types)
-        return widened(allowed), [widened(names) for names in allowed_in_arrays]
-
-    def _convert_to_jmespath_type(self, name: str) -> Any:
-        return super()._convert_to_jmespath_type(_OUR_TYPES.get(name, name))
-
-    @signature({"types": []})  # type: ignore[untyped-decorator]
-    def _func_type(self, value: Any) -> Any:
-        return self._convert_to_jmespath_type(type(value).__name__)
-
-    @signature({"types": []})  # type: ignore[untyped-decorator]
-    def _func_to_string(self, value: Any) -> str:
-        return value if isinstance(value, str) else write_json(value)
-
-    @signature({"types": []})  # type: ignore[untyped-decorator]
-    def _func_to_number(self, value: Any) -> Any:
-        if isinstance(value, str):
-            number = super()._func_to_number(value)
-            return Decimal(value) if isinstance(number, float) else number
-        return value if type(value) in (int, Decimal) else None
-
-    @signature({"types": ["array-number"]})  # type: ignore[untyped-decorator]
-    def _func_avg(self, numbers: list[Any]) -> Decimal | None:
-        return sum(numbers, Decimal(0)) / len(numbers) if numbers else None
-
-
-class _ExactInterpreter(TreeInterpreter):  # type: ignore[misc]
-    def visit_literal(self, node: dict[str, Any], value: Any) -> Any:
-        literal = node["value"]
-        return read_json(write_json(literal)) if isinstance(literal, float | list | dict) else literal
-
-    def visit_comparator(self, node: dict[str, Any], value: Any) -> Any:
-        try:
-            return super().visit_comparator(node, value)
-        except (TypeError, ArithmeticError):
-            # Text has no order against a number, and the specification makes that null.
-            return None
-
-
-_INTERPRETER = _ExactInterpreter(Options(custom_functions=_ExactFunctions()))
+_WRAPPING = re.compile(r"(?:\s|<!--|//|/\*|\*/|<!\[CDATA\[)*")
 
 
 @cache
 def compile_query(expression: str) -> Callable[[Any], Any]:
-    """Raises ValueError for a mistaken expression, as does the query for a function given the wrong type."""
+    """An expression as a function of the JSON. A mistaken one raises ValueError, as does JSON of the wrong type."""
     try:
         tree = jmespath.compile(expression).parsed
     except JMESPathError as error:
@@ -85,6 +43,44 @@ def compile_query(expression: str) -> Callable[[Any], Any]:
 def compile_list_query(expression: str) -> Callable[[Any], Any]:
     """For `rows[].node`, the query `rows`. The whole gives an empty list also when the site renames `node`."""
     return partial(_search, _without_projection(jmespath.compile(expression).parsed))
+
+
+def embedded_json(script: str, after: str | None) -> Iterator[Any]:
+    """The value that starts the script, or the one after each `after`. Broken JSON yields its ValueError."""
+    if after:
+        starts = [marker.end() for marker in _marker(after).finditer(script)]
+    else:
+        starts = [skip(_WRAPPING, script, 0)]
+        if not script.startswith(("{", "["), starts[0]):
+            return
+    for start in starts:
+        try:
+            value = value_at(script, start)[0]
+        except TooDeepError as error:
+            raise PageLimitError(str(error)) from None
+        except ValueError as error:
+            yield error
+        else:
+            yield _unquoted(value)
+
+
+def _unquoted(value: Any) -> Any:
+    """The JSON inside a string, as in `JSON.parse("{…}")`."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError):
+            return read_json(value)
+    return value
+
+
+@cache
+def _marker(after: str) -> re.Pattern[str]:
+    """A pattern for `after`. Spaces around punctuation don't count, so that a rule survives the site's minifier."""
+    first, *rest = re.findall(r"\w+|\S", after) or [after]
+    # `data =` is in neither `metadata =` nor `data ==`. Looking behind comes second, which keeps the search fast.
+    start = re.escape(first)
+    if first.isidentifier():
+        start += rf"(?<!\w{first})"
+    return re.compile(r"\s*".join([start, *map(re.escape, rest)]) + r"(?!(?<==)=)\s*")
 
 
 def _without_projection(tree: dict[str, Any]) -> dict[str, Any]:
@@ -120,3 +116,54 @@ def _function_names(tree: dict[str, Any]) -> Iterator[str]:
     for child in tree["children"]:
         if isinstance(child, dict):
             yield from _function_names(child)
+
+
+class _ExactFunctions(Functions):  # type: ignore[misc]
+    """JMESPath's functions, taught `Decimal` and our other types. The library knows only floats."""
+
+    def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[list[str]]]:
+        def widened(names: list[str]) -> list[str]:
+            return [*names, *(ours for ours, theirs in _OUR_TYPES.items() if theirs in names)]
+
+        allowed, allowed_in_arrays = super()._get_allowed_pytypes(types)
+        return widened(allowed), [widened(names) for names in allowed_in_arrays]
+
+    def _convert_to_jmespath_type(self, name: str) -> Any:
+        return super()._convert_to_jmespath_type(_OUR_TYPES.get(name, name))
+
+    @signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_type(self, value: Any) -> Any:
+        return self._convert_to_jmespath_type(type(value).__name__)
+
+    @signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_to_string(self, value: Any) -> str:
+        return value if isinstance(value, str) else write_json(value)
+
+    @signature({"types": []})  # type: ignore[untyped-decorator]
+    def _func_to_number(self, value: Any) -> Any:
+        if isinstance(value, str):
+            number = super()._func_to_number(value)
+            return Decimal(value) if isinstance(number, float) else number
+        return value if type(value) in (int, Decimal) else None
+
+    @signature({"types": ["array-number"]})  # type: ignore[untyped-decorator]
+    def _func_avg(self, numbers: list[Any]) -> Decimal | None:
+        return sum(numbers, Decimal(0)) / len(numbers) if numbers else None
+
+
+class _ExactInterpreter(TreeInterpreter):  # type: ignore[misc]
+    """Reads the numbers in an expression exactly too."""
+
+    def visit_literal(self, node: dict[str, Any], value: Any) -> Any:
+        literal = node["value"]
+        return read_json(write_json(literal)) if isinstance(literal, float | list | dict) else literal
+
+    def visit_comparator(self, node: dict[str, Any], value: Any) -> Any:
+        try:
+            return super().visit_comparator(node, value)
+        except (TypeError, ArithmeticError):
+            # Text has no order against a number, and the specification makes that null.
+            return None
+
+
+_INTERPRETER = _ExactInterpreter(Options(custom_functions=_ExactFunctions()))

@@ -1,4 +1,4 @@
-"""Prices and numbers from text, read right or not at all."""
+"""Prices and numbers from text, read right or not at all: what could mean two things raises UnreadableError."""
 
 import re
 from decimal import Decimal
@@ -8,11 +8,90 @@ from typing import NamedTuple
 
 from scrapeledger.formats.money import SIGN, UnreadableError, currency_of_sign, minor_digits
 
-MAX_TEXT = 1000
-# Arabic's decimal mark never groups digits, so it also stands for any mark that is known to be decimal.
-SURE_POINT = "٫"
+_COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
+# With two decimals, a number reads the same in every locale.
+_COMMON_WITH_CENTS = re.compile(
+    r"[$€£]?([1-9]\d{0,2}(?:(?:,\d{3}){0,3}(?=\.)|(?:\.\d{3}){0,3}(?=,)))[.,](\d\d)(?: ?[€$£])?"
+)
+_SPREADSHEET_EXPONENT = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]\d\d?")
+_COMMON_NUMBER = re.compile(r"-?\d{1,18}(?:\.\d\d?)?")
+_MACHINE_NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?")
+_SCALE = re.compile(
+    r"(?<=\d)(?: [^\W\d]+)? ?(?:/|(?:out of|of|von|sur|de|su|van|av|af|z|из) ) ?(?:5|10|100)(?:[.,]0+)?(?![.,/]?\d)",
+    re.IGNORECASE,
+)
+_ABBREVIATED_NUMBER = re.compile(
+    r"(?:[kKMB]| ?(?i:bn|mio|mln|thousands?|millions?|billions?|тыс|млн))\b| ?[kK]\b| ?[千万萬億亿]"
+)
+_FRACTION = re.compile(r"[¼-¾⅐-⅞]|\d[⁰¹²³⁴-⁹]{2}")
+_NUMBER_MINUS = re.compile(r"(?<!\w)-$")
+# Things that are counted come whole, and English groups with commas.
+_COUNTED = re.compile(
+    r"\+?\)? (?:\w+ )?(?:reviews|ratings|votes|views|comments|likes|followers|results|items|products|sold|in stock)\b",
+    re.IGNORECASE,
+)
 
-NUMERAL = re.compile(
+
+class StructuredText(str):
+    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
+
+    __slots__ = ()
+
+
+def read_price(text: str, *, locale: str | None = None, currency: str | None = None) -> Decimal:
+    """The one amount in visible text, in major units."""
+    if common := _COMMON_PRICE.fullmatch(text):
+        return Decimal(common[1])
+    if common := _COMMON_WITH_CENTS.fullmatch(text):
+        return Decimal(f"{common[1].replace(',', '').replace('.', '')}.{common[2]}")
+    if _SPREADSHEET_EXPONENT.fullmatch(text):
+        return Decimal(text.replace(",", "."))
+    return _price_in(_plain(text), _decimal_mark(locale) if locale else None, currency)
+
+
+def read_number(text: str, *, locale: str | None = None, whole: bool = False) -> Decimal:
+    """The one number in visible text. `whole` says that it is a count, so that 1.204 has no decimals."""
+    if _COMMON_NUMBER.fullmatch(text):
+        return Decimal(text)
+    text = _plain(text)
+    if "e" in text.lower() and _MACHINE_NUMBER.fullmatch(text):
+        return Decimal(text)
+    text = _SCALE.sub("", text, count=1)
+    found = list(_NUMERAL.finditer(text))
+    if len(found) != 1:
+        raise UnreadableError("more than one number; pick one with `regex`" if found else "no number")
+    numeral = found[0][0]
+    before, after = text[: found[0].start()], text[found[0].end() :]
+    if _ABBREVIATED_NUMBER.match(after) or _FRACTION.search(text):
+        raise UnreadableError("the number is abbreviated or has a fraction")
+    point = _decimal_mark(locale) if locale else None
+    mark = lone_mark(numeral)
+    if point is None and (whole or (mark == "," and _COUNTED.match(after))):
+        point = "." if mark == "," else ","
+    value = _value_of(numeral, point)
+    return -value if _NUMBER_MINUS.search(before) else value
+
+
+def read_machine_number(text: str) -> Decimal:
+    """A number from structured data, where a dot is decimal. Markup that breaks that rule is read like a price."""
+    text = text.strip()
+    if _MACHINE_NUMBER.fullmatch(text):
+        return Decimal(text)
+    return _price_in(_plain(text), None, None)
+
+
+def check_locale(name: str) -> None:
+    """Raises ValueError for a locale that is not known."""
+    _decimal_mark(name)
+
+
+# Numerals: the digits and marks of one number.
+
+_MAX_TEXT = 1000
+# Arabic's decimal mark never groups digits, so it also stands for any mark that is known to be decimal.
+_SURE_POINT = "٫"
+
+_NUMERAL = re.compile(
     r"""\d{1,3}(?:[ ]\d{3}(?!\d))+(?:[.,٫]\d+)*
       | (?:(?<![\w.,])[.,])?\d+(?:[.,'٫]\d+)*""",
     re.VERBOSE,
@@ -31,10 +110,10 @@ _LONE_MARK = re.compile(r"(?!0)\d{1,3}([.,])\d{3}")
 _LAST_MARK = re.compile(r"(.*)([.,٫])(\d+)")
 
 
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     """The text with typographic variants, direction marks and runs of white space evened out."""
-    if len(text) > MAX_TEXT:
-        raise UnreadableError(f"over {MAX_TEXT} characters, too long for one number")
+    if len(text) > _MAX_TEXT:
+        raise UnreadableError(f"over {_MAX_TEXT} characters, too long for one number")
     return " ".join(text.translate(_PLAIN_FORMS).split())
 
 
@@ -44,14 +123,15 @@ def lone_mark(numeral: str) -> str | None:
     return match[1] if match else None
 
 
-def value_of(numeral: str, point: str | None) -> Decimal:
-    """`point` is the decimal mark to assume where the numeral's own shape does not tell."""
+def _value_of(numeral: str, point: str | None) -> Decimal:
+    """A numeral's value. `point` is the decimal mark to assume where its own shape does not tell."""
     if mark := lone_mark(numeral):
         if point is None:
             raise UnreadableError(f"the {mark!r} in {numeral} could mark thousands or decimals; set `locale`")
         return Decimal(numeral.replace(mark, "." if mark == point else ""))
     whole, fraction = numeral, ""
-    if (parts := _LAST_MARK.fullmatch(numeral)) and parts[2] not in parts[1]:
+    parts = _LAST_MARK.fullmatch(numeral)
+    if parts and parts[2] not in parts[1]:
         whole, fraction = parts[1] or "0", "." + parts[3]
     if not whole.isdecimal():
         if not _GROUPED.fullmatch(whole):
@@ -61,7 +141,7 @@ def value_of(numeral: str, point: str | None) -> Decimal:
 
 
 @cache
-def decimal_mark(locale: str) -> str:
+def _decimal_mark(locale: str) -> str:
     from babel import Locale, UnknownLocaleError
     from babel.numbers import get_decimal_symbol
 
@@ -71,8 +151,11 @@ def decimal_mark(locale: str) -> str:
         raise UnreadableError(f"unknown locale {locale!r}; write a language and country, such as 'de_DE'") from None
 
 
+# Prices: which numeral in a text is the amount of money.
+
+
 _FREE = re.compile(r"\W*(?:free|gratis|gratuit|grátis|kostenlos|zdarma|бесплатно|無料|免费)\W*", re.IGNORECASE)
-_LOWERED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
+LOWERED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
 _RAISED_CENTS = re.compile(r"(?<=\d) ?([$€£]?) ?[.,]? ?([⁰¹²³⁴-⁹]{2,3})(?![⁰¹²³⁴-⁹\d])")
 _SIGN_AS_POINT = re.compile(r"^([^\d€]*\d[\d. ]*)€ ?(\d\d)(?=[^\d€%\w]*(?:TTC|HT)?$)")
 _DETACHED_CENTS = re.compile(r"^(\D{0,4}\d[\d.,]*)(?: ?([.,]) | ([.,]))(\d\d\D{0,5})$")
@@ -80,11 +163,11 @@ _PERCENTAGE = re.compile(r"(?<![\d.,])\d+(?:[.,]\d+)? ?%|^% ?\d+")
 
 _SIGN_BEFORE = re.compile(rf"({SIGN})[.:]? ?-?$")
 _SIGN_AFTER = re.compile(rf"(?:[.,:] ?-+)? ?({SIGN})|[.,:] ?-(?! ?\d)")
-_MINUS = re.compile(rf"(?:^|[ (:])-(?:[A-Z]{{0,2}}(?:{SIGN}) ?)?$|(?:{SIGN}) ?-$")
+_PRICE_MINUS = re.compile(rf"(?:^|[ (:])-(?:[A-Z]{{0,2}}(?:{SIGN}) ?)?$|(?:{SIGN}) ?-$")
 _TWO_DECIMALS = re.compile(r"[.,٫]\d\d$")
 _RANGE_LINK = re.compile(rf"(?:{SIGN}|[-~+ .,万億]|\b(?i:to|or|bis|à|a|al|tot|till|do|до)\b)*+")
 _HUNDREDTHS = re.compile(r" ?(?:[¢￠]|cents?\b|ct\b|pence\b)|[pc]\b(?!\.)")
-_ABBREVIATION = re.compile(
+_ABBREVIATED_PRICE = re.compile(
     r"(?:[kKmMB]| ?(?i:bn|mio|mln|mil|[mb]illions?|millionen|lakhs?|lacs?|cr|crores?|тыс|млн|tys|juta|triệu))\b"
     r"| ?[千万萬億亿만]"
 )
@@ -115,14 +198,15 @@ class _Figure(NamedTuple):
     numeral: str
     after: str
     sign: str | None
+    """Its currency sign. Empty where only a dash, as in "19.-", marks it as money."""
 
     @property
     def has_cents(self) -> bool:
         return bool(_TWO_DECIMALS.search(self.numeral))
 
 
-def price_in(text: str, point: str | None, currency: str | None) -> Decimal:
-    """`text` has been through `plain`; `point` is the locale's decimal mark."""
+def _price_in(text: str, point: str | None, currency: str | None) -> Decimal:
+    """The one amount in a text that has been through `_plain`. `point` is the locale's decimal mark."""
     figures = _figures(_join_cents(_PERCENTAGE.sub("%", text)))
     if not figures:
         if _FREE.fullmatch(text):
@@ -136,23 +220,30 @@ def price_in(text: str, point: str | None, currency: str | None) -> Decimal:
 
 def _join_cents(text: str) -> str:
     """Rewrite 19⁹⁹, 19€99 and "19. 99" as one numeral each."""
-    text = _RAISED_CENTS.sub(lambda raised: SURE_POINT + raised[2].translate(_LOWERED) + raised[1], text)
-    text = _SIGN_AS_POINT.sub(lambda split: f"{split[1].rstrip()}{SURE_POINT}{split[2]}€", text)
+    text = _RAISED_CENTS.sub(lambda raised: _SURE_POINT + raised[2].translate(LOWERED) + raised[1], text)
+    text = _SIGN_AS_POINT.sub(lambda split: f"{split[1].rstrip()}{_SURE_POINT}{split[2]}€", text)
     return _DETACHED_CENTS.sub(r"\1\2\3\4", text)
 
 
 def _figures(text: str) -> list[_Figure]:
-    gaps = NUMERAL.split(text)
+    gaps = _NUMERAL.split(text)
     figures = []
-    for before, numeral, after in zip(gaps, NUMERAL.findall(text), gaps[1:], strict=False):
+    for before, numeral, after in zip(gaps, _NUMERAL.findall(text), gaps[1:], strict=False):
         signed = _SIGN_BEFORE.search(before[-16:]) or _SIGN_AFTER.match(after)
-        figures.append(_Figure(before, numeral, after, signed[1] or "" if signed else None))
+        sign = None
+        if signed:
+            sign = signed[1] or ""
+        figures.append(_Figure(before, numeral, after, sign))
     return figures
 
 
 def _prices_among(figures: list[_Figure]) -> list[_Figure]:
     """The figures that are amounts of money, as against pack sizes and the like."""
-    prices = [f for f in figures if f.sign is not None or (f.has_cents and not _MEASURE.match(f.after))]
+    prices = [
+        figure
+        for figure in figures
+        if figure.sign is not None or (figure.has_cents and not _MEASURE.match(figure.after))
+    ]
     if not prices and len(figures) == 1 and _could_be_bare_price(figures[0]):
         return figures
     if not prices:
@@ -162,7 +253,7 @@ def _prices_among(figures: list[_Figure]) -> list[_Figure]:
             other = right if left in prices else left
             if not _MEASURE.match(other.after):
                 raise UnreadableError("a range, or a price that runs into another number")
-    if any(_OTHER_SUM_BEFORE.search(f.before) or _OTHER_SUM_AFTER.match(f.after) for f in prices):
+    if any(_OTHER_SUM_BEFORE.search(figure.before) or _OTHER_SUM_AFTER.match(figure.after) for figure in prices):
         raise UnreadableError("the text names a saving or a charge; select just the price")
     return prices
 
@@ -170,8 +261,8 @@ def _prices_among(figures: list[_Figure]) -> list[_Figure]:
 def _could_be_bare_price(figure: _Figure) -> bool:
     """Allows for a short or non-Latin word beside the number, since that may be a currency that we don't know."""
     digits = sum(map(str.isdecimal, figure.numeral))
-    dialled = figure.before.endswith("+") or (digits > 1 and figure.numeral.startswith("0")) or digits > 9
-    if (dialled and not re.search(r"[.,]", figure.numeral)) or _MEASURE.match(figure.after):
+    like_a_phone = figure.before.endswith("+") or (digits > 1 and figure.numeral.startswith("0")) or digits > 9
+    if (like_a_phone and not re.search(r"[.,]", figure.numeral)) or _MEASURE.match(figure.after):
         return False
     words = figure.after.split()
     unit = len(words) <= 2 and (len(figure.after.strip(" .*")) <= 5 or not figure.after.isascii())
@@ -179,12 +270,12 @@ def _could_be_bare_price(figure: _Figure) -> bool:
 
 
 def _amount(figure: _Figure, point: str | None, currency: str | None) -> Decimal:
-    if _ABBREVIATION.match(figure.after):
+    if _ABBREVIATED_PRICE.match(figure.after):
         raise UnreadableError("the amount is abbreviated")
-    amount = value_of(figure.numeral, point or _point_by_currency(figure, currency))
+    amount = _value_of(figure.numeral, point or _point_by_currency(figure, currency))
     if _HUNDREDTHS.match(figure.after) and amount < 100 and not _SIGN_BEFORE.search(figure.before):
         amount = amount.scaleb(-2)
-    return -amount if _MINUS.search(figure.before) else amount
+    return -amount if _PRICE_MINUS.search(figure.before) else amount
 
 
 def _point_by_currency(figure: _Figure, currency: str | None) -> str | None:
@@ -198,80 +289,3 @@ def _point_by_currency(figure: _Figure, currency: str | None) -> str | None:
     if mark == ",":
         return "."
     return None if code in _DOT_IS_DECIMAL else ","
-
-
-__all__ = ["UnreadableError", "check_locale", "read_machine_number", "read_number", "read_price"]
-
-_COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
-# With two decimals, a number reads the same in every locale.
-_COMMON_WITH_CENTS = re.compile(
-    r"[$€£]?([1-9]\d{0,2}(?:(?:,\d{3}){0,3}(?=\.)|(?:\.\d{3}){0,3}(?=,)))[.,](\d\d)(?: ?[€$£])?"
-)
-_SPREADSHEET_EXPONENT = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]\d\d?")
-_COMMON_NUMBER = re.compile(r"-?\d{1,18}(?:\.\d\d?)?")
-_MACHINE_NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?")
-_SCALE = re.compile(
-    r"(?<=\d)(?: [^\W\d]+)? ?(?:/|(?:out of|of|von|sur|de|su|van|av|af|z|из) ) ?(?:5|10|100)(?:[.,]0+)?(?![.,/]?\d)",
-    re.IGNORECASE,
-)
-_ABBREVIATION_NUMBERS = re.compile(
-    r"(?:[kKMB]| ?(?i:bn|mio|mln|thousands?|millions?|billions?|тыс|млн))\b| ?[kK]\b| ?[千万萬億亿]"
-)
-_FRACTION = re.compile(r"[¼-¾⅐-⅞]|\d[⁰¹²³⁴-⁹]{2}")
-_MINUS_NUMBERS = re.compile(r"(?<!\w)-$")
-# Things that are counted come whole, and English groups with commas.
-_COUNTED = re.compile(
-    r"\+?\)? (?:\w+ )?(?:reviews|ratings|votes|views|comments|likes|followers|results|items|products|sold|in stock)\b",
-    re.IGNORECASE,
-)
-
-
-def read_price(text: str, *, locale: str | None = None, currency: str | None = None) -> Decimal:
-    """The one amount in visible text, in major units."""
-    if common := _COMMON_PRICE.fullmatch(text):
-        return Decimal(common[1])
-    if common := _COMMON_WITH_CENTS.fullmatch(text):
-        return Decimal(f"{common[1].replace(',', '').replace('.', '')}.{common[2]}")
-    if _SPREADSHEET_EXPONENT.fullmatch(text):
-        return Decimal(text.replace(",", "."))
-    return price_in(plain(text), decimal_mark(locale) if locale else None, currency)
-
-
-def read_number(text: str, *, locale: str | None = None, whole: bool = False) -> Decimal:
-    """The one number in visible text. `whole` says that it is a count, so that 1.204 has no decimals."""
-    if _COMMON_NUMBER.fullmatch(text):
-        return Decimal(text)
-    text = plain(text)
-    if "e" in text.lower() and _MACHINE_NUMBER.fullmatch(text):
-        return Decimal(text)
-    text = _SCALE.sub("", text, count=1)
-    found = list(NUMERAL.finditer(text))
-    if len(found) != 1:
-        raise UnreadableError("more than one number; pick one with `regex`" if found else "no number")
-    numeral, before, after = found[0][0], text[: found[0].start()], text[found[0].end() :]
-    if _ABBREVIATION_NUMBERS.match(after) or _FRACTION.search(text):
-        raise UnreadableError("the number is abbreviated or has a fraction")
-    point = decimal_mark(locale) if locale else None
-    mark = lone_mark(numeral)
-    if point is None and (whole or (mark == "," and _COUNTED.match(after))):
-        point = "." if mark == "," else ","
-    value = value_of(numeral, point)
-    return -value if _MINUS_NUMBERS.search(before) else value
-
-
-def read_machine_number(text: str) -> Decimal:
-    """A number from structured data, where a dot is decimal. Markup that breaks that rule is read like a price."""
-    text = text.strip()
-    if _MACHINE_NUMBER.fullmatch(text):
-        return Decimal(text)
-    return price_in(plain(text), None, None)
-
-
-def check_locale(name: str) -> None:
-    decimal_mark(name)
-
-
-class StructuredText(str):
-    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
-
-    __slots__ = ()

@@ -11,14 +11,12 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
-from scrapeledger.page.json_query import compile_list_query, compile_query
-from scrapeledger.page.json_text import as_structured, embedded_json
+from scrapeledger.page.json_query import compile_list_query, compile_query, embedded_json
 from scrapeledger.page.markup import Node, Selector
-from scrapeledger.page.numbers import StructuredText
+from scrapeledger.page.numbers import LOWERED, StructuredText
 from scrapeledger.page.page import Page
 
 _BODY = object()
-_LOWERED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
 
 
 class Place:
@@ -34,18 +32,23 @@ class Place:
 
     @property
     def node(self) -> Node:
+        """The element that `css` searches: the nearest item's, else the page's root."""
         if self._node is not None:
             return self._node
         return self.parent.node if self.parent else self.page.root
 
     @property
     def data(self) -> Any:
+        """The value that `json` queries: the nearest item's, else the whole body."""
         if self.own_data is not _BODY:
             return self.own_data
         return self.parent.data if self.parent else self.page.json()
 
     def outer(self, scope: str) -> "Place":
-        return Place(self.page) if scope == "page" else self.parent or self
+        """The place that a rule's `from` names."""
+        if scope == "page":
+            return Place(self.page)
+        return self.parent or self
 
 
 class Matcher:
@@ -62,12 +65,16 @@ class Matcher:
     @property
     def plain_query(self) -> Callable[[Any], Any] | None:
         """For a rule that only looks into its item's JSON, the query that does so."""
-        return None if self._embedded or self._regex or self.rule.scope != "item" else self._query
+        if self._embedded or self._regex or self.rule.scope != "item":
+            return None
+        return self._query  # type: ignore[no-any-return]
 
     def start(self, place: Place) -> Place:
+        """Where the rule looks, when it is applied at `place`."""
         return place if self.rule.scope == "item" else place.outer(self.rule.scope)
 
     def nodes(self, place: Place) -> Iterator[Node]:
+        """The elements that `css` matches."""
         return self._selector.select(self.start(place).node)  # type: ignore[no-any-return]
 
     def values(self, place: Place) -> Iterable[Any]:
@@ -93,10 +100,13 @@ class Matcher:
         return any(map(is_something, self.values(place)))
 
     def finds_empty_list(self, place: Place) -> bool:
+        """Whether the JSON list that the rule reads from is there, and empty."""
         if not self.rule.json:
             return False
         query = compile_list_query(self.rule.json)
-        return [] in (self._from_scripts(place, query) if self._embedded else [query(self.start(place).data)])
+        if self._embedded:
+            return [] in self._from_scripts(place, query)
+        return bool(query(self.start(place).data) == [])
 
     def searched(self, values: Iterable[Any]) -> Iterator[Any]:
         """The first group of each match of `regex`, else the whole match."""
@@ -106,7 +116,7 @@ class Matcher:
         for value in flattened(values):
             text = value if isinstance(value, str) else StructuredText(write_json(value))
             # The pattern sees $19⁹⁹ as $1999, so that `\d` finds the cents, but what it finds stays raised.
-            for match in self._regex.finditer(text.translate(_LOWERED) if self._mark_raised else text):
+            for match in self._regex.finditer(text.translate(LOWERED) if self._mark_raised else text):
                 group = next((number for number, found in enumerate(match.groups(), 1) if found is not None), 0)
                 yield type(text)(text[match.start(group) : match.end(group)].strip())
 
@@ -119,7 +129,8 @@ class Matcher:
 
     def _from_scripts(self, place: Place, query: Callable[[Any], Any]) -> Iterator[Any]:
         """Broken JSON is passed over, unless nothing else gives a value: then it may have held one."""
-        broken, found = None, False
+        broken = None
+        found = False
         for script in self._scripts(place):
             for data in embedded_json(script, self.rule.after):
                 try:
@@ -127,10 +138,11 @@ class Matcher:
                         raise data
                     value = query(data)
                 except ValueError as error:
-                    broken, value = error, None
+                    broken = error
+                    continue
                 if value is not None:
                     found = True
-                    yield as_structured(value) if isinstance(script, StructuredText) else value
+                    yield _as_structured(value) if isinstance(script, StructuredText) else value
         if broken and not found:
             raise ValueError(f"in a script: {broken}")
 
@@ -145,31 +157,9 @@ class Matcher:
                 yield StructuredText(script) if "ld+json" in (markup.attribute(node, "type") or "") else script
 
 
-def keyed(key: str, rules: Rules) -> Iterator[tuple[str, Rule]]:
-    """Each rule with the key that names it in a message."""
-    return ((key if len(rules) == 1 else f"{key}[{number}]", rule) for number, rule in enumerate(rules))
-
-
-def flattened(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, list):
-            yield from flattened(value)
-        elif value is not None:
-            yield value
-
-
-def is_something(value: Any) -> bool:
-    return value is not False and value not in ("", [], {})
-
-
-def _compiled(source: Source, key: str, compiler: Callable[[str], Any], text: str | None) -> Any:
-    try:
-        return compiler(text) if text else None
-    except ValueError as error:
-        raise source.mistake(key, str(error)) from None
-
-
 class LinkReader:
+    """The rules under one key of `[fetch]`, such as `follow`, as a reader of a page's links."""
+
     def __init__(self, source: Source, key: str, rules: Rules) -> None:
         self._limits = source.limits
         self._matchers = [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]
@@ -199,15 +189,49 @@ class LinkReader:
         return False
 
 
-def json_value(page: Page, expression: str) -> object:
-    """Raises ValueError if the body is not JSON."""
-    return compile_query(expression)(page.json())
+def keyed(key: str, rules: Rules) -> Iterator[tuple[str, Rule]]:
+    """Each rule with the key that names it in a message."""
+    for number, rule in enumerate(rules):
+        yield (key if len(rules) == 1 else f"{key}[{number}]"), rule
+
+
+def flattened(values: Iterable[Any]) -> Iterator[Any]:
+    """The values that are not null, with lists opened at any depth."""
+    for value in values:
+        if isinstance(value, list):
+            yield from flattened(value)
+        elif value is not None:
+            yield value
+
+
+def is_something(value: Any) -> bool:
+    """Whether a JSON value counts as a match. Zero does; false and empty ones don't."""
+    return value is not False and value not in ("", [], {})
+
+
+def _compiled(source: Source, key: str, compiler: Callable[[str], Any], text: str | None) -> Any:
+    try:
+        return compiler(text) if text else None
+    except ValueError as error:
+        raise source.mistake(key, str(error)) from None
+
+
+def _as_structured(value: Any) -> Any:
+    """The same value, with each string in it marked as `StructuredText`."""
+    if isinstance(value, dict):
+        return {key: _as_structured(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_structured, value))
+    return StructuredText(value.strip()) if isinstance(value, str) else value
 
 
 def _resolved(page: Page, matcher: Matcher) -> Iterator[str]:
     base = _base_url(page) if matcher.rule.css else page.url
     for link in _written_links(Place(page), matcher):
-        if isinstance(link, str | int) and not isinstance(link, bool) and (text := str(link).strip()):
+        if isinstance(link, bool) or not isinstance(link, str | int):
+            continue
+        text = str(link).strip()
+        if text:
             # One malformed address, such as "http://[", costs only itself.
             with suppress(ValueError):
                 yield urljoin(base, text)
@@ -219,7 +243,7 @@ def _written_links(place: Place, matcher: Matcher) -> Iterator[object]:
     return flattened(matcher.values(place))
 
 
-def _address(node: markup.Node) -> str | None:
+def _address(node: Node) -> str | None:
     """An `<a>` without href, such as a disabled "Next", leads nowhere. A feed's `<link>` holds its URL as text."""
     href = markup.attribute(node, "href")
     if href is not None or (isinstance(node, LexborNode) and node.tag == "a"):

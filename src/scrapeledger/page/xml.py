@@ -11,15 +11,8 @@ from lxml import etree
 XmlNode = Any
 
 
-class _ByWrittenName(GenericTranslator):
-    def xpath_element(self, selector: Element) -> XPathExpr:
-        name = ":".join(filter(None, (selector.namespace, selector.element)))
-        path = XPathExpr(element="*")
-        return path.add_condition(f"name() = {self.xpath_literal(name)}") if selector.element else path
-
-
 def read_xml(text: str) -> XmlNode:
-    """Raises ValueError: a feed that is cut or broken is not half read. Entities are never expanded."""
+    """The root element. Raises ValueError: a cut or broken feed is not half read. Entities are never expanded."""
     parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True, huge_tree=True)
     try:
         return etree.fromstring(text.lstrip().encode(), parser)
@@ -28,16 +21,30 @@ def read_xml(text: str) -> XmlNode:
 
 
 def select(node: XmlNode, css: str) -> list[XmlNode]:
+    """The elements that match. Raises ValueError for a selector that works only on HTML."""
     return list(_xpath(css)(node))
 
 
 def text_of(node: XmlNode) -> str:
+    """All the text in an element, as written."""
     return "".join(node.itertext()) if len(node) else node.text or ""
 
 
 def attribute(node: XmlNode, name: str) -> str | None:
-    value = node.xpath("@*[name() = $name]", name=name, smart_strings=False) if ":" in name else [node.get(name)]
-    return value[0] if value else None
+    """An attribute's value, by its name as written, prefix included."""
+    if ":" not in name:
+        return node.get(name)  # type: ignore[no-any-return]
+    values = node.xpath("@*[name() = $name]", name=name, smart_strings=False)
+    return values[0] if values else None
+
+
+class _ByWrittenName(GenericTranslator):
+    def xpath_element(self, selector: Element) -> XPathExpr:
+        name = ":".join(filter(None, (selector.namespace, selector.element)))
+        path = XPathExpr(element="*")
+        if selector.element:
+            path.add_condition(f"name() = {self.xpath_literal(name)}")
+        return path
 
 
 @cache

@@ -1,0 +1,15 @@
+"""The built-in product reader: one page in, the values of its product and variants out, with no rule for any site.
+
+reader      asks each kind of evidence in turn, and merges the answers
+scan        finds JSON-LD and meta tags in the text, without a DOM
+identity    what the page says it is: its address, titles and product code
+graph       the schema.org nodes, and which of them are the page's own product
+microdata   microdata and RDFa, as such nodes
+schema_org  those nodes' variants, offers and prices
+platforms   OpenGraph tags, and the data of Shopify, WooCommerce and BigCommerce
+regions     which elements belong to the page's own product
+shown       the price that is shown beside the heading
+values      raw values as typed ones, each with its branch
+"""
+
+__all__ = ["reader"]

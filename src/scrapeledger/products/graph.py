@@ -8,7 +8,8 @@ from typing import Any
 from scrapeledger.products.identity import Identity, likeness
 from scrapeledger.products.values import first, sku_of, text_of
 
-Node = dict[str, Any]
+GraphNode = dict[str, Any]
+"""A schema.org thing, such as a product or an offer, in the shape that JSON-LD gives it."""
 CARD_LINK = "@link"
 """Our own property, for where a product's name links to."""
 
@@ -30,57 +31,45 @@ _IDENTIFIERS = ("sku", "gtin", "mpn", "isbn", "productid")
 _A_CATEGORY_OF_OFFERS = 20
 
 
-def listed(value: object) -> list[Any]:
-    if isinstance(value, dict) and value and all(map(str.isdecimal, value)):
-        # PHP writes a list with gaps as an object.
-        return list(value.values())
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def term(value: object) -> str:
-    """A type, property or state in lower case, without its vocabulary's prefix."""
-    value = value.get("@id") if isinstance(value, dict) else value
-    return _PREFIX.sub("", value.strip().rstrip("/")[-100:]).lower() if isinstance(value, str) else ""
-
-
-def types(node: Node) -> set[str]:
-    return set(map(term, listed(node.get("@type"))))
-
-
 class Graph:
-    """Gives out nodes with their property names in lower case, and with references by @id followed."""
+    """A page's schema.org markup. It gives out nodes with property names in lower case, and @id references followed."""
 
     def __init__(self, roots: list[Any], beside: "Graph | None" = None) -> None:
         """What kind of page this is may also be declared in the graph `beside` it."""
         self._top = list(self._walk(roots, 0))
         self._kinds: set[str] = set().union(*map(types, self._top), beside._kinds if beside else ())
 
-    def nodes(self, value: object) -> list[Node]:
+    def nodes(self, value: object) -> list[GraphNode]:
+        """The nodes that a property's value holds or refers to."""
         if value is None:
             return []
         flat = [self._named(each) for item in listed(value) for each in listed(item)]
         return [self._resolved(_lowered(node)) for node in flat if isinstance(node, dict)]
 
-    def node(self, value: object) -> Node:
+    def node(self, value: object) -> GraphNode:
+        """The first of them, or an empty one."""
         return next(iter(self.nodes(first(value))), {})
 
-    def own_products(self, page: Identity) -> list[Node]:
+    def own_products(self, identity: Identity) -> list[GraphNode]:
         """The nodes for the page's product. Several may describe it, or each describe one of its variants."""
         products = [node if "offers" in node else self._whole(node) for node in self._top if _is_product(node)]
         groups = _by_product(products, self)
         if len(groups) > 1:
-            groups = self._closest(groups, page)
-        if len(groups) != 1 or self._is_only_mentioned(groups[0], page):
+            groups = self._closest(groups, identity)
+        if len(groups) != 1 or self._is_only_mentioned(groups[0], identity):
             return []
         return groups[0]
 
-    def is_listing(self, page: Identity) -> bool:
-        return page.kind == "product.group" or (bool(self._kinds & _LISTINGS) and not page.claims_product)
+    def is_listing(self, identity: Identity) -> bool:
+        """Whether the page calls itself a collection or a search result."""
+        return identity.kind == "product.group" or (bool(self._kinds & _LISTINGS) and not identity.claims_product)
 
-    def is_story(self, page: Identity) -> bool:
-        return bool(self._kinds & _STORIES) and not page.claims_product
+    def is_story(self, identity: Identity) -> bool:
+        """Whether the page calls itself an article, a review or a recipe."""
+        return bool(self._kinds & _STORIES) and not identity.claims_product
 
-    def _walk(self, value: object, depth: int) -> Iterator[Node]:
+    def _walk(self, value: object, depth: int) -> Iterator[GraphNode]:
+        """The nodes that may be the page's subject."""
         if depth > _MAX_DEPTH:
             return
         for item in listed(value):
@@ -96,9 +85,9 @@ class Graph:
                         yield from self._walk(node[name], depth + 1)
 
     @cached_property
-    def _by_id(self) -> dict[str, Node]:
+    def _by_id(self) -> dict[str, GraphNode]:
         """A node may be defined at any depth, and in several parts."""
-        by_id: dict[str, Node] = {}
+        by_id: dict[str, GraphNode] = {}
         seen: set[int] = set()
         values: list[Any] = list(self._top)
         for value in values:
@@ -113,38 +102,39 @@ class Graph:
         """A bare @id stands for its node."""
         return self._by_id.get(value) if isinstance(value, str) and "#" in value else value
 
-    def _resolved(self, node: Node) -> Node:
+    def _resolved(self, node: GraphNode) -> GraphNode:
         return self._whole(node) if node.keys() <= {"@id", "@type"} else node
 
-    def _whole(self, node: Node) -> Node:
+    def _whole(self, node: GraphNode) -> GraphNode:
         name = node.get("@id")
         return self._by_id.get(name, {}) | node if isinstance(name, str) else node
 
-    def _closest(self, groups: list[list[Node]], page: Identity) -> list[list[Node]]:
+    def _closest(self, groups: list[list[GraphNode]], identity: Identity) -> list[list[GraphNode]]:
         """Narrow several products down by their URLs, then by their names."""
-        places = [self._is_here(group, page) for group in groups]
-        wanted = True if True in places else None
-        near = [group for group, place in zip(groups, places, strict=True) if place is wanted]
-        if wanted:
-            # A review widget names the page, but may leave the offer to a node that has no URL.
-            unplaced = [group for group, place in zip(groups, places, strict=True) if place is None]
-            near += [] if any(map(_on_offer, near)) else unplaced
+        places = [self._is_here(group, identity) for group in groups]
+        here = [group for group, place in zip(groups, places, strict=True) if place]
+        unplaced = [group for group, place in zip(groups, places, strict=True) if place is None]
+        # A review widget names the page, but may leave the offer to a node that has no URL.
+        near = here if any(map(_on_offer, here)) else here + unplaced
         near = [group for group in near if _on_offer(group)] or near
-        near = [group for group in near if any(self._is_subject(node, page) for node in group)] or near
+        near = [group for group in near if any(self._is_subject(node, identity) for node in group)] or near
         if len(near) <= 1:
             return near
-        scores = [max(likeness(_name(node), page.titles + page.headings) for node in group) for group in near]
-        least = _HALF_THE_NAME if page.claims_product else _SAME_NAME
-        if best := [group for group, score in zip(near, scores, strict=True) if score == max(scores) >= least]:
-            return best if len(best) == 1 else list(filter(_is_identified, best))
-        if wanted:
-            return list(filter(_is_identified, near))
-        return near[:1] if page.claims_product and not page.headings else []
+        scores = [max(likeness(_name(node), identity.titles + identity.headings) for node in group) for group in near]
+        least = _HALF_THE_NAME if identity.claims_product else _SAME_NAME
+        best = [group for group, score in zip(near, scores, strict=True) if score == max(scores) >= least]
+        if len(best) == 1:
+            return best
+        if best or here:
+            return list(filter(_is_identified, best or near))
+        if identity.claims_product and not identity.headings:
+            return near[:1]
+        return []
 
-    def _is_subject(self, product: Node, page: Identity) -> bool:
+    def _is_subject(self, product: GraphNode, identity: Identity) -> bool:
         """Whether the product is a page's main entity, or has this page in its @id."""
         name = product.get("@id")
-        if isinstance(name, str) and name.startswith("http") and page.is_here(name):
+        if isinstance(name, str) and name.startswith("http") and identity.is_here(name):
             return True
         return _mark(product) in self._main_entities
 
@@ -152,69 +142,94 @@ class Graph:
     def _main_entities(self) -> set[tuple[str | None, ...]]:
         return {_mark(main) for node in self._top for main in self.nodes(node.get("mainentity"))}
 
-    def _is_here(self, group: list[Node], page: Identity) -> bool | None:
+    def _is_here(self, group: list[GraphNode], identity: Identity) -> bool | None:
         """None if the nodes name no page."""
         offers = [offer for node in group for offer in self.nodes(node.get("offers"))]
         place = None
         for holder in group + offers:
-            if (url := page.address(holder.get("url") or holder.get(CARD_LINK))) and (place := page.is_here(url)):
-                break
+            url = identity.address(holder.get("url") or holder.get(CARD_LINK))
+            if url:
+                if identity.is_here(url):
+                    return True
+                place = False
         return place
 
-    def _is_only_mentioned(self, group: list[Node], page: Identity) -> bool:
-        if self.is_listing(page):
-            return not (self._is_here(group, page) and any("sku" in node for node in group))
-        here = self._is_here(group, page)
-        if not page.claims_product and self._is_category(group):
+    def _is_only_mentioned(self, group: list[GraphNode], identity: Identity) -> bool:
+        """Whether the page is about something else, though this is its likeliest product."""
+        here = self._is_here(group, identity)
+        if self.is_listing(identity):
+            return not (here and any("sku" in node for node in group))
+        if not identity.claims_product and self._is_category(group):
             return True
-        if here or (here is None and page.claims_product):
+        if here or (here is None and identity.claims_product):
             return False
         name = _name(group[0])
         has_customer_reviews = self._kinds & _STORIES == {"review"} and _is_identified(group)
-        if self.is_story(page) and not has_customer_reviews:
+        if self.is_story(identity) and not has_customer_reviews:
             # An article's heading adds to the name, if only the word "review".
-            return not any(likeness(title, [name]) >= _NOTHING_ADDED for title in page.titles + page.headings)
+            return not any(likeness(title, [name]) >= _NOTHING_ADDED for title in identity.titles + identity.headings)
         # A home page or a category may feature one product, which has a page and a name of its own.
-        if here is None or likeness(name, page.titles) >= _HALF_THE_NAME:
+        if here is None or likeness(name, identity.titles) >= _HALF_THE_NAME:
             return False
-        return bool(page.headings) and likeness(name, page.headings) < _HALF_THE_NAME
+        return bool(identity.headings) and likeness(name, identity.headings) < _HALF_THE_NAME
 
-    def _is_category(self, group: list[Node]) -> bool:
+    def _is_category(self, group: list[GraphNode]) -> bool:
         """Shops mark up a whole category as one product with many offers, to get a price range in search results."""
         counts = [text_of(offer.get("offercount")) or "" for node in group for offer in self.nodes(node.get("offers"))]
         many = any(count.isdecimal() and int(count[:9]) >= _A_CATEGORY_OF_OFFERS for count in counts)
         return many and not _is_identified(group)
 
 
-def _is_identified(group: list[Node]) -> bool:
+def listed(value: object) -> list[Any]:
+    """A property's values, whether it has none, one or many."""
+    if isinstance(value, dict) and value and all(map(str.isdecimal, value)):
+        # PHP writes a list with gaps as an object.
+        return list(value.values())
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def term(value: object) -> str:
+    """A type, property or state in lower case, without its vocabulary's prefix."""
+    value = value.get("@id") if isinstance(value, dict) else value
+    return _PREFIX.sub("", value.strip().rstrip("/")[-100:]).lower() if isinstance(value, str) else ""
+
+
+def types(node: GraphNode) -> set[str]:
+    """A node's types, each as a `term`."""
+    return set(map(term, listed(node.get("@type"))))
+
+
+def _is_identified(group: list[GraphNode]) -> bool:
     return any(name.startswith(_IDENTIFIERS) and value for node in group for name, value in node.items())
 
 
-def _lowered(node: Node) -> Node:
+def _lowered(node: GraphNode) -> GraphNode:
     return {term(name) if ":" in name else name.lower(): value for name, value in node.items()}
 
 
-def _is_product(node: Node) -> bool:
+def _is_product(node: GraphNode) -> bool:
     kinds = types(node)
     return bool(kinds & _PRODUCTS or (kinds & _WARES and "offers" in node))
 
 
-def _name(node: Node) -> str:
+def _name(node: GraphNode) -> str:
     return text_of(node.get("name")) or ""
 
 
-def _mark(node: Node) -> tuple[str | None, ...]:
+def _mark(node: GraphNode) -> tuple[str | None, ...]:
     return tuple(text_of(node.get(name)) for name in ("@id", "name", "sku"))
 
 
-def _on_offer(group: list[Node]) -> bool:
+def _on_offer(group: list[GraphNode]) -> bool:
     return any(node.get("offers") or node.get("hasvariant") for node in group)
 
 
-def _by_product(products: list[Node], graph: Graph) -> list[list[Node]]:
+def _by_product(products: list[GraphNode], graph: Graph) -> list[list[GraphNode]]:
     """Nodes belong together if they share a name, a SKU, an @id or a product group."""
-    groups: list[list[Node]] = []
-    by_mark: dict[str, list[Node]] = {}
+    groups: list[list[GraphNode]] = []
+    by_mark: dict[str, list[GraphNode]] = {}
     for node in sorted(products, key=lambda node: "productgroup" not in types(node)):
         parent = graph.node(node.get("isvariantof"))
         values = [node.get(name) for name in ("@id", "productgroupid", "inproductgroupwithid", "name")]

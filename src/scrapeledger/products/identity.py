@@ -22,6 +22,8 @@ _WORD = re.compile(r"\w+")
 
 
 class Identity:
+    """What a page says of itself, and the test of whether a link leads back to it. Only `headings` needs a DOM."""
+
     def __init__(self, page: Page) -> None:
         self.page = page
         self.scan = scan(page.text)
@@ -29,17 +31,20 @@ class Identity:
 
     @property
     def claims_product(self) -> bool:
+        """Whether OpenGraph calls the page a product."""
         return self.kind.endswith(("product", "product.item"))
 
     @cached_property
     def canonical(self) -> str:
-        """Many templates give the home page as every page's canonical URL, so that is not believed."""
+        """The page's lasting URL. Many templates declare the home page on every page, so that is not believed."""
         for declared in (self.scan.canonical, self.scan.meta.get("og:url")):
-            if (url := self.address(declared)) and _parts(url)[2:4] not in (("", ""), ("/", "")):
+            url = self.address(declared)
+            if url and not _is_home(url):
                 return url
         return _untracked(self.page.url)
 
     def link(self, value: object) -> str | None:
+        """A value as an absolute web URL, or None."""
         text = text_of(value)
         if not text or _ABSOLUTE.match(text):
             return text
@@ -51,7 +56,8 @@ class Identity:
 
     def address(self, value: object) -> str | None:
         """A link without what changes from one visit to the next."""
-        return _untracked(url) if (url := self.link(value)) else None
+        url = self.link(value)
+        return _untracked(url) if url else None
 
     def is_here(self, url: str) -> bool:
         """Whether a URL is this page's, allowing for parameters that only one of the two has."""
@@ -60,7 +66,8 @@ class Identity:
 
     def is_requested(self, url: str) -> bool:
         """Whether a variant's URL is the very one that was fetched."""
-        (path, query), (own, asked) = _place(url), self._places[0]
+        path, query = _place(url)
+        own, asked = self._places[0]
         return path == own and (query == asked or set() < query < asked)
 
     @cached_property
@@ -111,6 +118,11 @@ def _parts(url: str) -> SplitResult:
         return SplitResult("", "", url, "", "")
 
 
+def _is_home(url: str) -> bool:
+    parts = _parts(url)
+    return parts.path in ("", "/") and not parts.query
+
+
 def _untracked(url: str) -> str:
     base, _, query = url.partition("#")[0].partition("?")
     kept = "&".join(pair for pair in query.split("&") if pair and not _TRACKING.match(pair))
@@ -118,5 +130,6 @@ def _untracked(url: str) -> str:
 
 
 def _place(url: str) -> tuple[str, set[str]]:
+    """What URLs are compared by: the path, and the parameters in any order."""
     parts = _parts(url)
     return parts.path.rstrip("/").lower(), set(parts.query.split("&")) - {""}

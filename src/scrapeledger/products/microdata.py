@@ -8,33 +8,9 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.formats.money import SIGN
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
-from scrapeledger.products.graph import CARD_LINK, Node, term, types
-from scrapeledger.products.identity import Identity
+from scrapeledger.products.graph import CARD_LINK, GraphNode, term, types
 from scrapeledger.products.regions import ancestors, current_text, is_among_related, is_former_price
-from scrapeledger.products.values import Fields, ProductValues, Shown, is_priced, row_of, sku_of
-
-
-def opengraph_row(page: Identity) -> ProductValues:
-    meta, read = page.scan.meta, Fields("opengraph")
-
-    def tag(name: str) -> str | None:
-        return meta.get(f"product:{name}") or meta.get(f"og:{name}") or meta.get(f"og:product:{name}")
-
-    price, currency = tag("price:amount"), tag("price:currency")
-    prices = read.prices(tag("sale_price:amount"), price, currency)
-    if not is_priced(prices):
-        prices = read.prices(price, tag("original_price:amount") or tag("price:standard_amount"), currency)
-    details = row_of(
-        title=read.text(tag("title")),
-        sku=read.text(sku_of(tag("retailer_item_id") or tag("sku"))),
-        gtin=read.gtin(*map(tag, ("ean", "upc", "isbn", "gtin"))),
-        brand=read.text(tag("brand")),
-        category=read.text(tag("category")),
-        description=read.text(tag("description")),
-        image_url=read.text(page.link(tag("image"))),
-    )
-    return details | prices | read.stock(tag("availability"))
-
+from scrapeledger.products.values import ShownText
 
 _SCOPE = re.compile("item[sS]cope")
 _SIGN = re.compile(SIGN)
@@ -59,16 +35,17 @@ RDFA = Syntax("rdfa", "typeof", "typeof", ("property", "rel"), ":is([typeof], [p
 
 
 def may_have_microdata(page: Page) -> bool:
+    """A glance at the text, which spares most pages their DOM."""
     return bool(_SCOPE.search(page.text))
 
 
-def item_nodes(page: Page, syntax: Syntax) -> list[Node]:
+def item_nodes(page: Page, syntax: Syntax) -> list[GraphNode]:
     """The items that are no other item's property."""
     if page.html.css_first(f"[{syntax.scope}]") is None:
         return []
     elements = page.html.css(syntax.selector)
     scopes = [element for element in elements if syntax.scope in element.attributes]
-    items: dict[int, Node] = {
+    items: dict[int, GraphNode] = {
         scope.mem_id: {"@type": (scope.attributes.get(syntax.kind) or "").split()} for scope in scopes
     }
     referrers = {name: scope.mem_id for scope in scopes for name in (scope.attributes.get("itemref") or "").split()}
@@ -81,7 +58,8 @@ def item_nodes(page: Page, syntax: Syntax) -> list[Node]:
             continue
         if syntax is RDFA and item and not names and element.parent and element.parent.mem_id not in items:
             names = _names(element.parent, syntax)
-        if (names & _OF_A_SALE or (item and "product" in types(item))) and is_among_related(element):
+        is_product = item is not None and "product" in types(item)
+        if (is_product or names & _OF_A_SALE) and is_among_related(element):
             continue
         owner = _owner(element, items, referrers) if names else None
         if owner is not None:
@@ -97,11 +75,12 @@ def _names(element: LexborNode, syntax: Syntax) -> set[str]:
     return {term(name) for attribute in syntax.names for name in (attributes.get(attribute) or "").split()}
 
 
-def _owner(element: LexborNode, items: dict[int, Node], referrers: dict[str, int]) -> Node | None:
+def _owner(element: LexborNode, items: dict[int, GraphNode], referrers: dict[str, int]) -> GraphNode | None:
     """The item around the element, unless one nearer claims it by `itemref`."""
     node = element
     while not (referrers and node.id in referrers):
-        if (parent := node.parent) is None:
+        parent = node.parent
+        if parent is None:
             return None
         if parent.mem_id in items:
             return items[parent.mem_id]
@@ -109,7 +88,8 @@ def _owner(element: LexborNode, items: dict[int, Node], referrers: dict[str, int
     return items[referrers[node.id or ""]]
 
 
-def _add(owner: Node, name: str, value: object, element: LexborNode) -> None:
+def _add(owner: GraphNode, name: str, value: object, element: LexborNode) -> None:
+    """Give an item a property. A price that is struck out is kept as a former price."""
     if name == "price" and is_former_price(element):
         name, value = "pricespecification", {"pricetype": "StrikethroughPrice", "price": value}
     if value:
@@ -122,10 +102,13 @@ def _card_link(name: LexborNode) -> str | None:
     """A product's card seldom declares a URL, but its name is a link, and it is not around the page's heading."""
     link = name.parent if name.parent and name.parent.tag == "a" else name.css_first("a[href]")
     scope = next((node for node in ancestors(name) if "itemscope" in node.attributes), None)
-    return link.attributes.get("href") if link and scope and not scope.css_first("h1") else None
+    if link and scope and not scope.css_first("h1"):
+        return link.attributes.get("href")
+    return None
 
 
 def _value(element: LexborNode, name: str) -> str | None:
+    """A property's value: an attribute's where the element has one for it, else the text that it shows."""
     attributes = element.attributes
     content = attributes.get("content") or attributes.get("resource")
     # Where `content` has both the old price and the new, only the element's own markup tells which is which.
@@ -134,4 +117,4 @@ def _value(element: LexborNode, name: str) -> str | None:
     holder = _VALUE_ATTRIBUTES.get(element.tag or "")
     if holder and (holder == "value" or name in _LINKS):
         return attributes.get(holder)
-    return Shown(current_text(element) if name == "price" else visible_text(element))
+    return ShownText(current_text(element) if name == "price" else visible_text(element))

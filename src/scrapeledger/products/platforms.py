@@ -1,4 +1,4 @@
-"""Rows from the data that shop platforms embed for their own scripts."""
+"""What a page embeds for platforms: OpenGraph tags for social ones, and shop platforms' data for their own scripts."""
 
 import re
 from decimal import Decimal
@@ -7,7 +7,7 @@ from typing import Any
 
 from scrapeledger.products.identity import Identity
 from scrapeledger.products.scan import value_at
-from scrapeledger.products.values import Fields, FoundValue, ProductValues, row_of, text_of
+from scrapeledger.products.values import FoundValue, ProductValues, ValueReader, is_priced, row_of, sku_of, text_of
 
 _SHOPIFY_CURRENCY = re.compile(r"""Shopify(?:Analytics\.meta\.currency = |\.currency = \{"active": ?)['"](\w+)""")
 _SHOPIFY_VARIANTS = re.compile(r'"variants": ?(?=\[)')
@@ -16,17 +16,44 @@ _MAX_VARIANT_LISTS = 30
 _SCRIPT_TOP = 1000
 
 
-def platform_rows(page: Identity) -> list[ProductValues]:
-    return _shopify(page) or _woocommerce(page) or _bigcommerce(page)
+def opengraph_row(identity: Identity) -> ProductValues:
+    """What the `product:` and `og:` meta tags say."""
+    meta = identity.scan.meta
+    read = ValueReader("opengraph")
+
+    def tag(name: str) -> str | None:
+        return meta.get(f"product:{name}") or meta.get(f"og:{name}") or meta.get(f"og:product:{name}")
+
+    price, currency = tag("price:amount"), tag("price:currency")
+    prices = read.prices(tag("sale_price:amount"), price, currency)
+    if not is_priced(prices):
+        prices = read.prices(price, tag("original_price:amount") or tag("price:standard_amount"), currency)
+    details = row_of(
+        title=read.text(tag("title")),
+        sku=read.text(sku_of(tag("retailer_item_id") or tag("sku"))),
+        gtin=read.gtin(*map(tag, ("ean", "upc", "isbn", "gtin"))),
+        brand=read.text(tag("brand")),
+        category=read.text(tag("category")),
+        description=read.text(tag("description")),
+        image_url=read.text(identity.link(tag("image"))),
+    )
+    return details | prices | read.stock(tag("availability"))
 
 
-def _shopify(page: Identity) -> list[ProductValues]:
-    text, read = page.page.text, Fields("shopify")
-    product = _object(_object(_declared(page, "var meta = ")).get("product"))
+def platform_rows(identity: Identity) -> list[ProductValues]:
+    """A row for each variant that the shop's platform lists; none if it is no platform that we know."""
+    return _shopify(identity) or _woocommerce(identity) or _bigcommerce(identity)
+
+
+def _shopify(identity: Identity) -> list[ProductValues]:
+    text = identity.page.text
+    read = ValueReader("shopify")
+    product = _object(_object(_declared(identity, "var meta = ")).get("product"))
     variants = _objects(product.get("variants"))
     if not variants or "Shopify" not in text:
         return []
-    currency = named[1] if (named := _SHOPIFY_CURRENCY.search(text)) else None
+    named = _SHOPIFY_CURRENCY.search(text)
+    currency = named[1] if named else None
     full = _theme_variants(text, text_of(variants[0].get("id")))
     common = row_of(brand=read.text(product.get("vendor")), category=read.text(product.get("type")))
     rows = []
@@ -37,7 +64,7 @@ def _shopify(page: Identity) -> list[ProductValues]:
         own = row_of(
             title=read.text(variant.get("name")), sku=read.text(variant.get("sku")), gtin=read.gtin(more.get("barcode"))
         )
-        address = _variant_address(page, f"variant={number}", read) if len(variants) > 1 else {}
+        address = _variant_address(identity, f"variant={number}", read) if len(variants) > 1 else {}
         rows.append(common | own | prices | read.stock(more.get("available")) | address)
     return rows
 
@@ -53,50 +80,56 @@ def _theme_variants(text: str, wanted: str | None) -> dict[str | None, dict[str,
 
 def _hundredths(value: object) -> str | None:
     """Shopify counts in hundredths in every currency, yen included."""
-    return str(Decimal(value).scaleb(-2)) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else None
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        return str(Decimal(value).scaleb(-2))
+    return None
 
 
-def _woocommerce(page: Identity) -> list[ProductValues]:
-    if not any("data-product_variations=" in form for form in page.scan.forms):
+def _woocommerce(identity: Identity) -> list[ProductValues]:
+    if not any("data-product_variations=" in form for form in identity.scan.forms):
         return []
     # Related products carry the same form, in their list items.
-    forms = page.page.html.css("form[data-product_variations]:not(li *, .products *, .product-grid-item *)")
+    forms = identity.page.html.css("form[data-product_variations]:not(li *, .products *, .product-grid-item *)")
     if len({form.attributes.get("data-product_id") for form in forms}) != 1:
         return []
-    read = Fields("woocommerce")
+    read = ValueReader("woocommerce")
     return [
         row_of(sku=read.text(variant.get("sku")))
         | read.prices(variant.get("display_price"), variant.get("display_regular_price"))
         | read.stock(variant.get("is_in_stock"))
-        | _variant_address(page, f"variation_id={text_of(variant.get('variation_id'))}", read)
+        | _variant_address(identity, f"variation_id={text_of(variant.get('variation_id'))}", read)
         for variant in _objects(value_at(forms[0].attributes.get("data-product_variations") or ""))
     ]
 
 
-def _bigcommerce(page: Identity) -> list[ProductValues]:
-    product = _object(_object(_declared(page, "var BCData = ")).get("product_attributes"))
+def _bigcommerce(identity: Identity) -> list[ProductValues]:
+    product = _object(_object(_declared(identity, "var BCData = ")).get("product_attributes"))
     if not product:
         return []
-    read, prices = Fields("bigcommerce"), _object(product.get("price"))
+    read = ValueReader("bigcommerce")
+    prices = _object(product.get("price"))
     basis = "with_tax" if "with_tax" in prices else "without_tax"
-    price, was = (
-        _object(prices.get(basis)),
-        _object(prices.get(f"non_sale_price_{basis}") or prices.get(f"rrp_{basis}")),
-    )
+    price = _object(prices.get(basis))
+    was = _object(prices.get(f"non_sale_price_{basis}") or prices.get(f"rrp_{basis}"))
     own = row_of(sku=read.text(product.get("sku")), gtin=read.gtin(product.get("gtin"), product.get("upc")))
     money = read.prices(price.get("value"), was.get("value"), price.get("currency"))
     return [own | money | read.stock(product.get("instock"))]
 
 
-def _variant_address(page: Identity, parameter: str, read: Fields) -> ProductValues:
-    url = FoundValue(f"{page.canonical}{'&' if '?' in page.canonical else '?'}{parameter}", read.branch)
+def _variant_address(identity: Identity, parameter: str, read: ValueReader) -> ProductValues:
+    joint = "&" if "?" in identity.canonical else "?"
+    url = FoundValue(f"{identity.canonical}{joint}{parameter}", read.branch)
     return {"source_id": url, "product_url": url}
 
 
-def _declared(page: Identity, marker: str) -> object:
-    text = page.page.text
-    starts = (text.find(marker, top, top + _SCRIPT_TOP) for top in page.scan.script_starts)
-    return next((value_at(text, start + len(marker)) for start in starts if start >= 0), None)
+def _declared(identity: Identity, marker: str) -> object:
+    """The JSON value that a script assigns after `marker`, or None."""
+    text = identity.page.text
+    for top in identity.scan.script_starts:
+        start = text.find(marker, top, top + _SCRIPT_TOP)
+        if start >= 0:
+            return value_at(text, start + len(marker))
+    return None
 
 
 def _object(value: object) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The built-in product reader: each source of evidence in turn, the most trusted first."""
+"""The product reader's entry: each kind of evidence in turn, the most trusted first, merged into one answer."""
 
 from decimal import Decimal
 
@@ -6,17 +6,17 @@ from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
 from scrapeledger.products.graph import Graph
 from scrapeledger.products.identity import Identity
-from scrapeledger.products.microdata import MICRODATA, RDFA, item_nodes, may_have_microdata, opengraph_row
-from scrapeledger.products.platforms import platform_rows
-from scrapeledger.products.regions import PageLayout, find_heading
+from scrapeledger.products.microdata import MICRODATA, RDFA, item_nodes, may_have_microdata
+from scrapeledger.products.platforms import opengraph_row, platform_rows
+from scrapeledger.products.regions import Regions, find_heading
 from scrapeledger.products.scan import values_in
 from scrapeledger.products.schema_org import SchemaOrg
 from scrapeledger.products.shown import shown_prices
 from scrapeledger.products.values import (
     SHARED,
-    Fields,
     FoundValue,
     ProductValues,
+    ValueReader,
     best_offer,
     filled,
     is_priced,
@@ -26,51 +26,6 @@ from scrapeledger.products.values import (
 
 __all__ = ["FoundValue", "is_priced", "read_products"]
 
-
-def distinct(rows: list[ProductValues]) -> list[ProductValues]:
-    """One row for each key. Variants that repeat a SKU are told apart by their own addresses, if they have any."""
-    by_key: dict[object, dict[object, list[ProductValues]]] = {}
-    for row in rows:
-        sku, address = value_in(row, "sku"), value_in(row, "source_id")
-        by_key.setdefault(sku or address, {}).setdefault(address, []).append(row)
-    kept = []
-    for by_address in by_key.values():
-        for row in map(best_offer, by_address.values()):
-            kept.append(row | {"source_id": row["sku"]} if "sku" in row and len(by_address) == 1 else row)
-    return kept
-
-
-def common_to(rows: list[ProductValues]) -> ProductValues:
-    """What these rows agree on, of the fields that hold for any variant."""
-    names = (SHARED | {"currency"}) & rows[0].keys()
-    return {name: rows[0][name] for name in names if all(row.get(name) == rows[0][name] for row in rows)}
-
-
-def combined(trusted: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
-    """The source that lists more variants decides which rows there are."""
-    if not trusted or not others:
-        return trusted or others
-    if len(trusted) == len(others) == 1:
-        return [filled(trusted[0], others[0])]
-    return _matched(trusted, others) if len(trusted) >= len(others) else _matched(others, trusted)
-
-
-def with_platform(marked: list[ProductValues], embedded: list[ProductValues]) -> list[ProductValues]:
-    """A platform lists every variant each day, while a theme's markup may follow whichever are in stock."""
-    lists_variants = bool(embedded) and "product_url" in embedded[0]
-    if not marked or not lists_variants or len(marked) > len(embedded):
-        return combined(marked, embedded)
-    featured = value_in(marked[0], "sku")
-    return sorted(_matched(embedded, marked), key=lambda row: value_in(row, "sku") != featured)
-
-
-def _matched(leading: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
-    common = common_to(others)
-    # A lone row describes whichever variant is featured today, so its stock and barcode would come and go.
-    by_key = {value_in(row, "source_id"): row for row in others} if len(others) > 1 else {}
-    return [common | filled(row, by_key.get(value_in(row, "source_id"), {})) for row in leading]
-
-
 _SIGNS_OF_SALE = frozenset({"price_cents", "in_stock", "sku", "gtin"})
 
 
@@ -78,20 +33,23 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
     """A row for each variant of the page's own product; none if the page is not about one product."""
     identity = Identity(page)
     graph = Graph([value for script in identity.scan.json_ld for value in values_in(script)])
-    rows = distinct(SchemaOrg(graph, identity, Fields("json-ld")).rows())
+    rows = _distinct(SchemaOrg(graph, identity, ValueReader("json-ld")).rows())
     if not rows and graph.is_listing(identity):
         return []
-    embedded, tagged = distinct(platform_rows(identity)), opengraph_row(identity)
+    embedded = _distinct(platform_rows(identity))
+    tagged = opengraph_row(identity)
     # These cost a DOM, so they are read only for want of a price or a key. Without a price, one is needed anyway.
     for syntax in (MICRODATA, RDFA):
         if any(is_priced(row) and "source_id" in row for row in rows):
             break
-        if not any(map(is_priced, [*rows, *embedded, tagged])) or (syntax is MICRODATA and may_have_microdata(page)):
+        has_price = any(map(is_priced, [*rows, *embedded, tagged]))
+        if not has_price or (syntax is MICRODATA and may_have_microdata(page)):
             graph = Graph(item_nodes(page, syntax), beside=graph)
-            rows = combined(rows, distinct(SchemaOrg(graph, identity, Fields(syntax.branch, locale)).rows()))
-    rows = with_platform(rows, embedded)
+            marked = SchemaOrg(graph, identity, ValueReader(syntax.branch, locale)).rows()
+            rows = _combined(rows, _distinct(marked))
+    rows = _with_platform(rows, embedded)
     if len(rows) > 1:
-        common = common_to([tagged])
+        common = _common_to([tagged])
         rows = sorted((common | row for row in rows), key=lambda row: not _is_requested(row, identity))
     elif rows:
         rows = _completed(filled(rows[0], tagged), identity, locale, declared=True)
@@ -105,21 +63,23 @@ def _completed(row: ProductValues, identity: Identity, locale: str | None, *, de
     """Adds what the page shows to a lone row. Unless markup has `declared` a product, the page must show one."""
     price = row.get("price_cents")
     # The prices around a product that is sold out, or said to cost 0, are those of other things.
-    answered = (price and not price.problem) or value_in(row, "in_stock") is False
+    answered = (price is not None and not price.problem) or value_in(row, "in_stock") is False
     if declared and answered and "title" in row:
         return [row]
     heading = find_heading(identity)
-    if heading is None:
-        return [row] if declared and row.keys() & _SIGNS_OF_SALE else []
-    layout = PageLayout(identity, heading)
     evident = declared and bool(row.keys() & _SIGNS_OF_SALE)
-    if not evident and not layout.has_buy_control:
+    if heading is None:
+        return [row] if evident else []
+    regions = Regions(identity, heading)
+    if not evident and not regions.has_buy_control:
         return []
-    title = row_of(title=Fields("visible").text(visible_text(heading)))
+    title = row_of(title=ValueReader("visible").text(visible_text(heading)))
     row = title | row if declared else row | title
     if not answered:
-        row = filled(row, shown_prices(layout, value_in(row, "currency"), locale))
-    return [row] if declared or is_priced(row) or identity.code else []
+        row = filled(row, shown_prices(regions, value_in(row, "currency"), locale))
+    if declared or is_priced(row) or identity.code:
+        return [row]
+    return []
 
 
 def _is_requested(row: ProductValues, identity: Identity) -> bool:
@@ -127,11 +87,64 @@ def _is_requested(row: ProductValues, identity: Identity) -> bool:
 
 
 def _finished(row: ProductValues, identity: Identity, *, alone: bool) -> ProductValues:
+    """The row with a key and an address, and without absent values or a list price that is no higher."""
     canonical = FoundValue(identity.canonical, "url")
     row = {"source_id": row.get("sku", canonical), "product_url": canonical} | row
     if alone and "sku" not in row and identity.code:
         row["sku"] = FoundValue(identity.code, "url")
-    price, was = value_in(row, "price_cents"), value_in(row, "list_price_cents")
+    price = value_in(row, "price_cents")
+    was = value_in(row, "list_price_cents")
     if isinstance(was, Decimal) and not (isinstance(price, Decimal) and was > price):
         del row["list_price_cents"]
     return {name: found for name, found in row.items() if found.value is not None or found.problem}
+
+
+def _distinct(rows: list[ProductValues]) -> list[ProductValues]:
+    """One row for each key. Variants that repeat a SKU are told apart by their own addresses, if they have any."""
+    by_key: dict[object, dict[object, list[ProductValues]]] = {}
+    for row in rows:
+        sku = value_in(row, "sku")
+        address = value_in(row, "source_id")
+        by_key.setdefault(sku or address, {}).setdefault(address, []).append(row)
+    kept = []
+    for by_address in by_key.values():
+        for row in map(best_offer, by_address.values()):
+            if "sku" in row and len(by_address) == 1:
+                kept.append(row | {"source_id": row["sku"]})
+            else:
+                kept.append(row)
+    return kept
+
+
+def _common_to(rows: list[ProductValues]) -> ProductValues:
+    """What these rows agree on, of the fields that hold for any variant."""
+    names = (SHARED | {"currency"}) & rows[0].keys()
+    return {name: rows[0][name] for name in names if all(row.get(name) == rows[0][name] for row in rows)}
+
+
+def _combined(trusted: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
+    """The evidence that lists more variants decides which rows there are."""
+    if not trusted or not others:
+        return trusted or others
+    if len(trusted) == len(others) == 1:
+        return [filled(trusted[0], others[0])]
+    if len(trusted) >= len(others):
+        return _matched(trusted, others)
+    return _matched(others, trusted)
+
+
+def _with_platform(marked: list[ProductValues], embedded: list[ProductValues]) -> list[ProductValues]:
+    """A platform lists every variant each day, while a theme's markup may follow whichever are in stock."""
+    lists_variants = bool(embedded) and "product_url" in embedded[0]
+    if not marked or not lists_variants or len(marked) > len(embedded):
+        return _combined(marked, embedded)
+    featured = value_in(marked[0], "sku")
+    return sorted(_matched(embedded, marked), key=lambda row: value_in(row, "sku") != featured)
+
+
+def _matched(leading: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
+    """The leading rows, with their gaps filled from those of `others` that have the same key."""
+    common = _common_to(others)
+    # A lone row describes whichever variant is featured today, so its stock and barcode would come and go.
+    by_key = {value_in(row, "source_id"): row for row in others} if len(others) > 1 else {}
+    return [common | filled(row, by_key.get(value_in(row, "source_id"), {})) for row in leading]

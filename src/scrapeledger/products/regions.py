@@ -18,53 +18,6 @@ _FORMER = re.compile(
 _SPLIT_CENTS = re.compile(r"(\d+)\|+(\d\d)(?![\d.,%])")
 _MAX_PARTS = 40
 
-
-def labels(element: LexborNode) -> str:
-    """The words of an element's class and id, in lower case: "price old" for priceOld or price--old."""
-    attributes = element.attributes
-    return _words(f"{attributes.get('class') or ''} {attributes.get('id') or ''}")
-
-
-@lru_cache(maxsize=4096)
-def _words(names: str) -> str:
-    # A name like has-compare-price describes what the element holds, not what it is.
-    kept = " ".join(name for name in names[:500].split() if not re.search(r"(?:^|[-_])(?:has|with|no|show)[-_]", name))
-    return " ".join(_WORD.findall(kept)).lower()
-
-
-def is_former_price(element: LexborNode) -> bool:
-    """Whether the element, or a wrapper that holds no other text, is struck out or named as an old price."""
-    text, node = element.text().strip(), element
-    for _ in range(4):
-        if _marks_former(node):
-            return True
-        if node.parent is None or not node.parent.is_element_node:
-            break
-        node = node.parent
-        if node.tag not in _STRUCK and re.findall(r"\d", node.text()[:200]) != re.findall(r"\d", text[:200]):
-            break
-    return False
-
-
-def current_text(element: LexborNode) -> str:
-    """The element's text, without any old price inside it, and with cents that have their own element raised."""
-    text = visible_text(element, mark_raised=True)
-    for part in element.css("*")[1:_MAX_PARTS]:
-        if _marks_former(part):
-            text = text.replace(visible_text(part, mark_raised=True), "", 1)
-    if split := _SPLIT_CENTS.search(element.text(separator="|", strip=True)[:200]):
-        text = text.replace(split[1] + split[2], split[1] + split[2].translate(RAISED))
-    return text.strip()
-
-
-def _marks_former(element: LexborNode) -> bool:
-    return (
-        element.tag in _STRUCK
-        or "line-through" in (element.attributes.get("style") or "")
-        or bool(_FORMER.search(labels(element)))
-    )
-
-
 # Most pages are settled by the first, which is the cheaper to look for.
 _CONTROLS = (
     ":is(form, button)",
@@ -96,36 +49,21 @@ _MAX_CONTROLS = 500
 _LIKE_TITLE = 0.7
 
 
-def ancestors(element: LexborNode) -> Iterator[LexborNode]:
-    """Nearest first, up to the body."""
-    node = element.parent
-    for _ in range(_MAX_DEPTH):
-        if node is None or node.tag == "html":
-            return
-        yield node
-        node = node.parent
-
-
-def is_among_related(element: LexborNode) -> bool:
-    """Whether the element is in a box of suggestions, which is never around the page's heading."""
-    box = next((node for node in ancestors(element) if _RELATED.search(labels(node))), None)
-    return box is not None and box.tag != "body" and box.css_first("h1") is None
-
-
-def find_heading(page: Identity) -> LexborNode | None:
+def find_heading(identity: Identity) -> LexborNode | None:
     """The <h1> that is most like the page's title; if there is none, a lesser heading that is very like it."""
     for selector, least in (("h1", 0), (":is(h2, [class*=product][class*=name i], [class*=title])", _LIKE_TITLE)):
-        texts = [(node, text) for node in page.page.html.css(selector)[:20] if (text := visible_text(node))]
-        scores = [likeness(text, page.titles) for _, text in texts]
+        headings = list(filter(visible_text, identity.page.html.css(selector)[:20]))
+        scores = [likeness(visible_text(heading), identity.titles) for heading in headings]
         if scores and max(scores) >= least:
-            return texts[scores.index(max(scores))][0]
+            return headings[scores.index(max(scores))]
     return None
 
 
-class PageLayout:
-    def __init__(self, page: Identity, heading: LexborNode) -> None:
-        self._page = page
-        self.heading = heading
+class Regions:
+    """A page as seen from its heading: what is the product's own, and what is navigation or another product's card."""
+
+    def __init__(self, identity: Identity, heading: LexborNode) -> None:
+        self._identity = identity
         self.circles = list(ancestors(heading))
         """The elements around the heading, each wider than the last."""
         self._circle_ids = {circle.mem_id for circle in self.circles}
@@ -133,7 +71,7 @@ class PageLayout:
     @cached_property
     def has_buy_control(self) -> bool:
         """Whether there is a form or button to buy with, or its sold-out stand-in, that is no other product's."""
-        controls = (node for kind in _CONTROLS for node in self._page.page.html.css(kind)[:_MAX_CONTROLS])
+        controls = (node for kind in _CONTROLS for node in self._identity.page.html.css(kind)[:_MAX_CONTROLS])
         return any(_BUYING.search(_describe(control)) and not self._is_in_card(control) for control in controls)
 
     def branch_to(self, element: LexborNode) -> list[LexborNode]:
@@ -141,6 +79,7 @@ class PageLayout:
         return [node for node in (element, *ancestors(element)) if node.mem_id not in self._circle_ids]
 
     def is_own(self, element: LexborNode) -> bool:
+        """Whether an element is visible, and speaks of the page's own product."""
         branch = self.branch_to(element)
         return bool(branch) and not any(map(self._is_aside, branch)) and not self._is_in_card(element)
 
@@ -159,8 +98,73 @@ class PageLayout:
         return False
 
     def _leads_away(self, node: LexborNode) -> bool:
-        url = self._page.address(node.attributes.get("href")) if node.tag == "a" else None
-        return url is not None and not self._page.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
+        url = self._identity.address(node.attributes.get("href")) if node.tag == "a" else None
+        return (
+            url is not None and not self._identity.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
+        )
+
+
+def is_among_related(element: LexborNode) -> bool:
+    """Whether the element is in a box of suggestions, which is never around the page's heading."""
+    box = next((node for node in ancestors(element) if _RELATED.search(labels(node))), None)
+    return box is not None and box.tag != "body" and box.css_first("h1") is None
+
+
+def is_former_price(element: LexborNode) -> bool:
+    """Whether the element, or a wrapper that holds no other text, is struck out or named as an old price."""
+    text = element.text().strip()
+    node = element
+    for _ in range(4):
+        if _marks_former(node):
+            return True
+        if node.parent is None or not node.parent.is_element_node:
+            break
+        node = node.parent
+        if node.tag not in _STRUCK and re.findall(r"\d", node.text()[:200]) != re.findall(r"\d", text[:200]):
+            break
+    return False
+
+
+def current_text(element: LexborNode) -> str:
+    """The element's text, without any old price inside it, and with cents that have their own element raised."""
+    text = visible_text(element, mark_raised=True)
+    for part in element.css("*")[1:_MAX_PARTS]:
+        if _marks_former(part):
+            text = text.replace(visible_text(part, mark_raised=True), "", 1)
+    if split := _SPLIT_CENTS.search(element.text(separator="|", strip=True)[:200]):
+        text = text.replace(split[1] + split[2], split[1] + split[2].translate(RAISED))
+    return text.strip()
+
+
+def ancestors(element: LexborNode) -> Iterator[LexborNode]:
+    """Nearest first, up to the body."""
+    node = element.parent
+    for _ in range(_MAX_DEPTH):
+        if node is None or node.tag == "html":
+            return
+        yield node
+        node = node.parent
+
+
+def labels(element: LexborNode) -> str:
+    """The words of an element's class and id, in lower case: "price old" for priceOld or price--old."""
+    attributes = element.attributes
+    return _words(f"{attributes.get('class') or ''} {attributes.get('id') or ''}")
+
+
+@lru_cache(maxsize=4096)
+def _words(names: str) -> str:
+    # A name like has-compare-price describes what the element holds, not what it is.
+    kept = " ".join(name for name in names[:500].split() if not re.search(r"(?:^|[-_])(?:has|with|no|show)[-_]", name))
+    return " ".join(_WORD.findall(kept)).lower()
+
+
+def _marks_former(element: LexborNode) -> bool:
+    return (
+        element.tag in _STRUCK
+        or "line-through" in (element.attributes.get("style") or "")
+        or bool(_FORMER.search(labels(element)))
+    )
 
 
 def _is_hidden(node: LexborNode) -> bool:

@@ -1,60 +1,12 @@
-"""A page's JSON-LD, meta tags, title and canonical link, found without the cost of a DOM."""
+"""A page's JSON-LD, meta tags, title and canonical link, found without the cost of a DOM.
+
+The JSON in them is read more loosely than by `formats.json`: numbers stay text, and templates' mistakes are mended.
+"""
 
 import html
 import json
 import re
 from dataclasses import dataclass, field
-
-_DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=lambda _: None)
-_START = re.compile(r"[\s,;]*+(?=[\[{])")
-# A quote ends a string only before punctuation or a key, which lets 24" desk through.
-_TOKEN = re.compile(
-    r"""  "(?P<string>(?:[^"\\]++|\\.|"(?!\s*+(?:[:}\]]|//|/\*|"[\w@]+"\s*:
-            |,\s*+(?:["{\[\]},/\d]|null|true|false))))*+)"?
-        | (?P<noise>/\*(?:.*?\*/|.*)|//[^\n]*|<!--|-->|<!\[CDATA\[|\]\]>|[\ufeff\xa0\0-\x08\x0b\x0c]|,(?=\s*+[,}\]]))
-        | (?P<comma>(?<=["\d}\]])(?=\s*+"[\w@]+"\s*:))
-        | :[ ]?(?P<decimal>\d+,\d\d)(?=\s*+[,}])
-        | (?P<empty>:(?=\s*+[,}]))""",
-    re.VERBOSE | re.DOTALL,
-)
-_TO_ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\(')|["\\]""")
-
-
-def value_at(text: str, start: int = 0) -> object:
-    """The well-formed value that starts there, or None."""
-    try:
-        return _DECODER.raw_decode(text, start)[0]
-    except (ValueError, RecursionError):
-        return None
-
-
-def values_in(script: str) -> list[object]:
-    """The values of a script, mended if need be. What is past mending gives none."""
-    if '"' not in script:
-        script = html.unescape(script)
-    values, is_whole = _values(script)
-    return values if is_whole else max(values, _values(_TOKEN.sub(_mended, script))[0], key=len)
-
-
-def _values(text: str) -> tuple[list[object], bool]:
-    """The values up to the first fault, and whether there was none."""
-    values, position = [], 0
-    while start := _START.match(text, position):
-        try:
-            value, position = _DECODER.raw_decode(text, start.end())
-        except (ValueError, RecursionError):
-            break
-        values.append(value)
-    return values, not text[position:].strip()
-
-
-def _mended(token: re.Match[str]) -> str:
-    if token.lastgroup == "string":
-        return '"' + _TO_ESCAPE.sub(lambda part: part[1] or part[2] or "\\" + part[0], token["string"]) + '"'
-    if token.lastgroup == "decimal":
-        return f':"{token["decimal"]}"'
-    return {"empty": ":null", "comma": ","}.get(token.lastgroup or "", "")
-
 
 _ENCLOSING = ("script", "style", "textarea", "title", "iframe", "template")
 _ATTRIBUTES = r"""(?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+"""
@@ -69,7 +21,7 @@ _ATTRIBUTE = re.compile(r"""([^\s=/]++)(?:\s*+=\s*+(?:"([^"]*)"|'([^']*)'|(\S*))
 
 @dataclass
 class Scan:
-    """Values are as written, entities included. Of repeated tags, the first counts."""
+    """What `scan` finds. Values are as written, entities included. Of repeated tags, the first counts."""
 
     json_ld: list[str] = field(default_factory=list)
     script_starts: list[int] = field(default_factory=list)
@@ -81,9 +33,12 @@ class Scan:
 
 
 def scan(text: str) -> Scan:
-    found, position = Scan(), 0
+    """One pass over the HTML, which skips comments and the insides of scripts as a browser does."""
+    found = Scan()
+    position = 0
     while tag := _OPENING.search(text, position):
-        name, position = (tag[1] or "").lower(), tag.end()
+        name = (tag[1] or "").lower()
+        position = tag.end()
         if name == "meta":
             _note_meta(found, tag[2])
         elif name == "link":
@@ -133,3 +88,59 @@ def _note_link(found: Scan, source: str) -> None:
         attributes = _attributes(source)
         if "canonical" in attributes.get("rel", "").lower().split():
             found.canonical = attributes.get("href")
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=lambda _: None)
+_START = re.compile(r"[\s,;]*+(?=[\[{])")
+# A quote ends a string only before punctuation or a key, which lets 24" desk through.
+_TOKEN = re.compile(
+    r"""  "(?P<string>(?:[^"\\]++|\\.|"(?!\s*+(?:[:}\]]|//|/\*|"[\w@]+"\s*:
+            |,\s*+(?:["{\[\]},/\d]|null|true|false))))*+)"?
+        | (?P<noise>/\*(?:.*?\*/|.*)|//[^\n]*|<!--|-->|<!\[CDATA\[|\]\]>|[\ufeff\xa0\0-\x08\x0b\x0c]|,(?=\s*+[,}\]]))
+        | (?P<comma>(?<=["\d}\]])(?=\s*+"[\w@]+"\s*:))
+        | :[ ]?(?P<decimal>\d+,\d\d)(?=\s*+[,}])
+        | (?P<empty>:(?=\s*+[,}]))""",
+    re.VERBOSE | re.DOTALL,
+)
+_TO_ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\(')|["\\]""")
+
+
+def value_at(text: str, start: int = 0) -> object:
+    """The well-formed value that starts there, or None."""
+    try:
+        return _DECODER.raw_decode(text, start)[0]
+    except (ValueError, RecursionError):
+        return None
+
+
+def values_in(script: str) -> list[object]:
+    """The values of a script, mended if need be. What is past mending gives none."""
+    if '"' not in script:
+        script = html.unescape(script)
+    values, is_whole = _values(script)
+    if is_whole:
+        return values
+    mended, _ = _values(_TOKEN.sub(_mended, script))
+    return max(values, mended, key=len)
+
+
+def _values(text: str) -> tuple[list[object], bool]:
+    """The values up to the first fault, and whether there was none."""
+    values = []
+    position = 0
+    while start := _START.match(text, position):
+        try:
+            value, position = _DECODER.raw_decode(text, start.end())
+        except (ValueError, RecursionError):
+            break
+        values.append(value)
+    return values, not text[position:].strip()
+
+
+def _mended(token: re.Match[str]) -> str:
+    """What stands in for one match of `_TOKEN`."""
+    if token.lastgroup == "string":
+        return '"' + _TO_ESCAPE.sub(lambda part: part[1] or part[2] or "\\" + part[0], token["string"]) + '"'
+    if token.lastgroup == "decimal":
+        return f':"{token["decimal"]}"'
+    return {"empty": ":null", "comma": ","}.get(token.lastgroup or "", "")

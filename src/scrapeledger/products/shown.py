@@ -8,8 +8,8 @@ from selectolax.lexbor import LexborNode
 
 from scrapeledger.formats.money import SIGN, currency_of_sign
 from scrapeledger.page.markup import visible_text
-from scrapeledger.products.regions import PageLayout, ancestors, current_text, is_former_price, labels
-from scrapeledger.products.values import Fields, FoundValue, ProductValues, Shown, is_priced, row_of, value_in
+from scrapeledger.products.regions import Regions, ancestors, current_text, is_former_price, labels
+from scrapeledger.products.values import FoundValue, ProductValues, ShownText, ValueReader, is_priced, row_of, value_in
 
 _SIGN = re.compile(SIGN)
 _FIGURES = "0123456789.,  "
@@ -31,47 +31,6 @@ _OTHER_AFTER = re.compile(
     r"|(?:shipping|delivery|postage|versand)\W*$)"
 )
 
-
-class Caption(NamedTuple):
-    before: str
-    after: str
-
-    @property
-    def names_former_price(self) -> bool:
-        return bool(_FORMER.search(self.before))
-
-    @property
-    def names_other_sum(self) -> bool:
-        """Shipping, a saving, a price by the kilo or for members, and the like."""
-        return bool(_OTHER_BEFORE.search(self.before) or _OTHER_AFTER.match(self.after))
-
-
-def caption_of(element: LexborNode) -> Caption:
-    """The text on each side of the element's amount, in lower case, as far as the line has no other amount."""
-    node, line = element, visible_text(element)
-    for _ in range(_LINE_DEPTH):
-        parent = node.parent
-        if node.tag not in _INLINE or parent is None or len(parent.text(strip=True)) > _LINE_CHARACTERS:
-            break
-        if len(_SIGN.findall(wider := visible_text(parent))) != 1:
-            break
-        node, line = parent, wider
-    sides = _SIGN.split(line)
-    if len(sides) != 2:
-        return Caption("", "")
-    return Caption((sides[0].rstrip(_FIGURES) or _label_before(node)).lower(), sides[1].lstrip(_FIGURES).lower())
-
-
-def _label_before(node: LexborNode) -> str:
-    """A table's heading cell, or the words that lead up to one of a line's amounts."""
-    label = node.prev
-    if label is not None and label.is_text_node and not label.text().strip():
-        label = label.prev
-    if label is None or not (label.is_text_node or node.tag in ("td", "dd")):
-        return ""
-    return " ".join(label.text()[-_LINE_CHARACTERS:].split())
-
-
 _NAMED = ":is([class*=rice], [id*=rice], [data-testid*=rice], [class*=preis i], [class*=prix], [class*=precio])"
 _OTHER_SUM = re.compile(
     r"\b(?:shipping|delivery|savings?|save|unit|per|tiers?|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
@@ -90,33 +49,38 @@ _MAX_NAMED = 300
 _MAX_UNNAMED = 150
 
 
-class _Tag(NamedTuple):
-    element: LexborNode
-    text: str
-    row: ProductValues
-
-
-def shown_prices(layout: PageLayout, currency: object, locale: str | None) -> ProductValues:
-    """Looks in ever wider circles around the heading, and stops at the first that holds a current price."""
-    read = Fields("visible", locale)
-    named, unnamed = _rings(layout, _NAMED, _MAX_NAMED), _rings(layout, "*", _MAX_UNNAMED)
-    for _ in layout.circles:
+def shown_prices(regions: Regions, currency: object, locale: str | None) -> ProductValues:
+    """The price and list price. Looks in ever wider circles around the heading, until one holds a current price."""
+    read = ValueReader("visible", locale)
+    named = _rings(regions, _NAMED, _MAX_NAMED)
+    unnamed = _rings(regions, "*", _MAX_UNNAMED)
+    for _ in regions.circles:
         for rings, fits in ((named, _is_short), (unnamed, _stands_alone)):
             tags = [
-                _Tag(element, text, read.prices(Shown(text), None, currency_of_sign(sign) or currency))
+                _Tag(element, text, read.prices(ShownText(text), None, currency_of_sign(sign) or currency))
                 for element, text, sign in _innermost(next(rings, []), fits)
-                if layout.is_own(element) and not _is_other_sum(layout, element)
+                if regions.is_own(element) and not _is_other_sum(regions, element)
             ]
-            former = [tag for tag in tags if is_former_price(tag.element) or caption_of(tag.element).names_former_price]
+            former = [
+                tag for tag in tags if is_former_price(tag.element) or _caption_of(tag.element).names_former_price
+            ]
             if current := [tag for tag in tags if not any(tag is old for old in former)]:
                 return _agreed(current, former)
     return {}
 
 
-def _rings(layout: PageLayout, selector: str, most: int) -> Iterator[list[LexborNode]]:
+class _Tag(NamedTuple):
+    """A price tag: an element that shows one amount, and what that reads as."""
+
+    element: LexborNode
+    text: str
+    row: ProductValues
+
+
+def _rings(regions: Regions, selector: str, most: int) -> Iterator[list[LexborNode]]:
     """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
     inner: set[int] = set()
-    for circle in layout.circles:
+    for circle in regions.circles:
         elements = circle.css(selector)
         if len(elements) > most:
             return
@@ -132,10 +96,12 @@ def _innermost(
     for element in reversed(elements):
         if element.mem_id in wrappers or element.tag in ("script", "style"):
             continue
-        if len(glance := element.text(strip=True)) > _TAG_CHARACTERS or not _DIGIT.search(glance):
+        glance = element.text(strip=True)
+        if len(glance) > _TAG_CHARACTERS or not _DIGIT.search(glance):
             continue
         text = current_text(element)
-        if _DIGIT.search(text) and (sign := _SIGN.search(text)) and fits(element, text):
+        sign = _SIGN.search(text)
+        if sign and _DIGIT.search(text) and fits(element, text):
             # The current price may be bare text beside an old one that has its own element.
             if not is_former_price(element):
                 wrappers.update(node.mem_id for node in ancestors(element))
@@ -158,16 +124,17 @@ def _is_sentence(node: LexborNode | None) -> bool:
     return node is not None and node.tag in ("span", "b", "strong") and len(visible_text(node).split()) > 1
 
 
-def _is_other_sum(layout: PageLayout, element: LexborNode) -> bool:
-    branch = layout.branch_to(element)
+def _is_other_sum(regions: Regions, element: LexborNode) -> bool:
+    branch = regions.branch_to(element)
     lines = (visible_text(node) for node in branch[:2] if len(node.text(strip=True)) <= 2 * _TAG_CHARACTERS)
     # A line with several amounts may well hold both the price and its instalments.
     if any(_INSTALMENT.search(line) and len(_SIGN.findall(line)) == 1 for line in lines):
         return True
-    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or caption_of(element).names_other_sum
+    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or _caption_of(element).names_other_sum
 
 
 def _agreed(current: list[_Tag], former: list[_Tag]) -> ProductValues:
+    """The price on which the tags agree; unreadable if nothing chooses between them."""
     tags = [tag for tag in current if is_priced(tag.row)] or current
     named = [tag for tag in tags if _is_named_current(tag.element)]
     if named and len(_amounts(tags)) > 1:
@@ -185,3 +152,48 @@ def _amounts(tags: list[_Tag]) -> set[object]:
 
 def _is_named_current(element: LexborNode) -> bool:
     return any(node.tag == "ins" or _CURRENT.search(labels(node)) for node in (element, element.parent or element))
+
+
+class _Caption(NamedTuple):
+    """The words on each side of an amount."""
+
+    before: str
+    after: str
+
+    @property
+    def names_former_price(self) -> bool:
+        return bool(_FORMER.search(self.before))
+
+    @property
+    def names_other_sum(self) -> bool:
+        """Shipping, a saving, a price by the kilo or for members, and the like."""
+        return bool(_OTHER_BEFORE.search(self.before) or _OTHER_AFTER.match(self.after))
+
+
+def _caption_of(element: LexborNode) -> _Caption:
+    """The text on each side of the element's amount, in lower case, as far as the line has no other amount."""
+    node = element
+    line = visible_text(element)
+    for _ in range(_LINE_DEPTH):
+        parent = node.parent
+        if node.tag not in _INLINE or parent is None or len(parent.text(strip=True)) > _LINE_CHARACTERS:
+            break
+        wider = visible_text(parent)
+        if len(_SIGN.findall(wider)) != 1:
+            break
+        node, line = parent, wider
+    sides = _SIGN.split(line)
+    if len(sides) != 2:
+        return _Caption("", "")
+    before = sides[0].rstrip(_FIGURES) or _label_before(node)
+    return _Caption(before.lower(), sides[1].lstrip(_FIGURES).lower())
+
+
+def _label_before(node: LexborNode) -> str:
+    """A table's heading cell, or the words that lead up to one of a line's amounts."""
+    label = node.prev
+    if label is not None and label.is_text_node and not label.text().strip():
+        label = label.prev
+    if label is None or not (label.is_text_node or node.tag in ("td", "dd")):
+        return ""
+    return " ".join(label.text()[-_LINE_CHARACTERS:].split())

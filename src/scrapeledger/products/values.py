@@ -1,4 +1,4 @@
-"""Raw values of any shape from a page, as typed findings. Each function gives None for an absent value."""
+"""The values that the product reader finds: read from whatever shape a page gives them, and put together as rows."""
 
 import html
 import re
@@ -6,63 +6,12 @@ from collections.abc import Iterable
 from decimal import ROUND_HALF_UP, Decimal
 from typing import NamedTuple
 
-from scrapeledger.formats.money import currency_code, minor_digits
-from scrapeledger.page.numbers import UnreadableError, read_machine_number, read_number, read_price
+from scrapeledger.formats.money import UnreadableError, currency_of_sign, minor_digits
+from scrapeledger.page.numbers import read_machine_number, read_number, read_price
 
-
-class FoundValue(NamedTuple):
-    """A value and where it came from. An unreadable one is None, with the `raw` text and the `problem`."""
-
-    value: object
-    branch: str
-    raw: str | None = None
-    problem: str | None = None
-
-
-ProductValues = dict[str, FoundValue]
-
-PRICES = frozenset({"price_cents", "list_price_cents"})
+_PRICES = frozenset({"price_cents", "list_price_cents"})
 # What the variants of a product have in common.
 SHARED = frozenset({"title", "brand", "category", "rating", "review_count", "description", "image_url", "product_url"})
-
-
-def row_of(**fields: FoundValue | None) -> ProductValues:
-    return {name: found for name, found in fields.items() if found}
-
-
-def value_in(row: ProductValues, name: str) -> object:
-    return row[name].value if name in row else None
-
-
-def shared_part(row: ProductValues) -> ProductValues:
-    return {name: found for name, found in row.items() if name in SHARED}
-
-
-def is_priced(row: ProductValues) -> bool:
-    return value_in(row, "price_cents") is not None
-
-
-def filled(row: ProductValues, other: ProductValues) -> ProductValues:
-    """`row` with its gaps filled from `other`. A price keeps the list price and currency that it came with."""
-    if is_priced(other) and not is_priced(row):
-        rest = {name: found for name, found in row.items() if name not in PRICES}
-        return other | rest | row_of(currency=other.get("currency"))
-    if is_priced(row) and value_in(row, "price_cents") != value_in(other, "price_cents"):
-        other = {name: found for name, found in other.items() if name not in PRICES}
-    return other | row
-
-
-def best_offer(rows: Iterable[ProductValues]) -> ProductValues:
-    """The cheapest that can be ordered. The order of the rows never decides, since sites shuffle them."""
-
-    def rank(row: ProductValues) -> tuple[bool, bool, Decimal, str]:
-        price = value_in(row, "price_cents")
-        sold_out = value_in(row, "in_stock") is False
-        return price is None, sold_out, price if isinstance(price, Decimal) else Decimal(0), repr(sorted(row.items()))
-
-    first, *others = rows
-    return min(first, *others, key=rank) if others else first
-
 
 _PLACEHOLDERS = frozenset({"", "-", "n/a", "null", "undefined", "none", "nan"})
 # The last is a template's variable that was never filled in.
@@ -86,11 +35,68 @@ _STATES = {name.lower(): name for name in f"{_ORDERABLE} {_UNORDERABLE}".split()
 }
 
 
-class Shown(str):
+class FoundValue(NamedTuple):
+    """A value and where it came from. An unreadable one is None, with the `raw` text and the `problem`."""
+
+    value: object
+    branch: str
+    raw: str | None = None
+    problem: str | None = None
+
+
+ProductValues = dict[str, FoundValue]
+"""What was found of one product or variant, by field: a row in the making."""
+
+
+def row_of(**fields: FoundValue | None) -> ProductValues:
+    """A row of those fields that were found."""
+    return {name: found for name, found in fields.items() if found}
+
+
+def value_in(row: ProductValues, name: str) -> object:
+    """A field's value, or None if it is absent or unreadable."""
+    return row[name].value if name in row else None
+
+
+def shared_part(row: ProductValues) -> ProductValues:
+    """The fields that hold for every variant."""
+    return {name: found for name, found in row.items() if name in SHARED}
+
+
+def is_priced(row: ProductValues) -> bool:
+    """Whether the row has a readable price."""
+    return value_in(row, "price_cents") is not None
+
+
+def filled(row: ProductValues, other: ProductValues) -> ProductValues:
+    """`row` with its gaps filled from `other`. A price keeps the list price and currency that it came with."""
+    if is_priced(other) and not is_priced(row):
+        rest = {name: found for name, found in row.items() if name not in _PRICES}
+        return other | rest | row_of(currency=other.get("currency"))
+    if is_priced(row) and value_in(row, "price_cents") != value_in(other, "price_cents"):
+        other = {name: found for name, found in other.items() if name not in _PRICES}
+    return other | row
+
+
+def best_offer(rows: Iterable[ProductValues]) -> ProductValues:
+    """The cheapest that can be ordered. The order of the rows never decides, since sites shuffle them."""
+
+    def rank(row: ProductValues) -> tuple[bool, bool, Decimal, str]:
+        price = value_in(row, "price_cents")
+        sold_out = value_in(row, "in_stock") is False
+        amount = price if isinstance(price, Decimal) else Decimal(0)
+        return price is None, sold_out, amount, repr(sorted(row.items()))
+
+    offers = list(rows)
+    return offers[0] if len(offers) == 1 else min(offers, key=rank)
+
+
+class ShownText(str):
     """Text that the page displays, so that its numbers follow the locale and not the rules of structured data."""
 
 
 def first(value: object) -> object:
+    """The first of a list, since markup may repeat any property; anything else as it is."""
     return value[0] if isinstance(value, list) and value else value
 
 
@@ -108,12 +114,14 @@ def text_of(value: object) -> str | None:
 
 
 def sku_of(value: object) -> str | None:
-    text = (_SKU_CAPTION if isinstance(first(value), Shown) else _SKU_PREFIX).sub("", text_of(value) or "")
+    """A SKU without its caption, or None for a placeholder."""
+    caption = _SKU_CAPTION if isinstance(first(value), ShownText) else _SKU_PREFIX
+    text = caption.sub("", text_of(value) or "")
     return text if text and not _NO_SKU.fullmatch(text) else None
 
 
-class Fields(NamedTuple):
-    """Reads the values of one branch."""
+class ValueReader(NamedTuple):
+    """Reads raw values as typed ones, and marks them with one branch. An absent value gives None."""
 
     branch: str
     locale: str | None = None
@@ -123,15 +131,19 @@ class Fields(NamedTuple):
         return FoundValue(text, self.branch) if text else None
 
     def gtin(self, *values: object) -> FoundValue | None:
-        codes = (re.sub("[ -]", "", text) for text in map(text_of, filter(None, values)) if text)
-        return next(
-            (FoundValue(code, self.branch) for code in codes if _GTIN.fullmatch(code) and code.strip("0")), None
-        )
+        """The first of the values that has the shape of a barcode or an ISBN."""
+        for value in filter(None, values):
+            code = re.sub("[ -]", "", text_of(value) or "")
+            if _GTIN.fullmatch(code) and code.strip("0"):
+                return FoundValue(code, self.branch)
+        return None
 
     def number(self, value: object, *, whole: bool = False) -> FoundValue | None:
-        if not (text := text_of(value)):
+        """A score or, if `whole`, a count."""
+        text = text_of(value)
+        if not text:
             return None
-        shown = isinstance(first(value), Shown)
+        shown = isinstance(first(value), ShownText)
         try:
             if shown or (whole and not text.isdecimal()):
                 number = read_number(text, locale=self.locale if shown else None, whole=whole)
@@ -149,7 +161,10 @@ class Fields(NamedTuple):
         if isinstance(value, bool):
             value = "InStock" if value else "OutOfStock"
         text = text_of(value.get("@id") if isinstance(value, dict) else value)
-        state = text and _STATES.get(re.sub(r"[\W_]", "", re.split("[/:#]", text.rstrip("/"))[-1]).lower())
+        if not text:
+            return {}
+        last_part = re.split("[/:#]", text.rstrip("/"))[-1]
+        state = _STATES.get(re.sub(r"[\W_]", "", last_part).lower())
         if not state:
             return {}
         return {
@@ -158,23 +173,23 @@ class Fields(NamedTuple):
         }
 
     def prices(self, price: object, list_price: object = None, currency: object = None) -> ProductValues:
-        """A price of 0 is kept as a finding with no value: the page has answered, so nothing is to be guessed."""
+        """A price of 0 is found, but has no value: the page has answered, so nothing is to be guessed."""
         code = self._currency(currency)
-        name = str(code.value) if code and code.value else None
+        name = str(code.value) if code else None
         return row_of(
             price_cents=self._money(price, name), list_price_cents=self._money(list_price, name), currency=code
         )
 
     def _currency(self, value: object) -> FoundValue | None:
-        try:
-            return FoundValue(currency_code(text), self.branch) if (text := text_of(value)) else None
-        except UnreadableError:
-            return None
+        text = text_of(value)
+        code = currency_of_sign(text) if text else None
+        return FoundValue(code, self.branch) if code else None
 
     def _money(self, value: object, currency: str | None) -> FoundValue | None:
-        if not (text := text_of(value)):
+        text = text_of(value)
+        if not text:
             return None
-        shown = isinstance(first(value), Shown)
+        shown = isinstance(first(value), ShownText)
         try:
             amount = read_price(text, locale=self.locale, currency=currency) if shown else _declared(text, currency)
             if not 0 <= amount < 10**15:
@@ -185,6 +200,7 @@ class Fields(NamedTuple):
 
 
 def _declared(text: str, currency: str | None) -> Decimal:
+    """A price from markup, in major units. Raises UnreadableError."""
     if _GROUPED.fullmatch(text) and minor_digits(currency) == 0:
         raise UnreadableError("the currency has no decimals, so the dot may group thousands")
     try:

@@ -3,8 +3,9 @@ from decimal import Decimal
 import pytest
 
 from scrapeledger.errors import UsageError
+from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page, PageLimitError
-from scrapeledger.page.rules import LinkReader, json_value
+from scrapeledger.page.rules import LinkReader
 
 from support.folders import write_source
 
@@ -54,8 +55,8 @@ def test_the_source_sets_the_nesting_limit(workspace):
 
 
 def test_a_cursor_is_read_exactly_or_refused():
-    assert json_value(page('{"at": {"next": 1.10}}'), "at.next") == Decimal("1.10")
+    assert compile_query("at.next")(page('{"at": {"next": 1.10}}').json()) == Decimal("1.10")
     with pytest.raises(ValueError, match="not valid JSON"):
-        json_value(page('{"at": '), "at")
+        compile_query("at")(page('{"at": ').json())
     with pytest.raises(PageLimitError):
-        json_value(page("[" * 100_000), "at")
+        compile_query("at")(page("[" * 100_000).json())

@@ -1,6 +1,14 @@
 import pytest
 
-from scrapeledger.page.page import PageLimitError, check_nesting
+from scrapeledger.config.source import Limits
+from scrapeledger.page.nesting import is_nested_deeper
+from scrapeledger.page.page import Page, PageLimitError
+
+
+def dom_of(html, limit):
+    page = Page("https://shop.example/", 200, [("Content-Type", "text/html")], html.encode())
+    page.limits = Limits(nesting=limit)
+    return page.html
 
 
 @pytest.mark.parametrize(
@@ -19,7 +27,7 @@ from scrapeledger.page.page import PageLimitError, check_nesting
     ],
 )
 def test_a_long_untidy_page_is_not_deep(repeated):
-    assert check_nesting("<table><ul>" + repeated * 2000, 100) is None
+    assert not is_nested_deeper("<table><ul>" + repeated * 2000, 100)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +44,7 @@ def test_a_long_untidy_page_is_not_deep(repeated):
 )
 def test_a_deep_page_is_refused(html):
     with pytest.raises(PageLimitError, match=r"limits\.nesting"):
-        check_nesting(html, 100)
+        dom_of(html, 100)
 
 
 @pytest.mark.parametrize("opening", ["<b>", "<div>", '<div class="card"><h2>Pan</h2><p>' + "words " * 20 + "</p>"])
@@ -44,4 +52,4 @@ def test_a_deep_page_is_refused(html):
 def test_nesting_is_found_anywhere_in_a_large_page(opening, lead):
     filler = "<p>" + "text " * 100 + "</p>"
     with pytest.raises(PageLimitError):
-        check_nesting("x" * lead + filler * 500 + opening * 5001 + "</div>" * 5001 + filler * 500, 5000)
+        dom_of("x" * lead + filler * 500 + opening * 5001 + "</div>" * 5001 + filler * 500, 5000)
