@@ -1,16 +1,27 @@
 """Names, values and field types as SQL."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from duckdb import DuckDBPyConnection
+import duckdb
 
 from scrapeledger.config.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType
+from scrapeledger.errors import Error
+from scrapeledger.workspace.layout import Layout, scratch_folder
 
-Connection = DuckDBPyConnection
+Connection = duckdb.DuckDBPyConnection
+
+MEMORY_VARIABLE = "SCRAPE_CLI_SQL_MEMORY"
+DEFAULT_MEMORY = "1GB"
+MOST_THREADS = 8
+"""Each thread needs its share of the memory limit."""
+OLDEST_READER = "v1.4.0"
 
 DECIMAL = f"DECIMAL({DECIMAL_DIGITS}, {DECIMAL_PLACES})"
 TYPES: dict[FieldType, str] = {
@@ -22,6 +33,56 @@ TYPES: dict[FieldType, str] = {
     "timestamp": "TIMESTAMPTZ",
     "json": "JSON",
 }
+
+
+@contextmanager
+def in_memory(workspace: Layout) -> Iterator[Connection]:
+    """A connection for work on Parquet files, with no store behind it."""
+    with translated(workspace.root), scratch_folder(workspace, make=False) as spill, connect(":memory:", spill) as db:
+        yield db
+
+
+def connect(path: Path | str, spill: Path, *, read_only: bool = False) -> Connection:
+    db = duckdb.connect(
+        path,
+        read_only=read_only,
+        config={
+            "storage_compatibility_version": OLDEST_READER,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY),
+            "threads": min(os.cpu_count() or 1, MOST_THREADS),
+            "temp_directory": str(spill),
+        },
+    )
+    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return db
+
+
+@contextmanager
+def transaction(db: Connection) -> Iterator[None]:
+    db.execute("BEGIN")
+    try:
+        yield
+    except BaseException:
+        db.execute("ROLLBACK")
+        raise
+    db.execute("COMMIT")
+
+
+@contextmanager
+def translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        if isinstance(error, duckdb.OutOfMemoryException):
+            remedy = f"Allow more than {os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY)}, as in {MEMORY_VARIABLE}=4GB."
+        elif re.search("No space left|too large|quota", cause):
+            remedy = "Free some disk space and run the command again; nothing was lost."
+        else:
+            remedy = "Run `scrape-cli verify`. If the store is damaged, restore it from a backup and ingest again."
+        raise Error(f"{path}: {cause}. {remedy}") from error
 
 
 def name(identifier: str) -> str:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from scrapeledger.archive.runs import open_run
+from scrapeledger.batch.info import Batch
 from scrapeledger.config.source import Limits
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
@@ -67,7 +68,9 @@ def extract(workspace, pool):
     def run(extractor, captures, executor=pool, reuse=None):
         tally, parsed_at = ParseCounts(), datetime(2026, 6, 1, tzinfo=UTC)
         tables = list(
-            extract_captures(workspace, extractor, captures, executor, tally, parsed_at=parsed_at, reuse=reuse)
+            extract_captures(
+                workspace, extractor, captures, executor, tally, parsed_at=parsed_at, reuse=reuse and Batch(reuse, None)
+            )
         )
         run.table = pa.concat_tables(tables) if tables else None
         rows = [row for table in tables for row in table.drop_columns("worker").to_pylist(maps_as_pydicts="strict")]

@@ -15,12 +15,12 @@ from scrapeledger.batch.base import read_bases
 from scrapeledger.batch.columns import FAILED, ITEM
 from scrapeledger.batch.files import check_intact, list_batches
 from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import rows_of
 from scrapeledger.config.schema import CURRENCY, DECIMAL_DIGITS, Schema
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.showing import counted
-from scrapeledger.sql import Connection, commas, literal, name, parquet
-from scrapeledger.store import connection
-from scrapeledger.store.apply.plan import make_plan
+from scrapeledger.sql import Connection, commas, in_memory, literal, name
+from scrapeledger.store.plan import make_plan
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import atomic
 from scrapeledger.workspace.layout import Layout
@@ -63,7 +63,7 @@ def tally_by_day(db: Connection, workspace: Layout, batch: Batch) -> dict[date, 
     cached = workspace.scratch / "tallies" / f"{batch.info.id:016x}.json"
     with suppress(OSError, msgspec.MsgspecError):
         return msgspec.json.decode(cached.read_bytes(), type=dict[date, RowCounts])
-    check_intact(batch.path)
+    check_intact(batch)
     tallies = _count_values(db, batch)
     for day, field, branch, number in _count_branches(db, batch):
         if field in tallies[day].fields:
@@ -82,7 +82,7 @@ def _count_values(db: Connection, batch: Batch) -> dict[date, RowCounts]:
     found = db.execute(
         f"""SELECT fetched_at::DATE, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
                 [{filled}], [{true}]
-            FROM {parquet(batch.path)} WHERE fetched_at IS NOT NULL GROUP BY 1"""
+            FROM {rows_of(batch)} WHERE fetched_at IS NOT NULL GROUP BY 1"""
     ).fetchall()
     return {
         day: RowCounts(
@@ -98,7 +98,7 @@ def _count_branches(db: Connection, batch: Batch) -> list[tuple[date, str, str, 
         f"""SELECT day, entry.key, entry.value, sum(number)
             FROM (
                 SELECT day, unnest(map_entries(branches)) AS entry, number
-                FROM (SELECT fetched_at::DATE AS day, branches, count(*) AS number FROM {parquet(batch.path)}
+                FROM (SELECT fetched_at::DATE AS day, branches, count(*) AS number FROM {rows_of(batch)}
                       WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
             GROUP BY 1, 2, 3"""
     ).fetchall()
@@ -158,7 +158,7 @@ def stats(
     workspace: Layout, source: str, reporter: Reporter, by: By, window: Window, fields: Collection[str] = ()
 ) -> list[Group]:
     """Oldest first, over the batches that count, ingested or not."""
-    with locks.using_files(workspace), connection.in_memory(workspace) as db:
+    with locks.using_files(workspace), in_memory(workspace) as db:
         groups = []
         for batches in _batches_that_count(workspace, workspace.check_source(source), window, reporter):
             of_table = group_rows(db, workspace, batches, by, window, reporter)
@@ -195,7 +195,7 @@ def _batches_that_count(workspace: Layout, source: str, window: Window, reporter
     for table in sorted({each.table for each in present} | {base.table for base in bases}):
         plan = make_plan(table, present, bases)
         runs = [run for stretch in plan.stretches for run in stretch.runs if window.overlaps(run.start[0], run.end[0])]
-        kept = [run for run in runs if run.batch.path.exists()]
+        kept = [run for run in runs if run.batch.exists()]
         if len(kept) < len(runs):
             reporter.note(
                 f"Left out, because `prune --rows` removed their rows: {counted(len(runs) - len(kept), 'run')}."
@@ -255,7 +255,7 @@ def _add_medians(db: Connection, batches: list[Batch], groups: list[Group], by: 
     by_key = {group.key: group for group in groups}
     for column, spec in filled.items():
         unit = CURRENCY if spec.type == "money" and has_currency else "NULL::VARCHAR"
-        statement = _middle_values(parquet(*(batch.path for batch in batches)), _GROUP_KEYS[by], name(column), unit)
+        statement = _middle_values(rows_of(*batches), _GROUP_KEYS[by], name(column), unit)
         for key, currency, low, high in db.execute(statement, _days_of(window)).fetchall():
             found = by_key[key].fields[column]
             found.median, found.currency = _halfway(Decimal(low), Decimal(high)), currency

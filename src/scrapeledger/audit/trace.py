@@ -13,17 +13,18 @@ from msgspec import Struct
 from scrapeledger.archive.model import Capture, Response, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader, without_credentials
 from scrapeledger.archive.storage import is_kept
-from scrapeledger.batch.columns import ITEM
 from scrapeledger.batch.info import Batch, Origin
+from scrapeledger.batch.rows import (
+    items_of,
+)
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Limits, load_source
 from scrapeledger.errors import Error, UsageError, suggest
 from scrapeledger.showing import show_time
-from scrapeledger.sql import Connection, literal, parquet
-from scrapeledger.store import connection, ledger
-from scrapeledger.store.apply.duplicates import split_into_sightings
-from scrapeledger.store.apply.plan import choose
-from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.sql import Connection, in_memory, literal
+from scrapeledger.store import connection
+from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.plan import choose, split_into_sightings
 from scrapeledger.store.read.item import Item, load_item
 from scrapeledger.workspace.layout import Layout
 
@@ -107,13 +108,13 @@ class Sightings:
 
     def _in(self, batch: Batch) -> list[Sighting]:
         if batch.info.id not in self._found:
-            self._found[batch.info.id] = self._read(batch) if batch.path.exists() else [Sighting(batch, None)]
+            self._found[batch.info.id] = self._read(batch) if batch.exists() else [Sighting(batch, None)]
         return self._found[batch.info.id]
 
     def _read(self, batch: Batch) -> list[Sighting]:
         result = self._db.execute(
-            f"""FROM {parquet(batch.path)}
-                WHERE source_id = {literal(self._item.source_id)} AND outcome = {literal(ITEM)}
+            f"""FROM {items_of(batch)}
+                WHERE source_id = {literal(self._item.source_id)}
                 ORDER BY fetched_at, url, position"""
         )
         names = [column[0] for column in result.description]
@@ -213,13 +214,13 @@ def trace(
     """The caller holds `locks.using_files`."""
     with connection.reading(workspace, wait) as db:
         item = load_item(db, workspace, source, source_id)
-        known = ledger.known_batches(db, workspace, source)
+        known = ingested_batches(db, workspace, source)
     for name in fields:
         if name not in item.schema.fields:
             hint = "`history` shows delistings." if name == "listed" else suggest(name, item.schema.fields)
             raise UsageError(f"There is no field {name!r} in {item.schema.table}. {hint}")
     field = fields[0] if len(fields) == 1 else None
-    with connection.in_memory(workspace) as db:
+    with in_memory(workspace) as db:
         tracer = _Tracer(workspace, item, Sightings(db, item, known, known_at), at, known_at)
         readings = {name: tracer.reading(name) for name in fields or item.schema.fields}
         return Trace(item, field, at, known_at, tracer.observation(tracer.newest), readings)

@@ -1,6 +1,7 @@
 """Finding, reading, naming and accepting the batch files in `rows/`."""
 
 import re
+import shlex
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -89,7 +90,12 @@ def home_of(workspace: Layout, info: BatchInfo, content: Path) -> Path:
     return workspace.rows(info.source) / f"{moment:%Y-%m}" / name
 
 
-def check_intact(path: Path) -> None:
+def check_intact(batch: Batch) -> None:
+    """Raise an error, with its remedy, if the batch's rows are not as they were written."""
+    _check_hash(batch.path)
+
+
+def _check_hash(path: Path) -> None:
     named = _DIGEST_IN_NAME.fullmatch(path.name)
     if named and not _hash_once(path, path.stat().st_ctime_ns).startswith(named[1]):
         raise Error(f"{path} is damaged: its content does not match the hash in its name. {_REMEDY}")
@@ -97,7 +103,7 @@ def check_intact(path: Path) -> None:
 
 def read_sound_batch(path: Path) -> Batch:
     """The batch, or an error if any of it is damaged."""
-    check_intact(path)
+    _check_hash(path)
     batch = read_batch(path)
     if not _DIGEST_IN_NAME.fullmatch(path.name):
         # A batch that a person renamed has lost the hash in its name, and this is the check that is left.
@@ -120,7 +126,7 @@ def bring_in(workspace: Layout, path: Path) -> Batch:
     folder = workspace.rows(batch.info.source)
     if path.resolve().is_relative_to(folder.resolve()):
         return Batch(folder / path.resolve().relative_to(folder.resolve()), batch.info, batch.accepted)
-    check_intact(path)
+    _check_hash(path)
     home = home_of(workspace, batch.info, path)
     if not home.exists():
         with atomic(home) as draft:
@@ -139,3 +145,8 @@ def accept(path: Path) -> None:
     if not acceptance_marker(path).exists():
         with atomic(acceptance_marker(path), replace=True) as draft:
             draft.write_text("The guards are lifted for this batch. Delete this file to put them back.\n")
+
+
+def accept_command(workspace: Layout, batch: Batch) -> str:
+    """The command that accepts `batch`, as a remedy quotes it."""
+    return f"`scrape-cli ingest --accept {shlex.quote(workspace.relative(batch.path))}`"

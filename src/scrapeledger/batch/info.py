@@ -102,3 +102,7 @@ class Batch:
     @property
     def run(self) -> RunInfo:
         return self.info.run
+
+    def exists(self) -> bool:
+        """Its rows can still be read: they were neither pruned nor deleted."""
+        return self.path.exists()

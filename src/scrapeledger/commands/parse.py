@@ -16,6 +16,7 @@ from scrapeledger.archive.storage import ColdCheck, is_cold, is_kept, unfinished
 from scrapeledger.batch.base import newest_schemas, read_bases
 from scrapeledger.batch.files import check_intact, check_owner, list_batches
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
+from scrapeledger.batch.rows import rows_of
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.config.schema import first_breach
 from scrapeledger.config.source import Source
@@ -23,9 +24,9 @@ from scrapeledger.errors import BusyError, Error, Failures, UsageError
 from scrapeledger.extract.extractor import Extractor, load_extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
 from scrapeledger.showing import counted
-from scrapeledger.store.apply.plan import make_plan
-from scrapeledger.store.connection import in_memory
+from scrapeledger.sql import commas, count, in_memory, name
 from scrapeledger.store.neighbours import find_neighbours, neighbour_pointers, with_readings
+from scrapeledger.store.plan import make_plan
 from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import sweep_drafts
@@ -56,13 +57,13 @@ class SourceBatches:
         last = self.last_of(run_id)
         return max(now(), last.info.parsed_at + timedelta(microseconds=1)) if last else now()
 
-    def reusable(self, version: str) -> Path | None:
+    def reusable(self, version: str) -> Batch | None:
         """The newest crawl that this version has read."""
         alike = [batch for batch in self.batches if batch.version == version and batch.run.origin == "fetch"]
         with suppress(Error):
             if newest := max(alike, key=lambda batch: batch.run.id, default=None):
-                check_intact(newest.path)
-                return newest.path
+                check_intact(newest)
+                return newest
         return None
 
     def _check_contract(self) -> None:
@@ -95,7 +96,7 @@ def _publish(shelf: SourceBatches, draft: Batch, extractor: Extractor, executor:
             parsed_at = draft.info.parsed_at
             for rows in extract_captures(workspace, extractor, captures, executor, ParseCounts(), parsed_at=parsed_at):
                 reread.write(rows)
-            for rows in with_readings(db, draft, reread.seal(draft.info).path):
+            for rows in with_readings(db, draft, reread.seal(draft.info)):
                 whole.write(rows)
             return publish_batch(workspace, whole.seal(draft.info))
 
@@ -232,7 +233,7 @@ class BatchMaker:
         if gist(last) != gist(draft):
             return False
         try:
-            check_intact(last.path)
+            check_intact(last)
         except Error:
             return False
         return _rows_hash(self.workspace, last) == _rows_hash(self.workspace, draft)
@@ -278,12 +279,9 @@ class _Notes:
 
 def _rows_hash(workspace: Layout, batch: Batch) -> int:
     """Of what was read from each capture, in any order of rows."""
-    from scrapeledger.sql import commas, count, name, parquet
-    from scrapeledger.store.connection import in_memory
-
     columns = ["capture_id", "position", "outcome", "source_id", "fetched_at", "errors", *batch.info.fields_read]
     with in_memory(workspace) as db:
-        return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {parquet(batch.path)}")
+        return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {rows_of(batch)}")
 
 
 def parse(

@@ -27,9 +27,9 @@ from scrapeledger.batch.base import pruned_batches, read_bases
 from scrapeledger.batch.files import acceptance_marker, batch_paths, read_batch, read_sound_batch, run_order
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.errors import Error, Failures
-from scrapeledger.store import connection, ledger
+from scrapeledger.store import connection
 from scrapeledger.store.horizon import close, closings, lost_bases
-from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.store.ingested import IngestedBatch, ingested_batches
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -190,7 +190,7 @@ def prune_rows(
                 result.bytes_freed -= close(workspace, closing, reporter)
         for batch in closing.batches:
             closed.add(batch.info.id)
-            if batch.path.exists() and batch.path.resolve().is_relative_to(workspace.root):
+            if batch.exists() and batch.path.resolve().is_relative_to(workspace.root):
                 result.batches.append(workspace.relative(batch.path))
                 result.bytes_freed += batch.path.stat().st_size
                 if not policy.dry_run:
@@ -205,7 +205,7 @@ def _waiting_runs(
     """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
     paths, runs = {entry.batch.path for entry in known}, {entry.batch.run.id for entry in known}
     starts = [read_batch(path).run.started_at for path in batch_paths(workspace, source) if path not in paths]
-    batches = (entry.batch for entry in known if entry.batch.path.exists())
+    batches = (entry.batch for entry in known if entry.batch.exists())
     starts += [batch.run.started_at for batch in batches if batch.accepted != acceptance_marker(batch.path).exists()]
     starts += [archive.started_at for archive in archives if archive.run_id not in runs]
     return [start for start in starts if start]
@@ -227,13 +227,13 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
     result, known = Pruned(source), []
     if workspace.store.exists():
         with connection.reading(workspace) as db:
-            known = ledger.known_batches(db, workspace, source)
+            known = ingested_batches(db, workspace, source)
     closed = {batch.info.id for batch in pruned_batches(workspace, source)}
     counting = [entry.batch for entry in known if entry.standing == "counted"]
     damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
     damaged_runs = {batch.run.id for batch in damaged}
     # A run whose batch is damaged or has vanished could be had again only from its capture.
-    present = [batch for batch in counting if batch.info.id in closed or batch.path.exists()]
+    present = [batch for batch in counting if batch.info.id in closed or batch.exists()]
     applied = [batch for batch in present if batch.run.id not in damaged_runs]
     archives = survey(workspace, source, applied, reporter)
     prune_captures(workspace, archives, damaged_runs, policy, result, reporter)

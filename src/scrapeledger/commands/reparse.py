@@ -12,7 +12,8 @@ from scrapeledger.commands.parse import parsing, unparsed_runs
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, Failures
 from scrapeledger.showing import counted, show_days
-from scrapeledger.store import connection, ledger
+from scrapeledger.store import connection
+from scrapeledger.store.ingested import ingested_batches
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
@@ -67,7 +68,7 @@ def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
 
 def _ingested(workspace: Layout, source: str) -> set[int]:
     with suppress(Error), connection.reading(workspace, wait=0) as db:
-        known = ledger.known_batches(db, workspace, source)
+        known = ingested_batches(db, workspace, source)
         return {entry.batch.info.id for entry in known if entry.standing != "refused"}
     return set()
 

@@ -13,12 +13,15 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from scrapeledger.archive.model import Capture, Role
 from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
 from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
+from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import (
+    RowGroups,
+)
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import storable
@@ -124,13 +127,13 @@ _DIGEST = "input_digest"
 class EarlierBatch:
     """Only the digests stay in memory. Rows are read by row group, of which a stretch of the crawl touches few."""
 
-    def __init__(self, job: ParseJob, path: Path) -> None:
+    def __init__(self, job: ParseJob, batch: Batch) -> None:
         self._job = job
-        self._file: pq.ParquetFile = None
+        self._file: RowGroups | None = None
         self._digests: list[pa.Array] = []
         try:
-            self._file = pq.ParquetFile(path, page_checksum_verification=True)
-            self._digests = [self._checked_digests(group) for group in range(self._file.num_row_groups)]
+            self._file = RowGroups(batch)
+            self._digests = [self._checked_digests(group) for group in range(len(self._file))]
         except (OSError, KeyError, pa.ArrowException):
             # A damaged batch is for `verify` to report. Here it only means that every page is read.
             pass
@@ -156,7 +159,7 @@ class EarlierBatch:
                 yield self._restamped(table.filter(pc.is_in(table[_DIGEST], wanted)), found, originals)
 
     def close(self) -> None:
-        if self._file:
+        if self._file is not None:
             self._file.close()
 
     def _restamped(self, table: pa.Table, found: dict[bytes, list[Capture]], originals: dict[bytes, str]) -> pa.Table:
@@ -179,8 +182,8 @@ class EarlierBatch:
         return pc.unique(self._read(group)[_DIGEST]).drop_null()
 
     def _read(self, group: int) -> pa.Table:
-        schema = self._job.schema
-        return self._file.read_row_group(group, schema.names).select(schema.names).cast(schema)
+        assert self._file is not None
+        return self._file.read(group, self._job.schema)
 
 
 _LARGEST_TASK = 128
@@ -196,7 +199,7 @@ def extract_captures(
     tally: ParseCounts,
     *,
     parsed_at: datetime,
-    reuse: Path | None = None,
+    reuse: Batch | None = None,
 ) -> Iterator[pa.Table]:
     """Rows come in the order of their captures, except those copied from `reuse`, an earlier batch."""
     job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
@@ -212,10 +215,10 @@ def extract_captures(
 
 
 def _with_reuse(
-    job: ParseJob, path: Path, pages: Iterator[Capture], tasks: "_Tasks", tally: ParseCounts
+    job: ParseJob, batch: Batch, pages: Iterator[Capture], tasks: "_Tasks", tally: ParseCounts
 ) -> Iterator[pa.Table]:
 
-    with closing(EarlierBatch(job, path)) as earlier:
+    with closing(EarlierBatch(job, batch)) as earlier:
         while stretch := list(islice(pages, _REUSE_STRETCH)):
             unchanged, others = earlier.split(stretch)
             yield from tasks.read(iter(others))

@@ -1,7 +1,6 @@
 """Opening the store beside other processes, some of which keep it open all day."""
 
 import fcntl
-import os
 import re
 import shutil
 import tempfile
@@ -13,17 +12,11 @@ from pathlib import Path
 import duckdb
 
 from scrapeledger.errors import BusyError, Error
-from scrapeledger.sql import Connection
+from scrapeledger.sql import Connection, connect, translated
 from scrapeledger.store import ledger
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import DRAFT_SUFFIX, atomic, sweep_drafts
-from scrapeledger.workspace.layout import Layout
-
-MEMORY_VARIABLE = "SCRAPE_CLI_SQL_MEMORY"
-DEFAULT_MEMORY = "1GB"
-MOST_THREADS = 8
-"""Each thread needs its share of the memory limit."""
-OLDEST_READER = "v1.4.0"
+from scrapeledger.workspace.layout import Layout, scratch_folder
 
 
 @contextmanager
@@ -32,7 +25,7 @@ def reading(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
     if not workspace.store.exists():
         raise Error(f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C.")
     deadline = time.monotonic() + wait
-    with translated(workspace.store), _spill_folder(workspace) as spill:
+    with translated(workspace.store), scratch_folder(workspace, make=False) as spill:
         while isinstance(db := _try_connect(workspace.store, spill, read_only=True), str):
             _pause(workspace.store, db, deadline)
         with db:
@@ -45,7 +38,7 @@ def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
     """The store, made if need be. The caller holds `locks.writing_store`."""
     path = workspace.store.resolve()
     deadline = time.monotonic() + wait
-    with translated(path), _spill_folder(workspace) as spill, ExitStack() as old_files:
+    with translated(path), scratch_folder(workspace, make=False) as spill, ExitStack() as old_files:
         _sweep(workspace, path)
         if not can_write_in(path.parent):
             path = old_files.enter_context(_working_copy(path))
@@ -59,24 +52,6 @@ def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
             yield db
             # Closing would do this too, but would hide a failure.
             db.execute("CHECKPOINT")
-
-
-@contextmanager
-def in_memory(workspace: Layout) -> Iterator[Connection]:
-    """A connection for work on Parquet files, with no store behind it."""
-    with translated(workspace.root), _spill_folder(workspace) as spill, _connect(":memory:", spill) as db:
-        yield db
-
-
-@contextmanager
-def transaction(db: Connection) -> Iterator[None]:
-    db.execute("BEGIN")
-    try:
-        yield
-    except BaseException:
-        db.execute("ROLLBACK")
-        raise
-    db.execute("COMMIT")
 
 
 def can_write_in(folder: Path) -> bool:
@@ -96,27 +71,10 @@ def _working_copy(path: Path) -> Iterator[Path]:
             shutil.copy(copy, draft)
 
 
-def _connect(path: Path | str, spill: Path, *, read_only: bool = False) -> Connection:
-    db = duckdb.connect(
-        path,
-        read_only=read_only,
-        config={
-            "storage_compatibility_version": OLDEST_READER,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "memory_limit": os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY),
-            "threads": min(os.cpu_count() or 1, MOST_THREADS),
-            "temp_directory": str(spill),
-        },
-    )
-    db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return db
-
-
 def _try_connect(path: Path, spill: Path, *, read_only: bool) -> Connection | str:
     """A connection, or a description of the process that prevents one."""
     try:
-        return _connect(path, spill, read_only=read_only)
+        return connect(path, spill, read_only=read_only)
     except duckdb.IOException as error:
         if "Could not set lock" not in str(error):
             raise
@@ -147,7 +105,7 @@ def _sweep(workspace: Layout, path: Path) -> None:
 def _create(path: Path, spill: Path) -> None:
     # The log of a deleted store would stop the new one from opening.
     path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
-    with atomic(path) as draft, _connect(draft, spill) as db:
+    with atomic(path) as draft, connect(draft, spill) as db:
         ledger.create(db)
         db.execute("CHECKPOINT")
 
@@ -170,29 +128,3 @@ def _leave_readers_behind(path: Path, old_files: ExitStack) -> bool:
             shutil.copyfileobj(old, copy, 1 << 22)
         shutil.copymode(path, draft)
     return True
-
-
-@contextmanager
-def _spill_folder(workspace: Layout) -> Iterator[Path]:
-    """Large queries spill beside the data, since /tmp may be memory. DuckDB makes the folder only if it needs it."""
-    parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else Path(tempfile.gettempdir())
-    folder = parent / f"spill-{os.urandom(6).hex()}"
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def translated(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0]
-        if isinstance(error, duckdb.OutOfMemoryException):
-            remedy = f"Allow more than {os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY)}, as in {MEMORY_VARIABLE}=4GB."
-        elif re.search("No space left|too large|quota", cause):
-            remedy = "Free some disk space and run the command again; nothing was lost."
-        else:
-            remedy = "Run `scrape-cli verify`. If the store is damaged, restore it from a backup and ingest again."
-        raise Error(f"{path}: {cause}. {remedy}") from error

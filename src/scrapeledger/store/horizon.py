@@ -14,12 +14,11 @@ from scrapeledger.batch.base import EVENTS, ITEMS, MANIFEST, READINGS, Base, Ent
 from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.errors import Error
-from scrapeledger.sql import column, copy_to
-from scrapeledger.store import connection
+from scrapeledger.sql import column, copy_to, in_memory
 from scrapeledger.store.apply.observe import readings_in
-from scrapeledger.store.apply.plan import Plan, make_plan
 from scrapeledger.store.apply.replay import replay, require_batches, scratch_work, start_from_files
-from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.store.ingested import IngestedBatch
+from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.tables import WorkTables, capture_id_of
 from scrapeledger.workspace.files import atomic, sha256_of, sync
 from scrapeledger.workspace.layout import Layout
@@ -180,7 +179,7 @@ def _write_base(workspace: Layout, closing: Closing, reporter: Reporter) -> Base
     folder = workspace.base(closing.source) / closing.table / f"{file_stamp(horizon[0])}-{closing.stretches:06}"
     folder.mkdir(parents=True, exist_ok=True)
     schema = max((batch.info.schema for batch in closing.batches), key=lambda found: found.version)
-    with connection.in_memory(workspace) as db, scratch_work(db, workspace, schema, start) as work:
+    with in_memory(workspace) as db, scratch_work(db, workspace, schema, start) as work:
         outcomes: dict[int, Outcome | None] = {}
         outcomes |= {entry.info.id: entry.outcome for entry in plan.base.manifest.entries} if plan.base else {}
         outcomes |= replay(work, plan, range(start.done, closing.stretches), reporter)

@@ -22,14 +22,14 @@ from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import first_breach
 from scrapeledger.errors import Error, Failures
 from scrapeledger.showing import counted, show_days, show_time
-from scrapeledger.sql import Connection
+from scrapeledger.sql import Connection, translated
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.apply.guards import reason_held
-from scrapeledger.store.apply.plan import Plan, make_plan
 from scrapeledger.store.apply.replay import UnusableBatchError
 from scrapeledger.store.apply.update import CommitCounts, TimelineUpdate
 from scrapeledger.store.horizon import lost_bases, record_base
-from scrapeledger.store.ledger import IngestedBatch, Standing
+from scrapeledger.store.ingested import IngestedBatch, Standing, forget_batches, ingested_batches, save_batches
+from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -49,7 +49,7 @@ def explain(
     source: str, changed: list[IngestedBatch], before: dict[int, IngestedBatch], plan: Plan, reporter: Reporter
 ) -> None:
     """Batches that only the base remembers were explained before they were pruned."""
-    changed = [entry for entry in changed if entry.batch.path.exists()]
+    changed = [entry for entry in changed if entry.batch.exists()]
     arrived = [entry for entry in changed if entry.batch.info.id not in before]
     if skipped := [entry.batch for entry in arrived if entry.standing == "skipped"]:
         reporter.warn(f"{source}: {_runs(skipped)} skipped: `prune --rows` has closed the history of that time.")
@@ -106,8 +106,8 @@ class Intake:
         with update.applying(self._reparsed(plan), self.reporter) as outcomes:
             entries = self._entries(plan, batches.values(), outcomes, update.commit.at)
             changed = [entry for entry in entries if entry != self.known.get(entry.batch.info.id)]
-            ledger.save_batches(self.db, self.workspace, changed)
-            ledger.forget_batches(self.db, deleted)
+            save_batches(self.db, self.workspace, changed)
+            forget_batches(self.db, deleted)
         summarise(self.source, news, update.learned, self.reporter)
         explain(self.source, changed, self.known, plan, self.reporter)
 
@@ -178,7 +178,7 @@ def ingest(
         if offered:
             with locks.writing_store(workspace, wait), connection.writing(workspace, wait) as db:
                 for source, paths in offered.items():
-                    with failures.caught(), connection.translated(workspace.store):
+                    with failures.caught(), translated(workspace.store):
                         worked |= _ingest_source(db, workspace, source, paths, reporter, failures)
         if not (worked or failures):
             reporter.note("ingest: nothing new")
@@ -187,7 +187,7 @@ def ingest(
 def _ingest_source(
     db: Connection, workspace: Layout, source: str, paths: list[Path], reporter: Reporter, failures: Failures
 ) -> bool:
-    known = {entry.batch.info.id: entry for entry in ledger.known_batches(db, workspace, source)}
+    known = {entry.batch.info.id: entry for entry in ingested_batches(db, workspace, source)}
     bases = {base.table: base for base in read_bases(workspace, source)}
     _require_bases(workspace, source, list(bases.values()), [entry.batch for entry in known.values()], reporter)
     pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches}
@@ -223,8 +223,8 @@ def _require_bases(workspace: Layout, source: str, bases: list[Base], known: lis
 
 def _deleted_rivals(known: list[Batch], news: list[Batch]) -> list[Batch]:
     """Batches that a person deleted from a run that still has another. A rebuilt store would go by that one."""
-    missing = [batch for batch in known if not batch.path.exists()]
-    still_read = {(batch.table, batch.run.id) for batch in (*known, *news) if missing and batch.path.exists()}
+    missing = [batch for batch in known if not batch.exists()]
+    still_read = {(batch.table, batch.run.id) for batch in (*known, *news) if missing and batch.exists()}
     return [batch for batch in missing if (batch.table, batch.run.id) in still_read]
 
 
@@ -239,7 +239,7 @@ def _check_contract_of_guest(workspace: Layout, path: Path) -> None:
 def _differing(known: Iterable[IngestedBatch], paths: list[Path], failures: Failures) -> list[Batch]:
     """Batches that are new, moved, or newly accepted. A known file is not opened, so old history costs nothing."""
     by_path = {entry.batch.path: entry.batch for entry in known}
-    in_place = {batch.info.id for batch in by_path.values() if batch.path.exists()}
+    in_place = {batch.info.id for batch in by_path.values() if batch.exists()}
     batches = []
     for path in paths:
         if path in by_path:
@@ -247,7 +247,7 @@ def _differing(known: Iterable[IngestedBatch], paths: list[Path], failures: Fail
             continue
         with failures.caught():
             batch = read_batch(path)
-            check_intact(path)
+            check_intact(batch)
             if batch.info.id not in in_place:
                 batches.append(batch)
     return batches

@@ -8,9 +8,8 @@ import pyarrow as pa
 from scrapeledger.batch.columns import ITEM, OTHER_READINGS
 from scrapeledger.batch.info import Batch
 from scrapeledger.sql import Connection, column, count, literal, name, parquet
-from scrapeledger.store.apply.duplicates import HISTORY_GAP
-from scrapeledger.store.apply.plan import Choice, Plan
 from scrapeledger.store.apply.replay import Checkpoints
+from scrapeledger.store.plan import HISTORY_GAP, Choice, Plan
 from scrapeledger.workspace.layout import Layout
 
 _POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, body_offset"
@@ -24,9 +23,7 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
     if draft.run.started_at is None or draft.run.ended_at is None:
         return 0
     own = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
-    runs = [
-        run for stretch in plan.stretches for run in stretch.runs if run.choice is not own and run.batch.path.exists()
-    ]
+    runs = [run for stretch in plan.stretches for run in stretch.runs if run.choice is not own and run.batch.exists()]
 
     def unread(choice: Choice) -> bool:
         return choice.counted.run.origin != "import" and not choice.reading_by(draft.version)
@@ -45,14 +42,14 @@ def neighbour_pointers(db: Connection) -> pa.Table:
     return db.sql(f"SELECT DISTINCT {_POINTER} FROM neighbours ORDER BY capture_file, capture_offset").to_arrow_table()
 
 
-def with_readings(db: Connection, draft: Batch, reread: Path) -> Iterator[pa.Table]:
+def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Table]:
     """The draft's rows, each item's first with what `reread` says of that item in its neighbouring captures."""
     fields = "".join(f", {name(field)} := {name(field)}" for field in draft.info.schema.fields)
     joined = db.sql(
         f"""
         WITH readings AS (
             SELECT source_id, list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
-            FROM ({_items(reread, "*")}) SEMI JOIN neighbours USING (source_id, capture_id) GROUP BY source_id
+            FROM ({_items(reread.path, "*")}) SEMI JOIN neighbours USING (source_id, capture_id) GROUP BY source_id
         ), carriers AS (
             SELECT source_id, min(file_row_number) AS _carrier FROM ({_items(draft.path, "source_id, file_row_number")})
             GROUP BY source_id

@@ -1,11 +1,12 @@
 """Where things live in a workspace."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from scrapeledger.errors import UsageError, suggest
 
@@ -83,8 +84,16 @@ class Layout:
 
 
 @contextmanager
-def scratch_folder(workspace: Layout) -> Iterator[Path]:
-    """Beside the data, since /tmp may be memory. `ingest` sweeps the spill folders that a killed command leaves."""
-    parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else None
-    with TemporaryDirectory(prefix="spill-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+def scratch_folder(workspace: Layout, *, make: bool = True) -> Iterator[Path]:
+    """A folder that goes with the block. It is beside the data, since /tmp may be memory.
+
+    DuckDB makes its own only if it spills, which lets it start on a full disk. `ingest` sweeps what a kill leaves.
+    """
+    parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else Path(tempfile.gettempdir())
+    folder = parent / f"spill-{os.urandom(6).hex()}"
+    if make:
+        folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

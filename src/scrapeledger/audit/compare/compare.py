@@ -26,8 +26,7 @@ from scrapeledger.batch.files import list_batches, parse_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY, Field, Schema
 from scrapeledger.errors import Error
-from scrapeledger.sql import Connection, count, literal, name, row, to_json
-from scrapeledger.store.connection import in_memory
+from scrapeledger.sql import Connection, count, in_memory, literal, name, row, to_json
 from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout, scratch_folder

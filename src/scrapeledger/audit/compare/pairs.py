@@ -16,9 +16,13 @@ from msgspec.structs import replace
 from scrapeledger.archive.model import Run, UnreadableCaptureError
 from scrapeledger.archive.runs import RunFinder
 from scrapeledger.audit.compare.comparison import Gap, Obstacle, Setting
-from scrapeledger.batch.columns import ITEM, OTHER_READINGS, arrow_schema
+from scrapeledger.batch.columns import ITEM, arrow_schema
 from scrapeledger.batch.files import check_intact, parse_order, run_order
 from scrapeledger.batch.info import Batch, ExtractorInfo, RunInfo
+from scrapeledger.batch.rows import (
+    other_readings_of,
+    rows_of,
+)
 from scrapeledger.batch.writer import BatchWriter
 from scrapeledger.config.schema import Schema, breach
 from scrapeledger.config.source import load_source
@@ -26,7 +30,7 @@ from scrapeledger.errors import Error, UsageError, suggest
 from scrapeledger.extract.extractor import Extractor, load_extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
 from scrapeledger.showing import show_days
-from scrapeledger.sql import Connection, count, literal, parquet, row
+from scrapeledger.sql import Connection, count, literal, row
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window, now
@@ -38,11 +42,11 @@ _STAMPS = "outcome, capture_id, source_id, position, capture_offset, url, fetche
 _NO_DETAIL = "NULL::MAP(VARCHAR, VARCHAR) AS branches, NULL::MAP(VARCHAR, VARCHAR) AS errors"
 
 
-def rows_in(path: Path, window: Window) -> str:
+def rows_in(batch: Batch, window: Window) -> str:
     bounds = [
         f"fetched_at {sign} {literal(moment)}" for sign, moment in zip((">=", "<="), window, strict=True) if moment
     ]
-    return f"FROM {parquet(path)} WHERE {' AND '.join(bounds) or 'true'}"
+    return f"FROM {rows_of(batch)} WHERE {' AND '.join(bounds) or 'true'}"
 
 
 def slices(db: Connection, rows: str) -> Iterator[str]:
@@ -67,8 +71,7 @@ def read_at_deploy(rows: str, carriers: list[Batch]) -> tuple[str, str]:
     """
     only_once = "QUALIFY count(*) OVER (PARTITION BY capture_id, source_id) = 1"
     readings = f"""
-        FROM (SELECT DISTINCT source_id, unnest({OTHER_READINGS}, recursive := true)
-              FROM {parquet(*(batch.path for batch in carriers))})
+        FROM (SELECT DISTINCT * FROM {other_readings_of(*carriers)})
         {only_once}"""
     items = f"FROM ({rows}) WHERE {IS_ITEM} {only_once}"
     return (
@@ -194,13 +197,13 @@ class WorkingReader:
     ) -> None:
         self._workspace, self._extractor, self._executor, self._folder = workspace, extractor, executor, folder
         self._finder = RunFinder(workspace, extractor.source.name, (batch.run.file for batch in batches))
-        self._previous: Path | None = None
+        self._previous: Batch | None = None
 
     def find(self, stored: Batch) -> Run | None:
         return self._finder.find(stored.run.id, stored.run.file, stored.run.needs)
 
-    def read(self, run: Run, stored: Batch, reporter: Reporter) -> Path:
-        """A file of rows, which lasts until the next is read. Raises if the run has been damaged since `stored`."""
+    def read(self, run: Run, stored: Batch, reporter: Reporter) -> Batch:
+        """A draft, which lasts until the next is read. Raises if the run has been damaged since `stored`."""
         schema, tally = self._extractor.source.schema, ParseCounts()
         path, reuse = self._folder / f"{stored.info.id}.parquet", self._previous if run.own else None
         with closing(BatchWriter(path, schema, arrow_schema(schema))) as writer:
@@ -211,14 +214,14 @@ class WorkingReader:
                 writer.write(table)
                 reporter.progress("read pages", tally.pages)
             reporter.progress("read pages", tally.pages, tally.pages)
-            writer.seal(replace(stored.info, schema=schema))
+            draft = writer.seal(replace(stored.info, schema=schema))
         if self._previous:
-            self._previous.unlink()
-        self._previous = path
+            self._previous.path.unlink()
+        self._previous = draft
         damage = [*map(str, run.damage), *tally.damage]
         if len(damage) > stored.run.damaged:
             raise UnreadableCaptureError(f"{min(damage).rstrip('.')}. `scrape-cli verify` tells more.")
-        return path
+        return draft
 
 
 Pair = tuple[str, str]
@@ -266,12 +269,12 @@ class Pairing:
             return Obstacle.IMPORTED
         if (stored := old or new) is None:
             return Obstacle.OTHER_VERSION
-        if not all(batch.path.exists() for batch in (old, new) if batch):
+        if not all(batch.exists() for batch in (old, new) if batch):
             return Obstacle.ROWS_PRUNED
         if not all(self._is_intact(batch) for batch in (old, new) if batch):
             return Obstacle.DAMAGED
         if old and new:
-            return self._rows(old.path), self._rows(new.path)
+            return self._rows(old), self._rows(new)
         found = self._complete(stored, self._versions[1 if old else 0])
         return found if old or isinstance(found, Obstacle) else (found[1], found[0])
 
@@ -280,7 +283,7 @@ class Pairing:
         working = self._working if other.extractor else None
         try:
             if working and (run := working.find(stored)):
-                return self._rows(stored.path), self._rows(working.read(run, stored, self._reporter))
+                return self._rows(stored), self._rows(working.read(run, stored, self._reporter))
         except UnreadableCaptureError as error:
             self._warn_once(error)
             return Obstacle.DAMAGED
@@ -290,19 +293,19 @@ class Pairing:
 
     def _read_at_deploy(self, stored: Batch, other: Version) -> Pair | None:
         carriers = [batch for batch in self._batches if batch.version == other.id and batch.info.has_other_readings]
-        if carriers := [batch for batch in carriers if batch.path.exists() and self._is_intact(batch)]:
-            pair = read_at_deploy(self._rows(stored.path), carriers)
+        if carriers := [batch for batch in carriers if batch.exists() and self._is_intact(batch)]:
+            pair = read_at_deploy(self._rows(stored), carriers)
             if count(self._db, f"SELECT count(*) FROM ({pair[0]})"):
                 self._left_out[Obstacle.IN_PART].append(stored.run)
                 return pair
         return None
 
-    def _rows(self, path: Path) -> str:
-        return rows_in(path, self._window)
+    def _rows(self, batch: Batch) -> str:
+        return rows_in(batch, self._window)
 
     def _is_intact(self, batch: Batch) -> bool:
         try:
-            check_intact(batch.path)
+            check_intact(batch)
         except Error as error:
             self._warn_once(error)
             return False

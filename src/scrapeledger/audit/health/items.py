@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from scrapeledger.audit.health.model import PastRun, accept_command, deploy_between, recent, since_last_accepted
+from scrapeledger.audit.health.model import PastRun, deploy_between, recent, since_last_accepted
+from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
 from scrapeledger.sql import Connection, count, one_of, row
 from scrapeledger.store.apply.guards import EXTRA_GRACE
-from scrapeledger.store.apply.plan import GUARD_MINIMUM
 from scrapeledger.store.ledger import Timeline
+from scrapeledger.store.plan import GUARD_MINIMUM
 from scrapeledger.store.tables import Kind, log_table, stale
 from scrapeledger.workspace.layout import Layout
 

@@ -1,12 +1,10 @@
 """What the rules of `status` look at, and what they say."""
 
-import shlex
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.ledger import IngestedBatch
-from scrapeledger.workspace.layout import Layout
+from scrapeledger.store.ingested import IngestedBatch
 
 VISIBLE_FOR = timedelta(days=7)
 """How long a one-off event stays a finding, so that a weekly look does not miss it."""
@@ -56,10 +54,6 @@ def since_last_accepted(runs: list[PastRun]) -> list[PastRun]:
 
 def recent(runs: list[PastRun]) -> list[PastRun]:
     return [run for run in runs if runs[-1].started_at - run.started_at <= VISIBLE_FOR]
-
-
-def accept_command(workspace: Layout, batch: Batch) -> str:
-    return f"`scrape-cli ingest --accept {shlex.quote(workspace.relative(batch.path))}`"
 
 
 def deploy_between(before: PastRun, after: PastRun) -> str:

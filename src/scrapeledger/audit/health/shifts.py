@@ -7,8 +7,9 @@ from math import sqrt
 from statistics import median
 from typing import NamedTuple
 
-from scrapeledger.audit.health.model import PastRun, accept_command, deploy_between, recent, since_last_accepted
+from scrapeledger.audit.health.model import PastRun, deploy_between, recent, since_last_accepted
 from scrapeledger.audit.stats import RowCounts, add_up, tally_by_day
+from scrapeledger.batch.files import accept_command
 from scrapeledger.batch.info import Batch
 from scrapeledger.results import Finding
 from scrapeledger.showing import show_time
@@ -119,7 +120,7 @@ def _representative(runs: list[PastRun]) -> list[PastRun]:
     whole = [run for run in runs if not (run.batch.run.problem or run.mostly_failed)]
     last_of_day = {run.started_at.date(): run for run in whole[:-NEWEST_RUNS]}
     chosen = [*list(last_of_day.values())[-EARLIER_DAYS:], *whole[-NEWEST_RUNS:]]
-    return [run for run in chosen if run.batch.path.exists()]
+    return [run for run in chosen if run.batch.exists()]
 
 
 def _measure(run: PastRun, tally: RowCounts, branches: list[tuple[str, str]]) -> Iterator[tuple[Metric, int, int]]:

@@ -11,18 +11,19 @@ from pathlib import Path
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import all_kept, is_cold, unfinished_files
 from scrapeledger.audit.health.items import ItemRules, count_listed
-from scrapeledger.audit.health.model import VISIBLE_FOR, PastRun, accept_command, past_runs
+from scrapeledger.audit.health.model import VISIBLE_FOR, PastRun, past_runs
 from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
-from scrapeledger.batch.files import batch_paths, check_owner, read_batch, run_order
+from scrapeledger.batch.files import accept_command, batch_paths, check_owner, read_batch, run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days, show_span, show_time
+from scrapeledger.sql import in_memory
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.apply.plan import choose
-from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.plan import choose
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -170,7 +171,7 @@ def status(workspace: Layout, sources: list[str], now: datetime) -> list[SourceS
 def _look_in_store(workspace: Layout, statuses: list[SourceStatus]) -> dict[str, list[IngestedBatch]]:
     """All that needs the store is done in one short visit."""
     with connection.reading(workspace) as db:
-        known = {found.source: ledger.known_batches(db, workspace, found.source) for found in statuses}
+        known = {found.source: ingested_batches(db, workspace, found.source) for found in statuses}
         by_name = {found.source: found for found in statuses}
         for timeline in ledger.timelines(db):
             if found := by_name.get(timeline.source):
@@ -217,7 +218,7 @@ def _describe(workspace: Layout, found: SourceStatus, runs: list[PastRun]) -> No
     found.overdue_at = None if found.retired else found.last_run_at + rhythm.longest_silence
 
     def repairable(run: PastRun) -> bool:
-        return run.batch.path.exists() and all_kept(workspace, run.batch.run.archives)
+        return run.batch.exists() and all_kept(workspace, run.batch.run.archives)
 
     if kept := list(takewhile(repairable, reversed(runs))):
         found.repairable_since, found.repairable_runs = kept[-1].started_at, len(kept)
@@ -286,7 +287,7 @@ def _refused_reparses(workspace: Layout, known: list[IngestedBatch], now: dateti
 def _shifts(workspace: Layout, runs: list[PastRun], said: list[Finding]) -> list[Finding]:
     held = {finding.field for finding in said if finding.rule == "held field"}
     try:
-        with connection.in_memory(workspace) as db:
+        with in_memory(workspace) as db:
             shifts = list(find_shifts(db, workspace, runs))
     except Error as error:
         return [Finding("unreadable", str(error), "`scrape-cli verify` checks the other files.")]

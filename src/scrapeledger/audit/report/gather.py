@@ -10,9 +10,10 @@ from scrapeledger.audit.stats import Group, group_rows
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error
-from scrapeledger.sql import Connection, count
+from scrapeledger.sql import Connection, count, in_memory
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.ledger import IngestedBatch, Timeline
+from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.read.listings import Line, Listing, Listings, Reading
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
@@ -108,7 +109,7 @@ def _feeds(db: Connection, workspace: Layout, sources: Collection[str]) -> list[
     feeds = []
     for timeline in ledger.timelines(db):
         if not sources or timeline.source in sources:
-            known = ledger.known_batches(db, workspace, timeline.source)
+            known = ingested_batches(db, workspace, timeline.source)
             counting = (entry for entry in known if entry.standing == "counted" and entry.batch.run.ended_at)
             if runs := [entry for entry in counting if entry.batch.table == timeline.table]:
                 feeds.append(Feed(timeline, sorted(runs, key=lambda entry: _ended(entry.batch))))
@@ -149,9 +150,9 @@ def _first_look(feed: Feed) -> datetime:
 
 
 def _add_health(workspace: Layout, feeds: list[Feed], start: datetime, reporter: Reporter) -> None:
-    with connection.in_memory(workspace) as db:
+    with in_memory(workspace) as db:
         for feed in feeds:
-            batches = [entry.batch for entry in feed.runs_since(start) if entry.batch.path.exists()]
+            batches = [entry.batch for entry in feed.runs_since(start) if entry.batch.exists()]
             feed.days = group_rows(db, workspace, batches, "day", Window(start), reporter)
 
 

@@ -9,7 +9,7 @@ from scrapeledger.batch.files import batch_paths, read_sound_batch
 from scrapeledger.batch.info import Batch
 from scrapeledger.errors import Error
 from scrapeledger.store.horizon import lost_bases
-from scrapeledger.store.ledger import IngestedBatch
+from scrapeledger.store.ingested import IngestedBatch
 from scrapeledger.workspace.files import sha256_of
 from scrapeledger.workspace.layout import Layout
 
@@ -74,7 +74,7 @@ class Inventory:
             elif batch.info.id not in self.pruned:
                 yield batch
         for batch in self.pruned.values():
-            if batch.path.exists():
+            if batch.exists():
                 self._report(Severity.LEFTOVER, batch.path, "was left by an interrupted prune", _PRUNE_AGAIN)
 
     def _find_lost_bases(self) -> None:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow.parquet as pq
-
 from scrapeledger.archive.check import RunCheck, check_run
 from scrapeledger.archive.model import Pointer, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader
@@ -16,6 +14,9 @@ from scrapeledger.archive.storage import archive_of, is_kept, possible_archives,
 from scrapeledger.audit.verify.batches import Inventory
 from scrapeledger.audit.verify.findings import RESTORE, FileFinding, Severity, Verification, from_error
 from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import (
+    read_columns,
+)
 from scrapeledger.config.source import Limits
 from scrapeledger.errors import Error, from_os_error
 from scrapeledger.showing import counted
@@ -37,13 +38,12 @@ class Reference(NamedTuple):
 
 def references_in(batch: Batch) -> Iterator[Reference]:
     """The rows of one page lie together, so each capture comes about once."""
-    with pq.ParquetFile(batch.path) as file:
-        for rows in file.iter_batches(columns=_COLUMNS):
-            distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
-            for values in distinct:
-                row = dict(zip(_COLUMNS, values, strict=True))
-                at, body_at = pointers_in(row)
-                yield Reference(at, row["capture_id"], row["payload_digest"], body_at)
+    for rows in read_columns(batch, _COLUMNS):
+        distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
+        for values in distinct:
+            row = dict(zip(_COLUMNS, values, strict=True))
+            at, body_at = pointers_in(row)
+            yield Reference(at, row["capture_id"], row["payload_digest"], body_at)
 
 
 def holds(reference: Reference, check: RunCheck, reader: CaptureReader) -> bool:

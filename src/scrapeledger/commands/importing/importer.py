@@ -13,12 +13,15 @@ from posixpath import basename
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from scrapeledger.batch.columns import BY_FIELD, ITEM, arrow_schema
+from scrapeledger.batch.columns import BY_FIELD, arrow_schema
 from scrapeledger.batch.files import accept, check_intact, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
+from scrapeledger.batch.rows import (
+    items_of,
+    read_columns,
+)
 from scrapeledger.batch.writer import GROUP_ROWS, drafting, new_batch_id, publish_batch
 from scrapeledger.commands.importing.cells import TIME, ColumnReader, ImportOptions, moment_in_name
 from scrapeledger.commands.importing.snapshots import open_snapshot
@@ -30,9 +33,8 @@ from scrapeledger.extract.version import OUR_CODE, git_commit, libraries_for, wi
 from scrapeledger.formats.money import currency_of_sign
 from scrapeledger.page.numbers import check_locale
 from scrapeledger.showing import counted, show_days, show_time
-from scrapeledger.sql import Connection, count, literal, parquet
-from scrapeledger.store.apply.plan import choose, make_plan
-from scrapeledger.store.connection import in_memory
+from scrapeledger.sql import Connection, count, in_memory, literal
+from scrapeledger.store.plan import choose, make_plan
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import sha256_of
 from scrapeledger.workspace.layout import Layout
@@ -58,7 +60,7 @@ def replace_earlier(shelf: SourceBatches, new: Batch, file: str, reporter: Repor
         gave_way_before = last is not readings[-1]
         if not (gave_way_before or _overlap(earlier, new)):
             continue
-        check_intact(earlier.path)
+        check_intact(earlier)
         with in_memory(shelf.workspace) as db:
             standing = _standing_rows(db, earlier, new, file)
             kept = count(db, f"SELECT count(*) FROM ({standing})")
@@ -94,7 +96,7 @@ def _overlap(earlier: Batch, new: Batch) -> bool:
 
 
 def _items(batch: Batch) -> str:
-    return f"FROM {parquet(batch.path)} WHERE outcome = {literal(ITEM)}"
+    return f"FROM {items_of(batch)}"
 
 
 def _standing_rows(db: Connection, earlier: Batch, new: Batch, file: str) -> str:
@@ -308,7 +310,8 @@ def _usual_currency(shelf: SourceBatches) -> str | None:
     ]
     if not crawls:
         return None
-    seen = pc.unique(pq.read_table(crawls[-1].path, columns=[CURRENCY])[CURRENCY]).drop_null().to_pylist()
+    currencies = pa.chunked_array([rows[CURRENCY] for rows in read_columns(crawls[-1], [CURRENCY])], pa.string())
+    seen = pc.unique(currencies).drop_null().to_pylist()
     return seen[0] if len(seen) == 1 else None
 
 

@@ -3,7 +3,8 @@
 from datetime import timedelta
 
 from scrapeledger.batch.columns import FAILED, GONE, ITEM
-from scrapeledger.sql import count, literal, parquet
+from scrapeledger.batch.rows import rows_of
+from scrapeledger.sql import count, literal
 from scrapeledger.store.apply.guards import EXTRA_GRACE, doubts_misses
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps
 from scrapeledger.store.tables import Kind, WorkTables
@@ -45,7 +46,7 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
     unseen = f"FROM {work.items} WHERE delisted_at IS NULL AND last_seen < {literal(batch.run.started_at)}"
     if not count(work.db, f"SELECT count(*) {unseen}"):
         return 0
-    rows = parquet(batch.path)
+    rows = rows_of(batch)
     return count(
         work.db,
         f"""

@@ -1,17 +1,13 @@
 """Rows of one run that share a key: which are history, which are duplicates, and which duplicate wins."""
 
-from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
-
 import pyarrow as pa
 
 from scrapeledger.config.schema import Field
 from scrapeledger.sql import column, commas, count, name
 from scrapeledger.store.apply.field_rules import beyond_tolerance
 from scrapeledger.store.apply.open_run import OpenRun
+from scrapeledger.store.plan import split_into_sightings
 from scrapeledger.store.tables import WorkTables
-
-HISTORY_GAP = timedelta(days=1)
 
 
 def settle_duplicates(work: WorkTables, run: OpenRun, losers: str) -> None:
@@ -82,14 +78,3 @@ def _number_sightings(work: WorkTables, *, own_crawl: bool) -> None:
            FROM repeated LEFT JOIN numbered USING (_row) ORDER BY _sighting"""
     )
     work.db.unregister("numbered")
-
-
-def split_into_sightings(rows: Iterable[tuple[int, str, datetime]]) -> Iterator[tuple[int, int]]:
-    """A sighting ends when one of its pages comes again, or a day after it began."""
-    number = 0
-    pages: dict[str, datetime] = {}
-    for row, url, moment in rows:
-        if not pages or pages.get(url, moment) != moment or moment - next(iter(pages.values())) > HISTORY_GAP:
-            number, pages = number + 1, {}
-        pages[url] = moment
-        yield row, number

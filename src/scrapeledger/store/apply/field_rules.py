@@ -11,9 +11,12 @@ The work goes in layers, each a select list over the one before. For a field `f`
 
 from dataclasses import dataclass
 
+from scrapeledger.batch.rows import (
+    has_error,
+)
 from scrapeledger.config.schema import CURRENCY, Field, Schema
 from scrapeledger.sql import TYPES, literal, name, to_json
-from scrapeledger.store.apply.open_run import OpenRun, has_error
+from scrapeledger.store.apply.open_run import OpenRun
 from scrapeledger.store.tables import NEVER, Kind, drifted_from, logged_value, stale, stale_currency
 
 

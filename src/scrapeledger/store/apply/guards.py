@@ -3,10 +3,13 @@
 from datetime import timedelta
 
 from scrapeledger.batch.base import Outcome
+from scrapeledger.batch.rows import (
+    has_error,
+)
 from scrapeledger.showing import counted
 from scrapeledger.sql import commas, name, row
-from scrapeledger.store.apply.open_run import OpenRun, has_error
-from scrapeledger.store.apply.plan import GUARD_MINIMUM, trips_guard
+from scrapeledger.store.apply.open_run import OpenRun
+from scrapeledger.store.plan import GUARD_MINIMUM, trips_guard
 from scrapeledger.store.tables import WorkTables
 
 EXTRA_GRACE = timedelta(days=7)

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from scrapeledger.batch.base import READINGS
 from scrapeledger.batch.columns import ITEM, OTHER_READINGS
 from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import rows_of
 from scrapeledger.config.schema import Schema
 from scrapeledger.sql import TYPES, column, commas, count, literal, name, parquet, row
 from scrapeledger.store.apply.field_rules import FieldUpdate, event
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, typed_fields
-from scrapeledger.store.apply.plan import Plan, PlannedRun
+from scrapeledger.store.plan import Plan, PlannedRun
 from scrapeledger.store.tables import Kind, WorkTables, capture_columns, capture_id_of
 
 ROWS_IN_MEMORY = 2_000_000
@@ -98,15 +99,15 @@ def readings_across(plan: Plan, run: PlannedRun, earlier_batches: Iterable[int],
 def readings_in(plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], schema: Schema) -> str:
     """The `other_readings` of `carriers`, the rows of `rivals`, and what the base kept of pruned ones."""
     selected = [
-        (batch, f"(SELECT source_id, unnest({OTHER_READINGS}, recursive := true) FROM {parquet(batch.path)})")
+        (batch, f"(SELECT source_id, unnest({OTHER_READINGS}, recursive := true) FROM {rows_of(batch)})")
         for batch in carriers
         if batch.info.has_other_readings
     ]
-    selected += [(batch, f"{parquet(batch.path)} WHERE outcome = {literal(ITEM)}") for batch in rivals]
+    selected += [(batch, f"{rows_of(batch)} WHERE outcome = {literal(ITEM)}") for batch in rivals]
     parts = [
         f"SELECT source_id, capture_id, {literal(batch.version)} AS _version {typed_fields(batch, schema)} FROM {rows}"
         for batch, rows in selected
-        if batch.path.exists()
+        if batch.exists()
     ]
     if plan.base and READINGS in plan.base.manifest.digests:
         # The empty part supplies fields that were added since the base was written.

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 
 from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.columns import ITEM
 from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import (
+    items_of,
+)
 from scrapeledger.config.schema import Schema
-from scrapeledger.sql import TYPES, literal, name, parquet
-from scrapeledger.store.apply.plan import PlannedRun
+from scrapeledger.sql import TYPES, literal, name
+from scrapeledger.store.plan import PlannedRun
 
 
 @dataclass
@@ -29,9 +31,9 @@ class OpenRun:
 def item_rows(batch: Batch, schema: Schema) -> str:
     """The batch's items with every field of `schema`, typed as the store types them."""
     return f"""
-        SELECT file_row_number AS _row, source_id, position, fetched_at, url,
+        SELECT _row, source_id, position, fetched_at, url,
             nullif(requested_url, url) AS requested_url, capture_id, errors {typed_fields(batch, schema)}
-        FROM {parquet(batch.path)} WHERE outcome = {literal(ITEM)}"""
+        FROM {items_of(batch, numbered=True)}"""
 
 
 def typed_fields(batch: Batch, schema: Schema) -> str:
@@ -40,11 +42,6 @@ def typed_fields(batch: Batch, schema: Schema) -> str:
         f", {name(field) if field in batch.info.fields_read else 'NULL'}::{TYPES[spec.type]} AS {name(field)}"
         for field, spec in schema.fields.items()
     )
-
-
-def has_error(errors: str, field: str) -> str:
-    """What tells an unreadable null from an absent one."""
-    return f"coalesce(map_contains({errors}, {literal(field)}), false)"
 
 
 def event_stamps(batch: Batch) -> str:

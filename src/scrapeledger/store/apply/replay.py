@@ -12,11 +12,11 @@ from scrapeledger.batch.files import check_intact
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error
 from scrapeledger.showing import counted
-from scrapeledger.sql import Connection, copy_to, count, literal, parquet
+from scrapeledger.sql import Connection, copy_to, count, literal, parquet, transaction
 from scrapeledger.store import ledger
-from scrapeledger.store.apply.plan import Plan
 from scrapeledger.store.apply.stretch import apply_stretch
-from scrapeledger.store.connection import can_write_in, transaction
+from scrapeledger.store.connection import can_write_in
+from scrapeledger.store.plan import Plan
 from scrapeledger.store.tables import EVENT_COLUMNS, WorkTables, create_items
 from scrapeledger.workspace.files import draft_for, publish, sha256_of
 from scrapeledger.workspace.layout import Layout
@@ -96,16 +96,16 @@ def start_from_files(plan: Plan, *, with_events: bool) -> Start:
 
 
 def require_batches(plan: Plan, first: int, last: int | None = None) -> None:
-    paths = [run.batch.path for stretch in plan.stretches[first:last] for run in stretch.runs]
-    if missing := [path for path in paths if not path.exists()]:
+    batches = [run.batch for stretch in plan.stretches[first:last] for run in stretch.runs]
+    if missing := [batch.path for batch in batches if not batch.exists()]:
         more = f" and {counted(len(missing) - 1, 'other batch', 'other batches')}" if missing[1:] else ""
         raise UnusableBatchError(
             f"Replaying history needs {missing[0]}{more}, which the store has applied but rows/ no longer holds. "
             "Restore the files from a backup, or make them again from their captures with `scrape-cli parse`."
         )
     try:
-        for path in paths:
-            check_intact(path)
+        for batch in batches:
+            check_intact(batch)
     except Error as error:
         raise UnusableBatchError(str(error)) from None
 

@@ -7,7 +7,7 @@ from scrapeledger.store.apply.duplicates import settle_duplicates
 from scrapeledger.store.apply.guards import emptied_fields
 from scrapeledger.store.apply.observe import observe
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, item_rows
-from scrapeledger.store.apply.plan import Moment, Plan, Stretch
+from scrapeledger.store.plan import Moment, Plan, Stretch
 from scrapeledger.store.tables import Kind, WorkTables, logged_value
 
 

@@ -8,14 +8,13 @@ from datetime import datetime
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY, Schema
-from scrapeledger.sql import Connection, commas, count, literal, name, parquet, row, to_json
+from scrapeledger.sql import Connection, commas, count, literal, name, parquet, row, to_json, transaction
 from scrapeledger.store import ledger
 from scrapeledger.store.apply.open_run import event_stamps
-from scrapeledger.store.apply.plan import Moment, Plan
 from scrapeledger.store.apply.replay import Checkpoints, Start, replay, require_batches, scratch_work, start_from_files
 from scrapeledger.store.apply.stretch import apply_stretch
-from scrapeledger.store.connection import transaction
 from scrapeledger.store.ledger import Commit, Timeline
+from scrapeledger.store.plan import Moment, Plan
 from scrapeledger.store.tables import (
     EVENT_COLUMNS,
     ON_TIMELINE,

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from scrapeledger.batch.base import Base
 from scrapeledger.batch.files import parse_order
 from scrapeledger.batch.info import Batch
 
 GUARD_MINIMUM = 10
+HISTORY_GAP = timedelta(days=1)
 
 
 def trips_guard(kept_back: int, total: int) -> bool:
@@ -163,3 +164,14 @@ def _overlapping(runs: list[PlannedRun]) -> list[list[PlannedRun]]:
         groups[-1].append(run)
         reach = max(reach or run.end, run.end)
     return groups
+
+
+def split_into_sightings(rows: Iterable[tuple[int, str, datetime]]) -> Iterator[tuple[int, int]]:
+    """A sighting ends when one of its pages comes again, or a day after it began."""
+    number = 0
+    pages: dict[str, datetime] = {}
+    for row, url, moment in rows:
+        if not pages or pages.get(url, moment) != moment or moment - next(iter(pages.values())) > HISTORY_GAP:
+            number, pages = number + 1, {}
+        pages[url] = moment
+        yield row, number
