@@ -32,3 +32,13 @@ def test_days_are_joined_into_spans():
 @pytest.mark.parametrize(("text", "seconds"), [("6m", 360), ("6min", 360), ("12mo", 365 * 86400)])
 def test_minutes_and_months(text, seconds):
     assert abs(now() - timedelta(seconds=seconds) - parse_time(text)) < timedelta(seconds=30)
+
+
+@pytest.mark.parametrize("text", ["2026-03-01", "20260301", "2026/03/01", "1 March 2026", "01-Mar-2026"])
+def test_a_date_is_typed_in_any_form_that_a_file_may_have(text):
+    assert parse_time(text, end_of_day=True) == datetime(2026, 3, 1, 23, 59, 59, 999999, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("text", ["2026-03-01T00", "2026-03-01 00:00", "20260301T0000Z"])
+def test_midnight_is_not_a_bare_date(text):
+    assert parse_time(text, end_of_day=True) == datetime(2026, 3, 1, tzinfo=UTC)

@@ -16,11 +16,13 @@ from scrapeledger.workspace.layout import Layout
 FieldType = Literal["text", "integer", "decimal", "money", "boolean", "timestamp", "json"]
 
 BUILT_IN = "product"
+"""The name of the schema that comes with the package."""
 CURRENCY = "currency"
 """The field that gives the money fields their unit."""
 DECIMAL_DIGITS, DECIMAL_PLACES = 38, 18
 
-OUR_COLUMNS = frozenset(
+# Batches and the store have these columns beside the fields.
+_OUR_COLUMNS = frozenset(
     {"outcome", "source", "source_id", "position", "requested_url", "url", "redirects", "fetched_at", "parsed_at"}
     | {"extractor_version", "git_commit", "schema_version", "worker", "branches", "errors", "raw", "other_readings"}
     | {"capture_id", "capture_file", "capture_offset", "payload_digest", "body_file", "body_offset", "input_digest"}
@@ -31,6 +33,8 @@ _NAME_RULE = "a name starts with a letter, and has only lower-case letters, digi
 
 
 class Field(msgspec.Struct, frozen=True):
+    """One column of a schema, with the keys that docs/schemas.md describes. Batches store it as JSON."""
+
     type: FieldType
     meaning: str
     tolerance: Decimal = Decimal(0)
@@ -43,6 +47,8 @@ class Field(msgspec.Struct, frozen=True):
 
 
 class Schema(msgspec.Struct, frozen=True):
+    """A table's fields, at one version. Batches store it as JSON."""
+
     name: str
     table: str
     version: int
@@ -55,10 +61,11 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def tracked(self) -> list[str]:
+        """The fields whose changes are logged."""
         return [name for name, field in self.fields.items() if field.track]
 
     def is_priced(self, name: str) -> bool:
-        """It is money, and rows say in which currency."""
+        """Whether a field is money, and rows say in which currency."""
         return self.fields[name].type == "money" and CURRENCY in self.fields
 
 
@@ -73,24 +80,8 @@ class _SchemaFile(msgspec.Struct):
     fields: dict[str, Any]
 
 
-def built_in_file() -> Path:
-    """The wheel carries the repository's `schema/product.toml` beside this module."""
-    here = Path(__file__)
-    shipped = here.with_name(f"{BUILT_IN}.toml")
-    return shipped if shipped.exists() else here.parents[3] / "schema" / shipped.name
-
-
-def find_schema(workspace: Layout, name: str) -> Path:
-    path = workspace.schema_file(name)
-    if path.is_file() and path.stem == name:
-        return path
-    if name == BUILT_IN:
-        return built_in_file()
-    known = [BUILT_IN, *(file.stem for file in (workspace.root / "schema").glob("*.toml"))]
-    raise UsageError(f"there is no schema/{name}.toml. {suggest(name, known)}")
-
-
 def load_schema(path: Path) -> Schema:
+    """Read and check a schema file. The schema takes its name from the file."""
     file = convert(read_toml(path), _SchemaFile, path)
     if not _NAME.fullmatch(path.stem.replace("-", "_")):
         raise mistake(path, "", f"rename the file: {_NAME_RULE}")
@@ -103,36 +94,22 @@ def load_schema(path: Path) -> Schema:
     return Schema(path.stem, file.table, max(versions), fields)
 
 
-def _version_numbers(path: Path, versions: dict[str, Any]) -> list[int]:
-    if not versions:
-        raise mistake(path, "versions", 'add one, such as 1 = { date = 2026-12-31, note = "First contract." }')
-    for number, entry in versions.items():
-        if not re.fullmatch(r"[1-9][0-9]{0,5}", number):
-            raise mistake(path, f"versions.{number}", "versions are whole numbers from 1")
-        convert(entry, _Version, path, f"versions.{number}")
-    return [int(number) for number in versions]
+def find_schema(workspace: Layout, name: str) -> Path:
+    """The workspace's file for a schema, else the built-in one of that name."""
+    path = workspace.schema_file(name)
+    if path.is_file() and path.stem == name:
+        return path
+    if name == BUILT_IN:
+        return built_in_file()
+    known = [BUILT_IN, *(file.stem for file in (workspace.root / "schema").glob("*.toml"))]
+    raise UsageError(f"there is no schema/{name}.toml. {suggest(name, known)}")
 
 
-def _field(path: Path, name: str, table: object, versions: list[int]) -> Field:
-    key = f"fields.{name}"
-    if not _NAME.fullmatch(name):
-        raise mistake(path, key, _NAME_RULE)
-    if name in OUR_COLUMNS:
-        raise mistake(path, key, f"scrape-cli has a column of that name. Choose another, such as item_{name}")
-    field = convert({"since": min(versions)} | table if isinstance(table, dict) else table, Field, path, key)
-    if field.since not in versions:
-        raise mistake(path, f"{key}.since", f"version {field.since} is not in [versions]. Add it there")
-    if not field.tolerance.is_finite() or not 0 <= field.tolerance < 10**18:
-        raise mistake(path, f"{key}.tolerance", "must be a number, 0 or more")
-    if field.tolerance and not field.numeric:
-        raise mistake(path, f"{key}.tolerance", "only integer, decimal and money fields have one. Remove it")
-    if name == CURRENCY and field.type != "text":
-        raise mistake(path, f"{key}.type", 'currency holds an ISO 4217 code, so its type is "text"')
-    return field
-
-
-def first_breach(known: Iterable[Schema], offered: Schema) -> str | None:
-    return next(filter(None, (breach(schema, offered) for schema in known)), None)
+def built_in_file() -> Path:
+    """The built-in schema's file: beside this module in a wheel, else the repository's `schema/product.toml`."""
+    here = Path(__file__)
+    shipped = here.with_name(f"{BUILT_IN}.toml")
+    return shipped if shipped.exists() else here.parents[3] / "schema" / shipped.name
 
 
 def breach(known: Schema, offered: Schema) -> str | None:
@@ -151,9 +128,9 @@ def breach(known: Schema, offered: Schema) -> str | None:
         if field is None and was.since <= offered.version:
             return f"fields.{name} was removed, but stored rows have it. Put it back; a field needs no rule."
         if field and (field.type, field.meaning) != (was.type, was.meaning):
-            what, before = ("type", was.type) if field.type != was.type else ("meaning", was.meaning)
+            what = "type" if field.type != was.type else "meaning"
             return (
-                f"fields.{name} has another {what} than in the stored rows ({before!r}). "
+                f"fields.{name} has another {what} than in the stored rows ({getattr(was, what)!r}). "
                 f"Restore it, and add a new field with since = {next_version} for the new {what}."
             )
     for name, field in offered.fields.items():
@@ -163,3 +140,38 @@ def breach(known: Schema, offered: Schema) -> str | None:
                 f"Add version {next_version} under [versions], and give the field since = {next_version}."
             )
     return None
+
+
+def first_breach(known: Iterable[Schema], offered: Schema) -> str | None:
+    """The `breach` of the first known schema that `offered` contradicts, if any."""
+    return next(filter(None, (breach(schema, offered) for schema in known)), None)
+
+
+def _version_numbers(path: Path, versions: dict[str, Any]) -> list[int]:
+    if not versions:
+        raise mistake(path, "versions", 'add one, such as 1 = { date = 2026-12-31, note = "First contract." }')
+    for number, entry in versions.items():
+        if not re.fullmatch(r"[1-9][0-9]{0,5}", number):
+            raise mistake(path, f"versions.{number}", "versions are whole numbers from 1")
+        convert(entry, _Version, path, f"versions.{number}")
+    return [int(number) for number in versions]
+
+
+def _field(path: Path, name: str, table: object, versions: list[int]) -> Field:
+    key = f"fields.{name}"
+    if not _NAME.fullmatch(name):
+        raise mistake(path, key, _NAME_RULE)
+    if name in _OUR_COLUMNS:
+        raise mistake(path, key, f"scrape-cli has a column of that name. Choose another, such as item_{name}")
+    if isinstance(table, dict):
+        table = {"since": min(versions)} | table
+    field = convert(table, Field, path, key)
+    if field.since not in versions:
+        raise mistake(path, f"{key}.since", f"version {field.since} is not in [versions]. Add it there")
+    if not field.tolerance.is_finite() or not 0 <= field.tolerance < 10**18:
+        raise mistake(path, f"{key}.tolerance", "must be a number, 0 or more")
+    if field.tolerance and not field.numeric:
+        raise mistake(path, f"{key}.tolerance", "only integer, decimal and money fields have one. Remove it")
+    if name == CURRENCY and field.type != "text":
+        raise mistake(path, f"{key}.type", 'currency holds an ISO 4217 code, so its type is "text"')
+    return field

@@ -13,8 +13,10 @@ from scrapeledger.config.toml import convert, mistake, read_toml
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.workspace.layout import Layout
 
-Positive = Annotated[int, Meta(ge=1)]
-Seconds = Annotated[float, Meta(gt=0, le=86400)]
+SOURCE_NAME = re.compile(r"\w[\w.-]*")
+
+_Positive = Annotated[int, Meta(ge=1)]
+_Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):
@@ -39,21 +41,28 @@ class Rule(Struct, frozen=True, omit_defaults=True):
 
 
 Rules = tuple[Rule, ...]
+"""The rules under one key, in the order in which they are written."""
 
 
 class Paging(Struct, frozen=True):
+    """`fetch.pages`: a page number or cursor, sent as a URL parameter or in the POST body."""
+
     param: str | None = None
     body: str | None = None
     json: str | None = None
     start: int = field(name="from", default=1)
-    step: Positive = 1
+    step: _Positive = 1
 
 
 class Rendering(Struct, frozen=True):
+    """`fetch.render`: pages are loaded in a browser."""
+
     wait_for: str | None = None
 
 
 class FetchSettings(Struct, frozen=True):
+    """The `[fetch]` table: what to crawl, and how politely. docs/fetching.md describes each key."""
+
     urls: tuple[str, ...] = ()
     urls_file: str | None = None
     sitemaps: tuple[str, ...] = ()
@@ -69,14 +78,19 @@ class FetchSettings(Struct, frozen=True):
     proxy: str | None = None
     delay: Annotated[float, Meta(ge=0, le=86400)] = 1.0
     concurrency: Annotated[int, Meta(ge=1, le=1000)] = 4
-    timeout: Seconds = 60.0
+    timeout: _Seconds = 60.0
     retries: Annotated[int, Meta(ge=0, le=100)] = 2
-    max_pages: Positive | None = None
+    max_pages: _Positive | None = None
     compression: Literal["zstd", "gzip"] = "zstd"
     render: Rendering | None = None
 
 
 class ExtractSettings(Struct, frozen=True, omit_defaults=True):
+    """The `[extract]` table: how pages become rows. docs/extracting.md describes each key.
+
+    It is hashed into the version, without the keys that have their defaults.
+    """
+
     match: str | None = None
     items: Rules = ()
     locale: str | None = None
@@ -90,28 +104,28 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
 
 
 class Limits(Struct, frozen=True):
-    """A page past one of these fails alone."""
+    """The `[limits]` table. A page past one of these fails alone."""
 
-    body_mb: Positive = 128
-    sitemap_mb: Positive = 64
+    body_mb: _Positive = 128
+    sitemap_mb: _Positive = 64
     redirects: Annotated[int, Meta(ge=0)] = 20
-    wait_seconds: Seconds = 600.0
-    page_seconds: Seconds = 30.0
-    nesting: Positive = 5000
-    memory_mb: Positive = 2048
+    wait_seconds: _Seconds = 600.0
+    page_seconds: _Seconds = 30.0
+    nesting: _Positive = 5000
+    memory_mb: _Positive = 2048
 
     @property
     def body_bytes(self) -> int:
         return self.body_mb * 10**6
 
 
-SOURCE_NAME = re.compile(r"\w[\w.-]*")
-
 _Table = TypeVar("_Table", FetchSettings, ExtractSettings)
 
 
 @dataclass(frozen=True)
 class Source:
+    """A source file, read and checked, with its schema. `fetch` is None if its archives come from elsewhere."""
+
     name: str
     path: Path
     schema: Schema
@@ -123,12 +137,13 @@ class Source:
     limits: Limits
 
     def mistake(self, key: str, problem: str) -> UsageError:
+        """The error for a problem under `key` in this file."""
         return mistake(self.path, key, problem)
 
 
-class _SourceFile(msgspec.Struct):
+class _SourceFile(Struct):
     schema: str = BUILT_IN
-    delist_after_days: Annotated[float, msgspec.Meta(ge=0, le=36500)] = 3.0
+    delist_after_days: Annotated[float, Meta(ge=0, le=36500)] = 3.0
     whole_crawls: bool = False
     fetch: dict[str, Any] | None = None
     extract: dict[str, Any] = {}
@@ -136,7 +151,10 @@ class _SourceFile(msgspec.Struct):
 
 
 def load_source(workspace: Layout, name: str, *, fetch_only: bool = False) -> Source:
-    """`fetch_only` passes over the schema and the fields, so that a mistake there need not cost a day's pages."""
+    """Read and check a source file.
+
+    `fetch_only` passes over the schema and the fields, so that a mistake there need not cost a day's pages.
+    """
     path = workspace.source_file(name)
     if not SOURCE_NAME.fullmatch(name) or not path.is_file():
         known = workspace.source_names()
@@ -200,6 +218,7 @@ def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> Extr
 
 
 def _with_rules(path: Path, key: str, table: dict[str, Any], kind: type[_Table], rule_keys: tuple[str, ...]) -> _Table:
+    """A table as a `kind`. Its rules are read apart, since each key may hold one or a list."""
     rules = {name: _rules(path, f"{key}.{name}", table[name]) for name in rule_keys if name in table}
     rest = {name: value for name, value in table.items() if name not in rules}
     return msgspec.structs.replace(convert(rest, kind, path, key), **rules)

@@ -11,13 +11,21 @@ import msgspec
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.workspace.files import read_text
 
-Settings = TypeVar("Settings", bound=msgspec.Struct)
+_Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
-_TOML_WORDS = {"`object`": "a table", "`array`": "a list", "`str`": "text", "`int`": "a whole number"}
-_TOML_WORDS |= {"`float`": "a number", "`decimal`": "a number", "`bool`": "true or false"}
+_TOML_WORDS = {
+    "`object`": "a table",
+    "`array`": "a list",
+    "`str`": "text",
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`decimal`": "a number",
+    "`bool`": "true or false",
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """A file's tables, whatever its encoding and line ends."""
     text = StringIO(read_text(path), newline=None).read()
     try:
         return tomllib.loads(text)
@@ -25,7 +33,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
 
 
-def convert(table: object, kind: type[Settings], path: Path, key: str = "") -> Settings:
+def convert(table: object, kind: type[_Settings], path: Path, key: str = "") -> _Settings:
     """`table`, found under `key` in the file at `path`, as a `kind`."""
     if isinstance(table, dict):
         known = kind.__struct_encode_fields__
@@ -43,10 +51,15 @@ def convert(table: object, kind: type[Settings], path: Path, key: str = "") -> S
 
 
 def mistake(path: Path, key: str, problem: str) -> UsageError:
-    return UsageError(f"{path}: {f'{key}: ' if key else ''}{problem}{'' if problem[-1] in '.?…' else '.'}")
+    """The error for a problem under `key` in a file, or with the whole file if `key` is empty."""
+    where = f"{path}: {key}" if key else str(path)
+    if problem[-1] not in ".?…":
+        problem += "."
+    return UsageError(f"{where}: {problem}")
 
 
 def _syntax_hint(text: str, error: str) -> str:
+    """The likely remedy. Most such errors come from pasting out of a web page or a word processor."""
     number = re.search(r"line (\d+)", error)
     line = text.split("\n")[int(number[1]) - 1] if number else ""
     if re.search("[“”‘’]", line):

@@ -1,1 +1,11 @@
-"""One reader each for text, CSV, JSON, dates and gzip. They import nothing of ours, and raise ValueError."""
+"""One reader for each plain format. They import nothing else of ours, and raise ValueError for bad input.
+
+text   bytes as text, in the encodings that people save
+gzip   gzip data, in bounded memory
+csv    CSV and TSV, with titles above the header and the like
+json   JSON and JSON Lines, with exact numbers
+dates  dates and times
+money  currencies, their signs and their minor units
+"""
+
+__all__ = ["csv", "dates", "gzip", "json", "money", "text"]

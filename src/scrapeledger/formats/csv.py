@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -24,93 +24,6 @@ _LONGEST_CELL = 16 << 20
 
 NumberedRow = tuple[int, list[str]]
 """The number of the line on which a row starts, and its cells."""
-
-
-def folded(name: str) -> str:
-    """What column names are compared by: equal for `price_cents`, `Price Cents` and `priceCents`."""
-    return re.sub(r"[\W_]", "", name).casefold() or name
-
-
-def is_total(key: object) -> bool:
-    """Whether this is what a spreadsheet has in place of a key, in the row under its table."""
-    return key in _TOTALS
-
-
-def stated_delimiter(first_line: str) -> str | None:
-    """The delimiter that a line such as `sep=;` names."""
-    stated = _DELIMITER_LINE.fullmatch(first_line)
-    return stated[1] if stated else None
-
-
-def numbered_rows(
-    lines: Iterable[str], delimiter: str, *, first_line: int = 1, quoted: bool = True, strict: bool = True
-) -> Iterator[NumberedRow]:
-    """The rows that are not blank. Unless `strict`, a stray quote silently swallows the rows that follow it."""
-    reader = _reader(lines, delimiter, quoted, strict)
-    line = first_line
-    try:
-        for cells in reader:
-            if cells and (cells[0].strip() or "".join(cells).strip()):
-                yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise ValueError(f'not valid CSV at line {line} ({error}). Close the quote, or write it as ""') from None
-
-
-class CsvTable:
-    """CSV with a header. Only its first lines are held, so it may be larger than memory.
-
-    `open_lines` gives the lines from the start, each time that it is called. `key` is the name of a column that the
-    header is expected to have, which tells it from a title beyond doubt.
-    """
-
-    def __init__(self, open_lines: Callable[[], AbstractContextManager[Iterable[str]]], key: str | None = None) -> None:
-        self._open_lines = open_lines
-        with open_lines() as lines:
-            sample = list(islice(lines, _SAMPLE_LINES))
-        stated = stated_delimiter(sample[0]) if sample else None
-        if stated:
-            sample[0] = "\n"
-        sample_text = "".join(sample)
-        present = [delimiter for delimiter in _DELIMITERS if delimiter in sample_text or delimiter == ","]
-        layouts = (_layout(sample, delimiter, key) for delimiter in stated or present)
-        _, self.delimiter, self._header_line, self._header = max(layouts, key=lambda layout: layout.fit)
-        self.names = [name.strip() for name in self._header]
-
-    def rows(self) -> Iterator[NumberedRow]:
-        """The rows under the header, with as many cells as each has. See `surplus` and `is_short`."""
-        if not self._header:
-            return
-        # Files that were appended to each other repeat their header, and their BOM. Pasted ones may end in a fence.
-        first, *others = self._header
-        no_rows = (self._header, [BOM + first, *others], [f'{BOM}"{first}"', *others], ["```"])
-        quoted = self._has_quoting()
-        with self._open_lines() as lines:
-            from_header = islice(lines, self._header_line - 1, None)
-            found = numbered_rows(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
-            for record in islice(found, 1, None):
-                if record[1] not in no_rows:
-                    yield record
-
-    def surplus(self, cells: list[str]) -> str:
-        """The text that a row has past the last column. If there is any, its values may have slipped."""
-        return "".join(cells[len(self.names) :]).strip()
-
-    def is_short(self, cells: list[str]) -> bool:
-        """Whether a row ends before the last named column, as one that was cut does."""
-        return any(self.names[len(cells) :])
-
-    def _has_quoting(self) -> bool:
-        """Many tab-separated files have no quoting, and so use quotes freely."""
-        if self.delimiter != "\t":
-            return True
-        with self._open_lines() as lines:
-            if not any('"' in line for line in lines):
-                return True
-        with self._open_lines() as lines, suppress(csv.Error):
-            deque(_reader(islice(lines, self._header_line - 1, None), "\t", quoted=True, strict=True), maxlen=0)
-            return True
-        return False
 
 
 class CsvRow(dict[str, str]):
@@ -151,19 +64,111 @@ def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
         return nullcontext(lines)
 
     table = CsvTable(rewound)
-    names, columns = table.names, _Columns(table.names)
+    names = table.names
+    columns = _Columns(names)
     rows = []
     for _, cells in table.rows():
         kind = CsvRow if len(cells) == len(names) else _kind_of_row(table, cells)
         row = kind(zip(names, cells))  # noqa: B905 - a keyword makes each call much slower
         row.columns = columns
         rows.append(row)
-    if [declared, len(names) > 1, bool(rows)].count(True) < 2:
+    signs_of_csv = [declared, len(names) > 1, bool(rows)]
+    if signs_of_csv.count(True) < 2:
         raise ValueError("neither JSON nor CSV")
     for name, count in Counter(names).items():
         if name and count > 1:
             raise ValueError(f"a CSV feed with two columns named {name!r}")
     return rows
+
+
+class CsvTable:
+    """CSV with a header. Only its first lines are held, so it may be larger than memory.
+
+    `open_lines` gives the lines from the start, each time that it is called. `key` is the name of a column that the
+    header is expected to have, which tells it from a title beyond doubt.
+    """
+
+    def __init__(self, open_lines: Callable[[], AbstractContextManager[Iterable[str]]], key: str | None = None) -> None:
+        self._open_lines = open_lines
+        with open_lines() as lines:
+            sample = list(islice(lines, _SAMPLE_LINES))
+        stated = stated_delimiter(sample[0]) if sample else None
+        if stated:
+            sample[0] = "\n"
+        sample_text = "".join(sample)
+        present = [delimiter for delimiter in _DELIMITERS if delimiter in sample_text or delimiter == ","]
+        guesses = (_guess_header(sample, delimiter, key) for delimiter in stated or present)
+        _, self.delimiter, self._header_line, self._header = max(guesses, key=lambda guess: guess.fit)
+        self.names = [name.strip() for name in self._header]
+
+    def rows(self) -> Iterator[NumberedRow]:
+        """The rows under the header, with as many cells as each has. See `surplus` and `is_short`."""
+        if not self._header:
+            return
+        # Files that were appended to each other repeat their header, and their BOM. Pasted ones may end in a fence.
+        first, *others = self._header
+        no_rows = (self._header, [BOM + first, *others], [f'{BOM}"{first}"', *others], ["```"])
+        quoted = self._has_quoting()
+        with self._open_lines() as lines:
+            from_header = islice(lines, self._header_line - 1, None)
+            found = numbered_rows(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
+            for row in islice(found, 1, None):
+                if row[1] not in no_rows:
+                    yield row
+
+    def surplus(self, cells: list[str]) -> str:
+        """The text that a row has past the last column. If there is any, its values may have slipped."""
+        return "".join(cells[len(self.names) :]).strip()
+
+    def is_short(self, cells: list[str]) -> bool:
+        """Whether a row ends before the last named column, as one that was cut does."""
+        return any(self.names[len(cells) :])
+
+    def _has_quoting(self) -> bool:
+        """Many tab-separated files have no quoting, and so use quotes freely."""
+        if self.delimiter != "\t":
+            return True
+        with self._open_lines() as lines:
+            if not any('"' in line for line in lines):
+                return True
+        with self._open_lines() as lines:
+            try:
+                for _ in _reader(islice(lines, self._header_line - 1, None), "\t", quoted=True, strict=True):
+                    pass
+            except csv.Error:
+                return False
+        return True
+
+
+def numbered_rows(
+    lines: Iterable[str], delimiter: str, *, first_line: int = 1, quoted: bool = True, strict: bool = True
+) -> Iterator[NumberedRow]:
+    """The rows that are not blank. Unless `strict`, a stray quote silently swallows the rows that follow it."""
+    reader = _reader(lines, delimiter, quoted, strict)
+    line = first_line
+    try:
+        for cells in reader:
+            if cells and (cells[0].strip() or "".join(cells).strip()):
+                yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(f'not valid CSV at line {line} ({error}). Close the quote, or write it as ""') from None
+
+
+def folded(name: str) -> str:
+    """What column names are compared by: equal for `price_cents`, `Price Cents` and `priceCents`."""
+    return re.sub(r"[\W_]", "", name).casefold() or name
+
+
+def is_total(key: object) -> bool:
+    """Whether this is what a spreadsheet has in place of a key, in the row under its table."""
+    return key in _TOTALS
+
+
+def stated_delimiter(first_line: str) -> str | None:
+    """The delimiter that a line such as `sep=;` names."""
+    stated = _DELIMITER_LINE.fullmatch(first_line)
+    return stated[1] if stated else None
 
 
 def _kind_of_row(table: CsvTable, cells: list[str]) -> type[CsvRow]:
@@ -184,8 +189,10 @@ class _Columns(dict[str, str]):
         alike = [column for column in self._names if folded(column) == folded(name)]
         if in_any_case:
             self[name] = in_any_case[0]
+        elif len(alike) == 1:
+            self[name] = alike[0]
         else:
-            self[name] = alike[0] if len(alike) == 1 else name
+            self[name] = name
         return self[name]
 
 
@@ -195,7 +202,10 @@ def _reader(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool) ->
     return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
 
 
-class _Layout(NamedTuple):
+# Finding the header, which a spreadsheet may save under titles.
+
+
+class _HeaderGuess(NamedTuple):
     """Where the header is if the file has this delimiter, and how well that fits: the greater, the better."""
 
     fit: tuple[int, ...]
@@ -204,10 +214,10 @@ class _Layout(NamedTuple):
     header: list[str]
 
 
-def _layout(sample: list[str], delimiter: str, key: str | None) -> _Layout:
+def _guess_header(sample: list[str], delimiter: str, key: str | None) -> _HeaderGuess:
     found = list(islice(numbered_rows(sample, delimiter, strict=False), _SAMPLE_LINES if key else _SAMPLE_ROWS))
     if not found:
-        return _Layout((), delimiter, 1, [])
+        return _HeaderGuess((), delimiter, 1, [])
     rows = [cells for _, cells in found]
     with_key = [at for at, cells in enumerate(rows) if key and _names_any(cells, {folded(key)})]
     start = max(with_key, key=lambda at: _count_names(rows[at])) if with_key else _count_titles(rows)
@@ -215,7 +225,7 @@ def _layout(sample: list[str], delimiter: str, key: str | None) -> _Layout:
     widths = [len(cells) for cells in rows[start:]]
     agreeing = widths.count(len(header))
     fit = (bool(with_key), len(header) > 1, agreeing, agreeing == len(widths), len(header))
-    return _Layout(fit, delimiter, line, header)
+    return _HeaderGuess(fit, delimiter, line, header)
 
 
 def _count_titles(rows: list[list[str]]) -> int:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 
-EPOCH_FORMAT = "%s"
+_EPOCH_FORMAT = "%s"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLAIN_DAYS = (
@@ -26,21 +26,25 @@ _WORD = re.compile(r"[^\W\d]+")
 
 def read_time(text: str, pattern: str | None, locale: str | None) -> datetime:
     """The time in UTC, by a strptime pattern or else from any plain form. Month names may be in the locale."""
-    if pattern == EPOCH_FORMAT and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+    if pattern == _EPOCH_FORMAT and re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return from_epoch(Decimal(text))
-    if pattern is None:
+    if pattern:
+        patterns = [pattern]
+        problem = f"not a time in the format {pattern!r}"
+    else:
         with suppress(ValueError):
             return in_utc(datetime.fromisoformat(text.removesuffix(" UTC")))
         if _MAIL_DATE.fullmatch(text):
-            from email.utils import parsedate_to_datetime
+            from email.utils import parsedate_to_datetime  # Slow to load.
 
             return in_utc(parsedate_to_datetime(text))
         text = text.removesuffix(" UTC")
-    patterns = [pattern] if pattern else _with_clocks(_PLAIN_DAYS, text)
+        patterns = _with_clocks(_PLAIN_DAYS, text)
+        problem = "not plainly a time; give its `format`"
     for spelling, candidate in _attempts(text, patterns, locale):
         with suppress(ValueError):
             return in_utc(datetime.strptime(spelling, candidate))  # noqa: DTZ007
-    raise ValueError(f"not a time in the format {pattern!r}" if pattern else "not plainly a time; give its `format`")
+    raise ValueError(problem)
 
 
 def doubtful_readings(text: str) -> Iterator[tuple[str, datetime]]:
@@ -51,7 +55,7 @@ def doubtful_readings(text: str) -> Iterator[tuple[str, datetime]]:
 
 
 def from_epoch(seconds: Decimal) -> datetime:
-    """A number outside 1973 to 5138 more likely counts milliseconds, or is a date such as 20261231."""
+    """The time so many seconds after 1970. Outside 1973 to 5138, it more likely counts milliseconds or is a date."""
     if not 10**8 <= seconds < 10**11:
         raise ValueError("not a time in seconds since 1970; milliseconds need `scale = 0.001`, and a date its `format`")
     return _EPOCH + timedelta(microseconds=int(seconds * 10**6))
@@ -69,16 +73,18 @@ def check_format(pattern: str) -> None:
     """Raises ValueError unless the pattern gives a year: without one, every date would fall in 1900."""
     sample = datetime(2026, 12, 31, tzinfo=UTC)
     with suppress(ValueError, re.error):
-        if pattern == EPOCH_FORMAT or read_time(sample.strftime(pattern), pattern, None).year == sample.year:
+        if pattern == _EPOCH_FORMAT or read_time(sample.strftime(pattern), pattern, None).year == sample.year:
             return
     raise ValueError(f"{pattern!r} is not a strptime format with a year, such as '%d.%m.%Y'")
 
 
 def _with_clocks(days: tuple[str, ...], text: str) -> list[str]:
+    """Each pattern for a day, with each for a time of day that has as many colons as the text."""
     return [day + clock for day in days for clock in _CLOCKS if clock.count(":") == text.count(":")]
 
 
 def _attempts(text: str, patterns: list[str], locale: str | None) -> Iterator[tuple[str, str]]:
+    """Texts and patterns to try. strptime knows only English months, so the locale's are translated."""
     if locale:
         months = _english_months(locale)
         english = _WORD.sub(lambda word: months.get(word[0].casefold(), word[0]), text)

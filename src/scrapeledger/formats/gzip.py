@@ -72,6 +72,8 @@ def _after_padding(data: bytes, file: IO[bytes]) -> bytes:
 
 
 class _Unpacked(io.RawIOBase):
+    """`gunzip_chunks` as a file."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._chunks = gunzip_chunks(file)
@@ -83,7 +85,8 @@ class _Unpacked(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         chunk = self._rest or next(self._chunks, b"")
         size = min(len(chunk), len(buffer))
-        buffer[:size], self._rest = chunk[:size], chunk[size:]
+        buffer[:size] = chunk[:size]
+        self._rest = chunk[size:]
         return size
 
     def close(self) -> None:

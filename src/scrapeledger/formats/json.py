@@ -33,10 +33,14 @@ def read_json(text: str) -> Any:
 
 def read_objects(file: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object of an array or of JSON Lines, with its line number. The file may be larger than memory."""
-    text, at, line, open_arrays = "", 0, 1, 0
+    text = ""
+    at = 0
+    line = 1
+    open_arrays = 0
     while True:
         gap = text[at : skip(_BETWEEN_OBJECTS, text, at)]
-        at, line = at + len(gap), line + gap.count("\n")
+        at += len(gap)
+        line += gap.count("\n")
         open_arrays += gap.count("[") - gap.count("]")
         try:
             value, end = value_at(text, at)
@@ -45,7 +49,8 @@ def read_objects(file: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
             rest = text[at:]
             more = file.read(max(_BLOCK, len(rest))) if len(rest) < _LONGEST_OBJECT else ""
             if more:
-                text, at = rest + more, 0
+                text = rest + more
+                at = 0
                 continue
             if rest:
                 raise _invalid_row(line, rest, getattr(error.__cause__, "msg", "out of range")) from None
@@ -55,7 +60,22 @@ def read_objects(file: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
         if not isinstance(value, dict):
             raise _invalid_row(line, text[at:], "not an object")
         yield line, value
-        at, line = end, line + text.count("\n", at, end)
+        line += text.count("\n", at, end)
+        at = end
+
+
+def write_json(value: object) -> str:
+    """The value as compact JSON with sorted keys, so that equal values are equal text. Raises ValueError."""
+    if isinstance(value, dict):
+        pairs = sorted((str(key), write_json(member)) for key, member in value.items())
+        return "{" + ",".join(f"{write_json(key)}:{member}" for key, member in pairs) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(write_json, value)) + "]"
+    if isinstance(value, float | Decimal):
+        return _number_text(Decimal(str(value)))
+    if value is None or isinstance(value, str | int):
+        return json.dumps(value, ensure_ascii=False)
+    raise ValueError(f"JSON has no {type(value).__name__}")
 
 
 def value_at(text: str, position: int) -> tuple[Any, int]:
@@ -74,20 +94,6 @@ def skip(pattern: re.Pattern[str], text: str, position: int) -> int:
     """Where the text goes on after what `pattern` matches at `position`."""
     skipped = pattern.match(text, position)
     return skipped.end() if skipped else position
-
-
-def write_json(value: object) -> str:
-    """Compact and with sorted keys, so that equal values are equal text. Raises ValueError."""
-    if isinstance(value, dict):
-        pairs = sorted((str(key), write_json(member)) for key, member in value.items())
-        return "{" + ",".join(f"{write_json(key)}:{member}" for key, member in pairs) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(write_json, value)) + "]"
-    if isinstance(value, float | Decimal):
-        return _number_text(Decimal(str(value)))
-    if value is None or isinstance(value, str | int):
-        return json.dumps(value, ensure_ascii=False)
-    raise ValueError(f"JSON has no {type(value).__name__}")
 
 
 def _number_text(number: Decimal) -> str:

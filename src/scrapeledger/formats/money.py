@@ -67,8 +67,8 @@ _CODES = "|".join(sorted({*_SIGNS_BY_CODE, *_WITHDRAWN, *_COMMON_CODES.split()})
 _WORDS = "|".join(
     re.escape(sign) for sign in sorted([*_CODE_BY_SIGN, *_SHARED_SIGNS.split()], key=len, reverse=True) if len(sign) > 1
 )
-# A pattern for anything that marks a number as money. Unlike `\b`, its edges allow for 5EUR.
 SIGN = rf"(?<![^\W\d])(?:(?i:{_WORDS}|[рđर]|eur|usd|chf)|{_CODES}|R)(?![^\W\d])|[$¢-¥֏৳฿₠-⃀﷼￠￡￥￦円元원]"
+"""A pattern for anything that marks a number as money. Unlike a word boundary, its edges allow for 5EUR."""
 
 _LARGEST = 2**63 - 1
 # Single-precision floats, the coarsest that reach a page, are right to one part in 16 million.
@@ -80,14 +80,8 @@ class UnreadableError(ValueError):
     """The text holds no value, or could mean more than one. The message is a short reason for users."""
 
 
-@lru_cache(maxsize=1)
-def _digits_by_code() -> dict[str, int]:
-    from iso4217 import Currency
-
-    return _WITHDRAWN | {each.code: 2 if each.exponent is None else each.exponent for each in Currency}
-
-
 def minor_digits(currency: str | None) -> int:
+    """How many decimals a currency has: 0 for JPY, 3 for KWD, and 2 for an unknown one."""
     return _digits_by_code().get(currency.upper(), 2) if currency else 2
 
 
@@ -99,13 +93,14 @@ def currency_of_sign(sign: str) -> str | None:
 
 
 def currency_code(text: str) -> str:
+    """As `currency_of_sign`, but raises UnreadableError where that gives None."""
     if code := currency_of_sign(text):
         return code
     raise UnreadableError("not an ISO 4217 code, nor the sign of just one currency")
 
 
 def to_minor_units(amount: Decimal, currency: str | None) -> int:
-    """Only the noise of binary floats is rounded away: rounding 0.015 would store a price that nobody asked."""
+    """An amount in cents or the like. Only float noise is rounded: 0.015 would become a price that nobody asked."""
     if not amount.is_finite() or amount.adjusted() > 18:
         raise UnreadableError("too large for an amount of money")
     digits = minor_digits(currency)
@@ -120,5 +115,13 @@ def to_minor_units(amount: Decimal, currency: str | None) -> int:
 
 
 def show_money(minor: int, currency: str | None) -> str:
+    """An amount in minor units as people read it, such as 1,299.00 EUR."""
     amount = f"{Decimal(minor).scaleb(-minor_digits(currency)):,f}"
     return f"{amount} {currency}" if currency else amount
+
+
+@lru_cache(maxsize=1)
+def _digits_by_code() -> dict[str, int]:
+    from iso4217 import Currency
+
+    return _WITHDRAWN | {each.code: 2 if each.exponent is None else each.exponent for each in Currency}

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from scrapeledger.products.identity import Identity
-from scrapeledger.products.scan import value_at
+from scrapeledger.products.scan import well_formed_at
 from scrapeledger.products.values import FoundValue, ProductValues, ValueReader, is_priced, row_of, sku_of, text_of
 
 _SHOPIFY_CURRENCY = re.compile(r"""Shopify(?:Analytics\.meta\.currency = |\.currency = \{"active": ?)['"](\w+)""")
@@ -72,7 +72,7 @@ def _shopify(identity: Identity) -> list[ProductValues]:
 def _theme_variants(text: str, wanted: str | None) -> dict[str | None, dict[str, Any]]:
     """Most themes also print the variants in full, with stock and former prices, among those of other products."""
     for start in islice(_SHOPIFY_VARIANTS.finditer(text), _MAX_VARIANT_LISTS):
-        variants = {text_of(variant.get("id")): variant for variant in _objects(value_at(text, start.end()))}
+        variants = {text_of(variant.get("id")): variant for variant in _objects(well_formed_at(text, start.end()))}
         if "available" in variants.get(wanted, {}):
             return variants
     return {}
@@ -98,7 +98,7 @@ def _woocommerce(identity: Identity) -> list[ProductValues]:
         | read.prices(variant.get("display_price"), variant.get("display_regular_price"))
         | read.stock(variant.get("is_in_stock"))
         | _variant_address(identity, f"variation_id={text_of(variant.get('variation_id'))}", read)
-        for variant in _objects(value_at(forms[0].attributes.get("data-product_variations") or ""))
+        for variant in _objects(well_formed_at(forms[0].attributes.get("data-product_variations") or ""))
     ]
 
 
@@ -128,7 +128,7 @@ def _declared(identity: Identity, marker: str) -> object:
     for top in identity.scan.script_starts:
         start = text.find(marker, top, top + _SCRIPT_TOP)
         if start >= 0:
-            return value_at(text, start + len(marker))
+            return well_formed_at(text, start + len(marker))
     return None
 
 

@@ -105,7 +105,7 @@ _TOKEN = re.compile(
 _TO_ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\(')|["\\]""")
 
 
-def value_at(text: str, start: int = 0) -> object:
+def well_formed_at(text: str, start: int = 0) -> object:
     """The well-formed value that starts there, or None."""
     try:
         return _DECODER.raw_decode(text, start)[0]

@@ -1,1 +1,10 @@
-"""The user's folder: source files, schemas, paths, locks and atomic writes."""
+"""The user's folder, and what every command that works in it needs.
+
+layout     where things live
+files      files that appear whole or not at all
+locks      who may work on what at the same time
+times      the clock, and times as people type them
+reporting  how a command tells what it does and finds
+"""
+
+__all__ = ["files", "layout", "locks", "reporting", "times"]

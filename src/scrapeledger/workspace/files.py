@@ -1,4 +1,7 @@
-"""Files that appear whole or not at all, and text as people save it."""
+"""Writing files so that they appear whole or not at all, and reading them back.
+
+A file is written as a hidden draft, synced, and only then given its name.
+"""
 
 import fcntl
 import hashlib
@@ -14,47 +17,28 @@ import msgspec
 from scrapeledger.errors import Error, UsageError, newer_format
 from scrapeledger.formats.text import decode_text
 
-Document = TypeVar("Document", bound=msgspec.Struct)
-
-
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-def decode_versioned(text: bytes | str, kind: type[Document], supported: int, path: Path) -> Document:
-    """The version is read first: a newer document may not fit `kind`, and must not be called damaged."""
-    if (found := msgspec.json.decode(text, type=_Versioned).format) > supported:
-        raise newer_format(path, found, supported)
-    return msgspec.json.decode(text, type=kind)
-
-
 DRAFT_SUFFIX = ".draft"
 
+_Document = TypeVar("_Document", bound=msgspec.Struct)
 
-def read_text(path: Path) -> str:
-    """A file that a person saved, in whatever encoding their editor chose."""
+
+@contextmanager
+def atomic(final: Path, *, replace: bool = False) -> Iterator[Path]:
+    """A path to write to, which becomes `final` if the block succeeds. `replace` is as for `publish`."""
+    with draft_for(final) as draft:
+        yield draft
+        publish(draft, final, replace=replace)
+
+
+@contextmanager
+def draft_for(final: Path) -> Iterator[Path]:
+    """A hidden path beside `final`, removed on the way out unless it was published."""
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft = final.with_name(f".{final.name}.{os.urandom(4).hex()}{DRAFT_SUFFIX}")
     try:
-        return decode_text(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def sync(path: Path) -> None:
-    """Push a file, or a folder's list of names, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-        if sys.platform == "darwin":
-            # There, fsync stops at the drive's cache. Network file systems refuse to go further.
-            with suppress(OSError):
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        yield draft
     finally:
-        os.close(descriptor)
+        draft.unlink(missing_ok=True)
 
 
 def publish(draft: Path, final: Path, *, replace: bool = False) -> None:
@@ -71,6 +55,51 @@ def publish(draft: Path, final: Path, *, replace: bool = False) -> None:
     sync(final.parent)
 
 
+def sync(path: Path) -> None:
+    """Push a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":
+            # There, fsync stops at the drive's cache. Network file systems refuse to go further.
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)
+
+
+def sweep_drafts(folder: Path) -> None:
+    """Remove what killed writers left. The caller holds the lock that those writers held."""
+    for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):
+        draft.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """A file that a person saved, in whatever encoding their editor chose."""
+    try:
+        return decode_text(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}. Check the path.") from error
+
+
+def sha256_of(path: Path) -> str:
+    """A file's SHA-256, in hex."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def decode_versioned(text: bytes | str, kind: type[_Document], supported: int, path: Path) -> _Document:
+    """One of our JSON documents. Its `format` is read first: a newer one may not fit `kind`, yet is not damaged."""
+    found = msgspec.json.decode(text, type=_Versioned).format
+    if found > supported:
+        raise newer_format(path, found, supported)
+    return msgspec.json.decode(text, type=kind)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
 def _rename_if_free(draft: Path, final: Path) -> bool:
     try:
         os.link(draft, final)  # Unlike a rename, this fails if the name is taken.
@@ -82,28 +111,3 @@ def _rename_if_free(draft: Path, final: Path) -> bool:
     else:
         draft.unlink(missing_ok=True)
     return True
-
-
-@contextmanager
-def draft_for(final: Path) -> Iterator[Path]:
-    """A hidden path beside `final`, removed on the way out unless it was published."""
-    final.parent.mkdir(parents=True, exist_ok=True)
-    draft = final.with_name(f".{final.name}.{os.urandom(4).hex()}{DRAFT_SUFFIX}")
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic(final: Path, *, replace: bool = False) -> Iterator[Path]:
-    """A path to write to, which becomes `final` if the block succeeds. `replace` is as for `publish`."""
-    with draft_for(final) as draft:
-        yield draft
-        publish(draft, final, replace=replace)
-
-
-def sweep_drafts(folder: Path) -> None:
-    """Remove what killed writers left. The caller holds the lock that those writers held."""
-    for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):
-        draft.unlink(missing_ok=True)

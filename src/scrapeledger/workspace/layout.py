@@ -13,11 +13,14 @@ from scrapeledger.errors import UsageError, suggest
 
 @dataclass(frozen=True)
 class Layout:
+    """The paths of one workspace. Nothing is made or checked until a method says so."""
+
     root: Path
     """Absolute, with links resolved."""
 
     @classmethod
     def at(cls, folder: Path | str) -> "Layout":
+        """The layout of the workspace in `folder`."""
         return cls(Path(folder).resolve())
 
     @property
@@ -30,6 +33,7 @@ class Layout:
         return self.root / ".scrape-cli"
 
     def make_scratch(self) -> Path:
+        """The scratch folder, made if need be, and hidden from git."""
         if not self.scratch.exists():
             self.scratch.mkdir(exist_ok=True)
             with suppress(OSError):
@@ -37,7 +41,7 @@ class Layout:
         return self.scratch
 
     def require(self) -> "Layout":
-        """So that a cron line with the wrong folder fails, and does not report that there is nothing to do."""
+        """Refuse a folder that is no workspace, so that a wrong cron line fails and does not report nothing to do."""
         if not any((self.root / name).exists() for name in ("sources", "rows", "base", self.store.name)):
             raise UsageError(
                 f"{self.root} is not a workspace: it has no sources/ folder. "
@@ -70,6 +74,7 @@ class Layout:
         return sorted({folder.name for folder in folders if folder.is_dir()})
 
     def check_source(self, name: str) -> str:
+        """The name, if it has a source file or stored history. Else raises UsageError."""
         known = {*self.source_names(), *self.stored_source_names()}
         if name not in known:
             raise UsageError(f"There is no source {name!r} in {self.root}. {suggest(name, known)}")

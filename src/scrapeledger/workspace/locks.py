@@ -1,18 +1,27 @@
-"""Locks that the kernel releases when their process ends, so none is ever stale."""
+"""Locks that the kernel releases when their process ends, so none is ever stale.
+
+Each taking opens the lock's file anew, so threads exclude each other just as processes do. Only the shared
+`using_files` may be taken again by its holder. A lock that is not free in time raises BusyError.
+"""
 
 import fcntl
 import os
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from io import FileIO
+from pathlib import Path
 
 from scrapeledger.errors import BusyError
 from scrapeledger.workspace.layout import Layout
 
 DEFAULT_WAIT = 300.0
-POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
-_held: set[int] = set()
+_open_files: set[FileIO] = set()
+# Held across a fork too, so that the child knows every lock file that it inherits.
+_open_files_guard = threading.RLock()
 
 
 def fetching(workspace: Layout, source: str) -> AbstractContextManager[None]:
@@ -26,6 +35,7 @@ def parsing(workspace: Layout, source: str) -> AbstractContextManager[None]:
 
 
 def writing_store(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
+    """One writer of the store at a time."""
     return _lock(workspace, "store", "Another command is writing the store", wait)
 
 
@@ -35,6 +45,7 @@ def using_files(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContex
 
 
 def removing_files(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
+    """For `prune`, which must be alone with the captures and batches."""
     return _lock(workspace, "files", "Another command is using the captures or batches", wait)
 
 
@@ -43,42 +54,55 @@ def _lock(workspace: Layout, name: str, busy: str, wait: float, *, shared: bool 
     if shared and not os.access(workspace.root, os.W_OK):
         yield  # A read-only copy can still be audited.
         return
-    path = workspace.make_scratch() / f"{name}.lock"
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    _held.add(descriptor)
-    try:
+    with _lock_file(workspace.make_scratch() / f"{name}.lock") as file:
         deadline = time.monotonic() + wait
-        while not _try_lock(descriptor, shared):
+        while not _try_lock(file, shared):
             if time.monotonic() >= deadline:
-                holder = os.pread(descriptor, 16, 0).decode().strip()
-                raise BusyError(f"{busy}{f' (process {holder})' if holder else ''}. Try again when it has finished.")
-            time.sleep(POLL_SECONDS)
-        _sign(descriptor)
+                raise BusyError(f"{busy}{_holder(file)}. Try again when it has finished.")
+            time.sleep(_POLL_SECONDS)
+        # The name is a courtesy, and `prune` must start on a full disk.
+        with suppress(OSError):
+            os.pwrite(file.fileno(), f"{os.getpid():<16}".encode(), 0)
         yield
-    finally:
-        _held.discard(descriptor)
-        os.close(descriptor)
 
 
-def _try_lock(descriptor: int, shared: bool) -> bool:
+@contextmanager
+def _lock_file(path: Path) -> Iterator[FileIO]:
+    with _open_files_guard:
+        file = FileIO(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
+        _open_files.add(file)
     try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        yield file
+    finally:
+        with _open_files_guard:
+            if file in _open_files:  # In a forked child it is not.
+                _open_files.remove(file)
+                with file:
+                    # Closing is not enough: a program that another thread is starting shares the file for a moment.
+                    fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _try_lock(file: FileIO, shared: bool) -> bool:
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
 
 
-def _sign(descriptor: int) -> None:
-    try:
-        os.pwrite(descriptor, f"{os.getpid():<16}".encode(), 0)
-    except OSError:
-        return  # The name is a courtesy, and `prune` must start on a full disk.
+def _holder(file: FileIO) -> str:
+    """The last process to take the lock, as words for a message."""
+    process = os.pread(file.fileno(), 16, 0).decode().strip()
+    return f" (process {process})" if process else ""
 
 
-def _drop_inherited() -> None:
-    """A worker that outlived a killed parent would otherwise keep the parent's locks."""
-    while _held:
-        os.close(_held.pop())
+def _close_inherited() -> None:
+    """A forked child that outlived a killed parent would otherwise keep the parent's locks."""
+    while _open_files:
+        _open_files.pop().close()
+    _open_files_guard.release()
 
 
-os.register_at_fork(after_in_child=_drop_inherited)
+os.register_at_fork(
+    before=_open_files_guard.acquire, after_in_parent=_open_files_guard.release, after_in_child=_close_inherited
+)

@@ -1,15 +1,17 @@
-"""Times as people type and read them. All are UTC."""
+"""The clock, and times as people type them in options. All are UTC."""
 
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
 from scrapeledger.errors import UsageError
+from scrapeledger.formats.dates import read_time
 
 _DAY = 86400
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": _DAY, "w": 7 * _DAY, "mo": 365 * _DAY // 12, "y": 365 * _DAY}
 _AGE = re.compile(rf"(\d+(?:\.\d+)?)\s*({'|'.join(_SECONDS)})")
 _BARE_M = re.compile(r"(\d+(?:\.\d+)?)\s*[mM]")
+_CLOCK = re.compile(r":|\d[Tt ]\d")
 
 
 def now() -> datetime:
@@ -17,22 +19,23 @@ def now() -> datetime:
 
 
 def parse_time(text: str, *, end_of_day: bool = False) -> datetime:
-    """An ISO 8601 time or an age such as `7d`. A bare date is the start of that day, or its end."""
+    """An age such as `7d`, or any time that `read_time` takes. A bare date is the start of that day, or its end."""
     text = text.strip()
     if text.endswith("M"):
         refuse_bare_m(text)
     try:
         if age := _AGE.fullmatch(text):
             return now() - timedelta(seconds=float(age[1]) * _SECONDS[age[2]])
-        if len(text) <= len("2026-12-31"):
-            return datetime.combine(date.fromisoformat(text), time.max if end_of_day else time.min, UTC)
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment = read_time(text, None, None)
     except (ValueError, OverflowError):
         raise UsageError(
             f"{text!r} is not a time. Write a date (2026-12-31), an ISO 8601 time (2026-12-31T06:00Z) "
             "or an age in s, min, h, d, w, mo or y (7d)."
         ) from None
+    is_bare_date = moment.time() == time.min and not _CLOCK.search(text)
+    if end_of_day and is_bare_date:
+        return datetime.combine(moment, time.max, UTC)
+    return moment
 
 
 def refuse_bare_m(text: str) -> None:
@@ -43,6 +46,7 @@ def refuse_bare_m(text: str) -> None:
 
 
 def file_stamp(moment: datetime) -> str:
+    """A time as file names carry it, so that they sort by it."""
     return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}"
 
 
@@ -54,11 +58,14 @@ class Window(NamedTuple):
 
     @classmethod
     def parse(cls, since: str | None, until: str | None) -> "Window":
-        window = cls(parse_time(since) if since else None, parse_time(until, end_of_day=True) if until else None)
-        if window.since and window.until and window.since > window.until:
+        """The window between two typed times, either of which may be missing."""
+        start = parse_time(since) if since else None
+        end = parse_time(until, end_of_day=True) if until else None
+        if start and end and start > end:
             raise UsageError(f"--since {since} is after --until {until}. Swap them.")
-        return window
+        return cls(start, end)
 
     def overlaps(self, start: datetime | None, end: datetime | None) -> bool:
+        """Whether any of the time from `start` to `end` is inside. An unknown time meets no bound."""
         reaches_since = self.since is None or (end is not None and end >= self.since)
         return reaches_since and (self.until is None or (start is not None and start <= self.until))
