@@ -1,10 +1,11 @@
 """Values, counts and times as people read them, in a message, a table or a report."""
 
+import json
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
@@ -86,3 +87,12 @@ _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """Text from a page, with nothing left that a terminal would act on."""
     return _UNSAFE.sub(lambda found: " " if found[0] in "\t\r" else "\ufffd", text)
+
+
+def decode_value(schema: "Schema", field: str, text: str | None) -> Any:
+    """A value in the log, typed as the batches type it."""
+    kind = schema.fields[field].type if field in schema.fields else "boolean"
+    if text is None or kind == "json":
+        return text
+    value = json.loads(text, parse_float=Decimal)
+    return datetime.fromisoformat(value) if kind == "timestamp" else value

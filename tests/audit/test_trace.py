@@ -6,8 +6,8 @@ import pytest
 from warcio import ArchiveIterator
 
 from scrapeledger.archive.model import UnreadableCaptureError
-from scrapeledger.audit.evidence import as_sections, write_bundle
-from scrapeledger.audit.trace import NoCaptureError, read_response, trace
+from scrapeledger.audit.evidence import as_sections, make_bundle
+from scrapeledger.audit.trace import NoCaptureError, find_lineage, read_response
 from scrapeledger.commands.parse import parse
 from scrapeledger.errors import UsageError
 from scrapeledger.store.ingest import ingest
@@ -27,13 +27,13 @@ def source(workspace):
 
 
 def price(workspace, key="A", **times):
-    return trace(workspace, "shop", key, fields=["price_cents"], wait=0, **times).readings["price_cents"]
+    return find_lineage(workspace, "shop", key, fields=["price_cents"], wait=0, **times).readings["price_cents"]
 
 
 def bundled(workspace):
-    found = trace(workspace, "shop", "A", wait=0)
+    found = find_lineage(workspace, "shop", "A", wait=0)
     path = workspace.root / "evidence.zip"
-    write_bundle(workspace, found, read_response(workspace, "shop", found.observation), path, str)
+    path.write_bytes(make_bundle(workspace, found, read_response(workspace, "shop", found.observation)))
     with zipfile.ZipFile(path) as bundle:
         return {name: bundle.read(name) for name in bundle.namelist()}
 
@@ -96,7 +96,7 @@ def test_after_a_prune_the_store_still_answers(workspace):
     changed, gone = price(workspace, at=on_day(2)), price(workspace, "B")
     assert (price(workspace, at=on_day(0)).value, changed.value, gone.value) == (10000, 9000, 500)
     assert (changed.observation.fetched_at, gone.observation.fetched_at) == (on_day(1), on_day(2))
-    assert "The batch is gone" in str(as_sections(trace(workspace, "shop", "B", wait=0), None, None))
+    assert "The batch is gone" in str(as_sections(find_lineage(workspace, "shop", "B", wait=0), None, None))
     with pytest.raises(NoCaptureError, match="prune"):
         read_response(workspace, "shop", changed.observation)
 

@@ -27,9 +27,9 @@ def crawl(workspace, day):
 
 
 def parsed(workspace, path):
-    batches, reporter = [], Reporter()
-    parse(workspace, load_source(workspace, "shop"), reporter, files=[path], on_batch=batches.append)
-    return read_batch(batches[0]), warnings(reporter)
+    reporter = Reporter()
+    parse(workspace, load_source(workspace, "shop"), reporter, files=[path])
+    return read_batch(reporter.result.files[0]), warnings(reporter)
 
 
 def spoil(workspace, path, ending):

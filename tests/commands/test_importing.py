@@ -34,7 +34,10 @@ def take(workspace, content, *, name="old.csv", source="", reporter=None, **opti
         options.setdefault("time_field", "seen")
     paths, files = [], [write(workspace, name, content)]
     loaded = write_source(workspace, source)
-    import_files(workspace, loaded, files, ImportOptions(**options), reporter or Reporter(), on_batch=paths.append)
+    reporter = reporter or Reporter()
+    before = len(reporter.result.files)
+    import_files(workspace, loaded, files, ImportOptions(**options), reporter)
+    paths = reporter.result.files[before:]
     return paths[0]
 
 

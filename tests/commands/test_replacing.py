@@ -16,9 +16,10 @@ def take(workspace, rows, name="old.csv", field="price_cents", **options):
     cells = (row.partition("=") for row in rows.split())
     lines = [f"{key[:-1]},{value},{on_day(int(key[-1])).isoformat()}" for key, _, value in cells]
     file = write(workspace, name, "\n".join([f"source_id,{field},seen", *lines]))
-    paths = []
+    reporter = Reporter()
     options = ImportOptions(time_field="seen", **options)
-    import_files(workspace, write_source(workspace, ""), [file], options, Reporter(), on_batch=paths.append)
+    import_files(workspace, write_source(workspace, ""), [file], options, reporter)
+    paths = reporter.result.files
     ingest(workspace, Reporter(), files=paths)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.demo.week import clear_for_demo
+from scrapeledger import Workspace
 from scrapeledger.errors import UsageError
 from scrapeledger.workspace.layout import Layout
 
@@ -18,12 +18,12 @@ def test_the_week_ends_repaired_and_healthy_and_can_be_started_again(workspace):
     assert select(shop, "SELECT count(*) > 0 FROM product_corrections WHERE kind = 'retracted'") == [(True,)]
     cli(shop, "status")
     notes = write(shop, "notes.txt", "Mine")
-    clear_for_demo(shop)
-    assert notes.exists() and not shop.store.exists() and shop.stored_source_names() == []
+    Workspace(shop.root).demo()
+    assert notes.exists() and select(shop, "SELECT count(*) FROM runs") == [(7,)]
 
 
 def test_a_real_workspace_is_never_cleared(workspace):
     source = write(workspace, "sources/shop.toml", "")
     with pytest.raises(UsageError, match="did not make"):
-        clear_for_demo(workspace)
+        Workspace(workspace.root).demo()
     assert source.exists()

@@ -2,6 +2,8 @@ import csv
 import os
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 import typer.main
@@ -48,6 +50,12 @@ def test_repairing_a_parser_bug(checkout):
     with (practice.root / "corrections.csv").open() as delivered:
         assert {row["source_id"] for row in csv.DictReader(delivered)} == {"KW-008", "KW-033", "KW-071"}
     assert (practice.root / "evidence.zip").stat().st_size
+
+
+def test_the_python_examples_print_what_the_page_shows(checkout):
+    script = "".join(blocks(page("python.md"), "python")) + "test_a_sale_price()"
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=checkout, text=True)
+    assert printed == "".join(blocks(page("python.md"), "text"))
 
 
 def test_the_example_files_load(workspace):

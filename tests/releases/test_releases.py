@@ -12,6 +12,7 @@ import pytest
 from scrapeledger.workspace.layout import Layout
 
 from support.command import change_log, cli, select
+from support.findings import warnings
 from support.folders import on_day
 from support.shop import corrections, load, product_page, repair, write_day
 
@@ -31,7 +32,7 @@ def test_it_opens_whole(released):
 
 def test_it_is_extended_repaired_and_rebuilt(released):
     write_day(released, 5, {"A": 7, "B": (5, 4)})
-    assert load(released).warnings == repair(released).warnings == []
+    assert warnings(load(released)) == warnings(repair(released)) == []
     extended = [*HISTORY, ("A", "price_cents", 800, 700, on_day(5))]
     state = select(released, "SELECT * EXCLUDE (id) FROM products ORDER BY source_id")
     assert change_log(released) == extended

@@ -183,7 +183,7 @@ class Reading(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Trace:
+class Lineage:
     item: Item
     field: str | None
     at: datetime | None
@@ -201,7 +201,7 @@ class Trace:
         return self.item.logged_at("listed", self.at or _NEWEST, self.known_at) is not False
 
 
-def trace(
+def find_lineage(
     workspace: Layout,
     source: str,
     source_id: str,
@@ -210,7 +210,7 @@ def trace(
     at: datetime | None = None,
     known_at: datetime | None = None,
     wait: float,
-) -> Trace:
+) -> Lineage:
     """The caller holds `locks.using_files`."""
     with connection.reading(workspace, wait) as db:
         item = load_item(db, workspace, source, source_id)
@@ -223,7 +223,7 @@ def trace(
     with in_memory(workspace) as db:
         tracer = _Tracer(workspace, item, Sightings(db, item, known, known_at), at, known_at)
         readings = {name: tracer.reading(name) for name in fields or item.schema.fields}
-        return Trace(item, field, at, known_at, tracer.observation(tracer.newest), readings)
+        return Lineage(item, field, at, known_at, tracer.observation(tracer.newest), readings)
 
 
 class _Tracer:

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from scrapeledger.cli import compare, demo, health, prune, queries, stages, start, trace, transfer, verify
+from scrapeledger.cli import demo, health, queries, repair, stages, start, upkeep
 from scrapeledger.cli.options import choose_workspace
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -30,17 +30,17 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "report": health.report,
     },
     "Repair and audit": {
-        "compare-versions": compare.compare_versions,
+        "compare-versions": repair.compare_versions,
         "reparse": stages.reparse,
-        "trace": trace.trace,
+        "trace": repair.trace,
         "stats": health.stats,
     },
     "Look after": {
         "status": health.status,
-        "verify": verify.verify,
-        "prune": prune.prune,
-        "import": transfer.import_,
-        "export": transfer.export,
+        "verify": upkeep.verify,
+        "prune": upkeep.prune,
+        "import": stages.import_,
+        "export": stages.export,
     },
 }
 

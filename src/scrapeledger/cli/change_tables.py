@@ -1,64 +1,106 @@
-"""Changes and an item's history, as people read them."""
+"""Changes, and an item's history with its chart, as people read them."""
+
+from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path
-from typing import Any, TextIO
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import partial
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, Any, TextIO
 
 import pyarrow as pa
 
-from scrapeledger.cli.options import Format
-from scrapeledger.cli.output import text_destination, write_rows
-from scrapeledger.cli.plot import step_chart
 from scrapeledger.cli.tables import print_heading, print_table
-from scrapeledger.cli.terminal import reporter
-from scrapeledger.config.schema import Schema
-from scrapeledger.showing import printable, show_time, show_value
-from scrapeledger.store.read.item import Item, Series, decode_value
+from scrapeledger.cli.terminal import terminal
+from scrapeledger.showing import decode_value, printable, show_time, show_value
+
+Number = Decimal | int
+HEIGHT = 13
+_UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
+_STROKES = " │││─╯╮┤─╰╭├─┴┬┼"
+"""For each combination of the four directions."""
+
+
+def step_chart(
+    steps: Sequence[tuple[datetime, Number | None]], label: Callable[[Number], str], width: int
+) -> list[str]:
+    """The axis names values that really occurred. A spike too short for a column of its own still shows."""
+    values = [value for _, value in steps if value is not None]
+    low, high = min(values), max(values)
+    start, end = steps[0][0], steps[-1][0]
+
+    def row_of(value: Number) -> int:
+        return round((HEIGHT - 1) * (high - value) / (high - low)) if high > low else 0
+
+    labels = {row_of(value): label(value) for value in (*values, low, high)}
+    margin = max(map(len, labels.values()))
+    columns = max(width - margin - 2, 24)
+    # The last value needs a little room to be seen.
+    points = [
+        (round((columns - 3) * ((moment - start) / (end - start))), None if value is None else row_of(value))
+        for moment, value in steps
+    ]
+    grid = _draw([*points, (columns - 1, points[-1][1])])
+    lines = [
+        f"{labels.get(row, ''):>{margin}} {'┤' if row in labels else '│'}"
+        + "".join(_STROKES[grid[column, row]] for column in range(columns)).rstrip()
+        for row in range(row_of(low) + 1)
+    ]
+    pattern = "%Y-%m-%d" if end - start >= timedelta(days=2) else "%m-%d %H:%M"
+    dates = start.strftime(pattern).ljust(columns - len(end.strftime(pattern))) + end.strftime(pattern)
+    return [*lines, f"{'':{margin}} └{'─' * columns}", f"{'':{margin}}  {dates}"]
+
+
+def _draw(points: list[tuple[int, int | None]]) -> defaultdict[tuple[int, int], int]:
+    grid: defaultdict[tuple[int, int], int] = defaultdict(int)
+    for (left, row), (right, next_row) in pairwise(points):
+        if row is None:
+            continue
+        for column in range(left, right):
+            grid[column, row] |= _RIGHT
+            grid[column + 1, row] |= _LEFT
+        grid[right, row] = grid[right, row] or _RIGHT * (next_row is None)
+        if next_row is not None:
+            for between in range(min(row, next_row), max(row, next_row)):
+                grid[right, between] |= _DOWN
+                grid[right, between + 1] |= _UP
+    return grid
+
+
+if TYPE_CHECKING:
+    from scrapeledger.config.schema import Schema
+    from scrapeledger.store.read.item import ItemSummary
 
 _WIDEST_PLOT = 100
-
-
-def write_changes(
-    rows: pa.RecordBatchReader, schemas: dict[str, Schema], columns: list[str], format: Format, output: Path | None
-) -> None:
-    """`columns` are those of the table. The other formats keep every column, with exact values."""
-    if format is Format.TABLE:
-        with text_destination(output) as file:
-            print_changes(rows, schemas, columns, file)
-    else:
-        write_rows(rows, format, output)
 
 
 def print_changes(rows: pa.RecordBatchReader, schemas: dict[str, Schema], columns: list[str], file: TextIO) -> None:
     records: Iterator[dict[str, Any]] = (record for batch in rows for record in batch.to_pylist())
     if (first := next(records, None)) is None:
-        reporter.note("No changes.")
+        terminal.note("No changes.")
         return
     shown = (_cells(record, schemas[record["table_name"]]) for record in chain([first], records))
     print_table(columns, ([cells[column] for column in columns] for cells in shown), file=file)
 
 
-def print_item(item: Item, series: Series | None, file: TextIO) -> None:
-    present = item.present
-    title = f": {present.title}" if present and present.title else ""
+def print_item(item: ItemSummary, file: TextIO) -> None:
+    """The heading of an item's history, with its chart."""
+    title = f": {item.title}" if item.title else ""
     print_heading(f"{item.source} {item.source_id}{title}", file)
-    if present is None:
+    if item.first_seen is None or item.last_seen is None:
         print("A repair withdrew this item.", file=file)
         return
-    state = "" if present.logged["listed"] else ", now delisted"
-    lines = [
-        *filter(None, [present.url]),
-        f"Seen from {show_time(present.first_seen)} to {show_time(present.last_seen)}{state}",
-        "",
-    ]
+    state = "" if item.listed else ", now delisted"
+    lines = [item.url] if item.url else []
+    lines += [f"Seen from {show_time(item.first_seen)} to {show_time(item.last_seen)}{state}", ""]
+    series = item.series
     if series:
         width = min(shutil.get_terminal_size().columns, _WIDEST_PLOT)
-        chart = step_chart(
-            series.steps, lambda value: show_value(item.schema, series.field, value, series.currency), width
-        )
-        lines += [series.field, *chart, ""]
+        label = partial(show_value, item.schema, series.field, currency=series.currency)
+        lines += [series.field, *step_chart(series.steps, label, width), ""]
     print(printable("\n".join(lines)), file=file, flush=True)
 
 

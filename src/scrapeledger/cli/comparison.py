@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from scrapeledger.audit.compare.comparison import Comparison, Example, FieldReport, Rates, advice
-from scrapeledger.cli.cells import as_text
-from scrapeledger.cli.output import print_table
-from scrapeledger.cli.tables import print_heading
+from scrapeledger.cli.tables import as_text, print_heading, print_table
 from scrapeledger.formats.money import show_money
 from scrapeledger.showing import counted, percent, printable, show_time
 

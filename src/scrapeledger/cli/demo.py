@@ -6,15 +6,16 @@ import shutil
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from scrapeledger.cli.terminal import reporter
-from scrapeledger.showing import byte_size
-from scrapeledger.workspace.layout import Layout
-from scrapeledger.workspace.reporting import Reporter
-from scrapeledger.workspace.times import now
+from scrapeledger import Workspace
+from scrapeledger.showing import byte_size, counted
+
+_VALUES = "source, source_id, title, price_cents, currency, in_stock, rating::DECIMAL(3, 2)"
+_STATE = f"SELECT {_VALUES}, last_seen FROM products"
+_CHANGES = "SELECT product_id, field, old_value, new_value, changed_at FROM product_changes"
 
 
 def demo(
@@ -30,12 +31,8 @@ def demo(
       scrape-cli demo
       scrape-cli demo /tmp/practice
     """
-    from scrapeledger.demo.week import clear_for_demo
-
-    folder = folder or context.find_root().params.get("folder") or Path("demo-shop")
-    tour = _Tour(context, Path(folder))
-    clear_for_demo(tour.workspace)
-    tour.live_the_week()
+    tour = _Tour(context, Path(folder or context.find_root().params.get("folder") or "demo-shop"))
+    tour.show_the_runs()
     tour.repair_the_deploy()
     tour.show_the_week()
     tour.suggest()
@@ -45,27 +42,22 @@ class _Tour:
     def __init__(self, context: typer.Context, folder: Path) -> None:
         self.root_command = context.find_root().command
         self.folder = str(folder)
-        self.workspace = Layout.at(folder)
-
-    def live_the_week(self) -> None:
-        from scrapeledger.demo.week import DEPLOY_DAY, RIGHT_RULE, WRONG_RULE, live_week
-
+        self.workspace = Workspace(folder)
         _heading("1. Seven days of a shop with 100 products: fetch, parse, ingest")
-        days = _LastNote()
-        for day, moment in live_week(self.workspace, days, now()):
-            days.flush()
-            if day == DEPLOY_DAY:
-                typer.secho(f"  A deploy: in_stock now looks for {WRONG_RULE}, not {RIGHT_RULE}.", fg="yellow")
-            days.label = f"  {moment:%a %d %b}"
-        days.flush()
+        self.week = self.workspace.demo()
+
+    def show_the_runs(self) -> None:
+        week = self.week
+        for moment, run in week.runs.items():
+            if moment == week.deployed_at:
+                typer.secho(f"  A deploy: in_stock looks for {week.wrong_rule}, not {week.right_rule}.", fg="yellow")
+            typer.echo(f"  {moment:%a %d %b}  {counted(run.new_items, 'new item')}, {counted(run.changes, 'change')}")
 
     def repair_the_deploy(self) -> None:
-        from scrapeledger.demo.week import RIGHT_RULE, WRONG_RULE, swap_rule
-
         _heading("2. Nothing failed, but in_stock has changed its meaning")
         self.command("stats shop --by day --field in_stock")
         _heading("3. Put the rule back, and size the damage before repairing it")
-        swap_rule(self.workspace, WRONG_RULE, RIGHT_RULE)
+        self.week.mend_rule()
         self.command("compare-versions shop")
         _heading("4. Repair history from the pages that were kept")
         self.command("reparse shop", output=False)
@@ -75,13 +67,29 @@ class _Tour:
 
     def show_the_week(self) -> None:
         from scrapeledger.cli.tables import print_table
-        from scrapeledger.demo.week import measure
 
         _heading("6. Which prices dropped this week?")
         self.command("changes --drops --since 7d")
         _heading("7. Storing only what changed")
-        ways = zip(("current state and changes", "a full snapshot each day"), measure(self.workspace), strict=True)
-        print_table(["kept as", "rows", "bytes, as CSV"], [[way, f"{s.rows:,}", byte_size(s.bytes)] for way, s in ways])
+        ends = self.workspace.sql("SELECT ended_at FROM runs")["ended_at"].to_pylist()
+        snapshots = [f"SELECT {_VALUES}, TIMESTAMPTZ '{end}' FROM products_at('{end}') WHERE listed" for end in ends]
+        lines = [
+            ["current state and changes", *self.measure([_STATE, _CHANGES])],
+            ["a full snapshot each day", *self.measure(snapshots)],
+        ]
+        print_table(["kept as", "rows", "bytes, as CSV"], lines)
+
+    def measure(self, queries: list[str]) -> tuple[str, str]:
+        """Their rows, and their size as CSV: at this scale a database file is nearly all empty blocks."""
+        from scrapeledger.cli.output import write_csv
+
+        rows = 0
+        text = io.StringIO()
+        for query in queries:
+            table = self.workspace.sql(query)
+            rows += table.num_rows
+            write_csv(table.to_reader(), text)
+        return f"{rows:,}", byte_size(len(text.getvalue().encode()))
 
     def suggest(self) -> None:
         _heading("What to type next")
@@ -100,24 +108,6 @@ class _Tour:
         with nullcontext() if output else redirect_stdout(io.StringIO()):
             self.root_command.main(["-C", self.folder, *line.split()], standalone_mode=False)
         sys.stdout.flush()
-
-
-class _LastNote(Reporter):
-    """Of a day's three summary lines, shows the last."""
-
-    label = ""
-    _note = ""
-
-    def note(self, message: str) -> None:
-        self._note = message.rpartition(": ")[2]
-
-    def warn(self, message: Any) -> None:
-        reporter.warn(message)
-
-    def flush(self) -> None:
-        if self._note:
-            typer.echo(f"{self.label}  {self._note}")
-        self._note = ""
 
 
 def _heading(text: str) -> None:

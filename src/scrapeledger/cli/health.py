@@ -1,6 +1,7 @@
 """The commands that say how the data is doing: `stats`, `status` and `report`."""
 
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import typer
@@ -16,9 +17,8 @@ from scrapeledger.cli.options import (
     Until,
     workspace_of,
 )
-from scrapeledger.cli.terminal import reporter
+from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
-from scrapeledger.workspace.times import Window, now, parse_time
 
 
 def stats(
@@ -41,13 +41,12 @@ def stats(
       scrape-cli stats shop --since 14d
       scrape-cli stats shop --by version --field in_stock
     """
-    from scrapeledger.audit.stats import stats
     from scrapeledger.cli.health_tables import print_stats
     from scrapeledger.cli.output import print_json
 
-    groups = stats(workspace_of(context), source, reporter, by, Window.parse(since, until), fields or ())
+    groups = workspace_of(context).stats(source, by=by, since=since, until=until, field=fields or ())
     if not groups:
-        reporter.note(f"{source} has no rows {'in that time' if since or until else 'yet'}.")
+        terminal.note(f"{source} has no rows {'in that time' if since or until else 'yet'}.")
     if as_json:
         print_json([group.as_json(by) for group in groups])
     else:
@@ -64,21 +63,18 @@ def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
       scrape-cli status
       scrape-cli -C /srv/prices status shop --json
     """
-    from scrapeledger.audit.health.status import status
     from scrapeledger.cli.health_tables import print_status
     from scrapeledger.cli.output import print_json
 
-    moment = now()
-    statuses = status(workspace_of(context), sources or [], moment)
+    statuses = workspace_of(context).status(*sources or ())
     if as_json:
-        print_json([{**asdict(found), "ok": not found.findings} for found in statuses])
+        print_json([{**asdict(status), "ok": status.ok} for status in statuses])
     elif statuses:
-        print_status(statuses, moment)
+        print_status(statuses, datetime.now(UTC))
     else:
-        reporter.note("There are no sources yet. Start one with `scrape-cli init NAME URL`.")
-    for found in statuses:
-        for finding in found.findings:
-            reporter.warn(f"{found.source}: {finding.problem} {finding.remedy}")
+        terminal.note("There are no sources yet. Start one with `scrape-cli init NAME URL`.")
+    for finding in statuses.findings:
+        terminal.found(finding)
 
 
 def report(
@@ -93,13 +89,11 @@ def report(
       scrape-cli report --output week.html
       scrape-cli report --since 30d --source shop --output month.html
     """
-    from scrapeledger.audit.report.gather import gather
-    from scrapeledger.audit.report.render import render
     from scrapeledger.cli.output import text_destination
 
     if output is None:
         raise UsageError("Name the page to write, as in --output report.html.")
-    page = render(gather(workspace_of(context), sources or (), parse_time(since) if since else None, reporter))
+    page = workspace_of(context).report(since=since, source=sources or ())
     with text_destination(output) as file:
         file.write(page)
-    reporter.note(f"Wrote {output}")
+    terminal.note(f"Wrote {output}")

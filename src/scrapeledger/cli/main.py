@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from scrapeledger.cli.terminal import reporter
+from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import BusyError, Error, UsageError, from_os_error
 
 FAILED, BAD_USAGE, LOOK, BUSY = 1, 2, 3, 75
@@ -41,7 +41,7 @@ def main() -> NoReturn:
         if not signals:
             raise
     if signals:
-        reporter.error("Stopped. Nothing is lost: run the command again to carry on.")
+        terminal.error("Stopped. Nothing is lost: run the command again to carry on.")
         code = 128 + signals[0]
     sys.exit(code)
 
@@ -62,15 +62,15 @@ def _run() -> int:
         try:
             app()
         finally:
-            reporter.close()
+            terminal.close()
             sys.stdout.flush()
     except SystemExit as done:
-        return int(done.code or 0) or (LOOK if reporter.warnings else 0)
+        return int(done.code or 0) or (LOOK if terminal.has_findings else 0)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        reporter.error(str(from_os_error(error)))
+        terminal.error(str(from_os_error(error)))
     except Error as error:
-        reporter.error(str(error))
+        terminal.error(str(error))
         return BAD_USAGE if isinstance(error, UsageError) else BUSY if isinstance(error, BusyError) else FAILED
     return FAILED

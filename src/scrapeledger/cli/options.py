@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from scrapeledger import __version__
+from scrapeledger.api import DEFAULT_WAIT, Workspace
+from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
-from scrapeledger.workspace.layout import Layout
 
 
 class Format(StrEnum):
@@ -45,44 +46,30 @@ def choose_workspace(
     """
 
 
-def workspace_at(context: typer.Context) -> Layout:
-    """The chosen folder, whether or not it is a workspace yet."""
-    return Layout.at(context.find_root().params.get("folder") or ".")
+def workspace_of(context: typer.Context, *, wait: float = DEFAULT_WAIT, print_paths: bool = False) -> Workspace:
+    """The chosen folder, with the terminal as its listener. `print_paths` sends each new file's path down the pipe."""
+    terminal.prints_paths = print_paths
+    return Workspace(context.find_root().params.get("folder") or ".", listener=terminal, wait=wait)
 
 
-def workspace_of(context: typer.Context) -> Layout:
-    return workspace_at(context).require()
+def file_names(given: list[str] | None) -> list[str] | None:
+    """The FILE arguments, where `-` stands for the lines of standard input. None if there are no such arguments."""
+    if not given:
+        return None
+    names = []
+    for word in given:
+        names += os.fsdecode(read_standard_input()).splitlines() if word == "-" else [word]
+    return [name for name in names if name]
 
 
 def _complete_source(context: typer.Context, incomplete: str) -> list[str]:
-    return [name for name in workspace_at(context).source_names() if name.startswith(incomplete)]
+    return [name for name in workspace_of(context).sources() if name.startswith(incomplete)]
 
 
 def read_standard_input() -> bytes:
     if sys.__stdin__ is None:
         raise UsageError("- stands for standard input, which is closed. Pipe something in, or leave the - out.")
     return sys.stdin.buffer.read()
-
-
-def find_files(workspace: Layout, given: list[str]) -> list[Path]:
-    """`-` stands for the paths on standard input. A path is sought from here, and then from the workspace."""
-    from scrapeledger.archive.storage import is_cold
-
-    names = []
-    for word in given:
-        names += os.fsdecode(read_standard_input()).splitlines() if word == "-" else [word]
-    paths = []
-    for name in filter(None, names):
-        places = [Path(name).absolute(), workspace.root / name]
-        found = next((place for place in places if place.exists() or is_cold(place)), None)
-        if found is None:
-            raise UsageError(f"{name} does not exist. Check the path.")
-        paths.append(found)
-    return paths
-
-
-def print_path(path: Path) -> None:
-    print(path, flush=True)
 
 
 _SOURCE_HELP = "A source's name, as in sources/NAME.toml."

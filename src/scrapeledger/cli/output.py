@@ -12,14 +12,11 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scrapeledger.cli.cells import as_csv, as_json
 from scrapeledger.cli.options import Format
-from scrapeledger.cli.tables import print_table
+from scrapeledger.cli.tables import as_csv, as_json, print_table
 from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 from scrapeledger.workspace.files import atomic
-
-__all__ = ["choose_format", "destination", "print_json", "print_table", "text_destination", "write_rows"]
 
 _BY_SUFFIX = {f".{each}": each for each in Format} | {".ndjson": Format.JSONL, ".json": Format.JSONL}
 _ROWS_AT_ONCE = 10_000
@@ -41,10 +38,16 @@ def write_rows(rows: pa.RecordBatchReader | pa.Table, format: Format | None, out
         if format is Format.TABLE:
             print_table(names, records, file=file)
         elif format is Format.CSV:
-            safe = _safe_for(file)
-            csv.writer(file).writerows([safe(as_csv(cell)) for cell in line] for line in chain([names], records))
+            write_csv(reader, file)
         else:
             _write_lines((as_json(dict(zip(names, record, strict=True))) for record in records), file)
+
+
+def write_csv(reader: pa.RecordBatchReader, file: TextIO) -> None:
+    """With a header line."""
+    safe = _safe_for(file)
+    lines = chain([reader.schema.names], _records(reader))
+    csv.writer(file).writerows([safe(as_csv(cell)) for cell in line] for line in lines)
 
 
 def print_json(value: object) -> None:

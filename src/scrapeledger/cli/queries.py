@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from scrapeledger.api import DEFAULT_WAIT
 from scrapeledger.cli.options import (
     Format,
     FormatOption,
@@ -20,7 +21,6 @@ from scrapeledger.cli.options import (
     workspace_of,
 )
 from scrapeledger.errors import UsageError
-from scrapeledger.workspace.locks import DEFAULT_WAIT
 
 
 def changes(
@@ -49,33 +49,29 @@ def changes(
       scrape-cli changes --source shop --field in_stock --output stock.csv
       scrape-cli changes --cursor client.cursor --output delivery.jsonl
     """
-    from scrapeledger.cli.change_tables import write_changes
-    from scrapeledger.cli.output import choose_format
-    from scrapeledger.store import connection, ledger
-    from scrapeledger.store.read import changes as log
-    from scrapeledger.store.read.feed import feed, resume, save
-    from scrapeledger.workspace.times import Window
+    from scrapeledger.cli.change_tables import print_changes
+    from scrapeledger.cli.output import choose_format, text_destination, write_rows
 
     if cursor and output and cursor.resolve() == output.resolve():
         raise UsageError(f"--cursor and --output both name {output}. Give each a file of its own.")
-    workspace, window, format = workspace_of(context), Window.parse(since, until), choose_format(format, output)
-    selection = log.Selection(
-        sources=frozenset(sources or ()),
-        fields=frozenset(fields or ()),
+    workspace = workspace_of(context, wait=wait)
+    as_table = choose_format(format, output) is Format.TABLE
+    schemas = workspace.schemas() if as_table else {}
+    with workspace.stream_changes(
+        since=since,
+        until=until,
+        source=sources or (),
+        field=fields or (),
         drops=drops,
-        since=window.since,
-        until=window.until,
-    )
-    with connection.reading(workspace, wait) as db:
-        schemas = ledger.schemas(db)
+        cursor=cursor,
+        biggest_drop_first=drops and as_table,
+    ) as rows:
+        if not as_table:
+            write_rows(rows, format, output)
+            return
         columns = ["when", "source", "id", "title", "field", "old", "new", "change"]
-        if cursor:
-            delivered, reached = resume(db, cursor, selection)
-            write_changes(feed(db, workspace, reached.filters, delivered), schemas, ["op", *columns], format, output)
-            save(reached, cursor)
-        else:
-            order = log.BIGGEST_DROP_FIRST if drops and format is Format.TABLE else log.IN_TIME_ORDER
-            write_changes(log.changes(db, workspace, selection, order), schemas, columns, format, output)
+        with text_destination(output) as file:
+            print_changes(rows, schemas, ["op", *columns] if cursor else columns, file)
 
 
 def history(
@@ -100,28 +96,16 @@ def history(
     """
     from scrapeledger.cli.change_tables import print_changes, print_item
     from scrapeledger.cli.output import choose_format, text_destination, write_rows
-    from scrapeledger.store import connection, ledger
-    from scrapeledger.store.read.changes import Selection, changes
-    from scrapeledger.store.read.item import load_item, series
-    from scrapeledger.workspace.times import Window
 
-    workspace, window = workspace_of(context), Window.parse(since, until)
-    selection = Selection(
-        sources=frozenset([source]),
-        source_id=source_id,
-        fields=frozenset(fields or ()),
-        since=window.since,
-        until=window.until,
-    )
-    with connection.reading(workspace, wait) as db:
-        item, schemas = load_item(db, workspace, source, source_id), ledger.schemas(db)
-        rows = changes(db, workspace, selection).read_all()
+    workspace = workspace_of(context, wait=wait)
+    rows = workspace.history(source, source_id, field=fields or (), since=since, until=until)
     if choose_format(format, output) is not Format.TABLE:
         write_rows(rows, format, output)
         return
+    item = workspace.item(source, source_id, field=fields or (), since=since, until=until)
     with text_destination(output) as file:
-        print_item(item, series(item, fields or [], window), file)
-        print_changes(rows.to_reader(), schemas, ["when", "field", "old", "new", "change"], file)
+        print_item(item, file)
+        print_changes(rows.to_reader(), workspace.schemas(), ["when", "field", "old", "new", "change"], file)
 
 
 def sql(
@@ -144,9 +128,9 @@ def sql(
     """
     from scrapeledger.cli.output import write_rows
     from scrapeledger.formats.text import decode_text
-    from scrapeledger.store.read.query import query
 
-    script = decode_text(read_standard_input()) if statement == "-" else statement
+    if statement == "-":
+        statement = decode_text(read_standard_input())
     output = output and output.absolute()
-    with query(workspace_of(context), script, wait) as rows:
+    with workspace_of(context, wait=wait).stream_sql(statement) as rows:
         write_rows(rows, format, output)

@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from scrapeledger.batch.columns import ITEM, PAGE_ERROR
-from scrapeledger.cli.cells import as_text
-from scrapeledger.cli.tables import print_heading, print_table
+from scrapeledger.cli.tables import as_text, print_heading, print_table
 from scrapeledger.commands.trial import Trial
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.config.source import Source

@@ -1,11 +1,14 @@
-"""The commands that collect. Here and in every command, heavy imports wait until it runs, so that help starts fast."""
+"""The commands that make files: `run` and its stages, `reparse`, `import` and `export`."""
 
-from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from scrapeledger.api import DEFAULT_WAIT
 from scrapeledger.cli.options import (
+    AsJson,
     Cluster,
     Files,
     Resume,
@@ -14,17 +17,104 @@ from scrapeledger.cli.options import (
     SourceNames,
     Until,
     Wait,
-    find_files,
-    print_path,
-    workspace_at,
+    file_names,
     workspace_of,
 )
-from scrapeledger.cli.terminal import reporter
-from scrapeledger.errors import UsageError
-from scrapeledger.workspace.locks import DEFAULT_WAIT
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.results import StageResult
+
+Snapshots = Annotated[list[str], typer.Argument(metavar="FILE", help="Paths, or - to read them from a pipe.")]
+TimeField = Annotated[
+    str | None, typer.Option("--time-field", metavar="COLUMN", help="The column that says when each row was seen.")
+]
+TimeFormat = Annotated[
+    str | None, typer.Option("--time-format", metavar="FORMAT", help="How times are written, such as %d/%m/%Y.")
+]
+TimeFromName = Annotated[
+    str | None,
+    typer.Option("--time-from-name", metavar="FORMAT", help="Take the time from each file's name, such as %Y-%m-%d."),
+]
+Mapped = Annotated[
+    list[str] | None, typer.Option("--map", metavar="FIELD=COLUMN", help="Read a field from a column of another name.")
+]
+Amounts = Annotated[
+    list[str] | None, typer.Option("--amount", metavar="FIELD=COLUMN", help="Read money from amounts such as 19.99.")
+]
 
 
-def run(context: typer.Context, sources: SourceNames = None, resume: Resume = False, wait: Wait = DEFAULT_WAIT) -> None:
+def import_(
+    context: typer.Context,
+    source: SourceName,
+    files: Snapshots,
+    time_field: TimeField = None,
+    time_format: TimeFormat = None,
+    time_from_name: TimeFromName = None,
+    mapped: Mapped = None,
+    amounts: Amounts = None,
+) -> None:
+    """Turn old CSV, JSON or Parquet snapshots into batches, and print their paths.
+
+    A column named like a field fills it; one named like a money field holds minor units.
+
+    Importing a file again, with other options, replaces its earlier reading.
+
+    \b
+    Examples:
+      scrape-cli import shop old.csv --time-field seen --map source_id=sku
+      scrape-cli import shop *.jsonl --time-from-name %Y-%m-%d
+      scrape-cli import shop a.csv --time-field at --amount price_cents=price
+    """
+    workspace_of(context, print_paths=True).import_(
+        source,
+        file_names(files) or [],
+        time_field=time_field,
+        time_format=time_format,
+        time_from_name=time_from_name,
+        map=_pairs("--map", mapped or []),
+        amount=_pairs("--amount", amounts or []),
+    )
+
+
+def export(
+    context: typer.Context,
+    source: SourceName,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The folder for the copies.")],
+    files: Files = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Copy runs to .warc.gz files that any WARC tool reads, and print their paths.
+
+    With no FILE, each run in captures/SOURCE/. Each copy holds all of its bodies, and needs no other file.
+
+    \b
+    Examples:
+      scrape-cli export shop --output warcs
+      scrape-cli export shop --since 7d --output /mnt/share/shop
+    """
+    workspace = workspace_of(context, print_paths=True)
+    workspace.export(source, file_names(files), output=output, since=since, until=until)
+
+
+def _pairs(option: str, written: list[str]) -> dict[str, str]:
+    """Each FIELD=COLUMN of a repeated option."""
+    found: dict[str, str] = {}
+    for pair in written:
+        name, _, column = (part.strip() for part in pair.partition("="))
+        if not name or not column:
+            raise UsageError(f"{option} {pair}: write it as FIELD=COLUMN, such as price_cents=price.")
+        if found.setdefault(name, column) != column:
+            raise UsageError(f"{option} gives {name} two columns. Keep one.")
+    return found
+
+
+def run(
+    context: typer.Context,
+    sources: SourceNames = None,
+    resume: Resume = False,
+    as_json: AsJson = False,
+    wait: Wait = DEFAULT_WAIT,
+) -> None:
     """Fetch, parse and ingest; the line for cron.
 
     Sources are fetched side by side. A source or stage that fails does not stop the rest.
@@ -34,9 +124,14 @@ def run(context: typer.Context, sources: SourceNames = None, resume: Resume = Fa
       scrape-cli run
       scrape-cli -C /srv/prices run shop outlet
     """
-    from scrapeledger.commands.run import run
-
-    run(workspace_of(context), sources or [], reporter, resume=resume, wait=wait)
+    try:
+        result = workspace_of(context, wait=wait).run(*sources or (), resume=resume)
+    except Error as error:
+        if as_json:
+            _print_json(error.result)
+        raise
+    if as_json:
+        _print_json(result)
 
 
 def fetch(context: typer.Context, source: SourceName, resume: Resume = False) -> None:
@@ -47,13 +142,7 @@ def fetch(context: typer.Context, source: SourceName, resume: Resume = False) ->
       scrape-cli fetch shop
       scrape-cli fetch shop | scrape-cli parse shop - | scrape-cli ingest -
     """
-    from scrapeledger.commands.run import fetch_all
-    from scrapeledger.config.source import load_source
-
-    workspace = workspace_of(context)
-    with closing(fetch_all(workspace, [load_source(workspace, source)], reporter, resume=resume)) as crawls:
-        for _, crawl in crawls:
-            print_path(crawl.result())
+    workspace_of(context, print_paths=True).fetch(source, resume=resume)
 
 
 def parse(context: typer.Context, source: SourceName, files: Files = None, cluster: Cluster = None) -> None:
@@ -67,13 +156,7 @@ def parse(context: typer.Context, source: SourceName, files: Files = None, clust
       scrape-cli parse shop
       scrape-cli parse shop crawl.warc.gz
     """
-    from scrapeledger.commands.parse import parse
-    from scrapeledger.config.source import load_source
-
-    workspace = workspace_of(context)
-    loaded = load_source(workspace, source)
-    paths = find_files(workspace, files) if files else None
-    parse(workspace, loaded, reporter, files=paths, cluster=cluster, on_batch=print_path)
+    workspace_of(context, print_paths=True).parse(source, file_names(files), cluster=cluster)
 
 
 def ingest(
@@ -92,15 +175,7 @@ def ingest(
       scrape-cli ingest
       scrape-cli ingest --accept rows/shop/2026-12/BATCH.parquet
     """
-    from scrapeledger.store.ingest import ingest
-
-    if accept and not files:
-        raise UsageError("--accept needs a batch: give the file that the guard's warning named.")
-    workspace = workspace_at(context)
-    if not (files and workspace.root.is_dir()):  # Batches alone make a workspace of any folder.
-        workspace.require()
-    paths = find_files(workspace, files) if files else None
-    ingest(workspace, reporter, files=paths, lift_guards=accept, wait=wait)
+    workspace_of(context, wait=wait).ingest(file_names(files), accept=accept)
 
 
 def reparse(
@@ -121,12 +196,12 @@ def reparse(
       scrape-cli reparse shop | scrape-cli ingest -
       scrape-cli reparse shop --since 2026-12-01 --until 2026-12-14
     """
-    from scrapeledger.commands.reparse import reparse
-    from scrapeledger.config.source import load_source
-    from scrapeledger.workspace.times import Window
+    workspace = workspace_of(context, print_paths=True)
+    workspace.reparse(source, since=since, until=until, force=force, cluster=cluster)
 
-    workspace = workspace_of(context)
-    window = Window.parse(since, until)
-    reparse(
-        workspace, load_source(workspace, source), reporter, window, force=force, cluster=cluster, on_batch=print_path
-    )
+
+def _print_json(result: StageResult) -> None:
+    from scrapeledger.cli.output import print_json
+
+    sources = [{"source": each.source, "ok": each.ok, **asdict(each)} for each in result.sources]
+    print_json({"ok": result.ok, "sources": sources, "errors": result.errors})

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from scrapeledger.cli.options import AsJson, SourceName, find_files, workspace_at, workspace_of
-from scrapeledger.cli.terminal import reporter
+from scrapeledger.cli.options import AsJson, SourceName, file_names, workspace_of
+from scrapeledger.cli.terminal import terminal
 
 
 def init(
@@ -25,18 +25,20 @@ def init(
       scrape-cli -C prices init outlet https://outlet.example/sitemap.xml
     """
     from scrapeledger.cli.readings import print_first_rows
-    from scrapeledger.commands.init.start import init
 
-    workspace = workspace_at(context)
-    start = init(workspace, name, url)
-    reporter.note(f"This is {start.kind}. Wrote {', '.join(map(workspace.relative, start.written))}.")
+    workspace = workspace_of(context)
+    start = workspace.init(name, url)
+    written = ", ".join(str(path.relative_to(workspace.path)) for path in start.written)
+    terminal.note(f"This is {start.kind}. Wrote {written}.")
     print_first_rows(start.rows, start.source.schema)
     for task in start.to_do:
-        reporter.note(f"To do, for {workspace.relative(start.source.path)}: {task}")
-    command = "scrape-cli" + ("" if workspace.root == Path.cwd() else f" -C {shlex.quote(str(workspace.root))}")
-    reporter.note("Next:")
-    reporter.note(f"  {command} try {name}    # see where each value comes from")
-    reporter.note(f"  {command} run {name}    # fetch, parse and ingest; repeat it daily")
+        terminal.note(f"To do, for sources/{name}.toml: {task}")
+    command = "scrape-cli"
+    if workspace.path != Path.cwd():
+        command += f" -C {shlex.quote(str(workspace.path))}"
+    terminal.note("Next:")
+    terminal.note(f"  {command} try {name}    # see where each value comes from")
+    terminal.note(f"  {command} run {name}    # fetch, parse and ingest; repeat it daily")
 
 
 def try_(
@@ -64,15 +66,11 @@ def try_(
     """
     from scrapeledger.cli.output import print_json
     from scrapeledger.cli.readings import print_trial, trial_as_json
-    from scrapeledger.commands.trial import is_url, try_page
-    from scrapeledger.config.source import load_source
 
-    workspace = workspace_of(context)
-    loaded = load_source(workspace, source)
-    page = target if target is None or is_url(target) else next(iter(find_files(workspace, [target])), None)
-    trial = try_page(workspace, loaded, page, url=url)
+    if target == "-":
+        target = next(iter(file_names([target]) or ()), None)
+    trial = workspace_of(context).try_(source, target, url=url)
     if as_json:
-        print_json(trial_as_json(trial, loaded.schema))
+        print_json(trial_as_json(trial, trial.source.schema))
     else:
-        print_trial(trial, loaded)
-    trial.report(loaded, reporter)
+        print_trial(trial, trial.source)

@@ -5,11 +5,12 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from scrapeledger import Listener
 from scrapeledger.results import Finding
 from scrapeledger.showing import printable
-from scrapeledger.workspace.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
 _REDRAW_SECONDS = 0.1
 
 
-class TerminalReporter(Reporter):
+class Terminal(Listener):
+    """Shows a command's work as it happens."""
+
     def __init__(self) -> None:
-        super().__init__()
-        self.warnings = self.result.findings
+        self.prints_paths = False
+        self.has_findings = False
         self._interactive = sys.stderr is not None and sys.stderr.isatty()
         self._lock = threading.RLock()
         self._bars: Progress | None = None
@@ -42,9 +45,13 @@ class TerminalReporter(Reporter):
     def note(self, message: str) -> None:
         self._say("", "", message)
 
-    def warn(self, message: Finding | str) -> None:
-        super().warn(message)
-        self._say("warning: ", "yellow", str(message))
+    def found(self, finding: Finding) -> None:
+        self.has_findings = True
+        self._say("warning: ", "yellow", str(finding))
+
+    def wrote(self, path: Path) -> None:
+        if self.prints_paths:
+            print(path, flush=True)
 
     def error(self, message: str) -> None:
         for line in message.split("\n"):
@@ -88,4 +95,4 @@ def _start_bars() -> "Progress":
     return bars
 
 
-reporter = TerminalReporter()
+terminal = Terminal()

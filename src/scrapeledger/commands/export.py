@@ -1,6 +1,5 @@
 """`export`: a source's runs as `.warc.gz` files for other tools."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from scrapeledger.archive.export import export_run
@@ -25,7 +24,6 @@ def export(
     window: Window,
     *,
     files: list[Path] | None = None,
-    on_file: Callable[[Path], None] = lambda path: None,
 ) -> None:
     """One bad archive does not stop the rest."""
     if folder.resolve().is_relative_to((workspace.root / "captures").resolve()):
@@ -40,7 +38,7 @@ def export(
                 if _is_within(workspace, path, window, parsed):
                     export_run(workspace, path, copy, reporter)
                     copies.append(copy)
-                    on_file(copy)
+                    reporter.wrote(source, copy)
         size = byte_size(sum(copy.stat().st_size for copy in copies))
         reporter.note(f"export {source}: " + (f"{counted(len(copies), 'run')}, {size}" if copies else "no run to copy"))
 

@@ -1,6 +1,6 @@
 """`parse`: a batch for each run that has none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -188,6 +188,10 @@ class BatchMaker:
         def total(name: str) -> int:
             return sum(getattr(tally, name) for tally in self.tallies)
 
+        result = self.reporter.of(self.source.name)
+        if self.tallies:
+            result.pages, result.failed_pages = total("pages"), total("failed_pages")
+            result.items, result.gone, result.failed_rows = total("items"), total("gone"), total("failed")
         unchanged = f" ({total('reused_pages'):,} unchanged)" if total("reused_pages") else ""
         found = [counted(total("items"), "item"), *(f"{total(n):,} {n}" for n in ("gone", "failed") if total(n))]
         for field in dict.fromkeys(field for tally in self.tallies for field in tally.unreadable):
@@ -291,16 +295,15 @@ def parse(
     *,
     files: list[Path] | None = None,
     cluster: str | None = None,
-    on_batch: Callable[[Path], None] = lambda path: None,
 ) -> None:
-    """`on_batch` hears of each batch as soon as it is whole. One bad archive does not stop the rest."""
+    """Make a batch of each of `files`, or else of each run that has none. One bad archive does not stop the rest."""
     with Failures() as failures, parsing(workspace, source, reporter, cluster) as maker:
         shelf = maker.shelf
         if files is None:
             _seal_abandoned_runs(workspace, source.name)
             for run in unparsed_runs(shelf, reporter, failures):
                 with failures.caught():
-                    on_batch(maker.make(run).path)
+                    reporter.wrote(source.name, maker.make(run).path)
         for path in files or ():
             with failures.caught():
                 run = open_run(workspace, path, reporter, source.name)
@@ -308,9 +311,9 @@ def parse(
                 if run.id in shelf.closed_runs:
                     reporter.note(f"{run.file} is skipped: `prune --rows` has closed the history of its time.")
                 elif last and maker.is_current(last) and is_kept(workspace.root / last.run.file):
-                    on_batch(last.path)
+                    reporter.wrote(source.name, last.path)
                 else:
-                    on_batch(maker.make(run).path)
+                    reporter.wrote(source.name, maker.make(run).path)
         maker.summarise("parse")
 
 

@@ -1,9 +1,8 @@
 """`reparse`: today's extractor over the runs that are kept."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
 from scrapeledger.archive.runs import RunFinder, open_run
 from scrapeledger.batch.files import run_order
@@ -27,7 +26,6 @@ def reparse(
     *,
     force: bool = False,
     cluster: str | None = None,
-    on_batch: Callable[[Path], None] = lambda path: None,
 ) -> None:
     """Without `force`, runs that would come out the same are passed over, so an interrupted reparse goes on."""
     with Failures() as failures, parsing(workspace, source, reporter, cluster) as maker:
@@ -47,14 +45,14 @@ def reparse(
                         continue
                     newest = maker.make(run, force=force)
                 if newest.info.id not in ingested:
-                    on_batch(newest.path)
+                    reporter.wrote(source.name, newest.path)
         for run in unparsed_runs(shelf, reporter, failures, window):
             with failures.caught():
                 run.insists_on_cold = False
                 run.read_through()
                 if window.overlaps(run.started_at, run.ended_at):
                     afresh = open_run(workspace, workspace.root / run.file, reporter, source.name)
-                    on_batch(maker.make(afresh, force=force).path)
+                    reporter.wrote(source.name, maker.make(afresh, force=force).path)
         maker.summarise("reparse")
         _say_what_was_not_covered(lost, reporter)
 

@@ -72,6 +72,13 @@ def _item_probe(workspace: Layout, source: Source) -> Iterator[ItemProbe | None]
         yield lambda page: asyncio.wrap_future(ask_for_items(pool, extractor, page))
 
 
+def fetch(workspace: Layout, source: Source, reporter: Reporter, *, resume: bool = False) -> None:
+    """Crawl one source into an archive."""
+    with closing(fetch_all(workspace, [source], reporter, resume=resume)) as crawls:
+        for _, crawl in crawls:
+            crawl.result()
+
+
 def run(
     workspace: Layout,
     names: list[str],
@@ -89,7 +96,7 @@ def run(
     with Failures() as failures:
         sources: dict[str, Source] = {}
         for name in names:
-            with failures.caught():
+            with reporter.carrying_on(failures, name):
                 sources[name] = load_source(workspace, name)
         to_fetch = [
             source for name in names if (source := sources.get(name) or _fetchable(workspace, name)) and source.fetch
@@ -97,14 +104,14 @@ def run(
 
         def load(name: str) -> None:
             if source := sources.pop(name, None):
-                with failures.caught():
+                with reporter.carrying_on(failures, name):
                     parse(workspace, source, reporter)
-                with failures.caught():
+                with reporter.carrying_on(failures, name):
                     ingest(workspace, reporter, sources=[name], wait=wait)
 
         with closing(fetch_all(workspace, to_fetch, reporter, resume=resume, clock=clock)) as crawls:
             for fetched, crawl in crawls:
-                with failures.caught():
+                with reporter.carrying_on(failures, fetched.name):
                     crawl.result()
                 load(fetched.name)
         for name in list(sources):

@@ -1,12 +1,14 @@
 """`try`: what a source makes of one page. Nothing is written."""
 
+import json
 import mimetypes
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scrapeledger.archive.model import Capture, Role
 from scrapeledger.archive.reader import CaptureReader
@@ -16,7 +18,7 @@ from scrapeledger.batch.columns import FAILED, GONE, ITEM
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import Extractor, load_extractor
-from scrapeledger.extract.rows import PageReading, Row, failed_page
+from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page
 from scrapeledger.page.page import Page
 from scrapeledger.showing import counted, show_time
 from scrapeledger.workers.cluster import open_executor
@@ -106,6 +108,7 @@ def _candidates(workspace: Layout, source: Source, path: Path, url: str | None) 
 
 @dataclass(frozen=True)
 class Trial:
+    source: Source
     specimen: TrialPage
     extractor_version: str
     reading: PageReading
@@ -153,7 +156,7 @@ def try_page(workspace: Layout, source: Source, target: str | Path | None, *, ur
             reading, links = executor.submit(_read, extractor, specimen.page, specimen.role).result()
         except WorkerDiedError as death:
             reading, links = failed_page(Role.ITEM, death.reason), {}
-    return Trial(specimen, extractor.version, reading, links)
+    return Trial(source, specimen, extractor.version, reading, links)
 
 
 def _read(extractor: Extractor, page: Page, role: Role | None) -> tuple[PageReading, dict[str, list[str]]]:
@@ -177,3 +180,22 @@ def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
     from scrapeledger.fetch.crawl import links_from
 
     return links_from(source, page, role)
+
+
+def extract_rows(
+    workspace: Layout, source: Source, body: bytes | str, url: str, status: int, headers: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """One saved page's rows as dicts, read in this process."""
+    if isinstance(body, str):
+        # The BOM outranks any charset that the page or its headers name.
+        body = body.removeprefix("\ufeff").encode("utf-8-sig")
+    page = Page(url or "file:///", status, list(headers.items()), body)
+    reading, _ = _read(load_extractor(workspace, source), page, None)
+    rows = []
+    for row in reading.rows:
+        values = {name: row.values.get(name) for name in (SOURCE_ID, *source.schema.fields)}
+        for name, spec in source.schema.fields.items():
+            if spec.type == "json" and name in row.values:
+                values[name] = json.loads(row.values[name], parse_float=Decimal)
+        rows.append({"outcome": row.outcome, **values, "errors": row.errors})
+    return rows

@@ -1,1 +1,3 @@
-"""The practice shop and its week."""
+"""The practice shop (`shop`), and its week of runs (`week`)."""
+
+__all__ = ["week"]

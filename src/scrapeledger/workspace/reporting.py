@@ -64,4 +64,6 @@ class Reporter:
         before = len(failures.errors)
         with failures.caught():
             yield
-        self.of(source).errors += map(str, failures.errors[before:])
+        errors = self.of(source).errors
+        for error in failures.errors[before:]:
+            errors += [line for line in str(error).splitlines() if line not in errors]

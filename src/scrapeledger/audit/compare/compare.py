@@ -1,8 +1,10 @@
 """Comparing two versions a run at a time, so that memory does not grow with history."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 import msgspec
@@ -25,7 +27,9 @@ from scrapeledger.batch.columns import PAGE_ERROR
 from scrapeledger.batch.files import list_batches, parse_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY, Field, Schema
-from scrapeledger.errors import Error
+from scrapeledger.errors import Error, UsageError
+from scrapeledger.results import Finding
+from scrapeledger.showing import percent
 from scrapeledger.sql import Connection, count, in_memory, literal, name, row, to_json
 from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workspace import locks
@@ -218,10 +222,12 @@ def compare_versions(
     new: str | None = None,
     *,
     window: Window,
+    fail_over: str | None = None,
     cluster: str | None = None,
     on_lines: Callable[[pa.RecordBatchReader], None] | None = None,
 ) -> Comparison:
     """`on_lines` is handed a line for each affected row and field."""
+    allowed = None if fail_over is None else _allowed_share(fail_over)
     with locks.using_files(workspace), in_memory(workspace) as db:
         stored = list_batches(workspace, workspace.check_source(source), reporter.warn)
         batches = sorted([*pruned_batches(workspace, source), *stored], key=parse_order)
@@ -236,7 +242,10 @@ def compare_versions(
         if on_lines:
             on_lines(totals.differences.lines())
         found = totals.report(source, pairing.gaps())
-    return replace(found, summary=wording.summary(found))
+    if allowed is not None and found.rows_affected > allowed * found.rows_total:
+        problem = f"{percent(found.share_affected)} of the rows differ, which is more than --fail-over {fail_over}."
+        reporter.warn(Finding("versions differ", problem, source=source))
+    return replace(found, summary=wording.summary(found), findings=reporter.result.findings)
 
 
 @contextmanager
@@ -314,3 +323,11 @@ class _Totals:
             not_compared=gaps,
             extractor_differences=differing_settings(old, new),
         )
+
+
+def _allowed_share(text: str) -> Fraction:
+    """A bare 5 or 0.05 could mean either of two shares, so the sign is required; 0 needs none."""
+    written = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
+    if not written or not 0 <= Fraction(written[1]) <= (100 if written[2] else 0):
+        raise UsageError(f"--fail-over {text} is not a percentage. Write one from 0% to 100% with its sign, as in 5%.")
+    return Fraction(written[1]) / 100

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from scrapeledger.config.schema import FieldType
+from scrapeledger.results import Finding
 from scrapeledger.showing import counted, percent
 
 
@@ -100,6 +101,12 @@ class Comparison(Struct, frozen=True, kw_only=True):
     lost_examples: list[Example]
     not_compared: list[Gap]
     extractor_differences: list[Setting]
+    findings: list[Finding] = []
+
+    @property
+    def ok(self) -> bool:
+        """Nobody needs to look."""
+        return not self.findings
 
     @property
     def share_affected(self) -> float:

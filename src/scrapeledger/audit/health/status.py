@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from calendar import FRIDAY
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -154,6 +154,11 @@ class SourceStatus:
     repairable_runs: int = 0
     findings: list[Finding] = field(default_factory=list)
 
+    @property
+    def ok(self) -> bool:
+        """Nobody needs to look."""
+        return not self.findings
+
 
 def status(workspace: Layout, sources: list[str], now: datetime) -> list[SourceStatus]:
     with_files = workspace.source_names()
@@ -165,6 +170,7 @@ def status(workspace: Layout, sources: list[str], now: datetime) -> list[SourceS
         known = _look_in_store(workspace, statuses) if workspace.store.exists() else {}
         for found in statuses:
             _look_at_files(workspace, found, known.get(found.source, []), now)
+            found.findings = [replace(finding, source=found.source) for finding in found.findings]
     return statuses
 
 

@@ -10,6 +10,8 @@ from scrapeledger.audit.verify.captures import check_captures
 from scrapeledger.audit.verify.findings import FileFinding, Severity, Verification, from_error
 from scrapeledger.batch.info import Batch
 from scrapeledger.errors import BusyError, Error
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted
 from scrapeledger.store.check import SourceCopy, TimelineCopy, compare_with_replay, copy_source, read_whole
 from scrapeledger.store.plan import make_plan
 from scrapeledger.workspace import locks
@@ -69,6 +71,10 @@ def verify(workspace: Layout, sources: list[str], reporter: Reporter) -> Verific
             _verify_source(workspace, source, verdict, reporter, store_is_sound=in_store is not None)
     verdict.findings.sort(key=lambda finding: list(Severity).index(finding.severity))
     verdict.sound = all(finding.severity is Severity.LEFTOVER for finding in verdict.findings)
+    if not verdict.sound:
+        first, *others = dict.fromkeys(each.file for each in verdict.findings if each.severity is not Severity.LEFTOVER)
+        more = f" and {counted(len(others), 'other file')}" if others else ""
+        reporter.warn(Finding("verify", f"verify: look at {first}{more}."))
     return verdict
 
 

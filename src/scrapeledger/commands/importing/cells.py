@@ -86,18 +86,6 @@ class ImportOptions:
         return bound
 
 
-def pairs(option: str, written: list[str]) -> dict[str, str]:
-    """Each FIELD=COLUMN of a repeated option."""
-    found: dict[str, str] = {}
-    for pair in written:
-        name, _, column = (part.strip() for part in pair.partition("="))
-        if not name or not column:
-            raise UsageError(f"{option} {pair}: write it as FIELD=COLUMN, such as price_cents=price.")
-        if found.setdefault(name, column) != column:
-            raise UsageError(f"{option} gives {name} two columns. Keep one.")
-    return found
-
-
 def _find(path: Path, wanted: str, columns: list[str]) -> str | None:
     alike = [column for column in columns if folded(column) == folded(wanted)]
     found = [column for column in alike if column == wanted] or alike

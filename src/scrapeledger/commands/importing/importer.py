@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -156,8 +156,6 @@ def import_files(
     files: list[Path],
     options: ImportOptions,
     reporter: Reporter,
-    *,
-    on_batch: Callable[[Path], None] = lambda path: None,
 ) -> None:
     """One bad file does not stop the rest, and leaves nothing behind."""
     options.check(source.schema)
@@ -171,9 +169,11 @@ def import_files(
         for path in files:
             with failures.caught():
                 if batch := importer.take(path):
-                    on_batch(batch.path)
+                    reporter.wrote(source.name, batch.path)
+                    reporter.of(source.name).items += batch.info.counts.items
+                    reporter.of(source.name).failed_rows += batch.info.counts.failed
                     for rest in replace_earlier(shelf, batch, workspace.relative(path), reporter):
-                        on_batch(rest.path)
+                        reporter.wrote(source.name, rest.path)
 
 
 class _Importer:

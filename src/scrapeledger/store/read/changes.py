@@ -1,6 +1,7 @@
 """`changes`: the change log of every schema in the store, as one list."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,7 +12,7 @@ from msgspec import Struct
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.sql import Connection, column, count, literal, one_of
-from scrapeledger.store import ledger
+from scrapeledger.store import connection, ledger
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.tables import EVENT_COLUMNS, log_table
 from scrapeledger.store.views import LIVE_CHANGE, all_items
@@ -185,3 +186,18 @@ def _changes_in(scope: Scope, selection: Selection) -> str:
         SELECT event.*, {labels(schema)}
         FROM (FROM {log_table(schema.table)} WHERE {LIVE_CHANGE} AND {selection.of_events(schema)}) event
         JOIN {all_items(scope.timelines)} item ON item.id = event.item_id"""
+
+
+@contextmanager
+def read_changes(
+    workspace: Layout, selection: Selection, wait: float, *, biggest_drop_first: bool = False
+) -> Iterator[pa.RecordBatchReader]:
+    """The selected changes, which can be read within the block."""
+    with connection.reading(workspace, wait) as db:
+        yield changes(db, workspace, selection, BIGGEST_DROP_FIRST if biggest_drop_first else IN_TIME_ORDER)
+
+
+def stored_schemas(workspace: Layout, wait: float) -> dict[str, Schema]:
+    """The schema of each table in the store."""
+    with connection.reading(workspace, wait) as db:
+        return ledger.schemas(db)

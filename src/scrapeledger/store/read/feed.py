@@ -1,5 +1,7 @@
 """The delivery feed: all that the store has learned since a commit. `docs/reading.md` states its contract."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.sql import Connection, commas, count, literal, name, row, to_json
-from scrapeledger.store import ledger
+from scrapeledger.store import connection, ledger
 from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Scope, Selection, labels, stream, title_of, together
 from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
@@ -180,3 +182,14 @@ def _current_values(schema: Schema) -> dict[str, str]:
         field: to_json(logged_value(schema, field, "item"), schema.fields[field].type) for field in schema.tracked
     }
     return {"listed": "to_json(item.delisted_at IS NULL)"} | values
+
+
+@contextmanager
+def deliver(workspace: Layout, selection: Selection, cursor: Path, wait: float) -> Iterator[pa.RecordBatchReader]:
+    """The rows that are due. The cursor moves only if the block ends well, and has read them all."""
+    with connection.reading(workspace, wait) as db:
+        delivered, reached = resume(db, cursor, selection)
+        rows = feed(db, workspace, reached.filters, delivered)
+        yield rows
+        if not any(batch.num_rows for batch in rows):
+            save(reached, cursor)

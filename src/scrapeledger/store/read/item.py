@@ -7,15 +7,16 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from scrapeledger.config.schema import CURRENCY, Schema
+from scrapeledger.showing import decode_value
 from scrapeledger.sql import Connection, commas, name
-from scrapeledger.store.read.changes import find_item, prices_to_pay, title_of
+from scrapeledger.store import connection
+from scrapeledger.store.read.changes import Selection, changes, find_item, prices_to_pay, title_of
 from scrapeledger.store.tables import IS_NOTICE, NEVER, TIMELINE_ORDER, capture_id_of, log_table, logged_value, stale
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
-
-_EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -90,15 +91,6 @@ def load_item(db: Connection, workspace: Layout, source: str, source_id: str) ->
     return Item(source, source_id, schema, _present(db, schema, timeline.items, source_id), events)
 
 
-def decode_value(schema: Schema, field: str, text: str | None) -> Any:
-    """A value in the log, typed as the batches type it."""
-    kind = schema.fields[field].type if field in schema.fields else "boolean"
-    if text is None or kind == "json":
-        return text
-    value = _EXACT_JSON.decode(text)
-    return datetime.fromisoformat(value) if kind == "timestamp" else value
-
-
 def _present(db: Connection, schema: Schema, items: str, source_id: str) -> Present | None:
     fields = "".join(
         f""", ({name(field)}, {logged_value(schema, field, "item")},
@@ -152,3 +144,56 @@ def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
     turns = {event.changed_at for name in (field, "listed", CURRENCY) for event in item.timeline(name)}
     steps = [(moment, value_at(moment)) for moment in sorted({start, end, *turns}) if start <= moment <= end]
     return Series(field, currency, steps) if start < end and any(value is not None for _, value in steps) else None
+
+
+@dataclass(frozen=True)
+class ItemSummary:
+    """What an item is, and the course of one of its numbers. The times are None if a repair has withdrawn it."""
+
+    source: str
+    source_id: str
+    schema: Schema
+    title: str | None = None
+    url: str | None = None
+    listed: bool = False
+    first_seen: datetime | None = None
+    last_seen: datetime | None = None
+    series: Series | None = None
+
+
+def summarise(
+    workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
+) -> ItemSummary:
+    """`fields` and `window` choose the series."""
+    with connection.reading(workspace, wait) as db:
+        item = load_item(db, workspace, source, source_id)
+    present = item.present
+    if present is None:
+        return ItemSummary(source, source_id, item.schema)
+    return ItemSummary(
+        source,
+        source_id,
+        item.schema,
+        title=present.title,
+        url=present.url,
+        listed=present.logged["listed"],
+        first_seen=present.first_seen,
+        last_seen=present.last_seen,
+        series=series(item, fields, window),
+    )
+
+
+def history(
+    workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
+) -> pa.Table:
+    """One item's changes. An item that the store lacks is an error, with the nearest that it has."""
+    selection = Selection(
+        sources=frozenset([source]),
+        source_id=source_id,
+        fields=frozenset(fields),
+        since=window.since,
+        until=window.until,
+    )
+    with connection.reading(workspace, wait) as db:
+        find_item(db, workspace, source, source_id)
+        return changes(db, workspace, selection).read_all()

@@ -1,0 +1,477 @@
+"""`Workspace`: every command as a method. `docs/python.md` is its manual.
+
+Each method imports its command when it is called, since DuckDB, Arrow and aiohttp take most of a second to load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from datetime import date
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from scrapeledger.errors import Error, UsageError, from_os_error
+from scrapeledger.results import Results, StageResult
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.locks import DEFAULT_WAIT
+from scrapeledger.workspace.reporting import Listener, Reporter
+from scrapeledger.workspace.times import Window, now, parse_time, refuse_bare_m
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from scrapeledger.audit.compare.comparison import Comparison
+    from scrapeledger.audit.evidence import Trace
+    from scrapeledger.audit.health.status import SourceStatus
+    from scrapeledger.audit.stats import Group
+    from scrapeledger.audit.verify.findings import Verification
+    from scrapeledger.commands.init.start import Start
+    from scrapeledger.commands.prune import Pruned
+    from scrapeledger.commands.trial import Trial
+    from scrapeledger.config.schema import Schema
+    from scrapeledger.config.source import Source
+    from scrapeledger.demo.week import DemoWeek
+    from scrapeledger.store.read.item import ItemSummary
+
+__all__ = ["DEFAULT_WAIT", "Workspace"]
+
+When = str | date
+"""A date, a datetime, ISO 8601 text, or an age such as `7d`. With no zone it is UTC."""
+Names = str | Iterable[str]
+AnyPath = str | PathLike[str]
+Paths = AnyPath | Iterable[AnyPath]
+
+
+class Workspace:
+    """A workspace's folder, with a method for each command.
+
+    A method takes its own locks, prints nothing, and raises only `Error`. Where one failure does not stop the command,
+    the error comes at the end, with what was done as its `result`. `listener` hears of the work as it happens, and
+    `wait` is how many seconds to wait for a busy store.
+    """
+
+    def __init__(self, path: AnyPath = ".", *, listener: Listener | None = None, wait: float = DEFAULT_WAIT) -> None:
+        self._layout = Layout.at(Path(path))
+        self._listener = listener
+        self._wait = wait
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        """The folder, as an absolute path."""
+        return self._layout.root
+
+    def sources(self) -> list[str]:
+        """The names of the source files."""
+        return self._layout.source_names()
+
+    # Start
+
+    def init(self, name: str, url: str) -> Start:
+        """Write a source file from one URL, making the folder if need be. No file is replaced."""
+        from scrapeledger.commands.init.start import init
+
+        with _translated():
+            return init(self._layout, name, url)
+
+    def try_(self, source: str, target: AnyPath | None = None, *, url: str | None = None) -> Trial:
+        """Run the extractor on a URL, a saved page or an archive, or else on a recent capture. Nothing is written."""
+        from scrapeledger.commands.trial import is_url, try_page
+
+        with self._command() as reporter:
+            loaded = self._source(source)
+            if target is None or (isinstance(target, str) and is_url(target)):
+                trial = try_page(self._layout, loaded, target, url=url)
+            else:
+                trial = try_page(self._layout, loaded, self._find(target), url=url)
+            trial.report(loaded, reporter)
+            return trial
+
+    def extract(
+        self, source: str, body: bytes | str, *, url: str = "", status: int = 200, headers: Mapping[str, str] = {}
+    ) -> list[dict[str, Any]]:
+        """The rows that a batch would hold for one saved page: `outcome`, `source_id`, each field, and `errors`.
+
+        The extractor runs in this process, so a debugger reaches it, and the limits on time and memory do not.
+        """
+        from scrapeledger.commands.trial import extract_rows
+
+        with self._command():
+            return extract_rows(self._layout, self._source(source), body, url, status, headers)
+
+    def demo(self) -> DemoWeek:
+        """Fill an empty folder with a week of a practice shop, whose extractor breaks on the way."""
+        from scrapeledger.demo.week import live_week
+
+        with _translated():
+            return live_week(self._layout)
+
+    # Collect
+
+    def run(self, *sources: str, resume: bool = False) -> StageResult:
+        """Fetch, parse and ingest these sources, or else all. One that fails does not stop the rest."""
+        from scrapeledger.commands.run import run
+
+        with self._stage() as reporter:
+            run(self._layout, list(sources), reporter, resume=resume, wait=self._wait)
+        return reporter.result
+
+    def fetch(self, source: str, *, resume: bool = False) -> StageResult:
+        """Crawl a source into one archive."""
+        from scrapeledger.commands.run import fetch
+
+        with self._stage() as reporter:
+            fetch(self._layout, self._source(source), reporter, resume=resume)
+        return reporter.result
+
+    def parse(self, source: str, files: Paths | None = None, *, cluster: str | None = None) -> StageResult:
+        """Make a batch of each of these archives, or else of each run that has none."""
+        from scrapeledger.commands.parse import parse
+
+        with self._stage() as reporter:
+            parse(self._layout, self._source(source), reporter, files=self._find_all(files), cluster=cluster)
+        return reporter.result
+
+    def ingest(self, files: Paths | None = None, *, accept: bool = False) -> StageResult:
+        """Apply these batches to the store, or else all that it lacks. `accept` lifts the guards for those named."""
+        from scrapeledger.store.ingest import ingest
+
+        if accept and files is None:
+            raise UsageError("--accept needs a batch: give the file that the guard's warning named.")
+        # Batches alone make a workspace of any folder.
+        with self._stage(in_any_folder=files is not None and self.path.is_dir()) as reporter:
+            ingest(self._layout, reporter, files=self._find_all(files), lift_guards=accept, wait=self._wait)
+        return reporter.result
+
+    # Read
+
+    def changes(
+        self,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        source: Names = (),
+        field: Names = (),
+        drops: bool = False,
+        cursor: AnyPath | None = None,
+    ) -> pa.Table:
+        """The changes, oldest first. With `cursor`, the delivery feed; the cursor has moved on when this returns."""
+        stream = self.stream_changes(since=since, until=until, source=source, field=field, drops=drops, cursor=cursor)
+        with stream as rows:
+            return rows.read_all()
+
+    @contextmanager
+    def stream_changes(
+        self,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        source: Names = (),
+        field: Names = (),
+        drops: bool = False,
+        cursor: AnyPath | None = None,
+        biggest_drop_first: bool = False,
+    ) -> Iterator[pa.RecordBatchReader]:
+        """As `changes`, a batch of rows at a time. The cursor moves only if the block ends well, with all rows read."""
+        from scrapeledger.store.read.changes import Selection, read_changes
+        from scrapeledger.store.read.feed import deliver
+
+        window = _window(since, until)
+        selection = Selection(
+            sources=frozenset(_names(source)),
+            fields=frozenset(_names(field)),
+            drops=drops,
+            since=window.since,
+            until=window.until,
+        )
+        if cursor is None:
+            stream = read_changes(self._layout, selection, self._wait, biggest_drop_first=biggest_drop_first)
+        else:
+            stream = deliver(self._layout, selection, Path(cursor), self._wait)
+        with self._streaming(stream) as rows:
+            yield rows
+
+    def history(
+        self, source: str, source_id: str, *, field: Names = (), since: When | None = None, until: When | None = None
+    ) -> pa.Table:
+        """One item's changes, with the columns of `changes`."""
+        from scrapeledger.store.read.item import history
+
+        with self._command():
+            return history(self._layout, source, source_id, _names(field), _window(since, until), self._wait)
+
+    def item(
+        self, source: str, source_id: str, *, field: Names = (), since: When | None = None, until: When | None = None
+    ) -> ItemSummary:
+        """What one item is, and the course of its price, or of the first number in `field`."""
+        from scrapeledger.store.read.item import summarise
+
+        with self._command():
+            return summarise(self._layout, source, source_id, _names(field), _window(since, until), self._wait)
+
+    def sql(self, statement: str) -> pa.Table:
+        """The result of DuckDB SQL over the store, which is read-only. Paths in it start from the workspace."""
+        with self.stream_sql(statement) as rows:
+            return rows.read_all()
+
+    @contextmanager
+    def stream_sql(self, statement: str) -> Iterator[pa.RecordBatchReader]:
+        """As `sql`, a batch of rows at a time."""
+        from scrapeledger.store.read.query import query
+
+        with self._streaming(query(self._layout, statement, self._wait)) as rows:
+            yield rows
+
+    def schemas(self) -> dict[str, Schema]:
+        """The schema of each table in the store."""
+        from scrapeledger.store.read.changes import stored_schemas
+
+        with self._command():
+            return stored_schemas(self._layout, self._wait)
+
+    def report(self, *, since: When | None = None, source: Names = ()) -> str:
+        """One HTML page of changes, charts and data health. By default, for the seven days up to the newest run."""
+        from scrapeledger.audit.report.gather import gather
+        from scrapeledger.audit.report.render import render
+
+        with self._command() as reporter:
+            return render(gather(self._layout, _names(source), _window(since, None).since, reporter))
+
+    # Repair and audit
+
+    def compare_versions(
+        self,
+        source: str,
+        old: str | None = None,
+        new: str | None = None,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        fail_over: str | None = None,
+        affected: Callable[[pa.RecordBatchReader], None] | None = None,
+        cluster: str | None = None,
+    ) -> Comparison:
+        """What two extractor versions read differently from the same captures.
+
+        More affected rows than `fail_over`, such as `5%`, are a finding. `affected` is handed each such row and field.
+        """
+        from scrapeledger.audit.compare.compare import compare_versions
+
+        with self._command() as reporter:
+            return compare_versions(
+                self._layout,
+                source,
+                reporter,
+                old,
+                new,
+                window=_window(since, until),
+                fail_over=fail_over,
+                cluster=cluster,
+                on_lines=affected,
+            )
+
+    def reparse(
+        self,
+        source: str,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        force: bool = False,
+        cluster: str | None = None,
+    ) -> StageResult:
+        """Read kept runs again with today's extractor. The next `ingest` repairs history with the new batches."""
+        from scrapeledger.commands.reparse import reparse
+
+        with self._stage() as reporter:
+            reparse(self._layout, self._source(source), reporter, _window(since, until), force=force, cluster=cluster)
+        return reporter.result
+
+    def trace(
+        self,
+        source: str,
+        source_id: str,
+        *,
+        field: Names = (),
+        at: When | None = None,
+        known_at: When | None = None,
+        body: bool = False,
+        bundle: bool = False,
+    ) -> Trace:
+        """Which code, which fetch and which page gave an item's values.
+
+        `body` and `bundle` fill the attributes of those names, and make it an error if the capture cannot be read.
+        """
+        from scrapeledger.audit.evidence import trace
+
+        with self._command() as reporter:
+            return trace(
+                self._layout,
+                source,
+                source_id,
+                reporter,
+                fields=_names(field),
+                at=_window(None, at).until,
+                known_at=_window(None, known_at).until,
+                with_body=body,
+                with_bundle=bundle,
+                wait=self._wait,
+            )
+
+    def stats(
+        self,
+        source: str,
+        *,
+        by: Literal["day", "version"] = "day",
+        since: When | None = None,
+        until: When | None = None,
+        field: Names = (),
+    ) -> Results[Group]:
+        """Each field's fill rate, true rate or median, and branches, for each day or version."""
+        from scrapeledger.audit.stats import stats
+
+        if by not in ("day", "version"):
+            raise UsageError(f"`by` is 'day' or 'version', not {by!r}.")
+        with self._command() as reporter:
+            groups = stats(self._layout, source, reporter, by, _window(since, until), _names(field))
+        return Results(groups, reporter.result.findings)
+
+    # Look after
+
+    def status(self, *sources: str) -> Results[SourceStatus]:
+        """Each of these sources, or else of all, at a glance, with what needs a look."""
+        from scrapeledger.audit.health.status import status
+
+        with self._command():
+            statuses = status(self._layout, list(sources), now())
+        return Results(statuses, [finding for each in statuses for finding in each.findings])
+
+    def verify(self, *sources: str) -> Verification:
+        """Check every digest, every row's pointer to its capture, and the store against the batches."""
+        from scrapeledger.audit.verify.verify import verify
+
+        with self._command() as reporter:
+            return verify(self._layout, list(sources), reporter)
+
+    def prune(
+        self, *sources: str, older_than: When, rows: bool = False, to: str | None = None, dry_run: bool = False
+    ) -> Results[Pruned]:
+        """Delete the captures of old runs, or move them `to` cold storage. With `rows`, their batches go too."""
+        from scrapeledger.commands.prune import Policy, prune
+
+        reporter = Reporter(self._listener)
+        results: Results[Pruned] = Results([], reporter.result.findings)
+        with _translated(results):
+            refuse_bare_m(str(older_than))
+            policy = Policy(parse_time(str(older_than)), rows, to, dry_run)
+            prune(self._layout.require(), list(sources), policy, reporter, results)
+        return results
+
+    def import_(
+        self,
+        source: str,
+        files: Paths,
+        *,
+        time_field: str | None = None,
+        time_format: str | None = None,
+        time_from_name: str | None = None,
+        map: Mapping[str, str] = {},
+        amount: Mapping[str, str] = {},
+    ) -> StageResult:
+        """Turn old CSV, JSON or Parquet snapshots into batches. `map` and `amount` give a column for a field."""
+        from scrapeledger.commands.importing.cells import ImportOptions
+        from scrapeledger.commands.importing.importer import import_files
+
+        options = ImportOptions(time_field, time_format, time_from_name, dict(map), dict(amount))
+        with self._stage() as reporter:
+            import_files(self._layout, self._source(source), self._find_all(files) or [], options, reporter)
+        return reporter.result
+
+    def export(
+        self,
+        source: str,
+        files: Paths | None = None,
+        *,
+        output: AnyPath,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> StageResult:
+        """Copy these archives, or else all runs, into the folder `output`, as files that any WARC tool reads."""
+        from scrapeledger.commands.export import export
+
+        with self._stage() as reporter:
+            self._layout.check_source(source)
+            folder = Path(output).absolute()
+            export(self._layout, source, folder, reporter, _window(since, until), files=self._find_all(files))
+        return reporter.result
+
+    @contextmanager
+    def _command(self) -> Iterator[Reporter]:
+        with _translated():
+            self._layout.require()
+            yield Reporter(self._listener)
+
+    @contextmanager
+    def _stage(self, *, in_any_folder: bool = False) -> Iterator[Reporter]:
+        reporter = Reporter(self._listener)
+        try:
+            with _translated(reporter.result):
+                if not in_any_folder:
+                    self._layout.require()
+                yield reporter
+        except Error as error:
+            reporter.result.errors += str(error).splitlines()
+            raise
+
+    @contextmanager
+    def _streaming(self, stream: AbstractContextManager[pa.RecordBatchReader]) -> Iterator[pa.RecordBatchReader]:
+        """An error in the caller's own block is not ours to reword."""
+        with ExitStack() as stack:
+            with self._command():
+                rows = stack.enter_context(stream)
+            yield rows
+            with _translated():
+                stack.close()
+
+    def _source(self, name: str) -> Source:
+        from scrapeledger.config.source import load_source
+
+        return load_source(self._layout, name)
+
+    def _find_all(self, files: Paths | None) -> list[Path] | None:
+        if files is None:
+            return None
+        if isinstance(files, str | PathLike):
+            files = [files]
+        return [self._find(file) for file in files]
+
+    def _find(self, file: AnyPath) -> Path:
+        """A path is sought from the current folder, and then from the workspace."""
+        for place in (Path(file).absolute(), self.path / file):
+            if place.exists() or Path(f"{place}.cold").exists():
+                return place
+        raise UsageError(f"{file} does not exist. Check the path.")
+
+
+@contextmanager
+def _translated(result: object = None) -> Iterator[None]:
+    """Whatever goes wrong leaves as an `Error` that holds `result`."""
+    try:
+        try:
+            yield
+        except OSError as error:
+            raise from_os_error(error) from error
+    except Error as error:
+        error.result = result
+        raise
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _window(since: When | None, until: When | None) -> Window:
+    return Window.parse(str(since or ""), str(until or ""))

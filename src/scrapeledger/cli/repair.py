@@ -1,0 +1,145 @@
+"""The commands that size damage and show evidence: `compare-versions` and `trace`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scrapeledger.api import DEFAULT_WAIT
+from scrapeledger.cli.options import (
+    AsJson,
+    Cluster,
+    FormatOption,
+    ItemId,
+    OnlyFields,
+    OutputOption,
+    Since,
+    SourceName,
+    Until,
+    Wait,
+    workspace_of,
+)
+from scrapeledger.cli.terminal import terminal
+from scrapeledger.errors import UsageError
+from scrapeledger.showing import printable
+
+_VERSION = "A version's prefix, a git commit, or 'working' for the extractor on disk."
+
+
+def compare_versions(
+    context: typer.Context,
+    source: SourceName,
+    old: Annotated[str | None, typer.Argument(metavar="OLD", help=_VERSION)] = None,
+    new: Annotated[str | None, typer.Argument(metavar="NEW", help="The same. After OLD alone, 'working'.")] = None,
+    since: Since = None,
+    until: Until = None,
+    fail_over: Annotated[
+        str | None, typer.Option("--fail-over", metavar="PERCENT", help="Exit 3 if more of the rows differ (5%).")
+    ] = None,
+    output: OutputOption = None,
+    format: FormatOption = None,
+    as_json: AsJson = False,
+    cluster: Cluster = None,
+) -> None:
+    """Show what two extractor versions read differently from the same captures.
+
+    By default, the newest stored version against the one on disk, or if those are the same, the two newest.
+
+    No batch is written. --output lists each affected row and field.
+
+    \b
+    Examples:
+      scrape-cli compare-versions shop
+      scrape-cli compare-versions shop 3fa1 working --since 7d --fail-over 5%
+      scrape-cli compare-versions shop 3fa1 9c07 --output affected.csv
+    """
+    from scrapeledger.cli.comparison import print_comparison
+    from scrapeledger.cli.output import print_json, write_rows
+
+    if format and not output:
+        raise UsageError("--format is for the list of affected rows. Add --output FILE, or use --json for the report.")
+    comparison = workspace_of(context).compare_versions(
+        source,
+        old,
+        new,
+        since=since,
+        until=until,
+        fail_over=fail_over,
+        affected=partial(write_rows, format=format, output=output) if output else None,
+        cluster=cluster,
+    )
+    if as_json:
+        print_json(comparison)
+    else:
+        print_comparison(comparison)
+
+
+if TYPE_CHECKING:
+    from scrapeledger.audit.evidence import Trace
+
+
+def trace(
+    context: typer.Context,
+    source: SourceName,
+    source_id: ItemId,
+    fields: OnlyFields = None,
+    at: Annotated[str | None, typer.Option("--at", metavar="TIME", help="What the page said then.")] = None,
+    known_at: Annotated[
+        str | None, typer.Option("--known-at", metavar="TIME", help="What the store said then, before later repairs.")
+    ] = None,
+    body: Annotated[bool, typer.Option("--body", help="Print only the response's body, byte for byte.")] = False,
+    bundle: Annotated[
+        Path | None, typer.Option("--bundle", metavar="FILE.zip", help="Write the capture, the page and a summary.")
+    ] = None,
+    as_json: AsJson = False,
+    wait: Wait = DEFAULT_WAIT,
+) -> None:
+    """Show which code, which fetch and which page gave a value.
+
+    \b
+    Examples:
+      scrape-cli trace shop K-100 --field price_cents --at 2026-12-03
+      scrape-cli trace shop K-100 --at 2026-12-03 --known-at 2026-12-04
+      scrape-cli trace shop K-100 --body > page.html
+      scrape-cli trace shop K-100 --field price_cents --bundle evidence.zip
+    """
+    from scrapeledger.cli.output import destination, print_json
+
+    if body and as_json:
+        raise UsageError("--body and --json both want standard output. Choose one.")
+    found = workspace_of(context, wait=wait).trace(
+        source, source_id, field=fields or (), at=at, known_at=known_at, body=body, bundle=bool(bundle)
+    )
+    if bundle and found.bundle:
+        with destination(bundle) as path:
+            path.write_bytes(found.bundle)
+        terminal.note(f"Wrote {bundle}")
+    if body:
+        _print_body(found)
+    elif as_json:
+        print_json(found.as_json())
+    elif not bundle:
+        _print_trace(found)
+
+
+def _print_body(found: "Trace") -> None:
+    from w3lib.encoding import html_to_unicode
+
+    body = found.body or b""
+    if sys.stdout.isatty():
+        headers = {name.lower(): value for name, value in found.headers or ()}
+        print(printable(html_to_unicode(headers.get("content-type"), body)[1]))
+    else:
+        sys.stdout.buffer.write(body)
+
+
+def _print_trace(found: "Trace") -> None:
+    from scrapeledger.cli.tables import print_heading
+
+    for number, section in enumerate(found.sections):
+        if number:
+            print()
+        print_heading(section.heading)
+        print(printable("\n".join(section.aligned())))
