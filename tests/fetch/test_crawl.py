@@ -1,3 +1,5 @@
+import asyncio
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -176,3 +178,46 @@ def test_a_list_that_moved_to_another_host_is_partial_until_that_is_named(worksp
 def test_a_list_page_that_redirects_to_an_earlier_one(workspace, site, link, partial):
     site.routes = {"/c": links(link, kind="next"), link: redirect("/c")}
     assert ("an earlier list page" in (crawl(workspace, [f"{site.url}/c"], FOLLOW).stopped or "")) is partial
+
+
+def test_the_result_has_the_counts_the_archive_and_the_finding(workspace, site):
+    site.routes = {"/a": "A", "/b": Answer(status=403)}
+    done = crawl(workspace, [f"{site.url}/a", f"{site.url}/b"])
+    (result,) = done.reporter.result.sources
+    assert (result.source, result.pages, result.failed_pages, result.files) == ("shop", 2, 1, [done.path])
+    assert [finding.rule for finding in result.findings] == ["failed requests"]
+
+
+def test_fetching_inside_a_running_loop(workspace, site):
+    site.routes["/"] = "A"
+
+    async def notebook_cell():
+        return crawl(workspace, [site.url]).body("/"), fetch_page(site.url, source_for(workspace, []))[0].body
+
+    assert asyncio.run(notebook_cell()) == (b"A", b"A")
+
+
+@pytest.mark.parametrize("whole_crawl", [True, False])
+def test_ctrl_c_is_left_to_the_caller_and_stops_a_request_that_hangs(workspace, site, whole_crawl):
+    handlers, released, answered = [], threading.Event(), threading.Event()
+
+    def hang(_):
+        handlers.append(signal.getsignal(signal.SIGINT))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(20)
+        answered.set()
+        return "late"
+
+    site.routes["/"] = hang
+    source = source_for(workspace, [site.url])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fetch_source(workspace, source, Reporter()) if whole_crawl else fetch_page(site.url, source)
+        assert handlers == [signal.default_int_handler] and not answered.is_set()
+    finally:
+        signal.signal(signal.SIGINT, before)
+        released.set()
+    site.routes["/"] = "A"
+    done = crawl(workspace, [site.url], resume=True)
+    assert done.body("/") == b"A" and list(workspace.captures("shop").iterdir()) == [done.path]

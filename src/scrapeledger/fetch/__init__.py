@@ -1,1 +1,24 @@
-"""The first stage: a crawl, written to one WARC file."""
+"""The first stage: a source's crawl, written to one archive.
+
+From the top down:
+
+crawl        The ways in: a whole crawl, one page, and what a crawl would ask for.
+crawler      The loop that takes each page from the queue, has it loaded, and writes its capture.
+discovery    Where a crawl starts, and where each list page or sitemap leads.
+browser      `render`: a page after its scripts have run.
+visitor      One page's redirects and retries, and the pace of each host.
+client       One request and its response.
+
+What those go by:
+
+plan         The [fetch] table, checked.
+credentials  Finding the secrets in that table, and naming their placeholders.
+secrets      Which values are secret, and keeping them out of what is stored.
+addresses    Keeping a public site from leading to a private address.
+robots       Reading robots.txt.
+sitemaps     Reading a sitemap.
+url_list     Reading a `urls_file`.
+urls         One spelling for each URL, and which URLs are a source's own.
+"""
+
+__all__ = ["crawl", "sitemaps", "urls"]

@@ -10,18 +10,6 @@ _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _IPV4_COMPATIBLE = ipaddress.IPv6Network("::/96")
 
 
-def is_public(address: str) -> bool:
-    ip = ipaddress.ip_address(address.partition("%")[0])
-    if isinstance(ip, ipaddress.IPv6Address):
-        if ip in _NAT64 or ip in _IPV4_COMPATIBLE:
-            ip = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF)
-        elif ip.is_site_local or (ip.is_reserved and not ip.ipv4_mapped):
-            return False
-        else:
-            ip = ip.ipv4_mapped or ip.sixtofour or ip
-    return ip.is_global and not ip.is_multicast
-
-
 class AddressGuard(ThreadedResolver):
     """Sorts hosts into public and private by their first DNS answer, and holds the public ones to it."""
 
@@ -59,10 +47,25 @@ class AddressGuard(ThreadedResolver):
             answers = await super().resolve(host, 0, socket.AF_UNSPEC)
         except OSError:
             if self._proxied:
-                return "." not in host
+                return "." not in host  # Only the proxy knows it, and a bare name is a local one.
             raise
         public = [is_public(answer["host"]) for answer in answers]
-        return not (all(public) if self._proxied else any(public))
+        if self._proxied:
+            return not all(public)  # The proxy may pick any of them.
+        return not any(public)
+
+
+def is_public(address: str) -> bool:
+    """Whether an IP address is one on the internet. An IPv6 address that wraps an IPv4 one is judged by that."""
+    ip = ipaddress.ip_address(address.partition("%")[0])
+    if isinstance(ip, ipaddress.IPv6Address):
+        if ip in _NAT64 or ip in _IPV4_COMPATIBLE:
+            ip = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF)
+        elif ip.is_site_local or (ip.is_reserved and not ip.ipv4_mapped):
+            return False
+        else:
+            ip = ip.ipv4_mapped or ip.sixtofour or ip
+    return ip.is_global and not ip.is_multicast
 
 
 def _literal(host: str) -> str | None:

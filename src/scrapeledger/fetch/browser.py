@@ -17,7 +17,7 @@ from playwright.async_api import Error as BrowserError
 from playwright.async_api import Page as Tab
 
 from scrapeledger.errors import Error
-from scrapeledger.fetch.client import Answer, Hop
+from scrapeledger.fetch.client import Hop, LiveExchange
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.urls import normalise, origin_of, with_login_of
 from scrapeledger.fetch.visitor import FORBIDDEN, Trip, Visitor
@@ -46,156 +46,84 @@ _MOST_REQUESTS = 500
 _MOST_CACHED_BYTES = 64_000_000
 
 
-class Resource(NamedTuple):
+class _Resource(NamedTuple):
+    """A response as the browser is given it."""
+
     status: int
     headers: dict[str, str]
     body: bytes
 
     @classmethod
-    def of(cls, answer: Answer) -> "Resource":
-        page = answer.page()
+    def of(cls, exchange: LiveExchange) -> "_Resource":
+        page = exchange.page()
         headers = {name: value for name, value in page.headers.items() if name not in _WIRE_HEADERS}
-        return cls(page.status, headers | answer.issued, page.body)
+        return cls(page.status, headers | exchange.issued, page.body)
 
 
 class Renderer:
+    """The browser of one crawl, with the scripts and styles that its pages share."""
+
     def __init__(self, plan: CrawlPlan, visitor: Visitor, browser: Browser) -> None:
         self.plan = plan
         self.visitor = visitor
-        self.cache: dict[tuple[str, bool], Resource] = {}
+        self.cache: dict[tuple[str, bool], _Resource] = {}
+        """Scripts and styles, by URL and whether the page that asked was at a private address."""
+        self.wait_for = plan.settings.render.wait_for if plan.settings.render else None
         self._browser = browser
         self._tabs = asyncio.Semaphore(_MOST_TABS)
 
-    async def render(self, answer: Answer) -> None:
-        """Give an HTML answer its rendered document, or a failure."""
-        if answer.failure or answer.status != 200 or "html" not in answer.header(b"content-type").lower():
+    async def render(self, exchange: LiveExchange) -> None:
+        """Give an HTML exchange its rendered document, or a failure."""
+        if exchange.failure or exchange.status != 200 or "html" not in exchange.header(b"content-type").lower():
             return
         async with self._tabs:
             try:
-                await self._render(answer)
+                await self._render(exchange)
             except TimeoutError:
-                wait_for = self.plan.settings.render and self.plan.settings.render.wait_for
-                waited = f"{wait_for!r} did not appear" if wait_for else "the page did not settle"
-                answer.failure = f"in the browser, {waited} in {self.plan.settings.timeout:g} s (fetch.timeout)"
+                waited = f"{self.wait_for!r} did not appear" if self.wait_for else "the page did not settle"
+                exchange.failure = f"in the browser, {waited} in {self.plan.settings.timeout:g} s (fetch.timeout)"
             except BrowserError as error:
-                answer.failure = f"the browser failed: {error.message.splitlines()[0][:200]}"
+                exchange.failure = f"the browser failed: {error.message.splitlines()[0][:200]}"
 
-    def remember(self, key: tuple[str, bool], resource: Resource) -> None:
+    def remember(self, key: tuple[str, bool], resource: _Resource) -> None:
+        """Keep a script or style for the rest of the run, while there is room."""
         if sum(len(kept.body) for kept in self.cache.values()) + len(resource.body) <= _MOST_CACHED_BYTES:
             self.cache[key] = resource
 
-    async def _render(self, answer: Answer) -> None:
+    async def _render(self, exchange: LiveExchange) -> None:
         context = await self._browser.new_context(
             user_agent=self.plan.user_agent, service_workers="block", accept_downloads=False
         )
-        load = _Load(self, answer)
+        rendering = _Rendering(self, exchange)
         try:
             context.set_default_timeout(0)
-            await context.route("**/*", load.serve)
+            await context.route("**/*", rendering.serve)
             await context.route_web_socket("**/*", lambda socket: socket.close())
-            document = await load.run(await context.new_page())
+            document = await rendering.run(await context.new_page())
         finally:
-            load.cancel()
+            rendering.cancel()
             await context.close()
-        if load.problem:
-            answer.failure = f"in the browser, {load.problem}"
+        if rendering.problem:
+            exchange.failure = f"in the browser, {rendering.problem}"
         elif len(document) > self.plan.limits.body_bytes:
-            answer.failure = "the rendered document is larger than limits.body_mb"
+            exchange.failure = "the rendered document is larger than limits.body_mb"
         else:
-            answer.rendered = self.plan.secrets.echoes(answer.url).hide(document)
+            exchange.rendered = self.plan.secrets.echoes(exchange.url).hide(document)
 
 
-class _Load:
-    """One page in one tab."""
-
-    def __init__(self, renderer: Renderer, answer: Answer) -> None:
-        self.problem: str | None = None
-        """Why the document may lack something, which must not be taken for a change."""
-        self._renderer = renderer
-        self._plan = renderer.plan
-        self._answer = answer
-        self._requests = 0
-        self._lost: str | None = None
-        self._deadline = asyncio.timeout(None)
-        self._visits: set[asyncio.Task[Answer]] = set()
-
-    async def run(self, tab: Tab) -> bytes:
-        async with self._deadline:
-            self._allow(self._plan.settings.timeout)
-            await tab.goto(self._answer.url, wait_until="domcontentloaded")
-            if wait_for := self._plan.settings.render and self._plan.settings.render.wait_for:
-                await tab.wait_for_selector(f"css={wait_for}", state="attached")
-            else:
-                await tab.wait_for_load_state("networkidle")
-                self.problem = self.problem or self._lost
-            if not normalise(tab.url):
-                self.problem = "it went on to a page that could not be loaded"
-            return (await tab.content()).encode(errors="replace")
-
-    def cancel(self) -> None:
-        self._requests = _MOST_REQUESTS
-        for visit in self._visits:
-            visit.cancel()
-
-    async def serve(self, route: Route) -> None:
-        self._requests += 1
-        with suppress(BrowserError, asyncio.CancelledError):  # The tab may close at any moment.
-            resource = Resource.of(self._answer) if self._requests == 1 else await self._resource(route)
-            if resource is None:
-                await route.abort()
-            else:
-                await route.fulfill(status=resource.status, headers=resource.headers, body=resource.body)
-
-    async def _resource(self, route: Route) -> Resource | None:
-        """The browser is never shown a redirect, which it would follow without asking us."""
-        request = route.request
-        url = normalise(request.url)
-        if not url or request.resource_type not in _LOADED or self._plan.scope.denies(url):
-            return None
-        if self._requests > _MOST_REQUESTS:
-            self.problem = f"it made over {_MOST_REQUESTS} requests"
-            return None
-        url = with_login_of(self._answer.url, url)
-        key = (url, self._answer.private)
-        if resource := self._renderer.cache.get(key):
-            return resource
-        headers = {name: value for name, value in request.headers.items() if name not in _OUR_HEADERS}
-        body = request.post_data_buffer
-        hop = Hop(url, request.method, body.decode(errors="replace") if body else None, headers)
-        resource = await self._fetch(hop, request.resource_type)
-        if resource and resource.status == 200 and request.resource_type in _CACHED:
-            self._renderer.remember(key, resource)
-        return resource
-
-    async def _fetch(self, hop: Hop, kind: str) -> Resource | None:
-        visitor = self._renderer.visitor
-        self._allow(visitor.pace(origin_of(hop.url)).delay * _MOST_TABS)
-        visit = asyncio.create_task(visitor.visit(hop, Trip(self._answer.private)))
-        self._visits.add(visit)
-        answer = await visit
-        if (answer.failure or (answer.status or 0) >= 400) and self._is_needed(hop.url, kind, answer):
-            why = answer.failure or f"status {answer.status}"
-            advice = "If the page is whole without it, add it to fetch.deny, or set render.wait_for"
-            self._lost = self._plan.secrets.hide(f"{hop.url} failed: {why}. {advice}")
-        resource = None if answer.failure else Resource.of(answer)
-        answer.body.close()
-        return resource
-
-    def _is_needed(self, url: str, kind: str, answer: Answer) -> bool:
-        """Whether the page may lack content without it. Data may come from any host, but so do trackers."""
-        site, home = origin_of(url).site, origin_of(self._answer.url).site
-        is_own = self._plan.scope.owns(url) or f".{site}".endswith(f".{home}")
-        if kind in _DATA:
-            return is_own or not (answer.failure == FORBIDDEN or _TRACKER.search(url.partition("?")[0]))
-        return is_own and kind != "stylesheet" and answer.failure != FORBIDDEN
-
-    def _allow(self, seconds: float) -> None:
-        """Time spent waiting for a host's pace is not the page's fault."""
-        with suppress(RuntimeError):  # The deadline has passed.
-            self._deadline.reschedule((self._deadline.when() or asyncio.get_running_loop().time()) + seconds)
+@asynccontextmanager
+async def open_renderer(plan: CrawlPlan, visitor: Visitor) -> AsyncIterator[Renderer]:
+    """A renderer whose browser runs for the block."""
+    async with async_playwright() as playwright:
+        browser = await _launch(playwright, find_chromium(), sandbox=os.geteuid() != 0)
+        try:
+            yield Renderer(plan, visitor, browser)
+        finally:
+            await browser.close()
 
 
 def find_chromium() -> str:
+    """The path of the browser. Raises Error if there is none."""
     named = os.environ.get("SCRAPE_CLI_CHROMIUM")
     for name in [named] if named else ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"]:
         if path := shutil.which(name):
@@ -216,11 +144,93 @@ async def _launch(playwright: Playwright, path: str, *, sandbox: bool) -> Browse
         raise Error(f"{path} did not start: {error.message.splitlines()[0]}") from None
 
 
-@asynccontextmanager
-async def open_renderer(plan: CrawlPlan, visitor: Visitor) -> AsyncIterator[Renderer]:
-    async with async_playwright() as playwright:
-        browser = await _launch(playwright, find_chromium(), sandbox=os.geteuid() != 0)
-        try:
-            yield Renderer(plan, visitor, browser)
-        finally:
-            await browser.close()
+class _Rendering:
+    """One page in one tab."""
+
+    def __init__(self, renderer: Renderer, exchange: LiveExchange) -> None:
+        self.problem: str | None = None
+        """Why the document may lack something, which must not be taken for a change."""
+        self._renderer = renderer
+        self._plan = renderer.plan
+        self._answer = exchange
+        self._requests = 0
+        self._lost: str | None = None
+        """A needed request that failed. It is a problem only where no `wait_for` shows that the content came."""
+        self._deadline = asyncio.timeout(None)
+        self._visits: set[asyncio.Task[LiveExchange]] = set()
+
+    async def run(self, tab: Tab) -> bytes:
+        """The document, once it is ready. Raises TimeoutError."""
+        async with self._deadline:
+            self._allow(self._plan.settings.timeout)
+            await tab.goto(self._answer.url, wait_until="domcontentloaded")
+            if self._renderer.wait_for:
+                await tab.wait_for_selector(f"css={self._renderer.wait_for}", state="attached")
+            else:
+                await tab.wait_for_load_state("networkidle")
+                self.problem = self.problem or self._lost
+            if not normalise(tab.url):
+                self.problem = "it went on to a page that could not be loaded"
+            return (await tab.content()).encode(errors="replace")
+
+    def cancel(self) -> None:
+        self._requests = _MOST_REQUESTS
+        for visit in self._visits:
+            visit.cancel()
+
+    async def serve(self, route: Route) -> None:
+        """Answer one of the tab's requests. The first is for the page itself, which has been fetched."""
+        self._requests += 1
+        with suppress(BrowserError, asyncio.CancelledError):  # The tab may close at any moment.
+            resource = _Resource.of(self._answer) if self._requests == 1 else await self._resource(route)
+            if resource is None:
+                await route.abort()
+            else:
+                await route.fulfill(status=resource.status, headers=resource.headers, body=resource.body)
+
+    async def _resource(self, route: Route) -> _Resource | None:
+        """The browser is never shown a redirect, which it would follow without asking us."""
+        request = route.request
+        url = normalise(request.url)
+        if not url or request.resource_type not in _LOADED or self._plan.scope.denies(url):
+            return None
+        if self._requests > _MOST_REQUESTS:
+            self.problem = f"it made over {_MOST_REQUESTS} requests"
+            return None
+        url = with_login_of(self._answer.url, url)
+        key = (url, self._answer.private)
+        if resource := self._renderer.cache.get(key):
+            return resource
+        headers = {name: value for name, value in request.headers.items() if name not in _OUR_HEADERS}
+        body = request.post_data_buffer
+        hop = Hop(url, request.method, body.decode(errors="replace") if body else None, headers)
+        resource = await self._fetch(hop, request.resource_type)
+        if resource and resource.status == 200 and request.resource_type in _CACHED:
+            self._renderer.remember(key, resource)
+        return resource
+
+    async def _fetch(self, hop: Hop, kind: str) -> _Resource | None:
+        visitor = self._renderer.visitor
+        self._allow(visitor.pace(origin_of(hop.url)).delay * _MOST_TABS)
+        visit = asyncio.create_task(visitor.visit(hop, Trip(self._answer.private)))
+        self._visits.add(visit)
+        visit.add_done_callback(self._visits.discard)
+        exchange = await visit
+        if (exchange.failure or (exchange.status or 0) >= 400) and self._is_needed(hop.url, kind, exchange):
+            why = exchange.failure or f"status {exchange.status}"
+            advice = "If the page is whole without it, add it to fetch.deny, or set render.wait_for"
+            self._lost = self._plan.secrets.hide(f"{hop.url} failed: {why}. {advice}")
+        return None if exchange.failure else _Resource.of(exchange)
+
+    def _is_needed(self, url: str, kind: str, exchange: LiveExchange) -> bool:
+        """Whether the page may lack content without it. Data may come from any host, but so do trackers."""
+        site, home = origin_of(url).site, origin_of(self._answer.url).site
+        is_own = self._plan.scope.owns(url) or f".{site}".endswith(f".{home}")
+        if kind in _DATA:
+            return is_own or not (exchange.failure == FORBIDDEN or _TRACKER.search(url.partition("?")[0]))
+        return is_own and kind != "stylesheet" and exchange.failure != FORBIDDEN
+
+    def _allow(self, seconds: float) -> None:
+        """Time spent waiting for a host's pace is not the page's fault."""
+        with suppress(RuntimeError):  # The deadline has passed.
+            self._deadline.reschedule((self._deadline.when() or asyncio.get_running_loop().time()) + seconds)

@@ -1,16 +1,16 @@
-"""One request and its response. Secrets go in as it leaves and come out as it returns."""
+"""One request and its response. Secrets go in as it leaves, and come out of the headers and body that return."""
 
 import asyncio
 import io
 import ssl
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 from urllib.parse import quote_from_bytes
 
 import aiohttp
@@ -31,126 +31,13 @@ from scrapeledger.page.page import Page
 
 CHUNK = 1 << 18
 _MOST_IN_MEMORY = 1 << 20
-
-
-class Spool:
-    def __init__(self) -> None:
-        self.file: BinaryIO = io.BytesIO()
-        self.size = 0
-
-    def write(self, data: bytes) -> None:
-        self.size += len(data)
-        if self.size > _MOST_IN_MEMORY and isinstance(self.file, io.BytesIO):
-            data = self.file.getvalue() + data
-            self.file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`
-        self.file.write(data)
-
-    def rewound(self) -> BinaryIO:
-        self.file.seek(0)
-        return self.file
-
-    def chunks(self) -> Iterator[bytes]:
-        return iter(partial(self.rewound().read, CHUNK), b"")
-
-    def close(self) -> None:
-        self.file.close()
-
-
-def decoded(body: Spool, encoding: str, most_bytes: int) -> Spool:
-    """Takes over `body`. Raises TooLargeError and BrokenError. Only gzip is asked for, so only gzip is streamed."""
-    plain = Spool()
-    try:
-        if encoding.lower() == "gzip" and _is_gzip(body):
-            _gunzip(body, plain, most_bytes)
-        else:
-            plain.write(decode_body(body.rewound().read(), [("Content-Encoding", encoding)], most_bytes))
-    except BaseException:
-        plain.close()
-        raise
-    finally:
-        body.close()
-    return plain
-
-
-def _gunzip(body: Spool, plain: Spool, most_bytes: int) -> None:
-    try:
-        for chunk in gunzip_chunks(body.rewound(), allow_stray_end=True):
-            plain.write(chunk)
-            if plain.size > most_bytes:
-                raise TooLargeError
-    except GzipError as error:
-        raise BrokenError("the gzip body is cut short or corrupt") from error
-
-
-def without_secrets(body: Spool, echoes: Echoes, most_bytes: int) -> Spool:
-    """Takes over `body`. A gzip file that holds a secret, such as a sitemap, is kept unpacked."""
-    if not echoes.longest:
-        return body
-    with closing(Spool()) as unpacked, suppress(BrokenError, TooLargeError):
-        if _is_gzip(body):
-            _gunzip(body, unpacked, most_bytes)
-        if _holds_secret(unpacked, echoes):
-            body.close()
-            return _hidden(unpacked, echoes)
-    with closing(body):
-        return _hidden(body, echoes)
-
-
-def _holds_secret(body: Spool, echoes: Echoes) -> bool:
-    held = b""
-    for chunk in body.chunks():
-        if echoes.hide(held + chunk) != held + chunk:
-            return True
-        held = chunk[-echoes.longest :]
-    return False
-
-
-def _hidden(body: Spool, echoes: Echoes) -> Spool:
-    """The end of each chunk is read again with the next, since a secret may span the two."""
-    clean, held = Spool(), b""
-    for chunk in body.chunks():
-        hidden = echoes.hide(held + chunk, more_follows=True)
-        clean.write(hidden[: -echoes.longest])
-        held = hidden[-echoes.longest :]
-    clean.write(echoes.hide(held))
-    return clean
-
-
-def _is_gzip(body: Spool) -> bool:
-    return is_gzip(body.rewound().read(2))
-
-
-HIDDEN = "[hidden]"
-
-
-class Cookies:
-    """Stricter than a browser: a cookie stays on its port, and one set over https is never sent over http."""
-
-    def __init__(self) -> None:
-        self._jars: defaultdict[tuple[bool, int | None], CookieJar] = defaultdict(
-            lambda: CookieJar(unsafe=True, quote_cookie=False)
-        )
-
-    def for_request(self, origin: Origin, url: URL) -> dict[str, str]:
-        jar = self._jars.get((origin.secure, origin.port))
-        return {} if jar is None else {name: cookie.coded_value for name, cookie in jar.filter_cookies(url).items()}
-
-    def keep(self, origin: Origin, url: URL, headers: Sequence[str]) -> None:
-        for secure in {origin.secure, True}:
-            self._jars[secure, origin.port].update_cookies_from_headers(headers, url)
-
-
-def without_value(set_cookie: bytes) -> bytes:
-    pair, semicolon, attributes = set_cookie.partition(b";")
-    return pair[: pair.find(b"=") + 1] + HIDDEN.encode() + semicolon + attributes
-
-
-MOST_HEADER_BYTES = 1 << 17
-MOST_HEADERS = 500
+_HIDDEN = "[hidden]"
+_MOST_HEADER_BYTES = 1 << 17
+_MOST_HEADERS = 500
 # Shorter than servers keep an idle connection, so that few requests meet one that is being closed.
 _KEEPALIVE_SECONDS = 4
 
-NETWORK_ERRORS = (
+_NETWORK_ERRORS = (
     aiohttp.ClientError,
     aiohttp.http.HttpProcessingError,
     aiohttp_socks.ProxyError,
@@ -161,7 +48,188 @@ NETWORK_ERRORS = (
 )
 
 
-class AddressedResponse(aiohttp.ClientResponse):
+_PRINTABLE = bytes(range(0x21, 0x7F))
+_COOKIE_HEADERS = ("set-cookie", "set-cookie2")
+
+
+@dataclass(slots=True)
+class Hop:
+    """One request. A page takes several if it redirects."""
+
+    url: str
+    method: str = "GET"
+    body: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class SizeLimit(NamedTuple):
+    """The largest body to take, and the setting that says so."""
+
+    name: str
+    megabytes: int
+
+
+@dataclass(kw_only=True)
+class LiveExchange(Exchange):
+    """An exchange during the crawl: what the archive keeps of it, and what only the crawl needs to know."""
+
+    body: BinaryIO = field(default_factory=io.BytesIO)
+    issued: dict[str, str] = field(default_factory=dict)
+    """The tokens that are masked in `headers`, for a rendered page's scripts. They are never stored."""
+    transient: bool = False
+    """The failure may pass, so another try is worth making."""
+    private: bool = False
+    """The host is at a private address."""
+    redirects: tuple[str, ...] = ()
+    """The URLs that led here."""
+
+    def header(self, name: bytes) -> str:
+        """A response header by its name in lower case, or "" if there is none."""
+        return next((value.decode("latin-1") for key, value in self.headers if key.lower() == name), "")
+
+    @property
+    def location(self) -> str:
+        """Where it redirects to. Whatever its encoding, the same bytes go back to the site."""
+        return quote_from_bytes(self.header(b"location").encode("latin-1"), safe=_PRINTABLE)
+
+    def read_body(self, most_bytes: int = -1) -> bytes:
+        return _rewound(self.body).read(most_bytes)
+
+    def body_size(self) -> int:
+        return self.body.seek(0, io.SEEK_END)
+
+    def page(self) -> Page:
+        """The response as rules see it. There must be one."""
+        assert self.status is not None
+        if self.rendered is not None:
+            return Page(self.url, self.status, [("Content-Type", "text/html; charset=utf-8")], self.rendered)
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers]
+        return Page(self.url, self.status, headers, self.read_body())
+
+
+class Client:
+    """Sends the requests of one crawl, and keeps its cookies. It follows no redirect and tries nothing twice."""
+
+    def __init__(self, plan: CrawlPlan, session: aiohttp.ClientSession, clock: Callable[[], datetime]) -> None:
+        self._plan = plan
+        self._secrets = plan.secrets
+        self._session = session
+        self._clock = clock
+        self._cookies = _Cookies()
+        self._usual_headers = {"User-Agent": plan.user_agent, "Accept": "*/*", "Accept-Encoding": "gzip"}
+
+    async def send(self, hop: Hop, limit: SizeLimit) -> LiveExchange:
+        """Make one request. Whatever goes wrong on the network is the exchange's `failure`, and is not raised."""
+        most_bytes = limit.megabytes * 1_000_000
+        origin = origin_of(hop.url)
+        url = URL(self._secrets.reveal_in_url(split_login_tag(hop.url)[0], origin.url), encoded=True)
+        stored, sent = self._headers(hop, origin, url)
+        exchange = LiveExchange(url=hop.url, started_at=self._clock(), request_head=_request_head(hop, origin, stored))
+        data = None
+        if hop.body is not None:
+            exchange.request_body = hop.body.encode()
+            data = self._secrets.reveal_in_json(hop.body, origin.url).encode()
+        try:
+            async with (
+                asyncio.timeout(self._plan.settings.timeout),
+                self._session.request(hop.method, url, headers=sent, data=data, allow_redirects=False) as response,
+            ):
+                self._read_head(response, exchange, origin)
+                body = await _read_body(response, most_bytes)
+            if encodings := response.headers.getall("Content-Encoding", None):
+                body = _decoded(body, ",".join(encodings), most_bytes)
+        except _NETWORK_ERRORS as error:
+            truncated = "time" if isinstance(error, TimeoutError) else "disconnect"
+            self._fail(exchange, _describe(error, self._plan.settings.timeout), truncated)
+            exchange.transient = _may_pass(error)
+        except BrokenError as error:
+            self._fail(exchange, str(error), "unspecified")
+            exchange.transient = True
+        except TooLargeError:
+            self._fail(exchange, f"the body is larger than {limit.name} ({limit.megabytes} MB)", "length")
+        else:
+            # Only a whole body is kept: a part may be still compressed, or end in half a secret.
+            exchange.body = _without_secrets(body, self._secrets.echoes(hop.url), most_bytes)
+        return exchange
+
+    def not_sent(self, url: str, why: str, *, transient: bool = False) -> LiveExchange:
+        """The record of a URL that was not asked for."""
+        return LiveExchange(url=url, started_at=self._clock(), request_head=b"", failure=why, transient=transient)
+
+    def _fail(self, exchange: LiveExchange, why: str, truncated: str) -> None:
+        exchange.failure = self._secrets.hide(why, exchange.url)
+        if exchange.status is not None:
+            exchange.truncated = truncated
+
+    def _headers(self, hop: Hop, origin: Origin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:
+        """As they are stored, and as they are sent."""
+        stored = CIMultiDict(self._usual_headers)
+        if hop.body is not None:
+            stored["Content-Type"] = "application/json"
+        if origin.url in self._plan.scope.own:
+            if login := split_login_tag(hop.url)[1] or self._plan.logins.get(origin.site):
+                stored["Authorization"] = f"Basic {login}"
+            stored.update(self._plan.headers)
+        stored.update(hop.headers)
+        sent = CIMultiDict((name, self._secrets.reveal(value, origin.url)) for name, value in stored.items())
+        stored.update({name: _HIDDEN for name, value in hop.headers.items() if is_secret_field(name, value)})
+        if cookies := self._cookies.for_request(origin, url):
+            configured = {pair.partition("=")[0].strip() for pair in sent.get("Cookie", "").split(";")}
+            names = [name for name in cookies if name not in configured]
+            stored["Cookie"] = "; ".join([*stored.getall("Cookie", []), *(f"{name}={_HIDDEN}" for name in names)])
+            sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(f"{name}={cookies[name]}" for name in names)])
+        return stored, sent
+
+    def _read_head(self, response: aiohttp.ClientResponse, exchange: LiveExchange, origin: Origin) -> None:
+        if set_cookies := response.headers.getall("Set-Cookie", None):
+            self._cookies.keep(origin, response.url, set_cookies)
+        exchange.status = response.status
+        exchange.reason = self._secrets.hide(response.reason or "", exchange.url)
+        exchange.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
+        exchange.ip = None if self._plan.proxy else getattr(response, "ip", None)
+        echoes = self._secrets.echoes(exchange.url)
+        for name, raw in response.raw_headers:
+            value = echoes.hide(raw)
+            header, text = name.decode("latin-1"), value.decode("latin-1")
+            if header.lower() in _COOKIE_HEADERS:
+                value = _without_value(value)
+            elif is_secret_field(header, text):
+                exchange.issued[header.lower()] = text
+                value = _HIDDEN.encode()
+            exchange.headers.append((name, value))
+
+
+@asynccontextmanager
+async def open_client(plan: CrawlPlan, guard: AddressGuard, clock: Callable[[], datetime]) -> AsyncIterator[Client]:
+    """A client whose connections last for the block. Without a proxy, `guard` resolves its hosts."""
+    # aiohttp's own context is made on import, and would miss a later SSL_CERT_FILE.
+    options: dict[str, Any] = {"ssl": ssl.create_default_context(), "limit": 0, "keepalive_timeout": _KEEPALIVE_SECONDS}
+    http_proxy = None
+    if plan.proxy is None:
+        connector = aiohttp.TCPConnector(resolver=guard, ttl_dns_cache=300, **options)
+    elif plan.proxy.scheme.startswith("socks"):
+        address = str(plan.proxy).replace("socks5h:", "socks5:", 1)
+        connector = aiohttp_socks.ProxyConnector.from_url(address, **options)
+    else:
+        connector = aiohttp.TCPConnector(**options)
+        http_proxy = plan.proxy
+    async with aiohttp.ClientSession(
+        connector=connector,
+        proxy=http_proxy,
+        response_class=_AddressedResponse,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        timeout=aiohttp.ClientTimeout(),
+        max_line_size=_MOST_HEADER_BYTES,
+        max_field_size=_MOST_HEADER_BYTES,
+        max_headers=_MOST_HEADERS,
+    ) as session:
+        # A second try must wait its turn and be recorded. There is no public switch.
+        session._retry_connection = False
+        yield Client(plan, session, clock)
+
+
+class _AddressedResponse(aiohttp.ClientResponse):
     """The connection is gone by the time that a small response is handed over, so its address is noted early."""
 
     ip: str | None = None
@@ -172,43 +240,42 @@ class AddressedResponse(aiohttp.ClientResponse):
         return await super().start(connection)
 
 
-def open_session(plan: CrawlPlan, guard: AddressGuard) -> aiohttp.ClientSession:
-    # aiohttp's own context is made on import, and would miss a later SSL_CERT_FILE.
-    options: dict[str, Any] = {"ssl": ssl.create_default_context(), "limit": 0, "keepalive_timeout": _KEEPALIVE_SECONDS}
-    http_proxy = None
-    if plan.proxy is None:
-        connector = aiohttp.TCPConnector(resolver=guard, ttl_dns_cache=300, **options)
-    elif plan.proxy.scheme.startswith("socks"):
-        address = str(plan.proxy).replace("socks5h:", "socks5:", 1)
-        connector = aiohttp_socks.ProxyConnector.from_url(address, **options)
-    else:
-        connector, http_proxy = aiohttp.TCPConnector(**options), plan.proxy
-    session = aiohttp.ClientSession(
-        connector=connector,
-        proxy=http_proxy,
-        response_class=AddressedResponse,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        timeout=aiohttp.ClientTimeout(),
-        max_line_size=MOST_HEADER_BYTES,
-        max_field_size=MOST_HEADER_BYTES,
-        max_headers=MOST_HEADERS,
-    )
-    # A second try must wait its turn and be recorded. There is no public switch.
-    session._retry_connection = False
-    return session
+def _request_head(hop: Hop, origin: Origin, headers: CIMultiDict[str]) -> bytes:
+    """The request as it is stored, up to its body."""
+    lines = [f"{hop.method} {split_login_tag(hop.url)[0].removeprefix(origin.url)} HTTP/1.1"]
+    if "Host" not in headers:
+        lines.append(f"Host: {origin.url.partition('//')[2]}")
+    lines += [f"{name}: {value}" for name, value in headers.items()]
+    if hop.body is not None:
+        lines.append(f"Content-Length: {len(hop.body.encode())}")
+    return "\r\n".join([*lines, "", ""]).encode()
 
 
-def may_pass(error: Exception) -> bool:
-    return not isinstance(error, aiohttp.InvalidURL) and not isinstance(_tls_error(error), ssl.SSLCertVerificationError)
+class _Cookies:
+    """Stricter than a browser: a cookie stays on its port, and one set over https is never sent over http."""
+
+    def __init__(self) -> None:
+        self._jars: defaultdict[tuple[bool, int | None], CookieJar] = defaultdict(
+            lambda: CookieJar(unsafe=True, quote_cookie=False)
+        )
+
+    def for_request(self, origin: Origin, url: URL) -> dict[str, str]:
+        jar = self._jars.get((origin.secure, origin.port))
+        if jar is None:
+            return {}
+        return {name: cookie.coded_value for name, cookie in jar.filter_cookies(url).items()}
+
+    def keep(self, origin: Origin, url: URL, headers: Sequence[str]) -> None:
+        for secure in {origin.secure, True}:
+            self._jars[secure, origin.port].update_cookies_from_headers(headers, url)
 
 
-def _tls_error(error: BaseException) -> ssl.SSLError | None:
-    """aiohttp wraps it in one way for a direct connection, and in another for one through SOCKS."""
-    return error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
+def _without_value(set_cookie: bytes) -> bytes:
+    pair, semicolon, attributes = set_cookie.partition(b";")
+    return pair[: pair.find(b"=") + 1] + _HIDDEN.encode() + semicolon + attributes
 
 
-def describe(error: Exception, timeout: float) -> str:
+def _describe(error: Exception, timeout: float) -> str:
     """Why a request failed. The errors' own texts hold URLs and proxy passwords, so they are not used whole."""
     match _tls_error(error) or error:
         case ssl.SSLCertVerificationError(verify_message=message):
@@ -235,184 +302,77 @@ def describe(error: Exception, timeout: float) -> str:
             return "the connection was lost"
 
 
-_PRINTABLE = bytes(range(0x21, 0x7F))
-_COOKIE_HEADERS = ("set-cookie", "set-cookie2")
+def _may_pass(error: Exception) -> bool:
+    return not isinstance(error, aiohttp.InvalidURL) and not isinstance(_tls_error(error), ssl.SSLCertVerificationError)
 
 
-class SizeLimit(NamedTuple):
-    name: str
-    megabytes: int
+def _tls_error(error: BaseException) -> ssl.SSLError | None:
+    """aiohttp wraps it in one way for a direct connection, and in another for one through SOCKS."""
+    return error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
 
 
-@dataclass(slots=True)
-class Hop:
-    """What is sent to one URL."""
+class _Spool(tempfile.SpooledTemporaryFile[bytes]):
+    """A body, on disk once it is large. It goes with its last reference, so nobody has to close it."""
 
-    url: str
-    method: str = "GET"
-    body: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    def __del__(self) -> None:
+        self.close()
 
 
-@dataclass(slots=True)
-class Answer:
-    """A response without its secrets, or the reason why there is none."""
-
-    url: str
-    started_at: datetime
-    request_head: bytes = b""
-    request_body: bytes = b""
-    status: int | None = None
-    reason: str = ""
-    http_version: str = "HTTP/1.1"
-    headers: list[tuple[bytes, bytes]] = field(default_factory=list)
-    issued: dict[str, str] = field(default_factory=dict)
-    """The tokens that are masked in `headers`, for a rendered page's scripts. They are never stored."""
-    body: Spool = field(default_factory=Spool)
-    ip: str | None = None
-    failure: str | None = None
-    truncated: str | None = None
-    transient: bool = False
-    """The failure may pass, so another try is worth making."""
-    private: bool = False
-    redirects: tuple[str, ...] = ()
-    rendered: bytes | None = None
-
-    def header(self, name: bytes) -> str:
-        return next((value.decode("latin-1") for key, value in self.headers if key.lower() == name), "")
-
-    @property
-    def location(self) -> str:
-        """Whatever its encoding, the same bytes go back to the site."""
-        return quote_from_bytes(self.header(b"location").encode("latin-1"), safe=_PRINTABLE)
-
-    def exchange(self) -> Exchange:
-        return Exchange(
-            url=self.url,
-            started_at=self.started_at,
-            request_head=self.request_head,
-            request_body=self.request_body,
-            status=self.status,
-            reason=self.reason,
-            http_version=self.http_version,
-            headers=self.headers,
-            body=self.body.rewound(),
-            ip=self.ip,
-            failure=self.failure,
-            truncated=self.truncated,
-            rendered=self.rendered,
-        )
-
-    def page(self) -> Page:
-        assert self.status is not None
-        if self.rendered is not None:
-            return Page(self.url, self.status, [("Content-Type", "text/html; charset=utf-8")], self.rendered)
-        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers]
-        return Page(self.url, self.status, headers, self.body.rewound().read())
+def _new_body() -> BinaryIO:
+    return cast(BinaryIO, _Spool(_MOST_IN_MEMORY))
 
 
-class Client:
-    def __init__(self, plan: CrawlPlan, session: aiohttp.ClientSession, clock: Callable[[], datetime]) -> None:
-        self._plan = plan
-        self._secrets = plan.secrets
-        self._session = session
-        self._clock = clock
-        self._cookies = Cookies()
-        self._usual_headers = {"User-Agent": plan.user_agent, "Accept": "*/*", "Accept-Encoding": "gzip"}
-
-    def refusal(self, url: str, why: str, *, transient: bool = False) -> Answer:
-        """For a URL that was not asked for."""
-        return Answer(url, self._clock(), failure=why, transient=transient)
-
-    async def send(self, hop: Hop, limit: SizeLimit) -> Answer:
-        most_bytes = limit.megabytes * 1_000_000
-        origin = origin_of(hop.url)
-        url = URL(self._secrets.reveal_in_url(split_login_tag(hop.url)[0], origin.url), encoded=True)
-        stored, sent = self._headers(hop, origin, url)
-        body = None if hop.body is None else self._secrets.reveal_in_json(hop.body, origin.url).encode()
-        answer = Answer(hop.url, self._clock(), _head(hop, origin, stored), (hop.body or "").encode())
-        try:
-            async with asyncio.timeout(self._plan.settings.timeout):
-                response = await self._session.request(hop.method, url, headers=sent, data=body, allow_redirects=False)
-                try:
-                    self._read_head(response, answer, origin)
-                    await _read_body(response, answer.body, most_bytes)
-                finally:
-                    response.release()
-            if encodings := response.headers.getall("Content-Encoding", None):
-                answer.body = decoded(answer.body, ",".join(encodings), most_bytes)
-        except NETWORK_ERRORS as error:
-            self._fail(answer, describe(error, self._plan.settings.timeout), _why_cut(error))
-            answer.transient = may_pass(error)
-        except BrokenError as error:
-            self._fail(answer, str(error), "unspecified")
-            answer.transient = True
-        except TooLargeError:
-            self._fail(answer, f"the body is larger than {limit.name} ({limit.megabytes} MB)", "length")
-        answer.body = without_secrets(answer.body, self._secrets.echoes(hop.url), most_bytes)
-        return answer
-
-    def _headers(self, hop: Hop, origin: Origin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:
-        """As they are stored, and as they are sent."""
-        stored = CIMultiDict(self._usual_headers)
-        if hop.body is not None:
-            stored["Content-Type"] = "application/json"
-        if origin.url in self._plan.scope.own:
-            if login := split_login_tag(hop.url)[1] or self._plan.logins.get(origin.site):
-                stored["Authorization"] = f"Basic {login}"
-            stored.update(self._plan.headers)
-        stored.update(hop.headers)
-        sent = CIMultiDict((name, self._secrets.reveal(value, origin.url)) for name, value in stored.items())
-        stored.update({name: HIDDEN for name, value in hop.headers.items() if is_secret_field(name, value)})
-        if cookies := self._cookies.for_request(origin, url):
-            configured = {pair.partition("=")[0].strip() for pair in sent.get("Cookie", "").split(";")}
-            names = [name for name in cookies if name not in configured]
-            stored["Cookie"] = "; ".join([*stored.getall("Cookie", []), *(f"{name}={HIDDEN}" for name in names)])
-            sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(f"{name}={cookies[name]}" for name in names)])
-        return stored, sent
-
-    def _read_head(self, response: aiohttp.ClientResponse, answer: Answer, origin: Origin) -> None:
-        if set_cookies := response.headers.getall("Set-Cookie", None):
-            self._cookies.keep(origin, response.url, set_cookies)
-        answer.status = response.status
-        answer.reason = self._secrets.hide(response.reason or "", answer.url)
-        answer.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
-        answer.ip = None if self._plan.proxy else getattr(response, "ip", None)
-        echoes = self._secrets.echoes(answer.url)
-        for name, raw in response.raw_headers:
-            value = echoes.hide(raw)
-            field_name, text = name.decode("latin-1").lower(), value.decode("latin-1")
-            if field_name in _COOKIE_HEADERS:
-                value = without_value(value)
-            elif is_secret_field(name.decode("latin-1"), text):
-                answer.issued[field_name] = text
-                value = HIDDEN.encode()
-            answer.headers.append((name, value))
-
-    def _fail(self, answer: Answer, why: str, truncated: str) -> None:
-        """No part of the body is kept: it may be still compressed, or end in half a secret."""
-        answer.failure = self._secrets.hide(why, answer.url)
-        answer.truncated = None if answer.status is None else truncated
-        answer.body.close()
-        answer.body = Spool()
-
-
-async def _read_body(response: aiohttp.ClientResponse, body: Spool, most_bytes: int) -> None:
-    while data := await response.content.readany():
-        body.write(data)
-        if body.size > most_bytes:
+async def _read_body(response: aiohttp.ClientResponse, most_bytes: int) -> BinaryIO:
+    body = _new_body()
+    async for chunk in response.content.iter_any():
+        body.write(chunk)
+        if body.tell() > most_bytes:
             raise TooLargeError
+    return body
 
 
-def _why_cut(error: Exception) -> str:
-    return "time" if isinstance(error, TimeoutError) else "disconnect"
+def _decoded(body: BinaryIO, encoding: str, most_bytes: int) -> BinaryIO:
+    """Raises TooLargeError and BrokenError. Only gzip is asked for, so only gzip is streamed."""
+    if encoding.lower() == "gzip" and _is_gzip(body):
+        return _gunzipped(body, most_bytes)
+    return io.BytesIO(decode_body(_rewound(body).read(), [("Content-Encoding", encoding)], most_bytes))
 
 
-def _head(hop: Hop, origin: Origin, headers: CIMultiDict[str]) -> bytes:
-    lines = [f"{hop.method} {split_login_tag(hop.url)[0].removeprefix(origin.url)} HTTP/1.1"]
-    if "Host" not in headers:
-        lines.append(f"Host: {origin.url.partition('//')[2]}")
-    lines += [f"{name}: {value}" for name, value in headers.items()]
-    if hop.body is not None:
-        lines.append(f"Content-Length: {len(hop.body.encode())}")
-    return "\r\n".join([*lines, "", ""]).encode()
+def _gunzipped(body: BinaryIO, most_bytes: int) -> BinaryIO:
+    plain = _new_body()
+    try:
+        for chunk in gunzip_chunks(_rewound(body), allow_stray_end=True):
+            plain.write(chunk)
+            if plain.tell() > most_bytes:
+                raise TooLargeError
+    except GzipError as error:
+        raise BrokenError("the gzip body is cut short or corrupt") from error
+    return plain
+
+
+def _without_secrets(body: BinaryIO, echoes: Echoes, most_bytes: int) -> BinaryIO:
+    """A gzip file that holds a secret, such as a sitemap, is kept unpacked."""
+    if not echoes:
+        return body
+    if _is_gzip(body):
+        with suppress(BrokenError, TooLargeError):
+            unpacked = _gunzipped(body, most_bytes)
+            if echoes.are_in(_chunks(unpacked)):
+                body = unpacked
+    clean = _new_body()
+    for chunk in echoes.hide_in_chunks(_chunks(body)):
+        clean.write(chunk)
+    return clean
+
+
+def _is_gzip(body: BinaryIO) -> bool:
+    return is_gzip(_rewound(body).read(2))
+
+
+def _chunks(body: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(_rewound(body).read, CHUNK), b"")
+
+
+def _rewound(body: BinaryIO) -> BinaryIO:
+    body.seek(0)
+    return body

@@ -20,7 +20,6 @@ from scrapeledger.fetch.secrets import (
     is_token,
     may_name_a_thing,
     usable_name,
-    without_scheme,
 )
 from scrapeledger.fetch.urls import PLACEHOLDER, Origin, OwnHosts, normalise, origin_of, split_login_tag, with_login_tag
 
@@ -28,9 +27,245 @@ _MOST_COMPARED = 500
 _CHECK_DIGITS = 6
 
 
-class PlaceholderNames:
-    """A host's only value gets a plain name, such as `param.key`, and each of several gets one with a mark.
+Mistake = Callable[[str, str], UsageError]
+"""Makes the error for a key of the source file, and its problem."""
 
+_VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
+_AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
+_PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
+_OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
+_SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
+_HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
+
+
+class Credentials:
+    """The secrets of one source's settings.
+
+    Each public method takes a setting as written, keeps its secrets, and gives the form that may be stored.
+    """
+
+    def __init__(self, own: OwnHosts, mistake: Mistake) -> None:
+        self.secrets = Secrets()
+        self.logins: dict[str, str] = {}
+        """By site, the placeholder for the `user:password@` of the URLs that have no login tag."""
+        self._tagged: dict[str, str] = {}
+        """By login tag, its `user:password`."""
+        self._own = own
+        self._mistake = mistake
+        self._audiences: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
+        """By a URL's variable, parameter value or login tag, the hosts that it was written for."""
+        self._sent_to_all: set[str] = set()
+        """The variables in headers and the body, which go to all of the source's hosts."""
+        self._literals: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """By label, the name of each value that is written out in the source file."""
+
+    def url(self, key: str, written: str) -> str | None:
+        """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
+        written = self._with_login(key, written.strip())
+        real = self._expand(key, written)
+        authority = _AUTHORITY.match(real)
+        plain = normalise(real)
+        if not plain or not authority:
+            return None
+        origin = origin_of(plain)
+        url = plain
+        if "${" in written:
+            url = self._with_variables(key, written, origin, authority.end())
+        if not authority[1]:
+            return url
+        tag = f"${{{_marked_name('login', _basic(authority[1]))}}}"
+        self._tagged[tag] = authority[1]
+        return with_login_tag(url, tag)
+
+    def with_placeholders(self, urls: list[str], names: "PlaceholderNames") -> list[str]:
+        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
+        return self._without_params(self._without_logins(urls, names), names)
+
+    def header(self, name: str, written: str) -> str:
+        """A header's value. Any that is written out gets a placeholder, unless the header is a harmless one."""
+        key = f"fetch.headers.{name}"
+        value = self._expand(key, written)
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise self._mistake(key, "a header's name has only letters, digits and dashes")
+        if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+            raise self._mistake(key, "the value holds a line break or another control character. Remove it")
+        if name.lower() == "cookie":
+            return "; ".join(self._cookie(key, pair.strip()) for pair in written.split(";") if pair.strip())
+        self._add_variables(key, written, name)
+        if "${" in written or _HARMLESS_HEADER.fullmatch(name):
+            return written
+        token = _without_scheme(written)
+        return written.removesuffix(token) + self._literal(f"header.{name}", token, is_credential(name, token))
+
+    def body(self, written: Any, name: str = "") -> Any:
+        """`fetch.body`, or the part of it in the field called `name`."""
+        if isinstance(written, dict):
+            return {field: self.body(value, field) for field, value in written.items()}
+        if isinstance(written, list):
+            return [self.body(value, name) for value in written]
+        if not isinstance(written, str):
+            return written
+        self._add_variables("fetch.body", written, name)
+        if not written or "${" in written or not is_secret_field(name, written):
+            return written
+        return self._literal(f"body.{name}", written, _is_sought(name, written))
+
+    def proxy(self, written: str) -> str:
+        """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
+        real = self._expand("fetch.proxy", self._with_login("fetch.proxy", written.strip()))
+        authority = _AUTHORITY.match(real)
+        if authority and authority[1]:
+            self._add_basic("proxy", authority[1], ())
+        return real
+
+    def _expand(self, key: str, written: str) -> str:
+        return _VARIABLE.sub(lambda match: self._variable(key, match[1]), written)
+
+    def _with_login(self, key: str, written: str) -> str:
+        """Expand `${USER}:${PASSWORD}@` alone, escaped: a `/` or `@` in a password must not change the host."""
+        authority = _AUTHORITY.match(written)
+        if not authority or not authority[1]:
+            return written
+        login = _VARIABLE.sub(lambda match: quote(self._variable(key, match[1]), safe=":"), authority[1])
+        return written[: authority.start(1)] + login + written[authority.end(1) :]
+
+    def _variable(self, key: str, name: str) -> str:
+        value = os.environ.get(name, "").strip()
+        if not value:
+            state = "empty" if name in os.environ else "not set"
+            raise self._mistake(
+                key, f"the environment variable {name} is {state}. Export it, in cron's environment too"
+            )
+        return value
+
+    def _add_variables(self, key: str, written: str, field: str) -> None:
+        for name in _VARIABLE.findall(written):
+            value = self._variable(key, name)
+            token = _without_scheme(value)
+            is_secret = _is_secret_variable(name, field, token)
+            self._sent_to_all.add(name)
+            self.secrets.add(name, value, self._own, hide_echoes=is_secret)
+            if is_secret and token != value:
+                self.secrets.add(f"{name}.token", token, self._own)
+
+    def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
+        """The URL with `${NAME}` kept for all that a variable gives past the host."""
+        path = ""
+        position = 0
+        for number, piece in enumerate(_VARIABLE.split(written)):
+            is_variable = number % 2 == 1
+            value = self._variable(key, piece) if is_variable else piece
+            kept = value[max(0, path_start - position) :]
+            position += len(value)
+            if is_variable and kept:
+                param = _OPEN_PARAM.search(path)
+                kept = self._url_variable(piece, kept, origin, param[1] if param else "", whole=kept == value)
+            path += kept
+        return normalise(f"{origin.url}/{path}") or origin.url
+
+    def _url_variable(self, name: str, value: str, origin: Origin, param_name: str, *, whole: bool) -> str:
+        """The placeholder for a variable in a URL. It is not `whole` if it gave the host as well."""
+        audience = self._audiences[name]
+        audience.add(origin)
+        if whole:
+            if name in self._sent_to_all:
+                audience = self._own
+            is_secret = _is_secret_variable(name, param_name, value)
+            param = param_name if is_secret_field(param_name, value) else ""
+            return self.secrets.add(name, value, audience, hide_echoes=is_secret, param=param)
+        for found in _secret_params(value):
+            self._add_param(f"{name}.{found[1]}", found, origin, _is_sought(found[1], unquote(found[2])))
+        sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
+        return self.secrets.add(name, value, audience, hide_echoes=is_token(value), in_url=sent)
+
+    def _without_params(self, urls: list[str], names: "PlaceholderNames") -> list[str]:
+        """The URLs with a placeholder for the value of each secret parameter."""
+        chosen = _name_params(urls, names)
+        if not chosen:
+            return urls
+
+        def stored(url: str) -> str:
+            origin = origin_of(url)
+            for param in reversed(list(_secret_params(url))):
+                field, value = param[1], unquote(param[2])
+                on_this_host = chosen[field, origin.site]
+                name = on_this_host[value]
+                may_be_an_id = may_name_a_thing(field) and len(on_this_host) > 1
+                if may_be_an_id and is_marked(name) and UUID.fullmatch(value) and url.endswith(f"?{param[0]}"):
+                    continue  # `/product?key=UUID`, in a list of such, names a product.
+                placeholder = self._add_param(name, param, origin, _is_sought(field, value) and not may_be_an_id)
+                url = url[: param.start(2)] + placeholder + url[param.end() :]
+            return url
+
+        return list(map(stored, urls))
+
+    def _add_param(self, name: str, param: re.Match[str], origin: Origin, hide_echoes: bool) -> str:
+        value = unquote(param[2])
+        audience = self._audiences[value]  # A key for two hosts may have two names, and an echo takes either.
+        audience.add(origin)
+        return self.secrets.add(name, value, audience, hide_echoes=hide_echoes, in_url=param[2], param=param[1])
+
+    def _without_logins(self, urls: list[str], names: "PlaceholderNames") -> list[str]:
+        """`url` tags every login. The one with the plain name is its host's own, and needs no tag."""
+        if not self._tagged:
+            return urls
+        by_site: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for url in urls:
+            if login := self._tagged.get(split_login_tag(url)[1]):
+                by_site[origin_of(url).site][_basic(login)] = None
+        chosen = {}
+        for site, logins in by_site.items():
+            chosen[site] = names.choose("login", site, logins, [usable_name(f"login.{site}")])
+
+        def stored(url: str) -> str:
+            untagged, tag = split_login_tag(url)
+            if tag not in self._tagged:
+                return url
+            origin = origin_of(url)
+            login = self._tagged[tag]
+            name = chosen[origin.site][_basic(login)]
+            self._audiences[tag].add(origin)
+            placeholder = self._add_basic(name, login, self._audiences[tag])
+            if placeholder == tag:
+                return url
+            self.logins[origin.site] = placeholder
+            return untagged
+
+        return list(map(stored, urls))
+
+    def _literal(self, label: str, value: str, hide_echoes: bool) -> str:
+        """The placeholder for a value that is written out. A label's second value is `LABEL.2`."""
+        label = usable_name(label)
+        names = self._literals[label]
+        if value not in names:
+            names[value] = f"{label}.{len(names) + 1}" if names else label
+        return self.secrets.add(names[value], value, self._own, hide_echoes=hide_echoes)
+
+    def _cookie(self, key: str, pair: str) -> str:
+        name, equals, value = pair.partition("=")
+        if "${" not in pair and equals:
+            return f"{name}={self._literal(f'header.Cookie.{name}', value, is_credential(name, value))}"
+        if "${" not in pair:
+            return self._literal("header.Cookie", pair, is_credential("Cookie", pair))
+        self._add_variables(key, pair, name if equals else "")
+        # A variable may hold many cookies, and a page echoes one value alone.
+        for cookie in self._expand(key, pair).split(";"):
+            name, _, value = (part.strip(' "') for part in cookie.partition("="))
+            if is_credential(name, value):
+                self._literal(f"header.Cookie.{name}", value, True)
+        return pair
+
+    def _add_basic(self, name: str, login: str, origins: Container[str]) -> str:
+        """The placeholder for a login. Its password is sent nowhere alone, and is kept only to hide its echoes."""
+        user, _, password = login.partition(":")
+        self.secrets.add(f"{name}.password", unquote(password or user), ())
+        return self.secrets.add(name, _basic(login), origins)
+
+
+class PlaceholderNames:
+    """Chooses the placeholders' names for the logins and parameters of start URLs.
+
+    A host's only value gets a plain name, such as `param.key`, and each of several gets one with a mark.
     A value keeps the name that the last run stored it under, whatever has been added or removed since.
     """
 
@@ -41,9 +276,10 @@ class PlaceholderNames:
     def choose(self, stem: str, site: str, values: Collection[str], plain: list[str]) -> dict[str, str]:
         """The name for each of a host's values. `plain` lists the names without a mark, the best first."""
         earlier = self._earlier[site]
-        names = {value: marked_name(stem, value) for value in values}
+        names = {value: _marked_name(stem, value) for value in values}
         unmarked = [value for value in values if names[value] not in earlier]
         if len(values) > 1:
+            # Of several, only the one that had the plain name keeps it. Its check digits tell which that was.
             has_holder = any(len(word) == _CHECK_DIGITS for word in earlier)
             compared = unmarked[:_MOST_COMPARED] if has_holder else []
             unmarked = [value for value in compared if check_digits(value) in earlier]
@@ -64,244 +300,42 @@ class PlaceholderNames:
         return found
 
 
-def marked_name(stem: str, value: str) -> str:
-    """A name for this value alone. A list may hold 100,000, so only one that could be guessed is hashed slowly."""
-    rounds = 1 if is_token(value) else 500
-    return usable_name(f"{stem}.{_digest(value, rounds, 6)}")
-
-
 @lru_cache(maxsize=1024)
 def check_digits(value: str) -> str:
     """They tell when a plain name stands for a new value. Short and slow to make, they are a poor test of guesses."""
     return _digest(value, 20_000, _CHECK_DIGITS // 2)
 
 
+def _marked_name(stem: str, value: str) -> str:
+    """A name for this value alone. A list may hold 100,000, so only one that could be guessed is hashed slowly."""
+    rounds = 1 if is_token(value) else 500
+    return usable_name(f"{stem}.{_digest(value, rounds, 6)}")
+
+
 def _digest(value: str, rounds: int, size: int) -> str:
     return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"scrape-cli", rounds, size).hex()
 
 
-Mistake = Callable[[str, str], UsageError]
-
-_VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
-_AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
-_PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
-_OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
-_HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
-
-
-class Credentials:
-    """Each method takes a setting as written, and gives it in the form that may be stored."""
-
-    def __init__(self, own: OwnHosts, mistake: Mistake) -> None:
-        self.secrets = Secrets()
-        self.logins: dict[str, str] = {}
-        """By site, the placeholder for the `user:password@` of the URLs that have no login tag."""
-        self._tagged: dict[str, str] = {}
-        self._param_names: dict[tuple[str, str, str], str] = {}
-        self._own = own
-        self._mistake = mistake
-        self._audiences: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
-        self._sent_to_all: set[str] = set()
-        self._literals: defaultdict[str, dict[str, str]] = defaultdict(dict)
-
-    def url(self, key: str, written: str) -> str | None:
-        """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
-        written = self._with_login(key, written.strip())
-        real = self._expand(key, written)
-        authority, plain = _AUTHORITY.match(real), normalise(real)
-        if not plain or not authority:
-            return None
-        origin = origin_of(plain)
-        url = plain if "${" not in written else self._with_variables(key, written, origin, authority.end())
-        if not authority[1]:
-            return url
-        tag = f"${{{marked_name('login', _basic(authority[1]))}}}"
-        self._tagged[tag] = authority[1]
-        return with_login_tag(url, tag)
-
-    def with_placeholders(self, urls: list[str], names: PlaceholderNames) -> list[str]:
-        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
-        return self._without_params(self._without_logins(urls, names), names)
-
-    def header(self, name: str, written: str) -> str:
-        key = f"fetch.headers.{name}"
-        value = self._expand(key, written)
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-            raise self._mistake(key, "a header's name has only letters, digits and dashes")
-        if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
-            raise self._mistake(key, "the value holds a line break or another control character. Remove it")
-        if name.lower() == "cookie":
-            return "; ".join(self._cookie(key, pair.strip()) for pair in written.split(";") if pair.strip())
-        self._add_variables(key, written, name)
-        if "${" in written or _HARMLESS_HEADER.fullmatch(name):
-            return written
-        token = without_scheme(written)
-        return written.removesuffix(token) + self._literal(f"header.{name}", token, is_credential(name, token))
-
-    def body(self, written: Any, name: str = "") -> Any:
-        if isinstance(written, dict):
-            return {field: self.body(value, field) for field, value in written.items()}
-        if isinstance(written, list):
-            return [self.body(value, name) for value in written]
-        if not isinstance(written, str):
-            return written
-        self._add_variables("fetch.body", written, name)
-        if not written or "${" in written or not is_secret_field(name, written):
-            return written
-        return self._literal(f"body.{name}", written, _is_sought(name, written))
-
-    def proxy(self, written: str) -> str:
-        """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
-        real = self._expand("fetch.proxy", self._with_login("fetch.proxy", written.strip()))
-        if (authority := _AUTHORITY.match(real)) and (login := authority[1]):
-            self._add_basic("proxy", login, ())
-        return real
-
-    def _expand(self, key: str, written: str) -> str:
-        return _VARIABLE.sub(lambda match: self._variable(key, match[1]), written) if "${" in written else written
-
-    def _with_login(self, key: str, written: str) -> str:
-        """Expand `${USER}:${PASSWORD}@` alone, escaped: a `/` or `@` in a password must not change the host."""
-        if "@" not in written or not (authority := _AUTHORITY.match(written)) or not authority[1]:
-            return written
-        login = _VARIABLE.sub(lambda match: quote(self._variable(key, match[1]), safe=":"), authority[1])
-        return written[: authority.start(1)] + login + written[authority.end(1) :]
-
-    def _variable(self, key: str, name: str) -> str:
-        if not (value := os.environ.get(name, "").strip()):
-            state = "empty" if name in os.environ else "not set"
-            raise self._mistake(
-                key, f"the environment variable {name} is {state}. Export it, in cron's environment too"
-            )
-        return value
-
-    def _add_variables(self, key: str, written: str, field: str) -> None:
-        for name in _VARIABLE.findall(written):
-            value = self._variable(key, name)
-            token = without_scheme(value)
-            is_secret = _is_secret_variable(name, field, token)
-            self._sent_to_all.add(name)
-            self.secrets.add(name, value, self._own, hide_echoes=is_secret)
-            if is_secret and token != value:
-                self.secrets.add(f"{name}.token", token, self._own)
-
-    def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
-        """The URL with `${NAME}` kept for all that a variable gives past the host."""
-        path, position = "", 0
-        for number, piece in enumerate(_VARIABLE.split(written)):
-            value = self._variable(key, piece) if number % 2 else piece
-            kept = value[max(0, path_start - position) :]
-            position += len(value)
-            if number % 2 and kept:
-                param = _OPEN_PARAM.search(path)
-                kept = self._url_variable(piece, kept, origin, param[1] if param else "", whole=kept == value)
-            path += kept
-        return normalise(f"{origin.url}/{path}") or origin.url
-
-    def _url_variable(self, name: str, value: str, origin: Origin, param_name: str, *, whole: bool) -> str:
-        audience = self._audiences[name]
-        audience.add(origin)
-        if whole:
-            audience = self._own if name in self._sent_to_all else audience
-            is_secret = _is_secret_variable(name, param_name, value)
-            param = param_name if is_secret_field(param_name, value) else ""
-            return self.secrets.add(name, value, audience, hide_echoes=is_secret, param=param)
-        for found in _secret_params(value):
-            self._add_param(f"{name}.{found[1]}", found, origin, _is_sought(found[1], unquote(found[2])))
-        sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
-        return self.secrets.add(name, value, audience, hide_echoes=is_token(value), in_url=sent)
-
-    def _without_params(self, urls: list[str], names: PlaceholderNames) -> list[str]:
-        values: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-        for url in urls:
-            for param in _secret_params(url):
-                values[param[1]][origin_of(url).site][unquote(param[2])] = None
-        for field, by_site in values.items():
-            stem = usable_name(f"param.{field}")
-            differs = len(set().union(*by_site.values())) > 1
-            for site, own in by_site.items():
-                plain = [stem, usable_name(f"{stem}.{site}")]
-                if differs:
-                    plain.reverse()
-                for value, name in names.choose(stem, site, own, plain).items():
-                    self._param_names.setdefault((field, site, value), name)
-
-        def stored(url: str) -> str:
-            origin = origin_of(url)
-            for param in reversed(list(_secret_params(url))):
-                field, value = param[1], unquote(param[2])
-                name = self._param_names[field, origin.site, value]
-                may_be_an_id = may_name_a_thing(field) and len(values[field][origin.site]) > 1
-                if may_be_an_id and is_marked(name) and UUID.fullmatch(value) and url.endswith(f"?{param[0]}"):
-                    continue  # `/product?key=UUID`, in a list of such, names a product.
-                placeholder = self._add_param(name, param, origin, _is_sought(field, value) and not may_be_an_id)
-                url = url[: param.start(2)] + placeholder + url[param.end() :]
-            return url
-
-        return list(map(stored, urls)) if values else urls
-
-    def _add_param(self, name: str, param: re.Match[str], origin: Origin, hide_echoes: bool) -> str:
-        value = unquote(param[2])
-        audience = self._audiences[value]  # A key for two hosts may have two names, and an echo takes either.
-        audience.add(origin)
-        return self.secrets.add(name, value, audience, hide_echoes=hide_echoes, in_url=param[2], param=param[1])
-
-    def _without_logins(self, urls: list[str], names: PlaceholderNames) -> list[str]:
-        """`url` tags every login. The one with the plain name is its host's own, and needs no tag."""
-        if not self._tagged:
-            return urls
-        by_site: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        for url in urls:
-            if login := self._tagged.get(split_login_tag(url)[1]):
-                by_site[origin_of(url).site][_basic(login)] = None
-        chosen = {}
-        for site, logins in by_site.items():
-            chosen[site] = names.choose("login", site, logins, [usable_name(f"login.{site}")])
-
-        def stored(url: str) -> str:
-            untagged, tag = split_login_tag(url)
-            if tag not in self._tagged:
-                return url
-            origin, login = origin_of(url), self._tagged[tag]
-            name = chosen[origin.site][_basic(login)]
-            self._audiences[tag].add(origin)
-            placeholder = self._add_basic(name, login, self._audiences[tag])
-            if placeholder == tag:
-                return url
-            self.logins[origin.site] = placeholder
-            return untagged
-
-        return list(map(stored, urls))
-
-    def _literal(self, label: str, value: str, hide_echoes: bool) -> str:
-        label = usable_name(label)
-        names = self._literals[label]
-        name = names.setdefault(value, f"{label}.{len(names) + 1}" if names else label)
-        return self.secrets.add(name, value, self._own, hide_echoes=hide_echoes)
-
-    def _cookie(self, key: str, pair: str) -> str:
-        name, equals, value = pair.partition("=")
-        if "${" not in pair and equals:
-            return f"{name}={self._literal(f'header.Cookie.{name}', value, is_credential(name, value))}"
-        if "${" not in pair:
-            return self._literal("header.Cookie", pair, is_credential("Cookie", pair))
-        self._add_variables(key, pair, name if equals else "")
-        # A variable may hold many cookies, and a page echoes one value alone.
-        for cookie in self._expand(key, pair).split(";"):
-            name, _, value = (part.strip(' "') for part in cookie.partition("="))
-            if is_credential(name, value):
-                self._literal(f"header.Cookie.{name}", value, True)
-        return pair
-
-    def _add_basic(self, name: str, login: str, origins: Container[str]) -> str:
-        user, _, password = login.partition(":")
-        self.secrets.add(f"{name}.password", unquote(password or user), ())
-        return self.secrets.add(name, _basic(login), origins)
+def _name_params(urls: list[str], names: PlaceholderNames) -> dict[tuple[str, str], dict[str, str]]:
+    """By secret parameter and site, the placeholder's name for each of its values."""
+    values: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for url in urls:
+        for param in _secret_params(url):
+            values[param[1]][origin_of(url).site][unquote(param[2])] = None
+    chosen = {}
+    for field, by_site in values.items():
+        stem = usable_name(f"param.{field}")
+        differs = len(set().union(*by_site.values())) > 1
+        for site, own in by_site.items():
+            plain = [stem, usable_name(f"{stem}.{site}")]
+            if differs:
+                plain.reverse()
+            chosen[field, site] = names.choose(stem, site, own, plain)
+    return chosen
 
 
-def _basic(login: str) -> str:
-    user, _, password = map(unquote, login.partition(":"))
-    return base64.b64encode(f"{user}:{password}".encode()).decode()
+def _secret_params(url: str) -> Iterator[re.Match[str]]:
+    return (param for param in _PARAM.finditer(url) if is_secret_field(unquote(param[1]), unquote(param[2])))
 
 
 def _is_sought(field: str, value: str) -> bool:
@@ -313,5 +347,11 @@ def _is_secret_variable(name: str, field: str, value: str) -> bool:
     return is_credential(name, value) or (is_secret_field(field, value) and _is_sought(field, value))
 
 
-def _secret_params(url: str) -> Iterator[re.Match[str]]:
-    return (param for param in _PARAM.finditer(url) if is_secret_field(unquote(param[1]), unquote(param[2])))
+def _basic(login: str) -> str:
+    user, _, password = map(unquote, login.partition(":"))
+    return base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def _without_scheme(value: str) -> str:
+    """The token in `Bearer TOKEN`."""
+    return _SCHEME.sub("", value)

@@ -1,7 +1,8 @@
-"""Where a crawl starts, and where each list page leads. Nothing here does I/O."""
+"""Where a crawl starts, and where each list page or sitemap leads. Nothing here does I/O."""
 
 import copy
 import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -13,22 +14,219 @@ from msgspec.structs import replace
 from scrapeledger.archive.model import Role
 from scrapeledger.config.source import Paging, Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.frontier import Count, Request
-from scrapeledger.fetch.plan import CrawlPlan, json_body
+from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
-from scrapeledger.fetch.urls import normalise, origin_of, resolve, split_login_tag, with_login_of, with_param
+from scrapeledger.fetch.urls import normalise, origin_of, split_login_tag, with_login_of, with_param
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import LinkReader
 
+ItemProbe = Callable[[Page], Awaitable[list[str]]]
+"""The keys of a list page's items. Raises Error if it cannot tell."""
 
-class Pager:
+_FIRST_PAGE = re.compile(r"(?<=[?&])[^&=]+=[01](?=&|$)|/(page[/-]?)?1(\.html?)?/?(?=\?|$)")
+
+
+class PlaceInCount(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Which page of a `pages` count a request is for."""
+
+    start_url: str
+    number: int = 0
+    cursor: str | int | None = None
+
+
+class Request(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A page to ask for. It is stored as part of `Leads`, so the order of its fields is a format."""
+
+    url: str
+    role: Role = Role.ITEM
+    may_be_private: bool = False
+    """True if the user wrote the URL, or if a private address led to it."""
+    body: str | None = None
+    count: PlaceInCount | None = None
+
+    @property
+    def key(self) -> str:
+        """A page is known by its URL and request body."""
+        if self.body is None:
+            return self.url
+        return f"{self.url}#{hashlib.sha256(self.body.encode()).hexdigest()[:32]}"
+
+
+class Leads(msgspec.Struct, omit_defaults=True):
+    """What came of one page. It is stored with the capture, so that a crawl can resume."""
+
+    requests: list[Request] = []
+    gave_links: bool = False
+    ends_count: bool = False
+    fingerprint: str | None = None
+    """Of a page of a count, to notice one that repeats it."""
+    list_url: str | None = None
+    """Where a list page was, after its redirects."""
+    problem: str | None = None
+    """Why the page failed, or why not all that it leads to is known."""
+
+
+class Discovery:
+    """Decides which pages a crawl asks for, from the source's [fetch] table and the pages read so far."""
+
+    def __init__(self, source: Source, plan: CrawlPlan, item_keys: ItemProbe | None = None) -> None:
+        settings = plan.settings
+        self.other_hosts: Counter[str] = Counter()
+        """Links that were left out, by the host that they lead to."""
+        self._counted: set[str] = set()
+        self._lists_read: set[str] = set()
+        self._plan = plan
+        self._items = source.extract.items
+        self._item_keys = item_keys
+        self._follow = LinkReader(source, "fetch.follow", settings.follow)
+        self._links = LinkReader(source, "fetch.links", settings.links)
+        self._list_role = Role.LINKS if settings.links else Role.LIST
+        self._pager = _Pager(plan, settings.pages, self._list_role) if settings.pages else None
+
+    def start(self, url: str) -> Request:
+        """The first request for a start URL."""
+        if self._pager:
+            return self._pager.request(PlaceInCount(url))
+        role = Role.ITEM
+        if self._plan.settings.follow or self._plan.settings.links or self._items:
+            role = self._list_role
+        return Request(url, role, may_be_private=True, body=_json_body(self._plan.body))
+
+    def starts(self) -> Iterator[Request]:
+        """The requests that the crawl begins with. A site's root in `sitemaps` stands for its robots.txt."""
+        for url in self._plan.sitemaps:
+            root = f"{origin_of(url).url}/"
+            if split_login_tag(url)[0] == root:
+                url = with_login_of(url, f"{root}robots.txt")
+            yield Request(url, Role.SITEMAP, may_be_private=True)
+        yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
+
+    async def examine(self, request: Request, page: Page, *, private: bool) -> Leads:
+        """As `read`, after asking for the page's items where a count depends on them."""
+        keys = None
+        if self._item_keys and request.count and not self._plan.settings.links and 200 <= page.status < 300:
+            try:
+                keys = await self._item_keys(page)
+            except Error as error:
+                return Leads(problem=f"its items cannot be read, so the count stops here: {error}")
+        leads = self.read(request, page, private=private, keys=keys)
+        leads.requests = [replace(each, url=with_login_of(request.url, each.url)) for each in leads.requests]
+        return leads
+
+    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> Leads:
+        """Where a list page or sitemap leads.
+
+        `private` says that it came from a private address. Without `keys`, any body counts as one item.
+        """
+        if request.role is Role.SITEMAP and split_login_tag(request.url)[0].endswith("/robots.txt"):
+            return self._from_robots(page, private)
+        if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
+            return Leads(ends_count=True)
+        if not 200 <= page.status < 300:
+            return Leads(problem=f"status {page.status}")
+        if request.role is Role.SITEMAP:
+            return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
+        if keys is None:
+            keys = [] if page.body.strip() in (b"", b"[]") else [page.body.decode("latin-1")]
+        try:
+            return self._from_list(request, page, private, keys)
+        except (PageLimitError, ValueError) as error:
+            return Leads(problem=f"its links cannot be read: {error}")
+
+    def remember(self, leads: Leads) -> None:
+        """Keep what is needed to notice that a list has begun to repeat."""
+        if leads.list_url:
+            self._lists_read.add(leads.list_url)
+        if leads.fingerprint:
+            self._counted.add(leads.fingerprint)
+        self._counted.update(request.key for request in leads.requests if request.count)
+
+    def _from_robots(self, page: Page, private: bool) -> Leads:
+        if page.status == 200 and (urls := Robots(page.body, self._plan.robots_token).sitemaps(page.url)):
+            return self._from_sitemap(Sitemap(sitemaps=urls), private)
+        return Leads(problem="it names no sitemap. Put the sitemap's own URL in fetch.sitemaps")
+
+    def _from_sitemap(self, sitemap: Sitemap, private: bool) -> Leads:
+        """Its own parts may be on any host, such as a CDN."""
+        pages = self._own(sitemap.pages)
+        parts = [self._hidden(url) for url in sitemap.sitemaps]
+        problem = sitemap.problem
+        if sitemap.pages and not pages:
+            problem = f"all of its URLs are on other hosts. Add {origin_of(sitemap.pages[0]).site} to fetch.hosts"
+        requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
+        return Leads(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
+
+    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str]) -> Leads:
+        list_links = self._follow.read(page)
+        item_links = self._links.read(page)
+        lists = self._own(list_links)
+        items = self._own(item_links)
+        requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
+        # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
+        gave_links = bool(lists or items) or self._links.finds_empty_list(page)
+        problem = self._led_back(request, page) or self._moved_away(page, list_links + item_links)
+        leads = Leads(requests, gave_links=gave_links, list_url=page.url, problem=problem)
+        if self._pager and request.count:
+            entries = items if self._plan.settings.links else keys
+            self._count_on(self._pager, request.count, page, entries, leads)
+        return leads
+
+    def _led_back(self, request: Request, page: Page) -> str | None:
+        """The problem, if the page redirects to an earlier one that is not just another name for it."""
+        if page.url in self._lists_read and _place_in_list(page.url) != _place_in_list(request.url):
+            return f"it redirects to {page.url}, an earlier list page. If it always does, add it to fetch.deny"
+        return None
+
+    def _moved_away(self, page: Page, links: list[str]) -> str | None:
+        """A link to a third host leaves the site. One to the page's own host is more of the list."""
+        scope = self._plan.scope
+        if scope.owns(page.url):
+            return None
+        site = origin_of(page.url).site
+        urls = filter(None, map(normalise, links))
+        if any(origin_of(url).site == site and not scope.denies(url) for url in urls):
+            return f"it redirects to {site}, where its links are not followed. Add {site} to fetch.hosts"
+        return None
+
+    def _count_on(self, pager: "_Pager", count: PlaceInCount, page: Page, entries: list[str], leads: Leads) -> None:
+        """Add the count's next page to `leads`, unless the count repeats. `entries` are this page's links or keys."""
+        following = pager.following(count, page, is_empty=not entries)
+        if entries:
+            leads.fingerprint = _fingerprint(count, entries)
+        if leads.fingerprint in self._counted or (following and following.key in self._counted):
+            leads.problem = "it repeats an earlier page of its count. Check fetch.pages"
+        elif following:
+            leads.requests.append(following)
+
+    def _own(self, links: Iterable[str]) -> list[str]:
+        """The links that stay on the source's hosts, as they are stored. The others are counted."""
+        own = []
+        for url in filter(None, map(normalise, dict.fromkeys(links))):
+            if self._plan.scope.owns(url):
+                own.append(self._plan.scope.stripped(self._hidden(url)))
+            else:
+                self.other_hosts[origin_of(url).site] += 1
+        return own
+
+    def _hidden(self, url: str) -> str:
+        """A secret that the page spelled in some other way, as with `&#43;`, shows once its link is decoded."""
+        origin = origin_of(url).url
+        return origin + self._plan.secrets.hide(url.removeprefix(origin))
+
+    def _requests(self, urls: list[str], role: Role, private: bool) -> list[Request]:
+        return [Request(url, role, private) for url in urls if not self._plan.scope.denies(url)]
+
+
+class _Pager:
+    """Makes the requests of a `pages` count, by number or by cursor."""
+
     def __init__(self, plan: CrawlPlan, paging: Paging, role: Role) -> None:
         self._plan = plan
         self._paging = paging
         self._role = role
-        self.by_cursor = paging.json is not None
+        self._by_cursor = paging.json is not None
         try:
             compile_query(paging.json or "@")
         except ValueError as error:
@@ -38,15 +236,28 @@ class Pager:
         except (TypeError, AttributeError, LookupError, ValueError):
             raise plan.mistake("fetch.pages.body", f"{paging.body!r} is not a place in fetch.body") from None
 
-    def request(self, count: Count) -> Request:
-        value = count.cursor if self.by_cursor else self._paging.start + count.number * self._paging.step
-        url, body = count.start_url, self._plan.body
+    def request(self, count: PlaceInCount) -> Request:
+        value = count.cursor if self._by_cursor else self._paging.start + count.number * self._paging.step
+        url = count.start_url
+        body = self._plan.body
         if value is not None:
-            url = with_param(url, self._paging.param, value) if self._paging.param else url
             body = self._body_with(value)
-        return Request(url, self._role, may_be_private=True, body=json_body(body), count=count)
+            if self._paging.param:
+                url = with_param(url, self._paging.param, value)
+        return Request(url, self._role, may_be_private=True, body=_json_body(body), count=count)
 
-    def cursor(self, page: Page) -> str | int | None:
+    def following(self, count: PlaceInCount, page: Page, *, is_empty: bool) -> Request | None:
+        """The page after this one, or None at the end. An empty page ends a cursor only if it gives the same again."""
+        cursor = None
+        if self._by_cursor:
+            cursor = self._cursor(page)
+            if cursor is None:
+                return None
+        if is_empty and cursor == count.cursor:
+            return None
+        return self.request(PlaceInCount(count.start_url, count.number + 1, cursor))
+
+    def _cursor(self, page: Page) -> str | int | None:
         """None on the last page."""
         value = compile_query(self._paging.json or "@")(page.json())
         if value is None or value is False or value == "":
@@ -67,165 +278,15 @@ class Pager:
         return body
 
 
-def fingerprint(count: Count, things: list[str]) -> str:
+def _json_body(body: dict[str, Any] | None) -> str | None:
+    if body is None:
+        return None
+    return json.dumps(body, separators=(",", ":"), default=lambda date: date.isoformat())
+
+
+def _fingerprint(count: PlaceInCount, entries: list[str]) -> str:
     """Equal for two pages of one count that hold the same links or keys, whatever tokens and times surround them."""
-    return hashlib.sha256(repr((count.start_url, sorted(things))).encode()).hexdigest()[:32]
-
-
-ItemProbe = Callable[[Page], Awaitable[list[str]]]
-"""The keys of a list page's items. Raises ScrapeError if it cannot tell."""
-
-_FIRST_PAGE = re.compile(r"(?<=[?&])[^&=]+=[01](?=&|$)|/(page[/-]?)?1(\.html?)?/?(?=\?|$)")
-
-
-class Leads(msgspec.Struct, omit_defaults=True):
-    """What came of one page. It is kept with the capture, so that a crawl can resume."""
-
-    requests: list[Request] = []
-    gave_links: bool = False
-    ends_count: bool = False
-    fingerprint: str | None = None
-    list_url: str | None = None
-    """Where a list page was, after its redirects."""
-    problem: str | None = None
-    """Why the page failed, or why not all that it leads to is known."""
-
-
-class Discovery:
-    def __init__(self, source: Source, plan: CrawlPlan, item_keys: ItemProbe | None) -> None:
-        settings = plan.settings
-        self.other_hosts: Counter[str] = Counter()
-        """Links that were left out, by the host that they lead to."""
-        self._counted: set[str] = set()
-        self._lists_read: set[str] = set()
-        self._plan = plan
-        self._items = source.extract.items
-        self._item_keys = item_keys
-        self._follow = LinkReader(source, "fetch.follow", settings.follow)
-        self._links = LinkReader(source, "fetch.links", settings.links)
-        self._list_role = Role.LINKS if settings.links else Role.LIST
-        self._pager = Pager(plan, settings.pages, self._list_role) if settings.pages else None
-
-    def start(self, url: str) -> Request:
-        if self._pager:
-            return self._pager.request(Count(url))
-        is_list = self._plan.settings.follow or self._plan.settings.links or self._items
-        return Request(url, self._list_role if is_list else Role.ITEM, True, json_body(self._plan.body))
-
-    def starts(self) -> Iterator[Request]:
-        for url in self._plan.sitemaps:
-            root = f"{origin_of(url).url}/"
-            if split_login_tag(url)[0] == root:
-                url = with_login_of(url, f"{root}robots.txt")
-            yield Request(url, Role.SITEMAP, may_be_private=True)
-        yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
-
-    async def examine(self, request: Request, page: Page, *, private: bool) -> Leads:
-        """As `read`, after asking for the page's items where a count depends on them."""
-        keys = None
-        if self._item_keys and request.count and not self._plan.settings.links and 200 <= page.status < 300:
-            try:
-                keys = await self._item_keys(page)
-            except Error as error:
-                return Leads(problem=f"its items cannot be read, so the count stops here: {error}")
-        found = self.read(request, page, private=private, keys=keys)
-        found.requests = [replace(each, url=with_login_of(request.url, each.url)) for each in found.requests]
-        return found
-
-    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> Leads:
-        """`private` says that the page came from a private address. Without `keys`, any body counts as one item."""
-        if request.role is Role.SITEMAP and split_login_tag(request.url)[0].endswith("/robots.txt"):
-            return self._from_robots(page, private)
-        if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
-            return Leads(ends_count=True)
-        if not 200 <= page.status < 300:
-            return Leads(problem=f"status {page.status}")
-        if request.role is Role.SITEMAP:
-            return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
-        if keys is None:
-            keys = [] if page.body.strip() in (b"", b"[]") else [page.body.decode("latin-1")]
-        try:
-            return self._from_list(request, page, private, keys)
-        except (PageLimitError, ValueError) as error:
-            return Leads(problem=f"its links cannot be read: {error}")
-
-    def remember(self, found: Leads) -> None:
-        """Keep what is needed to notice that a list has begun to repeat."""
-        if found.list_url:
-            self._lists_read.add(found.list_url)
-        if found.fingerprint:
-            self._counted.add(found.fingerprint)
-        self._counted.update(request.key for request in found.requests if request.count)
-
-    def _from_robots(self, page: Page, private: bool) -> Leads:
-        named = Robots(page.body, self._plan.robots_token).sitemaps if page.status == 200 else []
-        urls = [url for link in named if (url := resolve(page.url, link))]
-        if page.status != 200 or not urls:
-            return Leads(problem="it names no sitemap. Put the sitemap's own URL in fetch.sitemaps")
-        return self._from_sitemap(Sitemap(sitemaps=urls), private)
-
-    def _from_sitemap(self, sitemap: Sitemap, private: bool) -> Leads:
-        """Its own parts may be on any host, such as a CDN."""
-        pages = self._own(sitemap.pages)
-        parts = [self._hidden(url) for url in sitemap.sitemaps]
-        problem = sitemap.problem
-        if sitemap.pages and not pages:
-            problem = f"all of its URLs are on other hosts. Add {origin_of(sitemap.pages[0]).site} to fetch.hosts"
-        requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
-        return Leads(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
-
-    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str]) -> Leads:
-        onward, outward = self._follow.read(page), self._links.read(page)
-        lists, items = self._own(onward), self._own(outward)
-        requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
-        # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
-        gave_links = bool(lists or items) or self._links.finds_empty_list(page)
-        problem = self._led_back(request, page) or self._moved_away(page, onward + outward)
-        found = Leads(requests, gave_links=gave_links, list_url=page.url, problem=problem)
-        if self._pager and request.count:
-            self._count_on(self._pager, request.count, page, items if self._plan.settings.links else keys, found)
-        return found
-
-    def _led_back(self, request: Request, page: Page) -> str | None:
-        if page.url in self._lists_read and _place_in_list(page.url) != _place_in_list(request.url):
-            return f"it redirects to {page.url}, an earlier list page. If it always does, add it to fetch.deny"
-        return None
-
-    def _moved_away(self, page: Page, links: list[str]) -> str | None:
-        """A link to a third host leaves the site. One to the page's own host is more of the list."""
-        scope, site = self._plan.scope, origin_of(page.url).site
-        urls = () if scope.owns(page.url) else filter(None, map(normalise, links))
-        if any(origin_of(url).site == site and not scope.denies(url) for url in urls):
-            return f"it redirects to {site}, where its links are not followed. Add {site} to fetch.hosts"
-        return None
-
-    def _count_on(self, pager: Pager, count: Count, page: Page, things: list[str], found: Leads) -> None:
-        cursor, filled = pager.cursor(page) if pager.by_cursor else None, bool(things)
-        if filled:
-            found.fingerprint = fingerprint(count, things)
-        goes_on = cursor is not None and (filled or cursor != count.cursor) if pager.by_cursor else filled
-        following = pager.request(Count(count.start_url, count.number + 1, cursor)) if goes_on else None
-        if found.fingerprint in self._counted or (following and following.key in self._counted):
-            found.problem = "it repeats an earlier page of its count. Check fetch.pages"
-        elif following:
-            found.requests.append(following)
-
-    def _own(self, links: Iterable[str]) -> list[str]:
-        own = []
-        for link in dict.fromkeys(links):
-            if (url := normalise(link)) and self._plan.scope.owns(url):
-                own.append(self._plan.scope.stripped(self._hidden(url)))
-            elif url:
-                self.other_hosts[origin_of(url).site] += 1
-        return own
-
-    def _hidden(self, url: str) -> str:
-        """A secret that the page spelled in some other way, as with `&#43;`, shows once its link is decoded."""
-        origin = origin_of(url).url
-        return origin + self._plan.secrets.hide(url.removeprefix(origin))
-
-    def _requests(self, urls: list[str], role: Role, private: bool) -> list[Request]:
-        return [Request(url, role, private) for url in urls if not self._plan.scope.denies(url)]
+    return hashlib.sha256(repr((count.start_url, sorted(entries))).encode()).hexdigest()[:32]
 
 
 def _place_in_list(url: str) -> list[str]:

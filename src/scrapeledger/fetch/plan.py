@@ -1,6 +1,5 @@
 """A source's [fetch] table, checked, with its secrets set aside."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,31 +13,35 @@ from scrapeledger.fetch.credentials import Credentials, Mistake, PlaceholderName
 from scrapeledger.fetch.robots import product_token
 from scrapeledger.fetch.secrets import is_marked
 from scrapeledger.fetch.url_list import read_url_list
-from scrapeledger.fetch.urls import Scope, normalise, origin_of, split_login_tag
+from scrapeledger.fetch.urls import CrawlScope, normalise, origin_of, split_login_tag
 from scrapeledger.page.markup import Selector
 
-USER_AGENT = f"scrape-cli/{__version__}"
+_USER_AGENT = f"scrape-cli/{__version__}"
 _PROXY_SCHEMES = ("http", "https", "socks4", "socks5", "socks5h")
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
 
 
 class CrawlPlan:
-    """Every URL, header and body here holds placeholders in place of secrets; only `proxy` is real."""
+    """What a crawl sends, and where it may go.
+
+    Every URL, header and body here holds placeholders in place of secrets; only `proxy` is real.
+    """
 
     def __init__(self, settings: FetchSettings, limits: Limits, mistake: Mistake) -> None:
         self.settings = settings
         self.limits = limits
         self.mistake = mistake
-        self.scope = Scope(settings.deny, settings.strip_params)
+        self.scope = CrawlScope(settings.deny, settings.strip_params)
         self.written_hosts: set[str] = set()
+        """The hosts of the URLs that the user wrote."""
         self._credentials = Credentials(self.scope.own, mistake)
         self._names = PlaceholderNames(tuple)
         self.secrets = self._credentials.secrets
         self.logins = self._credentials.logins
-        self.urls = [self.own_url("fetch.urls", url) for url in settings.urls]
-        self.sitemaps = [self.own_url("fetch.sitemaps", url) for url in settings.sitemaps]
+        self.urls = [self._own_url("fetch.urls", url) for url in settings.urls]
+        self.sitemaps = [self._own_url("fetch.sitemaps", url) for url in settings.sitemaps]
         self.headers = dict(self._headers())
-        self.user_agent = self.headers.pop("User-Agent", USER_AGENT)
+        self.user_agent = self.headers.pop("User-Agent", _USER_AGENT)
         self.robots_token = product_token(self.user_agent)
         self.body: dict[str, Any] | None = self._credentials.body(settings.body)
         self.proxy = None if settings.proxy is None else self._proxy(settings.proxy)
@@ -47,7 +50,7 @@ class CrawlPlan:
 
     @classmethod
     def of(cls, source: Source, earlier_keys: Callable[[], Iterable[str]] = tuple) -> "CrawlPlan":
-        """`earlier_keys` gives the pages of the last run, whose placeholders are kept."""
+        """The source's plan. `earlier_keys` gives the pages of the last run, whose placeholders are kept."""
         plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
         if plan.settings.urls_file is not None:
             plan._add_url_list(source, plan.settings.urls_file)
@@ -59,17 +62,23 @@ class CrawlPlan:
 
     @classmethod
     def default(cls) -> "CrawlPlan":
+        """The plan for a page that belongs to no source."""
         return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
 
-    def written_url(self, key: str, written: str) -> str:
-        """A URL that is not one of the source's."""
-        return self._credentials.with_placeholders([self._checked_url(key, written)], self._names)[0]
+    def stored_url(self, written: str) -> str:
+        """A URL that is not one of the source's, with placeholders for its secrets."""
+        return self._credentials.with_placeholders([self._checked_url("", written)], self._names)[0]
 
     def check_digits(self, url: str) -> list[str]:
         """For each secret that `url` is asked for with and whose name has no mark, digits that change with it."""
         if not split_login_tag(url)[1]:
             url += self.logins.get(origin_of(url).site, "")
         return [check_digits(secret.value) for name, secret in self.secrets.named_in(url) if not is_marked(name)]
+
+    def _own_url(self, key: str, written: str) -> str:
+        url = self._checked_url(key, written)
+        self.scope.own.add(origin_of(url))
+        return url
 
     def _checked_url(self, key: str, written: str) -> str:
         if (url := self._credentials.url(key, written)) is None:
@@ -78,17 +87,12 @@ class CrawlPlan:
         self.written_hosts.add(origin_of(url).host)
         return self.scope.stripped(url)
 
-    def own_url(self, key: str, written: str) -> str:
-        url = self._checked_url(key, written)
-        self.scope.own.add(origin_of(url))
-        return url
-
     def _add_url_list(self, source: Source, name: str) -> None:
         path = source.path.parent / name
         if not path.is_file():
             raise self.mistake("fetch.urls_file", f"there is no file {path}. Paths are relative to the source file")
         before = len(self.urls)
-        self.urls += (self.own_url(f"fetch.urls_file: {name} line {line}", url) for line, url in read_url_list(path))
+        self.urls += (self._own_url(f"fetch.urls_file: {name} line {line}", url) for line, url in read_url_list(path))
         if len(self.urls) == before:
             raise self.mistake("fetch.urls_file", f"{path} holds no URL. Each must start with https:// or http://")
 
@@ -128,7 +132,3 @@ class CrawlPlan:
         if not usable:
             raise self.mistake("fetch.proxy", "write it as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT")
         return proxy
-
-
-def json_body(body: dict[str, Any] | None) -> str | None:
-    return None if body is None else json.dumps(body, separators=(",", ":"), default=lambda date: date.isoformat())

@@ -4,6 +4,8 @@ import re
 
 from protego import Protego
 
+from scrapeledger.fetch.urls import resolve
+
 MOST_BYTES = 1 << 20
 MOST_REDIRECTS = 10
 LIFETIME_SECONDS = 24 * 3600
@@ -15,34 +17,32 @@ _ALLOWED_INDEX = re.compile(r"(\s*allow\b.*/index\.html)\s*", re.IGNORECASE)
 _QUERY = re.compile(r"[?=].*")
 
 
-def product_token(user_agent: str) -> str:
-    """The name that robots.txt knows a User-Agent by: `bot` in `Mozilla/5.0 (compatible; bot/1.0)`."""
-    match = re.search(r"compatible;\s*([\w-]+)", user_agent) or re.search(r"([\w-]+)", user_agent)
-    return match[1].lower() if match else "*"
-
-
 class Robots:
-    """Protego matches the paths. It takes `scrape` for `scrape-cli`, so the group is chosen here."""
+    """One robots.txt, as it applies to the agent named `token`.
+
+    Protego matches the paths. It takes `scrape` for `scrape-cli`, so the group is chosen here.
+    """
 
     def __init__(self, body: bytes, token: str) -> None:
         text = body[:MOST_BYTES].decode("utf-8-sig", errors="replace")  # The RFC allows no other encoding.
         lines = [line.partition("#")[0] for line in re.split(r"\r\n|\r|\n", text)]
         self._rules = Protego.parse("\n".join(["User-agent: *", *map(_for_protego, _lines_for(token, lines))]))
         self.crawl_delay = self._rules.crawl_delay("*") or 0.0
-        self.sitemaps = list(Protego.parse("\n".join(line for line in lines if "site" in line.lower())).sitemaps)
+        self._sitemaps = list(Protego.parse("\n".join(line for line in lines if "site" in line.lower())).sitemaps)
+
+    def sitemaps(self, base: str) -> list[str]:
+        """The sitemaps that it names. `base` is any URL on its host."""
+        urls = (resolve(base, link) for link in self._sitemaps)
+        return [url for url in urls if url]
 
     def allows(self, url: str) -> bool:
         return self._rules.can_fetch(_with_plain_slashes(url), "*")
 
 
-def _for_protego(line: str) -> str:
-    """It takes `Allow: /index.html` to allow `/` as well, unless the rule ends in some other way."""
-    return f"{allowed[1]}*" if (allowed := _ALLOWED_INDEX.fullmatch(line)) else _with_plain_slashes(line)
-
-
-def _with_plain_slashes(text: str) -> str:
-    """In a query, `%2F` is a slash. Protego evens out the other escapes."""
-    return _QUERY.sub(lambda query: query[0].replace("%2F", "/").replace("%2f", "/"), text)
+def product_token(user_agent: str) -> str:
+    """The name that robots.txt knows a User-Agent by: `bot` in `Mozilla/5.0 (compatible; bot/1.0)`."""
+    match = re.search(r"compatible;\s*([\w-]+)", user_agent) or re.search(r"([\w-]+)", user_agent)
+    return match[1].lower() if match else "*"
 
 
 def _lines_for(token: str, lines: list[str]) -> list[str]:
@@ -56,11 +56,15 @@ def _lines_for(token: str, lines: list[str]) -> list[str]:
     after_rule = after_delay = False
     for line in lines:
         if named := _AGENT_LINE.match(line):
-            agent = {named[1].lower()} & {token, "*"}
-            agents = agent if after_rule else agents | agent
-            delayed = agent if after_rule or after_delay else delayed | agent
+            if after_rule:
+                agents.clear()
+            if after_rule or after_delay:
+                delayed.clear()
             after_rule = after_delay = False
-            for name in agent:
+            name = named[1].lower()
+            if name in (token, "*"):
+                agents.add(name)
+                delayed.add(name)
                 groups.setdefault(name, [])
         elif _RULE_LINE.match(line):
             after_rule = True
@@ -71,3 +75,15 @@ def _lines_for(token: str, lines: list[str]) -> list[str]:
             for name in delayed:
                 groups[name].append(line)
     return groups.get(token, groups.get("*", []))
+
+
+def _for_protego(line: str) -> str:
+    """It takes `Allow: /index.html` to allow `/` as well, unless the rule ends in some other way."""
+    if allowed := _ALLOWED_INDEX.fullmatch(line):
+        return f"{allowed[1]}*"
+    return _with_plain_slashes(line)
+
+
+def _with_plain_slashes(text: str) -> str:
+    """In a query, `%2F` is a slash. Protego evens out the other escapes."""
+    return _QUERY.sub(lambda query: query[0].replace("%2F", "/").replace("%2f", "/"), text)

@@ -1,4 +1,4 @@
-"""The user's secrets and their placeholders.
+"""Keeping the user's secrets out of all that is stored or said, and telling which values are secret.
 
 The crawl handles only `${NAME}`. A value is filled in as a request leaves for a host that may know it, and taken
 out again as the response arrives, so nothing in between can leak one.
@@ -7,13 +7,14 @@ out again as the response arrives, so nothing in between can leak one.
 import html
 import json
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
 from scrapeledger.fetch.urls import PLACEHOLDER
 
+# What a secret's name looks like, once it is split into words.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CREDENTIAL_WORD = re.compile(
     r"\w*(token|secret|passw|sess|cookie|signature|credential|[cx]srf)\w*|\w*(?<!mon|tur|hoc|hot)key|\w*sid"
@@ -25,22 +26,189 @@ _ALWAYS_SECRET = re.compile(
 _IDENTIFYING_KEY = re.compile(r"(product|item|sku|variant|category|sort|page|cache|surrogate) ?key")
 _IDENTIFIER = re.compile(r"(?<!app )(?<!client )\b(id|sku|uuid|guid|ean|isbn)$")
 _PLACE_KEY = re.compile(r"(store|branch|market|region|location) key$")
+
+# What a secret's value looks like, and what it does not.
 _RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}", re.IGNORECASE)
 UUID = re.compile(r"[a-f\d]{8}(-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
 _HUMP = re.compile(r"[a-z][A-Z]")
 _SLUG = re.compile(r"(([A-Za-z]++|\d++)([ _.,/-]|$))+")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z _-]{,12}|[\d.-]{,13}")
-_SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 
 
-@lru_cache(maxsize=1024)
-def is_credential_name(name: str) -> bool:
-    return any(map(_CREDENTIAL_WORD.fullmatch, _IDENTIFYING_KEY.sub("", _words(name)).split()))
+_MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
+_SHORTEST_ECHO = 6
+_MOST_SOUGHT = 64
+_LONGEST_PARAM = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class _Secret:
+    """A value that is stored as a placeholder."""
+
+    value: str
+    origins: Container[str]
+    """Where it may be sent."""
+    in_url: str
+    hide_echoes: bool
+
+
+class Secrets:
+    """The secrets of one run. `add` is the one way in, and may be called in mid-crawl."""
+
+    def __init__(self) -> None:
+        self._secrets: dict[str, _Secret] = {}
+        self._sought: dict[str, str] = {}
+        """By value, the names of those that are looked for anywhere in every response."""
+        self._in_params: dict[bytes, dict[bytes, bytes]] = {}
+        """By parameter and value, the placeholders of those that are looked for in links."""
+        self._echoes: Echoes | None = None
+
+    def add(
+        self,
+        name: str,
+        value: str,
+        origins: Container[str],
+        *,
+        hide_echoes: bool = True,
+        in_url: str = "",
+        param: str = "",
+    ) -> str:
+        """Keep a secret, and give its placeholder. A name's earlier value is not sent again, but stays hidden.
+
+        `hide_echoes` looks for it anywhere in a response, and `param` after that name and `=`, as in a link.
+        `in_url` is its spelling in a URL, where that is given.
+        """
+        name = usable_name(name)
+        placeholder = f"${{{name}}}"
+        hide_echoes = hide_echoes and len(value) >= _SHORTEST_ECHO
+        in_url = in_url or quote(value, safe="/%", errors="replace")
+        self._secrets[name] = _Secret(value, origins, in_url, hide_echoes)
+        if param:
+            self._in_params.setdefault(param.encode(), {})[value.encode(errors="replace")] = placeholder.encode()
+        # Each one costs a pass over every body, so those of a long URL list are sought only in their own pages.
+        if hide_echoes and not (is_marked(name) and len(self._sought) >= _MOST_SOUGHT):
+            self._sought.setdefault(value, name)
+        self._echoes = None
+        return placeholder
+
+    def named_in(self, text: str) -> list[tuple[str, _Secret]]:
+        """The secrets whose placeholders `text` holds."""
+        return [(name, self._secrets[name]) for name in PLACEHOLDER.findall(text) if name in self._secrets]
+
+    def reveal(self, text: str, origin: str) -> str:
+        """A header's value, with each secret filled in that `origin` may know."""
+        return self._fill(text, origin, lambda secret: secret.value)
+
+    def reveal_in_url(self, url: str, origin: str) -> str:
+        """As `reveal`, for a URL."""
+        filled = self._fill(url, origin, lambda secret: secret.in_url)
+        return filled.replace("{", "%7B").replace("}", "%7D")
+
+    def reveal_in_json(self, text: str, origin: str) -> str:
+        """As `reveal`, for a JSON body."""
+        return self._fill(text, origin, lambda secret: json.dumps(secret.value)[1:-1])
+
+    def echoes(self, url: str = "") -> "Echoes":
+        """What to look for in the response to `url`."""
+        named = self.named_in(url)
+        named += [password for name, _ in named for password in self.named_in(f"${{{name}.password}}")]
+        more = [(each.value, name) for name, each in named if each.hide_echoes and each.value not in self._sought]
+        if more:
+            return Echoes([*self._sought.items(), *more], self._in_params)
+        if self._echoes is None:
+            self._echoes = Echoes(self._sought.items(), self._in_params)
+        return self._echoes
+
+    def hide(self, text: str, url: str = "") -> str:
+        """Text that came of asking for `url`, with a placeholder for each echo."""
+        return self.echoes(url).hide(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+
+    def _fill(self, text: str, origin: str, spell: Callable[[_Secret], str]) -> str:
+        def filled(match: re.Match[str]) -> str:
+            secret = self._secrets.get(match[1])
+            if secret is None or origin not in secret.origins:
+                return match[0]
+            return spell(secret)
+
+        return PLACEHOLDER.sub(filled, text) if "${" in text else text
+
+
+class Echoes:
+    """The spellings of secrets that are looked for in one response, and the placeholder for each."""
+
+    def __init__(self, anywhere: Iterable[tuple[str, str]], in_params: dict[bytes, dict[bytes, bytes]]) -> None:
+        pairs = {spelling: f"${{{name}}}".encode() for value, name in anywhere for spelling in _spellings(value)}
+        self._replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
+        self._in_params = in_params
+        self._param = re.compile(rb"(%b)=([^&#\s\"'<>\\]+)" % b"|".join(map(re.escape, in_params)))
+        self._longest = max(map(len, pairs), default=0)
+        """The most bytes that an echo takes; 0 if nothing is looked for."""
+        if in_params:
+            self._longest = max(self._longest, _LONGEST_PARAM)
+
+    def __bool__(self) -> bool:
+        """Whether anything is looked for."""
+        return self._longest > 0
+
+    def are_in(self, chunks: Iterable[bytes]) -> bool:
+        """Whether a body holds an echo."""
+        held = b""
+        for chunk in chunks:
+            if self.hide(held + chunk) != held + chunk:
+                return True
+            held = chunk[-self._longest :]
+        return False
+
+    def hide_in_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """As `hide`, for a body. The end of each chunk is read again with the next, since an echo may span the two."""
+        held = b""
+        for chunk in chunks:
+            hidden = self.hide(held + chunk, more_follows=True)
+            yield hidden[: -self._longest]
+            held = hidden[-self._longest :]
+        yield self.hide(held)
+
+    def hide(self, data: bytes, *, more_follows: bool = False) -> bytes:
+        """`data` with a placeholder for each echo."""
+
+        def hidden(param: re.Match[bytes]) -> bytes:
+            placeholder = self._in_params[param[1]].get(unquote_to_bytes(param[2]))
+            may_be_cut = more_follows and param.end() == len(data)
+            if placeholder is None or may_be_cut:
+                return param[0]
+            return param[1] + b"=" + placeholder
+
+        if self._in_params:
+            data = self._param.sub(hidden, data)
+        for spelling, placeholder in self._replacements:
+            data = data.replace(spelling, placeholder)
+        return data
+
+
+@lru_cache(maxsize=256)
+def _spellings(value: str) -> set[bytes]:
+    """The ways in which sites write a value into URLs, JSON and HTML."""
+    raw = value.encode(errors="replace")
+    escaped = {quote(raw, safe=""), quote(raw, safe="/"), quote(raw, safe="/%"), quote_plus(raw)}
+    in_json = json.dumps(value)[1:-1]
+    spellings = escaped | {re.sub("%..", lambda escape: escape[0].lower(), text) for text in escaped}
+    spellings |= {quote(quote(raw, safe=""), safe=""), in_json, in_json.replace("/", "\\/"), html.escape(value)}
+    return {raw} | {text.encode(errors="replace") for text in spellings}
+
+
+def usable_name(name: str) -> str:
+    """`name` as a placeholder can hold it."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+
+
+def is_marked(name: str) -> bool:
+    """Whether it names one of several values that a host's start URLs have."""
+    return bool(_MARKED.fullmatch(name))
 
 
 def is_secret_field(name: str, value: str) -> bool:
     """Whether it is stored as a placeholder. A site chose the name, so `key` or `session` may as well hold a word."""
-    if not is_credential_name(name):
+    if not _is_credential_name(name):
         return False
     if _ALWAYS_SECRET.search(_words(name)) or is_token(value):
         return True
@@ -50,7 +218,7 @@ def is_secret_field(name: str, value: str) -> bool:
 def is_credential(name: str, value: str) -> bool:
     """Whether a value that the user gave is looked for in pages. A word, number or id is a page's own text."""
     words = _words(name)
-    if not is_credential_name(name):
+    if not _is_credential_name(name):
         return is_token(value) and not UUID.search(value) and not _IDENTIFIER.search(words)
     if re.search(r"pass|pwd|secret", words):
         return True
@@ -72,156 +240,10 @@ def is_token(value: str) -> bool:
     return len(value) >= 16 and bool(_RANDOM.search(value) or UUID.search(value) or len(_HUMP.findall(value)) >= 4)
 
 
-def without_scheme(value: str) -> str:
-    """The token in `Bearer TOKEN`."""
-    return _SCHEME.sub("", value)
+@lru_cache(maxsize=1024)
+def _is_credential_name(name: str) -> bool:
+    return any(map(_CREDENTIAL_WORD.fullmatch, _IDENTIFYING_KEY.sub("", _words(name)).split()))
 
 
 def _words(name: str) -> str:
     return " ".join(_WORD.findall(name)).lower()
-
-
-# The user's secrets and their placeholders.
-#
-# The crawl handles only `${NAME}`. A value is filled in as a request leaves for a host that may know it, and taken
-# out again as the response arrives, so nothing in between can leak one.
-
-_MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
-_SHORTEST_ECHO = 6
-_MOST_SOUGHT = 64
-_LONGEST_PARAM = 4096
-
-
-@dataclass(frozen=True, slots=True)
-class Secret:
-    """A value that is stored as a placeholder."""
-
-    value: str
-    origins: Container[str]
-    """Where it may be sent."""
-    in_url: str
-    hide_echoes: bool
-
-
-class Echoes:
-    """What is looked for in one response, and the placeholder for each."""
-
-    def __init__(self, anywhere: Iterable[tuple[str, str]], in_params: dict[bytes, dict[bytes, bytes]]) -> None:
-        pairs = {spelling: f"${{{name}}}".encode() for value, name in anywhere for spelling in _spellings(value)}
-        self._replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
-        self._in_params = in_params
-        self._param = re.compile(rb"(%b)=([^&#\s\"'<>\\]+)" % b"|".join(map(re.escape, in_params)))
-        self.longest = max(map(len, pairs), default=0)
-        """The most bytes that an echo takes; 0 if nothing is looked for."""
-        if in_params:
-            self.longest = max(self.longest, _LONGEST_PARAM)
-
-    def hide(self, data: bytes, *, more_follows: bool = False) -> bytes:
-        """`data` with a placeholder for each echo."""
-
-        def hidden(param: re.Match[bytes]) -> bytes:
-            placeholder = self._in_params[param[1]].get(unquote_to_bytes(param[2]))
-            may_be_cut = more_follows and param.end() == len(data)
-            if placeholder is None or may_be_cut:
-                return param[0]
-            return param[1] + b"=" + placeholder
-
-        if self._in_params:
-            data = self._param.sub(hidden, data)
-        for spelling, placeholder in self._replacements:
-            data = data.replace(spelling, placeholder)
-        return data
-
-
-class Secrets:
-    """The secrets of one run. `add` is the one way in, and may be called in mid-crawl."""
-
-    def __init__(self) -> None:
-        self._secrets: dict[str, Secret] = {}
-        self._sought: dict[str, str] = {}
-        self._in_params: dict[bytes, dict[bytes, bytes]] = {}
-        self._echoes: Echoes | None = None
-
-    def add(
-        self,
-        name: str,
-        value: str,
-        origins: Container[str],
-        *,
-        hide_echoes: bool = True,
-        in_url: str = "",
-        param: str = "",
-    ) -> str:
-        """Keep a secret, and give its placeholder. A name's earlier value is not sent again, but stays hidden.
-
-        `hide_echoes` looks for it anywhere in a response, and `param` after that name and `=`, as in a link.
-        `in_url` is its spelling in a URL, where that is given.
-        """
-        name = usable_name(name)
-        placeholder = f"${{{name}}}"
-        hide_echoes = hide_echoes and len(value) >= _SHORTEST_ECHO
-        self._secrets[name] = Secret(value, origins, in_url or quote(value, safe="/%", errors="replace"), hide_echoes)
-        if param:
-            self._in_params.setdefault(param.encode(), {})[value.encode(errors="replace")] = placeholder.encode()
-        # Each one costs a pass over every body, so those of a long URL list are sought only in their own pages.
-        if hide_echoes and not (is_marked(name) and len(self._sought) >= _MOST_SOUGHT):
-            self._sought.setdefault(value, name)
-        self._echoes = None
-        return placeholder
-
-    def named_in(self, text: str) -> list[tuple[str, Secret]]:
-        """The secrets whose placeholders `text` holds."""
-        return [(name, self._secrets[name]) for name in PLACEHOLDER.findall(text) if name in self._secrets]
-
-    def reveal(self, text: str, origin: str) -> str:
-        return self._fill(text, origin, lambda secret: secret.value)
-
-    def reveal_in_url(self, url: str, origin: str) -> str:
-        filled = self._fill(url, origin, lambda secret: secret.in_url)
-        return filled.replace("{", "%7B").replace("}", "%7D")
-
-    def reveal_in_json(self, text: str, origin: str) -> str:
-        return self._fill(text, origin, lambda secret: json.dumps(secret.value)[1:-1])
-
-    def echoes(self, url: str = "") -> Echoes:
-        """What to look for in the answer to `url`."""
-        named = self.named_in(url)
-        named += [password for name, _ in named for password in self.named_in(f"${{{name}.password}}")]
-        more = [(each.value, name) for name, each in named if each.hide_echoes and each.value not in self._sought]
-        if more:
-            return Echoes([*self._sought.items(), *more], self._in_params)
-        if self._echoes is None:
-            self._echoes = Echoes(self._sought.items(), self._in_params)
-        return self._echoes
-
-    def hide(self, text: str, url: str = "") -> str:
-        """Text that came of asking for `url`, with a placeholder for each echo."""
-        return self.echoes(url).hide(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
-
-    def _fill(self, text: str, origin: str, spell: Callable[[Secret], str]) -> str:
-        def filled(match: re.Match[str]) -> str:
-            secret = self._secrets.get(match[1])
-            return spell(secret) if secret and origin in secret.origins else match[0]
-
-        return PLACEHOLDER.sub(filled, text) if "${" in text else text
-
-
-def is_marked(name: str) -> bool:
-    """Whether it names one of several values that a host's start URLs have."""
-    return bool(_MARKED.fullmatch(name))
-
-
-def usable_name(name: str) -> str:
-    """`name` as a placeholder can hold it."""
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
-
-
-@lru_cache(maxsize=256)
-def _spellings(value: str) -> set[bytes]:
-    """The ways in which sites write a value into URLs, JSON and HTML."""
-    raw = value.encode(errors="replace")
-    escaped = {quote(raw, safe=""), quote(raw, safe="/"), quote(raw, safe="/%"), quote_plus(raw)}
-    in_json = json.dumps(value)[1:-1]
-    spellings = escaped | {re.sub("%..", lambda escape: escape[0].lower(), text) for text in escaped}
-    spellings |= {quote(quote(raw, safe=""), safe=""), in_json, in_json.replace("/", "\\/"), html.escape(value)}
-    return {raw} | {text.encode(errors="replace") for text in spellings}

@@ -19,6 +19,8 @@ _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[[^<]*?\]\]>)|&(?!(?:amp|lt|gt|quot|ap
 
 @dataclass
 class Sitemap:
+    """The URLs that a sitemap lists: of pages, and of more sitemaps if it is an index."""
+
     pages: list[str] = field(default_factory=list)
     sitemaps: list[str] = field(default_factory=list)
     problem: str | None = None
@@ -36,11 +38,13 @@ def read_sitemap(url: str, body: bytes, most_mb: int = Limits().sitemap_mb) -> S
         return Sitemap(problem=f"it is larger than limits.sitemap_mb ({most_mb} MB)")
     text = html_to_unicode(None, body)[1] if is_markup(body) else decode_text(body)
     root = _ROOT_TAG.search(text)
-    return _read_xml(url, text[root.start() :], root[1], root[2]) if root else _read_text(text)
+    if root is None:
+        return _read_text(text)
+    return _read_xml(url, text[root.start() :], prefix=root[1], root=root[2])
 
 
 def _read_text(text: str) -> Sitemap:
-    pages = [url for line in text.splitlines() if (url := normalise(line))]
+    pages = [url for url in map(normalise, text.splitlines()) if url]
     if not pages or text.lstrip().startswith("<"):
         return Sitemap(problem="it is not a sitemap, a feed or a list of URLs")
     return Sitemap(pages)
@@ -53,7 +57,9 @@ def _read_xml(url: str, text: str, prefix: str, root: str) -> Sitemap:
     with suppress(etree.XMLSyntaxError):  # Recovery hides most errors, so what was read is checked by counting.
         etree.fromstring(repaired, etree.XMLParser(target=entries, recover=True))
     sitemap = entries.sitemap
-    written = len(re.findall(rf"<{prefix}(?:url|sitemap)[\s>]", _without_comments(text))) if root in _SITEMAPS else 0
+    written = 0
+    if root in _SITEMAPS:
+        written = len(re.findall(rf"<{prefix}(?:url|sitemap)[\s>]", _without_comments(text)))
     if not re.search(rf"</{prefix}{root}\s*>", text) and not re.match(r"<[^>]*/>", text):
         sitemap.problem = "it is cut short"
     elif entries.strays or written > entries.read:
@@ -87,7 +93,9 @@ class _Entries:
         self._text.append(text)
 
     def end(self, _tag: str) -> None:
-        name, parent, text = self._path.pop(), self._path[-1], "".join(self._text).strip()
+        name = self._path.pop()
+        parent = self._path[-1]
+        text = "".join(self._text).strip()
         self._text = []
         if (parent, name) in (("url", "loc"), ("sitemap", "loc"), ("item", "link")):
             self._add(parent, text)
@@ -102,4 +110,5 @@ class _Entries:
     def _add(self, entry: str, link: str) -> None:
         self.read += 1
         if link and (url := normalise(link) or resolve(self._url, link)):
-            (self.sitemap.sitemaps if entry == "sitemap" else self.sitemap.pages).append(url)
+            urls = self.sitemap.sitemaps if entry == "sitemap" else self.sitemap.pages
+            urls.append(url)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 
 from scrapeledger.errors import UsageError
@@ -26,27 +27,36 @@ def read_url_list(path: Path) -> Iterator[tuple[int, str]]:
         if file.read(8).startswith(_WORKBOOK_MARKS):
             raise UsageError(f"{path}: this is a workbook or a document, not text. Save it as CSV, and name that file.")
     delimiter = stated_delimiter(lines[0]) or _delimiter(path, lines[:_SAMPLE_LINES])
-    column = _url_column(path, _table(path, lines, delimiter)) if delimiter else 0
-    for number, cells in _table(path, lines, delimiter) if delimiter else _plain_list(path, lines):
+    if delimiter:
+        column = _url_column(path, _table(path, lines, delimiter))
+        rows = _table(path, lines, delimiter)
+    else:
+        column = 0
+        rows = _plain_list(path, lines)
+    for number, cells in rows:
         cell = cells[column] if column < len(cells) else cells[0]
         if _URL.match(cell):
             yield number, cell
         elif _BARE_HOST_OR_PATH.fullmatch(cell) or (cell and any(map(_BROKEN_URL.search, cells))):
+            where = f"column {column + 1} is " if delimiter else ""
             raise UsageError(
-                f"{path}: line {number}: {f'column {column + 1} is ' if delimiter else ''}not a whole URL. "
+                f"{path}: line {number}: {where}not a whole URL. "
                 "Start it with https://, or leave the line out by starting it with #."
             )
 
 
 def _delimiter(path: Path, lines: list[str]) -> str | None:
     """None for one URL a line. URLs hold commas and semicolons too, so a delimiter needs evidence."""
-    sample = [text for line in lines if (text := _COMMENT.sub("", line).strip(" "))]
-    if not (rows := [line for line in sample if _URL.search(line)]):
+    uncommented = (_COMMENT.sub("", line).strip(" ") for line in lines)
+    sample = [line for line in uncommented if line]
+    rows = [line for line in sample if _URL.search(line)]
+    if not rows:
         return None
     titles = sample[: sample.index(rows[0])]
     title = titles[-1] if titles and re.search("url|link", titles[-1], re.I) else ""
     evidence = {delimiter: _evidence(delimiter, title, rows) for delimiter in "\t;,|"}
-    if any(evidence[best := max(evidence, key=evidence.__getitem__)]):
+    best = max(evidence, key=evidence.__getitem__)
+    if any(evidence[best]):
         return best
     if titles and _URL_TITLE.fullmatch(folded(titles[-1])):
         return None
@@ -73,7 +83,8 @@ def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
     tails = [row.partition(delimiter)[2] for row in rows]
     if not all(tails) or any(map(_REST_OF_A_URL.match, tails)):
         return False
-    is_csv, all_have_queries = path.suffix.lower() == ".csv", all("?" in row for row in rows)
+    is_csv = path.suffix.lower() == ".csv"
+    all_have_queries = all("?" in row for row in rows)
     if any(" " in tail for tail in tails) or (is_csv and not all_have_queries):
         return True
     if all_have_queries and not is_csv:
@@ -87,8 +98,7 @@ def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
 def _plain_list(path: Path, lines: list[str]) -> Iterator[NumberedRow]:
     """A URL may have a bullet or a label before it, and a comment after it."""
     for number, line in enumerate(lines, 1):
-        words = [_clean(word) for word in line.split()]
-        words = words[: next((at for at, word in enumerate(words) if word.startswith("#")), None)]
+        words = list(takewhile(lambda word: not word.startswith("#"), map(_clean, line.split())))
         if any(map(_URL.match, words[:-1])):
             raise UsageError(f"{path}: line {number}: text follows the URL. Write a space as %20, and # before a note.")
         if words:
@@ -107,7 +117,8 @@ def _table(path: Path, lines: list[str], delimiter: str) -> Iterator[NumberedRow
 
 def _clean(cell: str) -> str:
     cell = cell.strip().strip("\ufeff\u200b\"'<>“”")
-    return link[1] if cell.startswith("=") and (link := _HYPERLINK.fullmatch(cell)) else cell
+    link = _HYPERLINK.fullmatch(cell)
+    return link[1] if link else cell
 
 
 def _url_column(path: Path, rows: Iterator[NumberedRow]) -> int:

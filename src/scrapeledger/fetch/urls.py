@@ -1,4 +1,4 @@
-"""One spelling for each URL. `${NAME}` stays in it as written, until the moment of sending."""
+"""One spelling for each URL, and which URLs are a source's own. `${NAME}` stays as written until it is sent."""
 
 import fnmatch
 import re
@@ -10,6 +10,8 @@ from urllib.parse import quote, unquote_plus, urljoin
 from yarl import URL
 
 PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
+"""What stands for a secret in all that is stored."""
+
 _HTTP_URL = re.compile(r"(https?)://([^/?#\\]+)([^?#]*)(\?[^#]*)?", re.IGNORECASE)
 _HOST_NAME = re.compile(r"[\w.-]+|[0-9a-f:.]+", re.ASCII)
 _PLAIN = re.compile(r"[\w!$%&'()*+,./:;=?@\[\]~-]*", re.ASCII)
@@ -19,6 +21,8 @@ _LINE_BREAKS = re.compile(r"[\t\r\n]")
 
 
 class Origin(NamedTuple):
+    """The scheme, host and port of a URL."""
+
     url: str
     """Scheme, host and port, with no slash after them."""
     secure: bool
@@ -32,12 +36,18 @@ class Origin(NamedTuple):
 def normalise(text: str) -> str | None:
     """The URL as it is sent, without login and fragment. None if it is not a usable http or https URL."""
     match = _HTTP_URL.match(_LINE_BREAKS.sub("", text.strip()))
-    if not match or not (origin := _origin(match[1].lower(), match[2].rpartition("@")[2])):
+    if not match:
         return None
-    return origin.url + _without_dots(_escaped(match[3].replace("\\", "/")) or "/") + _escaped(match[4] or "")
+    scheme, authority, path, query = match.groups("")
+    origin = _origin(scheme.lower(), authority.rpartition("@")[2])
+    if not origin:
+        return None
+    path = _escaped(path.replace("\\", "/")) or "/"
+    return origin.url + _without_dots(path) + _escaped(query)
 
 
 def resolve(base: str, link: str) -> str | None:
+    """The URL that a link on the page at `base` leads to, as `normalise` gives it."""
     try:
         return normalise(urljoin(base, link.strip()))
     except ValueError:
@@ -45,7 +55,7 @@ def resolve(base: str, link: str) -> str | None:
 
 
 def origin_of(url: str) -> Origin:
-    """Of a URL that `normalise` gave."""
+    """The origin of a URL that `normalise` gave."""
     scheme, _, authority, _ = url.split("/", 3)
     origin = _origin(scheme[:-1], authority)
     assert origin is not None
@@ -53,15 +63,11 @@ def origin_of(url: str) -> Origin:
 
 
 def with_param(url: str, name: str, value: object) -> str:
+    """The URL with this query parameter last, in place of any that has its name."""
     address, _, query = url.partition("?")
     pairs = [pair for pair in query.split("&") if pair and _param_name(pair) != name]
-    return f"{address}?{'&'.join([*pairs, f'{_component(name)}={_component(str(value))}'])}"
-
-
-def without_params(url: str, names: re.Pattern[str]) -> str:
-    address, _, query = url.partition("?")
-    kept = "&".join(pair for pair in query.split("&") if not names.fullmatch(_param_name(pair)))
-    return f"{address}?{kept}" if kept else address
+    pairs.append(f"{_component(name)}={_component(str(value))}")
+    return f"{address}?{'&'.join(pairs)}"
 
 
 def with_login_tag(url: str, tag: str) -> str:
@@ -84,6 +90,49 @@ def with_login_of(page_url: str, url: str) -> str:
     if not tag or tag in url or origin_of(url).site != origin_of(page_url).site:
         return url
     return with_login_tag(url, tag)
+
+
+class CrawlScope:
+    """Which URLs a crawl takes: `hosts`, `deny` and `strip_params`."""
+
+    def __init__(self, deny: Iterable[str], strip_params: Iterable[str]) -> None:
+        self.own = OwnHosts()
+        self._deny = [re.compile(pattern) for pattern in deny]
+        names = "|".join(fnmatch.translate(name.replace("[", "[[]")) for name in strip_params)
+        self._stripped = re.compile(names) if names else None
+
+    def owns(self, url: str) -> bool:
+        return origin_of(url).site in self.own.sites
+
+    def denies(self, url: str) -> bool:
+        return any(pattern.search(url) for pattern in self._deny)
+
+    def stripped(self, url: str) -> str:
+        """The URL without the parameters in `strip_params`."""
+        if not self._stripped or "?" not in url:
+            return url
+        address, _, query = url.partition("?")
+        kept = "&".join(pair for pair in query.split("&") if not self._stripped.fullmatch(_param_name(pair)))
+        return f"{address}?{kept}" if kept else address
+
+
+class OwnHosts:
+    """Hosts, with or without `www.`. As a container of origins, it holds those that may be told a secret."""
+
+    def __init__(self, origins: Iterable[Origin] = ()) -> None:
+        self.sites: set[str] = set()
+        self._plain_http: set[str] = set()
+        for origin in origins:
+            self.add(origin)
+
+    def add(self, origin: Origin) -> None:
+        self.sites.add(origin.site)
+        if not origin.secure:
+            self._plain_http.add(origin.site)
+
+    def __contains__(self, origin_url: object) -> bool:
+        origin = origin_of(f"{origin_url}/")
+        return origin.site in (self.sites if origin.secure else self._plain_http)
 
 
 @lru_cache(maxsize=4096)
@@ -124,7 +173,9 @@ def _without_dots(path: str) -> str:
             del kept[-1:]
         elif dots != ".":
             kept.append(segment)
-    return "/" + "/".join([*kept, ""] if dots in (".", "..") else kept)
+    if dots in (".", ".."):
+        kept.append("")
+    return "/" + "/".join(kept)
 
 
 def _param_name(pair: str) -> str:
@@ -133,39 +184,3 @@ def _param_name(pair: str) -> str:
 
 def _component(text: str) -> str:
     return _escaped(quote(text, safe="[]", errors="replace"))
-
-
-class OwnHosts:
-    """Hosts, with or without `www.`. As a container of origins, it holds those that may be told a secret."""
-
-    def __init__(self, origins: Iterable[Origin] = ()) -> None:
-        self.sites: set[str] = set()
-        self._plain_http: set[str] = set()
-        for origin in origins:
-            self.add(origin)
-
-    def add(self, origin: Origin) -> None:
-        self.sites.add(origin.site)
-        if not origin.secure:
-            self._plain_http.add(origin.site)
-
-    def __contains__(self, origin_url: object) -> bool:
-        origin = origin_of(f"{origin_url}/")
-        return origin.site in (self.sites if origin.secure else self._plain_http)
-
-
-class Scope:
-    def __init__(self, deny: Iterable[str], strip_params: Iterable[str]) -> None:
-        self.own = OwnHosts()
-        self._deny = [re.compile(pattern) for pattern in deny]
-        names = "|".join(fnmatch.translate(name.replace("[", "[[]")) for name in strip_params)
-        self._stripped = re.compile(names) if names else None
-
-    def owns(self, url: str) -> bool:
-        return origin_of(url).site in self.own.sites
-
-    def denies(self, url: str) -> bool:
-        return any(pattern.search(url) for pattern in self._deny)
-
-    def stripped(self, url: str) -> str:
-        return without_params(url, self._stripped) if self._stripped and "?" in url else url

@@ -20,7 +20,18 @@ _WORKERLESS_SECONDS = 30
 
 
 @contextmanager
-def connect(address: str, limits: Limits) -> Iterator[Executor]:
+def open_executor(limits: Limits, cluster: str | None = None) -> Iterator[Executor]:
+    """Workers for the block: local ones, or those of the Dask scheduler at the address `cluster`."""
+    if cluster is None:
+        with WorkerPool(limits) as pool:
+            yield pool
+    else:
+        with _connect(cluster, limits) as executor:
+            yield executor
+
+
+@contextmanager
+def _connect(address: str, limits: Limits) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
@@ -43,6 +54,8 @@ def connect(address: str, limits: Limits) -> Iterator[Executor]:
 
 
 class _ClusterExecutor(Executor):
+    """Sends tasks to Dask, and turns its failures into our errors."""
+
     def __init__(self, client: Any, limits: Limits) -> None:
         self.width = sum(client.nthreads().values())
         self._dask = client.get_executor(pure=False)
@@ -92,6 +105,7 @@ def _settle(local: Future[Any], remote: Future[Any]) -> None:
 
 
 def _run_guarded(limits: Limits, task: bytes) -> Any:
+    """On a Dask worker: run the task in a process of ours, where the limits hold."""
     return _pool(limits).submit(pickle.loads(task)).result()
 
 
@@ -100,14 +114,3 @@ def _pool(limits: Limits) -> WorkerPool:
     from distributed import get_worker
 
     return WorkerPool(limits, get_worker().state.nthreads)
-
-
-@contextmanager
-def open_executor(limits: Limits, cluster: str | None = None) -> Iterator[Executor]:
-    """`cluster` is the address of a Dask scheduler."""
-    if cluster is None:
-        with WorkerPool(limits) as pool:
-            yield pool
-    else:
-        with connect(cluster, limits) as executor:
-            yield executor

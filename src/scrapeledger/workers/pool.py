@@ -1,5 +1,6 @@
 """A pool of processes, of which any may die without harm to the others."""
 
+import fcntl
 import os
 import pickle
 import signal
@@ -11,14 +12,24 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from scrapeledger.config.source import Limits
 from scrapeledger.errors import Error
 from scrapeledger.workers.process import OUT_OF_MEMORY
 
-# A new interpreter, since a fork would inherit the locks of the parent's threads. -P keeps the workspace off its path.
-_COMMAND = [sys.executable, "-P", "-u", "-c", "from scrapeledger.workers.process import serve; serve()"]
+# A worker is a new interpreter: a fork would inherit the locks of the parent's threads, and multiprocessing would run
+# the user's script again. Our own folder goes first on its path only to find this package, so that it shadows no other.
+_START = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).absolute().parents[2])!a})
+import scrapeledger
+sys.path.append(sys.path.pop(0))
+from scrapeledger.workers.process import serve
+serve()
+"""
+_COMMAND = [sys.executable, "-P", "-u", "-c", _START]  # -P keeps the working folder off its path.
 _ENVIRONMENT = {
     # An extractor that walks a set must give the same rows tomorrow.
     "PYTHONHASHSEED": "0",
@@ -32,22 +43,11 @@ _ENVIRONMENT = {
 _STANDARD_ERROR = 2
 
 
-class WorkerDiedError(Error):
-    def __init__(self, reason: str, steps_begun: int) -> None:
-        super().__init__(reason, steps_begun)
-        self.reason = reason
-        self.steps_begun = steps_begun
-
-    def __str__(self) -> str:
-        return self.reason
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class WorkerPool(ThreadPoolExecutor):
-    """Each thread waits on one process, started when first needed. A task that loses it raises WorkerDiedError."""
+    """An executor whose tasks run in processes, within `limits`. A task that loses its process raises WorkerDiedError.
+
+    Each thread waits on one process, started when first needed.
+    """
 
     def __init__(self, limits: Limits, width: int | None = None) -> None:
         self.width = width or usable_cores()
@@ -90,23 +90,47 @@ class WorkerPool(ThreadPoolExecutor):
             return self._workers[thread]
 
 
+class WorkerDiedError(Error):
+    """A task's process ended: it crashed, or passed a limit. `steps_begun` counts its calls of `begin_step`."""
+
+    def __init__(self, reason: str, steps_begun: int) -> None:
+        super().__init__(reason, steps_begun)
+        self.reason = reason
+        self.steps_begun = steps_begun
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def usable_cores() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class _Worker:
+    """One process. It takes tasks over the channel, counts its steps on a pipe, and dies when the lifeline closes."""
+
     def __init__(self, limits: Limits) -> None:
         self.status: int | None = None
         self._limits = limits
-        self._channel, their_channel = socket.socketpair()
-        steps, their_steps = os.pipe()
-        their_lifeline, lifeline = os.pipe()
+        channel, their_channel = (_past_streams(end.detach()) for end in socket.socketpair())
+        steps, their_steps = map(_past_streams, os.pipe())
+        their_lifeline, lifeline = map(_past_streams, os.pipe())
         os.set_blocking(steps, False)
+        self._channel = socket.socket(fileno=channel)
+        self._channel.settimeout(None)  # The program that we are part of may have set a default.
         self._steps = os.fdopen(steps, "rb", buffering=0)
         self._lifeline = os.fdopen(lifeline, "wb")
         self._answers = self._channel.makefile("rb")
-        theirs = (their_channel.detach(), their_steps, their_lifeline)
+        os.set_blocking(their_channel, True)
+        theirs = (their_channel, their_steps, their_lifeline)
+        output = _standard_error()
         try:
             self._process = subprocess.Popen(
                 [*_COMMAND, *map(str, theirs), str(limits.memory_mb)],
                 stdin=subprocess.DEVNULL,
-                stdout=_STANDARD_ERROR,
+                stdout=output,
+                stderr=output,
                 pass_fds=theirs,
                 env=os.environ | _ENVIRONMENT,
                 # Ctrl-C is for the parent to handle.
@@ -149,3 +173,18 @@ class _Worker:
             return f"reading it took more than {self._limits.memory_mb:,} MB of memory (limits.memory_mb)"
         ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return f"the process that read it ended ({ending})"
+
+
+def _past_streams(descriptor: int) -> int:
+    """Move it off the numbers of the standard streams, one of which it gets if that stream is closed."""
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _STANDARD_ERROR + 1)
+    os.close(descriptor)
+    return moved
+
+
+def _standard_error() -> int:
+    """Where a worker's output goes. A file that only took the number of a closed stream is not inheritable."""
+    with suppress(OSError):
+        if os.get_inheritable(_STANDARD_ERROR):
+            return _STANDARD_ERROR
+    return subprocess.DEVNULL

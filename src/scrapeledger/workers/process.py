@@ -17,6 +17,25 @@ _steps: int | None = None
 """A pipe to the pool, with a byte for each step begun. None outside a worker."""
 
 
+def serve() -> None:
+    """The worker's whole life: run the tasks that the pool sends, until it closes the channel."""
+    global _steps
+    channel, _steps, lifeline, memory_mb = map(int, sys.argv[1:])
+    for descriptor in (channel, _steps, lifeline):
+        os.set_inheritable(descriptor, False)
+    _die_when_closed(lifeline)
+    _lower_limit(resource.RLIMIT_DATA, memory_mb * 10**6)
+    _lower_limit(resource.RLIMIT_CORE, 0)
+    # A feed makes millions of objects and next to no cycles.
+    gc.set_threshold(200_000, 20, 20)
+    try:
+        _answer_tasks(channel)
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+
+
 def begin_step() -> None:
     """Lets the pool say how far a task had come, should this process die."""
     if _steps is not None:
@@ -35,24 +54,6 @@ def time_limit(seconds: float) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def serve() -> None:
-    global _steps
-    channel, _steps, lifeline, memory_mb = map(int, sys.argv[1:])
-    for descriptor in (channel, _steps, lifeline):
-        os.set_inheritable(descriptor, False)
-    _die_when_closed(lifeline)
-    _lower_limit(resource.RLIMIT_DATA, memory_mb * 10**6)
-    _lower_limit(resource.RLIMIT_CORE, 0)
-    # A feed makes millions of objects and next to no cycles.
-    gc.set_threshold(200_000, 20, 20)
-    try:
-        _answer_tasks(channel)
-    except MemoryError:
-        os._exit(OUT_OF_MEMORY)
-    except (EOFError, ConnectionError):
-        os._exit(0)
 
 
 def _answer_tasks(channel: int) -> None:

@@ -1,0 +1,312 @@
+"""The crawl's loop: take a page from the frontier, load it, write its capture, and queue the pages that it leads to."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from scrapeledger.archive.model import PageNote, Role, UnreadableCaptureError
+from scrapeledger.archive.writer import ArchiveWriter
+from scrapeledger.errors import Error
+from scrapeledger.fetch.client import Hop, LiveExchange
+from scrapeledger.fetch.discovery import Discovery, Leads, Request
+from scrapeledger.fetch.plan import CrawlPlan
+from scrapeledger.fetch.urls import origin_of
+from scrapeledger.fetch.visitor import OnTheWay, Trip, Visitor, open_visitor
+from scrapeledger.page.page import Page
+from scrapeledger.results import Finding
+from scrapeledger.showing import byte_size, counted
+from scrapeledger.workspace.reporting import Reporter
+
+_MOST_HOSTS_AT_ONCE = 64
+_FLUSH_SECONDS = 1
+_GAPS_SHOWN = 3
+_GONE = (404, 410)
+_NO_LEADS = Leads()
+
+
+class Crawler:
+    """One crawl of one source. Each host that has pages waiting gets `concurrency` tasks, which end with its queue."""
+
+    _loader: "Loader"
+    _writer: ArchiveWriter
+
+    def __init__(
+        self, source: str, plan: CrawlPlan, discovery: Discovery, reporter: Reporter, clock: Callable[[], datetime]
+    ) -> None:
+        self._source = source
+        self._label = f"fetch {source}"
+        self._plan = plan
+        self._discovery = discovery
+        self._reporter = reporter
+        self._clock = clock
+        self._frontier = _Frontier()
+        self._counts = _Counts()
+        self._pages_taken = 0
+        """Towards `max_pages`."""
+        self._group = asyncio.TaskGroup()
+        self._tasks_by_site: Counter[str] = Counter()
+        self._waiting_sites: dict[str, None] = {}
+        self._all_done = asyncio.Event()
+
+    async def crawl(self, open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]]) -> Path:
+        """Ask for every page, and give the finished archive. `open_archive` also gives the pages that it holds."""
+        # The loader opens first, so that a browser that will not start leaves no file behind.
+        async with open_loader(self._plan, self._clock, self._write_on_the_way) as self._loader:
+            self._writer, finished = open_archive()
+            try:
+                self._queue_starts(finished)
+                await self._fetch_all()
+                return self._writer.finish(ended_at=self._clock(), stopped=self._counts.why_partial())
+            except asyncio.CancelledError:
+                self._writer.flush()
+                raise
+            finally:
+                self._writer.abandon()
+
+    def report(self, seconds: float) -> None:
+        """Give the reporter the finished crawl's counts, its summary and any finding."""
+        counts, reporter, other_hosts = self._counts, self._reporter, self._discovery.other_hosts
+        result = reporter.of(self._source)
+        result.pages = counts.pages
+        result.failed_pages = counts.failed
+        reporter.progress(self._label, counts.pages, counts.pages)
+
+        pages = counted(counts.pages, "page")
+        summary = f"{pages}, {counts.failed:,} failed, {byte_size(counts.bytes)} in {seconds:.1f} s"
+        if other_hosts:
+            ((host, _),) = other_hosts.most_common(1)
+            summary += f"; left out {counted(other_hosts.total(), 'link')} to hosts such as {host} (see fetch.hosts)"
+        reporter.note(f"{self._label}: {summary}")
+
+        remedy = "Fetch again, or if it lasts, change [fetch]."
+        if why := counts.why_partial():
+            reporter.warn(Finding("partial run", f"the run is partial: {why}.", remedy, source=self._source))
+        elif counts.failed * 10 > counts.pages:
+            problem = f"{counts.failed:,} of {pages} failed. The first was {counts.first_failure}."
+            reporter.warn(Finding("failed requests", problem, remedy, source=self._source))
+
+    def _queue_starts(self, finished: Iterable[PageNote]) -> None:
+        """Queue the start URLs, and all that an interrupted crawl found and did not finish."""
+        pending = list(self._discovery.starts())
+        for note in finished:
+            key = note.key.partition(" ")[0]
+            if note.role is Role.ROBOTS or not self._frontier.mark_seen(key, note.role):
+                continue
+            leads = msgspec.json.decode(note.found, type=Leads) if note.found else _NO_LEADS
+            if note.role is not Role.SITEMAP:
+                self._pages_taken += 1
+            self._counts.add_page(note.requested_url, note.role, leads.problem)
+            self._discovery.remember(leads)
+            pending += leads.requests
+        self._queue(pending)
+
+    async def _fetch_all(self) -> None:
+        try:
+            async with self._group:
+                self._start_tasks()
+                flushing = self._group.create_task(self._flush_regularly())
+                if self._tasks_by_site:
+                    await self._all_done.wait()
+                flushing.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        for site, why in self._loader.visitor.closed_hosts():
+            if site in self._plan.scope.own.sites:
+                self._counts.add_gap(f"{site} was given up: {why}")
+
+    async def _flush_regularly(self) -> None:
+        while True:
+            await asyncio.sleep(_FLUSH_SECONDS)
+            self._writer.flush()
+
+    def _queue(self, requests: list[Request]) -> None:
+        for request in requests:
+            if site := self._frontier.add(request):
+                self._waiting_sites[site] = None
+
+    def _start_tasks(self) -> None:
+        for site in list(islice(self._waiting_sites, _MOST_HOSTS_AT_ONCE)):
+            if site in self._tasks_by_site or len(self._tasks_by_site) < _MOST_HOSTS_AT_ONCE:
+                del self._waiting_sites[site]
+                for _ in range(self._plan.settings.concurrency - self._tasks_by_site[site]):
+                    self._tasks_by_site[site] += 1
+                    self._group.create_task(self._work_through(site))
+
+    async def _work_through(self, site: str) -> None:
+        while request := self._take(site):
+            await self._fetch(request)
+            await asyncio.sleep(0)  # A run of refused pages never waits, and could not be stopped.
+        self._tasks_by_site[site] -= 1
+        if not self._tasks_by_site[site]:
+            del self._tasks_by_site[site]
+            self._start_tasks()
+        if not self._tasks_by_site:
+            self._all_done.set()
+
+    def _take(self, site: str) -> Request | None:
+        """The host's next page, if it has one and `max_pages` leaves room."""
+        request = self._frontier.take(site)
+        if request is None:
+            return None
+        if self._pages_taken == self._plan.settings.max_pages:
+            self._counts.add_gap(f"it reached fetch.max_pages ({self._pages_taken:,})")
+            return None
+        if request.role is not Role.SITEMAP:
+            self._pages_taken += 1
+        return request
+
+    async def _fetch(self, request: Request) -> None:
+        # A rendered page may change while its HTML does not.
+        is_conditional = request.body is None and self._plan.settings.render is None
+        key = self._stored_key(request)
+        validators = self._writer.validators(key) if is_conditional else {}
+        exchange = await self._loader.load(request, validators)
+        leads = await self._leads_of(request, exchange, unchanged=exchange.status == 304 and bool(validators))
+
+        found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
+        note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
+        self._writer.write(exchange, note)
+
+        self._counts.bytes += exchange.body_size()
+        self._counts.add_page(request.url, request.role, leads.problem)
+        self._discovery.remember(leads)
+        if leads.requests:
+            self._queue(leads.requests)
+            self._start_tasks()
+        self._reporter.progress(self._label, self._counts.pages, self._frontier.total)
+
+    def _stored_key(self, request: Request) -> str:
+        """In another run, the same placeholder may stand for another value, and so for another page."""
+        return " ".join([request.key, *self._plan.check_digits(request.url)])
+
+    async def _leads_of(self, request: Request, exchange: LiveExchange, *, unchanged: bool) -> Leads:
+        if exchange.failure or exchange.status is None:
+            return Leads(problem=exchange.failure)
+        if request.role is Role.ITEM:
+            if unchanged or exchange.status < 300 or exchange.status in _GONE:
+                return _NO_LEADS
+            return Leads(problem=f"status {exchange.status}")
+        if unchanged:
+            try:
+                page = Page(exchange.url, *self._writer.earlier_response(self._stored_key(request)))
+            except UnreadableCaptureError as error:
+                return Leads(problem=str(error))
+        else:
+            page = exchange.page()
+        return await self._discovery.examine(request, page, private=exchange.private)
+
+    def _write_on_the_way(self, exchange: LiveExchange, is_robots: bool) -> None:
+        note = None
+        if is_robots:
+            url = exchange.redirects[0] if exchange.redirects else exchange.url
+            note = PageNote(Role.ROBOTS, url, url, exchange.redirects)
+        self._writer.write(exchange, note)
+
+
+@dataclass
+class Loader:
+    """Gets one page as the source wants it: by HTTP, and then through the browser if it has `render`."""
+
+    visitor: Visitor
+    render: Callable[[LiveExchange], Awaitable[None]] | None = None
+
+    async def load(self, request: Request, validators: Mapping[str, str]) -> LiveExchange:
+        """The page's last exchange. `validators` are the headers that make the request conditional."""
+        method = "GET" if request.body is None else "POST"
+        is_sitemap = request.role is Role.SITEMAP
+        hop = Hop(request.url, method, request.body, validators)
+        exchange = await self.visitor.visit(hop, Trip(request.may_be_private, for_sitemap=is_sitemap))
+        if self.render and not is_sitemap:
+            await self.render(exchange)
+        return exchange
+
+
+@asynccontextmanager
+async def open_loader(plan: CrawlPlan, clock: Callable[[], datetime], on_the_way: OnTheWay) -> AsyncIterator[Loader]:
+    """A loader whose connections, and browser if it has one, last for the block."""
+    async with open_visitor(plan, clock, on_the_way) as visitor:
+        if plan.settings.render is None:
+            yield Loader(visitor)
+            return
+        if find_spec("playwright") is None:
+            raise Error('`render` needs the browser extra. In the checkout, run: pip install ".[browser]"')
+        from scrapeledger.fetch.browser import open_renderer
+
+        async with open_renderer(plan, visitor) as renderer:
+            yield Loader(visitor, renderer.render)
+
+
+class _Frontier:
+    """The pages still to ask for: a queue for each host, so that a slow one holds up no other. Each enters once."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._seen_items: set[str] = set()
+        # A list that is also linked as an item is asked for twice, since one that gives links gives no rows.
+        self._seen_lists: set[str] = set()
+        self._queues: dict[str, tuple[deque[Request], deque[Request]]] = {}
+
+    def mark_seen(self, key: str, role: Role) -> bool:
+        """Whether the page was new."""
+        seen = self._seen_items if role is Role.ITEM else self._seen_lists
+        if key in seen:
+            return False
+        seen.add(key)
+        self.total += 1
+        return True
+
+    def add(self, request: Request) -> str | None:
+        """The host in whose queue the request now waits, or None if it is not new."""
+        if not self.mark_seen(request.key, request.role):
+            return None
+        site = origin_of(request.url).site
+        if site not in self._queues:
+            self._queues[site] = (deque(), deque())
+        lists, items = self._queues[site]
+        queue = items if request.role is Role.ITEM else lists
+        queue.append(request)
+        return site
+
+    def take(self, site: str) -> Request | None:
+        """List pages go first: the longer a catalogue takes to read, the more its items shift between pages."""
+        for queue in self._queues.get(site, ()):
+            if queue:
+                return queue.popleft()
+        self._queues.pop(site, None)
+        return None
+
+
+class _Counts:
+    """How the crawl has gone. A gap is a reason why it may not have reached every page."""
+
+    def __init__(self) -> None:
+        self.pages = self.failed = self.bytes = 0
+        self.first_failure = ""
+        self._gaps: dict[str, None] = {}
+
+    def add_page(self, url: str, role: Role, problem: str | None) -> None:
+        self.pages += 1
+        if problem is None:
+            return
+        self.failed += 1
+        self.first_failure = self.first_failure or f"{url}: {problem}"
+        if role is not Role.ITEM:
+            self.add_gap(f"{url}: {problem}")
+
+    def add_gap(self, reason: str) -> None:
+        self._gaps[reason] = None
+
+    def why_partial(self) -> str | None:
+        """None for a complete run."""
+        reasons = list(self._gaps)[:_GAPS_SHOWN]
+        if len(self._gaps) > _GAPS_SHOWN:
+            reasons.append(f"and {len(self._gaps) - _GAPS_SHOWN:,} more")
+        return "; ".join(reasons) or None
