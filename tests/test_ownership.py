@@ -53,7 +53,7 @@ def test_others_import_only_what_a_package_calls_public(package):
         (r"import (warcio|zstandard|fsspec)|from (warcio|zstandard|fsspec)|archive\.warc\b", ["archive/"]),
         (r'(partition|split)\("#"\)', ["archive/", "fetch/", "page/", "products/"]),
         (r"import duckdb|from duckdb", ["sql.py", "store/"]),
-        (r"(?<![\w.])print\(|sys\.std(out|err)", ["cli/", "extract/python_files.py"]),
+        (r"(?<![\w.])print\(|sys\.std(out|err)", ["cli/", "extract/python_imports.py"]),
         (r"signal\.signal\(", ["cli/main.py", "workers/process.py"]),
         (r"\bchdir\(", []),
     ],

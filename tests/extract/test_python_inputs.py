@@ -1,9 +1,11 @@
+import importlib
 import json
 import pickle
 import shutil
 import socket
 import sqlite3
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -164,3 +166,53 @@ def test_a_module_that_is_imported_by_a_call_counts(workspace, load, top, key):
         assert key_of(loaded) == name
         versions.add(loaded.version)
     assert len(versions) == 2
+
+
+def test_loading_leaves_the_process_as_it_was(workspace, load, capfd):
+    def traces():
+        ours = [name for name in sys.modules if name.startswith(("_extractor", "naming", "aisles"))]
+        return ours, list(sys.meta_path), list(sys.path)
+
+    write(workspace, "sources/naming.py", "NAME = 'Mugs'")
+    write(workspace, "sources/lib/aisles.py", "END = '!'")
+    top = "from naming import NAME\nsys.path.append(str(HERE / 'lib'))\nprint('Loaded')"
+    before = traces()
+    assert key_of(load(top, "NAME + __import__('aisles').END")) == "Mugs!"
+    with pytest.raises(UsageError, match="ZeroDivisionError"):
+        load(f"{top}\nimport aisles\n1 / 0", "1")
+    assert traces() == before
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_caller_keeps_its_libraries_and_the_extractor_sees_their_edits(workspace, load, request):
+    write(workspace, "library/shelves/__init__.py", "from shelves.names import NAME")
+    write(workspace, "library/shelves/names.py", "from wording import NAME")
+    write(workspace, "library/wording.py", "NAME = 'Mugs'")
+    sys.path.append(str(workspace.root / "library"))
+    unimported_version = load("import shelves", "shelves.NAME").version
+    callers = {name: importlib.import_module(name) for name in ("shelves", "shelves.names", "wording")}
+    request.addfinalizer(lambda: [sys.modules.pop(name) for name in callers])
+    assert load("import shelves", "shelves.NAME").version == unimported_version
+    write(workspace, "library/wording.py", "NAME = 'Cups'")
+    assert key_of(load("import shelves", "shelves.NAME")) == "Cups"
+    assert {name: sys.modules[name] for name in callers} == callers
+    assert callers["shelves"].NAME == "Mugs"
+
+
+def test_extractors_in_threads_each_find_their_own_modules(workspace, load):
+    top = """
+import dataclasses, pickle, time
+@dataclasses.dataclass
+class Named:
+    name: "str"
+def name():
+    time.sleep(0.001)
+    import naming
+    return pickle.loads(pickle.dumps(Named(naming.NAME))).name
+"""
+    extractors = []
+    for name in ("Mugs", "Cups"):
+        write(workspace, "sources/naming.py", f"NAME = {name!r}")
+        extractors.append(load(top, "name()"))
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(key_of, extractors * 10)) == ["Mugs", "Cups"] * 10

@@ -14,7 +14,6 @@ import pytest
 import scrapeledger
 from scrapeledger.config.source import load_source
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.version import LIBRARIES, our_code, without_prose
 from scrapeledger.workspace.layout import Layout
 
@@ -55,11 +54,9 @@ def test_all_our_code_that_a_worker_runs_counts(
     pages = captures({"a": "<b>A</b>", "b": '<?xml version="1.0"?><b>B</b>', "c": "id,b\n1,2"})
     loaded = pickle.loads(pickle.dumps(extractor(table, "thing" if table else "product")))
     ran = set()
-    bystander = None if runs_python else PythonCode.__module__
 
     def note_call(frame, event, _):
-        # Any import asks the finders of other tests' extractors.
-        if frame.f_code.co_name != "<module>" and frame.f_globals.get("__name__", "") != bystander:
+        if frame.f_code.co_name != "<module>":
             ran.add(Path(frame.f_code.co_filename))
 
     with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(note_call,)) as worker:
@@ -86,6 +83,12 @@ def test_all_that_our_counted_code_imports_counts():
     only_carry_bytes = {"fsspec", "botocore"}
     counted_libraries = {name.replace("beautifulsoup4", "bs4") for name in LIBRARIES}
     assert libraries - {"scrapeledger", *counted_libraries, *only_carry_bytes} == set()
+
+
+def test_the_api_and_the_commands_do_not_count():
+    tops = {path.relative_to(PACKAGE).parts[0] for path in our_code(True, True)}
+    assert "extract" in tops
+    assert tops & {"__init__.py", "api.py", "cli", "commands", "audit", "fetch", "store"} == set()
 
 
 def test_rules_do_not_count_the_product_reader():

@@ -1,1 +1,18 @@
-"""The second stage: captures to stamped rows."""
+"""From captures to stamped rows: a source's extractor, and the work of running it.
+
+stage           hands a run's captures to workers, and reuses the rows of unchanged pages
+task            what a worker does with them
+extractor       a source's extractor, checked and versioned
+version         the hash of all that decides the rows
+verdicts        what a page comes to: items, gone, empty or failed
+rows            what is read from one page
+field_types     from a page's text to a value of the field's type
+rule_rows       rows by `[extract.fields]`, and the mistakes that a rule can have
+product_rows    rows by the product reader
+python_rows     rows by a Python extractor
+python_files    the modules, libraries and files that such an extractor consists of
+python_imports  runs those modules apart from the process's own
+python_inputs   watches what they read
+"""
+
+__all__ = ["extractor", "field_types", "rows", "stage", "task", "version"]

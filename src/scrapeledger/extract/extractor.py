@@ -1,7 +1,6 @@
 """A source's extractor: checked, versioned, and able to travel to another process."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.config.source import Source
 from scrapeledger.extract.python_files import PythonCode, collect_code
-from scrapeledger.extract.python_rows import find_inputs
 from scrapeledger.extract.rows import PageReading
 from scrapeledger.extract.verdicts import PageJudge
 from scrapeledger.extract.version import git_commit, libraries_for, version_of
@@ -20,16 +18,21 @@ from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
 
 
-@dataclass(frozen=True)
+@dataclass
 class Extractor:
+    """All that turns one source's pages into rows. `load_extractor` makes one."""
+
     source: Source
     code: PythonCode | None
+    """None for rules and for the product reader."""
     libraries: dict[str, str]
     version: str
     git_commit: str | None
+    _judge: PageJudge | None = field(default=None, repr=False, compare=False)
 
     @property
     def extract_table(self) -> dict[str, Any]:
+        """The source file's `[extract]`, as plain JSON values."""
         return msgspec.json.decode(msgspec.json.encode(self.source.extract), type=dict[str, Any])
 
     @property
@@ -43,6 +46,7 @@ class Extractor:
 
     @property
     def info(self) -> ExtractorInfo:
+        """What a batch records of it."""
         return ExtractorInfo(
             version=self.version,
             git_commit=self.git_commit,
@@ -51,36 +55,44 @@ class Extractor:
             libraries=self.libraries,
         )
 
-    @cached_property
+    @property
     def judge(self) -> PageJudge:
-        return PageJudge(self.source, self.code)
+        """Its compiled form, which each process makes for itself."""
+        if self._judge is None:
+            self._judge = PageJudge(self.source, self.code)
+        return self._judge
 
     def role_of(self, recorded: Role | None) -> Role:
-        """Another tool's archive records no roles."""
-        return recorded or (Role.LIST if self.source.extract.items else Role.ITEM)
+        """The role in which a capture is read. Another tool's archive records none."""
+        if recorded:
+            return recorded
+        return Role.LIST if self.source.extract.items else Role.ITEM
 
     def read(self, page: Page, role: Role | None = None, gave_links: bool = False) -> PageReading:
-        """In this process, and so without the limits on time and memory."""
+        """Reads one page in this process, and so without the limits on time and memory."""
         return self.judge.read(page, self.role_of(role), gave_links=gave_links)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "judge"}
+        return vars(self) | {"_judge": None}
 
 
 def load_extractor(workspace: Layout, source: Source) -> Extractor:
     """Compiles and versions a source's extractor. Raises UsageError for a mistake in it."""
     code = None
-    files = [source.path]
     if source.extract.python:
         code = collect_code(workspace, source, source.extract.python)
-        find_inputs(source, code)
-        files += [file.path for file in code.files.values()]
-        files += [Path(read.path) for read in code.inputs.digests if not read.pattern]
+    # This finds the mistakes, and the files that a Python extractor reads, so it comes before the version.
+    judge = PageJudge(source, code)
+    libraries = libraries_for(source, code)
+    commit = git_commit(workspace.root, _own_files(source, code))
+    return Extractor(source, code, libraries, version_of(source, code, libraries), commit, judge)
+
+
+def _own_files(source: Source, code: PythonCode | None) -> list[Path]:
+    files = [source.path]
     if source.schema_path != built_in_file():
         files.append(source.schema_path)
-    libraries = libraries_for(source, code)
-    extractor = Extractor(
-        source, code, libraries, version_of(source, code, libraries), git_commit(workspace.root, files)
-    )
-    extractor.judge  # noqa: B018 - compiling the rules is what finds their mistakes.
-    return extractor
+    if code:
+        files += [file.path for file in code.files.values()]
+        files += [Path(read.path) for read in code.inputs.digests if not read.pattern]
+    return files

@@ -28,7 +28,7 @@ _currency_code = lru_cache(maxsize=256)(currency_code)
 
 
 def field_types(schema: Schema) -> dict[str, FieldType]:
-    """With the currency first, because reading money depends on it."""
+    """The type of the key and of each field, with the currency first, because reading money depends on it."""
     types: dict[str, FieldType] = {SOURCE_ID: "text", **{name: field.type for name, field in schema.fields.items()}}
     return dict(sorted(types.items(), key=lambda entry: entry[0] != CURRENCY))
 
@@ -44,20 +44,25 @@ class Notation:
     format: str | None = None
 
     def converter(self, name: str, kind: FieldType) -> Converter:
+        """The reader for one field."""
         return self.currency if name == CURRENCY else getattr(self, kind)
 
     def text(self, value: Any, currency: str | None) -> str:
         if isinstance(value, str):
             return _composed(value)
+        if type(value) is int:
+            return str(value)
         if isinstance(value, int | float | Decimal):
-            return str(value) if type(value) is int else write_json(value)
+            return write_json(value)
         raise _wrong_kind(value, "text")
 
     def currency(self, value: Any, currency: str | None) -> str:
         return _currency_code(self.text(value, None))
 
     def integer(self, value: Any, currency: str | None) -> int:
-        number = value if type(value) is int and self.scale is None else self._number(value, whole=self.scale is None)
+        number = value
+        if type(value) is not int or self.scale is not None:
+            number = self._number(value, whole=self.scale is None)
         if not -(2**63) <= number < 2**63:
             raise ValueError("too large for an integer")
         if number != int(number):
@@ -66,7 +71,8 @@ class Notation:
 
     def decimal(self, value: Any, currency: str | None) -> Decimal:
         number = self._number(value)
-        if not -DECIMAL_PLACES <= int(number.as_tuple().exponent) <= 0 and number.copy_abs() < _DECIMAL_LIMIT:
+        places = -int(number.as_tuple().exponent)
+        if not 0 <= places <= DECIMAL_PLACES and number.copy_abs() < _DECIMAL_LIMIT:
             number = _EXACT.quantize(number, _LAST_PLACE)
         if number.copy_abs() >= _DECIMAL_LIMIT:
             raise ValueError("too large for a decimal")
@@ -75,9 +81,10 @@ class Notation:
     def money(self, value: Any, currency: str | None) -> int:
         if self._is_visible(value):
             return to_minor_units(self._scaled(read_price(value, locale=self.locale, currency=currency)), currency)
-        if isinstance(value, Amount | Cents):
-            number = _AS_WRITTEN._number(value.value)
-            value = number.scaleb(-minor_digits(currency)) if isinstance(value, Cents) else number
+        if isinstance(value, Cents):
+            value = _AS_WRITTEN._number(value.value).scaleb(-minor_digits(currency))
+        elif isinstance(value, Amount):
+            value = _AS_WRITTEN._number(value.value)
         return to_minor_units(self._number(value), currency)
 
     def boolean(self, value: Any, currency: str | None) -> bool:
@@ -87,8 +94,10 @@ class Notation:
         return truth
 
     def timestamp(self, value: Any, currency: str | None) -> datetime:
+        if isinstance(value, datetime):
+            return in_utc(value)
         if isinstance(value, date):
-            return in_utc(value if isinstance(value, datetime) else datetime.combine(value, time.min))
+            return in_utc(datetime.combine(value, time.min))
         if self.scale or not (self.format or isinstance(value, str)):
             return from_epoch(self._number(value))
         return read_time(self.text(value, None), self.format, self.locale)

@@ -10,7 +10,7 @@ from scrapeledger.products.reader import FoundValue, read_products
 
 
 class ProductRows:
-    """A row for each variant."""
+    """Gives a row for each variant of the page's products."""
 
     nothing_found = "the page declares no product"
 

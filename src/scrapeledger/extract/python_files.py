@@ -1,24 +1,17 @@
-"""A Python extractor's code: its workspace modules, held as text to be hashed and sent, and what they name."""
+"""What a Python extractor consists of: its modules, held as text, and the libraries and files that they name."""
 
 import ast
-import builtins
 import hashlib
-import importlib
 import importlib.util
 import os
-import secrets
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scrapeledger.config.source import Source
-from scrapeledger.extract.python_inputs import Input, Inputs, forget_unreleased_modules, is_released
+from scrapeledger.extract.python_inputs import Input, Inputs, is_released
 from scrapeledger.workspace.files import read_text
 from scrapeledger.workspace.layout import Layout
 
@@ -27,6 +20,8 @@ _OWN_PACKAGE = "<own>"
 
 
 class PythonFile(NamedTuple):
+    """One of the workspace's modules, as it was when the extractor was loaded."""
+
     name: str
     """Its path from the workspace's root."""
     path: Path
@@ -47,26 +42,19 @@ class PythonCode:
     """By module name."""
     installed: set[str] = field(default_factory=set)
     """The other top-level modules that they import."""
-    package: str = field(default_factory=lambda: f"_extractor_{secrets.token_hex(6)}")
-    """The name that it runs under, since two extractors may each have a `helpers`."""
 
-    def load(self) -> ModuleType:
-        """Runs the text, once in each process."""
-        if self.package not in sys.modules:
-            forget_unreleased_modules()
-            sys.meta_path.insert(0, _Importer(self.package, self.files))
-        return importlib.import_module(f"{self.package}.{self.main}")
 
-    def unload(self) -> None:
-        """Drops all that the modules remember."""
-        sys.meta_path[:] = [finder for finder in sys.meta_path if getattr(finder, "package", None) != self.package]
-        for name in list(sys.modules):
-            if name.partition(".")[0] == self.package:
-                del sys.modules[name]
+class ImportedLibraries(NamedTuple):
+    """The libraries that an extractor may import, at any time and through any unreleased one."""
+
+    names: set[str]
+    files: set[Path]
+    """The code and data of those that are unreleased."""
+    trees: dict[Path, ast.AST]
 
 
 def collect_code(workspace: Layout, source: Source, name: str) -> PythonCode:
-    """Follows imports, looking beside the extractor and then in the workspace's root."""
+    """The extractor `name` with the modules that it imports, which lie beside it or in the workspace's root."""
     path = Path(os.path.normpath(source.path.parent / name))
     if not path.is_file():
         raise source.mistake("extract.python", f"there is no file {path}. The path starts from the source file")
@@ -77,12 +65,15 @@ def collect_code(workspace: Layout, source: Source, name: str) -> PythonCode:
         if module in code.files:
             continue
         text = read_text(file_path).replace("\r\n", "\n")
-        code.files[module] = file = PythonFile(os.path.relpath(file_path, workspace.root), file_path, text)
+        file = PythonFile(os.path.relpath(file_path, workspace.root), file_path, text)
+        code.files[module] = file
         try:
             tree = ast.parse(text, file.name)
         except (SyntaxError, ValueError) as error:
             raise source.mistake("extract.python", f"{file.name} is not valid Python: {error}") from None
-        package = module.split(".") if file_path.name == "__init__.py" else module.split(".")[:-1]
+        package = module.split(".")
+        if file_path.name != "__init__.py":
+            package.pop()
         for imported in _imports(tree, package):
             if found := _find(imported, (path.parent, workspace.root)):
                 waiting.append((imported, found))
@@ -92,28 +83,38 @@ def collect_code(workspace: Layout, source: Source, name: str) -> PythonCode:
     return code
 
 
-def add_named_inputs(code: PythonCode, written: set[str]) -> None:
-    """Adds what the code may read later, or unseen from C: unreleased libraries, and the files that it names.
-
-    It is for code that has been loaded, and so has set `sys.path`. `written` are the files that it writes.
-    """
-    trees = {file.path: ast.parse(file.text) for file in code.files.values()}
+def find_libraries(code: PythonCode) -> ImportedLibraries:
+    """Follows the extractor's imports along the present `sys.path`, without running any."""
+    found = ImportedLibraries(set(code.installed), set(), {})
     waiting = [Path(read.path) for read in code.inputs.digests if read.path.endswith(".py")]
     for module in code.installed:
         waiting += _unreleased_files(module)
     while waiting:
         path = waiting.pop()
-        code.inputs.add(Input(os.path.realpath(path)))
-        if path.suffix != ".py" or path in trees:
+        found.files.add(path)
+        if path.suffix != ".py" or path in found.trees:
             continue
         try:
-            trees[path] = ast.parse(path.read_bytes())
+            found.trees[path] = ast.parse(path.read_bytes())
         except (OSError, SyntaxError, ValueError):
             continue  # Then it cannot be imported either.
-        for module in _imports(trees[path], [_OWN_PACKAGE]):
-            if "." not in module and module not in code.installed:
-                code.installed.add(module)
+        for module in _imports(found.trees[path], [_OWN_PACKAGE]):
+            if "." not in module and module not in found.names:
+                found.names.add(module)
                 waiting += _unreleased_files(module)
+    return found
+
+
+def add_named_inputs(code: PythonCode, written: set[str]) -> None:
+    """Adds what the code may read later, or unseen from C: unreleased libraries, and the files that it names.
+
+    It is for code that has been loaded, and so has set `sys.path`. `written` are the files that it writes.
+    """
+    libraries = find_libraries(code)
+    code.installed = libraries.names
+    for path in libraries.files:
+        code.inputs.add(Input(os.path.realpath(path)))
+    trees = libraries.trees | {file.path: ast.parse(file.text) for file in code.files.values()}
     # One module may name the folder, and another the file.
     strings = {string for tree in trees.values() for string in _strings(tree)}
     for named in _named_files(strings, {code.inputs.root, *(path.parent for path in trees)}):
@@ -173,12 +174,13 @@ def _imports(tree: ast.AST, package: list[str]) -> Iterator[str]:
     """Every name that may be a module, with the packages above it."""
     names = []
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            above = []
-            if isinstance(node, ast.ImportFrom):
-                above = package[: len(package) - node.level + 1] if node.level else []
-                above += node.module.split(".") if node.module else []
-            names += [above + alias.name.split(".") for alias in node.names]
+        if isinstance(node, ast.Import):
+            names += [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) - node.level + 1] if node.level else []
+            if node.module:
+                above += node.module.split(".")
+            names += [[*above, alias.name] for alias in node.names]
         elif isinstance(node, ast.Call) and _is_dynamic_import(node):
             # Where the name is computed, any string in the module may be it.
             is_written_out = node.args and isinstance(node.args[0], ast.Constant)
@@ -197,51 +199,3 @@ def _find(module: str, folders: tuple[Path, ...]) -> Path | None:
     stem = module.replace(".", "/")
     candidates = (folder / name for folder in folders for name in (f"{stem}/__init__.py", f"{stem}.py"))
     return next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113
-
-
-def _print_aside(*values: object, file: Any = None, **options: Any) -> None:
-    """Standard output carries our results. Swapping `sys.stdout` would take it from other threads as well."""
-    print(*values, file=sys.stderr if file in (None, sys.stdout) else file, **options)
-
-
-class _Importer(MetaPathFinder, Loader):
-    def __init__(self, package: str, files: dict[str, PythonFile]) -> None:
-        self.package = package
-        self._files = {f"{package}.{module}": file for module, file in files.items()}
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        file = self._files.get(name)
-        if file is None and not self._has(name):
-            return None
-        return ModuleSpec(name, self, is_package=file is None or file.path.name == "__init__.py")
-
-    def exec_module(self, module: ModuleType) -> None:
-        if file := self._files.get(module.__name__):
-            module.__file__ = str(file.path)
-            vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import, "print": _print_aside}
-            exec(compile(file.text, str(file.path), "exec", dont_inherit=True), vars(module))
-
-    def _has(self, name: str) -> bool:
-        return any(f"{known}.".startswith(f"{name}.") for known in self._files)
-
-    def _importlib(self) -> ModuleType:
-        """`importlib`, with an `import_module` that finds the workspace's modules as `import` does."""
-
-        def import_module(name: str, package: str | None = None) -> ModuleType:
-            if self._has(f"{self.package}.{name}"):
-                name = f"{self.package}.{name}"
-            return importlib.import_module(name, package)
-
-        module = ModuleType("importlib")
-        vars(module).update(vars(importlib), import_module=import_module, __getattr__=partial(getattr, importlib))
-        return module
-
-    def _import(self, name: str, scope: Any = None, _: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        top = f"{self.package}.{name.partition('.')[0]}"
-        if name == "importlib" and not level:
-            return self._importlib()
-        # An extractor named csv.py still means the library by `import csv`.
-        if level or not self._has(top) or (top in self._files and scope and scope.get("__name__") == top):
-            return builtins.__import__(name, scope, None, fromlist, level)
-        module = builtins.__import__(f"{self.package}.{name}", scope, None, fromlist)
-        return module if fromlist else sys.modules[top]

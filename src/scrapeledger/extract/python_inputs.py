@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from inspect import getattr_static
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -43,8 +42,6 @@ _GLOB_EVENTS = {"glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"}
 _EVENTS = {"open", "sqlite3.connect"} | _NETWORK_EVENTS | _PROGRAM_EVENTS | _FOLDER_EVENTS | _GLOB_EVENTS
 
 _this_thread = threading.local()
-_module_files: set[str] = set()
-"""The modules outside any release that extractors have imported in this process."""
 
 
 class Input(NamedTuple):
@@ -79,8 +76,11 @@ class Inputs:
     root: Path
     """The workspace's real path."""
     digests: dict[Input, str] = field(default_factory=dict)
+    complete: bool = False
+    """The extractor's first load has shown them all."""
 
     def add(self, read: Input) -> None:
+        """Covers `read` as it is at this moment, unless it is covered already."""
         if read not in self.digests:
             self.digests[read] = read.digest()
 
@@ -100,11 +100,10 @@ class Inputs:
 
 
 class Watch:
-    """Sees what users' code reads. It adds each read to `inputs` if `recording`, and else refuses any other."""
+    """Sees what users' code reads. It adds each read to `inputs` until they are complete, then refuses others."""
 
-    def __init__(self, inputs: Inputs, *, recording: bool = False) -> None:
+    def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._recording = recording
         self.written: set[str] = set()
         self.refusal: str | None = None
         """Why the first read was refused. It is kept, since the extractor may swallow the exception."""
@@ -135,9 +134,7 @@ class Watch:
         if "/__pycache__/" in read.path and read.path.endswith(".pyc"):
             # Cached bytecode can be stale. Without it, Python opens the source.
             raise FileNotFoundError(read.path)
-        if read.path.endswith(".py"):
-            _module_files.add(read.path)
-        if self._recording:
+        if not self._inputs.complete:
             self._inputs.add(read)
         if read.digest() == self._inputs.digests.get(read, _ABSENT):
             return
@@ -160,17 +157,6 @@ class Watch:
 def is_released(path: str) -> bool:
     """Whether a file belongs to Python, an installed library or scrape-cli, which all count in another way."""
     return path.startswith(_OUR_PACKAGE) or _in_library(path)
-
-
-def forget_unreleased_modules() -> None:
-    """Has them imported anew, so that they are as on disk, and what they read on import is seen again."""
-    if not _module_files:
-        return
-    for name, module in list(sys.modules.items()):
-        # Plain `getattr` would wake a module that loads lazily.
-        origin = getattr(getattr_static(module, "__spec__", None), "origin", None)
-        if origin and not is_released(origin) and os.path.realpath(origin) in _module_files:
-            del sys.modules[name]
 
 
 def _in_library(path: str) -> bool:

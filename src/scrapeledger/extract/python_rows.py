@@ -9,7 +9,8 @@ from typing import Any
 from scrapeledger.config.source import Source
 from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation, field_types
-from scrapeledger.extract.python_files import PythonCode, add_named_inputs
+from scrapeledger.extract.python_files import PythonCode, add_named_inputs, find_libraries
+from scrapeledger.extract.python_imports import ExtractorModules
 from scrapeledger.extract.python_inputs import Watch
 from scrapeledger.extract.rows import Row, as_note
 from scrapeledger.page.page import Page, PageLimitError
@@ -17,13 +18,6 @@ from scrapeledger.values import Amount, Branch, Cents
 
 _PLAIN_BRANCH = "python"
 _BARE_NUMBER = "a bare number could be either unit. Yield Amount(19.99) or Cents(1999)"
-
-
-def find_inputs(source: Source, code: PythonCode) -> None:
-    """Fills `code.inputs`, by watching the extractor load and by reading its code."""
-    watch = Watch(code.inputs, recording=True)
-    _load(source, code, watch)
-    add_named_inputs(code, watch.written)
 
 
 class PythonRows:
@@ -37,22 +31,24 @@ class PythonRows:
         self._converters = {name: notation.converter(name, kind) for name, kind in self._types.items()}
         self._code = code
         self._source = source
-        self._extract: Callable[[Page], Any] | None = _load(source, code, Watch(code.inputs))
+        self._loaded: _LoadedCode | None = _LoadedCode(source, code)
 
     def rows(self, page: Page) -> list[Row]:
         """Raises ValueError if the extractor raises: the rows that came before may be only half of the page."""
+        if self._loaded is None:
+            self._loaded = _LoadedCode(self._source, self._code)
+        loaded = self._loaded
         watch = Watch(self._code.inputs)
-        if self._extract is None:
-            self._extract = _load(self._source, self._code, watch)
         try:
-            with _users_code(self._code, watch):
-                given = self._extract(page)
-                return [self._row(item) for item in ([given] if isinstance(given, Mapping) else given or ())]
+            with loaded.running(watch):
+                items = loaded.extract(page)
+                if isinstance(items, Mapping):
+                    items = [items]
+                return [self._row(item) for item in items or ()]
         finally:
             if watch.refusal:
                 # It may have kept a fallback for the pages that follow.
-                self._code.unload()
-                self._extract = None
+                self._loaded = None
 
     def _row(self, item: object) -> Row:
         row = Row()
@@ -67,7 +63,10 @@ class PythonRows:
         return row
 
     def _fill(self, row: Row, name: str, value: object) -> None:
-        branch, value = (as_note(str(value.name)), value.value) if isinstance(value, Branch) else (_PLAIN_BRANCH, value)
+        branch = _PLAIN_BRANCH
+        if isinstance(value, Branch):
+            branch = as_note(str(value.name))
+            value = value.value
         if isinstance(value, str):
             value = value.strip() or None
         if value is None or (isinstance(value, Amount | Cents) and value.value in (None, "")):
@@ -77,39 +76,53 @@ class PythonRows:
             row.mark_unreadable(name, _BARE_NUMBER, value)
             row.reject(f"{name}: {_BARE_NUMBER}")
             return
+        raw = value if isinstance(value, str) else None
         try:
-            row.fill(name, kind, self._converters[name], value, branch, value if isinstance(value, str) else None)
+            row.fill(name, kind, self._converters[name], value, branch, raw)
         except ValueError as error:
             row.mark_unreadable(name, error, value)
 
 
-def _load(source: Source, code: PythonCode, watch: Watch) -> Callable[[Page], Any]:
-    try:
-        with _users_code(code, watch):
-            extract: Callable[[Page], Any] | None = vars(code.load()).get("extract")
-    except ValueError as error:
-        code.unload()
-        raise source.mistake("extract.python", f"loading it failed at {error}") from None
-    if not callable(extract):
-        raise source.mistake("extract.python", f"{source.extract.python} needs a function extract(page)")
-    return extract
+class _LoadedCode:
+    """An extractor that has been imported. Its first load, watched and read, completes `code.inputs`."""
 
+    def __init__(self, source: Source, code: PythonCode) -> None:
+        self._code = code
+        libraries = code.installed if code.inputs.complete else find_libraries(code).names
+        self._modules = ExtractorModules(code, libraries)
+        watch = Watch(code.inputs)
+        try:
+            with self.running(watch):
+                extract = vars(self._modules.import_main()).get("extract")
+        except ValueError as error:
+            raise source.mistake("extract.python", f"loading it failed at {error}") from None
+        if not callable(extract):
+            raise source.mistake("extract.python", f"{source.extract.python} needs a function extract(page)")
+        self.extract: Callable[[Page], Any] = extract
+        if not code.inputs.complete:
+            with self._modules.in_place():
+                add_named_inputs(code, watch.written)
+            code.inputs.complete = True
 
-@contextmanager
-def _users_code(code: PythonCode, watch: Watch) -> Iterator[None]:
-    """Raises ValueError for whatever goes wrong in the block, and for a refused read even if that was caught."""
-    try:
-        with watch.active():
-            yield
-    except (KeyboardInterrupt, MemoryError, PageLimitError):
-        raise
-    except BaseException as error:
-        names = {str(file.path): file.name for file in code.files.values()}
-        where = "extract(page)"
+    @contextmanager
+    def running(self, watch: Watch) -> Iterator[None]:
+        """Raises ValueError for whatever goes wrong in the block, and for a refused read even if that was caught."""
+        try:
+            with self._modules.in_place(), watch.active():
+                yield
+        except (KeyboardInterrupt, MemoryError, PageLimitError):
+            raise
+        except BaseException as error:
+            cause = watch.refusal or f"{type(error).__name__}: {error}".rstrip(": ")
+            raise ValueError(f"{self._place_of(error)}: {cause}") from None
+        if watch.refusal:
+            raise ValueError(f"{self._code.files[self._code.main].name}: {watch.refusal}")
+
+    def _place_of(self, error: BaseException) -> str:
+        """The last line of the workspace's code that ran."""
+        names = {str(file.path): file.name for file in self._code.files.values()}
+        place = "extract(page)"
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code.co_filename in names:
-                where = f"{names[frame.f_code.co_filename]} line {line}"
-        cause = watch.refusal or f"{type(error).__name__}: {error}".rstrip(": ")
-        raise ValueError(f"{where}: {cause}") from None
-    if watch.refusal:
-        raise ValueError(f"{code.files[code.main].name}: {watch.refusal}")
+                place = f"{names[frame.f_code.co_filename]} line {line}"
+        return place

@@ -21,11 +21,15 @@ _LONGEST_NOTE = 500
 
 @dataclass(slots=True)
 class Row:
+    """One item as an extractor read it, or the reason why there is none. It has no stamps yet."""
+
     values: dict[str, Any] = field(default_factory=dict)
     """By field name, source_id included, as the batch stores them. An absent or unreadable one is left out."""
     branches: dict[str, str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
+    """Why each unreadable field is so, and why the row is not an item."""
     raw: dict[str, str] = field(default_factory=dict)
+    """The text behind each number, time and unreadable value."""
     outcome: str = ITEM
 
     @property
@@ -34,12 +38,13 @@ class Row:
         return self.errors.get(PAGE_ERROR)
 
     def reject(self, reason: str, outcome: str = FAILED) -> "Row":
+        """Makes it a failed or gone row. The first reason stays."""
         self.outcome = outcome
         self.errors.setdefault(PAGE_ERROR, as_note(reason))
         return self
 
     def fill(self, name: str, kind: FieldType, convert: Converter, value: Any, branch: str, raw: str | None) -> None:
-        """Raises ValueError, and changes nothing, if the value is unreadable."""
+        """Converts and stores a value. Raises ValueError, and changes nothing, if it is unreadable."""
         if kind == "money" and CURRENCY in self.errors:
             raise ValueError("its currency is unreadable")
         self.values[name] = convert(value, self.values.get(CURRENCY))
@@ -48,20 +53,33 @@ class Row:
             self.raw[name] = as_note(raw)
 
     def mark_unreadable(self, name: str, problem: object, raw: object = None) -> None:
-        self.errors[name] = as_note(str(problem) if raw is None else f'"{shortened(str(raw), 200)}": {problem}')
+        """Records why a field has no value, quoting what the page gave."""
+        if raw is not None:
+            problem = f'"{shortened(str(raw), 200)}": {problem}'
+        self.errors[name] = as_note(str(problem))
         if isinstance(raw, str):
             self.raw[name] = as_note(raw)
 
 
 @dataclass
 class PageReading:
+    """A page's rows, and its failure if it has one."""
+
     rows: list[Row]
     failure: str | None = None
     """Why the page as a whole has failed. A page that gives links only can fail with no row."""
 
 
+def failed_page(role: Role, reason: str) -> PageReading:
+    """The reading of a page that failed: one failed row, if it is a page that gives rows."""
+    rows = []
+    if role in (Role.ITEM, Role.LIST):
+        rows.append(Row().reject(reason))
+    return PageReading(rows, as_note(reason))
+
+
 def storable(text: str) -> str:
-    """Parquet refuses half a surrogate pair, and many of its readers stop at a NUL."""
+    """The text without half surrogate pairs, which Parquet refuses, and NULs, at which many readers stop."""
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
@@ -70,8 +88,5 @@ def shortened(text: str, length: int) -> str:
 
 
 def as_note(text: str) -> str:
+    """The text as `errors`, `raw` and `branches` hold it: storable, and not too long."""
     return storable(shortened(text, _LONGEST_NOTE))
-
-
-def failed_page(role: Role, reason: str) -> PageReading:
-    return PageReading([Row().reject(reason)] if role in (Role.ITEM, Role.LIST) else [], as_note(reason))

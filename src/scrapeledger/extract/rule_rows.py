@@ -1,22 +1,113 @@
-"""Rows from `[extract.fields]`."""
+"""Rows by rules: `items` finds each item, and `[extract.fields]` reads it. Compiling a rule finds its mistakes."""
 
+import math
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from scrapeledger.config.schema import CURRENCY, FieldType
+from scrapeledger.config.schema import CURRENCY, FieldType, built_in_file, load_schema
 from scrapeledger.config.source import Rule, Source
-from scrapeledger.extract.checks import check_field_rule, check_finding_rule
+from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation, field_types
-from scrapeledger.extract.rows import Converter, Row
+from scrapeledger.extract.rows import SOURCE_ID, Converter, Row
 from scrapeledger.formats.csv import LongRow
+from scrapeledger.formats.dates import check_format
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, flattened, is_something, keyed
 from scrapeledger.products.reader import FoundValue
 
+NOTHING_MATCHED = "no rule matched the content"
+
 _PLAIN_TYPES = frozenset({int, Decimal, bool, type(None)})
+_TYPES_FOR = {
+    "scale": ("integer", "decimal", "money", "timestamp"),
+    "format": ("timestamp",),
+    "all": ("json",),
+}
+
+
+class RuleRows:
+    """Gives a row for each item that `items` finds, or without that for the page."""
+
+    def __init__(self, source: Source, items: "ItemFinder | None") -> None:
+        self.nothing_found = "`items` matched nothing" if items else NOTHING_MATCHED
+        self._items = items
+        types = field_types(source.schema).items()
+        self._fields = [_FieldReader(source, name, kind) for name, kind in types if name in source.extract.fields]
+
+    def rows(self, page: Page) -> list[Row]:
+        places = self._items.find(page) if self._items else [Place(page)]
+        return [self._row(place) for place in places]
+
+    def _row(self, place: Place) -> Row:
+        row = Row()
+        matched = False
+        for field in self._fields:
+            matched |= field.read(place, row)
+        if not matched:
+            return row.reject(": ".join([NOTHING_MATCHED, *list(row.errors.values())[:1]]))
+        if isinstance(place.own_data, LongRow):
+            return row.reject("the CSV row has more cells than the header; a value may lack its quotes")
+        return row
+
+
+class ItemFinder:
+    """The `items` rules, which say where on a page each item is."""
+
+    def __init__(self, source: Source) -> None:
+        self._levels = [_Level(source, key, rule) for key, rule in keyed("extract.items", source.extract.items)]
+
+    def find(self, page: Page) -> list[Place]:
+        """The items of the first rule that has any. Raises ValueError if there are none and the body is at fault."""
+        trouble = None
+        for level in self._levels:
+            try:
+                if places := level.find(Place(page)):
+                    return places
+            except ValueError as error:
+                trouble = trouble or error
+        if trouble:
+            raise trouble
+        return []
+
+    def list_is_empty(self, page: Page) -> bool:
+        """Whether a JSON list is there and empty. An absent list may be an error message."""
+        return any(level.list_is_empty(Place(page)) for level in self._levels)
+
+
+class _Level:
+    """One `items` rule, with the `each` rule within it."""
+
+    def __init__(self, source: Source, key: str, rule: Rule) -> None:
+        check_finding_rule(source, key, rule)
+        self._matcher = Matcher(source, key, rule)
+        self._gives_elements = bool(rule.css) and not (rule.json or rule.attr or rule.regex)
+        self._inner = _Level(source, f"{key}.each", rule.each) if rule.each else None
+
+    def find(self, outer: Place) -> list[Place]:
+        places = self._own(outer)
+        if self._inner is None:
+            return places
+        return [inner for place in places for inner in self._inner.find(place)]
+
+    def list_is_empty(self, outer: Place) -> bool:
+        try:
+            if places := self._own(outer):
+                return self._inner is not None and all(map(self._inner.list_is_empty, places))
+            return self._matcher.finds_empty_list(outer)
+        except ValueError:
+            return False
+
+    def _own(self, outer: Place) -> list[Place]:
+        page = outer.page
+        if self._gives_elements:
+            nodes = (
+                node for node in self._matcher.nodes(outer) if not (outer.parent and markup.is_same(node, outer.node))
+            )
+            return [Place(page, outer, node) for node in nodes]
+        return [Place(page, outer, None, data) for data in flattened(self._matcher.values(outer))]
 
 
 class _UnusableError(ValueError):
@@ -27,7 +118,9 @@ class _UnusableError(ValueError):
         self.raw = raw
 
 
-class FieldRules:
+class _FieldReader:
+    """One field's rules, which are tried in turn."""
+
     def __init__(self, source: Source, name: str, kind: FieldType) -> None:
         self._name = name
         self._kind = kind
@@ -40,7 +133,8 @@ class FieldRules:
 
     def read(self, place: Place, row: Row) -> bool:
         """Fills the field from the first rule with a usable value. Says whether any matched the page's content."""
-        matched, trouble = False, None
+        matched = False
+        trouble = None
         for branch in self._branches:
             value = None
             try:
@@ -60,8 +154,10 @@ class FieldRules:
 
 
 class _Branch:
+    """One rule of a field."""
+
     def __init__(self, source: Source, key: str, rule: Rule, field: str, kind: FieldType, number: int) -> None:
-        check_field_rule(source, key, rule, field, kind)
+        _check_field_rule(source, key, rule, field, kind)
         self.rule = rule
         self.reads_content = bool(rule.css or rule.json or rule.product)
         self.gives_way_to: _Branch | None = None
@@ -87,14 +183,22 @@ class _Branch:
             if type(value) in _PLAIN_TYPES:
                 return value, None
         if self.rule.exists:
-            return (self._exists(place) or (None if self._a_later_one_exists(place) else False)), None
+            if self._exists(place):
+                return True, None
+            if self._a_later_one_exists(place):
+                return None, None
+            return False, None
         if self.rule.product:
             return self._from_product(place, row)
         value = self._chosen(self._matcher.values(place))
-        return value, value if type(value) is str and self.rule.value is None else None
+        if type(value) is str and self.rule.value is None:
+            return value, value
+        return value, None
 
     def _mapped_then_converted(self, value: Any, currency: str | None) -> Any:
-        return self._convert(list(map(self._mapped, value)) if self.rule.all else self._mapped(value), currency)
+        if self.rule.all:
+            return self._convert(list(map(self._mapped, value)), currency)
+        return self._convert(self._mapped(value), currency)
 
     def _exists(self, place: Place) -> bool:
         if self.rule.product:
@@ -128,7 +232,8 @@ class _Branch:
         value = self._chosen(self._product_values(place))
         if value is None:
             return None, None
-        theirs, ours = self._found(place, CURRENCY).value, row.values.get(CURRENCY)
+        theirs = self._found(place, CURRENCY).value
+        ours = row.values.get(CURRENCY)
         if self._kind == "money" and ours and theirs and ours != theirs:
             raise _UnusableError(f"the page gives it in {theirs}, and the row's currency is {ours}", value)
         return value, self._found(place, self.rule.product).raw
@@ -140,6 +245,7 @@ class _Branch:
         return self._matcher.searched([] if found.value is None else [found.value])
 
     def _found(self, place: Place, name: str | None) -> FoundValue:
+        # Imported late, since most rules never need the product reader.
         from scrapeledger.extract.product_rows import own_product
 
         return own_product(place.page, self._locale).get(name or "", FoundValue(None, ""))
@@ -152,74 +258,52 @@ def _only_member(values: list[Any]) -> Any:
     return members[0] if members else None
 
 
-class ItemFinder:
-    def __init__(self, source: Source) -> None:
-        self._levels = [_Level(source, key, rule) for key, rule in keyed("extract.items", source.extract.items)]
-
-    def find(self, page: Page) -> list[Place]:
-        """The items of the first rule that has any. Raises ValueError if there are none and the body is at fault."""
-        trouble = None
-        for level in self._levels:
-            try:
-                if places := level.find(Place(page)):
-                    return places
-            except ValueError as error:
-                trouble = trouble or error
-        if trouble:
-            raise trouble
-        return []
-
-    def list_is_empty(self, page: Page) -> bool:
-        """Whether a JSON list is there and empty. An absent list may be an error message."""
-        return any(level.list_is_empty(Place(page)) for level in self._levels)
-
-
-class _Level:
-    def __init__(self, source: Source, key: str, rule: Rule) -> None:
-        check_finding_rule(source, key, rule)
-        self._matcher = Matcher(source, key, rule)
-        self._gives_elements = bool(rule.css) and not (rule.json or rule.attr or rule.regex)
-        self._inner = _Level(source, f"{key}.each", rule.each) if rule.each else None
-
-    def find(self, outer: Place) -> list[Place]:
-        places = self._own(outer)
-        return [inner for place in places for inner in self._inner.find(place)] if self._inner else places
-
-    def list_is_empty(self, outer: Place) -> bool:
+def _check_field_rule(source: Source, key: str, rule: Rule, field: str, kind: FieldType) -> None:
+    """Raises UsageError for an option that does not suit the field."""
+    for option, kinds in _TYPES_FOR.items():
+        if getattr(rule, option) and kind not in kinds:
+            problem = f"is for {' or '.join(kinds)} fields, and {field} is {kind}. Remove it, or use another field"
+            raise source.mistake(f"{key}.{option}", problem)
+    if rule.exists and (rule.all or (kind != "boolean" and not rule.map)):
+        raise source.mistake(f"{key}.exists", "gives one true or false, so it needs a boolean field or a `map`")
+    if rule.scale is not None and not (rule.scale and math.isfinite(rule.scale)):
+        raise source.mistake(f"{key}.scale", "must be a number other than 0")
+    if rule.format:
         try:
-            if places := self._own(outer):
-                return self._inner is not None and all(map(self._inner.list_is_empty, places))
-            return self._matcher.finds_empty_list(outer)
-        except ValueError:
-            return False
-
-    def _own(self, outer: Place) -> list[Place]:
-        page, matcher = outer.page, self._matcher
-        if self._gives_elements:
-            nodes = (node for node in matcher.nodes(outer) if not (outer.parent and markup.is_same(node, outer.node)))
-            return [Place(page, outer, node) for node in nodes]
-        return [Place(page, outer, None, data) for data in flattened(matcher.values(outer))]
+            check_format(rule.format)
+        except ValueError as error:
+            raise source.mistake(f"{key}.format", str(error)) from None
+    if rule.product:
+        known = [SOURCE_ID, *load_schema(built_in_file()).fields]
+        if rule.product not in known:
+            problem = f"the product reader has no field {rule.product!r}. {suggest(rule.product, known)}"
+            raise source.mistake(f"{key}.product", problem)
+    _check_constants(source, key, rule, field, kind)
 
 
-NOTHING_MATCHED = "no rule matched the content"
+def check_finding_rule(source: Source, key: str, rule: Rule) -> None:
+    """Raises UsageError unless the rule only finds things, as those of `items` and the verdicts do."""
+    for option in ("product", "value", "map", "scale", "format"):
+        if getattr(rule, option) is not None:
+            raise source.mistake(f"{key}.{option}", "only a field's rule can have this. Use `css`, `json` or `url`")
+    if rule.url and not rule.regex:
+        raise source.mistake(key, "`url` alone matches every page. Add a `regex`")
 
 
-class RuleRows:
-    def __init__(self, source: Source, items: ItemFinder | None) -> None:
-        self.nothing_found = "`items` matched nothing" if items else NOTHING_MATCHED
-        self._items = items
-        types = field_types(source.schema).items()
-        self._fields = [FieldRules(source, name, kind) for name, kind in types if name in source.extract.fields]
+def stored_constant(
+    source: Source, key: str, value: object, field: str, kind: FieldType, pattern: str | None = None
+) -> object:
+    """A value from the source file, as the field would store it."""
+    try:
+        return Notation(source.extract.locale, structured=True, format=pattern).converter(field, kind)(value, None)
+    except ValueError as error:
+        raise source.mistake(key, f"{value!r} does not suit the {kind} field {field}: {error}") from None
 
-    def rows(self, page: Page) -> list[Row]:
-        return [self._row(place) for place in (self._items.find(page) if self._items else [Place(page)])]
 
-    def _row(self, place: Place) -> Row:
-        row, matched = Row(), False
-        for field in self._fields:
-            matched |= field.read(place, row)
-        if not matched:
-            return row.reject(": ".join([NOTHING_MATCHED, *list(row.errors.values())[:1]]))
-        if isinstance(place.own_data, LongRow):
-            return row.reject("the CSV row has more cells than the header; a value may lack its quotes")
-        return row
+def _check_constants(source: Source, key: str, rule: Rule, field: str, kind: FieldType) -> None:
+    # How many decimals money may have depends on each row's currency.
+    kind = "decimal" if kind == "money" else kind
+    for text, value in (rule.map or {}).items():
+        stored_constant(source, f"{key}.map.{text}", value, field, kind, rule.format)
+    if rule.value is not None and not (rule.map or rule.regex):
+        stored_constant(source, f"{key}.value", rule.value, field, kind, rule.format)

@@ -27,6 +27,8 @@ from scrapeledger.page.page import Page
 from scrapeledger.workers.process import begin_step, time_limit
 from scrapeledger.workspace.layout import Layout
 
+_ENOUGH_ROWS = 20_000
+
 
 @dataclass(frozen=True)
 class ParseJob:
@@ -42,7 +44,7 @@ class ParseJob:
         return arrow_schema(self.extractor.source.schema)
 
     def input_digest(self, capture: Capture) -> bytes | None:
-        """Equal digests give equal rows. Only in our own archives is the payload digest known to be true."""
+        """A hash of all that decides a capture's rows, or None: only our own archives' digests are known to be true."""
         if capture.role is None or capture.failure or not capture.payload_digest:
             return None
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
@@ -51,10 +53,144 @@ class ParseJob:
         return hashlib.blake2b(ascii((seen, setting, role)).encode(), digest_size=16).digest()
 
 
-def rows_table(job: ParseJob, pages: Sequence[tuple[Capture, bytes | None, list[Row]]]) -> pa.Table:
-    """`pages` holds each capture with its input digest and its rows, of which there is at least one."""
+class TaskResult(NamedTuple):
+    """What a worker sends back."""
+
+    table: pa.Table
+    failures: list[str | None]
+    """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
+    damage: list[str]
+    """A line for each capture whose record is damaged."""
+
+
+class _PageRows(NamedTuple):
+    capture: Capture
+    input_digest: bytes | None
+    rows: list[Row]
+    """At least one."""
+
+
+def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
+    """One task: the stamped rows of some captures.
+
+    `shared` are paths that the sender can see. If this worker cannot, that is no fault of the pages.
+    """
+    for path in shared:
+        if not path.exists():
+            raise Error(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
+    reader = _JobReader.set_up_for(job)
+    pages: list[_PageRows] = []
+    failures = []
+    damage: list[str] = []
+    row_count = 0
+    for capture in captures:
+        begin_step()
+        reading, digest = reader.read(capture, damage)
+        failures.append(reading.failure)
+        if reading.rows:
+            pages.append(_PageRows(capture, digest, reading.rows))
+        row_count += len(reading.rows)
+        if row_count >= _ENOUGH_ROWS:
+            break
+    # A reader written in C opens its file unseen, and at any time.
+    _check_inputs(job.extractor)
+    return TaskResult(_rows_table(job, pages), failures, damage)
+
+
+def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
+    """Has a worker find the keys on a list page, under the limits on time and memory."""
+    return executor.submit(_item_keys, pickle.dumps(extractor), page)
+
+
+def _item_keys(pickled: bytes, page: Page) -> list[str]:
+    extractor = _unpickled(pickled)
+    judge = extractor.judge  # Importing a Python extractor is not the page's time.
+    with time_limit(extractor.source.limits.page_seconds):
+        return judge.item_keys(page)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(pickled: bytes) -> Extractor:
+    """Kept, so that it is compiled once and not for each page."""
+    extractor: Extractor = pickle.loads(pickled)
+    return extractor
+
+
+class _JobReader:
+    """What a worker keeps from one task of a job to the next: the compiled extractor and the open archives."""
+
+    _local = threading.local()
+
+    def __init__(self, job: ParseJob) -> None:
+        _check_version(job.extractor)
+        _check_inputs(job.extractor)
+        self._job = job
+        self._judge = job.extractor.judge
+        self._limits = job.extractor.source.limits
+        self._open_files = ExitStack()
+        archives = CaptureReader(job.workspace, max_body_bytes=self._limits.body_bytes)
+        self._archives = self._open_files.enter_context(archives)
+
+    @classmethod
+    def set_up_for(cls, job: ParseJob) -> "_JobReader":
+        reader: _JobReader | None = getattr(cls._local, "reader", None)
+        if reader is None or reader._job.id != job.id:
+            cls._local.reader = None
+            if reader:
+                reader._open_files.close()
+            reader = cls(job)
+            cls._local.reader = reader
+        return reader
+
+    def read(self, capture: Capture, damage: list[str]) -> tuple[PageReading, bytes | None]:
+        """The reading, and its input digest if it may stand for the same page in a later run."""
+        role = self._job.extractor.role_of(capture.role)
+        if capture.failure or capture.status is None:
+            return failed_page(role, capture.failure or "no response"), None
+        try:
+            response = self._archives.read(capture)
+        except UnreadableCaptureError as error:
+            if isinstance(error, DamagedCaptureError):
+                damage.append(loss_of(capture, str(error)))
+            return failed_page(role, str(error)), None
+        page = Page(capture.url, capture.status, response.headers, response.body)
+        with time_limit(self._limits.page_seconds):
+            reading = self._judge.read(page, role, gave_links=capture.gave_links, ends_count=capture.ends_count)
+        if reading.failure or page.headers_were_read:
+            return reading, None
+        return reading, self._job.input_digest(capture)
+
+
+def _check_version(extractor: Extractor) -> None:
+    here = libraries_for(extractor.source, extractor.code)
+    for name in sorted(here.keys() | extractor.libraries.keys()):
+        found = here.get(name, "none")
+        wanted = extractor.libraries.get(name, "none")
+        if found != wanted:
+            raise Error(
+                f"{_this_worker()} would have another extractor version: it has {name} {found}, not {wanted}. "
+                "Install the same versions everywhere, and run the command again."
+            )
+
+
+def _check_inputs(extractor: Extractor) -> None:
+    if extractor.code is None:
+        return
+    changed = extractor.code.inputs.first_changed()
+    if changed:
+        raise Error(
+            f"{_this_worker()} would have another extractor version: {changed} is not as it was when the command "
+            "began. Run the command again, with the same file at the same path for every worker."
+        )
+
+
+def _this_worker() -> str:
+    return f"The worker on {os.uname().nodename}"
+
+
+def _rows_table(job: ParseJob, pages: Sequence[_PageRows]) -> pa.Table:
     schema = job.schema
-    rows = [row for _, _, page_rows in pages for row in page_rows]
+    rows = [row for page in pages for row in page.rows]
     values = [row.values for row in rows]
     columns = {
         name: pa.array([each.get(name) for each in values], schema.field(name).type)
@@ -62,14 +198,14 @@ def rows_table(job: ParseJob, pages: Sequence[tuple[Capture, bytes | None, list[
     }
     columns |= {
         "outcome": [row.outcome for row in rows],
-        "position": [position for _, _, page_rows in pages for position in range(len(page_rows))],
+        "position": [position for page in pages for position in range(len(page.rows))],
         "branches": _maps([row.branches for row in rows]),
         "errors": _maps([row.errors for row in rows]),
         "raw": _maps([row.raw for row in rows]),
-        "input_digest": [digest for _, digest, page_rows in pages for _ in page_rows],
+        "input_digest": [page.input_digest for page in pages for _ in page.rows],
     }
-    page_of_row = [number for number, (_, _, page_rows) in enumerate(pages) for _ in page_rows]
-    return stamped(job, columns, [capture for capture, _, _ in pages], page_of_row)
+    page_of_row = [number for number, page in enumerate(pages) for _ in page.rows]
+    return stamped(job, columns, [page.capture for page in pages], page_of_row)
 
 
 def stamped(job: ParseJob, columns: dict[str, Any], captures: Sequence[Capture], capture_of_row: list[int]) -> pa.Table:
@@ -99,9 +235,9 @@ def _stamps(job: ParseJob, captures: Sequence[Capture]) -> dict[str, pa.Array]:
         "capture_id": [storable(capture.capture_id) for capture in captures],
         "capture_file": [storable(capture.at.file) for capture in captures],
         "capture_offset": [capture.at.offset for capture in captures],
-        "payload_digest": [capture.payload_digest and storable(capture.payload_digest) for capture in captures],
-        "body_file": [capture.body_at and storable(capture.body_at.file) for capture in captures],
-        "body_offset": [capture.body_at and capture.body_at.offset for capture in captures],
+        "payload_digest": [storable(each.payload_digest) if each.payload_digest else None for each in captures],
+        "body_file": [storable(capture.body_at.file) if capture.body_at else None for capture in captures],
+        "body_offset": [capture.body_at.offset if capture.body_at else None for capture in captures],
     }
     return {name: pa.array(column, STAMP_COLUMNS.get(name, pa.string())) for name, column in columns.items()}
 
@@ -112,120 +248,3 @@ def _maps(maps: list[dict[str, str]]) -> pa.Array:
     keys = pa.array(list(chain.from_iterable(maps)), pa.string())
     values = pa.array(list(chain.from_iterable(map(dict.values, maps))), pa.string())
     return pa.MapArray.from_arrays(offsets, keys, values, BY_FIELD)
-
-
-def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
-    return executor.submit(_item_keys, pickle.dumps(extractor), page)
-
-
-def _item_keys(pickled: bytes, page: Page) -> list[str]:
-    extractor = _unpickled(pickled)
-    judge = extractor.judge  # Importing a Python extractor is not the page's time.
-    with time_limit(extractor.source.limits.page_seconds):
-        return judge.item_keys(page)
-
-
-@lru_cache(maxsize=1)
-def _unpickled(pickled: bytes) -> Extractor:
-    """Kept, so that it is compiled once and not for each page."""
-    extractor: Extractor = pickle.loads(pickled)
-    return extractor
-
-
-_ENOUGH_ROWS = 20_000
-
-
-class TaskResult(NamedTuple):
-    table: pa.Table
-    failures: list[str | None]
-    """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
-    damage: list[str]
-
-
-def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
-    """`shared` are paths that the sender can see. If this worker cannot, that is no fault of the pages."""
-    for path in shared:
-        if not path.exists():
-            raise Error(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
-    bench = _Bench.set_up_for(job)
-    pages: list[tuple[Capture, bytes | None, list[Row]]] = []
-    failures = []
-    damage: list[str] = []
-    row_count = 0
-    for capture in captures:
-        begin_step()
-        reading, digest = bench.read(capture, damage)
-        failures.append(reading.failure)
-        if reading.rows:
-            pages.append((capture, digest, reading.rows))
-        row_count += len(reading.rows)
-        if row_count >= _ENOUGH_ROWS:
-            break
-    # A reader written in C opens its file unseen, and at any time.
-    _check_inputs(job.extractor)
-    return TaskResult(rows_table(job, pages), failures, damage)
-
-
-class _Bench:
-    """What a worker keeps from one task of a job to the next: the compiled extractor and the open archives."""
-
-    _local = threading.local()
-
-    def __init__(self, job: ParseJob) -> None:
-        _check_version(job.extractor)
-        _check_inputs(job.extractor)
-        self._job = job
-        self._judge = job.extractor.judge
-        self._limits = job.extractor.source.limits
-        self._open_files = ExitStack()
-        reader = CaptureReader(job.workspace, max_body_bytes=self._limits.body_bytes)
-        self._archives = self._open_files.enter_context(reader)
-
-    @classmethod
-    def set_up_for(cls, job: ParseJob) -> "_Bench":
-        bench: _Bench | None = getattr(cls._local, "bench", None)
-        if bench is None or bench._job.id != job.id:
-            cls._local.bench = None
-            if bench:
-                bench._open_files.close()
-            bench = cls._local.bench = cls(job)
-        return bench
-
-    def read(self, capture: Capture, damage: list[str]) -> tuple[PageReading, bytes | None]:
-        """The reading, and its input digest if it may stand for the same page in a later run."""
-        role = self._job.extractor.role_of(capture.role)
-        if capture.failure or capture.status is None:
-            return failed_page(role, capture.failure or "no response"), None
-        try:
-            response = self._archives.read(capture)
-        except UnreadableCaptureError as error:
-            if isinstance(error, DamagedCaptureError):
-                damage.append(loss_of(capture, str(error)))
-            return failed_page(role, str(error)), None
-        page = Page(capture.url, capture.status, response.headers, response.body)
-        with time_limit(self._limits.page_seconds):
-            reading = self._judge.read(page, role, gave_links=capture.gave_links, ends_count=capture.ends_count)
-        return reading, None if reading.failure or page.headers_were_read else self._job.input_digest(capture)
-
-
-def _check_version(extractor: Extractor) -> None:
-    here = libraries_for(extractor.source, extractor.code)
-    for name in sorted(here.keys() | extractor.libraries.keys()):
-        if (found := here.get(name, "none")) != (wanted := extractor.libraries.get(name, "none")):
-            raise Error(
-                f"{_this_worker()} would have another extractor version: it has {name} {found}, not {wanted}. "
-                "Install the same versions everywhere, and run the command again."
-            )
-
-
-def _check_inputs(extractor: Extractor) -> None:
-    changed = extractor.code and extractor.code.inputs.first_changed()
-    if changed:
-        raise Error(
-            f"{_this_worker()} would have another extractor version: {changed} is not as it was when the command "
-            "began. Run the command again, with the same file at the same path for every worker."
-        )
-
-
-def _this_worker() -> str:
-    return f"The worker on {os.uname().nodename}"

@@ -6,14 +6,15 @@ from typing import Any, Protocol
 
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import GONE, ITEM
+from scrapeledger.config.schema import BUILT_IN
 from scrapeledger.config.source import Rules, Source
-from scrapeledger.extract.checks import check_finding_rule, check_settings, constant
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
-from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder, RuleRows
+from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder, RuleRows, check_finding_rule, stored_constant
 from scrapeledger.formats.csv import CsvRow, is_total
 from scrapeledger.formats.json import write_json
+from scrapeledger.page.numbers import check_locale
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, keyed
 
@@ -23,8 +24,11 @@ _EMPTY_ADVICE = "If such a page is just an empty list, add an `empty` rule to [e
 _SITEMAP_ADVICE = "If it is meant to be empty, leave it out with fetch.deny, or add an `empty` rule to [extract]"
 
 
-class RowSource(Protocol):
+class _RowSource(Protocol):
+    """Rules, a Python extractor or the product reader."""
+
     nothing_found: str
+    """The reason that a page fails with if it gives no row."""
 
     def rows(self, page: Page) -> list[Row]: ...
 
@@ -33,18 +37,19 @@ class PageJudge:
     """An extractor, compiled. Making one raises UsageError for a mistake in the source file."""
 
     def __init__(self, source: Source, code: PythonCode | None) -> None:
-        check_settings(source)
+        _check_settings(source)
         settings = source.extract
         self._limits = source.limits
         self._items = ItemFinder(source) if settings.items else None
         self._row_source = _row_source(source, code, self._items)
-        self._blocked = _Verdict(source, "blocked", settings.blocked)
-        self._gone = _Verdict(source, "gone", settings.gone)
-        self._empty = _Verdict(source, "empty", settings.empty)
+        self._blocked = _VerdictRules(source, "blocked", settings.blocked)
+        self._gone = _VerdictRules(source, "gone", settings.gone)
+        self._empty = _VerdictRules(source, "empty", settings.empty)
         self._required = (SOURCE_ID, *settings.required)
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
     def read(self, page: Page, role: Role, *, gave_links: bool, ends_count: bool = False) -> PageReading:
+        """The page's verdict and rows, by the table in `docs/extracting.md`. An error fails the page."""
         page.limits = self._limits
         try:
             return self._judge(page, role, gave_links, ends_count)
@@ -56,7 +61,10 @@ class PageJudge:
             return failed_page(role, f"{type(error).__name__}: {error}")
 
     def item_keys(self, page: Page) -> list[str]:
-        """Rows that fail count too, since they show that the list goes on. One with no key is known by its values."""
+        """The keys on a list page, by which a crawl sees where a count ends.
+
+        Rows that fail count too, since they show that the list goes on. One with no key is known by its values.
+        """
         rows = self.read(page, Role.LIST, gave_links=False).rows
         return [str(row.values.get(SOURCE_ID, row.values)) for row in rows if row.values and not _is_blank(row)]
 
@@ -75,7 +83,8 @@ class PageJudge:
             return self._judge_rows(page, role, gave_links)
         if gave_links or self._empty.holds(page):
             return PageReading([])
-        return failed_page(role, f"it gave no link. {_SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE}")
+        advice = _SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE
+        return failed_page(role, f"it gave no link. {advice}")
 
     def _judge_rows(self, page: Page, role: Role, gave_links: bool) -> PageReading:
         try:
@@ -88,7 +97,12 @@ class PageJudge:
             return PageReading(rows)
         if self._empty.holds(page):
             return PageReading([])
-        reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
+        return self._judge_without_items(page, role, gave_links, rows)
+
+    def _judge_without_items(self, page: Page, role: Role, gave_links: bool, rows: list[Row]) -> PageReading:
+        reason = self._row_source.nothing_found
+        if rows and rows[0].reason:
+            reason = rows[0].reason
         if columns := _csv_columns(page):
             reason = as_note(f"{reason} (the feed's header was read as {columns})")
         if not all(map(_is_blank, rows)) or (rows and self._items):
@@ -120,7 +134,8 @@ class PageJudge:
         for row in rows:
             for name in self._required:
                 if name not in row.values:
-                    row.reject(f"{name} is required, and is {'unreadable' if name in row.errors else 'absent'}")
+                    state = "unreadable" if name in row.errors else "absent"
+                    row.reject(f"{name} is required, and is {state}")
             for name, allowed in self._expected.items():
                 if name in row.errors or (name in row.values and row.values[name] not in allowed):
                     row.reject(f"{name} is {row.values.get(name, 'unreadable')}, not {' or '.join(map(str, allowed))}")
@@ -129,10 +144,14 @@ class PageJudge:
 
 def _gone_page(role: Role, reason: str) -> PageReading:
     """A list page is never gone: its items may well be somewhere else."""
-    return PageReading([Row().reject(reason, GONE)]) if role is Role.ITEM else failed_page(role, reason)
+    if role is Role.ITEM:
+        return PageReading([Row().reject(reason, GONE)])
+    return failed_page(role, reason)
 
 
-class _Verdict:
+class _VerdictRules:
+    """The `blocked`, `gone` or `empty` rules."""
+
     def __init__(self, source: Source, name: str, rules: Rules) -> None:
         self._matchers = []
         for key, rule in keyed(f"extract.{name}", rules):
@@ -148,7 +167,28 @@ class _Verdict:
         return False
 
 
-def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | None) -> RowSource:
+def _check_settings(source: Source) -> None:
+    settings = source.extract
+    if settings.locale:
+        try:
+            check_locale(settings.locale)
+        except ValueError as error:
+            raise source.mistake("extract.locale", str(error)) from None
+    for key, names in (("required", settings.required), ("expect", settings.expect)):
+        for name in names:
+            if settings.fields and name not in settings.fields:
+                raise source.mistake(f"extract.{key}", f"{name} has no rule in [extract.fields]. Add one")
+    if settings.fields or settings.python:
+        return
+    if settings.items:
+        raise source.mistake("extract.items", "needs [extract.fields], to say what to read from each item")
+    if source.schema.name != BUILT_IN and "price_cents" not in source.schema.fields:
+        problem = f"the built-in reader is for products. Add [extract.fields] or `python` for {source.schema.name!r}"
+        raise source.mistake("extract", problem)
+
+
+def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | None) -> _RowSource:
+    """Imports only the one in use: the others are slow to load, and are no part of this version."""
     if source.extract.fields:
         return RuleRows(source, items)
     if code:
@@ -161,10 +201,11 @@ def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | Non
 
 
 def _allowed_values(source: Source, name: str) -> list[object]:
-    kind, written = field_types(source.schema)[name], source.extract.expect[name]
+    kind = field_types(source.schema)[name]
+    written = source.extract.expect[name]
     choices = written if isinstance(written, list) and kind != "json" else [written]
     stored_as = "integer" if kind == "money" else kind
-    return [constant(source, f"extract.expect.{name}", choice, name, stored_as) for choice in choices]
+    return [stored_constant(source, f"extract.expect.{name}", choice, name, stored_as) for choice in choices]
 
 
 def _is_blank(row: Row) -> bool:

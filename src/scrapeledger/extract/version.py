@@ -46,7 +46,9 @@ def libraries_for(source: Source, code: PythonCode | None) -> dict[str, str]:
     """The versions installed here, and a hash of the part of our own code that this extractor runs."""
     rules = [rule for rules in source.extract.fields.values() for rule in rules]
     reads_products = any(rule.product for rule in rules) or not (rules or code)
-    names = {*LIBRARIES, *(_distributions(code.installed) if code else ())}
+    names = set(LIBRARIES)
+    if code:
+        names |= _distributions(code.installed)
     releases = {name: _installed(name) for name in sorted(names)}
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     return releases | {"python": python, OUR_CODE: _our_digest(reads_products, bool(code))}
@@ -60,7 +62,7 @@ def our_code(reads_products: bool, runs_python: bool) -> dict[Path, str]:
     if not runs_python:
         unused += _PYTHON_SUPPORT
     found: dict[Path, str] = {}
-    # The package's own module is left out: it holds the release number, which decides no row.
+    # The package's own module is left out: its release number and the API that it leads to decide no row.
     seen = {""}
     waiting = [_WORKER_ENTRY]
     while waiting:
@@ -83,6 +85,7 @@ def our_code(reads_products: bool, runs_python: bool) -> dict[Path, str]:
 
 
 def git_commit(root: Path, files: list[Path]) -> str | None:
+    """The workspace's commit, with `-dirty` if any of `files` differs from it."""
     in_repository = any((folder / ".git").exists() for folder in (root, *root.parents))
     answer = _git(root, "rev-parse", "--show-toplevel", "HEAD") if in_repository else None
     if answer is None:
@@ -90,7 +93,9 @@ def git_commit(root: Path, files: list[Path]) -> str | None:
     top, _, commit = answer.rstrip("\n").rpartition("\n")
     inside = [str(path) for path in map(Path.resolve, files) if path.is_relative_to(top)]
     changed = _git(root, "status", "--porcelain", "--ignored", "--untracked-files=all", "--", *inside)
-    return commit[:7] + ("" if inside and changed == "" else "-dirty")
+    if inside and changed == "":
+        return commit[:7]
+    return f"{commit[:7]}-dirty"
 
 
 def without_prose(code: str) -> str:
@@ -101,7 +106,8 @@ def without_prose(code: str) -> str:
 
 def _placeless_inputs(code: PythonCode) -> list[tuple[str, str]]:
     """Where a workspace or a library lies does not count, so a file outside goes by the last part of its path."""
-    inside, outside = [], []
+    inside = []
+    outside = []
     for read, digest in sorted(code.inputs.digests.items()):
         name = code.inputs.name(read)
         if Path(name).is_absolute():
@@ -119,6 +125,7 @@ def _our_digest(reads_products: bool, runs_python: bool) -> str:
 
 @cache
 def _installed(name: str) -> str:
+    """A library's version, or `none`."""
     try:
         distribution = metadata.distribution(name)
     except metadata.PackageNotFoundError:
@@ -134,7 +141,9 @@ def _installed(name: str) -> str:
 def _distributions(modules: set[str]) -> set[str]:
     """The libraries that a Python extractor brings. Looking them up is slow, so only if there are any."""
     modules = modules - {*sys.stdlib_module_names, *LIBRARIES, OUR_CODE}
-    providers = metadata.packages_distributions() if modules else {}
+    if not modules:
+        return set()
+    providers = metadata.packages_distributions()
     return {name.lower() for module in modules for name in providers.get(module, ())}
 
 
