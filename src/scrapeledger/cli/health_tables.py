@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from scrapeledger.audit.health.shifts import SMALLEST_STEP
 from scrapeledger.audit.health.status import SourceStatus
+from scrapeledger.audit.health.steps import SMALLEST_STEP
 from scrapeledger.audit.stats import By, Group, Rate, filled_fields, rates_of
 from scrapeledger.cli.tables import print_table
 from scrapeledger.showing import printable, show_rate, show_span, show_value

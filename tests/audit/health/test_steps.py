@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from scrapeledger.audit.health.shifts import Sample, Step, find_step
+from scrapeledger.audit.health.steps import Sample, Step, find_step
 
 
 def samples(rates, total=200):

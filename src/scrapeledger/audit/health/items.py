@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from scrapeledger.audit.health.model import PastRun, deploy_between, recent, since_last_accepted
+from scrapeledger.audit.health.runs import PastRun, deploy_between, recent, since_last_accepted
 from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time

@@ -11,8 +11,8 @@ from pathlib import Path
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import all_kept, is_cold, unfinished_files
 from scrapeledger.audit.health.items import ItemRules, count_listed
-from scrapeledger.audit.health.model import VISIBLE_FOR, PastRun, past_runs
-from scrapeledger.audit.health.shifts import FILL_RATE, find_shifts
+from scrapeledger.audit.health.runs import VISIBLE_FOR, PastRun, past_runs
+from scrapeledger.audit.health.steps import FILL_RATE, find_shifts
 from scrapeledger.batch.files import accept_command, batch_paths, check_owner, read_batch, run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.source import load_source

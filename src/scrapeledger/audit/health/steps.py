@@ -7,7 +7,7 @@ from math import sqrt
 from statistics import median
 from typing import NamedTuple
 
-from scrapeledger.audit.health.model import PastRun, deploy_between, recent, since_last_accepted
+from scrapeledger.audit.health.runs import PastRun, deploy_between, recent, since_last_accepted
 from scrapeledger.audit.stats import RowCounts, add_up, tally_by_day
 from scrapeledger.batch.files import accept_command
 from scrapeledger.batch.info import Batch
