@@ -32,6 +32,8 @@ from scrapeledger.page.page import Page
 CHUNK = 1 << 18
 _MOST_IN_MEMORY = 1 << 20
 _HIDDEN = "[hidden]"
+_PRINTABLE = bytes(range(0x21, 0x7F))
+_COOKIE_HEADERS = ("set-cookie", "set-cookie2")
 _MOST_HEADER_BYTES = 1 << 17
 _MOST_HEADERS = 500
 # Shorter than servers keep an idle connection, so that few requests meet one that is being closed.
@@ -46,10 +48,6 @@ _NETWORK_ERRORS = (
     asyncio.IncompleteReadError,
     TimeoutError,
 )
-
-
-_PRINTABLE = bytes(range(0x21, 0x7F))
-_COOKIE_HEADERS = ("set-cookie", "set-cookie2")
 
 
 @dataclass(slots=True)

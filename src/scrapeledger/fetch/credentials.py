@@ -23,10 +23,6 @@ from scrapeledger.fetch.secrets import (
 )
 from scrapeledger.fetch.urls import PLACEHOLDER, Origin, OwnHosts, normalise, origin_of, split_login_tag, with_login_tag
 
-_MOST_COMPARED = 500
-_CHECK_DIGITS = 6
-
-
 Mistake = Callable[[str, str], UsageError]
 """Makes the error for a key of the source file, and its problem."""
 
@@ -36,6 +32,8 @@ _PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
 _OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
+_MOST_COMPARED = 500
+_CHECK_DIGITS = 6
 
 
 class Credentials:

@@ -34,9 +34,9 @@ _HUMP = re.compile(r"[a-z][A-Z]")
 _SLUG = re.compile(r"(([A-Za-z]++|\d++)([ _.,/-]|$))+")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z _-]{,12}|[\d.-]{,13}")
 
-
 _MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
 _SHORTEST_ECHO = 6
+"""A shorter value would be found in ordinary text."""
 _MOST_SOUGHT = 64
 _LONGEST_PARAM = 4096
 

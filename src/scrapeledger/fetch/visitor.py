@@ -18,13 +18,13 @@ from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.urls import Origin, origin_of, resolve, split_login_tag, with_login_of
 from scrapeledger.workspace import times
 
+# A host's pace. Slowdowns are in seconds.
 _MOST_REFUSALS = 10
 _MOST_SILENT_PAGES = 10
 _FIRST_SLOWDOWN = 0.25
 _LEAST_SLOWDOWN = 0.001
 _LONGEST_SLOWDOWN = 20.0
 _RECOVERY = 0.9
-
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
