@@ -25,7 +25,7 @@ from scrapeledger.archive.model import BrokenError, Exchange, TooLargeError
 from scrapeledger.fetch.addresses import AddressGuard
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.secrets import Echoes, is_secret_field
-from scrapeledger.fetch.urls import Origin, origin_of, split_login_tag
+from scrapeledger.fetch.urls import UrlOrigin, origin_of, split_login_tag
 from scrapeledger.formats.gzip import GzipError, gunzip_chunks, is_gzip
 from scrapeledger.page.page import Page
 
@@ -159,7 +159,7 @@ class Client:
         if exchange.status is not None:
             exchange.truncated = truncated
 
-    def _headers(self, hop: Hop, origin: Origin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:
+    def _headers(self, hop: Hop, origin: UrlOrigin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:
         """As they are stored, and as they are sent."""
         stored = CIMultiDict(self._usual_headers)
         if hop.body is not None:
@@ -178,7 +178,7 @@ class Client:
             sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(f"{name}={cookies[name]}" for name in names)])
         return stored, sent
 
-    def _read_head(self, response: aiohttp.ClientResponse, exchange: LiveExchange, origin: Origin) -> None:
+    def _read_head(self, response: aiohttp.ClientResponse, exchange: LiveExchange, origin: UrlOrigin) -> None:
         if set_cookies := response.headers.getall("Set-Cookie", None):
             self._cookies.keep(origin, response.url, set_cookies)
         exchange.status = response.status
@@ -238,7 +238,7 @@ class _AddressedResponse(aiohttp.ClientResponse):
         return await super().start(connection)
 
 
-def _request_head(hop: Hop, origin: Origin, headers: CIMultiDict[str]) -> bytes:
+def _request_head(hop: Hop, origin: UrlOrigin, headers: CIMultiDict[str]) -> bytes:
     """The request as it is stored, up to its body."""
     lines = [f"{hop.method} {split_login_tag(hop.url)[0].removeprefix(origin.url)} HTTP/1.1"]
     if "Host" not in headers:
@@ -257,13 +257,13 @@ class _Cookies:
             lambda: CookieJar(unsafe=True, quote_cookie=False)
         )
 
-    def for_request(self, origin: Origin, url: URL) -> dict[str, str]:
+    def for_request(self, origin: UrlOrigin, url: URL) -> dict[str, str]:
         jar = self._jars.get((origin.secure, origin.port))
         if jar is None:
             return {}
         return {name: cookie.coded_value for name, cookie in jar.filter_cookies(url).items()}
 
-    def keep(self, origin: Origin, url: URL, headers: Sequence[str]) -> None:
+    def keep(self, origin: UrlOrigin, url: URL, headers: Sequence[str]) -> None:
         for secure in {origin.secure, True}:
             self._jars[secure, origin.port].update_cookies_from_headers(headers, url)
 

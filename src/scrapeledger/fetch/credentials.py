@@ -21,7 +21,15 @@ from scrapeledger.fetch.secrets import (
     may_name_a_thing,
     usable_name,
 )
-from scrapeledger.fetch.urls import PLACEHOLDER, Origin, OwnHosts, normalise, origin_of, split_login_tag, with_login_tag
+from scrapeledger.fetch.urls import (
+    PLACEHOLDER,
+    OwnHosts,
+    UrlOrigin,
+    normalise,
+    origin_of,
+    split_login_tag,
+    with_login_tag,
+)
 
 Mistake = Callable[[str, str], UsageError]
 """Makes the error for a key of the source file, and its problem."""
@@ -146,7 +154,7 @@ class Credentials:
             if is_secret and token != value:
                 self.secrets.add(f"{name}.token", token, self._own)
 
-    def _with_variables(self, key: str, written: str, origin: Origin, path_start: int) -> str:
+    def _with_variables(self, key: str, written: str, origin: UrlOrigin, path_start: int) -> str:
         """The URL with `${NAME}` kept for all that a variable gives past the host."""
         path = ""
         position = 0
@@ -161,7 +169,7 @@ class Credentials:
             path += kept
         return normalise(f"{origin.url}/{path}") or origin.url
 
-    def _url_variable(self, name: str, value: str, origin: Origin, param_name: str, *, whole: bool) -> str:
+    def _url_variable(self, name: str, value: str, origin: UrlOrigin, param_name: str, *, whole: bool) -> str:
         """The placeholder for a variable in a URL. It is not `whole` if it gave the host as well."""
         audience = self._audiences[name]
         audience.add(origin)
@@ -197,7 +205,7 @@ class Credentials:
 
         return list(map(stored, urls))
 
-    def _add_param(self, name: str, param: re.Match[str], origin: Origin, hide_echoes: bool) -> str:
+    def _add_param(self, name: str, param: re.Match[str], origin: UrlOrigin, hide_echoes: bool) -> str:
         value = unquote(param[2])
         audience = self._audiences[value]  # A key for two hosts may have two names, and an echo takes either.
         audience.add(origin)

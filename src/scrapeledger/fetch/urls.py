@@ -20,7 +20,7 @@ _LOGIN_TAG = re.compile(r"([?&])(\$\{login\.[0-9a-f]{12}\})(&?)")
 _LINE_BREAKS = re.compile(r"[\t\r\n]")
 
 
-class Origin(NamedTuple):
+class UrlOrigin(NamedTuple):
     """The scheme, host and port of a URL."""
 
     url: str
@@ -54,7 +54,7 @@ def resolve(base: str, link: str) -> str | None:
         return None
 
 
-def origin_of(url: str) -> Origin:
+def origin_of(url: str) -> UrlOrigin:
     """The origin of a URL that `normalise` gave."""
     scheme, _, authority, _ = url.split("/", 3)
     origin = _origin(scheme[:-1], authority)
@@ -119,13 +119,13 @@ class CrawlScope:
 class OwnHosts:
     """Hosts, with or without `www.`. As a container of origins, it holds those that may be told a secret."""
 
-    def __init__(self, origins: Iterable[Origin] = ()) -> None:
+    def __init__(self, origins: Iterable[UrlOrigin] = ()) -> None:
         self.sites: set[str] = set()
         self._plain_http: set[str] = set()
         for origin in origins:
             self.add(origin)
 
-    def add(self, origin: Origin) -> None:
+    def add(self, origin: UrlOrigin) -> None:
         self.sites.add(origin.site)
         if not origin.secure:
             self._plain_http.add(origin.site)
@@ -136,7 +136,7 @@ class OwnHosts:
 
 
 @lru_cache(maxsize=4096)
-def _origin(scheme: str, authority: str) -> Origin | None:
+def _origin(scheme: str, authority: str) -> UrlOrigin | None:
     try:
         parsed = URL(f"{scheme}://{authority}")
         host, port = parsed.raw_host or "", parsed.port
@@ -147,7 +147,7 @@ def _origin(scheme: str, authority: str) -> Origin | None:
         return None
     name = f"[{host}]" if ":" in host else host
     unusual = None if port in (80, 443) else port
-    return Origin(
+    return UrlOrigin(
         url=f"{scheme}://{name}" + ("" if parsed.is_default_port() else f":{port}"),
         secure=scheme == "https",
         host=host,

@@ -15,7 +15,7 @@ from scrapeledger.fetch.addresses import AddressGuard
 from scrapeledger.fetch.client import Client, Hop, LiveExchange, SizeLimit, open_client
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
-from scrapeledger.fetch.urls import Origin, origin_of, resolve, split_login_tag, with_login_of
+from scrapeledger.fetch.urls import UrlOrigin, origin_of, resolve, split_login_tag, with_login_of
 from scrapeledger.workspace import times
 
 # A host's pace. Slowdowns are in seconds.
@@ -98,7 +98,7 @@ class Visitor:
             if isinstance(rules, str):
                 yield origin_of(f"{origin_url}/").site, rules
 
-    def pace(self, origin: Origin) -> "Pace":
+    def pace(self, origin: UrlOrigin) -> "Pace":
         if origin.site not in self._paces:
             settings = self._plan.settings
             self._paces[origin.site] = Pace(settings.delay, settings.concurrency, self._plan.limits.wait_seconds)
@@ -121,7 +121,7 @@ class Visitor:
             pace.note_page(silence=exchange.failure)
         return exchange
 
-    async def _try_once(self, hop: Hop, trip: Trip, origin: Origin, pace: "Pace") -> LiveExchange:
+    async def _try_once(self, hop: Hop, trip: Trip, origin: UrlOrigin, pace: "Pace") -> LiveExchange:
         if pace.given_up:
             return self._given_up(hop, pace)
         try:
@@ -147,7 +147,7 @@ class Visitor:
     def _given_up(self, hop: Hop, pace: "Pace") -> LiveExchange:
         return self._client.not_sent(hop.url, f"the host was given up: {pace.given_up}")
 
-    async def _robots_objection(self, url: str, origin: Origin, private: bool) -> str | None:
+    async def _robots_objection(self, url: str, origin: UrlOrigin, private: bool) -> str | None:
         """Why the URL may not be asked for, if so."""
         if self._robots_are_due(origin):
             async with self._robots_locks.setdefault(origin.url, asyncio.Lock()):
@@ -159,10 +159,10 @@ class Visitor:
         sent = self._plan.secrets.reveal_in_url(split_login_tag(url)[0], origin.url)
         return None if rules.allows(sent) else FORBIDDEN
 
-    def _robots_are_due(self, origin: Origin) -> bool:
+    def _robots_are_due(self, origin: UrlOrigin) -> bool:
         return time.monotonic() > self._robots_expire.get(origin.url, -math.inf)
 
-    async def _renew_robots(self, origin: Origin, private: bool) -> None:
+    async def _renew_robots(self, origin: UrlOrigin, private: bool) -> None:
         """If it has become unreachable, its earlier rules stand."""
         exchange = await self.visit(Hop(f"{origin.url}/robots.txt"), Trip(private, for_robots=True))
         rules = self._read_robots(exchange) or self._robots.get(origin.url)
