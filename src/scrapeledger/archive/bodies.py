@@ -1,4 +1,4 @@
-"""HTTP bodies as other tools store them: chunked, compressed, cut, or not what their headers say."""
+"""Decoding HTTP bodies as sites send them and other tools store them: chunked, compressed, cut or mislabelled."""
 
 import re
 import zlib
@@ -16,7 +16,9 @@ _MAX_CODINGS = 5
 
 
 def decode_body(payload: bytes, headers: Headers, limit: int) -> bytes:
-    transfer, content = _codings(headers, "transfer-encoding"), _codings(headers, "content-encoding")
+    """The body without its transfer and content codings. Raises BrokenError, and TooLargeError past `limit` bytes."""
+    transfer = _codings(headers, "transfer-encoding")
+    content = _codings(headers, "content-encoding")
     declared = (header(headers, "content-length") or "").strip()
     if not transfer and re.fullmatch("[0-9]{1,18}", declared) and len(payload) < int(declared):
         raise BrokenError(f"the response is cut short, at {len(payload):,} of {int(declared):,} bytes")
@@ -30,15 +32,20 @@ def decode_body(payload: bytes, headers: Headers, limit: int) -> bytes:
 
 
 def dechunk(payload: bytes) -> bytes:
-    """Many tools store the body de-chunked and keep the header, so one with no first chunk is left alone."""
+    """The payload without its chunk framing.
+
+    Many tools store the body de-chunked and keep the header, so one with no first chunk is left alone.
+    """
     parts: list[bytes] = []
-    at, may_be_cut = 0, False
+    at = 0
+    may_be_cut = False
     while line := _CHUNK_LINE.match(payload, at):
         size = int(line[1], 16)
         if not size and (parts or not payload[line.end() :].strip()):
             return b"".join(parts)
         end = min(line.end() + size, len(payload))
-        if not size or not (line_end := _LINE_END.match(payload, end)):
+        line_end = _LINE_END.match(payload, end)
+        if not size or not line_end:
             may_be_cut = line[0].endswith(b"\r\n") and end >= len(payload) - 1
             break
         parts.append(payload[line.end() : end])

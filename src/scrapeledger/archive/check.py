@@ -1,4 +1,4 @@
-"""Reading every byte of a run, to say whether it is still what was written."""
+"""What `verify` asks of archives: whether every byte of a run is still what was written, and what a crash left."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,25 +7,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from scrapeledger.archive import format
-from scrapeledger.archive.foreign import NO_ORIGINAL
-from scrapeledger.archive.model import Capture, Damage, Pointer, UnreadableCaptureError
+from scrapeledger.archive import own
+from scrapeledger.archive.model import Capture, Damage, Pointer
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.recovery import surplus
+from scrapeledger.archive.revisits import NO_ORIGINAL
 from scrapeledger.archive.runs import open_run
 from scrapeledger.archive.storage import (
-    archives_under,
     archives_with_stubs,
+    files_of,
     finished_name,
     is_cold,
-    is_stale,
+    is_superseded,
     open_cold,
     open_warc,
     read_stub,
     run_id_in,
     unfinished_files,
 )
-from scrapeledger.archive.warc.walk import Fault, Walk
+from scrapeledger.archive.warc.records import Fault, Walk
 from scrapeledger.showing import counted
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -33,6 +33,8 @@ from scrapeledger.workspace.reporting import Reporter
 
 @dataclass
 class RunCheck:
+    """What reading a whole run found."""
+
     run_id: str
     damage: list[Damage] = field(default_factory=list)
     orphans: list[Capture] = field(default_factory=list)
@@ -42,6 +44,7 @@ class RunCheck:
 
 
 def check_run(workspace: Layout, path: Path) -> RunCheck:
+    """Read every record of the run at `path`, and the original of each revisit."""
     run = open_run(workspace, path, Reporter())
     check = RunCheck(run.id)
     with CaptureReader(workspace, max_body_bytes=0) as reader:
@@ -50,18 +53,18 @@ def check_run(workspace: Layout, path: Path) -> RunCheck:
             if _is_orphan(capture, reader):
                 check.orphans.append(capture)
     # Another tool's archive has been read in full by now. Ours has only been compared with its index.
-    found = [*run.damage, *(_damaged_records(workspace, run.file) if run.own else [])]
-    check.damage = list({(one.file, one.offset): one for one in found}.values()) or _altered_in_cold(workspace, path)
+    found = list(run.damage)
+    if run.own:
+        found += _damaged_records(workspace, run.file)
+    by_place = {(damage.file, damage.offset): damage for damage in found}
+    check.damage = list(by_place.values()) or _altered_in_cold(workspace, path)
     return check
 
 
 def _is_orphan(capture: Capture, reader: CaptureReader) -> bool:
     if not capture.body_at:
         return capture.failure == NO_ORIGINAL
-    try:
-        return reader.record(capture.body_at).payload_digest != capture.payload_digest
-    except UnreadableCaptureError:
-        return True
+    return not reader.holds_body(capture.body_at, capture.payload_digest)
 
 
 def _damaged_records(workspace: Layout, name: str) -> list[Damage]:
@@ -72,7 +75,7 @@ def _damaged_records(workspace: Layout, name: str) -> list[Damage]:
 
 def _altered_in_cold(workspace: Layout, path: Path) -> list[Damage]:
     damage = []
-    for member in filter(is_cold, archives_under(path) if path.is_dir() else [path]):
+    for member in filter(is_cold, files_of(path)):
         with open_cold(member) as stored:
             if hashlib.file_digest(stored, "sha256").hexdigest() != read_stub(member).sha256:
                 damage.append(Damage(workspace.relative(member), 0, "its copy in cold storage is not what was sent"))
@@ -99,7 +102,7 @@ def leftovers(workspace: Layout, source: str) -> Iterator[Leftover]:
 
 def _unfinished(workspace: Layout, source: str, path: Path) -> Leftover:
     finished = finished_name(path)
-    if not (run_id_in(path.name) and is_stale(workspace, path)):
+    if not (run_id_in(path.name) and is_superseded(workspace, path)):
         problem = "is a crawl that was interrupted or is still running"
         remedy = (
             f"`scrape-cli fetch {source} --resume` goes on with it, and `scrape-cli parse {source}` takes it as it is."
@@ -107,7 +110,7 @@ def _unfinished(workspace: Layout, source: str, path: Path) -> Leftover:
     elif not finished.exists():
         problem = f"is a copy from before {finished.name} was finished, which has since been pruned or moved"
         remedy = "No command reads or removes it. With the finished file beside it, `parse` saves what that one lacks."
-    elif pages := sum(format.entry_of(record) is not None for record in surplus(path)):
+    elif pages := sum(own.entry_of(record) is not None for record in surplus(path)):
         problem = f"holds {counted(pages, 'page')} that {finished.name} lacks"
         remedy = f"Do not delete it: `scrape-cli parse {source}` saves them as a partial run of their own."
     else:

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import zstandard
 
-from scrapeledger.archive import format
+from scrapeledger.archive import own
 from scrapeledger.archive.model import Role
 from scrapeledger.archive.warc.frames import DICTIONARY_MAGIC, ZSTD_LEVEL, Packer, Packing, Unpacker
-from scrapeledger.archive.warc.records import END, Record
-from scrapeledger.archive.warc.walk import Walk
+from scrapeledger.archive.warc.records import Record, Walk
 from scrapeledger.workspace.files import draft_for, publish
 
-MAX_CONTENT = 1_000_000
+_MAX_CONTENT = 1_000_000
 """FastWARC refuses a dictionary of over 1 MiB."""
 _ENOUGH_CONTENT = 150_000
 _PAGES = 8
@@ -30,7 +29,10 @@ def add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
         walk = Walk(file, path.name)
         found = list(walk.scan())
         records = [record for record in found if isinstance(record, Record)]
-        if len(records) < len(found) or not (dictionary := _build(walk.bytes, records)):
+        if len(records) < len(found):
+            return None
+        dictionary = _build(walk.bytes, records)
+        if not dictionary:
             return None
         with closing(Packer(draft, Packing.ZSTD, dictionary)) as packer:
             stored = zstandard.ZstdCompressor(_STORED_LEVEL, write_checksum=True).compress(dictionary.as_bytes())
@@ -39,11 +41,17 @@ def add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
             for record in records:
                 walk.bytes.seek(record.offset)
                 walk.bytes.advance()
-                moved[record.offset] = packer.append(walk.bytes.chunks(_size(record)), _size(record))
+                moved[record.offset] = packer.append(walk.bytes.chunks(record.size), record.size)
         if packer.end >= walk.bytes.size:
             return None
         publish(draft, path, replace=True)
     return Packer(path, Packing.ZSTD, dictionary, packer.end), moved
+
+
+def is_sample(entry: own.IndexEntry) -> bool:
+    """A page that is stored in full, and likely to resemble those to come."""
+    facts = entry.facts
+    return facts.status == 200 and not facts.body_at and facts.role not in (Role.ROBOTS, Role.SITEMAP)
 
 
 def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDict | None:
@@ -52,9 +60,9 @@ def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDi
     content = b"".join(_content(file, record)[:4096] for record in small.values())
     pages = _typical_pages(records)
     for page in pages:
-        if page is not pages[0] and len(content) + _size(page) > _ENOUGH_CONTENT:
+        if page is not pages[0] and len(content) + page.size > _ENOUGH_CONTENT:
             break
-        content = _content(file, page)[: MAX_CONTENT - len(content)] + content
+        content = _content(file, page)[: _MAX_CONTENT - len(content)] + content
     if not (tables := _entropy_tables(content)):
         return None
     dictionary = zstandard.ZstdCompressionDict(tables + content)
@@ -64,18 +72,16 @@ def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDi
 
 def _typical_pages(records: list[Record]) -> list[Record]:
     """Item pages if there are any, those nearest to the median size first."""
-    roles = [
-        (record, entry.facts.role) for record in records if (entry := format.entry_of(record)) and is_sample(entry)
-    ]
-    pages = ([record for record, role in roles if role is Role.ITEM] or [record for record, _ in roles])[-_PAGES:]
-    sizes = sorted(map(_size, pages))
-    return sorted(pages, key=lambda page: abs(_size(page) - sizes[len(sizes) // 2]))
-
-
-def is_sample(entry: format.Entry) -> bool:
-    """A page that is stored in full, and likely to resemble those to come."""
-    facts = entry.facts
-    return facts.status == 200 and not facts.body_at and facts.role not in (Role.ROBOTS, Role.SITEMAP)
+    samples, items = [], []
+    for record in records:
+        entry = own.entry_of(record)
+        if entry and is_sample(entry):
+            samples.append(record)
+            if entry.facts.role is Role.ITEM:
+                items.append(record)
+    pages = (items or samples)[-_PAGES:]
+    sizes = sorted(page.size for page in pages)
+    return sorted(pages, key=lambda page: abs(page.size - sizes[len(sizes) // 2]))
 
 
 def _entropy_tables(content: bytes) -> bytes | None:
@@ -92,8 +98,4 @@ def _entropy_tables(content: bytes) -> bytes | None:
 def _content(file: Unpacker, record: Record) -> bytes:
     file.seek(record.offset)
     file.advance()
-    return b"".join(file.chunks(min(_size(record), MAX_CONTENT)))
-
-
-def _size(record: Record) -> int:
-    return len(record.head) + record.length + len(END)
+    return b"".join(file.chunks(min(record.size, _MAX_CONTENT)))

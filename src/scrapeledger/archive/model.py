@@ -1,4 +1,4 @@
-"""What an archive holds, whichever tool wrote it."""
+"""What an archive holds, whichever tool wrote it, and the errors of reading one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,13 @@ from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
 from scrapeledger.errors import Error
+
+Headers = list[tuple[str, str]]
+
+
+def header(headers: Headers, name: str) -> str | None:
+    """The last value of the header whose lower-case name is `name`."""
+    return next((value for key, value in reversed(headers) if key.lower() == name), None)
 
 
 class Role(StrEnum):
@@ -30,8 +37,16 @@ class Pointer(NamedTuple):
     offset: int
 
 
+def pointers_in(row: Mapping[str, Any]) -> tuple[Pointer, Pointer | None]:
+    """Where a row's stamps say that its capture is, and its body if the capture is a revisit."""
+    at = Pointer(row["capture_file"], row["capture_offset"])
+    if not row["body_file"]:
+        return at, None
+    return at, Pointer(row["body_file"], row["body_offset"] or 0)
+
+
 class Capture(NamedTuple):
-    """The last answer to one page's request, after retries and redirects, or the lack of one. It holds no body."""
+    """The last response to one page's request, after retries and redirects, or the lack of one. It holds no body."""
 
     capture_id: str
     """The WARC-Record-ID, without its angle brackets."""
@@ -58,8 +73,10 @@ class Capture(NamedTuple):
 
 
 class Response(NamedTuple):
+    """The status, headers and body that a capture holds."""
+
     status: int
-    headers: list[tuple[str, str]]
+    headers: Headers
     body: bytes
     """De-chunked and decompressed."""
 
@@ -68,74 +85,9 @@ class Response(NamedTuple):
         return header(self.headers, "content-type")
 
 
-@dataclass(frozen=True)
-class Damage:
-    file: str
-    offset: int
-    problem: str
-
-    def __str__(self) -> str:
-        return f"{self.file} is damaged at byte {self.offset:,}: {self.problem}"
-
-
-def loss_of(capture: Capture, problem: str) -> str:
-    return f"The capture in {capture.at.file} at byte {capture.at.offset:,} has lost its body: {problem.rstrip('.')}."
-
-
-class Run(ABC):
-    """One fetch, or one archive from another tool. Its times, `stopped` and `damage` hold once `captures` has ended."""
-
-    own: bool
-
-    def __init__(self, file: str) -> None:
-        self.file = file
-        self.started_at: datetime | None = None
-        self.ended_at: datetime | None = None
-        """The last fetch time."""
-        self.stopped: str | None = None
-        """Why our crawl did not finish."""
-        self.damage: list[Damage] = []
-        self.insists_on_cold = True
-        """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""
-
-    @property
-    @abstractmethod
-    def id(self) -> str:
-        """Ours is given at the start of the crawl; another tool's is a hash of the content."""
-
-    @abstractmethod
-    def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
-        """The pages, in file order. `executor` shares the work, where finding them means a scan."""
-
-    def read_through(self) -> None:
-        """For a caller that wants its times, and not its pages."""
-        for _ in self.captures():
-            pass
-
-    @abstractmethod
-    def needs(self) -> set[str]:
-        """The other files that hold bodies for its revisits."""
-
-
-class ColdStorageError(Error):
-    """An object cannot be had from cold storage for now. That is no verdict on what it holds."""
-
-
-class NotRestoredError(ColdStorageError):
-    """The storage answers, but this object is in a class, such as Glacier, from which it must be restored first."""
-
-
-class UnreadableCaptureError(Error):
-    """One capture is damaged, cut, past a limit, or in a file that is gone."""
-
-
-class DamagedCaptureError(UnreadableCaptureError):
-    """The stored bytes are at fault, and not the response or a limit: the record is damaged, or its file is gone."""
-
-
 @dataclass(kw_only=True)
 class Exchange:
-    """One request and its answer, with secrets already removed."""
+    """One request with its response, as `fetch` hands them over: secrets are already removed."""
 
     url: str
     started_at: datetime
@@ -171,25 +123,81 @@ class PageNote:
     """What the crawl discovered here, for resuming. Opaque to the archive."""
 
 
+@dataclass(frozen=True)
+class Damage:
+    """A place in an archive where the bytes are not what was written."""
+
+    file: str
+    offset: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.file} is damaged at byte {self.offset:,}: {self.problem}"
+
+
+def loss_of(capture: Capture, problem: str) -> str:
+    """The sentence that reports a capture whose body cannot be had."""
+    return f"The capture in {capture.at.file} at byte {capture.at.offset:,} has lost its body: {problem.rstrip('.')}."
+
+
+class Run(ABC):
+    """What one crawl or one archive from another tool saw.
+
+    Its times, `stopped` and `damage` hold once `captures` has ended.
+    """
+
+    own: bool
+    """Whether `fetch` wrote it."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.started_at: datetime | None = None
+        self.ended_at: datetime | None = None
+        """The last fetch time."""
+        self.stopped: str | None = None
+        """Why our crawl did not finish."""
+        self.damage: list[Damage] = []
+        self.insists_on_cold = True
+        """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """Ours is given at the start of the crawl; another tool's is a hash of the content."""
+
+    @abstractmethod
+    def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
+        """The pages, in file order. `executor` shares the work, where finding them means a scan."""
+
+    def read_through(self) -> None:
+        """Go through the captures, for a caller that wants only the run's times."""
+        for _ in self.captures():
+            pass
+
+    @abstractmethod
+    def needs(self) -> set[str]:
+        """The other files that hold bodies for its revisits."""
+
+
+class ColdStorageError(Error):
+    """An object cannot be had from cold storage for now. That is no verdict on what it holds."""
+
+
+class NotRestoredError(ColdStorageError):
+    """The storage answers, but this object is in a class, such as Glacier, from which it must be restored first."""
+
+
+class UnreadableCaptureError(Error):
+    """One capture is damaged, cut, past a limit, or in a file that is gone."""
+
+
+class DamagedCaptureError(UnreadableCaptureError):
+    """The stored bytes are at fault, and not the response or a limit: the record is damaged, or its file is gone."""
+
+
 class BrokenError(Exception):
-    """The bytes here are not a whole record."""
+    """These bytes are not a whole record, or not a whole body. The text is a clause, for the caller's message."""
 
 
 class TooLargeError(Exception):
     """A body is past the limit."""
-
-
-Headers = list[tuple[str, str]]
-
-
-def header(headers: Headers, name: str) -> str | None:
-    """The last value of the header whose lower-case name is `name`."""
-    return next((value for key, value in reversed(headers) if key.lower() == name), None)
-
-
-def pointers_in(row: Mapping[str, Any]) -> tuple[Pointer, Pointer | None]:
-    """Where a row's stamps say that its capture is, and its body if the capture is a revisit."""
-    at = Pointer(row["capture_file"], row["capture_offset"])
-    if not row["body_file"]:
-        return at, None
-    return at, Pointer(row["body_file"], row["body_offset"] or 0)

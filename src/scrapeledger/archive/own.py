@@ -1,26 +1,114 @@
-"""Reading a run that we wrote: from its index where the bytes are sound, else record by record."""
+"""Our own archives: what they add to WARC, and reading one as a run. `docs/captures.md` describes the format.
 
+A run is listed from its index where the bytes are sound, and record by record where they are not.
+"""
+
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from posixpath import basename
-from typing import TypeVar
+from posixpath import basename, dirname, join
+from typing import BinaryIO, TypeVar
 
-from scrapeledger.archive import format
-from scrapeledger.archive.format import Closing, Entry, Span
-from scrapeledger.archive.model import Capture, Damage, Role, Run
-from scrapeledger.archive.storage import is_cold, open_warc
-from scrapeledger.archive.warc.records import Record
-from scrapeledger.archive.warc.walk import NUMBERED, Fault, Walk
+import msgspec
+from msgspec import Struct
+
+from scrapeledger.archive.model import Capture, Damage, Pointer, Role, Run
+from scrapeledger.archive.seek import first_record
+from scrapeledger.archive.storage import RUN_ID, archives_in, is_cold, open_warc, run_id_in
+from scrapeledger.archive.warc.frames import CHUNK
+from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, Walk, parse_date
+from scrapeledger.errors import Error, newer_format
 from scrapeledger.workspace.layout import Layout
 
-_TAIL_BYTES = 1 << 20
+VERSION = 1
+VERSION_FIELD = "Scrape-Format"
+RUN_FIELD = "Scrape-Run"
+PAGE_FIELD = "Scrape-Page"
+"""Marks the record that is a page's capture, and holds its `PageFacts`."""
+PART_FIELD = "Scrape-Part"
+"""Says which of the following a `metadata` record is."""
+STOPPED_FIELD = "Scrape-Stopped"
+"""On the closing record of a crawl that did not finish."""
+FOUND, INDEX, CLOSING = "found", "index", "closing"
 
-T = TypeVar("T")
+_TAIL_BYTES = 1 << 20
+_Part = TypeVar("_Part")
+
+
+class PageFacts(Struct, omit_defaults=True):
+    """What we know of a capture beyond the standard fields of its record."""
+
+    role: Role
+    key: str
+    requested_url: str
+    redirects: tuple[str, ...] = ()
+    gave_links: bool = False
+    ends_count: bool = False
+    status: int | None = None
+    content_type: str | None = None
+    failure: str | None = None
+    has_validators: bool = False
+    body_at: tuple[str, int] | None = None
+    """For a revisit: the name of a file in the same folder, and an offset in it."""
+
+
+class IndexEntry(Struct, array_like=True):
+    """One capture as the index lists it."""
+
+    offset: int
+    id: str
+    url: str
+    date: str
+    payload_digest: str | None
+    facts: PageFacts
+
+    def capture(self, file: str) -> Capture:
+        """The capture, given the name of the file that holds this entry."""
+        facts = self.facts
+        body_at = None
+        if facts.body_at:
+            name, offset = facts.body_at
+            body_at = Pointer(join(dirname(file), name), offset)
+        return Capture(
+            self.id,
+            Pointer(file, self.offset),
+            facts.requested_url,
+            self.url,
+            parse_date(self.date),
+            facts.status,
+            facts.content_type,
+            self.payload_digest,
+            body_at,
+            facts.redirects,
+            facts.role,
+            facts.gave_links,
+            facts.ends_count,
+            facts.failure,
+        )
+
+
+class Span(Struct, array_like=True):
+    """A stretch of the file that starts where the last one ended, and ends with the index of its captures."""
+
+    index_offset: int
+    end: int
+    crc32: int
+
+
+class ClosingSummary(Struct):
+    """The content of a run's last record."""
+
+    finished: bool
+    spans: list[Span] | None = None
+    """None where the index cannot be used, as in an exported copy."""
 
 
 class OwnRun(Run):
+    """A run that `fetch` wrote."""
+
     own = True
 
     def __init__(
@@ -47,14 +135,17 @@ class OwnRun(Run):
         return {capture.body_at.file for capture in self.all_captures() if capture.body_at}
 
     def all_captures(self) -> Iterator[Capture]:
-        """With robots.txt, which is no page."""
+        """The captures with those of robots.txt, which is no page."""
         for entry in self.entries():
             capture = entry.capture(self.file)
-            if (at := capture.body_at) and (home := self._home(at.file)) != at.file:
-                capture = capture._replace(body_at=at._replace(file=home))
+            if capture.body_at:
+                home = self._home(capture.body_at.file)
+                if home != capture.body_at.file:
+                    capture = capture._replace(body_at=Pointer(home, capture.body_at.offset))
             yield capture
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[IndexEntry]:
+        """The index entry of each capture. One whose record is damaged has that as its failure."""
         self.damage = []
         with open_warc(self._workspace, self.file) as file:
             walk = Walk(file, self.file)
@@ -62,7 +153,7 @@ class OwnRun(Run):
                 yield from self._without_index(Walk(file, self.file))
                 return
             closing, spans = index
-            self.stopped = format.stopped_of(closing)
+            self.stopped = stopped_of(closing)
             for start, span in zip([0, *(span.end for span in spans)], spans, strict=False):
                 yield from self._span(walk, start, span)
 
@@ -70,20 +161,21 @@ class OwnRun(Run):
         """A run that was copied out of its source's folder still finds its originals there."""
         if sibling not in self._homes:
             places = [self._workspace.root / sibling]
-            places += [self._workspace.captures(self._source_name) / basename(sibling)] if self._source_name else []
-            found: Path = next((path for path in places if path.exists() or is_cold(path)), places[0])
+            if self._source_name:
+                places.append(self._workspace.captures(self._source_name) / basename(sibling))
+            found = next((path for path in places if path.exists() or is_cold(path)), places[0])
             self._homes[sibling] = self._workspace.relative(found)
         return self._homes[sibling]
 
-    def _span(self, walk: Walk, start: int, span: Span) -> Iterator[Entry]:
+    def _span(self, walk: Walk, start: int, span: Span) -> Iterator[IndexEntry]:
         walk.seek(span.index_offset)
-        index = _read_part(walk, format.INDEX, list[Entry])[1]
-        if index is not None and format.crc32_of(walk.bytes.file, start, span.end) == span.crc32:
+        index = _read_part(walk, INDEX, list[IndexEntry])[1]
+        if index is not None and crc32_of(walk.bytes.file, start, span.end) == span.crc32:
             yield from index
             return
         known = len(self.damage)
         walk.seek(start)
-        intact = {entry.offset: entry for entry in map(format.entry_of, self._records(walk, span.end)) if entry}
+        intact = {entry.offset: entry for entry in map(entry_of, self._records(walk, span.end)) if entry}
         if len(self.damage) == known:
             self.damage.append(Damage(self.file, start, f"a byte before {span.end:,} differs from what was written"))
         for entry in index or intact.values():
@@ -91,13 +183,13 @@ class OwnRun(Run):
                 entry.facts.failure = f"its record is damaged, at byte {entry.offset:,} of {self.file}"
             yield entry
 
-    def _without_index(self, walk: Walk) -> Iterator[Entry]:
+    def _without_index(self, walk: Walk) -> Iterator[IndexEntry]:
         last = None
         for last in self._records(walk, None):
-            if entry := format.entry_of(last):
+            if entry := entry_of(last):
                 yield entry
-        if last and format.part_of(last) == format.CLOSING:
-            self.stopped = format.stopped_of(last)
+        if last and part_of(last) == CLOSING:
+            self.stopped = stopped_of(last)
             return
         self.stopped = "its closing record is missing"
         self.damage = self.damage or [Damage(self.file, walk.bytes.size, "the file ends before its closing record")]
@@ -112,24 +204,119 @@ class OwnRun(Run):
                 yield found
 
 
+def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name: str | None = None) -> OwnRun | None:
+    """The run in the WARC file that starts with the record `first`. None if another tool wrote it."""
+    file = workspace.relative(path)
+    if first and first.type == "warcinfo":
+        run_id = run_id_of(first, file)
+        return OwnRun(workspace, file, run_id, first.date, source_name) if run_id else None
+    # Its first record may be damaged, and then its name has to tell.
+    stem = path.name.partition(".")[0]
+    return OwnRun(workspace, file, stem, None, source_name) if RUN_ID.fullmatch(stem) else None
+
+
+def latest_entries(workspace: Layout, folder: Path, since: datetime | None = None) -> Iterator[tuple[str, IndexEntry]]:
+    """The captures of the last whole run on this disk and of any partial ones since, newest run first.
+
+    Each comes with the name of its file in `folder`. A run that cannot be read is passed over.
+    """
+    oldest = new_run_id(since, b"") if since else ""
+    for path in reversed(archives_in(folder)):
+        if not run_id_in(path.name) or path.name < oldest or not path.exists():
+            continue
+        with suppress(Error, OSError):
+            run = as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
+            if run is None:
+                continue
+            name = path.name
+            for entry in run.entries():
+                yield name, entry
+            if not run.stopped and not run.damage:
+                return
+
+
 def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
     """The closing record, looked for from the end, and its list of spans if they still fit this file."""
     start = max(0, walk.bytes.size - _TAIL_BYTES)
     tail = walk.bytes.raw(start, _TAIL_BYTES)
     at = len(tail)
     for _ in range(4):  # Compressed bytes can look like the start of a frame.
-        if (at := tail.rfind(walk.bytes.packing.value, 0, at)) < 0:
+        at = tail.rfind(walk.bytes.packing.value, 0, at)
+        if at < 0:
             break
         walk.seek(start + at)
-        record, closing = _read_part(walk, format.CLOSING, Closing)
-        if record and closing and closing.spans and closing.spans[-1].end == record.offset and not walk.step():
+        record, closing = _read_part(walk, CLOSING, ClosingSummary)
+        if not (record and closing and closing.spans):
+            continue
+        if closing.spans[-1].end == record.offset and not walk.step():
             return record, closing.spans
     return None
 
 
-def _read_part(walk: Walk, part: str, kind: type[T]) -> tuple[Record | None, T | None]:
+def _read_part(walk: Walk, part: str, kind: type[_Part]) -> tuple[Record | None, _Part | None]:
     content: list[bytes] = []
     found = walk.step(content.append, trust_checksum=True)
-    if isinstance(found, Record) and format.part_of(found) == part:
-        return found, format.decode(b"".join(content), kind)
+    if isinstance(found, Record) and part_of(found) == part:
+        return found, _decode(b"".join(content), kind)
     return None, None
+
+
+def new_run_id(started_at: datetime, salt: bytes) -> str:
+    """An id that sorts by start time."""
+    return f"{started_at:%Y%m%dT%H%M%SZ-%f}{salt.hex()}"
+
+
+def run_id_of(record: Record, file: str) -> str | None:
+    """The run that a `warcinfo` record of ours opens. Refuses a newer format."""
+    version = record.fields.get(VERSION_FIELD.lower())
+    if record.type != "warcinfo" or version is None:
+        return None
+    if version != str(VERSION):
+        raise newer_format(file, version, VERSION)
+    run_id = record.fields.get(RUN_FIELD.lower(), "")
+    return run_id if RUN_ID.fullmatch(run_id) else None
+
+
+def part_of(record: Record) -> str | None:
+    """FOUND, INDEX or CLOSING for our `metadata` records of those kinds, else None."""
+    return record.fields.get(PART_FIELD.lower())
+
+
+def stopped_of(closing: Record) -> str | None:
+    """Why the crawl did not finish, if it did not."""
+    return closing.fields.get(STOPPED_FIELD.lower())
+
+
+def page_field(facts: PageFacts) -> str:
+    """The value of PAGE_FIELD."""
+    return msgspec.json.encode(facts).decode()
+
+
+def entry_of(record: Record) -> IndexEntry | None:
+    """The index entry of a record that is a capture, else None."""
+    facts = _decode(record.fields.get(PAGE_FIELD.lower(), "").encode(), PageFacts)
+    if not facts:
+        return None
+    digest = record.fields.get("warc-payload-digest")
+    return IndexEntry(record.offset, record.id, record.url, record.fields.get("warc-date", ""), digest, facts)
+
+
+def _decode(data: bytes, kind: type[_Part]) -> _Part | None:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def crc32_of(file: BinaryIO, start: int, end: int) -> int:
+    """The checksum of a stretch of the file as it is stored."""
+    file.seek(start)
+    crc = 0
+    for offset in range(start, end, 8 * CHUNK):
+        crc = zlib.crc32(file.read(min(8 * CHUNK, end - offset)), crc)
+    return crc
+
+
+def next_span(spans: list[Span], file: BinaryIO, index_offset: int, end: int) -> Span:
+    """The span that follows `spans` and stops at `end`."""
+    return Span(index_offset, end, crc32_of(file, spans[-1].end if spans else 0, end))

@@ -1,4 +1,4 @@
-"""What an abandoned `.open` file holds."""
+"""What an abandoned `.open` file holds: where writing can go on, its pages, and any that a finished copy lacks."""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,25 +10,106 @@ from pathlib import Path
 
 import zstandard
 
-from scrapeledger.archive import format
-from scrapeledger.archive.format import Entry, Span
+from scrapeledger.archive import own
 from scrapeledger.archive.model import PageNote
+from scrapeledger.archive.own import IndexEntry, Span
 from scrapeledger.archive.storage import finished_name
 from scrapeledger.archive.warc.frames import Packer, Packing
-from scrapeledger.archive.warc.records import END, Record, build_head, format_date, new_id
-from scrapeledger.archive.warc.walk import Fault, Walk
+from scrapeledger.archive.warc.records import END, Fault, Record, Walk, build_head, format_date, new_id
 from scrapeledger.workspace.files import atomic, sync
 from scrapeledger.workspace.times import now
 
 
+@dataclass
+class WriteState:
+    """How far the writing of a file has come."""
+
+    packing: Packing
+    dictionary: zstandard.ZstdCompressionDict | None = None
+    end: int = 0
+    spans: list[Span] | None = field(default_factory=list)
+    """None once damage is known, which a new checksum would hide."""
+    unindexed: list[IndexEntry] = field(default_factory=list)
+    last_date: datetime | None = None
+    is_closed: bool = False
+
+
+def recover(path: Path) -> WriteState:
+    """The state as of the last whole record before any closing one. `end` is 0 if there is none."""
+    with path.open("rb") as file:
+        walk = Walk(file, path.name)
+        state = WriteState(walk.bytes.packing, walk.bytes.dictionary)
+        is_damaged = False
+        waiting: list[IndexEntry] = []
+        while found := walk.step(trust_checksum=True):
+            if isinstance(found, Fault):
+                is_damaged, waiting = True, []
+                continue
+            own.run_id_of(found, str(path))  # Refuses a newer format.
+            if own.part_of(found) == own.CLOSING:
+                state.is_closed = True
+                break
+            if entry := own.entry_of(found):
+                waiting.append(entry)
+            if found.type != "conversion" and own.part_of(found) != own.FOUND:  # Those need what follows.
+                _keep(state, found, waiting, walk, is_damaged)
+                waiting = []
+    return state
+
+
+def _keep(state: WriteState, record: Record, entries: list[IndexEntry], walk: Walk, is_damaged: bool) -> None:
+    state.end = walk.bytes.next_frame
+    state.last_date = record.date or state.last_date
+    state.unindexed += entries
+    if is_damaged:
+        state.spans = None
+    if own.part_of(record) == own.INDEX:
+        state.unindexed = []
+        if state.spans is not None:
+            state.spans.append(own.next_span(state.spans, walk.bytes.file, record.offset, state.end))
+
+
+def notes_in(path: Path) -> Iterator[PageNote]:
+    """The pages that a file holds now, whatever is appended or rewritten while they are being read."""
+    notes = _notes(path)
+    next(notes)  # Opens the file now, before a dictionary can replace it.
+    return filter(None, notes)
+
+
+def _notes(path: Path) -> Iterator[PageNote | None]:
+    with path.open("rb") as file:
+        walk, found = Walk(file, path.name), b""
+        yield None
+        while record := walk.step(trust_checksum=True):
+            if isinstance(record, Fault):
+                found = b""
+            elif own.part_of(record) == own.FOUND:
+                parts: list[bytes] = []
+                walk.seek(record.offset)
+                walk.step(parts.append)
+                found = b"".join(parts)
+            elif entry := own.entry_of(record):
+                facts = entry.facts
+                yield PageNote(
+                    facts.role,
+                    facts.requested_url,
+                    facts.key,
+                    facts.redirects,
+                    facts.gave_links,
+                    facts.ends_count,
+                    found,
+                )
+                found = b""
+
+
 def surplus(path: Path) -> list[Record]:
-    """The sound records of a stale file that the finished file beside it lacks, or holds only damaged."""
+    """The sound records of a superseded `.open` file that the finished file beside it lacks, or holds only damaged."""
     held = {record.id for record in _crawled(finished_name(path))}
     return [record for record in _crawled(path) if record.id not in held]
 
 
 def retire(path: Path) -> None:
-    """Remove a stale file that has the finished one beside it. Its surplus first becomes a new run's `.open` file."""
+    """Remove an `.open` file that has the finished one beside it. Its surplus first becomes a new run's."""
     if records := surplus(path):
         old_id, _, suffixes = path.name.partition(".")
         run_id = _rescue_id(old_id, records)
@@ -45,9 +126,9 @@ def _crawled(path: Path) -> list[Record]:
     with path.open("rb") as file:
         records = [found for found in Walk(file, path.name).scan() if isinstance(found, Record)]
     for record in records[:1]:
-        format.run_id_of(record, str(path))  # Refuses a newer format.
-    own_parts = (format.INDEX, format.CLOSING)
-    return [record for record in records if record.type != "warcinfo" and format.part_of(record) not in own_parts]
+        own.run_id_of(record, str(path))  # Refuses a newer format.
+    own_parts = (own.INDEX, own.CLOSING)
+    return [record for record in records if record.type != "warcinfo" and own.part_of(record) not in own_parts]
 
 
 def _rescue_id(old_id: str, records: list[Record]) -> str:
@@ -63,8 +144,8 @@ def _copy(path: Path, records: list[Record], draft: Path, run_id: str) -> None:
         "WARC-Record-ID": new_id(),
         "WARC-Date": format_date(records[0].date or now()),
         "Content-Type": "application/warc-fields",
-        format.VERSION_FIELD: str(format.VERSION),
-        format.RUN_FIELD: run_id,
+        own.VERSION_FIELD: str(own.VERSION),
+        own.RUN_FIELD: run_id,
     }
     info = f"description: the pages of {path.name} that its finished file lacks\r\n".encode()
     opening = build_head(fields, len(info)) + info + END
@@ -75,86 +156,4 @@ def _copy(path: Path, records: list[Record], draft: Path, run_id: str) -> None:
             for record in records:
                 source.seek(record.offset)
                 source.advance()
-                size = len(record.head) + record.length
-                packer.append(chain(source.chunks(size), [END]), size + len(END))
-
-
-@dataclass
-class Progress:
-    """How far the writing of a file has come."""
-
-    packing: Packing
-    dictionary: zstandard.ZstdCompressionDict | None = None
-    end: int = 0
-    spans: list[Span] | None = field(default_factory=list)
-    """None once damage is known, which a new checksum would hide."""
-    unindexed: list[Entry] = field(default_factory=list)
-    last_date: datetime | None = None
-    is_closed: bool = False
-
-
-def recover(path: Path) -> Progress:
-    """The state as of the last whole record before any closing one. `end` is 0 if there is none."""
-    with path.open("rb") as file:
-        walk = Walk(file, path.name)
-        progress = Progress(walk.bytes.packing, walk.bytes.dictionary)
-        is_damaged = False
-        waiting: list[Entry] = []
-        while found := walk.step(trust_checksum=True):
-            if isinstance(found, Fault):
-                is_damaged, waiting = True, []
-                continue
-            format.run_id_of(found, str(path))  # Refuses a newer format.
-            if format.part_of(found) == format.CLOSING:
-                progress.is_closed = True
-                break
-            waiting += filter(None, [format.entry_of(found)])
-            if found.type != "conversion" and format.part_of(found) != format.FOUND:  # Those need what follows.
-                _keep(progress, found, waiting, walk, is_damaged)
-                waiting = []
-    return progress
-
-
-def _keep(progress: Progress, record: Record, entries: list[Entry], walk: Walk, is_damaged: bool) -> None:
-    progress.end = walk.bytes.next_frame
-    progress.last_date = record.date or progress.last_date
-    progress.unindexed += entries
-    if is_damaged:
-        progress.spans = None
-    if format.part_of(record) == format.INDEX:
-        progress.unindexed = []
-        if progress.spans is not None:
-            progress.spans.append(format.next_span(progress.spans, walk.bytes.file, record.offset, progress.end))
-
-
-def notes_in(path: Path) -> Iterator[PageNote]:
-    """The pages that a file holds now, whatever is appended or rewritten while they are being read."""
-    notes = _notes(path)
-    next(notes)
-    return filter(None, notes)
-
-
-def _notes(path: Path) -> Iterator[PageNote | None]:
-    with path.open("rb") as file:
-        walk, found = Walk(file, path.name), b""
-        yield None
-        while record := walk.step(trust_checksum=True):
-            if isinstance(record, Fault):
-                found = b""
-            elif format.part_of(record) == format.FOUND:
-                parts: list[bytes] = []
-                walk.seek(record.offset)
-                walk.step(parts.append)
-                found = b"".join(parts)
-            elif entry := format.entry_of(record):
-                facts = entry.facts
-                yield PageNote(
-                    facts.role,
-                    facts.requested_url,
-                    facts.key,
-                    facts.redirects,
-                    facts.gave_links,
-                    facts.ends_count,
-                    found,
-                )
-                found = b""
+                packer.append(chain(source.chunks(record.size - len(END)), [END]), record.size)

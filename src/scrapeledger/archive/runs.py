@@ -1,100 +1,112 @@
-"""Finding a source's runs, and opening one."""
+"""Finding a source's runs, opening one, and telling which have been parsed."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from scrapeledger.archive import format
-from scrapeledger.archive.foreign import ForeignRun
-from scrapeledger.archive.model import (
-    Run,
-)
-from scrapeledger.archive.own import OwnRun
+from scrapeledger.archive import own
+from scrapeledger.archive.foreign import ResponseRecord, fold_into_pages, may_be_page, read_responses
+from scrapeledger.archive.model import Capture, Run
+from scrapeledger.archive.revisits import OriginalFinder
+from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import (
-    RUN_ID,
     ColdCheck,
     all_kept,
+    archive_of,
     archives_in,
     archives_under,
+    content_hash,
+    files_of,
     folders_in,
     is_cold,
     is_kept,
-    open_warc,
+    run_id_in,
     warc_names,
 )
-from scrapeledger.archive.warc.records import Record
-from scrapeledger.archive.warc.walk import DOUBLED_LINE_ENDS, Fault, Walk
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
-
-class _Described(Protocol):
-    @property
-    def file(self) -> str: ...
-    @property
-    def file_signature(self) -> str: ...
-
-
-Described = TypeVar("Described", bound=_Described)
-
-
-def signature(path: Path) -> str:
-    """The size, a dash, and the time of the last write."""
-    files = archives_under(path) if path.is_dir() else [path]
-    stats = [file.stat() for file in files if not is_cold(file)]
-    return f"{sum(stat.st_size for stat in stats)}-{max((stat.st_mtime_ns for stat in stats), default=0)}"
-
-
-class ParsedFiles(Generic[Described]):
-    def __init__(self, workspace: Layout, runs: Iterable[Described]) -> None:
-        self._by_path: defaultdict[Path, list[Described]] = defaultdict(list)
-        for run in runs:
-            self._by_path[workspace.root / run.file].append(run)
-
-    def run_in(self, path: Path) -> Described | None:
-        """The run that was read from this very file, if it has not been touched since."""
-        alike = (run for run in reversed(self._by_path[path]) if is_cold(path) or run.file_signature == signature(path))
-        return next(alike, None)
+_ID_DIGITS = 20
 
 
 def find_runs(workspace: Layout, source_name: str) -> list[Path]:
-    """Each archive is a run, and so is each folder of another tool's archives."""
+    """The paths of a source's runs: each archive, and each folder of another tool's archives."""
     runs = archives_in(workspace.captures(source_name))
     for folder in folders_in(workspace.captures(source_name)):
         members = archives_under(folder)
-        runs += members if all(RUN_ID.match(member.name) for member in members) else [folder]
+        if all(run_id_in(member.name) for member in members):
+            runs += members
+        else:
+            runs.append(folder)
     return sorted(runs)
 
 
 def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str | None = None) -> Run:
-    """With `source_name`, the revisits of an archive from elsewhere are looked up among that source's too."""
-    file, names = workspace.relative(path), warc_names(workspace, path)
-    first = next(filter(None, (_first_record(workspace, name) for name in names)), None)
-    if names == [file]:
-        if first and first.type == "warcinfo" and (run_id := format.run_id_of(first, file)):
-            return OwnRun(workspace, file, run_id, first.date, source_name)
-        stem = path.name.partition(".")[0]
-        if RUN_ID.fullmatch(stem) and not (first and first.type == "warcinfo"):
-            return OwnRun(workspace, file, stem, None, source_name)  # Ours, with its first record damaged.
+    """The run in an archive or a folder. With `source_name`, originals are sought among that source's archives too."""
+    file = workspace.relative(path)
+    names = warc_names(workspace, path)
+    first = next(filter(None, (first_record(workspace, name) for name in names)), None)
+    if names == [file] and (run := own.as_own_run(workspace, path, first, source_name)):
+        return run
     if first is None:
         raise Error(f"{file} holds no WARC or ARC record. Give a WARC, ARC or WACZ file, or a folder of them.")
     return ForeignRun(workspace, path, source_name, reporter)
 
 
-def _first_record(workspace: Layout, name: str) -> Record | None:
-    with open_warc(workspace, name) as file:
-        walk = Walk(file, name)
-        damaged, is_doubled = None, False
-        while isinstance(found := walk.step(), Fault):
-            damaged = damaged or found.record
-            is_doubled |= found.problem == DOUBLED_LINE_ENDS
-        if is_doubled and not (found or damaged):
-            raise Error(f"{name} cannot be read: {DOUBLED_LINE_ENDS}.")
-        return found or damaged
+def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
+    """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
+    return (entry.facts.key for _, entry in own.latest_entries(workspace, workspace.captures(source_name)))
+
+
+class ForeignRun(Run):
+    """A run that another tool wrote: one archive, or a folder of them."""
+
+    own = False
+
+    def __init__(self, workspace: Layout, path: Path, source_name: str | None, reporter: Reporter) -> None:
+        super().__init__(workspace.relative(path))
+        self._workspace, self._path, self._source_name = workspace, path, source_name
+        self._reporter = reporter
+
+    @cached_property
+    def id(self) -> str:
+        if not self._path.is_dir():
+            return content_hash(self._path)[:_ID_DIGITS]
+        hashes = sorted(content_hash(member) for member in archives_under(self._path))
+        if len(hashes) == 1:
+            return hashes[0][:_ID_DIGITS]
+        return hashlib.sha256("".join(hashes).encode()).hexdigest()[:_ID_DIGITS]
+
+    def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
+        captures = fold_into_pages(self.responses(executor, pages_only=True))
+        dates = [capture.fetched_at for capture in captures if capture.fetched_at]
+        self.started_at, self.ended_at = min(dates, default=None), max(dates, default=None)
+        yield from captures
+
+    def needs(self) -> set[str]:
+        wanted = {capture.body_at.file for capture in self.captures() if capture.body_at}
+        others = wanted - set(warc_names(self._workspace, self._path))
+        return {archive_of(self._workspace, name) for name in others}
+
+    def responses(self, executor: Executor | None = None, *, pages_only: bool) -> list[ResponseRecord]:
+        """Every response, with each revisit linked to its original."""
+        self.damage = []
+        responses = []
+        names = warc_names(self._workspace, self._path)
+        for done, name in enumerate(names, 1):
+            responses += read_responses(self._workspace, name, self.damage, executor)
+            self._reporter.progress("Scanning archives", done, len(names))
+        originals = OriginalFinder(self._workspace, self._path, self._source_name, responses, self.insists_on_cold)
+        for response in responses:
+            if response.is_revisit and (may_be_page(response) or not pages_only):
+                originals.link(response)
+        return responses
 
 
 def likely_ids(workspace: Layout, path: Path) -> set[str]:
@@ -112,7 +124,7 @@ class RunFinder:
         self._cold = ColdCheck(workspace)
 
     def find(self, run_id: str, file: str, needs: Sequence[str]) -> Run | None:
-        """Where it was, or under another name in `captures/`. Without the bodies that it `needs`, it is gone."""
+        """The run, where it was or under another name in `captures/`. None if it or a file that it `needs` is gone."""
         path = self._workspace.root / file
         run = self._open(path) if is_kept(path) else None
         if run is None or run.id != run_id:
@@ -131,7 +143,8 @@ class RunFinder:
         for path in sorted(set(find_runs(self._workspace, self._source)) - self._claimed):
             with suppress(Error):  # What is no archive is no batch's run.
                 if is_cold(path):
-                    paths = dict.fromkeys(likely_ids(self._workspace, path), path) | paths
+                    for run_id in likely_ids(self._workspace, path):
+                        paths.setdefault(run_id, path)
                 else:
                     paths[self._open(path).id] = path
         return paths
@@ -142,14 +155,31 @@ class RunFinder:
         return run
 
 
-def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
-    """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
-    for path in sorted(archives_in(workspace.captures(source_name)), reverse=True):
-        if not RUN_ID.match(path.name) or not path.exists():
-            continue
-        with suppress(Error, OSError):
-            run = open_run(workspace, path, Reporter())
-            if isinstance(run, OwnRun):
-                yield from (entry.facts.key for entry in run.entries())
-                if not run.stopped and not run.damage:
-                    return
+def signature(path: Path) -> str:
+    """What changes when a run's files do: their size, a dash, and the time of the last write."""
+    stats = [file.stat() for file in files_of(path) if not is_cold(file)]
+    return f"{sum(stat.st_size for stat in stats)}-{max((stat.st_mtime_ns for stat in stats), default=0)}"
+
+
+class _ParsedRun(Protocol):
+    @property
+    def file(self) -> str: ...
+    @property
+    def file_signature(self) -> str: ...
+
+
+_Parsed = TypeVar("_Parsed", bound=_ParsedRun)
+
+
+class ParsedFiles(Generic[_Parsed]):
+    """The runs that batches describe, by their files, so that a parsed archive need not be opened again."""
+
+    def __init__(self, workspace: Layout, runs: Iterable[_Parsed]) -> None:
+        self._by_path: defaultdict[Path, list[_Parsed]] = defaultdict(list)
+        for run in runs:
+            self._by_path[workspace.root / run.file].append(run)
+
+    def run_in(self, path: Path) -> _Parsed | None:
+        """The run that was read from this very file, if it has not been touched since."""
+        alike = (run for run in reversed(self._by_path[path]) if is_cold(path) or run.file_signature == signature(path))
+        return next(alike, None)

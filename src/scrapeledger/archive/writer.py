@@ -1,48 +1,80 @@
-"""Writing one run's WARC, and carrying on with one that was abandoned."""
+"""Writing a crawl's archive: the records that each exchange becomes, the index, and finishing or sealing the file."""
 
+import hashlib
+import io
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import msgspec
 
 from scrapeledger import __version__
-from scrapeledger.archive import format
+from scrapeledger.archive import own
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
-from scrapeledger.archive.exchange import NewRecord, chunks_of, fields_for, records_of
-from scrapeledger.archive.format import Closing, Entry
-from scrapeledger.archive.model import Exchange, PageNote, Response, Role
-from scrapeledger.archive.recovery import Progress, notes_in, recover, retire
-from scrapeledger.archive.revisits import EarlierResponses
-from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_stale
-from scrapeledger.archive.warc.frames import Packer, Packing
-from scrapeledger.archive.warc.records import END, build_head, format_date, one_line
+from scrapeledger.archive.model import Exchange, PageNote, Response, Role, UnreadableCaptureError
+from scrapeledger.archive.own import ClosingSummary, IndexEntry, PageFacts
+from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.archive.recovery import WriteState, notes_in, recover, retire
+from scrapeledger.archive.revisits import EarlierResponses, refer
+from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_superseded
+from scrapeledger.archive.warc.frames import CHUNK, Packer, Packing
+from scrapeledger.archive.warc.records import (
+    END,
+    HTTP_REQUEST,
+    HTTP_RESPONSE,
+    build_head,
+    format_date,
+    new_id,
+    one_line,
+)
 from scrapeledger.errors import Error
 from scrapeledger.workspace.files import publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
 
-INTERRUPTED = "it was interrupted"
 PAGES_PER_INDEX = 1000
+_INTERRUPTED = "it was interrupted"
 _SAMPLE_ITEMS = 8
 _SAMPLE_PAGES = 64
 _SMALLER_THAN_A_PAGE = 512
+_RENDERED_TYPE = "text/html; charset=utf-8"
+_MAX_FAILURE = 1000
+
+
+@dataclass
+class _NewRecord:
+    """A record that is about to be written."""
+
+    fields: dict[str, str | None]
+    start: bytes = b""
+    """The block, or its HTTP head if `body` follows."""
+    body: BinaryIO | None = None
+    body_size: int = 0
+    facts: PageFacts | None = None
 
 
 class ArchiveWriter:
-    """For one thread, which holds `locks.fetching`, and `locks.using_files` so that no original is pruned."""
+    """Appends one crawl's exchanges to its archive.
 
-    def __init__(self, workspace: Layout, path: Path, progress: Progress, today: datetime) -> None:
-        self._workspace, self.path, self._today = workspace, path, today
-        self._packer = Packer(path, progress.packing, progress.dictionary, progress.end)
-        self._spans, self._unindexed = progress.spans, progress.unindexed
-        self._wants_dictionary = progress.packing is Packing.ZSTD and not progress.dictionary and self._spans == []
+    For one thread, which holds `locks.fetching`, and `locks.using_files` so that no original is pruned.
+    """
+
+    def __init__(self, workspace: Layout, path: Path, state: WriteState, today: datetime) -> None:
+        self.path = path
+        self._workspace = workspace
+        self._today = today
+        self._reader = CaptureReader(workspace, max_body_bytes=sys.maxsize // 2)
+        self._packer = Packer(path, state.packing, state.dictionary, state.end)
+        self._spans, self._unindexed = state.spans, state.unindexed
+        self._wants_dictionary = state.packing is Packing.ZSTD and not state.dictionary and self._spans == []
         self._samples: Counter[Role] = Counter()
         self._synced = 0
         self._failure: Error | None = None
@@ -51,17 +83,18 @@ class ArchiveWriter:
     def create(
         cls, workspace: Layout, source_name: str, *, started_at: datetime, compression: Literal["zstd", "gzip"]
     ) -> "ArchiveWriter":
-        run_id = format.new_run_id(started_at.astimezone(UTC), os.urandom(2))
+        """Start a new run's `.open` file."""
+        run_id = own.new_run_id(started_at.astimezone(UTC), os.urandom(2))
         packing, suffix = (Packing.ZSTD, "zst") if compression == "zstd" else (Packing.GZIP, "gz")
         path = workspace.captures(source_name) / f"{run_id}.warc.{suffix}{OPEN_SUFFIX}"
         about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
-        ours = {format.VERSION_FIELD: str(format.VERSION), format.RUN_FIELD: run_id}
+        ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id}
         info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
         info += f"isPartOf: {one_line(source_name)}\r\nrobots: obey\r\n"
         with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            writer = cls(workspace, path, Progress(packing), started_at)
-            writer._append([NewRecord(fields_for("warcinfo") | about | ours, info.encode())])
+            writer = cls(workspace, path, WriteState(packing), started_at)
+            writer._append([_NewRecord(_fields_for("warcinfo") | about | ours, info.encode())])
             sync(path.parent)
         return writer
 
@@ -69,9 +102,10 @@ class ArchiveWriter:
     def resume(cls, workspace: Layout, source_name: str) -> "tuple[ArchiveWriter, Iterable[PageNote]] | None":
         """Go on in the newest abandoned file. Also gives the pages that it already holds."""
         for path in reversed(_abandoned(workspace, source_name)):
-            if (progress := recover(path)).end:
+            state = recover(path)
+            if state.end:
                 with _writing(path):
-                    return cls(workspace, path, progress, now()), notes_in(path)
+                    return cls(workspace, path, state, now()), notes_in(path)
         return None
 
     @property
@@ -83,11 +117,15 @@ class ArchiveWriter:
         return self._earlier.validators(key)
 
     def earlier_response(self, key: str) -> Response:
-        return self._earlier.response(key)
+        """The response that a 304 for this page confirms."""
+        original = self._earlier.original(key)
+        if not original:
+            raise UnreadableCaptureError(f"No earlier response to {key} is kept.")
+        return self._reader.read(self._reader.locate(original.at))
 
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
-        """`page` is None for a redirect or an answer that was retried: those are kept, but are not captures."""
-        records = records_of(exchange, page, self._earlier)
+        """Append an exchange. `page` is None for a redirect or a retried response, which is kept but is no capture."""
+        records = _records_of(exchange, page, self._earlier)
         with self._guarded():
             self._append(records)
             if self._samples[Role.ITEM] >= _SAMPLE_ITEMS or self._samples.total() >= _SAMPLE_PAGES:
@@ -103,12 +141,13 @@ class ArchiveWriter:
             self._synced = self._packer.end
 
     def finish(self, *, ended_at: datetime, stopped: str | None) -> Path:
-        """`stopped` says why the crawl did not finish."""
+        """Close the run and give its file its lasting name. `stopped` says why the crawl did not finish."""
         try:
             with self._guarded():
                 self._write_index(ended_at)
-                closing = self._part(format.CLOSING, Closing(stopped is None, self._spans), ended_at)
-                closing.fields[format.STOPPED_FIELD] = None if stopped is None else stopped.strip() or INTERRUPTED
+                closing = self._part(own.CLOSING, ClosingSummary(stopped is None, self._spans), ended_at)
+                if stopped is not None:
+                    closing.fields[own.STOPPED_FIELD] = stopped.strip() or _INTERRUPTED
                 self._append([closing])
                 publish(self.path, finished_name(self.path))
         finally:
@@ -118,6 +157,7 @@ class ArchiveWriter:
     def abandon(self) -> None:
         """Leave the file to be resumed or sealed."""
         self._packer.close()
+        self._reader.close()
         if "_earlier" in vars(self):
             self._earlier.close()
 
@@ -137,16 +177,18 @@ class ArchiveWriter:
             self._failure = error
             raise
 
-    def _append(self, records: list[NewRecord]) -> None:
+    def _append(self, records: list[_NewRecord]) -> None:
         """All of them or none."""
-        start, entries = self._packer.end, []
+        start = self._packer.end
+        entries = []
         try:
             for record in records:
                 length = len(record.start) + record.body_size
                 head = build_head(record.fields, length)
-                parts = chain((head, record.start), chunks_of(record.body), (END,))
+                parts = chain((head, record.start), _chunks_of(record.body), (END,))
                 offset = self._packer.append(parts, len(head) + length + len(END))
-                entries += [_entry(record, record.facts, offset)] if record.facts else []
+                if record.facts:
+                    entries.append(_entry(record, record.facts, offset))
         except BaseException:
             with suppress(OSError):
                 self._packer.cut(start)
@@ -157,9 +199,11 @@ class ArchiveWriter:
 
     def _settle_dictionary(self) -> None:
         """Until now the file had no dictionary, and was as safe from a crash as it will be afterwards."""
-        was_wanted, self._wants_dictionary = self._wants_dictionary, False
+        if not self._wants_dictionary:
+            return
+        self._wants_dictionary = False
         self._samples.clear()
-        if was_wanted and (rewritten := add_dictionary(self.path)):
+        if rewritten := add_dictionary(self.path):
             self._packer.close()
             self._packer, moved = rewritten
             for entry in self._unindexed:
@@ -169,28 +213,29 @@ class ArchiveWriter:
         self._settle_dictionary()  # It moves records, so it cannot come later.
         if self._spans is not None:
             offset = self._packer.end
-            self._append([self._part(format.INDEX, self._unindexed, moment)])
+            self._append([self._part(own.INDEX, self._unindexed, moment)])
             with self.path.open("rb") as file:
-                self._spans.append(format.next_span(self._spans, file, offset, self._packer.end))
+                self._spans.append(own.next_span(self._spans, file, offset, self._packer.end))
         self._unindexed = []
 
-    def _part(self, part: str, content: object, moment: datetime) -> NewRecord:
-        about = {"WARC-Date": format_date(moment), "Content-Type": "application/json", format.PART_FIELD: part}
-        return NewRecord(fields_for("metadata") | about, msgspec.json.encode(content))
+    def _part(self, part: str, content: object, moment: datetime) -> _NewRecord:
+        about = {"WARC-Date": format_date(moment), "Content-Type": "application/json", own.PART_FIELD: part}
+        return _NewRecord(_fields_for("metadata") | about, msgspec.json.encode(content))
 
 
 def seal_abandoned(workspace: Layout, source_name: str) -> list[Path]:
     """Close each `.open` file as a partial run. The caller holds `locks.fetching`."""
-    return [sealed for path in _abandoned(workspace, source_name) if (sealed := _seal(workspace, path))]
+    sealed = [_seal(workspace, path) for path in _abandoned(workspace, source_name)]
+    return [path for path in sealed if path]
 
 
 def _seal(workspace: Layout, path: Path) -> Path | None:
-    progress = recover(path)
+    state = recover(path)
     with _writing(path):
-        if progress.end and not progress.is_closed:
-            ended_at = progress.last_date or now()
-            return ArchiveWriter(workspace, path, progress, ended_at).finish(ended_at=ended_at, stopped=INTERRUPTED)
-        if not progress.end and path.stat().st_size < _SMALLER_THAN_A_PAGE:
+        if state.end and not state.is_closed:
+            ended_at = state.last_date or now()
+            return ArchiveWriter(workspace, path, state, ended_at).finish(ended_at=ended_at, stopped=_INTERRUPTED)
+        if not state.end and path.stat().st_size < _SMALLER_THAN_A_PAGE:
             path.unlink()  # Killed before its first record was whole.
             return None
         # It lacks only its name, or else is unreadable, which `parse` and `verify` will say.
@@ -199,25 +244,19 @@ def _seal(workspace: Layout, path: Path) -> Path | None:
 
 
 def _abandoned(workspace: Layout, source_name: str) -> list[Path]:
-    """The files that may be resumed or sealed. A stale one whose finished file cannot be compared stays as it is."""
+    """The files that may be resumed or sealed. A copy whose finished file has left the disk stays as it is."""
     folder = workspace.captures(source_name)
     sweep_drafts(folder)
     for path in _open_files(folder):
         if finished_name(path).exists():
             with _writing(path):
                 retire(path)
-    return [path for path in _open_files(folder) if not is_stale(workspace, path)]
+    return [path for path in _open_files(folder) if not is_superseded(workspace, path)]
 
 
 def _open_files(folder: Path) -> list[Path]:
     """Only ours: other crawlers name their unfinished files the same way."""
     return sorted(path for path in folder.glob(f"*.warc.*{OPEN_SUFFIX}") if RUN_ID.match(path.name))
-
-
-def _entry(record: NewRecord, facts: format.Facts, offset: int) -> Entry:
-    fields = record.fields
-    record_id, url, date = (str(fields[name]) for name in ("WARC-Record-ID", "WARC-Target-URI", "WARC-Date"))
-    return Entry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), facts)
 
 
 @contextmanager
@@ -229,3 +268,120 @@ def _writing(path: Path) -> Iterator[None]:
             f"Cannot write {path}: {error.strerror or error}. The pages so far are kept; "
             "once that is mended, `fetch --resume` goes on from them."
         ) from error
+
+
+def _records_of(exchange: Exchange, page: PageNote | None, earlier: EarlierResponses) -> list[_NewRecord]:
+    """The records in file order. What a capture's page led to comes first, so no crash keeps one without the other."""
+    shared = {"WARC-Date": format_date(exchange.started_at), "WARC-Target-URI": exchange.url}
+    facts = _facts(exchange, page) if page else None
+    if exchange.status is None:
+        response = _no_response(exchange, shared)
+    else:
+        response = _response(exchange, shared, facts if exchange.rendered is None else None, earlier)
+    records = [response]
+    response_id = response.fields["WARC-Record-ID"]
+    if exchange.rendered is not None and exchange.status is not None and facts:
+        facts.content_type = _RENDERED_TYPE
+        digest = _measure(io.BytesIO(exchange.rendered))[0]
+        about = {"WARC-Refers-To": response_id, "WARC-Payload-Digest": digest, "Content-Type": _RENDERED_TYPE}
+        records.insert(0, _NewRecord(_fields_for("conversion") | shared | about, exchange.rendered))
+    if facts:
+        records[0].facts = facts
+        records[0].fields[own.PAGE_FIELD] = own.page_field(facts)
+    if page and page.found:
+        about = {"WARC-Concurrent-To": records[0].fields["WARC-Record-ID"], own.PART_FIELD: own.FOUND}
+        about["Content-Type"] = "application/octet-stream"
+        records.insert(0, _NewRecord(_fields_for("metadata") | shared | about, page.found))
+    if exchange.request_head:
+        message = exchange.request_head.rstrip(b"\r\n") + b"\r\n\r\n" + exchange.request_body
+        about = {"WARC-Concurrent-To": response_id, "Content-Type": HTTP_REQUEST}
+        records.append(_NewRecord(_fields_for("request") | shared | about, message))
+    return records
+
+
+def _facts(exchange: Exchange, page: PageNote) -> PageFacts:
+    failure = exchange.failure
+    if exchange.truncated:
+        failure = failure or f"the response is cut short ({exchange.truncated})"
+    if exchange.status is None:
+        failure = failure or "no response came"
+    content_type = next((value for name, value in reversed(exchange.headers) if name.lower() == b"content-type"), None)
+    return PageFacts(
+        page.role,
+        _encodable(page.key),
+        _encodable(page.requested_url),
+        tuple(map(_encodable, page.redirects)),
+        page.gave_links,
+        page.ends_count,
+        exchange.status,
+        one_line(content_type[:256].decode(errors="replace")) if content_type else None,
+        one_line(failure[:_MAX_FAILURE]) if failure else None,
+    )
+
+
+def _no_response(exchange: Exchange, shared: dict[str, str]) -> _NewRecord:
+    block = f"failure: {one_line(exchange.failure or 'no response came')}\r\n".encode()
+    return _NewRecord(_fields_for("metadata") | shared | {"Content-Type": "application/warc-fields"}, block)
+
+
+def _response(
+    exchange: Exchange, shared: dict[str, str], facts: PageFacts | None, earlier: EarlierResponses
+) -> _NewRecord:
+    digest, size = _measure(exchange.body)
+    about = {"WARC-IP-Address": exchange.ip, "WARC-Payload-Digest": digest, "WARC-Truncated": exchange.truncated}
+    fields = _fields_for("response") | shared | about | {"Content-Type": HTTP_RESPONSE}
+    head = _http_head(exchange, size)
+    if not facts or facts.failure:
+        return _NewRecord(fields, head, exchange.body, size)
+    # Validators go with the first request for a page, so those from the end of a redirect are of no use.
+    can_validate = not facts.redirects and exchange.request_head.startswith(b"GET ")
+    if original := earlier.repeated_by(exchange, facts.key, digest):
+        facts.has_validators = can_validate and original.can_validate(exchange.url)
+        return _NewRecord(fields | refer(original, facts), head)
+    if can_validate and exchange.status == 200:
+        facts.has_validators = any(name.lower() in (b"etag", b"last-modified") for name, _ in exchange.headers)
+    return _NewRecord(fields, head, exchange.body, size)
+
+
+def _http_head(exchange: Exchange, size: int) -> bytes:
+    """The head as it was sent, except that headers which do not describe the stored body are renamed."""
+    lines = [one_line(f"{exchange.http_version} {exchange.status} {exchange.reason}").encode()]
+    length = b"%d" % size
+    is_renamed = False
+    for name, value in exchange.headers:
+        key = name.lower()
+        if key in (b"content-encoding", b"transfer-encoding") or (key == b"content-length" and value != length):
+            name, is_renamed = b"X-Crawler-" + name, True
+        lines.append((name + b": " + value).replace(b"\r", b" ").replace(b"\n", b" "))
+    if is_renamed and exchange.status != 304 and not any(line.lower().startswith(b"content-length:") for line in lines):
+        lines.append(b"Content-Length: " + length)
+    return b"\r\n".join(lines) + b"\r\n\r\n"
+
+
+def _fields_for(kind: str) -> dict[str, str | None]:
+    return {"WARC-Type": kind, "WARC-Record-ID": new_id()}
+
+
+def _entry(record: _NewRecord, facts: PageFacts, offset: int) -> IndexEntry:
+    fields = record.fields
+    record_id, url, date = (str(fields[name]) for name in ("WARC-Record-ID", "WARC-Target-URI", "WARC-Date"))
+    return IndexEntry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), facts)
+
+
+def _measure(body: BinaryIO | None) -> tuple[str, int]:
+    digest, size = hashlib.sha256(), 0
+    for chunk in _chunks_of(body):
+        digest.update(chunk)
+        size += len(chunk)
+    return f"sha256:{digest.hexdigest()}", size
+
+
+def _chunks_of(body: BinaryIO | None) -> Iterator[bytes]:
+    if body:
+        body.seek(0)
+        while chunk := body.read(CHUNK):
+            yield chunk
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

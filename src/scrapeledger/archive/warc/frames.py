@@ -1,4 +1,4 @@
-"""Appending records to a file, one compressed frame each."""
+"""The bytes of a WARC file, below its records: reading and writing gzip members and zstd frames."""
 
 import os
 import re
@@ -14,16 +14,18 @@ from scrapeledger.archive.model import BrokenError
 
 CHUNK = 1 << 17
 DICTIONARY_MAGIC = b"\x5d\x2a\x4d\x18"
-MAX_DICTIONARY = 1 << 25
+ZSTD_LEVEL = 3
+_GZIP_LEVEL = 6
+_MAX_DICTIONARY = 1 << 25
 _AT_ONCE = 1 << 22
 _SKIPPABLE = b"\x2a\x4d\x18"
 
-Frame = Generator[bytes, None, int]
+_Frame = Generator[bytes, None, int]
 """Yields a frame's content, and returns the offset at which the frame ends."""
 
 
 class Packing(Enum):
-    """Each value is how a record starts in such a file."""
+    """How a file is compressed. Each value is how a record starts in such a file."""
 
     PLAIN = b"WARC/"
     GZIP = b"\x1f\x8b\x08"
@@ -35,7 +37,7 @@ class CorruptError(BrokenError):
 
 
 class Unpacker:
-    """Reads on from any frame, in bounded memory. Several may share a file."""
+    """A file's unpacked bytes, read on from any frame in bounded memory. Several may share a file."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.file = file
@@ -47,6 +49,7 @@ class Unpacker:
         self.seek(0)
 
     def raw(self, offset: int, size: int) -> bytes:
+        """Bytes of the file as it is stored."""
         self.file.seek(offset)
         data = self.file.read(size)
         if len(data) < size:  # A zip's directory or a stub can promise more than there is.
@@ -54,9 +57,10 @@ class Unpacker:
         return data
 
     def seek(self, offset: int) -> None:
+        """Go to the frame that starts at `offset`. `advance` enters it."""
         self.frame_offset = self.next_frame = offset
         self.has_zstd_checksum = False
-        self._frame: Frame | None = None
+        self._frame: _Frame | None = None
         self._buffer = memoryview(b"")  # A view, so that taking a header does not copy the page behind it.
         self._taken = 0
 
@@ -126,20 +130,24 @@ class Unpacker:
             more = next(self._frame)
             self._buffer = memoryview(bytes(self._buffer) + more)
         except StopIteration as end:
-            self._frame, self.next_frame = None, self.size if end.value is None else end.value
-            self.frames_passed += end.value is not None
+            self._frame = None
+            if end.value is None:  # The frame had already failed.
+                self.next_frame = self.size
+            else:
+                self.next_frame = end.value
+                self.frames_passed += 1
             return False
         except (zlib.error, zstandard.ZstdError) as error:
             raise CorruptError(f"its compressed data is corrupt ({error})") from error
         return True
 
-    def _plain(self, offset: int) -> Frame:
+    def _plain(self, offset: int) -> _Frame:
         while data := self.raw(offset, CHUNK // 4):
             offset += len(data)
             yield data
         return offset
 
-    def _gzip_member(self, offset: int) -> Frame:
+    def _gzip_member(self, offset: int) -> _Frame:
         inflater = zlib.decompressobj(wbits=31)
         while not inflater.eof:
             data = inflater.unconsumed_tail
@@ -152,7 +160,7 @@ class Unpacker:
             yield content
         return offset - len(inflater.unused_data)
 
-    def _zstd_frame(self, offset: int) -> Frame:
+    def _zstd_frame(self, offset: int) -> _Frame:
         """Fed a block at a time, since the library puts no bound on what one call gives."""
         start = self.raw(offset, 18)
         if start[1:4] == _SKIPPABLE and start[0] >> 4 == 5:
@@ -160,7 +168,8 @@ class Unpacker:
             if end > self.size:
                 raise BrokenError("the file is cut short")
             return end
-        frame, head_size = zstandard.get_frame_parameters(start), zstandard.frame_header_size(start)
+        frame = zstandard.get_frame_parameters(start)
+        head_size = zstandard.frame_header_size(start)
         self.has_zstd_checksum = frame.has_checksum
         # A page-sized frame is a third faster in one call. If that fails, the blocks give what they can.
         if 0 < frame.content_size <= _AT_ONCE and (whole := self._at_once(offset, head_size)):
@@ -188,8 +197,11 @@ class Unpacker:
         is_last = False
         while not is_last:
             block = int.from_bytes(self.raw(offset, 3), "little")
-            is_last, is_run = bool(block & 1), block & 6 == 2
-            offset += 3 + (1 if is_run else block >> 3) + 4 * (is_last and self.has_zstd_checksum)
+            is_last = bool(block & 1)
+            repeats_one_byte = block & 6 == 2
+            offset += 3 + (1 if repeats_one_byte else block >> 3)
+            if is_last and self.has_zstd_checksum:
+                offset += 4
             if offset > self.size:
                 raise BrokenError("the file is cut short")
             yield offset
@@ -198,10 +210,10 @@ class Unpacker:
         start = self.raw(0, 8)
         if not start.startswith(DICTIONARY_MAGIC):
             return None
-        data = self.raw(8, min(int.from_bytes(start[4:], "little"), MAX_DICTIONARY))
+        data = self.raw(8, min(int.from_bytes(start[4:], "little"), _MAX_DICTIONARY))
         try:
             if data.startswith(Packing.ZSTD.value):
-                data = zstandard.ZstdDecompressor().stream_reader(data).read(MAX_DICTIONARY)
+                data = zstandard.ZstdDecompressor().stream_reader(data).read(_MAX_DICTIONARY)
             dictionary = zstandard.ZstdCompressionDict(data)
             zstandard.ZstdDecompressor(dict_data=dictionary).decompressobj()
         except zstandard.ZstdError:
@@ -221,12 +233,8 @@ def _packing_of(start: bytes, name: str) -> Packing:
     return {"gz": Packing.GZIP, "zst": Packing.ZSTD, "zstd": Packing.ZSTD}.get(suffix, Packing.PLAIN)
 
 
-ZSTD_LEVEL = 3
-GZIP_LEVEL = 6
-
-
 class Packer:
-    """Nothing is buffered between calls, so a killed process loses no record that it has written."""
+    """Appends to a file, a frame for each record. It buffers nothing, so a killed process loses no written record."""
 
     def __init__(
         self, path: Path, packing: Packing, dictionary: zstandard.ZstdCompressionDict | None = None, end: int = 0
@@ -244,12 +252,14 @@ class Packer:
         return offset
 
     def append_raw(self, data: bytes) -> None:
+        """Write bytes as they are."""
         while data:
             written = os.pwrite(self._file.fileno(), data, self.end)
             self.end += written
             data = data[written:]
 
     def cut(self, end: int) -> None:
+        """Drop all that follows `end`."""
         self.end = end
         self._file.truncate(end)
 
@@ -260,13 +270,11 @@ class Packer:
         self._file.close()
 
     def _compress(self, parts: Iterable[bytes], size: int) -> Iterator[bytes]:
+        is_zstd = self.packing is Packing.ZSTD
         if size <= 8 * CHUNK:
             content = b"".join(parts)
-            is_zstd = self.packing is Packing.ZSTD
-            yield self._zstd.compress(content) if is_zstd else zlib.compress(content, GZIP_LEVEL, wbits=31)
+            yield self._zstd.compress(content) if is_zstd else zlib.compress(content, _GZIP_LEVEL, wbits=31)
             return
-        stream = (
-            self._zstd.compressobj(size) if self.packing is Packing.ZSTD else zlib.compressobj(GZIP_LEVEL, wbits=31)
-        )
+        stream = self._zstd.compressobj(size) if is_zstd else zlib.compressobj(_GZIP_LEVEL, wbits=31)
         yield from map(stream.compress, parts)
         yield stream.flush()

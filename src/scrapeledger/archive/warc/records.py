@@ -1,22 +1,42 @@
-"""The syntax of one WARC record."""
+"""WARC records: their syntax, and a walk through a file that names what is damaged and carries on after it."""
 
-import io
+import base64
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import BinaryIO
 from urllib.parse import quote
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
-from scrapeledger.archive.model import Headers
+from scrapeledger.archive.bodies import dechunk
+from scrapeledger.archive.model import BrokenError, Headers
+from scrapeledger.archive.warc.frames import CorruptError, Packing, Unpacker
 
 END = b"\r\n\r\n"
 HTTP_RESPONSE = "application/http; msgtype=response"
 HTTP_REQUEST = "application/http; msgtype=request"
+NUMBERED = 10**15
+"""A record in the middle of a compressed frame has no offset. It is known by this plus its number in the file."""
 
+_CONVERTED = "as when git or FTP takes a file for text; copy it again as binary (in .gitattributes: *.warc -text)"
+DOUBLED_LINE_ENDS = f"its line ends were doubled, {_CONVERTED}"
+_SHORTENED_LINE_ENDS = f"its line ends were changed from CRLF to LF, {_CONVERTED}"
 
-_REGULAR_LINE = re.compile(r"\n([!-9;-~]+):(.*)")
+Sink = Callable[[bytes], object]
+
+_MAX_HEAD = 1 << 22
+_MAX_PUT_OFF = 1 << 22
+_MAX_CHUNKED = 1 << 27
+_ALGORITHMS = {"md5", "sha1", "sha256", "sha512"}
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_LINE_END = re.compile(rb"\n")
+_VERSION = re.compile(rb"WARC/\d\.\d+\r?\n")
+_DOUBLED = re.compile(rb"WARC/\d\.\d+\r(?:\r+\n|\n\r\n|\n\n)")
+_INNER_RECORD = re.compile(rb"WARC/1\.[01]\r\n(?:WARC|Content)-")
+_FIELD_LENGTH = re.compile("[0-9]{1,18}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _STATUS = re.compile(rb"HTTP/\S+ +(\d{3})\b", re.IGNORECASE)
 _ARC_LINE = re.compile(rb"([a-zA-Z][\w+.-]*:.*?) (\S+) (\d{12,17}) (\S+)(?: .*)? (\d{1,15})\r?\n")
@@ -57,10 +77,17 @@ class Record:
         return int(self.fields["content-length"])
 
     @property
+    def size(self) -> int:
+        """Of the whole record as we write it, unpacked."""
+        return len(self.head) + self.length + len(END)
+
+    @property
     def status(self) -> int | None:
+        """The HTTP status; 200 for a record that is only a document."""
         if self.type in ("resource", "conversion"):
             return 200
-        return int(line[1]) if (line := _STATUS.match(self.http_head)) else None
+        line = _STATUS.match(self.http_head)
+        return int(line[1]) if line else None
 
     @cached_property
     def headers(self) -> Headers:
@@ -70,36 +97,274 @@ class Record:
         return parse_headers(self.http_head) if self.http_head else []
 
     def uri(self, name: str) -> str:
-        """Some tools put angle brackets around every URI, and some around none."""
+        """A field that holds a URI. Some tools put angle brackets around every one, and some around none."""
         value = self.fields.get(name, "")
         return value[1:-1] if value.startswith("<") and value.endswith(">") else value
 
 
+@dataclass
+class Fault:
+    """A stretch of a file that holds no sound record."""
+
+    offset: int
+    problem: str
+    record: Record | None
+    """What the damaged record says of itself, if that much could be read."""
+    taints_frame: bool = False
+    """The records before it in the same frame are in doubt too."""
+
+
+class Walk:
+    """A cursor over the records of one WARC or ARC file. After a `Fault` it finds the next record."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.bytes = Unpacker(file, name)
+        self.steps = 0
+        try:
+            self._is_arc = self.bytes.advance() and self.bytes.peek(9) == b"filedesc:"
+        except BrokenError:
+            self._is_arc = False
+        self.seek(0)
+
+    def seek(self, offset: int) -> None:
+        self.bytes.seek(offset)
+        self._last_bad_frame: int | None = None
+
+    def scan(self) -> Iterator[Record | Fault]:
+        """Every record and fault from here on. Those that share a frame are held back until its checksum is seen."""
+        held: list[Record | Fault] = []
+        passed = self.bytes.frames_passed
+        while found := self.step():
+            if self.bytes.frames_passed != passed:
+                yield from held
+                held, passed = [], self.bytes.frames_passed
+            if isinstance(found, Fault) and found.taints_frame:
+                yield from (item for item in held if isinstance(item, Fault) or item.verified)
+                held = []
+            held.append(found)
+            if self.bytes.packing is Packing.PLAIN or self.bytes.is_between_frames:
+                yield from held
+                held = []
+        yield from held
+
+    def step(self, sink: Sink | None = None, *, trust_checksum: bool = False) -> Record | Fault | None:
+        """The next record, its payload going to `sink`. With `trust_checksum`, zstd's stands in for the digests."""
+        while True:
+            record, offset, frame = None, None, None
+            try:
+                if not self._find_start():
+                    return None
+                offset, frame = self.bytes.offset, self.bytes.frame_offset
+                record = self._read_head(NUMBERED + self.steps if offset is None else offset)
+                self._read_block(record, sink, trust_checksum and offset is not None)
+            except BrokenError as error:
+                frame = self.bytes.frame_offset if frame is None else frame
+                problem = str(error)
+                if record and b"\r" not in record.head:
+                    problem += f": {_SHORTENED_LINE_ENDS}"
+                fault = Fault(frame if offset is None else offset, problem, record, isinstance(error, CorruptError))
+                previous = self._last_bad_frame
+                self._last_bad_frame = frame
+                self._recover(fault, frame)
+                if previous is not None and record is None and not (fault.taints_frame and previous == frame):
+                    continue  # Still the same stretch of damage.
+                self.steps += 1
+                return fault
+            self._last_bad_frame = None
+            self.steps += 1
+            return record
+
+    def _find_start(self) -> bool:
+        while self.bytes.advance():
+            self._skip_blank_lines()
+            if self.bytes.peek(1):
+                return True
+        return False
+
+    def _skip_blank_lines(self) -> bytes:
+        """Returns the first few of them. Reaching the end of a frame this way tests its checksum."""
+        first = b""
+        while (ahead := self.bytes.peek(64)).startswith((b"\r", b"\n")):
+            blanks = self.bytes.take(len(ahead) - len(ahead.lstrip(b"\r\n")))
+            first = first or blanks
+        return first
+
+    def _read_head(self, offset: int) -> Record:
+        if self._is_arc:
+            head = _head_from_arc(self._read_until(_LINE_END, _MAX_HEAD))
+        else:
+            is_warc = self.bytes.peek(5) and b"WARC/".startswith(self.bytes.peek(5))
+            if _DOUBLED.match(self.bytes.peek(16)):
+                raise BrokenError(DOUBLED_LINE_ENDS)
+            head = self._read_until(_BLANK_LINE, _MAX_HEAD) if is_warc else None
+        if not head or not _VERSION.match(head):
+            raise BrokenError("no record starts here")
+        fields = {name.lower(): value for name, value in parse_headers(head)}
+        is_whole = head.endswith((b"\n\r\n", b"\n\n")) and not _INNER_RECORD.search(head, 1)
+        if not is_whole or "warc-type" not in fields or not _FIELD_LENGTH.fullmatch(fields.get("content-length", "")):
+            raise BrokenError("the record's header is cut short or malformed")
+        return Record(offset, head, fields, payload_digest=fields.get("warc-payload-digest") or None)
+
+    def _read_until(self, end: re.Pattern[bytes], limit: int) -> bytes:
+        data = b""
+        while len(data) < limit:
+            ahead = self.bytes.peek(min(max(2048, len(data)), limit - len(data)))
+            if not ahead:
+                data += next(self.bytes.chunks(1))
+            if found := end.search(data + ahead, max(0, len(data) - 3)):
+                return data + self.bytes.take(found.end() - len(data))
+            data += self.bytes.take(len(ahead))
+        return data
+
+    def _read_block(self, record: Record, sink: Sink | None, trust_checksum: bool) -> None:
+        if self.bytes.packing is Packing.PLAIN and record.offset + record.length > self.bytes.size:
+            raise BrokenError("the record is cut short")
+        if record.type in ("response", "request", "revisit") and record.url.lower().startswith("http"):
+            record.http_head = self._read_until(_BLANK_LINE, min(record.length, _MAX_HEAD))
+        is_trusted = trust_checksum and self.bytes.has_zstd_checksum and record.payload_digest
+        check = None if is_trusted else _DigestCheck(record)
+        # Only here could a cut record run on into the next one unnoticed.
+        may_swallow = self.bytes.packing is Packing.PLAIN or record.offset >= NUMBERED
+        swallowed = may_swallow and bool(_INNER_RECORD.search(record.http_head))
+        edge = b""
+        for chunk in self.bytes.chunks(record.length - len(record.http_head)):
+            if sink:
+                sink(chunk)
+            if check:
+                check.update(chunk)
+            if may_swallow:
+                swallowed = swallowed or any(map(_INNER_RECORD.search, (edge + chunk[:20], chunk)))
+                edge = chunk[-20:]
+        ends_cleanly = self._read_end()
+        if check:
+            check.conclude()
+        if not record.verified and (swallowed or not ends_cleanly):
+            raise BrokenError("the record is not as long as it says")
+
+    def _read_end(self) -> bool:
+        blanks = self._skip_blank_lines()
+        following = self.bytes.peek(5)
+        return blanks.startswith(b"\n" if self._is_arc else END) or b"WARC/".startswith(following)
+
+    def _recover(self, fault: Fault, frame: int) -> None:
+        """Go to the next place where a record may start."""
+        packing = self.bytes.packing
+        if packing is Packing.PLAIN:
+            self.bytes.seek(self.bytes.find(b"\nhttp" if self._is_arc else packing.value, fault.offset + 1))
+            return
+        if not fault.taints_frame and self.bytes.frame_offset == frame:
+            try:
+                self.bytes.take(0 if fault.record else 1)
+                if self.bytes.skip_to(b"WARC/1."):
+                    return
+            except CorruptError:
+                fault.taints_frame = True
+            except BrokenError:
+                pass
+        self.bytes.seek(self.bytes.find(packing.value, frame + 1))
+
+
+class _DigestCheck:
+    """Is fed a record's payload. One match is enough, since tools disagree about what each digest covers."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._declared = record.fields.get("warc-payload-digest", "")
+        self._payload = _Digest(self._declared)
+        self._block = _Digest(record.fields.get("warc-block-digest", "")).update(record.http_head)
+        self._put_off: list[bytes] | None = [] if record.length <= _MAX_PUT_OFF else None
+        """For the block's digest, which is needed only if the payload's does not match."""
+        self._own = None if self._declared else hashlib.sha256()
+        may_be_chunked = self._payload and record.length < _MAX_CHUNKED and b"chunked" in record.http_head.lower()
+        self._chunked: list[bytes] | None = [] if may_be_chunked else None
+
+    def update(self, chunk: bytes) -> None:
+        self._payload.update(chunk)
+        if self._put_off is None:
+            self._block.update(chunk)
+        else:
+            self._put_off.append(chunk)
+        if self._own:
+            self._own.update(chunk)
+        if self._chunked is not None:
+            self._chunked.append(chunk)
+
+    def conclude(self) -> None:
+        """Mark the record as verified, or raise if it holds a page that matches none of its digests."""
+        record = self._record
+        if self._own:
+            record.payload_digest = f"sha256:{self._own.hexdigest()}"
+        record.verified = self._payload.matches() or self._matches_block() or self._matches_dechunked()
+        holds_a_page = record.type in ("response", "resource", "conversion") and "warc-truncated" not in record.fields
+        if holds_a_page and (self._payload or self._block) and not record.verified:
+            raise BrokenError("its content does not match its digest")
+
+    def _matches_block(self) -> bool:
+        return bool(self._block) and self._block.update(b"".join(self._put_off or ())).matches()
+
+    def _matches_dechunked(self) -> bool:
+        try:
+            return bool(self._chunked and _Digest(self._declared).update(dechunk(b"".join(self._chunked))).matches())
+        except BrokenError:
+            return False
+
+
+class _Digest:
+    """One declared digest, in hex, base 32 or base 64."""
+
+    def __init__(self, declared: str) -> None:
+        label, _, self._expected = declared.partition(":")
+        self._algorithm = label.lower().replace("-", "")
+        self._hash = hashlib.new(self._algorithm, usedforsecurity=False) if self._algorithm in _ALGORITHMS else None
+
+    def __bool__(self) -> bool:
+        return bool(self._hash and self._expected)
+
+    def update(self, data: bytes) -> "_Digest":
+        if self._hash:
+            self._hash.update(data)
+        return self
+
+    def matches(self) -> bool:
+        if not self._hash:
+            return False
+        value = self._hash.digest()
+        spellings = (base64.b16encode, base64.b32encode, base64.b64encode, base64.urlsafe_b64encode)
+        return self._expected.rstrip("=").lower() in (spell(value).decode().rstrip("=").lower() for spell in spellings)
+
+
 def parse_headers(head: bytes) -> Headers:
-    """The lines after the first. A regular head is split here, and warcio reads every other."""
-    regular = _split_regular(head)
-    return _parse_irregular(head) if regular is None else regular
+    """The fields of a WARC or HTTP head, without its first line. Folded lines are joined; one with no colon is lost."""
+    lines = head.decode("latin-1").split("\n")
+    if not head.isascii():
+        lines = list(map(_as_utf8, lines))
+    if not lines[0].strip():
+        return []
+    headers: Headers = []
+    colon = None  # That of the last field. Without one, its folded lines are lost with it.
+    for line in map(str.rstrip, lines[1:]):
+        if not line:
+            break
+        if colon is None or line[0] not in " \t":
+            name, colon, value = line.partition(":")
+            if colon:
+                headers.append((name.rstrip(" \t"), value.lstrip()))
+        elif colon:
+            name, value = headers.pop()
+            headers.append((name, value + line))
+    return headers
 
 
-def _parse_irregular(head: bytes) -> Headers:
-    """Folded lines, lines with no colon, Latin-1. These are rare, and warcio is slow to import."""
-    from warcio.statusandheaders import StatusAndHeadersParser
-
-    return list(StatusAndHeadersParser([], verify=False).parse(io.BytesIO(head)).headers)
-
-
-def _split_regular(head: bytes) -> Headers | None:
-    """Just what warcio would give for UTF-8 in which each line is `Name: value`. None for anything else."""
+def _as_utf8(line: str) -> str:
+    """WARC's fields are UTF-8, and HTTP's were Latin-1. Sites send both, even in one head."""
     try:
-        text = head.decode()
+        return line.encode("latin-1").decode()
     except UnicodeDecodeError:
-        return None
-    pairs = _REGULAR_LINE.findall(text)
-    is_regular = text[:1].isalpha() and text.endswith("\n\r\n") and len(pairs) == text.count("\n") - 2
-    return [(name, value.strip()) for name, value in pairs] if is_regular else None
+        return line
 
 
 def parse_date(text: str) -> datetime | None:
+    """A WARC or ARC date in UTC. None if it is unreadable."""
     try:
         if text.isdigit():
             return datetime.strptime(text[:14].ljust(14, "0"), "%Y%m%d%H%M%S").replace(tzinfo=UTC)
@@ -110,10 +375,12 @@ def parse_date(text: str) -> datetime | None:
 
 
 def format_date(moment: datetime) -> str:
+    """A moment as WARC-Date has it."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def new_id() -> str:
+    """A new WARC-Record-ID."""
     return f"<{uuid4().urn}>"
 
 
@@ -125,16 +392,18 @@ def one_line(value: str) -> str:
 
 
 def build_head(fields: Mapping[str, str | None], length: int) -> bytes:
+    """A record's head, for a block of `length` bytes. Empty fields are left out."""
     lines = "".join([f"{name}: {one_line(value)}\r\n" for name, value in fields.items() if value])
     return f"WARC/1.1\r\n{lines}Content-Length: {length}\r\n\r\n".encode()
 
 
-def head_from_arc(line: bytes) -> bytes | None:
+def _head_from_arc(line: bytes) -> bytes | None:
     """The WARC head that says what an ARC record's first line says."""
     if not (found := _ARC_LINE.fullmatch(line)):
         return None
     url, address, stamp, content_type, length = (part.decode(errors="replace") for part in found.groups())
-    moment, is_http = parse_date(stamp), url.lower().startswith("http")
+    moment = parse_date(stamp)
+    is_http = url.lower().startswith("http")
     fields = {
         "WARC-Type": "response" if is_http else "metadata",
         "WARC-Record-ID": f"<{uuid5(NAMESPACE_URL, repr(line)).urn}>",

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import zstandard
 
-from scrapeledger.archive import foreign as sections
+from scrapeledger.archive import foreign
 from scrapeledger.archive.foreign import scan_file
 
 from support.archives import response
@@ -25,7 +25,7 @@ PACKINGS = {
 
 @pytest.fixture
 def both_scans(workspace, monkeypatch):
-    monkeypatch.setattr(sections, "SECTION_BYTES", 3000)
+    monkeypatch.setattr(foreign, "SECTION_BYTES", 3000)
 
     def scan(data):
         (workspace.root / "a.warc").write_bytes(data)
@@ -61,6 +61,6 @@ def test_the_sections_of_a_sound_file_cover_all_of_it(workspace, both_scans):
     data = PACKINGS["gzip"](records(random.Random(2))[:25])
     plain = both_scans(data)[1]
     with ThreadPoolExecutor(1) as executor:
-        joined = list(sections._joined_sections(workspace, "a.warc", len(data), executor))
+        joined = list(foreign._joined_sections(workspace, "a.warc", len(data), executor))
     assert len(joined) > 3
     assert [record for section in joined for record in section.records] == plain

@@ -1,0 +1,142 @@
+"""Getting one record back, checked, by seeking to its pointer."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO
+
+from scrapeledger.archive.model import Damage, DamagedCaptureError, Pointer
+from scrapeledger.archive.storage import open_warc
+from scrapeledger.archive.warc.records import DOUBLED_LINE_ENDS, END, NUMBERED, Fault, Record, Sink, Walk
+from scrapeledger.errors import Error
+from scrapeledger.workspace.layout import Layout
+
+_OPEN_FILES = 40
+"""A month of daily runs, which is what one run's revisits can refer to."""
+_CURSORS = 4
+_REQUEST_REACH = 1 << 16
+
+
+class RecordReader:
+    """Reads records by pointer, and keeps files and dictionaries open between reads. For one thread."""
+
+    def __init__(self, workspace: Layout) -> None:
+        self._workspace = workspace
+        self._files: dict[str, _OpenFile] = {}
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def read(self, at: Pointer, sink: Sink | None = None) -> Record:
+        """The checked record at a pointer. Its payload goes to `sink`, and is good only if this returns."""
+        found = self._file(at.file).step_at(at.offset, sink)
+        if isinstance(found, Record) and found.offset == at.offset:
+            return found
+        problem = found.problem if isinstance(found, Fault) else "no record starts here"
+        raise DamagedCaptureError(f"{Damage(at.file, at.offset, problem)}. Restore the file from a backup.")
+
+    def copy(self, at: Pointer, record: Record, output: BinaryIO) -> None:
+        """Write `record`'s heads and the payload at `at` as one gzip member."""
+        with gzip_member(record, output) as sink:
+            self.read(at, sink)
+
+    def companions(self, at: Pointer) -> list[Pointer]:
+        """The neighbouring records of the same exchange: its request, and a rendered document's response."""
+        record = self.read(at)
+        file = self._file(at.file)
+        wanted = ["response", "request"] if record.type == "conversion" else ["request"]
+        found = []
+        for kind, other in zip(wanted, file.after(at.offset), strict=False):
+            if other.type == kind and _belong_together(record, other):
+                found.append(other)
+        if not found:
+            found = [other for other in file.before(at.offset) if other.type == "request"][-1:]
+        return [Pointer(at.file, other.offset) for other in found if _belong_together(record, other)]
+
+    def _file(self, name: str) -> "_OpenFile":
+        file = self._files.pop(name, None) or _OpenFile(self._workspace, name)
+        self._files[name] = file  # Last, so that the first is the one that has lain unused the longest.
+        if len(self._files) > _OPEN_FILES:
+            self._files.pop(next(iter(self._files))).close()
+        return file
+
+
+@contextmanager
+def gzip_member(record: Record, output: BinaryIO) -> Iterator[Sink]:
+    """Write a record to a `.warc.gz`. The block gives its payload to the sink."""
+    with gzip.GzipFile("", "wb", 6, output, mtime=0) as member:
+        member.write(record.head + record.http_head)
+        yield member.write
+        member.write(END)
+
+
+def first_record(workspace: Layout, name: str) -> Record | None:
+    """A file's first sound record; failing that, what a damaged one says of itself."""
+    with open_warc(workspace, name) as file:
+        walk = Walk(file, name)
+        damaged, is_doubled = None, False
+        while isinstance(found := walk.step(), Fault):
+            damaged = damaged or found.record
+            is_doubled |= found.problem == DOUBLED_LINE_ENDS
+        if is_doubled and not (found or damaged):
+            raise Error(f"{name} cannot be read: {DOUBLED_LINE_ENDS}.")
+        return found or damaged
+
+
+class _OpenFile:
+    """One file, with the walks that have reached places inside its frames."""
+
+    def __init__(self, workspace: Layout, name: str) -> None:
+        with ExitStack() as stack:
+            self._name = name
+            self._file = stack.enter_context(open_warc(workspace, name))
+            self._walk = Walk(self._file, name)
+            self.close = stack.pop_all().close
+        self._cursors: list[Walk] = []
+
+    def step_at(self, offset: int, sink: Sink | None) -> Record | Fault | None:
+        walk = self._walk_at(offset)
+        try:
+            return walk.step(sink, trust_checksum=True)
+        except BaseException:
+            with suppress(ValueError):
+                self._cursors.remove(walk)  # It stopped in the middle of a record.
+            raise
+
+    def after(self, offset: int) -> Iterator[Record]:
+        walk = self._walk_at(offset)
+        walk.step(trust_checksum=True)
+        while isinstance(found := walk.step(), Record) and (offset >= NUMBERED or found.offset < NUMBERED):
+            yield found
+
+    def before(self, offset: int) -> Iterator[Record]:
+        if offset >= NUMBERED:
+            walk = self._walk_at(max(NUMBERED, offset - 1))
+        else:
+            walk = self._walk_at(max(0, offset - _REQUEST_REACH))
+        while (found := walk.step()) and found.offset < offset:
+            if isinstance(found, Record):
+                yield found
+
+    def _walk_at(self, offset: int) -> Walk:
+        if offset < NUMBERED:
+            self._walk.seek(offset)
+            return self._walk
+        # There is no seeking inside a frame, so go on from the nearest place that an earlier read reached.
+        number = offset - NUMBERED
+        behind = [walk for walk in self._cursors if walk.steps <= number]
+        walk = max(behind, key=lambda walk: walk.steps, default=None)
+        if walk is None:
+            walk = Walk(self._file, self._name)
+            self._cursors = [*self._cursors[1 - _CURSORS :], walk]
+        while walk.steps < number and walk.step():
+            pass
+        return walk
+
+
+def _belong_together(record: Record, other: Record) -> bool:
+    ties = {record.uri("warc-concurrent-to"), record.uri("warc-refers-to"), record.id} - {""}
+    if "warc-concurrent-to" in other.fields or "warc-concurrent-to" in record.fields:
+        return other.id in ties or other.uri("warc-concurrent-to") in ties
+    return other.url == record.url
