@@ -36,7 +36,7 @@ def export(
         for copy, path in _named(folder, find_runs(workspace, source) if files is None else files).items():
             with failures.caught():
                 if _is_within(workspace, path, window, parsed):
-                    export_run(workspace, path, copy, reporter)
+                    export_run(workspace, path, copy, reporter, source)
                     copies.append(copy)
                     reporter.wrote(source, copy)
         size = byte_size(sum(copy.stat().st_size for copy in copies))
