@@ -1,4 +1,4 @@
-"""The extract stage: captures in, tables of stamped rows out, with only a few tasks in flight at a time."""
+"""A run's captures in, tables of stamped rows out: workers read the pages, and unchanged ones are copied."""
 
 import os
 import re
@@ -19,9 +19,7 @@ from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
 from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.rows import (
-    RowGroups,
-)
+from scrapeledger.batch.rows import RowGroups
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import storable
@@ -30,39 +28,19 @@ from scrapeledger.workers.pool import WorkerDiedError, usable_cores
 from scrapeledger.workspace.layout import Layout
 
 _CLOCK_SKEW = timedelta(minutes=10)
-
-
-def admitted(captures: Iterable[Capture], match: str | None, parsed_at: datetime) -> Iterator[Capture]:
-    return (_dated(capture, parsed_at) for capture in _matching(captures, match))
-
-
-def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Capture]:
-    """A list page that `match` leaves out gives no rows, but the crawl is still incomplete without it."""
-    wanted = re.compile(match or "").search
-    for capture in captures:
-        if capture.role is Role.ROBOTS:
-            continue
-        if capture.role in (Role.LINKS, Role.SITEMAP) or wanted(capture.url) or wanted(capture.requested_url):
-            yield capture
-        elif capture.role is Role.LIST:
-            yield capture._replace(role=Role.LINKS)
-
-
-def _dated(capture: Capture, parsed_at: datetime) -> Capture:
-    if capture.fetched_at is None:
-        return capture._replace(failure=capture.failure or "the capture's date is unreadable")
-    if capture.fetched_at > parsed_at + _CLOCK_SKEW:
-        return capture._replace(fetched_at=None, failure="the capture's date is in the future; check the clocks")
-    return capture
-
-
 _LISTS_NAMED = 5
 _DISTINCT_REASONS = 100
 _OTHER_REASONS = "other reasons"
+_DIGEST = "input_digest"
+_LARGEST_TASK = 128
+_TASKS_PER_WORKER = 4
+_REUSE_CHUNK = 8192
 
 
 @dataclass
 class ParseCounts:
+    """What became of a run's pages and rows. `extract_captures` fills it in as it goes."""
+
     pages: int = 0
     """With list pages and sitemaps, and without what `match` leaves out."""
     reused_pages: int = 0
@@ -87,6 +65,7 @@ class ParseCounts:
     """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
 
     def count_page(self, url: str, role: Role, failure: str | None) -> None:
+        """Counts a page that was read, with the reason if it failed."""
         self.pages += 1
         if failure is None:
             return
@@ -99,6 +78,7 @@ class ParseCounts:
             self._count_reason(failure, storable(url))
 
     def count_rows(self, table: pa.Table) -> None:
+        """Counts rows by outcome, with the reasons for failed ones and the unreadable values."""
         for batch in table.select(["outcome", "errors", "url"]).to_batches():
             outcomes = batch["outcome"].to_pylist()
             self.items += outcomes.count(ITEM)
@@ -121,11 +101,139 @@ class ParseCounts:
         self.examples.setdefault(reason, url)
 
 
-_DIGEST = "input_digest"
+def extract_captures(
+    workspace: Layout,
+    extractor: Extractor,
+    captures: Iterable[Capture],
+    executor: Executor,
+    counts: ParseCounts,
+    *,
+    parsed_at: datetime,
+    reuse: Batch | None = None,
+) -> Iterator[pa.Table]:
+    """Tables of the captures' stamped rows, with only a few tasks in flight at a time.
+
+    Rows come in the order of their captures, except those copied from `reuse`, an earlier batch.
+    """
+    job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
+    # Before `match` and reuse, so that neither can hide a loss.
+    captures = with_losses_failed(workspace, captures, counts.damage.append)
+    pages = (_dated(capture, parsed_at) for capture in _matching(captures, extractor.source.extract.match))
+    with closing(_Tasks(job, executor, counts)) as tasks:
+        tables = _with_reuse(job, reuse, pages, tasks, counts) if reuse else tasks.read(pages)
+        for table in chain(tables, tasks.finish()):
+            if table.num_rows:
+                counts.count_rows(table)
+                yield table
 
 
-class EarlierBatch:
-    """Only the digests stay in memory. Rows are read by row group, of which a stretch of the crawl touches few."""
+def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Capture]:
+    """A list page that `match` leaves out gives no rows, but the crawl is still incomplete without it."""
+    wanted = re.compile(match or "").search
+    for capture in captures:
+        if capture.role is Role.ROBOTS:
+            continue
+        if capture.role in (Role.LINKS, Role.SITEMAP) or wanted(capture.url) or wanted(capture.requested_url):
+            yield capture
+        elif capture.role is Role.LIST:
+            yield capture._replace(role=Role.LINKS)
+
+
+def _dated(capture: Capture, parsed_at: datetime) -> Capture:
+    """Fails a capture whose date cannot be believed, since history goes by it."""
+    if capture.fetched_at is None:
+        return capture._replace(failure=capture.failure or "the capture's date is unreadable")
+    if capture.fetched_at > parsed_at + _CLOCK_SKEW:
+        return capture._replace(fetched_at=None, failure="the capture's date is in the future; check the clocks")
+    return capture
+
+
+def _with_reuse(
+    job: ParseJob, batch: Batch, pages: Iterator[Capture], tasks: "_Tasks", counts: ParseCounts
+) -> Iterator[pa.Table]:
+    with closing(_EarlierBatch(job, batch)) as earlier:
+        while chunk := list(islice(pages, _REUSE_CHUNK)):
+            unchanged, others = earlier.split(chunk)
+            yield from tasks.read(iter(others))
+            counts.pages += len(chunk) - len(others)
+            counts.reused_pages += len(chunk) - len(others)
+            yield from earlier.copies(unchanged)
+
+
+class _Tasks:
+    """The tasks in flight, oldest first. A page that kills its worker fails, and the others are sent again."""
+
+    def __init__(self, job: ParseJob, executor: Executor, counts: ParseCounts) -> None:
+        self._job = job
+        self._executor = executor
+        self._counts = counts
+        self._most_in_flight = _TASKS_PER_WORKER * getattr(executor, "width", usable_cores())
+        self._in_flight: deque[tuple[list[Capture], Future[TaskResult]]] = deque()
+        self._submitted = 0
+
+    def read(self, captures: Iterator[Capture]) -> Iterator[pa.Table]:
+        """Tasks are small at both ends, so that the cores start and finish together, and large in between."""
+        most_ahead = _LARGEST_TASK * self._most_in_flight
+        ahead = list(islice(captures, most_ahead))
+        while ahead:
+            size = min(1 + min(self._submitted, len(ahead)) // self._most_in_flight, _LARGEST_TASK)
+            task = ahead[:size]
+            del ahead[:size]
+            self._submitted += len(task)
+            self._in_flight.append(self._submit(task))
+            while len(self._in_flight) >= self._most_in_flight:
+                yield from self._take_oldest()
+            ahead += islice(captures, most_ahead - len(ahead))
+
+    def finish(self) -> Iterator[pa.Table]:
+        while self._in_flight:
+            yield from self._take_oldest()
+
+    def close(self) -> None:
+        for _, future in self._in_flight:
+            future.cancel()
+
+    def _submit(self, captures: list[Capture]) -> tuple[list[Capture], Future[TaskResult]]:
+        root = self._job.workspace.root
+        archives = (root / archive_of(self._job.workspace, file) for file in {capture.at.file for capture in captures})
+        shared = [root, *filter(Path.exists, archives)]
+        return captures, self._executor.submit(read_captures, self._job, captures, shared)
+
+    def _take_oldest(self) -> Iterator[pa.Table]:
+        captures, future = self._in_flight.popleft()
+        try:
+            table, failures, damage = future.result()
+        except WorkerDiedError as death:
+            self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
+            self._counts.stopped_pages += 1
+            return
+        self._counts.damage += damage
+        for capture, failure in zip(captures, failures, strict=False):
+            self._counts.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
+        if unread := captures[len(failures) :]:
+            self._put_back(unread, len(failures))
+        yield table
+
+    def _put_back(self, captures: list[Capture], first: int) -> None:
+        """In parts, since the rest may be as heavy as the first few, and should not wait for one worker."""
+        rest = captures[first:]
+        middle = first + (len(rest) + 1) // 2
+        parts = filter(None, (captures[:first], captures[first:middle], captures[middle:]))
+        self._in_flight.extendleft(reversed([self._submit(part) for part in parts]))
+
+
+def _with_culprit_failed(captures: list[Capture], death: WorkerDiedError) -> list[Capture]:
+    at = death.steps_begun - 1
+    if at < 0 or captures[at].failure:
+        raise Error(f"A worker stopped before it came to a page: {death}. Check [limits] and the installation.")
+    return [*captures[:at], captures[at]._replace(failure=death.reason), *captures[at + 1 :]]
+
+
+class _EarlierBatch:
+    """A batch from which the rows of unchanged pages are copied.
+
+    Only the digests stay in memory. Rows are read by row group, of which a part of the crawl touches few.
+    """
 
     def __init__(self, job: ParseJob, batch: Batch) -> None:
         self._job = job
@@ -147,10 +255,14 @@ class EarlierBatch:
         found: defaultdict[bytes, list[Capture]] = defaultdict(list)
         others: list[Capture] = []
         for capture, digest in zip(captures, digests, strict=True):
-            (found[digest] if digest is not None and digest in present else others).append(capture)
+            if digest is not None and digest in present:
+                found[digest].append(capture)
+            else:
+                others.append(capture)
         return found, others
 
     def copies(self, found: dict[bytes, list[Capture]]) -> Iterator[pa.Table]:
+        """The rows of the captures that `split` found, with those captures' stamps."""
         wanted = pa.array(list(found), pa.binary())
         originals: dict[bytes, str] = {}
         for group, digests in enumerate(self._digests):
@@ -163,7 +275,8 @@ class EarlierBatch:
             self._file.close()
 
     def _restamped(self, table: pa.Table, found: dict[bytes, list[Capture]], originals: dict[bytes, str]) -> pa.Table:
-        rows, capture_of_row = [], []
+        rows = []
+        capture_of_row = []
         numbers: dict[Capture, int] = {}
         keys = zip(table[_DIGEST].to_pylist(), table["capture_id"].to_pylist(), strict=True)
         for row, (digest, capture_id) in enumerate(keys):
@@ -173,9 +286,8 @@ class EarlierBatch:
                     rows.append(row)
                     capture_of_row.append(numbers.setdefault(capture, len(numbers)))
         table = table.take(pa.array(rows, pa.int64()))
-        return stamped(
-            self._job, dict(zip(table.column_names, table.columns, strict=True)), list(numbers), capture_of_row
-        )
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        return stamped(self._job, columns, list(numbers), capture_of_row)
 
     def _checked_digests(self, group: int) -> pa.Array:
         """Reads every column, so that damage shows before any page is counted on."""
@@ -184,109 +296,3 @@ class EarlierBatch:
     def _read(self, group: int) -> pa.Table:
         assert self._file is not None
         return self._file.read(group, self._job.schema)
-
-
-_LARGEST_TASK = 128
-_TASKS_PER_WORKER = 4
-_REUSE_STRETCH = 8192
-
-
-def extract_captures(
-    workspace: Layout,
-    extractor: Extractor,
-    captures: Iterable[Capture],
-    executor: Executor,
-    tally: ParseCounts,
-    *,
-    parsed_at: datetime,
-    reuse: Batch | None = None,
-) -> Iterator[pa.Table]:
-    """Rows come in the order of their captures, except those copied from `reuse`, an earlier batch."""
-    job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
-    # Before `match` and reuse, so that neither can hide a loss.
-    captures = with_losses_failed(workspace, captures, tally.damage.append)
-    pages = admitted(captures, extractor.source.extract.match, parsed_at)
-    with closing(_Tasks(job, executor, tally)) as tasks:
-        tables = _with_reuse(job, reuse, pages, tasks, tally) if reuse else tasks.read(pages)
-        for table in chain(tables, tasks.finish()):
-            if table.num_rows:
-                tally.count_rows(table)
-                yield table
-
-
-def _with_reuse(
-    job: ParseJob, batch: Batch, pages: Iterator[Capture], tasks: "_Tasks", tally: ParseCounts
-) -> Iterator[pa.Table]:
-
-    with closing(EarlierBatch(job, batch)) as earlier:
-        while stretch := list(islice(pages, _REUSE_STRETCH)):
-            unchanged, others = earlier.split(stretch)
-            yield from tasks.read(iter(others))
-            tally.pages += len(stretch) - len(others)
-            tally.reused_pages += len(stretch) - len(others)
-            yield from earlier.copies(unchanged)
-
-
-class _Tasks:
-    def __init__(self, job: ParseJob, executor: Executor, tally: ParseCounts) -> None:
-        self._job = job
-        self._executor = executor
-        self._tally = tally
-        self._most_in_flight = _TASKS_PER_WORKER * getattr(executor, "width", usable_cores())
-        self._in_flight: deque[tuple[list[Capture], Future[TaskResult]]] = deque()
-        self._submitted = 0
-
-    def read(self, captures: Iterator[Capture]) -> Iterator[pa.Table]:
-        """Tasks are small at both ends, so that the cores start and finish together, and large in between."""
-        ahead: list[Capture] = []
-        while ahead := [*ahead, *islice(captures, _LARGEST_TASK * self._most_in_flight - len(ahead))]:
-            size = min(1 + min(self._submitted, len(ahead)) // self._most_in_flight, _LARGEST_TASK)
-            task, ahead = ahead[:size], ahead[size:]
-            self._submitted += len(task)
-            self._in_flight.append(self._submit(task))
-            while len(self._in_flight) >= self._most_in_flight:
-                yield from self._take_oldest()
-
-    def finish(self) -> Iterator[pa.Table]:
-        while self._in_flight:
-            yield from self._take_oldest()
-
-    def close(self) -> None:
-        for _, future in self._in_flight:
-            future.cancel()
-
-    def _submit(self, captures: list[Capture]) -> tuple[list[Capture], Future[TaskResult]]:
-        root = self._job.workspace.root
-        archives = (root / archive_of(self._job.workspace, file) for file in {capture.at.file for capture in captures})
-        return captures, self._executor.submit(
-            read_captures, self._job, captures, [root, *filter(Path.exists, archives)]
-        )
-
-    def _take_oldest(self) -> Iterator[pa.Table]:
-        captures, future = self._in_flight.popleft()
-        try:
-            table, failures, damage = future.result()
-        except WorkerDiedError as death:
-            self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
-            self._tally.stopped_pages += 1
-            return
-        self._tally.damage += damage
-        for capture, failure in zip(captures, failures, strict=False):
-            self._tally.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
-        if unread := captures[len(failures) :]:
-            self._put_back(unread, len(failures))
-        yield table
-
-    def _put_back(self, captures: list[Capture], first: int) -> None:
-        """In parts, since the rest may be as heavy as the first few, and should not wait for one worker."""
-        rest = captures[first:]
-        middle = first + (len(rest) + 1) // 2
-        parts = filter(None, (captures[:first], captures[first:middle], captures[middle:]))
-        self._in_flight.extendleft(reversed([self._submit(part) for part in parts]))
-
-
-def _with_culprit_failed(captures: list[Capture], death: WorkerDiedError) -> list[Capture]:
-    at = death.steps_begun - 1
-    if at < 0 or captures[at].failure:
-        raise Error(f"A worker stopped before it came to a page: {death}. Check [limits] and the installation.")
-    return [*captures[:at], captures[at]._replace(failure=death.reason), *captures[at + 1 :]]
