@@ -92,7 +92,9 @@ class FieldUpdate:
     def compare(self) -> list[str]:
         differs, columns = self._moved, []
         if self.priced:
-            old = f"CASE WHEN {self.stale} IS NULL THEN {_OLD_CURRENCY} ELSE {stale_currency(self.field)} END"
+            # A stale price keeps its own currency, unless that is the item's, which a deploy may have corrected.
+            in_items_currency = f"{self.stale} IS NULL OR {stale_currency(self.field)} = {name(CURRENCY)}"
+            old = f"CASE WHEN {in_items_currency} THEN {_OLD_CURRENCY} ELSE {stale_currency(self.field)} END"
             columns.append(f"{old} AS {self.old_currency}")
             # The same number in another currency is another price, if we know what the currency was.
             known = f"{old} IS NOT NULL OR ({self.stale} IS NULL AND {stale(CURRENCY)} IS DISTINCT FROM {NEVER})"
@@ -110,7 +112,7 @@ class FieldUpdate:
             logged = f"CASE WHEN {self.spec.track} AND NOT ({settled}) THEN nullif({self.before}, {value}) END"
             columns.append(f"{logged} AS {drifted_from(self.field)}")
         if self.spec.type == "money":
-            currency = self.old_currency if self.priced else "NULL::VARCHAR"
+            currency = self._kept_currency if self.priced else "NULL::VARCHAR"
             columns.append(f"CASE WHEN {self.unread} THEN {currency} END AS {stale_currency(self.field)}")
         return columns
 
@@ -149,6 +151,13 @@ class FieldUpdate:
         earlier, later = name(f"earlier:{field}"), name(f"later:{field}")
         last_read_by_it = f"coalesce({stale(field)}, last_seen) >= coalesce(_version_since, first_seen)"
         return f"({earlier} IS NOT NULL OR (({later} IS NOT NULL OR _version = {self.version}) AND {last_read_by_it}))"
+
+    @property
+    def _kept_currency(self) -> str:
+        """The currency of a price that was not read, as the new version would name it."""
+        read, unread = name(f"read:{CURRENCY}"), name(f"unread:{CURRENCY}")
+        unmoved = f"NOT {unread} AND {self.old_currency} = {_NEW_CURRENCY}"
+        return f"CASE WHEN {unmoved} THEN {read} ELSE {self.old_currency} END"
 
     @property
     def _moved(self) -> str:
