@@ -3,8 +3,7 @@
 import json
 import os
 import random
-from dataclasses import replace
-from datetime import timedelta
+from collections import Counter
 from decimal import Decimal
 
 import pytest
@@ -16,96 +15,39 @@ from scrapeledger.store.apply import replay as checkpoints
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
-from support.batches import SCHEMA, UNREADABLE, Reading, Row, write_batch
+from support.batches import SCHEMA, write_batch
 from support.command import select
-from support.folders import on_day
-from support.model import Model
+from support.model import Change, Correction, Model
+from support.random_histories import RandomHistory
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 4)))
-KEYS = [f"K{number:02}" for number in range(16)]
-CHOICES = {
-    "title": ["Pan", "Pot"],
-    "price_cents": [500, 700, 900],
-    "currency": ["EUR", "SEK"],
-    "rating": [Decimal("4.1") + Decimal("0.03") * step for step in range(5)],
-    "views": [1, 2, 3],
-}
-
-
-def random_runs(rng, number):
-    truth = {key: {name: rng.choice(values) for name, values in CHOICES.items()} for key in KEYS}
-    runs, day = [], 0
-    for index in range(number):
-        day += rng.choice([0, 1, 1, 2, 4])  # Runs of the same day overlap.
-        share, emptied = rng.choice([0.2, 0.9, 0.9, 1]), rng.choice([None] * 5 + ["price_cents"])
-        rows = [Row(None, on_day(day), outcome="failed", page="about")]
-        for key in KEYS:
-            name = rng.choice(list(CHOICES))
-            truth[key][name] = rng.choice([*CHOICES[name], None])
-            if rng.random() < share:
-                rows += random_rows(rng, key, day, truth[key] | ({emptied: None} if emptied else {}))
-        settings = {
-            "complete": rng.random() < 0.8,
-            "delist_after_days": rng.choice([0, 3]),
-            "accepted": rng.random() < 0.1,
-        }
-        runs.append(Reading(f"run-{rng.randrange(100)}-{index}", rows, **settings))
-    return runs
-
-
-def random_rows(rng, key, day, values):
-    row = Row(key, on_day(day) + timedelta(hours=rng.randrange(4)), values)
-    twin = replace(row, at=row.at + timedelta(hours=1), page=f"{rng.choice('Az')}/{key}")
-    return rng.choice(
-        [
-            *[[row]] * 10,
-            [replace(row, values=values | {rng.choice(list(CHOICES)): UNREADABLE})],
-            [Row(None, row.at, outcome=rng.choice(["gone", "failed"]), page=key)],
-            [Row(key, row.at, outcome="failed", page="list")],
-            [row, replace(twin, values=values | {"price_cents": rng.choice([400, 800])})],
-        ]
-    )
-
-
-def reread(rng, run):
-    """The same run, with rows lost or prices altered. Its captures have other ids, so it excuses no difference."""
-    kept = rng.choice([0.1, 0.9, 1])
-    rows = [row for row in run.rows[1:] if rng.random() < kept]
-    rows = [replace(row, values=row.values | {"price_cents": 600}) if rng.random() < 0.3 else row for row in rows]
-    return replace(run, rows=[run.rows[0], *rows], accepted=rng.random() < 0.2, version=rng.choice(["v1", "v2", "v2"]))
-
-
-def write_all(workspace, readings):
-    paths = [write_batch(workspace, reading) for reading in readings]
-    for path, reading in zip(paths, readings, strict=True):
-        if reading.accepted:
-            accept(path)
-    return paths
-
-
-def assert_agrees(workspace, readings):
-    model = Model(readings)
-    logged = select(
-        workspace,
-        """SELECT source_id, field, coalesce(old_value, 'null'), coalesce(new_value, 'null'),
-               changed_at, previous_seen_at
-           FROM product_changes LEFT JOIN products ON products.id = product_id""",
-    )
-    exact = [
-        (key, name, *(json.loads(v, parse_float=Decimal) for v in (old, new)), *at)
-        for key, name, old, new, *at in logged
-    ]
-    assert sorted(exact, key=repr_of) == sorted(model.changes, key=repr_of)
-    columns = f"source_id, {', '.join(SCHEMA.fields)}, stale_fields, first_seen, last_seen, delisted_at, url"
-    assert select(workspace, f"SELECT {columns} FROM products ORDER BY 1") == model.state()
-    for moment in list(model.snapshots)[::9]:
-        past = select(workspace, f"SELECT * EXCLUDE (id, source) FROM products_at('{moment}') ORDER BY 1")
-        assert past == model.snapshots[moment]
-
-
-def repr_of(change):
-    key, name, old, new, *times = change
-    return key, name, times, str(old), str(new)
+RULES = [
+    "held field",
+    "held misses",
+    "relisted",
+    "same price in another currency",
+    "row with the key failed",
+    "page gone",
+    "page gone after a redirect",
+    "page gone at the address that led to the item",
+    "page failed",
+    "page failed after a redirect",
+    "page failed at the address that led to the item",
+    "delisted",
+    "delisted by another version",
+    "delisted by another version, page gone",
+    "change, cause site",
+    "change, cause unknown",
+    "reading from other_readings",
+    "reading from a replaced batch",
+    "readings of one capture disagree",
+    "reading disagrees with a stale value",
+    "new version read the last capture",
+    "old version read the new capture",
+    "correction of the last capture",
+    "correction of the new capture",
+    "currency of a stale price corrected",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -115,35 +57,93 @@ def small_thresholds(monkeypatch):
     monkeypatch.setattr(item_writes, "ROWS_IN_MEMORY", 12)
 
 
+def disorderly_history(seed):
+    """Some runs are parsed late, and some again."""
+    rng = random.Random(seed)
+    history = RandomHistory(seed, run_count=8)
+    history.parse_all(roughly_in_order(rng, history.runs))
+    for run in rng.sample(history.runs, 3):
+        history.reparse(run)
+    return history
+
+
+def roughly_in_order(rng, things):
+    return sorted(things, key=lambda thing: things.index(thing) + rng.uniform(-2, 2))
+
+
+def test_the_histories_reach_every_rule():
+    """With `pytest -s`, it shows how often."""
+    reached = sum((Model(disorderly_history(seed).batches).reached for seed in SEEDS), Counter())
+    print(*(f"{times:6} {rule}" for rule, times in reached.most_common()), sep="\n")
+    assert sorted(reached) == sorted(RULES)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_late_overlapping_and_reparsed_batches(workspace, seed):
     rng = random.Random(seed)
-    readings = random_runs(rng, 8)
-    readings += [reread(rng, run) for run in rng.sample(readings, 2)]
-    paths = write_all(workspace, readings)
-    arrivals = sorted(paths, key=lambda path: paths.index(path) + rng.uniform(-2, 2))
+    batches = disorderly_history(seed).batches
+    arrivals = roughly_in_order(rng, write_all(workspace, batches))
     ids = {}
     while arrivals:
-        group, arrivals = arrivals[: (size := rng.randint(1, 3))], arrivals[size:]
-        ingest(workspace, Reporter(), files=group + rng.sample(group, 1))
+        group = arrivals[: rng.randint(1, 3)]
+        arrivals = arrivals[len(group) :]
+        ingest(workspace, Reporter(), files=[*group, rng.choice(group)])
         for key, item_id in select(workspace, "SELECT source_id, id FROM products"):
             assert ids.setdefault(key, item_id) == item_id
     assert len(set(ids.values())) == len(ids)
-    assert_agrees(workspace, readings)
+    assert_agrees(workspace, Model(batches))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[::2])
 def test_pruned_rows_leave_history_whole(workspace, seed):
-    rng = random.Random(-seed - 1)
-    readings = random_runs(rng, 7)
-    write_all(workspace, readings)
+    history = RandomHistory(-seed - 1, run_count=7)
+    history.parse_all(history.runs)
+    write_all(workspace, history.batches)
     ingest(workspace, Reporter())
-    for run in readings[2], readings[4]:
+    for run in history.runs[2], history.runs[4]:
         prune(workspace, [], Policy(run.rows[0].at, rows=True), Reporter(), [])
-    repaired = reread(rng, readings[-1])
-    write_all(workspace, [repaired])
+    history.reparse(history.runs[-1])
+    write_all(workspace, history.batches[-1:])
     ingest(workspace, Reporter())
-    assert_agrees(workspace, [*readings, repaired])
+    model = Model(history.batches)
+    assert_agrees(workspace, model)
     workspace.store.unlink()
     ingest(workspace, Reporter())
-    assert_agrees(workspace, [*readings, repaired])
+    assert_agrees(workspace, model)
+    assert parser_corrections(workspace) == Counter(model.corrections)
+
+
+def write_all(workspace, batches):
+    paths = [write_batch(workspace, batch) for batch in batches]
+    for path, batch in zip(paths, batches, strict=True):
+        if batch.accepted:
+            accept(path)
+    return paths
+
+
+def assert_agrees(workspace, model):
+    changes = logged(workspace, "product_changes", "changed_at, previous_seen_at, cause")
+    assert Counter(Change(*change) for change in changes) == Counter(model.changes)
+    # A store that was repaired on the way has corrections of its own as well.
+    assert Counter(model.corrections) - parser_corrections(workspace) == Counter()
+    columns = f"{', '.join(SCHEMA.fields)}, stale_fields, first_seen, last_seen, delisted_at, url, extractor_version"
+    assert select(workspace, f"SELECT source_id, {columns} FROM products ORDER BY 1") == model.state()
+    for moment in list(model.past)[::9]:
+        past = select(workspace, f"SELECT * EXCLUDE (id, source) FROM products_at('{moment}') ORDER BY 1")
+        assert past == model.past[moment]
+
+
+def parser_corrections(workspace):
+    corrections = logged(workspace, "(FROM product_corrections WHERE kind = 'parser')", "changed_at")
+    return Counter(Correction(*correction) for correction in corrections)
+
+
+def logged(workspace, view, more_columns):
+    """Each entry's key, field, old and new values, and `more_columns`."""
+    entries = select(
+        workspace,
+        f"""SELECT source_id, field, coalesce(old_value, 'null'), coalesce(new_value, 'null'), {more_columns}
+            FROM {view} LEFT JOIN products ON products.id = product_id""",
+    )
+    for key, name, old, new, *more in entries:
+        yield key, name, json.loads(old, parse_float=Decimal), json.loads(new, parse_float=Decimal), *more

@@ -1,4 +1,6 @@
-from support.batches import UNREADABLE, day_of, take
+import pytest
+
+from support.batches import UNREADABLE, OtherReading, day_of, take
 from support.command import change_log, select
 
 
@@ -15,3 +17,14 @@ def test_a_price_whose_currency_was_unknown_does_not_change_when_it_is_learned(w
     days = [(100, UNREADABLE), (UNREADABLE, "EUR"), (100, "EUR")]
     take(workspace, *(day_of(n, {"A": {"price_cents": p, "currency": c}}) for n, (p, c) in enumerate(days)))
     assert change_log(workspace) == []
+
+
+@pytest.mark.parametrize("reader", ["old version", "new version"])
+def test_a_deploy_that_corrects_the_currency_of_a_stale_price_is_no_change(workspace, reader):
+    days = [(100, "EUR", "v1"), (UNREADABLE, "EUR", "v1"), (UNREADABLE, "SEK", "v2"), (100, "SEK", "v2")]
+    runs = [day_of(n, {"A": {"price_cents": p, "currency": c}}, version=v) for n, (p, c, v) in enumerate(days)]
+    carrier, other = (runs[1], runs[2]) if reader == "old version" else (runs[2], runs[1])
+    carrier.other_readings = [OtherReading("A", other.capture_id(other.rows[0]), carrier.rows[0].values)]
+    take(workspace, *runs)
+    assert change_log(workspace) == []
+    assert select(workspace, "SELECT field, kind FROM product_corrections") == [("currency", "parser")]

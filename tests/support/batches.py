@@ -37,16 +37,33 @@ _parse_order = count()
 
 @dataclass
 class Row:
+    """A row of a batch. Its page is named after its key, unless `page` says otherwise."""
+
     key: str | None
     at: datetime
     values: dict = field(default_factory=dict)
     outcome: str = "item"
     page: str | None = None
     position: int = 0
+    asked: str | None = None
+    """The page that was requested, if that redirected."""
 
     @property
     def url(self):
         return f"https://shop.example/{self.page or self.key}"
+
+    @property
+    def requested_url(self):
+        return f"https://shop.example/{self.asked or self.page or self.key}"
+
+
+@dataclass
+class OtherReading:
+    """What a batch's version read about an item from another run's capture."""
+
+    key: str
+    capture_id: str
+    values: dict
 
 
 @dataclass
@@ -61,6 +78,11 @@ class Reading:
     delist_after_days: float = 0
     schema: Schema = SCHEMA
     accepted: bool = False
+    other_readings: list[OtherReading] = field(default_factory=list)
+
+    def capture_id(self, row):
+        """The same in each of the run's batches."""
+        return f"{self.run} {row.requested_url} {row.at}"
 
 
 def day_of(day, items, **settings):
@@ -69,21 +91,10 @@ def day_of(day, items, **settings):
 
 
 def write_batch(workspace, reading, source="shop"):
-    records = [
-        {name: value for name, value in row.values.items() if value is not UNREADABLE}
-        | {
-            "outcome": row.outcome,
-            "source": source,
-            "source_id": row.key,
-            "position": row.position,
-            "url": row.url,
-            "requested_url": row.url,
-            "fetched_at": row.at,
-            "capture_id": f"{reading.run} {reading.version} {row.url} {row.at}",
-            "errors": [(name, "unreadable") for name, value in row.values.items() if value is UNREADABLE],
-        }
-        for row in reading.rows
-    ]
+    records = [_record(reading, row, source) for row in reading.rows]
+    for other in reading.other_readings:
+        carrier = next(record for record in records if (record["outcome"], record["source_id"]) == ("item", other.key))
+        carrier.setdefault("other_readings", []).append(_readable(other.values) | {"capture_id": other.capture_id})
     info = BatchInfo(
         id=new_batch_id(),
         source=source,
@@ -93,9 +104,28 @@ def write_batch(workspace, reading, source="shop"):
         schema=reading.schema,
         delist_after_days=reading.delist_after_days,
     )
-    with drafting(workspace, source, reading.schema) as writer:
-        writer.write(pa.Table.from_pylist(records, arrow_schema(reading.schema)))
+    carries = bool(reading.other_readings)
+    with drafting(workspace, source, reading.schema, other_readings=carries) as writer:
+        writer.write(pa.Table.from_pylist(records, arrow_schema(reading.schema, other_readings=carries)))
         return publish_batch(workspace, writer.seal(info)).path
+
+
+def _record(reading, row, source):
+    return _readable(row.values) | {
+        "outcome": row.outcome,
+        "source": source,
+        "source_id": row.key,
+        "position": row.position,
+        "url": row.url,
+        "requested_url": row.requested_url,
+        "fetched_at": row.at,
+        "capture_id": reading.capture_id(row),
+        "errors": [(name, "unreadable") for name, value in row.values.items() if value is UNREADABLE],
+    }
+
+
+def _readable(values):
+    return {name: value for name, value in values.items() if value is not UNREADABLE}
 
 
 DOZEN = {f"K{number}": {"price_cents": 100} for number in range(12)}

@@ -1,143 +1,432 @@
-"""The rules of the store, a row at a time and as plainly as they can be written. The SQL must agree with it."""
+"""The rules of docs/store.md, a row at a time and as plainly as they can be written. The SQL must agree with it.
 
-from collections import defaultdict
+`Model` takes each run through three steps, in the order of time: `_begin` at its first fetch, `_observe` for each item
+row, and `_end` at its last fetch. A rule calls `_reach` when it decides something, so that a test can tell whether its
+random histories come to that rule at all. To add a rule, state it here, reach it, and have the histories make the case.
+"""
+
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from support.batches import SCHEMA, UNREADABLE
+from support.batches import SCHEMA, UNREADABLE, Reading, Row
+
+PRICE = "price_cents"
+CURRENCY = "currency"
+CURRENCY_FIRST = [CURRENCY, *(name for name in SCHEMA.fields if name != CURRENCY)]
+EXTRA_GRACE = timedelta(days=7)
+
+
+class Change(NamedTuple):
+    key: str
+    field: str
+    old: object
+    new: object
+    at: datetime
+    previous_seen_at: datetime
+    cause: str
+
+
+class Correction(NamedTuple):
+    """A value that only a deploy changed."""
+
+    key: str
+    field: str
+    old: object
+    new: object
+    at: datetime
+
+
+@dataclass
+class Value:
+    """One field of one item."""
+
+    newest: object = None
+    logged: object = None
+    """What the log says. It trails `newest` while that moves within the tolerance."""
+    read_at: datetime | None = None
+    stale: bool = False
 
 
 @dataclass
 class Item:
     first_seen: datetime
-    last_seen: datetime = None
-    url: str = None
-    delisted_at: datetime = None
-    missing_since: datetime = None
+    version_since: datetime
+    """Each observation from then on was by the version of the last one."""
+    row: Row
+    """The last observation."""
+    batch: Reading
+    fields: dict = field(default_factory=lambda: defaultdict(Value))
+    priced_in: str | None = None
+    """The currency at the time that the price was last read."""
+    missing_since: datetime | None = None
     extra_grace: timedelta = timedelta()
-    values: dict = field(default_factory=dict)
-    logged: dict = field(default_factory=dict)
-    read_at: dict = field(default_factory=dict)
-    priced_in: str = None
-    stale: list = field(default_factory=list)
+    delisted_at: datetime | None = None
 
 
-def over_half(part, whole):
-    return part >= 10 and part > whole / 2
+@dataclass
+class Run:
+    """A run's counting batch, and what was decided at its start."""
+
+    batch: Reading
+    winners: dict = field(default_factory=dict)
+    held_fields: set = field(default_factory=set)
+    present_before: int = 0
+
+    @property
+    def started_at(self):
+        return min(row.at for row in self.batch.rows)
+
+    @property
+    def ended_at(self):
+        return max(row.at for row in self.batch.rows)
 
 
-def items_of(reading):
-    return [row for row in reading.rows if row.outcome == "item"]
+class Comparison(NamedTuple):
+    """Two values of a field, from an item's last capture and from its new one."""
+
+    old: object
+    new: object
+    like_with_like: bool
+    """One version has read both."""
+    is_first: bool
+    """The field has never been read, so `old` says nothing."""
 
 
-def filled(reading, name):
-    return sum(row.values.get(name) not in (None, UNREADABLE) for row in items_of(reading))
+class Model:
+    """The history that some batches tell. They are given in the order of parsing."""
+
+    def __init__(self, batches):
+        self.items = {}
+        self.changes = []
+        self.corrections = []
+        self.past = {}
+        """By moment, what `products_at` gives."""
+        self.reached = Counter()
+        self._batches = batches
+
+        steps = []
+        for batch in counting(batches):
+            run = Run(batch)
+            steps.append(((run.started_at, batch.run, 0), self._begin, [run]))
+            steps += [((row.at, batch.run, 1), self._observe, [run, row]) for row in rows_of(batch, "item")]
+            steps.append(((run.ended_at, batch.run, 2), self._end, [run]))
+        for (moment, _, _), step, arguments in sorted(steps, key=lambda step: step[0]):
+            step(*arguments)
+            self.past[moment] = self._logged_state()
+
+    def state(self):
+        """The rows of `products`."""
+        rows = []
+        for key, item in sorted(self.items.items()):
+            values = [item.fields[name].newest for name in SCHEMA.fields]
+            stale = [name for name in SCHEMA.fields if item.fields[name].stale]
+            times = [item.first_seen, item.row.at, item.delisted_at]
+            rows.append((key, *values, stale, *times, item.row.url, item.batch.version))
+        return rows
+
+    def _logged_state(self):
+        rows = []
+        for key, item in sorted(self.items.items()):
+            logged = [item.fields[name].logged for name in SCHEMA.tracked]
+            rows.append((key, item.delisted_at is None, *logged))
+        return rows
+
+    def _reach(self, rule):
+        self.reached[rule] += 1
+
+    # The start of a run: duplicates and guards, judged against the state before it.
+
+    def _begin(self, run):
+        duplicates = defaultdict(list)
+        for row in rows_of(run.batch, "item"):
+            duplicates[row.key].append(row)
+        for key, rows in duplicates.items():
+            run.winners[key] = min(rows, key=self._remoteness)
+
+        run.present_before = sum(item.missing_since is None for item in self.items.values())
+        for name in SCHEMA.tracked:
+            emptied = [row for row in run.winners.values() if self._empties(row, name)]
+            if not run.batch.accepted and trips_guard(len(emptied), len(run.winners)):
+                self._reach("held field")
+                run.held_fields.add(name)
+
+    def _remoteness(self, row):
+        """Of duplicates, the one nearest to the stored values wins."""
+        differing = 0
+        distance = 0
+        if row.key in self.items:
+            for name in SCHEMA.tracked:
+                old = self.items[row.key].fields[name].newest
+                new = readable(row, name)
+                differing += beyond_tolerance(name, old, new)
+                if SCHEMA.fields[name].numeric:
+                    distance += relative_distance(old, new)
+        return differing, distance, row.url, row.position
+
+    def _empties(self, row, name):
+        if row.key not in self.items:
+            return False
+        return self.items[row.key].fields[name].newest is not None and row.values.get(name) is None
+
+    # An observation.
+
+    def _observe(self, run, row):
+        if run.winners[row.key] is not row:
+            return
+        if row.key not in self.items:
+            self.items[row.key] = Item(first_seen=row.at, version_since=row.at, row=row, batch=run.batch)
+        item = self.items[row.key]
+        if item.delisted_at:
+            self._reach("relisted")
+            self.changes.append(Change(row.key, "listed", False, True, row.at, item.row.at, "site"))
+
+        comparisons = {}
+        for name in CURRENCY_FIRST:
+            comparisons[name] = self._compare(item, run, row, name)
+            if is_unread(run, row, name):
+                item.fields[name].stale = True
+            else:
+                self._take_value(item, row, name, comparisons)
+        currency = item.fields[CURRENCY].newest
+        self._update_currency_of_price(item, comparisons[CURRENCY].new, currency)
+
+        if run.batch.version != item.batch.version:
+            item.version_since = row.at
+        item.row = row
+        item.batch = run.batch
+        item.missing_since = None
+        item.delisted_at = None
+
+    def _compare(self, item, run, row, name):
+        """A deploy is not a change, so across versions, look for one version's reading of both captures."""
+        value = item.fields[name]
+        is_first = value.read_at is None
+        read_by_last_version = not is_first and value.read_at >= item.version_since
+        new = row.values.get(name)
+        if run.batch.version == item.batch.version:
+            like_with_like = read_by_last_version
+        elif self._read_last_capture_anew(item, run, row, name):
+            self._reach("new version read the last capture")
+            like_with_like = True
+        elif self._reading(item.batch, run.batch, row, name) is not None:
+            self._reach("old version read the new capture")
+            new = self._reading(item.batch, run.batch, row, name)
+            like_with_like = read_by_last_version
+        else:
+            like_with_like = False
+        if is_unread(run, row, name):
+            new = value.logged
+        return Comparison(value.logged, new, like_with_like, is_first)
+
+    def _read_last_capture_anew(self, item, run, row, name):
+        """If the new version has a reading of the last capture, that takes the place of the old version's."""
+        value = item.fields[name]
+        reading = self._reading(run.batch, item.batch, item.row, name)
+        if reading is None:
+            return False
+        if reading == value.newest:
+            return True
+        if value.stale:
+            # The stale value is older than that capture, so the site may have moved in between.
+            self._reach("reading disagrees with a stale value")
+            return False
+        if name == CURRENCY:
+            self._update_currency_of_price(item, value.newest, reading)
+        self._reach("correction of the last capture")
+        self._correct(item, row, name, reading)
+        value.newest = reading
+        return True
+
+    def _reading(self, reader, batch, row, name):
+        """What the version of the batch `reader` makes of the capture behind `row`, a row of `batch`. Or None."""
+        capture_id = batch.capture_id(row)
+        values = set()
+        for other in reader.other_readings:
+            if (other.key, other.capture_id) == (row.key, capture_id):
+                self._reach("reading from other_readings")
+                values.add(readable(other, name))
+        replaced = [each for each in self._batches if (each.run, each.version) == (batch.run, reader.version)]
+        if replaced:
+            for other in rows_of(replaced[-1], "item"):
+                if (other.key, batch.capture_id(other)) == (row.key, capture_id):
+                    self._reach("reading from a replaced batch")
+                    values.add(readable(other, name))
+        values.discard(None)
+        if len(values) > 1:
+            self._reach("readings of one capture disagree")
+            return None
+        return next(iter(values), None)
+
+    def _take_value(self, item, row, name, comparisons):
+        value = item.fields[name]
+        reading = row.values.get(name)
+        if comparisons[name].is_first:
+            value.logged = reading
+        else:
+            self._log_any_change(item, row, name, comparisons)
+            if comparisons[name].new != reading:
+                self._reach("correction of the new capture")
+                self._correct(item, row, name, reading)
+        value.newest = reading
+        value.read_at = row.at
+        value.stale = False
+
+    def _log_any_change(self, item, row, name, comparisons):
+        value = item.fields[name]
+        old, new, like_with_like, _ = comparisons[name]
+        if name not in SCHEMA.tracked:
+            return
+        if not beyond_tolerance(name, old, new):
+            if name != PRICE or new is None or not is_repriced(item, comparisons[CURRENCY]):
+                return
+            self._reach("same price in another currency")
+            like_with_like = like_with_like and comparisons[CURRENCY].like_with_like
+        cause = "site" if like_with_like else "unknown"
+        self._reach(f"change, cause {cause}")
+        self.changes.append(Change(row.key, name, old, new, row.at, value.read_at, cause))
+        value.logged = new
+
+    def _correct(self, item, row, name, reading):
+        value = item.fields[name]
+        if name in SCHEMA.tracked and reading != value.logged:
+            self.corrections.append(Correction(row.key, name, value.logged, reading, row.at))
+        value.logged = reading
+
+    def _update_currency_of_price(self, item, old, new):
+        """A stale price keeps its currency, unless that is the one which a deploy corrects."""
+        if not item.fields[PRICE].stale:
+            item.priced_in = new
+        elif old is not None and old != new and item.priced_in == old:
+            self._reach("currency of a stale price corrected")
+            item.priced_in = new
+
+    # The end of a run: misses and delistings.
+
+    def _end(self, run):
+        missed = [item for item in self.items.values() if not item.delisted_at and self._misses(run, item)]
+        newly_missed = [item for item in missed if item.missing_since is None]
+        extra_grace = timedelta()
+        if not run.batch.accepted and trips_guard(len(newly_missed), run.present_before):
+            self._reach("held misses")
+            extra_grace = EXTRA_GRACE
+        for item in newly_missed:
+            item.missing_since = run.ended_at
+            item.extra_grace = extra_grace
+        for item in missed:
+            grace = timedelta(days=run.batch.delist_after_days) + item.extra_grace
+            if run.ended_at - item.missing_since >= grace:
+                self._delist(run, item)
+
+    def _misses(self, run, item):
+        if item.row.at >= run.started_at:
+            return False
+        if self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
+            return True
+        if not run.batch.complete:
+            return False
+        if any(row.key == item.row.key for row in rows_of(run.batch, "failed")):
+            self._reach("row with the key failed")
+            return False
+        return not self._has_page_of(item, failed_pages(run.batch), "failed")
+
+    def _has_page_of(self, item, rows, verdict):
+        """A page goes by both the address that was asked for and the one that it redirected to."""
+        if any(row.url == item.row.url for row in rows):
+            self._reach(f"page {verdict}")
+        elif any(row.requested_url == item.row.url for row in rows):
+            self._reach(f"page {verdict} after a redirect")
+        elif any(item.row.requested_url in (row.url, row.requested_url) for row in rows):
+            self._reach(f"page {verdict} at the address that led to the item")
+        else:
+            return False
+        return True
+
+    def _delist(self, run, item):
+        if run.batch.version == item.batch.version:
+            self._reach("delisted")
+            cause = "site"
+        elif self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
+            self._reach("delisted by another version, page gone")
+            cause = "site"
+        else:
+            self._reach("delisted by another version")
+            cause = "unknown"
+        item.delisted_at = run.ended_at
+        self.changes.append(Change(item.row.key, "listed", True, False, run.ended_at, item.row.at, cause))
 
 
-def counting(readings):
-    """Of each run's readings, given in the order of parsing, the one that counts."""
-    chosen, versions = {}, defaultdict(set)
-    for new in readings:
-        old = chosen.get(new.run, new)
-        counts = [(len(items_of(old)), len(items_of(new))), *((filled(old, f), filled(new, f)) for f in SCHEMA.fields)]
-        if new.accepted or new.version in versions[new.run] or not any(over_half(a - b, a) for a, b in counts):
-            chosen[new.run] = new
-            versions[new.run].add(new.version)
+def counting(batches):
+    """Of each run's batches, given in the order of parsing, the one that counts."""
+    chosen = {}
+    versions_had = defaultdict(set)
+    for batch in batches:
+        is_judged = batch.run in chosen and not batch.accepted and batch.version not in versions_had[batch.run]
+        if is_judged and loses_too_much(chosen[batch.run], batch):
+            continue
+        chosen[batch.run] = batch
+        versions_had[batch.run].add(batch.version)
     return list(chosen.values())
+
+
+def loses_too_much(old, new):
+    """The guard on a reparse: it must keep half of the rows, and half of each field's values."""
+    old_rows = rows_of(old, "item")
+    new_rows = rows_of(new, "item")
+    if trips_guard(len(old_rows) - len(new_rows), len(old_rows)):
+        return True
+    for name in SCHEMA.fields:
+        had = sum(readable(row, name) is not None for row in old_rows)
+        has = sum(readable(row, name) is not None for row in new_rows)
+        if trips_guard(had - has, had):
+            return True
+    return False
+
+
+def trips_guard(kept_back, total):
+    return kept_back >= 10 and kept_back > total / 2
+
+
+def rows_of(batch, outcome):
+    return [row for row in batch.rows if row.outcome == outcome]
+
+
+def failed_pages(batch):
+    """A page that gave items did not fail, although one of its rows may have."""
+    gave_items = {batch.capture_id(row) for row in rows_of(batch, "item")}
+    return [row for row in rows_of(batch, "failed") if batch.capture_id(row) not in gave_items]
+
+
+def readable(row, name):
+    """The field's value, or None if it is absent or unreadable."""
+    value = row.values.get(name)
+    return None if value is UNREADABLE else value
+
+
+def is_unread(run, row, name):
+    value = row.values.get(name)
+    return value is UNREADABLE or (value is None and name in run.held_fields)
+
+
+def is_repriced(item, currency):
+    """The same number in another currency is another price, if we know what the currency was."""
+    if item.priced_in is None and (currency.is_first or item.fields[PRICE].stale):
+        return False
+    return item.priced_in != currency.new
 
 
 def beyond_tolerance(name, old, new):
     tolerance = SCHEMA.fields[name].tolerance
-    return abs(new - old) > tolerance if tolerance and None not in (old, new) else old != new
+    if tolerance and old is not None and new is not None:
+        return abs(new - old) > tolerance
+    return old != new
 
 
-class Model:
-    def __init__(self, readings):
-        self.items, self.changes, self.snapshots = {}, [], {}
-        self._winners, self._held, self._present = {}, {}, {}
-        steps = []
-        for run in counting(readings):
-            times = [row.at for row in run.rows]
-            steps += [((min(times), run.run, 0), self._begin, run), ((max(times), run.run, 2), self._end, run)]
-            steps += [((row.at, run.run, 1), self._observe, (run, row)) for row in items_of(run)]
-        for (moment, *_), step, subject in sorted(steps, key=lambda step: step[0]):
-            step(subject)
-            self.snapshots[moment] = sorted(
-                (key, not item.delisted_at, *map(item.logged.get, SCHEMA.tracked)) for key, item in self.items.items()
-            )
-
-    def state(self):
-        return sorted(
-            (key, *map(it.values.get, SCHEMA.fields), it.stale, it.first_seen, it.last_seen, it.delisted_at, it.url)
-            for key, it in self.items.items()
-        )
-
-    def _begin(self, run):
-        rivals = defaultdict(list)
-        for row in items_of(run):
-            rivals[row.key].append(row)
-        winners = self._winners[run.run] = {key: min(rows, key=self._remoteness) for key, rows in rivals.items()}
-        self._present[run.run] = sum(not item.missing_since for item in self.items.values())
-        self._held[run.run] = set()
-        for name in SCHEMA.tracked:
-            had = [key for key in winners if key in self.items and self.items[key].values.get(name) is not None]
-            if not run.accepted and over_half(sum(winners[key].values.get(name) is None for key in had), len(winners)):
-                self._held[run.run].add(name)
-
-    def _remoteness(self, row):
-        differing = distance = 0
-        for name in SCHEMA.tracked if row.key in self.items else ():
-            old, new = self.items[row.key].values.get(name), row.values.get(name)
-            new = None if new is UNREADABLE else new
-            differing += beyond_tolerance(name, old, new)
-            if SCHEMA.fields[name].numeric and old != new:
-                distance += 1 if None in (old, new) else abs(float(old) - float(new)) / (float(old) + float(new))
-        return differing, distance, row.url, row.position
-
-    def _observe(self, observation):
-        run, row = observation
-        if self._winners[run.run][row.key] is not row:
-            return
-        item = self.items.setdefault(row.key, Item(row.at))
-        if item.delisted_at:
-            self.changes.append((row.key, "listed", False, True, row.at, item.last_seen))
-        read = {name: row.values.get(name) for name in SCHEMA.fields}
-        price_was_fresh = "price_cents" not in item.stale
-        item.stale = [n for n, v in read.items() if v is UNREADABLE or (v is None and n in self._held[run.run])]
-        currency_was_known = item.priced_in is not None or ("currency" in item.read_at and price_was_fresh)
-        item.values |= {name: value for name, value in read.items() if name not in item.stale}
-        repriced = currency_was_known and item.priced_in != item.values.get("currency")
-        for name in (name for name in SCHEMA.tracked if name not in item.stale):
-            old, new = item.logged.get(name), read[name]
-            if name not in item.read_at:
-                item.logged[name] = new
-            elif beyond_tolerance(name, old, new) or (name == "price_cents" and repriced and new is not None):
-                self.changes.append((row.key, name, old, new, row.at, item.read_at[name]))
-                item.logged[name] = new
-            item.read_at[name] = row.at
-        if "price_cents" not in item.stale:
-            item.priced_in = item.values.get("currency")
-        item.last_seen, item.url, item.delisted_at, item.missing_since = row.at, row.url, None, None
-
-    def _end(self, run):
-        began, ended = min(row.at for row in run.rows), max(row.at for row in run.rows)
-        gone = {row.url for row in run.rows if row.outcome == "gone"}
-        failed = [row for row in run.rows if row.outcome == "failed"]
-        gave_items = {(row.url, row.at) for row in items_of(run)}
-        excused = {row.key for row in failed} | {row.url for row in failed if (row.url, row.at) not in gave_items}
-        missed = {
-            key: item
-            for key, item in self.items.items()
-            if item.last_seen < began and (item.url in gone or (run.complete and not {key, item.url} & excused))
-        }
-        newly = [item for item in missed.values() if not item.missing_since]
-        doubted = not run.accepted and over_half(len(newly), self._present[run.run])
-        for item in newly:
-            item.missing_since, item.extra_grace = ended, timedelta(days=7 * doubted)
-        for key, item in missed.items():
-            if (
-                not item.delisted_at
-                and ended - item.missing_since >= timedelta(run.delist_after_days) + item.extra_grace
-            ):
-                item.delisted_at = ended
-                self.changes.append((key, "listed", True, False, ended, item.last_seen))
+def relative_distance(old, new):
+    """From 0 for equal numbers to 1 where one is null."""
+    if old == new:
+        return 0
+    if old is None or new is None:
+        return 1
+    return abs(float(old) - float(new)) / (abs(float(old)) + abs(float(new)))

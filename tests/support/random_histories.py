@@ -1,0 +1,120 @@
+"""Random batches of one shop, with the accidents that the store's rules are about."""
+
+import random
+from dataclasses import replace
+from datetime import timedelta
+from decimal import Decimal
+
+from support.batches import UNREADABLE, OtherReading, Reading, Row
+from support.folders import on_day
+from support.model import rows_of
+
+KEYS = [f"K{number:02}" for number in range(22)]
+CHOICES = {
+    "title": ["Pan", "Pot"],
+    "price_cents": [500, 700, 900],
+    "currency": ["EUR", "SEK"],
+    "rating": [Decimal("4.1") + Decimal("0.03") * step for step in range(5)],
+    "views": [1, 2, 3],
+}
+VERSIONS = ["v1", "v2", "v3"]
+
+
+class RandomHistory:
+    """Crawls a changing shop, and parses its runs with three versions. `batches` are in the order of parsing."""
+
+    def __init__(self, seed, run_count):
+        self.batches = []
+        self._seed = seed
+        self._random = random.Random(seed)
+        self._shop = {key: {name: self._random.choice(values) for name, values in CHOICES.items()} for key in KEYS}
+        self._day = 0
+        self.runs = [self._crawl(number) for number in range(run_count)]
+        """What the pages truly said, in the order of time."""
+
+    def parse_all(self, runs):
+        """Versions come and go, as in a rolling deploy."""
+        version = VERSIONS[0]
+        for run in runs:
+            if self._chance(0.6):
+                version = self._random.choice(VERSIONS)
+            self._parse(run, version, share_kept=1, accepted=self._chance(0.1))
+
+    def reparse(self, run):
+        """It may lose some of the rows, or so many that the guard refuses it."""
+        share_kept = self._random.choice([0.1, 0.9, 1, 1])
+        self._parse(run, self._random.choice(VERSIONS), share_kept, accepted=self._chance(0.2))
+
+    def _chance(self, share):
+        return self._random.random() < share
+
+    def _crawl(self, number):
+        choice = self._random.choice
+        self._day += choice([0, 1, 1, 2, 4])  # Runs of the same day overlap.
+        share_reached = choice([0.2, 0.9, 0.9, 0.9, 1])
+        loses_prices = self._chance(0.2)
+        rows = [Row(None, on_day(self._day), outcome="failed", page="about")]
+        for key in KEYS:
+            name = choice(list(CHOICES))
+            self._shop[key][name] = choice([*CHOICES[name], *CHOICES[name], None])
+            values = dict(self._shop[key])
+            if loses_prices:
+                values["price_cents"] = None
+            if self._chance(share_reached):
+                rows += self._visit(key, values)
+        run_id = f"run-{self._random.randrange(100)}-{number}"
+        return Reading(run_id, rows, complete=self._chance(0.8), delist_after_days=choice([0, 0, 3]))
+
+    def _visit(self, key, values):
+        """The rows that one item gives in one run."""
+        choice = self._random.choice
+        at = on_day(self._day) + timedelta(hours=self._random.randrange(4))
+        asked, page = choice([(key, key), (key, key), (f"old/{key}", key), (key, f"new/{key}")])
+        row = Row(key, at, values, page=page, asked=asked)
+        if self._chance(0.78):
+            other_price = values | {"price_cents": choice([400, 800])}
+            elsewhere = Row(key, at + timedelta(hours=1), other_price, page=f"{choice('Az')}/{key}")
+            on_same_page = replace(row, values=other_price, position=1)
+            failed_beside_it = replace(row, key=None, values={}, outcome="failed", position=1)
+            others = self._random.choices([[], [elsewhere], [on_same_page], [failed_beside_it]], [12, 1, 1, 1])[0]
+            return [row, *others]
+        if self._chance(0.15):
+            return [Row(key, at, outcome="failed", page="list")]
+        page = choice([page, "error"])
+        return [Row(None, at, outcome=choice(["gone", "failed"]), page=page, asked=asked)]
+
+    def _parse(self, run, version, share_kept, accepted):
+        first, *rest = run.rows
+        rows = [first, *(self._read(run, row, version) for row in rest if self._chance(share_kept))]
+        batch = replace(run, rows=rows, version=version, accepted=accepted)
+        batch.other_readings = list(self._other_readings(batch))
+        self.batches.append(batch)
+
+    def _read(self, run, row, version):
+        """What a version makes of a row. Each has its own faults, and reads one capture the same way each time."""
+        if row.outcome != "item":
+            return row
+        values = dict(row.values)
+        habits = random.Random(f"{self._seed} {version} {row.key}")
+        for name, choices in CHOICES.items():
+            if habits.random() < 0.3 and values[name] in choices:
+                values[name] = choices[choices.index(values[name]) - 1]
+        accidents = random.Random(f"{self._seed} {version} {run.capture_id(row)}")
+        name = accidents.choice([*CHOICES, "price_cents", "price_cents"])
+        if values[name] is not None and accidents.random() < 0.4:
+            values[name] = UNREADABLE
+        return replace(row, values=values)
+
+    def _other_readings(self, batch):
+        """The version's readings of about half of the other runs' captures of the batch's items.
+
+        All batches of a version carry the same ones. The store may take a reading from any batch that it has open,
+        and the model looks only in the two that it compares.
+        """
+        keys = {row.key for row in rows_of(batch, "item")}
+        for run in self.runs:
+            for row in rows_of(run, "item"):
+                capture_id = run.capture_id(row)
+                was_read = random.Random(f"{self._seed} {capture_id} {batch.version}").random() < 0.5
+                if was_read and run.run != batch.run and row.key in keys:
+                    yield OtherReading(row.key, capture_id, self._read(run, row, batch.version).values)
