@@ -47,8 +47,8 @@ def test_others_import_only_what_a_package_calls_public(package):
     [
         (r"_ledger\b|store\.(tables|ledger|apply)\b|from scrapeledger\.store import .*ledger", ["store/"]),
         (r"read_parquet", ["sql.py"]),
-        # Beside batches and bases, Parquet is the store's checkpoints, a snapshot to import, and a result.
-        (r"(?<![\w.])parquet\(", ["batch/", "sql.py", "store/apply/checkpoints.py"]),
+        # Beside batches and bases, Parquet is the store's copies of itself, a snapshot to import, and a result.
+        (r"(?<![\w.])parquet\(", ["batch/", "sql.py", "store/apply/checkpoints.py", "store/check.py"]),
         (r"pyarrow\.parquet", ["batch/", "commands/importing/snapshots.py", "cli/output.py"]),
         (r"import (warcio|zstandard|fsspec)|from (warcio|zstandard|fsspec)|archive\.warc\b", ["archive/"]),
         (r'(partition|split)\("#"\)', ["archive/", "fetch/", "page/", "products/"]),

@@ -1,5 +1,6 @@
-"""Names, values and field types as SQL."""
+"""DuckDB as every package uses it: a connection with our settings, and names, values and types as SQL."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -17,11 +18,11 @@ from scrapeledger.workspace.layout import Layout, scratch_folder
 
 Connection = duckdb.DuckDBPyConnection
 
-MEMORY_VARIABLE = "SCRAPE_CLI_SQL_MEMORY"
-DEFAULT_MEMORY = "1GB"
-MOST_THREADS = 8
+_MEMORY_VARIABLE = "SCRAPE_CLI_SQL_MEMORY"
+_DEFAULT_MEMORY = "1GB"
+_MOST_THREADS = 8
 """Each thread needs its share of the memory limit."""
-OLDEST_READER = "v1.4.0"
+_OLDEST_READER = "v1.4.0"
 
 DECIMAL = f"DECIMAL({DECIMAL_DIGITS}, {DECIMAL_PLACES})"
 TYPES: dict[FieldType, str] = {
@@ -38,20 +39,20 @@ TYPES: dict[FieldType, str] = {
 @contextmanager
 def in_memory(workspace: Layout) -> Iterator[Connection]:
     """A connection for work on Parquet files, with no store behind it."""
-    with translated(workspace.root), scratch_folder(workspace, make=False) as spill, connect(":memory:", spill) as db:
+    with translated(workspace.root), scratch_folder(workspace, make=False) as spill, connect(spill) as db:
         yield db
 
 
-def connect(path: Path | str, spill: Path, *, read_only: bool = False) -> Connection:
+def connect(spill: Path) -> Connection:
+    """A DuckDB of its own, whose settings no other connection shares. Large queries spill into `spill`."""
     db = duckdb.connect(
-        path,
-        read_only=read_only,
+        ":memory:",
         config={
-            "storage_compatibility_version": OLDEST_READER,
+            "storage_compatibility_version": _OLDEST_READER,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
-            "memory_limit": os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY),
-            "threads": min(os.cpu_count() or 1, MOST_THREADS),
+            "memory_limit": _memory_limit(),
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
             "temp_directory": str(spill),
         },
     )
@@ -61,6 +62,7 @@ def connect(path: Path | str, spill: Path, *, read_only: bool = False) -> Connec
 
 @contextmanager
 def transaction(db: Connection) -> Iterator[None]:
+    """The block's writes are kept together, or not at all."""
     db.execute("BEGIN")
     try:
         yield
@@ -72,12 +74,13 @@ def transaction(db: Connection) -> Iterator[None]:
 
 @contextmanager
 def translated(path: Path) -> Iterator[None]:
+    """Turn DuckDB's errors into ours, which name `path` and a remedy."""
     try:
         yield
     except duckdb.Error as error:
         cause = str(error).splitlines()[0]
         if isinstance(error, duckdb.OutOfMemoryException):
-            remedy = f"Allow more than {os.environ.get(MEMORY_VARIABLE, DEFAULT_MEMORY)}, as in {MEMORY_VARIABLE}=4GB."
+            remedy = f"Allow more than {_memory_limit()}, as in {_MEMORY_VARIABLE}=4GB."
         elif re.search("No space left|too large|quota", cause):
             remedy = "Free some disk space and run the command again; nothing was lost."
         else:
@@ -85,7 +88,12 @@ def translated(path: Path) -> Iterator[None]:
         raise Error(f"{path}: {cause}. {remedy}") from error
 
 
+def _memory_limit() -> str:
+    return os.environ.get(_MEMORY_VARIABLE, _DEFAULT_MEMORY)
+
+
 def name(identifier: str) -> str:
+    """A table's or column's name, quoted."""
     return '"' + identifier.replace('"', '""') + '"'
 
 
@@ -108,13 +116,16 @@ def commas(parts: Iterable[str]) -> str:
 
 
 def one_of(column: str, values: Iterable[str | int]) -> str:
+    """The test that `column` holds one of `values`, of which there may be none."""
     listed = commas(map(literal, values))
-    return f"{column} IN ({listed})" if listed else "false"
+    if not listed:
+        return "false"
+    return f"{column} IN ({listed})"
 
 
 def parquet(*paths: Path) -> str:
     """A scan of exactly these files, whatever characters their paths hold."""
-    unglobbed = ("".join(f"[{char}]" if char in "*?[" else char for char in str(path)) for path in paths)
+    unglobbed = (glob.escape(str(path)) for path in paths)
     union = ", union_by_name = true" if len(paths) > 1 else ""
     return f"read_parquet([{commas(map(literal, unglobbed))}], hive_partitioning = false{union})"
 
@@ -134,6 +145,7 @@ def to_json(value: str, kind: FieldType) -> str:
 
 
 def from_json(value: str, kind: FieldType) -> str:
+    """The typed value of JSON from the change log."""
     if kind == "json":
         return value
     # `->>` would round a long number through a double.
@@ -148,12 +160,15 @@ def row(db: Connection, statement: str, parameters: object = None) -> tuple[Any,
 
 
 def count(db: Connection, statement: str, parameters: object = None) -> int:
+    """The one number that a statement gives."""
     return int(row(db, statement, parameters)[0])
 
 
 def column(db: Connection, statement: str, parameters: object = None) -> list[Any]:
+    """The first column of a result."""
     return [values[0] for values in db.execute(statement, parameters).fetchall()]
 
 
 def copy_to(db: Connection, select: str, path: Path) -> None:
+    """Write a query's result as Parquet."""
     db.execute(f"COPY ({select}) TO {literal(path)} (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)")

@@ -10,8 +10,8 @@ import pytest
 
 from scrapeledger.batch.files import accept
 from scrapeledger.commands.prune import Policy, prune
+from scrapeledger.store.apply import checkpoints
 from scrapeledger.store.apply import observe as item_writes
-from scrapeledger.store.apply import replay as checkpoints
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 

@@ -1,4 +1,7 @@
-from support.batches import DOZEN, day_of, take
+from scrapeledger.store.ingest import ingest
+from scrapeledger.workspace.reporting import Reporter
+
+from support.batches import DOZEN, day_of, take, write_batch
 from support.command import select
 
 
@@ -18,3 +21,17 @@ def test_a_reparse_may_not_wipe_a_sparse_field(workspace):
     take(workspace, day_of(0, DOZEN | bare))
     (warning,) = take(workspace, day_of(0, {key: {} for key in DOZEN} | bare, version="v2"))
     assert "empties price_cents in 12 of the 12 rows" in warning
+
+
+def test_findings_have_the_rules_of_status_and_the_command_that_accepts(workspace):
+    take(workspace, day_of(0, DOZEN))
+    emptied = write_batch(workspace, day_of(2, {key: {} for key in DOZEN}))
+    write_batch(workspace, day_of(3, {"K0": DOZEN["K0"]}))
+    write_batch(workspace, day_of(0, {"K0": {}}, version="v2"))
+    reporter = Reporter()
+    ingest(workspace, reporter)
+    (source,) = reporter.result.sources
+    found = {finding.rule: finding for finding in source.findings}
+    assert sorted(found) == ["held field", "held misses", "refused reparse"]
+    assert found["held field"].field == "price_cents"
+    assert f"`scrape-cli ingest --accept {workspace.relative(emptied)}`" in found["held field"].remedy

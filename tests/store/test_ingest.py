@@ -1,5 +1,6 @@
 import pytest
 
+from scrapeledger.batch.files import read_batch
 from scrapeledger.config.schema import Field
 from scrapeledger.errors import Error
 from scrapeledger.store.ingest import ingest
@@ -44,3 +45,36 @@ def test_a_batch_from_elsewhere_that_breaks_the_contract_is_not_copied_in(worksp
     with pytest.raises(Error, match="contract"):
         ingest(workspace, Reporter(), files=[write_batch(Layout.at(tmp_path / "other"), redefined)])
     assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 1
+
+
+def ingested(workspace, *runs):
+    for run in runs:
+        write_batch(workspace, run)
+    reporter = Reporter()
+    ingest(workspace, reporter)
+    (result,) = reporter.result.sources
+    return result
+
+
+def test_the_result_counts_what_the_store_learned(workspace):
+    first = ingested(workspace, *prices(1, 2, 2))
+    assert (first.items, first.new_items, first.changes, first.withdrawn, first.ok) == (3, 1, 1, 0, True)
+    repair = ingested(workspace, day_of(1, {"A": {"price_cents": 1}}, version="v2"))
+    assert (repair.items, repair.new_items, repair.withdrawn) == (1, 0, 1)
+
+
+def test_rows_that_parse_has_counted_are_not_counted_again(workspace):
+    reporter = Reporter()
+    parsed = reporter.of(read_batch(write_batch(workspace, *prices(1))).info.source)
+    parsed.items = 7
+    ingest(workspace, reporter)
+    assert (parsed.items, parsed.new_items) == (7, 1)
+
+
+def test_a_source_that_fails_says_so_in_its_result(workspace):
+    write_batch(workspace, *prices(1)).write_bytes(b"not Parquet")
+    reporter = Reporter()
+    with pytest.raises(Error):
+        ingest(workspace, reporter)
+    (result,) = reporter.result.sources
+    assert not result.ok and "is damaged" in result.errors[0]

@@ -11,12 +11,15 @@ from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error
-from scrapeledger.workspace.files import decode_versioned, sha256_of
+from scrapeledger.sql import Connection, copy_to, parquet
+from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of, sync
 from scrapeledger.workspace.layout import Layout
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-ITEMS, EVENTS, READINGS = "items.parquet", "events.parquet", "readings.parquet"
+_ITEMS = "items.parquet"
+_EVENTS = "events.parquet"
+_READINGS = "readings.parquet"
 
 
 class Outcome(msgspec.Struct, kw_only=True):
@@ -30,25 +33,31 @@ class Outcome(msgspec.Struct, kw_only=True):
     held_misses: int = 0
 
 
-class Entry(msgspec.Struct, frozen=True):
+class PrunedBatch(msgspec.Struct, frozen=True):
+    """What a base remembers of one batch that it stands in for."""
+
     file: str
     info: BatchInfo
     accepted: bool
     outcome: Outcome | None
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+class BaseManifest(msgspec.Struct, frozen=True, kw_only=True):
+    """A base's `manifest.json`."""
+
     format: int = FORMAT
     horizon: tuple[datetime, str]
     """The end and id of the last run that the base covers."""
-    entries: list[Entry]
+    entries: list[PrunedBatch]
     digests: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Base:
+    """One timeline's items and events up to a horizon, in `base/SOURCE/TABLE/HORIZON/`."""
+
     folder: Path
-    manifest: Manifest
+    manifest: BaseManifest
     workspace: Layout
 
     @property
@@ -59,11 +68,57 @@ class Base:
     def table(self) -> str:
         return self.folder.parent.name
 
+    @property
+    def items(self) -> str:
+        """A SQL relation of the items as they were at the horizon."""
+        return parquet(self.folder / _ITEMS)
+
+    @property
+    def events(self) -> str:
+        """A SQL relation of the events up to the horizon."""
+        return parquet(self.folder / _EVENTS)
+
+    @property
+    def readings(self) -> str | None:
+        """A SQL relation of the other versions' readings that later runs may ask for, if there were any."""
+        if _READINGS not in self.manifest.digests:
+            return None
+        return parquet(self.folder / _READINGS)
+
     def check_intact(self) -> None:
+        """Raise an error if a file is not as the manifest says."""
         for name, digest in self.manifest.digests.items():
             path = self.folder / name
             if not path.is_file() or sha256_of(path) != digest:
                 raise Error(f"{path} is damaged or missing. Restore it from a backup; nothing else can rebuild it.")
+
+
+def write_base(
+    db: Connection,
+    workspace: Layout,
+    folder: Path,
+    horizon: tuple[datetime, str],
+    entries: list[PrunedBatch],
+    *,
+    items: str,
+    events: str,
+    readings: str | None,
+) -> Base:
+    """Save the results of the three queries in `folder`, and then the manifest that makes them a base."""
+    folder.mkdir(parents=True, exist_ok=True)
+    digests = {}
+    for name, select in {_ITEMS: items, _EVENTS: events, _READINGS: readings}.items():
+        if select:
+            # Without a manifest, a file that is here already is only what an interrupted prune left.
+            with atomic(folder / name, replace=True) as draft:
+                copy_to(db, select, draft)
+            digests[name] = sha256_of(folder / name)
+    manifest = BaseManifest(horizon=horizon, entries=entries, digests=digests)
+    with atomic(folder / MANIFEST) as draft:
+        draft.write_bytes(msgspec.json.encode(manifest))
+    for parent in folder.parents[:4]:
+        sync(parent)
+    return Base(folder, manifest, workspace)
 
 
 def read_bases(workspace: Layout, source: str) -> list[Base]:
@@ -74,6 +129,7 @@ def read_bases(workspace: Layout, source: str) -> list[Base]:
 
 
 def pruned_batches(workspace: Layout, source: str) -> list[Batch]:
+    """The batches that the source's bases stand in for."""
     return [batch for base in read_bases(workspace, source) for batch in base.batches]
 
 
@@ -82,13 +138,14 @@ def newest_schemas(workspace: Layout) -> list[Schema]:
     schemas = []
     for source in workspace.stored_source_names():
         with suppress(Error):
-            latest = map(read_batch, batch_paths(workspace, source)[-1:])
-            schemas += [batch.info.schema for batch in list(latest) or pruned_batches(workspace, source)[-1:]]
+            paths = batch_paths(workspace, source)
+            batches = [read_batch(paths[-1])] if paths else pruned_batches(workspace, source)
+            schemas += [batch.info.schema for batch in batches[-1:]]
     return schemas
 
 
-def _read_manifest(path: Path) -> Manifest:
+def _read_manifest(path: Path) -> BaseManifest:
     try:
-        return decode_versioned(path.read_bytes(), Manifest, FORMAT, path)
+        return decode_versioned(path.read_bytes(), BaseManifest, FORMAT, path)
     except (msgspec.MsgspecError, UnicodeError) as error:
         raise Error(f"{path} is damaged ({error}). Restore it from a backup.") from None

@@ -55,6 +55,7 @@ OTHER_READINGS = "other_readings"
 
 
 def arrow_schema(schema: Schema, *, other_readings: bool = False) -> pa.Schema:
+    """All the columns of a batch with these fields."""
     fields = {name: FIELD_TYPES[field.type] for name, field in schema.fields.items()}
     readings = {OTHER_READINGS: pa.list_(pa.struct({"capture_id": pa.string()} | fields))} if other_readings else {}
     return pa.schema(KEY_COLUMNS | fields | STAMP_COLUMNS | readings)

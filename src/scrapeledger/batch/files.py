@@ -21,16 +21,18 @@ from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import file_stamp
 
-DIGEST_LENGTH = 16
-_DIGEST_IN_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{DIGEST_LENGTH}}})\.parquet")
+_DIGEST_LENGTH = 16
+_DIGEST_IN_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{_DIGEST_LENGTH}}})\.parquet")
 _REMEDY = "Restore it from a backup, or delete it and run `scrape-cli parse` to make it again from its capture."
 
 
 def batch_paths(workspace: Layout, source: str) -> list[Path]:
+    """The source's batch files, oldest run first, without opening any."""
     return sorted(workspace.rows(source).rglob("[!.]*.parquet"))
 
 
 def read_batch(path: Path) -> Batch:
+    """What the file says about itself. Its rows are not read."""
     try:
         described = (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
         if described is None:
@@ -75,10 +77,12 @@ def check_owner(workspace: Layout, source: str, batches: Iterable[Batch]) -> Non
 
 
 def parse_order(batch: Batch) -> tuple[object, ...]:
+    """The key that sorts batches by when they were parsed."""
     return batch.info.parsed_at, batch.info.id
 
 
 def run_order(batch: Batch) -> datetime:
+    """The key that sorts batches by when their runs began."""
     return batch.run.started_at or batch.info.parsed_at
 
 
@@ -86,7 +90,7 @@ def home_of(workspace: Layout, info: BatchInfo, content: Path) -> Path:
     """Where a batch belongs. The name ends in the file's hash, so that any changed bit shows."""
     moment = info.run.started_at or info.parsed_at
     version = re.sub(r"\W", "_", info.extractor.version)
-    name = f"{file_stamp(moment)}-{version}-{sha256_of(content)[:DIGEST_LENGTH]}.parquet"
+    name = f"{file_stamp(moment)}-{version}-{sha256_of(content)[:_DIGEST_LENGTH]}.parquet"
     return workspace.rows(info.source) / f"{moment:%Y-%m}" / name
 
 
@@ -137,6 +141,7 @@ def bring_in(workspace: Layout, path: Path) -> Batch:
 
 
 def acceptance_marker(path: Path) -> Path:
+    """The file whose presence says that a person accepted the batch at `path`."""
     return path.with_name(f"{path.name}.accepted")
 
 

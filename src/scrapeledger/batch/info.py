@@ -18,10 +18,12 @@ Origin = Literal["fetch", "archive", "import"]
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
+    """The run that a batch was read from."""
+
     id: str
     origin: Origin
     file: str
-    """The archive or imported file, as `Workspace.relative` gives it."""
+    """The archive or imported file, as `Layout.relative` gives it."""
     file_signature: str = ""
     """Size and time of the file, so that a parsed archive need not be hashed again."""
     started_at: datetime | None = None
@@ -54,6 +56,8 @@ class ExtractorInfo(Struct, frozen=True, kw_only=True):
 
 
 class Counts(Struct, frozen=True, kw_only=True):
+    """A batch's rows, by outcome."""
+
     items: int = 0
     gone: int = 0
     failed: int = 0
@@ -62,6 +66,8 @@ class Counts(Struct, frozen=True, kw_only=True):
 
 
 class BatchInfo(Struct, frozen=True, kw_only=True):
+    """The JSON in a batch's Parquet metadata."""
+
     format: int = FORMAT
     id: int
     source: str
@@ -81,11 +87,14 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
 
     @property
     def fields_read(self) -> list[str]:
+        """The schema's fields that this batch has a reading of."""
         return [name for name in self.schema.fields if name not in self.omitted]
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The rows that one version read from one run. `batch.rows` reads them."""
+
     path: Path
     info: BatchInfo
     accepted: bool = False

@@ -25,10 +25,13 @@ GROUP_BYTES = 64 << 20
 
 
 def new_batch_id() -> int:
+    """An id that no other machine will choose, and that fits a BIGINT."""
     return secrets.randbits(63)
 
 
 class BatchWriter:
+    """Writes rows to a draft in groups, and counts them for the batch's metadata."""
+
     def __init__(self, draft: Path, schema: Schema, columns: pa.Schema) -> None:
         self._draft = draft
         self._fields = list(schema.fields)
@@ -42,6 +45,7 @@ class BatchWriter:
         self._times: list[datetime] = []
 
     def write(self, rows: pa.Table) -> None:
+        """Add rows that have the batch's columns."""
         self._waiting.append(rows if rows.schema == self._columns else rows.cast(self._columns))
         self._waiting_rows += rows.num_rows
         self._waiting_bytes += rows.nbytes
@@ -76,7 +80,8 @@ class BatchWriter:
         if not self._waiting_rows:
             return
         rows = pa.concat_tables(self._waiting)
-        self._waiting, self._waiting_rows, self._waiting_bytes = [], 0, 0
+        self._waiting = []
+        self._waiting_rows = self._waiting_bytes = 0
         self._file.write_table(rows, row_group_size=2 * GROUP_ROWS)
         self._outcomes.update({row["values"]: row["counts"] for row in pc.value_counts(rows["outcome"]).to_pylist()})
         items = rows.select(self._fields).filter(pc.equal(rows["outcome"], ITEM))
@@ -96,6 +101,7 @@ def drafting(workspace: Layout, source: str, schema: Schema, *, other_readings: 
 
 
 def publish_batch(workspace: Layout, draft: Batch) -> Batch:
+    """Give a sealed draft its place in `rows/`."""
     home = home_of(workspace, draft.info, draft.path)
     home.parent.mkdir(exist_ok=True)
     publish(draft.path, home)

@@ -1,1 +1,31 @@
-"""The third stage: batches to current state and a change log in DuckDB."""
+"""`store.duckdb`: each item's current state and its changes. No other package knows its private tables.
+
+ingest       taking in the batches that the store lacks
+connection   opening the store beside other processes and threads
+store_file   closing its file without losing a lock
+plan         which batch of each run counts, and the order of the runs
+ingested     the batches that the store has taken in, and what came of each
+neighbours   the comparison at a deploy, for `parse`
+horizon      closing old history into a base, for `prune`
+check        comparing the store with a replay, for `verify`
+ledger       the private bookkeeping: timelines, schemas and commits
+tables       the private tables of items and events
+views        the public views over them
+apply/       turning batches into items and events
+read/        answering questions
+"""
+
+__all__ = [
+    "check",
+    "connection",
+    "horizon",
+    "ingest",
+    "ingested",
+    "neighbours",
+    "plan",
+    "read.changes",
+    "read.feed",
+    "read.item",
+    "read.listings",
+    "read.query",
+]

@@ -1,6 +1,9 @@
-"""Opening the store beside other processes, some of which keep it open all day."""
+"""Opening the store beside other processes and threads, some of which keep it open all day.
 
-import fcntl
+Each connection is a DuckDB of its own with the store attached, so it shares no settings with any other, and always
+finds the file that is at the path now. Readers wait for a writer. A writer leaves readers behind on the old file.
+"""
+
 import re
 import shutil
 import tempfile
@@ -12,11 +15,15 @@ from pathlib import Path
 import duckdb
 
 from scrapeledger.errors import BusyError, Error
-from scrapeledger.sql import Connection, connect, translated
-from scrapeledger.store import ledger
+from scrapeledger.sql import Connection, connect, literal, translated
+from scrapeledger.store import ledger, store_file
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import DRAFT_SUFFIX, atomic, sweep_drafts
 from scrapeledger.workspace.layout import Layout, scratch_folder
+
+_THIS_PROCESS = "another connection of this process"
+_PATIENCE = 1.0
+"""Seconds that a writer waits for this process's readers, before it goes to the cost of a copy."""
 
 
 @contextmanager
@@ -24,34 +31,51 @@ def reading(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
     """The store, read-only, once any writer has finished."""
     if not workspace.store.exists():
         raise Error(f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C.")
+    path = workspace.store.resolve()
     deadline = time.monotonic() + wait
-    with translated(workspace.store), scratch_folder(workspace, make=False) as spill:
-        while isinstance(db := _try_connect(workspace.store, spill, read_only=True), str):
-            _pause(workspace.store, db, deadline)
-        with db:
+    with translated(workspace.store), scratch_folder(workspace, make=False) as spill, connect(spill) as db:
+        while holder := _attach(db, path, read_only=True):
+            _pause(workspace.store, holder, deadline)
+        try:
             ledger.check_format(db, workspace.store)
             yield db
+        finally:
+            store_file.close_reader(db, path)
 
 
 @contextmanager
 def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
-    """The store, made if need be. The caller holds `locks.writing_store`."""
+    """The store, made if need be, for one writer at a time."""
     path = workspace.store.resolve()
-    deadline = time.monotonic() + wait
-    with translated(path), scratch_folder(workspace, make=False) as spill, ExitStack() as old_files:
+    with (
+        locks.writing_store(workspace, wait),
+        translated(path),
+        scratch_folder(workspace, make=False) as spill,
+        ExitStack() as afterwards,
+        connect(spill) as db,
+    ):
         _sweep(workspace, path)
         if not can_write_in(path.parent):
-            path = old_files.enter_context(_working_copy(path))
+            folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory()))
+            path = afterwards.enter_context(_working_copy(path, folder))
         if not path.exists():
             _create(path, spill)
-        while isinstance(db := _try_connect(path, spill, read_only=False), str):
-            if not _leave_readers_behind(path, old_files):
-                _pause(path, db, deadline)
-        with db:
-            ledger.check_format(db, path)
-            yield db
-            # Closing would do this too, but would hide a failure.
-            db.execute("CHECKPOINT")
+        began = time.monotonic()
+        while holder := _attach(db, path, read_only=False):
+            out_of_patience = time.monotonic() - began >= min(wait, _PATIENCE)
+            if holder != _THIS_PROCESS:
+                if _leave_readers_behind(path, afterwards):
+                    continue
+            elif out_of_patience and _only_read_here(path, spill):
+                # DuckDB lets no one in a process write to a path that the process reads, whatever file is there.
+                folder = afterwards.enter_context(scratch_folder(workspace))
+                path = afterwards.enter_context(_working_copy(path, folder))
+                continue
+            _pause(path, holder, began + wait)
+        ledger.check_format(db, path)
+        yield db
+        # Closing would do this too, but would hide a failure.
+        db.execute("CHECKPOINT")
 
 
 def can_write_in(folder: Path) -> bool:
@@ -59,36 +83,95 @@ def can_write_in(folder: Path) -> bool:
     return "?" not in str(folder)
 
 
+def _attach(db: Connection, path: Path, *, read_only: bool) -> str | None:
+    """Make the store the database of `db`, or else say who has it open."""
+    mode = "READ_ONLY" if read_only else "READ_WRITE"
+    try:
+        with store_file.one_at_a_time:
+            # Without the type, DuckDB opens and closes the file to find it out, which drops the process's lock.
+            db.execute(f"ATTACH {literal(path)} AS store (TYPE duckdb, {mode}); USE store")
+    except duckdb.Error as error:
+        if "Unique file handle conflict" in str(error):
+            return _THIS_PROCESS
+        if "Could not set lock" not in str(error):
+            raise
+        holder = re.search(r"held in (.+?) \(PID (\d+)\)", str(error))
+        return f"process {holder[2]} ({holder[1]})" if holder else "another process"
+    return None
+
+
+def _pause(path: Path, holder: str, deadline: float) -> None:
+    if time.monotonic() < deadline:
+        time.sleep(0.1)
+    elif holder == _THIS_PROCESS:
+        raise BusyError(f"{path} is open in {holder}. Nothing is lost: close that connection, and try again.")
+    else:
+        raise BusyError(
+            f"{path} is open for writing in {holder}. Nothing is lost: try again when that has closed it. "
+            "A session opened with `duckdb -readonly` never gets in the way."
+        )
+
+
+def _create(path: Path, spill: Path) -> None:
+    # The log of a deleted store would stop the new one from opening.
+    _write_ahead_log(path).unlink(missing_ok=True)
+    with atomic(path) as draft, connect(spill) as db:
+        _attach(db, draft, read_only=False)
+        ledger.create(db)
+        db.execute("CHECKPOINT")
+
+
+def _leave_readers_behind(path: Path, afterwards: ExitStack) -> bool:
+    """If only readers hold the file, put an identical copy in its place; they keep the old one.
+
+    Because the copy is identical, a write-ahead log beside it stays valid, and a crash at any point loses nothing.
+    """
+    with ExitStack() as held:
+        old = held.enter_context(store_file.opened(path))
+        if not store_file.lock_as_reader(old):
+            return False
+        with atomic(path, replace=True) as draft:
+            _copy(old, draft)
+            shutil.copymode(path, draft)
+        # Stay locked to the end, so that no writer can start on the file that is being left.
+        afterwards.enter_context(held.pop_all())
+    return True
+
+
+def _only_read_here(path: Path, spill: Path) -> bool:
+    """Nobody has the store open for writing, and all of it is in the one file."""
+    with connect(spill) as db:
+        if _attach(db, path, read_only=True):
+            return False
+        store_file.close_reader(db, path)
+    return not _write_ahead_log(path).exists()
+
+
 @contextmanager
-def _working_copy(path: Path) -> Iterator[Path]:
-    """The store in a temporary folder. It takes the original's place if the block succeeds."""
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, path.name)
+def _working_copy(path: Path, folder: Path) -> Iterator[Path]:
+    """The store, copied into `folder`. The copy takes the original's place if the block succeeds."""
+    copy = folder / path.name
+    with ExitStack() as held:
         if path.exists():
-            shutil.copy(path, copy)
+            original = held.enter_context(store_file.opened(path))
+            # What another writer did to the original from now on would be lost.
+            if not store_file.lock_as_reader(original):
+                raise BusyError(f"{path} is open for writing in another process. Try again when that has closed it.")
+            _copy(original, copy)
+            shutil.copymode(path, copy)
         yield copy
         with atomic(path, replace=True) as draft:
             shutil.copy(copy, draft)
 
 
-def _try_connect(path: Path, spill: Path, *, read_only: bool) -> Connection | str:
-    """A connection, or a description of the process that prevents one."""
-    try:
-        return connect(path, spill, read_only=read_only)
-    except duckdb.IOException as error:
-        if "Could not set lock" not in str(error):
-            raise
-        holder = re.search(r"held in (.+?) \(PID (\d+)\)", str(error))
-        return f"process {holder[2]} ({holder[1]})" if holder else "another process"
+def _copy(descriptor: int, target: Path) -> None:
+    with open(descriptor, "rb", closefd=False) as original, target.open("wb") as copy:
+        original.seek(0)
+        shutil.copyfileobj(original, copy, 1 << 22)
 
 
-def _pause(path: Path, holder: str, deadline: float) -> None:
-    if time.monotonic() >= deadline:
-        raise BusyError(
-            f"{path} is open for writing in {holder}. Nothing is lost: try again when that has closed it. "
-            "A session opened with `duckdb -readonly` never gets in the way."
-        )
-    time.sleep(0.1)
+def _write_ahead_log(path: Path) -> Path:
+    return path.with_name(f"{path.name}.wal")
 
 
 def _sweep(workspace: Layout, path: Path) -> None:
@@ -100,31 +183,3 @@ def _sweep(workspace: Layout, path: Path) -> None:
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > 86400:
                 shutil.rmtree(folder)
-
-
-def _create(path: Path, spill: Path) -> None:
-    # The log of a deleted store would stop the new one from opening.
-    path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
-    with atomic(path) as draft, connect(draft, spill) as db:
-        ledger.create(db)
-        db.execute("CHECKPOINT")
-
-
-def _leave_readers_behind(path: Path, old_files: ExitStack) -> bool:
-    """If only readers hold the file, put an identical copy in its place; they keep the old one.
-
-    Because the copy is identical, a write-ahead log beside it stays valid, and a crash at any point loses nothing.
-    """
-    old = path.open("rb")
-    try:
-        fcntl.lockf(old, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        old.close()
-        return False
-    # Stay locked to the end, so that no writer can start on the file that is being left.
-    old_files.enter_context(old)
-    with atomic(path, replace=True) as draft:
-        with draft.open("wb") as copy:
-            shutil.copyfileobj(old, copy, 1 << 22)
-        shutil.copymode(path, draft)
-    return True

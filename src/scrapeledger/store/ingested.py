@@ -29,6 +29,7 @@ class IngestedBatch:
 
 
 def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
+    """A source's batches in the order of parsing, whether they count or not."""
     found = db.execute(
         """SELECT file, info, recorded_at, accepted_at, standing, outcome FROM _ledger.batches
            WHERE source = ? ORDER BY parsed_at, id""",
@@ -47,6 +48,7 @@ def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[Ing
 
 
 def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]) -> None:
+    """Record these batches, in place of what was known of them."""
     if not changed:
         return
     records = [

@@ -1,4 +1,4 @@
-"""The store's private bookkeeping, in the SQL schema `_ledger`: which batches it knows, and how far it has come."""
+"""The store's private bookkeeping, in the SQL schema `_ledger`: its tables, and how far it has come."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -73,6 +73,8 @@ WHERE standing = 'counted';
 
 @dataclass(frozen=True)
 class Timeline:
+    """One source's history in one table."""
+
     number: int
     table: str
     source: str
@@ -98,6 +100,7 @@ def create(db: Connection) -> None:
 
 
 def check_format(db: Connection, path: Path) -> None:
+    """Refuse a file that is not a store, or that a newer release wrote."""
     if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'store'"):
         if count(db, "SELECT count(*) FROM duckdb_tables()") or _read_only(db):
             raise Error(f"{path} was not made by scrape-cli. Move it aside, and run `scrape-cli ingest`.")
@@ -111,6 +114,7 @@ def _read_only(db: Connection) -> bool:
 
 
 def next_commit(db: Connection) -> Commit:
+    """The commit that the open transaction will be."""
     number, last_item_id, last_event_id = row(db, "SELECT commits + 1, last_item_id, last_event_id FROM _ledger.store")
     return Commit(number, now(), last_item_id, last_event_id)
 
@@ -123,6 +127,7 @@ def save_commit(db: Connection, commit: Commit) -> None:
 
 
 def schemas(db: Connection) -> dict[str, Schema]:
+    """The widest schema of each public table, by the table's name."""
     found = column(db, "SELECT schema FROM _ledger.tables ORDER BY name")
     return {schema.table: schema for schema in (msgspec.json.decode(text, type=Schema) for text in found)}
 

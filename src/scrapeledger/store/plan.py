@@ -1,4 +1,7 @@
-"""The order in which a source's runs happened. It depends on the batches alone, not on when they were ingested."""
+"""Which batch of each run counts, and the order in which a source's runs happened.
+
+Both depend on the batches alone, not on when they were ingested.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -9,14 +12,10 @@ from datetime import datetime, timedelta
 from scrapeledger.batch.base import Base
 from scrapeledger.batch.files import parse_order
 from scrapeledger.batch.info import Batch
+from scrapeledger.store.apply.guards import refuses_reparse
 
-GUARD_MINIMUM = 10
 HISTORY_GAP = timedelta(days=1)
-
-
-def trips_guard(kept_back: int, total: int) -> bool:
-    """The test that all three guards share: over half, and enough items to mean something."""
-    return kept_back >= GUARD_MINIMUM and kept_back * 2 > total
+"""Rows of one item that lie further apart in one run are its history, and not duplicates."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Choice:
     """What the batch that was parsed last does wrong, if it is not the one that counts: "loses 11 of 12 rows"."""
 
     def reading_by(self, version: str) -> Batch | None:
+        """The newest of the batches that `version` made."""
         return next((batch for batch in reversed(self.batches) if batch.version == version), None)
 
 
@@ -44,21 +44,12 @@ def _choose_one(rivals: list[Batch]) -> Choice:
     counted, refusal = rivals[0], None
     had = {counted.version}
     for batch in rivals[1:]:
-        refusal = None if batch.accepted or batch.version in had else _loss(counted, batch)
+        # Going back to a version that has counted before is never refused.
+        refusal = None if batch.version in had else refuses_reparse(counted, batch)
         if refusal is None:
             counted = batch
             had.add(batch.version)
     return Choice(tuple(rivals), counted, refusal)
-
-
-def _loss(old: Batch, new: Batch) -> str | None:
-    had, has = old.info.counts, new.info.counts
-    if trips_guard(lost := had.items - has.items, had.items):
-        return f"loses {lost:,} of {had.items:,} rows"
-    for name, filled in had.filled.items():
-        if trips_guard(emptied := filled - has.filled.get(name, 0), filled):
-            return f"empties {name} in {emptied:,} of the {filled:,} rows that have it"
-    return None
 
 
 Moment = tuple[datetime, str]
@@ -67,6 +58,8 @@ Moment = tuple[datetime, str]
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """A run in its place on the timeline."""
+
     choice: Choice
     start: Moment
     end: Moment
@@ -93,6 +86,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Plan:
+    """A timeline's runs in the order in which they happened."""
+
     choices: list[Choice]
     stretches: list[Stretch]
     skipped: list[Batch]
@@ -105,16 +100,22 @@ class Plan:
 
     @property
     def stretches_in_base(self) -> int:
-        return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches) if self.base else 0
+        """How many of the first stretches the base stands in for."""
+        if self.base is None:
+            return 0
+        return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches)
 
 
 def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base]) -> Plan:
     """For one table, from one source's batches and bases."""
     base = next((base for base in bases if base.table == table), None)
-    by_id = {batch.info.id: batch for batch in (*batches, *(base.batches if base else ())) if batch.table == table}
+    by_id = {batch.info.id: batch for batch in batches if batch.table == table}
+    if base:
+        by_id |= {batch.info.id: batch for batch in base.batches}
     kept, skipped = _split_at_horizon(list(by_id.values()), base)
     choices = choose(kept)
-    stretches, key = [], ""
+    stretches = []
+    key = ""
     for runs in _overlapping(_runs(choices)):
         deciding = [
             (run.batch.info.id, run.batch.accepted, [batch.info.id for batch in run.choice.batches]) for run in runs
@@ -139,18 +140,17 @@ def _split_at_horizon(batches: list[Batch], base: Base | None) -> tuple[list[Bat
 
 
 def _runs(choices: list[Choice]) -> list[PlannedRun]:
-    dated = [
-        ((run.started_at, run.id), (run.ended_at, run.id), choice)
-        for choice in choices
-        if (run := choice.counted.run).started_at and run.ended_at
-    ]
+    dated = []
+    for choice in choices:
+        run = choice.counted.run
+        if run.started_at and run.ended_at:
+            dated.append(((run.started_at, run.id), (run.ended_at, run.id), choice))
     runs: list[PlannedRun] = []
     tracking: dict[str, bool] = {}
     for start, end, choice in sorted(dated, key=lambda entry: entry[0]):
         now = {name: field.track for name, field in choice.counted.info.schema.fields.items()}
-        runs.append(
-            PlannedRun(choice, start, end, {name: on for name, on in now.items() if tracking.get(name, on) != on})
-        )
+        turned = {name: tracked for name, tracked in now.items() if tracking.get(name, tracked) != tracked}
+        runs.append(PlannedRun(choice, start, end, turned))
         tracking |= now
     return runs
 
@@ -167,7 +167,10 @@ def _overlapping(runs: list[PlannedRun]) -> list[list[PlannedRun]]:
 
 
 def split_into_sightings(rows: Iterable[tuple[int, str, datetime]]) -> Iterator[tuple[int, int]]:
-    """A sighting ends when one of its pages comes again, or a day after it began."""
+    """Give each of an item's rows (its number, URL and time, in time order) the number of its sighting.
+
+    A sighting ends when one of its pages comes again, or a day after it began.
+    """
     number = 0
     pages: dict[str, datetime] = {}
     for row, url, moment in rows:

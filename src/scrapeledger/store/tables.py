@@ -6,7 +6,7 @@ Our own columns start with `_` or hold a `:`, so no field can collide with them.
 from dataclasses import dataclass
 
 from scrapeledger.config.schema import Schema
-from scrapeledger.sql import TYPES, Connection, column, commas, name
+from scrapeledger.sql import TYPES, Connection, column, name
 
 NEVER = "'-infinity'::TIMESTAMPTZ"
 
@@ -100,24 +100,28 @@ def capture_columns(capture_id: str) -> str:
 
 
 def capture_id_of(table: str) -> str:
+    """The capture id in a row of the items `table`."""
     return f"coalesce({table}._capture_name, 'urn:uuid:' || {table}._capture_uuid)"
 
 
 def logged_value(schema: Schema, field: str, table: str) -> str:
+    """The field's last logged value, in a row of the items `table`."""
     current = f"{table}.{name(field)}"
     return f"coalesce({table}.{drifted_from(field)}, {current})" if schema.fields[field].numeric else current
 
 
 def log_table(table: str) -> str:
+    """The private table with the events of a public table."""
     return f"_ledger.{name(f'events_{table}')}"
 
 
 def create_items(db: Connection, items: str, schema: Schema) -> None:
-    fields = commas(f"{field} {definition}" for field, definition in _field_columns(schema).items())
-    db.execute(f"CREATE TABLE {items} ({_ITEM_COLUMNS}{',' if fields else ''} {fields})")
+    fields = "".join(f", {field} {definition}" for field, definition in _field_columns(schema).items())
+    db.execute(f"CREATE TABLE {items} ({_ITEM_COLUMNS}{fields})")
 
 
 def widen_items(db: Connection, items: str, schema: Schema) -> None:
+    """Add the columns for the fields that `schema` has gained."""
     present = {name(found) for found in column(db, f"DESCRIBE {items}")}
     for field, definition in _field_columns(schema).items():
         if field not in present:

@@ -8,9 +8,8 @@ from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
 from scrapeledger.sql import Connection, count, one_of, row
-from scrapeledger.store.apply.guards import EXTRA_GRACE
+from scrapeledger.store.apply.guards import EXTRA_GRACE, GUARD_MINIMUM
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.plan import GUARD_MINIMUM
 from scrapeledger.store.tables import Kind, log_table, stale
 from scrapeledger.workspace.layout import Layout
 

@@ -1,0 +1,14 @@
+"""Turning batches into items and events. From the outside in:
+
+update        one commit to one timeline: in place, or by a replay
+replay        applying many stretches in scratch tables
+checkpoints   saved items from which a replay can start
+log           adding events to the log, and retracting those that a replay no longer gives
+stretch       runs that overlap in time, taken in the order in which things happened
+open_run      a run while it is being applied
+duplicates    rows of one run that share a key
+guards        the three tests that hold back what looks like breakage
+observe       one observation of each item
+field_rules   what an observation does to one field
+delisting     misses, and the delisting that they lead to
+"""

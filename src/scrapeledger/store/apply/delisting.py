@@ -1,9 +1,13 @@
-"""Items that a run should have seen and did not."""
+"""Misses, and the delisting that they lead to.
+
+A run misses an item if the item's page is gone, or if the run is complete and lacks the item with no failure to
+explain that. The first miss starts the grace. A miss after the grace delists the item; any observation ends both.
+"""
 
 from datetime import timedelta
 
-from scrapeledger.batch.columns import FAILED, GONE, ITEM
-from scrapeledger.batch.rows import rows_of
+from scrapeledger.batch.columns import FAILED, GONE
+from scrapeledger.batch.rows import items_of, rows_of
 from scrapeledger.sql import count, literal
 from scrapeledger.store.apply.guards import EXTRA_GRACE, doubts_misses
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps
@@ -11,30 +15,22 @@ from scrapeledger.store.tables import Kind, WorkTables
 
 
 def count_present(work: WorkTables) -> int:
+    """The items that are listed, and that no run has missed since they were seen."""
     return count(work.db, f"SELECT count(*) FROM {work.items} WHERE delisted_at IS NULL AND _missing_since IS NULL")
 
 
 def apply_misses(work: WorkTables, run: OpenRun) -> None:
-    """Call at the run's end, when all of its observations are in."""
-    db, batch = work.db, run.batch
-    if not (batch.run.complete or batch.info.counts.gone) or not _find_missed(work, run):
+    """Record the run's misses, and delist what is overdue. All of its observations must be in."""
+    batch = run.batch
+    has_evidence = batch.run.complete or batch.info.counts.gone
+    if not has_evidence or not _find_missed(work, run):
         return
-    newly_missed = count(db, "SELECT count(*) FROM missed WHERE _missing_since IS NULL")
-    held = doubts_misses(run, newly_missed)
-    run.outcome.held_misses = newly_missed if held else 0
-    ended_at = literal(batch.run.ended_at)
-    db.execute(
-        f"""UPDATE {work.items} SET _missing_since = {ended_at}, _miss_held = {held}, _digest = NULL
-            WHERE id IN (SELECT id FROM missed WHERE _missing_since IS NULL)"""
-    )
-    grace = timedelta(days=batch.info.delist_after_days)
-    run.outcome.delisted = count(
-        db,
-        f"""CREATE OR REPLACE TEMP TABLE overdue AS FROM missed
-            WHERE coalesce(_missing_since, {ended_at})
-                <= CASE WHEN coalesce(_miss_held, {held}) THEN $held_before ELSE $before END""",
-        {"before": run.run.end[0] - grace, "held_before": run.run.end[0] - grace - EXTRA_GRACE},
-    )
+    newly_missed = count(work.db, "SELECT count(*) FROM missed WHERE _missing_since IS NULL")
+    held = doubts_misses(batch, newly_missed, run.present_before)
+    if held:
+        run.outcome.held_misses = newly_missed
+    _start_grace(work, run, held=held)
+    run.outcome.delisted = _find_overdue(work, run, held=held)
     if run.outcome.delisted:
         run.outcome.changes += run.outcome.delisted
         _delist(work, run)
@@ -60,7 +56,7 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
         ), failed_pages AS (
             -- A page that gave items did not fail, although one of its rows may have.
             SELECT unnest([url, requested_url]) AS page FROM failed
-            ANTI JOIN (SELECT capture_id FROM {rows} WHERE outcome = {literal(ITEM)}) USING (capture_id)
+            ANTI JOIN (SELECT capture_id FROM {items_of(batch)}) USING (capture_id)
         )
         SELECT item.id, item.source_id, item.url, item.last_seen, _version, _missing_since, _miss_held,
             coalesce(by_url.capture_id, by_request.capture_id) AS gone_in
@@ -71,6 +67,27 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
             AND NOT EXISTS (FROM failed WHERE failed.source_id = item.source_id)
             AND NOT EXISTS (FROM failed_pages WHERE page = item.url)
             AND NOT EXISTS (FROM failed_pages WHERE page = item.requested_url))""",
+    )
+
+
+def _start_grace(work: WorkTables, run: OpenRun, *, held: bool) -> None:
+    """Without its digest, the item's next observation goes through the field rules, which end the grace."""
+    work.db.execute(
+        f"""UPDATE {work.items}
+            SET _missing_since = {literal(run.batch.run.ended_at)}, _miss_held = {held}, _digest = NULL
+            WHERE id IN (SELECT id FROM missed WHERE _missing_since IS NULL)"""
+    )
+
+
+def _find_overdue(work: WorkTables, run: OpenRun, *, held: bool) -> int:
+    """Fill the table `overdue` with the missed items whose grace is over."""
+    grace = timedelta(days=run.batch.info.delist_after_days)
+    return count(
+        work.db,
+        f"""CREATE OR REPLACE TEMP TABLE overdue AS FROM missed
+            WHERE coalesce(_missing_since, {literal(run.batch.run.ended_at)})
+                <= CASE WHEN coalesce(_miss_held, {held}) THEN $held_before ELSE $before END""",
+        {"before": run.planned.end[0] - grace, "held_before": run.planned.end[0] - grace - EXTRA_GRACE},
     )
 
 

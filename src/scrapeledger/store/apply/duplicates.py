@@ -10,9 +10,10 @@ from scrapeledger.store.plan import split_into_sightings
 from scrapeledger.store.tables import WorkTables
 
 
-def settle_duplicates(work: WorkTables, run: OpenRun, losers: str) -> None:
-    """Leave in `run.rows` one row for each sighting of an item. The table `losers` must outlive the run."""
+def settle_duplicates(work: WorkTables, run: OpenRun, number: int) -> None:
+    """Leave in `run.rows` one row for each sighting of an item. `number` tells the runs of a stretch apart."""
     db = work.db
+    losers = f"losers_{number}"
     repeated = f"SELECT source_id FROM ({run.rows}) GROUP BY source_id HAVING count(*) > 1"
     # Counting hashes is quicker, and a collision only leads on to the exact test.
     if count(db, f"SELECT count(DISTINCT hash(source_id)) FROM ({run.rows})") == run.batch.info.counts.items:
@@ -35,7 +36,8 @@ def settle_duplicates(work: WorkTables, run: OpenRun, losers: str) -> None:
     )
     for sighting in column(db, "SELECT DISTINCT _sighting FROM conflicts ORDER BY 1"):
         earlier = f"(FROM copies ANTI JOIN {losers} USING (_row) WHERE _sighting = {sighting - 1})"
-        db.execute(f"INSERT INTO {losers} {_outvoted(fields, sighting, work.items if sighting == 1 else earlier)}")
+        stored = work.items if sighting == 1 else earlier
+        db.execute(f"INSERT INTO {losers} {_outvoted(fields, sighting, stored)}")
     run.rows = f"FROM ({run.rows}) ANTI JOIN {losers} USING (_row)"
 
 

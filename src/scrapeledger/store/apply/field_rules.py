@@ -3,6 +3,7 @@
 The work goes in layers, each a select list over the one before. For a field `f`, the layers name:
 
     read:f     the new reading                 unread:f   there is none: unreadable, held, or outside the schema
+    last:f     the value that was logged last
     earlier:f  the new version's reading of the item's previous capture
     later:f    the old version's reading of the new capture, where there is no `earlier`
     before:f, after:f    the two values to compare, both as one version reads them wherever that is known
@@ -19,28 +20,35 @@ from scrapeledger.sql import TYPES, literal, name, to_json
 from scrapeledger.store.apply.open_run import OpenRun
 from scrapeledger.store.tables import NEVER, Kind, drifted_from, logged_value, stale, stale_currency
 
+_OLD_CURRENCY = name(f"before:{CURRENCY}")
+_NEW_CURRENCY = name(f"after:{CURRENCY}")
+
 
 @dataclass(frozen=True)
-class Event:
-    """An event, and when it happens."""
+class PossibleEvent:
+    """An event as a SQL struct, and the condition on which it happens."""
 
     condition: str
     record: str
 
 
-def event(condition: str, field: str, kind: str, step: int, old: str, new: str, **more: str) -> Event:
+def event(condition: str, field: str, kind: str, step: int, old: str, new: str, **more: str) -> PossibleEvent:
+    """Every argument but `field` and `step` is SQL. `more` sets further columns of the event."""
     parts = {"field": literal(field), "kind": kind, "step": f"{step}::TINYINT", "old_value": old, "new_value": new}
     parts |= {"cause": "NULL::VARCHAR", "old_currency": "NULL::VARCHAR", "new_currency": "NULL::VARCHAR"}
     parts |= {"previous_seen_at": "last_seen"} | more
-    return Event(condition, "{" + ", ".join(f"'{key}': {value}" for key, value in parts.items()) + "}")
+    return PossibleEvent(condition, "{" + ", ".join(f"'{key}': {value}" for key, value in parts.items()) + "}")
 
 
 def beyond_tolerance(old: str, new: str, spec: Field) -> str:
+    """The test that two values differ, by more than the field's tolerance if it has one."""
     beyond = f" AND coalesce(TRY(abs({new} - {old}) > {literal(spec.tolerance)}), true)" if spec.tolerance else ""
     return f"{new} IS DISTINCT FROM {old}{beyond}"
 
 
 class FieldUpdate:
+    """The SQL for one field in one run. Its methods give the layers, in their order."""
+
     def __init__(self, field: str, schema: Schema, run: OpenRun, *, across_versions: bool) -> None:
         info = run.batch.info
         self.field = field
@@ -51,20 +59,27 @@ class FieldUpdate:
         self.version = literal(run.batch.version)
         self.across_versions = across_versions
         self.priced = schema.is_priced(field)
-        self.value, self.stale = name(field), stale(field)
-        self.read, self.unread, self.earlier, self.later, self.logged, self.before, self.after, self.changed = (
-            name(f"{part}:{field}")
-            for part in ("read", "unread", "earlier", "later", "last", "before", "after", "changed")
-        )
+        self.value = name(field)
+        self.stale = stale(field)
+        self.read = name(f"read:{field}")
+        self.unread = name(f"unread:{field}")
+        self.earlier = name(f"earlier:{field}")
+        self.later = name(f"later:{field}")
+        self.logged = name(f"last:{field}")
+        self.before = name(f"before:{field}")
+        self.after = name(f"after:{field}")
+        self.changed = name(f"changed:{field}")
         self.old_currency = name(f"old_currency:{field}")
 
     def is_unread(self, observed: str) -> str:
+        """The test that the row `observed` has no reading of the field."""
         if not self.in_batch:
             return "true"
         unreadable = "true" if self.held else has_error(f"{observed}.errors", self.field)
         return f"({observed}.{self.value} IS NULL AND {unreadable})"
 
     def first_sighting(self) -> list[str]:
+        """The field's columns for a new item, over `seen`."""
         return [f"seen.{self.value}", f"CASE WHEN {self.is_unread('seen')} THEN {NEVER} END AS {self.stale}"]
 
     def gather(self) -> list[str]:
@@ -84,13 +99,16 @@ class FieldUpdate:
         ]
 
     def align(self) -> list[str]:
+        """The layer of `before` and `after`."""
         parser_moved = f"{self.earlier} IS NOT NULL AND {self.earlier} IS DISTINCT FROM {self.value}"
         before = f"CASE WHEN {parser_moved} THEN {self.earlier} ELSE {self.logged} END"
         after = f"CASE WHEN {self.unread} THEN {before} ELSE coalesce({self.later}, {self.read}) END"
         return [f"{before} AS {self.before}", f"{after} AS {self.after}"]
 
     def compare(self) -> list[str]:
-        differs, columns = self._moved, []
+        """The layer of `changed`."""
+        differs = self._moved
+        columns = []
         if self.priced:
             # A stale price keeps its own currency, unless that is the item's, which a deploy may have corrected.
             in_items_currency = f"{self.stale} IS NULL OR {stale_currency(self.field)} = {name(CURRENCY)}"
@@ -102,6 +120,7 @@ class FieldUpdate:
         return [*columns, f"{self._comparable} AND ({differs}) AS {self.changed}"]
 
     def new_state(self) -> list[str]:
+        """The field's columns in the item's next row."""
         value = f"CASE WHEN {self.unread} THEN coalesce({self.earlier}, {self.value}) ELSE {self.read} END"
         columns = [
             f"{value} AS {self.value}",
@@ -116,7 +135,8 @@ class FieldUpdate:
             columns.append(f"CASE WHEN {self.unread} THEN {currency} END AS {stale_currency(self.field)}")
         return columns
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[PossibleEvent]:
+        """What may be logged: a change, a first reading, and across versions what only the deploy moved."""
         if not self.spec.track:
             return []
         last_read = f"coalesce({self.stale}, last_seen)"
@@ -139,7 +159,7 @@ class FieldUpdate:
             events.append(self._event(moved_later, Kind.PARSER, 3, compared, self.read))
         return events
 
-    def _event(self, condition: str, kind: str, step: int, old: str, new: str, **more: str) -> Event:
+    def _event(self, condition: str, kind: str, step: int, old: str, new: str, **more: str) -> PossibleEvent:
         if self.priced:
             more |= {"old_currency": self.old_currency, "new_currency": _NEW_CURRENCY}
         return event(
@@ -174,6 +194,3 @@ class FieldUpdate:
     @property
     def _parser_moved_later(self) -> str:
         return f"{self.after} IS DISTINCT FROM {self.read}"
-
-
-_OLD_CURRENCY, _NEW_CURRENCY = name(f"before:{CURRENCY}"), name(f"after:{CURRENCY}")

@@ -1,29 +1,33 @@
-"""The guards that judge a run against the state before it. The reparse guard is in `batch.choice`."""
+"""The three guards, which hold back what looks like breakage until a person accepts the batch.
+
+Each depends only on the batches and on the state before the run, so a replay judges as the first ingest did.
+"""
 
 from datetime import timedelta
 
-from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.rows import (
-    has_error,
-)
-from scrapeledger.showing import counted
+from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import has_error
 from scrapeledger.sql import commas, name, row
-from scrapeledger.store.apply.open_run import OpenRun
-from scrapeledger.store.plan import GUARD_MINIMUM, trips_guard
 from scrapeledger.store.tables import WorkTables
 
+GUARD_MINIMUM = 10
+"""Fewer items than this never trip a guard."""
 EXTRA_GRACE = timedelta(days=7)
+"""How much longer a doubted miss must last."""
 
 
-def emptied_fields(work: WorkTables, run: OpenRun) -> dict[str, int]:
-    """Tracked fields that the run turns to null in over half of its items, as a broken selector does."""
-    info = run.batch.info
+def emptied_fields(work: WorkTables, batch: Batch, rows: str) -> dict[str, int]:
+    """The field guard: tracked fields that `rows` turn to null in over half of the items, as a broken selector does.
+
+    Gives the number of items for each. Those keep their stored values, which become stale.
+    """
+    info = batch.info
     suspects = [
         field
         for field in info.schema.tracked
         if field not in info.omitted and info.counts.items - info.counts.filled[field] >= GUARD_MINIMUM
     ]
-    if not suspects or run.batch.accepted:
+    if not suspects or batch.accepted:
         return {}
     # Most suspects are fields that the source never fills; this spares the join for them.
     stored = row(work.db, f"SELECT {commas(f'count({name(field)})' for field in suspects)} FROM {work.items}")
@@ -37,25 +41,32 @@ def emptied_fields(work: WorkTables, run: OpenRun) -> dict[str, int]:
     given, *emptied = row(
         work.db,
         f"""SELECT count(*), {turned}
-            FROM (SELECT source_id, {absent} FROM ({run.rows}) GROUP BY source_id) given
+            FROM (SELECT source_id, {absent} FROM ({rows}) GROUP BY source_id) given
             LEFT JOIN {work.items} item USING (source_id)""",
     )
-    return {field: number for field, number in zip(suspects, emptied, strict=True) if trips_guard(number, given)}
+    return {field: number for field, number in zip(suspects, emptied, strict=True) if _trips(number, given)}
 
 
-def doubts_misses(run: OpenRun, newly_missed: int) -> bool:
-    """Over half of the catalogue rarely goes in a day; more often the crawl saw only part of it."""
-    return not run.batch.accepted and trips_guard(newly_missed, run.present_before)
+def doubts_misses(batch: Batch, newly_missed: int, present_before: int) -> bool:
+    """The miss guard: over half of the items rarely go in a day; more often the crawl saw only part of the site."""
+    return not batch.accepted and _trips(newly_missed, present_before)
 
 
-def reason_held(outcome: Outcome | None) -> str:
-    reasons = []
-    if outcome and outcome.held_fields:
-        fields, most = ", ".join(outcome.held_fields), max(outcome.held_fields.values())
-        reasons.append(f"{fields} turned to null in {counted(most, 'item')}, so the stored values are kept")
-    if outcome and outcome.held_misses:
-        reasons.append(
-            f"{counted(outcome.held_misses, 'item')} went missing at once, over half of those listed, "
-            f"so delisting them will take {EXTRA_GRACE.days} days more"
-        )
-    return "; ".join(reasons)
+def refuses_reparse(old: Batch, new: Batch) -> str | None:
+    """The reparse guard: why `new` may not take the place of `old`, as in "loses 11 of 12 rows"."""
+    if new.accepted:
+        return None
+    had, has = old.info.counts, new.info.counts
+    lost = had.items - has.items
+    if _trips(lost, had.items):
+        return f"loses {lost:,} of {had.items:,} rows"
+    for field, filled in had.filled.items():
+        emptied = filled - has.filled.get(field, 0)
+        if _trips(emptied, filled):
+            return f"empties {field} in {emptied:,} of the {filled:,} rows that have it"
+    return None
+
+
+def _trips(affected: int, total: int) -> bool:
+    """The test that all three share: over half, and enough items to mean something."""
+    return affected >= GUARD_MINIMUM and affected * 2 > total

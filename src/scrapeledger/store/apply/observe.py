@@ -1,13 +1,15 @@
-"""The one set-based step: apply at most one observation of each item."""
+"""The one set-based step: apply at most one observation of each item.
+
+The observations that differ from the one before go into the table `moved`. For known items, the field rules turn those
+into `judged`: each item's next row and its events. The rest are new items.
+"""
 
 from collections.abc import Iterable
 
-from scrapeledger.batch.base import READINGS
-from scrapeledger.batch.columns import ITEM, OTHER_READINGS
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.rows import rows_of
+from scrapeledger.batch.rows import items_of, other_readings_of
 from scrapeledger.config.schema import Schema
-from scrapeledger.sql import TYPES, column, commas, count, literal, name, parquet, row
+from scrapeledger.sql import TYPES, column, commas, count, literal, name, row
 from scrapeledger.store.apply.field_rules import FieldUpdate, event
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, typed_fields
 from scrapeledger.store.plan import Plan, PlannedRun
@@ -18,107 +20,8 @@ ROWS_IN_MEMORY = 2_000_000
 _STAMPS = {"last_seen", "_batch", "_capture_uuid", "_capture_name"}
 
 
-def move_stamps(work: WorkTables, batch: Batch, rows: str) -> None:
-    """All that an unchanged item needs."""
-    _update(
-        work,
-        f"""last_seen = new.fetched_at, _batch = {batch.info.id},
-            _capture_uuid = new._capture_uuid, _capture_name = new._capture_name""",
-        f"SELECT source_id, fetched_at, {capture_columns('capture_id')} FROM ({rows})",
-        batch.info.counts.items,
-    )
-
-
-def store_judged(work: WorkTables, judged: int) -> None:
-    """The table `judged` holds items' next rows, each with its present one as `_old`.
-
-    An update rewrites its whole column, which is cheap for numbers. Rows whose text moved are replaced instead.
-    """
-    db = work.db
-    types = {
-        name(found): kind for found, kind, *_ in db.execute(f"DESCRIBE {work.items}").fetchall() if found not in _STAMPS
-    }
-    moved = {each: f"{each} IS DISTINCT FROM _old.{each}" for each in types}
-    text_moved = " OR ".join(moved[each] for each, kind in types.items() if kind in ("VARCHAR", "JSON"))
-    tests = commas(f"bool_or({test}) FILTER (NOT ({text_moved}))" for test in moved.values())
-    any_text_moved, *flags = row(db, f"SELECT bool_or({text_moved}), {tests} FROM judged")
-    if columns := [each for each, flag in zip(moved, flags, strict=True) if flag]:
-        assignments = commas(f"{each} = new.{each}" for each in columns)
-        _update(work, assignments, f"SELECT source_id, {commas(columns)} FROM judged WHERE NOT ({text_moved})", judged)
-    if any_text_moved:
-        db.execute(
-            f"""DELETE FROM {work.items} WHERE id IN (SELECT id FROM judged WHERE {text_moved});
-                INSERT INTO {work.items} BY NAME SELECT {commas([*types, *_STAMPS])} FROM judged WHERE {text_moved}"""
-        )
-
-
-def _update(work: WorkTables, assignments: str, rows: str, at_most: int) -> None:
-    """DuckDB updates rows ten times faster in their stored order.
-
-    So the join must scan the items, as written, and must fit in memory: one that spills gives its rows in any order.
-    """
-    db, key, parts = work.db, "source_id", ["true"]
-    if at_most > ROWS_IN_MEMORY:
-        db.execute(
-            f"""CREATE OR REPLACE TEMP TABLE by_id AS
-                SELECT item.id, new.* EXCLUDE (source_id) FROM {work.items} item JOIN ({rows}) new USING (source_id)"""
-        )
-        ranges = column(db, f"SELECT DISTINCT id // {ROWS_IN_MEMORY} FROM by_id")
-        key, rows, parts = "id", "FROM by_id", [f"id // {ROWS_IN_MEMORY} = {number}" for number in ranges]
-    for part in parts:
-        db.execute(
-            f"""SET disabled_optimizers = 'join_order, build_side_probe_side';
-                UPDATE {work.items} item SET {assignments}
-                FROM (FROM ({rows}) WHERE {part}) new WHERE new.{key} = item.{key};
-                RESET disabled_optimizers"""
-        )
-    db.execute("DROP TABLE IF EXISTS by_id")
-
-
-def readings_across(plan: Plan, run: PlannedRun, earlier_batches: Iterable[int], schema: Schema) -> str | None:
-    """A query for the readings that link `run` to items last seen in `earlier_batches`, if there are any.
-
-    `parse` leaves them in the later-parsed of two neighbouring batches. A replaced batch is a reading too.
-    """
-    choices = {choice.counted.info.id: choice for choice in plan.choices}
-    earlier = [choices[batch_id] for batch_id in earlier_batches]
-    rivals = [choice.reading_by(run.batch.version) for choice in earlier]
-    rivals += [run.choice.reading_by(choice.counted.version) for choice in earlier]
-    carriers = [run.batch, *(choice.counted for choice in earlier)]
-    parts = readings_in(plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values(), schema)
-    if not parts:
-        return None
-    # Duplicates on one page that disagree prove nothing.
-    agreed = "".join(
-        f", CASE WHEN min({field}) = max({field}) THEN min({field}) END AS {field}"
-        for field in map(name, schema.fields)
-    )
-    return f"SELECT source_id, capture_id, _version {agreed} FROM ({parts}) GROUP BY source_id, capture_id, _version"
-
-
-def readings_in(plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], schema: Schema) -> str:
-    """The `other_readings` of `carriers`, the rows of `rivals`, and what the base kept of pruned ones."""
-    selected = [
-        (batch, f"(SELECT source_id, unnest({OTHER_READINGS}, recursive := true) FROM {rows_of(batch)})")
-        for batch in carriers
-        if batch.info.has_other_readings
-    ]
-    selected += [(batch, f"{rows_of(batch)} WHERE outcome = {literal(ITEM)}") for batch in rivals]
-    parts = [
-        f"SELECT source_id, capture_id, {literal(batch.version)} AS _version {typed_fields(batch, schema)} FROM {rows}"
-        for batch, rows in selected
-        if batch.exists()
-    ]
-    if plan.base and READINGS in plan.base.manifest.digests:
-        # The empty part supplies fields that were added since the base was written.
-        parts.append(f"FROM {parquet(plan.base.folder / READINGS)}")
-        fields = "".join(f", NULL::{TYPES[spec.type]} AS {name(field)}" for field, spec in schema.fields.items())
-        parts.append(f"SELECT NULL::VARCHAR AS source_id {fields} WHERE false")
-    return " UNION ALL BY NAME ".join(parts)
-
-
 def observe(work: WorkTables, plan: Plan, run: OpenRun, rows: str) -> None:
-    """Most observations equal the one before, and only move its stamps. The rest go through the field rules."""
+    """Apply `rows`. Most equal the observation before, and only move its stamps."""
     db = work.db
     digested = f"(SELECT *, {_digest(run)} AS _digest FROM ({rows}))"
     if not count(db, f"SELECT count(*) FROM (FROM {work.items} LIMIT 1)"):
@@ -130,9 +33,9 @@ def observe(work: WorkTables, plan: Plan, run: OpenRun, rows: str) -> None:
             FROM {digested} ANTI JOIN (SELECT source_id, _digest FROM {work.items}) USING (source_id, _digest)""",
     )
     known = _judge_known_items(work, plan, run) if moved else 0
-    move_stamps(work, run.batch, rows)
+    _move_stamps(work, run.batch, rows)
     if known:
-        store_judged(work, known)
+        _store_judged(work, known)
         _record_events(work, run)
     if moved > known:
         _add_new_items(work, run, "(FROM moved ANTI JOIN judged USING (source_id))")
@@ -204,7 +107,9 @@ def _join_readings(work: WorkTables, plan: Plan, run: OpenRun) -> str:
     version = literal(run.batch.version)
     crossing = f"FROM {work.items} SEMI JOIN moved USING (source_id) WHERE _version <> {version}"
     earlier_batches = column(work.db, f"SELECT DISTINCT _batch {crossing}")
-    readings = readings_across(plan, run.run, earlier_batches, work.schema) if earlier_batches else None
+    if not earlier_batches:
+        return ""
+    readings = _readings_across(plan, run.planned, earlier_batches, work.schema)
     if readings is None:
         return ""
     work.db.execute(f"CREATE OR REPLACE TEMP TABLE readings AS {readings}")
@@ -225,3 +130,103 @@ def _record_events(work: WorkTables, run: OpenRun) -> None:
             INSERT INTO {work.events} BY NAME SELECT *, {event_stamps(run.batch)} FROM happened"""
     )
     run.outcome.changes += count(work.db, f"SELECT count(*) FROM happened WHERE kind = {Kind.CHANGE}")
+
+
+def _readings_across(plan: Plan, run: PlannedRun, earlier_batches: Iterable[int], schema: Schema) -> str | None:
+    """A query for the readings that link `run` to items last seen in `earlier_batches`, if there are any.
+
+    `parse` leaves them in the later-parsed of two neighbouring batches. A replaced batch is a reading too.
+    """
+    choices = {choice.counted.info.id: choice for choice in plan.choices}
+    earlier = [choices[batch_id] for batch_id in earlier_batches]
+    rivals = [choice.reading_by(run.batch.version) for choice in earlier]
+    rivals += [run.choice.reading_by(choice.counted.version) for choice in earlier]
+    carriers = [run.batch, *(choice.counted for choice in earlier)]
+    parts = readings_in(plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values(), schema)
+    if not parts:
+        return None
+    # Duplicates on one page that disagree prove nothing.
+    agreed = "".join(
+        f", CASE WHEN min({field}) = max({field}) THEN min({field}) END AS {field}"
+        for field in map(name, schema.fields)
+    )
+    return f"SELECT source_id, capture_id, _version {agreed} FROM ({parts}) GROUP BY source_id, capture_id, _version"
+
+
+def readings_in(plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], schema: Schema) -> str:
+    """The `other_readings` of `carriers`, the rows of `rivals`, and what the base kept of pruned ones."""
+    selected = [(batch, other_readings_of(batch)) for batch in carriers if batch.info.has_other_readings]
+    selected += [(batch, items_of(batch)) for batch in rivals]
+    parts = [
+        f"SELECT source_id, capture_id, {literal(batch.version)} AS _version {typed_fields(batch, schema)} FROM {rows}"
+        for batch, rows in selected
+        if batch.exists()
+    ]
+    if plan.base and plan.base.readings:
+        # The empty part supplies fields that were added since the base was written.
+        parts.append(f"FROM {plan.base.readings}")
+        fields = "".join(f", NULL::{TYPES[spec.type]} AS {name(field)}" for field, spec in schema.fields.items())
+        parts.append(f"SELECT NULL::VARCHAR AS source_id {fields} WHERE false")
+    return " UNION ALL BY NAME ".join(parts)
+
+
+def _move_stamps(work: WorkTables, batch: Batch, rows: str) -> None:
+    """All that an unchanged item needs."""
+    _update(
+        work,
+        f"""last_seen = new.fetched_at, _batch = {batch.info.id},
+            _capture_uuid = new._capture_uuid, _capture_name = new._capture_name""",
+        f"SELECT source_id, fetched_at, {capture_columns('capture_id')} FROM ({rows})",
+        batch.info.counts.items,
+    )
+
+
+def _store_judged(work: WorkTables, judged: int) -> None:
+    """The table `judged` holds items' next rows, each with its present one as `_old`.
+
+    An update rewrites its whole column, which is cheap for numbers. Rows whose text moved are replaced instead.
+    """
+    db = work.db
+    types = {
+        name(found): kind for found, kind, *_ in db.execute(f"DESCRIBE {work.items}").fetchall() if found not in _STAMPS
+    }
+    moved = {each: f"{each} IS DISTINCT FROM _old.{each}" for each in types}
+    text_moved = " OR ".join(moved[each] for each, kind in types.items() if kind in ("VARCHAR", "JSON"))
+    tests = commas(f"bool_or({test}) FILTER (NOT ({text_moved}))" for test in moved.values())
+    any_text_moved, *flags = row(db, f"SELECT bool_or({text_moved}), {tests} FROM judged")
+    columns = [each for each, flag in zip(moved, flags, strict=True) if flag]
+    if columns:
+        assignments = commas(f"{each} = new.{each}" for each in columns)
+        _update(work, assignments, f"SELECT source_id, {commas(columns)} FROM judged WHERE NOT ({text_moved})", judged)
+    if any_text_moved:
+        db.execute(
+            f"""DELETE FROM {work.items} WHERE id IN (SELECT id FROM judged WHERE {text_moved});
+                INSERT INTO {work.items} BY NAME SELECT {commas([*types, *_STAMPS])} FROM judged WHERE {text_moved}"""
+        )
+
+
+def _update(work: WorkTables, assignments: str, rows: str, at_most: int) -> None:
+    """DuckDB updates rows ten times faster in their stored order.
+
+    So the join must scan the items, as written, and must fit in memory: one that spills gives its rows in any order.
+    """
+    db = work.db
+    key = "source_id"
+    parts = ["true"]
+    if at_most > ROWS_IN_MEMORY:
+        db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE by_id AS
+                SELECT item.id, new.* EXCLUDE (source_id) FROM {work.items} item JOIN ({rows}) new USING (source_id)"""
+        )
+        ranges = column(db, f"SELECT DISTINCT id // {ROWS_IN_MEMORY} FROM by_id")
+        key = "id"
+        rows = "FROM by_id"
+        parts = [f"id // {ROWS_IN_MEMORY} = {number}" for number in ranges]
+    for part in parts:
+        db.execute(
+            f"""SET disabled_optimizers = 'join_order, build_side_probe_side';
+                UPDATE {work.items} item SET {assignments}
+                FROM (FROM ({rows}) WHERE {part}) new WHERE new.{key} = item.{key};
+                RESET disabled_optimizers"""
+        )
+    db.execute("DROP TABLE IF EXISTS by_id")

@@ -14,7 +14,9 @@ from scrapeledger.store.plan import PlannedRun
 
 @dataclass
 class OpenRun:
-    run: PlannedRun
+    """A run that is being applied, and what is known of it so far."""
+
+    planned: PlannedRun
     rows: str
     """A query for its observations: the item rows, less the duplicates that lost."""
     repeats: bool = False
@@ -25,7 +27,7 @@ class OpenRun:
 
     @property
     def batch(self) -> Batch:
-        return self.run.batch
+        return self.planned.batch
 
 
 def item_rows(batch: Batch, schema: Schema) -> str:
@@ -38,13 +40,15 @@ def item_rows(batch: Batch, schema: Schema) -> str:
 
 def typed_fields(batch: Batch, schema: Schema) -> str:
     """Columns to append to a select list. A field outside the batch's schema is null."""
-    return "".join(
-        f", {name(field) if field in batch.info.fields_read else 'NULL'}::{TYPES[spec.type]} AS {name(field)}"
-        for field, spec in schema.fields.items()
-    )
+    columns = ""
+    for field_name, spec in schema.fields.items():
+        value = name(field_name) if field_name in batch.info.fields_read else "NULL"
+        columns += f", {value}::{TYPES[spec.type]} AS {name(field_name)}"
+    return columns
 
 
 def event_stamps(batch: Batch) -> str:
+    """The columns with which an event names the run and the code behind it."""
     info = batch.info
     return f"""{literal(info.run.id)} AS run_id, {literal(info.parsed_at)} AS parsed_at,
         {literal(batch.version)} AS extractor_version, {literal(info.extractor.git_commit)} AS git_commit,

@@ -12,10 +12,13 @@ from scrapeledger.store.tables import Kind, WorkTables, logged_value
 
 
 def apply_stretch(work: WorkTables, plan: Plan, stretch: Stretch) -> dict[int, Outcome]:
-    """Each run is judged at its start and counts its misses at its end. Observations fall in between."""
+    """Apply the runs, and give each batch's outcome by its id.
+
+    A run meets the field guard at its start and counts its misses at its end. Observations fall in between.
+    """
     runs = [OpenRun(run, item_rows(run.batch, work.schema)) for run in stretch.runs]
-    starts = [(run.run.start, False, number) for number, run in enumerate(runs)]
-    ends = [(run.run.end, True, number) for number, run in enumerate(runs)]
+    starts = [(run.planned.start, False, number) for number, run in enumerate(runs)]
+    ends = [(run.planned.end, True, number) for number, run in enumerate(runs)]
     under_way: dict[int, OpenRun] = {}
     since: Moment | None = None
     for moment, is_end, number in sorted(starts + ends):
@@ -33,20 +36,21 @@ def apply_stretch(work: WorkTables, plan: Plan, stretch: Stretch) -> dict[int, O
 
 
 def _begin(work: WorkTables, run: OpenRun, number: int) -> None:
-    settle_duplicates(work, run, losers=f"losers_{number}")
+    settle_duplicates(work, run, number)
     run.present_before = count_present(work)
-    run.outcome.held_fields = emptied_fields(work, run)
-    for field, tracked in run.run.tracking_turned.items():
+    run.outcome.held_fields = emptied_fields(work, run.batch, run.rows)
+    for field, tracked in run.planned.tracking_turned.items():
         _mark_tracking(work, run, field, tracked)
 
 
 def _mark_tracking(work: WorkTables, run: OpenRun, field: str, tracked: bool) -> None:
     """While a field is untracked its history is unknown, and `products_at` must say so."""
+    side = "new_value" if tracked else "old_value"
     value = to_json(logged_value(work.schema, field, "item"), work.schema.fields[field].type)
     work.db.execute(
         f"""INSERT INTO {work.events} BY NAME
             SELECT id AS item_id, source_id, {literal(field)} AS field, {Kind.TRACKING} AS kind, -1 AS step,
-                {value} AS {"new_value" if tracked else "old_value"},
+                {value} AS {side},
                 {literal(run.batch.run.started_at)} AS changed_at, {event_stamps(run.batch)}
             FROM {work.items} item WHERE {name(field)} IS NOT NULL"""
     )
@@ -67,7 +71,7 @@ def _observe_between(
     for number, run in runs.items():
         position = f"(fetched_at, {literal(run.batch.run.id)})"
         due[number] = f"FROM ({run.rows}) WHERE {position} <= {_sql(until)}"
-        if since and since > run.run.start:
+        if since and since > run.planned.start:
             due[number] += f" AND {position} > {_sql(since)}"
     _observe_in_rounds(work, plan, runs, due)
 
