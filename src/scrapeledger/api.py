@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from scrapeledger.audit.compare.comparison import Comparison
     from scrapeledger.audit.evidence import Trace
     from scrapeledger.audit.health.status import SourceStatus
-    from scrapeledger.audit.stats import Group
+    from scrapeledger.audit.stats import Stats
     from scrapeledger.audit.verify.findings import Verification
     from scrapeledger.commands.init.start import Start
     from scrapeledger.commands.prune import Pruned
@@ -329,15 +329,14 @@ class Workspace:
         since: When | None = None,
         until: When | None = None,
         field: Names = (),
-    ) -> Results[Group]:
+    ) -> Stats:
         """Each field's fill rate, true rate or median, and branches, for each day or version."""
         from scrapeledger.audit.stats import stats
 
         if by not in ("day", "version"):
             raise UsageError(f"`by` is 'day' or 'version', not {by!r}.")
         with self._command() as reporter:
-            groups = stats(self._layout, source, reporter, by, _window(since, until), _names(field))
-        return Results(groups, reporter.result.findings)
+            return stats(self._layout, source, reporter, by, _window(since, until), _names(field))
 
     # Look after
 

@@ -16,8 +16,8 @@ from support.histories import JOB, catalogue, write_run
 ALWAYS = Window()
 
 
-def groups(workspace, by="day", window=ALWAYS, fields=()):
-    return [group.as_json(by) for group in stats(workspace, "shop", Reporter(), by, window, fields)]
+def periods(workspace, by="day", window=ALWAYS, fields=()):
+    return [period.as_json() for period in stats(workspace, "shop", Reporter(), by, window, fields)]
 
 
 def test_rates_are_of_items_and_shares_are_of_values(workspace):
@@ -28,8 +28,8 @@ def test_rates_are_of_items_and_shares_are_of_values(workspace):
         via=lambda n: "rescue" if n == 1 else "main",
     )
     write_run(workspace, 0, items, failed=3)
-    (day,) = groups(workspace)
-    assert (day["day"], day["rows"], day["failed"]) == ("2026-03-01", 8, 3)
+    (day,) = periods(workspace)
+    assert (str(day["day"]), day["rows"], day["failed"]) == ("2026-03-01", 8, 3)
     assert day["fields"]["in_stock"] == {"fill_rate": 0.5, "true_rate": 0.25, "branches": {}}
     branches = {"main": 0.75, "rescue": 0.25}
     assert day["fields"]["price_cents"] == {"fill_rate": 0.625, "median": 200, "currency": "EUR", "branches": branches}
@@ -41,51 +41,51 @@ def test_medians_are_exact_over_several_runs(workspace):
     ratings = [[Decimal(chance.randrange(50)) / 10 for _ in range(size)] for size in (1, 2, 7, 10)]
     for day, values in enumerate(ratings):
         write_run(workspace, day, catalogue(len(values), rating=values.__getitem__))
-    assert [day["fields"]["rating"]["median"] for day in groups(workspace)] == list(map(statistics.median, ratings))
-    (version,) = groups(workspace, "version")
+    assert [day["fields"]["rating"]["median"] for day in periods(workspace)] == list(map(statistics.median, ratings))
+    (version,) = periods(workspace, "version")
     assert version["fields"]["rating"]["median"] == statistics.median(value for day in ratings for value in day)
 
 
 def test_a_median_never_mixes_currencies(workspace):
     write_run(workspace, 0, catalogue(5, currency=lambda n: "JPY" if n < 2 else "EUR"))
-    price = groups(workspace)[0]["fields"]["price_cents"]
+    price = periods(workspace)[0]["fields"]["price_cents"]
     assert (price["median"], price["currency"]) == (1300, "EUR")
 
 
 def test_a_reparse_replaces_the_version_that_it_repairs(workspace):
     write_run(workspace, 0, catalogue(), version="old")
     write_run(workspace, 1, catalogue(in_stock=False), version="bug")
-    assert [group["version"] for group in groups(workspace, "version")] == ["old", "bug"]
+    assert [period["version"] for period in periods(workspace, "version")] == ["old", "bug"]
     write_run(workspace, 1, catalogue(), version="fix")
-    found = [(group["version"], group["fields"]["in_stock"]["true_rate"]) for group in groups(workspace, "version")]
+    found = [(period["version"], period["fields"]["in_stock"]["true_rate"]) for period in periods(workspace, "version")]
     assert found == [("old", 1), ("fix", 1)]
 
 
 def test_a_window_cuts_an_import_of_many_days(workspace):
     write_run(workspace, 0, catalogue(5, fetched_at=on_day), origin="import")
-    (version,) = groups(workspace, "version", Window(on_day(1), on_day(2)))
+    (version,) = periods(workspace, "version", Window(on_day(1), on_day(2)))
     assert (version["rows"], version["fields"]["price_cents"]["median"]) == (2, 1150)
-    assert groups(workspace, window=Window(on_day(9))) == []
+    assert periods(workspace, window=Window(on_day(9))) == []
 
 
 def test_a_source_may_move_to_another_schema(workspace):
     write_run(workspace, 0, catalogue())
     write_run(workspace, 1, {"a": {"name": "Cook", "remote": False}}, schema=JOB)
-    assert [(day["table"], list(day["fields"])) for day in groups(workspace, fields=["remote"])] == [
+    assert [(day["table"], list(day["fields"])) for day in periods(workspace, fields=["remote"])] == [
         ("products", []),
         ("jobs", ["remote"]),
     ]
     with pytest.raises(UsageError, match="Did you mean 'remote'"):
-        groups(workspace, fields=["remot"])
+        periods(workspace, fields=["remot"])
 
 
 def test_a_damaged_cache_is_counted_again(workspace):
     write_run(workspace, 0, catalogue())
-    first = groups(workspace)
-    assert groups(workspace) == first
+    first = periods(workspace)
+    assert periods(workspace) == first
     (cached,) = (workspace.scratch / "tallies").iterdir()
     cached.write_bytes(b"\xff{")
-    assert groups(workspace) == first
+    assert periods(workspace) == first
 
 
 def test_a_rate_is_not_rounded_to_all_or_none():

@@ -1,115 +1,36 @@
 """`stats`: how well each field is filled, by day or by extractor version."""
 
-import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal, localcontext
 from typing import Any, Literal
 
-import msgspec
-
+from scrapeledger.audit.tallies import IS_ITEM, RowCounts, add_up, tally_by_day
 from scrapeledger.batch.base import read_bases
-from scrapeledger.batch.columns import FAILED, ITEM
-from scrapeledger.batch.files import check_intact, list_batches
+from scrapeledger.batch.files import list_batches
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.config.schema import CURRENCY, DECIMAL_DIGITS, Schema
 from scrapeledger.errors import UsageError, suggest
+from scrapeledger.results import Finding, Results
 from scrapeledger.showing import counted
-from scrapeledger.sql import Connection, commas, in_memory, literal, name
+from scrapeledger.sql import Connection, in_memory, name
 from scrapeledger.store.plan import make_plan
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.files import atomic
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
-IS_ITEM = f"outcome = {literal(ITEM)}"
-
-
-class FieldTally(msgspec.Struct):
-    rows: int = 0
-    """The items whose batch had this field in its schema."""
-    filled: int = 0
-    true: int = 0
-    branches: dict[str, int] = {}
-
-
-class RowCounts(msgspec.Struct):
-    rows: int = 0
-    failed: int = 0
-    fields: dict[str, FieldTally] = {}
-
-
-def add_up(tallies: Iterable[RowCounts]) -> RowCounts:
-    total = RowCounts()
-    for tally in tallies:
-        total.rows += tally.rows
-        total.failed += tally.failed
-        for field, part in tally.fields.items():
-            whole = total.fields.setdefault(field, FieldTally())
-            whole.rows += part.rows
-            whole.filled += part.filled
-            whole.true += part.true
-            whole.branches = dict(Counter(whole.branches) + Counter(part.branches))
-    return total
-
-
-def tally_by_day(db: Connection, workspace: Layout, batch: Batch) -> dict[date, RowCounts]:
-    """A batch never changes, so it is counted once and the counts are kept among the workspace's caches."""
-    cached = workspace.scratch / "tallies" / f"{batch.info.id:016x}.json"
-    with suppress(OSError, msgspec.MsgspecError):
-        return msgspec.json.decode(cached.read_bytes(), type=dict[date, RowCounts])
-    check_intact(batch)
-    tallies = _count_values(db, batch)
-    for day, field, branch, number in _count_branches(db, batch):
-        if field in tallies[day].fields:
-            tallies[day].fields[field].branches[branch] = number
-    with suppress(OSError), atomic(cached, replace=True) as draft:  # The workspace may be read-only.
-        draft.write_bytes(msgspec.json.encode(tallies))
-    return tallies
-
-
-def _count_values(db: Connection, batch: Batch) -> dict[date, RowCounts]:
-    fields, types = batch.info.fields_read, batch.info.schema.fields
-    filled = commas(f"count({name(field)}) FILTER ({IS_ITEM})" for field in fields)
-    true = commas(
-        f"count(*) FILTER ({IS_ITEM} AND {name(field)})" if types[field].type == "boolean" else "0" for field in fields
-    )
-    found = db.execute(
-        f"""SELECT fetched_at::DATE, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
-                [{filled}], [{true}]
-            FROM {rows_of(batch)} WHERE fetched_at IS NOT NULL GROUP BY 1"""
-    ).fetchall()
-    return {
-        day: RowCounts(
-            rows, failed, {field: FieldTally(rows, *rest) for field, *rest in zip(fields, *counts, strict=True)}
-        )
-        for day, rows, failed, *counts in found
-    }
-
-
-def _count_branches(db: Connection, batch: Batch) -> list[tuple[date, str, str, int]]:
-    """Most rows have the same map, so equal maps are counted before they are taken apart."""
-    return db.execute(
-        f"""SELECT day, entry.key, entry.value, sum(number)
-            FROM (
-                SELECT day, unnest(map_entries(branches)) AS entry, number
-                FROM (SELECT fetched_at::DATE AS day, branches, count(*) AS number FROM {rows_of(batch)}
-                      WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
-            GROUP BY 1, 2, 3"""
-    ).fetchall()
-
-
 By = Literal["day", "version"]
-_GROUP_KEYS = {"day": "fetched_at::DATE::VARCHAR", "version": "extractor_version"}
+_PERIOD_KEYS = {"day": "fetched_at::DATE::VARCHAR", "version": "extractor_version"}
 
 
 @dataclass
 class FieldStats:
+    """One field in one period. Only a boolean has a true rate, and only a number a median."""
+
     fill_rate: float
     branches: dict[str, float]
     """Each branch's share of the values, the commonest first."""
@@ -119,72 +40,139 @@ class FieldStats:
 
 
 @dataclass
-class Group:
-    """The rows of one day or one version."""
+class PeriodStats:
+    """The rows of one day, or of one version's time in service."""
 
-    key: str
-    schema: Schema
-    days: list[date]
+    day: date | None
+    """None when the periods are versions."""
     versions: list[str]
     git_commit: str | None
+    first_day: date
+    last_day: date
+    schema: Schema
     runs: int
     rows: int
     failed: int
-    fields: dict[str, FieldStats] = dataclasses.field(default_factory=dict)
+    fields: dict[str, FieldStats]
 
-    def is_deploy_after(self, before: "Group") -> bool:
-        return self.versions != before.versions[-1:]
+    @property
+    def version(self) -> str:
+        """The last version that read these rows. Only a day can have several."""
+        return self.versions[-1]
 
-    def as_json(self, by: By) -> dict[str, Any]:
-        by_day = {"day": self.key, "versions": self.versions}
-        span = {"first_day": str(self.days[0]), "last_day": str(self.days[-1])}
-        by_version = {"version": self.key, "git_commit": self.git_commit, **span}
-        counts = {"table": self.schema.table, "runs": self.runs, "rows": self.rows, "failed": self.failed}
-        fields = {field: self._field_as_json(field) for field in self.fields}
-        return {**(by_day if by == "day" else by_version), **counts, "fields": fields}
+    @property
+    def table(self) -> str:
+        return self.schema.table
+
+    @property
+    def key(self) -> str:
+        """The day or the version that the period stands for."""
+        return str(self.day or self.version)
+
+    def is_deploy_after(self, before: "PeriodStats") -> bool:
+        """Whether any of these rows were read by another version than the one that ended `before`."""
+        return self.versions != [before.version]
+
+    def as_json(self) -> dict[str, Any]:
+        """What `stats --json` prints for it."""
+        keys = ["day", "versions"] if self.day else ["version", "git_commit", "first_day", "last_day"]
+        data = {key: getattr(self, key) for key in (*keys, "table", "runs", "rows", "failed")}
+        return data | {"fields": {field: self._field_as_json(field) for field in self.fields}}
 
     def _field_as_json(self, field: str) -> dict[str, Any]:
-        stats, spec = self.fields[field], self.schema.fields[field]
-        return {
-            "fill_rate": stats.fill_rate,
-            **({"true_rate": stats.true_rate} if spec.type == "boolean" else {}),
-            **({"median": stats.median} if spec.numeric else {}),
-            **({"currency": stats.currency} if spec.type == "money" else {}),
-            "branches": stats.branches,
-        }
+        measured, spec = self.fields[field], self.schema.fields[field]
+        data: dict[str, Any] = {"fill_rate": measured.fill_rate}
+        if spec.type == "boolean":
+            data["true_rate"] = measured.true_rate
+        if spec.numeric:
+            data["median"] = measured.median
+        if spec.type == "money":
+            data["currency"] = measured.currency
+        return data | {"branches": measured.branches}
+
+
+@dataclass(frozen=True)
+class RateSeries:
+    """One rate of one field, from period to period."""
+
+    field: str
+    measure: str
+    """`filled`, `true`, or `via BRANCH`."""
+    values: list[float | None]
+    """One for each period; None where there was nothing to measure."""
+
+    @property
+    def known(self) -> list[float]:
+        return [value for value in self.values if value is not None]
+
+    @property
+    def spread(self) -> float:
+        return max(self.known) - min(self.known)
+
+
+class Stats(Results[PeriodStats]):
+    """A source's days or versions, oldest first."""
+
+    def __init__(self, periods: Iterable[PeriodStats] = (), findings: Iterable[Finding] = ()) -> None:
+        super().__init__(sorted(periods, key=lambda period: period.first_day), list(findings))
+
+    def by_table(self) -> dict[str, "Stats"]:
+        """The periods of each table. A source fills several only if it has moved to another schema."""
+        tables = dict.fromkeys(period.table for period in self)
+        return {table: Stats(period for period in self if period.table == table) for table in tables}
+
+    def filled_fields(self) -> list[str]:
+        """The fields that have a value in any period."""
+        filled = (field for period in self for field, measured in period.fields.items() if measured.fill_rate)
+        return list(dict.fromkeys(filled))
+
+    def rates_of(self, field: str) -> list[RateSeries]:
+        """The fill rate, the true rate and each branch's share. Branches are left out if only one ever fired."""
+        measured = [period.fields.get(field) for period in self]
+        rates = [
+            RateSeries(field, "filled", [each.fill_rate if each else None for each in measured]),
+            RateSeries(field, "true", [each.true_rate if each else None for each in measured]),
+        ]
+        branches = dict.fromkeys(branch for each in measured if each for branch in each.branches)
+        if len(branches) > 1:
+            for branch in branches:
+                shares = [each.branches.get(branch, 0.0) if each and each.branches else None for each in measured]
+                rates.append(RateSeries(field, f"via {branch}", shares))
+        return [rate for rate in rates if rate.known]
 
 
 def stats(
     workspace: Layout, source: str, reporter: Reporter, by: By, window: Window, fields: Collection[str] = ()
-) -> list[Group]:
-    """Oldest first, over the batches that count, ingested or not."""
+) -> Stats:
+    """Measure `fields`, or else all, in the batches that count, ingested or not."""
+    periods: list[PeriodStats] = []
     with locks.using_files(workspace), in_memory(workspace) as db:
-        groups = []
         for batches in _batches_that_count(workspace, workspace.check_source(source), window, reporter):
-            of_table = group_rows(db, workspace, batches, by, window, reporter)
-            for group in of_table:
-                group.fields = {name: found for name, found in group.fields.items() if not fields or name in fields}
+            of_table = measure_rates(db, workspace, batches, by, window, reporter)
+            if fields:
+                for period in of_table:
+                    period.fields = {field: each for field, each in period.fields.items() if field in fields}
             _add_medians(db, batches, of_table, by, window)
-            groups += of_table
-    known = {name for group in groups for name in group.schema.fields}
-    for wanted in fields:
-        if groups and wanted not in known:
-            raise UsageError(f"The source {source!r} has no field {wanted!r}. {suggest(wanted, known)}")
-    return sorted(groups, key=lambda group: group.days[0])
+            periods += of_table
+    known = {field for period in periods for field in period.schema.fields}
+    for field in fields:
+        if periods and field not in known:
+            raise UsageError(f"The source {source!r} has no field {field!r}. {suggest(field, known)}")
+    return Stats(periods, reporter.result.findings)
 
 
-def group_rows(
+def measure_rates(
     db: Connection, workspace: Layout, batches: list[Batch], by: By, window: Window, reporter: Reporter
-) -> list[Group]:
+) -> Stats:
     """All but the medians. `batches` fill one table, and come in the order of their runs."""
     first_day, last_day = _days_of(window)
-    parts: dict[str, list[tuple[date, Batch, RowCounts]]] = defaultdict(list)
+    parts: dict[date | str, list[tuple[date, Batch, RowCounts]]] = defaultdict(list)
     for done, batch in enumerate(batches, 1):
         for day, tally in tally_by_day(db, workspace, batch).items():
             if first_day <= day <= last_day:
-                parts[str(day) if by == "day" else batch.version].append((day, batch, tally))
+                parts[day if by == "day" else batch.version].append((day, batch, tally))
         reporter.progress("Counting batches", done, len(batches))
-    return sorted((_group(key, members) for key, members in parts.items()), key=lambda group: group.days[0])
+    return Stats(_period(of_period, by) for of_period in parts.values())
 
 
 def _batches_that_count(workspace: Layout, source: str, window: Window, reporter: Reporter) -> list[list[Batch]]:
@@ -214,55 +202,54 @@ def _days_of(window: Window) -> tuple[date, date]:
     return window.since.date() if window.since else date.min, window.until.date() if window.until else date.max
 
 
-def _group(key: str, members: list[tuple[date, Batch, RowCounts]]) -> Group:
-    days, batches, tallies = zip(*members, strict=True)
+def _period(parts: list[tuple[date, Batch, RowCounts]], by: By) -> PeriodStats:
+    days, batches, tallies = zip(*parts, strict=True)
     total = add_up(tallies)
     schema = max((batch.info.schema for batch in batches), key=lambda schema: schema.version)
-    return Group(
-        key=key,
-        schema=schema,
-        days=sorted(set(days)),
+    fields = {}
+    for field, spec in schema.fields.items():
+        tally = total.fields.get(field)
+        if tally and tally.fill_rate is not None:
+            fields[field] = FieldStats(
+                fill_rate=tally.fill_rate,
+                branches=dict(sorted(tally.branch_shares.items(), key=lambda branch: -branch[1])),
+                true_rate=tally.true_rate if spec.type == "boolean" else None,
+            )
+    return PeriodStats(
+        day=days[0] if by == "day" else None,
         versions=list(dict.fromkeys(batch.version for batch in batches)),
         git_commit=batches[-1].info.extractor.git_commit,
+        first_day=min(days),
+        last_day=max(days),
+        schema=schema,
         runs=len({batch.info.id for batch in batches}),
         rows=total.rows,
         failed=total.failed,
-        fields={
-            name: _rates(total.fields[name], is_boolean=spec.type == "boolean")
-            for name, spec in schema.fields.items()
-            if name in total.fields and total.fields[name].rows
-        },
+        fields=fields,
     )
 
 
-def _rates(tally: FieldTally, *, is_boolean: bool) -> FieldStats:
-    branches = sorted(tally.branches.items(), key=lambda branch: (-branch[1], branch[0]))
-    return FieldStats(
-        fill_rate=tally.filled / tally.rows,
-        branches={branch: number / sum(tally.branches.values()) for branch, number in branches},
-        true_rate=tally.true / tally.filled if is_boolean and tally.filled else None,
-    )
-
-
-def _add_medians(db: Connection, batches: list[Batch], groups: list[Group], by: By, window: Window) -> None:
-    filled = {
-        field: group.schema.fields[field]
-        for group in groups
-        for field, found in group.fields.items()
-        if found.fill_rate and group.schema.fields[field].numeric
+def _add_medians(db: Connection, batches: list[Batch], periods: Stats, by: By, window: Window) -> None:
+    numbers = {
+        field: period.schema.fields[field]
+        for period in periods
+        for field, measured in period.fields.items()
+        if measured.fill_rate and period.schema.fields[field].numeric
     }
     has_currency = any(CURRENCY in batch.info.schema.fields for batch in batches)
-    by_key = {group.key: group for group in groups}
-    for column, spec in filled.items():
+    by_key = {period.key: period for period in periods}
+    for field, spec in numbers.items():
         unit = CURRENCY if spec.type == "money" and has_currency else "NULL::VARCHAR"
-        statement = _middle_values(rows_of(*batches), _GROUP_KEYS[by], name(column), unit)
+        statement = _middle_values(rows_of(*batches), _PERIOD_KEYS[by], name(field), unit)
         for key, currency, low, high in db.execute(statement, _days_of(window)).fetchall():
-            found = by_key[key].fields[column]
-            found.median, found.currency = _halfway(Decimal(low), Decimal(high)), currency
+            measured = by_key[key].fields[field]
+            measured.currency = currency
+            with localcontext(prec=DECIMAL_DIGITS + 2):
+                measured.median = (Decimal(low) + Decimal(high)) / 2
 
 
 def _middle_values(rows: str, key: str, value: str, unit: str) -> str:
-    """Each group's two middle values, in its commonest currency. Unlike `median`, this spills to disk."""
+    """Each period's two middle values, in its commonest currency. Unlike `median`, this spills to disk."""
     return f"""
         WITH counted AS (
             SELECT {key} AS _key, {unit} AS _unit, {value} AS _value, count(*) AS _number FROM {rows}
@@ -276,43 +263,3 @@ def _middle_values(rows: str, key: str, value: str, unit: str) -> str:
         SELECT DISTINCT ON (_key)
             _key, _unit, min(_value) FILTER (2 * _rank >= _total), min(_value) FILTER (2 * _rank > _total)
         FROM ranked GROUP BY _key, _unit ORDER BY _key, max(_total) DESC, _unit"""
-
-
-def _halfway(low: Decimal, high: Decimal) -> Decimal:
-    with localcontext(prec=DECIMAL_DIGITS + 2):
-        return (low + high) / 2
-
-
-@dataclass(frozen=True)
-class Rate:
-    field: str
-    measure: str
-    """`filled`, `true`, or `via BRANCH`."""
-    values: list[float | None]
-    """One for each group; None where there was nothing to measure."""
-
-    @property
-    def known(self) -> list[float]:
-        return [value for value in self.values if value is not None]
-
-    @property
-    def spread(self) -> float:
-        return max(self.known) - min(self.known)
-
-
-def filled_fields(groups: list[Group]) -> list[str]:
-    return list(dict.fromkeys(name for group in groups for name, found in group.fields.items() if found.fill_rate))
-
-
-def rates_of(groups: list[Group], field: str) -> list[Rate]:
-    """The fill rate first. Branches are left out if only one ever fired."""
-    found = [group.fields.get(field) for group in groups]
-    rates = [
-        Rate(field, "filled", [each.fill_rate if each else None for each in found]),
-        Rate(field, "true", [each.true_rate if each else None for each in found]),
-    ]
-    branches = dict.fromkeys(branch for each in found if each for branch in each.branches)
-    for branch in branches if len(branches) > 1 else ():
-        shares = [each.branches.get(branch, 0.0) if each and each.branches else None for each in found]
-        rates.append(Rate(field, f"via {branch}", shares))
-    return [rate for rate in rates if rate.known]

@@ -44,13 +44,13 @@ def stats(
     from scrapeledger.cli.health_tables import print_stats
     from scrapeledger.cli.output import print_json
 
-    groups = workspace_of(context).stats(source, by=by, since=since, until=until, field=fields or ())
-    if not groups:
+    periods = workspace_of(context).stats(source, by=by, since=since, until=until, field=fields or ())
+    if not periods:
         terminal.note(f"{source} has no rows {'in that time' if since or until else 'yet'}.")
     if as_json:
-        print_json([group.as_json(by) for group in groups])
+        print_json([period.as_json() for period in periods])
     else:
-        print_stats(groups, by, in_full=bool(fields))
+        print_stats(periods, by, in_full=bool(fields))
 
 
 def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson = False) -> None:

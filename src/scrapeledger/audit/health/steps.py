@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from scrapeledger.audit.health.runs import PastRun, deploy_between, recent, since_last_accepted
-from scrapeledger.audit.stats import RowCounts, add_up, tally_by_day
+from scrapeledger.audit.tallies import RowCounts, add_up, tally_by_day
 from scrapeledger.batch.files import accept_command
 from scrapeledger.batch.info import Batch
 from scrapeledger.results import Finding

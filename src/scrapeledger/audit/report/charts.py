@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from scrapeledger.audit.stats import Group, Rate
+from scrapeledger.audit.stats import PeriodStats, RateSeries
 from scrapeledger.store.read.listings import Reading
 
 Point = tuple[float, float | None]
@@ -32,17 +32,17 @@ def step_plot(history: list[Reading]) -> Plot:
     return _plot(points, [])
 
 
-def rate_plot(days: list[Group], rate: Rate) -> Plot:
+def rate_plot(days: list[PeriodStats], rate: RateSeries) -> Plot:
     """Always from 0% to 100%, so that a wobble does not look like a collapse."""
-    first, last = days[0].days[0].toordinal(), days[-1].days[0].toordinal()
-    across = [100 * _share(day.days[0].toordinal(), first, last) for day in days]
+    first, last = days[0].first_day.toordinal(), days[-1].first_day.toordinal()
+    across = [100 * _share(day.first_day.toordinal(), first, last) for day in days]
     heights = [None if value is None else _height(value) for value in rate.values]
     deployed = deploys(days)
     marks = [x for x, day in zip(across, days, strict=True) if day in deployed]
     return _plot(list(zip(across, heights, strict=True)), marks)
 
 
-def deploys(days: list[Group]) -> list[Group]:
+def deploys(days: list[PeriodStats]) -> list[PeriodStats]:
     """The days on which another version took over."""
     return [day for before, day in pairwise(days) if day.is_deploy_after(before)]
 

@@ -6,7 +6,7 @@ from datetime import datetime, time, timedelta
 from pathlib import Path
 
 from scrapeledger.archive.storage import archives_with_stubs
-from scrapeledger.audit.stats import Group, group_rows
+from scrapeledger.audit.stats import Stats, measure_rates
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error
@@ -55,7 +55,7 @@ class Feed:
     timeline: Timeline
     runs: list[IngestedBatch]
     """All that count, oldest first."""
-    days: list[Group] = field(default_factory=list)
+    days: Stats = field(default_factory=Stats)
 
     def runs_since(self, since: datetime) -> list[IngestedBatch]:
         return [entry for entry in self.runs if _ended(entry.batch) >= since]
@@ -153,7 +153,7 @@ def _add_health(workspace: Layout, feeds: list[Feed], start: datetime, reporter:
     with in_memory(workspace) as db:
         for feed in feeds:
             batches = [entry.batch for entry in feed.runs_since(start) if entry.batch.exists()]
-            feed.days = group_rows(db, workspace, batches, "day", Window(start), reporter)
+            feed.days = measure_rates(db, workspace, batches, "day", Window(start), reporter)
 
 
 def _storage(db: Connection, workspace: Layout, feeds: list[Feed]) -> Storage:

@@ -13,7 +13,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scrapeledger.audit.report import charts
 from scrapeledger.audit.report.gather import Report
-from scrapeledger.audit.stats import filled_fields, rates_of
 from scrapeledger.config.schema import Schema
 from scrapeledger.showing import byte_size, counted, show_rate, show_time, show_value
 from scrapeledger.store.read.listings import Line
@@ -46,8 +45,6 @@ def render(report: Report) -> str:
     }
     environment.globals |= {
         "charts": charts,
-        "filled_fields": filled_fields,
-        "rates_of": rates_of,
         "show_value": show_value,
     }
     return environment.get_template("page.html").render(report=report)

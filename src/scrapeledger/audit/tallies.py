@@ -1,0 +1,122 @@
+"""Counting rows: how often each field is filled, is true, and comes from each branch.
+
+`stats`, `status`, `report` and `compare-versions` all take their rates from these counts.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import date
+
+import msgspec
+
+from scrapeledger.batch.columns import FAILED, ITEM
+from scrapeledger.batch.files import check_intact
+from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import rows_of
+from scrapeledger.config.schema import Schema
+from scrapeledger.sql import Connection, commas, literal, name
+from scrapeledger.workspace.files import atomic
+from scrapeledger.workspace.layout import Layout
+
+IS_ITEM = f"outcome = {literal(ITEM)}"
+
+
+class FieldTally(msgspec.Struct):
+    """The counts of one field."""
+
+    rows: int = 0
+    """The items for which this field was read."""
+    filled: int = 0
+    true: int = 0
+    branches: dict[str, int] = {}
+
+    @property
+    def fill_rate(self) -> float | None:
+        """The share of the items that have a value."""
+        return self.filled / self.rows if self.rows else None
+
+    @property
+    def true_rate(self) -> float | None:
+        """The share of a boolean's values that are true."""
+        return self.true / self.filled if self.filled else None
+
+    @property
+    def branch_shares(self) -> dict[str, float]:
+        """Each branch's share of the values, in order of name."""
+        total = sum(self.branches.values())
+        return {branch: number / total for branch, number in sorted(self.branches.items())}
+
+
+class RowCounts(msgspec.Struct):
+    """A tally of some rows: the items among them, those that failed, and each field."""
+
+    rows: int = 0
+    failed: int = 0
+    fields: dict[str, FieldTally] = {}
+
+
+def tally_by_day(db: Connection, workspace: Layout, batch: Batch) -> dict[date, RowCounts]:
+    """A batch's counts for each day. A batch never changes, so they are kept among the workspace's caches."""
+    cached = workspace.scratch / "tallies" / f"{batch.info.id:016x}.json"
+    with suppress(OSError, msgspec.MsgspecError):
+        return msgspec.json.decode(cached.read_bytes(), type=dict[date, RowCounts])
+    check_intact(batch)
+    tallies = tally_rows(db, rows_of(batch), batch.info.schema, batch.info.fields_read)
+    with suppress(OSError), atomic(cached, replace=True) as draft:  # The workspace may be read-only.
+        draft.write_bytes(msgspec.json.encode(tallies))
+    return tallies
+
+
+def tally_rows(db: Connection, rows: str, schema: Schema, fields: Collection[str]) -> dict[date, RowCounts]:
+    """The counts of `fields` in the SQL relation `rows`, for each day."""
+    tallies = _count_values(db, rows, schema, fields)
+    for day, field, branch, number in _count_branches(db, rows):
+        if field in fields:
+            tallies[day].fields[field].branches[branch] = number
+    return tallies
+
+
+def add_up(tallies: Iterable[RowCounts]) -> RowCounts:
+    """One tally of all the rows that these counted."""
+    total = RowCounts()
+    for tally in tallies:
+        total.rows += tally.rows
+        total.failed += tally.failed
+        for field, part in tally.fields.items():
+            whole = total.fields.setdefault(field, FieldTally())
+            whole.rows += part.rows
+            whole.filled += part.filled
+            whole.true += part.true
+            whole.branches = dict(Counter(whole.branches) + Counter(part.branches))
+    return total
+
+
+def _count_values(db: Connection, rows: str, schema: Schema, fields: Collection[str]) -> dict[date, RowCounts]:
+    count_filled = commas(f"count({name(field)}) FILTER ({IS_ITEM})" for field in fields)
+    count_true = commas(
+        f"count(*) FILTER ({IS_ITEM} AND {name(field)})" if schema.fields[field].type == "boolean" else "0"
+        for field in fields
+    )
+    days = db.execute(
+        f"""SELECT fetched_at::DATE, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
+                [{count_filled}], [{count_true}]
+            FROM {rows} WHERE fetched_at IS NOT NULL GROUP BY 1"""
+    ).fetchall()
+    tallies = {}
+    for day, items, failed, *counts in days:
+        by_field = {field: FieldTally(items, filled, true) for field, filled, true in zip(fields, *counts, strict=True)}
+        tallies[day] = RowCounts(items, failed, by_field)
+    return tallies
+
+
+def _count_branches(db: Connection, rows: str) -> list[tuple[date, str, str, int]]:
+    """Most rows have the same map, so equal maps are counted before they are taken apart."""
+    return db.execute(
+        f"""SELECT day, entry.key, entry.value, sum(number)
+            FROM (
+                SELECT day, unnest(map_entries(branches)) AS entry, number
+                FROM (SELECT fetched_at::DATE AS day, branches, count(*) AS number FROM {rows}
+                      WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
+            GROUP BY 1, 2, 3"""
+    ).fetchall()
