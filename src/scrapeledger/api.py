@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from scrapeledger.audit.compare.comparison import Comparison
-    from scrapeledger.audit.evidence import Trace
     from scrapeledger.audit.health.status import SourceStatus
     from scrapeledger.audit.stats import Stats
+    from scrapeledger.audit.trace import Trace
     from scrapeledger.audit.verify.findings import Verification
     from scrapeledger.commands.init.start import Start
     from scrapeledger.commands.prune import Pruned
@@ -305,7 +305,7 @@ class Workspace:
 
         `body` and `bundle` fill the attributes of those names, and make it an error if the capture cannot be read.
         """
-        from scrapeledger.audit.evidence import trace
+        from scrapeledger.audit.trace import trace
 
         with self._command() as reporter:
             return trace(

@@ -5,9 +5,8 @@ import zipfile
 import pytest
 from warcio import ArchiveIterator
 
+from scrapeledger import Error, Workspace
 from scrapeledger.archive.model import UnreadableCaptureError
-from scrapeledger.audit.evidence import as_sections, make_bundle
-from scrapeledger.audit.trace import NoCaptureError, find_lineage, read_response
 from scrapeledger.commands.parse import parse
 from scrapeledger.errors import UsageError
 from scrapeledger.store.ingest import ingest
@@ -26,15 +25,16 @@ def source(workspace):
     return write_source(workspace, SOURCE)
 
 
+def trace(workspace, key="A", **options):
+    return Workspace(workspace.root).trace("shop", key, **options)
+
+
 def price(workspace, key="A", **times):
-    return find_lineage(workspace, "shop", key, fields=["price_cents"], wait=0, **times).readings["price_cents"]
+    return trace(workspace, key, field="price_cents", **times).fields["price_cents"]
 
 
 def bundled(workspace):
-    found = find_lineage(workspace, "shop", "A", wait=0)
-    path = workspace.root / "evidence.zip"
-    path.write_bytes(make_bundle(workspace, found, read_response(workspace, "shop", found.observation)))
-    with zipfile.ZipFile(path) as bundle:
+    with zipfile.ZipFile(io.BytesIO(trace(workspace, bundle=True).bundle)) as bundle:
         return {name: bundle.read(name) for name in bundle.namelist()}
 
 
@@ -96,9 +96,11 @@ def test_after_a_prune_the_store_still_answers(workspace):
     changed, gone = price(workspace, at=on_day(2)), price(workspace, "B")
     assert (price(workspace, at=on_day(0)).value, changed.value, gone.value) == (10000, 9000, 500)
     assert (changed.observation.fetched_at, gone.observation.fetched_at) == (on_day(1), on_day(2))
-    assert "The batch is gone" in str(as_sections(find_lineage(workspace, "shop", "B", wait=0), None, None))
-    with pytest.raises(NoCaptureError, match="prune"):
-        read_response(workspace, "shop", changed.observation)
+    assert "The batch is gone" in str(trace(workspace, "B").summary())
+    pruned = trace(workspace, at=on_day(2))
+    assert pruned.ok and "prune" in pruned.capture_problem
+    with pytest.raises(Error, match="prune"):
+        trace(workspace, at=on_day(2), body=True)
 
 
 def test_a_replaced_archive_is_not_passed_off_as_the_capture(workspace):
@@ -106,7 +108,9 @@ def test_a_replaced_archive_is_not_passed_off_as_the_capture(workspace):
     load(workspace)
     write_day(workspace, 0, {"A": 1})
     with pytest.raises(UnreadableCaptureError, match="no longer holds"):
-        read_response(workspace, "shop", price(workspace).observation)
+        trace(workspace, body=True)
+    replaced = trace(workspace)
+    assert (replaced.ok, replaced.status, replaced.findings[0].rule) == (False, None, "unreadable capture")
 
 
 def test_a_bundle_of_a_revisit_holds_its_original(workspace):

@@ -1,64 +1,78 @@
 """A comparison of two versions, for people."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from scrapeledger.audit.compare.comparison import Comparison, Example, FieldReport, Rates, advice
 from scrapeledger.cli.tables import as_text, print_heading, print_table
 from scrapeledger.formats.money import show_money
 from scrapeledger.showing import counted, percent, printable, show_time
 
+if TYPE_CHECKING:
+    from scrapeledger.audit.compare.comparison import Comparison, ExampleRow, FieldComparison, FieldRates
+
 _LONGEST_VALUE = 60
 
 
-def print_comparison(found: Comparison) -> None:
-    print_heading(found.summary)
+def print_comparison(comparison: Comparison) -> None:
+    """The summary, the counts, each field with its examples, how the extractors differ, and advice."""
+    print_heading(comparison.summary)
     _print_block(
         None,
-        f"old  {_label(found, found.old, found.old_commit)}",
-        f"new  {_label(found, found.new, found.new_commit)}",
-        f"{counted(found.runs_compared, 'run')}: {counted(found.rows_compared, 'row')} compared, "
-        f"{found.rows_changed:,} changed, {found.rows_added:,} added, {found.rows_lost:,} lost",
+        f"old  {_label(comparison, comparison.old, comparison.old_commit)}",
+        f"new  {_label(comparison, comparison.new, comparison.new_commit)}",
+        f"{counted(comparison.runs_compared, 'run')}: {counted(comparison.rows_compared, 'row')} compared, "
+        f"{comparison.rows_changed:,} changed, {comparison.rows_added:,} added, {comparison.rows_lost:,} lost",
     )
-    if differing := [(name, field) for name, field in found.fields.items() if field.changed]:
+    differing = [_counts(name, field) for name, field in comparison.fields.items() if field.changed]
+    if differing:
         print()
-        print_table(
-            ["field", "changed", "of which filled", "emptied", "median error", "95th percentile"],
-            [_counts(name, field) for name, field in differing],
-        )
-    for name, field in found.fields.items():
-        _print_block(name, *_shifts(field), *(line for each in field.examples for line in _example(each, field)))
-    for title, examples in (("Added rows", found.added_examples), ("Lost rows", found.lost_examples)):
-        _print_block(title, *(line for each in examples for line in _example(each, None)))
-    _print_block("How the extractors differ", *_settings(found))
-    for paragraph in advice(found):
+        print_table(["field", "changed", "of which filled", "emptied", "median error", "95th percentile"], differing)
+    for name, field in comparison.fields.items():
+        _print_block(name, *_rate_lines(field), *_example_lines(field.examples, field))
+    _print_block("Added rows", *_example_lines(comparison.added_examples))
+    _print_block("Lost rows", *_example_lines(comparison.lost_examples))
+    _print_block("How the extractors differ", *_settings(comparison))
+    for paragraph in comparison.advice:
         _print_block(None, paragraph)
 
 
 def _print_block(title: str | None, *lines: str) -> None:
-    if lines:
-        print()
-        if title:
-            print_heading(title)
-        for line in lines:
-            print(printable(f"{'  ' if title else ''}{line}").replace("\n", " "))
+    if not lines:
+        return
+    print()
+    indent = ""
+    if title:
+        print_heading(title)
+        indent = "  "
+    for line in lines:
+        print(printable(indent + line).replace("\n", " "))
 
 
-def _label(found: Comparison, version: str, commit: str | None) -> str:
-    return ", ".join([version, *[f"commit {commit}"] * bool(commit), *["working"] * (version == found.working)])
+def _label(comparison: Comparison, version: str, commit: str | None) -> str:
+    label = version
+    if commit:
+        label += f", commit {commit}"
+    if version == comparison.working:
+        label += ", working"
+    return label
 
 
-def _counts(name: str, field: FieldReport) -> list[str]:
+def _counts(name: str, field: FieldComparison) -> list[str]:
+    counts = (field.changed, field.filled, field.emptied)
     errors = (field.median_relative_error, field.p95_relative_error)
-    return [name, *(f"{n:,}" for n in (field.changed, field.filled, field.emptied)), *map(_share, errors)]
+    return [name, *(f"{number:,}" for number in counts), *map(_share, errors)]
 
 
-def _shifts(field: FieldReport) -> Iterator[str]:
+def _rate_lines(field: FieldComparison) -> Iterator[str]:
     old, new = field.old, field.new
     if not (old and new):
-        side, rates = ("new", new) if new else ("old", old)
-        yield f"only in the {side} schema, and filled in {_share(rates.fill_rate if rates else None)} of its rows"
+        for side, rates in (("old", old), ("new", new)):
+            if rates:
+                yield f"only in the {side} schema, and filled in {_share(rates.fill_rate)} of its rows"
         return
     for what, before, after in (("fill", old.fill_rate, new.fill_rate), ("true", old.true_rate, new.true_rate)):
         if before != after:
@@ -71,35 +85,41 @@ def _share(share: float | None) -> str:
     return "–" if share is None else percent(share)
 
 
-def _branches(rates: Rates) -> str:
+def _branches(rates: FieldRates) -> str:
     return ", ".join(f'"{branch}" {percent(share)}' for branch, share in rates.branches.items()) or "none"
 
 
-def _example(example: Example, field: FieldReport | None) -> Iterator[str]:
-    move = ""
-    if field:
-        sides = ((example.old_value, example.old_currency), (example.new_value, example.new_currency))
-        move = ": " + " → ".join(_value(value, currency, field) for value, currency in sides)
-    yield f"{example.source_id}{move}{f' ({example.reason})' if example.reason else ''}"
-    yield f"    {show_time(example.fetched_at)}  {example.url}"
+def _example_lines(examples: list[ExampleRow], field: FieldComparison | None = None) -> Iterator[str]:
+    for example in examples:
+        line = example.source_id
+        if field:
+            old = _value(example.old_value, example.old_currency, field)
+            new = _value(example.new_value, example.new_currency, field)
+            line += f": {old} → {new}"
+        if example.reason:
+            line += f" ({example.reason})"
+        yield line
+        yield f"    {show_time(example.fetched_at)}  {example.url}"
 
 
-def _value(value: msgspec.Raw | None, currency: str | None, field: FieldReport) -> str:
+def _value(value: Any, currency: str | None, field: FieldComparison) -> str:
     if value is None:
         return "no value"
-    text = as_text(value)
     if field.type == "money":
-        return show_money(int(text), currency)
-    text = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+        return show_money(value, currency)
+    text = as_text(value)
+    if len(text) > _LONGEST_VALUE:
+        text = f"{text[:_LONGEST_VALUE]}…"
     return f'"{text}"' if field.type == "text" else text
 
 
-def _settings(found: Comparison) -> Iterator[str]:
-    for setting in found.extractor_differences:
+def _settings(comparison: Comparison) -> Iterator[str]:
+    for setting in comparison.extractor_differences:
         yield setting.key
-        yield from (
-            f"  {sign} {_toml(value)}" for sign, value in (("-", setting.old), ("+", setting.new)) if value is not None
-        )
+        if setting.old is not None:
+            yield f"  - {_toml(setting.old)}"
+        if setting.new is not None:
+            yield f"  + {_toml(setting.new)}"
 
 
 def _toml(value: object) -> str:

@@ -25,6 +25,9 @@ from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 
+if TYPE_CHECKING:
+    from scrapeledger.audit.trace import Trace
+
 _VERSION = "A version's prefix, a git commit, or 'working' for the extractor on disk."
 
 
@@ -71,13 +74,9 @@ def compare_versions(
         cluster=cluster,
     )
     if as_json:
-        print_json(comparison)
+        print_json(comparison.as_json())
     else:
         print_comparison(comparison)
-
-
-if TYPE_CHECKING:
-    from scrapeledger.audit.evidence import Trace
 
 
 def trace(
@@ -138,8 +137,8 @@ def _print_body(found: "Trace") -> None:
 def _print_trace(found: "Trace") -> None:
     from scrapeledger.cli.tables import print_heading
 
-    for number, section in enumerate(found.sections):
+    for number, section in enumerate(found.summary()):
         if number:
             print()
         print_heading(section.heading)
-        print(printable("\n".join(section.aligned())))
+        print(printable(section.aligned()))

@@ -1,10 +1,10 @@
 import subprocess
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 
-from scrapeledger.audit.compare import pairs as readings
 from scrapeledger.audit.compare.compare import compare_versions
-from scrapeledger.audit.compare.comparison import advice
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.errors import Error, UsageError
@@ -13,11 +13,21 @@ from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
 from support.archives import crawl, response
+from support.command import cli
 from support.folders import on_day, write, write_archive, write_source
 from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, url_of, write_day
 from support.site import Answer
 
 THIRD = SALE_AWARE.replace('"h1"', '"h1, h2"')
+JOB_SCHEMA = """
+table = "jobs"
+[versions]
+1 = { date = 2026-01-01, note = "First." }
+[fields]
+pay = { type = "decimal", meaning = "Hourly pay." }
+posted = { type = "timestamp", meaning = "When it was posted." }
+tags = { type = "json", meaning = "Labels." }
+"""
 
 
 def compare(workspace, *versions, since=None, reporter=None, **more):
@@ -55,6 +65,7 @@ def test_a_preview_writes_nothing_and_equals_the_audit_after_the_repair(workspac
     assert (price.changed, price.p95_relative_error) == (3, pytest.approx(0.925))
     assert (price.old.branches, price.new.branches) == ({"0": 1}, {"1": 0.5, "sale": 0.5})
     assert [(each.source_id, each.url) for each in price.examples] == [("B", url_of("B")), ("A", url_of("A"))]
+    assert [(each.old_value, each.new_value) for each in price.examples] == [(1000, 500), (10000, 8000)]
     assert [setting.key for setting in preview.extractor_differences] == ["extract.fields.price_cents"]
     assert rows(compare(workspace, since=on_day(2))) == (2, 2, 0, 0)
     repair(workspace)
@@ -91,6 +102,9 @@ def test_a_lost_or_damaged_body_is_no_lost_row(workspace, harm):
     found = compare(workspace)
     assert rows(found) == (1, 1, 0, 0)
     assert gaps(found) == {"damaged" if harm == "flip" else "captures_gone": "2026-03-01 to 2026-03-02"}
+    assert {(each.source, each.rule) for each in found.findings} == (
+        {("shop", "damaged file")} if harm == "flip" else set()
+    )
 
 
 def test_another_tools_revisit_without_its_original_is_no_lost_row(workspace):
@@ -114,7 +128,7 @@ def test_a_deploy_with_no_reparse_is_compared_by_what_can_still_be_read(workspac
     write_source(workspace, THIRD)
     at_deploy = compare(workspace, deployed.old, deployed.new)
     assert (rows(at_deploy), gaps(at_deploy)["in_part"]) == ((2, 2, 0, 0), "2026-03-03")
-    assert any("scrape-cli reparse shop" in line for line in advice(at_deploy))
+    assert any("scrape-cli reparse shop" in line for line in at_deploy.advice)
     newest = compare(workspace)
     assert (rows(newest), gaps(newest)) == ((2, 0, 0, 0), {"other_version": "2026-03-01 to 2026-03-03"})
 
@@ -160,7 +174,7 @@ def test_a_run_that_is_cut_into_slices_gives_the_same_report(workspace, monkeypa
     load(workspace)
     write_source(workspace, SALE_AWARE)
     whole = compare(workspace)
-    monkeypatch.setattr(readings, "SLICE_ROWS", 3)
+    monkeypatch.setattr("scrapeledger.audit.compare.compare._SLICE_ROWS", 3)
     assert (rows(whole), compare(workspace)) == ((12, 8, 0, 0), whole)
 
 
@@ -218,3 +232,24 @@ def test_versions_are_found_by_commit_and_near_ones_are_suggested(workspace):
 @pytest.mark.parametrize(("share", "text"), [(0, "0%"), (1e-6, "under 0.1%"), (0.083, "8.3%"), (0.9999, "over 99.9%")])
 def test_rounding_hides_nothing(share, text):
     assert percent(share) == text
+
+
+def test_examples_hold_typed_values(workspace):
+    write(workspace, "schema/job.toml", JOB_SCHEMA)
+    feed = 'schema = "job"\n[extract]\nitems = { json = "@" }\n[extract.fields]\nsource_id = { json = "id" }\n'
+    feed += 'pay = { json = "a.pay" }\nposted = { json = "a.at" }\ntags = { json = "a.tags" }'
+    write_source(workspace, feed)
+    old = {"pay": 1.5, "at": "2026-03-01T06:00:00Z", "tags": {"k": [0.1, "é"]}}
+    new = {"pay": 2, "at": "2026-03-02T06:00:00Z", "tags": [True]}
+    write_archive(workspace, on_day(0), {url_of("all"): Answer.json([{"id": "A", "a": old, "b": new}])})
+    load(workspace)
+    write_source(workspace, feed.replace('"a.', '"b.'))
+    assert {name: field.examples[0].old_value for name, field in compare(workspace).fields.items()} == {
+        "pay": Decimal("1.5"),
+        "posted": datetime(2026, 3, 1, 6, tzinfo=UTC),
+        "tags": {"k": [Decimal("0.1"), "é"]},
+    }
+    printed = cli(workspace, "compare-versions", "shop").stdout
+    assert 'A: {"k":[0.1,"é"]} → [true]' in printed
+    assert "A: 2026-03-01T06:00:00Z → 2026-03-02T06:00:00Z" in printed
+    assert 'tags    {"k":[0.1,"é"]}' in cli(workspace, "trace", "shop", "A").stdout

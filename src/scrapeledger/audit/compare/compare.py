@@ -1,35 +1,36 @@
-"""Comparing two versions a run at a time, so that memory does not grow with history."""
+"""`compare-versions`, which goes a run at a time, so that memory does not grow with history."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from scrapeledger.audit.compare import comparison as wording
-from scrapeledger.audit.compare.comparison import Comparison, Example, FieldReport, Gap, Obstacle, Rates
-from scrapeledger.audit.compare.pairs import (
-    IS_ITEM,
-    Pairing,
-    Version,
-    WorkingReader,
-    choose_versions,
-    differing_settings,
-    slices,
+from scrapeledger.audit.compare.comparison import (
+    Comparison,
+    ExampleRow,
+    FieldComparison,
+    FieldRates,
+    Obstacle,
+    RunsLeftOut,
+    how_to_get_common_captures,
 )
+from scrapeledger.audit.compare.pairs import Pairing, WorkingReader
+from scrapeledger.audit.compare.versions import ComparedVersion, choose_versions, differing_settings
+from scrapeledger.audit.tallies import IS_ITEM, FieldTally, RowCounts, add_up, tally_rows
 from scrapeledger.batch.base import pruned_batches
 from scrapeledger.batch.columns import PAGE_ERROR
 from scrapeledger.batch.files import list_batches, parse_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY, Field, Schema
 from scrapeledger.errors import Error, UsageError
+from scrapeledger.formats.json import read_json
 from scrapeledger.results import Finding
-from scrapeledger.showing import percent
+from scrapeledger.showing import decode_value, percent
 from scrapeledger.sql import Connection, count, in_memory, literal, name, row, to_json
 from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workspace import locks
@@ -37,181 +38,11 @@ from scrapeledger.workspace.layout import Layout, scratch_folder
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
-ADDED, LOST, CHANGED, FILLED, EMPTIED = "added", "lost", "changed", "filled", "emptied"
-EXAMPLES = 3
+_ADDED, _LOST, _CHANGED, _FILLED, _EMPTIED = "added", "lost", "changed", "filled", "emptied"
+_EXAMPLES = 3
 _CANDIDATES = 5000
 """Examples are of different items, and one item may differ in every run."""
-
-_CREATE = """
-CREATE TABLE differences (
-    source_id VARCHAR, kind VARCHAR, field VARCHAR,
-    old_value VARCHAR, new_value VARCHAR,        -- JSON
-    old_currency VARCHAR, new_currency VARCHAR,  -- for money
-    relative_error DOUBLE,
-    old_branch VARCHAR, new_branch VARCHAR,
-    reason VARCHAR,                              -- why the version without the value or row could not read it
-    fetched_at TIMESTAMPTZ, url VARCHAR, capture_id VARCHAR
-)"""
-
-
-class Differences:
-    def __init__(self, db: Connection, old: Schema, new: Schema) -> None:
-        self._db, self._schemas = db, (old, new)
-        # A field that only one version knows is no disagreement: the store keeps it as it is.
-        self._shared = {
-            field: spec
-            for field, spec in new.fields.items()
-            if field in old.fields and old.fields[field].type == spec.type
-        }
-        self.rows: Counter[str] = Counter()
-        self.rekeyed = 0
-        db.execute(_CREATE)
-
-    def add(self, old: str, new: str) -> None:
-        self._find_differing_rows(old, new)
-        found = dict(self._db.execute("SELECT _kind, count(*) FROM differing GROUP BY ALL").fetchall())
-        self.rows.update(found)
-        if CHANGED in found:
-            for field, spec in self._shared.items():
-                self._record_field(field, spec)
-        for kind, without in ((LOST, new), (ADDED, old)):
-            if kind in found:
-                self._record_rows(kind, without)
-        if LOST in found and ADDED in found:
-            self.rekeyed += count(
-                self._db,
-                f"""SELECT count(*) FROM (FROM differing WHERE _kind = '{LOST}')
-                    SEMI JOIN (FROM differing WHERE _kind = '{ADDED}') USING (capture_id, position)""",
-            )
-
-    def extent(self) -> tuple[Any, ...]:
-        """The number of items affected, and the first and last times."""
-        return row(self._db, "SELECT count(DISTINCT source_id), min(fetched_at), max(fetched_at) FROM differences")
-
-    def of_field(self, field: str) -> dict[str, Any]:
-        changed, filled, emptied, errors = row(
-            self._db,
-            f"""SELECT count(*), count(*) FILTER (kind = '{FILLED}'), count(*) FILTER (kind = '{EMPTIED}'),
-                    quantile_cont(relative_error, [0.5, 0.95])
-                FROM differences WHERE field = ?""",
-            [field],
-        )
-        median, p95 = errors or (None, None)
-        return {
-            "changed": changed,
-            "filled": filled,
-            "emptied": emptied,
-            "median_relative_error": median,
-            "p95_relative_error": p95,
-            "examples": self.examples("field", field) if changed else [],
-        }
-
-    def examples(self, column: str, value: str) -> list[Example]:
-        """The largest errors, and among equals the newest."""
-        order = "ORDER BY relative_error DESC NULLS LAST, fetched_at DESC, source_id"
-        found = self._db.execute(
-            f"""SELECT source_id, url, fetched_at, old_value, new_value, old_currency, new_currency, reason
-                FROM (FROM differences WHERE {column} = ? {order} LIMIT {_CANDIDATES})
-                QUALIFY row_number() OVER (PARTITION BY source_id {order}) = 1 {order} LIMIT {EXAMPLES}""",
-            [value],
-        ).fetchall()
-        return [Example(key, url, at, _exact(old), _exact(new), *rest) for key, url, at, old, new, *rest in found]
-
-    def lines(self) -> pa.RecordBatchReader:
-        """Run by run."""
-        found = self._db.sql("FROM differences").to_arrow_reader(10_000)
-        as_json = (each.with_type(pa.json_()) if each.name.endswith("_value") else each for each in found.schema)
-        return found.cast(pa.schema(as_json))
-
-    def _find_differing_rows(self, old: str, new: str) -> None:
-        """Rows pair by capture and key, and duplicates by their order. Fields are renamed to `old:NAME`, `new:NAME`."""
-        differs = "".join(f" OR {_of('old', field)} IS DISTINCT FROM {_of('new', field)}" for field in self._shared)
-        both = ", ".join(
-            f"coalesce(new.{stamp}, old.{stamp}) AS {stamp}" for stamp in ("position", "url", "fetched_at")
-        )
-        self._db.execute(
-            f"""CREATE OR REPLACE TABLE differing AS
-                SELECT capture_id, source_id, {both}, COLUMNS('^(old|new):'),
-                    CASE WHEN old.position IS NULL THEN '{ADDED}' WHEN new.position IS NULL THEN '{LOST}'
-                         ELSE '{CHANGED}' END AS _kind
-                FROM ({self._numbered(old, "old", self._schemas[0])}) old
-                FULL JOIN ({self._numbered(new, "new", self._schemas[1])}) new USING (capture_id, source_id, _nth)
-                WHERE old.position IS NULL OR new.position IS NULL {differs}"""
-        )
-
-    def _numbered(self, rows: str, side: str, schema: Schema) -> str:
-        kept = "".join(f", {name(field)} AS {_of(side, field)}" for field in (*self._shared, "branches", "errors"))
-        currency = name(CURRENCY) if CURRENCY in schema.fields else "NULL::VARCHAR"
-        return f"""
-            SELECT capture_id, source_id, position, url, fetched_at, {currency} AS {_of(side, "_currency")} {kept},
-                row_number() OVER (PARTITION BY capture_id, source_id ORDER BY capture_offset, position) AS _nth
-            FROM ({rows}) WHERE {IS_ITEM}"""
-
-    def _record_field(self, field: str, spec: Field) -> None:
-        old, new, key = _of("old", field), _of("new", field), literal(field)
-        old_unit, new_unit = (_of(side, "_currency") if spec.type == "money" else "NULL" for side in ("old", "new"))
-        # Amounts in different currencies have no ratio, and neither has anything to zero.
-        error = f"""CASE WHEN {old_unit} IS NOT DISTINCT FROM {new_unit}
-                    THEN abs({old}::DOUBLE - {new}::DOUBLE) / nullif(abs({new}::DOUBLE), 0) END"""
-        self._db.execute(
-            f"""INSERT INTO differences
-                SELECT source_id,
-                    CASE WHEN {old} IS NULL THEN '{FILLED}' WHEN {new} IS NULL THEN '{EMPTIED}' ELSE '{CHANGED}' END,
-                    {key}, {to_json(old, spec.type)}, {to_json(new, spec.type)}, {old_unit}, {new_unit},
-                    {error if spec.numeric else "NULL"}, "old:branches"[{key}], "new:branches"[{key}],
-                    coalesce("new:errors"[{key}], "old:errors"[{key}]), fetched_at, url, capture_id
-                FROM differing WHERE _kind = '{CHANGED}' AND {old} IS DISTINCT FROM {new}"""
-        )
-
-    def _record_rows(self, kind: str, without: str) -> None:
-        """`without` is the reading that lacks the rows. It may say why, for the same place on the page."""
-        self._db.execute(
-            f"""INSERT INTO differences BY NAME
-                SELECT source_id, _kind AS kind, reason, fetched_at, url, capture_id FROM differing
-                LEFT JOIN (SELECT capture_id, position, min(coalesce(errors[{literal(PAGE_ERROR)}], outcome)) AS reason
-                           FROM ({without}) WHERE NOT {IS_ITEM} GROUP BY ALL) USING (capture_id, position)
-                WHERE _kind = '{kind}'"""
-        )
-
-
-def _of(side: str, field: str) -> str:
-    return name(f"{side}:{field}")
-
-
-def _exact(text: str | None) -> msgspec.Raw | None:
-    return None if text is None else msgspec.Raw(text)
-
-
-class RateCounter:
-    def __init__(self, db: Connection, schema: Schema) -> None:
-        self._db, self._fields = db, schema.fields
-        self.items = 0
-        self._filled: Counter[str] = Counter()
-        self._true: Counter[str] = Counter()
-        self._branches: defaultdict[str, Counter[str]] = defaultdict(Counter)
-
-    def add(self, rows: str) -> None:
-        items = f"FROM ({rows}) WHERE {IS_ITEM}"
-        flags = [field for field, spec in self._fields.items() if spec.type == "boolean"]
-        counts = [f", count({name(field)})" for field in self._fields]
-        counts += [f", count(*) FILTER ({name(field)})" for field in flags]
-        total, *found = row(self._db, f"SELECT count(*) {''.join(counts)} {items}")
-        self.items += total
-        self._filled.update(dict(zip(self._fields, found, strict=False)))
-        self._true.update(dict(zip(flags, found[len(self._fields) :], strict=True)))
-        taken = f"SELECT unnest(map_keys(branches)) AS field, unnest(map_values(branches)) AS branch {items}"
-        for field, branch, times in self._db.execute(f"SELECT *, count(*) FROM ({taken}) GROUP BY ALL").fetchall():
-            self._branches[field][branch] += times
-
-    def rates(self, field: str) -> Rates | None:
-        if field not in self._fields:
-            return None
-        filled, branches = self._filled[field], self._branches[field]
-        return Rates(
-            fill_rate=filled / self.items if self.items else None,
-            true_rate=self._true[field] / filled if filled and self._fields[field].type == "boolean" else None,
-            branches={branch: times / branches.total() for branch, times in sorted(branches.items())},
-        )
+_SLICE_ROWS = 200_000
 
 
 def compare_versions(
@@ -226,7 +57,7 @@ def compare_versions(
     cluster: str | None = None,
     on_lines: Callable[[pa.RecordBatchReader], None] | None = None,
 ) -> Comparison:
-    """`on_lines` is handed a line for each affected row and field."""
+    """Compare the versions named `old` and `new`. `on_lines` is handed a line for each affected row and field."""
     allowed = None if fail_over is None else _allowed_share(fail_over)
     with locks.using_files(workspace), in_memory(workspace) as db:
         stored = list_batches(workspace, workspace.check_source(source), reporter.warn)
@@ -238,19 +69,29 @@ def compare_versions(
             for pair in pairing.pairs():
                 totals.add(*pair)
         if not totals.runs:
-            raise _nothing_in_common(source, versions, pairing.gaps())
+            raise _nothing_in_common(source, versions, pairing.left_out())
         if on_lines:
             on_lines(totals.differences.lines())
-        found = totals.report(source, pairing.gaps())
-    if allowed is not None and found.rows_affected > allowed * found.rows_total:
-        problem = f"{percent(found.share_affected)} of the rows differ, which is more than --fail-over {fail_over}."
+        comparison = totals.comparison(source, pairing.left_out())
+    if allowed is not None and comparison.rows_affected > allowed * comparison.rows_total:
+        problem = (
+            f"{percent(comparison.share_affected)} of the rows differ, which is more than --fail-over {fail_over}."
+        )
         reporter.warn(Finding("versions differ", problem, source=source))
-    return replace(found, summary=wording.summary(found), findings=reporter.result.findings)
+    return replace(comparison, findings=reporter.result.findings)
+
+
+def _allowed_share(text: str) -> Fraction:
+    """A bare 5 or 0.05 could mean either of two shares, so the sign is required; 0 needs none."""
+    written = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
+    if not written or not 0 <= Fraction(written[1]) <= (100 if written[2] else 0):
+        raise UsageError(f"--fail-over {text} is not a percentage. Write one from 0% to 100% with its sign, as in 5%.")
+    return Fraction(written[1]) / 100
 
 
 @contextmanager
 def _working_reader(
-    workspace: Layout, versions: tuple[Version, Version], batches: list[Batch], cluster: str | None
+    workspace: Layout, versions: tuple[ComparedVersion, ComparedVersion], batches: list[Batch], cluster: str | None
 ) -> Iterator[WorkingReader | None]:
     extractor = versions[0].extractor or versions[1].extractor
     if extractor is None:
@@ -260,43 +101,65 @@ def _working_reader(
         yield WorkingReader(workspace, extractor, executor, folder, batches)
 
 
-def _nothing_in_common(source: str, versions: tuple[Version, Version], gaps: list[Gap]) -> Error:
-    if not gaps:
+def _nothing_in_common(
+    source: str, versions: tuple[ComparedVersion, ComparedVersion], left_out: list[RunsLeftOut]
+) -> Error:
+    if not left_out:
         return Error(f"No parsed run of {source!r} falls within --since and --until. Widen them.")
-    if any(gap.reason is Obstacle.ONE_VERSION for gap in gaps):
-        remedy = wording.how_to_get_common_captures(source)
+    if any(runs.reason is Obstacle.ONE_VERSION for runs in left_out):
+        remedy = how_to_get_common_captures(source)
     else:
         remedy = (
             "To get some, name a version whose captures are kept (`scrape-cli stats` lists them), widen --since and "
             "--until, or fetch a run and parse it with one version before you change to the other."
         )
-    lines = [f"{versions[0]} and {versions[1]} have no capture in common.", *map(wording.describe_gap, gaps), remedy]
+    lines = [f"{versions[0]} and {versions[1]} have no capture in common.", *map(str, left_out), remedy]
     return Error("\n".join(lines))
 
 
+class _Side:
+    """One version, and the counts of all that it read from the compared captures."""
+
+    def __init__(self, version: ComparedVersion) -> None:
+        self.version = version
+        self.counts = RowCounts()
+
+    def add(self, db: Connection, rows: str) -> None:
+        schema = self.version.schema
+        self.counts = add_up([self.counts, *tally_rows(db, rows, schema, schema.fields).values()])
+
+    def rates(self, field: str) -> FieldRates | None:
+        spec = self.version.schema.fields.get(field)
+        if spec is None:
+            return None
+        tally = self.counts.fields.get(field, FieldTally())
+        return FieldRates(tally.fill_rate, tally.true_rate if spec.type == "boolean" else None, tally.branch_shares)
+
+
 class _Totals:
-    def __init__(self, db: Connection, old: Version, new: Version) -> None:
-        self.db, self.old, self.new, self.runs = db, old, new, 0
-        self.differences = Differences(db, old.schema, new.schema)
-        self.old_rates, self.new_rates = RateCounter(db, old.schema), RateCounter(db, new.schema)
+    """The comparison so far."""
+
+    def __init__(self, db: Connection, old: ComparedVersion, new: ComparedVersion) -> None:
+        self._db = db
+        self._old = _Side(old)
+        self._new = _Side(new)
+        self.differences = _Differences(db, old.schema, new.schema)
+        self.runs = 0
 
     def add(self, old_rows: str, new_rows: str) -> None:
         self.runs += 1
-        for within in slices(self.db, old_rows):
-            self.differences.add(f"FROM ({old_rows}) WHERE {within}", f"FROM ({new_rows}) WHERE {within}")
-        self.old_rates.add(old_rows)
-        self.new_rates.add(new_rows)
+        for within in _slices(self._db, old_rows):
+            self.differences.add(f"(FROM {old_rows} WHERE {within})", f"(FROM {new_rows} WHERE {within})")
+        self._old.add(self._db, old_rows)
+        self._new.add(self._db, new_rows)
 
-    def report(self, source: str, gaps: list[Gap]) -> Comparison:
-        old, new, differences, rows = self.old, self.new, self.differences, self.differences.rows
+    def comparison(self, source: str, left_out: list[RunsLeftOut]) -> Comparison:
+        old, new = self._old.version, self._new.version
+        differences = self.differences
+        rows = differences.rows
         items, first, last = differences.extent()
         fields = {
-            field: FieldReport(
-                type=spec.type,
-                old=self.old_rates.rates(field),
-                new=self.new_rates.rates(field),
-                **differences.of_field(field),
-            )
+            field: differences.of_field(field, spec, self._old.rates(field), self._new.rates(field))
             for field, spec in (old.schema.fields | new.schema.fields).items()
         }
         return Comparison(
@@ -307,27 +170,192 @@ class _Totals:
             new_commit=new.info.git_commit,
             working=next((version.id for version in (old, new) if version.extractor), None),
             runs_compared=self.runs,
-            rows_compared=self.old_rates.items - rows[LOST],
-            rows_changed=rows[CHANGED],
-            rows_added=rows[ADDED],
-            rows_lost=rows[LOST],
+            rows_compared=self._old.counts.rows - rows[_LOST],
+            rows_changed=rows[_CHANGED],
+            rows_added=rows[_ADDED],
+            rows_lost=rows[_LOST],
             rows_rekeyed=differences.rekeyed,
             rows_affected=rows.total(),
-            rows_total=self.old_rates.items + rows[ADDED],
+            rows_total=self._old.counts.rows + rows[_ADDED],
             items_affected=items,
             first_affected_at=first,
             last_affected_at=last,
             fields=fields,
-            added_examples=differences.examples("kind", ADDED),
-            lost_examples=differences.examples("kind", LOST),
-            not_compared=gaps,
+            added_examples=differences.examples("kind", _ADDED),
+            lost_examples=differences.examples("kind", _LOST),
+            not_compared=left_out,
             extractor_differences=differing_settings(old, new),
+            findings=[],
         )
 
 
-def _allowed_share(text: str) -> Fraction:
-    """A bare 5 or 0.05 could mean either of two shares, so the sign is required; 0 needs none."""
-    written = re.fullmatch(r"\s*(\d*\.?\d+)\s*(%?)\s*", text)
-    if not written or not 0 <= Fraction(written[1]) <= (100 if written[2] else 0):
-        raise UsageError(f"--fail-over {text} is not a percentage. Write one from 0% to 100% with its sign, as in 5%.")
-    return Fraction(written[1]) / 100
+def _slices(db: Connection, rows: str) -> Iterator[str]:
+    """Conditions that cut a large run into stretches of time, each of which can be joined in memory.
+
+    A capture's rows share their time, and batches are nearly in time order, so a slice reads little of either file.
+    """
+    parts = count(db, f"SELECT count(*) FROM {rows}") // _SLICE_ROWS + 1
+    since = "true"
+    if parts > 1:
+        shares = [number / parts for number in range(1, parts)]
+        (cuts,) = row(db, f"SELECT approx_quantile(fetched_at, {shares}::FLOAT[]) FROM {rows}")
+        for cut in sorted(set(cuts or ())):
+            yield f"{since} AND fetched_at < {literal(cut)}"
+            since = f"fetched_at >= {literal(cut)}"
+    yield since
+
+
+_CREATE = """
+CREATE TABLE differences (
+    source_id VARCHAR, kind VARCHAR, field VARCHAR,
+    old_value VARCHAR, new_value VARCHAR,        -- JSON
+    old_currency VARCHAR, new_currency VARCHAR,  -- for money
+    relative_error DOUBLE,
+    old_branch VARCHAR, new_branch VARCHAR,
+    reason VARCHAR,                              -- why the version without the value or row could not read it
+    fetched_at TIMESTAMPTZ, url VARCHAR, capture_id VARCHAR
+)"""
+
+
+class _Differences:
+    """A table with a line for each row that was added or lost, and for each field that differs in a row."""
+
+    def __init__(self, db: Connection, old: Schema, new: Schema) -> None:
+        self._db = db
+        self._old_schema = old
+        self._new_schema = new
+        # A field that only one version knows is no disagreement: the store keeps it as it is.
+        self._shared = {
+            field: spec
+            for field, spec in new.fields.items()
+            if field in old.fields and old.fields[field].type == spec.type
+        }
+        self.rows: Counter[str] = Counter()
+        self.rekeyed = 0
+        db.execute(_CREATE)
+
+    def add(self, old: str, new: str) -> None:
+        """Record how two SQL relations of rows differ."""
+        self._find_differing_rows(old, new)
+        found = dict(self._db.execute("SELECT _kind, count(*) FROM differing GROUP BY ALL").fetchall())
+        self.rows.update(found)
+        if _CHANGED in found:
+            for field, spec in self._shared.items():
+                self._record_field(field, spec)
+        for kind, without in ((_LOST, new), (_ADDED, old)):
+            if kind in found:
+                self._record_rows(kind, without)
+        if _LOST in found and _ADDED in found:
+            self.rekeyed += count(
+                self._db,
+                f"""SELECT count(*) FROM (FROM differing WHERE _kind = '{_LOST}')
+                    SEMI JOIN (FROM differing WHERE _kind = '{_ADDED}') USING (capture_id, position)""",
+            )
+
+    def extent(self) -> tuple[Any, ...]:
+        """The number of items affected, and the first and last times."""
+        return row(self._db, "SELECT count(DISTINCT source_id), min(fetched_at), max(fetched_at) FROM differences")
+
+    def of_field(self, field: str, spec: Field, old: FieldRates | None, new: FieldRates | None) -> FieldComparison:
+        changed, filled, emptied, errors = row(
+            self._db,
+            f"""SELECT count(*), count(*) FILTER (kind = '{_FILLED}'), count(*) FILTER (kind = '{_EMPTIED}'),
+                    quantile_cont(relative_error, [0.5, 0.95])
+                FROM differences WHERE field = ?""",
+            [field],
+        )
+        median, p95 = errors or (None, None)
+        return FieldComparison(
+            type=spec.type,
+            changed=changed,
+            filled=filled,
+            emptied=emptied,
+            median_relative_error=median,
+            p95_relative_error=p95,
+            old=old,
+            new=new,
+            examples=self.examples("field", field) if changed else [],
+        )
+
+    def examples(self, column: str, value: str) -> list[ExampleRow]:
+        """The largest errors, and among equals the newest."""
+        order = "ORDER BY relative_error DESC NULLS LAST, fetched_at DESC, source_id"
+        found = self._db.execute(
+            f"""SELECT field, source_id, url, fetched_at, old_value, new_value, old_currency, new_currency, reason
+                FROM (FROM differences WHERE {column} = ? {order} LIMIT {_CANDIDATES})
+                QUALIFY row_number() OVER (PARTITION BY source_id {order}) = 1 {order} LIMIT {_EXAMPLES}""",
+            [value],
+        ).fetchall()
+        return [
+            ExampleRow(source_id, url, fetched_at, self._decoded(field, old), self._decoded(field, new), *rest)
+            for field, source_id, url, fetched_at, old, new, *rest in found
+        ]
+
+    def lines(self) -> pa.RecordBatchReader:
+        """The whole table, run by run."""
+        found = self._db.sql("FROM differences").to_arrow_reader(10_000)
+        as_json = (each.with_type(pa.json_()) if each.name.endswith("_value") else each for each in found.schema)
+        return found.cast(pa.schema(as_json))
+
+    def _decoded(self, field: str, text: str | None) -> Any:
+        if text is None:
+            return None
+        if self._shared[field].type == "json":
+            return read_json(text)
+        return decode_value(self._new_schema, field, text)
+
+    def _find_differing_rows(self, old: str, new: str) -> None:
+        """Rows pair by capture and key, and duplicates by their order. Fields are renamed to `old:NAME`, `new:NAME`."""
+        differs = "".join(f" OR {_of('old', field)} IS DISTINCT FROM {_of('new', field)}" for field in self._shared)
+        both = ", ".join(
+            f"coalesce(new.{stamp}, old.{stamp}) AS {stamp}" for stamp in ("position", "url", "fetched_at")
+        )
+        self._db.execute(
+            f"""CREATE OR REPLACE TABLE differing AS
+                SELECT capture_id, source_id, {both}, COLUMNS('^(old|new):'),
+                    CASE WHEN old.position IS NULL THEN '{_ADDED}' WHEN new.position IS NULL THEN '{_LOST}'
+                         ELSE '{_CHANGED}' END AS _kind
+                FROM ({self._numbered(old, "old", self._old_schema)}) old
+                FULL JOIN ({self._numbered(new, "new", self._new_schema)}) new USING (capture_id, source_id, _nth)
+                WHERE old.position IS NULL OR new.position IS NULL {differs}"""
+        )
+
+    def _numbered(self, rows: str, side: str, schema: Schema) -> str:
+        kept = "".join(f", {name(field)} AS {_of(side, field)}" for field in (*self._shared, "branches", "errors"))
+        currency = name(CURRENCY) if CURRENCY in schema.fields else "NULL::VARCHAR"
+        return f"""
+            SELECT capture_id, source_id, position, url, fetched_at, {currency} AS {_of(side, "_currency")} {kept},
+                row_number() OVER (PARTITION BY capture_id, source_id ORDER BY capture_offset, position) AS _nth
+            FROM {rows} WHERE {IS_ITEM}"""
+
+    def _record_field(self, field: str, spec: Field) -> None:
+        old, new = _of("old", field), _of("new", field)
+        key = literal(field)
+        old_unit, new_unit = (_of(side, "_currency") if spec.type == "money" else "NULL" for side in ("old", "new"))
+        # Amounts in different currencies have no ratio, and neither has anything to zero.
+        error = f"""CASE WHEN {old_unit} IS NOT DISTINCT FROM {new_unit}
+                    THEN abs({old}::DOUBLE - {new}::DOUBLE) / nullif(abs({new}::DOUBLE), 0) END"""
+        self._db.execute(
+            f"""INSERT INTO differences
+                SELECT source_id,
+                    CASE WHEN {old} IS NULL THEN '{_FILLED}' WHEN {new} IS NULL THEN '{_EMPTIED}' ELSE '{_CHANGED}' END,
+                    {key}, {to_json(old, spec.type)}, {to_json(new, spec.type)}, {old_unit}, {new_unit},
+                    {error if spec.numeric else "NULL"}, "old:branches"[{key}], "new:branches"[{key}],
+                    coalesce("new:errors"[{key}], "old:errors"[{key}]), fetched_at, url, capture_id
+                FROM differing WHERE _kind = '{_CHANGED}' AND {old} IS DISTINCT FROM {new}"""
+        )
+
+    def _record_rows(self, kind: str, without: str) -> None:
+        """`without` is the reading that lacks the rows. It may say why, for the same place on the page."""
+        self._db.execute(
+            f"""INSERT INTO differences BY NAME
+                SELECT source_id, _kind AS kind, reason, fetched_at, url, capture_id FROM differing
+                LEFT JOIN (SELECT capture_id, position, min(coalesce(errors[{literal(PAGE_ERROR)}], outcome)) AS reason
+                           FROM {without} WHERE NOT {IS_ITEM} GROUP BY ALL) USING (capture_id, position)
+                WHERE _kind = '{kind}'"""
+        )
+
+
+def _of(side: str, field: str) -> str:
+    """The column of `differing` that holds one version's reading of a field."""
+    return name(f"{side}:{field}")

@@ -1,4 +1,4 @@
-"""What a comparison found. `--json` prints it as it stands."""
+"""The result of `compare-versions`, as data and in sentences."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -6,19 +6,24 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from scrapeledger.config.schema import FieldType
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, percent
 
 
-class Setting(Struct, frozen=True):
+class SettingDifference(Struct, frozen=True):
+    """A rule, file, library or part of the schema that differs. It is None on the side that lacks it."""
+
     key: str
     old: Any
     new: Any
 
 
-class Example(Struct, frozen=True):
+class ExampleRow(Struct, frozen=True):
+    """An affected row. One that was added or lost has no values."""
+
     source_id: str
     url: str
     fetched_at: datetime
@@ -27,9 +32,10 @@ class Example(Struct, frozen=True):
     old_currency: str | None
     new_currency: str | None
     reason: str | None
+    """Why the version without the value or the row could not read it."""
 
 
-class Rates(Struct, frozen=True):
+class FieldRates(Struct, frozen=True):
     """Of one field, in all the items that one version read from the compared captures."""
 
     fill_rate: float | None
@@ -37,7 +43,9 @@ class Rates(Struct, frozen=True):
     branches: dict[str, float]
 
 
-class FieldReport(Struct, frozen=True, kw_only=True):
+class FieldComparison(Struct, frozen=True, kw_only=True):
+    """How often and how far the two versions differ in one field."""
+
     type: FieldType
     changed: int = 0
     """With those that were filled or emptied."""
@@ -45,10 +53,10 @@ class FieldReport(Struct, frozen=True, kw_only=True):
     emptied: int = 0
     median_relative_error: float | None = None
     p95_relative_error: float | None = None
-    old: Rates | None
-    new: Rates | None
+    old: FieldRates | None
+    new: FieldRates | None
     """None on the side whose schema lacks the field."""
-    examples: list[Example] = []
+    examples: list[ExampleRow] = []
 
     @property
     def moved(self) -> int:
@@ -68,14 +76,33 @@ class Obstacle(StrEnum):
     IN_PART = "in_part"
 
 
-class Gap(Struct, frozen=True):
+_BECAUSE = {
+    Obstacle.CAPTURES_GONE: "the captures are gone (pruned or moved)",
+    Obstacle.ROWS_PRUNED: "`prune --rows` has removed the rows",
+    Obstacle.DAMAGED: "a file is damaged",
+    Obstacle.IMPORTED: "imported rows have no captures",
+    Obstacle.OTHER_VERSION: "read only by other versions",
+    Obstacle.ONE_VERSION: "read by only one of the two versions",
+    Obstacle.IN_PART: "only the items that were read again at a deploy could be paired",
+}
+
+
+class RunsLeftOut(Struct, frozen=True):
+    """The runs that were not compared in full for one reason."""
+
     reason: Obstacle
     runs: int
     days: str
 
+    def __str__(self) -> str:
+        extent = "Compared in part" if self.reason is Obstacle.IN_PART else "Not compared"
+        days = f" ({self.days})" if self.days else ""
+        return f"{extent}: {counted(self.runs, 'run')}{days}: {_BECAUSE[self.reason]}."
+
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    summary: str = ""
+    """What two versions read differently. `docs/comparing.md` says what each number means."""
+
     source: str
     old: str
     new: str
@@ -96,12 +123,12 @@ class Comparison(Struct, frozen=True, kw_only=True):
     items_affected: int
     first_affected_at: datetime | None
     last_affected_at: datetime | None
-    fields: dict[str, FieldReport]
-    added_examples: list[Example]
-    lost_examples: list[Example]
-    not_compared: list[Gap]
-    extractor_differences: list[Setting]
-    findings: list[Finding] = []
+    fields: dict[str, FieldComparison]
+    added_examples: list[ExampleRow]
+    lost_examples: list[ExampleRow]
+    not_compared: list[RunsLeftOut]
+    extractor_differences: list[SettingDifference]
+    findings: list[Finding]
 
     @property
     def ok(self) -> bool:
@@ -112,71 +139,66 @@ class Comparison(Struct, frozen=True, kw_only=True):
     def share_affected(self) -> float:
         return self.rows_affected / (self.rows_total or 1)
 
+    @property
+    def summary(self) -> str:
+        """The whole in one sentence."""
+        total = f"{counted(self.rows_total, 'row')} of {self.source}"
+        if self.old == self.new:
+            return f"There is only one version here, {self.old}, so none of the {total} is affected."
+        if not (self.first_affected_at and self.last_affected_at):
+            return f"None of the {total} is affected: both versions read them alike."
+        first, last = self.first_affected_at.date(), self.last_affected_at.date()
+        days = f"on {first}" if first == last else f"from {first} to {last}"
+        verb = "is" if self.rows_affected == 1 else "are"
+        return (
+            f"{self.rows_affected:,} of {total} ({percent(self.share_affected)}) {verb} affected, "
+            f"in {counted(self.items_affected, 'item')} {days}: {'; '.join(self._effects())}."
+        )
 
-_BECAUSE = {
-    Obstacle.CAPTURES_GONE: "the captures are gone (pruned or moved)",
-    Obstacle.ROWS_PRUNED: "`prune --rows` has removed the rows",
-    Obstacle.DAMAGED: "a file is damaged",
-    Obstacle.IMPORTED: "imported rows have no captures",
-    Obstacle.OTHER_VERSION: "read only by other versions",
-    Obstacle.ONE_VERSION: "read by only one of the two versions",
-    Obstacle.IN_PART: "only the items that were read again at a deploy could be paired",
-}
+    @property
+    def advice(self) -> list[str]:
+        """What was left out, and what to mind before a reparse."""
+        advice = [str(runs) for runs in self.not_compared]
+        reasons = {runs.reason for runs in self.not_compared}
+        if not self.working and reasons & {Obstacle.ONE_VERSION, Obstacle.IN_PART}:
+            advice.append(how_to_get_common_captures(self.source))
+        if self.working == self.new and Obstacle.OTHER_VERSION in reasons:
+            advice.append(
+                "A reparse would cover the other versions' runs too. To preview that, name each of them as OLD."
+            )
+        if self.rows_rekeyed:
+            rows_have = counted(self.rows_rekeyed, "row has", "rows have")
+            advice.append(
+                f"{rows_have} another source_id in the same place on the page. "
+                "A new key makes a new item: reparse every run, or the history will split between the two keys."
+            )
+        moved = [name for name, field in self.fields.items() if field.moved]
+        if moved:
+            advice.append(
+                f"The values of {', '.join(moved)} move while the name and type stay. That is right for a bug fix. "
+                "A change of meaning needs a new field, under a new schema version, so that old rows stay true."
+            )
+        return advice
 
+    def as_json(self) -> dict[str, Any]:
+        """What `compare-versions --json` prints."""
+        return {"summary": self.summary, **asdict(self)}
 
-def summary(found: Comparison) -> str:
-    total = f"{counted(found.rows_total, 'row')} of {found.source}"
-    if found.old == found.new:
-        return f"There is only one version here, {found.old}, so none of the {total} is affected."
-    if not (found.first_affected_at and found.last_affected_at):
-        return f"None of the {total} is affected: both versions read them alike."
-    first, last = found.first_affected_at.date(), found.last_affected_at.date()
-    days = f"on {first}" if first == last else f"from {first} to {last}"
-    verb = "is" if found.rows_affected == 1 else "are"
-    return (
-        f"{found.rows_affected:,} of {total} ({percent(found.share_affected)}) {verb} affected, "
-        f"in {counted(found.items_affected, 'item')} {days}: {'; '.join(_effects(found))}."
-    )
-
-
-def _effects(found: Comparison) -> Iterator[str]:
-    for name, field in sorted(found.fields.items(), key=lambda entry: -entry[1].changed):
-        if field.changed:
-            error = field.median_relative_error
-            size = "" if error is None else f", with a median error of {percent(error)}"
-            yield f"{name} differs in {counted(field.changed, 'row')}{size}"
-    for number, fate in ((found.rows_added, "added"), (found.rows_lost, "lost")):
-        if number:
-            yield f"{counted(number, 'row is', 'rows are')} {fate}"
-
-
-def describe_gap(gap: Gap) -> str:
-    extent = "Compared in part" if gap.reason is Obstacle.IN_PART else "Not compared"
-    return f"{extent}: {counted(gap.runs, 'run')}{f' ({gap.days})' if gap.days else ''}: {_BECAUSE[gap.reason]}."
+    def _effects(self) -> Iterator[str]:
+        for name, field in sorted(self.fields.items(), key=lambda entry: -entry[1].changed):
+            if field.changed:
+                error = field.median_relative_error
+                size = "" if error is None else f", with a median error of {percent(error)}"
+                yield f"{name} differs in {counted(field.changed, 'row')}{size}"
+        for number, fate in ((self.rows_added, "added"), (self.rows_lost, "lost")):
+            if number:
+                yield f"{counted(number, 'row is', 'rows are')} {fate}"
 
 
 def how_to_get_common_captures(source: str) -> str:
+    """The remedy when each version has read runs of its own."""
     return (
         "To have both versions read the same captures, put one of them back on disk (from git, say) and run this "
         f"again: nothing is written. `scrape-cli reparse {source}` stores that version's reading, and the next ingest "
         "applies it."
     )
-
-
-def advice(found: Comparison) -> Iterator[str]:
-    yield from map(describe_gap, found.not_compared)
-    reasons = {gap.reason for gap in found.not_compared}
-    if not found.working and reasons & {Obstacle.ONE_VERSION, Obstacle.IN_PART}:
-        yield how_to_get_common_captures(found.source)
-    if found.working == found.new and Obstacle.OTHER_VERSION in reasons:
-        yield "A reparse would cover the other versions' runs too. To preview that, name each of them as OLD."
-    if found.rows_rekeyed:
-        yield (
-            f"{counted(found.rows_rekeyed, 'row has', 'rows have')} another source_id in the same place on the page. "
-            "A new key makes a new item: reparse every run, or the history will split between the two keys."
-        )
-    if moved := [name for name, field in found.fields.items() if field.moved]:
-        yield (
-            f"The values of {', '.join(moved)} move while the name and type stay. That is right for a bug fix. "
-            "A change of meaning needs a new field, under a new schema version, so that old rows stay true."
-        )
