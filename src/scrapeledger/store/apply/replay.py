@@ -27,7 +27,7 @@ class UnusableBatchError(Error):
 
 
 @dataclass(frozen=True)
-class Start:
+class ReplayStart:
     """Where a replay begins."""
 
     done: int = 0
@@ -37,13 +37,13 @@ class Start:
     """The events of those stretches, if the replay must supply them too."""
 
 
-def start_from_files(plan: Plan, *, with_events: bool) -> Start:
+def start_from_files(plan: Plan, *, with_events: bool) -> ReplayStart:
     """The start that needs no store and no checkpoint: the base, or else nothing."""
     if plan.base is None:
-        return Start()
+        return ReplayStart()
     plan.base.check_intact()
     events = plan.base.events if with_events else None
-    return Start(plan.stretches_in_base, plan.base.items, events)
+    return ReplayStart(plan.stretches_in_base, plan.base.items, events)
 
 
 def require_batches(plan: Plan, first: int, last: int | None = None) -> None:
@@ -64,7 +64,7 @@ def require_batches(plan: Plan, first: int, last: int | None = None) -> None:
 
 
 @contextmanager
-def scratch_work(db: Connection, workspace: Layout, schema: Schema, start: Start) -> Iterator[WorkTables]:
+def scratch_work(db: Connection, workspace: Layout, schema: Schema, start: ReplayStart) -> Iterator[WorkTables]:
     """Tables in a file, which DuckDB can compress between stretches. The caller holds `locks.writing_store`."""
     folder = workspace.scratch / "replay"
     shutil.rmtree(folder, ignore_errors=True)

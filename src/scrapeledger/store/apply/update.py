@@ -12,7 +12,7 @@ from scrapeledger.sql import Connection, count, row, transaction
 from scrapeledger.store import ledger
 from scrapeledger.store.apply import log
 from scrapeledger.store.apply.checkpoints import Checkpoints
-from scrapeledger.store.apply.replay import Start, replay, require_batches, scratch_work, start_from_files
+from scrapeledger.store.apply.replay import ReplayStart, replay, require_batches, scratch_work, start_from_files
 from scrapeledger.store.apply.stretch import apply_stretch
 from scrapeledger.store.ledger import Commit, Timeline
 from scrapeledger.store.plan import Moment, Plan
@@ -85,13 +85,13 @@ class TimelineUpdate:
     def _stretches_still_right(self) -> int:
         return sum(had == wanted for had, wanted in zip(self.timeline.applied, self.plan.keys, strict=False))
 
-    def _starting_point(self) -> Start:
+    def _starting_point(self) -> ReplayStart:
         right = self._stretches_still_right()
         in_base = self.plan.stretches_in_base
         if self.stored and right == len(self.stored.applied) and right >= in_base:
-            return Start(right, self.stored.items)
+            return ReplayStart(right, self.stored.items)
         if checkpoint := self.checkpoints.newest(right):
-            return Start(*checkpoint)
+            return ReplayStart(*checkpoint)
         return start_from_files(self.plan, with_events=right < in_base)
 
     @contextmanager
@@ -117,7 +117,7 @@ class TimelineUpdate:
         log.append(self.db, self.timeline, self.commit, work.events)
         return outcomes
 
-    def _log_kept_until(self, start: Start) -> Moment | None:
+    def _log_kept_until(self, start: ReplayStart) -> Moment | None:
         """The log stands as it is up to the replay's start, unless the replay brought those events along."""
         if start.events or not start.done:
             return None
