@@ -12,7 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from scrapeledger.errors import Error, UsageError, from_os_error
+from scrapeledger.errors import Error, Failures, UsageError, from_os_error
 from scrapeledger.results import Results, StageResult
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.locks import DEFAULT_WAIT
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from scrapeledger.audit.stats import Stats
     from scrapeledger.audit.trace import Trace
     from scrapeledger.audit.verify.findings import Verification
-    from scrapeledger.commands.init.start import Start
+    from scrapeledger.commands.init.new_source import NewSource
     from scrapeledger.commands.prune import Pruned
     from scrapeledger.commands.trial import Trial
     from scrapeledger.config.schema import Schema
@@ -71,9 +71,9 @@ class Workspace:
 
     # Start
 
-    def init(self, name: str, url: str) -> Start:
+    def init(self, name: str, url: str) -> NewSource:
         """Write a source file from one URL, making the folder if need be. No file is replaced."""
-        from scrapeledger.commands.init.start import init
+        from scrapeledger.commands.init.new_source import init
 
         with _translated():
             return init(self._layout, name, url)
@@ -85,11 +85,8 @@ class Workspace:
         with self._command() as reporter:
             loaded = self._source(source)
             if target is None or (isinstance(target, str) and is_url(target)):
-                trial = try_page(self._layout, loaded, target, url=url)
-            else:
-                trial = try_page(self._layout, loaded, self._find(target), url=url)
-            trial.report(loaded, reporter)
-            return trial
+                return try_page(self._layout, loaded, target, reporter, url=url)
+            return try_page(self._layout, loaded, self._find(target), reporter, url=url)
 
     def extract(
         self, source: str, body: bytes | str, *, url: str = "", status: int = 200, headers: Mapping[str, str] = {}
@@ -124,7 +121,7 @@ class Workspace:
         """Crawl a source into one archive."""
         from scrapeledger.commands.run import fetch
 
-        with self._stage() as reporter:
+        with self._stage_of(source) as reporter:
             fetch(self._layout, self._source(source), reporter, resume=resume)
         return reporter.result
 
@@ -132,7 +129,7 @@ class Workspace:
         """Make a batch of each of these archives, or else of each run that has none."""
         from scrapeledger.commands.parse import parse
 
-        with self._stage() as reporter:
+        with self._stage_of(source) as reporter:
             parse(self._layout, self._source(source), reporter, files=self._find_all(files), cluster=cluster)
         return reporter.result
 
@@ -286,7 +283,7 @@ class Workspace:
         """Read kept runs again with today's extractor. The next `ingest` repairs history with the new batches."""
         from scrapeledger.commands.reparse import reparse
 
-        with self._stage() as reporter:
+        with self._stage_of(source) as reporter:
             reparse(self._layout, self._source(source), reporter, _window(since, until), force=force, cluster=cluster)
         return reporter.result
 
@@ -381,11 +378,11 @@ class Workspace:
         amount: Mapping[str, str] = {},
     ) -> StageResult:
         """Turn old CSV, JSON or Parquet snapshots into batches. `map` and `amount` give a column for a field."""
-        from scrapeledger.commands.importing.cells import ImportOptions
         from scrapeledger.commands.importing.importer import import_files
+        from scrapeledger.commands.importing.options import ImportOptions
 
         options = ImportOptions(time_field, time_format, time_from_name, dict(map), dict(amount))
-        with self._stage() as reporter:
+        with self._stage_of(source) as reporter:
             import_files(self._layout, self._source(source), self._find_all(files) or [], options, reporter)
         return reporter.result
 
@@ -401,7 +398,7 @@ class Workspace:
         """Copy these archives, or else all runs, into the folder `output`, as files that any WARC tool reads."""
         from scrapeledger.commands.export import export
 
-        with self._stage() as reporter:
+        with self._stage_of(source) as reporter:
             self._layout.check_source(source)
             folder = Path(output).absolute()
             export(self._layout, source, folder, reporter, _window(since, until), files=self._find_all(files))
@@ -424,6 +421,12 @@ class Workspace:
         except Error as error:
             reporter.result.errors += str(error).splitlines()
             raise
+
+    @contextmanager
+    def _stage_of(self, source: str) -> Iterator[Reporter]:
+        """Whatever goes wrong is also among the errors of `source`."""
+        with self._stage() as reporter, Failures() as failures, reporter.carrying_on(failures, source):
+            yield reporter
 
     @contextmanager
     def _streaming(self, stream: AbstractContextManager[pa.RecordBatchReader]) -> Iterator[pa.RecordBatchReader]:

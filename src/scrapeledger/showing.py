@@ -96,3 +96,7 @@ def decode_value(schema: "Schema", field: str, text: str | None) -> Any:
         return text
     value = json.loads(text, parse_float=Decimal)
     return datetime.fromisoformat(value) if kind == "timestamp" else value
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

@@ -9,8 +9,8 @@ import pytest
 
 from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.commands.importing import snapshots as snapshot
-from scrapeledger.commands.importing.cells import ImportOptions
 from scrapeledger.commands.importing.importer import import_files
+from scrapeledger.commands.importing.options import ImportOptions
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.formats import json as json_format
 from scrapeledger.store.ingest import ingest

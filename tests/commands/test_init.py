@@ -4,9 +4,9 @@ import tomllib
 
 import pytest
 
-from scrapeledger.commands.init import proposal as scout
+from scrapeledger.commands.init import proposal
+from scrapeledger.commands.init.new_source import init
 from scrapeledger.commands.init.proposal import toml_value
-from scrapeledger.commands.init.start import init
 from scrapeledger.commands.run import run
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error
@@ -22,7 +22,7 @@ from support.site import Answer
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(scout, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(proposal, "PAUSE_SECONDS", 0)
 
 
 def product(sku, price):
@@ -45,7 +45,7 @@ def sitemap(root, entry, urls):
 
 def prices_after(workspace, url):
     """What a run of the written source gives, which must need no look."""
-    path = init(workspace, "shop", url).source.path
+    path = init(workspace, "shop", url).path
     path.write_text(path.read_text().replace("delay = 1.0", "delay = 0"))
     run(workspace, [], reporter := Reporter())
     assert warnings(reporter) == []
@@ -85,7 +85,7 @@ def test_cards_give_the_price_to_pay(workspace, site):
 def test_a_doubtful_price_on_a_card_is_left_to_a_person(workspace, site, inner):
     site.routes["/all"] = listing([("A", inner), ("B", inner)])
     start = init(workspace, "shop", site.url + "/all")
-    assert "price_cents" not in start.source.extract.fields
+    assert "price_cents" not in load_source(workspace, "shop").extract.fields
     assert "Fill in price_cents" in start.to_do[0]
 
 
@@ -149,7 +149,7 @@ def test_a_feed(workspace, site, kind, body):
 def test_a_page_that_scripts_fill_in_gets_render(workspace, site):
     site.routes["/p"] = '<html><body><div id="app"></div><script>start()</script></body></html>'
     start = init(workspace, "shop", site.url + "/p")
-    assert start.source.fetch.render is not None
+    assert load_source(workspace, "shop").fetch.render is not None
     assert start.to_do
 
 
@@ -162,7 +162,7 @@ def test_a_page_of_prose_says_what_to_fill_in(workspace, site):
 @pytest.mark.parametrize("first", [product("A", 1), "<h1>Kettle</h1>"])
 def test_a_block_page_gives_no_item_under_what_init_wrote(workspace, site, first):
     site.routes["/p"] = first
-    path = init(workspace, "shop", site.url + "/p").source.path
+    path = init(workspace, "shop", site.url + "/p").path
     path.write_text(re.sub(r"(?m)^# (?=\[extract|\w+ = )", "", path.read_text()))
     blocked = Page(site.url + "/p", 200, [], b"<h1>Access denied</h1>")
     assert load_extractor(workspace, load_source(workspace, "shop")).read(blocked).failure
@@ -182,7 +182,8 @@ def test_secrets_in_the_url_become_variables(workspace, site, monkeypatch):
 def test_pages_are_counted_with_the_urls_secret(workspace, site):
     for query, key in (("", "A"), ("&page=1", "A"), ("&page=2", "B")):
         site.routes[f"/api?token=opensesame{query}"] = Answer.json({"rows": [{"id": key}], "total_pages": 2})
-    assert init(workspace, "shop", site.url + "/api?token=opensesame").source.fetch.pages.param == "page"
+    init(workspace, "shop", site.url + "/api?token=opensesame")
+    assert load_source(workspace, "shop").fetch.pages.param == "page"
 
 
 def test_a_link_cannot_ask_for_an_environment_variable(workspace, site, monkeypatch):

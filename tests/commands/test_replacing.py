@@ -1,8 +1,8 @@
 import pytest
 
 from scrapeledger.batch.files import batch_paths
-from scrapeledger.commands.importing.cells import ImportOptions
 from scrapeledger.commands.importing.importer import import_files
+from scrapeledger.commands.importing.options import ImportOptions
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter

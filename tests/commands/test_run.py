@@ -1,5 +1,12 @@
 import threading
 
+import pytest
+
+from scrapeledger import Error, Workspace
+from scrapeledger.commands.run import fetch_all
+from scrapeledger.workspace.reporting import Reporter
+
+from support.archives import listed
 from support.command import change_log, cli, select
 from support.folders import write, write_source
 from support.shop import SOURCE, product_page, write_day
@@ -57,3 +64,61 @@ def test_a_file_that_is_no_archive_does_not_stop_the_others(workspace):
 def test_the_wrong_folder_is_an_error(workspace):
     assert "not a workspace" in cli(workspace, "ingest", exits=2).stderr
     assert list(workspace.root.iterdir()) == []
+
+
+EXTRACTOR = """
+import os, time
+
+def extract(page):
+    if page.text == "hang":
+        time.sleep(600)
+    if page.text == "crash":
+        os.abort()
+    if page.text == "item":
+        yield {"source_id": page.url}
+"""
+
+
+@pytest.mark.parametrize(("last", "why"), [("none", None), ("hang", "page_seconds"), ("crash", "Abort")])
+def test_an_extractor_that_hangs_or_crashes_only_ends_its_count(workspace, site, last, why):
+    site.routes = {"/?page=1": "item", "/?page=2": last, "/?page=3": "item"}
+    write(workspace, "sources/shop.py", EXTRACTOR)
+    fetch = f"[fetch]\nurls = ['{site.url}/']\ndelay = 0\npages = {{ param = 'page' }}\n"
+    source = write_source(workspace, f"{fetch}[extract]\npython = 'shop.py'\n[limits]\npage_seconds = 1")
+    ((_, crawl),) = fetch_all(workspace, [source], Reporter())
+    run, captures = listed(workspace, crawl.result())
+    assert [capture.status for capture in captures] == [200, 200]
+    assert why in run.stopped if why else run.stopped is None
+
+
+def test_a_last_page_that_repeats_under_a_new_number_ends_the_count(workspace, site):
+    site.routes = {f"/?page={number}": f"{number} A" for number in range(9)}
+    write(workspace, "sources/shop.py", "def extract(page):\n    yield {'source_id': page.text[-1]}")
+    fetch = f"[fetch]\nurls = ['{site.url}/']\ndelay = 0\npages = {{ param = 'page' }}\n"
+    ((_, crawl),) = fetch_all(workspace, [write_source(workspace, f"{fetch}[extract]\npython = 'shop.py'")], Reporter())
+    assert "page=2: it repeats" in listed(workspace, crawl.result())[0].stopped
+
+
+def test_a_partial_run_is_reported_once(workspace, site):
+    site.routes = {"/A": product_page("A", 1) + "<a href=/B>More</a>", "/B": Answer(status=500)}
+    write_source(workspace, fetching(site, "/A") + "follow = { css = 'a', attr = 'href' }")
+    shop = Workspace(workspace.root)
+
+    def partial(result):
+        return [finding.source for finding in result.findings if finding.rule == "partial run"]
+
+    assert partial(shop.run()) == ["shop"]
+    assert partial(shop.fetch("shop")) == ["shop"]
+    # The earlier run has not been parsed, and this command has yet to speak of it.
+    assert partial(shop.run()) == ["shop", "shop"]
+
+
+@pytest.mark.parametrize("command", ["parse", "reparse", "import_", "export"])
+def test_a_stage_alone_gives_its_error_to_its_source(workspace, tmp_path, command):
+    write_source(workspace, SOURCE)
+    bad = write(workspace, "captures/shop/0.warc", "Not an archive")
+    options = {"import_": {"files": bad, "time_field": "seen"}, "export": {"output": tmp_path / "copies"}}
+    with pytest.raises(Error) as raised:
+        getattr(Workspace(workspace.root), command)("shop", **options.get(command, {}))
+    (source,) = raised.value.result.sources
+    assert (source.source, source.errors) == ("shop", [str(raised.value)]) and "0.warc" in source.errors[0]

@@ -1,107 +1,134 @@
 """What an extractor read from one page, as `init` and `try` show it."""
 
-import sys
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from scrapeledger.batch.columns import ITEM, PAGE_ERROR
 from scrapeledger.cli.tables import as_text, print_heading, print_table
-from scrapeledger.commands.trial import Trial
-from scrapeledger.config.schema import CURRENCY, Schema
-from scrapeledger.config.source import Source
-from scrapeledger.extract.rows import SOURCE_ID, Row, shortened
 from scrapeledger.formats.money import show_money
-from scrapeledger.showing import counted, printable
+from scrapeledger.showing import counted, printable, shortened
+
+if TYPE_CHECKING:
+    from scrapeledger.commands.trial import Trial, TrialRow
+    from scrapeledger.config.schema import Schema
 
 _SHOWN = 5
 _SHOWN_IN_FULL = 3
 _WIDEST = 70
-_AT_A_GLANCE = (SOURCE_ID, "title", "price_cents", "in_stock")
+_AT_A_GLANCE = ("source_id", "title", "price_cents", "in_stock")
 
 
-def print_first_rows(rows: list[Row], schema: Schema) -> None:
-    items = [row for row in rows if row.outcome == ITEM]
-    if names := [name for name in _AT_A_GLANCE if any(name in row.values or name in row.errors for row in items)]:
-        print()
-        lines = ([row.errors.get(name) or _shown(row, name, schema) for name in names] for row in items[:_SHOWN])
-        print_table(names, lines)
-        print(f"… and {len(items) - _SHOWN:,} more on this page\n" if items[_SHOWN:] else "", flush=True)
+def print_first_rows(rows: list[TrialRow], schema: Schema) -> None:
+    """A few items, a line each."""
+    items = [row for row in rows if row.outcome == "item"]
+    found = {name for row in items for name in _fields_found(row)}
+    names = [name for name in _AT_A_GLANCE if name in found]
+    if not names:
+        return
+    print()
+    lines = ([row.fields[name].error or _shown(row, name, schema) for name in names] for row in items[:_SHOWN])
+    print_table(names, lines)
+    if len(items) > _SHOWN:
+        print(f"… and {len(items) - _SHOWN:,} more on this page")
+    print(flush=True)
 
 
-def print_trial(trial: Trial, source: Source) -> None:
-    page = trial.specimen.page
-    print_heading(page.url)
-    print(printable(f"status {page.status}, {trial.specimen.origin}; extractor {trial.extractor_version}"))
+def print_trial(trial: Trial) -> None:
+    """A few rows in full, the links, and the verdict."""
+    print_heading(trial.url)
+    print(printable(f"status {trial.status}, {trial.origin}; extractor {trial.extractor_version}"))
     shown = _worth_showing(trial.rows)
     for position in shown:
-        _print_row(trial.rows[position], position, len(trial.rows), source)
+        _print_row(trial, position)
     if len(trial.rows) > _SHOWN_IN_FULL:
         print(f"\n… and {counted(len(trial.rows) - len(shown), 'more row')}; --json gives them all")
+
     for key, urls in trial.links.items():
         print()
         print_heading(f"{key}: {counted(len(urls), 'URL')}")
-        sys.stdout.writelines(f"  {printable(url)}\n" for url in [*urls[:_SHOWN], *["…"] * bool(urls[_SHOWN:])])
-    items = sum(row.outcome == ITEM for row in trial.rows)
-    verdict = {"items": counted(items, "item"), "links": "a list of links", "empty": "an empty list"}
+        for url in urls[:_SHOWN]:
+            print(f"  {printable(url)}")
+        if len(urls) > _SHOWN:
+            print("  …")
+
+    items = sum(row.outcome == "item" for row in trial.rows)
+    wording = {"items": counted(items, "item"), "links": "a list of links", "empty": "an empty list"}
+    verdict = wording.get(trial.verdict, trial.verdict)
+    if trial.reason:
+        verdict += f" ({trial.reason})"
     print()
-    print_heading(f"Verdict: {verdict.get(trial.verdict, trial.verdict)}{f' ({trial.reason})' if trial.reason else ''}")
+    print_heading(f"Verdict: {verdict}")
 
 
-def trial_as_json(trial: Trial, schema: Schema) -> dict[str, Any]:
+def trial_as_json(trial: Trial) -> dict[str, Any]:
+    """What `try --json` prints."""
     return {
-        "url": trial.specimen.page.url,
-        "status": trial.specimen.page.status,
-        "origin": trial.specimen.origin,
+        "url": trial.url,
+        "status": trial.status,
+        "origin": trial.origin,
         "extractor_version": trial.extractor_version,
         "verdict": trial.verdict,
         "reason": trial.reason,
-        "rows": [_row_as_json(row, schema) for row in trial.rows],
+        "rows": [_row_as_json(row, trial.schema) for row in trial.rows],
         "links": trial.links,
     }
 
 
-def _row_as_json(row: Row, schema: Schema) -> dict[str, Any]:
-    def described(name: str) -> dict[str, Any]:
-        value = row.values.get(name)
-        if value is not None and name in schema.fields and schema.fields[name].type == "json":
-            value = msgspec.Raw(value)
-        return {
-            "value": value,
-            "raw": row.raw.get(name),
-            "branch": row.branches.get(name),
-            "error": row.errors.get(name),
-        }
-
-    fields = {name: described(name) for name in (SOURCE_ID, *schema.fields)}
-    return {"outcome": row.outcome, "reason": row.reason, "fields": fields}
+def _row_as_json(row: TrialRow, schema: Schema) -> dict[str, Any]:
+    plain = asdict(row)
+    for name, spec in schema.fields.items():
+        value = row.fields[name].value
+        if spec.type == "json" and value is not None:
+            plain["fields"][name]["value"] = msgspec.Raw(value)
+    return plain
 
 
-def _worth_showing(rows: list[Row]) -> list[int]:
+def _fields_found(row: TrialRow) -> set[str]:
+    """Those that are on the page, readable or not."""
+    return {name for name, field in row.fields.items() if field.value is not None or field.error}
+
+
+def _worth_showing(rows: list[TrialRow]) -> list[int]:
     """The first row, and then those in trouble before the others."""
-    readable = [position for position, row in enumerate(rows) if row.values or row.errors.keys() - {PAGE_ERROR}]
-    return sorted(sorted(readable, key=lambda at: (at > 0, not rows[at].errors))[:_SHOWN_IN_FULL])
+
+    def rank(position: int) -> tuple[bool, bool]:
+        row = rows[position]
+        in_trouble = row.reason or any(field.error for field in row.fields.values())
+        return position > 0, not in_trouble
+
+    positions = [position for position, row in enumerate(rows) if _fields_found(row)]
+    return sorted(sorted(positions, key=rank)[:_SHOWN_IN_FULL])
 
 
-def _print_row(row: Row, position: int, total: int, source: Source) -> None:
-    expected = {*source.extract.fields, *source.extract.required, *row.values, *row.errors}
-    names = [name for name in (SOURCE_ID, *source.schema.fields) if name in expected]
-    cells = {
-        "field": names,
-        "value": ["(unreadable)" if name in row.errors else _shown(row, name, source.schema) for name in names],
-        "raw": [shortened(row.raw.get(name, ""), _WIDEST) for name in names],
-        "branch": [row.branches.get(name, "") for name in names],
-        "error": [row.errors.get(name, "") for name in names],
+def _print_row(trial: Trial, position: int) -> None:
+    row = trial.rows[position]
+    wanted = trial.expected_fields | _fields_found(row)
+    fields = {name: field for name, field in row.fields.items() if name in wanted}
+    columns = {
+        "field": list(fields),
+        "value": [_shown(row, name, trial.schema) for name in fields],
+        "raw": [shortened(field.raw or "", _WIDEST) for field in fields.values()],
+        "branch": [field.branch or "" for field in fields.values()],
+        "error": [field.error or "" for field in fields.values()],
     }
-    cells = {column: values for column, values in cells.items() if any(values)}
-    title = f"Row {position + 1} of {total:,}" + (f", {row.outcome}: {row.reason}" if row.reason else "")
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    title = f"Row {position + 1} of {len(trial.rows):,}"
+    if row.reason:
+        title += f", {row.outcome}: {row.reason}"
     print()
-    print_table(list(cells), zip(*cells.values(), strict=True), title=title)
+    print_table(list(columns), zip(*columns.values(), strict=True), title=title)
 
 
-def _shown(row: Row, name: str, schema: Schema) -> str:
-    if name not in row.values:
+def _shown(row: TrialRow, name: str, schema: Schema) -> str:
+    field = row.fields[name]
+    if field.error:
+        return "(unreadable)"
+    if field.value is None:
         return "(absent)"
     if name in schema.fields and schema.fields[name].type == "money":
-        return show_money(row.values[name], row.values.get(CURRENCY))
-    return shortened(as_text(row.values[name]), _WIDEST)
+        currency = row.fields.get("currency")
+        return show_money(field.value, currency.value if currency else None)
+    return shortened(as_text(field.value), _WIDEST)

@@ -27,11 +27,11 @@ def init(
     from scrapeledger.cli.readings import print_first_rows
 
     workspace = workspace_of(context)
-    start = workspace.init(name, url)
-    written = ", ".join(str(path.relative_to(workspace.path)) for path in start.written)
-    terminal.note(f"This is {start.kind}. Wrote {written}.")
-    print_first_rows(start.rows, start.source.schema)
-    for task in start.to_do:
+    new = workspace.init(name, url)
+    written = ", ".join(str(path.relative_to(workspace.path)) for path in new.written)
+    terminal.note(f"This is {new.kind}. Wrote {written}.")
+    print_first_rows(new.rows, new.schema)
+    for task in new.to_do:
         terminal.note(f"To do, for sources/{name}.toml: {task}")
     command = "scrape-cli"
     if workspace.path != Path.cwd():
@@ -71,6 +71,6 @@ def try_(
         target = next(iter(file_names([target]) or ()), None)
     trial = workspace_of(context).try_(source, target, url=url)
     if as_json:
-        print_json(trial_as_json(trial, trial.source.schema))
+        print_json(trial_as_json(trial))
     else:
-        print_trial(trial, trial.source)
+        print_trial(trial)

@@ -1,0 +1,25 @@
+"""The commands that make or remove files. Each joins packages that do not know one another.
+
+- `run`: `fetch`, and the three stages in a row
+- `parse`, `reparse`: which runs get a batch
+- `run_parser`: making one run's batch
+- `deploy`: what a new extractor version reads from the captures around its batch
+- `source_batches`: the batches that a source has, and the runs that lack one
+- `importing`: batches from an earlier scraper's snapshots
+- `export`: copies of runs for other tools
+- `prune`: removing old captures and batches
+- `init`: a first source file from one URL
+- `trial`: `try` and `extract`, which read one page and write nothing
+"""
+
+__all__ = [
+    "export",
+    "importing.importer",
+    "importing.options",
+    "init.new_source",
+    "parse",
+    "prune",
+    "reparse",
+    "run",
+    "trial",
+]

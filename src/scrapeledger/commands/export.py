@@ -25,7 +25,7 @@ def export(
     *,
     files: list[Path] | None = None,
 ) -> None:
-    """One bad archive does not stop the rest."""
+    """Copy `files`, or else the source's runs, into `folder`. One bad archive does not stop the rest."""
     if folder.resolve().is_relative_to((workspace.root / "captures").resolve()):
         raise UsageError(f"{folder} is inside captures/, where the copies would count as runs. Choose another folder.")
     if folder.is_file():
@@ -33,22 +33,26 @@ def export(
     copies: list[Path] = []
     with Failures() as failures, locks.using_files(workspace):
         parsed = ParsedFiles(workspace, _parsed_runs(workspace, source) if any(window) else [])
-        for copy, path in _named(folder, find_runs(workspace, source) if files is None else files).items():
+        if files is None:
+            files = find_runs(workspace, source)
+        for copy, path in _name_copies(folder, files).items():
             with failures.caught():
                 if _is_within(workspace, path, window, parsed):
                     export_run(workspace, path, copy, reporter, source)
                     copies.append(copy)
                     reporter.wrote(source, copy)
         size = byte_size(sum(copy.stat().st_size for copy in copies))
-        reporter.note(f"export {source}: " + (f"{counted(len(copies), 'run')}, {size}" if copies else "no run to copy"))
+        summary = f"{counted(len(copies), 'run')}, {size}" if copies else "no run to copy"
+        reporter.note(f"export {source}: {summary}")
 
 
-def _named(folder: Path, paths: list[Path]) -> dict[Path, Path]:
+def _name_copies(folder: Path, paths: list[Path]) -> dict[Path, Path]:
     """By copy, its original. No copy takes the name of another, or of an original."""
     originals = {path.resolve() for path in paths}
     named: dict[Path, Path] = {}
     for path in dict.fromkeys(paths):
-        stem, number = archive_stem(path.name), 1
+        stem = archive_stem(path.name)
+        number = 1
         copy = folder / f"{stem}.warc.gz"
         while copy in named or copy.resolve() in originals:
             number += 1
@@ -65,7 +69,7 @@ def _parsed_runs(workspace: Layout, source: str) -> list[RunInfo]:
 
 def _is_within(workspace: Layout, path: Path, window: Window, parsed: ParsedFiles[RunInfo]) -> bool:
     """By its batch if it has one, so that an archive in cold storage is not opened only to be left out."""
-    if window == Window():
+    if not any(window):
         return True
     known = parsed.run_in(workspace.root / workspace.relative(path))
     if known and known.started_at:

@@ -1,4 +1,4 @@
-"""A prune, a source at a time."""
+"""`prune`: removing old captures, and with `--rows` old batches, while all that is kept stays readable."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -27,6 +27,7 @@ from scrapeledger.batch.base import pruned_batches, read_bases
 from scrapeledger.batch.files import acceptance_marker, batch_paths, read_batch, read_sound_batch, run_order
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.errors import Error, Failures
+from scrapeledger.results import Finding
 from scrapeledger.store import connection
 from scrapeledger.store.horizon import close, closings, lost_bases
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
@@ -37,6 +38,8 @@ from scrapeledger.workspace.reporting import Reporter
 
 @dataclass(frozen=True)
 class Policy:
+    """What to prune: the runs that ended `before`. With `cold_url` their archives are moved there, and not deleted."""
+
     before: datetime
     rows: bool = False
     cold_url: str | None = None
@@ -58,7 +61,9 @@ class Pruned:
 
 
 @dataclass(frozen=True)
-class Archive:
+class _SurveyedRun:
+    """A run's archive, with what decides whether it may go. It `needs` the archives that hold its revisits' bodies."""
+
     path: Path
     run_id: str
     started_at: datetime | None
@@ -74,8 +79,79 @@ class Archive:
         return {workspace.relative(path) for path in (self.path, *self.files)}
 
 
-def survey(workspace: Layout, source: str, applied: list[Batch], reporter: Reporter) -> list[Archive]:
-    """`applied` are the batches that count in the store. An interrupted crawl is included, for what it needs."""
+def prune(workspace: Layout, sources: list[str], policy: Policy, reporter: Reporter, results: list[Pruned]) -> None:
+    """Prune these sources, or else all. Appends to `results`, which hold what was done even if a source fails."""
+    names = list(map(workspace.check_source, sources)) or {*workspace.source_names(), *workspace.stored_source_names()}
+    if policy.cold_url:
+        check_destination(policy.cold_url)
+    lock = locks.using_files if policy.dry_run else locks.removing_files
+    with Failures() as failures, lock(workspace):
+        for name in sorted(names):
+            with failures.caught():
+                results.append(_prune_source(workspace, name, policy, reporter))
+
+
+def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Reporter) -> Pruned:
+    result = Pruned(source)
+    known = []
+    if workspace.store.exists():
+        with connection.reading(workspace) as db:
+            known = ingested_batches(db, workspace, source)
+    closed = {batch.info.id for batch in pruned_batches(workspace, source)}
+    counting = [entry.batch for entry in known if entry.standing == "counted"]
+    damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
+    damaged_runs = {batch.run.id for batch in damaged}
+    # A run whose batch is damaged or has vanished could be had again only from its capture.
+    present = [batch for batch in counting if batch.info.id in closed or batch.exists()]
+    applied = [batch for batch in present if batch.run.id not in damaged_runs]
+    archives = _survey(workspace, source, applied, reporter)
+    _prune_captures(workspace, archives, damaged_runs, policy, result, reporter)
+    if not (policy.dry_run or policy.cold_url):
+        _write_off_missing(workspace, [batch.run for batch in applied], policy.before)
+    if policy.rows:
+        closed |= _prune_rows(workspace, known, damaged, archives, policy, result, reporter)
+    deleted = set() if policy.cold_url else set(result.captures)
+
+    def repairable(batch: Batch) -> bool:
+        files = batch.run.archives
+        return batch.info.id not in closed and deleted.isdisjoint(files) and all_kept(workspace, files)
+
+    crawls = (batch for batch in counting if batch.run.started_at and batch.run.origin != "import")
+    for batch in takewhile(repairable, sorted(crawls, key=run_order, reverse=True)):
+        result.repairable_from = batch.run.started_at
+    return result
+
+
+def _damaged_batches(
+    workspace: Layout, source: str, known: list[IngestedBatch], closed: set[int], policy: Policy, reporter: Reporter
+) -> list[Batch]:
+    """The store's damaged batches, of those whose files this prune could remove. Any damage that is met is reported."""
+    by_path = {entry.batch.path: entry.batch for entry in known}
+    damaged = []
+    for path in batch_paths(workspace, source):
+        batch = by_path.get(path)
+        if batch and (batch.info.id in closed or not _is_at_stake(workspace, batch, policy)):
+            continue
+        try:
+            read_sound_batch(path)
+        except Error as error:
+            problem = f"prune keeps the capture of a damaged batch. {error}"
+            reporter.warn(Finding("damaged batch", problem, source=source))
+            if batch:
+                damaged.append(batch)
+    return damaged
+
+
+def _is_at_stake(workspace: Layout, batch: Batch, policy: Policy) -> bool:
+    """Hashing every batch of a long history at each prune would be slow, so only these are checked."""
+    if batch.run.ended_at and batch.run.ended_at < policy.before:
+        return policy.rows or (workspace.root / batch.run.file).exists()
+    # A newer run's bodies stay anyway, except that they may be moved to cold storage.
+    return bool(policy.cold_url and batch.run.needs)
+
+
+def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Reporter) -> list[_SurveyedRun]:
+    """Every run's archive, and any interrupted crawl for what it needs. `applied` are the batches that count."""
     by_id = {batch.run.id: batch.run for batch in applied}
     parsed = ParsedFiles(workspace, by_id.values())
     archives = []
@@ -84,46 +160,35 @@ def survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repor
     unfinished = [path for path in crawls if not is_dead_copy(workspace, path)]
     for path in (*find_runs(workspace, source), *unfinished):
         with suppress(Error):  # What cannot be opened stays, and `parse` reports it.
-            if known := parsed.run_in(path):
+            known = parsed.run_in(path)
+            if known:
                 archives.append(_ingested(path, known))
-            elif (run := open_run(workspace, path, reporter, source)).id in by_id and path not in unfinished:
+                continue
+            run = open_run(workspace, path, reporter, source)
+            if run.id in by_id and path not in unfinished:
                 archives.append(_ingested(path, by_id[run.id]))
             else:
                 run.read_through()
-                archives.append(Archive(path, run.id, run.started_at, run.ended_at, frozenset(run.needs()), False))
+                needs = frozenset(run.needs())
+                archives.append(_SurveyedRun(path, run.id, run.started_at, run.ended_at, needs, ingested=False))
     return archives
 
 
-def _ingested(path: Path, run: RunInfo) -> Archive:
+def _ingested(path: Path, run: RunInfo) -> _SurveyedRun:
     needs = frozenset(archive for file in run.needs for archive in possible_archives(file))
-    return Archive(path, run.id, run.started_at, run.ended_at, needs, ingested=True)
+    return _SurveyedRun(path, run.id, run.started_at, run.ended_at, needs, ingested=True)
 
 
-def prune_captures(
+def _prune_captures(
     workspace: Layout,
-    archives: list[Archive],
+    archives: list[_SurveyedRun],
     damaged_runs: set[str],
     policy: Policy,
     result: Pruned,
     reporter: Reporter,
 ) -> None:
     old = [each for each in archives if each.ended_at and each.ended_at < policy.before and not is_cold(each.path)]
-    obstacles = {each.path: why for each in old if (why := _obstacle(workspace, each))}
-    damaged = [each for each in archives if each.run_id in damaged_runs]
-    bodies = {file for each in damaged for file in each.needs}
-    for each in old:
-        if each.run_id in damaged_runs:
-            obstacles[each.path] = "its batch is damaged, and only this can make it again"
-        elif bodies & each.names(workspace):
-            obstacles[each.path] = "it holds pages of a run whose batch is damaged"
-        elif has_unfinished_copy(each.path):
-            obstacles[each.path] = "`parse` has yet to compare it with the .open copy beside it"
-    # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
-    if not policy.cold_url:
-        # Not what those files need in turn: every run leans on earlier ones, so nothing could ever go.
-        needed = {file for each in archives if each not in old or each.path in obstacles for file in each.needs}
-        for each in (each for each in old if needed & each.names(workspace)):
-            obstacles.setdefault(each.path, "a newer run's unchanged pages are stored in it")
+    obstacles = _obstacles(workspace, old, archives, damaged_runs, policy)
     result.kept = {workspace.relative(path): why for path, why in obstacles.items()}
     # Newest first, so that a crash never leaves a revisit without its original.
     going = sorted((each for each in old if each.path not in obstacles), key=attrgetter("ended_at"), reverse=True)
@@ -139,15 +204,34 @@ def prune_captures(
         reporter.progress(f"prune {result.source}", done, len(going))
 
 
-def _obstacle(workspace: Layout, archive: Archive) -> str | None:
-    if not archive.ingested:
-        return "it has not been ingested"
-    if any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
-        return "it is a link, or lies outside the workspace"
-    return None
+def _obstacles(
+    workspace: Layout, old: list[_SurveyedRun], archives: list[_SurveyedRun], damaged_runs: set[str], policy: Policy
+) -> dict[Path, str]:
+    """Why each of the `old` archives that must stay does so."""
+    damaged_bodies = {file for each in archives if each.run_id in damaged_runs for file in each.needs}
+    obstacles = {}
+    for archive in old:
+        if archive.run_id in damaged_runs:
+            obstacles[archive.path] = "its batch is damaged, and only this can make it again"
+        elif damaged_bodies & archive.names(workspace):
+            obstacles[archive.path] = "it holds pages of a run whose batch is damaged"
+        elif has_unfinished_copy(archive.path):
+            obstacles[archive.path] = "`parse` has yet to compare it with the .open copy beside it"
+        elif not archive.ingested:
+            obstacles[archive.path] = "it has not been ingested"
+        elif any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
+            obstacles[archive.path] = "it is a link, or lies outside the workspace"
+    # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
+    if not policy.cold_url:
+        # Not what those files need in turn: every run leans on earlier ones, so nothing could ever go.
+        needed = {file for each in archives if each not in old or each.path in obstacles for file in each.needs}
+        for archive in old:
+            if needed & archive.names(workspace):
+                obstacles.setdefault(archive.path, "a newer run's unchanged pages are stored in it")
+    return obstacles
 
 
-def _delete(archive: Archive) -> None:
+def _delete(archive: _SurveyedRun) -> None:
     """Of a folder only the archives go; whatever else a person put there stays."""
     for file in archive.files:
         file.unlink(missing_ok=True)
@@ -156,24 +240,25 @@ def _delete(archive: Archive) -> None:
             folder.rmdir()
 
 
-def write_off_missing(workspace: Layout, runs: list[RunInfo], before: datetime) -> None:
+def _write_off_missing(workspace: Layout, runs: list[RunInfo], before: datetime) -> None:
     """An archive that is gone, and would have been deleted now anyway, is no longer a loss for `verify` to report."""
     old = {run.file for run in runs if run.origin != "import" and run.ended_at and run.ended_at < before}
     needed = {file for run in runs if run.file not in old for file in run.needs}
-    if missing := [file for file in old - needed - pruned_files(workspace) if not is_kept(workspace.root / file)]:
+    missing = [file for file in old - needed - pruned_files(workspace) if not is_kept(workspace.root / file)]
+    if missing:
         record_pruned(workspace, missing)
 
 
-def prune_rows(
+def _prune_rows(
     workspace: Layout,
     known: list[IngestedBatch],
     damaged: list[Batch],
-    archives: list[Archive],
+    archives: list[_SurveyedRun],
     policy: Policy,
     result: Pruned,
     reporter: Reporter,
 ) -> set[int]:
-    """Gives the ids of the batches that the base then covers."""
+    """Replace old batches by a base, and give the ids of those that it then covers."""
     losses = lost_bases(workspace, result.source, read_bases(workspace, result.source), [each.batch for each in known])
     if losses:
         raise Error(f"{losses[0].folder} {losses[0].problem}, so no batch was removed. {losses[0].remedy}")
@@ -200,81 +285,13 @@ def prune_rows(
 
 
 def _waiting_runs(
-    workspace: Layout, source: str, known: list[IngestedBatch], archives: list[Archive]
+    workspace: Layout, source: str, known: list[IngestedBatch], archives: list[_SurveyedRun]
 ) -> list[datetime]:
     """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
-    paths, runs = {entry.batch.path for entry in known}, {entry.batch.run.id for entry in known}
+    paths = {entry.batch.path for entry in known}
+    runs = {entry.batch.run.id for entry in known}
     starts = [read_batch(path).run.started_at for path in batch_paths(workspace, source) if path not in paths]
     batches = (entry.batch for entry in known if entry.batch.exists())
     starts += [batch.run.started_at for batch in batches if batch.accepted != acceptance_marker(batch.path).exists()]
     starts += [archive.started_at for archive in archives if archive.run_id not in runs]
     return [start for start in starts if start]
-
-
-def prune(workspace: Layout, sources: list[str], policy: Policy, reporter: Reporter, results: list[Pruned]) -> None:
-    """Appends to `results`, which hold what was done even if a source fails."""
-    names = list(map(workspace.check_source, sources)) or {*workspace.source_names(), *workspace.stored_source_names()}
-    if policy.cold_url:
-        check_destination(policy.cold_url)
-    lock = locks.using_files if policy.dry_run else locks.removing_files
-    with Failures() as failures, lock(workspace):
-        for name in sorted(names):
-            with failures.caught():
-                results.append(_prune_source(workspace, name, policy, reporter))
-
-
-def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Reporter) -> Pruned:
-    result, known = Pruned(source), []
-    if workspace.store.exists():
-        with connection.reading(workspace) as db:
-            known = ingested_batches(db, workspace, source)
-    closed = {batch.info.id for batch in pruned_batches(workspace, source)}
-    counting = [entry.batch for entry in known if entry.standing == "counted"]
-    damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
-    damaged_runs = {batch.run.id for batch in damaged}
-    # A run whose batch is damaged or has vanished could be had again only from its capture.
-    present = [batch for batch in counting if batch.info.id in closed or batch.exists()]
-    applied = [batch for batch in present if batch.run.id not in damaged_runs]
-    archives = survey(workspace, source, applied, reporter)
-    prune_captures(workspace, archives, damaged_runs, policy, result, reporter)
-    if not (policy.dry_run or policy.cold_url):
-        write_off_missing(workspace, [batch.run for batch in applied], policy.before)
-    if policy.rows:
-        closed |= prune_rows(workspace, known, damaged, archives, policy, result, reporter)
-    deleted = set() if policy.cold_url else set(result.captures)
-
-    def repairable(batch: Batch) -> bool:
-        files = batch.run.archives
-        return batch.info.id not in closed and deleted.isdisjoint(files) and all_kept(workspace, files)
-
-    crawls = (batch for batch in counting if batch.run.started_at and batch.run.origin != "import")
-    for batch in takewhile(repairable, sorted(crawls, key=run_order, reverse=True)):
-        result.repairable_from = batch.run.started_at
-    return result
-
-
-def _damaged_batches(
-    workspace: Layout, source: str, known: list[IngestedBatch], closed: set[int], policy: Policy, reporter: Reporter
-) -> list[Batch]:
-    """The store's damaged batches, of those whose files this prune could remove. Any damage that is met is reported."""
-    by_path = {entry.batch.path: entry.batch for entry in known}
-    damaged = []
-    for path in batch_paths(workspace, source):
-        batch = by_path.get(path)
-        if batch and (batch.info.id in closed or not _is_at_stake(workspace, batch, policy)):
-            continue
-        try:
-            read_sound_batch(path)
-        except Error as error:
-            reporter.warn(f"prune {source} keeps the capture of a damaged batch. {error}")
-            if batch:
-                damaged.append(batch)
-    return damaged
-
-
-def _is_at_stake(workspace: Layout, batch: Batch, policy: Policy) -> bool:
-    """Hashing every batch of a long history at each prune would be slow, so only these are checked."""
-    if batch.run.ended_at and batch.run.ended_at < policy.before:
-        return policy.rows or (workspace.root / batch.run.file).exists()
-    # A newer run's bodies stay anyway, except that they may be moved to cold storage.
-    return bool(policy.cold_url and batch.run.needs)

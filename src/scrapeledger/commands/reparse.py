@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 
-from scrapeledger.archive.runs import RunFinder, open_run
+from scrapeledger.archive.model import Run
+from scrapeledger.archive.runs import RunFinder
 from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch, RunInfo
-from scrapeledger.commands.parse import parsing, unparsed_runs
+from scrapeledger.commands.run_parser import RunParser, open_parser
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, Failures
 from scrapeledger.showing import counted, show_days
@@ -27,34 +27,50 @@ def reparse(
     force: bool = False,
     cluster: str | None = None,
 ) -> None:
-    """Without `force`, runs that would come out the same are passed over, so an interrupted reparse goes on."""
-    with Failures() as failures, parsing(workspace, source, reporter, cluster) as maker:
-        shelf = maker.shelf
-        finder = RunFinder(workspace, source.name, (batch.run.file for batch in shelf.batches))
-        ingested = _ingested(workspace, source.name)
-        lost = [batch.run for batch in _last_of_each(shelf.pruned, window)]
-        for batch in _last_of_each(shelf.batches, window):
-            if batch.run.id in shelf.closed_runs:
+    """Read the runs in `window` again, and give each batch that the store still lacks.
+
+    Without `force`, runs that would come out the same are passed over, so an interrupted reparse goes on.
+    """
+    with Failures() as failures, open_parser(workspace, source, reporter, cluster) as parser:
+        stored = parser.stored
+        finder = RunFinder(workspace, source.name, (batch.run.file for batch in stored.batches))
+        ingested = _ingested_ids(workspace, source.name)
+        lost = [batch.run for batch in _last_of_each(stored.pruned, window)]
+        for batch in _last_of_each(stored.batches, window):
+            if batch.run.id in stored.closed_runs:
                 continue
             with failures.caught():
                 newest = batch
-                if force or not maker.is_current(batch):
+                if force or not parser.is_current(batch):
                     run = finder.find(batch.run.id, batch.run.file, batch.run.needs)
                     if run is None:
                         lost.append(batch.run)
                         continue
-                    newest = maker.make(run, force=force)
+                    newest = parser.parse(run, force=force)
                 if newest.info.id not in ingested:
                     reporter.wrote(source.name, newest.path)
-        for run in unparsed_runs(shelf, reporter, failures, window):
+        # A run in cold storage would have to be downloaded, only to learn whether it lies in the window.
+        for run in stored.unparsed_runs(failures, leave_cold=any(window)):
             with failures.caught():
-                run.insists_on_cold = False
-                run.read_through()
-                if window.overlaps(run.started_at, run.ended_at):
-                    afresh = open_run(workspace, workspace.root / run.file, reporter, source.name)
-                    reporter.wrote(source.name, maker.make(afresh, force=force).path)
-        maker.summarise("reparse")
+                first = _parse_if_within(parser, run, window, force)
+                if first:
+                    reporter.wrote(source.name, first.path)
+        parser.summarise("reparse")
         _say_what_was_not_covered(lost, reporter)
+
+
+def _parse_if_within(parser: RunParser, run: Run, window: Window, force: bool) -> Batch | None:
+    """With no batch to tell, a run's times are known only once its captures have been listed."""
+    captures = None
+    if any(window):
+        run.insists_on_cold = False
+        if run.own:
+            run.read_through()  # It has an index, which is cheaper to read twice than to hold.
+        else:
+            captures = list(run.captures(parser.executor))
+        if not window.overlaps(run.started_at, run.ended_at):
+            return None
+    return parser.parse(run, force=force, captures=captures)
 
 
 def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
@@ -64,7 +80,7 @@ def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
     return sorted(wanted, key=run_order)
 
 
-def _ingested(workspace: Layout, source: str) -> set[int]:
+def _ingested_ids(workspace: Layout, source: str) -> set[int]:
     with suppress(Error), connection.reading(workspace, wait=0) as db:
         known = ingested_batches(db, workspace, source)
         return {entry.batch.info.id for entry in known if entry.standing != "refused"}
@@ -72,7 +88,7 @@ def _ingested(workspace: Layout, source: str) -> set[int]:
 
 
 def _say_what_was_not_covered(lost: list[RunInfo], reporter: Reporter) -> None:
-    times: list[datetime] = [moment for run in lost for moment in (run.started_at, run.ended_at) if moment]
+    times = [moment for run in lost for moment in (run.started_at, run.ended_at) if moment]
     if times:
         runs = counted(len(lost), "run")
         reporter.note(f"Not covered, because the captures are gone (pruned or moved): {show_days(times)} ({runs}).")

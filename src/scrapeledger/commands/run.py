@@ -1,4 +1,4 @@
-"""`run`: fetch, parse and ingest, for cron. A source or stage that fails does not stop the rest."""
+"""`fetch`, and `run`: fetch, parse and ingest in a row, for cron."""
 
 import asyncio
 import threading
@@ -21,7 +21,54 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
-MOST_AT_ONCE = 8
+_MOST_AT_ONCE = 8
+
+
+def run(
+    workspace: Layout,
+    names: list[str],
+    reporter: Reporter,
+    *,
+    resume: bool = False,
+    wait: float = locks.DEFAULT_WAIT,
+    clock: Callable[[], datetime] = now,
+) -> None:
+    """Fetch, parse and ingest these sources, or else all. A source or stage that fails does not stop the rest."""
+    names = list(dict.fromkeys(names or workspace.source_names()))
+    if not names:
+        raise UsageError(
+            f"There are no source files in {workspace.root / 'sources'}. Start one with `scrape-cli init`."
+        )
+    with Failures() as failures:
+        sources: dict[str, Source] = {}
+        for name in names:
+            with reporter.carrying_on(failures, name):
+                sources[name] = load_source(workspace, name)
+        fetchable = (sources.get(name) or _fetchable(workspace, name) for name in names)
+        to_fetch = [source for source in fetchable if source and source.fetch]
+
+        def parse_and_ingest(name: str) -> None:
+            source = sources.pop(name, None)
+            if source:
+                with reporter.carrying_on(failures, name):
+                    parse(workspace, source, reporter)
+                with reporter.carrying_on(failures, name):
+                    ingest(workspace, reporter, sources=[name], wait=wait)
+
+        with closing(fetch_all(workspace, to_fetch, reporter, resume=resume, clock=clock)) as crawls:
+            for fetched, crawl in crawls:
+                with reporter.carrying_on(failures, fetched.name):
+                    crawl.result()
+                parse_and_ingest(fetched.name)
+        for name in list(sources):
+            parse_and_ingest(name)
+
+
+def fetch(workspace: Layout, source: Source, reporter: Reporter, *, resume: bool = False) -> None:
+    """Crawl one source into an archive."""
+    with closing(fetch_all(workspace, [source], reporter, resume=resume)) as crawls:
+        for _, crawl in crawls:
+            crawl.result()
 
 
 def fetch_all(
@@ -40,11 +87,13 @@ def fetch_all(
         with _item_probe(workspace, source) as item_keys, turn:
             return fetch_source(workspace, source, reporter, resume=resume, item_keys=item_keys, clock=clock, stop=stop)
 
-    with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         try:
-            # Finding a source's host means reading its whole list of URLs, which a lone one can be spared.
-            hosts = map(_host, sources) if len(sources) > 1 else (each.name for each in sources)
-            crawls = {pool.submit(crawl, each, turns[host]): each for each, host in zip(sources, hosts, strict=True)}
+            crawls = {}
+            for source in sources:
+                # Finding a source's host means reading its whole list of URLs, which a lone one can be spared.
+                host = _host(source) if len(sources) > 1 else source.name
+                crawls[pool.submit(crawl, source, turns[host])] = source
             for future in as_completed(crawls):
                 yield crawls[future], future
         finally:
@@ -70,52 +119,6 @@ def _item_probe(workspace: Layout, source: Source) -> Iterator[ItemProbe | None]
     extractor = load_extractor(workspace, source)
     with WorkerPool(source.limits, width=1) as pool:
         yield lambda page: asyncio.wrap_future(ask_for_items(pool, extractor, page))
-
-
-def fetch(workspace: Layout, source: Source, reporter: Reporter, *, resume: bool = False) -> None:
-    """Crawl one source into an archive."""
-    with closing(fetch_all(workspace, [source], reporter, resume=resume)) as crawls:
-        for _, crawl in crawls:
-            crawl.result()
-
-
-def run(
-    workspace: Layout,
-    names: list[str],
-    reporter: Reporter,
-    *,
-    resume: bool = False,
-    wait: float = locks.DEFAULT_WAIT,
-    clock: Callable[[], datetime] = now,
-) -> None:
-    names = list(dict.fromkeys(names or workspace.source_names()))
-    if not names:
-        raise UsageError(
-            f"There are no source files in {workspace.root / 'sources'}. Start one with `scrape-cli init`."
-        )
-    with Failures() as failures:
-        sources: dict[str, Source] = {}
-        for name in names:
-            with reporter.carrying_on(failures, name):
-                sources[name] = load_source(workspace, name)
-        to_fetch = [
-            source for name in names if (source := sources.get(name) or _fetchable(workspace, name)) and source.fetch
-        ]
-
-        def load(name: str) -> None:
-            if source := sources.pop(name, None):
-                with reporter.carrying_on(failures, name):
-                    parse(workspace, source, reporter)
-                with reporter.carrying_on(failures, name):
-                    ingest(workspace, reporter, sources=[name], wait=wait)
-
-        with closing(fetch_all(workspace, to_fetch, reporter, resume=resume, clock=clock)) as crawls:
-            for fetched, crawl in crawls:
-                with reporter.carrying_on(failures, fetched.name):
-                    crawl.result()
-                load(fetched.name)
-        for name in list(sources):
-            load(name)
 
 
 def _fetchable(workspace: Layout, name: str) -> Source | None:

@@ -1,4 +1,4 @@
-"""`try`: what a source makes of one page. Nothing is written."""
+"""`try` and `extract`: what a source makes of one page. Nothing is written."""
 
 import json
 import mimetypes
@@ -15,11 +15,13 @@ from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import find_runs, open_run
 from scrapeledger.archive.storage import is_archive_name
 from scrapeledger.batch.columns import FAILED, GONE, ITEM
+from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import Extractor, load_extractor
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page
 from scrapeledger.page.page import Page
+from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
 from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workers.pool import WorkerDiedError
@@ -30,156 +32,90 @@ from scrapeledger.workspace.reporting import Reporter
 _URL = re.compile(r"https?://|\$\{", re.IGNORECASE)
 
 
-class TrialPage(NamedTuple):
-    page: Page
-    origin: str
-    """Where it came from, for a person."""
-    role: Role | None = None
-    """None where only the page itself can tell."""
+@dataclass(frozen=True)
+class TrialField:
+    """What the extractor read for one field of one row."""
+
+    value: Any
+    """As a batch holds it: money in minor units, JSON as its text. None if it is absent or unreadable."""
+    raw: str | None
+    """The text behind a number, a time or an unreadable value."""
+    branch: str | None
+    error: str | None
+    """Why it is unreadable."""
 
 
-def is_url(text: str) -> bool:
-    return bool(_URL.match(text))
+@dataclass(frozen=True)
+class TrialRow:
+    """One row of a page. Its `outcome` is `item`, or else `gone` or `failed`, with a `reason`."""
 
+    outcome: str
+    reason: str | None
+    fields: dict[str, TrialField]
+    """`source_id`, and each field of the schema."""
 
-def find_specimen(workspace: Layout, source: Source, target: str | Path | None, url: str | None) -> TrialPage:
-    """`url` is a saved page's address, or picks the page in an archive."""
-    if isinstance(target, str):
-        return _fetched(source, target)
-    if target and not (target.is_dir() or is_archive_name(target.name)):
-        return _saved(source, target, url)
-    for path in [target] if target else _newest_first(find_runs(workspace, source.name)):
-        if found := _captured(workspace, source, path, url):
-            return found
-    if target or url:
-        wanted = f"capture of {url}" if url else "page that is meant to give items"
-        raise Error(f"{target or workspace.captures(source.name)} has no {wanted}. Give a URL to fetch instead.")
-    return _fetched(source, None)
-
-
-def _fetched(source: Source, url: str | None) -> TrialPage:
-    from scrapeledger.fetch.crawl import fetch_page, start_urls
-
-    settings = source.fetch
-    starts, sitemaps = start_urls(source), settings.sitemaps if settings else ()
-    if (url := url or next(iter([*starts, *sitemaps]), None)) is None:
-        raise UsageError(f"{source.name} has no capture yet, and no start URL. Give a URL or a saved page to try.")
-    role = Role.SITEMAP if url in sitemaps else Role.LINKS if url in starts and settings and settings.links else None
-    return TrialPage(fetch_page(url, source)[0], "fetched now", role)
-
-
-def _saved(source: Source, path: Path, url: str | None) -> TrialPage:
-    if path.stat().st_size > source.limits.body_bytes:
-        raise Error(f"{path} is over {source.limits.body_mb:,} MB. To read it, raise body_mb under [limits].")
-    headers = [("Content-Type", kind)] if (kind := mimetypes.guess_type(path.name)[0]) else []
-    return TrialPage(Page(url or path.as_uri(), 200, headers, path.read_bytes()), "a saved page")
-
-
-def _newest_first(runs: list[Path]) -> list[Path]:
-    """A run in cold storage has no file here, and comes last."""
-    return sorted(runs, key=lambda path: (path.stat().st_mtime if path.exists() else 0, path.name), reverse=True)
-
-
-def _captured(workspace: Layout, source: Source, path: Path, url: str | None) -> TrialPage | None:
-    """A page that came whole is preferred, since the rules have nothing to show on any other."""
-    chosen = None
-    for capture in _candidates(workspace, source, path, url):
-        if capture.status == 200 or chosen is None:
-            chosen = capture
-        if capture.status == 200:
-            break
-    if chosen is None:
-        return None
-    with CaptureReader(workspace, max_body_bytes=source.limits.body_bytes) as reader:
-        response = reader.read(chosen)
-    when = f" {show_time(chosen.fetched_at)}" if chosen.fetched_at else ""
-    page = Page(chosen.url, response.status, response.headers, response.body)
-    return TrialPage(page, f"captured{when}, in {chosen.at.file}", chosen.role)
-
-
-def _candidates(workspace: Layout, source: Source, path: Path, url: str | None) -> Iterator[Capture]:
-    matches = re.compile(source.extract.match or "").search
-    for capture in open_run(workspace, path, Reporter(), source.name).captures():
-        addresses = (capture.url, capture.requested_url)
-        gives_items = capture.role in (None, Role.ITEM, Role.LIST) and any(map(matches, addresses))
-        if not capture.failure and not capture.ends_count and (url in addresses if url else gives_items):
-            yield capture
+    @classmethod
+    def of(cls, row: Row, schema: Schema) -> "TrialRow":
+        """An extractor's row, arranged by field."""
+        fields = {
+            name: TrialField(row.values.get(name), row.raw.get(name), row.branches.get(name), row.errors.get(name))
+            for name in (SOURCE_ID, *schema.fields)
+        }
+        return cls(row.outcome, row.reason, fields)
 
 
 @dataclass(frozen=True)
 class Trial:
-    source: Source
-    specimen: TrialPage
+    """What an extractor made of one page. `try --json` prints all but the last two attributes."""
+
+    url: str
+    status: int
+    origin: str
+    """Where the page came from, for a person."""
     extractor_version: str
-    reading: PageReading
-    links: dict[str, list[str]] = field(default_factory=dict)
+    verdict: str
+    """`items`, `gone`, `empty` or `failed`, or `links` for a page that only leads to others."""
+    reason: str | None
+    rows: list[TrialRow]
+    links: dict[str, list[str]]
     """By the key of [fetch] that leads there."""
-
-    @property
-    def rows(self) -> list[Row]:
-        return self.reading.rows
-
-    @property
-    def verdict(self) -> str:
-        outcomes = {row.outcome for row in self.rows}
-        if self.reading.failure:
-            return FAILED
-        if outcomes:
-            return "items" if ITEM in outcomes else GONE if GONE in outcomes else FAILED
-        return "links" if self.links else "empty"
-
-    @property
-    def reason(self) -> str | None:
-        return self.reading.failure or (None if self.verdict == "items" else next((r.reason for r in self.rows), None))
-
-    def report(self, source: Source, reporter: Reporter) -> None:
-        url, failed = self.specimen.page.url, [row for row in self.rows if row.outcome == FAILED]
-        if url.startswith("file:") and any(rule.url for rules in source.extract.fields.values() for rule in rules):
-            reporter.note("A saved page has no address for the `url` rules to read. Give it with --url.")
-        elif self.rows and not url.startswith("file:") and not re.search(source.extract.match or "", url):
-            reporter.note("extract.match does not match this URL, so `parse` would take no rows from it.")
-        if pages := self.links.get("links"):
-            reporter.note(f"To see an item's fields: scrape-cli try {source.name} {shlex.quote(pages[0])}")
-        if self.verdict == FAILED:
-            reporter.warn(f"The page failed: {self.reason}")
-        elif len(failed) * 10 > len(self.rows):
-            reporter.warn(f"{len(failed):,} of {counted(len(self.rows), 'row')} failed: {failed[0].reason}")
+    schema: Schema = field(repr=False)
+    expected_fields: frozenset[str] = field(repr=False)
+    """Those that have a rule or are required, and whose absence is therefore worth showing."""
 
 
-def try_page(workspace: Layout, source: Source, target: str | Path | None, *, url: str | None = None) -> Trial:
-    """`target` is a URL to fetch, a file, or None for a recent capture."""
+def is_url(text: str) -> bool:
+    """Whether a target is a URL, which may start with a variable, and not a file."""
+    return bool(_URL.match(text))
+
+
+def try_page(
+    workspace: Layout, source: Source, target: str | Path | None, reporter: Reporter, *, url: str | None = None
+) -> Trial:
+    """Read one page. `target` is a URL to fetch, a file, or None for a recent capture."""
     extractor = load_extractor(workspace, source)
-    specimen = find_specimen(workspace, source, target, url)
+    found = _find_page(workspace, source, target, url)
     # In a worker, as in `parse`, so that the same limits end an extractor that hangs.
     with open_executor(source.limits) as executor:
         try:
-            reading, links = executor.submit(_read, extractor, specimen.page, specimen.role).result()
+            reading, links = executor.submit(_read, extractor, found.page, found.role).result()
         except WorkerDiedError as death:
             reading, links = failed_page(Role.ITEM, death.reason), {}
-    return Trial(source, specimen, extractor.version, reading, links)
-
-
-def _read(extractor: Extractor, page: Page, role: Role | None) -> tuple[PageReading, dict[str, list[str]]]:
-    source = extractor.source
-    with time_limit(source.limits.page_seconds):
-        if role is None and source.fetch and source.fetch.links:
-            # Item pages link to other items too, so only a page with no item is taken for a list.
-            as_item = extractor.read(page, Role.ITEM)
-            if not as_item.failure or not _links(source, page, Role.LINKS):
-                return as_item, {}
-            role = Role.LINKS
-        role = role or (Role.LIST if source.fetch and source.fetch.follow else extractor.role_of(None))
-        links = {} if role is Role.ITEM else _links(source, page, role)
-        return extractor.read(page, role, gave_links=bool(links)), links
-
-
-def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
-    """As the crawl would take them: within the source's hosts, and less those that it denies."""
-    if not source.fetch or not (source.fetch.follow or source.fetch.links or role is Role.SITEMAP):
-        return {}
-    from scrapeledger.fetch.crawl import links_from
-
-    return links_from(source, page, role)
+    verdict, reason = _verdict(reading, links)
+    trial = Trial(
+        url=found.page.url,
+        status=found.page.status,
+        origin=found.origin,
+        extractor_version=extractor.version,
+        verdict=verdict,
+        reason=reason,
+        rows=[TrialRow.of(row, source.schema) for row in reading.rows],
+        links=links,
+        schema=source.schema,
+        expected_fields=frozenset({*source.extract.fields, *source.extract.required}),
+    )
+    _report(trial, source, reporter)
+    return trial
 
 
 def extract_rows(
@@ -199,3 +135,142 @@ def extract_rows(
                 values[name] = json.loads(row.values[name], parse_float=Decimal)
         rows.append({"outcome": row.outcome, **values, "errors": row.errors})
     return rows
+
+
+def _read(extractor: Extractor, page: Page, role: Role | None) -> tuple[PageReading, dict[str, list[str]]]:
+    source = extractor.source
+    with time_limit(source.limits.page_seconds):
+        if role is None and source.fetch and source.fetch.links:
+            # Item pages link to other items too, so only a page with no item is taken for a list.
+            as_item = extractor.read(page, Role.ITEM)
+            if not as_item.failure or not _links(source, page, Role.LINKS):
+                return as_item, {}
+            role = Role.LINKS
+        if role is None:
+            role = Role.LIST if source.fetch and source.fetch.follow else extractor.role_of(None)
+        links = {} if role is Role.ITEM else _links(source, page, role)
+        return extractor.read(page, role, gave_links=bool(links)), links
+
+
+def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
+    """As the crawl would take them: within the source's hosts, and less those that it denies."""
+    if not source.fetch or not (source.fetch.follow or source.fetch.links or role is Role.SITEMAP):
+        return {}
+    from scrapeledger.fetch.crawl import links_from
+
+    return links_from(source, page, role)
+
+
+def _verdict(reading: PageReading, links: dict[str, list[str]]) -> tuple[str, str | None]:
+    """What the page comes to, and why if that is no item."""
+    if reading.failure:
+        return FAILED, reading.failure
+    if not reading.rows:
+        return ("links" if links else "empty"), None
+    outcomes = {row.outcome for row in reading.rows}
+    if ITEM in outcomes:
+        return "items", None
+    return (GONE if GONE in outcomes else FAILED), reading.rows[0].reason
+
+
+def _report(trial: Trial, source: Source, reporter: Reporter) -> None:
+    if trial.url.startswith("file:"):
+        if any(rule.url for rules in source.extract.fields.values() for rule in rules):
+            reporter.note("A saved page has no address for the `url` rules to read. Give it with --url.")
+    elif trial.rows and not re.search(source.extract.match or "", trial.url):
+        reporter.note("extract.match does not match this URL, so `parse` would take no rows from it.")
+    item_pages = trial.links.get("links")
+    if item_pages:
+        reporter.note(f"To see an item's fields: scrape-cli try {source.name} {shlex.quote(item_pages[0])}")
+
+    failed = [row for row in trial.rows if row.outcome == FAILED]
+    if trial.verdict == FAILED:
+        reporter.warn(Finding("failed page", f"The page failed: {trial.reason}", source=source.name))
+    elif len(failed) * 10 > len(trial.rows):
+        problem = f"{len(failed):,} of {counted(len(trial.rows), 'row')} failed: {failed[0].reason}"
+        reporter.warn(Finding("failed rows", problem, source=source.name))
+
+
+class _FoundPage(NamedTuple):
+    page: Page
+    origin: str
+    """Where it came from, for a person."""
+    role: Role | None = None
+    """None where only the page itself can tell."""
+
+
+def _find_page(workspace: Layout, source: Source, target: str | Path | None, url: str | None) -> _FoundPage:
+    """`url` is a saved page's address, or picks the page in an archive."""
+    if isinstance(target, str):
+        return _fetched(source, target)
+    if target and not (target.is_dir() or is_archive_name(target.name)):
+        return _saved(source, target, url)
+    archives = [target] if target else _newest_first(find_runs(workspace, source.name))
+    for path in archives:
+        found = _captured(workspace, source, path, url)
+        if found:
+            return found
+    if target or url:
+        wanted = f"capture of {url}" if url else "page that is meant to give items"
+        raise Error(f"{target or workspace.captures(source.name)} has no {wanted}. Give a URL to fetch instead.")
+    return _fetched(source, None)
+
+
+def _fetched(source: Source, url: str | None) -> _FoundPage:
+    from scrapeledger.fetch.crawl import fetch_page, start_urls
+
+    settings = source.fetch
+    starts = start_urls(source)
+    sitemaps = settings.sitemaps if settings else ()
+    if not url:
+        url = next(iter([*starts, *sitemaps]), None)
+    if url is None:
+        raise UsageError(f"{source.name} has no capture yet, and no start URL. Give a URL or a saved page to try.")
+    role = None
+    if url in sitemaps:
+        role = Role.SITEMAP
+    elif url in starts and settings and settings.links:
+        role = Role.LINKS
+    return _FoundPage(fetch_page(url, source)[0], "fetched now", role)
+
+
+def _saved(source: Source, path: Path, url: str | None) -> _FoundPage:
+    if path.stat().st_size > source.limits.body_bytes:
+        raise Error(f"{path} is over {source.limits.body_mb:,} MB. To read it, raise body_mb under [limits].")
+    kind, _ = mimetypes.guess_type(path.name)
+    headers = [("Content-Type", kind)] if kind else []
+    return _FoundPage(Page(url or path.as_uri(), 200, headers, path.read_bytes()), "a saved page")
+
+
+def _newest_first(runs: list[Path]) -> list[Path]:
+    """A run in cold storage has no file here, and comes last."""
+    return sorted(runs, key=lambda path: (path.stat().st_mtime if path.exists() else 0, path.name), reverse=True)
+
+
+def _captured(workspace: Layout, source: Source, path: Path, url: str | None) -> _FoundPage | None:
+    """A page that came whole is preferred, since the rules have nothing to show on any other."""
+    chosen = None
+    for capture in _candidates(workspace, source, path, url):
+        if capture.status == 200 or chosen is None:
+            chosen = capture
+        if capture.status == 200:
+            break
+    if chosen is None:
+        return None
+    with CaptureReader(workspace, max_body_bytes=source.limits.body_bytes) as reader:
+        response = reader.read(chosen)
+    when = f" {show_time(chosen.fetched_at)}" if chosen.fetched_at else ""
+    page = Page(chosen.url, response.status, response.headers, response.body)
+    return _FoundPage(page, f"captured{when}, in {chosen.at.file}", chosen.role)
+
+
+def _candidates(workspace: Layout, source: Source, path: Path, url: str | None) -> Iterator[Capture]:
+    matches = re.compile(source.extract.match or "").search
+    for capture in open_run(workspace, path, Reporter(), source.name).captures():
+        addresses = (capture.url, capture.requested_url)
+        if url:
+            is_wanted = url in addresses
+        else:
+            is_wanted = capture.role in (None, Role.ITEM, Role.LIST) and any(map(matches, addresses))
+        if is_wanted and not capture.failure and not capture.ends_count:
+            yield capture

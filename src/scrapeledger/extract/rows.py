@@ -8,6 +8,7 @@ from typing import Any
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import FAILED, ITEM, PAGE_ERROR
 from scrapeledger.config.schema import CURRENCY, FieldType
+from scrapeledger.showing import shortened
 
 SOURCE_ID = "source_id"
 
@@ -81,10 +82,6 @@ def failed_page(role: Role, reason: str) -> PageReading:
 def storable(text: str) -> str:
     """The text without half surrogate pairs, which Parquet refuses, and NULs, at which many readers stop."""
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
-
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def as_note(text: str) -> str:

@@ -1,0 +1,8 @@
+"""`import`: batches from an earlier scraper's snapshots.
+
+- `importer`: the command, and one snapshot's batch
+- `options`: which column fills which field, and where the times are
+- `snapshots`: CSV, JSON and Parquet files, as chunks of cells
+- `cells`: those cells, as typed columns
+- `replacing`: how a corrected file takes the place of an earlier one
+"""

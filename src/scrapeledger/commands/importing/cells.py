@@ -1,11 +1,10 @@
-"""A snapshot's chunks, as the typed columns of a batch."""
+"""A snapshot's cells, as the typed columns of a batch. What is in doubt is refused, and never guessed."""
 
 import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -16,146 +15,19 @@ from typing import Any
 import pyarrow as pa
 
 from scrapeledger.batch.columns import BY_FIELD, FAILED, FIELD_TYPES, ITEM, PAGE_ERROR
+from scrapeledger.commands.importing.options import TIME, ImportOptions
 from scrapeledger.commands.importing.snapshots import Chunk, Snapshot
-from scrapeledger.config.schema import CURRENCY, FieldType, Schema
+from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.config.source import Source
-from scrapeledger.errors import Error, UsageError, suggest
+from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.field_types import Notation, field_types
-from scrapeledger.extract.rows import SOURCE_ID, Converter, as_note, shortened
-from scrapeledger.formats.csv import folded
-from scrapeledger.formats.dates import check_format, doubtful_readings, from_epoch, read_time
+from scrapeledger.extract.rows import SOURCE_ID, Converter, as_note
+from scrapeledger.formats.dates import doubtful_readings, from_epoch, read_time
 from scrapeledger.formats.json import read_json
 from scrapeledger.page.numbers import lone_mark, read_price
-from scrapeledger.showing import counted, show_time
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted, shortened, show_time
 from scrapeledger.workspace.times import now
-
-TIME = "fetched_at"
-
-
-@dataclass(frozen=True)
-class ImportOptions:
-    time_field: str | None = None
-    time_format: str | None = None
-    time_from_name: str | None = None
-    mapped: dict[str, str] = field(default_factory=dict)
-    """By field, its column."""
-    amounts: dict[str, str] = field(default_factory=dict)
-    """The same, for columns of money in major units."""
-
-    @property
-    def key_column(self) -> str:
-        return self.mapped.get(SOURCE_ID, SOURCE_ID)
-
-    def check(self, schema: Schema) -> None:
-        if bool(self.time_field) == bool(self.time_from_name):
-            raise UsageError(
-                "Say when the rows were seen, with one of --time-field COLUMN and --time-from-name FORMAT "
-                "(such as %Y-%m-%d)."
-            )
-        for option, pattern in (("--time-format", self.time_format), ("--time-from-name", self.time_from_name)):
-            try:
-                check_format(pattern or "%Y")
-            except ValueError as error:
-                raise UsageError(f"{option}: {error}.") from None
-        types = field_types(schema)
-        for name in (*self.mapped, *self.amounts):
-            if name not in types:
-                raise UsageError(f"The schema has no field {name!r}; the order is FIELD=COLUMN. {suggest(name, types)}")
-            if name in self.amounts and types[name] != "money":
-                raise UsageError(f"--amount is for money fields, and {name} is {types[name]}. Use --map.")
-            if name in self.amounts and name in self.mapped:
-                raise UsageError(f"{name} has both --map and --amount. Keep --amount if its column holds 19.99.")
-
-    def bind(self, schema: Schema, path: Path, columns: list[str]) -> dict[str, str]:
-        """The column of each field that the file has, and of the time."""
-        asked = self.mapped | self.amounts | ({TIME: self.time_field} if self.time_field else {})
-        columns = [column for column in columns if column]
-        bound = {}
-        for name, wanted in asked.items():
-            if (column := _find(path, wanted, columns)) is None:
-                raise UsageError(f"{path} has no column {wanted!r}. {suggest(wanted, columns)}")
-            bound[name] = column
-        # A column that an option gives to one field does not also fill the field that has its name.
-        free = [column for column in columns if column not in bound.values() or folded(column) == folded(SOURCE_ID)]
-        bound |= {name: found for name in field_types(schema).keys() - bound if (found := _find(path, name, free))}
-        if SOURCE_ID not in bound:
-            raise UsageError(
-                f"{path} has no column source_id. Name the one that holds each item's key, with "
-                f"--map source_id=COLUMN. {suggest('', columns)}"
-            )
-        return bound
-
-
-def _find(path: Path, wanted: str, columns: list[str]) -> str | None:
-    alike = [column for column in columns if folded(column) == folded(wanted)]
-    found = [column for column in alike if column == wanted] or alike
-    if len(found) > 1:
-        raise UsageError(f"{path}: the columns {' and '.join(map(repr, found))} could both be {wanted}. Rename one.")
-    return next(iter(found), None)
-
-
-_CLOCK_SKEW = timedelta(minutes=10)
-_BEFORE_THE_WEB = 1990
-_EPOCH = re.compile(r"1\d{9}(?:(\d{3})|\.\d+)?")
-_SPREADSHEET_DAY = re.compile(r"\d{5}([.,]\d+)?")
-
-
-def read_moment(value: object, pattern: str | None, locale: str | None) -> datetime:
-    """Raises ValueError, with the remedy."""
-    if isinstance(value, date):
-        return Notation().timestamp(value, None)
-    text = " ".join(str(value).split())
-    with suppress(ValueError):
-        if pattern:
-            return read_time(text, pattern, locale)
-    if epoch := _EPOCH.fullmatch(text):
-        return from_epoch(Decimal(text).scaleb(-3 if epoch[1] else 0))
-    # With a format that does not fit, 2024-01-02 may not mean what it usually does.
-    if not (pattern and re.match(r"%Y\W?%d", pattern)):
-        with suppress(ValueError):
-            return read_time(text, None, locale)
-    raise ValueError(_advice(text, pattern))
-
-
-def check_past(moment: datetime) -> datetime:
-    """A row from the future would outrank every crawl until that day."""
-    if moment > now() + _CLOCK_SKEW:
-        raise ValueError(f"{show_time(moment)} UTC is in the future. Correct it, or add its time zone")
-    if moment.year < _BEFORE_THE_WEB:
-        raise ValueError(f"the year {moment.year} is too early for a scrape. Correct it, or check the format")
-    return moment
-
-
-def moment_in_name(path: Path, pattern: str, locale: str | None) -> datetime:
-    """The pattern may cover the whole name or a part of it, and with a / the folders above."""
-    name = "/".join(path.parts[-1 - pattern.count("/") :])
-    edges = [at for at in range(len(name) + 1) if not re.fullmatch(r"\d\d", name[max(at - 1, 0) : at + 1])]
-    found = set()
-    for start, end in combinations(edges, 2):
-        with suppress(ValueError):
-            found.add(read_time(name[start:end], pattern, locale))
-    if len(found) != 1:
-        problem = "more than one time" if found else "no time"
-        raise UsageError(
-            f"{path}: its name has {problem} in the format {pattern!r}. "
-            "Write the format as the name has it, such as prices-%Y-%m-%d.csv."
-        )
-    try:
-        return check_past(found.pop())
-    except ValueError as error:
-        raise Error(f"{path}: the time in its name: {error}.") from None
-
-
-def _advice(text: str, pattern: str | None) -> str:
-    if pattern:
-        return f"not a time in the format {pattern!r}. Correct it, or --time-format"
-    if _SPREADSHEET_DAY.fullmatch(text):
-        return "a spreadsheet's day number. Format the column as a date (YYYY-MM-DD), and save it again"
-    choices = [f"--time-format '{each}' for {at.day} {at:%B %Y}" for each, at in doubtful_readings(text)]
-    if choices:
-        return f"the order of day, month and year is not guessed. Give {', or '.join(choices)}"
-    return "not plainly a time. Correct it, or give its --time-format, such as '%d.%m.%Y %H:%M'"
-
 
 _REMEMBERED = 1 << 16
 # "None" and "NA" are also brands and regions.
@@ -170,15 +42,123 @@ _TRUTHS = dict.fromkeys(("t", "1.0", "wahr", "vrai", "verdadero", "ja"), True)
 _TRUTHS |= dict.fromkeys(("f", "0.0", "falsch", "faux", "falso", "nein"), False)
 
 
-class DoubtError(ValueError):
+_CLOCK_SKEW = timedelta(minutes=10)
+_BEFORE_THE_WEB = 1990
+_EPOCH = re.compile(r"1\d{9}(?:(\d{3})|\.\d+)?")
+_SPREADSHEET_DAY = re.compile(r"\d{5}([.,]\d+)?")
+
+_RowErrors = dict[int, dict[str, str]]
+"""By a row's place in its chunk, and then by field."""
+
+
+class ColumnReader:
+    """Reads one snapshot's chunks, and counts what it could not read. `bound` has each field's column."""
+
+    def __init__(
+        self, source: Source, options: ImportOptions, path: Path, snapshot: Snapshot, currency: str | None
+    ) -> None:
+        """`currency` gives amounts their unit in a row that names none."""
+        self.bound = options.bind(source.schema, path, snapshot.columns)
+        self.rows = self.failed = 0
+        self._source = source.name
+        self._path = path
+        self._line_word = snapshot.line_word
+        self._amounts = options.amounts
+        self._currency = currency
+        types: dict[str, FieldType] = field_types(source.schema) | {TIME: "timestamp"}
+        self._types = {name: kind for name, kind in types.items() if name in self.bound}
+        self._readers = {
+            name: _CellReader(name, kind, self.bound[name], options, source.extract.locale)
+            for name, kind in self._types.items()
+        }
+        self._troubles: Counter[str] = Counter()
+        self._first_trouble: dict[str, str] = {}
+
+    def read(self, chunk: Chunk, moment: datetime | None) -> dict[str, pa.Array]:
+        """The chunk's columns. `moment` is the time of every row, if the file has no column for it."""
+        size = len(chunk.lines)
+        values: dict[str, Sequence[Any]] = {}
+        errors: _RowErrors = {}
+        for name in self._types:
+            values[name] = self._column(name, chunk, values.get(CURRENCY), errors)
+        columns = {name: pa.array(column, FIELD_TYPES[self._types[name]]) for name, column in values.items()}
+        if moment:
+            columns[TIME] = pa.repeat(pa.scalar(moment, FIELD_TYPES["timestamp"]), size)
+        columns["outcome"] = pa.array(self._outcomes(chunk, values, errors))
+        columns["position"] = pa.array(range(self.rows, self.rows + size), pa.int32())
+        if errors:
+            columns["errors"] = pa.array([list(errors.get(row, {}).items()) for row in range(size)], BY_FIELD)
+        self.rows += size
+        return columns
+
+    def findings(self) -> list[Finding]:
+        """One for each field that had unreadable cells, and one for the rows that failed."""
+        findings = []
+        for name, number in self._troubles.items():
+            problem = f"{self._first_trouble[name]}. In all, {counted(number, 'row')}"
+            if name == PAGE_ERROR:
+                findings.append(Finding("failed rows", f"{problem} left out.", source=self._source))
+            else:
+                problem += f" where {name} keeps its earlier value."
+                findings.append(Finding("unreadable cells", problem, field=name, source=self._source))
+        return findings
+
+    def _column(self, name: str, chunk: Chunk, currencies: Sequence[Any] | None, errors: _RowErrors) -> list[Any]:
+        cells = chunk.cells[self.bound[name]]
+        read = self._readers[name].read
+        is_amount = name in self._amounts
+        units = currencies if is_amount and currencies else repeat(None)
+        values = []
+        for row, (cell, unit) in enumerate(zip(cells, units, strict=False)):
+            try:
+                if is_amount and CURRENCY in errors.get(row, ()):
+                    raise ValueError("its currency is unreadable")
+                value = read(cell, unit or self._currency)
+            except _DoubtError as doubt:
+                raise Error(f"{self._about(chunk, row, name)}: {doubt}.") from None
+            except ValueError as error:
+                value = None
+                errors.setdefault(row, {})[name] = as_note(f'"{shortened(str(cell), 200)}": {error}')
+                self._count(name, f"{self._about(chunk, row, name)}: {error}")
+            values.append(value)
+        return values
+
+    def _outcomes(self, chunk: Chunk, values: dict[str, Sequence[Any]], errors: _RowErrors) -> list[str]:
+        outcomes = [ITEM] * len(chunk.lines)
+        for name, what in ((SOURCE_ID, "key"), (TIME, "time")):
+            for row, value in enumerate(values.get(name, ())):
+                if value is None and outcomes[row] == ITEM:
+                    outcomes[row] = FAILED
+                    reason = f"it has no {what} in {self.bound[name]!r}"
+                    errors.setdefault(row, {})[PAGE_ERROR] = reason
+                    self._count(PAGE_ERROR, f"{self._place(chunk, row)}: {reason}")
+                    self.failed += 1
+        return outcomes
+
+    def _count(self, name: str, trouble: str) -> None:
+        self._troubles[name] += 1
+        self._first_trouble.setdefault(name, trouble)
+
+    def _place(self, chunk: Chunk, row: int) -> str:
+        return f"{self._path}: {self._line_word} {chunk.lines[row]}"
+
+    def _about(self, chunk: Chunk, row: int, name: str) -> str:
+        column = self.bound[name]
+        return f"{self._place(chunk, row)}: {column} is {shortened(str(chunk.cells[column][row]), 80)!r}"
+
+
+class _DoubtError(ValueError):
     """A cell that casts doubt on its whole column, so that the file is refused. The message has the remedy."""
 
 
-class CellReader:
+class _CellReader:
     """Reads one column. A cell that is merely unreadable raises ValueError."""
 
     def __init__(self, name: str, kind: FieldType, column: str, options: ImportOptions, locale: str | None) -> None:
-        self._name, self._kind, self._column, self._options = name, kind, column, options
+        self._name = name
+        self._kind = kind
+        self._column = column
+        self._options = options
         self._notation = Notation(locale)
         self._is_text = kind in ("text", "json") and name != CURRENCY
         ours: dict[str, Callable[[Any, str | None], Any]] = {
@@ -197,7 +177,8 @@ class CellReader:
             cell = next(iter(cell), None)  # Scrapy's item loaders put every value in a list.
         if type(cell) is str:
             cell = cell.strip()
-            if cell in _NO_TEXT if self._is_text else cell.lower() in _NO_VALUE:
+            is_absent = cell in _NO_TEXT if self._is_text else cell.lower() in _NO_VALUE
+            if is_absent:
                 return None
         elif cell is None or cell != cell:  # NaN
             return None
@@ -208,7 +189,7 @@ class CellReader:
     def _text(self, cell: Any, currency: str | None) -> str:
         text = self._notation.text(cell, None)
         if "E+" in text and _ROUNDED_CODE.fullmatch(text):
-            kind = DoubtError if self._name == SOURCE_ID else ValueError
+            kind = _DoubtError if self._name == SOURCE_ID else ValueError
             raise kind("a spreadsheet has rounded this code. Save the column again as text, from the original")
         if text[0] in "='" and (guarded := _GUARDED_CODE.fullmatch(text)):
             return guarded[1] or guarded[2]
@@ -221,11 +202,11 @@ class CellReader:
 
     def _timestamp(self, cell: Any, currency: str | None) -> datetime:
         try:
-            moment = read_moment(cell, self._options.time_format, self._notation.locale)
-            return check_past(moment) if self._name == TIME else moment
+            moment = _read_moment(cell, self._options.time_format, self._notation.locale)
+            return _check_past(moment) if self._name == TIME else moment
         except ValueError as error:
             if self._name == TIME:
-                raise DoubtError(str(error)) from None
+                raise _DoubtError(str(error)) from None
             raise
 
     def _json(self, cell: Any, currency: str | None) -> str:
@@ -239,7 +220,7 @@ class CellReader:
             return self._notation.converter(self._name, self._kind)(cell, currency)
         except ValueError:
             if isinstance(cell, str) and lone_mark(cell) and not self._notation.locale:
-                raise DoubtError(
+                raise _DoubtError(
                     "the mark could group thousands or start decimals. "
                     'Say which with locale = "en_US" or "de_DE" under [extract] in the source file'
                 ) from None
@@ -255,96 +236,64 @@ class CellReader:
             with suppress(ValueError):
                 return self._notation.integer(cell, None)
         read_price(written, locale="en_US")  # What is no amount either is merely unreadable.
-        raise DoubtError(
+        raise _DoubtError(
             f"{self._name} counts minor units, such as 1999 for 19.99. "
             f"If the column holds amounts, give --amount {self._name}={shlex.quote(self._column)}"
         )
 
 
-Errors = dict[int, dict[str, str]]
-"""By a row's place in its chunk, and then by field."""
+def moment_in_name(path: Path, pattern: str, locale: str | None) -> datetime:
+    """The time in a file's name. The pattern may cover all or a part of it, and with a / the folders above."""
+    name = "/".join(path.parts[-1 - pattern.count("/") :])
+    edges = [at for at in range(len(name) + 1) if not re.fullmatch(r"\d\d", name[max(at - 1, 0) : at + 1])]
+    found = set()
+    for start, end in combinations(edges, 2):
+        with suppress(ValueError):
+            found.add(read_time(name[start:end], pattern, locale))
+    if len(found) != 1:
+        problem = "more than one time" if found else "no time"
+        raise UsageError(
+            f"{path}: its name has {problem} in the format {pattern!r}. "
+            "Write the format as the name has it, such as prices-%Y-%m-%d.csv."
+        )
+    try:
+        return _check_past(found.pop())
+    except ValueError as error:
+        raise Error(f"{path}: the time in its name: {error}.") from None
 
 
-class ColumnReader:
-    def __init__(
-        self, source: Source, options: ImportOptions, path: Path, snapshot: Snapshot, currency: str | None
-    ) -> None:
-        """`currency` gives amounts their unit in a row that names none."""
-        self.bound = options.bind(source.schema, path, snapshot.columns)
-        self.rows = self.failed = 0
-        self._path, self._line_word = path, snapshot.line_word
-        self._amounts, self._currency = options.amounts, currency
-        types: dict[str, FieldType] = field_types(source.schema) | {TIME: "timestamp"}
-        self._types = {name: kind for name, kind in types.items() if name in self.bound}
-        self._readers = {
-            name: CellReader(name, kind, self.bound[name], options, source.extract.locale)
-            for name, kind in self._types.items()
-        }
-        self._troubles: Counter[str] = Counter()
-        self._first_trouble: dict[str, str] = {}
+def _read_moment(value: object, pattern: str | None, locale: str | None) -> datetime:
+    """Raises ValueError, with the remedy."""
+    if isinstance(value, date):
+        return Notation().timestamp(value, None)
+    text = " ".join(str(value).split())
+    with suppress(ValueError):
+        if pattern:
+            return read_time(text, pattern, locale)
+    if epoch := _EPOCH.fullmatch(text):
+        return from_epoch(Decimal(text).scaleb(-3 if epoch[1] else 0))
+    # With a format that does not fit, 2024-01-02 may not mean what it usually does.
+    if not (pattern and re.match(r"%Y\W?%d", pattern)):
+        with suppress(ValueError):
+            return read_time(text, None, locale)
+    raise ValueError(_advice(text, pattern))
 
-    def read(self, chunk: Chunk, moment: datetime | None) -> dict[str, pa.Array]:
-        """`moment` is the time of every row, if the file has no column for it."""
-        size = len(chunk.lines)
-        values: dict[str, Sequence[Any]] = {}
-        errors: Errors = {}
-        for name in self._types:
-            values[name] = self._column(name, chunk, values.get(CURRENCY), errors)
-        columns = {name: pa.array(column, FIELD_TYPES[self._types[name]]) for name, column in values.items()}
-        if moment:
-            columns[TIME] = pa.repeat(pa.scalar(moment, FIELD_TYPES["timestamp"]), size)
-        columns["outcome"] = pa.array(self._outcomes(chunk, values, errors))
-        columns["position"] = pa.array(range(self.rows, self.rows + size), pa.int32())
-        if errors:
-            columns["errors"] = pa.array([list(errors.get(row, {}).items()) for row in range(size)], BY_FIELD)
-        self.rows += size
-        return columns
 
-    def troubles(self) -> list[str]:
-        """A sentence for each field that had unreadable cells, and for the rows that failed."""
-        sentences = []
-        for name, number in self._troubles.items():
-            effect = "left out" if name == PAGE_ERROR else f"where {name} keeps its earlier value"
-            sentences.append(f"{self._first_trouble[name]}. In all, {counted(number, 'row')} {effect}.")
-        return sentences
+def _check_past(moment: datetime) -> datetime:
+    """A row from the future would outrank every crawl until that day."""
+    if moment > now() + _CLOCK_SKEW:
+        raise ValueError(f"{show_time(moment)} UTC is in the future. Correct it, or add its time zone")
+    if moment.year < _BEFORE_THE_WEB:
+        raise ValueError(f"the year {moment.year} is too early for a scrape. Correct it, or check the format")
+    return moment
 
-    def _column(self, name: str, chunk: Chunk, currencies: Sequence[Any] | None, errors: Errors) -> list[Any]:
-        cells, read = chunk.cells[self.bound[name]], self._readers[name].read
-        is_amount = name in self._amounts
-        units = currencies if is_amount and currencies else repeat(None)
-        values = []
-        for row, (cell, unit) in enumerate(zip(cells, units, strict=False)):
-            try:
-                if is_amount and CURRENCY in errors.get(row, ()):
-                    raise ValueError("its currency is unreadable")
-                value = read(cell, unit or self._currency)
-            except DoubtError as doubt:
-                raise Error(f"{self._about(chunk, row, name)}: {doubt}.") from None
-            except ValueError as error:
-                value = None
-                errors.setdefault(row, {})[name] = as_note(f'"{shortened(str(cell), 200)}": {error}')
-                self._count(name, f"{self._about(chunk, row, name)}: {error}")
-            values.append(value)
-        return values
 
-    def _outcomes(self, chunk: Chunk, values: dict[str, Sequence[Any]], errors: Errors) -> list[str]:
-        outcomes = [ITEM] * len(chunk.lines)
-        for name, what in ((SOURCE_ID, "key"), (TIME, "time")):
-            for row in (row for row, value in enumerate(values.get(name, ())) if value is None):
-                if outcomes[row] == ITEM:
-                    outcomes[row] = FAILED
-                    reason = errors.setdefault(row, {})[PAGE_ERROR] = f"it has no {what} in {self.bound[name]!r}"
-                    self._count(PAGE_ERROR, f"{self._place(chunk, row)}: {reason}")
-                    self.failed += 1
-        return outcomes
-
-    def _count(self, name: str, trouble: str) -> None:
-        self._troubles[name] += 1
-        self._first_trouble.setdefault(name, trouble)
-
-    def _place(self, chunk: Chunk, row: int) -> str:
-        return f"{self._path}: {self._line_word} {chunk.lines[row]}"
-
-    def _about(self, chunk: Chunk, row: int, name: str) -> str:
-        column = self.bound[name]
-        return f"{self._place(chunk, row)}: {column} is {shortened(str(chunk.cells[column][row]), 80)!r}"
+def _advice(text: str, pattern: str | None) -> str:
+    if pattern:
+        return f"not a time in the format {pattern!r}. Correct it, or --time-format"
+    if _SPREADSHEET_DAY.fullmatch(text):
+        return "a spreadsheet's day number. Format the column as a date (YYYY-MM-DD), and save it again"
+    choices = [f"--time-format '{each}' for {at.day} {at:%B %Y}" for each, at in doubtful_readings(text)]
+    if choices:
+        return f"the order of day, month and year is not guessed. Give {', or '.join(choices)}"
+    return "not plainly a time. Correct it, or give its --time-format, such as '%d.%m.%Y %H:%M'"

@@ -48,7 +48,7 @@ class Snapshot(Protocol):
 
 @contextmanager
 def open_snapshot(path: Path, key_column: str) -> Iterator[Snapshot]:
-    """The snapshot in a file. Whatever is wrong with the file, then or while it is read, raises ScrapeError."""
+    """The snapshot in a file. Whatever is wrong with the file, then or while it is read, raises `Error`."""
     try:
         with _naming(path):
             snapshot = _by_content(path, key_column)
@@ -93,7 +93,8 @@ class _CsvFile:
     line_word = "line"
 
     def __init__(self, path: Path, text: TextFile, key_column: str) -> None:
-        self._path, self._key_column = path, key_column
+        self._path = path
+        self._key_column = key_column
         self._table = CsvTable(text.open, key_column)
         self.columns = self._table.names
 
@@ -105,7 +106,8 @@ class _CsvFile:
             yield Chunk(lines, {name: values for name, values in by_column if name in columns})
 
     def _rows(self) -> Iterator[NumberedRow]:
-        width, key_at = len(self.columns), self._key_position()
+        width = len(self.columns)
+        key_at = self._key_position()
         with _naming(self._path):
             for line, cells in self._table.rows():
                 if key_at < len(cells) and is_total(cells[key_at].strip()):
@@ -133,7 +135,8 @@ class _JsonFile:
     line_word = "line"
 
     def __init__(self, path: Path, text: TextFile) -> None:
-        self._path, self._text = path, text
+        self._path = path
+        self._text = text
         # Any object may be the first to have a key.
         self.columns = list({name: None for _, row in self._rows() for name in row})
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.commands.init.proposal import Setting
+from scrapeledger.commands.init.proposal import SettingLine
 from scrapeledger.formats.money import SIGN, currency_of_sign
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.numbers import read_price
@@ -28,6 +28,8 @@ _LEVELS_UP = 6
 
 @dataclass
 class Cards:
+    """Like elements that may each show one item, and the selector that finds them."""
+
     css: str
     nodes: list[LexborNode]
 
@@ -47,28 +49,31 @@ class Cards:
         return None
 
     def links(self, css: str) -> list[str]:
+        """Each card's link, by a selector from `link_css`."""
         return [node.css(css)[0].attributes.get("href") or "" for node in self.nodes]
 
-    def key_rule(self) -> Setting | None:
+    def key_rule(self) -> SettingLine | None:
+        """A rule for `source_id`: an attribute that tells the cards apart, or else their links."""
         for name in _KEY_ATTRIBUTES:
             keys = {node.attributes.get(name) for node in self.nodes}
             if all(keys) and len(keys) == len(self.nodes):
-                return Setting("source_id", {"css": self.css, "attr": name})
+                return SettingLine("source_id", {"css": self.css, "attr": name})
         if (css := self.link_css()) is None:
             return None
         links = set(self.links(css))
         rule = {"css": css, "attr": "href"}
         if any("?" in link for link in links) and len({link.partition("?")[0] for link in links}) == len(links):
             rule["regex"] = "^[^?#]+"
-        return Setting("source_id", rule, "the card's link is its key")
+        return SettingLine("source_id", rule, "the card's link is its key")
 
-    def title_rule(self) -> Setting | None:
+    def title_rule(self) -> SettingLine | None:
+        """A rule for `title`, if one selector finds a name on every card."""
         for css in ("h2", "h3", "h4", "[class*=title]", "[class*=name]", "a"):
             if all(_is_name(node.css_first(css)) for node in self.nodes):
-                return Setting("title", {"css": css})
+                return SettingLine("title", {"css": css})
         return None
 
-    def price_rules(self) -> list[Setting]:
+    def price_rules(self) -> list[SettingLine]:
         """Only if every card shows one price to pay, and one selector finds that price and no other."""
         shown = [(node, prices) for node in self.nodes if (prices := list(_prices_in(node)))]
         if not shown or any(len(prices) != 1 for _, prices in shown):
@@ -78,7 +83,7 @@ class Cards:
         for css in (css for price in wanted[:3] for name in _names(price) for css in (name, f"{name}:not(del *, s *)")):
             found = [match for node in self.nodes for match in node.css(css) if re.search(r"\d", visible_text(match))]
             if "." in css and list(map(visible_text, found)) == texts and all(map(_is_amount, wanted)):
-                return [*_currency_rule(css, texts), Setting("price_cents", {"css": css})]
+                return [*_currency_rule(css, texts), SettingLine("price_cents", {"css": css})]
         return []
 
 
@@ -153,8 +158,8 @@ def _is_amount(node: LexborNode) -> bool:
     return bool(_BARE_AMOUNT.fullmatch(_SIGN.sub("", text).strip())) and not is_run_together
 
 
-def _currency_rule(css: str, texts: list[str]) -> list[Setting]:
+def _currency_rule(css: str, texts: list[str]) -> list[SettingLine]:
     signs = {found[0] for text in texts for found in _SIGN.finditer(text)}
     if len(signs) == 1 and currency_of_sign(sign := signs.pop()):
-        return [Setting("currency", {"css": css, "regex": re.escape(sign)})]
-    return [Setting("currency", {"value": "USD"}, "the page's sign does not tell which", active=False)]
+        return [SettingLine("currency", {"css": css, "regex": re.escape(sign)})]
+    return [SettingLine("currency", {"value": "USD"}, "the page's sign does not tell which", active=False)]

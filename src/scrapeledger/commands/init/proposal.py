@@ -1,4 +1,4 @@
-"""A source file in the making, and its text."""
+"""What `init` works with: a look at a site, and a source file in the making."""
 
 import json
 import re
@@ -18,12 +18,16 @@ PAUSE_SECONDS = 1.0
 _MOST_LOOKS = 6
 
 
-class Scout:
+class SitePreview:
+    """The start page, and a few more on request, fetched politely and stored nowhere."""
+
     def __init__(self, workspace: Layout, name: str, given: str) -> None:
-        """Fetches the start page. Raises ScrapeError unless it comes."""
+        """Fetches the start page. Raises `Error` unless it comes."""
         self.url = stored_url(given)
         """With placeholders in place of its secrets."""
-        self._name, self._given, self._looks = name, given.strip(), 0
+        self._name = name
+        self._given = given.strip()
+        self._looks = 0
         self._source = Source(
             name=name,
             path=workspace.source_file(name),
@@ -51,6 +55,7 @@ class Scout:
         return url if url and "${" not in url and origin_of(url).site in self._sites else None
 
     def look_at(self, url: str) -> Page | None:
+        """Another page, unless it fails or too many were asked for."""
         self._looks += 1
         if self._looks > _MOST_LOOKS:
             return None
@@ -60,7 +65,7 @@ class Scout:
             return None
 
     def rendered(self) -> Page:
-        """Raises ScrapeError where there is no browser."""
+        """The start page as a browser shows it. Raises `Error` where there is no browser."""
         settings = FetchSettings(urls=(self._given,), delay=PAUSE_SECONDS, retries=0, render=Rendering())
         return fetch_page(self.url, replace(self._source, fetch=settings))[0]
 
@@ -84,7 +89,9 @@ class Scout:
         return url, variables
 
 
-class Setting(NamedTuple):
+class SettingLine(NamedTuple):
+    """One line of a source file."""
+
     key: str
     value: object
     comment: str = ""
@@ -94,11 +101,13 @@ class Setting(NamedTuple):
 
 @dataclass
 class Proposal:
+    """A source file in the making, by its tables."""
+
     kind: str
     """What the page is, such as "a product page". Like a comment, it is never text from the page."""
-    fetch: list[Setting] = field(default_factory=list)
-    extract: list[Setting] = field(default_factory=list)
-    fields: list[Setting] = field(default_factory=list)
+    fetch: list[SettingLine] = field(default_factory=list)
+    extract: list[SettingLine] = field(default_factory=list)
+    fields: list[SettingLine] = field(default_factory=list)
     start_key: str = "urls"
     start_urls: list[str] = field(default_factory=list)
     """If not the URL that was given."""
@@ -107,11 +116,12 @@ class Proposal:
     to_do: list[str] = field(default_factory=list)
 
     def text(self, name: str, url: str) -> str:
+        """The source file, with `url` as its start."""
         lines = [f"# Made by `scrape-cli init` from {self.kind}. After an edit, check it with `scrape-cli try {name}`."]
         lines += [f"# To do: {''.join(filter(str.isprintable, task))}" for task in self.to_do]
-        lines.append(_line(Setting("schema", "product", "the fields are in schema/product.toml")))
-        fetch = [Setting(self.start_key, self.start_urls or [url]), *self.fetch]
-        fetch.append(Setting("delay", 1.0, "seconds between requests"))
+        lines.append(_line(SettingLine("schema", "product", "the fields are in schema/product.toml")))
+        fetch = [SettingLine(self.start_key, self.start_urls or [url]), *self.fetch]
+        fetch.append(SettingLine("delay", 1.0, "seconds between requests"))
         for title, settings in (("fetch", fetch), ("extract", self.extract), ("extract.fields", self.fields)):
             if settings:
                 is_used = any(setting.active for setting in settings) or title == "extract"
@@ -121,7 +131,7 @@ class Proposal:
         return "\n".join(lines) + "\n"
 
 
-def _line(setting: Setting) -> str:
+def _line(setting: SettingLine) -> str:
     line = f"{'' if setting.active else '# '}{setting.key} = {toml_value(setting.value)}"
     return f"{line}  # {setting.comment}" if setting.comment else line
 

@@ -1,17 +1,17 @@
-"""Looking at a URL, and writing the files that a new source needs."""
+"""The `init` command: looking at a URL, and writing the files that a new source needs."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scrapeledger.commands.init.feeds import propose_for_json, propose_for_merchant_feed
-from scrapeledger.commands.init.pages import BY_HAND, as_sitemap, propose_for_html, propose_for_sitemap
-from scrapeledger.commands.init.proposal import Proposal, Scout, Setting
-from scrapeledger.config.schema import BUILT_IN, built_in_file, find_schema, load_schema
-from scrapeledger.config.source import SOURCE_NAME, Source, load_source
+from scrapeledger.commands.init.pages import RULES_TO_FINISH, as_sitemap, propose_for_html, propose_for_sitemap
+from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview
+from scrapeledger.commands.trial import TrialRow
+from scrapeledger.config.schema import BUILT_IN, Schema, built_in_file, find_schema, load_schema
+from scrapeledger.config.source import SOURCE_NAME, load_source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.extract.rows import Row
 from scrapeledger.page.page import PageLimitError
 from scrapeledger.workspace.files import atomic
 from scrapeledger.workspace.layout import Layout
@@ -20,30 +20,37 @@ _IGNORED = "# Data: back it up, and keep it out of git.\n/captures/\n/rows/\n/ba
 
 
 @dataclass(frozen=True)
-class Start:
-    source: Source
+class NewSource:
+    """What `init` wrote, and what the new source file reads from a first page."""
+
+    path: Path
+    """The source file."""
     kind: str
+    """What the URL turned out to be, such as "a product page"."""
     written: list[Path]
-    rows: list[Row]
+    """The source file, and the schema and .gitignore if they were missing."""
+    rows: list[TrialRow]
     to_do: list[str]
+    """What a person must still do before the source works."""
+    schema: Schema = field(repr=False)
 
 
-def init(workspace: Layout, name: str, url: str) -> Start:
-    """Nothing is written unless the page comes, and no file is replaced."""
+def init(workspace: Layout, name: str, url: str) -> NewSource:
+    """Write a source file for `url`. Nothing is written unless the page comes, and no file is replaced."""
     _check_name(workspace, name)
     schema = load_schema(find_schema(workspace, BUILT_IN))
-    scout = Scout(workspace, name, url)
+    site = SitePreview(workspace, name, url)
     try:
-        proposal = _propose(scout)
+        proposal = _propose(site)
     except (PageLimitError, ValueError) as error:
-        raise Error(f"{scout.url} cannot be read: {error}. Start from another page.") from None
+        raise Error(f"{site.url} cannot be read: {error}. Start from another page.") from None
     proposal.fields = [rule for rule in proposal.fields if rule.key == "source_id" or rule.key in schema.fields]
-    if BY_HAND[0] in proposal.fields and "price_cents" in schema.fields:
+    if RULES_TO_FINISH[0] in proposal.fields and "price_cents" in schema.fields:
         # A block page has a URL and a heading too.
-        proposal.extract.append(Setting("required", ["price_cents"], "so that a block page changes nothing"))
-    if scout.moved_to:
-        proposal.fetch.append(Setting("hosts", [scout.moved_to], "where the start URL redirects"))
-    start_url, variables = scout.to_write()
+        proposal.extract.append(SettingLine("required", ["price_cents"], "so that a block page changes nothing"))
+    if site.moved_to:
+        proposal.fetch.append(SettingLine("hosts", [site.moved_to], "where the start URL redirects"))
+    start_url, variables = site.to_write()
     proposal.to_do += [f"set the environment variable {key} to {what}." for key, what in variables.items()]
     files = {
         workspace.schema_file(BUILT_IN): built_in_file().read_text(encoding="utf-8"),
@@ -53,18 +60,26 @@ def init(workspace: Layout, name: str, url: str) -> Start:
     written = [path for path, text in files.items() if _create(path, text)]
     source = load_source(workspace, name)
     rows = load_extractor(workspace, source).read(proposal.sample).rows if proposal.sample else []
-    return Start(source, proposal.kind, written, rows, proposal.to_do)
+    return NewSource(
+        path=source.path,
+        kind=proposal.kind,
+        written=written,
+        rows=[TrialRow.of(row, source.schema) for row in rows],
+        to_do=proposal.to_do,
+        schema=source.schema,
+    )
 
 
 def _check_name(workspace: Layout, name: str) -> None:
     if not SOURCE_NAME.fullmatch(name):
         raise UsageError("A source's name has only letters, digits, _, . and -. It comes first: init NAME URL.")
-    if _exists(path := workspace.source_file(name)):
+    path = workspace.source_file(name)
+    if _exists(path):
         raise Error(f"{path} exists already, and init replaces nothing. Choose another name, or edit that file.")
 
 
-def _propose(scout: Scout) -> Proposal:
-    page = scout.page
+def _propose(site: SitePreview) -> Proposal:
+    page = site.page
     if feed := propose_for_merchant_feed(page):
         return feed
     data = None
@@ -73,10 +88,10 @@ def _propose(scout: Scout) -> Proposal:
     # A plain list of URLs can pass for CSV.
     is_list_of_urls = page.text.lstrip().startswith(("http://", "https://"))
     if data is not None and not is_list_of_urls:
-        return propose_for_json(scout, data)
+        return propose_for_json(site, data)
     if sitemap := as_sitemap(page):
-        return propose_for_sitemap(scout, sitemap)
-    return propose_for_html(scout)
+        return propose_for_sitemap(site, sitemap)
+    return propose_for_html(site)
 
 
 def _create(path: Path, text: str) -> bool:

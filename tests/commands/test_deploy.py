@@ -19,7 +19,7 @@ def test_a_deploy_is_no_change_and_a_change_on_that_day_is_kept(workspace):
     assert corrections(workspace) == [("parser", 1000, 800, on_day(2))] * 2
 
 
-def test_an_item_last_seen_long_before_the_deploy_is_bridged_too(workspace):
+def test_an_item_last_seen_long_before_the_deploy_is_compared_too(workspace):
     old, new = (text.replace("whole_crawls = true", "") for text in (SOURCE, SALE_AWARE))
     write_source(workspace, old)
     write_day(workspace, 0, {"A": (10, 8)})

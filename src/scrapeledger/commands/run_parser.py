@@ -1,0 +1,258 @@
+"""One run's batch, for `parse` and `reparse`: whether it is needed, making it, and what to report of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from datetime import datetime
+
+from msgspec.structs import astuple, replace
+
+from scrapeledger.archive.model import Capture, Run
+from scrapeledger.archive.runs import signature
+from scrapeledger.archive.storage import is_kept
+from scrapeledger.batch.files import check_intact
+from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
+from scrapeledger.batch.rows import rows_of
+from scrapeledger.batch.writer import drafting, new_batch_id
+from scrapeledger.commands.deploy import publish_with_readings
+from scrapeledger.commands.source_batches import SourceBatches, open_batches
+from scrapeledger.config.source import Source
+from scrapeledger.errors import Error
+from scrapeledger.extract.extractor import Extractor, load_extractor
+from scrapeledger.extract.stage import ParseCounts, extract_captures
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted
+from scrapeledger.sql import commas, count, in_memory, name
+from scrapeledger.workers.cluster import open_executor
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+
+_PARTIAL_RUN = "partial run"
+_DAMAGE_NAMED = 5
+
+
+@contextmanager
+def open_parser(workspace: Layout, source: Source, reporter: Reporter, cluster: str | None) -> Iterator["RunParser"]:
+    """A parser with today's extractor, which holds the source's lock and its workers until the block ends."""
+    extractor = load_extractor(workspace, source)
+    with open_batches(workspace, source, reporter) as stored, open_executor(source.limits, cluster) as executor:
+        yield RunParser(stored, extractor, executor)
+
+
+class RunParser:
+    """Reads a source's runs in turn, each into a batch, and keeps the totals for one summary."""
+
+    def __init__(self, stored: SourceBatches, extractor: Extractor, executor: Executor) -> None:
+        self.stored = stored
+        self.executor = executor
+        self._extractor = extractor
+        self._workspace = stored.workspace
+        self._source = stored.source
+        self._reporter = stored.reporter
+        self._counts: list[ParseCounts] = []
+        # Within `run`, the crawl has just said so of its own archive.
+        fetched = self._reporter.of(self._source.name)
+        self._known_partial: set[str] = set()
+        if any(finding.rule == _PARTIAL_RUN for finding in fetched.findings):
+            self._known_partial = {self._workspace.relative(path) for path in fetched.files[-1:]}
+
+    def is_current(self, batch: Batch) -> bool:
+        """Is it sure that parsing its run again would give nothing better?"""
+        was_whole_crawl = bool(batch.run.complete or batch.run.problem)
+        return (
+            batch.version == self._extractor.version
+            and batch.info.delist_after_days == self._source.delist_after_days
+            and (batch.run.origin != "archive" or was_whole_crawl == self._source.whole_crawls)
+            and not batch.info.worth_retrying
+            and not self._may_have_met_a_lower_limit(batch)
+        )
+
+    def parse(self, run: Run, *, force: bool = False, captures: Iterable[Capture] | None = None) -> Batch:
+        """The run's new batch, or its last one if that says the same.
+
+        `force` reads every page, and always writes. `captures` are the run's, if the caller has listed them.
+        """
+        source = self._source
+        run.insists_on_cold = False
+        if captures is None:
+            captures = run.captures(self.executor)
+        reuse = None
+        if run.own and not force:
+            reuse = self._batch_to_reuse()
+        parsed_at = self.stored.next_parse_time(run.id)
+        counts = ParseCounts()
+        facts = _CaptureFacts(parsed_at)
+        label = f"parse {source.name}"
+
+        with drafting(self._workspace, source.name, source.schema) as writer:
+            captures = facts.gather(captures)
+            for rows in extract_captures(
+                self._workspace, self._extractor, captures, self.executor, counts, parsed_at=parsed_at, reuse=reuse
+            ):
+                writer.write(rows)
+                self._reporter.progress(label, counts.pages)
+            self._reporter.progress(label, counts.pages, counts.pages)
+
+            damage = [*map(str, run.damage), *counts.damage]
+            info = BatchInfo(
+                id=new_batch_id(),
+                source=source.name,
+                run=self._describe(run, counts, damage, facts.body_files),
+                extractor=self._extractor.info,
+                parsed_at=parsed_at,
+                schema=source.schema,
+                delist_after_days=source.delist_after_days,
+                limits=source.limits,
+                worth_retrying=bool(damage or counts.stopped_pages or facts.has_future_date),
+            )
+            draft = writer.seal(info)
+            last = self.stored.last_of(run.id)
+            if last and draft.run.damaged > last.run.damaged:
+                raise Error(
+                    f"{damage[0]} It was sound when it was first parsed, so that reading stays. "
+                    "Restore the archive from a backup to parse it again."
+                )
+            if last and not force and _say_the_same(self._workspace, last, draft):
+                return last
+            batch = publish_with_readings(self.stored, draft, self._extractor, self.executor)
+
+        self.stored.batches.append(batch)
+        self._counts.append(counts)
+        self._warn(batch.run, counts, damage)
+        return batch
+
+    def summarise(self, command: str) -> None:
+        """Put the totals in the result, and in one line for the log."""
+        label = f"{command} {self._source.name}"
+        runs = self._counts
+        if not runs:
+            self._reporter.note(f"{label}: nothing new")
+            return
+        result = self._reporter.of(self._source.name)
+        result.pages = sum(run.pages for run in runs)
+        result.failed_pages = sum(run.failed_pages for run in runs)
+        result.items = sum(run.items for run in runs)
+        result.gone = sum(run.gone for run in runs)
+        result.failed_rows = sum(run.failed for run in runs)
+
+        read = f"{counted(len(runs), 'run')}, {counted(result.pages, 'page')}"
+        reused = sum(run.reused_pages for run in runs)
+        if reused:
+            read += f" ({reused:,} unchanged)"
+        others = Counter({"gone": result.gone, "failed": result.failed_rows})
+        for run in runs:
+            others.update({f"unreadable {field}": number for field, number in run.unreadable.items()})
+        found = [counted(result.items, "item"), *(f"{number:,} {what}" for what, number in others.items() if number)]
+        self._reporter.note(f"{label}: {read}: {', '.join(found)} (extractor {self._extractor.version})")
+
+    def _may_have_met_a_lower_limit(self, batch: Batch) -> bool:
+        if not (batch.info.counts.failed or batch.run.problem):
+            return False
+        if batch.info.limits is None:
+            return True
+        limits = zip(astuple(batch.info.limits), astuple(self._source.limits), strict=True)
+        return any(then < today for then, today in limits)
+
+    def _batch_to_reuse(self) -> Batch | None:
+        """The newest crawl that this version has read. Its rows serve for the pages that have not changed."""
+        version = self._extractor.version
+        crawls = [batch for batch in self.stored.batches if batch.version == version and batch.run.origin == "fetch"]
+        newest = max(crawls, key=lambda batch: batch.run.id, default=None)
+        return newest if newest and _is_intact(newest) else None
+
+    def _describe(self, run: Run, counts: ParseCounts, damage: list[str], body_files: set[str]) -> RunInfo:
+        root = self._workspace.root
+        should_be_whole = run.own or self._source.whole_crawls
+        problem = _why_partial(run, counts, damage) if should_be_whole else None
+        info = RunInfo(
+            id=run.id,
+            origin="archive",
+            file=run.file,
+            file_signature=signature(root / run.file),
+            complete=should_be_whole and not problem,
+            problem=problem,
+            needs=tuple(sorted(file for file in body_files - {run.file} if is_kept(root / file))),
+            damaged=len(damage),
+        )
+        if run.own:
+            return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at)
+        # Another tool's run lasts as long as its pages do, and the writer takes their times from the rows.
+        return info
+
+    def _warn(self, run: RunInfo, counts: ParseCounts, damage: list[str]) -> None:
+        def warn(rule: str, problem: str, remedy: str = "") -> None:
+            self._reporter.warn(Finding(rule, problem, remedy, source=self._source.name))
+
+        for place in damage[:_DAMAGE_NAMED]:
+            warn("damaged run", place)
+        if len(damage) > _DAMAGE_NAMED:
+            problem = f"{run.file} is damaged in {len(damage):,} places. The rest was read."
+            warn("damaged run", problem, "`scrape-cli verify` lists them.")
+
+        if run.problem and run.file not in self._known_partial:
+            cause = run.problem.rstrip(".")
+            warn(_PARTIAL_RUN, f"{run.file} is a partial run, so only a page that is gone can delist an item: {cause}.")
+
+        rows = counts.items + counts.gone + counts.failed
+        shares = [(counts.failed_pages, counts.pages, "page"), (counts.failed, rows, "row")]
+        failed, total, noun = max(shares, key=lambda share: share[0] / (share[1] or 1))
+        if failed * 10 > total:
+            commonest = counts.reasons.most_common(3)
+            reasons = "; ".join(f"{why} ({number:,}, such as {counts.examples[why]})" for why, number in commonest)
+            problem = f"{run.file}: {failed:,} of {counted(total, noun)} failed: {reasons}."
+            warn("failed run", problem, f"`scrape-cli try {self._source.name} URL` shows what a page gives.")
+
+
+class _CaptureFacts:
+    """What a run's captures show on their way to the workers."""
+
+    def __init__(self, parsed_at: datetime) -> None:
+        self._parsed_at = parsed_at
+        self.body_files: set[str] = set()
+        self.has_future_date = False
+
+    def gather(self, captures: Iterable[Capture]) -> Iterator[Capture]:
+        for capture in captures:
+            if capture.body_at:
+                self.body_files.add(capture.body_at.file)
+            if capture.fetched_at and capture.fetched_at > self._parsed_at:
+                self.has_future_date = True
+            yield capture
+
+
+def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None:
+    if run.stopped:
+        return run.stopped
+    if damage:
+        return damage[0]
+    if counts.failed_list_count:
+        return f"{counted(counts.failed_list_count, 'list page')} failed: {counts.failed_lists[0]}"
+    if not counts.pages:
+        return "it holds no page to read"
+    return None
+
+
+def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:
+    def gist(batch: Batch) -> tuple[object, ...]:
+        info = batch.info
+        return batch.version, info.delist_after_days, info.counts, replace(info.run, file_signature="")
+
+    if gist(last) != gist(draft) or not _is_intact(last):
+        return False
+    return _rows_hash(workspace, last) == _rows_hash(workspace, draft)
+
+
+def _rows_hash(workspace: Layout, batch: Batch) -> int:
+    """Of what was read from each capture, in any order of rows."""
+    columns = ["capture_id", "position", "outcome", "source_id", "fetched_at", "errors", *batch.info.fields_read]
+    with in_memory(workspace) as db:
+        return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {rows_of(batch)}")
+
+
+def _is_intact(batch: Batch) -> bool:
+    try:
+        check_intact(batch)
+    except Error:
+        return False
+    return True

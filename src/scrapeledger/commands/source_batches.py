@@ -1,0 +1,97 @@
+"""The batches that a source has, and the runs that lack one, for the commands that add batches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from scrapeledger.archive.model import Run
+from scrapeledger.archive.runs import ParsedFiles, find_runs, likely_ids, open_run
+from scrapeledger.archive.storage import ColdCheck, is_cold
+from scrapeledger.batch.base import newest_schemas, read_bases
+from scrapeledger.batch.files import check_owner, list_batches
+from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import first_breach
+from scrapeledger.config.source import Source
+from scrapeledger.errors import Failures, UsageError
+from scrapeledger.results import Finding
+from scrapeledger.workspace import locks
+from scrapeledger.workspace.files import sweep_drafts
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.times import now
+
+
+@contextmanager
+def open_batches(workspace: Layout, source: Source, reporter: Reporter) -> Iterator["SourceBatches"]:
+    """A source's batches, to which no other process can add until the block ends."""
+    with locks.using_files(workspace), locks.parsing(workspace, source.name):
+        sweep_drafts(workspace.rows(source.name))
+        yield SourceBatches(workspace, source, reporter)
+
+
+class SourceBatches:
+    """What a source has stored so far: its batches, in the order of parsing, and the bases of those pruned."""
+
+    def __init__(self, workspace: Layout, source: Source, reporter: Reporter) -> None:
+        self.workspace = workspace
+        self.source = source
+        self.reporter = reporter
+        self.cold = ColdCheck(workspace)
+        self.bases = read_bases(workspace, source.name)
+        self.pruned = [batch for base in self.bases for batch in base.batches]
+        self.closed_runs = {batch.run.id for batch in self.pruned}
+        self.batches = list_batches(workspace, source.name, self._warn_of_unreadable)
+        check_owner(workspace, source.name, [*self.batches, *self.pruned])
+        self._check_schema()
+
+    def last_of(self, run_id: str) -> Batch | None:
+        """The run's newest batch."""
+        return next((batch for batch in reversed(self.batches) if batch.run.id == run_id), None)
+
+    def next_parse_time(self, run_id: str) -> datetime:
+        """When the run's next batch is parsed. The last counts, so a clock that was set back must not reorder them."""
+        last = self.last_of(run_id)
+        if last is None:
+            return now()
+        return max(now(), last.info.parsed_at + timedelta(microseconds=1))
+
+    def note_closed(self, file: str) -> None:
+        """Say that the run in `file` is one of `closed_runs`, and so gets no batch."""
+        self.reporter.note(f"{file} is skipped: `prune --rows` has closed the history of its time.")
+
+    def unparsed_runs(self, failures: Failures, *, leave_cold: bool = False) -> Iterator[Run]:
+        """Open each run that has no batch. With `leave_cold`, one in cold storage is only named."""
+        workspace = self.workspace
+        name = self.source.name
+        runs = [batch.run for batch in (*self.pruned, *self.batches)]
+        parsed = ParsedFiles(workspace, runs)
+        seen = {run.id for run in runs}
+        for path in find_runs(workspace, name):
+            with failures.caught():
+                if parsed.run_in(path):
+                    continue
+                if is_cold(path):
+                    if seen & likely_ids(workspace, path):
+                        continue
+                    waiting = f"{workspace.relative(path)} is in cold storage and has no batch."
+                    if leave_cold:
+                        self.reporter.note(f"{waiting} `scrape-cli parse {name}` reads it.")
+                        continue
+                    obstacle = self.cold.obstacle(workspace.relative(path))
+                    if obstacle:
+                        self.reporter.warn(Finding("not parsed", waiting, str(obstacle), source=name))
+                        continue
+                run = open_run(workspace, path, self.reporter, name)
+                if run.id not in seen:
+                    seen.add(run.id)
+                    yield run
+
+    def _warn_of_unreadable(self, problem: str) -> None:
+        self.reporter.warn(Finding("unreadable", problem, source=self.source.name))
+
+    def _check_schema(self) -> None:
+        """Refuse a schema that would change the meaning of rows that are stored."""
+        own = (batch.info.schema for batch in (*self.pruned, *self.batches))
+        problem = first_breach((*own, *newest_schemas(self.workspace)), self.source.schema)
+        if problem:
+            raise UsageError(f"{self.source.schema_path}: {problem}")
