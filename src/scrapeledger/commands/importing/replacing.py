@@ -74,19 +74,15 @@ def _overlap(earlier: Batch, new: Batch) -> bool:
     return earlier.info.counts.items > 0 and earlier_start <= end and start <= earlier_end
 
 
-def _items(batch: Batch) -> str:
-    return f"FROM {items_of(batch)}"
-
-
 def _standing_rows(db: Connection, earlier: Batch, new: Batch, file: str) -> str:
     """A query for the rows of `earlier` that `new` does not replace."""
-    rows = f"SELECT *, file_row_number AS _row {_items(earlier)}"
+    rows = f"FROM {items_of(earlier, numbered=True)}"
     if earlier.run.file == file and not _is_later_snapshot(db, earlier, new):
         start, end = _span(new)
-        return f"{rows} AND fetched_at NOT BETWEEN {literal(start)} AND {literal(end)}"
+        return f"{rows} WHERE fetched_at NOT BETWEEN {literal(start)} AND {literal(end)}"
     # `us/prices.csv` says nothing of the items that only `eu/prices.csv` has, nor `stock/may.csv` of prices.
     if set(earlier.info.fields_read) <= set(new.info.fields_read):
-        return f"FROM ({rows}) ANTI JOIN ({_items(new)}) USING (source_id, fetched_at)"
+        return f"FROM ({rows}) ANTI JOIN {items_of(new)} USING (source_id, fetched_at)"
     return rows
 
 
@@ -94,7 +90,8 @@ def _is_later_snapshot(db: Connection, earlier: Batch, new: Batch) -> bool:
     """A daily file gives each item once. One item that was last seen in May does not make it a history since May."""
     if _span(new)[1] <= _span(earlier)[1]:
         return False
-    return not count(db, f"SELECT count(DISTINCT (source_id, fetched_at)) - count(DISTINCT source_id) {_items(new)}")
+    repeats = "count(DISTINCT (source_id, fetched_at)) - count(DISTINCT source_id)"
+    return not count(db, f"SELECT {repeats} FROM {items_of(new)}")
 
 
 def _write_rest(stored: SourceBatches, db: Connection, earlier: Batch, new: Batch, standing: str, kept: int) -> Batch:
