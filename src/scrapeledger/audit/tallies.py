@@ -20,6 +20,8 @@ from scrapeledger.workspace.files import atomic
 from scrapeledger.workspace.layout import Layout
 
 IS_ITEM = f"outcome = {literal(ITEM)}"
+_DAY = "make_timestamp(epoch_us(fetched_at))::DATE"
+"""The day in UTC. A plain cast would look up the time zone for every row."""
 
 
 class FieldTally(msgspec.Struct):
@@ -99,7 +101,7 @@ def _count_values(db: Connection, rows: str, schema: Schema, fields: Collection[
         for field in fields
     )
     days = db.execute(
-        f"""SELECT fetched_at::DATE, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
+        f"""SELECT {_DAY}, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
                 [{count_filled}], [{count_true}]
             FROM {rows} WHERE fetched_at IS NOT NULL GROUP BY 1"""
     ).fetchall()
@@ -116,7 +118,7 @@ def _count_branches(db: Connection, rows: str) -> list[tuple[date, str, str, int
         f"""SELECT day, entry.key, entry.value, sum(number)
             FROM (
                 SELECT day, unnest(map_entries(branches)) AS entry, number
-                FROM (SELECT fetched_at::DATE AS day, branches, count(*) AS number FROM {rows}
+                FROM (SELECT {_DAY} AS day, branches, count(*) AS number FROM {rows}
                       WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
             GROUP BY 1, 2, 3"""
     ).fetchall()
