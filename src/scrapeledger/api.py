@@ -175,7 +175,7 @@ class Workspace:
     ) -> Iterator[pa.RecordBatchReader]:
         """As `changes`, a batch of rows at a time. The cursor moves only if the block ends well, with all rows read."""
         from scrapeledger.store.read.changes import Selection, read_changes
-        from scrapeledger.store.read.feed import deliver
+        from scrapeledger.store.read.delivery import deliver
 
         window = _window(since, until)
         selection = Selection(

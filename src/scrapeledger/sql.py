@@ -92,6 +92,11 @@ def _memory_limit() -> str:
     return os.environ.get(_MEMORY_VARIABLE, _DEFAULT_MEMORY)
 
 
+def ran_out_of_memory(error: Error) -> bool:
+    """Whether an error from `translated` is due to the memory limit, and so says nothing about the file."""
+    return isinstance(error.__cause__, duckdb.OutOfMemoryException)
+
+
 def name(identifier: str) -> str:
     """A table's or column's name, quoted."""
     return '"' + identifier.replace('"', '""') + '"'

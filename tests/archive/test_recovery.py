@@ -1,15 +1,19 @@
 import os
 import shutil
+from datetime import timedelta
 
 import pytest
 
 from scrapeledger.archive.storage import move_to_cold, record_pruned
 from scrapeledger.archive.writer import ArchiveWriter, seal_abandoned
-from scrapeledger.audit.verify.verify import unfinished_files
+from scrapeledger.audit.health.status import status
+from scrapeledger.audit.verify.verify import leftover_files
 from scrapeledger.errors import Error
+from scrapeledger.workspace.times import now
 
 from support.archives import bodies, exchange, listed, note, shop_pages, start
-from support.folders import on_day
+from support.folders import on_day, write_source
+from support.shop import SOURCE
 
 PAGES = shop_pages(12)
 
@@ -24,7 +28,7 @@ def backed_up_crawl(workspace, compression="zstd"):
 
 
 def problems(workspace):
-    return " ".join(finding.problem for finding in unfinished_files(workspace, "shop"))
+    return " ".join(finding.problem for finding in leftover_files(workspace, "shop"))
 
 
 @pytest.mark.parametrize("command", [seal_abandoned, ArchiveWriter.resume])
@@ -71,6 +75,9 @@ def test_the_name_of_a_run_that_has_left_is_not_taken(workspace, tmp_path_factor
     assert ArchiveWriter.resume(workspace, "shop") is None and seal_abandoned(workspace, "shop") == []
     assert stale.read_bytes() == copies[2] and not finished.exists()
     assert "pruned or moved" in problems(workspace)
+    write_source(workspace, SOURCE)
+    (found,) = status(workspace, ["shop"], now() + timedelta(days=1))
+    assert "not parsed" not in [finding.rule for finding in found.findings]
 
 
 def test_a_stub_is_not_replaced_by_that_of_another_file(workspace, tmp_path_factory):

@@ -24,8 +24,9 @@ __all__ = [
     "neighbours",
     "plan",
     "read.changes",
-    "read.feed",
+    "read.delivery",
     "read.item",
     "read.listings",
     "read.query",
+    "read.timelines",
 ]

@@ -16,6 +16,7 @@ from support.shop import SOURCE, load, write_day
 def look(workspace, day):
     take_in(workspace)
     (found,) = status(workspace, ["shop"], on_day(day) + timedelta(hours=1))
+    assert all(finding.source == "shop" for finding in found.findings)
     return found
 
 

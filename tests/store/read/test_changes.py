@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 
 from scrapeledger.errors import UsageError
@@ -57,7 +59,7 @@ def test_filters_work_across_schemas(shop):
 
 def test_the_feed_keeps_every_digit(shop):
     with reading(shop) as db:
-        new, change = feed(db, shop, Selection(sources=frozenset(["board"])), 0).read_all().to_pylist()
+        new, change = feed(db, shop, Selection(sources=frozenset(["board"])), None).read_all().to_pylist()
     assert new["values"] == '{"listed":true,"score":1234567.123456789012345671}'
     assert change["current_value"] == "1234567.123456789012345672"
 
@@ -87,3 +89,15 @@ def test_a_series_has_a_gap_while_the_item_is_delisted(shop, key, values):
 def test_an_unknown_item_gets_near_matches(shop, typed):
     with reading(shop) as db, pytest.raises(UsageError, match="Did you mean 'B'"):
         load_item(db, shop, "shop", typed)
+
+
+@pytest.mark.parametrize("key", "ABC")
+def test_an_item_and_the_view_of_the_past_agree(shop, key):
+    fields = ["listed", "price_cents", "currency", "title"]
+    with reading(shop) as db:
+        item = load_item(db, shop, "shop", key)
+        for half_days in range(9):
+            moment = on_day(0) + timedelta(hours=12 * half_days)
+            past = f"SELECT {', '.join(fields)} FROM products_at(?) WHERE source_id = ?"
+            values = tuple(item.logged_at(field, moment) for field in fields)
+            assert db.execute(past, [moment, key]).fetchall() == [values]

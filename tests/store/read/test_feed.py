@@ -4,9 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from scrapeledger.store.connection import reading
 from scrapeledger.store.read.changes import Selection
-from scrapeledger.store.read.feed import feed, resume, save
+from scrapeledger.store.read.delivery import deliver
 
 from support.command import select
 from support.folders import on_day, write_archive, write_source
@@ -25,10 +24,8 @@ class Client:
         self.items, self.changes = {}, {}
 
     def pull(self):
-        with reading(self.workspace) as db:
-            delivered, reached = resume(db, self.path, self.selection)
-            rows = feed(db, self.workspace, reached.filters, delivered).read_all().to_pylist()
-        save(reached, self.path)
+        with deliver(self.workspace, self.selection, self.path, 0) as due:
+            rows = due.read_all().to_pylist()
         for row in rows:
             row |= {
                 key: json.loads(row[key] or "null") for key in ("old_value", "new_value", "current_value", "values")

@@ -16,13 +16,20 @@ from scrapeledger.showing import show_time
 from scrapeledger.sql import Connection
 from scrapeledger.workspace.layout import Layout
 
-BASELINE_RUNS = 14
-TRUSTED_BASELINE_RUNS = 7
+_BASELINE_RUNS = 14
+_TRUSTED_BASELINE_RUNS = 7
 SMALLEST_STEP = 0.10
-SMALLEST_EARLY_STEP = 0.25
+_SMALLEST_EARLY_STEP = 0.25
 """While the baseline is too short to show how much the rate moves by itself."""
-STANDARD_ERRORS = 3.5
-RANGE_WIDTHS = 2
+_STANDARD_ERRORS = 3.5
+_RANGE_WIDTHS = 2
+_NEWEST_RUNS = 8
+_EARLIER_DAYS = 21
+
+FILL_RATE = "fill rate"
+_TRUE_RATE = "true rate"
+_BRANCH_SHARE = "branch share"
+_FAILURE_RATE = "failure rate"
 
 
 @dataclass(frozen=True)
@@ -40,69 +47,33 @@ class Sample:
 
 @dataclass(frozen=True)
 class Step:
+    """A rate's move to another level."""
+
     at: int
     """The first sample on the new level."""
     before: float
     now: float
 
 
-def find_step(samples: Sequence[Sample], earliest: int) -> Step | None:
-    """The first sample, from `earliest` on, since which the rate has stayed clear of where it was."""
-    for at in range(max(earliest, 1), len(samples)):
-        baseline = samples[max(at - BASELINE_RUNS, 0) : at]
-        at_deploy = samples[at].version != baseline[-1].version
-        last, *later = (_side(baseline, sample, at_deploy=at_deploy) for sample in samples[at - 1 :])
-        # If the baseline's last run was on that side too, the step is older.
-        if set(later) in ({1}, {-1}) and last != later[0]:
-            return Step(at, median(sample.rate for sample in baseline), samples[-1].rate)
-    return None
+class _Metric(NamedTuple):
+    """Which rate is meant."""
 
-
-def _side(baseline: Sequence[Sample], sample: Sample, *, at_deploy: bool) -> int:
-    """1 if the sample is clearly above the baseline's range, -1 if clearly below, else 0."""
-    rates = sorted(earlier.rate for earlier in baseline)
-    trusted = len(rates) >= TRUSTED_BASELINE_RUNS
-    # One bad day must not blind the test for a fortnight.
-    low, high = (rates[1], rates[-2]) if trusted else (rates[0], rates[-1])
-    steady = len(rates) >= 3 and low == high
-    edge = min(max(sample.rate, low), high)
-    margin = max(
-        SMALLEST_STEP if trusted or steady or at_deploy else SMALLEST_EARLY_STEP,
-        RANGE_WIDTHS * (high - low),
-        STANDARD_ERRORS * _standard_error(edge, median(earlier.total for earlier in baseline), sample),
-    )
-    return (sample.rate - high >= margin) - (low - sample.rate >= margin)
-
-
-def _standard_error(rate: float, total: float, sample: Sample) -> float:
-    """Of the difference of two proportions. The runs read the same items, so the baseline counts as one run."""
-    pooled = (rate * total + sample.hits) / (total + sample.total)
-    return sqrt(max(pooled * (1 - pooled), 0) * (1 / total + 1 / sample.total))
-
-
-NEWEST_RUNS = 8
-EARLIER_DAYS = 21
-
-FILL_RATE, TRUE_RATE, BRANCH_SHARE, FAILURE_RATE = "fill rate", "true rate", "branch share", "failure rate"
-
-
-class Metric(NamedTuple):
     rule: str
     field: str | None = None
     branch: str | None = None
 
     def __str__(self) -> str:
-        if self.rule == BRANCH_SHARE:
+        if self.rule == _BRANCH_SHARE:
             return f"The share of {self.field} that the branch {self.branch!r} reads"
         return f"The {self.rule} of {self.field or 'rows'}"
 
 
-def find_shifts(db: Connection, workspace: Layout, runs: list[PastRun]) -> Iterator[Finding]:
-    """`runs` fill one table."""
+def find_steps(db: Connection, workspace: Layout, runs: list[PastRun]) -> Iterator[Finding]:
+    """A finding for each rate that has stepped in these runs, which fill one table."""
     chosen = _representative(since_last_accepted(runs))
     tallies = [add_up(tally_by_day(db, workspace, run.batch).values()) for run in chosen]
     branches = {(field, name) for tally in tallies for field, part in tally.fields.items() for name in part.branches}
-    series: dict[Metric, list[tuple[PastRun, Sample]]] = defaultdict(list)
+    series: dict[_Metric, list[tuple[PastRun, Sample]]] = defaultdict(list)
     for run, tally in zip(chosen, tallies, strict=True):
         for metric, hits, total in _measure(run, tally, sorted(branches)):
             if total:
@@ -115,24 +86,62 @@ def find_shifts(db: Connection, workspace: Layout, runs: list[PastRun]) -> Itera
             yield _finding(workspace, metric, step, points[step.at - 1][0], points[step.at][0])
 
 
+def find_step(samples: Sequence[Sample], earliest: int) -> Step | None:
+    """The first sample, from `earliest` on, since which the rate has stayed clear of where it was."""
+    for at in range(max(earliest, 1), len(samples)):
+        baseline = samples[max(at - _BASELINE_RUNS, 0) : at]
+        at_deploy = samples[at].version != baseline[-1].version
+        last, *later = (_side(baseline, sample, at_deploy=at_deploy) for sample in samples[at - 1 :])
+        # If the baseline's last run was on that side too, the step is older.
+        if set(later) in ({1}, {-1}) and last != later[0]:
+            return Step(at, median(sample.rate for sample in baseline), samples[-1].rate)
+    return None
+
+
+def _side(baseline: Sequence[Sample], sample: Sample, *, at_deploy: bool) -> int:
+    """1 if the sample is clearly above the baseline's range, -1 if clearly below, else 0."""
+    rates = sorted(earlier.rate for earlier in baseline)
+    trusted = len(rates) >= _TRUSTED_BASELINE_RUNS
+    # One bad day must not blind the test for a fortnight.
+    low, high = (rates[1], rates[-2]) if trusted else (rates[0], rates[-1])
+    steady = len(rates) >= 3 and low == high
+    edge = min(max(sample.rate, low), high)
+    margin = max(
+        SMALLEST_STEP if trusted or steady or at_deploy else _SMALLEST_EARLY_STEP,
+        _RANGE_WIDTHS * (high - low),
+        _STANDARD_ERRORS * _standard_error(edge, median(earlier.total for earlier in baseline), sample),
+    )
+    if sample.rate - high >= margin:
+        return 1
+    if low - sample.rate >= margin:
+        return -1
+    return 0
+
+
+def _standard_error(rate: float, total: float, sample: Sample) -> float:
+    """Of the difference of two proportions. The runs read the same items, so the baseline counts as one run."""
+    pooled = (rate * total + sample.hits) / (total + sample.total)
+    return sqrt(max(pooled * (1 - pooled), 0) * (1 / total + 1 / sample.total))
+
+
 def _representative(runs: list[PastRun]) -> list[PastRun]:
     """The newest runs, and one a day before them. A crawl that broke off is no fair sample of its site."""
     whole = [run for run in runs if not (run.batch.run.problem or run.mostly_failed)]
-    last_of_day = {run.started_at.date(): run for run in whole[:-NEWEST_RUNS]}
-    chosen = [*list(last_of_day.values())[-EARLIER_DAYS:], *whole[-NEWEST_RUNS:]]
+    last_of_day = {run.started_at.date(): run for run in whole[:-_NEWEST_RUNS]}
+    chosen = [*list(last_of_day.values())[-_EARLIER_DAYS:], *whole[-_NEWEST_RUNS:]]
     return [run for run in chosen if run.batch.exists()]
 
 
-def _measure(run: PastRun, tally: RowCounts, branches: list[tuple[str, str]]) -> Iterator[tuple[Metric, int, int]]:
-    yield Metric(FAILURE_RATE), run.batch.info.counts.failed, run.rows
+def _measure(run: PastRun, tally: RowCounts, branches: list[tuple[str, str]]) -> Iterator[tuple[_Metric, int, int]]:
+    yield _Metric(_FAILURE_RATE), run.batch.info.counts.failed, run.rows
     for field, part in tally.fields.items():
-        yield Metric(FILL_RATE, field), part.filled, part.rows
+        yield _Metric(FILL_RATE, field), part.filled, part.rows
         if run.batch.info.schema.fields[field].type == "boolean":
-            yield Metric(TRUE_RATE, field), part.true, part.filled
+            yield _Metric(_TRUE_RATE, field), part.true, part.filled
     for field, branch in branches:
         if field in tally.fields and _has_branch(run.batch, field, branch):
             counts = tally.fields[field].branches
-            yield Metric(BRANCH_SHARE, field, branch), counts.get(branch, 0), sum(counts.values())
+            yield _Metric(_BRANCH_SHARE, field, branch), counts.get(branch, 0), sum(counts.values())
 
 
 def _has_branch(batch: Batch, field: str, branch: str) -> bool:
@@ -143,16 +152,17 @@ def _has_branch(batch: Batch, field: str, branch: str) -> bool:
     return branch in {rule.get("name") or str(number) for number, rule in enumerate(rules)}
 
 
-def _matters(metric: Metric, step: Step) -> bool:
+def _matters(metric: _Metric, step: Step) -> bool:
     """One branch's loss is another's gain, fewer failures are good news, and so is a field's first value."""
-    if metric.rule in (BRANCH_SHARE, FAILURE_RATE):
+    if metric.rule in (_BRANCH_SHARE, _FAILURE_RATE):
         return step.now > step.before
-    return metric.rule == TRUE_RATE or step.before > 0
+    return metric.rule == _TRUE_RATE or step.before > 0
 
 
-def _finding(workspace: Layout, metric: Metric, step: Step, before: PastRun, after: PastRun) -> Finding:
-    source, old, new = after.batch.info.source, before.batch.version, after.batch.version
-    look = f"stats {source}" + (f" --field {metric.field}" if metric.field else "")
+def _finding(workspace: Layout, metric: _Metric, step: Step, before: PastRun, after: PastRun) -> Finding:
+    source = after.batch.info.source
+    old, new = before.batch.version, after.batch.version
+    look = f"stats {source} --field {metric.field}" if metric.field else f"stats {source}"
     check = f"try {source}" if old == new else f"compare-versions {source} {old} {new}"
     return Finding(
         metric.rule,
@@ -161,4 +171,5 @@ def _finding(workspace: Layout, metric: Metric, step: Step, before: PastRun, aft
         f"See `scrape-cli {look}` and `scrape-cli {check}`, then mend the extractor and reparse. "
         f"If the step is right, run {accept_command(workspace, after.batch)}.",
         metric.field,
+        source,
     )

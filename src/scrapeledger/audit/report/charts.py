@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from scrapeledger.audit.stats import PeriodStats, RateSeries
-from scrapeledger.store.read.listings import Reading
+from scrapeledger.store.read.listings import TimedValue
 
-Point = tuple[float, float | None]
+_Point = tuple[float, float | None]
 """From the left and from the top. No height is a gap."""
 
 _MARGIN = 10
@@ -15,17 +15,19 @@ _MARGIN = 10
 
 @dataclass(frozen=True)
 class Plot:
+    """The SVG paths of one chart, and how far across it each deploy lies."""
+
     line: str
     area: str
     deploys: list[float]
 
 
-def step_plot(history: list[Reading]) -> Plot:
-    """A value holds until the next one is seen."""
+def step_plot(history: list[TimedValue]) -> Plot:
+    """The course of a number. A value holds until the next one is seen."""
     values = [value for _, value in history if value is not None]
     low, high = min(values), max(values)
     start, end = history[0][0].timestamp(), history[-1][0].timestamp()
-    points: list[Point] = []
+    points: list[_Point] = []
     for (moment, value), (until, _) in pairwise(history):
         height = None if value is None else _height(_share(float(value), float(low), float(high)))
         points += [(100 * _share(each.timestamp(), start, end), height) for each in (moment, until)]
@@ -33,7 +35,7 @@ def step_plot(history: list[Reading]) -> Plot:
 
 
 def rate_plot(days: list[PeriodStats], rate: RateSeries) -> Plot:
-    """Always from 0% to 100%, so that a wobble does not look like a collapse."""
+    """A rate by day. Always from 0% to 100%, so that a wobble does not look like a collapse."""
     first, last = days[0].first_day.toordinal(), days[-1].first_day.toordinal()
     across = [100 * _share(day.first_day.toordinal(), first, last) for day in days]
     heights = [None if value is None else _height(value) for value in rate.values]
@@ -55,12 +57,12 @@ def _height(share: float) -> float:
     return 100 - _MARGIN - share * (100 - 2 * _MARGIN)
 
 
-def _plot(points: list[Point], marks: list[float]) -> Plot:
+def _plot(points: list[_Point], marks: list[float]) -> Plot:
     line = area = ""
     for is_gap, members in groupby(points, key=lambda point: point[1] is None):
         if not is_gap:
-            stretch = list(members)
-            path = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in stretch)
+            unbroken = list(members)
+            path = "M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in unbroken)
             line += f"{path}h0"  # With round caps, this makes a lone point a dot.
-            area += f"{path}V100H{stretch[0][0]:.1f}Z"
+            area += f"{path}V100H{unbroken[0][0]:.1f}Z"
     return Plot(line, area, [round(mark, 1) for mark in marks])

@@ -18,9 +18,13 @@ _PRUNE_AGAIN = "Running that `scrape-cli prune --rows` again removes it."
 
 
 class Inventory:
+    """A source's bases and batches, each read whole, with what is amiss among them."""
+
     def __init__(self, workspace: Layout, source: str, known: list[IngestedBatch] | None) -> None:
-        """`known` is None if the store cannot be read."""
-        self.workspace, self.source, self.known = workspace, source, known or []
+        """`known` are the batches that the store has taken in, or None if it cannot be read."""
+        self.workspace = workspace
+        self.source = source
+        self.known = known or []
         self.findings: list[FileFinding] = []
         self.replayable = True
         """Every file that the store's history was worked out from is here and sound."""
@@ -37,7 +41,8 @@ class Inventory:
     @property
     def everything(self) -> list[Batch]:
         """Each batch that there is any record of."""
-        return list(({entry.batch.info.id: entry.batch for entry in self.known} | self.pruned | self.sound).values())
+        known = {entry.batch.info.id: entry.batch for entry in self.known}
+        return list((known | self.pruned | self.sound).values())
 
     def _read_bases(self) -> list[Base]:
         folder = self.workspace.base(self.source)
@@ -49,7 +54,8 @@ class Inventory:
             return []
         for base in bases:
             for name, digest in base.manifest.digests.items():
-                if not (path := base.folder / name).is_file() or sha256_of(path) != digest:
+                path = base.folder / name
+                if not path.is_file() or sha256_of(path) != digest:
                     problem = "is damaged" if path.exists() else "is missing"
                     self._report(Severity.LOSS, path, problem, "Restore it from a backup; nothing else can rebuild it.")
                     self.replayable = False
@@ -92,7 +98,8 @@ class Inventory:
             if batch.info.id in self.sound or batch.info.id in self.pruned or entry.standing == "skipped":
                 continue
             made_again = (batch.run.id, batch.version) in readings
-            self.replayable &= made_again and entry.standing != "counted"
+            if not made_again or entry.standing == "counted":
+                self.replayable = False
             if not made_again and batch.path not in self._damaged:
                 self._report(Severity.LOSS, batch.path, "is missing, and no base stands in for it", self._remedy(entry))
 

@@ -1,4 +1,4 @@
-"""A source's runs: those that are kept, those that wait to be parsed, and those that are gone."""
+"""A source's archives: whether each is whole, holds what its rows point to, and is there at all."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,9 +14,7 @@ from scrapeledger.archive.storage import archive_of, is_kept, possible_archives,
 from scrapeledger.audit.verify.batches import Inventory
 from scrapeledger.audit.verify.findings import RESTORE, FileFinding, Severity, Verification, from_error
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.rows import (
-    read_columns,
-)
+from scrapeledger.batch.rows import read_columns
 from scrapeledger.config.source import Limits
 from scrapeledger.errors import Error, from_os_error
 from scrapeledger.showing import counted
@@ -25,9 +23,14 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 _COLUMNS = ["capture_file", "capture_offset", "capture_id", "payload_digest", "body_file", "body_offset"]
+_NOTHING = "Nothing to do."
+_WORTH_WORKERS = 20_000_000
+"""Bytes. Below this, starting processes takes longer than the reading."""
+_UNCAPPED = Limits(memory_mb=1_000_000)
+"""The limits are for pages, and no page is decoded here."""
 
 
-class Reference(NamedTuple):
+class _Reference(NamedTuple):
     """What rows say of their capture."""
 
     at: Pointer
@@ -36,40 +39,10 @@ class Reference(NamedTuple):
     body_at: Pointer | None
 
 
-def references_in(batch: Batch) -> Iterator[Reference]:
-    """The rows of one page lie together, so each capture comes about once."""
-    for rows in read_columns(batch, _COLUMNS):
-        distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
-        for values in distinct:
-            row = dict(zip(_COLUMNS, values, strict=True))
-            at, body_at = pointers_in(row)
-            yield Reference(at, row["capture_id"], row["payload_digest"], body_at)
-
-
-def holds(reference: Reference, check: RunCheck, reader: CaptureReader) -> bool:
-    """Nearly all are among the captures just read. Any other is sought as `trace` would seek it."""
-    return check.captures.get(reference.at) == (reference.capture_id, reference.payload_digest) or _is_found(
-        reference, reader
-    )
-
-
-def body_is_found(reference: Reference, reader: CaptureReader) -> bool:
-    return reference.body_at is not None and reader.holds_body(reference.body_at, reference.payload_digest)
-
-
-def _is_found(reference: Reference, reader: CaptureReader) -> bool:
-    try:
-        capture = reader.locate(reference.at, reference.body_at)
-    except UnreadableCaptureError:
-        return False
-    return capture.capture_id == reference.capture_id and reference.payload_digest in (None, capture.payload_digest)
-
-
-_NOTHING = "Nothing to do."
-
-
 @dataclass(frozen=True)
-class Job:
+class _ArchiveJob:
+    """One archive to check, perhaps in a worker."""
+
     workspace: Layout
     path: Path
     batches: list[Batch]
@@ -80,37 +53,87 @@ class Job:
 
 
 @dataclass
-class Result:
+class _ArchiveResult:
+    """What came of it. `rows` counts those whose pointers were followed."""
+
     run_id: str | None = None
     rows: int = 0
     findings: list[FileFinding] = field(default_factory=list)
 
 
-def check_archive(job: Job) -> Result:
+def check_captures(inventory: Inventory, verification: Verification, reporter: Reporter) -> None:
+    """Check each of the source's archives, and add the counts and findings to `verification`."""
+    workspace, source = inventory.workspace, inventory.source
+    pruned = pruned_files(workspace)
+    by_path: defaultdict[Path, list[Batch]] = defaultdict(list)
+    for batch in inventory.everything:
+        if batch.run.origin != "import":
+            by_path[workspace.root / batch.run.file].append(batch)
+    paths = sorted(path for path in {*find_runs(workspace, source), *by_path} if is_kept(path))
+    jobs = [_ArchiveJob(workspace, path, by_path.get(path, []), set(inventory.sound), pruned) for path in paths]
+    parsed = {batch.run.id for batch in inventory.everything}
+    homes: dict[str | None, str] = {}
+    for done, (path, result) in enumerate(zip(paths, _results(jobs), strict=True), 1):
+        file = workspace.relative(path)
+        homes[result.run_id] = file
+        verification.archives += 1
+        verification.rows += result.rows
+        verification.findings += result.findings
+        if result.run_id not in parsed and all(each.severity is Severity.LEFTOVER for each in result.findings):
+            remedy = f"`scrape-cli parse {source}` reads it."
+            verification.findings.append(FileFinding(Severity.LEFTOVER, file, "has not been parsed", remedy))
+        reporter.progress(f"verify {source}", done, len(paths))
+    for path in sorted(by_path.keys() - paths):
+        verification.findings.append(_absent(by_path[path][-1], pruned, homes))
+
+
+def _results(jobs: list[_ArchiveJob]) -> Iterator[_ArchiveResult]:
+    if sum(job.path.stat().st_size if job.path.is_file() else _WORTH_WORKERS for job in jobs[1:]) < _WORTH_WORKERS:
+        yield from map(_check_archive, jobs)
+    else:
+        with WorkerPool(_UNCAPPED) as pool:
+            yield from pool.map(_check_archive, jobs)
+
+
+def _absent(batch: Batch, pruned: set[str], homes: dict[str | None, str]) -> FileFinding:
+    file = batch.run.file
+    if file in pruned:
+        return FileFinding(Severity.LEFTOVER, file, "was removed by prune", _NOTHING)
+    if home := homes.get(batch.run.id):
+        return FileFinding(Severity.LEFTOVER, file, f"is now {home}", "Move it back, so that `trace` finds its pages.")
+    remedy = "Put it back, or restore it from a backup. Without it, its rows stay but cannot be reparsed or traced."
+    return FileFinding(Severity.LOSS, file, "is missing, and prune did not remove it", remedy)
+
+
+def _check_archive(job: _ArchiveJob) -> _ArchiveResult:
     try:
         with CaptureReader(job.workspace, max_body_bytes=0) as reader:
-            return _Check(job, check_run(job.workspace, job.path), reader).result()
+            return _ArchiveCheck(job, check_run(job.workspace, job.path), reader).result()
     except OSError as error:
-        return Result(findings=[from_error(job.workspace, job.path, from_os_error(error), Severity.UNCHECKED)])
+        return _ArchiveResult(findings=[from_error(job.workspace, job.path, from_os_error(error), Severity.UNCHECKED)])
     except Error as error:
         # An outage or a permission says nothing about the file itself.
         unreachable = error.__cause__ is not None and not isinstance(error, UnreadableCaptureError)
         finding = from_error(job.workspace, job.path, error, Severity.UNCHECKED if unreachable else Severity.LOSS)
         if job.batches and not unreachable:
             finding = FileFinding(Severity.LOSS, finding.file, finding.problem, RESTORE)
-        return Result(findings=[finding])
+        return _ArchiveResult(findings=[finding])
 
 
-class _Check:
-    def __init__(self, job: Job, check: RunCheck, reader: CaptureReader) -> None:
-        self._job, self._check, self._reader = job, check, reader
+class _ArchiveCheck:
+    """Holds an archive that has been read against the batches that were made from it."""
+
+    def __init__(self, job: _ArchiveJob, check: RunCheck, reader: CaptureReader) -> None:
+        self._job = job
+        self._check = check
+        self._reader = reader
         self._file = job.workspace.relative(job.path)
         # A name that was pruned may have been given to another archive since.
-        self._batches = [b for b in job.batches if b.run.id == check.run_id or self._file not in job.pruned]
+        self._batches = [batch for batch in job.batches if batch.run.id == check.run_id or self._file not in job.pruned]
         self._orphans = {capture.at: capture for capture in check.orphans}
-        self._orphans_as_parsed: dict[Pointer, Reference] = {}
+        self._orphans_as_parsed: dict[Pointer, _Reference] = {}
 
-    def result(self) -> Result:
+    def result(self) -> _ArchiveResult:
         readable = [batch for batch in self._batches if batch.info.id in self._job.sound]
         astray = [finding for batch in readable for finding in self._follow_pointers(batch)]
         findings = list(self._damage())
@@ -122,14 +145,16 @@ class _Check:
             remedy = "Running that `scrape-cli prune` again removes it."
             findings.append(FileFinding(Severity.LEFTOVER, self._file, "was left by an interrupted prune", remedy))
         counts = [batch.info.counts for batch in readable]
-        return Result(self._check.run_id, sum(each.items + each.gone + each.failed for each in counts), findings)
+        return _ArchiveResult(
+            self._check.run_id, sum(each.items + each.gone + each.failed for each in counts), findings
+        )
 
     def _follow_pointers(self, batch: Batch) -> Iterator[FileFinding]:
         astray = []
-        for reference in references_in(batch):
+        for reference in _references_in(batch):
             if reference.at in self._orphans:
                 self._orphans_as_parsed[reference.at] = reference
-            elif not holds(reference, self._check, self._reader):
+            elif not _holds(reference, self._check, self._reader):
                 astray.append(reference)
         if astray:
             example = f"such as {astray[0].capture_id}, at byte {astray[0].at.offset:,}"
@@ -138,9 +163,11 @@ class _Check:
             yield FileFinding(Severity.LOSS, self._file, problem, RESTORE, (example,))
 
     def _damage(self) -> Iterator[FileFinding]:
-        if not (damage := self._check.damage):
+        damage = self._check.damage
+        if not damage:
             return
-        places, details = counted(len(damage), "place"), tuple(map(str, damage))
+        places = counted(len(damage), "place")
+        details = tuple(map(str, damage))
         if len(damage) <= max((batch.run.damaged for batch in self._job.batches), default=0):
             problem = f"is damaged in {places}, as `parse` reported when it first read it"
             yield FileFinding(Severity.LEFTOVER, self._file, problem, "Nothing to do: its sound pages count.", details)
@@ -165,8 +192,10 @@ class _Check:
         homes: Counter[str | None] = Counter()
         for at, capture in self._orphans.items():
             parsed = self._orphans_as_parsed.get(at)
-            if not (parsed and body_is_found(parsed, self._reader)):
-                body_at = capture.body_at or (parsed and parsed.body_at)
+            if not (parsed and _body_is_found(parsed, self._reader)):
+                body_at = capture.body_at
+                if parsed and not body_at:
+                    body_at = parsed.body_at
                 homes[archive_of(self._job.workspace, body_at.file) if body_at else None] += 1
         for home, number in homes.items():
             pages = f"has {counted(number, 'unchanged page')} whose body"
@@ -185,49 +214,26 @@ class _Check:
                 yield FileFinding(Severity.LOSS, self._file, f"{pages}, in {home}, is gone or damaged", remedy)
 
 
-WORTH_WORKERS = 20_000_000
-"""Bytes. Below this, starting processes takes longer than the reading."""
-_UNCAPPED = Limits(memory_mb=1_000_000)
-"""The limits are for pages, and no page is decoded here."""
+def _references_in(batch: Batch) -> Iterator[_Reference]:
+    """The rows of one page lie together, so each capture comes about once."""
+    for rows in read_columns(batch, _COLUMNS):
+        distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
+        for values in distinct:
+            row = dict(zip(_COLUMNS, values, strict=True))
+            at, body_at = pointers_in(row)
+            yield _Reference(at, row["capture_id"], row["payload_digest"], body_at)
 
 
-def check_captures(inventory: Inventory, verdict: Verification, reporter: Reporter) -> None:
-    workspace, source = inventory.workspace, inventory.source
-    pruned = pruned_files(workspace)
-    by_path: defaultdict[Path, list[Batch]] = defaultdict(list)
-    for batch in inventory.everything:
-        if batch.run.origin != "import":
-            by_path[workspace.root / batch.run.file].append(batch)
-    paths = sorted(path for path in {*find_runs(workspace, source), *by_path} if is_kept(path))
-    jobs = [Job(workspace, path, by_path.get(path, []), set(inventory.sound), pruned) for path in paths]
-    parsed = {batch.run.id for batch in inventory.everything}
-    homes: dict[str | None, str] = {}
-    for done, (path, result) in enumerate(zip(paths, _results(jobs), strict=True), 1):
-        file = homes[result.run_id] = workspace.relative(path)
-        verdict.archives += 1
-        verdict.rows += result.rows
-        verdict.findings += result.findings
-        if result.run_id not in parsed and all(each.severity is Severity.LEFTOVER for each in result.findings):
-            remedy = f"`scrape-cli parse {source}` reads it."
-            verdict.findings.append(FileFinding(Severity.LEFTOVER, file, "has not been parsed", remedy))
-        reporter.progress(f"verify {source}", done, len(paths))
-    for path in sorted(by_path.keys() - paths):
-        verdict.findings.append(_absent(by_path[path][-1], pruned, homes))
+def _holds(reference: _Reference, check: RunCheck, reader: CaptureReader) -> bool:
+    """Nearly all are among the captures just read. Any other is sought as `trace` would seek it."""
+    if check.captures.get(reference.at) == (reference.capture_id, reference.payload_digest):
+        return True
+    try:
+        capture = reader.locate(reference.at, reference.body_at)
+    except UnreadableCaptureError:
+        return False
+    return capture.capture_id == reference.capture_id and reference.payload_digest in (None, capture.payload_digest)
 
 
-def _results(jobs: list[Job]) -> Iterator[Result]:
-    if sum(job.path.stat().st_size if job.path.is_file() else WORTH_WORKERS for job in jobs[1:]) < WORTH_WORKERS:
-        yield from map(check_archive, jobs)
-    else:
-        with WorkerPool(_UNCAPPED) as pool:
-            yield from pool.map(check_archive, jobs)
-
-
-def _absent(batch: Batch, pruned: set[str], homes: dict[str | None, str]) -> FileFinding:
-    file = batch.run.file
-    if file in pruned:
-        return FileFinding(Severity.LEFTOVER, file, "was removed by prune", "Nothing to do.")
-    if home := homes.get(batch.run.id):
-        return FileFinding(Severity.LEFTOVER, file, f"is now {home}", "Move it back, so that `trace` finds its pages.")
-    remedy = "Put it back, or restore it from a backup. Without it, its rows stay but cannot be reparsed or traced."
-    return FileFinding(Severity.LOSS, file, "is missing, and prune did not remove it", remedy)
+def _body_is_found(reference: _Reference, reader: CaptureReader) -> bool:
+    return reference.body_at is not None and reader.holds_body(reference.body_at, reference.payload_digest)

@@ -12,6 +12,8 @@ RESTORE = "Restore it from a backup."
 
 
 class Severity(StrEnum):
+    """How bad a finding is. The worst comes first."""
+
     LOSS = "loss"
     UNCHECKED = "unchecked"
     """It could not be read just now, as when cold storage is down."""
@@ -19,6 +21,8 @@ class Severity(StrEnum):
 
 
 class FileFinding(Struct, frozen=True):
+    """What is amiss with one file."""
+
     severity: Severity
     file: str
     problem: str
@@ -28,6 +32,8 @@ class FileFinding(Struct, frozen=True):
 
 
 class Verification(Struct, kw_only=True):
+    """What `verify` checked and found. These fields are the keys of its `--json`."""
+
     sound: bool = True
     """Nothing but leftovers was found."""
     archives: int = 0
@@ -39,12 +45,19 @@ class Verification(Struct, kw_only=True):
     """Their stored history rests on files that are damaged, missing or not yet ingested."""
     findings: list[FileFinding] = []
 
+    @property
+    def ok(self) -> bool:
+        """Nobody needs to look."""
+        return self.sound
+
 
 def from_error(workspace: Layout, path: Path, error: Error, severity: Severity = Severity.LOSS) -> FileFinding:
-    """Our errors end with their remedy, and most begin with their file."""
-    file, message = workspace.relative(path), str(error).replace(f"{workspace.root}/", "")
+    """An error as a finding about `path`. Our errors end with their remedy, and most begin with their file."""
+    file = workspace.relative(path)
+    message = str(error).replace(f"{workspace.root}/", "")
     problem, stop, remedy = message.rpartition(". ")
     if not stop:
         problem, remedy = message.rstrip("."), RESTORE
-    problem = problem.removeprefix(f"{file} ") if problem.startswith(f"{file} ") else f"cannot be read: {problem}"
-    return FileFinding(severity, file, problem, remedy)
+    if problem.startswith(f"{file} "):
+        return FileFinding(severity, file, problem.removeprefix(f"{file} "), remedy)
+    return FileFinding(severity, file, f"cannot be read: {problem}", remedy)

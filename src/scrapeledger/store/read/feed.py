@@ -1,127 +1,90 @@
-"""The delivery feed: all that the store has learned since a commit. `docs/reading.md` states its contract."""
+"""The delivery feed: all that the store has learned since a cursor. `docs/reading.md` states its contract.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Whoever delivers it keeps the cursor: check it with `why_void`, send `feed`, and then keep `newest_cursor`, all from one
+connection.
+"""
+
 from datetime import datetime
-from pathlib import Path
 
 import msgspec
 import pyarrow as pa
-from msgspec.structs import replace
 
 from scrapeledger.config.schema import Schema
-from scrapeledger.errors import Error, UsageError
 from scrapeledger.sql import Connection, commas, count, literal, name, row, to_json
-from scrapeledger.store import connection, ledger
-from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Scope, Selection, labels, stream, title_of, together
+from scrapeledger.store import ledger
+from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, stream, union_of
+from scrapeledger.store.read.scopes import Scope, title_of
 from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
-from scrapeledger.workspace.files import atomic, decode_versioned, read_text
 from scrapeledger.workspace.layout import Layout
 
-FORMAT = 2
-_START_AGAIN = "Delete it to get everything from the start, and have the client replace its copy with that delivery."
-
-
-class Cursor(msgspec.Struct, kw_only=True):
-    format: int
-    store: str
-    commit: int
-    learned_at: datetime | None
-    """When the store last learned something. One restored from a backup reuses commit numbers, but never this time."""
-    filters: Selection
-
-
-def resume(db: Connection, path: Path, selection: Selection) -> tuple[int, Cursor]:
-    """The last commit that was delivered, and the cursor to save once the rest has been."""
-    if selection.until:
-        raise UsageError("With --until, the cursor would move past changes that it never delivered. Leave it out.")
-    store, commit = row(db, "SELECT id, commits FROM _ledger.store")
-    (learned_at,) = row(db, f"SELECT max(moment) FROM ({_moments(db)})")
-    reached = Cursor(format=FORMAT, store=store, commit=commit, learned_at=learned_at, filters=selection)
-    saved = _read(path)
-    if saved is None:
-        return 0, reached
-    if saved.store != store:
-        raise Error(f"{path} is from another store, or from before this one was rebuilt. {_START_AGAIN}")
-    if saved.commit > commit or not _remembers(db, saved.learned_at):
-        raise Error(f"{path} has seen history that the store lacks, as after a restored backup. {_START_AGAIN}")
-    # An age such as 7d is fixed by the first delivery; if it moved on, a late change could fall behind it.
-    if replace(selection, since=saved.filters.since) != saved.filters:
-        raise UsageError(
-            f"{path} was made with {_as_options(saved.filters)}, and other filters would skip or repeat rows. "
-            "Use the same ones, or another cursor file."
-        )
-    return saved.commit, replace(reached, filters=saved.filters)
-
-
-def save(cursor: Cursor, path: Path) -> None:
-    with atomic(path.resolve(), replace=True) as draft:
-        draft.write_bytes(msgspec.json.encode(cursor) + b"\n")
-
-
-def _read(path: Path) -> Cursor | None:
-    text = read_text(path).strip() if path.exists() else ""
-    if not text:
-        return None
-    try:
-        cursor = decode_versioned(text, Cursor, FORMAT, path)
-        if cursor.format == 1:
-            # It had one `source` and one `field` at most.
-            filters = msgspec.json.decode(text)["filters"]
-            filters |= {f"{key}s": [filters[key]] for key in ("source", "field") if key in filters}
-            cursor.filters = msgspec.convert(filters, Selection)
-        return cursor
-    except msgspec.MsgspecError as error:
-        raise UsageError(f"{path} is not a cursor ({error}). Restore it, or name a new file to start again.") from None
-
-
-def _moments(db: Connection) -> str:
-    parts = ["SELECT recorded_at AS moment FROM _ledger.batches"]
-    parts += [
-        f"SELECT {moment} FROM {log_table(table)}"
-        for table in ledger.schemas(db)
-        for moment in ("recorded_at", "retracted_at")
-    ]
-    return " UNION ALL ".join(parts)
-
-
-def _remembers(db: Connection, moment: datetime | None) -> bool:
-    return moment is None or count(db, f"SELECT count(*) FROM ({_moments(db)}) WHERE moment = ?", [moment]) > 0
-
-
-def _as_options(filters: Selection) -> str:
-    options = [f"--source {source}" for source in sorted(filters.sources)]
-    options += [f"--field {field}" for field in sorted(filters.fields)]
-    if filters.drops:
-        options.append("--drops")
-    return " ".join(options) or "no filters"
-
-
-_NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
+NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
+"""SQL for whether an event says that a repair withdrew its item."""
 
 # Retractions come first, and an item's own after those of its changes. So no row names an item that a client lacks.
-_ORDER = f"""CASE WHEN op <> 'retract' THEN 2 WHEN {_NEVER_EXISTED} THEN 1 ELSE 0 END,
+_ORDER = f"""CASE WHEN op <> 'retract' THEN 2 WHEN {NEVER_EXISTED} THEN 1 ELSE 0 END,
     field IS NOT NULL, {IN_TIME_ORDER}"""
 
 
-def feed(db: Connection, workspace: Layout, selection: Selection, delivered: int) -> pa.RecordBatchReader:
-    """`delivered` is the last commit that the client has."""
+class Cursor(msgspec.Struct, kw_only=True):
+    """How far a client has come in one store. Cursor files keep these names."""
+
+    store: str
+    """The store's id, which is new at each rebuild."""
+    commit: int
+    """The last one that was delivered."""
+    learned_at: datetime | None
+    """When the store last learned something. One restored from a backup reuses commit numbers, but never this time."""
+
+
+def feed(db: Connection, workspace: Layout, selection: Selection, cursor: Cursor | None) -> pa.RecordBatchReader:
+    """The rows that are due to a client at `cursor`. With none, everything is."""
+    delivered = cursor.commit if cursor else 0
     parts = []
     for scope in selection.scopes(db, workspace):
         parts.append(_events(scope, selection, delivered))
         if not selection.drops:
             parts.append(_new_items(scope, selection, delivered))
-    return stream(
-        db.sql(f'SELECT op, {COLUMNS}, current_value, "values" FROM ({together(db, parts)}) ORDER BY {_ORDER}')
-    )
+    rows = union_of(db, parts)
+    return stream(db.sql(f'SELECT op, {COLUMNS}, current_value, "values" FROM ({rows}) ORDER BY {_ORDER}'))
+
+
+def newest_cursor(db: Connection) -> Cursor:
+    """Where a client stands once it has all that the store knows."""
+    store, commit = row(db, "SELECT id, commits FROM _ledger.store")
+    (learned_at,) = row(db, f"SELECT max(moment) FROM ({_times_of_learning(db)})")
+    return Cursor(store=store, commit=commit, learned_at=learned_at)
+
+
+def why_void(db: Connection, cursor: Cursor) -> str | None:
+    """Why this store cannot go on from `cursor`, in words that follow the cursor's name. None if it can."""
+    store, commit = row(db, "SELECT id, commits FROM _ledger.store")
+    if cursor.store != store:
+        return "is from another store, or from before this one was rebuilt"
+    if cursor.commit > commit or not _remembers(db, cursor.learned_at):
+        return "has seen history that the store lacks, as after a restored backup"
+    return None
+
+
+def _remembers(db: Connection, moment: datetime | None) -> bool:
+    if moment is None:
+        return True
+    return count(db, f"SELECT count(*) FROM ({_times_of_learning(db)}) WHERE moment = ?", [moment]) > 0
+
+
+def _times_of_learning(db: Connection) -> str:
+    parts = ["SELECT recorded_at AS moment FROM _ledger.batches"]
+    for table in ledger.schemas(db):
+        parts += [f"SELECT {moment} FROM {log_table(table)}" for moment in ("recorded_at", "retracted_at")]
+    return " UNION ALL ".join(parts)
 
 
 def _events(scope: Scope, selection: Selection, delivered: int) -> str:
-    schema, log = scope.schema, log_table(scope.schema.table)
+    """SQL for the events that were learned or withdrawn after the commit `delivered`, each with its `op`."""
+    schema = scope.schema
     chosen = selection.of_events(schema)
     if not selection.drops:
-        chosen = f"({chosen}) OR ({selection.of_items()} AND {_NEVER_EXISTED})"
+        chosen = f"({chosen}) OR ({selection.of_items()} AND {NEVER_EXISTED})"
     values = _current_values(schema)
     # No field's own name may be in scope beside the event's columns: it could be `kind` or `op`.
     items = f"""SELECT id AS _id, _learned, {title_of(schema)} AS title,
@@ -141,7 +104,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
                 WHEN new_value IS NOT NULL THEN 'new'
             END AS op
         FROM (
-            FROM {log}
+            FROM {log_table(schema.table)}
             WHERE ({chosen}) AND CASE WHEN learned > {delivered} THEN unlearned IS NULL ELSE unlearned > {delivered} END
         ) event
         LEFT JOIN ({items}) item ON _id = event.item_id
@@ -149,7 +112,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
 
 
 def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
-    """An item's first value of a field is the old value of its first event, or else today's."""
+    """SQL for the items that came after the commit `delivered`, each with its values from before its first events."""
     schema = scope.schema
     current = {
         field: value
@@ -182,14 +145,3 @@ def _current_values(schema: Schema) -> dict[str, str]:
         field: to_json(logged_value(schema, field, "item"), schema.fields[field].type) for field in schema.tracked
     }
     return {"listed": "to_json(item.delisted_at IS NULL)"} | values
-
-
-@contextmanager
-def deliver(workspace: Layout, selection: Selection, cursor: Path, wait: float) -> Iterator[pa.RecordBatchReader]:
-    """The rows that are due. The cursor moves only if the block ends well, and has read them all."""
-    with connection.reading(workspace, wait) as db:
-        delivered, reached = resume(db, cursor, selection)
-        rows = feed(db, workspace, reached.filters, delivered)
-        yield rows
-        if not any(batch.num_rows for batch in rows):
-            save(reached, cursor)

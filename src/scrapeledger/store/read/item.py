@@ -1,4 +1,4 @@
-"""One item as the store knows it: its present row, and the events that led there."""
+"""One item as the store knows it: its state, and the events that led there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,16 +10,24 @@ import msgspec
 import pyarrow as pa
 
 from scrapeledger.config.schema import CURRENCY, Schema
+from scrapeledger.errors import UsageError, suggest
 from scrapeledger.showing import decode_value
-from scrapeledger.sql import Connection, commas, name
+from scrapeledger.sql import Connection, column, commas, count, name
 from scrapeledger.store import connection
-from scrapeledger.store.read.changes import Selection, changes, find_item, prices_to_pay, title_of
+from scrapeledger.store.ledger import Timeline
+from scrapeledger.store.read.changes import Selection, changes
+from scrapeledger.store.read.feed import NEVER_EXISTED
+from scrapeledger.store.read.scopes import prices_to_pay, scopes_of, title_of
 from scrapeledger.store.tables import IS_NOTICE, NEVER, TIMELINE_ORDER, capture_id_of, log_table, logged_value, stale
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
 
+_CANDIDATES = 20
 
-class Event(msgspec.Struct, frozen=True):
+
+class ItemEvent(msgspec.Struct, frozen=True):
+    """A move of one of an item's tracked values, with the stamps of the observation that showed it."""
+
     field: str
     old_value: Any
     new_value: Any
@@ -32,9 +40,17 @@ class Event(msgspec.Struct, frozen=True):
     extractor_version: str | None
     git_commit: str | None
 
+    def stood(self, known_at: datetime | None) -> bool:
+        """Whether the store held it true at that time, or else does today."""
+        if known_at is None:
+            return self.retracted_at is None
+        return self.recorded_at <= known_at and (self.retracted_at is None or self.retracted_at > known_at)
+
 
 @dataclass(frozen=True)
-class Present:
+class ItemState:
+    """An item as its last observation left it."""
+
     title: str | None
     first_seen: datetime
     last_seen: datetime
@@ -45,81 +61,119 @@ class Present:
     logged: dict[str, Any]
     """With `listed`. These differ from `values` by no more than the tolerance."""
     last_read: dict[str, datetime | None]
+    """When each field was last readable."""
 
 
 @dataclass(frozen=True)
 class Item:
+    """All that the store holds of one item."""
+
     source: str
     source_id: str
     schema: Schema
-    present: Present | None
+    present: ItemState | None
     """None if a repair has withdrawn the item."""
-    events: list[Event]
+    events: list[ItemEvent]
     """In time order, withdrawn ones included."""
 
-    def timeline(self, field: str, known_at: datetime | None = None) -> list[Event]:
-        def stood(event: Event) -> bool:
-            if known_at is None:
-                return event.retracted_at is None
-            return event.recorded_at <= known_at and (event.retracted_at is None or event.retracted_at > known_at)
-
-        return [event for event in self.events if event.field == field and stood(event)]
+    def timeline(self, field: str, known_at: datetime | None = None) -> list[ItemEvent]:
+        """The field's events that stood at `known_at`, or else today."""
+        return [event for event in self.events if event.field == field and event.stood(known_at)]
 
     def logged_at(self, field: str, moment: datetime, known_at: datetime | None = None) -> Any:
+        """The value that the store gives the field at `moment`, or gave it at `known_at`.
+
+        Without `known_at` this is the item's row of the view `TABLE_at(moment)`.
+        """
         events = self.timeline(field, known_at)
-        if earlier := [event for event in events if event.changed_at <= moment]:
+        earlier = [event for event in events if event.changed_at <= moment]
+        if earlier:
             return earlier[-1].new_value
-        # With no event known at that time, the first that came later still starts from the value that stood.
-        if later := events or [event for event in self.events if event.field == field and known_at]:
-            return later[0].old_value
+        if known_at and not events:
+            # The first event that the store learned of later still starts from the value that stood.
+            events = [event for event in self.events if event.field == field]
+        if events:
+            return events[0].old_value
         return self.present.logged[field] if self.present else None
-
-
-def load_item(db: Connection, workspace: Layout, source: str, source_id: str) -> Item:
-    schema, timeline = find_item(db, workspace, source, source_id)
-    found = db.execute(
-        f"""SELECT {commas(Event.__struct_fields__)} FROM {log_table(schema.table)}
-            WHERE source = ? AND source_id = ? AND NOT {IS_NOTICE}
-                AND NOT (field = 'listed' AND old_value IS NULL)
-            ORDER BY {TIMELINE_ORDER}, id""",
-        [source, source_id],
-    ).fetchall()
-    events = [
-        Event(field, decode_value(schema, field, old), decode_value(schema, field, new), *rest)
-        for field, old, new, *rest in found
-    ]
-    return Item(source, source_id, schema, _present(db, schema, timeline.items, source_id), events)
-
-
-def _present(db: Connection, schema: Schema, items: str, source_id: str) -> Present | None:
-    fields = "".join(
-        f""", ({name(field)}, {logged_value(schema, field, "item")},
-            nullif(coalesce({stale(field)}, last_seen), {NEVER}))"""
-        for field in schema.fields
-    )
-    found = db.execute(
-        f"""SELECT {title_of(schema)}, first_seen, last_seen, url, {capture_id_of("item")}, _batch,
-                delisted_at IS NULL {fields}
-            FROM {items} item WHERE source_id = ?""",
-        [source_id],
-    ).fetchall()
-    if not found:
-        return None
-    title, first_seen, last_seen, url, capture_id, batch_id, listed, *triples = found[0]
-    values, logged, last_read = (
-        {field: triple[part] for field, triple in zip(schema.fields, triples, strict=True)} for part in range(3)
-    )
-    return Present(
-        title, first_seen, last_seen, url, capture_id, batch_id, values, logged | {"listed": listed}, last_read
-    )
 
 
 @dataclass(frozen=True)
 class Series:
+    """The course of one of an item's numbers."""
+
     field: str
     currency: str | None
     steps: list[tuple[datetime, Decimal | int | None]]
     """Each value holds until the next. None while the item was delisted, had no value, or was in another currency."""
+
+
+@dataclass(frozen=True)
+class ItemSummary:
+    """What an item is, and the course of one of its numbers. The times are None if a repair has withdrawn it."""
+
+    source: str
+    source_id: str
+    schema: Schema
+    title: str | None = None
+    url: str | None = None
+    listed: bool = False
+    first_seen: datetime | None = None
+    last_seen: datetime | None = None
+    series: Series | None = None
+
+
+def summarise(
+    workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
+) -> ItemSummary:
+    """The item at a glance. `fields` and `window` choose its series."""
+    with connection.reading(workspace, wait) as db:
+        item = load_item(db, workspace, source, source_id)
+    present = item.present
+    if present is None:
+        return ItemSummary(source, source_id, item.schema)
+    return ItemSummary(
+        source,
+        source_id,
+        item.schema,
+        title=present.title,
+        url=present.url,
+        listed=present.logged["listed"],
+        first_seen=present.first_seen,
+        last_seen=present.last_seen,
+        series=series(item, fields, window),
+    )
+
+
+def history(
+    workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
+) -> pa.Table:
+    """One item's changes."""
+    selection = Selection(
+        sources=frozenset([source]),
+        source_id=source_id,
+        fields=frozenset(fields),
+        since=window.since,
+        until=window.until,
+    )
+    with connection.reading(workspace, wait) as db:
+        _find(db, workspace, source, source_id)
+        return changes(db, workspace, selection).read_all()
+
+
+def load_item(db: Connection, workspace: Layout, source: str, source_id: str) -> Item:
+    """An item that the store lacks is an error, which names the nearest that it has."""
+    schema, timeline = _find(db, workspace, source, source_id)
+    found = db.execute(
+        f"""SELECT {commas(ItemEvent.__struct_fields__)} FROM {log_table(schema.table)}
+            WHERE source = ? AND source_id = ? AND NOT {IS_NOTICE} AND NOT ({NEVER_EXISTED})
+            ORDER BY {TIMELINE_ORDER}, id""",
+        [source, source_id],
+    ).fetchall()
+    events = [
+        ItemEvent(field, decode_value(schema, field, old), decode_value(schema, field, new), *rest)
+        for field, old, new, *rest in found
+    ]
+    return Item(source, source_id, schema, _state(db, schema, timeline.items, source_id), events)
 
 
 def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
@@ -143,57 +197,66 @@ def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
 
     turns = {event.changed_at for name in (field, "listed", CURRENCY) for event in item.timeline(name)}
     steps = [(moment, value_at(moment)) for moment in sorted({start, end, *turns}) if start <= moment <= end]
-    return Series(field, currency, steps) if start < end and any(value is not None for _, value in steps) else None
+    if start >= end or all(value is None for _, value in steps):
+        return None
+    return Series(field, currency, steps)
 
 
-@dataclass(frozen=True)
-class ItemSummary:
-    """What an item is, and the course of one of its numbers. The times are None if a repair has withdrawn it."""
-
-    source: str
-    source_id: str
-    schema: Schema
-    title: str | None = None
-    url: str | None = None
-    listed: bool = False
-    first_seen: datetime | None = None
-    last_seen: datetime | None = None
-    series: Series | None = None
-
-
-def summarise(
-    workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
-) -> ItemSummary:
-    """`fields` and `window` choose the series."""
-    with connection.reading(workspace, wait) as db:
-        item = load_item(db, workspace, source, source_id)
-    present = item.present
-    if present is None:
-        return ItemSummary(source, source_id, item.schema)
-    return ItemSummary(
-        source,
-        source_id,
-        item.schema,
-        title=present.title,
-        url=present.url,
-        listed=present.logged["listed"],
-        first_seen=present.first_seen,
-        last_seen=present.last_seen,
-        series=series(item, fields, window),
+def _state(db: Connection, schema: Schema, items: str, source_id: str) -> ItemState | None:
+    fields = "".join(
+        f""", ({name(field)}, {logged_value(schema, field, "item")},
+            nullif(coalesce({stale(field)}, last_seen), {NEVER}))"""
+        for field in schema.fields
     )
+    found = db.execute(
+        f"""SELECT {title_of(schema)}, first_seen, last_seen, url, {capture_id_of("item")}, _batch,
+                delisted_at IS NULL {fields}
+            FROM {items} item WHERE source_id = ?""",
+        [source_id],
+    ).fetchall()
+    if not found:
+        return None
+    title, first_seen, last_seen, url, capture_id, batch_id, listed, *triples = found[0]
+    values, logged, last_read = {}, {"listed": listed}, {}
+    for field, triple in zip(schema.fields, triples, strict=True):
+        values[field], logged[field], last_read[field] = triple
+    return ItemState(title, first_seen, last_seen, url, capture_id, batch_id, values, logged, last_read)
 
 
-def history(
-    workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
-) -> pa.Table:
-    """One item's changes. An item that the store lacks is an error, with the nearest that it has."""
-    selection = Selection(
-        sources=frozenset([source]),
-        source_id=source_id,
-        fields=frozenset(fields),
-        since=window.since,
-        until=window.until,
-    )
-    with connection.reading(workspace, wait) as db:
-        find_item(db, workspace, source, source_id)
-        return changes(db, workspace, selection).read_all()
+def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, Timeline]:
+    """Where the item was seen last, or else where a repair withdrew it. A source may have moved between schemas."""
+    places = [(scope.schema, timeline) for scope in scopes_of(db, workspace, [source]) for timeline in scope.timelines]
+    seen = {
+        moment: (schema, timeline)
+        for schema, timeline in places
+        for moment in column(db, f"SELECT last_seen FROM {timeline.items} WHERE source_id = ?", [source_id])
+    }
+    if seen:
+        return seen[max(seen)]
+    retired = "SELECT count(*) FROM _ledger.retired WHERE timeline = ? AND source_id = ?"
+    for schema, timeline in places:
+        if count(db, retired, [timeline.number, source_id]):
+            return schema, timeline
+    hint = _suggest_items(db, places, source_id)
+    raise UsageError(f"The source {source!r} has no item {source_id!r} in the store. {hint}")
+
+
+def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed: str) -> str:
+    """People also paste an item's URL, or type a part of its title."""
+    near = []
+    for schema, timeline in places:
+        meant = column(
+            db,
+            f"""SELECT source_id FROM {timeline.items} item
+                WHERE url = $typed OR contains(lower({title_of(schema)}), lower($typed)) ORDER BY 1 LIMIT 3""",
+            {"typed": typed},
+        )
+        if meant:
+            return f"Did you mean {' or '.join(map(repr, meant))}?"
+        near += column(
+            db,
+            f"""SELECT source_id FROM {timeline.items}
+                ORDER BY jaro_winkler_similarity(lower(source_id), lower(?)) DESC, 1 LIMIT {_CANDIDATES + 1}""",
+            [typed],
+        )
+    return suggest(typed, near)

@@ -1,14 +1,25 @@
-"""`sql`: a person's own statements, which may read anything and write nothing."""
+"""`sql`: a person's own statements, which may read anything and write nothing.
 
+Paths in them start from the workspace. DuckDB has no setting for that: `file_search_path` prefers a file in the working
+folder, and splits at commas. So statements that open a file run in a child process, which starts in the workspace.
+"""
+
+import pickle
 import re
+import socket
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
+from os.path import abspath
+from typing import Any, BinaryIO
 
 import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyRelation, StatementType
 
-from scrapeledger.errors import UsageError
+from scrapeledger.errors import Error, UsageError, from_os_error
 from scrapeledger.sql import Connection, commas, name
 from scrapeledger.store.connection import reading
 from scrapeledger.store.read.changes import stream
@@ -17,23 +28,34 @@ from scrapeledger.workspace.layout import Layout
 # With the store read-only and the settings locked, CREATE and SET reach only temporary objects and variables.
 _HARMLESS = {"SELECT", "EXPLAIN", "PRAGMA", "CALL", "CREATE", "SET", "MULTI"}
 """A PIVOT is MULTI: it first makes a temporary type."""
-_LOCK = "SET allow_persistent_secrets = false; SET lock_configuration = true"
 _WORD = re.compile(rb"\w+")
 _WRITES_A_FILE = re.compile(rb"\bcopy\b.*\bto\b|\bexport database\b", re.I)
 _SHOWN_AS_TEXT = {"INTERVAL", "BIT", "BIGNUM", "TIME WITH TIME ZONE", "VARIANT", "UHUGEINT"}
 _READ_ONLY = (
     "`sql` only reads. To save a result, use --output FILE; to add a table of your own, open store.duckdb in DuckDB."
 )
+_START_CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _serve; _serve(int(sys.argv[1]))"
 
 
 @contextmanager
 def query(workspace: Layout, script: str, wait: float) -> Iterator[pa.RecordBatchReader]:
-    """The result of the last statement. Within the block, the workspace is the current folder."""
-    with reading(workspace, wait) as db, chdir(workspace.root):
-        db.execute(_LOCK)
-        with _as_usage_error(duckdb.Error):
-            rows = stream(_presentable(_run(db, script)))
-        yield pa.RecordBatchReader.from_batches(rows.schema, _batches(rows))
+    """The result of the last statement, which can be read within the block."""
+    with reading(workspace, wait) as db:
+        db.execute("SET enable_external_access = false")
+        rows = None
+        with _as_usage_error(duckdb.Error), suppress(duckdb.PermissionException):
+            rows = _answer(db, script)
+        if rows is not None:
+            yield rows
+            return
+    with _in_child(workspace, script, wait) as rows:
+        yield rows
+
+
+def _answer(db: Connection, script: str) -> pa.RecordBatchReader:
+    db.execute("SET allow_persistent_secrets = false; SET lock_configuration = true")
+    rows = stream(_presentable(_run(db, script)))
+    return pa.RecordBatchReader.from_batches(rows.schema, _batches(rows))
 
 
 def _run(db: Connection, script: str) -> DuckDBPyRelation:
@@ -54,7 +76,8 @@ def _only_reads(statement: duckdb.Statement) -> bool:
     """A read-only connection still writes other files, also from within WITH or EXPLAIN ANALYZE."""
     text = statement.query.encode()
     starts = (at for at, kind in duckdb.tokenize(statement.query) if kind == duckdb.token_type.keyword)
-    keywords = b" ".join(word[0] for at in starts if (word := _WORD.match(text, at)))
+    words = (_WORD.match(text, at) for at in starts)
+    keywords = b" ".join(word[0] for word in words if word)
     return statement.type.name in _HARMLESS and not _WRITES_A_FILE.search(keywords)
 
 
@@ -62,7 +85,7 @@ def _presentable(result: DuckDBPyRelation) -> DuckDBPyRelation:
     """Distinct column names, and text for the types that Arrow would hand over as their raw parts."""
     names: list[str] = []
     for given in result.columns:
-        spellings = (f"{given}_{number}" if number else given for number in range(len(names) + 1))
+        spellings = [given, *(f"{given}_{number + 1}" for number in range(len(names)))]
         names.append(next(spelling for spelling in spellings if spelling not in names))
     casts = ["::VARCHAR" if str(kind) in _SHOWN_AS_TEXT else "" for kind in result.types]
     if names == result.columns and not any(casts):
@@ -86,3 +109,55 @@ def _as_usage_error(*kinds: type[Exception]) -> Iterator[None]:
     except kinds as error:
         lines = [line for line in str(error).splitlines() if line.strip()]
         raise UsageError(_READ_ONLY if "read-only mode" in lines[0] else "\n".join(lines)) from None
+
+
+@contextmanager
+def _in_child(workspace: Layout, script: str, wait: float) -> Iterator[pa.RecordBatchReader]:
+    ours, theirs = socket.socketpair()
+    with ours, ours.makefile("rb") as answers:
+        with theirs:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START_CHILD, str(theirs.fileno()), *map(abspath, sys.path)],
+                cwd=workspace.root,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent to handle.
+            )
+        try:
+            ours.sendall(pickle.dumps((workspace, script, wait)))
+            messages = _received(answers)
+            yield pa.RecordBatchReader.from_batches(next(messages), messages)
+        finally:
+            child.kill()
+            child.wait()
+
+
+def _received(answers: BinaryIO) -> Iterator[Any]:
+    """What `_serve` sends, up to the end."""
+    while True:
+        try:
+            message = pickle.load(answers)
+        except (EOFError, ConnectionError, pickle.UnpicklingError):
+            raise Error("The statement's process ended early, as when memory runs out. Run it again.") from None
+        if message is None:
+            return
+        if isinstance(message, Error):
+            raise message
+        yield message
+
+
+def _serve(descriptor: int) -> None:
+    """The child's whole life. It sends the result's schema, each batch of rows, and then None or an error."""
+    with suppress(ConnectionError), socket.socket(fileno=descriptor) as parent, parent.makefile("rb") as request:
+        workspace, script, wait = pickle.load(request)
+        ending = None
+        try:
+            with reading(workspace, wait) as db:
+                with _as_usage_error(duckdb.Error):
+                    rows = _answer(db, script)
+                for message in chain([rows.schema], rows):
+                    parent.sendall(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        except Error as error:
+            ending = error
+        except OSError as error:
+            ending = from_os_error(error)
+        parent.sendall(pickle.dumps(ending))

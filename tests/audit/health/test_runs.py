@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from scrapeledger.audit.health.status import rhythm_of
+from scrapeledger.audit.health.runs import rhythm_of
 
 MONDAY = datetime(2026, 3, 2, 6, tzinfo=UTC)
 WEEKDAYS = [day for day in range(60) if day % 7 < 5]

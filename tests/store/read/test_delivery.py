@@ -1,10 +1,10 @@
-import msgspec
+import json
+
 import pytest
 
 from scrapeledger.errors import Error, UsageError
-from scrapeledger.store.connection import reading
 from scrapeledger.store.read.changes import Selection
-from scrapeledger.store.read.feed import resume, save
+from scrapeledger.store.read.delivery import deliver
 
 from support.folders import on_day, write_source
 from support.shop import SOURCE, load, write_day
@@ -20,10 +20,9 @@ def shop(workspace):
 
 def advance(workspace, **filters):
     path = workspace.root / "client.cursor"
-    with reading(workspace) as db:
-        _, reached = resume(db, path, Selection(**filters))
-    save(reached, path)
-    return reached
+    with deliver(workspace, Selection(**filters), path, 0) as rows:
+        rows.read_all()
+    return json.loads(path.read_text())
 
 
 def test_a_rebuilt_store_is_refused(shop):
@@ -48,7 +47,7 @@ def test_a_restored_store_is_refused_even_once_it_has_caught_up(shop):
 
 def test_the_filters_stay_those_of_the_first_delivery(shop):
     advance(shop, drops=True, since=on_day(0))
-    assert advance(shop, drops=True, since=on_day(5)).filters.since == on_day(0)
+    assert advance(shop, drops=True, since=on_day(5))["filters"]["since"] == f"{on_day(0):%Y-%m-%dT%H:%M:%SZ}"
     with pytest.raises(UsageError, match="made with --drops"):
         advance(shop)
     with pytest.raises(UsageError, match="--until"):
@@ -64,8 +63,8 @@ def test_another_file_is_never_taken_for_a_cursor(shop):
 
 def test_a_cursor_of_the_first_format_goes_on(shop):
     reached = advance(shop)
-    first_format = msgspec.to_builtins(reached) | {"format": 1, "filters": {"source": "shop", "field": "title"}}
-    (shop.root / "client.cursor").write_bytes(msgspec.json.encode(first_format))
+    first_format = reached | {"format": 1, "filters": {"source": "shop", "field": "title"}}
+    (shop.root / "client.cursor").write_text(json.dumps(first_format))
     with pytest.raises(UsageError, match="--source shop --field title"):
         advance(shop)
-    assert advance(shop, sources=frozenset(["shop"]), fields=frozenset(["title"])).commit == reached.commit
+    assert advance(shop, sources=frozenset(["shop"]), fields=frozenset(["title"]))["commit"] == reached["commit"]

@@ -1,0 +1,90 @@
+"""Counts over one source's items and events, for `status` and `report` to judge and show."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from scrapeledger.sql import Connection, count, one_of, row
+from scrapeledger.store import ledger
+from scrapeledger.store.apply.guards import EXTRA_GRACE, GUARD_MINIMUM
+from scrapeledger.store.tables import Kind, log_table, stale
+
+__all__ = ["EXTRA_GRACE", "GUARD_MINIMUM", "CommonFactor", "TimelineReader", "read_timelines"]
+
+_NOT_MISSING = "delisted_at IS NULL AND _missing_since IS NULL"
+
+
+@dataclass(frozen=True)
+class CommonFactor:
+    """The median factor by which a field's values moved in one run."""
+
+    run_id: str
+    field: str
+    factor: float
+    items: int
+    """How many moved by about that factor."""
+    new_currency: str | None
+    """The currency that most of them turned to, if any did."""
+
+
+class TimelineReader:
+    """Answers questions about one source's history in one table, while the store is open."""
+
+    def __init__(self, db: Connection, timeline: ledger.Timeline) -> None:
+        self.source = timeline.source
+        self.table = timeline.table
+        self._db = db
+        self._items = timeline.items
+
+    def count_items(self) -> int:
+        """Delisted ones too."""
+        return count(self._db, f"SELECT count(*) FROM {self._items}")
+
+    def count_listed(self) -> int:
+        return count(self._db, f"SELECT count(*) FROM {self._items} WHERE delisted_at IS NULL")
+
+    def count_stale(self, field: str, batch_ids: Iterable[int]) -> tuple[int, int]:
+        """How many items that one of these batches saw last have a stale `field`, and the newest such batch."""
+        items, batch_id = row(
+            self._db,
+            f"""SELECT count(*), arg_max(_batch, last_seen) FROM {self._items}
+                WHERE {_NOT_MISSING} AND {stale(field)} IS NOT NULL AND {one_of("_batch", batch_ids)}""",
+        )
+        return items, batch_id
+
+    def count_unseen(self, since: datetime) -> tuple[int, str | None]:
+        """How many items have been neither seen nor missed since then, and the key of one."""
+        unseen = f"SELECT count(*), min(source_id) FROM {self._items} WHERE {_NOT_MISSING} AND last_seen < ?"
+        items, example = row(self._db, unseen, [since])
+        return items, example
+
+    def held_misses(self) -> dict[datetime, int]:
+        """How many listed items have a miss that the guard holds, by the time of that miss."""
+        held = f"""SELECT _missing_since, count(*) FROM {self._items}
+                   WHERE delisted_at IS NULL AND _miss_held AND _missing_since IS NOT NULL GROUP BY 1"""
+        return dict(self._db.execute(held).fetchall())
+
+    def common_factors(self, fields: Iterable[str], since: datetime, tolerance: float) -> list[CommonFactor]:
+        """One for each run and field, newest first. An item shares a factor if its own is within `tolerance` of it."""
+        found = self._db.execute(
+            f"""WITH moves AS (
+                    SELECT run_id, field, item_id, changed_at,
+                        CASE WHEN old_currency <> new_currency THEN new_currency END AS other_currency,
+                        TRY_CAST(new_value::VARCHAR AS DOUBLE) / nullif(TRY_CAST(old_value::VARCHAR AS DOUBLE), 0)
+                            AS factor
+                    FROM {log_table(self.table)}
+                    WHERE source = $source AND changed_at >= $since AND {one_of("field", fields)}
+                        AND kind IN ({Kind.CHANGE}, {Kind.PARSER}) AND retracted_at IS NULL
+                ), common AS (SELECT run_id, field, median(factor) AS common FROM moves GROUP BY run_id, field)
+                SELECT run_id, field, common, count(DISTINCT item_id) AS moved, mode(other_currency)
+                FROM moves JOIN common USING (run_id, field)
+                WHERE abs(factor - common) <= $tolerance * abs(common)
+                GROUP BY run_id, field, common ORDER BY max(changed_at)::DATE DESC, moved DESC, field DESC""",
+            {"source": self.source, "since": since, "tolerance": tolerance},
+        ).fetchall()
+        return [CommonFactor(*values) for values in found]
+
+
+def read_timelines(db: Connection) -> list[TimelineReader]:
+    """A reader for each timeline, in the order of their sources."""
+    return [TimelineReader(db, timeline) for timeline in ledger.timelines(db)]
