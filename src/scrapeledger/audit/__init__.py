@@ -13,11 +13,11 @@ report/   one HTML page about a period
 __all__ = [
     "compare.compare",
     "compare.comparison",
-    "evidence",
     "health.status",
     "report.gather",
     "report.render",
     "stats",
+    "trace",
     "verify.findings",
     "verify.verify",
 ]
