@@ -1,7 +1,8 @@
 """Questions about what was stored, and why. Nothing here changes data, or knows the store's private tables.
 
 trace     which capture and which version gave an item's values
-evidence  a trace as data, as text and as a bundle
+lineage   the search through an item's batches for those values
+evidence  a trace in words, and as a bundle
 stats     each field's rates, by day or version
 tallies   the counts behind those rates, cached for each batch
 compare/  what two versions read differently from the same captures
