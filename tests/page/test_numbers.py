@@ -218,3 +218,67 @@ def test_any_text_gives_a_number_or_a_reason():
             assert read_number(text, locale=locale).is_finite()
         with suppress(UnreadableError):
             assert read_machine_number(text).is_finite()
+
+
+@pytest.mark.parametrize(
+    ("text", "fits", "conflicts"),
+    [
+        ("$50", "USD CAD AUD MXN", "GBP EUR"),
+        ("50,00 €", "EUR", "GBP USD"),
+        ("£50", "GBP EGP", "USD"),
+        ("50 kr", "SEK NOK DKK ISK", "EUR"),
+        ("¥50", "JPY CNY", "KRW"),
+        ("US$50", "USD", "CAD"),
+        ("US $50.00", "USD", "AUD"),
+        ("50 $ CA", "CAD", "USD"),
+        ("C$50", "CAD", "USD"),
+        ("$50 CAD", "CAD", "USD"),
+        ("50 UYU", "UYU", "USD"),
+        ("50.00 usd", "USD", "GBP"),
+        ("Price (EUR): 50.00", "EUR", "GBP"),
+        ("50.00 pounds", "GBP", "USD"),
+        ("50.00 Canadian dollars", "CAD", "USD"),
+        ("Rs. 50", "INR PKR", "USD"),
+    ],
+)
+def test_a_price_in_another_currency_is_unreadable(text, fits, conflicts):
+    for currency in [None, *fits.split()]:
+        assert read_price(text, currency=currency) == read_machine_number(text, currency=currency) == 50
+    for currency, read in product(conflicts.split(), (read_price, read_machine_number)):
+        with pytest.raises(UnreadableError, match=f"the row's currency is {currency}"):
+            read(text, currency=currency)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["each", "(inc. VAT)", "per month", "/m", "m²", "ALL SIZES", "TRY IT", "Euro plug", "T-shirt", "(about $6.30)"],
+)
+def test_plain_words_beside_a_price(words):
+    assert read_price(f"£5.00 {words}", currency="GBP") == 5
+
+
+def test_a_conversion_into_the_rows_currency_is_not_the_price():
+    with pytest.raises(UnreadableError):
+        read_price("$63 (about £50)", currency="GBP")
+
+
+@pytest.mark.parametrize("read", [read_price, read_number])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("(£1,200.00)", "$(5.00)", "(1.200,00 €)", "(1,200.00)", "( USD 12 )", "(12.50) €"),
+        *("45 Tsd.", "45 Tsd. €", "3 Mio", "2 lakh", "1.5 bn", "45 тыс.", "£1.2m", "£1.2 m", "1,2 M€", "45 k€"),
+        *("$5MM", "₹45 L", "₹1.2 Cr", "2 Mrd.", "45 TEUR", "45 tkr", "3 milhões", "12万", "1.2m views", "€45 K"),
+    ],
+)
+def test_brackets_and_words_for_size_are_not_passed_over(read, text):
+    with pytest.raises(UnreadableError):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["(45)", "(45 reviews)", "45 stars", "45 m²", "45m", "45 mm", "45 mi", "45 miles", "45 MB", "45 km", "45 ft"],
+)
+def test_plain_words_beside_a_number(text):
+    assert read_number(text) == 45

@@ -1,6 +1,7 @@
 """Currencies, their signs and their minor units."""
 
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
 
@@ -61,7 +62,7 @@ _SIGNS_BY_CODE = {
     "VND": "₫ đ vnđ",
 }
 _CODE_BY_SIGN = {sign: code for code, signs in _SIGNS_BY_CODE.items() for sign in signs.split()}
-_SHARED_SIGNS = "kr rs fr sfr lei din dollar dollars руб рублей рубля р дин ден र रु تومان ریال ريال درهم"
+_SHARED_SIGNS = "c$ kr rs fr sfr lei din dollar dollars руб рублей рубля р дин ден र रु تومان ریال ريال درهم"
 _COMMON_CODES = "ARS BYN CHF CLP COP DKK EGP IQD IRR ISK KES LKR LYD MAD NOK PEN PKR QAR RON RSD SEK ZAR"
 _CODES = "|".join(sorted({*_SIGNS_BY_CODE, *_WITHDRAWN, *_COMMON_CODES.split()}))
 _WORDS = "|".join(
@@ -69,6 +70,64 @@ _WORDS = "|".join(
 )
 SIGN = rf"(?<![^\W\d])(?:(?i:{_WORDS}|[рđर]|eur|usd|chf)|{_CODES}|R)(?![^\W\d])|[$¢-¥֏৳฿₠-⃀﷼￠￡￥￦円元원]"
 """A pattern for anything that marks a number as money. Unlike a word boundary, its edges allow for 5EUR."""
+
+_PESOS = "ARS CLP COP CUC CUP DOP MXN PHP UYU"
+_DOLLARS = "AUD BBD BMD BND BSD BZD CAD FJD GYD HKD JMD KYD LRD NAD NZD SBD SGD SRD TTD TWD USD XCD ZWL"
+# The signs and names that several currencies go by, or that `SIGN` leaves out since they are also plain words.
+_USERS_BY_MARK = {
+    mark: frozenset(codes.split())
+    for marks, codes in {
+        "$": f"{_DOLLARS} {_PESOS} BRL CVE MOP NIO TOP WST",
+        "dollar dollars": _DOLLARS,
+        "peso pesos": _PESOS,
+        "c$": "CAD NIO",
+        "¢ ￠ cent cents": f"{_DOLLARS} {_PESOS} CRC EUR GHS KES LKR ZAR",
+        "£ ￡ pound pounds pence p": "CYP EGP FKP GBP GIP IEP LBP SDG SHP SSP SYP",
+        "sterling": "GBP",
+        "¥ ￥": "CNY JPY",
+        "元 yuan": "CNY HKD MOP TWD",
+        "kr krona kronor krone kroner kronen": "CZK DKK EEK ISK NOK SEK",
+        "rs ₨ र रु rupee rupees": "INR LKR MUR NPR PKR SCR",
+        "fr franc francs franken": "BEF BIF CDF CHF DJF FRF GNF KMF LUF RWF XAF XOF XPF",
+        "sfr": "CHF",
+        "lei": "MDL ROL RON",
+        "din дин dinar dinars": "BHD CSD DZD IQD JOD KWD LYD RSD TND",
+        "ден": "MKD",
+        "руб рублей рубля р ruble rubles rouble roubles": "BYN BYR RUB",
+        "تومان ریال ريال ﷼ rial rials riyal riyals": "IRR OMR QAR SAR YER",
+        "درهم dirham dirhams": "AED MAD",
+        "r rand": "ZAR",
+        "reais": "BRL",
+        "zloty złoty złotych": "PLN",
+        "lira": "ITL TRL TRY",
+        "baht": "THB",
+        "won": "KPW KRW",
+    }.items()
+    for mark in marks.split()
+}
+_DOLLAR_BY_COUNTRY = {
+    country: code
+    for code, countries in {
+        "AUD": "AU Australian",
+        "CAD": "CA CAN CDN Canadian",
+        "HKD": "HK",
+        "MXN": "MX Mexican",
+        "NZD": "NZ",
+        "SGD": "SG Singapore",
+        "USD": "US U.S.",
+    }.items()
+    for country in countries.split()
+}
+_COUNTRY = "|".join(map(re.escape, _DOLLAR_BY_COUNTRY))
+_MARK = re.compile(
+    rf"\b(?P<country>{_COUNTRY}) (?:\$|(?i:dollar|peso))|\$(?: ?\d[\d.,]*)? ?(?P<country_after>{_COUNTRY})(?![\w ]*\w)"
+    rf"|(?P<sign>{SIGN})|(?<![^\W\d])(?P<word>[^\W\d]+)"
+)
+_CODES_THAT_ARE_WORDS = frozenset(
+    {"ALL", "AMD", "BAM", "BOB", "CUP", "GEL", "MAD", "MOP", "PEN", "PHP", "RUB", "SIT", "SOS", "STD", "TOP", "TRY"}
+)
+_AMOUNT_BEFORE = re.compile(r"\d(?:[.,:] ?-+)? ?$")
+_AMOUNT_AFTER = re.compile(r"[.:]? ?-?\d")
 
 _LARGEST = 2**63 - 1
 # Single-precision floats, the coarsest that reach a page, are right to one part in 16 million.
@@ -97,6 +156,45 @@ def currency_code(text: str) -> str:
     if code := currency_of_sign(text):
         return code
     raise UnreadableError("not an ISO 4217 code, nor the sign of just one currency")
+
+
+@lru_cache(maxsize=1024)
+def may_mean(mark: str, currency: str) -> bool:
+    """Whether a sign, code or name can stand for this currency. One that we do not know may stand for any."""
+    users = _USERS_BY_MARK.get(mark.lower())
+    if users:
+        return currency.upper() in users
+    return currency_of_sign(mark) in (None, currency.upper())
+
+
+def check_currency(text: str, currency: str | None) -> None:
+    """Raises UnreadableError if the text of a price names a currency that cannot be this one."""
+    if not currency:
+        return
+    for mark in _marks_in(text):
+        if not may_mean(mark, currency):
+            raise UnreadableError(f"the text has {mark}, and the row's currency is {currency}")
+
+
+def _marks_in(text: str) -> Iterator[str]:
+    """Symbols and codes count anywhere. What may be a plain word counts only as the sole mark of an amount."""
+    words = []
+    has_mark = False
+    for found in _MARK.finditer(text):
+        country = found["country"] or found["country_after"]
+        mark = _DOLLAR_BY_COUNTRY[country] if country else found[0]
+        is_code = mark in _digits_by_code() and mark not in _CODES_THAT_ARE_WORDS
+        if is_code or (found["sign"] and not mark.isalpha()):
+            has_mark = True
+            yield mark
+        elif _AMOUNT_BEFORE.search(text, 0, found.start()) or (
+            found["sign"] and _AMOUNT_AFTER.match(text, found.end())
+        ):
+            is_plain_word = mark.upper() in _CODES_THAT_ARE_WORDS and not mark.isupper()
+            if not is_plain_word:
+                words.append(mark)
+    if not has_mark:
+        yield from words
 
 
 def to_minor_units(amount: Decimal, currency: str | None) -> int:

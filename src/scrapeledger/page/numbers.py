@@ -6,7 +6,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from scrapeledger.formats.money import SIGN, UnreadableError, currency_of_sign, minor_digits
+from scrapeledger.formats.money import SIGN, UnreadableError, check_currency, currency_of_sign, may_mean, minor_digits
 
 _COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
 # With two decimals, a number reads the same in every locale.
@@ -20,9 +20,30 @@ _SCALE = re.compile(
     r"(?<=\d)(?: [^\W\d]+)? ?(?:/|(?:out of|of|von|sur|de|su|van|av|af|z|из) ) ?(?:5|10|100)(?:[.,]0+)?(?![.,/]?\d)",
     re.IGNORECASE,
 )
-_ABBREVIATED_NUMBER = re.compile(
-    r"(?:[kKMB]| ?(?i:bn|mio|mln|thousands?|millions?|billions?|тыс|млн))\b| ?[kK]\b| ?[千万萬億亿]"
+_SIZE_WORD = re.compile(
+    r"""\+?[ -]?(?:
+        (?:k|bn|bln|mn|mln|mio|mill?|mld|mrd|mia|mds|tn|trn|tsd|ths|thous|tys|tis|tūkst|tuh|[tm]kr|mnkr|mdkr
+          |hundreds?|thousands?|dozens?|grand(?![ ]total)|tausend|duizend|tusen|tusind|tuhatta|tisíc\w*|tysi[ąę]c\w*|ezer
+          |mille|mila|mii
+          |(?:m|b|tr)ill?[ij]?[oóö]+n\w*|mill?[ij]ard\w*|milhão|milhões|bilhão|bilhões|millió|milioane
+          |milyon|milyar|bin(?![ ](?:bag|liner))|lakhs?|lacs?|crores?|ribu|rb|juta|jt|miliar|nghìn|ngàn|triệu|tỷ
+          |тыс\w*|тис|хил|млн|млрд|трлн|мил+ион\w*|миллиард\w*|χιλ|εκατ|ألف|آلاف|مليون|مليار|هزار|میلیون|אלף|מיליון
+          |(?-i:M|[kKTM](?:EUR|USD|GBP|CHF|SEK|NOK|DKK|PLN|CZK))
+        )\b(?!-\w)
+        |[千万萬億亿만억천]|百[万萬]|लाख|करोड़|हज़ार|हजार|พัน|หมื่น|แสน|ล้าน
+    )|(?-i:B)\b(?!/\.)""",
+    re.IGNORECASE | re.VERBOSE,
 )
+# Beside a plain number these are metres, miles, bytes or tonnes.
+_SIZE_OF_MONEY = re.compile(r"\+? ?(?:(?i:m|mm|b|t|mi|bi|md|cr|tr)|Mo)\b(?!-\w|/\.)|L\b")
+_SIZE_OF_COUNT = re.compile(r" ?[mbB]\b")
+_RUPEES = re.compile(r"₹|\b(?:Rs|INR)\b")
+_SIGN_SOON_AFTER = re.compile(rf"\)?(?: ?[^\W\d]{{1,2}}\.?)? ?(?!ft\b)(?:{SIGN})")
+_OPENS = re.compile(rf"[(\[] ?-?(?:[A-Z]{{0,2}} ?(?:{SIGN})\.? ?){{0,2}}-?$")
+_CLOSES = re.compile(rf"(?:[.,]-+)?(?: ?(?:{SIGN})\.?){{0,2}} ?[)\]]")
+_WITH_ASIDE = re.compile(r"([^()]+) ?\(([^()\d]*\d[^()]*)\)")
+_IN_BRACKETS = "an amount in brackets may be negative, or an aside"
+_HIGHEST_SCORE = 10
 _FRACTION = re.compile(r"[¼-¾⅐-⅞]|\d[⁰¹²³⁴-⁹]{2}")
 _NUMBER_MINUS = re.compile(r"(?<!\w)-$")
 # Things that are counted come whole, and English groups with commas.
@@ -41,12 +62,16 @@ class StructuredText(str):
 def read_price(text: str, *, locale: str | None = None, currency: str | None = None) -> Decimal:
     """The one amount in visible text, in major units."""
     if common := _COMMON_PRICE.fullmatch(text):
+        _check_signs(text, currency)
         return Decimal(common[1])
     if common := _COMMON_WITH_CENTS.fullmatch(text):
+        _check_signs(text, currency)
         return Decimal(f"{common[1].replace(',', '').replace('.', '')}.{common[2]}")
     if _SPREADSHEET_EXPONENT.fullmatch(text):
         return Decimal(text.replace(",", "."))
-    return _price_in(_plain(text), _decimal_mark(locale) if locale else None, currency)
+    text = _without_conversion(_plain(text), currency)
+    check_currency(text, currency)
+    return _price_in(text, _decimal_mark(locale) if locale else None, currency)
 
 
 def read_number(text: str, *, locale: str | None = None, whole: bool = False) -> Decimal:
@@ -62,27 +87,73 @@ def read_number(text: str, *, locale: str | None = None, whole: bool = False) ->
         raise UnreadableError("more than one number; pick one with `regex`" if found else "no number")
     numeral = found[0][0]
     before, after = text[: found[0].start()], text[found[0].end() :]
-    if _ABBREVIATED_NUMBER.match(after) or _FRACTION.search(text):
+    is_money = _is_money(before, after)
+    if _is_abbreviated(before, after, is_money=is_money) or _FRACTION.search(text):
         raise UnreadableError("the number is abbreviated or has a fraction")
     point = _decimal_mark(locale) if locale else None
     mark = lone_mark(numeral)
     if point is None and (whole or (mark == "," and _COUNTED.match(after))):
         point = "." if mark == "," else ","
     value = _value_of(numeral, point)
+    # Counts and scores are often put in brackets, and are never negative.
+    like_a_sum = is_money or (value > _HIGHEST_SCORE and _TWO_DECIMALS.search(numeral))
+    if like_a_sum and _is_bracketed(before, after):
+        raise UnreadableError(_IN_BRACKETS)
     return -value if _NUMBER_MINUS.search(before) else value
 
 
-def read_machine_number(text: str) -> Decimal:
+def read_machine_number(text: str, *, currency: str | None = None) -> Decimal:
     """A number from structured data, where a dot is decimal. Markup that breaks that rule is read like a price."""
     text = text.strip()
     if _MACHINE_NUMBER.fullmatch(text):
         return Decimal(text)
-    return _price_in(_plain(text), None, None)
+    text = _plain(text)
+    check_currency(text, currency)
+    return _price_in(text, None, None)
 
 
 def check_locale(name: str) -> None:
     """Raises ValueError for a locale that is not known."""
     _decimal_mark(name)
+
+
+def _check_signs(text: str, currency: str | None) -> None:
+    """A short cut to `check_currency`, for a text that can have a sign only at its ends."""
+    if currency and not (may_mean(text[0], currency) and may_mean(text[-1], currency)):
+        check_currency(text, currency)
+
+
+def _without_conversion(text: str, currency: str | None) -> str:
+    """The price alone, if brackets after it give an amount in another currency."""
+    parts = _WITH_ASIDE.fullmatch(text)
+    if not parts:
+        return text
+    own, other = (re.search(SIGN, part) for part in parts.groups())
+    if not own or not other or not _NUMERAL.search(parts[1]):
+        return text
+    code = currency or currency_of_sign(own[0])
+    return parts[1].strip() if code and not may_mean(other[0], code) else text
+
+
+def _is_money(before: str, after: str) -> bool:
+    """Whether a currency sign stands by the numeral that is between these texts."""
+    return bool(_SIGN_BEFORE.search(before[-16:].rstrip("(")) or _SIGN_SOON_AFTER.match(after))
+
+
+def _is_abbreviated(before: str, after: str, *, is_money: bool) -> bool:
+    """Whether a word for thousands, millions or the like follows the numeral."""
+    if _SIZE_WORD.match(after):
+        return True
+    if is_money:
+        in_lakhs = _RUPEES.search(before) and after.split()[:1] == ["L"]
+        return bool(in_lakhs or _SIZE_OF_MONEY.match(after))
+    letter = _SIZE_OF_COUNT.match(after)
+    return bool(letter and _COUNTED.match(after, letter.end()))
+
+
+def _is_bracketed(before: str, after: str) -> bool:
+    """Whether brackets hold the numeral and nothing else but its currency."""
+    return bool(_CLOSES.match(after) and _OPENS.search(before[-24:]))
 
 
 # Numerals: the digits and marks of one number.
@@ -167,10 +238,6 @@ _PRICE_MINUS = re.compile(rf"(?:^|[ (:])-(?:[A-Z]{{0,2}}(?:{SIGN}) ?)?$|(?:{SIGN
 _TWO_DECIMALS = re.compile(r"[.,٫]\d\d$")
 _RANGE_LINK = re.compile(rf"(?:{SIGN}|[-~+ .,万億]|\b(?i:to|or|bis|à|a|al|tot|till|do|до)\b)*+")
 _HUNDREDTHS = re.compile(r" ?(?:[¢￠]|cents?\b|ct\b|pence\b)|[pc]\b(?!\.)")
-_ABBREVIATED_PRICE = re.compile(
-    r"(?:[kKmMB]| ?(?i:bn|mio|mln|mil|[mb]illions?|millionen|lakhs?|lacs?|cr|crores?|тыс|млн|tys|juta|triệu))\b"
-    r"| ?[千万萬億亿만]"
-)
 _OTHER_SUM_BEFORE = re.compile(
     r"\b(?:save|saving|sparen|économisez|ahorra|orders?(?: over| above| of)?|(?<!free )(?:shipping|delivery))"
     r"(?: up to)?:? ?\S{0,3} ?$",
@@ -212,7 +279,10 @@ def _price_in(text: str, point: str | None, currency: str | None) -> Decimal:
         if _FREE.fullmatch(text):
             return Decimal(0)
         raise UnreadableError("no price")
-    amounts = {_amount(figure, point, currency) for figure in _prices_among(figures)}
+    prices = _prices_among(figures)
+    if all(_is_bracketed(figure.before, figure.after) for figure in prices):
+        raise UnreadableError(_IN_BRACKETS)
+    amounts = {_amount(figure, point, currency) for figure in prices}
     if len(amounts) > 1:
         raise UnreadableError("more than one price; select just one")
     return amounts.pop()
@@ -270,7 +340,7 @@ def _could_be_bare_price(figure: _Figure) -> bool:
 
 
 def _amount(figure: _Figure, point: str | None, currency: str | None) -> Decimal:
-    if _ABBREVIATED_PRICE.match(figure.after):
+    if _is_abbreviated(figure.before, figure.after, is_money=True):
         raise UnreadableError("the amount is abbreviated")
     amount = _value_of(figure.numeral, point or _point_by_currency(figure, currency))
     if _HUNDREDTHS.match(figure.after) and amount < 100 and not _SIGN_BEFORE.search(figure.before):
