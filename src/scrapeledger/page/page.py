@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from w3lib.encoding import html_to_unicode, http_content_type_encoding
 
 from scrapeledger.config.source import Limits
 from scrapeledger.formats.csv import read_csv
+from scrapeledger.formats.dates import in_utc
 from scrapeledger.formats.gzip import GzipError, gunzip, is_gzip
 from scrapeledger.formats.json import TooDeepError, read_json
 from scrapeledger.formats.text import decode_text, is_markup
@@ -54,12 +56,18 @@ class Page:
     limits = Limits()
     """Whoever reads the page for a source sets that source's."""
 
-    def __init__(self, url: str, status: int, headers: Iterable[tuple[str, str]], body: bytes) -> None:
+    def __init__(
+        self, url: str, status: int, headers: Iterable[tuple[str, str]], body: bytes, fetched_at: datetime | None = None
+    ) -> None:
+        """Without `fetched_at`, the page is one that has just been fetched."""
         self.url = url
         self.status = status
         self.body = body
         self.headers_were_read = False
         """If so, what was read from this page may not hold for the same body under other headers."""
+        self.time_was_read = False
+        """If so, what was read from this page may not hold for the same body on another day."""
+        self._fetched_at = fetched_at or datetime.now(UTC)
         self._headers = PageHeaders(headers)
         self._content_type = self._headers.get("content-type", "")
 
@@ -67,6 +75,12 @@ class Page:
     def headers(self) -> PageHeaders:
         self.headers_were_read = True
         return self._headers
+
+    @property
+    def fetched_at(self) -> datetime:
+        """When the page was captured, in UTC."""
+        self.time_was_read = True
+        return in_utc(self._fetched_at)
 
     @cached_property
     def text(self) -> str:

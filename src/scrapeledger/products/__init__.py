@@ -5,7 +5,9 @@ scan        finds JSON-LD and meta tags in the text, without a DOM
 identity    what the page says it is: its address, titles and product code
 graph       the schema.org nodes, and which of them are the page's own product
 microdata   microdata and RDFa, as such nodes
-schema_org  those nodes' variants, offers and prices
+schema_org  those nodes' variants, as rows
+offers      which of their offers counts, and its price
+terms       when an offer holds, for whom, and for how much of what
 platforms   OpenGraph tags, and the data of Shopify, WooCommerce and BigCommerce
 regions     which elements belong to the page's own product
 shown       the price that is shown beside the heading

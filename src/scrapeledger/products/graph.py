@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from scrapeledger.products.identity import Identity, likeness
-from scrapeledger.products.values import first, sku_of, text_of
+from scrapeledger.products.regions import Regions, find_heading, may_be_sold_out
+from scrapeledger.products.values import one_of, sku_of, text_of
 
 GraphNode = dict[str, Any]
 """A schema.org thing, such as a product or an offer, in the shape that JSON-LD gives it."""
@@ -47,8 +48,8 @@ class Graph:
         return [self._resolved(_lowered(node)) for node in flat if isinstance(node, dict)]
 
     def node(self, value: object) -> GraphNode:
-        """The first of them, or an empty one."""
-        return next(iter(self.nodes(first(value))), {})
+        """One of them, or an empty one."""
+        return next(iter(self.nodes(one_of(value))), {})
 
     def own_products(self, identity: Identity) -> list[GraphNode]:
         """The nodes for the page's product. Several may describe it, or each describe one of its variants."""
@@ -114,6 +115,9 @@ class Graph:
         places = [self._is_here(group, identity) for group in groups]
         here = [group for group, place in zip(groups, places, strict=True) if place]
         unplaced = [group for group, place in zip(groups, places, strict=True) if place is None]
+        sold_out = [group for group in here + unplaced if not _on_offer(group) and _is_named(group, identity)]
+        if len(sold_out) == 1 and not any(_on_offer(group) and _may_be_same(group, sold_out[0]) for group in groups):
+            return sold_out
         # A review widget names the page, but may leave the offer to a node that has no URL.
         near = here if any(map(_on_offer, here)) else here + unplaced
         near = [group for group in near if _on_offer(group)] or near
@@ -127,8 +131,6 @@ class Graph:
             return best
         if best or here:
             return list(filter(_is_identified, best or near))
-        if identity.claims_product and not identity.headings:
-            return near[:1]
         return []
 
     def _is_subject(self, product: GraphNode, identity: Identity) -> bool:
@@ -161,9 +163,11 @@ class Graph:
             return not (here and any("sku" in node for node in group))
         if not identity.claims_product and self._is_category(group):
             return True
+        if not here and _stands_in(group, identity):
+            return True
         if here or (here is None and identity.claims_product):
             return False
-        name = _name(group[0])
+        name = max(map(_name, group))
         has_customer_reviews = self._kinds & _STORIES == {"review"} and _is_identified(group)
         if self.is_story(identity) and not has_customer_reviews:
             # An article's heading adds to the name, if only the word "review".
@@ -205,6 +209,37 @@ def _is_identified(group: list[GraphNode]) -> bool:
     return any(name.startswith(_IDENTIFIERS) and value for node in group for name, value in node.items())
 
 
+def _is_named(group: list[GraphNode], identity: Identity) -> bool:
+    """Whether the page's title or heading has the product's whole name."""
+    names = list(map(_name, group))
+    if any(likeness(name, identity.titles) >= _NOTHING_ADDED for name in names):
+        return True
+    return any(likeness(name, identity.headings) >= _NOTHING_ADDED for name in names)
+
+
+def _may_be_same(group: list[GraphNode], other: list[GraphNode]) -> bool:
+    """Whether two sets of nodes may be one product: nothing in their SKUs or names tells them apart."""
+    if all(any(sku_of(node.get("sku")) for node in nodes) for nodes in (group, other)):
+        return False
+    names = list(filter(None, map(_name, group)))
+    return not names or any(likeness(_name(node), names) >= _SAME_NAME for node in other)
+
+
+def _stands_in(group: list[GraphNode], identity: Identity) -> bool:
+    """Whether the page says that its product is sold out, and this one has another name."""
+    names = list(filter(None, map(_name, group)))
+    if not names or any(likeness(name, identity.titles) >= _SAME_NAME for name in names):
+        return False
+    if not may_be_sold_out(identity):
+        return False
+    heading = find_heading(identity)
+    if heading is None or any(likeness(name, identity.headings) >= _SAME_NAME for name in names):
+        return False
+    if any(likeness(text, names) >= _SAME_NAME for text in identity.headings):
+        return False
+    return Regions(identity, heading).offers_instead(names)
+
+
 def _lowered(node: GraphNode) -> GraphNode:
     return {term(name) if ":" in name else name.lower(): value for name, value in node.items()}
 
@@ -228,17 +263,20 @@ def _on_offer(group: list[GraphNode]) -> bool:
 
 def _by_product(products: list[GraphNode], graph: Graph) -> list[list[GraphNode]]:
     """Nodes belong together if they share a name, a SKU, an @id or a product group."""
-    groups: list[list[GraphNode]] = []
     by_mark: dict[str, list[GraphNode]] = {}
-    for node in sorted(products, key=lambda node: "productgroup" not in types(node)):
+    groups: dict[int, list[GraphNode]] = {}
+    for node in products:
         parent = graph.node(node.get("isvariantof"))
         values = [node.get(name) for name in ("@id", "productgroupid", "inproductgroupwithid", "name")]
         values += [sku_of(node.get("sku")), parent.get("@id"), parent.get("productgroupid"), parent.get("name")]
         values += [variant.get("@id") for variant in listed(node.get("hasvariant")) if isinstance(variant, dict)]
         marks = [text.lower() for text in map(text_of, filter(None, values)) if text]
-        group = next((by_mark[mark] for mark in marks if mark in by_mark), [])
-        if not group:
-            groups.append(group)
+        joined = {id(by_mark[mark]): by_mark[mark] for mark in marks if mark in by_mark}
+        group, *others = list(joined.values()) or [[]]
+        for other in others:
+            group += groups.pop(id(other))
+            by_mark.update({mark: group for mark, known in by_mark.items() if known is other})
         group.append(node)
+        groups[id(group)] = group
         by_mark.update(dict.fromkeys(marks, group))
-    return groups
+    return list(groups.values())

@@ -18,6 +18,8 @@ _PATH_SESSION = re.compile(r";jsessionid=[^/]*", re.IGNORECASE)
 _CODE = re.compile(r"(?<![A-Za-z0-9%])(?:(?=[A-Z]*\d)[A-Z0-9]{6,20}|[a-z]{0,2}(\d{5,20}))(?![A-Za-z0-9])")
 _ID_PARAMETER = re.compile(r"(?:^|&)(?:p|prod|products?|item|goods)?_?(?:id|sku|no|code)=([^&]*)", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"https?://[\w.-]+/")
+_BEFORE_HEADING = 2_000
+_AFTER_HEADING = 20_000
 _WORD = re.compile(r"\w+")
 
 
@@ -81,6 +83,14 @@ class Identity:
     @cached_property
     def headings(self) -> list[str]:
         return [text for text in map(visible_text, self.page.html.css("h1")[:10]) if text]
+
+    @cached_property
+    def html_near_heading(self) -> str:
+        """The HTML around the first headings, for a glance that can spare the page its DOM."""
+        starts = self.scan.heading_starts[:3]
+        if not starts:
+            return self.page.text
+        return " ".join(self.page.text[max(at - _BEFORE_HEADING, 0) : at + _AFTER_HEADING] for at in starts)
 
     @cached_property
     def code(self) -> str | None:

@@ -14,9 +14,22 @@ from scrapeledger.products.values import ShownText
 
 _SCOPE = re.compile("item[sS]cope")
 _SIGN = re.compile(SIGN)
-_VALUE_ATTRIBUTES = {"a": "href", "link": "href", "img": "src", "data": "value", "meter": "value", "input": "value"}
+_VALUE_ATTRIBUTES = {
+    "a": "href",
+    "link": "href",
+    "img": "src",
+    "data": "value",
+    "time": "datetime",
+    "meter": "value",
+    "input": "value",
+}
 _LINKS = frozenset({"url", "image", "availability", "itemcondition", "pricetype"})
 _UNUSED = frozenset({"reviewbody", "articlebody", "text"})
+# Any other property that comes again belongs to something further down, which lacks a scope of its own.
+_REPEATED = frozenset(
+    {"offers", "price", "pricespecification", "hasvariant", "model", "image", "category", "brand", "itemcondition"}
+    | {"mainentity", "about", "object", "itemoffered", "eligiblecustomertype"}
+)
 _OF_A_SALE = frozenset({"offers", "price", "sku"})
 
 
@@ -92,7 +105,7 @@ def _add(owner: GraphNode, name: str, value: object, element: LexborNode) -> Non
     """Give an item a property. A price that is struck out is kept as a former price."""
     if name == "price" and is_former_price(element):
         name, value = "pricespecification", {"pricetype": "StrikethroughPrice", "price": value}
-    if value:
+    if value and (name in _REPEATED or name not in owner):
         owner.setdefault(name, []).append(value)
     if name == "name" and "product" in types(owner) and (link := _card_link(element)):
         owner[CARD_LINK] = link
@@ -115,6 +128,6 @@ def _value(element: LexborNode, name: str) -> str | None:
     if content and not (name == "price" and len(_SIGN.findall(content)) > 1):
         return content
     holder = _VALUE_ATTRIBUTES.get(element.tag or "")
-    if holder and (holder == "value" or name in _LINKS):
+    if holder and (holder in ("value", "datetime") or name in _LINKS):
         return attributes.get(holder)
     return ShownText(current_text(element) if name == "price" else visible_text(element))

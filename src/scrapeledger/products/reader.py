@@ -11,7 +11,7 @@ from scrapeledger.products.platforms import opengraph_row, platform_rows
 from scrapeledger.products.regions import Regions, find_heading
 from scrapeledger.products.scan import values_in
 from scrapeledger.products.schema_org import SchemaOrg
-from scrapeledger.products.shown import shown_prices
+from scrapeledger.products.shown import may_strike_out, sale_prices, shown_prices
 from scrapeledger.products.values import (
     SHARED,
     FoundValue,
@@ -20,11 +20,12 @@ from scrapeledger.products.values import (
     best_offer,
     filled,
     is_priced,
+    is_withheld,
     row_of,
     value_in,
 )
 
-__all__ = ["FoundValue", "is_priced", "read_products"]
+__all__ = ["FoundValue", "is_priced", "read_product", "read_products"]
 
 _SIGNS_OF_SALE = frozenset({"price_cents", "in_stock", "sku", "gtin"})
 
@@ -56,14 +57,25 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
     elif not graph.is_story(identity) and not graph.is_listing(identity):
         declared = identity.claims_product or (is_priced(tagged) and identity.kind != "article")
         rows = _completed(tagged, identity, locale, declared=declared)
+    if len(rows) == 1:
+        rows = [_with_sale(rows[0], identity, locale)]
     return [_finished(row, identity, alone=len(rows) == 1) for row in rows]
+
+
+def read_product(page: Page, *, locale: str | None = None) -> ProductValues:
+    """One row: the variant that was asked for, else the one with the least key, since sites shuffle their variants."""
+    rows = read_products(page, locale=locale)
+    if len(rows) < 2:
+        return rows[0] if rows else {}
+    identity = Identity(page)
+    return min(rows, key=lambda row: (not _is_requested(row, identity), str(value_in(row, "source_id"))))
 
 
 def _completed(row: ProductValues, identity: Identity, locale: str | None, *, declared: bool) -> list[ProductValues]:
     """Adds what the page shows to a lone row. Unless markup has `declared` a product, the page must show one."""
     price = row.get("price_cents")
     # The prices around a product that is sold out, or said to cost 0, are those of other things.
-    answered = (price is not None and not price.problem) or value_in(row, "in_stock") is False
+    answered = (price is not None and not price.problem) or value_in(row, "in_stock") is False or is_withheld(row)
     if declared and answered and "title" in row:
         return [row]
     heading = find_heading(identity)
@@ -76,10 +88,27 @@ def _completed(row: ProductValues, identity: Identity, locale: str | None, *, de
     title = row_of(title=ValueReader("visible").text(visible_text(heading)))
     row = title | row if declared else row | title
     if not answered:
-        row = filled(row, shown_prices(regions, value_in(row, "currency"), locale))
+        struck = row_of(list_price_cents=row.get("list_price_cents"))
+        row = struck | filled(row, shown_prices(regions, value_in(row, "currency"), locale))
     if declared or is_priced(row) or identity.code:
         return [row]
     return []
+
+
+def _with_sale(row: ProductValues, identity: Identity, locale: str | None) -> ProductValues:
+    """Markup often keeps the list price through a sale, while the page strikes it out beside a lower one."""
+    price = value_in(row, "price_cents")
+    if not isinstance(price, Decimal) or row["price_cents"].branch == "visible":
+        return row
+    if not may_strike_out(identity.html_near_heading, price):
+        return row
+    heading = find_heading(identity)
+    if heading is None:
+        return row
+    sale = sale_prices(Regions(identity, heading), price, value_in(row, "currency"), locale)
+    if not sale:
+        return row
+    return sale | row | {"price_cents": sale["price_cents"], "list_price_cents": row["price_cents"]}
 
 
 def _is_requested(row: ProductValues, identity: Identity) -> bool:
@@ -138,8 +167,8 @@ def _with_platform(marked: list[ProductValues], embedded: list[ProductValues]) -
     lists_variants = bool(embedded) and "product_url" in embedded[0]
     if not marked or not lists_variants or len(marked) > len(embedded):
         return _combined(marked, embedded)
-    featured = value_in(marked[0], "sku")
-    return sorted(_matched(embedded, marked), key=lambda row: value_in(row, "sku") != featured)
+    featured = {value_in(row, "sku") for row in marked}
+    return sorted(_matched(embedded, marked), key=lambda row: value_in(row, "sku") not in featured)
 
 
 def _matched(leading: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import dropwhile, islice, takewhile
 
 from selectolax.lexbor import LexborNode
 
@@ -42,6 +43,23 @@ _HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
 _HIDING_CLASSES = frozenset({"hidden", "hide", "d-none", "is-hidden"})
 _SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
 _CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
+_SOLD_OUT = re.compile(
+    r"sold.out|out of stock|unavailable|not available|no longer|discontinued|replaced (?:by|with)|superseded|successor"
+    r"|ausverkauft|nicht (?:mehr )?(?:verfügbar|lieferbar)|nachfolge|épuisé|indisponible|plus disponible|rupture"
+    r"|agotado|no disponible|esaurito|non disponibile|esgotado|uitverkocht|niet meer|нет в наличии"
+)
+_INSTEAD = re.compile(
+    r"\b(?:instead(?! of)|consider|alternativ\w*|similar|replace\w+|superseded|successor|newer|new (?:model|version)"
+    r"|try|how about|also like|recommend\w*|nachfolge\w*|stattdessen|ähnlich\w*|remplac\w+|similaires?)\b",
+    re.IGNORECASE,
+)
+_SERVICE_LINK = re.compile(
+    r"shipping|delivery|versand|\b(?:tax|vat)|notif|review|size|log.?in|sign.?in|wish|brand|vendor|polic|contact", re.I
+)
+_SUBHEADINGS = frozenset({"h2", "h3", "h4", "h5"})
+_NOTICE_CHARACTERS = 200
+_NOTICE_REACH = 3_000
+_MAX_FOLLOWING = 300
 _CARD_CHARACTERS = 400
 _CARD_DEPTH = 6
 _MAX_DEPTH = 60
@@ -64,6 +82,7 @@ class Regions:
 
     def __init__(self, identity: Identity, heading: LexborNode) -> None:
         self._identity = identity
+        self._heading = heading
         self.circles = list(ancestors(heading))
         """The elements around the heading, each wider than the last."""
         self._circle_ids = {circle.mem_id for circle in self.circles}
@@ -82,6 +101,61 @@ class Regions:
         """Whether an element is visible, and speaks of the page's own product."""
         branch = self.branch_to(element)
         return bool(branch) and not any(map(self._is_aside, branch)) and not self._is_in_card(element)
+
+    def is_alternative(self, element: LexborNode) -> bool:
+        """Whether the page says that its product is sold out, and this element is among what it offers instead."""
+        notice = self._sold_out_notice
+        if notice is None:
+            return False
+        for box in self.branch_to(element):
+            if len(box.text(strip=True)) <= _CARD_CHARACTERS and any(map(self._turns_away, box.css("a"))):
+                return True
+        if self._turn is None:
+            return False
+        own = takewhile(lambda node: node.mem_id != self._turn, self._near_heading)
+        return all(node.mem_id != element.mem_id for node in own)
+
+    def offers_instead(self, names: list[str]) -> bool:
+        """Whether a product of such a name is shown as an alternative to the page's own, which is sold out."""
+        if self._sold_out_notice is None:
+            return False
+        texts = (node for node in self._near_heading if node.is_text_node and node.parent)
+        return any(
+            likeness(name, [node.text()[:_NOTICE_CHARACTERS]]) >= _LIKE_TITLE
+            and self.is_alternative(node.parent or node)
+            for node in texts
+            for name in names
+        )
+
+    @cached_property
+    def _near_heading(self) -> list[LexborNode]:
+        """The nodes from just before the heading onwards, in the page's order."""
+        start = self._heading
+        for _ in range(2):
+            start = start.prev or start
+        return list(islice(_onwards(start), _MAX_FOLLOWING))
+
+    @cached_property
+    def _sold_out_notice(self) -> LexborNode | None:
+        for node in self._near_heading:
+            says_so = node.is_text_node and _SOLD_OUT.search(node.text()[:_NOTICE_CHARACTERS].lower())
+            if says_so and node.parent and not any(map(self._is_aside, self.branch_to(node.parent))):
+                return node
+        return None
+
+    @cached_property
+    def _turn(self) -> int | None:
+        """The id of the node at which a sold-out page turns to other products."""
+        notice = self._sold_out_notice
+        after = dropwhile(lambda node: node is not notice, self._near_heading)
+        return next((node.mem_id for node in after if self._turns_away(node)), None)
+
+    def _turns_away(self, node: LexborNode) -> bool:
+        if node.is_text_node:
+            return bool(_INSTEAD.search(node.text()[:_NOTICE_CHARACTERS]))
+        if node.tag in _SUBHEADINGS:
+            return not re.search(r"\d", node.text())
+        return self._leads_away(node) and not _SERVICE_LINK.search(f"{node.attributes.get('href')} {node.text()}")
 
     def _is_aside(self, node: LexborNode) -> bool:
         return bool(
@@ -102,6 +176,12 @@ class Regions:
         return (
             url is not None and not self._identity.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
         )
+
+
+def may_be_sold_out(identity: Identity) -> bool:
+    """A glance at the text that follows the heading, which spares most pages their DOM."""
+    starts = identity.scan.heading_starts[:3]
+    return any(_SOLD_OUT.search(identity.page.text[start : start + _NOTICE_REACH].lower()) for start in starts)
 
 
 def is_among_related(element: LexborNode) -> bool:
@@ -144,6 +224,20 @@ def ancestors(element: LexborNode) -> Iterator[LexborNode]:
             return
         yield node
         node = node.parent
+
+
+def _onwards(start: LexborNode) -> Iterator[LexborNode]:
+    """A node and all that follow it, without the insides of scripts and styles."""
+    node: LexborNode | None = start
+    while node is not None:
+        yield node
+        if node.tag not in ("script", "style", "svg", "select") and node.first_child is not None:
+            node = node.first_child
+            continue
+        while node is not None and node.next is None:
+            node = node.parent
+        if node is not None:
+            node = node.next
 
 
 def labels(element: LexborNode) -> str:

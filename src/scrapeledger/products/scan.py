@@ -12,7 +12,7 @@ _ENCLOSING = ("script", "style", "textarea", "title", "iframe", "template")
 _ATTRIBUTES = r"""(?:[^>=]++|=\s*+(?:"[^"]*+"|'[^']*+')?+)*+"""
 # Looking at the first letter alone passes over most tags at once.
 _OPENING = re.compile(
-    rf"<(?=[!sStTiImMlLfF])(?:!--|((?ai:{'|'.join(_ENCLOSING)}|meta|link|form))(?=[\s/>])({_ATTRIBUTES})>?)",
+    rf"<(?=[!sStTiImMlLfFhH])(?:!--|((?ai:{'|'.join(_ENCLOSING)}|meta|link|form|h1))(?=[\s/>])({_ATTRIBUTES})>?)",
 )
 _CLOSING = {name: re.compile(rf"</(?ai:{name})[\s/>]") for name in _ENCLOSING}
 _COMMENT_END = re.compile("--!?>")
@@ -28,6 +28,7 @@ class Scan:
     meta: dict[str, str] = field(default_factory=dict)
     forms: list[str] = field(default_factory=list)
     """The attributes of each, unparsed."""
+    heading_starts: list[int] = field(default_factory=list)
     title: str | None = None
     canonical: str | None = None
 
@@ -43,6 +44,8 @@ def scan(text: str) -> Scan:
             _note_meta(found, tag[2])
         elif name == "link":
             _note_link(found, tag[2])
+        elif name == "h1":
+            found.heading_starts.append(position)
         elif name == "form":
             found.forms.append(tag[2])
         else:

@@ -1,12 +1,14 @@
-"""The price that a page shows beside its heading, for pages whose markup gives none."""
+"""The price that a page shows beside its heading, where the markup gives none or one that is struck out."""
 
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
+from itertools import islice
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.formats.money import SIGN, currency_of_sign
+from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean
 from scrapeledger.page.markup import visible_text
 from scrapeledger.products.regions import Regions, ancestors, current_text, is_former_price, labels
 from scrapeledger.products.values import FoundValue, ProductValues, ShownText, ValueReader, is_priced, row_of, value_in
@@ -48,6 +50,17 @@ _TAG_WORDS = 4
 _MAX_NAMED = 300
 _MAX_UNNAMED = 150
 
+_MAY_BE_STRUCK = (
+    ":is(del, s, strike, [style*=line-through], [class*=line-through], [class*=strik i], [class*=cross i], "
+    "[class*=old i], [class*=was i], [class*=compare i], [class*=original i], [class*=before i], [class*=previous i])"
+)
+_STRIKING = re.compile(
+    r"<(?:del|s|strike)[ >]|line-through|(?:(?<![a-z])(?:old|was)|Old|Was|(?i:strik|crossed|compare|original|previous))"
+    r"[^<>]*>"
+)
+_BEFORE_AMOUNT = 250
+_BOX_DEPTH = 3
+
 
 def shown_prices(regions: Regions, currency: object, locale: str | None) -> ProductValues:
     """The price and list price. Looks in ever wider circles around the heading, until one holds a current price."""
@@ -56,16 +69,52 @@ def shown_prices(regions: Regions, currency: object, locale: str | None) -> Prod
     unnamed = _rings(regions, "*", _MAX_UNNAMED)
     for _ in regions.circles:
         for rings, fits in ((named, _is_short), (unnamed, _stands_alone)):
-            tags = [
-                _Tag(element, text, read.prices(ShownText(text), None, currency_of_sign(sign) or currency))
-                for element, text, sign in _innermost(next(rings, []), fits)
-                if regions.is_own(element) and not _is_other_sum(regions, element)
-            ]
-            former = [
-                tag for tag in tags if is_former_price(tag.element) or _caption_of(tag.element).names_former_price
-            ]
+            tags = _tags(regions, next(rings, []), fits, read, currency)
+            former = list(filter(_is_former, tags))
             if current := [tag for tag in tags if not any(tag is old for old in former)]:
                 return _agreed(current, former)
+    return {}
+
+
+def may_strike_out(text: str, price: Decimal) -> bool:
+    """A glance at some HTML, which spares most pages their DOM."""
+    digits = str(int(price))[-3:]
+    start = text.find(digits, 1)
+    while start > 0:
+        after = start + len(digits)
+        is_whole = not text[after : after + 1].isdecimal() and (price >= 1000 or not text[start - 1].isdecimal())
+        if is_whole:
+            lead = text[max(start - _BEFORE_AMOUNT, 0) : start]
+            if lead.rfind(">") > lead.rfind("<") and _STRIKING.search(lead):
+                return True
+        start = text.find(digits, after)
+    return False
+
+
+def sale_prices(regions: Regions, price: Decimal, currency: object, locale: str | None) -> ProductValues:
+    """The lower price that is shown beside this one, where the page strikes this one out; else nothing."""
+    read = ValueReader("visible", locale)
+    for elements in _rings(regions, _MAY_BE_STRUCK, _MAX_NAMED):
+        for element in elements:
+            text = element.text(strip=True)
+            if len(text) > _TAG_CHARACTERS or not _DIGIT.search(text) or not is_former_price(element):
+                continue
+            struck = read.prices(ShownText(visible_text(element, mark_raised=True)), None, currency)
+            if value_in(struck, "price_cents") == price and regions.is_own(element):
+                row = _beside(regions, element, read, currency)
+                lower = value_in(row, "price_cents")
+                if isinstance(lower, Decimal) and lower < price and currency in (None, value_in(row, "currency")):
+                    return row
+    return {}
+
+
+def _beside(regions: Regions, struck: LexborNode, read: ValueReader, currency: object) -> ProductValues:
+    """The current price in the smallest box around a struck one that has any."""
+    for box in islice(ancestors(struck), _BOX_DEPTH):
+        tags = _tags(regions, box.css("*")[:_MAX_UNNAMED], _is_short, read, currency)
+        current = [tag for tag in tags if not _is_former(tag)]
+        if current:
+            return _agreed(current, [])
     return {}
 
 
@@ -75,6 +124,28 @@ class _Tag(NamedTuple):
     element: LexborNode
     text: str
     row: ProductValues
+
+
+def _tags(
+    regions: Regions,
+    elements: list[LexborNode],
+    fits: Callable[[LexborNode, str], bool],
+    read: ValueReader,
+    currency: object,
+) -> list[_Tag]:
+    """The tags among these elements that give a price of the page's own product."""
+    tags = []
+    for element, text, sign in _innermost(elements, fits):
+        if regions.is_own(element) and not _is_other_sum(regions, element) and not regions.is_alternative(element):
+            code = currency
+            if not (currency and may_mean(sign, str(currency))):
+                code = currency_of_sign(sign) or currency
+            tags.append(_Tag(element, text, read.prices(ShownText(text), None, code)))
+    return tags
+
+
+def _is_former(tag: _Tag) -> bool:
+    return is_former_price(tag.element) or _caption_of(tag.element).names_former_price
 
 
 def _rings(regions: Regions, selector: str, most: int) -> Iterator[list[LexborNode]]:

@@ -12,6 +12,8 @@ from scrapeledger.page.numbers import read_machine_number, read_number, read_pri
 _PRICES = frozenset({"price_cents", "list_price_cents"})
 # What the variants of a product have in common.
 SHARED = frozenset({"title", "brand", "category", "rating", "review_count", "description", "image_url", "product_url"})
+ON_OTHER_TERMS = "the only offer is not for one new item; if its price is the one that you want, write a rule for it"
+"""The problem of a price that nothing else on the page may stand in for, since that would be the same price."""
 
 _PLACEHOLDERS = frozenset({"", "-", "n/a", "null", "undefined", "none", "nan"})
 # The last is a template's variable that was never filled in.
@@ -68,8 +70,15 @@ def is_priced(row: ProductValues) -> bool:
     return value_in(row, "price_cents") is not None
 
 
+def is_withheld(row: ProductValues) -> bool:
+    """Whether the row's only price is a used, bulk or members' one."""
+    return "price_cents" in row and row["price_cents"].problem == ON_OTHER_TERMS
+
+
 def filled(row: ProductValues, other: ProductValues) -> ProductValues:
     """`row` with its gaps filled from `other`. A price keeps the list price and currency that it came with."""
+    if is_withheld(row):
+        return {name: found for name, found in other.items() if name not in _PRICES} | row
     if is_priced(other) and not is_priced(row):
         rest = {name: found for name, found in row.items() if name not in _PRICES}
         return other | rest | row_of(currency=other.get("currency"))
@@ -95,16 +104,18 @@ class ShownText(str):
     """Text that the page displays, so that its numbers follow the locale and not the rules of structured data."""
 
 
-def first(value: object) -> object:
-    """The first of a list, since markup may repeat any property; anything else as it is."""
-    return value[0] if isinstance(value, list) and value else value
+def one_of(value: object) -> object:
+    """One of a list, since markup may repeat any property, and the same one in any order. Anything else as it is."""
+    if not isinstance(value, list) or not value:
+        return value
+    return value[0] if len(value) == 1 else min(value, key=lambda each: (not each, repr(each)))
 
 
 def text_of(value: object) -> str | None:
-    """The plain text of a string, or of the first in a list, or of an object that has a name."""
-    value = first(value)
+    """The plain text of a string, or of one in a list, or of an object that has a name."""
+    value = one_of(value)
     if isinstance(value, dict):
-        value = first(value.get("name") or value.get("@value"))
+        value = one_of(value.get("name") or value.get("@value"))
     if not isinstance(value, str):
         return None
     if "&" in value:
@@ -115,7 +126,7 @@ def text_of(value: object) -> str | None:
 
 def sku_of(value: object) -> str | None:
     """A SKU without its caption, or None for a placeholder."""
-    caption = _SKU_CAPTION if isinstance(first(value), ShownText) else _SKU_PREFIX
+    caption = _SKU_CAPTION if isinstance(one_of(value), ShownText) else _SKU_PREFIX
     text = caption.sub("", text_of(value) or "")
     return text if text and not _NO_SKU.fullmatch(text) else None
 
@@ -143,7 +154,7 @@ class ValueReader(NamedTuple):
         text = text_of(value)
         if not text:
             return None
-        shown = isinstance(first(value), ShownText)
+        shown = isinstance(one_of(value), ShownText)
         try:
             if shown or (whole and not text.isdecimal()):
                 number = read_number(text, locale=self.locale if shown else None, whole=whole)
@@ -157,7 +168,7 @@ class ValueReader(NamedTuple):
 
     def stock(self, value: object) -> ProductValues:
         """From a boolean, or from a state as schema.org or OpenGraph spell it."""
-        value = first(value)
+        value = one_of(value)
         if isinstance(value, bool):
             value = "InStock" if value else "OutOfStock"
         text = text_of(value.get("@id") if isinstance(value, dict) else value)
@@ -189,7 +200,7 @@ class ValueReader(NamedTuple):
         text = text_of(value)
         if not text:
             return None
-        shown = isinstance(first(value), ShownText)
+        shown = isinstance(one_of(value), ShownText)
         try:
             amount = read_price(text, locale=self.locale, currency=currency) if shown else _declared(text, currency)
             if not 0 <= amount < 10**15:
@@ -204,7 +215,7 @@ def _declared(text: str, currency: str | None) -> Decimal:
     if _GROUPED.fullmatch(text) and minor_digits(currency) == 0:
         raise UnreadableError("the currency has no decimals, so the dot may group thousands")
     try:
-        amount = read_machine_number(text)
+        amount = read_machine_number(text, currency=currency)
     except UnreadableError:
         return read_price(text, currency=currency)
     # Shops publish the result of a tax or exchange sum, such as 29.1583, and round it at the till.
