@@ -78,27 +78,42 @@ class Workspace:
         with _translated():
             return init(self._layout, name, url)
 
-    def try_(self, source: str, target: AnyPath | None = None, *, url: str | None = None) -> Trial:
-        """Run the extractor on a URL, a saved page or an archive, or else on a recent capture. Nothing is written."""
+    def try_(
+        self, source: str, target: AnyPath | None = None, *, url: str | None = None, fetched_at: When | None = None
+    ) -> Trial:
+        """Run the extractor on a URL, a saved page or an archive, or else on a recent capture. Nothing is written.
+
+        `fetched_at` is when a saved page was saved, by default now.
+        """
         from scrapeledger.commands.trial import is_url, try_page
 
         with self._command() as reporter:
             loaded = self._source(source)
             if target is None or (isinstance(target, str) and is_url(target)):
                 return try_page(self._layout, loaded, target, reporter, url=url)
-            return try_page(self._layout, loaded, self._find(target), reporter, url=url)
+            saved_at = parse_time(str(fetched_at)) if fetched_at else None
+            return try_page(self._layout, loaded, self._find(target), reporter, url=url, fetched_at=saved_at)
 
     def extract(
-        self, source: str, body: bytes | str, *, url: str = "", status: int = 200, headers: Mapping[str, str] = {}
+        self,
+        source: str,
+        body: bytes | str,
+        *,
+        url: str = "",
+        status: int = 200,
+        headers: Mapping[str, str] = {},
+        fetched_at: When | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that a batch would hold for one saved page: `outcome`, `source_id`, each field, and `errors`.
 
+        `fetched_at` is when the page was saved, by default now.
         The extractor runs in this process, so a debugger reaches it, and the limits on time and memory do not.
         """
         from scrapeledger.commands.trial import extract_rows
 
         with self._command():
-            return extract_rows(self._layout, self._source(source), body, url, status, headers)
+            saved_at = parse_time(str(fetched_at)) if fetched_at else None
+            return extract_rows(self._layout, self._source(source), body, url, status, headers, saved_at)
 
     def demo(self) -> DemoWeek:
         """Fill an empty folder with a week of a practice shop, whose extractor breaks on the way."""

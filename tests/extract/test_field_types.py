@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from scrapeledger.extract.field_types import Notation
+from scrapeledger.page.numbers import StructuredText
 from scrapeledger.values import Amount, Cents
 
 MARCH_4 = datetime(2026, 3, 4, tzinfo=UTC)
@@ -68,3 +69,10 @@ def test_a_readable_value(kind, notation, value, expected):
 def test_an_unreadable_value(kind, value):
     with pytest.raises(ValueError, match=r"\w"):
         Notation().converter("field", kind)(value, None)
+
+
+@pytest.mark.parametrize("value", ["$19", StructuredText("19 USD"), Amount("$19")])
+def test_money_in_another_currency_than_the_rows(value):
+    assert Notation().money(value, "USD") == 1900
+    with pytest.raises(ValueError, match="the row's currency is GBP"):
+        Notation().money(value, "GBP")

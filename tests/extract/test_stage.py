@@ -175,7 +175,13 @@ def test_a_page_that_the_earlier_run_held_twice_is_copied_once(extractor, captur
 
 
 @pytest.mark.parametrize(
-    ("key", "role", "reused"), [("url", Role.ITEM, 1), ("url", None, 0), ("headers['content-type']", Role.ITEM, 0)]
+    ("key", "role", "reused"),
+    [
+        ("url", Role.ITEM, 1),
+        ("url", None, 0),
+        ("headers['content-type']", Role.ITEM, 0),
+        ("fetched_at.year", Role.ITEM, 0),
+    ],
 )
 def test_only_what_is_sure_to_be_the_same_is_reused(workspace, extractor, captures, extract, keep, key, role, reused):
     write(workspace, "sources/shop.py", f"def extract(page):\n    yield {{'source_id': page.{key}}}")

@@ -3,6 +3,7 @@ from datetime import datetime
 
 import pytest
 
+from scrapeledger import Workspace
 from scrapeledger.page.page import Page
 from scrapeledger.products.reader import read_product, read_products
 
@@ -138,6 +139,9 @@ def test_terms_in_microdata_and_rdfa(scope, name):
         f'<p>Discontinued. See the <a href="/p/jug">Steel jug</a></p><p class="price">€19.00</p>{BUY}',
         f'<p>Replaced by the Steel jug: <b class="price">€19.00</b></p>{BUY}',
         f'<div><a href="/p/jug">Steel jug</a><b class="price">€19.00</b>{BUY}</div><p>No longer available</p>',
+        f'<div><h2>Newer model</h2><p>Steel jug</p><p class="price">€19.00</p>{BUY}</div><p>Sold out</p>',
+        '<div itemscope itemtype="https://schema.org/Product"><p>Sold out</p><h2>Try this instead</h2>'
+        '<p itemprop="offers" itemscope><b itemprop="price">€19.00</b></p></div>',
         '<p>Sold out</p><a href="/p/jug">Steel jug</a>' + json_ld(product("J", offer(19), name="Steel jug")),
         json_ld([product("K", None, name="Copper kettle"), product("J", offer(19), name="Steel jug")]),
         json_ld(product("K", [offer(0, availability="Discontinued"), offer(19, url="/p/jug")], name="Copper kettle")),
@@ -147,8 +151,15 @@ def test_a_sold_out_page_gives_no_other_products_price(box):
     assert not any(prices(meta({"og:type": "product"}), f"<main><h1>Copper kettle</h1>{box}</main>").values())
 
 
-def test_a_sold_out_page_keeps_its_own_price():
-    own = '<p>Sold out</p><p><b class="price">€80.00</b> plus <a href="/shipping">shipping</a></p>'
+@pytest.mark.parametrize(
+    "own",
+    [
+        '<p>Sold out</p><p><b class="price">€80.00</b> plus <a href="/shipping">shipping</a></p>',
+        '<p>Sold out</p><h3>Price</h3><p class="price">€80.00</p>',
+        '<div><p class="price">€80.00</p><a href="/finance">Finance</a></div><p>Sold out</p>',
+    ],
+)
+def test_a_sold_out_page_keeps_its_own_price(own):
     other = f'<div><h2>Try this</h2><b class="price">€19.00</b>{BUY}</div>'
     assert prices(f"<main><h1>Kettle</h1>{own}{other}</main>") == {URL: "80.00"}
 
@@ -212,3 +223,14 @@ def test_the_order_of_lists_changes_nothing():
         expected = outcome(markup)
         assert expected[0]
         assert outcome(shuffled(markup, chance)) == expected
+
+
+def test_a_saved_page_is_read_as_of_the_time_given(tmp_path):
+    (tmp_path / "sources").mkdir()
+    (tmp_path / "sources/shop.toml").write_text('schema = "product"\n')
+    saved = tmp_path / "mug.html"
+    saved.write_text(json_ld(product("A", [offer(15, **MARCH), offer(20)])))
+    workspace = Workspace(tmp_path)
+    assert workspace.extract("shop", saved.read_text())[0]["price_cents"] == 2000
+    assert workspace.extract("shop", saved.read_text(), fetched_at="2024-03-15")[0]["price_cents"] == 1500
+    assert workspace.try_("shop", saved, fetched_at="2024-03-15").rows[0].fields["price_cents"].value == 1500

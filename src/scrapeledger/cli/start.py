@@ -50,6 +50,9 @@ def try_(
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="A saved page's address, or which capture to read.")
     ] = None,
+    fetched_at: Annotated[
+        str | None, typer.Option("--fetched-at", metavar="TIME", help="When a saved page was saved. By default, now.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a source's extractor on one page, and show where each value comes from.
@@ -69,7 +72,7 @@ def try_(
 
     if target == "-":
         target = next(iter(file_names([target]) or ()), None)
-    trial = workspace_of(context).try_(source, target, url=url)
+    trial = workspace_of(context).try_(source, target, url=url, fetched_at=fetched_at)
     if as_json:
         print_json(trial_as_json(trial))
     else:

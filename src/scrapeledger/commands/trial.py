@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,11 +91,20 @@ def is_url(text: str) -> bool:
 
 
 def try_page(
-    workspace: Layout, source: Source, target: str | Path | None, reporter: Reporter, *, url: str | None = None
+    workspace: Layout,
+    source: Source,
+    target: str | Path | None,
+    reporter: Reporter,
+    *,
+    url: str | None = None,
+    fetched_at: datetime | None = None,
 ) -> Trial:
-    """Read one page. `target` is a URL to fetch, a file, or None for a recent capture."""
+    """Read one page. `target` is a URL to fetch, a file, or None for a recent capture.
+
+    `fetched_at` is when a saved page was saved.
+    """
     extractor = load_extractor(workspace, source)
-    found = _find_page(workspace, source, target, url)
+    found = _find_page(workspace, source, target, url, fetched_at)
     # In a worker, as in `parse`, so that the same limits end an extractor that hangs.
     with open_executor(source.limits) as executor:
         try:
@@ -119,13 +129,19 @@ def try_page(
 
 
 def extract_rows(
-    workspace: Layout, source: Source, body: bytes | str, url: str, status: int, headers: Mapping[str, str]
+    workspace: Layout,
+    source: Source,
+    body: bytes | str,
+    url: str,
+    status: int,
+    headers: Mapping[str, str],
+    fetched_at: datetime | None,
 ) -> list[dict[str, Any]]:
     """One saved page's rows as dicts, read in this process."""
     if isinstance(body, str):
         # The BOM outranks any charset that the page or its headers name.
         body = body.removeprefix("\ufeff").encode("utf-8-sig")
-    page = Page(url or "file:///", status, list(headers.items()), body)
+    page = Page(url or "file:///", status, list(headers.items()), body, fetched_at)
     reading, _ = _read(load_extractor(workspace, source), page, None)
     rows = []
     for row in reading.rows:
@@ -199,12 +215,14 @@ class _FoundPage(NamedTuple):
     """None where only the page itself can tell."""
 
 
-def _find_page(workspace: Layout, source: Source, target: str | Path | None, url: str | None) -> _FoundPage:
+def _find_page(
+    workspace: Layout, source: Source, target: str | Path | None, url: str | None, fetched_at: datetime | None
+) -> _FoundPage:
     """`url` is a saved page's address, or picks the page in an archive."""
     if isinstance(target, str):
         return _fetched(source, target)
     if target and not (target.is_dir() or is_archive_name(target.name)):
-        return _saved(source, target, url)
+        return _saved(source, target, url, fetched_at)
     archives = [target] if target else _newest_first(find_runs(workspace, source.name))
     for path in archives:
         found = _captured(workspace, source, path, url)
@@ -234,12 +252,12 @@ def _fetched(source: Source, url: str | None) -> _FoundPage:
     return _FoundPage(fetch_page(url, source)[0], "fetched now", role)
 
 
-def _saved(source: Source, path: Path, url: str | None) -> _FoundPage:
+def _saved(source: Source, path: Path, url: str | None, fetched_at: datetime | None) -> _FoundPage:
     if path.stat().st_size > source.limits.body_bytes:
         raise Error(f"{path} is over {source.limits.body_mb:,} MB. To read it, raise body_mb under [limits].")
     kind, _ = mimetypes.guess_type(path.name)
     headers = [("Content-Type", kind)] if kind else []
-    return _FoundPage(Page(url or path.as_uri(), 200, headers, path.read_bytes()), "a saved page")
+    return _FoundPage(Page(url or path.as_uri(), 200, headers, path.read_bytes(), fetched_at), "a saved page")
 
 
 def _newest_first(runs: list[Path]) -> list[Path]:
@@ -260,7 +278,7 @@ def _captured(workspace: Layout, source: Source, path: Path, url: str | None) ->
     with CaptureReader(workspace, max_body_bytes=source.limits.body_bytes) as reader:
         response = reader.read(chosen)
     when = f" {show_time(chosen.fetched_at)}" if chosen.fetched_at else ""
-    page = Page(chosen.url, response.status, response.headers, response.body)
+    page = Page(chosen.url, response.status, response.headers, response.body, chosen.fetched_at)
     return _FoundPage(page, f"captured{when}, in {chosen.at.file}", chosen.role)
 
 

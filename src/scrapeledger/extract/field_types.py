@@ -82,10 +82,10 @@ class Notation:
         if self._is_visible(value):
             return to_minor_units(self._scaled(read_price(value, locale=self.locale, currency=currency)), currency)
         if isinstance(value, Cents):
-            value = _AS_WRITTEN._number(value.value).scaleb(-minor_digits(currency))
+            value = _AS_WRITTEN._number(value.value, currency=currency).scaleb(-minor_digits(currency))
         elif isinstance(value, Amount):
-            value = _AS_WRITTEN._number(value.value)
-        return to_minor_units(self._number(value), currency)
+            value = _AS_WRITTEN._number(value.value, currency=currency)
+        return to_minor_units(self._number(value, currency=currency), currency)
 
     def boolean(self, value: Any, currency: str | None) -> bool:
         truth = value if isinstance(value, bool) else _TRUTHS.get(str(value).lower())
@@ -106,13 +106,13 @@ class Notation:
         # An accent must not join the letter of an escape such as \n.
         return _BETWEEN_ESCAPES.sub(lambda part: part[1] or _composed(part[0]), write_json(value))
 
-    def _number(self, value: Any, *, whole: bool = False) -> Decimal:
+    def _number(self, value: Any, *, whole: bool = False, currency: str | None = None) -> Decimal:
         if isinstance(value, Decimal):
             number = value
         elif self._is_visible(value):
             number = read_number(value, locale=self.locale, whole=whole)
         elif isinstance(value, str):
-            number = read_machine_number(value)
+            number = read_machine_number(value, currency=currency)
         elif isinstance(value, int | float) and not isinstance(value, bool):
             number = Decimal(str(value))
         else:

@@ -6,7 +6,7 @@ from scrapeledger.config.source import Source
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import Row
 from scrapeledger.page.page import Page
-from scrapeledger.products.reader import FoundValue, read_products
+from scrapeledger.products.reader import FoundValue, read_product, read_products
 
 
 class ProductRows:
@@ -40,4 +40,4 @@ class ProductRows:
 @lru_cache(maxsize=1)
 def own_product(page: Page, locale: str | None) -> dict[str, FoundValue]:
     """What `product` rules read. Several of them ask about one page in turn."""
-    return next(iter(read_products(page, locale=locale)), {})
+    return read_product(page, locale=locale)

@@ -153,10 +153,10 @@ class _JobReader:
             if isinstance(error, DamagedCaptureError):
                 damage.append(loss_of(capture, str(error)))
             return failed_page(role, str(error)), None
-        page = Page(capture.url, capture.status, response.headers, response.body)
+        page = Page(capture.url, capture.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
             reading = self._judge.read(page, role, gave_links=capture.gave_links, ends_count=capture.ends_count)
-        if reading.failure or page.headers_were_read:
+        if reading.failure or page.headers_were_read or page.time_was_read:
             return reading, None
         return reading, self._job.input_digest(capture)
 

@@ -121,7 +121,7 @@ _DOLLAR_BY_COUNTRY = {
 _COUNTRY = "|".join(map(re.escape, _DOLLAR_BY_COUNTRY))
 _MARK = re.compile(
     rf"\b(?P<country>{_COUNTRY}) (?:\$|(?i:dollar|peso))|\$(?: ?\d[\d.,]*)? ?(?P<country_after>{_COUNTRY})(?![\w ]*\w)"
-    rf"|(?P<sign>{SIGN})|(?<![^\W\d])(?P<word>[^\W\d]+)"
+    rf"|(?P<sign>{SIGN})|(?<![^\W\d])(?P<word>(?!p[./]\w)[^\W\d]+)"
 )
 _CODES_THAT_ARE_WORDS = frozenset(
     {"ALL", "AMD", "BAM", "BOB", "CUP", "GEL", "MAD", "MOP", "PEN", "PHP", "RUB", "SIT", "SOS", "STD", "TOP", "TRY"}

@@ -23,8 +23,8 @@ _SCALE = re.compile(
 _SIZE_WORD = re.compile(
     r"""\+?[ -]?(?:
         (?:k|bn|bln|mn|mln|mio|mill?|mld|mrd|mia|mds|tn|trn|tsd|ths|thous|tys|tis|tūkst|tuh|[tm]kr|mnkr|mdkr
-          |hundreds?|thousands?|dozens?|grand(?![ ]total)|tausend|duizend|tusen|tusind|tuhatta|tisíc\w*|tysi[ąę]c\w*|ezer
-          |mille|mila|mii
+          |hundreds?|thousands?|dozens?|grand(?![ ]total)|tausend|duizend|tusen|tusind|tuhatta|tisíc\w*
+          |tysi[ąę]c\w*|ezer|mille|mila|mii|bio(?=\.)
           |(?:m|b|tr)ill?[ij]?[oóö]+n\w*|mill?[ij]ard\w*|milhão|milhões|bilhão|bilhões|millió|milioane
           |milyon|milyar|bin(?![ ](?:bag|liner))|lakhs?|lacs?|crores?|ribu|rb|juta|jt|miliar|nghìn|ngàn|triệu|tỷ
           |тыс\w*|тис|хил|млн|млрд|трлн|мил+ион\w*|миллиард\w*|χιλ|εκατ|ألف|آلاف|مليون|مليار|هزار|میلیون|אלף|מיליון
@@ -35,7 +35,7 @@ _SIZE_WORD = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # Beside a plain number these are metres, miles, bytes or tonnes.
-_SIZE_OF_MONEY = re.compile(r"\+? ?(?:(?i:m|mm|b|t|mi|bi|md|cr|tr)|Mo)\b(?!-\w|/\.)|L\b")
+_SIZE_OF_MONEY = re.compile(r"\+? ?(?i:m|mm|b|t|mi|bi|md|cr|tr)\b(?!-\w|/\.)|L\b")
 _SIZE_OF_COUNT = re.compile(r" ?[mbB]\b")
 _RUPEES = re.compile(r"₹|\b(?:Rs|INR)\b")
 _SIGN_SOON_AFTER = re.compile(rf"\)?(?: ?[^\W\d]{{1,2}}\.?)? ?(?!ft\b)(?:{SIGN})")

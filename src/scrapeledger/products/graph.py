@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from scrapeledger.products.identity import Identity, likeness
-from scrapeledger.products.regions import Regions, find_heading, may_be_sold_out
+from scrapeledger.products.regions import regions_if_sold_out
 from scrapeledger.products.values import one_of, sku_of, text_of
 
 GraphNode = dict[str, Any]
@@ -230,14 +230,12 @@ def _stands_in(group: list[GraphNode], identity: Identity) -> bool:
     names = list(filter(None, map(_name, group)))
     if not names or any(likeness(name, identity.titles) >= _SAME_NAME for name in names):
         return False
-    if not may_be_sold_out(identity):
-        return False
-    heading = find_heading(identity)
-    if heading is None or any(likeness(name, identity.headings) >= _SAME_NAME for name in names):
+    regions = regions_if_sold_out(identity)
+    if regions is None or any(likeness(name, identity.headings) >= _SAME_NAME for name in names):
         return False
     if any(likeness(text, names) >= _SAME_NAME for text in identity.headings):
         return False
-    return Regions(identity, heading).offers_instead(names)
+    return regions.offers_instead(names)
 
 
 def _lowered(node: GraphNode) -> GraphNode:

@@ -9,7 +9,14 @@ from scrapeledger.formats.money import SIGN
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
 from scrapeledger.products.graph import CARD_LINK, GraphNode, term, types
-from scrapeledger.products.regions import ancestors, current_text, is_among_related, is_former_price
+from scrapeledger.products.identity import Identity
+from scrapeledger.products.regions import (
+    ancestors,
+    current_text,
+    is_among_related,
+    is_former_price,
+    regions_if_sold_out,
+)
 from scrapeledger.products.values import ShownText
 
 _SCOPE = re.compile("item[sS]cope")
@@ -52,8 +59,9 @@ def may_have_microdata(page: Page) -> bool:
     return bool(_SCOPE.search(page.text))
 
 
-def item_nodes(page: Page, syntax: Syntax) -> list[GraphNode]:
+def item_nodes(identity: Identity, syntax: Syntax) -> list[GraphNode]:
     """The items that are no other item's property."""
+    page = identity.page
     if page.html.css_first(f"[{syntax.scope}]") is None:
         return []
     elements = page.html.css(syntax.selector)
@@ -62,6 +70,7 @@ def item_nodes(page: Page, syntax: Syntax) -> list[GraphNode]:
         scope.mem_id: {"@type": (scope.attributes.get(syntax.kind) or "").split()} for scope in scopes
     }
     referrers = {name: scope.mem_id for scope in scopes for name in (scope.attributes.get("itemref") or "").split()}
+    sold_out = regions_if_sold_out(identity)
     roots = []
     for element in elements:
         item = items.get(element.mem_id)
@@ -73,6 +82,8 @@ def item_nodes(page: Page, syntax: Syntax) -> list[GraphNode]:
             names = _names(element.parent, syntax)
         is_product = item is not None and "product" in types(item)
         if (is_product or names & _OF_A_SALE) and is_among_related(element):
+            continue
+        if sold_out and "price" in names and sold_out.is_alternative(element) and element.tag != "meta":
             continue
         owner = _owner(element, items, referrers) if names else None
         if owner is not None:

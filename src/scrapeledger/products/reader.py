@@ -45,7 +45,7 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
             break
         has_price = any(map(is_priced, [*rows, *embedded, tagged]))
         if not has_price or (syntax is MICRODATA and may_have_microdata(page)):
-            graph = Graph(item_nodes(page, syntax), beside=graph)
+            graph = Graph(item_nodes(identity, syntax), beside=graph)
             marked = SchemaOrg(graph, identity, ValueReader(syntax.branch, locale)).rows()
             rows = _combined(rows, _distinct(marked))
     rows = _with_platform(rows, embedded)

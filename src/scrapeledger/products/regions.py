@@ -48,6 +48,8 @@ _SOLD_OUT = re.compile(
     r"|ausverkauft|nicht (?:mehr )?(?:verfügbar|lieferbar)|nachfolge|épuisé|indisponible|plus disponible|rupture"
     r"|agotado|no disponible|esaurito|non disponibile|esgotado|uitverkocht|niet meer|нет в наличии"
 )
+_ONLY_IN_PART = re.compile(r"\b(?:sizes?|colou?rs?|in.stores?|pick.?up|collection|delivery|shipping)\b")
+_ABOUT_PRICE = re.compile(r"\d|\b(?:price|preis|prix|precio|prezzo)\b", re.IGNORECASE)
 _INSTEAD = re.compile(
     r"\b(?:instead(?! of)|consider|alternativ\w*|similar|replace\w+|superseded|successor|newer|new (?:model|version)"
     r"|try|how about|also like|recommend\w*|nachfolge\w*|stattdessen|ähnlich\w*|remplac\w+|similaires?)\b",
@@ -108,7 +110,10 @@ class Regions:
         if notice is None:
             return False
         for box in self.branch_to(element):
-            if len(box.text(strip=True)) <= _CARD_CHARACTERS and any(map(self._turns_away, box.css("a"))):
+            if len(box.text(strip=True)) > _CARD_CHARACTERS:
+                break
+            lead = takewhile(lambda node: node.mem_id != element.mem_id, _onwards(box))
+            if any(self._turns_away(node) for node in lead if node.tag not in _SUBHEADINGS):
                 return True
         if self._turn is None:
             return False
@@ -138,7 +143,8 @@ class Regions:
     @cached_property
     def _sold_out_notice(self) -> LexborNode | None:
         for node in self._near_heading:
-            says_so = node.is_text_node and _SOLD_OUT.search(node.text()[:_NOTICE_CHARACTERS].lower())
+            text = node.text()[:_NOTICE_CHARACTERS].lower() if node.is_text_node else ""
+            says_so = _SOLD_OUT.search(text) and not _ONLY_IN_PART.search(text)
             if says_so and node.parent and not any(map(self._is_aside, self.branch_to(node.parent))):
                 return node
         return None
@@ -154,7 +160,7 @@ class Regions:
         if node.is_text_node:
             return bool(_INSTEAD.search(node.text()[:_NOTICE_CHARACTERS]))
         if node.tag in _SUBHEADINGS:
-            return not re.search(r"\d", node.text())
+            return not _ABOUT_PRICE.search(node.text())
         return self._leads_away(node) and not _SERVICE_LINK.search(f"{node.attributes.get('href')} {node.text()}")
 
     def _is_aside(self, node: LexborNode) -> bool:
@@ -178,10 +184,13 @@ class Regions:
         )
 
 
-def may_be_sold_out(identity: Identity) -> bool:
-    """A glance at the text that follows the heading, which spares most pages their DOM."""
+def regions_if_sold_out(identity: Identity) -> Regions | None:
+    """None unless a glance at the HTML after the heading finds words for sold out. That spares most pages their DOM."""
     starts = identity.scan.heading_starts[:3]
-    return any(_SOLD_OUT.search(identity.page.text[start : start + _NOTICE_REACH].lower()) for start in starts)
+    if not any(_SOLD_OUT.search(identity.page.text[start : start + _NOTICE_REACH].lower()) for start in starts):
+        return None
+    heading = find_heading(identity)
+    return Regions(identity, heading) if heading else None
 
 
 def is_among_related(element: LexborNode) -> bool:
