@@ -25,7 +25,7 @@ def test_a_batch_from_elsewhere_is_copied_in_with_its_acceptance(workspace, tmp_
 
 
 @pytest.mark.parametrize(
-    ("metadata", "said"), [({METADATA_KEY: '{"format": 2}'}, "format version 2"), ({}, "scrape-cli import")]
+    ("metadata", "said"), [({METADATA_KEY: '{"format": 99}'}, "format version 99"), ({}, "scrape-cli import")]
 )
 def test_a_newer_batch_and_a_strangers_parquet_are_refused(tmp_path, metadata, said):
     pq.write_table(pa.table({"a": [1]}, metadata=metadata), tmp_path / "file.parquet")

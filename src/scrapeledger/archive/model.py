@@ -8,6 +8,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
+from msgspec import Struct
+
 from scrapeledger.errors import Error
 
 Headers = list[tuple[str, str]]
@@ -45,6 +47,19 @@ def pointers_in(row: Mapping[str, Any]) -> tuple[Pointer, Pointer | None]:
     return at, Pointer(row["body_file"], row["body_offset"] or 0)
 
 
+class Route(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a crawl came to a page, and what it saw of the way on."""
+
+    linked_from: str | None = None
+    """For an item page, the requested URL of the list page whose link led here."""
+    recheck: bool = False
+    """Nothing led here in this crawl. It was asked for because an earlier one had it."""
+    moved: bool = False
+    """It redirected, and every hop was permanent."""
+    menu_only: bool = False
+    """A list page that is meant to give links to item pages, and gave none."""
+
+
 class Capture(NamedTuple):
     """The last response to one page's request, after retries and redirects, or the lack of one. It holds no body."""
 
@@ -70,6 +85,7 @@ class Capture(NamedTuple):
     """A 404 past the first page of a `pages` count: the end, not a failure."""
     failure: str | None = None
     """Why there is no whole response: a timeout, robots.txt, a cut body, damage."""
+    route: Route = Route()
 
 
 class Response(NamedTuple):
@@ -121,6 +137,7 @@ class PageNote:
     ends_count: bool = False
     found: bytes = b""
     """What the crawl discovered here, for resuming. Opaque to the archive."""
+    route: Route = field(default_factory=Route)
 
 
 @dataclass(frozen=True)

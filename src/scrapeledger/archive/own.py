@@ -15,7 +15,7 @@ from typing import BinaryIO, TypeVar
 import msgspec
 from msgspec import Struct
 
-from scrapeledger.archive.model import Capture, Damage, Pointer, Role, Run
+from scrapeledger.archive.model import Capture, Damage, Pointer, Role, Route, Run
 from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import RUN_ID, archives_in, is_cold, open_warc, run_id_in
 from scrapeledger.archive.warc.frames import CHUNK
@@ -23,7 +23,7 @@ from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, Walk, par
 from scrapeledger.errors import Error, newer_format
 from scrapeledger.workspace.layout import Layout
 
-VERSION = 1
+VERSION = 2
 VERSION_FIELD = "Scrape-Format"
 RUN_FIELD = "Scrape-Run"
 PAGE_FIELD = "Scrape-Page"
@@ -53,6 +53,7 @@ class PageFacts(Struct, omit_defaults=True):
     has_validators: bool = False
     body_at: tuple[str, int] | None = None
     """For a revisit: the name of a file in the same folder, and an offset in it."""
+    route: Route | None = None
 
 
 class IndexEntry(Struct, array_like=True):
@@ -87,6 +88,7 @@ class IndexEntry(Struct, array_like=True):
             facts.gave_links,
             facts.ends_count,
             facts.failure,
+            facts.route or Route(),
         )
 
 
@@ -271,7 +273,7 @@ def run_id_of(record: Record, file: str) -> str | None:
     version = record.fields.get(VERSION_FIELD.lower())
     if record.type != "warcinfo" or version is None:
         return None
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise newer_format(file, version, VERSION)
     run_id = record.fields.get(RUN_FIELD.lower(), "")
     return run_id if RUN_ID.fullmatch(run_id) else None

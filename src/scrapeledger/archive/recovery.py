@@ -11,7 +11,7 @@ from pathlib import Path
 import zstandard
 
 from scrapeledger.archive import own
-from scrapeledger.archive.model import PageNote
+from scrapeledger.archive.model import PageNote, Route
 from scrapeledger.archive.own import IndexEntry, Span
 from scrapeledger.archive.storage import finished_name
 from scrapeledger.archive.warc.frames import Packer, Packing
@@ -98,6 +98,7 @@ def _notes(path: Path) -> Iterator[PageNote | None]:
                     facts.gave_links,
                     facts.ends_count,
                     found,
+                    facts.route or Route(),
                 )
                 found = b""
 

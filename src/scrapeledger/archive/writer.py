@@ -19,7 +19,7 @@ import msgspec
 from scrapeledger import __version__
 from scrapeledger.archive import own
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
-from scrapeledger.archive.model import Exchange, PageNote, Response, Role, UnreadableCaptureError
+from scrapeledger.archive.model import Exchange, PageNote, Response, Role, Route, UnreadableCaptureError
 from scrapeledger.archive.own import ClosingSummary, IndexEntry, PageFacts
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.recovery import WriteState, notes_in, recover, retire
@@ -316,6 +316,7 @@ def _facts(exchange: Exchange, page: PageNote) -> PageFacts:
         exchange.status,
         one_line(content_type[:256].decode(errors="replace")) if content_type else None,
         one_line(failure[:_MAX_FAILURE]) if failure else None,
+        route=None if page.route == Route() else page.route,
     )
 
 

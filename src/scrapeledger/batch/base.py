@@ -15,7 +15,7 @@ from scrapeledger.sql import Connection, copy_to, parquet
 from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of, sync
 from scrapeledger.workspace.layout import Layout
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 _ITEMS = "items.parquet"
 _EVENTS = "events.parquet"

@@ -4,8 +4,12 @@ import pyarrow as pa
 
 from scrapeledger.config.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
 
+# The values of `outcome`.
 ITEM, GONE, FAILED = "item", "gone", "failed"
-"""The values of `outcome`."""
+BARE = "bare"
+"""A list page that gave no item, and does not say that it is empty."""
+MOVED = "moved"
+"""An item's earlier address, `requested_url`, redirects for good to `url`."""
 
 PAGE_ERROR = "_page"
 """The key in `errors` that says why a row is not an item. No field can have this name."""
@@ -30,6 +34,8 @@ STAMP_COLUMNS = {
     "requested_url": pa.string(),
     "url": pa.string(),
     "redirects": pa.list_(pa.string()),
+    # The list page whose link led to this one.
+    "linked_from": pa.string(),
     "fetched_at": TIME,
     "parsed_at": TIME,
     "extractor_version": pa.string(),

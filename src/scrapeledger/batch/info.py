@@ -10,7 +10,7 @@ from msgspec import Struct
 from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import Limits
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = b"scrapeledger"
 
 Origin = Literal["fetch", "archive", "import"]
@@ -38,6 +38,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """Places in the archive that could not be read."""
     replaced_by: str | None = None
     """For an imported file, the later one that took over the rows which this batch lacks."""
+    scope: str | None = None
+    """A hash of the settings that say which pages and items are wanted. None where they are not known."""
 
     @property
     def archives(self) -> tuple[str, ...]:

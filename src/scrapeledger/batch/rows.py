@@ -15,6 +15,11 @@ def rows_of(*batches: Batch) -> str:
     return parquet(*(batch.path for batch in batches))
 
 
+def linked_from(batch: Batch) -> str:
+    """SQL for that column of the batch's rows. Format 1 lacks it."""
+    return "linked_from" if batch.info.format > 1 else "NULL::VARCHAR"
+
+
 def numbered_rows_of(batch: Batch) -> str:
     """A SQL relation of the batch's rows, each with its place in the batch as `_row`."""
     return f"(SELECT *, file_row_number AS _row FROM {rows_of(batch)})"

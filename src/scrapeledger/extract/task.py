@@ -50,7 +50,8 @@ class ParseJob:
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
         setting = (self.extractor.version, self.extractor.source.limits)
         role = (capture.role.value, capture.gave_links, capture.ends_count)
-        return hashlib.blake2b(ascii((seen, setting, role)).encode(), digest_size=16).digest()
+        route = (capture.route.recheck, capture.route.moved, capture.route.menu_only)
+        return hashlib.blake2b(ascii((seen, setting, role, route)).encode(), digest_size=16).digest()
 
 
 class TaskResult(NamedTuple):
@@ -231,6 +232,7 @@ def _stamps(job: ParseJob, captures: Sequence[Capture]) -> dict[str, pa.Array]:
         "requested_url": [storable(capture.requested_url) for capture in captures],
         "url": [storable(capture.url) for capture in captures],
         "redirects": [list(map(storable, capture.redirects)) for capture in captures],
+        "linked_from": [capture.route.linked_from for capture in captures],
         "fetched_at": [capture.fetched_at for capture in captures],
         "capture_id": [storable(capture.capture_id) for capture in captures],
         "capture_file": [storable(capture.at.file) for capture in captures],

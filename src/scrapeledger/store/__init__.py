@@ -11,6 +11,7 @@ check        comparing the store with a replay, for `verify`
 ledger       the private bookkeeping: timelines, schemas and commits
 tables       the private tables of items and events
 views        the public views over them
+upgrade      bringing an earlier format up to date
 apply/       turning batches into items and events
 read/        answering questions
 """

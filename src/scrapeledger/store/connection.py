@@ -17,6 +17,7 @@ import duckdb
 from scrapeledger.errors import BusyError, Error
 from scrapeledger.sql import Connection, connect, literal, translated
 from scrapeledger.store import ledger, store_file
+from scrapeledger.store.upgrade import upgrade
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import DRAFT_SUFFIX, atomic, sweep_drafts
 from scrapeledger.workspace.layout import Layout, scratch_folder
@@ -73,6 +74,7 @@ def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
                 continue
             _pause(path, holder, began + wait)
         ledger.check_format(db, path)
+        upgrade(db)
         yield db
         # Closing would do this too, but would hide a failure.
         db.execute("CHECKPOINT")

@@ -12,7 +12,7 @@ from scrapeledger.errors import Error, newer_format
 from scrapeledger.sql import Connection, column, count, row
 from scrapeledger.workspace.times import now
 
-FORMAT = 1
+FORMAT = 2
 
 _CREATE = f"""
 CREATE SCHEMA _ledger;
@@ -44,8 +44,10 @@ CREATE TABLE _ledger.batches (
 
 -- Items that a repair took away. They get their ids back if they return.
 CREATE TABLE _ledger.retired (timeline INTEGER, source_id VARCHAR, id BIGINT);
+"""
 
-CREATE VIEW main.runs AS
+_RUNS_VIEW = """
+CREATE OR REPLACE VIEW main.runs AS
 SELECT
     source,
     info ->> '$.run.id' AS run_id,
@@ -97,6 +99,11 @@ class Commit:
 
 def create(db: Connection) -> None:
     db.execute(_CREATE)
+    create_runs_view(db)
+
+
+def create_runs_view(db: Connection) -> None:
+    db.execute(_RUNS_VIEW)
 
 
 def check_format(db: Connection, path: Path) -> None:

@@ -6,22 +6,28 @@ Our own columns start with `_` or hold a `:`, so no field can collide with them.
 from dataclasses import dataclass
 
 from scrapeledger.config.schema import Schema
-from scrapeledger.sql import TYPES, Connection, column, name
+from scrapeledger.sql import TYPES, Connection, column, commas, name
 
 NEVER = "'-infinity'::TIMESTAMPTZ"
 
-_ITEM_COLUMNS = """
-    id BIGINT, source_id VARCHAR,
-    first_seen TIMESTAMPTZ, last_seen TIMESTAMPTZ, delisted_at TIMESTAMPTZ,
-    url VARCHAR, requested_url VARCHAR,    -- null unless it was redirected
-    _capture_uuid UUID, _capture_name VARCHAR,
-    _batch BIGINT, _version VARCHAR,
-    _version_since TIMESTAMPTZ,            -- null if no other version has seen it
-    _missing_since TIMESTAMPTZ,            -- the first miss since it was seen
-    _miss_held BOOLEAN,                    -- the guard doubted that miss
-    _digest UBIGINT,                       -- of the last observation: an equal one only moves the stamps
-    _learned BIGINT                        -- the commit that first had the item
-"""
+_ITEM_COLUMNS = {
+    "id": "BIGINT",
+    "source_id": "VARCHAR",
+    "first_seen": "TIMESTAMPTZ",
+    "last_seen": "TIMESTAMPTZ",
+    "delisted_at": "TIMESTAMPTZ",
+    "url": "VARCHAR",
+    "requested_url": "VARCHAR",  # Null unless it was redirected.
+    "_capture_uuid": "UUID",
+    "_capture_name": "VARCHAR",
+    "_batch": "BIGINT",
+    "_version": "VARCHAR",
+    "_version_since": "TIMESTAMPTZ",  # Null if no other version has seen it.
+    "_missing_since": "TIMESTAMPTZ",  # The first miss since it was seen.
+    "_miss_held": "BOOLEAN",  # The guard doubted that miss.
+    "_digest": "UBIGINT",  # Of the last observation: an equal one only moves the stamps.
+    "_learned": "BIGINT",  # The commit that first had the item.
+}
 
 EVENT_COLUMNS = """
     item_id BIGINT, source_id VARCHAR, field VARCHAR, old_value JSON, new_value JSON,
@@ -116,14 +122,14 @@ def log_table(table: str) -> str:
 
 
 def create_items(db: Connection, items: str, schema: Schema) -> None:
-    fields = "".join(f", {field} {definition}" for field, definition in _field_columns(schema).items())
-    db.execute(f"CREATE TABLE {items} ({_ITEM_COLUMNS}{fields})")
+    columns = commas(f"{each} {definition}" for each, definition in _item_columns(schema).items())
+    db.execute(f"CREATE TABLE {items} ({columns})")
 
 
 def widen_items(db: Connection, items: str, schema: Schema) -> None:
-    """Add the columns for the fields that `schema` has gained."""
+    """Add the columns that `schema` or the store's format has gained."""
     present = {name(found) for found in column(db, f"DESCRIBE {items}")}
-    for field, definition in _field_columns(schema).items():
+    for field, definition in _item_columns(schema).items():
         if field not in present:
             db.execute(f"ALTER TABLE {items} ADD COLUMN {field} {definition}")
 
@@ -132,8 +138,8 @@ def create_log(db: Connection, table: str) -> None:
     db.execute(f"CREATE TABLE IF NOT EXISTS {log_table(table)} ({EVENT_COLUMNS}, {_LOG_COLUMNS})")
 
 
-def _field_columns(schema: Schema) -> dict[str, str]:
-    columns = {}
+def _item_columns(schema: Schema) -> dict[str, str]:
+    columns = {name(ours): definition for ours, definition in _ITEM_COLUMNS.items()}
     for field, spec in schema.fields.items():
         columns[name(field)] = TYPES[spec.type]
         columns[stale(field)] = f"TIMESTAMPTZ DEFAULT {NEVER}"
