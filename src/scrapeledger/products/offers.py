@@ -14,6 +14,7 @@ from scrapeledger.products.values import (
     best_offer,
     is_priced,
     one_of,
+    row_of,
     text_of,
     value_in,
 )
@@ -74,7 +75,7 @@ class Offers:
         row = self._stated(offer)
         if not is_priced(row):
             return row
-        currency = self._read.prices(None, None, value_in(row, "currency"))
+        currency = row_of(currency=row.get("currency"))
         if not self._is_for_one(offer) or (self._is_used(offer) and not may_be_used):
             withheld = FoundValue(None, self._read.branch, str(value_in(row, "price_cents")), ON_OTHER_TERMS)
             return currency | {"price_cents": withheld}
@@ -87,6 +88,8 @@ class Offers:
         parts = self._parts(offer)
         currency = _currency(offer) or self._main_currency([_currency(part) for part in parts])
         parts = [part for part in parts if _currency(part) in ("", currency)]
+        if not parts and isinstance(offer.get("price"), str) and text_of(offer["price"]):
+            return self._read.prices(offer["price"], None, currency)
         was = self._former_price(parts)
         own = self._own_parts(parts)
         sale = [part for part in own if self._beats(part, offer)]

@@ -96,13 +96,12 @@ class SchemaOrg:
             unnamed = by_sku.pop(None)
             if own := sku_of(product.get("sku")):
                 by_sku.setdefault(own, unnamed)
-        is_second_hand = is_second_hand_item(product, self._identity.titles)
         rows = []
         for sku, offers in by_sku.items():
             is_itself = sku in (None, value_in(details, "sku")) or ("sku" not in details and len(by_sku) == 1)
             inherited = details if is_itself else shared_part(details)
             # A used copy with a SKU of its own is an item of its own.
-            may_be_used = is_second_hand or not is_itself
+            may_be_used = not is_itself or is_second_hand_item(product, self._identity.titles)
             chosen = self._offers.comparable(offers)
             rows.append(inherited | best_offer(self._offer(offer, sku, may_be_used=may_be_used) for offer in chosen))
         rows = rows or [details]

@@ -60,6 +60,7 @@ _STRIKING = re.compile(
 )
 _BEFORE_AMOUNT = 250
 _BOX_DEPTH = 3
+_SALE_DEPTH = 6
 
 
 def shown_prices(regions: Regions, currency: object, locale: str | None) -> ProductValues:
@@ -94,17 +95,17 @@ def may_strike_out(text: str, price: Decimal) -> bool:
 def sale_prices(regions: Regions, price: Decimal, currency: object, locale: str | None) -> ProductValues:
     """The lower price that is shown beside this one, where the page strikes this one out; else nothing."""
     read = ValueReader("visible", locale)
-    for elements in _rings(regions, _MAY_BE_STRUCK, _MAX_NAMED):
-        for element in elements:
-            text = element.text(strip=True)
-            if len(text) > _TAG_CHARACTERS or not _DIGIT.search(text) or not is_former_price(element):
-                continue
-            struck = read.prices(ShownText(visible_text(element, mark_raised=True)), None, currency)
-            if value_in(struck, "price_cents") == price and regions.is_own(element):
-                row = _beside(regions, element, read, currency)
-                lower = value_in(row, "price_cents")
-                if isinstance(lower, Decimal) and lower < price and currency in (None, value_in(row, "currency")):
-                    return row
+    widest = regions.circles[:_SALE_DEPTH][-1]
+    for element in widest.css(_MAY_BE_STRUCK)[:_MAX_NAMED]:
+        text = element.text(strip=True)
+        if len(text) > _TAG_CHARACTERS or not _DIGIT.search(text) or not is_former_price(element):
+            continue
+        struck = read.prices(ShownText(visible_text(element, mark_raised=True)), None, currency)
+        if value_in(struck, "price_cents") == price and regions.is_own(element):
+            row = _beside(regions, element, read, currency)
+            lower = value_in(row, "price_cents")
+            if isinstance(lower, Decimal) and lower < price and currency in (None, value_in(row, "currency")):
+                return row
     return {}
 
 

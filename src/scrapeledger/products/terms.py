@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from scrapeledger.formats.dates import read_time
@@ -40,11 +41,13 @@ def is_second_hand_item(product: GraphNode, titles: list[str]) -> bool:
     # A template with no room for a second offer is that of one listing. In a list, the new offer comes and goes.
     if isinstance(offer, dict) and "price" in offer and ("seller" in offer or "book" in types(product)):
         return True
-    for title in [text_of(product.get("name")) or "", *titles]:
-        word = _SECOND_HAND.search(title)
-        if word and not _NEW.search(title, 0, word.start()):
-            return True
-    return False
+    return any(map(_says_second_hand, [text_of(product.get("name")) or "", *titles]))
+
+
+@lru_cache(maxsize=16)
+def _says_second_hand(title: str) -> bool:
+    word = _SECOND_HAND.search(title)
+    return word is not None and not _NEW.search(title, 0, word.start())
 
 
 def is_conditional(node: GraphNode, graph: Graph) -> bool:
