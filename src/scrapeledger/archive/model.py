@@ -173,6 +173,8 @@ class Run(ABC):
         """The last fetch time."""
         self.stopped: str | None = None
         """Why our crawl did not finish."""
+        self.scope: str | None = None
+        """For our crawl, a hash of the settings that said which pages were wanted."""
         self.damage: list[Damage] = []
         self.insists_on_cold = True
         """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""

@@ -26,6 +26,7 @@ from scrapeledger.workspace.layout import Layout
 VERSION = 2
 VERSION_FIELD = "Scrape-Format"
 RUN_FIELD = "Scrape-Run"
+SCOPE_FIELD = "Scrape-Scope"
 PAGE_FIELD = "Scrape-Page"
 """Marks the record that is a page's capture, and holds its `PageFacts`."""
 PART_FIELD = "Scrape-Part"
@@ -211,7 +212,11 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
     file = workspace.relative(path)
     if first and first.type == "warcinfo":
         run_id = run_id_of(first, file)
-        return OwnRun(workspace, file, run_id, first.date, source_name) if run_id else None
+        if not run_id:
+            return None
+        run = OwnRun(workspace, file, run_id, first.date, source_name)
+        run.scope = first.fields.get(SCOPE_FIELD.lower())
+        return run
     # Its first record may be damaged, and then its name has to tell.
     stem = path.name.partition(".")[0]
     return OwnRun(workspace, file, stem, None, source_name) if RUN_ID.fullmatch(stem) else None

@@ -81,14 +81,20 @@ class ArchiveWriter:
 
     @classmethod
     def create(
-        cls, workspace: Layout, source_name: str, *, started_at: datetime, compression: Literal["zstd", "gzip"]
+        cls,
+        workspace: Layout,
+        source_name: str,
+        *,
+        started_at: datetime,
+        compression: Literal["zstd", "gzip"],
+        scope: str | None = None,
     ) -> "ArchiveWriter":
         """Start a new run's `.open` file."""
         run_id = own.new_run_id(started_at.astimezone(UTC), os.urandom(2))
         packing, suffix = (Packing.ZSTD, "zst") if compression == "zstd" else (Packing.GZIP, "gz")
         path = workspace.captures(source_name) / f"{run_id}.warc.{suffix}{OPEN_SUFFIX}"
         about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
-        ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id}
+        ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id, own.SCOPE_FIELD: scope}
         info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
         info += f"isPartOf: {one_line(source_name)}\r\nrobots: obey\r\n"
         with _writing(path):

@@ -1,5 +1,6 @@
 """One run's batch, for `parse` and `reparse`: whether it is needed, making it, and what to report of it."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -176,7 +177,8 @@ class RunParser:
             damaged=len(damage),
         )
         if run.own:
-            return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at)
+            scope = _scope(run, self._source)
+            return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at, scope=scope)
         # Another tool's run lasts as long as its pages do, and the writer takes their times from the rows.
         return info
 
@@ -219,6 +221,13 @@ class _CaptureFacts:
             if capture.fetched_at and capture.fetched_at > self._parsed_at:
                 self.has_future_date = True
             yield capture
+
+
+def _scope(run: Run, source: Source) -> str | None:
+    """The pages that the crawl wanted, and those of them that `match` lets by."""
+    if run.scope is None:
+        return None
+    return hashlib.sha256(f"{run.scope} {source.extract.match or ''}".encode()).hexdigest()[:16]
 
 
 def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None:

@@ -80,6 +80,8 @@ class LiveExchange(Exchange):
     """The host is at a private address."""
     redirects: tuple[str, ...] = ()
     """The URLs that led here."""
+    moved: bool = False
+    """There were redirects, and each was permanent."""
 
     def header(self, name: bytes) -> str:
         """A response header by its name in lower case, or "" if there is none."""

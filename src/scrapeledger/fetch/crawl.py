@@ -58,7 +58,8 @@ def fetch_source(
         if resume and (resumed := ArchiveWriter.resume(workspace, name)):
             return resumed
         seal_abandoned(workspace, name)
-        return ArchiveWriter.create(workspace, name, started_at=clock(), compression=plan.settings.compression), ()
+        compression, scope = plan.settings.compression, plan.scope_hash()
+        return ArchiveWriter.create(workspace, name, started_at=clock(), compression=compression, scope=scope), ()
 
     crawler = Crawler(name, plan, discovery, reporter, clock)
     with locks.fetching(workspace, name), locks.using_files(workspace):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from scrapeledger.archive.model import PageNote, Role, UnreadableCaptureError
+from scrapeledger.archive.model import PageNote, Role, Route, UnreadableCaptureError
 from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
@@ -49,6 +49,8 @@ class Crawler:
         self._clock = clock
         self._frontier = _Frontier()
         self._counts = _Counts()
+        self._linked_from: dict[str, str] = {}
+        """For each item page, the first list page or sitemap that led to it."""
         self._pages_taken = 0
         """Towards `max_pages`."""
         self._group = asyncio.TaskGroup()
@@ -105,6 +107,7 @@ class Crawler:
                 self._pages_taken += 1
             self._counts.add_page(note.requested_url, note.role, leads.problem)
             self._discovery.remember(leads)
+            self._note_links(note.requested_url, leads)
             pending += leads.requests
         self._queue(pending)
 
@@ -173,15 +176,23 @@ class Crawler:
 
         found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
         note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
+        linked_from = self._linked_from.get(request.url) if request.role is Role.ITEM else None
+        note.route = Route(linked_from, moved=exchange.moved, menu_only=leads.menu_only)
         self._writer.write(exchange, note)
 
         self._counts.bytes += exchange.body_size()
         self._counts.add_page(request.url, request.role, leads.problem)
         self._discovery.remember(leads)
         if leads.requests:
+            self._note_links(request.url, leads)
             self._queue(leads.requests)
             self._start_tasks()
         self._reporter.progress(self._label, self._counts.pages, self._frontier.total)
+
+    def _note_links(self, url: str, leads: Leads) -> None:
+        for request in leads.requests:
+            if request.role is Role.ITEM:
+                self._linked_from.setdefault(request.url, url)
 
     def _stored_key(self, request: Request) -> str:
         """In another run, the same placeholder may stand for another value, and so for another page."""

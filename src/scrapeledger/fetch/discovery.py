@@ -66,6 +66,8 @@ class Leads(msgspec.Struct, omit_defaults=True):
     """Where a list page was, after its redirects."""
     problem: str | None = None
     """Why the page failed, or why not all that it leads to is known."""
+    menu_only: bool = False
+    """It is meant to give links to item pages, and gave none."""
 
 
 class Discovery:
@@ -168,6 +170,7 @@ class Discovery:
         gave_links = bool(lists or items) or self._links.finds_empty_list(page)
         problem = self._led_back(request, page) or self._moved_away(page, list_links + item_links)
         leads = Leads(requests, gave_links=gave_links, list_url=page.url, problem=problem)
+        leads.menu_only = request.role is Role.LINKS and not items and not self._links.finds_empty_list(page)
         if self._pager and request.count:
             entries = items if self._plan.settings.links else keys
             self._count_on(self._pager, request.count, page, entries, leads)

@@ -1,9 +1,11 @@
 """A source's [fetch] table, checked, with its secrets set aside."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import msgspec
 from yarl import URL
 
 from scrapeledger import __version__
@@ -64,6 +66,14 @@ class CrawlPlan:
     def default(cls) -> "CrawlPlan":
         """The plan for a page that belongs to no source."""
         return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
+
+    def scope_hash(self) -> str:
+        """A hash of all that says which pages are wanted. Pace, limits, order and the values of secrets are no part."""
+        settings = self.settings
+        lists = (self.urls, self.sitemaps, settings.hosts, settings.deny, settings.strip_params)
+        rules = (settings.follow, settings.links, settings.pages, self.body)
+        wanted = [[sorted(set(each)) for each in lists], rules]
+        return hashlib.sha256(msgspec.json.encode(wanted, order="sorted")).hexdigest()[:16]
 
     def stored_url(self, written: str) -> str:
         """A URL that is not one of the source's, with placeholders for its secrets."""

@@ -27,6 +27,7 @@ _LONGEST_SLOWDOWN = 20.0
 _RECOVERY = 0.9
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_PERMANENT = frozenset({301, 308})
 _RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 FORBIDDEN = "robots.txt forbids it"
 _FIRST_BACKOFF = 0.5
@@ -64,6 +65,7 @@ class Visitor:
     async def visit(self, hop: Hop, trip: Trip) -> LiveExchange:
         """The page's last exchange, after its redirects and retries."""
         passed: list[str] = []
+        statuses: set[int] = set()
         limit = robots.MOST_REDIRECTS if trip.for_robots else self._plan.limits.redirects
         exchange = await self._with_retries(hop, trip)
         while exchange.status in _REDIRECTS and exchange.location:
@@ -80,10 +82,12 @@ class Visitor:
                 break
             self._on_the_way(exchange, False)
             passed.append(hop.url)
+            statuses.add(exchange.status)
             hop = _redirected(hop, with_login_of(hop.url, target), exchange.status)
             trip.may_be_private = exchange.private
             exchange = await self._with_retries(hop, trip)
         exchange.redirects = tuple(passed)
+        exchange.moved = bool(statuses) and statuses <= _PERMANENT
         return exchange
 
     def sitemaps_of(self, url: str) -> list[str]:
