@@ -302,6 +302,16 @@ class Workspace:
             reparse(self._layout, self._source(source), reporter, _window(since, until), force=force, cluster=cluster)
         return reporter.result
 
+    def void(self, source: str, *, since: When, until: When | None = None, undo: bool = False) -> StageResult:
+        """Set the runs of that time aside, or with `undo` take them back, and repair the store. Nothing is deleted."""
+        from scrapeledger.commands.void import void
+
+        with self._stage_of(source) as reporter:
+            if not since:
+                raise UsageError("Say from when the runs are bad, as in --since 2026-12-01.")
+            void(self._layout, self._source(source), reporter, _window(since, until), undo=undo, wait=self._wait)
+        return reporter.result
+
     def trace(
         self,
         source: str,

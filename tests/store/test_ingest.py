@@ -59,7 +59,7 @@ def ingested(workspace, *runs):
 def test_the_result_counts_what_the_store_learned(workspace):
     first = ingested(workspace, *prices(1, 2, 2))
     assert (first.items, first.new_items, first.changes, first.withdrawn, first.ok) == (3, 1, 1, 0, True)
-    repair = ingested(workspace, day_of(1, {"A": {"price_cents": 1}}, version="v2"))
+    repair = ingested(workspace, day_of(1, {"A": {"price_cents": 1}}))
     assert (repair.items, repair.new_items, repair.withdrawn) == (1, 0, 1)
 
 

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from posixpath import basename, dirname, join
 from typing import BinaryIO, TypeVar
@@ -228,8 +228,10 @@ def latest_entries(workspace: Layout, folder: Path, since: datetime | None = Non
     Each comes with the name of its file in `folder`. A run that cannot be read is passed over.
     """
     oldest = new_run_id(since, b"") if since else ""
+    # A run from a clock that was far ahead would otherwise stay the last one.
+    newest = new_run_id(datetime.now(UTC) + timedelta(days=1), b"")
     for path in reversed(archives_in(folder)):
-        if not run_id_in(path.name) or path.name < oldest or not path.exists():
+        if not run_id_in(path.name) or not oldest <= path.name <= newest or not path.exists():
             continue
         with suppress(Error, OSError):
             run = as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))

@@ -198,7 +198,7 @@ class _Sightings:
         self._ingested = {entry.batch.info.id: entry for entry in ingested}
         self._opened: dict[int, list[_Sighting]] = {}
         known_then = [
-            replace(entry.batch, accepted=self._by_then(entry.accepted_at))
+            replace(entry.batch, accepted=self._by_then(entry.accepted_at), void=self._by_then(entry.voided_at))
             for entry in ingested
             if entry.batch.table == item.schema.table
             and entry.standing != "skipped"

@@ -1,13 +1,15 @@
-"""Finding, reading, naming and accepting the batch files in `rows/`."""
+"""Finding, reading, naming, accepting and voiding the batch files in `rows/`."""
 
 import re
 import shlex
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import msgspec
 import pyarrow as pa
@@ -17,10 +19,11 @@ from scrapeledger.batch.info import FORMAT, METADATA_KEY, Batch, BatchInfo
 from scrapeledger.config.source import SOURCE_NAME
 from scrapeledger.errors import Error
 from scrapeledger.showing import counted
-from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of
+from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import file_stamp
 
+_VOID_FOLDER = ".void"
 _DIGEST_LENGTH = 16
 _DIGEST_IN_NAME = re.compile(rf"\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{_DIGEST_LENGTH}}})\.parquet")
 _REMEDY = "Restore it from a backup, or delete it and run `scrape-cli parse` to make it again from its capture."
@@ -52,13 +55,14 @@ def read_batch(path: Path) -> Batch:
 def list_batches(workspace: Layout, source: str, on_error: Callable[[str], None]) -> list[Batch]:
     """A source's readable batches in the order of parsing. One bad file does not hide the others."""
     batches: dict[int, Batch] = {}
+    void = void_runs(workspace, source)
     for path in batch_paths(workspace, source):
         try:
             batch = read_batch(path)
         except Error as error:
             on_error(str(error))
         else:
-            batches.setdefault(batch.info.id, batch)
+            batches.setdefault(batch.info.id, replace(batch, void=batch.run.id in void))
     return sorted(batches.values(), key=parse_order)
 
 
@@ -155,3 +159,19 @@ def accept(path: Path) -> None:
 def accept_command(workspace: Layout, batch: Batch) -> str:
     """The command that accepts `batch`, as a remedy quotes it."""
     return f"`scrape-cli ingest --accept {shlex.quote(workspace.relative(batch.path))}`"
+
+
+def void_runs(workspace: Layout, source: str) -> set[str]:
+    """The ids of the runs that a person has set aside."""
+    return {unquote(marker.name) for marker in workspace.rows(source).glob(f"{_VOID_FOLDER}/[!.]*")}
+
+
+def set_void(workspace: Layout, source: str, run_id: str, *, void: bool) -> None:
+    """Set a run aside, or take it back. The marker names the run and no batch, so that it outlasts a reparse."""
+    marker = workspace.rows(source) / _VOID_FOLDER / quote(run_id, safe="")
+    if void:
+        with atomic(marker, replace=True) as draft:
+            draft.write_text("This run is set aside. `scrape-cli void --undo` takes it back.\n")
+    else:
+        marker.unlink()
+        sync(marker.parent)

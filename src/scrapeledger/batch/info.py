@@ -101,6 +101,8 @@ class Batch:
     info: BatchInfo
     accepted: bool = False
     """A person lifted the guards for it."""
+    void: bool = False
+    """A person set its run aside."""
 
     @property
     def version(self) -> str:

@@ -32,6 +32,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Repair and audit": {
         "compare-versions": repair.compare_versions,
         "reparse": stages.reparse,
+        "void": repair.void,
         "trace": repair.trace,
         "stats": health.stats,
     },

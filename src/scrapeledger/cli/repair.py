@@ -1,4 +1,4 @@
-"""The commands that size damage and show evidence: `compare-versions` and `trace`."""
+"""The commands that size damage, set it aside and show evidence: `compare-versions`, `void` and `trace`."""
 
 import sys
 from functools import partial
@@ -77,6 +77,27 @@ def compare_versions(
         print_json(comparison.as_json())
     else:
         print_comparison(comparison)
+
+
+def void(
+    context: typer.Context,
+    source: SourceName,
+    since: Annotated[str, typer.Option("--since", metavar="TIME", help="From this date, time or age (7d).")],
+    until: Until = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Let those runs count again.")] = False,
+    wait: Wait = DEFAULT_WAIT,
+) -> None:
+    """Set bad runs aside, and withdraw what they logged.
+
+    For pages that no extractor could mend, such as those of the wrong market. Nothing is deleted, and runs that come
+    later are not affected.
+
+    \b
+    Examples:
+      scrape-cli void shop --since 2026-12-01 --until 2026-12-03
+      scrape-cli void shop --since 2026-12-01 --undo
+    """
+    workspace_of(context, wait=wait).void(source, since=since, until=until, undo=undo)
 
 
 def trace(

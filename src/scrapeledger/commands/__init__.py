@@ -8,6 +8,7 @@
 - `importing`: batches from an earlier scraper's snapshots
 - `export`: copies of runs for other tools
 - `prune`: removing old captures and batches
+- `void`: setting runs aside
 - `init`: a first source file from one URL
 - `trial`: `try` and `extract`, which read one page and write nothing
 """
@@ -22,4 +23,5 @@ __all__ = [
     "reparse",
     "run",
     "trial",
+    "void",
 ]

@@ -102,7 +102,8 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
     damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
     damaged_runs = {batch.run.id for batch in damaged}
     # A run whose batch is damaged or has vanished could be had again only from its capture.
-    present = [batch for batch in counting if batch.info.id in closed or batch.exists()]
+    taken_in = [entry.batch for entry in known if entry.standing in ("counted", "void")]
+    present = [batch for batch in taken_in if batch.info.id in closed or batch.exists()]
     applied = [batch for batch in present if batch.run.id not in damaged_runs]
     archives = _survey(workspace, source, applied, reporter)
     _prune_captures(workspace, archives, damaged_runs, policy, result, reporter)

@@ -17,6 +17,7 @@ from scrapeledger.batch.files import (
     parse_order,
     read_batch,
     run_order,
+    void_runs,
 )
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import first_breach
@@ -29,7 +30,14 @@ from scrapeledger.store.apply.guards import EXTRA_GRACE
 from scrapeledger.store.apply.replay import UnusableBatchError
 from scrapeledger.store.apply.update import CommitCounts, TimelineUpdate
 from scrapeledger.store.horizon import lost_bases, record_base
-from scrapeledger.store.ingested import IngestedBatch, Standing, forget_batches, ingested_batches, save_batches
+from scrapeledger.store.ingested import (
+    IngestedBatch,
+    Standing,
+    forget_batches,
+    future_runs,
+    ingested_batches,
+    save_batches,
+)
 from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
@@ -76,7 +84,12 @@ def _ingest_source(
     bases = {base.table: base for base in read_bases(workspace, source)}
     _require_bases(workspace, source, list(bases.values()), [entry.batch for entry in known.values()], reporter)
     pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches}
-    found = {batch.info.id: batch for batch in _differing(known.values(), paths, failures)} | pruned
+    found = {batch.info.id: batch for batch in _differing(known.values(), paths, failures)}
+    void = void_runs(workspace, source)
+    for batch in ({key: entry.batch for key, entry in known.items()} | found).values():
+        if batch.void != (batch.run.id in void):
+            found[batch.info.id] = replace(batch, void=not batch.void)
+    found |= pruned
     check_owner(workspace, source, found.values())
     news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
     news = _keeping_contract(db, news, failures)
@@ -196,6 +209,8 @@ class _TimelineIntake:
         self.rows_taken += _item_rows(news)
         _report_counts(self.source, news, update.learned, self.reporter)
         self._report_findings(changed, plan)
+        for finding in future_runs(entries, update.commit.at):
+            self.reporter.warn(finding)
 
     def needing_no_replay(self, news: list[Batch]) -> list[Batch]:
         """Those of `news` that began after every known run had ended."""
@@ -244,6 +259,7 @@ class _TimelineIntake:
         self, plan: Plan, batches: Iterable[Batch], outcomes: dict[int, Outcome], now: datetime
     ) -> list[IngestedBatch]:
         standings: dict[int, Standing] = {batch.info.id: "skipped" for batch in plan.skipped}
+        standings |= {batch.info.id: "void" for batch in plan.void}
         standings |= {choice.counted.info.id: "counted" for choice in plan.choices}
         standings |= {choice.batches[-1].info.id: "refused" for choice in plan.choices if choice.refusal}
         from_base = {entry.info.id: entry.outcome for entry in self.base.manifest.entries} if self.base else {}
@@ -256,6 +272,7 @@ class _TimelineIntake:
                     entry,
                     batch=batch,
                     accepted_at=(entry.accepted_at or now) if batch.accepted else None,
+                    voided_at=(entry.voided_at or now) if batch.void else None,
                     standing=standings.get(batch_id, "replaced"),
                     outcome=outcomes.get(batch_id, entry.outcome),
                 )

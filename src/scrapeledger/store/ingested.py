@@ -1,20 +1,25 @@
 """The batches that the store has taken in, and what came of each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import msgspec
 import pyarrow as pa
 
 from scrapeledger.batch.base import Outcome
+from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch, BatchInfo
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted, show_time
 from scrapeledger.sql import Connection, one_of
 from scrapeledger.workspace.layout import Layout
 
-Standing = Literal["counted", "replaced", "refused", "skipped"]
-"""`refused` by the reparse guard; `skipped` because the base has closed its time."""
+_CLOCKS_MAY_DIFFER = timedelta(minutes=10)
+
+Standing = Literal["counted", "replaced", "refused", "skipped", "void"]
+"""`refused` by the reparse guard; `skipped` because the base has closed its time; `void` by a person."""
 
 
 @dataclass
@@ -26,24 +31,33 @@ class IngestedBatch:
     accepted_at: datetime | None = None
     standing: Standing = "counted"
     outcome: Outcome | None = None
+    voided_at: datetime | None = None
 
 
 def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
     """A source's batches in the order of parsing, whether they count or not."""
     found = db.execute(
-        """SELECT file, info, recorded_at, accepted_at, standing, outcome FROM _ledger.batches
+        """SELECT file, info, recorded_at, accepted_at, standing, outcome, voided_at
+           -- A store of format 1 lacks that column.
+           FROM (FROM _ledger.batches UNION ALL BY NAME SELECT NULL::TIMESTAMPTZ AS voided_at)
            WHERE source = ? ORDER BY parsed_at, id""",
         [source],
     ).fetchall()
     return [
         IngestedBatch(
-            Batch(workspace.root / file, msgspec.json.decode(info, type=BatchInfo), accepted_at is not None),
+            Batch(
+                workspace.root / file,
+                msgspec.json.decode(info, type=BatchInfo),
+                accepted_at is not None,
+                voided_at is not None,
+            ),
             recorded_at,
             accepted_at,
             standing,
             outcome and msgspec.json.decode(outcome, type=Outcome),
+            voided_at,
         )
-        for file, info, recorded_at, accepted_at, standing, outcome in found
+        for file, info, recorded_at, accepted_at, standing, outcome, voided_at in found
     ]
 
 
@@ -62,6 +76,7 @@ def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]
             "schema_version": known.batch.info.schema.version,
             "recorded_at": known.recorded_at,
             "accepted_at": known.accepted_at,
+            "voided_at": known.voided_at,
             "standing": known.standing,
             "outcome": known.outcome and _json(known.outcome),
         }
@@ -79,3 +94,25 @@ def forget_batches(db: Connection, ids: Iterable[int]) -> None:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def future_runs(known: Iterable[IngestedBatch], now: datetime) -> Iterator[Finding]:
+    """A finding, if a run that counts is dated after `now`. Every true run is late beside it, and changes no item."""
+    ahead = [
+        entry.batch
+        for entry in known
+        if entry.standing == "counted" and (entry.batch.run.ended_at or now) > now + _CLOCKS_MAY_DIFFER
+    ]
+    if not ahead:
+        return
+    first = min(ahead, key=run_order)
+    source = first.info.source
+    others = f" and {counted(len(ahead) - 1, 'later one')}" if ahead[1:] else ""
+    yield Finding(
+        "future run",
+        f"The run of {show_time(run_order(first))} ({first.run.file}){others} cannot have happened yet, "
+        "so today's values cannot become the current ones.",
+        f"If that clock was wrong, run `scrape-cli void {source} --since {run_order(first):%Y-%m-%dT%H:%M:%SZ}`. "
+        "If this machine's is, set it right.",
+        source=source,
+    )

@@ -38,6 +38,7 @@ CREATE TABLE _ledger.batches (
     parsed_at TIMESTAMPTZ, git_commit VARCHAR, schema_version INTEGER,
     recorded_at TIMESTAMPTZ,
     accepted_at TIMESTAMPTZ,
+    voided_at TIMESTAMPTZ,
     standing VARCHAR,
     outcome JSON
 );

@@ -33,10 +33,11 @@ class Choice:
 
 
 def choose(batches: Iterable[Batch]) -> list[Choice]:
-    """A choice for each run among one source's batches."""
+    """A choice for each run among one source's batches, but for the runs that are void."""
     by_run = defaultdict(list)
     for batch in sorted(batches, key=parse_order):
-        by_run[batch.table, batch.run.id].append(batch)
+        if not batch.void:
+            by_run[batch.table, batch.run.id].append(batch)
     return [_choose_one(rivals) for rivals in by_run.values()]
 
 
@@ -92,6 +93,7 @@ class Plan:
     stretches: list[Stretch]
     skipped: list[Batch]
     """Too old: the base has closed their time."""
+    void: list[Batch]
     base: Base | None
 
     @property
@@ -122,7 +124,7 @@ def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base]) -> Pl
         ]
         key = hashlib.sha256(f"{key}{deciding}".encode()).hexdigest()[:16]
         stretches.append(Stretch(runs, key))
-    return Plan(choices, stretches, skipped, base)
+    return Plan(choices, stretches, skipped, [batch for batch in by_id.values() if batch.void], base)
 
 
 def _split_at_horizon(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:

@@ -17,5 +17,6 @@ def upgrade(db: Connection) -> None:
             for timeline in sharing:
                 widen_items(db, timeline.items, schema)
             create_views(db, schema, sharing, first_time=False)
+        db.execute("ALTER TABLE _ledger.batches ADD COLUMN IF NOT EXISTS voided_at TIMESTAMPTZ")
         ledger.create_runs_view(db)
         db.execute("UPDATE _ledger.store SET format = ?", [ledger.FORMAT])

@@ -61,6 +61,7 @@ def compare_versions(
     allowed = None if fail_over is None else _allowed_share(fail_over)
     with locks.using_files(workspace), in_memory(workspace) as db:
         stored = list_batches(workspace, workspace.check_source(source), reporter.warn)
+        stored = [batch for batch in stored if not batch.void]
         batches = sorted([*pruned_batches(workspace, source), *stored], key=parse_order)
         versions = choose_versions(workspace, source, batches, old, new)
         totals = _Totals(db, *versions)

@@ -20,7 +20,7 @@ from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days, show_span, show_time
 from scrapeledger.sql import in_memory
 from scrapeledger.store import connection
-from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.ingested import IngestedBatch, future_runs, ingested_batches
 from scrapeledger.store.plan import choose
 from scrapeledger.store.read.timelines import read_timelines
 from scrapeledger.workspace import locks
@@ -101,6 +101,7 @@ def _look_at_files(workspace: Layout, found: SourceStatus, known: list[IngestedB
     findings += backlog.findings(now)
     if runs:
         findings += _last_run(runs[-1])
+    findings += future_runs(known, now)
     findings += _refused_reparses(workspace, known, now)
     findings += found.findings
     if runs:

@@ -1,12 +1,12 @@
 """`verify`: all the checks, a source at a time. Those of the store, and of unfinished files, are here."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from scrapeledger.archive.check import leftovers
 from scrapeledger.audit.verify.batches import Inventory
 from scrapeledger.audit.verify.captures import check_captures
 from scrapeledger.audit.verify.findings import FileFinding, Severity, Verification, from_error
-from scrapeledger.batch.info import Batch
 from scrapeledger.errors import BusyError, Error
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted
@@ -84,7 +84,7 @@ def _verify_source(
 def _check_history(inventory: Inventory, copy: TimelineCopy, reporter: Reporter) -> Iterator[FileFinding]:
     # The batches as the store took them in, wherever their files are now.
     known = [entry.batch for entry in inventory.known]
-    batches = (Batch(inventory.sound.get(batch.info.id, batch).path, batch.info, batch.accepted) for batch in known)
+    batches = (replace(batch, path=inventory.sound.get(batch.info.id, batch).path) for batch in known)
     plan = make_plan(copy.table, batches, inventory.bases)
     try:
         differences = compare_with_replay(inventory.workspace, plan, copy, reporter)

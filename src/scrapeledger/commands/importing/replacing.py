@@ -57,9 +57,9 @@ def _namesakes(stored: SourceBatches, new: Batch, file: str) -> list[list[Batch]
     by_run = defaultdict(list)
     for batch in stored.batches:
         run = batch.run
-        if run.origin == "import" and batch.table == new.table and run.id not in stored.closed_runs:
+        if run.origin == "import" and not batch.void and batch.table == new.table and run.id not in stored.closed_runs:
             by_run[run.id].append(batch)
-    by_run.pop(new.run.id)
+    by_run.pop(new.run.id, None)
     return [readings for readings in by_run.values() if basename(readings[-1].run.file) == basename(file)]
 
 

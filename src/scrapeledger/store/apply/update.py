@@ -59,7 +59,7 @@ class TimelineUpdate:
         timelines = ledger.timelines(db)
         self.stored = next((line for line in timelines if (line.source, line.table) == (source, table)), None)
         self.timeline = self.stored or Timeline(len(timelines) + 1, table, source, [])
-        batches = [batch for choice in plan.choices for batch in choice.batches]
+        batches = [batch for choice in plan.choices for batch in choice.batches] + plan.void
         self.schema, self.schema_parsed_at = ledger.widest_schema(db, table, batches)
         self.checkpoints = Checkpoints(workspace, source, table, plan)
         self.learned = CommitCounts()
