@@ -15,6 +15,8 @@ from scrapeledger.errors import UsageError
 
 
 class Format(StrEnum):
+    """How rows are written out."""
+
     TABLE = "table"
     CSV = "csv"
     JSONL = "jsonl"

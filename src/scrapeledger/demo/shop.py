@@ -22,6 +22,8 @@ _SALES = {"KW-008": (2, 30), "KW-033": (4, 20), "KW-071": (5, 25)}
 
 @dataclass(frozen=True)
 class Product:
+    """One product as the shop shows it on one day."""
+
     sku: str
     title: str
     cents: int
@@ -82,6 +84,8 @@ PER_PAGE = 20
 
 
 class Shop(ThreadingHTTPServer):
+    """The shop as a server on loopback. Setting `day` changes what it shows."""
+
     day = 0
 
     @property
