@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.archive.model import Role
+from scrapeledger.archive.model import Role, Route
 from scrapeledger.page.page import Page
 
 from support.folders import write
@@ -124,3 +124,26 @@ def test_accents_have_one_spelling(read):
     table = API + 'text = { json = "name" }\ndata = { json = "tags" }'
     (row,) = read(table, {"rows": [{"id": "A", "name": "Poe\u0302le", "tags": ["e\u0301", "\n\u0303"]}]}).rows
     assert (row.values["text"], row.values["data"]) == ("Po\u00eale", '["\u00e9","\\n\u0303"]')
+
+
+@pytest.mark.parametrize(
+    ("route", "role", "body", "status", "outcomes", "fails"),
+    [
+        (Route(recheck=True), Role.ITEM, CARD, 200, [], False),
+        (Route(recheck=True), Role.ITEM, CARD, 403, [], False),
+        (Route(recheck=True), Role.ITEM, CARD, 410, ["gone"], False),
+        (Route(recheck=True), Role.ITEM, CARD, 429, ["failed"], True),
+        (Route(recheck=True), Role.ITEM, '<a id="wall">', 200, ["failed"], True),
+        (Route(recheck=True, moved=True), Role.ITEM, CARD, 200, ["moved"], False),
+        (Route(recheck=True, moved=True), Role.ITEM, CARD, 404, ["gone"], False),
+        (Route(recheck=True), Role.LIST, CARD, 200, [], False),
+        (Route(recheck=True), Role.LIST, "", 404, [], False),
+        (Route(recheck=True), Role.LIST, "", 503, ["failed"], True),
+        (Route(recheck=True), Role.LINKS, "Welcome", 200, [], False),
+        (Route(moved=True), Role.ITEM, CARD, 200, ["item", "moved"], False),
+    ],
+)
+def test_a_page_asked_from_memory_or_moved(extractor, route, role, body, status, outcomes, fails):
+    page = Page("https://shop.example/p/A", status, [("Content-Type", "text/html")], body.encode())
+    reading = extractor(VERDICTS + FIELDS).judge.read(page, role, gave_links=False, route=route)
+    assert verdict(reading) == (outcomes, fails)

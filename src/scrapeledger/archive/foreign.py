@@ -15,7 +15,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urldefrag, urljoin
 
-from scrapeledger.archive.model import Capture, Damage, Pointer, header
+from scrapeledger.archive.model import Capture, Damage, Pointer, Route, header
 from scrapeledger.archive.storage import open_warc
 from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, Walk, parse_date
 from scrapeledger.errors import Error
@@ -196,6 +196,7 @@ def _capture(chain: list[ResponseRecord]) -> Capture:
         last.body_at,
         tuple(hop.url for hop in chain[:-1]),
         failure=last.failure or lost,
+        route=Route(moved=len(chain) > 1 and all(hop.status in (301, 308) for hop in chain[:-1])),
     )
 
 

@@ -63,6 +63,7 @@ class Counts(Struct, frozen=True, kw_only=True):
     items: int = 0
     gone: int = 0
     failed: int = 0
+    moved: int = 0
     filled: dict[str, int] = {}
     """For each field, the items that have a value."""
 

@@ -156,7 +156,9 @@ class _JobReader:
             return failed_page(role, str(error)), None
         page = Page(capture.url, capture.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
-            reading = self._judge.read(page, role, gave_links=capture.gave_links, ends_count=capture.ends_count)
+            reading = self._judge.read(
+                page, role, gave_links=capture.gave_links, ends_count=capture.ends_count, route=capture.route
+            )
         if reading.failure or page.headers_were_read or page.time_was_read:
             return reading, None
         return reading, self._job.input_digest(capture)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from scrapeledger.archive.model import Role
-from scrapeledger.batch.columns import GONE, ITEM
+from scrapeledger.archive.model import Role, Route
+from scrapeledger.batch.columns import GONE, ITEM, MOVED
 from scrapeledger.config.schema import BUILT_IN
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.extract.field_types import field_types
@@ -20,6 +20,8 @@ from scrapeledger.page.rules import Matcher, Place, keyed
 
 _GONE_STATUSES = (404, 410)
 _PARTIAL_CONTENT = 206
+_ASK_LATER = (408, 429)
+_NO_ROUTE = Route()
 _EMPTY_ADVICE = "If such a page is just an empty list, add an `empty` rule to [extract]"
 _SITEMAP_ADVICE = "If it is meant to be empty, leave it out with fetch.deny, or add an `empty` rule to [extract]"
 
@@ -48,17 +50,25 @@ class PageJudge:
         self._required = (SOURCE_ID, *settings.required)
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
-    def read(self, page: Page, role: Role, *, gave_links: bool, ends_count: bool = False) -> PageReading:
+    def read(
+        self, page: Page, role: Role, *, gave_links: bool, ends_count: bool = False, route: Route = _NO_ROUTE
+    ) -> PageReading:
         """The page's verdict and rows, by the table in `docs/extracting.md`. An error fails the page."""
         page.limits = self._limits
         try:
-            return self._judge(page, role, gave_links, ends_count)
+            if route.recheck:
+                reading = self._judge_recheck(page, role)
+            else:
+                reading = self._judge(page, role, gave_links, ends_count)
         except (PageLimitError, ValueError) as error:
             return failed_page(role, str(error))
         except MemoryError:
             raise
         except Exception as error:
             return failed_page(role, f"{type(error).__name__}: {error}")
+        if route.moved and role in (Role.ITEM, Role.LIST) and page.status not in _GONE_STATUSES:
+            reading.rows.append(Row(outcome=MOVED))
+        return reading
 
     def item_keys(self, page: Page) -> list[str]:
         """The keys on a list page, by which a crawl sees where a count ends.
@@ -85,6 +95,16 @@ class PageJudge:
             return PageReading([])
         advice = _SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE
         return failed_page(role, f"it gave no link. {advice}")
+
+    def _judge_recheck(self, page: Page, role: Role) -> PageReading:
+        """A page asked only from memory gives no item: one that its list dropped is missed, though its page lingers."""
+        if self._blocked.holds(page):
+            return failed_page(role, "the `blocked` rule matched")
+        if page.status >= 500 or page.status in _ASK_LATER:
+            return failed_page(role, f"status {page.status}")
+        if role is Role.ITEM and page.status in _GONE_STATUSES:
+            return _gone_page(role, f"status {page.status}")
+        return PageReading([])
 
     def _judge_rows(self, page: Page, role: Role, gave_links: bool) -> PageReading:
         try:
