@@ -63,7 +63,7 @@ def publish(folder: Path, pages: list[bytes], count: int) -> list[str]:
 def write_source(workspace: Path, urls: list[str], extract: str = "") -> Path:
     """The source `shop`. Gives its list of URLs."""
     (workspace / "sources").mkdir(parents=True, exist_ok=True)
-    fetch = f'[fetch]\nurls_file = "urls.txt"\ndelay = 0\nconcurrency = {CONCURRENCY}\n'
+    fetch = f'[fetch]\nurls_file = "urls.txt"\ndelay = 0\nconcurrency = {CONCURRENCY}\nconditional = true\n'
     (workspace / "sources/shop.toml").write_text(f'schema = "product"\n{fetch}{extract}')
     (workspace / "sources/urls.txt").write_text("\n".join(urls))
     return workspace / "sources/urls.txt"

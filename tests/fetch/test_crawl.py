@@ -81,8 +81,8 @@ def test_an_unchanged_list_still_gives_its_links(workspace, site):
         return Answer(status=304) if visit.headers["If-None-Match"] else Answer(links("/p"), headers={"ETag": '"1"'})
 
     site.routes = {"/": catalogue, "/p": "P"}
-    crawl(workspace, [site.url], LINKS, clock=lambda: on_day(0))
-    done = crawl(workspace, [site.url], LINKS, clock=lambda: on_day(1))
+    crawl(workspace, [site.url], LINKS + "conditional = true", clock=lambda: on_day(0))
+    done = crawl(workspace, [site.url], LINKS + "conditional = true", clock=lambda: on_day(1))
     assert site.visits[-2].headers["If-None-Match"] == '"1"'
     assert done["/"].body_at and done.body("/p") == b"P" and done["/p"].fetched_at - on_day(0) == timedelta(days=1)
 

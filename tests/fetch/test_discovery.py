@@ -70,3 +70,35 @@ def test_a_cursor_that_comes_round_makes_the_run_partial(workspace, site):
 def test_a_block_page_in_place_of_json_makes_the_run_partial(workspace, site):
     site.routes["/"] = "<html>One moment"
     assert "not JSON" in crawl(workspace, [site.url], 'pages = { param = "c", json = "next" }').stopped
+
+
+def counted_pages(site, cards):
+    site.routes = {f"/?page={number}": f'<p class="card">{card}' for number, card in enumerate(cards, 1)}
+
+
+@pytest.mark.parametrize("cards", ["ABCCCC", "ABCAAA", "ABCABC"])
+def test_a_count_that_goes_on_with_repeats_has_ended(workspace, site, cards):
+    counted_pages(site, cards)
+    done = crawl(workspace, [site.url], COUNT, item_keys=card_keys)
+    assert done.stopped is None and site.paths[-1] == "/?page=5"
+    assert done["page=4"].ends_count and not done["page=3"].ends_count
+
+
+def test_a_repeat_in_the_middle_is_a_missing_page(workspace, site):
+    counted_pages(site, "ABBDE")
+    assert "may be missing" in crawl(workspace, [site.url], COUNT, item_keys=card_keys).stopped
+    assert "/?page=5" in site.paths
+
+
+@pytest.mark.parametrize(("past_the_end", "ending"), [('<p class="card">A', '"repeat"'), (Answer(status=400), "400")])
+def test_a_doubtful_end_is_believed_once_the_advice_is_taken(workspace, site, past_the_end, ending):
+    site.routes = {"/?page=1": '<p class="card">A', "/?page=2": past_the_end, "/?page=3": past_the_end}
+    advice = f"ends_with = {ending}"
+    assert advice in crawl(workspace, [site.url], COUNT, item_keys=card_keys).stopped
+    assert crawl(workspace, [site.url], f'pages = {{ param = "page", {advice} }}', item_keys=card_keys).stopped is None
+
+
+def test_a_cursor_in_a_header(workspace, site):
+    site.routes = {"/": Answer("A", headers={"X-Next": "b"}), "/?c=b": "B"}
+    assert crawl(workspace, [site.url], 'pages = { param = "c", header = "x-next" }').stopped is None
+    assert site.paths[1:] == ["/", "/?c=b"]

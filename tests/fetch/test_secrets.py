@@ -219,7 +219,7 @@ def test_each_host_has_its_own_key_in_any_order(workspace):
 def test_validators_go_only_to_the_real_url_that_gave_them(workspace, site):
     site.routes = {f"/?key={name}{TOKEN}": Answer(name, headers={"ETag": '"1"'}) for name in "ab"}
     for day, name in enumerate("aab"):
-        crawl(workspace, [f"{site.url}/?key={name}{TOKEN}"], clock=lambda day=day: on_day(day))
+        crawl(workspace, [f"{site.url}/?key={name}{TOKEN}"], "conditional = true", clock=lambda day=day: on_day(day))
     assert [visit.headers["If-None-Match"] for visit in site.visits[1::2]] == [None, '"1"', None]
 
 

@@ -82,7 +82,7 @@ class Capture(NamedTuple):
     """None in another tool's archive."""
     gave_links: bool = False
     ends_count: bool = False
-    """A 404 past the first page of a `pages` count: the end, not a failure."""
+    """The answer past the last page of a `pages` count, such as a 404 or a repeat: the end, not a failure."""
     failure: str | None = None
     """Why there is no whole response: a timeout, robots.txt, a cut body, damage."""
     route: Route = Route()
@@ -138,6 +138,8 @@ class PageNote:
     found: bytes = b""
     """What the crawl discovered here, for resuming. Opaque to the archive."""
     route: Route = field(default_factory=Route)
+    asked_with: str = ""
+    """In a conditional crawl, check digits of the request's headers, for a response that has `Vary`."""
 
 
 @dataclass(frozen=True)

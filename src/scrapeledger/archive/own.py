@@ -52,6 +52,7 @@ class PageFacts(Struct, omit_defaults=True):
     content_type: str | None = None
     failure: str | None = None
     has_validators: bool = False
+    asked_with: str = ""
     body_at: tuple[str, int] | None = None
     """For a revisit: the name of a file in the same folder, and an offset in it."""
     route: Route | None = None

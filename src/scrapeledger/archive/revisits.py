@@ -107,6 +107,13 @@ class Original(NamedTuple):
         """Whether a 304 from `url` can mean this response."""
         return self.record.status == 200 and self.record.url == one_line(url) and bool(self.validators)
 
+    def is_confirmed_by(self, headers: Headers) -> bool:
+        """Whether a 304 with these headers speaks of this response. Servers weaken an ETag as they compress."""
+        for name in ("etag", "last-modified"):
+            if named := header(headers, name):
+                return named.removeprefix("W/") == (header(self.record.headers, name) or "").removeprefix("W/")
+        return True
+
 
 class _Stored(NamedTuple):
     """Where the index says that a page's last full response is."""
@@ -116,6 +123,7 @@ class _Stored(NamedTuple):
     digest_hash: int
     """Enough to skip the look at a page that has changed; the record itself has the last word."""
     has_validators: bool
+    asked_with: str
 
 
 class EarlierResponses:
@@ -131,19 +139,26 @@ class EarlierResponses:
             facts = entry.facts
             name, offset = facts.body_at or (run_file, entry.offset)
             if entry.payload_digest and not facts.failure and name in self._files:
-                stored = _Stored(sys.intern(name), offset, hash(entry.payload_digest), facts.has_validators)
+                asked_with = sys.intern(facts.asked_with)
+                stored = _Stored(sys.intern(name), offset, hash(entry.payload_digest), facts.has_validators, asked_with)
                 self._stored.setdefault(_short(facts.key), stored)
 
     def close(self) -> None:
         self._records.close()
 
-    def validators(self, key: str) -> dict[str, str]:
-        """Headers for a conditional request, if a 304 could be answered from what is kept."""
+    def validators(self, key: str, asked_with: str) -> dict[str, str]:
+        """Headers for a conditional request, if RFC 9111 lets a 304 be answered from what is kept."""
         stored = self._stored.get(_short(key))
         if not stored or not stored.has_validators:
             return {}
         original = self.original(key)
-        return original.validators if original else {}
+        if not original:
+            return {}
+        varies_by = _listed(original.record.headers, "vary") - {"accept-encoding"}
+        # The values of cookies are not kept, so they cannot be compared.
+        if varies_by & {"*", "cookie"} or (varies_by and stored.asked_with != asked_with):
+            return {}
+        return original.validators
 
     def repeated_by(self, exchange: Exchange, key: str, digest: str) -> Original | None:
         """The original that a new response repeats: as a 304, or with a body of the same `digest`."""
@@ -197,12 +212,20 @@ def refer(original: Original, facts: own.PageFacts) -> dict[str, str | None]:
 
 def _validators_in(headers: Headers) -> dict[str, str]:
     """The headers that ask whether this response has changed."""
+    if "no-store" in _listed(headers, "cache-control"):
+        return {}
     modified = header(headers, "last-modified")
     found = {
         "If-None-Match": header(headers, "etag"),
         "If-Modified-Since": modified if modified and _is_settled(modified, header(headers, "date")) else None,
     }
     return {name: value for name, value in found.items() if value and value.isascii() and value.isprintable()}
+
+
+def _listed(headers: Headers, name: str) -> set[str]:
+    """The members, in lower case, of a header that is a list and may come several times."""
+    values = (value for key, value in headers if key.lower() == name)
+    return {member.strip().lower() for value in values for member in value.split(",") if member.strip()}
 
 
 def _is_settled(modified: str, sent: str | None) -> bool:

@@ -118,9 +118,15 @@ class ArchiveWriter:
     def run_id(self) -> str:
         return self.path.name.partition(".")[0]
 
-    def validators(self, key: str) -> dict[str, str]:
+    def validators(self, key: str, asked_with: str = "") -> dict[str, str]:
         """Headers for a conditional request, if a 304 could be answered from what is kept."""
-        return self._earlier.validators(key)
+        return self._earlier.validators(key, asked_with)
+
+    def is_confirmed(self, key: str, not_modified: Exchange) -> bool:
+        """Whether a 304 speaks of the response that is kept for this page, and of no other."""
+        original = self._earlier.original(key)
+        headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in not_modified.headers]
+        return original is not None and original.is_confirmed_by(headers)
 
     def earlier_response(self, key: str) -> Response:
         """The response that a 304 for this page confirms."""
@@ -322,6 +328,7 @@ def _facts(exchange: Exchange, page: PageNote) -> PageFacts:
         exchange.status,
         one_line(content_type[:256].decode(errors="replace")) if content_type else None,
         one_line(failure[:_MAX_FAILURE]) if failure else None,
+        asked_with=page.asked_with,
         route=None if page.route == Route() else page.route,
     )
 
@@ -341,13 +348,17 @@ def _response(
     if not facts or facts.failure:
         return _NewRecord(fields, head, exchange.body, size)
     # Validators go with the first request for a page, so those from the end of a redirect are of no use.
-    can_validate = not facts.redirects and exchange.request_head.startswith(b"GET ")
+    can_validate = not facts.redirects and exchange.request_head.startswith(b"GET ") and not _is_no_store(exchange)
     if original := earlier.repeated_by(exchange, facts.key, digest):
         facts.has_validators = can_validate and original.can_validate(exchange.url)
         return _NewRecord(fields | refer(original, facts), head)
     if can_validate and exchange.status == 200:
         facts.has_validators = any(name.lower() in (b"etag", b"last-modified") for name, _ in exchange.headers)
     return _NewRecord(fields, head, exchange.body, size)
+
+
+def _is_no_store(exchange: Exchange) -> bool:
+    return any(name.lower() == b"cache-control" and b"no-store" in value.lower() for name, value in exchange.headers)
 
 
 def _http_head(exchange: Exchange, size: int) -> bytes:

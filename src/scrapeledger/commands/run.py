@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from scrapeledger.commands.parse import parse
-from scrapeledger.config.source import Source, load_source
+from scrapeledger.config.source import FetchSettings, Source, load_source
 from scrapeledger.errors import Failures, UsageError
 from scrapeledger.fetch.crawl import ItemProbe, fetch_source, start_urls
 from scrapeledger.store.ingest import ingest
@@ -109,14 +109,21 @@ def _host(source: Source) -> str:
 
 @contextmanager
 def _item_probe(workspace: Layout, source: Source) -> Iterator[ItemProbe | None]:
-    """Only a `pages` count needs the extractor, to know an empty or a repeated page."""
-    if not (source.fetch and source.fetch.pages):
+    """The extractor tells an empty or a repeated page: in a `pages` count, and where no rule finds a list's items."""
+    fetch = source.fetch or FetchSettings()
+    if not fetch.pages and (not fetch.follow or fetch.links or source.extract.items):
         yield None
         return
     from scrapeledger.extract.extractor import load_extractor
     from scrapeledger.extract.task import ask_for_items
 
-    extractor = load_extractor(workspace, source)
+    try:
+        extractor = load_extractor(workspace, source)
+    except UsageError:
+        if fetch.pages:
+            raise
+        yield None  # Links can be followed without it, and `parse` reports the mistake.
+        return
     with WorkerPool(source.limits, width=1) as pool:
         yield lambda page: asyncio.wrap_future(ask_for_items(pool, extractor, page))
 

@@ -15,6 +15,7 @@ from scrapeledger.workspace.layout import Layout
 
 SOURCE_NAME = re.compile(r"\w[\w.-]*")
 
+_EXTRACT_RULES = ("items", "total", "gone", "empty", "blocked")
 _Positive = Annotated[int, Meta(ge=1)]
 _Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
@@ -27,6 +28,7 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     attr: str | None = None
     json: str | None = None
     after: str | None = None
+    header: str | None = None
     product: str | None = None
     url: bool = False
     value: Any = None
@@ -50,8 +52,11 @@ class Paging(Struct, frozen=True):
     param: str | None = None
     body: str | None = None
     json: str | None = None
+    header: str | None = None
     start: int = field(name="from", default=1)
     step: _Positive = 1
+    ends_with: Literal["repeat"] | Annotated[int, Meta(ge=400, le=599)] | None = None
+    """What this site answers past a list's last page, where that could also be a fault."""
 
 
 class Rendering(Struct, frozen=True):
@@ -81,6 +86,7 @@ class FetchSettings(Struct, frozen=True):
     timeout: _Seconds = 60.0
     retries: Annotated[int, Meta(ge=0, le=100)] = 2
     max_pages: _Positive | None = None
+    conditional: bool = False
     compression: Literal["zstd", "gzip"] = "zstd"
     render: Rendering | None = None
 
@@ -93,6 +99,7 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
 
     match: str | None = None
     items: Rules = ()
+    total: Rules = ()
     locale: str | None = None
     required: tuple[str, ...] = ()
     expect: dict[str, Any] = {}
@@ -162,7 +169,7 @@ def load_source(workspace: Layout, name: str, *, fetch_only: bool = False) -> So
         raise UsageError(f"There is no source {name!r} in {path.parent}. {advice}")
     file = convert(read_toml(path), _SourceFile, path)
     if fetch_only:
-        file.extract = {key: file.extract[key] for key in ("items", "empty") if key in file.extract}
+        file.extract = {key: file.extract[key] for key in ("items", "total", "empty") if key in file.extract}
     try:
         schema_path = built_in_file() if fetch_only else find_schema(workspace, file.schema)
     except UsageError as error:
@@ -190,6 +197,8 @@ def _fetch_settings(path: Path, table: dict[str, Any]) -> FetchSettings:
         _check_pattern(path, "fetch.deny", pattern)
     if settings.pages and (settings.pages.param is None) == (settings.pages.body is None):
         raise mistake(path, "fetch.pages", "give either `param` (in the URL) or `body` (in the POST body)")
+    if settings.pages and settings.pages.json and settings.pages.header:
+        raise mistake(path, "fetch.pages", "the cursor is read from either `json` or `header`. Remove one")
     if settings.pages and settings.pages.body and settings.body is None:
         raise mistake(path, "fetch.pages.body", "there is no fetch.body to page through. Add one, or use `param`")
     return settings
@@ -200,7 +209,7 @@ def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> Extr
     if not isinstance(fields, dict):
         raise mistake(path, "extract.fields", "expected a table of field names and their rules")
     settings = msgspec.structs.replace(
-        _with_rules(path, "extract", table | {"fields": {}}, ExtractSettings, ("items", "gone", "empty", "blocked")),
+        _with_rules(path, "extract", table | {"fields": {}}, ExtractSettings, _EXTRACT_RULES),
         fields={name: _rules(path, f"extract.fields.{name}", rules) for name, rules in fields.items()},
     )
     known = ["source_id", *schema.fields]
@@ -239,9 +248,9 @@ def _rule(path: Path, key: str, table: object) -> Rule:
     if "each" in table:
         _rule(path, f"{key}.each", table["each"])
     rule = convert(table, Rule, path, key)
-    origins = [bool(rule.css or rule.json), bool(rule.product), rule.url, rule.value is not None]
+    origins = [bool(rule.css or rule.json), bool(rule.header), bool(rule.product), rule.url, rule.value is not None]
     if sum(origins) != 1:
-        raise mistake(path, key, "a rule reads from exactly one of css, json (or both), product, url and value")
+        raise mistake(path, key, "a rule reads from exactly one of css, json (or both), header, product, url and value")
     if rule.attr and not rule.css:
         raise mistake(path, f"{key}.attr", "needs `css`, to say whose attribute it is")
     if rule.after and not rule.json:

@@ -285,7 +285,7 @@ def check_finding_rule(source: Source, key: str, rule: Rule) -> None:
     """Raises UsageError unless the rule only finds things, as those of `items` and the verdicts do."""
     for option in ("product", "value", "map", "scale", "format"):
         if getattr(rule, option) is not None:
-            raise source.mistake(f"{key}.{option}", "only a field's rule can have this. Use `css`, `json` or `url`")
+            raise source.mistake(f"{key}.{option}", "only a field's rule can have this. Use `css`, `json` or `header`")
     if rule.url and not rule.regex:
         raise source.mistake(key, "`url` alone matches every page. Add a `regex`")
 

@@ -5,6 +5,8 @@ From the top down:
 crawl        The ways in: a whole crawl, one page, and what a crawl would ask for.
 crawler      The loop that takes each page from the queue, has it loaded, and writes its capture.
 discovery    Where a crawl starts, and where each list page or sitemap leads.
+link_header  The next page that a `Link` header names.
+dead_ends    When "next" links that lead to nothing are given up.
 browser      `render`: a page after its scripts have run.
 visitor      One page's redirects and retries, and the pace of each host.
 client       One request and its response.

@@ -47,6 +47,7 @@ class Crawler:
         self._discovery = discovery
         self._reporter = reporter
         self._clock = clock
+        self._asked_with = plan.header_digits() if plan.settings.conditional else ""
         self._frontier = _Frontier()
         self._counts = _Counts()
         self._linked_from: dict[str, str] = {}
@@ -167,17 +168,15 @@ class Crawler:
         return request
 
     async def _fetch(self, request: Request) -> None:
-        # A rendered page may change while its HTML does not.
-        is_conditional = request.body is None and self._plan.settings.render is None
         key = self._stored_key(request)
-        validators = self._writer.validators(key) if is_conditional else {}
-        exchange = await self._loader.load(request, validators)
-        leads = await self._leads_of(request, exchange, unchanged=exchange.status == 304 and bool(validators))
+        exchange = await self._load(request, key)
+        leads = await self._leads_of(request, exchange, unchanged=exchange.status == 304)
 
         found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
         note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
         linked_from = self._linked_from.get(request.url) if request.role is Role.ITEM else None
         note.route = Route(linked_from, moved=exchange.moved, menu_only=leads.menu_only)
+        note.asked_with = self._asked_with
         self._writer.write(exchange, note)
 
         self._counts.bytes += exchange.body_size()
@@ -193,6 +192,22 @@ class Crawler:
         for request in leads.requests:
             if request.role is Role.ITEM:
                 self._linked_from.setdefault(request.url, url)
+
+    async def _load(self, request: Request, key: str) -> LiveExchange:
+        """The page's last exchange. A 304 that has not failed confirms the response that is kept for `key`."""
+        settings = self._plan.settings
+        # A rendered page may change while its HTML does not.
+        is_conditional = settings.conditional and request.body is None and settings.render is None
+        validators = self._writer.validators(key, self._asked_with) if is_conditional else {}
+        exchange = await self._loader.load(request, validators)
+        if exchange.status == 304 and validators:
+            if not exchange.redirects and self._writer.is_confirmed(key, exchange):
+                return exchange
+            self._write_on_the_way(exchange, False)
+            exchange = await self._loader.load(request, {})
+        if exchange.status == 304:
+            exchange.failure = exchange.failure or "status 304, to a request that was not conditional"
+        return exchange
 
     def _stored_key(self, request: Request) -> str:
         """In another run, the same placeholder may stand for another value, and so for another page."""

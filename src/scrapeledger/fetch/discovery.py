@@ -14,6 +14,8 @@ from msgspec.structs import replace
 from scrapeledger.archive.model import Role
 from scrapeledger.config.source import Paging, Source
 from scrapeledger.errors import Error
+from scrapeledger.fetch import link_header
+from scrapeledger.fetch.dead_ends import DeadEnds, Trail
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
@@ -21,10 +23,15 @@ from scrapeledger.fetch.urls import normalise, origin_of, split_login_tag, with_
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import LinkReader
+from scrapeledger.showing import counted
 
 ItemProbe = Callable[[Page], Awaitable[list[str]]]
 """The keys of a list page's items. Raises Error if it cannot tell."""
 
+_REPEATS = (
+    "it repeats an earlier page of its count. If the list has more pages, the site ignores the parameter: mend "
+    'fetch.pages. If the list is over, add ends_with = "repeat" to fetch.pages'
+)
 _FIRST_PAGE = re.compile(r"(?<=[?&])[^&=]+=[01](?=&|$)|/(page[/-]?)?1(\.html?)?/?(?=\?|$)")
 
 
@@ -34,6 +41,8 @@ class PlaceInCount(msgspec.Struct, frozen=True, array_like=True, gc=False):
     start_url: str
     number: int = 0
     cursor: str | int | None = None
+    after_repeat: bool = False
+    """The page before repeated an earlier one. This one shows whether that was the end."""
 
 
 class Request(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -45,6 +54,7 @@ class Request(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     """True if the user wrote the URL, or if a private address led to it."""
     body: str | None = None
     count: PlaceInCount | None = None
+    trail: Trail | None = None
 
     @property
     def key(self) -> str:
@@ -81,7 +91,9 @@ class Discovery:
         self._lists_read: set[str] = set()
         self._plan = plan
         self._items = source.extract.items
+        self._has_total = bool(source.extract.total)
         self._item_keys = item_keys
+        self._dead_ends = DeadEnds(source)
         self._follow = LinkReader(source, "fetch.follow", settings.follow)
         self._links = LinkReader(source, "fetch.links", settings.links)
         self._list_role = Role.LINKS if settings.links else Role.LIST
@@ -106,13 +118,14 @@ class Discovery:
         yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
 
     async def examine(self, request: Request, page: Page, *, private: bool) -> Leads:
-        """As `read`, after asking for the page's items where a count depends on them."""
+        """As `read`, after asking for the page's items where the way on depends on them."""
         keys = None
-        if self._item_keys and request.count and not self._plan.settings.links and 200 <= page.status < 300:
+        if self._item_keys and self._needs_keys(request) and 200 <= page.status < 300:
             try:
                 keys = await self._item_keys(page)
             except Error as error:
-                return Leads(problem=f"its items cannot be read, so the count stops here: {error}")
+                if request.count:
+                    return Leads(problem=f"its items cannot be read, so the count stops here: {error}")
         leads = self.read(request, page, private=private, keys=keys)
         leads.requests = [replace(each, url=with_login_of(request.url, each.url)) for each in leads.requests]
         return leads
@@ -124,13 +137,13 @@ class Discovery:
         """
         if request.role is Role.SITEMAP and split_login_tag(request.url)[0].endswith("/robots.txt"):
             return self._from_robots(page, private)
-        if page.status == 404 and request.count and request.count.number and request.count.cursor is None:
-            return Leads(ends_count=True)
         if not 200 <= page.status < 300:
+            if self._pager and request.count and request.count.number:
+                return self._pager.refused(request.count, page.status)
             return Leads(problem=f"status {page.status}")
         if request.role is Role.SITEMAP:
             return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
-        if keys is None:
+        if keys is None and request.count:
             keys = [] if page.body.strip() in (b"", b"[]") else [page.body.decode("latin-1")]
         try:
             return self._from_list(request, page, private, keys)
@@ -144,6 +157,14 @@ class Discovery:
         if leads.fingerprint:
             self._counted.add(leads.fingerprint)
         self._counted.update(request.key for request in leads.requests if request.count)
+        for request in leads.requests:
+            if request.trail:
+                self._dead_ends.remember(request.key, request.trail)
+
+    def _needs_keys(self, request: Request) -> bool:
+        if request.role is not Role.LIST:
+            return False
+        return bool(request.count) or (not self._items and self._dead_ends.needs_a_look(request.trail or Trail()))
 
     def _from_robots(self, page: Page, private: bool) -> Leads:
         if page.status == 200 and (urls := Robots(page.body, self._plan.robots_token).sitemaps(page.url)):
@@ -160,7 +181,7 @@ class Discovery:
         requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
         return Leads(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
 
-    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str]) -> Leads:
+    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str] | None) -> Leads:
         list_links = self._follow.read(page)
         item_links = self._links.read(page)
         lists = self._own(list_links)
@@ -171,10 +192,52 @@ class Discovery:
         problem = self._led_back(request, page) or self._moved_away(page, list_links + item_links)
         leads = Leads(requests, gave_links=gave_links, list_url=page.url, problem=problem)
         leads.menu_only = request.role is Role.LINKS and not items and not self._links.finds_empty_list(page)
+        entries = items if self._plan.settings.links else keys
         if self._pager and request.count:
-            entries = items if self._plan.settings.links else keys
-            self._count_on(self._pager, request.count, page, entries, leads)
+            self._count_on(self._pager, request.count, page, entries or [], leads)
+        else:
+            self._follow_header(request, page, lists, private, leads)
+        self._extend_trail(request.trail or Trail(), page, entries, leads)
         return leads
+
+    def _follow_header(self, request: Request, page: Page, lists: list[str], private: bool, leads: Leads) -> None:
+        """Add the page that `Link` names as the next to `leads`, unless `lists`, from `follow`, has it."""
+        url = link_header.next_page(page)
+        if url is None or self._plan.scope.denies(url):
+            return
+        if not self._plan.scope.owns(url):
+            if not lists:
+                site = origin_of(url).site
+                problem = f"its Link header has the next page on {site}. Add that to fetch.hosts, or to fetch.deny"
+                leads.problem = leads.problem or problem
+            return
+        (url,) = self._own([url])
+        if link_header.is_among(url, lists, page.url):
+            return
+        # At the same address the body still says what is asked for. Another address stands for the whole query.
+        is_same_address = url.partition("?")[0] == request.url.partition("?")[0]
+        body = request.body if is_same_address else None
+        leads.requests.append(Request(link_header.with_secrets_of(request.url, url), self._list_role, private, body))
+        leads.gave_links = True
+
+    def _extend_trail(self, trail: Trail, page: Page, entries: list[str] | None, leads: Leads) -> None:
+        """Give the list pages in `leads` their trail, or take them out if it has long led to nothing."""
+        dead_ends = self._dead_ends
+        onward = [each for each in leads.requests if each.role is not Role.ITEM]
+        new_urls = [each.url for each in onward if dead_ends.is_new(each.key)]
+        if not new_urls:
+            return
+        if entries is None and dead_ends.needs_a_look(trail):
+            entries = dead_ends.items_on(page)
+        trail = dead_ends.extended(trail, page, entries, new_urls)
+        items = [each for each in leads.requests if each.role is Role.ITEM]
+        if dead_ends.has_ended(trail, page, new_urls):
+            leads.requests = items
+        elif doubt := dead_ends.doubt(trail):
+            leads.requests = items
+            leads.problem = leads.problem or doubt
+        else:
+            leads.requests = [replace(each, trail=trail) for each in onward] + items
 
     def _led_back(self, request: Request, page: Page) -> str | None:
         """The problem, if the page redirects to an earlier one that is not just another name for it."""
@@ -198,9 +261,22 @@ class Discovery:
         following = pager.following(count, page, is_empty=not entries)
         if entries:
             leads.fingerprint = _fingerprint(count, entries)
-        if leads.fingerprint in self._counted or (following and following.key in self._counted):
-            leads.problem = "it repeats an earlier page of its count. Check fetch.pages"
-        elif following:
+        comes_round = following is not None and following.key in self._counted
+        if leads.fingerprint in self._counted or comes_round:
+            if not pager.may_end_in_repeat(count) and not self._has_total:
+                leads.problem = _REPEATS
+                return
+            leads.ends_count = leads.fingerprint in self._counted
+            if count.after_repeat or count.cursor is not None or comes_round:
+                return
+            # A cache may give one page for another, so one repeat is not yet the end.
+            following = pager.request(PlaceInCount(count.start_url, count.number + 1, after_repeat=True))
+        elif count.after_repeat and entries:
+            leads.problem = (
+                "the page before it repeated an earlier one, so items may be missing. "
+                "If that is always so, change `from` or `step` in fetch.pages"
+            )
+        if following and not self._plan.scope.denies(following.url):
             leads.requests.append(following)
 
     def _own(self, links: Iterable[str]) -> list[str]:
@@ -229,7 +305,7 @@ class _Pager:
         self._plan = plan
         self._paging = paging
         self._role = role
-        self._by_cursor = paging.json is not None
+        self._by_cursor = paging.json is not None or paging.header is not None
         try:
             compile_query(paging.json or "@")
         except ValueError as error:
@@ -260,8 +336,26 @@ class _Pager:
             return None
         return self.request(PlaceInCount(count.start_url, count.number + 1, cursor))
 
+    def may_end_in_repeat(self, count: PlaceInCount) -> bool:
+        """Two different pages show that the site heeds the number. A cursor that repeats may be stuck."""
+        return self._paging.ends_with == "repeat" or (count.number > 1 and not self._by_cursor)
+
+    def refused(self, count: PlaceInCount, status: int) -> Leads:
+        """What comes of a status outside 2xx, past the first page."""
+        if status == self._paging.ends_with or (status == 404 and not self._by_cursor):
+            return Leads(ends_count=True)
+        if status not in (400, 416, 422):
+            return Leads(problem=f"status {status}")
+        return Leads(
+            problem=f"status {status} after {counted(count.number, 'page')}. If the list is longer than the site will "
+            "show, as Shopify's is past 25,000, put its parts in fetch.urls, such as each collection. "
+            f"If the list is over, add ends_with = {status} to fetch.pages"
+        )
+
     def _cursor(self, page: Page) -> str | int | None:
         """None on the last page."""
+        if self._paging.header:
+            return page.headers.get(self._paging.header, "").strip() or None
         value = compile_query(self._paging.json or "@")(page.json())
         if value is None or value is False or value == "":
             return None

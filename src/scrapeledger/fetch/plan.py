@@ -85,6 +85,11 @@ class CrawlPlan:
             url += self.logins.get(origin_of(url).site, "")
         return [check_digits(secret.value) for name, secret in self.secrets.named_in(url) if not is_marked(name)]
 
+    def header_digits(self) -> str:
+        """Digits that change with the headers that the source sends."""
+        headers = repr((self.user_agent, sorted(self.headers.items())))
+        return check_digits(repr((headers, [secret.value for _, secret in self.secrets.named_in(headers)])))
+
     def _own_url(self, key: str, written: str) -> str:
         url = self._checked_url(key, written)
         self.scope.own.add(origin_of(url))

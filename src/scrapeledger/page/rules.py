@@ -88,6 +88,9 @@ class Matcher:
             found = () if value is None else (value,)
         elif rule.css:
             found = self._texts(place)
+        elif rule.header:
+            text = place.page.headers.get(rule.header)
+            found = () if text is None else (text.strip(),)
         else:
             found = (place.page.url if rule.url else rule.value,)
         return self.searched(found) if self._regex else found
