@@ -172,12 +172,13 @@ def test_a_list_that_moved_to_another_host_is_partial_until_that_is_named(worksp
 
 
 @pytest.mark.parametrize(
-    ("link", "partial"),
+    ("link", "led_back"),
     [("/c/2", True), ("/c?page=10", True), ("/c?after=x", True), ("/c?page=1", False), ("/c/page/1/", False)],
 )
-def test_a_list_page_that_redirects_to_an_earlier_one(workspace, site, link, partial):
+def test_a_list_page_that_redirects_to_an_earlier_one(workspace, site, link, led_back):
     site.routes = {"/c": links(link, kind="next"), link: redirect("/c")}
-    assert ("an earlier list page" in (crawl(workspace, [f"{site.url}/c"], FOLLOW).stopped or "")) is partial
+    done = crawl(workspace, [f"{site.url}/c"], FOLLOW)
+    assert (done[link].route.led_back, done.stopped) == (led_back, None)
 
 
 def test_the_result_has_the_counts_the_archive_and_the_finding(workspace, site):

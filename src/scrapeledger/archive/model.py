@@ -58,6 +58,8 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     """It redirected, and every hop was permanent."""
     menu_only: bool = False
     """A list page that is meant to give links to item pages, and gave none."""
+    led_back: bool = False
+    """A list page that redirected to another one, which the crawl had read."""
 
 
 class Capture(NamedTuple):
@@ -177,6 +179,8 @@ class Run(ABC):
         """Why our crawl did not finish."""
         self.scope: str | None = None
         """For our crawl, a hash of the settings that said which pages were wanted."""
+        self.deny: tuple[str, ...] = ()
+        """For our crawl, its `fetch.deny`."""
         self.damage: list[Damage] = []
         self.insists_on_cold = True
         """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""

@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from posixpath import basename, dirname, join
 from typing import BinaryIO, TypeVar
+from urllib.parse import unquote
 
 import msgspec
 from msgspec import Struct
@@ -27,6 +28,8 @@ VERSION = 2
 VERSION_FIELD = "Scrape-Format"
 RUN_FIELD = "Scrape-Run"
 SCOPE_FIELD = "Scrape-Scope"
+DENY_FIELD = "Scrape-Deny"
+"""The patterns of `fetch.deny`, each percent-encoded, with spaces between."""
 PAGE_FIELD = "Scrape-Page"
 """Marks the record that is a page's capture, and holds its `PageFacts`."""
 PART_FIELD = "Scrape-Part"
@@ -217,6 +220,7 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
             return None
         run = OwnRun(workspace, file, run_id, first.date, source_name)
         run.scope = first.fields.get(SCOPE_FIELD.lower())
+        run.deny = tuple(map(unquote, first.fields.get(DENY_FIELD.lower(), "").split()))
         return run
     # Its first record may be damaged, and then its name has to tell.
     stem = path.name.partition(".")[0]

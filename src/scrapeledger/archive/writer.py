@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Literal
+from urllib.parse import quote
 
 import msgspec
 
@@ -88,6 +89,7 @@ class ArchiveWriter:
         started_at: datetime,
         compression: Literal["zstd", "gzip"],
         scope: str | None = None,
+        deny: Iterable[str] = (),
     ) -> "ArchiveWriter":
         """Start a new run's `.open` file."""
         run_id = own.new_run_id(started_at.astimezone(UTC), os.urandom(2))
@@ -95,6 +97,7 @@ class ArchiveWriter:
         path = workspace.captures(source_name) / f"{run_id}.warc.{suffix}{OPEN_SUFFIX}"
         about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
         ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id, own.SCOPE_FIELD: scope}
+        ours[own.DENY_FIELD] = " ".join(map(quote, deny)) or None
         info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
         info += f"isPartOf: {one_line(source_name)}\r\nrobots: obey\r\n"
         with _writing(path):

@@ -31,6 +31,8 @@ class Outcome(msgspec.Struct, kw_only=True):
     conflicts: int = 0
     held_fields: dict[str, int] = {}
     held_misses: int = 0
+    bare_pages: dict[str, int] = {}
+    """Of the held misses, how many each bare page accounts for, most first. The rest are the miss guard's."""
 
 
 class PrunedBatch(msgspec.Struct, frozen=True):

@@ -40,6 +40,11 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """For an imported file, the later one that took over the rows which this batch lacks."""
     scope: str | None = None
     """A hash of the settings that say which pages and items are wanted. None where they are not known."""
+    deny: tuple[str, ...] = ()
+    match: str | None = None
+    """The two of those settings that can leave out an item page which a list still links to."""
+    empty_lists: tuple[str, ...] = ()
+    """The addresses of the list pages that said that they are empty. They have no rows."""
 
     @property
     def archives(self) -> tuple[str, ...]:
@@ -63,6 +68,7 @@ class Counts(Struct, frozen=True, kw_only=True):
     items: int = 0
     gone: int = 0
     failed: int = 0
+    bare: int = 0
     moved: int = 0
     filled: dict[str, int] = {}
     """For each field, the items that have a value."""

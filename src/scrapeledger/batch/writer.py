@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from scrapeledger.batch.columns import FAILED, GONE, ITEM, MOVED, OTHER_READINGS, arrow_schema
+from scrapeledger.batch.columns import BARE, FAILED, GONE, ITEM, MOVED, OTHER_READINGS, arrow_schema
 from scrapeledger.batch.files import home_of
 from scrapeledger.batch.info import METADATA_KEY, Batch, BatchInfo, Counts
 from scrapeledger.config.schema import Schema
@@ -60,6 +60,7 @@ class BatchWriter:
             items=self._outcomes[ITEM],
             gone=self._outcomes[GONE],
             failed=self._outcomes[FAILED],
+            bare=self._outcomes[BARE],
             moved=self._outcomes[MOVED],
             filled={name: self._filled[name] for name in self._fields},
         )

@@ -111,10 +111,10 @@ def _cells(record: dict[str, Any], schema: Schema) -> dict[str, object]:
     old, new = (decode_value(schema, field, record[side]) for side in ("old_value", "new_value"))
     numeric = field in schema.fields and schema.fields[field].numeric
     comparable = numeric and old and new is not None and record["old_currency"] == record["currency"]
-    # Doubt is rare, so it goes beside the field and takes no column of its own.
-    doubt = " (cause unknown)" if record["cause"] == "unknown" else ""
+    # Another cause than the site is rare, so it goes beside the field and takes no column of its own.
+    cause = f" (cause {record['cause']})" if record["cause"] in ("unknown", "unasked") else ""
     return cells | {
-        "field": field + doubt,
+        "field": field + cause,
         "old": show_value(schema, field, old, record["old_currency"]),
         "new": show_value(schema, field, new, record["currency"]),
         "change": f"{(new - old) / abs(old):+,.1%}" if comparable else None,

@@ -175,10 +175,11 @@ class RunParser:
             problem=problem,
             needs=tuple(sorted(file for file in body_files - {run.file} if is_kept(root / file))),
             damaged=len(damage),
+            empty_lists=tuple(sorted(counts.empty_lists)),
         )
         if run.own:
-            scope = _scope(run, self._source)
-            return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at, scope=scope)
+            info = replace(info, scope=_scope(run, self._source), deny=run.deny, match=self._source.extract.match)
+            return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at)
         # Another tool's run lasts as long as its pages do, and the writer takes their times from the rows.
         return info
 

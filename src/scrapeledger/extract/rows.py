@@ -69,14 +69,16 @@ class PageReading:
     rows: list[Row]
     failure: str | None = None
     """Why the page as a whole has failed. A page that gives links only can fail with no row."""
+    bare: bool = False
+    """A list page that gave no item, and says neither that it is empty nor that something is wrong."""
 
 
-def failed_page(role: Role, reason: str) -> PageReading:
+def failed_page(role: Role, reason: str, *, bare: bool = False) -> PageReading:
     """The reading of a page that failed: one failed row, if it is a page that gives rows."""
     rows = []
     if role in (Role.ITEM, Role.LIST):
         rows.append(Row().reject(reason))
-    return PageReading(rows, as_note(reason))
+    return PageReading(rows, as_note(reason), bare)
 
 
 def storable(text: str) -> str:

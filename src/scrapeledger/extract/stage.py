@@ -63,6 +63,8 @@ class ParseCounts:
     """A URL for each reason."""
     damage: list[str] = field(default_factory=list)
     """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
+    empty_lists: set[str] = field(default_factory=set)
+    """The addresses of the list pages that say that they are empty."""
 
     def count_page(self, url: str, role: Role, failure: str | None) -> None:
         """Counts a page that was read, with the reason if it failed."""
@@ -202,12 +204,13 @@ class _Tasks:
     def _take_oldest(self) -> Iterator[pa.Table]:
         captures, future = self._in_flight.popleft()
         try:
-            table, failures, damage = future.result()
+            table, failures, damage, empty_lists = future.result()
         except WorkerDiedError as death:
             self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
             self._counts.stopped_pages += 1
             return
         self._counts.damage += damage
+        self._counts.empty_lists.update(empty_lists)
         for capture, failure in zip(captures, failures, strict=False):
             self._counts.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
         if unread := captures[len(failures) :]:

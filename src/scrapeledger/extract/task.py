@@ -20,6 +20,7 @@ from scrapeledger.archive.model import Capture, DamagedCaptureError, UnreadableC
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
+from scrapeledger.extract.bare import add_bare_row, is_empty_list, leads_back
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page, storable
 from scrapeledger.extract.version import libraries_for
@@ -50,7 +51,7 @@ class ParseJob:
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
         setting = (self.extractor.version, self.extractor.source.limits)
         role = (capture.role.value, capture.gave_links, capture.ends_count)
-        route = (capture.route.recheck, capture.route.moved, capture.route.menu_only)
+        route = (capture.route.recheck, capture.route.moved, capture.route.menu_only, leads_back(capture))
         return hashlib.blake2b(ascii((seen, setting, role, route)).encode(), digest_size=16).digest()
 
 
@@ -62,6 +63,8 @@ class TaskResult(NamedTuple):
     """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
     damage: list[str]
     """A line for each capture whose record is damaged."""
+    empty_lists: list[str]
+    """The addresses of the list pages that say that they are empty."""
 
 
 class _PageRows(NamedTuple):
@@ -83,6 +86,7 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
     pages: list[_PageRows] = []
     failures = []
     damage: list[str] = []
+    empty_lists: list[str] = []
     row_count = 0
     for capture in captures:
         begin_step()
@@ -90,12 +94,14 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
         failures.append(reading.failure)
         if reading.rows:
             pages.append(_PageRows(capture, digest, reading.rows))
+        if is_empty_list(reading, capture, job.extractor.role_of(capture.role)):
+            empty_lists += map(storable, {capture.requested_url, capture.url})
         row_count += len(reading.rows)
         if row_count >= _ENOUGH_ROWS:
             break
     # A reader written in C opens its file unseen, and at any time.
     _check_inputs(job.extractor)
-    return TaskResult(_rows_table(job, pages), failures, damage)
+    return TaskResult(_rows_table(job, pages), failures, damage, empty_lists)
 
 
 def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
@@ -159,6 +165,7 @@ class _JobReader:
             reading = self._judge.read(
                 page, role, gave_links=capture.gave_links, ends_count=capture.ends_count, route=capture.route
             )
+            add_bare_row(reading, capture, role, page, self._judge)
         if reading.failure or page.headers_were_read or page.time_was_read:
             return reading, None
         return reading, self._job.input_digest(capture)

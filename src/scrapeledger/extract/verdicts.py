@@ -70,6 +70,13 @@ class PageJudge:
             reading.rows.append(Row(outcome=MOVED))
         return reading
 
+    def says_empty(self, page: Page) -> bool:
+        """Whether an `empty` rule matches a page that has been read."""
+        try:
+            return self._empty.holds(page)
+        except PageLimitError:
+            return False
+
     def item_keys(self, page: Page) -> list[str]:
         """The keys on a list page, by which a crawl sees where a count ends.
 
@@ -94,7 +101,7 @@ class PageJudge:
         if gave_links or self._empty.holds(page):
             return PageReading([])
         advice = _SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE
-        return failed_page(role, f"it gave no link. {advice}")
+        return failed_page(role, f"it gave no link. {advice}", bare=True)
 
     def _judge_recheck(self, page: Page, role: Role) -> PageReading:
         """A page asked only from memory gives no item: one that its list dropped is missed, though its page lingers."""
@@ -129,10 +136,12 @@ class PageJudge:
             # With the keys of the failed rows and the way onward, nothing is missing from the list.
             accounted_for = role is Role.LIST and gave_links and all(SOURCE_ID in row.values for row in rows)
             return PageReading(rows, None if accounted_for else reason)
-        if (role is Role.LIST and gave_links) or self._list_is_empty(page, role):
+        if self._list_is_empty(page, role):
             return PageReading([])
+        if role is Role.LIST and gave_links:
+            return PageReading([], bare=True)
         if role is Role.LIST:
-            return failed_page(role, f"{reason}. {_EMPTY_ADVICE}")
+            return failed_page(role, f"{reason}. {_EMPTY_ADVICE}", bare=True)
         return PageReading(rows or [Row().reject(reason)], reason)
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:

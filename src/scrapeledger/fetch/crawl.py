@@ -58,8 +58,11 @@ def fetch_source(
         if resume and (resumed := ArchiveWriter.resume(workspace, name)):
             return resumed
         seal_abandoned(workspace, name)
-        compression, scope = plan.settings.compression, plan.scope_hash()
-        return ArchiveWriter.create(workspace, name, started_at=clock(), compression=compression, scope=scope), ()
+        settings, scope = plan.settings, plan.scope_hash()
+        writer = ArchiveWriter.create(
+            workspace, name, started_at=clock(), compression=settings.compression, scope=scope, deny=settings.deny
+        )
+        return writer, ()
 
     crawler = Crawler(name, plan, discovery, reporter, clock)
     with locks.fetching(workspace, name), locks.using_files(workspace):

@@ -175,7 +175,7 @@ class Crawler:
         found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
         note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
         linked_from = self._linked_from.get(request.url) if request.role is Role.ITEM else None
-        note.route = Route(linked_from, moved=exchange.moved, menu_only=leads.menu_only)
+        note.route = Route(linked_from, moved=exchange.moved, menu_only=leads.menu_only, led_back=leads.led_back)
         note.asked_with = self._asked_with
         self._writer.write(exchange, note)
 

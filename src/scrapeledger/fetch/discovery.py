@@ -78,6 +78,8 @@ class Leads(msgspec.Struct, omit_defaults=True):
     """Why the page failed, or why not all that it leads to is known."""
     menu_only: bool = False
     """It is meant to give links to item pages, and gave none."""
+    led_back: bool = False
+    """It redirects to another list page, which the crawl has read."""
 
 
 class Discovery:
@@ -189,8 +191,9 @@ class Discovery:
         requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
         # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
         gave_links = bool(lists or items) or self._links.finds_empty_list(page)
-        problem = self._led_back(request, page) or self._moved_away(page, list_links + item_links)
+        problem = self._moved_away(page, list_links + item_links)
         leads = Leads(requests, gave_links=gave_links, list_url=page.url, problem=problem)
+        leads.led_back = self._led_back(request, page)
         leads.menu_only = request.role is Role.LINKS and not items and not self._links.finds_empty_list(page)
         entries = items if self._plan.settings.links else keys
         if self._pager and request.count:
@@ -239,11 +242,9 @@ class Discovery:
         else:
             leads.requests = [replace(each, trail=trail) for each in onward] + items
 
-    def _led_back(self, request: Request, page: Page) -> str | None:
-        """The problem, if the page redirects to an earlier one that is not just another name for it."""
-        if page.url in self._lists_read and _place_in_list(page.url) != _place_in_list(request.url):
-            return f"it redirects to {page.url}, an earlier list page. If it always does, add it to fetch.deny"
-        return None
+    def _led_back(self, request: Request, page: Page) -> bool:
+        """Whether the page redirects to an earlier one that is not just another name for it."""
+        return page.url in self._lists_read and _place_in_list(page.url) != _place_in_list(request.url)
 
     def _moved_away(self, page: Page, links: list[str]) -> str | None:
         """A link to a third host leaves the site. One to the page's own host is more of the list."""

@@ -79,7 +79,9 @@ def _copy(db: Connection, timeline: Timeline, folder: Path) -> TimelineCopy:
 
 
 def _difference(db: Connection, what: str, replayed: str, stored: Path) -> str | None:
-    columns = commas(name(each) for each in column(db, f"DESCRIBE {replayed}") if each not in _DEPENDS_ON_INGEST)
+    # A store that has not been upgraded lacks the newest columns.
+    compared = set(column(db, f"DESCRIBE FROM {parquet(stored)}")).difference(_DEPENDS_ON_INGEST)
+    columns = commas(name(each) for each in column(db, f"DESCRIBE {replayed}") if each in compared)
     items, example = row(
         db,
         f"""SELECT count(DISTINCT source_id), min(source_id) FROM (

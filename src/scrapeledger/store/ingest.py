@@ -35,6 +35,7 @@ from scrapeledger.store.ingested import (
     Standing,
     forget_batches,
     future_runs,
+    held_by_bare_pages,
     ingested_batches,
     save_batches,
 )
@@ -234,6 +235,11 @@ class _TimelineIntake:
             for finding in _held_by_guards(self.workspace, entry):
                 if entry.standing == "counted" and finding.problem not in said:
                     self.reporter.warn(finding)
+        # A bare page holds its items in run after run, and only the newest of those is news.
+        holding = [entry for entry in changed if entry.standing == "counted" and entry.bare_pages]
+        if holding:
+            newest = max(holding, key=lambda entry: run_order(entry.batch))
+            self.reporter.warn(held_by_bare_pages(self.workspace, newest.batch, newest.bare_pages))
         conflicts = sum(entry.outcome.conflicts for entry in arrived if entry.outcome)
         if conflicts:
             self.reporter.note(
@@ -309,9 +315,10 @@ def _held_by_guards(workspace: Layout, entry: IngestedBatch) -> Iterator[Finding
     for field, items in entry.outcome.held_fields.items():
         problem = f"{tripped}: {field} turned to null in {counted(items, 'item')}, so the stored values are kept."
         yield Finding("held field", problem, remedy, field=field, source=source)
-    if entry.outcome.held_misses:
+    missed_at_once = entry.outcome.held_misses - sum(entry.outcome.bare_pages.values())
+    if missed_at_once:
         problem = (
-            f"{tripped}: {counted(entry.outcome.held_misses, 'item')} went missing at once, over half of those "
+            f"{tripped}: {counted(missed_at_once, 'item')} went missing at once, over half of those "
             f"listed, so delisting them will take {EXTRA_GRACE.days} days more."
         )
         yield Finding("held misses", problem, remedy, source=source)

@@ -9,11 +9,12 @@ import msgspec
 import pyarrow as pa
 
 from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.files import run_order
+from scrapeledger.batch.files import accept_command, run_order
 from scrapeledger.batch.info import Batch, BatchInfo
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
 from scrapeledger.sql import Connection, one_of
+from scrapeledger.store.apply.guards import EXTRA_GRACE
 from scrapeledger.workspace.layout import Layout
 
 _CLOCKS_MAY_DIFFER = timedelta(minutes=10)
@@ -32,6 +33,11 @@ class IngestedBatch:
     standing: Standing = "counted"
     outcome: Outcome | None = None
     voided_at: datetime | None = None
+
+    @property
+    def bare_pages(self) -> dict[str, int]:
+        """The bare pages for which its run held misses, each with the number of items."""
+        return self.outcome.bare_pages if self.outcome else {}
 
 
 def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
@@ -115,4 +121,23 @@ def future_runs(known: Iterable[IngestedBatch], now: datetime) -> Iterator[Findi
         f"If that clock was wrong, run `scrape-cli void {source} --since {run_order(first):%Y-%m-%dT%H:%M:%SZ}`. "
         "If this machine's is, set it right.",
         source=source,
+    )
+
+
+def held_by_bare_pages(workspace: Layout, batch: Batch, bare_pages: dict[str, int]) -> Finding:
+    """The finding for a run whose bare pages held misses, as `ingest` and `status` both give it."""
+    pages = next(iter(bare_pages))
+    if len(bare_pages) > 1:
+        pages += f" and {counted(len(bare_pages) - 1, 'other list page')}"
+    items = counted(sum(bare_pages.values()), "missing item")
+    lapse = f"Otherwise delisting follows {EXTRA_GRACE.days} days after the grace."
+    if not batch.info.counts.items:
+        lapse = "Waiting delists nothing while no page gives an item: if the site was redesigned, mend the rules."
+    return Finding(
+        "held misses",
+        f"In the run of {show_time(run_order(batch))}, {pages} gave no item or redirected away, "
+        f"so the delisting of {items} is held.",
+        "If the list is really empty, add an `empty` rule to [extract] that matches the page, "
+        f"or run {accept_command(workspace, batch)}. {lapse}",
+        source=batch.info.source,
     )

@@ -18,6 +18,7 @@ _ITEM_COLUMNS = {
     "delisted_at": "TIMESTAMPTZ",
     "url": "VARCHAR",
     "requested_url": "VARCHAR",  # Null unless it was redirected.
+    "_linked_from": "VARCHAR",  # The list page or sitemap that led to its page.
     "_capture_uuid": "UUID",
     "_capture_name": "VARCHAR",
     "_batch": "BIGINT",
@@ -25,6 +26,8 @@ _ITEM_COLUMNS = {
     "_version_since": "TIMESTAMPTZ",  # Null if no other version has seen it.
     "_missing_since": "TIMESTAMPTZ",  # The first miss since it was seen.
     "_miss_held": "BOOLEAN",  # The guard doubted that miss.
+    "_miss_basis": "VARCHAR",  # 'bare' if only bare pages gave its misses; 'sure' once gone or accepted; else null.
+    "_miss_unasked": "BOOLEAN",  # True if at each miss, the settings had stopped asking for it.
     "_digest": "UBIGINT",  # Of the last observation: an equal one only moves the stamps.
     "_learned": "BIGINT",  # The commit that first had the item.
 }

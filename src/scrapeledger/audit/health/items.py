@@ -7,6 +7,7 @@ from scrapeledger.audit.health.runs import PastRun, deploy_between, recent, sinc
 from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
+from scrapeledger.store.ingested import held_by_bare_pages
 from scrapeledger.store.read.timelines import EXTRA_GRACE, GUARD_MINIMUM, TimelineReader
 from scrapeledger.workspace.layout import Layout
 
@@ -48,6 +49,9 @@ class ItemRules:
                 )
 
     def _held_misses(self) -> Iterator[Finding]:
+        last = self.runs[-1]
+        if last.bare_pages:
+            yield held_by_bare_pages(self.workspace, last.batch, last.bare_pages)
         held = self.timeline.held_misses()
         for run in self.runs:
             missing = held.pop(run.ended_at, 0)

@@ -29,6 +29,7 @@ class PastRun:
     ended_at: datetime
     new_items: int
     held_fields: dict[str, int]
+    bare_pages: dict[str, int]
 
     @property
     def rows(self) -> int:
@@ -48,7 +49,7 @@ def past_runs(known: list[IngestedBatch]) -> list[PastRun]:
         if entry.standing == "counted" and run.origin != "import" and run.started_at and run.ended_at:
             new_items = entry.outcome.new_items if entry.outcome else 0
             held_fields = entry.outcome.held_fields if entry.outcome else {}
-            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, held_fields))
+            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, held_fields, entry.bare_pages))
     return sorted(runs, key=lambda run: (run.started_at, run.batch.run.id))
 
 

@@ -10,5 +10,6 @@ duplicates    rows of one run that share a key
 guards        the three tests that hold back what looks like breakage
 observe       one observation of each item
 field_rules   what an observation does to one field
+bare_pages    which misses a run's bare pages put in doubt
 delisting     misses, and the delisting that they lead to
 """

@@ -1,16 +1,21 @@
 """Misses, and the delisting that they lead to.
 
-A run misses an item if the item's page is gone, or if the run is complete and lacks the item with no failure to
-explain that. The first miss starts the grace. A miss after the grace delists the item; any observation ends both.
+A run misses an item if the item's page is gone, or if the run lacks it with no failure to explain that, and either is
+complete or found the item's list page bare. The first miss starts the grace. A miss after the grace delists the item;
+any observation ends both.
 """
 
+import re
 from datetime import timedelta
 
 from scrapeledger.batch.columns import FAILED, GONE
+from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, rows_of
-from scrapeledger.sql import count, literal
+from scrapeledger.sql import count, literal, one_of, row
+from scrapeledger.store.apply.bare_pages import LIST_PAGE, doubt_misses, find_own_items
 from scrapeledger.store.apply.guards import EXTRA_GRACE, doubts_misses
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps
+from scrapeledger.store.plan import Plan
 from scrapeledger.store.tables import Kind, WorkTables
 
 
@@ -19,21 +24,30 @@ def count_present(work: WorkTables) -> int:
     return count(work.db, f"SELECT count(*) FROM {work.items} WHERE delisted_at IS NULL AND _missing_since IS NULL")
 
 
-def apply_misses(work: WorkTables, run: OpenRun) -> None:
+def apply_misses(work: WorkTables, plan: Plan, run: OpenRun) -> None:
     """Record the run's misses, and delist what is overdue. All of its observations must be in."""
     batch = run.batch
-    has_evidence = batch.run.complete or batch.info.counts.gone
+    has_evidence = batch.run.complete or batch.info.counts.gone or _heeds_bare_pages(batch)
     if not has_evidence or not _find_missed(work, run):
         return
-    newly_missed = count(work.db, "SELECT count(*) FROM missed WHERE _missing_since IS NULL")
-    held = doubts_misses(batch, newly_missed, run.present_before)
-    if held:
-        run.outcome.held_misses = newly_missed
-    _start_grace(work, run, held=held)
-    run.outcome.delisted = _find_overdue(work, run, held=held)
+    if _heeds_bare_pages(batch):
+        doubt_misses(work.db, batch)
+    _mark_unasked(work, plan, batch)
+    newly_missed, behind_bare_pages = row(
+        work.db, "SELECT count(*), count(bare_page) FROM missed WHERE _missing_since IS NULL"
+    )
+    held = doubts_misses(batch, newly_missed - behind_bare_pages, run.present_before - behind_bare_pages)
+    _record_misses(work, batch, held=held)
+    run.outcome.delisted = _find_overdue(work, run)
+    _count_held(work, run, held=held)
     if run.outcome.delisted:
         run.outcome.changes += run.outcome.delisted
         _delist(work, run)
+
+
+def _heeds_bare_pages(batch: Batch) -> bool:
+    """Only a run that was meant to cover the whole source says anything of what it lacks."""
+    return bool(batch.info.counts.bare and (batch.run.complete or batch.run.problem))
 
 
 def _find_missed(work: WorkTables, run: OpenRun) -> int:
@@ -43,6 +57,12 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
     if not count(work.db, f"SELECT count(*) {unseen}"):
         return 0
     rows = rows_of(batch)
+    looked_for = str(batch.run.complete)
+    bare_pages = "SELECT NULL::VARCHAR WHERE false"
+    if _heeds_bare_pages(batch):
+        find_own_items(work.db, batch, unseen)
+        looked_for += " OR item.id IN (SELECT id FROM stranded)"
+        bare_pages = "SELECT page FROM bare"
     return count(
         work.db,
         f"""
@@ -54,41 +74,107 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
         ), failed AS MATERIALIZED (
             SELECT source_id, url, requested_url, capture_id FROM {rows} WHERE outcome = {literal(FAILED)}
         ), failed_pages AS (
-            -- A page that gave items did not fail, although one of its rows may have.
+            -- A page that gave items did not fail, although one of its rows may have. A bare one has its own rule.
             SELECT unnest([url, requested_url]) AS page FROM failed
             ANTI JOIN (SELECT capture_id FROM {items_of(batch)}) USING (capture_id)
+            WHERE requested_url NOT IN ({bare_pages})
         )
-        SELECT item.id, item.source_id, item.url, item.last_seen, _version, _missing_since, _miss_held,
+        SELECT item.id, item.source_id, item.url, item.requested_url, item.last_seen, _batch, _version,
+            _missing_since, _miss_held, coalesce(_miss_basis, 'plain') AS _miss_basis, _miss_unasked,
+            {LIST_PAGE} AS list_page, NULL::VARCHAR AS bare_page, false AS unasked,
             coalesce(by_url.capture_id, by_request.capture_id) AS gone_in
         FROM ({unseen}) item
         LEFT JOIN gone by_url ON by_url.page = item.url
         LEFT JOIN gone by_request ON by_request.page = item.requested_url
-        WHERE by_url.page IS NOT NULL OR by_request.page IS NOT NULL OR ({batch.run.complete}
+        WHERE by_url.page IS NOT NULL OR by_request.page IS NOT NULL OR (({looked_for})
             AND NOT EXISTS (FROM failed WHERE failed.source_id = item.source_id)
             AND NOT EXISTS (FROM failed_pages WHERE page = item.url)
             AND NOT EXISTS (FROM failed_pages WHERE page = item.requested_url))""",
     )
 
 
-def _start_grace(work: WorkTables, run: OpenRun, *, held: bool) -> None:
-    """Without its digest, the item's next observation goes through the field rules, which end the grace."""
+def _mark_unasked(work: WorkTables, plan: Plan, batch: Batch) -> None:
+    """Set `unasked` in `missed` where the scope is not the one that last saw the item, and no page speaks of it."""
+    run = batch.run
+    others = [choice.counted.info.id for choice in plan.choices if choice.counted.run.scope not in (None, run.scope)]
+    if run.scope is None or not others:
+        return
+    in_question = f"gone_in IS NULL AND {one_of('_batch', others)}"
+    pages = work.db.execute(f"SELECT id, url, coalesce(requested_url, url) FROM missed WHERE {in_question}").fetchall()
+    if not pages:
+        return
+    left_out = [item_id for item_id, *addresses in pages if _leaves_out(batch, addresses)]
     work.db.execute(
-        f"""UPDATE {work.items}
-            SET _missing_since = {literal(run.batch.run.ended_at)}, _miss_held = {held}, _digest = NULL
-            WHERE id IN (SELECT id FROM missed WHERE _missing_since IS NULL)"""
+        f"""UPDATE missed SET unasked = true
+            WHERE {in_question} AND (id IN (SELECT unnest($left_out::BIGINT[])) OR NOT EXISTS (
+                FROM (SELECT unnest([url, requested_url, linked_from]) AS page FROM {rows_of(batch)}
+                      UNION SELECT unnest($empty::VARCHAR[]))
+                WHERE page IN (missed.list_page, missed.requested_url)))""",
+        {"left_out": left_out, "empty": list(run.empty_lists)},
     )
 
 
-def _find_overdue(work: WorkTables, run: OpenRun, *, held: bool) -> int:
-    """Fill the table `overdue` with the missed items whose grace is over."""
+def _leaves_out(batch: Batch, addresses: list[str]) -> bool:
+    """Whether `deny` or `match` kept the page out of the run, though its list may still link to it."""
+    if any(re.search(pattern, url) for pattern in batch.run.deny for url in addresses):
+        return True
+    return not any(re.search(batch.run.match or "", url) for url in addresses)
+
+
+def _record_misses(work: WorkTables, batch: Batch, *, held: bool) -> None:
+    """Fill the table `missing` with each missed item's new state, and store that."""
+    ended_at = literal(batch.run.ended_at)
+    page_is_gone = f"gone_in IS NOT NULL AND {batch.info.format > 1}"
+    work.db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE missing AS
+            SELECT *, _missing_since IS NULL AS is_first,
+                bare_page IS NOT NULL AND NOT {batch.accepted} AS doubted,
+                -- A miss that only a bare page gave was no evidence, so the first true one starts the grace anew.
+                CASE WHEN is_first OR (_miss_basis = 'bare' AND bare_page IS NULL) THEN {ended_at}
+                    ELSE _missing_since END AS since,
+                coalesce(_miss_held, {held} AND bare_page IS NULL) AS held,
+                CASE WHEN ({page_is_gone}) OR (bare_page IS NOT NULL AND {batch.accepted}) THEN 'sure'
+                    WHEN doubted AND is_first THEN 'bare'
+                    WHEN doubted OR _miss_basis = 'sure' THEN _miss_basis
+                    ELSE 'plain' END AS basis,
+                unasked AND (is_first OR coalesce(_miss_unasked, false)) AS all_unasked
+            FROM missed"""
+    )
+    # Without its digest, the item's next observation goes through the field rules, which end the grace.
+    work.db.execute(
+        f"""UPDATE {work.items} item
+            SET _missing_since = since, _miss_held = held, _miss_basis = nullif(basis, 'plain'),
+                _miss_unasked = nullif(all_unasked, false), _digest = NULL
+            FROM (SELECT id, since, held, basis, all_unasked FROM missing
+                  WHERE is_first OR basis <> _miss_basis OR all_unasked <> _miss_unasked) new
+            WHERE new.id = item.id"""
+    )
+
+
+def _find_overdue(work: WorkTables, run: OpenRun) -> int:
+    """Fill the table `overdue` with the missed items whose grace is over.
+
+    Bare pages and no item anywhere are a redesign or an outage, however long they last.
+    """
     grace = timedelta(days=run.batch.info.delist_after_days)
     return count(
         work.db,
-        f"""CREATE OR REPLACE TEMP TABLE overdue AS FROM missed
-            WHERE coalesce(_missing_since, {literal(run.batch.run.ended_at)})
-                <= CASE WHEN coalesce(_miss_held, {held}) THEN $held_before ELSE $before END""",
+        f"""CREATE OR REPLACE TEMP TABLE overdue AS FROM missing
+            WHERE since <= CASE WHEN held OR doubted THEN $held_before ELSE $before END
+                AND (NOT doubted OR {run.batch.info.counts.items > 0})""",
         {"before": run.planned.end[0] - grace, "held_before": run.planned.end[0] - grace - EXTRA_GRACE},
     )
+
+
+def _count_held(work: WorkTables, run: OpenRun, *, held: bool) -> None:
+    by_page = work.db.execute(
+        """SELECT bare_page, count(*) FROM missing ANTI JOIN overdue USING (id) WHERE doubted
+           GROUP BY 1 ORDER BY 2 DESC, 1"""
+    ).fetchall()
+    run.outcome.bare_pages = dict(by_page)
+    run.outcome.held_misses = sum(run.outcome.bare_pages.values())
+    if held:
+        run.outcome.held_misses += count(work.db, "SELECT count(*) FROM missing WHERE is_first AND held")
 
 
 def _delist(work: WorkTables, run: OpenRun) -> None:
@@ -99,8 +185,9 @@ def _delist(work: WorkTables, run: OpenRun) -> None:
         f"""INSERT INTO {work.events} BY NAME
             SELECT id AS item_id, source_id, 'listed' AS field, 'true' AS old_value, 'false' AS new_value,
                 {Kind.CHANGE} AS kind, 0 AS step,
-                CASE WHEN gone_in IS NOT NULL OR _version = {literal(run.batch.version)} THEN 'site' ELSE 'unknown' END
-                    AS cause,
+                CASE WHEN all_unasked THEN 'unasked'
+                    WHEN gone_in IS NOT NULL OR _version = {literal(run.batch.version)} THEN 'site'
+                    ELSE 'unknown' END AS cause,
                 {ended_at} AS changed_at, last_seen AS previous_seen_at, url, gone_in AS capture_id,
                 {event_stamps(run.batch)}
             FROM overdue"""

@@ -45,7 +45,8 @@ def _digest(run: OpenRun) -> str:
     """All that the field rules look at. It is only a shortcut: a digest that differs needlessly costs only time."""
     info = run.batch.info
     settings = literal(f"{run.batch.version} {info.fields_read} {sorted(run.outcome.held_fields)}")
-    return f"hash({commas([settings, 'url', 'requested_url', 'map_keys(errors)', *map(name, info.fields_read)])})"
+    pages = "url, requested_url, _linked_from"
+    return f"hash({commas([settings, pages, 'map_keys(errors)', *map(name, info.fields_read)])})"
 
 
 def _rules(work: WorkTables, run: OpenRun, *, across_versions: bool = False) -> list[FieldUpdate]:
@@ -60,7 +61,7 @@ def _add_new_items(work: WorkTables, run: OpenRun, rows: str) -> None:
             SELECT {work.last_item_id} + row_number() OVER () AS id, source_id,
                 fetched_at AS first_seen, fetched_at AS last_seen, url, requested_url, {capture_columns("capture_id")},
                 {run.batch.info.id} AS _batch, {literal(run.batch.version)} AS _version,
-                _digest, {work.commit} AS _learned {fields}
+                _linked_from, _digest, {work.commit} AS _learned {fields}
             FROM {rows} seen""",
     )
     work.last_item_id += added
@@ -85,7 +86,8 @@ def _judge_known_items(work: WorkTables, plan: Plan, run: OpenRun) -> int:
         f"""
         CREATE OR REPLACE TEMP TABLE judged AS
         WITH gathered AS (
-            SELECT _item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url, seen._digest AS _digest),
+            SELECT _item.* REPLACE (seen.url AS url, seen.requested_url AS requested_url,
+                    seen._linked_from AS _linked_from, seen._digest AS _digest),
                 _item AS _old, seen.fetched_at, seen.capture_id {layer([each.gather() for each in rules])}
             FROM {work.items} _item JOIN moved seen USING (source_id) {joins}
         ), aligned AS (SELECT * {layer([each.align() for each in rules])} FROM gathered
@@ -94,6 +96,7 @@ def _judge_known_items(work: WorkTables, plan: Plan, run: OpenRun) -> int:
             capture_id, {capture_columns("capture_id")}, {run.batch.info.id} AS _batch, {version} AS _version,
             CASE WHEN _version = {version} THEN _version_since ELSE fetched_at END AS _version_since,
             NULL::TIMESTAMPTZ AS delisted_at, NULL::TIMESTAMPTZ AS _missing_since, NULL::BOOLEAN AS _miss_held,
+            NULL::VARCHAR AS _miss_basis, NULL::BOOLEAN AS _miss_unasked, _linked_from,
             _digest, _learned, _old {layer([each.new_state() for each in rules])},
             CASE WHEN {" OR ".join(f"({found.condition})" for found in events)}
                 THEN [{commas(f"CASE WHEN {found.condition} THEN {found.record} END" for found in events)}]

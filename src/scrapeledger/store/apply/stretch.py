@@ -28,7 +28,7 @@ def apply_stretch(work: WorkTables, plan: Plan, stretch: Stretch) -> dict[int, O
             _observe_between(work, plan, under_way, since, moment)
             since = moment
         if is_end:
-            apply_misses(work, under_way.pop(number))
+            apply_misses(work, plan, under_way.pop(number))
         else:
             _begin(work, runs[number], number)
             under_way[number] = runs[number]

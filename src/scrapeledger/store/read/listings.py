@@ -108,7 +108,9 @@ class _Lister:
         return self._events(f"FROM {self.changes} WHERE percent > 0", "percent DESC")
 
     def delisted(self) -> Listing:
-        return self._items(f"delisted_at >= {self.since}", "delisted_at")
+        """Not those that the user stopped asking for."""
+        unasked = f"SELECT (item_id, changed_at) FROM {self.changes} WHERE cause = 'unasked'"
+        return self._items(f"delisted_at >= {self.since} AND (id, delisted_at) NOT IN ({unasked})", "delisted_at")
 
     def new(self, first_looks: dict[str, datetime]) -> Listing:
         after = (f"(source = {literal(source)} AND first_seen > {literal(end)})" for source, end in first_looks.items())

@@ -1,0 +1,55 @@
+"""List pages that give nothing of their own: only a menu, or the page that they redirect up to."""
+
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+from scrapeledger.archive.model import Capture, Role
+from scrapeledger.batch.columns import BARE, ITEM, MOVED
+from scrapeledger.extract.rows import PageReading, Row
+from scrapeledger.extract.verdicts import PageJudge
+from scrapeledger.page.page import Page
+
+_HOME = re.compile(r"(/[a-z]{2}([-_][a-z]{2})?)?(/home)?", re.IGNORECASE)
+_INDEX = re.compile(r"/((index|default)\.\w+)?$", re.IGNORECASE)
+
+
+def add_bare_row(reading: PageReading, capture: Capture, role: Role, page: Page, judge: PageJudge) -> None:
+    """Mark a bare page. It keeps its other rows, since a page that always redirects may hold the whole list."""
+    if role not in (Role.LIST, Role.LINKS) or capture.route.recheck or capture.ends_count:
+        return
+    if reading.failure and not reading.bare:
+        return
+    if leads_back(capture):
+        reason = f"it redirects to {capture.url}"
+    elif reading.bare or capture.route.menu_only:
+        reason = "it gave no item"
+    else:
+        return
+    if any(row.outcome == ITEM for row in reading.rows) or not judge.says_empty(page):
+        reading.rows.append(Row().reject(reason, BARE))
+
+
+def is_empty_list(reading: PageReading, capture: Capture, role: Role) -> bool:
+    """Whether the page is a list that says that it is empty. Its reading has been through `add_bare_row`."""
+    if reading.failure or capture.route.recheck or any(row.outcome != MOVED for row in reading.rows):
+        return False
+    return role is Role.LIST or (role is Role.LINKS and capture.route.menu_only)
+
+
+def leads_back(capture: Capture) -> bool:
+    """Whether it redirected to a home page, to a page above it, or to a list page that the crawl had read."""
+    if capture.requested_url == capture.url:
+        return False
+    if capture.route.led_back:
+        return True
+    try:
+        asked, landed = urlsplit(capture.requested_url), urlsplit(capture.url)
+    except ValueError:
+        return False
+    asked_path, landed_path = _INDEX.sub("", asked.path), _INDEX.sub("", landed.path)
+    asked_query, landed_query = set(parse_qsl(asked.query)), set(parse_qsl(landed.query))
+    if asked_path == landed_path:
+        return landed_query < asked_query
+    if _HOME.fullmatch(landed_path):
+        return not _HOME.fullmatch(asked_path)
+    return asked_path.startswith(f"{landed_path}/") and landed_query <= asked_query

@@ -1,0 +1,87 @@
+"""Which misses a run's bare pages put in doubt.
+
+A page that is bare every day, such as a menu, has no items to doubt. An item's **list page** is the one whose link led
+to it, or else its own page.
+"""
+
+from scrapeledger.batch.columns import BARE
+from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import items_of, linked_from, rows_of
+from scrapeledger.sql import Connection, literal
+
+LIST_PAGE = "coalesce(_linked_from, url)"
+"""SQL for an item's list page."""
+
+_PAGING = r"(?i)[?&](\w*page[^=&]*|p|pg|offset|start|from|skip|cursor|after)=[^&]*"
+_LAST_PART = r"(?i)/(page[/_-]?|p|index)?\d*(\.html?|\.php)?/?($|\?)"
+_PAGE_NUMBER = r"(?i)[?&/](?:page|paged|p|pg|offset|start)[=/_-]?(\d{1,9})\b"
+
+
+def landed_linked_from(batch: Batch) -> str:
+    """SQL for the column `linked_from`. The links of a bare page that redirects are those of the page it led to."""
+    if not batch.info.counts.bare:
+        return linked_from(batch)
+    landings = f"""SELECT map(list(requested_url), list(url)) FROM (
+        SELECT requested_url, min(url) AS url FROM {_bare_rows(batch)} WHERE url <> requested_url GROUP BY 1)"""
+    return f"coalesce(({landings})[linked_from], linked_from)"
+
+
+def find_own_items(db: Connection, batch: Batch, unseen: str) -> None:
+    """Fill the table `stranded` with the `id` of each item in `unseen` whose list page is bare, and that `page`."""
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE bare AS SELECT DISTINCT requested_url AS page, url FROM {_bare_rows(batch)};
+            CREATE OR REPLACE TEMP TABLE giving AS
+            SELECT DISTINCT coalesce({landed_linked_from(batch)}, url) AS page FROM {items_of(batch)};
+            CREATE OR REPLACE TEMP TABLE stranded AS
+            SELECT id, min(bare.page) AS page
+            FROM (SELECT id, unnest([{LIST_PAGE}, requested_url]) AS address FROM ({unseen})
+                  WHERE {LIST_PAGE} NOT IN (FROM giving))
+            JOIN (SELECT page, unnest([page, url]) AS address FROM bare) bare USING (address)
+            GROUP BY id"""
+    )
+
+
+def doubt_misses(db: Connection, batch: Batch) -> None:
+    """Set `bare_page` in the table `missed`, wherever a bare page may hide the item. It follows `find_own_items`.
+
+    Items shift between the pages of a list, so a page that should have given some casts doubt on its whole list.
+    """
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE doubted_lists AS
+            SELECT list, min(page) AS page FROM (
+                SELECT page, unnest([{_list_of("page")}, {_list_of("url")}]) AS list FROM bare
+                WHERE page IN (SELECT page FROM stranded JOIN missed USING (id) WHERE _miss_basis <> 'sure')
+                UNION ALL
+                -- A gap: all of its own items may have shifted on to later pages.
+                SELECT bare.page, list
+                FROM (SELECT page, {_list_of("page")} AS list FROM bare WHERE url NOT IN (FROM giving)) bare
+                JOIN (SELECT {_list_of("page")} AS list, max({_number_of("page")}) AS last FROM giving GROUP BY 1)
+                    USING (list)
+                WHERE {_number_of("bare.page")} < last
+            ) GROUP BY list"""
+    )
+    own = "(SELECT page FROM stranded WHERE id = missed.id)"
+    of_its_list = f"(SELECT page FROM doubted_lists WHERE list = {_list_of('missed.list_page')})"
+    # With no item anywhere, the bare page may be the only way to all the others.
+    any_page = "NULL" if batch.info.counts.items else "(SELECT min(page) FROM bare)"
+    db.execute(
+        f"""UPDATE missed SET bare_page = coalesce({own}, {of_its_list}, {any_page})
+            WHERE gone_in IS NULL AND _miss_basis <> 'sure' AND NOT list_contains($empty::VARCHAR[], list_page)""",
+        {"empty": list(batch.run.empty_lists)},
+    )
+
+
+def _bare_rows(batch: Batch) -> str:
+    return f"(FROM {rows_of(batch)} WHERE outcome = {literal(BARE)})"
+
+
+def _list_of(url: str) -> str:
+    """Equal for the pages of one list, such as `/pans`, `/pans?page=2`, `/pans/2` and `/pans/page-2.html`."""
+    for pattern in (_PAGING, _LAST_PART, "[/?&]"):
+        url = f"regexp_replace({url}, {literal(pattern)}, '', 'g')"
+    return url
+
+
+def _number_of(url: str) -> str:
+    """Null unless the URL says that it is a page's number: in `/category/2`, it may be the category's."""
+    return f"TRY_CAST(regexp_extract({url}, {literal(_PAGE_NUMBER)}, 1) AS BIGINT)"
