@@ -119,6 +119,7 @@ class RunParser:
             batch = publish_with_readings(self.stored, draft, self._extractor, self.executor)
 
         self.stored.batches.append(batch)
+        counts.totals.clear()
         self._counts.append(counts)
         self._warn(batch.run, counts, damage)
         return batch
@@ -240,7 +241,7 @@ def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None
         return f"{counted(counts.failed_list_count, 'list page')} failed: {counts.failed_lists[0]}"
     if not counts.pages:
         return "it holds no page to read"
-    return None
+    return counts.totals.shortfall()
 
 
 def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:

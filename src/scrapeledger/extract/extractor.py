@@ -10,6 +10,7 @@ from scrapeledger.archive.model import Role
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.config.source import Source
+from scrapeledger.extract.claims import ClaimReader
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.rows import PageReading
 from scrapeledger.extract.verdicts import PageJudge
@@ -83,6 +84,7 @@ def load_extractor(workspace: Layout, source: Source) -> Extractor:
         code = collect_code(workspace, source, source.extract.python)
     # This finds the mistakes, and the files that a Python extractor reads, so it comes before the version.
     judge = PageJudge(source, code)
+    ClaimReader(source)
     libraries = libraries_for(source, code)
     commit = git_commit(workspace.root, _own_files(source, code))
     return Extractor(source, code, libraries, version_of(source, code, libraries), commit, judge)

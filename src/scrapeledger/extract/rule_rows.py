@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -72,6 +73,14 @@ class ItemFinder:
             raise trouble
         return []
 
+    def outer_keys(self, page: Page) -> list[str]:
+        """The content of each outermost item, by which it is known on another page."""
+        for level in self._levels:
+            with suppress(ValueError):
+                if level.find(Place(page)):
+                    return level.own_keys(Place(page))
+        return []
+
     def list_is_empty(self, page: Page) -> bool:
         """Whether a JSON list is there and empty. An absent list may be an error message."""
         return any(level.list_is_empty(Place(page)) for level in self._levels)
@@ -99,6 +108,11 @@ class _Level:
             return self._matcher.finds_empty_list(outer)
         except ValueError:
             return False
+
+    def own_keys(self, outer: Place) -> list[str]:
+        if self._gives_elements:
+            return [markup.folded_text(place.node, mark_raised=False) for place in self._own(outer)]
+        return [repr(place.data) for place in self._own(outer)]
 
     def _own(self, outer: Place) -> list[Place]:
         page = outer.page

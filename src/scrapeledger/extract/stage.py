@@ -24,6 +24,7 @@ from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import storable
 from scrapeledger.extract.task import ParseJob, TaskResult, read_captures, stamped
+from scrapeledger.extract.totals import Totals
 from scrapeledger.workers.pool import WorkerDiedError, usable_cores
 from scrapeledger.workspace.layout import Layout
 
@@ -63,6 +64,7 @@ class ParseCounts:
     """A URL for each reason."""
     damage: list[str] = field(default_factory=list)
     """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
+    totals: Totals = field(default_factory=Totals, compare=False)
     empty_lists: set[str] = field(default_factory=set)
     """The addresses of the list pages that say that they are empty."""
 
@@ -204,12 +206,14 @@ class _Tasks:
     def _take_oldest(self) -> Iterator[pa.Table]:
         captures, future = self._in_flight.popleft()
         try:
-            table, failures, damage, empty_lists = future.result()
+            table, failures, damage, claims, empty_lists = future.result()
         except WorkerDiedError as death:
             self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
             self._counts.stopped_pages += 1
             return
         self._counts.damage += damage
+        for claim in claims:
+            self._counts.totals.add(claim)
         self._counts.empty_lists.update(empty_lists)
         for capture, failure in zip(captures, failures, strict=False):
             self._counts.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)

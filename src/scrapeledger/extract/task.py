@@ -21,6 +21,7 @@ from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
 from scrapeledger.extract.bare import add_bare_row, is_empty_list, leads_back
+from scrapeledger.extract.claims import Claim, ClaimReader
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page, storable
 from scrapeledger.extract.version import libraries_for
@@ -63,6 +64,7 @@ class TaskResult(NamedTuple):
     """For each capture that was read, why its page failed. After large feeds, the task leaves the rest unread."""
     damage: list[str]
     """A line for each capture whose record is damaged."""
+    claims: list[Claim]
     empty_lists: list[str]
     """The addresses of the list pages that say that they are empty."""
 
@@ -87,10 +89,11 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
     failures = []
     damage: list[str] = []
     empty_lists: list[str] = []
+    claims: list[Claim] = []
     row_count = 0
     for capture in captures:
         begin_step()
-        reading, digest = reader.read(capture, damage)
+        reading, digest = reader.read(capture, damage, claims)
         failures.append(reading.failure)
         if reading.rows:
             pages.append(_PageRows(capture, digest, reading.rows))
@@ -101,7 +104,7 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
             break
     # A reader written in C opens its file unseen, and at any time.
     _check_inputs(job.extractor)
-    return TaskResult(_rows_table(job, pages), failures, damage, empty_lists)
+    return TaskResult(_rows_table(job, pages), failures, damage, claims, empty_lists)
 
 
 def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
@@ -133,6 +136,7 @@ class _JobReader:
         _check_inputs(job.extractor)
         self._job = job
         self._judge = job.extractor.judge
+        self._claims = ClaimReader(job.extractor.source)
         self._limits = job.extractor.source.limits
         self._open_files = ExitStack()
         archives = CaptureReader(job.workspace, max_body_bytes=self._limits.body_bytes)
@@ -149,7 +153,7 @@ class _JobReader:
             cls._local.reader = reader
         return reader
 
-    def read(self, capture: Capture, damage: list[str]) -> tuple[PageReading, bytes | None]:
+    def read(self, capture: Capture, damage: list[str], claims: list[Claim]) -> tuple[PageReading, bytes | None]:
         """The reading, and its input digest if it may stand for the same page in a later run."""
         role = self._job.extractor.role_of(capture.role)
         if capture.failure or capture.status is None:
@@ -166,6 +170,14 @@ class _JobReader:
                 page, role, gave_links=capture.gave_links, ends_count=capture.ends_count, route=capture.route
             )
             add_bare_row(reading, capture, role, page, self._judge)
+        if self._claims.applies_to(role) and not (reading.failure or capture.ends_count or capture.route.recheck):
+            with time_limit(self._limits.page_seconds):
+                claim = self._claims.read(page, role, reading.rows)
+            # A menu page may show the total of the lists below it.
+            if claim and (claim.entries or not capture.gave_links):
+                claims.append(claim)
+            # Rows do not hold the claim, so the page must be read again in the next run.
+            return reading, None
         if reading.failure or page.headers_were_read or page.time_was_read:
             return reading, None
         return reading, self._job.input_digest(capture)

@@ -71,7 +71,8 @@ class CrawlPlan:
         """A hash of all that says which pages are wanted. Pace, limits, order and the values of secrets are no part."""
         settings = self.settings
         lists = (self.urls, self.sitemaps, settings.hosts, settings.deny, settings.strip_params)
-        rules = (settings.follow, settings.links, settings.pages, self.body)
+        pages = settings.pages and msgspec.structs.replace(settings.pages, ends_with=None)
+        rules = (settings.follow, settings.links, pages, self.body)
         wanted = [[sorted(set(each)) for each in lists], rules]
         return hashlib.sha256(msgspec.json.encode(wanted, order="sorted")).hexdigest()[:16]
 

@@ -1,0 +1,120 @@
+"""What one list page says of its list's length, by `[extract] total`, and what it gives towards that."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from scrapeledger.archive.model import Role
+from scrapeledger.batch.columns import FAILED, ITEM
+from scrapeledger.config.source import FetchSettings, Source
+from scrapeledger.extract.rows import SOURCE_ID, Row
+from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder, check_finding_rule
+from scrapeledger.page.page import Page
+from scrapeledger.page.rules import LinkReader, Matcher, Place, flattened, keyed
+
+_NUMBER = r"\d{1,3}(?:[,.'’\s]\d{2})*(?:[,.'’\s]\d{3})+(?!\d)|\d+"
+_OF = r"(?:of|von|sur|van|de|di|av|af|z|из|/)"
+_ROUGHLY = r"(?:about|around|approx\w*\.?|ca\.|etwa|environ|~)"
+# What is no total: "1-20", "page 2 of 61", "20 per page", and the words that were searched for.
+_ASIDES = re.compile(
+    rf"(?:{_NUMBER})\s*(?:[-–—]|to|bis|à|a)\s*(?:{_NUMBER})|\b(?:page|seite|p[aá]gina)\s*\d+(?:\s*{_OF}\s*\d+)?"
+    r'|\d+\s*(?:per page|pages)|["“„«][^"“”»]*["“”»]',
+    re.I,
+)
+_TOTALS = [
+    re.compile(rf"(?<![^\W\d]){_OF}\s*(?:{_ROUGHLY}\s*)?({_NUMBER})", re.I),
+    re.compile(rf"({_NUMBER})\+?\s*(?:results?|items?|products?)\b", re.I),
+    re.compile(rf"^\D*({_NUMBER})\D*$"),
+]
+_IS_ROUGH = re.compile(rf"(?<!\w){_ROUGHLY}\s*\d", re.I)
+
+
+class Claim(NamedTuple):
+    """One page's part in its list."""
+
+    url: str
+    total: int | None
+    entries: list[str]
+    """A key for each of its rows, or its links to item pages."""
+    groups: list[str] | None = None
+    """With nested `items`, a key for each outermost one, since a total may count either."""
+    is_rough: bool = False
+    """The total is given as "about"."""
+
+
+class ClaimReader:
+    """The `total` rules, compiled. Making one raises UsageError for a mistake in them."""
+
+    def __init__(self, source: Source) -> None:
+        self._matchers = []
+        for key, rule in keyed("extract.total", source.extract.total):
+            check_finding_rule(source, key, rule)
+            self._matchers.append(Matcher(source, key, rule))
+        fetch = source.fetch or FetchSettings()
+        self._roles: set[Role] = set()
+        self._nested: ItemFinder | None = None
+        if not self._matchers:
+            return
+        self._links = LinkReader(source, "fetch.links", fetch.links)
+        self._roles = {Role.LIST, Role.LINKS}
+        if not fetch.links and not fetch.sitemaps:
+            self._roles.add(Role.ITEM)  # A Python extractor's feed has that role.
+        if any(rule.each for rule in source.extract.items):
+            self._nested = ItemFinder(source)
+
+    def applies_to(self, role: Role) -> bool:
+        return role in self._roles
+
+    def read(self, page: Page, role: Role, rows: list[Row]) -> Claim | None:
+        """The claim of a page that gave these rows. None for one of links in which `fetch.links` finds none."""
+        groups = None
+        if role is Role.LINKS:
+            entries = []
+            with suppress(ValueError):
+                entries = list({link.partition("#")[0] for link in self._links.read(page)})
+            if not entries:
+                return None
+        else:
+            entries = _numbered(_key(page, row) for row in rows if _is_entry(row))
+            if self._nested and entries:
+                groups = _numbered(self._nested.outer_keys(page))
+        for matcher in self._matchers:
+            with suppress(ValueError):
+                for value in flattened(matcher.values(Place(page))):
+                    total = read_total(value)
+                    if total is not None:
+                        return Claim(page.url, total, entries, groups, bool(_IS_ROUGH.search(str(value))))
+        return Claim(page.url, None, entries, groups)
+
+
+def read_total(value: object) -> int | None:
+    """The count in a JSON number, or in text such as "Showing 1-20 of 1,204 results". None if it is not clear."""
+    if isinstance(value, bool | dict):
+        return None
+    text = str(value).strip()
+    if re.fullmatch(r"-\d+", text):
+        return None
+    # A size such as "1.2k" is two numbers, and so not clear.
+    text = _ASIDES.sub(" ", re.sub(r"^(\d+)\.0$", r"\1", text))
+    for pattern in _TOTALS:
+        if match := pattern.search(text):
+            return int(re.sub(r"\D", "", match[1]))
+    return None
+
+
+def _is_entry(row: Row) -> bool:
+    """A row that failed was still on the list. A match of `items` with nothing in it, such as an advert, was not."""
+    return row.outcome in (ITEM, FAILED) and not (row.reason or "").startswith(NOTHING_MATCHED)
+
+
+def _key(page: Page, row: Row) -> str:
+    if SOURCE_ID in row.values:
+        return str(row.values[SOURCE_ID])
+    return f"{page.url} {row.values}"
+
+
+def _numbered(keys: Iterable[str]) -> list[str]:
+    """A list that has an item twice on one page counts it twice. On two pages it has shifted, and hides another."""
+    return [f"{number} {key}" for key, times in Counter(keys).items() for number in range(times)]
