@@ -17,7 +17,7 @@ from scrapeledger.config.schema import CURRENCY
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.json import read_json
 from scrapeledger.showing import show_time
-from scrapeledger.sql import Connection, literal
+from scrapeledger.sql import Connection, one_of
 from scrapeledger.store.ingested import IngestedBatch
 from scrapeledger.store.plan import choose, split_into_sightings
 from scrapeledger.store.read.item import Item
@@ -259,9 +259,9 @@ class _Sightings:
 
     def _read(self, batch: Batch) -> list[_Sighting]:
         """A crawl sees an item once, whatever its duplicates. Another tool's archive or a snapshot may see it again."""
+        keys = self._item.keys_in(batch.run.started_at or _END_OF_TIME, batch.run.ended_at or _END_OF_TIME)
         result = self._db.execute(
-            f"""FROM {items_of(batch)} WHERE source_id = {literal(self._item.source_id)}
-                ORDER BY fetched_at, url, position"""
+            f"FROM {items_of(batch)} WHERE {one_of('source_id', keys)} ORDER BY fetched_at, url, position"
         )
         columns = [column[0] for column in result.description]
         rows = [dict(zip(columns, values, strict=True)) for values in result.fetchall()]

@@ -147,7 +147,7 @@ def _follow_values(
     newest = tracer.newest()
     return Trace(
         source=source,
-        source_id=source_id,
+        source_id=item.source_id,
         schema=item.schema,
         at=at,
         known_at=known_at,

@@ -28,6 +28,7 @@ class Outcome(msgspec.Struct, kw_only=True):
     new_items: int = 0
     changes: int = 0
     delisted: int = 0
+    moves: int = 0
     conflicts: int = 0
     held_fields: dict[str, int] = {}
     held_misses: int = 0

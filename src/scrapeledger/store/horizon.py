@@ -108,7 +108,7 @@ def _readings_needed(work: WorkTables, plan: Plan) -> str | None:
         for batch in choice.batches
         if batch.version != choice.counted.version and batch is choice.reading_by(batch.version)
     ]
-    readings = readings_in(plan, (choice.counted for choice in choices), rivals, work.schema)
+    readings = readings_in(work, plan, (choice.counted for choice in choices), rivals)
     if not readings:
         return None
     return f"""SELECT reading.* FROM ({readings}) reading JOIN {work.items} item USING (source_id)

@@ -208,7 +208,8 @@ class _TimelineIntake:
             save_batches(self.db, self.workspace, changed)
             forget_batches(self.db, deleted)
         self.rows_taken += _item_rows(news)
-        _report_counts(self.source, news, update.learned, self.reporter)
+        moves = _moves(entries) - _moves(self.known.values())
+        _report_counts(self.source, news, update.learned, moves, self.reporter)
         self._report_findings(changed, plan)
         for finding in future_runs(entries, update.commit.at):
             self.reporter.warn(finding)
@@ -286,19 +287,25 @@ class _TimelineIntake:
         return entries
 
 
-def _report_counts(source: str, news: list[Batch], learned: CommitCounts, reporter: Reporter) -> None:
+def _report_counts(source: str, news: list[Batch], learned: CommitCounts, moves: int, reporter: Reporter) -> None:
     result = reporter.of(source)
     result.new_items += learned.items
     result.changes += learned.changes
     result.withdrawn += learned.retractions
     result.corrections += learned.corrections
     effects = [counted(learned.items, "new item"), counted(learned.changes, "change")]
+    if moves > 0:
+        effects.append(f"{counted(moves, 'item')} moved")
     if learned.retractions:
         effects.append(f"{counted(learned.retractions, 'change')} withdrawn")
     if learned.corrections:
         effects.append(counted(learned.corrections, "parser correction"))
     batches = counted(len(news), "batch", "batches")
     reporter.note(f"ingest {source}: {batches}, {counted(_item_rows(news), 'row')}: {', '.join(effects)}")
+
+
+def _moves(entries: Iterable[IngestedBatch]) -> int:
+    return sum(entry.outcome.moves for entry in entries if entry.outcome and entry.standing == "counted")
 
 
 def _item_rows(batches: list[Batch]) -> int:

@@ -13,7 +13,9 @@ from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, numbered_rows_of, rows_of
 from scrapeledger.sql import Connection, column, count, name
 from scrapeledger.store.apply.checkpoints import Checkpoints
+from scrapeledger.store.apply.moves import redirected_keys
 from scrapeledger.store.plan import HISTORY_GAP, Choice, Plan
+from scrapeledger.store.tables import PRESENT_KEY
 from scrapeledger.workspace.layout import Layout
 
 _POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, body_offset"
@@ -22,6 +24,7 @@ _POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, 
 def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan) -> int:
     """Find the neighbours of `draft`, and say how many there are. `plan` is of the batches already in `rows/`."""
     db.execute(f"CREATE OR REPLACE TEMP TABLE neighbours AS SELECT source_id, {_POINTER} FROM {rows_of(draft)} LIMIT 0")
+    db.execute("CREATE OR REPLACE TEMP TABLE across_moves (source_id VARCHAR, capture_id VARCHAR, mine VARCHAR)")
     if draft.run.started_at is None or draft.run.ended_at is None:
         return 0
     own = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
@@ -32,12 +35,16 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
 
     earlier = [run.choice for run in reversed(runs) if run.start[0] <= draft.run.ended_at]
     if any(map(unread, earlier)):
+        if unread(earlier[0]):
+            _search_moves(db, draft, earlier[0].counted, is_later=False)
         earlier = _since_checkpoint(db, workspace, draft, plan, earlier)
         _search(db, draft, earlier, [choice for choice in earlier if unread(choice)], ">")
     # A later run's version needs no help if it has read this run's captures itself.
     later = [run.choice for run in runs if run.end[0] >= draft.run.started_at]
     needy = [choice for choice in later if unread(choice) and not (own and own.reading_by(choice.counted.version))]
     _search(db, draft, later, needy, "<")
+    if needy and needy[0] is later[0]:
+        _search_moves(db, draft, later[0].counted, is_later=True)
     return count(db, "SELECT count(*) FROM neighbours")
 
 
@@ -52,8 +59,10 @@ def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Ta
     joined = db.sql(
         f"""
         WITH readings AS (
-            SELECT source_id, list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
-            FROM {items_of(reread)} SEMI JOIN neighbours USING (source_id, capture_id) GROUP BY source_id
+            SELECT coalesce(mine, source_id) AS source_id,
+                list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
+            FROM {items_of(reread)} SEMI JOIN neighbours USING (source_id, capture_id)
+            LEFT JOIN across_moves USING (source_id, capture_id) GROUP BY 1
         ), carriers AS (
             SELECT source_id, min(_row) AS _carrier FROM {items_of(draft, numbered=True)}
             GROUP BY source_id
@@ -82,9 +91,33 @@ def _since_checkpoint(
     if checkpoint is None:
         return earlier
     done, items = checkpoint
-    ids = set(column(db, f"SELECT DISTINCT _batch FROM {items} SEMI JOIN {items_of(draft)} USING (source_id)"))
+    seen = f"{PRESENT_KEY} IN (SELECT source_id FROM {items_of(draft)})"
+    ids = set(column(db, f"SELECT DISTINCT _batch FROM {items} WHERE {seen}"))
     ids |= {run.batch.info.id for stretch in plan.stretches[done:] for run in stretch.runs}
     return [choice for choice in earlier if choice.counted.info.id in ids]
+
+
+def _search_moves(db: Connection, draft: Batch, other: Batch, *, is_later: bool) -> None:
+    """An item that may have moved between the two runs has another key in each. The store judges whether it did."""
+    before, after = (draft, other) if is_later else (other, draft)
+    if not after.info.counts.moved:
+        return
+
+    def keys(batch: Batch, absent_from: Batch) -> str:
+        return f"""(SELECT source_id AS key, url, requested_url, true AS listed,
+            source_id NOT IN (SELECT source_id FROM {items_of(absent_from)}) AS wanted FROM {items_of(batch)})"""
+
+    pairs = redirected_keys(db, after, old=keys(before, after), new=keys(after, before))
+    if not pairs:
+        return
+    sides = ["mine", "source_id"] if is_later else ["source_id", "mine"]
+    db.register("key_pairs", pa.table([list(pairs), list(pairs.values())], names=sides))
+    theirs = f"FROM {items_of(other)} JOIN key_pairs USING (source_id)"
+    db.execute(
+        f"""INSERT INTO neighbours SELECT source_id, {_POINTER} {theirs};
+            INSERT INTO across_moves SELECT DISTINCT source_id, capture_id, mine {theirs}"""
+    )
+    db.unregister("key_pairs")
 
 
 def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: list[Choice], side: str) -> None:

@@ -10,6 +10,10 @@ from scrapeledger.sql import TYPES, Connection, column, commas, name
 
 NEVER = "'-infinity'::TIMESTAMPTZ"
 
+KEYS_TYPE = "STRUCT(key VARCHAR, since TIMESTAMPTZ, until TIMESTAMPTZ)[]"
+"""The keys that a moved item's rows have come under, the present one last. `until` is when another item took one."""
+PRESENT_KEY = "coalesce(_keys[-1].key, source_id)"
+
 _ITEM_COLUMNS = {
     "id": "BIGINT",
     "source_id": "VARCHAR",
@@ -19,6 +23,7 @@ _ITEM_COLUMNS = {
     "url": "VARCHAR",
     "requested_url": "VARCHAR",  # Null unless it was redirected.
     "_linked_from": "VARCHAR",  # The list page or sitemap that led to its page.
+    "_keys": KEYS_TYPE,  # Null unless it has moved.
     "_capture_uuid": "UUID",
     "_capture_name": "VARCHAR",
     "_batch": "BIGINT",

@@ -6,6 +6,8 @@ checkpoints   saved items from which a replay can start
 log           adding events to the log, and retracting those that a replay no longer gives
 stretch       runs that overlap in time, taken in the order in which things happened
 open_run      a run while it is being applied
+moves         items whose URL moves, and the keys that their rows come under
+addresses     which keys a redirect leads from and to
 duplicates    rows of one run that share a key
 guards        the three tests that hold back what looks like breakage
 observe       one observation of each item

@@ -16,7 +16,7 @@ from scrapeledger.store.apply.bare_pages import LIST_PAGE, doubt_misses, find_ow
 from scrapeledger.store.apply.guards import EXTRA_GRACE, doubts_misses
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps
 from scrapeledger.store.plan import Plan
-from scrapeledger.store.tables import Kind, WorkTables
+from scrapeledger.store.tables import PRESENT_KEY, Kind, WorkTables
 
 
 def count_present(work: WorkTables) -> int:
@@ -83,11 +83,11 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
             _missing_since, _miss_held, coalesce(_miss_basis, 'plain') AS _miss_basis, _miss_unasked,
             {LIST_PAGE} AS list_page, NULL::VARCHAR AS bare_page, false AS unasked,
             coalesce(by_url.capture_id, by_request.capture_id) AS gone_in
-        FROM ({unseen}) item
+        FROM (SELECT *, {PRESENT_KEY} AS _key {unseen}) item
         LEFT JOIN gone by_url ON by_url.page = item.url
         LEFT JOIN gone by_request ON by_request.page = item.requested_url
         WHERE by_url.page IS NOT NULL OR by_request.page IS NOT NULL OR (({looked_for})
-            AND NOT EXISTS (FROM failed WHERE failed.source_id = item.source_id)
+            AND NOT EXISTS (FROM failed WHERE failed.source_id = item._key)
             AND NOT EXISTS (FROM failed_pages WHERE page = item.url)
             AND NOT EXISTS (FROM failed_pages WHERE page = item.requested_url))""",
     )

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, other_readings_of
-from scrapeledger.config.schema import Schema
 from scrapeledger.sql import TYPES, column, commas, count, literal, name, row
 from scrapeledger.store.apply.field_rules import FieldUpdate, event
+from scrapeledger.store.apply.moves import under_first_keys
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, typed_fields
 from scrapeledger.store.plan import Plan, PlannedRun
 from scrapeledger.store.tables import Kind, WorkTables, capture_columns, capture_id_of
@@ -58,7 +58,7 @@ def _add_new_items(work: WorkTables, run: OpenRun, rows: str) -> None:
     added = count(
         work.db,
         f"""INSERT INTO {work.items} BY NAME
-            SELECT {work.last_item_id} + row_number() OVER () AS id, source_id,
+            SELECT {work.last_item_id} + row_number() OVER () AS id, source_id, _keys,
                 fetched_at AS first_seen, fetched_at AS last_seen, url, requested_url, {capture_columns("capture_id")},
                 {run.batch.info.id} AS _batch, {literal(run.batch.version)} AS _version,
                 _linked_from, _digest, {work.commit} AS _learned {fields}
@@ -92,7 +92,7 @@ def _judge_known_items(work: WorkTables, plan: Plan, run: OpenRun) -> int:
             FROM {work.items} _item JOIN moved seen USING (source_id) {joins}
         ), aligned AS (SELECT * {layer([each.align() for each in rules])} FROM gathered
         ), compared AS (SELECT * {layer([each.compare() for each in rules])} FROM aligned)
-        SELECT id, source_id, first_seen, fetched_at AS last_seen, url, requested_url,
+        SELECT id, source_id, _keys, first_seen, fetched_at AS last_seen, url, requested_url,
             capture_id, {capture_columns("capture_id")}, {run.batch.info.id} AS _batch, {version} AS _version,
             CASE WHEN _version = {version} THEN _version_since ELSE fetched_at END AS _version_since,
             NULL::TIMESTAMPTZ AS delisted_at, NULL::TIMESTAMPTZ AS _missing_since, NULL::BOOLEAN AS _miss_held,
@@ -112,7 +112,7 @@ def _join_readings(work: WorkTables, plan: Plan, run: OpenRun) -> str:
     earlier_batches = column(work.db, f"SELECT DISTINCT _batch {crossing}")
     if not earlier_batches:
         return ""
-    readings = _readings_across(plan, run.planned, earlier_batches, work.schema)
+    readings = _readings_across(work, plan, run.planned, earlier_batches)
     if readings is None:
         return ""
     work.db.execute(f"CREATE OR REPLACE TEMP TABLE readings AS {readings}")
@@ -135,7 +135,7 @@ def _record_events(work: WorkTables, run: OpenRun) -> None:
     run.outcome.changes += count(work.db, f"SELECT count(*) FROM happened WHERE kind = {Kind.CHANGE}")
 
 
-def _readings_across(plan: Plan, run: PlannedRun, earlier_batches: Iterable[int], schema: Schema) -> str | None:
+def _readings_across(work: WorkTables, plan: Plan, run: PlannedRun, earlier_batches: Iterable[int]) -> str | None:
     """A query for the readings that link `run` to items last seen in `earlier_batches`, if there are any.
 
     `parse` leaves them in the later-parsed of two neighbouring batches. A replaced batch is a reading too.
@@ -145,19 +145,20 @@ def _readings_across(plan: Plan, run: PlannedRun, earlier_batches: Iterable[int]
     rivals = [choice.reading_by(run.batch.version) for choice in earlier]
     rivals += [run.choice.reading_by(choice.counted.version) for choice in earlier]
     carriers = [run.batch, *(choice.counted for choice in earlier)]
-    parts = readings_in(plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values(), schema)
+    parts = readings_in(work, plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values())
     if not parts:
         return None
     # Duplicates on one page that disagree prove nothing.
     agreed = "".join(
         f", CASE WHEN min({field}) = max({field}) THEN min({field}) END AS {field}"
-        for field in map(name, schema.fields)
+        for field in map(name, work.schema.fields)
     )
     return f"SELECT source_id, capture_id, _version {agreed} FROM ({parts}) GROUP BY source_id, capture_id, _version"
 
 
-def readings_in(plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], schema: Schema) -> str:
+def readings_in(work: WorkTables, plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch]) -> str:
     """The `other_readings` of `carriers`, the rows of `rivals`, and what the base kept of pruned ones."""
+    schema = work.schema
     selected = [(batch, other_readings_of(batch)) for batch in carriers if batch.info.has_other_readings]
     selected += [(batch, items_of(batch)) for batch in rivals]
     parts = [
@@ -170,7 +171,9 @@ def readings_in(plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], 
         parts.append(f"FROM {plan.base.readings}")
         fields = "".join(f", NULL::{TYPES[spec.type]} AS {name(field)}" for field, spec in schema.fields.items())
         parts.append(f"SELECT NULL::VARCHAR AS source_id {fields} WHERE false")
-    return " UNION ALL BY NAME ".join(parts)
+    if not parts:
+        return ""
+    return under_first_keys(work, " UNION ALL BY NAME ".join(parts))
 
 
 def _move_stamps(work: WorkTables, batch: Batch, rows: str) -> None:

@@ -11,6 +11,7 @@ from scrapeledger.config.schema import Schema
 from scrapeledger.sql import TYPES, literal, name
 from scrapeledger.store.apply.bare_pages import landed_linked_from
 from scrapeledger.store.plan import PlannedRun
+from scrapeledger.store.tables import KEYS_TYPE
 
 
 @dataclass
@@ -34,7 +35,7 @@ class OpenRun:
 def item_rows(batch: Batch, schema: Schema) -> str:
     """The batch's items with every field of `schema`, typed as the store types them."""
     return f"""
-        SELECT _row, source_id, position, fetched_at, url,
+        SELECT _row, source_id, NULL::{KEYS_TYPE} AS _keys, position, fetched_at, url,
             nullif(requested_url, url) AS requested_url, {landed_linked_from(batch)} AS _linked_from,
             capture_id, errors {typed_fields(batch, schema)}
         FROM {items_of(batch, numbered=True)}"""

@@ -5,6 +5,7 @@ from scrapeledger.sql import literal, name, to_json
 from scrapeledger.store.apply.delisting import apply_misses, count_present
 from scrapeledger.store.apply.duplicates import settle_duplicates
 from scrapeledger.store.apply.guards import emptied_fields
+from scrapeledger.store.apply.moves import follow_moves
 from scrapeledger.store.apply.observe import observe
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, item_rows
 from scrapeledger.store.plan import Moment, Plan, Stretch
@@ -30,6 +31,7 @@ def apply_stretch(work: WorkTables, plan: Plan, stretch: Stretch) -> dict[int, O
         if is_end:
             apply_misses(work, plan, under_way.pop(number))
         else:
+            follow_moves(work, runs[number], number, under_way.values())
             _begin(work, runs[number], number)
             under_way[number] = runs[number]
     return {run.batch.info.id: run.outcome for run in runs}

@@ -18,7 +18,16 @@ from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.read.changes import Selection, changes
 from scrapeledger.store.read.feed import NEVER_EXISTED
 from scrapeledger.store.read.scopes import prices_to_pay, scopes_of, title_of
-from scrapeledger.store.tables import IS_NOTICE, NEVER, TIMELINE_ORDER, capture_id_of, log_table, logged_value, stale
+from scrapeledger.store.tables import (
+    IS_NOTICE,
+    KEYS_TYPE,
+    NEVER,
+    TIMELINE_ORDER,
+    capture_id_of,
+    log_table,
+    logged_value,
+    stale,
+)
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
 
@@ -64,6 +73,14 @@ class ItemState:
     """When each field was last readable."""
 
 
+class HeldKey(msgspec.Struct, frozen=True):
+    """A key that a moved item's rows have come under, from one run's start until another item took it."""
+
+    key: str
+    since: datetime
+    until: datetime | None
+
+
 @dataclass(frozen=True)
 class Item:
     """All that the store holds of one item."""
@@ -75,6 +92,16 @@ class Item:
     """None if a repair has withdrawn the item."""
     events: list[ItemEvent]
     """In time order, withdrawn ones included."""
+    keys: list[HeldKey]
+    """Empty unless it has moved."""
+
+    def keys_in(self, started_at: datetime, ended_at: datetime) -> list[str]:
+        """The keys of its rows in a run of that time."""
+        if not self.keys:
+            return [self.source_id]
+        return [
+            held.key for held in self.keys if held.since <= ended_at and not (held.until and held.until <= started_at)
+        ]
 
     def timeline(self, field: str, known_at: datetime | None = None) -> list[ItemEvent]:
         """The field's events that stood at `known_at`, or else today."""
@@ -130,10 +157,10 @@ def summarise(
         item = load_item(db, workspace, source, source_id)
     present = item.present
     if present is None:
-        return ItemSummary(source, source_id, item.schema)
+        return ItemSummary(source, item.source_id, item.schema)
     return ItemSummary(
         source,
-        source_id,
+        item.source_id,
         item.schema,
         title=present.title,
         url=present.url,
@@ -148,21 +175,21 @@ def history(
     workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
 ) -> pa.Table:
     """One item's changes."""
-    selection = Selection(
-        sources=frozenset([source]),
-        source_id=source_id,
-        fields=frozenset(fields),
-        since=window.since,
-        until=window.until,
-    )
     with connection.reading(workspace, wait) as db:
-        _find(db, workspace, source, source_id)
+        *_, source_id = _find(db, workspace, source, source_id)
+        selection = Selection(
+            sources=frozenset([source]),
+            source_id=source_id,
+            fields=frozenset(fields),
+            since=window.since,
+            until=window.until,
+        )
         return changes(db, workspace, selection).read_all()
 
 
 def load_item(db: Connection, workspace: Layout, source: str, source_id: str) -> Item:
     """An item that the store lacks is an error, which names the nearest that it has."""
-    schema, timeline = _find(db, workspace, source, source_id)
+    schema, timeline, source_id = _find(db, workspace, source, source_id)
     found = db.execute(
         f"""SELECT {commas(ItemEvent.__struct_fields__)} FROM {log_table(schema.table)}
             WHERE source = ? AND source_id = ? AND NOT {IS_NOTICE} AND NOT ({NEVER_EXISTED})
@@ -173,7 +200,9 @@ def load_item(db: Connection, workspace: Layout, source: str, source_id: str) ->
         ItemEvent(field, decode_value(schema, field, old), decode_value(schema, field, new), *rest)
         for field, old, new, *rest in found
     ]
-    return Item(source, source_id, schema, _state(db, schema, timeline.items, source_id), events)
+    held = column(db, f"SELECT unnest(_keys) FROM {_moved_items(timeline)} WHERE source_id = ?", [source_id])
+    keys = [HeldKey(**entry) for entry in held]
+    return Item(source, source_id, schema, _state(db, schema, timeline.items, source_id), events, keys)
 
 
 def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
@@ -223,8 +252,11 @@ def _state(db: Connection, schema: Schema, items: str, source_id: str) -> ItemSt
     return ItemState(title, first_seen, last_seen, url, capture_id, batch_id, values, logged, last_read)
 
 
-def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, Timeline]:
-    """Where the item was seen last, or else where a repair withdrew it. A source may have moved between schemas."""
+def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, Timeline, str]:
+    """Where the item was seen last, or else where a repair withdrew it. A source may have changed its schema.
+
+    An item that has moved is also found by its later keys, and the third value is its first.
+    """
     places = [(scope.schema, timeline) for scope in scopes_of(db, workspace, [source]) for timeline in scope.timelines]
     seen = {
         moment: (schema, timeline)
@@ -232,13 +264,26 @@ def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tup
         for moment in column(db, f"SELECT last_seen FROM {timeline.items} WHERE source_id = ?", [source_id])
     }
     if seen:
-        return seen[max(seen)]
+        return *seen[max(seen)], source_id
+    for schema, timeline in places:
+        holders = f"SELECT source_id, unnest(_keys) AS held FROM {_moved_items(timeline)}"
+        first = column(
+            db, f"SELECT source_id FROM ({holders}) WHERE held.key = ? ORDER BY held.since DESC", [source_id]
+        )
+        if first:
+            return schema, timeline, first[0]
     retired = "SELECT count(*) FROM _ledger.retired WHERE timeline = ? AND source_id = ?"
     for schema, timeline in places:
         if count(db, retired, [timeline.number, source_id]):
-            return schema, timeline
+            return schema, timeline, source_id
     hint = _suggest_items(db, places, source_id)
     raise UsageError(f"The source {source!r} has no item {source_id!r} in the store. {hint}")
+
+
+def _moved_items(timeline: Timeline) -> str:
+    """A store of format 1 lacks the column `_keys`."""
+    items = f"FROM {timeline.items} UNION ALL BY NAME SELECT NULL::{KEYS_TYPE} AS _keys"
+    return f"(SELECT source_id, _keys FROM ({items}) WHERE _keys IS NOT NULL)"
 
 
 def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed: str) -> str:
