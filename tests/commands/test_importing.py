@@ -182,7 +182,7 @@ def test_the_time_in_a_name(workspace, name, pattern):
 
 def test_junk_costs_only_its_cell_or_row_and_is_named(workspace):
     reporter = Reporter()
-    batch = take(workspace, CLEAN.replace("500", "ask us") + "Exported by hand\n", reporter=reporter)
+    batch = take(workspace, CLEAN.replace("500", "ask us") + ",Pot,,true,\n", reporter=reporter)
     assert rows_of(batch, "outcome", "price_cents") == [("item", 1999), ("item", None), ("failed", None)]
     assert "line 3: price_cents is 'ask us'" in warnings(reporter)[0]
     assert "line 4: it has no key" in warnings(reporter)[1]
@@ -257,3 +257,22 @@ def test_total_is_a_key_like_any_other_outside_csv(workspace, content):
 def test_a_time_is_needed(workspace):
     with pytest.raises(UsageError, match="--time-field"):
         take(workspace, CLEAN, time_field=None)
+
+
+@pytest.mark.parametrize("empty", ["source_id,price_cents\n", "[]"])
+def test_an_empty_snapshot_misses_every_item(workspace, empty):
+    options = {"source": SOURCE, "time_from_name": "%Y-%m-%d"}
+    take(workspace, "source_id,price_cents\nA,5\n", name="2024-01-01.csv", **options)
+    take(workspace, empty, name="2024-01-02.csv", **options)
+    for broken in ("", "Service unavailable\n"):
+        with pytest.raises(Error):
+            take(workspace, broken, name="2024-01-03.csv", **options)
+    ingest(workspace, Reporter())
+    assert change_log(workspace) == [("A", "listed", True, False, DAY)]
+
+
+@pytest.mark.parametrize(("last", "complete"), [("B,12", False), ("Prices include tax\n", True)])
+def test_a_cut_row_fails_and_a_note_does_not(workspace, last, complete):
+    content = "source_id,price_cents,in_stock\nA,1000,yes\n" + last
+    info = read_batch(take(workspace, content, name="2024-01-01.csv", source=SOURCE, time_from_name="%Y-%m-%d")).info
+    assert (info.counts.items, info.run.complete) == (1, complete)

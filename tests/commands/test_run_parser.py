@@ -12,7 +12,7 @@ from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import exchange, listed, note, response, start
 from support.findings import warnings
-from support.folders import on_day, write_source
+from support.folders import on_day, write_archive, write_source
 
 FIELDS = '[extract.fields]\nsource_id = { css = "h1" }\n'
 ROLES = {"/list": Role.LINKS, "/a": Role.ITEM, "/b": Role.ITEM}
@@ -72,3 +72,29 @@ def test_a_page_past_a_limit_is_not_damage(workspace):
     path.write_bytes(response("/a", b"a" * 2_000_000))
     batch, _ = parsed(workspace, path)
     assert (batch.run.damaged, batch.info.counts.failed) == (0, 1)
+
+
+def test_a_run_with_no_row_has_the_time_of_its_capture(workspace):
+    rules = '[extract]\nitems = { json = "@" }\n[extract.fields]\nsource_id = { json = "id" }\n'
+    write_source(workspace, f"whole_crawls = true\n{rules}")
+    batch, _ = parsed(workspace, write_archive(workspace, on_day(3), {"https://shop.example/all": "[]"}))
+    assert (batch.run.complete, batch.run.started_at, batch.run.ended_at) == (True, on_day(3), on_day(3))
+
+
+def test_a_cut_page_in_another_tools_archive_fails(workspace):
+    write_source(workspace, FIELDS)
+    batch, _ = parsed(workspace, write_archive(workspace, on_day(0), {"https://shop.example/a": "<h1>Kett"}))
+    assert (batch.info.counts.items, batch.info.counts.failed) == (0, 1)
+
+
+def test_the_summary_names_rules_that_have_never_matched(workspace):
+    source = write_source(workspace, FIELDS + 'brand = { css = "b" }\nin_stock = { css = "button", exists = true }\n')
+    summaries = []
+    for day, more in enumerate(["", "<b>Acme</b><button>Buy</button>", ""]):
+        write_archive(workspace, on_day(day), {"https://shop.example/a": f"<h1>A</h1>{more}"})
+        reporter = Reporter()
+        reporter.note = summaries.append
+        parse(workspace, source, reporter)
+        assert warnings(reporter) == []
+    assert ["no rule has ever matched for brand, in_stock" in line for line in summaries] == [True, False, False]
+    assert "matched" not in summaries[2]

@@ -84,7 +84,7 @@ def test_the_end_of_a_count_is_no_failure(extractor):
 def test_a_row_in_which_nothing_matched_fails_and_keeps_its_key(read):
     table = '[extract.fields]\nsource_id = { url = true }\ntext = { value = "x" }\nflag = { css = "b", exists = true }'
     (row,) = read(table, "Are you a person?").rows
-    assert (row.outcome, row.reason) == ("failed", "no rule matched the content")
+    assert (row.outcome, row.reason) == ("failed", 'no rule matched the content (the page says "Are you a person?")')
     assert row.values["source_id"] == "https://shop.example/p/A"
 
 

@@ -107,3 +107,10 @@ def test_no_bytes_in_a_response_head_end_the_crawl(workspace):
     with raw_site(answer) as url:
         done = crawl(workspace, [f"{url}/{number}" for number in range(150)], "concurrency = 1")
     assert len(done.captures) == 150
+
+
+def test_a_page_that_a_closed_connection_cuts_is_asked_for_again(workspace):
+    whole = b"<div><b>$129.99</b></div>"
+    bodies = [whole[:11], whole]
+    with raw_site(lambda connection: connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + bodies.pop(0))) as url:
+        assert crawl(workspace, [f"{url}/a"], "retries = 1").body("/a") == whole

@@ -24,7 +24,7 @@ def test_a_404_ends_a_count_but_not_on_its_first_page(workspace, site):
     site.routes = {"/a?page=1": links("/p")}
     done = crawl(workspace, [f"{site.url}/a", f"{site.url}/b"], COUNT + LINKS)
     assert done["/a?page=2"].ends_count and not done["/b?page=1"].ends_count
-    assert done.stopped == f"{site.url}/b?page=1: status 404"
+    assert done.stopped == f'{site.url}/b?page=1: status 404 (the page says "No such page")'
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from scrapeledger.formats.csv import CsvRow, CsvTable, LongRow, ShortRow, read_csv
+from scrapeledger.formats.csv import CsvRow, CsvTable, CutRow, LongRow, read_csv
 
 TABLE = "Code,Name,Cost\nA,Pan,1.50\nB,Pot,2\n"
 ROWS = [{"Code": "A", "Name": "Pan", "Cost": "1.50"}, {"Code": "B", "Name": "Pot", "Cost": "2"}]
@@ -74,4 +74,4 @@ def test_a_cell_that_a_row_lacks_is_not_taken_from_a_column_of_a_like_name():
 
 def test_rows_with_too_many_and_too_few_cells_are_told_apart():
     rows = read("id,name,price\nA,Pan,1\nB,Pot,2,50\nC,Lid\nD,Cup,3,\nE,Jug,")
-    assert list(map(type, rows)) == [CsvRow, LongRow, ShortRow, CsvRow, CsvRow]
+    assert list(map(type, rows)) == [CsvRow, LongRow, CutRow, CsvRow, CsvRow]

@@ -5,6 +5,7 @@ import zlib
 
 from scrapeledger.archive.model import BrokenError, Headers, TooLargeError, header
 from scrapeledger.archive.warc.frames import CHUNK, Packing
+from scrapeledger.formats.cuts import ends_early
 
 _CHUNK_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[^\r\n]*)?\r?\n")
 _LINE_END = re.compile(rb"\r?\n")
@@ -29,6 +30,18 @@ def decode_body(payload: bytes, headers: Headers, limit: int) -> bytes:
     if len(payload) > limit:
         raise TooLargeError
     return payload
+
+
+def check_ending(body: bytes, headers: Headers) -> None:
+    """Raises BrokenError for a decoded body that ends in mid-text, if only a closed connection marked its end."""
+    if not has_marked_end(headers) and ends_early(body, (header(headers, "content-type") or "").lower()):
+        raise BrokenError("the response was cut short: it ends in mid-text")
+
+
+def has_marked_end(headers: Headers) -> bool:
+    """Whether a length, chunks or compression show where the body ends."""
+    codings = {*_codings(headers, "transfer-encoding"), *_codings(headers, "content-encoding")}
+    return header(headers, "content-length") is not None or not codings.isdisjoint({"chunked", "deflate", *_CODECS})
 
 
 def dechunk(payload: bytes) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Self
 
 from scrapeledger.archive import own
-from scrapeledger.archive.bodies import decode_body
+from scrapeledger.archive.bodies import check_ending, decode_body
 from scrapeledger.archive.model import (
     BrokenError,
     Capture,
@@ -114,7 +114,11 @@ class CaptureReader:
             raise BrokenError("the response is cut short")
         if record.type == "conversion":
             headers = self._headers_before_rendering(capture.at) + headers
-        return Response(status, headers, decode_body(b"".join(payload.parts), original.headers, self._limit))
+        body = decode_body(b"".join(payload.parts), original.headers, self._limit)
+        # Our own crawl has checked this, with the headers as they came.
+        if capture.role is None and status == 200:
+            check_ending(body, original.headers)
+        return Response(status, headers, body)
 
     def _headers_before_rendering(self, document: Pointer) -> Headers:
         """Those of the response behind a browser's document, except the ones that describe its body."""

@@ -7,6 +7,8 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from datetime import datetime
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import astuple, replace
 
 from scrapeledger.archive.model import Capture, Run
@@ -14,7 +16,7 @@ from scrapeledger.archive.runs import signature
 from scrapeledger.archive.storage import is_kept
 from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
-from scrapeledger.batch.rows import rows_of
+from scrapeledger.batch.rows import read_columns, rows_of
 from scrapeledger.batch.writer import drafting, new_batch_id
 from scrapeledger.commands.deploy import publish_with_readings
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
@@ -146,7 +148,26 @@ class RunParser:
         for run in runs:
             others.update({f"unreadable {field}": number for field, number in run.unreadable.items()})
         found = [counted(result.items, "item"), *(f"{number:,} {what}" for what, number in others.items() if number)]
-        self._reporter.note(f"{label}: {read}: {', '.join(found)} (extractor {self._extractor.version})")
+        summary = ", ".join(found)
+        if result.items and (unmatched := self._never_matched()):
+            summary += f"; no rule has ever matched for {', '.join(unmatched)}"
+        self._reporter.note(f"{label}: {read}: {summary} (extractor {self._extractor.version})")
+
+    def _never_matched(self) -> list[str]:
+        """The fields whose rules have found nothing in any batch of the source."""
+        batches = [batch for batch in (*self.stored.pruned, *self.stored.batches) if batch.run.origin != "import"]
+        unmatched = []
+        for field, rules in self._source.extract.fields.items():
+            if field not in self._source.schema.fields or any(run.unreadable[field] for run in self._counts):
+                continue
+            with_values = [batch for batch in reversed(batches) if batch.info.counts.filled.get(field)]
+            if all(rule.exists and not rule.map for rule in rules):
+                has_matched = any(_may_hold_true(batch, field) for batch in with_values)
+            else:
+                has_matched = bool(with_values)
+            if not has_matched:
+                unmatched.append(field)
+        return unmatched
 
     def _may_have_met_a_lower_limit(self, batch: Batch) -> bool:
         if not (batch.info.counts.failed or batch.run.problem):
@@ -181,8 +202,8 @@ class RunParser:
         if run.own:
             info = replace(info, scope=_scope(run, self._source), deny=run.deny, match=self._source.extract.match)
             return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at)
-        # Another tool's run lasts as long as its pages do, and the writer takes their times from the rows.
-        return info
+        # Another tool's run lasts as long as its pages do.
+        return replace(info, started_at=counts.first_at, ended_at=counts.last_at)
 
     def _warn(self, run: RunInfo, counts: ParseCounts, damage: list[str]) -> None:
         def warn(rule: str, problem: str, remedy: str = "") -> None:
@@ -230,6 +251,14 @@ def _scope(run: Run, source: Source) -> str | None:
     if run.scope is None:
         return None
     return hashlib.sha256(f"{run.scope} {source.extract.match or ''}".encode()).hexdigest()[:16]
+
+
+def _may_hold_true(batch: Batch, field: str) -> bool:
+    """An `exists` rule that finds nothing still gives a value. A batch that cannot be read may have had a match."""
+    try:
+        return any(pc.any(rows[field]).as_py() for rows in read_columns(batch, [field]))
+    except (Error, OSError, pa.ArrowException):
+        return True
 
 
 def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None:

@@ -8,6 +8,7 @@ verdicts        what a page comes to: items, gone, empty or failed
 bare            list pages that give nothing of their own
 claims          what a list page says of its list's length, and gives towards it
 totals          whether a run's lists gave what they claim
+broken_pages    those that answer 200 and are broken all the same
 rows            what is read from one page
 field_types     from a page's text to a value of the field's type
 rule_rows       rows by `[extract.fields]`, and the mistakes that a rule can have

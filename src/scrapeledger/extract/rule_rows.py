@@ -11,7 +11,7 @@ from scrapeledger.config.source import Rule, Source
 from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import SOURCE_ID, Converter, Row
-from scrapeledger.formats.csv import LongRow
+from scrapeledger.formats.csv import CUT_ROW, CutRow, LongRow
 from scrapeledger.formats.dates import check_format
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
@@ -47,6 +47,8 @@ class RuleRows:
         matched = False
         for field in self._fields:
             matched |= field.read(place, row)
+        if isinstance(place.own_data, CutRow):
+            return row.reject(CUT_ROW)
         if not matched:
             return row.reject(": ".join([NOTHING_MATCHED, *list(row.errors.values())[:1]]))
         if isinstance(place.own_data, LongRow):

@@ -25,6 +25,7 @@ from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import storable
 from scrapeledger.extract.task import ParseJob, TaskResult, read_captures, stamped
 from scrapeledger.extract.totals import Totals
+from scrapeledger.page.block_pages import SAYS
 from scrapeledger.workers.pool import WorkerDiedError, usable_cores
 from scrapeledger.workspace.layout import Layout
 
@@ -61,12 +62,23 @@ class ParseCounts:
     reasons: Counter[str] = field(default_factory=Counter)
     """Of failed rows, and of failed pages that have no row."""
     examples: dict[str, str] = field(default_factory=dict)
-    """A URL for each reason."""
+    """A URL for each reason, with what that page says."""
     damage: list[str] = field(default_factory=list)
     """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
     totals: Totals = field(default_factory=Totals, compare=False)
     empty_lists: set[str] = field(default_factory=set)
     """The addresses of the list pages that say that they are empty."""
+    first_at: datetime | None = None
+    last_at: datetime | None = None
+    """The times of the pages, with those that give no row."""
+
+    def timed(self, captures: Iterable[Capture]) -> Iterator[Capture]:
+        """Notes the captures' times as they pass."""
+        for capture in captures:
+            if capture.fetched_at:
+                self.first_at = min(self.first_at or capture.fetched_at, capture.fetched_at)
+                self.last_at = max(self.last_at or capture.fetched_at, capture.fetched_at)
+            yield capture
 
     def count_page(self, url: str, role: Role, failure: str | None) -> None:
         """Counts a page that was read, with the reason if it failed."""
@@ -99,6 +111,10 @@ class ParseCounts:
                 self._count_reason(dict(errors)[PAGE_ERROR], url)
 
     def _count_reason(self, reason: str, url: str) -> None:
+        # Pages that fail for one reason each have a title of their own.
+        reason, _, words = reason.partition(SAYS)
+        if words:
+            url += f", which says {words.removesuffix(')')}"
         if reason not in self.reasons and len(self.reasons) >= _DISTINCT_REASONS:
             reason = _OTHER_REASONS
         self.reasons[reason] += 1
@@ -122,7 +138,8 @@ def extract_captures(
     job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
     # Before `match` and reuse, so that neither can hide a loss.
     captures = with_losses_failed(workspace, captures, counts.damage.append)
-    pages = (_dated(capture, parsed_at) for capture in _matching(captures, extractor.source.extract.match))
+    dated = (_dated(capture, parsed_at) for capture in _matching(captures, extractor.source.extract.match))
+    pages = counts.timed(dated)
     with closing(_Tasks(job, executor, counts)) as tasks:
         tables = _with_reuse(job, reuse, pages, tasks, counts) if reuse else tasks.read(pages)
         for table in chain(tables, tasks.finish()):

@@ -8,12 +8,14 @@ from scrapeledger.archive.model import Role, Route
 from scrapeledger.batch.columns import GONE, ITEM, MOVED
 from scrapeledger.config.schema import BUILT_IN
 from scrapeledger.config.source import Rules, Source
+from scrapeledger.extract.broken_pages import BrokenPages, quoting_the_page
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder, RuleRows, check_finding_rule, stored_constant
 from scrapeledger.formats.csv import CsvRow, is_total
 from scrapeledger.formats.json import write_json
+from scrapeledger.page.api_errors import message_of
 from scrapeledger.page.numbers import check_locale
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, keyed
@@ -47,6 +49,7 @@ class PageJudge:
         self._blocked = _VerdictRules(source, "blocked", settings.blocked)
         self._gone = _VerdictRules(source, "gone", settings.gone)
         self._empty = _VerdictRules(source, "empty", settings.empty)
+        self._broken = BrokenPages(source)
         self._required = (SOURCE_ID, *settings.required)
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
@@ -61,14 +64,14 @@ class PageJudge:
             else:
                 reading = self._judge(page, role, gave_links, ends_count)
         except (PageLimitError, ValueError) as error:
-            return failed_page(role, str(error))
+            return quoting_the_page(failed_page(role, str(error)), page)
         except MemoryError:
             raise
         except Exception as error:
-            return failed_page(role, f"{type(error).__name__}: {error}")
+            return quoting_the_page(failed_page(role, f"{type(error).__name__}: {error}"), page)
         if route.moved and role in (Role.ITEM, Role.LIST) and page.status not in _GONE_STATUSES:
             reading.rows.append(Row(outcome=MOVED))
-        return reading
+        return quoting_the_page(reading, page)
 
     def says_empty(self, page: Page) -> bool:
         """Whether an `empty` rule matches a page that has been read."""
@@ -97,11 +100,14 @@ class PageJudge:
         if self._gone.holds(page):
             return _gone_page(role, "the `gone` rule matched")
         if role in (Role.ITEM, Role.LIST):
-            return self._judge_rows(page, role, gave_links)
+            return self._broken.with_cut_rows(page, role, self._judge_rows(page, role, gave_links))
+        breakage = self._broken.api_error(page, role) or self._broken.block_page(page, [], gave_links)
+        if breakage and not self._empty.holds(page):
+            return failed_page(role, breakage)
         if gave_links or self._empty.holds(page):
             return PageReading([])
         advice = _SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE
-        return failed_page(role, f"it gave no link. {advice}", bare=True)
+        return failed_page(role, _advised("it gave no link", advice, page), bare=True)
 
     def _judge_recheck(self, page: Page, role: Role) -> PageReading:
         """A page asked only from memory gives no item: one that its list dropped is missed, though its page lingers."""
@@ -111,15 +117,29 @@ class PageJudge:
             return failed_page(role, f"status {page.status}")
         if role is Role.ITEM and page.status in _GONE_STATUSES:
             return _gone_page(role, f"status {page.status}")
+        if 200 <= page.status < 300 and not (self._gone.holds(page) or self._empty.holds(page)):
+            barred = self._broken.barred(page, self._checked_rows)
+            if barred:
+                return failed_page(role, barred)
         return PageReading([])
 
     def _judge_rows(self, page: Page, role: Role, gave_links: bool) -> PageReading:
+        error = self._broken.api_error(page, role)
         try:
             rows = self._checked_rows(page)
         except ValueError:
             if self._empty.holds(page):
                 return PageReading([])
+            if error:
+                return failed_page(role, error)
             raise
+        breakage = error or self._broken.block_page(page, rows, gave_links)
+        if breakage and not self._empty.holds(page):
+            # The keys in an API's partial data let a count go on.
+            keyed_rows = [Row(row.values).reject(breakage) for row in rows if error and SOURCE_ID in row.values]
+            return PageReading(keyed_rows or [Row().reject(breakage)], as_note(breakage))
+        if breakage and not error:
+            return PageReading([])
         if any(row.outcome == ITEM for row in rows):
             return PageReading(rows)
         if self._empty.holds(page):
@@ -141,7 +161,7 @@ class PageJudge:
         if role is Role.LIST and gave_links:
             return PageReading([], bare=True)
         if role is Role.LIST:
-            return failed_page(role, f"{reason}. {_EMPTY_ADVICE}", bare=True)
+            return failed_page(role, _advised(reason, _EMPTY_ADVICE, page), bare=True)
         return PageReading(rows or [Row().reject(reason)], reason)
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:
@@ -169,6 +189,11 @@ class PageJudge:
                 if name in row.errors or (name in row.values and row.values[name] not in allowed):
                     row.reject(f"{name} is {row.values.get(name, 'unreadable')}, not {' or '.join(map(str, allowed))}")
         return rows
+
+
+def _advised(reason: str, advice: str, page: Page) -> str:
+    """An answer with a message may be an outage, which an `empty` rule would turn into an empty catalogue."""
+    return reason if message_of(page) else f"{reason}. {advice}"
 
 
 def _gone_page(role: Role, reason: str) -> PageReading:

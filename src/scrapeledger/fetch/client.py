@@ -20,7 +20,7 @@ from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
-from scrapeledger.archive.bodies import decode_body
+from scrapeledger.archive.bodies import check_ending, decode_body, has_marked_end
 from scrapeledger.archive.model import BrokenError, Exchange, TooLargeError
 from scrapeledger.fetch.addresses import AddressGuard
 from scrapeledger.fetch.plan import CrawlPlan
@@ -138,6 +138,9 @@ class Client:
                 body = await _read_body(response, most_bytes)
             if encodings := response.headers.getall("Content-Encoding", None):
                 body = _decoded(body, ",".join(encodings), most_bytes)
+            headers = list(response.headers.items())
+            if response.status == 200 and not has_marked_end(headers):
+                check_ending(_rewound(body).read(), headers)
         except _NETWORK_ERRORS as error:
             truncated = "time" if isinstance(error, TimeoutError) else "disconnect"
             self._fail(exchange, _describe(error, self._plan.settings.timeout), truncated)

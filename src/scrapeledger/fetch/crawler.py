@@ -20,6 +20,7 @@ from scrapeledger.fetch.discovery import Discovery, Leads, Request
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.urls import origin_of
 from scrapeledger.fetch.visitor import OnTheWay, Trip, Visitor, open_visitor
+from scrapeledger.page.block_pages import with_words
 from scrapeledger.page.page import Page
 from scrapeledger.results import Finding
 from scrapeledger.showing import byte_size, counted
@@ -219,7 +220,7 @@ class Crawler:
         if request.role is Role.ITEM:
             if unchanged or exchange.status < 300 or exchange.status in _GONE:
                 return _NO_LEADS
-            return Leads(problem=f"status {exchange.status}")
+            return Leads(problem=with_words(f"status {exchange.status}", exchange.page()))
         if unchanged:
             try:
                 page = Page(exchange.url, *self._writer.earlier_response(self._stored_key(request)))

@@ -20,6 +20,7 @@ from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.fetch.urls import normalise, origin_of, split_login_tag, with_login_of, with_param
+from scrapeledger.page.block_pages import with_words
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import LinkReader
@@ -141,8 +142,8 @@ class Discovery:
             return self._from_robots(page, private)
         if not 200 <= page.status < 300:
             if self._pager and request.count and request.count.number:
-                return self._pager.refused(request.count, page.status)
-            return Leads(problem=f"status {page.status}")
+                return self._pager.refused(request.count, page)
+            return Leads(problem=with_words(f"status {page.status}", page))
         if request.role is Role.SITEMAP:
             return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
         if keys is None and request.count:
@@ -341,14 +342,16 @@ class _Pager:
         """Two different pages show that the site heeds the number. A cursor that repeats may be stuck."""
         return self._paging.ends_with == "repeat" or (count.number > 1 and not self._by_cursor)
 
-    def refused(self, count: PlaceInCount, status: int) -> Leads:
+    def refused(self, count: PlaceInCount, page: Page) -> Leads:
         """What comes of a status outside 2xx, past the first page."""
+        status = page.status
         if status == self._paging.ends_with or (status == 404 and not self._by_cursor):
             return Leads(ends_count=True)
         if status not in (400, 416, 422):
-            return Leads(problem=f"status {status}")
+            return Leads(problem=with_words(f"status {status}", page))
+        refusal = with_words(f"status {status} after {counted(count.number, 'page')}", page)
         return Leads(
-            problem=f"status {status} after {counted(count.number, 'page')}. If the list is longer than the site will "
+            problem=f"{refusal}. If the list is longer than the site will "
             "show, as Shopify's is past 25,000, put its parts in fetch.urls, such as each collection. "
             f"If the list is over, add ends_with = {status} to fetch.pages"
         )

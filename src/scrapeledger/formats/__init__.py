@@ -4,8 +4,9 @@ text   bytes as text, in the encodings that people save
 gzip   gzip data, in bounded memory
 csv    CSV and TSV, with titles above the header and the like
 json   JSON and JSON Lines, with exact numbers
+cuts   whether a text ends before its end
 dates  dates and times
 money  currencies, their signs and their minor units
 """
 
-__all__ = ["csv", "dates", "gzip", "json", "money", "text"]
+__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "text"]

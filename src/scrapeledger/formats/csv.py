@@ -3,13 +3,18 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
+from scrapeledger.formats.cuts import is_stump
 from scrapeledger.formats.text import BOM
+
+CUT_ROW = "a CSV row has fewer cells than the header"
 
 _DELIMITERS = ",;\t|"
 _TOTALS = frozenset({"Total", "TOTAL", "Total:", "Totals", "Grand Total", "Grand total", "Sum"})
@@ -17,8 +22,11 @@ _USUAL_KEYS = frozenset({"id", "sourceid", "productid", "sku", "gtin", "ean"})
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t|]*\s*', re.IGNORECASE)
 _VALUE = re.compile(r"\W*\d[\d\W]*(T[\d\W]+)?(Z|UTC|[AP]M)?")
 _DATE = re.compile(r"\d+[-/. ]+\w+[-/. ]+\d\d|\w+ \d\d?, \d{4}")
+_WRITER_FAILED = re.compile(r"\berror\b|exception\b|\btimed? ?out|truncated|^\s*<", re.IGNORECASE)
 _SAMPLE_LINES = 200
 _SAMPLE_ROWS = 30
+_SAMPLE_VALUES = 1000
+_ROWS_OF_A_HABIT = 5
 _MOST_TITLES = 12
 _LONGEST_CELL = 16 << 20
 
@@ -48,8 +56,8 @@ class LongRow(CsvRow):
     __slots__ = ()
 
 
-class ShortRow(CsvRow):
-    """A row with fewer cells than the header. It lacks the last columns, and may have been cut."""
+class CutRow(CsvRow):
+    """A row that ends before its last cells. Even the last one that it has may be a stump."""
 
     __slots__ = ()
 
@@ -59,16 +67,25 @@ def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text, newline="")
 
-    def rewound() -> AbstractContextManager[Iterable[str]]:
+    @contextmanager
+    def rewound() -> Iterator[Iterable[str]]:
+        # A short row starts a second pass in the middle of the first.
+        place = lines.tell()
         lines.seek(0)
-        return nullcontext(lines)
+        yield lines
+        lines.seek(place)
 
     table = CsvTable(rewound)
     names = table.names
     columns = _Columns(names)
     rows = []
-    for _, cells in table.rows():
-        kind = CsvRow if len(cells) == len(names) else _kind_of_row(table, cells)
+    for line, cells in table.rows():
+        if len(cells) == len(names):
+            kind = CsvRow
+        elif table.is_note(line, cells):
+            continue
+        else:
+            kind = _kind_of_row(table, line, cells)
         row = kind(zip(names, cells))  # noqa: B905 - a keyword makes each call much slower
         row.columns = columns
         rows.append(row)
@@ -102,7 +119,7 @@ class CsvTable:
         self.names = [name.strip() for name in self._header]
 
     def rows(self) -> Iterator[NumberedRow]:
-        """The rows under the header, with as many cells as each has. See `surplus` and `is_short`."""
+        """The rows under the header, with as many cells as each has. See `surplus`, `is_note` and `is_cut`."""
         if not self._header:
             return
         # Files that were appended to each other repeat their header, and their BOM. Pasted ones may end in a fence.
@@ -120,9 +137,48 @@ class CsvTable:
         """The text that a row has past the last column. If there is any, its values may have slipped."""
         return "".join(cells[len(self.names) :]).strip()
 
-    def is_short(self, cells: list[str]) -> bool:
-        """Whether a row ends before the last named column, as one that was cut does."""
+    def is_note(self, line: int, cells: list[str]) -> bool:
+        """Whether a row is a line of prose among the rows, and not the start of one."""
+        if len(cells) > 1 or not self._is_short(cells) or _WRITER_FAILED.search(cells[0]):
+            return False
+        text = cells[0].strip()
+        if text.startswith("#") and not any(key.startswith("#") for key in self._habits.values[0]):
+            return True
+        if line == self._habits.unended_line and any(" " in key for key in self._habits.values[0]):
+            return False
+        return " " in text or text.upper() in ("END", "EOF") or is_total(text)
+
+    def is_cut(self, line: int, cells: list[str]) -> bool:
+        """Whether a row lacks cells, and not just because the file's writer leaves out empty ones at the end."""
+        if not self._is_short(cells) or is_total(cells[0].strip()):
+            return False
+        habits = self._habits
+        if habits.writes_empty_ends or (len(cells) == 1 and _WRITER_FAILED.search(cells[0])):
+            return True
+        if line == habits.unended_line and not habits.short_rows[len(cells)]:
+            return True
+        if line != habits.unended_line and habits.short_rows.total() > 1:
+            return False
+        is_the_exception = habits.short_rows.total() == 1 and habits.full_rows >= _ROWS_OF_A_HABIT
+        return is_the_exception or is_stump(cells[-1], habits.others_like_the_last(cells))
+
+    def _is_short(self, cells: list[str]) -> bool:
         return any(self.names[len(cells) :])
+
+    @cached_property
+    def _habits(self) -> "_Habits":
+        """It takes a pass of its own, which only a file with a short row needs."""
+        habits = _Habits([Counter() for _ in self.names])
+        line, cells = 0, self.names
+        for line, cells in self.rows():  # noqa: B007 - the last row is needed below
+            habits.add(cells, is_short=self._is_short(cells))
+        with self._open_lines() as lines:
+            last_line = deque(lines, maxlen=1)[0]
+        if last_line.strip() and not last_line.endswith(("\n", "\r")):
+            habits.unended_line = line
+            if self._is_short(cells) and len(cells) > 1:
+                habits.short_rows[len(cells)] -= 1
+        return habits
 
     def _has_quoting(self) -> bool:
         """Many tab-separated files have no quoting, and so use quotes freely."""
@@ -171,10 +227,38 @@ def stated_delimiter(first_line: str) -> str | None:
     return stated[1] if stated else None
 
 
-def _kind_of_row(table: CsvTable, cells: list[str]) -> type[CsvRow]:
+def _kind_of_row(table: CsvTable, line: int, cells: list[str]) -> type[CsvRow]:
     if table.surplus(cells):
         return LongRow
-    return ShortRow if table.is_short(cells) else CsvRow
+    return CutRow if table.is_cut(line, cells) else CsvRow
+
+
+@dataclass
+class _Habits:
+    """How a file's writer ends its rows."""
+
+    values: list[Counter[str]]
+    """For each column, some of its values."""
+    short_rows: Counter[int] = field(default_factory=Counter)
+    """By their number of cells, without notes and the `unended_line`."""
+    full_rows: int = 0
+    writes_empty_ends: bool = False
+    unended_line: int | None = None
+    """Where the last row starts, if no line end follows it."""
+
+    def add(self, cells: list[str], *, is_short: bool) -> None:
+        if not is_short:
+            self.full_rows += 1
+            self.writes_empty_ends |= len(cells) <= len(self.values) and not cells[-1]
+        elif len(cells) > 1:
+            self.short_rows[len(cells)] += 1
+        for values, cell in zip(self.values, cells if len(cells) > 1 else (), strict=False):
+            if len(values) < _SAMPLE_VALUES:
+                values[cell] += 1
+
+    def others_like_the_last(self, cells: list[str]) -> Counter[str]:
+        """What other rows have in the column where this one ends."""
+        return self.values[len(cells) - 1] - Counter(cells[-1:])
 
 
 class _Columns(dict[str, str]):

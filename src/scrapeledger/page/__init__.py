@@ -6,7 +6,9 @@ rules       finds what a source file's rule points at, and a crawl's links
 markup      CSS selectors and the text of elements, alike for HTML and XML
 xml         the XML side of that, apart because lxml is slow to load
 json_query  JSON in scripts, and JMESPath over exact numbers
+api_errors  the error that a JSON answer declares
+block_pages block, consent and error pages, and what a failed page says
 numbers     prices and other numbers, from text
 """
 
-__all__ = ["json_query", "markup", "numbers", "page", "rules"]
+__all__ = ["api_errors", "block_pages", "json_query", "markup", "numbers", "page", "rules"]

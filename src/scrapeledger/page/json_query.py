@@ -16,7 +16,7 @@ from scrapeledger.errors import suggest
 from scrapeledger.formats.json import TooDeepError, read_json, skip, value_at, write_json
 from scrapeledger.page.page import PageLimitError
 
-_OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "LongRow": "dict", "ShortRow": "dict"}
+_OUR_TYPES = {"Decimal": "float", "StructuredText": "str", "CsvRow": "dict", "LongRow": "dict", "CutRow": "dict"}
 
 _WRAPPING = re.compile(r"(?:\s|<!--|//|/\*|\*/|<!\[CDATA\[)*")
 

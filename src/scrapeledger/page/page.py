@@ -112,7 +112,7 @@ class Page:
     @cached_property
     def root(self) -> Node:
         """The outermost element of the HTML or XML. Raises ValueError for broken XML."""
-        if not self._is_xml():
+        if not self.is_xml():
             return self.html.root
         from scrapeledger.page.xml import read_xml
 
@@ -137,7 +137,7 @@ class Page:
             return self._as_html[1]
         return decode_text(self._content)
 
-    def _is_xml(self) -> bool:
+    def is_xml(self) -> bool:
         """Servers mislabel both feeds and error pages, so the root element has the last word."""
         root = _ROOT_TAG.match(self.text)
         if root is None or root[1].lower() == "html":

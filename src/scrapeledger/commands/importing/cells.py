@@ -22,6 +22,7 @@ from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import SOURCE_ID, Converter, as_note
+from scrapeledger.formats.csv import CUT_ROW
 from scrapeledger.formats.dates import doubtful_readings, from_epoch, read_time
 from scrapeledger.formats.json import read_json
 from scrapeledger.page.numbers import lone_mark, read_price
@@ -130,6 +131,8 @@ class ColumnReader:
                 if value is None and outcomes[row] == ITEM:
                     outcomes[row] = FAILED
                     reason = f"it has no {what} in {self.bound[name]!r}"
+                    if chunk.lines[row] in chunk.cut_lines:
+                        reason = CUT_ROW
                     errors.setdefault(row, {})[PAGE_ERROR] = reason
                     self._count(PAGE_ERROR, f"{self._place(chunk, row)}: {reason}")
                     self.failed += 1

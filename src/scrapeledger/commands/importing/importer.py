@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+from collections.abc import Container
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -21,7 +22,7 @@ from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.importing.cells import ColumnReader, moment_in_name
 from scrapeledger.commands.importing.options import TIME, ImportOptions
 from scrapeledger.commands.importing.replacing import replace_earlier
-from scrapeledger.commands.importing.snapshots import open_snapshot
+from scrapeledger.commands.importing.snapshots import Snapshot, open_snapshot
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import ExtractSettings, Source
@@ -131,6 +132,10 @@ class _Importer:
             open_snapshot(path, self.options.key_column) as snapshot,
             drafting(self.workspace, source.name, source.schema) as writer,
         ):
+            if moment and source.whole_crawls and self._is_empty_list(path, snapshot):
+                self.reporter.note(f"import {source.name}: {run.file}: an empty list, {show_time(moment)}")
+                run = replace(run, started_at=moment, ended_at=moment, complete=True)
+                return publish_batch(self.workspace, writer.seal(self._info(run, parsed_at, fields=())))
             if not any(snapshot.columns):
                 raise Error(f"{path} is empty. Leave it out.")
             reader = ColumnReader(source, self.options, path, snapshot, self.currency)
@@ -143,19 +148,33 @@ class _Importer:
             if reader.rows == reader.failed:
                 problems = " ".join(finding.problem for finding in reader.findings())
                 raise Error(problems or f"{path} has a header and no rows. Leave it out.")
-            info = BatchInfo(
-                id=new_batch_id(),
-                source=source.name,
-                run=replace(run, complete=self._is_whole(len(times) == 1, reader.failed)),
-                extractor=self.extractor,
-                parsed_at=parsed_at,
-                schema=source.schema,
-                omitted=tuple(name for name in source.schema.fields if name not in reader.bound),
-                delist_after_days=source.delist_after_days,
-            )
-            batch = publish_batch(self.workspace, writer.seal(info))
+            run = replace(run, complete=self._is_whole(len(times) == 1, reader.failed))
+            batch = publish_batch(self.workspace, writer.seal(self._info(run, parsed_at, reader.bound)))
         self._report(batch, reader, snapshot.columns)
         return batch
+
+    def _is_empty_list(self, path: Path, snapshot: Snapshot) -> bool:
+        if not snapshot.is_table:
+            return False
+        columns: set[str] = set()
+        if snapshot.columns:
+            # A line of error text is a header with no rows too, but it lacks the columns.
+            columns = set(self.options.bind(self.source.schema, path, snapshot.columns).values())
+        return next(snapshot.chunks(columns), None) is None
+
+    def _info(self, run: RunInfo, parsed_at: datetime, fields: Container[str]) -> BatchInfo:
+        """`fields` are those that the file has."""
+        source = self.source
+        return BatchInfo(
+            id=new_batch_id(),
+            source=source.name,
+            run=run,
+            extractor=self.extractor,
+            parsed_at=parsed_at,
+            schema=source.schema,
+            omitted=tuple(name for name in source.schema.fields if name not in fields),
+            delist_after_days=source.delist_after_days,
+        )
 
     def _stamped(self, columns: dict[str, pa.Array], parsed_at: datetime) -> pa.Table:
         """The columns that tell of a capture stay null."""

@@ -1,7 +1,7 @@
 """A snapshot file, as named columns and rows that come a chunk at a time. Its bytes say which kind it is."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -34,12 +34,16 @@ class Chunk(NamedTuple):
     lines: Sequence[int]
     """Where each row is in the file, for messages."""
     cells: dict[str, Sequence[Any]]
+    cut_lines: Container[int] = ()
+    """Those of the rows that were cut, and whose cells are left blank."""
 
 
 class Snapshot(Protocol):
     """An open snapshot of any kind."""
 
     columns: list[str]
+    is_table: bool
+    """False for a file that does not even show that it is a list, as one of no bytes does not."""
     line_word: str
     """What messages call a row's place: a line or a row."""
 
@@ -96,14 +100,16 @@ class _CsvFile:
         self._path = path
         self._key_column = key_column
         self._table = CsvTable(text.open, key_column)
+        self._cut_lines: set[int] = set()
         self.columns = self._table.names
+        self.is_table = any(self.columns)
 
     def chunks(self, columns: set[str]) -> Iterator[Chunk]:
         rows = self._rows()
         while some := list(islice(rows, CHUNK_ROWS)):
             lines, cells = zip(*some, strict=True)
             by_column = zip(self.columns, zip(*cells, strict=True), strict=True)
-            yield Chunk(lines, {name: values for name, values in by_column if name in columns})
+            yield Chunk(lines, {name: values for name, values in by_column if name in columns}, self._cut_lines)
 
     def _rows(self) -> Iterator[NumberedRow]:
         width = len(self.columns)
@@ -112,7 +118,10 @@ class _CsvFile:
             for line, cells in self._table.rows():
                 if key_at < len(cells) and is_total(cells[key_at].strip()):
                     continue
-                yield line, cells if len(cells) == width else self._fitted(cells, line)
+                if len(cells) == width:
+                    yield line, cells
+                elif not self._table.is_note(line, cells):
+                    yield line, self._fitted(cells, line)
 
     def _key_position(self) -> int:
         if self._key_column in self.columns:
@@ -127,11 +136,14 @@ class _CsvFile:
                 f"line {line}: {surplus[:60]!r} lies past the header's {width} columns. "
                 f"Put quotes around each value that holds {self._table.delimiter!r}"
             )
-        # A line of one cell is a note under the table, and its text is no key.
-        return [""] * width if len(cells) == 1 else (cells + [""] * width)[:width]
+        if len(cells) == 1 or self._table.is_cut(line, cells):
+            self._cut_lines.add(line)
+            return [""] * width
+        return (cells + [""] * width)[:width]
 
 
 class _JsonFile:
+    is_table = True
     line_word = "line"
 
     def __init__(self, path: Path, text: TextFile) -> None:
@@ -151,6 +163,7 @@ class _JsonFile:
 
 
 class _ParquetFile:
+    is_table = True
     line_word = "row"
 
     def __init__(self, path: Path) -> None:

@@ -1,0 +1,126 @@
+"""Pages that answer 200 and are broken all the same: an API's error, a block page, a feed that was cut."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+
+from scrapeledger.archive.model import Role
+from scrapeledger.batch.columns import ITEM, PAGE_ERROR
+from scrapeledger.config.schema import CURRENCY
+from scrapeledger.config.source import Source
+from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
+from scrapeledger.formats.csv import CUT_ROW, CsvRow, CutRow, folded
+from scrapeledger.formats.text import is_markup
+from scrapeledger.page.api_errors import declared_error
+from scrapeledger.page.block_pages import block_sign, quoted, says_not_found, sure_error_heading, with_words
+from scrapeledger.page.page import Page
+
+_CODES = (SOURCE_ID, "sku", "gtin", "mpn")
+# A site's frame gives any page a description and an image, but seldom more.
+_TEXTS_OF_A_REAL_PAGE = 4
+_PRODUCT_MARKUP = re.compile(r'"@type"\s*:\s*"(Product|Book)"|schema\.org/(Product|Book)\b')
+
+
+class BrokenPages:
+    """Knows them with no rule from the user."""
+
+    def __init__(self, source: Source) -> None:
+        fields = source.extract.fields
+        self._has_rules = bool(fields)
+        self._not_from_content = {CURRENCY}
+        self._not_from_content |= {name for name in fields if any(r.url or r.value is not None for r in fields[name])}
+        self._item_names = _item_names(source)
+
+    def api_error(self, page: Page, role: Role) -> str | None:
+        """Why the page has failed, if it is a JSON answer that declares an error."""
+        names = self._item_names if role in (Role.ITEM, Role.LIST) else frozenset()
+        words = declared_error(page, is_list=role is not Role.ITEM, item_names=names)
+        return f"the answer declares an error: {quoted(words)}" if words else None
+
+    def block_page(self, page: Page, rows: list[Row], gave_links: bool) -> str | None:
+        """Why the page has failed, if it is a block, consent or error page. `rows` are what was read from it."""
+        sign = None
+        if not any(self._has_substance(row, page) for row in rows):
+            texts = [text for row in rows for text in self._texts(row)]
+            sign = block_sign(page, texts, gave_links=gave_links)
+            if sign and any(row.outcome == ITEM for row in rows) and _PRODUCT_MARKUP.search(page.text):
+                return None
+        elif len(rows) > 1:
+            heading = sure_error_heading(page)
+            if heading and not any(heading in text for row in rows for text in self._texts(row)):
+                sign = quoted(heading)
+        return f"it is a block, consent or error page: {sign}" if sign else None
+
+    def barred(self, page: Page, read_rows: Callable[[Page], list[Row]]) -> str | None:
+        """As `block_page`, for a page that may well have ceased to exist: "not found" is an answer."""
+        if not block_sign(page) or says_not_found(page):
+            return None
+        return self.block_page(page, read_rows(page), gave_links=False)
+
+    def with_cut_rows(self, page: Page, role: Role, reading: PageReading) -> PageReading:
+        """The reading, failed as a page if it is of a CSV feed that may have lost rows or keys."""
+        feed = _feed_rows(page)
+        if CutRow not in map(type, feed):
+            return reading
+        reason = f"the feed was cut: {CUT_ROW}"
+        if not self._has_rules:
+            # There is no telling which of a Python extractor's rows came from the cut one.
+            return failed_page(role, reason)
+        lost_a_key = any(row.reason == CUT_ROW and SOURCE_ID not in row.values for row in reading.rows)
+        if isinstance(feed[-1], CutRow) or lost_a_key:
+            return replace(reading, failure=reason)
+        return reading
+
+    def _has_substance(self, row: Row, page: Page) -> bool:
+        """Whether it holds what no block page gives: a price or other number, a date, a code or many texts."""
+        for name, value in row.values.items():
+            if value and type(value) in (int, Decimal, datetime) and name not in self._not_from_content:
+                return True
+        for name in _CODES:
+            code = row.values.get(name)
+            if not isinstance(code, str) or name in self._not_from_content:
+                continue
+            is_from_content = self._has_rules or (code not in page.url and code in page.text)
+            # A key that is read from the heading is the very words in question.
+            if is_from_content and " " not in code and not code.istitle() and code != row.values.get("title"):
+                return True
+        return len({text for text in self._texts(row) if text not in page.url}) >= _TEXTS_OF_A_REAL_PAGE
+
+    def _texts(self, row: Row) -> list[str]:
+        values = row.values.items()
+        return [value for name, value in values if isinstance(value, str) and name not in self._not_from_content]
+
+
+def quoting_the_page(reading: PageReading, page: Page) -> PageReading:
+    """The reading, with the page's own words after the reason why it failed."""
+    if reading.failure is None:
+        return reading
+    told = as_note(with_words(reading.failure, page))
+    for row in reading.rows:
+        if row.reason == reading.failure:
+            row.errors[PAGE_ERROR] = told
+    return replace(reading, failure=told)
+
+
+def _item_names(source: Source) -> frozenset[str]:
+    """The keys at the top of a JSON answer that may be read as an item's data."""
+    settings = source.extract
+    if not settings.fields:
+        return frozenset(map(folded, ["id", *source.schema.fields]))
+    if any(rule.json != "@" for rule in settings.items):
+        return frozenset()
+    queries = " ".join(rule.json or "" for rules in settings.fields.values() for rule in rules)
+    return frozenset(map(folded, re.findall(r"\w+", queries)))
+
+
+def _feed_rows(page: Page) -> list[CsvRow]:
+    if is_markup(page.body) or page.body.startswith((b"{", b"[")):
+        return []
+    with suppress(ValueError):
+        data = page.json()
+        if isinstance(data, list):
+            return data
+    return []

@@ -1,0 +1,210 @@
+"""Block, consent and error pages, known by their headings and by the marks of bot checks."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+
+from scrapeledger.formats.text import is_markup
+from scrapeledger.page.api_errors import message_of
+from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.showing import shortened
+
+SAYS = " (the page says "
+"""What stands between a reason and the page's own words."""
+
+# Phrases are written as `_plain` gives them: in lower case, with no accents and no punctuation.
+_BARRED_PHRASES = """
+access (is |has been )?(denied|blocked|restricted|forbidden)|access to this \\w+ (has been|is) .*|forbidden|unauthorized
+(you have been|you ve been|you are|you re|(your )?request (was |has been )?) ?(blocked|rate limited)|blocked
+request (rejected|unsuccessful.*)|the request could not be satisfied|too many requests|rate limit(ed| exceeded)
+just a moment|one moment|wait|one more step|attention required|pardon our interruption|checking (your browser|if the).*
+(verify(ing)?|confirm|prove) (that )?you (are|re) (a |not a )?(human|robot|bot).*|are you (a )?(human|robot|bot)
+robot or human|(robot|bot|security|browser|human) (check|verification)|verification required|captcha|ddos guard
+unusual (traffic|activity).*|enable (javascript|js|cookies).*|javascript is (required|disabled)|you are (now )?in line
+((the |our |this )?(web ?site|site|store|shop|page|service) (is )?|we re |we are )?(currently |temporarily )?\
+((under|undergoing|down for|closed for) (scheduled )?maintenance|under construction|unavailable|not available|offline)
+(scheduled|site) maintenance|maintenance (mode|in progress)|(we ll|we will)? ?be (right )?back( soon| shortly)?
+something went wrong.*|an? (\\w+ )?error (has )?occurred
+(internal )?server error|(application|database) error|error establishing a database connection|bad (gateway|request)
+gateway time ?out|technical difficulties
+zugriff (verweigert|gesperrt)|zugang (verweigert|gesperrt)|(einen|nur einen) moment
+wartungs(arbeiten|modus)|ein fehler ist aufgetreten|sicherheits(uberprufung|abfrage)|sind sie ein mensch
+acces (refuse|interdit|bloque)|un instant|(site )?en maintenance|maintenance en cours
+une erreur (est survenue|s est produite)|service (temporairement )?indisponible
+acceso (denegado|bloqueado)|un momento|(sitio |estamos )?en mantenimiento|algo salio mal
+accesso negato|ci siamo quasi|(sito )?in manutenzione|si e verificato un errore
+acesso (negado|bloqueado)|um momento|(site |estamos )?em manutencao|algo deu errado
+toegang geweigerd|geen toegang|even geduld|(website |site )?in onderhoud|er is iets misgegaan
+odmowa dostepu|brak dostepu|cierpliwosci|przerwa techniczna
+atkomst nekad|erisim (engellendi|reddedildi)
+доступ (запрещен|ограничен)|один момент|технические работы|вы не робот
+アクセスが拒否されました|(ただいま)?メンテナンス中(です)?|しばらくお待ちください
+访问被拒绝|拒绝访问|请稍候|(系统|网站)维护中|安全验证
+40[13]|429|50[0234]
+"""
+# These may be the site's true answer about a page that it once had.
+_MISSING_PHRASES = """
+(page |file |product |item )?not found|(this |the |that )?page (.* )?(not|t|cannot) (be found|exist)
+we (can t|cannot|couldn t|could not) find (that|the|this) page.*|((the|this) )?page (is )?(unavailable|not available)
+(die )?seite (wurde )?nicht gefunden|page (introuvable|non trouvee)|pagina (no|nao) encontrada|pagina non trovata
+pagina niet gevonden|nie znaleziono strony|strona nie została znaleziona|sidan (hittades inte|kunde inte hittas)
+sayfa bulunamadı|страница не наидена|ページが見つかりません(でした)?|页面(未找到|不存在)
+error|fehler|erreur|errore|erro|ошибка|40[04]|410
+"""
+# A real page may have these too, over a banner or a form.
+_GATE_PHRASES = """
+(customer |account |member )?(sign|log) ?(in|on)( required| to .*| or .*)?|authentication required|session expired
+before you continue.*|we (value|care about|respect) your privacy|your privacy( choices| matters)?|consent( required)?
+(cookie|privacy) (consent|settings|preferences|notice)|(we use|this (web)?site uses|accept) cookies.*|age verification
+anmelden|anmeldung|einloggen|bevor sie .*|(cookie|datenschutz) ?einstellungen|wir verwenden cookies
+connexion|se connecter|connectez vous|avant de continuer.*|avant d acceder .*|nous respectons votre vie privee
+iniciar? sesion|antes de continuar.*|accedi|prima di continuare.*|entrar|iniciar sessao|inloggen|voordat je verdergaat.*
+zaloguj sie|logga in|вход|воити|ログイン|登录
+"""
+_ERROR_PHRASES = _BARRED_PHRASES + _MISSING_PHRASES.lstrip()
+_COURTESY = (
+    "oops|whoops|ups|uh oh|(we re |we are )?sorry|please|http|(error )?code \\d+|error \\d+|try again( later)?|"
+    "bitte|leider|desole|oups|lo siento|lo sentimos|por favor"
+)
+# Only the bot check itself has these. The scripts that watch a site's real pages have other names.
+_CHECK_MARKS = (
+    *("_cf_chl_opt", "cf-browser-verification", 'id="challenge-form"', 'id="cf-error-details"', 'id="px-captcha"'),
+    *("captcha-delivery.com/c.js", "captcha-delivery.com/i.js", "captcha-delivery.com/captcha", "window.gokuProps"),
+    *("Incapsula incident ID", "/errors/validateCaptcha", 'id="sec-if-cpt-container"', 'id="anubis_challenge"'),
+)
+_LARGEST_CHECK = 100_000
+_LONGEST_HEADING = 120
+_LONGEST_BARE_MESSAGE = 500
+_LONGEST_QUOTE = 160
+_MOST_HEADING_MARKUP = 2000
+_CONSENT_HOST = re.compile(r"https?://(consent|guce|myprivacy)\.")
+_LOGIN_URL = re.compile(r"[^?]*(log|sign)[-_]?in[^?]*", re.I)
+_TAG = re.compile(r"<[^<>]*>")
+_TITLE_PARTS = re.compile(r" [-–—·•»:]+ |\|")
+
+
+def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = False) -> str | None:
+    """What shows this to be a block, consent or error page, for a page that has not proved to be a real one.
+
+    `texts` are the values that were read from it.
+    """
+    if len(page.body) <= _LONGEST_BARE_MESSAGE and (_is_html(page) or page.body[:1].isalnum()):
+        text = _TAG.sub(" ", page.text)
+        if _is_error(" ".join(text.split())):
+            return quoted(text)
+    if not _is_html(page):
+        return None
+    title = _title(page)
+    headings = _headings(page, "h1") or _headings(page, "h2")[:1]
+    # A link to the site's login page is no gate. A gate redirects there, and says where to come back to.
+    heeds_gates = not (gave_links and _LOGIN_URL.fullmatch(page.url))
+
+    for part in _TITLE_PARTS.split(title):
+        starts_a_name = any(part.strip() in heading and not _is_error(heading) for heading in headings)
+        if (_is_error(part) and not starts_a_name) or (heeds_gates and _is_gate(part)):
+            return quoted(title)
+    if headings and all(_is_error(heading) or _is_gate(heading) for heading in headings):
+        for heading in headings:
+            is_all_there_is = not gave_links and (not texts or heading in texts)
+            if _is_error(heading) or is_all_there_is:
+                return quoted(heading)
+    is_check = len(page.text) < _LARGEST_CHECK and any(mark in page.text for mark in _CHECK_MARKS)
+    if is_check or _CONSENT_HOST.match(page.url):
+        return page_words(page) or "a bot check or consent form"
+    return None
+
+
+def sure_error_heading(page: Page) -> str | None:
+    """The heading of a page whose title and heading both tell of an error, whatever products it suggests."""
+    if not _is_html(page) or not any(map(_is_error, _TITLE_PARTS.split(_title(page)))):
+        return None
+    return next(filter(_is_error, _headings(page, "h1")), None)
+
+
+def says_not_found(page: Page) -> bool:
+    """Whether an error page says only that there is no such page."""
+    headings = [*_TITLE_PARTS.split(_title(page)), *_headings(page, "h1")]
+    return any(_consists_of(_MISSING_PHRASES, heading) for heading in headings)
+
+
+def page_words(page: Page) -> str | None:
+    """A failed page's own words, in quotes: the API's message, or the title, or a short text."""
+    with suppress(ValueError, PageLimitError):
+        words = message_of(page)
+        if not words and _is_html(page):
+            words = _title(page) or "".join(_headings(page, "h1")[:1])
+        elif not words and len(page.body) < _LONGEST_QUOTE and page.text.lstrip()[:1].isalpha():
+            words = page.text
+        if words:
+            return quoted(words)
+    return None
+
+
+def with_words(reason: str, page: Page) -> str:
+    """Why a page failed, followed by what it says."""
+    words = page_words(page)
+    if words is None or words in reason:
+        return reason
+    return f"{reason}{SAYS}{words})"
+
+
+def quoted(words: str) -> str:
+    """A site's words on one short line, with nothing that a terminal would obey."""
+    line = " ".join(words[: 10 * _LONGEST_QUOTE].split())
+    return '"' + shortened("".join(filter(str.isprintable, line)), _LONGEST_QUOTE) + '"'
+
+
+def _is_html(page: Page) -> bool:
+    return is_markup(page.body) and not page.is_xml()
+
+
+def _title(page: Page) -> str:
+    """Icons in the body have titles too."""
+    start = _tag_pattern("(title|body|svg)").search(page.text)
+    if start is None or start[1].lower() != "title":
+        return ""
+    return _text_after(page, start)
+
+
+def _headings(page: Page, tag: str) -> list[str]:
+    """Found in the text, since a Python extractor may never need the page's tree."""
+    texts = (_text_after(page, start) for start in _tag_pattern(f"({tag})").finditer(page.text))
+    return list(filter(None, texts))
+
+
+def _text_after(page: Page, start: re.Match[str]) -> str:
+    markup = page.text[start.end() : start.end() + _MOST_HEADING_MARKUP]
+    inner = re.split(f"</{start[1]}", markup, maxsplit=1, flags=re.I)[0]
+    return " ".join(html.unescape(_TAG.sub(" ", inner)).split())
+
+
+@cache
+def _tag_pattern(names: str) -> re.Pattern[str]:
+    return re.compile(rf"<(?i:{names})(?:\s[^<>]*)?>")
+
+
+def _is_error(heading: str) -> bool:
+    return _consists_of(_ERROR_PHRASES, heading)
+
+
+def _is_gate(heading: str) -> bool:
+    return _consists_of(_GATE_PHRASES, heading)
+
+
+def _consists_of(phrases: str, heading: str) -> bool:
+    """All of it must be known words: "Access Denied: A Thriller" is a name."""
+    return len(heading) <= _LONGEST_HEADING and bool(_phrase_pattern(phrases).fullmatch(_plain(heading) + " "))
+
+
+@cache
+def _phrase_pattern(phrases: str) -> re.Pattern[str]:
+    phrase = "|".join(phrases.strip().splitlines())
+    return re.compile(f"(?:(?:{_COURTESY}) ){{0,3}}(?:{phrase}) (?:(?:{phrase}|{_COURTESY}) ){{0,3}}")
+
+
+def _plain(text: str) -> str:
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    return " ".join(re.findall(r"\w+", unicodedata.normalize("NFC", unaccented)))
