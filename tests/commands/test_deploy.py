@@ -2,14 +2,20 @@
 
 import json
 import random
+import shutil
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
-from support.command import change_log, cli
+from scrapeledger.commands import deploy
+from scrapeledger.store.ingest import ingest
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+
+from support.command import change_log, cli, select
 from support.folders import on_day, write, write_source
-from support.shop import SALE_AWARE, SOURCE, causes, corrections, load, load_day, write_day
+from support.shop import SALE_AWARE, SOURCE, causes, corrections, load, load_day, repair, write_day
 
 
 def test_a_deploy_is_no_change_and_a_change_on_that_day_is_kept(workspace):
@@ -79,3 +85,68 @@ def test_fields_may_have_the_names_that_our_sql_uses(workspace):
         load_day(workspace, source, day, {"A": (10 + day, 5)})
     delivered = cli(workspace, "changes", "--cursor", "cursor", "--format", "jsonl").stdout.splitlines()
     assert Counter(json.loads(line)["op"] for line in delivered) == {"new": 1, "change": 11, "correct": 11}
+
+
+THIRD = SALE_AWARE.replace('"h1"', '"body h1"')
+
+
+def merge_two_disks(workspace, today, days, folders=("captures", "rows")):
+    """The old version parses the even days on one disk, and the new one the odd days on another."""
+    disks = [Layout.at(workspace.root.with_name(name)) for name in ("old", "new")]
+    for day, prices in enumerate(days):
+        disk = disks[day % 2]
+        disk.root.mkdir(exist_ok=True)
+        load_day(disk, [SOURCE, SALE_AWARE][day % 2].replace("whole_crawls = true", ""), day, prices)
+    for disk in disks:
+        for folder in folders:
+            shutil.copytree(disk.root / folder, workspace.root / folder, dirs_exist_ok=True)
+    write_source(workspace, today.replace("whole_crawls = true", ""))
+
+
+def counting_batches(workspace):
+    return select(workspace, "SELECT batch_file FROM runs ORDER BY 1")
+
+
+@pytest.mark.parametrize("today", [SOURCE, SALE_AWARE, THIRD], ids=["old", "new", "third"])
+def test_parse_compares_what_was_parsed_on_two_disks(workspace, today):
+    merge_two_disks(workspace, today, [{"A": (10, 8), "B": (price, price - 2)} for price in (10, 10, 20, 20)])
+    ingest(workspace, Reporter())
+    counting = counting_batches(workspace)
+    assert len(change_log(workspace)) == 6
+    assert load(workspace).of("shop").withdrawn == 6
+    log = change_log(workspace)
+    assert [(key, new - old, at) for key, _, old, new, at in log] == [("B", 1000, on_day(2))]
+    assert causes(workspace) == {"site"} and counting_batches(workspace) == counting
+    assert load(workspace).result.files == []
+    workspace.store.unlink()
+    assert load(workspace).result.files == [] and change_log(workspace) == log
+    cli(workspace, "verify")
+    repair(workspace)
+    assert select(workspace, "SELECT count(DISTINCT extractor_version) FROM runs") == [(1,)]
+
+
+def test_only_the_runs_that_last_saw_an_item_are_read_again(workspace):
+    merge_two_disks(workspace, SALE_AWARE, [{"A": (10, 8)}, {"X": 1}, {"Y": 1}, {"A": (10, 8)}])
+    assert len(load(workspace).result.files) == 1 and change_log(workspace) == []
+
+
+def test_merged_rows_without_their_captures_keep_an_unknown_cause(workspace):
+    merge_two_disks(workspace, SALE_AWARE, [{"A": (10, 8)}] * 2, folders=["rows"])
+    assert load(workspace).result.files == [] and causes(workspace) == {"unknown"}
+
+
+def test_history_is_searched_only_until_the_next_batch(workspace, monkeypatch):
+    merge_two_disks(workspace, SALE_AWARE, [{"A": (10, 8)}] * 2)
+    load_day(workspace, SALE_AWARE, 2, {"A": (10, 8)})
+    monkeypatch.delattr(deploy, "uncompared_runs")
+    for day in (3, 4):
+        load_day(workspace, SOURCE, day, {"A": (10, 8)})
+    assert change_log(workspace) == []
+
+
+def test_parse_compares_the_runs_that_a_void_leaves_side_by_side(workspace):
+    for day, source in enumerate([SOURCE, SALE_AWARE, SALE_AWARE]):
+        load_day(workspace, source, day, {"A": (10, 8)})
+    cli(workspace, "void", "shop", "--since", str(on_day(1).date()), "--until", str(on_day(1).date()))
+    load(workspace)
+    assert change_log(workspace) == [] and ("parser", 1000, 800, on_day(2)) in corrections(workspace)

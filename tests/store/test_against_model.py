@@ -44,6 +44,7 @@ RULES = [
     "reading disagrees with a stale value",
     "new version read the last capture",
     "old version read the new capture",
+    "third version read both captures",
     "correction of the last capture",
     "correction of the new capture",
     "currency of a stale price corrected",
@@ -64,6 +65,8 @@ def disorderly_history(seed):
     history.parse_all(roughly_in_order(rng, history.runs))
     for run in rng.sample(history.runs, 3):
         history.reparse(run)
+    for run in history.runs[2:6]:
+        history.read_on_the_side(run)
     return history
 
 

@@ -79,6 +79,7 @@ class Reading:
     schema: Schema = SCHEMA
     accepted: bool = False
     other_readings: list[OtherReading] = field(default_factory=list)
+    side_reading: bool = False
 
     def capture_id(self, row):
         """The same in each of the run's batches."""
@@ -103,6 +104,7 @@ def write_batch(workspace, reading, source="shop"):
         parsed_at=on_day(300) + timedelta(seconds=next(_parse_order)),
         schema=reading.schema,
         delist_after_days=reading.delist_after_days,
+        side_reading=reading.side_reading,
     )
     carries = bool(reading.other_readings)
     with drafting(workspace, source, reading.schema, other_readings=carries) as writer:

@@ -214,6 +214,12 @@ class Model:
             self._reach("old version read the new capture")
             new = self._reading(item.batch, run.batch, row, name)
             like_with_like = read_by_last_version
+        elif self._read_by_third_version(item, run, row, name):
+            self._reach("third version read both captures")
+            old, new = self._read_by_third_version(item, run, row, name)
+            if old != value.newest:
+                self._correct_last_capture(item, row, name, old)
+            like_with_like = True
         else:
             like_with_like = False
         if is_unread(run, row, name):
@@ -232,12 +238,30 @@ class Model:
             # The stale value is older than that capture, so the site may have moved in between.
             self._reach("reading disagrees with a stale value")
             return False
+        self._correct_last_capture(item, row, name, reading)
+        return True
+
+    def _read_by_third_version(self, item, run, row, name):
+        """Where the two versions differ, both captures as a version reads them that has a side reading of both runs."""
+        value = item.fields[name]
+        if value.stale or is_unread(run, row, name) or row.values.get(name) == value.newest:
+            return None
+        sides = [batch for batch in self._batches if batch.side_reading]
+        of_last_run = {batch.version for batch in sides if batch.run == item.batch.run}
+        readers = [batch for batch in sides if batch.run == run.batch.run and batch.version in of_last_run]
+        if not readers:
+            return None
+        reader = min(readers, key=lambda batch: batch.version)
+        both = self._reading(reader, item.batch, item.row, name), self._reading(reader, run.batch, row, name)
+        return None if None in both else both
+
+    def _correct_last_capture(self, item, row, name, reading):
+        value = item.fields[name]
         if name == CURRENCY:
             self._update_currency_of_price(item, value.newest, reading)
         self._reach("correction of the last capture")
         self._correct(item, row, name, reading)
         value.newest = reading
-        return True
 
     def _reading(self, reader, batch, row, name):
         """What the version of the batch `reader` makes of the capture behind `row`, a row of `batch`. Or None."""
@@ -248,6 +272,7 @@ class Model:
                 self._reach("reading from other_readings")
                 values.add(readable(other, name))
         replaced = [each for each in self._batches if (each.run, each.version) == (batch.run, reader.version)]
+        replaced.sort(key=lambda each: not each.side_reading)
         if replaced:
             for other in rows_of(replaced[-1], "item"):
                 if (other.key, batch.capture_id(other)) == (row.key, capture_id):
@@ -362,6 +387,8 @@ def counting(batches):
     chosen = {}
     versions_had = defaultdict(set)
     for batch in batches:
+        if batch.side_reading:
+            continue
         is_judged = batch.run in chosen and not batch.accepted and batch.version not in versions_had[batch.run]
         if is_judged and loses_too_much(chosen[batch.run], batch):
             continue

@@ -45,6 +45,11 @@ class RandomHistory:
         share_kept = self._random.choice([0.1, 0.9, 1, 1])
         self._parse(run, self._random.choice(VERSIONS), share_kept, accepted=self._chance(0.2))
 
+    def read_on_the_side(self, run):
+        """By a version that counts for no run."""
+        rows = [self._read(run, row, "v4") for row in run.rows]
+        self.batches.append(replace(run, rows=rows, version="v4", side_reading=True))
+
     def _chance(self, share):
         return self._random.random() < share
 

@@ -52,7 +52,9 @@ def read_batch(path: Path) -> Batch:
     return Batch(path, info, accepted=acceptance_marker(path).exists())
 
 
-def list_batches(workspace: Layout, source: str, on_error: Callable[[str], None]) -> list[Batch]:
+def list_batches(
+    workspace: Layout, source: str, on_error: Callable[[str], None], *, side_readings: bool = False
+) -> list[Batch]:
     """A source's readable batches in the order of parsing. One bad file does not hide the others."""
     batches: dict[int, Batch] = {}
     void = void_runs(workspace, source)
@@ -62,7 +64,8 @@ def list_batches(workspace: Layout, source: str, on_error: Callable[[str], None]
         except Error as error:
             on_error(str(error))
         else:
-            batches.setdefault(batch.info.id, replace(batch, void=batch.run.id in void))
+            if side_readings or not batch.info.side_reading:
+                batches.setdefault(batch.info.id, replace(batch, void=batch.run.id in void))
     return sorted(batches.values(), key=parse_order)
 
 

@@ -93,6 +93,10 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     """A page failed for a cause that may pass: its worker's end, a date in the future, or a body not at hand."""
     counts: Counts = Counts()
     has_other_readings: bool = False
+    side_reading: bool = False
+    """It was made only to compare its run with a neighbour of another version, and never counts."""
+    compared_among: int | None = None
+    """A fingerprint of the source's other batches, if no comparison among them was missing when it was parsed."""
 
     @property
     def fields_read(self) -> list[str]:

@@ -1,6 +1,7 @@
 """A deploy is not a change: a batch also holds its version's readings of the captures next to its own.
 
-Where another version read an item just before or after, the store then compares like with like.
+Where another version read an item just before or after, the store then compares like with like. Batches
+that were parsed apart and then merged lack those readings, and get a side reading each by today's version.
 """
 
 from collections.abc import Iterator
@@ -8,17 +9,26 @@ from concurrent.futures import Executor
 from contextlib import suppress
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from scrapeledger.archive.model import Capture, ColdStorageError, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader
-from scrapeledger.batch.info import Batch
-from scrapeledger.batch.writer import drafting, publish_batch
+from scrapeledger.batch.info import FORMAT, Batch
+from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.source_batches import SourceBatches
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
+from scrapeledger.showing import counted
 from scrapeledger.sql import in_memory
-from scrapeledger.store.neighbours import find_neighbours, neighbour_pointers, with_readings
+from scrapeledger.store.neighbours import (
+    find_neighbours,
+    item_pointers,
+    neighbour_pointers,
+    uncompared_runs,
+    with_readings,
+)
 from scrapeledger.store.plan import make_plan
+from scrapeledger.workspace.times import now
 
 _POINTERS_AT_ONCE = 10_000
 
@@ -53,6 +63,70 @@ def _read_and_publish(stored: SourceBatches, draft: Batch, extractor: Extractor,
             for rows in with_readings(db, draft, neighbours.seal(draft.info)):
                 whole.write(rows)
             return publish_batch(workspace, whole.seal(draft.info))
+
+
+def fingerprint(batches: list[Batch]) -> int:
+    """A number that changes when a run's reading is added, deleted or voided, and not when it is pruned."""
+    readings = [batch for batch in batches if not (batch.void or batch.info.side_reading)]
+    return sum({batch.info.id for batch in readings if batch.run.origin != "import"}) % 2**63
+
+
+def make_up_comparisons(stored: SourceBatches, extractor: Extractor, executor: Executor) -> None:
+    """Publish a side reading of each run that needs one. Unless batches came from elsewhere, no row is read."""
+    crawls = [batch for batch in stored.batches if batch.run.origin != "import"]
+    if len({batch.version for batch in crawls}) < 2:
+        return
+    if crawls[-1].info.compared_among == fingerprint([*stored.pruned, *crawls[:-1]]):
+        return
+    plan = make_plan(stored.source.schema.table, [*stored.batches, *stored.side_readings], stored.bases)
+    with in_memory(stored.workspace) as db:
+        pairs = uncompared_runs(db, plan)
+    version = extractor.version
+    wanted = {}
+    for pair in pairs:
+        for choice in pair:
+            if version != choice.counted.version and version not in choice.side_readings:
+                wanted[choice.counted.info.id] = choice.counted
+    made = 0
+    for batch in wanted.values():
+        try:
+            made += _publish_side_reading(stored, batch, extractor, executor)
+        except ColdStorageError as error:
+            stored.cold.give_up(error)
+            made += _publish_side_reading(stored, batch, extractor, executor)
+    if made:
+        stored.reporter.note(
+            f"parse {stored.source.name}: read {counted(made, 'run')} again, to compare versions that were parsed apart"
+        )
+
+
+def _publish_side_reading(stored: SourceBatches, batch: Batch, extractor: Extractor, executor: Executor) -> bool:
+    """Read the captures behind the items of `batch`, and say whether any could be had."""
+    workspace = stored.workspace
+    source = stored.source
+    with in_memory(workspace) as db:
+        captures = _captures_at_hand(stored, item_pointers(db, batch))
+    info = replace(
+        batch.info,
+        format=FORMAT,
+        id=new_batch_id(),
+        extractor=extractor.info,
+        parsed_at=now(),
+        schema=source.schema,
+        limits=source.limits,
+        side_reading=True,
+        compared_among=None,
+    )
+    counts = ParseCounts()
+    with drafting(workspace, source.name, source.schema) as writer:
+        for rows in extract_captures(workspace, extractor, captures, executor, counts, parsed_at=info.parsed_at):
+            writer.write(rows)
+        if not counts.pages:
+            return False
+        reading = publish_batch(workspace, writer.seal(info))
+    stored.side_readings.append(reading)
+    stored.reporter.wrote(source.name, reading.path)
+    return True
 
 
 def _captures_at_hand(stored: SourceBatches, pointers: pa.Table) -> Iterator[Capture]:

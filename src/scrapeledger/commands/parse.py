@@ -23,6 +23,8 @@ def parse(
 ) -> None:
     """Make a batch of each of `files`, or else of each run that has none. One bad archive does not stop the rest."""
     with Failures() as failures, open_parser(workspace, source, reporter, cluster) as parser:
+        with failures.caught():
+            parser.make_up_comparisons()
         if files is None:
             _seal_abandoned_runs(workspace, source.name)
             for run in parser.stored.unparsed_runs(failures):

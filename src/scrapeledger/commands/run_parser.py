@@ -18,7 +18,7 @@ from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.rows import read_columns, rows_of
 from scrapeledger.batch.writer import drafting, new_batch_id
-from scrapeledger.commands.deploy import publish_with_readings
+from scrapeledger.commands.deploy import fingerprint, make_up_comparisons, publish_with_readings
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
@@ -54,6 +54,7 @@ class RunParser:
         self._source = stored.source
         self._reporter = stored.reporter
         self._counts: list[ParseCounts] = []
+        self._is_all_compared = False
         # Within `run`, the crawl has just said so of its own archive.
         fetched = self._reporter.of(self._source.name)
         self._known_partial: set[str] = set()
@@ -70,6 +71,11 @@ class RunParser:
             and not batch.info.worth_retrying
             and not self._may_have_met_a_lower_limit(batch)
         )
+
+    def make_up_comparisons(self) -> None:
+        """Compare the versions that were parsed apart. New batches record it, so that it is not looked into again."""
+        make_up_comparisons(self.stored, self._extractor, self.executor)
+        self._is_all_compared = True
 
     def parse(self, run: Run, *, force: bool = False, captures: Iterable[Capture] | None = None) -> Batch:
         """The run's new batch, or its last one if that says the same.
@@ -109,6 +115,8 @@ class RunParser:
                 limits=source.limits,
                 worth_retrying=bool(damage or counts.stopped_pages or facts.has_future_date),
             )
+            if self._is_all_compared:
+                info = replace(info, compared_among=fingerprint([*self.stored.pruned, *self.stored.batches]))
             draft = writer.seal(info)
             last = self.stored.last_of(run.id)
             if last and draft.run.damaged > last.run.damaged:

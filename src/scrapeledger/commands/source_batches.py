@@ -40,7 +40,9 @@ class SourceBatches:
         self.bases = read_bases(workspace, source.name)
         self.pruned = [batch for base in self.bases for batch in base.batches]
         self.closed_runs = {batch.run.id for batch in self.pruned}
-        self.batches = list_batches(workspace, source.name, self._warn_of_unreadable)
+        listed = list_batches(workspace, source.name, self._warn_of_unreadable, side_readings=True)
+        self.batches = [batch for batch in listed if not batch.info.side_reading]
+        self.side_readings = [batch for batch in listed if batch.info.side_reading]
         check_owner(workspace, source.name, [*self.batches, *self.pruned])
         self._check_schema()
 

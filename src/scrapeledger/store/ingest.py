@@ -131,7 +131,8 @@ def _deleted_rivals(known: list[Batch], news: list[Batch]) -> list[Batch]:
     missing = [batch for batch in known if not batch.exists()]
     if not missing:
         return []
-    still_read = {(batch.table, batch.run.id) for batch in (*known, *news) if batch.exists()}
+    rivals = [batch for batch in (*known, *news) if not batch.info.side_reading]
+    still_read = {(batch.table, batch.run.id) for batch in rivals if batch.exists()}
     return [batch for batch in missing if (batch.table, batch.run.id) in still_read]
 
 
@@ -309,7 +310,7 @@ def _moves(entries: Iterable[IngestedBatch]) -> int:
 
 
 def _item_rows(batches: list[Batch]) -> int:
-    return sum(batch.info.counts.items for batch in batches)
+    return sum(batch.info.counts.items for batch in batches if not batch.info.side_reading)
 
 
 def _held_by_guards(workspace: Layout, entry: IngestedBatch) -> Iterator[Finding]:

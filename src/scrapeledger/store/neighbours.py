@@ -2,15 +2,20 @@
 
 A new batch's neighbours are the captures next to its rows in time that only another version has read. `parse` finds
 them, reads them with its own version, and puts those readings in the batch. All three steps take one connection.
+
+Batches that were parsed apart and merged later have missed that. `uncompared_runs` finds them.
 """
 
 from collections.abc import Iterator
+from itertools import groupby
 
 import pyarrow as pa
 
 from scrapeledger.batch.columns import OTHER_READINGS
+from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.rows import items_of, numbered_rows_of, rows_of
+from scrapeledger.batch.rows import items_of, numbered_rows_of, other_readings_of, rows_of
+from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, column, count, name
 from scrapeledger.store.apply.checkpoints import Checkpoints
 from scrapeledger.store.apply.moves import redirected_keys
@@ -53,6 +58,12 @@ def neighbour_pointers(db: Connection) -> pa.Table:
     return db.sql(f"SELECT DISTINCT {_POINTER} FROM neighbours ORDER BY capture_file, capture_offset").to_arrow_table()
 
 
+def item_pointers(db: Connection, batch: Batch) -> pa.Table:
+    """Where the captures behind a batch's items are, in the order of their files."""
+    pointers = f"SELECT DISTINCT {_POINTER} FROM {items_of(batch)} ORDER BY capture_file, capture_offset"
+    return db.sql(pointers).to_arrow_table()
+
+
 def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Table]:
     """The draft's rows, each item's first with what `reread` says of that item in its neighbouring captures."""
     fields = "".join(f", {name(field)} := {name(field)}" for field in draft.info.schema.fields)
@@ -73,6 +84,69 @@ def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Ta
     )
     for rows in joined.to_arrow_reader(50_000):
         yield pa.Table.from_batches([rows])
+
+
+def uncompared_runs(db: Connection, plan: Plan) -> list[tuple[Choice, Choice]]:
+    """Each two runs of different versions that saw an item one after the other, and that nothing compares."""
+    if len({run.batch.version for stretch in plan.stretches for run in stretch.runs}) < 2:
+        return []
+    spells = _spells(plan)
+    runs = [choice for spell in spells for choice in spell]
+    numbers = {choice.counted.info.id: number for number, choice in enumerate(runs)}
+    db.execute("CREATE OR REPLACE TEMP TABLE ends (source_id VARCHAR, seen STRUCT(moment TIMESTAMPTZ, run INTEGER))")
+    for spell in spells:
+        # Only an item's first and last sighting in a spell can have another version's beside it.
+        sightings = " UNION ALL ".join(
+            f"SELECT source_id, fetched_at, {numbers[choice.counted.info.id]} AS run FROM {items_of(choice.counted)}"
+            for choice in spell
+        )
+        db.execute(
+            f"""INSERT INTO ends SELECT source_id, unnest([(min(fetched_at), arg_min(run, fetched_at)),
+                    (max(fetched_at), arg_max(run, fetched_at))])
+                FROM ({sightings}) GROUP BY source_id"""
+        )
+    steps = db.execute(
+        """SELECT DISTINCT * FROM (
+               SELECT lag(seen.run) OVER (PARTITION BY source_id ORDER BY seen) AS earlier, seen.run AS later FROM ends)
+           WHERE earlier <> later ORDER BY ALL"""
+    ).fetchall()
+    pairs = [(runs[earlier], runs[later]) for earlier, later in steps]
+    return [pair for pair in pairs if not _are_compared(db, *pair)]
+
+
+def _spells(plan: Plan) -> list[list[Choice]]:
+    """The runs that can be read again, in groups of one version that no other run comes between."""
+    spells: list[list[Choice]] = []
+    for is_alone, stretches in groupby(plan.stretches, key=lambda stretch: len(stretch.runs) == 1):
+        choices = [run.choice for stretch in stretches for run in stretch.runs]
+        choices = [choice for choice in choices if _can_be_searched(choice.counted)]
+        if is_alone:
+            spells += [list(spell) for _, spell in groupby(choices, key=lambda choice: choice.counted.version)]
+        else:
+            spells += [[choice] for choice in choices]
+    return spells
+
+
+def _can_be_searched(batch: Batch) -> bool:
+    """A damaged batch is for `ingest` and `verify` to report, and must not hold up today's run."""
+    if batch.run.origin == "import" or not batch.exists():
+        return False
+    try:
+        check_intact(batch)
+    except Error:
+        return False
+    return True
+
+
+def _are_compared(db: Connection, one: Choice, other: Choice) -> bool:
+    if one.reading_by(other.counted.version) or other.reading_by(one.counted.version) or one.third_version(other):
+        return True
+    for carrier, neighbour in ((one.counted, other.counted), (other.counted, one.counted)):
+        if carrier.info.has_other_readings:
+            shared = f"FROM {other_readings_of(carrier)} SEMI JOIN {items_of(neighbour)} USING (source_id, capture_id)"
+            if count(db, f"SELECT count(*) FROM ({shared} LIMIT 1)"):
+                return True
+    return False
 
 
 def _since_checkpoint(

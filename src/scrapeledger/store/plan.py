@@ -20,7 +20,7 @@ HISTORY_GAP = timedelta(days=1)
 
 @dataclass(frozen=True)
 class Choice:
-    """One run's batches, in the order of parsing."""
+    """One run's batches: any side readings, and then the rest in the order of parsing."""
 
     batches: tuple[Batch, ...]
     counted: Batch
@@ -31,6 +31,15 @@ class Choice:
         """The newest of the batches that `version` made."""
         return next((batch for batch in reversed(self.batches) if batch.version == version), None)
 
+    @property
+    def side_readings(self) -> dict[str, Batch]:
+        """The newest of each version, by its version."""
+        return {batch.version: batch for batch in self.batches if batch.info.side_reading}
+
+    def third_version(self, other: "Choice") -> str | None:
+        """A version that has a side reading of both runs, and so can compare them."""
+        return min(self.side_readings.keys() & other.side_readings.keys(), default=None)
+
 
 def choose(batches: Iterable[Batch]) -> list[Choice]:
     """A choice for each run among one source's batches, but for the runs that are void."""
@@ -38,10 +47,12 @@ def choose(batches: Iterable[Batch]) -> list[Choice]:
     for batch in sorted(batches, key=parse_order):
         if not batch.void:
             by_run[batch.table, batch.run.id].append(batch)
-    return [_choose_one(rivals) for rivals in by_run.values()]
+    return [_choose_one(own) for own in by_run.values() if not all(batch.info.side_reading for batch in own)]
 
 
-def _choose_one(rivals: list[Batch]) -> Choice:
+def _choose_one(batches: list[Batch]) -> Choice:
+    side_readings = [batch for batch in batches if batch.info.side_reading]
+    rivals = [batch for batch in batches if not batch.info.side_reading]
     counted, refusal = rivals[0], None
     had = {counted.version}
     for batch in rivals[1:]:
@@ -50,7 +61,7 @@ def _choose_one(rivals: list[Batch]) -> Choice:
         if refusal is None:
             counted = batch
             had.add(batch.version)
-    return Choice(tuple(rivals), counted, refusal)
+    return Choice((*side_readings, *rivals), counted, refusal)
 
 
 Moment = tuple[datetime, str]

@@ -6,6 +6,7 @@ The work goes in layers, each a select list over the one before. For a field `f`
     last:f     the value that was logged last
     earlier:f  the new version's reading of the item's previous capture
     later:f    the old version's reading of the new capture, where there is no `earlier`
+               (where there is neither, they are a third version's readings of those two captures)
     before:f, after:f    the two values to compare, both as one version reads them wherever that is known
     changed:f  they differ by more than the tolerance
 """
@@ -83,13 +84,19 @@ class FieldUpdate:
         return [f"seen.{self.value}", f"CASE WHEN {self.is_unread('seen')} THEN {NEVER} END AS {self.stale}"]
 
     def gather(self) -> list[str]:
-        """Over `_item` and `seen`, and across versions also `earlier` and `later`."""
+        """Over `_item` and `seen`, and across versions also the other readings of their captures."""
         earlier = later = f"NULL::{TYPES[self.spec.type]}"
         if self.across_versions:
             # A stale value is older than the previous capture: if that differs, it may be the site that moved.
             same_page = f"_item.{self.stale} IS NULL OR earlier.{self.value} = _item.{self.value}"
             earlier = f"CASE WHEN {same_page} THEN earlier.{self.value} END"
             later = f"CASE WHEN {earlier} IS NULL THEN later.{self.value} END"
+            by_third = f"""{earlier} IS NULL AND later.{self.value} IS NULL
+                AND _item.{self.stale} IS NULL AND NOT {self.is_unread("seen")}
+                AND seen.{self.value} IS DISTINCT FROM _item.{self.value}
+                AND third_earlier.{self.value} IS NOT NULL AND third_later.{self.value} IS NOT NULL"""
+            earlier = f"CASE WHEN {by_third} THEN third_earlier.{self.value} ELSE {earlier} END"
+            later = f"CASE WHEN {by_third} THEN third_later.{self.value} ELSE {later} END"
         return [
             f"seen.{self.value} AS {self.read}",
             f"{self.is_unread('seen')} AS {self.unread}",

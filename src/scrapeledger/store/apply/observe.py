@@ -12,7 +12,7 @@ from scrapeledger.sql import TYPES, column, commas, count, literal, name, row
 from scrapeledger.store.apply.field_rules import FieldUpdate, event
 from scrapeledger.store.apply.moves import under_first_keys
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, typed_fields
-from scrapeledger.store.plan import Plan, PlannedRun
+from scrapeledger.store.plan import Choice, Plan, PlannedRun
 from scrapeledger.store.tables import Kind, WorkTables, capture_columns, capture_id_of
 
 ROWS_IN_MEMORY = 2_000_000
@@ -106,22 +106,33 @@ def _judge_known_items(work: WorkTables, plan: Plan, run: OpenRun) -> int:
 
 
 def _join_readings(work: WorkTables, plan: Plan, run: OpenRun) -> str:
-    """Joins that bring in `earlier` and `later`, or nothing if no item meets a version boundary with evidence."""
+    """Joins that bring in other readings of both captures, or nothing if no item meets a boundary with evidence."""
     version = literal(run.batch.version)
     crossing = f"FROM {work.items} SEMI JOIN moved USING (source_id) WHERE _version <> {version}"
     earlier_batches = column(work.db, f"SELECT DISTINCT _batch {crossing}")
     if not earlier_batches:
         return ""
-    readings = _readings_across(work, plan, run.planned, earlier_batches)
+    choices = {choice.counted.info.id: choice for choice in plan.choices}
+    earlier = [choices[batch_id] for batch_id in earlier_batches]
+    readings = _readings_across(work, plan, run.planned, earlier)
     if readings is None:
         return ""
     work.db.execute(f"CREATE OR REPLACE TEMP TABLE readings AS {readings}")
+    third_version = "NULL::VARCHAR"
+    thirds = {choice.counted.info.id: choice.third_version(run.planned.choice) for choice in earlier}
+    cases = [f"WHEN {batch_id} THEN {literal(third)}" for batch_id, third in thirds.items() if third]
+    if cases:
+        third_version = f"CASE _item._batch {' '.join(cases)} END"
     return f"""
         LEFT JOIN readings earlier ON earlier.source_id = _item.source_id
             AND earlier.capture_id = {capture_id_of("_item")}
             AND earlier._version = nullif({version}, _item._version)
         LEFT JOIN readings later ON later.source_id = _item.source_id AND later.capture_id = seen.capture_id
-            AND later._version = nullif(_item._version, {version})"""
+            AND later._version = nullif(_item._version, {version})
+        LEFT JOIN readings third_earlier ON third_earlier.source_id = _item.source_id
+            AND third_earlier.capture_id = {capture_id_of("_item")} AND third_earlier._version = {third_version}
+        LEFT JOIN readings third_later ON third_later.source_id = _item.source_id
+            AND third_later.capture_id = seen.capture_id AND third_later._version = {third_version}"""
 
 
 def _record_events(work: WorkTables, run: OpenRun) -> None:
@@ -135,15 +146,18 @@ def _record_events(work: WorkTables, run: OpenRun) -> None:
     run.outcome.changes += count(work.db, f"SELECT count(*) FROM happened WHERE kind = {Kind.CHANGE}")
 
 
-def _readings_across(work: WorkTables, plan: Plan, run: PlannedRun, earlier_batches: Iterable[int]) -> str | None:
-    """A query for the readings that link `run` to items last seen in `earlier_batches`, if there are any.
+def _readings_across(work: WorkTables, plan: Plan, run: PlannedRun, earlier: list[Choice]) -> str | None:
+    """A query for the readings that link `run` to items last seen in the `earlier` runs, if there are any.
 
-    `parse` leaves them in the later-parsed of two neighbouring batches. A replaced batch is a reading too.
+    `parse` leaves them in the later-parsed of two neighbouring batches. A replaced batch is a reading too, and so is a
+    side reading.
     """
-    choices = {choice.counted.info.id: choice for choice in plan.choices}
-    earlier = [choices[batch_id] for batch_id in earlier_batches]
     rivals = [choice.reading_by(run.batch.version) for choice in earlier]
     rivals += [run.choice.reading_by(choice.counted.version) for choice in earlier]
+    for choice in earlier:
+        third = choice.third_version(run.choice)
+        if third:
+            rivals += [choice.reading_by(third), run.choice.reading_by(third)]
     carriers = [run.batch, *(choice.counted for choice in earlier)]
     parts = readings_in(work, plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values())
     if not parts:
