@@ -122,3 +122,41 @@ def test_a_stage_alone_gives_its_error_to_its_source(workspace, tmp_path, comman
         getattr(Workspace(workspace.root), command)("shop", **options.get(command, {}))
     (source,) = raised.value.result.sources
     assert (source.source, source.errors) == ("shop", [str(raised.value)]) and "0.warc" in source.errors[0]
+
+
+def said_by_run(workspace):
+    return [finding.rule for finding in Workspace(workspace.root).run().findings]
+
+
+def test_failed_pages_are_said_once(workspace, site):
+    site.routes = {f"/{n}": product_page(n, 1) for n in range(40)}
+    write_source(workspace, fetching(site, *site.routes))
+    assert said_by_run(workspace) == []
+    site.routes |= {f"/{n}": Answer(status=403) for n in range(19)}
+    assert said_by_run(workspace) == ["failed requests"]
+
+
+@pytest.mark.parametrize(("left", "rule"), [(26, "fall in rows"), (10, "held misses")])
+def test_run_says_on_the_day_and_once_what_status_keeps(workspace, left, rule):
+    write_source(workspace, SOURCE)
+    said = []
+    for day, size in enumerate([40, 40, left, left]):
+        write_day(workspace, day, dict.fromkeys(range(size), 5))
+        said.append(said_by_run(workspace))
+    assert said == [[], [], [rule], []]
+    assert [finding.rule for finding in Workspace(workspace.root).status().findings] == ["stopped", rule]
+
+
+def test_a_first_load_of_history_says_only_what_is_recent(workspace):
+    write_source(workspace, SOURCE)
+    for day, size in [(0, 90), (1, 60), (20, 60), (21, 40), (22, 26)]:
+        write_day(workspace, day, dict.fromkeys(range(size), 5))
+    (finding,) = Workspace(workspace.root).run().findings
+    assert "from 40 to 26" in finding.problem
+
+
+def test_a_shorter_list_of_urls_is_no_fall(workspace, site):
+    site.routes = {f"/{n}": product_page(n, 1) for n in range(40)}
+    for size in (40, 25):
+        write_source(workspace, fetching(site, *list(site.routes)[:size]))
+        assert said_by_run(workspace) == []

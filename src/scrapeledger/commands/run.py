@@ -10,9 +10,10 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from scrapeledger.audit.health.status import news
 from scrapeledger.commands.parse import parse
 from scrapeledger.config.source import FetchSettings, Source, load_source
-from scrapeledger.errors import Failures, UsageError
+from scrapeledger.errors import BusyError, Failures, UsageError
 from scrapeledger.fetch.crawl import ItemProbe, fetch_source, start_urls
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workers.pool import WorkerPool
@@ -33,7 +34,10 @@ def run(
     wait: float = locks.DEFAULT_WAIT,
     clock: Callable[[], datetime] = now,
 ) -> None:
-    """Fetch, parse and ingest these sources, or else all. A source or stage that fails does not stop the rest."""
+    """Fetch, parse and ingest these sources, or else all, and say what `status` newly finds in each.
+
+    A source or stage that fails does not stop the rest.
+    """
     names = list(dict.fromkeys(names or workspace.source_names()))
     if not names:
         raise UsageError(
@@ -52,8 +56,11 @@ def run(
             if source:
                 with reporter.carrying_on(failures, name):
                     parse(workspace, source, reporter)
+                began = now()
                 with reporter.carrying_on(failures, name):
                     ingest(workspace, reporter, sources=[name], wait=wait)
+                with reporter.carrying_on(failures, name):
+                    _tell_news(workspace, name, reporter, began, wait)
 
         with closing(fetch_all(workspace, to_fetch, reporter, resume=resume, clock=clock)) as crawls:
             for fetched, crawl in crawls:
@@ -62,6 +69,14 @@ def run(
                 parse_and_ingest(fetched.name)
         for name in list(sources):
             parse_and_ingest(name)
+
+
+def _tell_news(workspace: Layout, source: str, reporter: Reporter, since: datetime, wait: float) -> None:
+    """An ingest that failed may still have taken in today's run, but a busy store is not waited for twice."""
+    result = reporter.of(source)
+    with suppress(BusyError):
+        for finding in news(workspace, source, since, result.findings, 0 if result.errors else wait):
+            reporter.warn(finding)
 
 
 def fetch(workspace: Layout, source: Source, reporter: Reporter, *, resume: bool = False) -> None:

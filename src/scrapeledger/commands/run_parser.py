@@ -55,11 +55,11 @@ class RunParser:
         self._reporter = stored.reporter
         self._counts: list[ParseCounts] = []
         self._is_all_compared = False
-        # Within `run`, the crawl has just said so of its own archive.
+        # Within `run`, the crawl has just spoken of its own archive.
         fetched = self._reporter.of(self._source.name)
-        self._known_partial: set[str] = set()
-        if any(finding.rule == _PARTIAL_RUN for finding in fetched.findings):
-            self._known_partial = {self._workspace.relative(path) for path in fetched.files[-1:]}
+        said = {finding.rule for finding in fetched.findings}
+        self._said_of = {self._workspace.relative(path): said for path in fetched.files[-1:]}
+        self._failed_requests = fetched.failed_pages
 
     def is_current(self, batch: Batch) -> bool:
         """Is it sure that parsing its run again would give nothing better?"""
@@ -223,14 +223,20 @@ class RunParser:
             problem = f"{run.file} is damaged in {len(damage):,} places. The rest was read."
             warn("damaged run", problem, "`scrape-cli verify` lists them.")
 
-        if run.problem and run.file not in self._known_partial:
+        said = self._said_of.get(run.file, ())
+        if run.problem and _PARTIAL_RUN not in said:
             cause = run.problem.rstrip(".")
             warn(_PARTIAL_RUN, f"{run.file} is a partial run, so only a page that is gone can delist an item: {cause}.")
 
         rows = counts.items + counts.gone + counts.failed
         shares = [(counts.failed_pages, counts.pages, "page"), (counts.failed, rows, "row")]
         failed, total, noun = max(shares, key=lambda share: share[0] / (share[1] or 1))
-        if failed * 10 > total:
+        told = 0
+        if "failed requests" in said:
+            told = self._failed_requests
+        elif run.problem and counts.failed_list_count == 1 and not damage:
+            told = 1  # It is why the run is partial.
+        if (failed - told) * 10 > total:
             commonest = counts.reasons.most_common(3)
             reasons = "; ".join(f"{why} ({number:,}, such as {counts.examples[why]})" for why, number in commonest)
             problem = f"{run.file}: {failed:,} of {counted(total, noun)} failed: {reasons}."

@@ -1,9 +1,11 @@
 """The rules that look at one source's items and changes in the store."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import timedelta
 
-from scrapeledger.audit.health.runs import PastRun, deploy_between, recent, since_last_accepted
+from scrapeledger.audit.health.deploys import find_deploys
+from scrapeledger.audit.health.runs import Onset, PastRun, deploy_between, recent, since_last_accepted
 from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
@@ -31,7 +33,12 @@ class ItemRules:
         self.listed = timeline.count_listed()
 
     def findings(self) -> list[Finding]:
-        return [*self._held_fields(), *self._held_misses(), *self._price_factor(), *self._unseen()]
+        """What the guards hold, which `ingest` says too."""
+        return [*self._held_fields(), *self._held_misses()]
+
+    def onsets(self) -> list[Onset]:
+        """What no stage says."""
+        return [*find_deploys(self.workspace, self.timeline, self.runs), *self._price_factor(), *self._unseen()]
 
     def _held_fields(self) -> Iterator[Finding]:
         for field in dict.fromkeys(field for run in self.runs for field in run.held_fields):
@@ -65,7 +72,7 @@ class ItemRules:
                     source=self.source,
                 )
 
-    def _price_factor(self) -> Iterator[Finding]:
+    def _price_factor(self) -> Iterator[Onset]:
         """Only the newest such move: cents read as euros, a tax added, or another market served."""
         runs = since_last_accepted(self.runs)
         numbers = {run.batch.run.id: number for number, run in enumerate(runs)}
@@ -80,7 +87,7 @@ class ItemRules:
             is_widespread = move.items >= max(GUARD_MINIMUM, _NEARLY_ALL * priced)
             if is_widespread and (move.new_currency or abs(move.factor - 1) >= _SMALLEST_MOVE):
                 turned = f" and turned to {move.new_currency}" if move.new_currency else ""
-                yield Finding(
+                finding = Finding(
                     "price factor",
                     f"{move.field} was multiplied by {move.factor:.4g}{turned} "
                     f"in {move.items:,} of {counted(max(priced, move.items), 'item')} "
@@ -90,24 +97,34 @@ class ItemRules:
                     move.field,
                     self.source,
                 )
+                yield Onset(finding, run)
                 return
 
-    def _unseen(self) -> Iterator[Finding]:
+    def _unseen(self) -> Iterator[Onset]:
         """Measured from the last run and not from now, so that a stopped source is one finding."""
-        if len(self.runs) < 2:
-            return
-        before = min(self.runs[-1].started_at - _LONG_UNSEEN, self.runs[-2].started_at)
-        unseen, example = self.timeline.count_unseen(before)
+        unseen, example = self._count_unseen(self.runs)
         if unseen > _UNSEEN_SHARE * self.listed:
             last = self.runs[-1].batch.run
             if last.origin == "archive" and not last.complete:
                 remedy = "If each archive covers the whole source, set `whole_crawls = true` and reparse."
             else:
                 remedy = "Their pages fail or the runs are partial: see `failed` and `problem` in the table `runs`."
-            yield Finding(
+            finding = Finding(
                 "unseen items",
                 f"{unseen:,} of {counted(self.listed, 'listed item')}, such as {example!r}, went unseen for over "
                 f"{_LONG_UNSEEN.days} days with no evidence of being gone.",
                 remedy,
                 source=self.source,
             )
+            first = bisect_right(
+                range(len(self.runs)),
+                _UNSEEN_SHARE * self.listed,
+                key=lambda number: self._count_unseen(self.runs[: number + 1])[0],
+            )
+            yield Onset(finding, self.runs[first])
+
+    def _count_unseen(self, runs: list[PastRun]) -> tuple[int, str | None]:
+        """Of the items that are unseen today, those that had long been so at the last of `runs`."""
+        if len(runs) < 2:
+            return 0, None
+        return self.timeline.count_unseen(min(runs[-1].started_at - _LONG_UNSEEN, runs[-2].started_at))

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from scrapeledger.batch.info import Batch
+from scrapeledger.results import Finding
 from scrapeledger.store.ingested import IngestedBatch
 
 VISIBLE_FOR = timedelta(days=7)
@@ -39,6 +40,16 @@ class PastRun:
     @property
     def mostly_failed(self) -> bool:
         return self.batch.info.counts.failed * 2 > self.rows
+
+
+@dataclass(frozen=True)
+class Onset:
+    """A finding, and the run in which it began."""
+
+    finding: Finding
+    run: PastRun
+    explains: frozenset[str] = frozenset()
+    """The fields whose other moves in that run need no finding of their own."""
 
 
 def past_runs(known: list[IngestedBatch]) -> list[PastRun]:

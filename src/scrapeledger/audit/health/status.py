@@ -8,9 +8,10 @@ from pathlib import Path
 
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import all_kept, is_cold, is_dead_copy, unfinished_files
+from scrapeledger.audit.health.falls import FALL, find_fall
 from scrapeledger.audit.health.items import ItemRules
-from scrapeledger.audit.health.runs import VISIBLE_FOR, PastRun, past_runs, rhythm_of
-from scrapeledger.audit.health.steps import FILL_RATE, find_steps
+from scrapeledger.audit.health.runs import VISIBLE_FOR, Onset, PastRun, past_runs, rhythm_of
+from scrapeledger.audit.health.steps import FAILURE_RATE, FILL_RATE, TRUE_RATE, find_steps
 from scrapeledger.batch.files import accept_command, batch_paths, check_owner, read_batch, run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.source import load_source
@@ -28,6 +29,13 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 _LONG_WAIT = timedelta(hours=6)
+_COVERS = {
+    "held field": [FILL_RATE, TRUE_RATE],
+    "held misses": [FALL],
+    "failed run": [FAILURE_RATE],
+    "failed requests": [FAILURE_RATE],
+}
+"""For a rule, the others that would say the same thing about the same field."""
 
 
 @dataclass
@@ -64,27 +72,58 @@ def status(workspace: Layout, sources: list[str], now: datetime) -> list[SourceS
         names = sorted({*with_files, *workspace.stored_source_names()})
     statuses = [SourceStatus(name, retired=name not in with_files) for name in dict.fromkeys(names)]
     with locks.using_files(workspace):
-        known = _look_in_store(workspace, statuses) if workspace.store.exists() else {}
+        stored = _look_in_store(workspace, statuses) if workspace.store.exists() else {}
         for found in statuses:
-            _look_at_files(workspace, found, known.get(found.source, []), now)
+            _look_at_files(workspace, found, stored.get(found.source, _Stored([])), now)
     return statuses
 
 
-def _look_in_store(workspace: Layout, statuses: list[SourceStatus]) -> dict[str, list[IngestedBatch]]:
+def news(workspace: Layout, source: str, since: datetime, said: list[Finding], wait: float) -> list[Finding]:
+    """What `status` says of the runs that the store has learned of `since` then, and that is not `said` yet."""
+    if not workspace.store.exists():
+        return []
+    until = datetime.now(UTC)  # A clock that was ahead may have recorded older runs.
+    with locks.using_files(workspace, wait):
+        with connection.reading(workspace, wait) as db:
+            known = ingested_batches(db, workspace, source)
+            runs = _of_current_table(past_runs(known))
+            old_ids = {entry.batch.run.id for entry in known if not since <= entry.recorded_at <= until}
+            if all(run.batch.run.id in old_ids for run in runs):
+                return []
+            timeline = next(
+                line for line in read_timelines(db) if (line.source, line.table) == (source, runs[-1].batch.table)
+            )
+            in_store = ItemRules(workspace, timeline, runs).onsets()
+        onsets = _onsets(workspace, runs, in_store, said)
+    return [onset.finding for onset in onsets if onset.run.batch.run.id not in old_ids]
+
+
+@dataclass
+class _Stored:
+    """What the store knows of one source."""
+
+    batches: list[IngestedBatch]
+    onsets: list[Onset] = field(default_factory=list)
+
+
+def _look_in_store(workspace: Layout, statuses: list[SourceStatus]) -> dict[str, _Stored]:
     """All that needs the store is done in one short visit."""
     with connection.reading(workspace) as db:
-        known = {found.source: ingested_batches(db, workspace, found.source) for found in statuses}
+        stored = {found.source: _Stored(ingested_batches(db, workspace, found.source)) for found in statuses}
         by_name = {found.source: found for found in statuses}
         for timeline in read_timelines(db):
             if found := by_name.get(timeline.source):
                 found.listed += timeline.count_listed()
-                runs = _of_current_table(past_runs(known[found.source]))
+                runs = _of_current_table(past_runs(stored[found.source].batches))
                 if runs and runs[-1].batch.table == timeline.table and not found.retired:
-                    found.findings += ItemRules(workspace, timeline, runs).findings()
-    return known
+                    rules = ItemRules(workspace, timeline, runs)
+                    found.findings += rules.findings()
+                    stored[found.source].onsets = rules.onsets()
+    return stored
 
 
-def _look_at_files(workspace: Layout, found: SourceStatus, known: list[IngestedBatch], now: datetime) -> None:
+def _look_at_files(workspace: Layout, found: SourceStatus, stored: _Stored, now: datetime) -> None:
+    known = stored.batches
     runs = past_runs(known)
     if runs:
         _describe(workspace, found, runs)
@@ -105,7 +144,7 @@ def _look_at_files(workspace: Layout, found: SourceStatus, known: list[IngestedB
     findings += _refused_reparses(workspace, known, now)
     findings += found.findings
     if runs:
-        findings += _steps(workspace, found.source, _of_current_table(runs), findings)
+        findings += [onset.finding for onset in _onsets(workspace, _of_current_table(runs), stored.onsets, findings)]
     found.findings = findings
 
 
@@ -201,15 +240,22 @@ def _refused_reparses(workspace: Layout, known: list[IngestedBatch], now: dateti
         )
 
 
-def _steps(workspace: Layout, source: str, runs: list[PastRun], said: list[Finding]) -> list[Finding]:
-    """The fall in the fill rate of a field that a guard holds is not said twice."""
-    held = {finding.field for finding in said if finding.rule == "held field"}
+def _onsets(workspace: Layout, runs: list[PastRun], in_store: list[Onset], said: list[Finding]) -> list[Onset]:
+    """Those found `in_store`, the fall and the steps, less what is `said` already or another of them explains."""
+    onsets = [*in_store, *find_fall(workspace, runs)]
     try:
         with in_memory(workspace) as db:
-            steps = list(find_steps(db, workspace, runs))
+            onsets += find_steps(db, workspace, runs)
     except Error as error:
-        return [_unreadable(source, str(error))]
-    return [step for step in steps if not (step.rule == FILL_RATE and step.field in held)]
+        onsets.append(Onset(_unreadable(runs[-1].batch.info.source, str(error)), runs[-1]))
+    covered = {(rule, finding.field) for finding in said for rule in _COVERS.get(finding.rule, ())}
+
+    def is_explained(onset: Onset) -> bool:
+        others = (other for other in onsets if other.run is onset.run and other is not onset)
+        return any(onset.finding.field in other.explains for other in others)
+
+    fresh = [onset for onset in onsets if (onset.finding.rule, onset.finding.field) not in covered]
+    return [onset for onset in fresh if not is_explained(onset)]
 
 
 def _unreadable(source: str, error: str) -> Finding:

@@ -7,7 +7,7 @@ from math import sqrt
 from statistics import median
 from typing import NamedTuple
 
-from scrapeledger.audit.health.runs import PastRun, deploy_between, recent, since_last_accepted
+from scrapeledger.audit.health.runs import Onset, PastRun, deploy_between, recent, since_last_accepted
 from scrapeledger.audit.tallies import RowCounts, add_up, tally_by_day
 from scrapeledger.batch.files import accept_command
 from scrapeledger.batch.info import Batch
@@ -27,9 +27,9 @@ _NEWEST_RUNS = 8
 _EARLIER_DAYS = 21
 
 FILL_RATE = "fill rate"
-_TRUE_RATE = "true rate"
+TRUE_RATE = "true rate"
 _BRANCH_SHARE = "branch share"
-_FAILURE_RATE = "failure rate"
+FAILURE_RATE = "failure rate"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class _Metric(NamedTuple):
         return f"The {self.rule} of {self.field or 'rows'}"
 
 
-def find_steps(db: Connection, workspace: Layout, runs: list[PastRun]) -> Iterator[Finding]:
+def find_steps(db: Connection, workspace: Layout, runs: list[PastRun]) -> Iterator[Onset]:
     """A finding for each rate that has stepped in these runs, which fill one table."""
     chosen = _representative(since_last_accepted(runs))
     tallies = [add_up(tally_by_day(db, workspace, run.batch).values()) for run in chosen]
@@ -83,7 +83,8 @@ def find_steps(db: Connection, workspace: Layout, runs: list[PastRun]) -> Iterat
         earliest = sum(run.started_at < visible_from for run, _ in points)
         step = find_step([sample for _, sample in points], earliest)
         if step and points[-1][0] is chosen[-1] and _matters(metric, step):
-            yield _finding(workspace, metric, step, points[step.at - 1][0], points[step.at][0])
+            before, after = points[step.at - 1][0], points[step.at][0]
+            yield Onset(_finding(workspace, metric, step, before, after), after)
 
 
 def find_step(samples: Sequence[Sample], earliest: int) -> Step | None:
@@ -133,11 +134,11 @@ def _representative(runs: list[PastRun]) -> list[PastRun]:
 
 
 def _measure(run: PastRun, tally: RowCounts, branches: list[tuple[str, str]]) -> Iterator[tuple[_Metric, int, int]]:
-    yield _Metric(_FAILURE_RATE), run.batch.info.counts.failed, run.rows
+    yield _Metric(FAILURE_RATE), run.batch.info.counts.failed, run.rows
     for field, part in tally.fields.items():
         yield _Metric(FILL_RATE, field), part.filled, part.rows
         if run.batch.info.schema.fields[field].type == "boolean":
-            yield _Metric(_TRUE_RATE, field), part.true, part.filled
+            yield _Metric(TRUE_RATE, field), part.true, part.filled
     for field, branch in branches:
         if field in tally.fields and _has_branch(run.batch, field, branch):
             counts = tally.fields[field].branches
@@ -154,9 +155,9 @@ def _has_branch(batch: Batch, field: str, branch: str) -> bool:
 
 def _matters(metric: _Metric, step: Step) -> bool:
     """One branch's loss is another's gain, fewer failures are good news, and so is a field's first value."""
-    if metric.rule in (_BRANCH_SHARE, _FAILURE_RATE):
+    if metric.rule in (_BRANCH_SHARE, FAILURE_RATE):
         return step.now > step.before
-    return metric.rule == _TRUE_RATE or step.before > 0
+    return metric.rule == TRUE_RATE or step.before > 0
 
 
 def _finding(workspace: Layout, metric: _Metric, step: Step, before: PastRun, after: PastRun) -> Finding:

@@ -64,6 +64,21 @@ class TimelineReader:
                    WHERE delisted_at IS NULL AND _miss_held AND _missing_since IS NOT NULL GROUP BY 1"""
         return dict(self._db.execute(held).fetchall())
 
+    def altered_by_deploys(self, run_ids: Iterable[str], since: datetime) -> tuple[dict[str, int], set[str]]:
+        """For each field, how many items had a value that a new version changed or emptied in these runs.
+
+        Also the runs in which any did. Only values that were read from `since` on are counted.
+        """
+        found = self._db.execute(
+            f"""SELECT field, count(DISTINCT item_id) AS items, list(DISTINCT run_id) FROM {log_table(self.table)}
+                WHERE source = ? AND previous_seen_at >= ? AND {one_of("run_id", run_ids)}
+                    AND retracted_at IS NULL AND old_value IS NOT NULL
+                    AND (kind = {Kind.PARSER} OR (kind = {Kind.CHANGE} AND cause = 'unknown' AND new_value IS NULL))
+                GROUP BY field ORDER BY items DESC, field""",
+            [self.source, since],
+        ).fetchall()
+        return {field: items for field, items, _ in found}, {run_id for *_, runs in found for run_id in runs}
+
     def common_factors(self, fields: Iterable[str], since: datetime, tolerance: float) -> list[CommonFactor]:
         """One for each run and field, newest first. An item shares a factor if its own is within `tolerance` of it."""
         found = self._db.execute(
