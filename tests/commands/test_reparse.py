@@ -92,7 +92,7 @@ def test_a_refused_reparse_is_one_warning_whose_remedy_works(workspace):
     write_source(workspace, SOURCE.replace("#regular", "#redesigned"))
     (warning,) = warnings(repair(workspace))
     assert "2 runs (2026-03-02 to 2026-03-03)" in warning and len(change_log(workspace)) == 12
-    run_shell(warning.partition("run: ")[2], workspace.root)
+    run_shell(warning.split("`")[1], workspace.root)
     assert select(workspace, "SELECT count(price_cents) FROM products") == [(0,)]
 
 

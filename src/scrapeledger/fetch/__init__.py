@@ -8,7 +8,7 @@ discovery    Where a crawl starts, and where each list page or sitemap leads.
 link_header  The next page that a `Link` header names.
 dead_ends    When "next" links that lead to nothing are given up.
 browser      `render`: a page after its scripts have run.
-visitor      One page's redirects and retries, and the pace of each host.
+visitor      One page: its redirects and retries, the checks at each hop (address, robots.txt), and each host's pace.
 client       One request and its response.
 
 What those go by:
@@ -16,7 +16,7 @@ What those go by:
 plan         The [fetch] table, checked.
 credentials  Finding the secrets in that table, and naming their placeholders.
 secrets      Which values are secret, and keeping them out of what is stored.
-addresses    Keeping a public site from leading to a private address.
+addresses    Which hosts are private, and keeping a name from turning private in mid-run.
 robots       Reading robots.txt.
 sitemaps     Reading a sitemap.
 url_list     Reading a `urls_file`.

@@ -1,8 +1,8 @@
 """Every question that is put to the store's private tables. The answers are Arrow tables or plain data.
 
 changes    the log of every schema, as one list
-feed       the delivery feed, and where a cursor stands in the store
-delivery   the feed for a cursor that is kept in a file
+feed       the rows of the delivery feed, and whether a cursor still fits this store
+delivery   reading and saving a cursor file around those rows
 item       one item: its state, its events and its values at any time
 listings   the report's lists
 timelines  counts over one source's items, for `status` and `report`
