@@ -54,3 +54,8 @@ def test_in_doubt_the_run_is_partial_until_empty_matches(workspace, site, name, 
     urls = chain(site, lambda n: '<p class="none">' if n else first, name)
     assert "`empty` rule" in crawl(workspace, urls, FOLLOW + ITEMS).stopped and len(site.paths) < 120
     assert crawl(workspace, urls, FOLLOW + ITEMS + 'empty = { css = ".none" }').stopped is None
+
+
+def test_a_mistake_in_items_costs_no_page(workspace, site):
+    crawl(workspace, chain(site, card, length=120), FOLLOW + '[extract]\nitems = { css = "p::text" }')
+    assert site.paths[-1] == "/120"

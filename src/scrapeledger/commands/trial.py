@@ -170,7 +170,9 @@ def _read(extractor: Extractor, page: Page, role: Role | None) -> tuple[PageRead
 
 def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
     """As the crawl would take them: within the source's hosts, and less those that it denies."""
-    if not source.fetch or not (source.fetch.follow or source.fetch.links or role is Role.SITEMAP):
+    if not source.fetch:
+        return {}
+    if not (source.fetch.follow or source.fetch.links or role is Role.SITEMAP or "link" in page.headers):
         return {}
     from scrapeledger.fetch.crawl import links_from
 

@@ -169,7 +169,7 @@ def load_source(workspace: Layout, name: str, *, fetch_only: bool = False) -> So
         raise UsageError(f"There is no source {name!r} in {path.parent}. {advice}")
     file = convert(read_toml(path), _SourceFile, path)
     if fetch_only:
-        file.extract = {key: file.extract[key] for key in ("items", "total", "empty") if key in file.extract}
+        file.extract = {key: file.extract[key] for key in ("items", "empty") if key in file.extract}
     try:
         schema_path = built_in_file() if fetch_only else find_schema(workspace, file.schema)
     except UsageError as error:

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 import msgspec
 
-from scrapeledger.config.source import Source
+from scrapeledger.config.source import Rules, Source
+from scrapeledger.errors import UsageError
 from scrapeledger.page import markup
 from scrapeledger.page.page import Page
-from scrapeledger.page.rules import Matcher, Place, flattened, keyed
+from scrapeledger.page.rules import Matcher, Place, flattened
 
 _LONGEST_GAP = 25
 _LONGEST_GAP_IN_DOUBT = 100
@@ -32,8 +33,8 @@ class DeadEnds:
     """Follows each trail of list pages, and gives up one that has long led to nothing."""
 
     def __init__(self, source: Source) -> None:
-        self._items = [Matcher(source, key, rule) for key, rule in keyed("extract.items", source.extract.items)]
-        self._empty = [Matcher(source, key, rule) for key, rule in keyed("extract.empty", source.extract.empty)]
+        self._items = _matchers(source, source.extract.items)
+        self._empty = _matchers(source, source.extract.empty)
         self._rules_work = False
         self._known: set[str] = set()
 
@@ -79,6 +80,7 @@ class DeadEnds:
         """Whether the list is over. A cursor may cross any number of empty pages, and so may broken rules."""
         if trail.idle < _LONGEST_GAP:
             return False
+        # The pages of a POST list all have one URL, which says nothing of how they go on.
         is_numbered = new_urls != [page.url] and _differ_in_numbers(page.url, new_urls)
         return (self._rules_work and is_numbered) or self._says_empty(page)
 
@@ -97,6 +99,14 @@ class DeadEnds:
                 if matcher.matches(Place(page)):
                     return True
         return False
+
+
+def _matchers(source: Source, rules: Rules) -> list[Matcher]:
+    """A mistake in [extract] is for `parse` to report, and must not cost a day's pages."""
+    try:
+        return [Matcher(source, "extract", rule) for rule in rules]
+    except UsageError:
+        return []
 
 
 def _differ_in_numbers(url: str, others: list[str]) -> bool:
