@@ -18,7 +18,7 @@ from scrapeledger.workspace.reporting import Reporter
 from support.batches import SCHEMA, write_batch
 from support.command import select
 from support.model import Change, Correction, Model
-from support.random_histories import RandomHistory
+from support.random_histories import MovingHistory, RandomHistory
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 4)))
 RULES = [
@@ -49,6 +49,15 @@ RULES = [
     "correction of the new capture",
     "currency of a stale price corrected",
 ]
+RULES_OF_MOVES = [
+    "moved",
+    "moved back",
+    "former key beside the present one",
+    "former key given up",
+    "reused key numbered",
+    "redirect to another thing",
+    "redirect to a known key",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -58,10 +67,10 @@ def small_thresholds(monkeypatch):
     monkeypatch.setattr(item_writes, "ROWS_IN_MEMORY", 12)
 
 
-def disorderly_history(seed):
+def disorderly_history(seed, kind=RandomHistory):
     """Some runs are parsed late, and some again."""
     rng = random.Random(seed)
-    history = RandomHistory(seed, run_count=8)
+    history = kind(seed, run_count=8)
     history.parse_all(roughly_in_order(rng, history.runs))
     for run in rng.sample(history.runs, 3):
         history.reparse(run)
@@ -81,10 +90,16 @@ def test_the_histories_reach_every_rule():
     assert sorted(reached) == sorted(RULES)
 
 
+def test_the_moving_histories_reach_every_rule_of_moves():
+    models = [Model(disorderly_history(seed, MovingHistory).batches) for seed in SEEDS]
+    assert {rule for model in models for rule in model.reached} >= set(RULES_OF_MOVES)
+
+
+@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_late_overlapping_and_reparsed_batches(workspace, seed):
+def test_late_overlapping_and_reparsed_batches(workspace, seed, kind):
     rng = random.Random(seed)
-    batches = disorderly_history(seed).batches
+    batches = disorderly_history(seed, kind).batches
     arrivals = roughly_in_order(rng, write_all(workspace, batches))
     ids = {}
     while arrivals:
@@ -97,9 +112,10 @@ def test_late_overlapping_and_reparsed_batches(workspace, seed):
     assert_agrees(workspace, Model(batches))
 
 
+@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory])
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_pruned_rows_leave_history_whole(workspace, seed):
-    history = RandomHistory(-seed - 1, run_count=7)
+def test_pruned_rows_leave_history_whole(workspace, seed, kind):
+    history = kind(-seed - 1, run_count=7)
     history.parse_all(history.runs)
     write_all(workspace, history.batches)
     ingest(workspace, Reporter())

@@ -6,11 +6,12 @@ random histories come to that rule at all. To add a rule, state it here, reach i
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from support.batches import SCHEMA, UNREADABLE, Reading, Row
+from support.model_moves import Moves
 
 PRICE = "price_cents"
 CURRENCY = "currency"
@@ -105,9 +106,11 @@ class Model:
         """By moment, what `products_at` gives."""
         self.reached = Counter()
         self._batches = batches
+        self._moves = Moves(self.items, self._reach)
 
         steps = []
         for batch in counting(batches):
+            batch = replace(batch, rows=[replace(row) for row in batch.rows])  # A move changes their keys.
             run = Run(batch)
             steps.append(((run.started_at, batch.run, 0), self._begin, [run]))
             steps += [((row.at, batch.run, 1), self._observe, [run, row]) for row in rows_of(batch, "item")]
@@ -139,6 +142,7 @@ class Model:
     # The start of a run: duplicates and guards, judged against the state before it.
 
     def _begin(self, run):
+        self._moves.follow(run)
         duplicates = defaultdict(list)
         for row in rows_of(run.batch, "item"):
             duplicates[row.key].append(row)
@@ -266,16 +270,17 @@ class Model:
     def _reading(self, reader, batch, row, name):
         """What the version of the batch `reader` makes of the capture behind `row`, a row of `batch`. Or None."""
         capture_id = batch.capture_id(row)
+        keys = self._moves.had[row.key] or {row.key}
         values = set()
         for other in reader.other_readings:
-            if (other.key, other.capture_id) == (row.key, capture_id):
+            if other.key in keys and other.capture_id == capture_id:
                 self._reach("reading from other_readings")
                 values.add(readable(other, name))
         replaced = [each for each in self._batches if (each.run, each.version) == (batch.run, reader.version)]
         replaced.sort(key=lambda each: not each.side_reading)
         if replaced:
             for other in rows_of(replaced[-1], "item"):
-                if (other.key, batch.capture_id(other)) == (row.key, capture_id):
+                if other.key in keys and batch.capture_id(other) == capture_id:
                     self._reach("reading from a replaced batch")
                     values.add(readable(other, name))
         values.discard(None)
@@ -330,6 +335,7 @@ class Model:
     # The end of a run: misses and delistings.
 
     def _end(self, run):
+        self._moves.under_way.remove(run)
         missed = [item for item in self.items.values() if not item.delisted_at and self._misses(run, item)]
         newly_missed = [item for item in missed if item.missing_since is None]
         extra_grace = timedelta()
@@ -351,7 +357,7 @@ class Model:
             return True
         if not run.batch.complete:
             return False
-        if any(row.key == item.row.key for row in rows_of(run.batch, "failed")):
+        if any(row.key == self._moves.present_key(item.row.key) for row in rows_of(run.batch, "failed")):
             self._reach("row with the key failed")
             return False
         return not self._has_page_of(item, failed_pages(run.batch), "failed")

@@ -123,3 +123,37 @@ class RandomHistory:
                 was_read = random.Random(f"{self._seed} {capture_id} {batch.version}").random() < 0.5
                 if was_read and run.run != batch.run and row.key in keys:
                     yield OtherReading(row.key, capture_id, self._read(run, row, batch.version).values)
+
+
+class MovingHistory(RandomHistory):
+    """The shop's keys are its URLs. Pages move, move back, and take over each other's former addresses."""
+
+    def __init__(self, seed, run_count):
+        self._addresses = {key: [f"thing-{chr(97 + number)}"] for number, key in enumerate(KEYS)}
+        super().__init__(seed, run_count)
+
+    def _visit(self, key, values):
+        choice = self._random.choice
+        had = self._addresses[key]
+        if self._chance(0.35):
+            in_use = {addresses[-1] for addresses in self._addresses.values()}
+            given_up = sorted({old for addresses in self._addresses.values() for old in addresses} - in_use)
+            own = [old for old in had if old in given_up]
+            fresh = "".join(self._random.choices("abcdefgh", k=8))
+            had.append(choice([fresh, fresh, choice(own or [fresh]), choice(given_up or [fresh])]))
+        at = on_day(self._day) + timedelta(hours=self._random.randrange(4))
+
+        def row_at(page):
+            return Row(f"https://shop.example/{page}", at, values, page=page)
+
+        rows = [row_at(had[-1])]
+        if self._chance(0.05):
+            return [replace(rows[0], outcome="failed", page="list")]
+        if len(had) > 1 and self._chance(0.15):
+            rows.append(row_at(had[-2]))
+        elif len(had) > 1 and self._chance(0.8):
+            rows.append(Row(None, at, outcome="moved", page=had[-1], asked=had[-2]))
+        return rows
+
+    def _other_readings(self, batch):
+        return []
