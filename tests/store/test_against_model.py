@@ -23,6 +23,11 @@ from support.random_histories import MovingHistory, RandomHistory
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 4)))
 RULES = [
     "held field",
+    "held field that nearly all had",
+    "held flip",
+    "hold goes on",
+    "hold ends",
+    "hollow row",
     "held misses",
     "relisted",
     "same price in another currency",

@@ -30,6 +30,7 @@ SCHEMA = Schema(
         "currency": Field("text", "Currency."),
         "rating": Field("decimal", "Score.", tolerance=Decimal("0.05")),
         "views": Field("integer", "Views.", track=False),
+        "in_stock": Field("boolean", "Can be ordered."),
     },
 )
 _parse_order = count()
@@ -100,7 +101,7 @@ def write_batch(workspace, reading, source="shop"):
         id=new_batch_id(),
         source=source,
         run=RunInfo(id=reading.run, origin=reading.origin, file=f"{reading.run}.warc", complete=reading.complete),
-        extractor=ExtractorInfo(version=reading.version),
+        extractor=ExtractorInfo(version=reading.version, fixed_fields=()),
         parsed_at=on_day(300) + timedelta(seconds=next(_parse_order)),
         schema=reading.schema,
         delist_after_days=reading.delist_after_days,

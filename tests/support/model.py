@@ -15,6 +15,9 @@ from support.model_moves import Moves
 
 PRICE = "price_cents"
 CURRENCY = "currency"
+TITLE = "title"
+IN_STOCK = "in_stock"
+SUSPECTS = [(IN_STOCK, False), (IN_STOCK, True), *((name, None) for name in SCHEMA.tracked)]
 CURRENCY_FIRST = [CURRENCY, *(name for name in SCHEMA.fields if name != CURRENCY)]
 EXTRA_GRACE = timedelta(days=7)
 
@@ -48,6 +51,8 @@ class Value:
     """What the log says. It trails `newest` while that moves within the tolerance."""
     read_at: datetime | None = None
     stale: bool = False
+    held_at: tuple = ()
+    """The suspect value that it moved to, while that hold lasts."""
 
 
 @dataclass
@@ -64,6 +69,7 @@ class Item:
     missing_since: datetime | None = None
     extra_grace: timedelta = timedelta()
     delisted_at: datetime | None = None
+    lost_values: bool = False
 
 
 @dataclass
@@ -72,7 +78,9 @@ class Run:
 
     batch: Reading
     winners: dict = field(default_factory=dict)
-    held_fields: set = field(default_factory=set)
+    held_fields: dict = field(default_factory=dict)
+    """The suspect value of each."""
+    hollow: set = field(default_factory=set)
     present_before: int = 0
 
     @property
@@ -150,11 +158,85 @@ class Model:
             run.winners[key] = min(rows, key=self._remoteness)
 
         run.present_before = sum(item.missing_since is None for item in self.items.values())
-        for name in SCHEMA.tracked:
-            emptied = [row for row in run.winners.values() if self._empties(row, name)]
-            if not run.batch.accepted and trips_guard(len(emptied), len(run.winners)):
-                self._reach("held field")
-                run.held_fields.add(name)
+        rows = [row for row in run.winners.values() if not self._is_hollow(run, row)]
+        for name, suspect in SUSPECTS:
+            self._guard_field(run, rows, name, suspect)
+
+    def _guard_field(self, run, rows, name, suspect):
+        known = [row for row in rows if row.key in self.items]
+        had = [row for row in known if self._stored(row, name) not in (None, suspect)]
+        moved = [row for row in had if row.values.get(name) is suspect]
+        marked = [row for row in known if self.items[row.key].fields[name].held_at == (suspect,)]
+        still_marked = [row for row in marked if row.values.get(name) is suspect]
+        are_rare = run.batch.complete and len(moved) < len(had) / 10
+
+        rule = self._tripped_rule(run, rows, name, suspect, known, had, moved)
+        if not rule and len(still_marked) > len(marked) / 2 and not are_rare:
+            rule = "hold goes on"
+        if rule and not run.batch.accepted and name not in run.held_fields:
+            self._reach(rule)
+            run.held_fields[name] = suspect
+            for row in moved:
+                self.items[row.key].fields[name].held_at = (suspect,)
+        elif marked:
+            self._reach("hold ends")
+            for item in self.items.values():
+                if item.fields[name].held_at == (suspect,):
+                    item.fields[name].held_at = ()
+
+    def _tripped_rule(self, run, rows, name, suspect, known, had, moved):
+        if len(moved) < 3:
+            return None
+        if name not in (TITLE, CURRENCY, IN_STOCK) and sum(map(self._got_dearer, moved)) > len(moved) * 2 / 3:
+            return None
+        given = len(run.winners)
+        left = sum(readable(row, name) not in (None, suspect) for row in rows)
+        unexplained = sum(not self._is_explained(run, row, suspect) for row in moved)
+        if suspect is None:
+            if trips_guard(len(moved), given):
+                return "held field"
+            in_a_fifth = len(known) >= 10 and unexplained >= max(3, given / 5)
+            if len(had) * 5 >= len(known) * 4 and (in_a_fifth or not left):
+                return "held field that nearly all had"
+            return None
+        if len(known) >= 10 and unexplained > given / 2:
+            return "held flip"
+        if suspect is False:
+            all_that_had_it = left * 9 <= len(moved) and len(moved) >= min(10, given / 3)
+            if all_that_had_it or trips_guard(len(moved), given):
+                return "held flip"
+        return None
+
+    def _stored(self, row, name):
+        return self.items[row.key].fields[name].newest
+
+    def _got_dearer(self, row):
+        old, new = self._stored(row, PRICE), readable(row, PRICE)
+        return None not in (old, new) and new > old * 1.02
+
+    def _is_explained(self, run, row, suspect):
+        """An item that sells out loses its price and its button together, and gets both back together."""
+        had_price, has_price = self._stored(row, PRICE) is not None, readable(row, PRICE) is not None
+        if suspect is None:
+            flipped = {self._stored(row, IN_STOCK), readable(row, IN_STOCK)} == {True, False}
+            return had_price and not has_price and flipped and IN_STOCK not in run.held_fields
+        is_mended = suspect is True and self.items[row.key].batch.version != run.batch.version
+        return had_price != has_price or is_mended
+
+    def _is_hollow(self, run, row):
+        """Nothing is left of what the page gave. The batches name no field that a constant fills."""
+        item = self.items.get(row.key)
+        if item is None or run.batch.accepted:
+            return False
+        old_title, title = self._stored(row, TITLE), readable(row, TITLE)
+        if old_title is None or old_title in (title or ""):
+            return False
+        others = [name for name in SCHEMA.tracked if name not in (TITLE, CURRENCY)]
+        views = readable(row, "views")
+        if any(readable(row, name) for name in others) or (views and views == self._stored(row, "views")):
+            return False
+        had_more = item.lost_values and item.batch.version == run.batch.version
+        return had_more or any(self._stored(row, name) for name in others)
 
     def _remoteness(self, row):
         """Of duplicates, the one nearest to the stored values wins."""
@@ -169,15 +251,14 @@ class Model:
                     distance += relative_distance(old, new)
         return differing, distance, row.url, row.position
 
-    def _empties(self, row, name):
-        if row.key not in self.items:
-            return False
-        return self.items[row.key].fields[name].newest is not None and row.values.get(name) is None
-
     # An observation.
 
     def _observe(self, run, row):
         if run.winners[row.key] is not row:
+            return
+        if self._is_hollow(run, row):
+            self._reach("hollow row")
+            run.hollow.add(row.key)
             return
         if row.key not in self.items:
             self.items[row.key] = Item(first_seen=row.at, version_since=row.at, row=row, batch=run.batch)
@@ -185,6 +266,10 @@ class Model:
         if item.delisted_at:
             self._reach("relisted")
             self.changes.append(Change(row.key, "listed", False, True, row.at, item.row.at, "site"))
+
+        for name in SCHEMA.tracked:
+            if item.fields[name].newest and row.values.get(name) is None and not is_unread(run, row, name):
+                item.lost_values = True
 
         comparisons = {}
         for name in CURRENCY_FIRST:
@@ -234,7 +319,7 @@ class Model:
         """If the new version has a reading of the last capture, that takes the place of the old version's."""
         value = item.fields[name]
         reading = self._reading(run.batch, item.batch, item.row, name)
-        if reading is None:
+        if reading is None or reading is run.held_fields.get(name):
             return False
         if reading == value.newest:
             return True
@@ -351,7 +436,7 @@ class Model:
                 self._delist(run, item)
 
     def _misses(self, run, item):
-        if item.row.at >= run.started_at:
+        if item.row.at >= run.started_at or item.row.key in run.hollow:
             return False
         if self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
             return True
@@ -439,7 +524,7 @@ def readable(row, name):
 
 def is_unread(run, row, name):
     value = row.values.get(name)
-    return value is UNREADABLE or (value is None and name in run.held_fields)
+    return value is UNREADABLE or (name in run.held_fields and value is run.held_fields[name])
 
 
 def is_repriced(item, currency):

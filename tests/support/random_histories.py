@@ -16,7 +16,18 @@ CHOICES = {
     "currency": ["EUR", "SEK"],
     "rating": [Decimal("4.1") + Decimal("0.03") * step for step in range(5)],
     "views": [1, 2, 3],
+    "in_stock": [True, True, True, False],
 }
+BREAKAGES = [
+    ({"price_cents": None}, KEYS),
+    ({"in_stock": False}, KEYS),
+    (dict.fromkeys(CHOICES) | {"title": "Wait", "in_stock": False}, KEYS[:6]),
+    ({"title": None}, KEYS[:9]),
+    ({"in_stock": True}, KEYS),
+    ({"price_cents": None, "in_stock": False}, KEYS[:8]),
+    ({"rating": None}, KEYS[:7]),
+]
+"""What some items give in place of their own values, for a run or two."""
 VERSIONS = ["v1", "v2", "v3"]
 
 
@@ -57,14 +68,21 @@ class RandomHistory:
         choice = self._random.choice
         self._day += choice([0, 1, 1, 2, 4])  # Runs of the same day overlap.
         share_reached = choice([0.2, 0.9, 0.9, 0.9, 1])
-        loses_prices = self._chance(0.2)
+        # Each breakage has its turn: a sound run, a broken one, and one in which it goes on.
+        broken_values, broken_keys = BREAKAGES[(3 * self._seed + number // 3) % len(BREAKAGES)]
+        if number % 3 == 0:
+            broken_keys = []
+        elif number % 3 == 1:
+            share_reached = 1
+        else:
+            share_reached = choice([0.15, 0.15, 1])  # So few trip no guard, and only the earlier hold keeps them.
         rows = [Row(None, on_day(self._day), outcome="failed", page="about")]
         for key in KEYS:
             name = choice(list(CHOICES))
             self._shop[key][name] = choice([*CHOICES[name], *CHOICES[name], None])
             values = dict(self._shop[key])
-            if loses_prices:
-                values["price_cents"] = None
+            if key in broken_keys:
+                values |= broken_values
             if self._chance(share_reached):
                 rows += self._visit(key, values)
         run_id = f"run-{self._random.randrange(100)}-{number}"
@@ -102,7 +120,8 @@ class RandomHistory:
         values = dict(row.values)
         habits = random.Random(f"{self._seed} {version} {row.key}")
         for name, choices in CHOICES.items():
-            if habits.random() < 0.3 and values[name] in choices:
+            share_misread = 0.05 if name == "in_stock" else 0.3
+            if habits.random() < share_misread and values[name] in choices:
                 values[name] = choices[choices.index(values[name]) - 1]
         accidents = random.Random(f"{self._seed} {version} {run.capture_id(row)}")
         name = accidents.choice([*CHOICES, "price_cents", "price_cents"])
@@ -111,16 +130,12 @@ class RandomHistory:
         return replace(row, values=values)
 
     def _other_readings(self, batch):
-        """The version's readings of about half of the other runs' captures of the batch's items.
-
-        All batches of a version carry the same ones. The store may take a reading from any batch that it has open,
-        and the model looks only in the two that it compares.
-        """
+        """The version's readings of about half of the other runs' captures of the batch's items."""
         keys = {row.key for row in rows_of(batch, "item")}
         for run in self.runs:
             for row in rows_of(run, "item"):
                 capture_id = run.capture_id(row)
-                was_read = random.Random(f"{self._seed} {capture_id} {batch.version}").random() < 0.5
+                was_read = random.Random(f"{self._seed} {capture_id} {batch.version} {batch.run}").random() < 0.5
                 if was_read and run.run != batch.run and row.key in keys:
                     yield OtherReading(row.key, capture_id, self._read(run, row, batch.version).values)
 

@@ -233,12 +233,13 @@ class _Sightings:
         row = sighting.row
         if field not in sighting.batch.info.fields_read:
             return NOT_READ
-        if row is None or row[field] is not None:
+        if row is None:
             return None
-        if field in (row["errors"] or {}):
+        if row[field] is None and field in (row["errors"] or {}):
             return f"it was unreadable: {row['errors'][field]}"
         if self._was_held(field, sighting.batch, row):
-            return "it was empty, and a guard held that back"
+            value = "empty" if row[field] is None else str(row[field]).lower()
+            return f"it was {value}, and a guard held that back"
         return None
 
     def _by_then(self, moment: datetime | None) -> bool:
@@ -246,11 +247,30 @@ class _Sightings:
 
     def _was_held(self, field: str, batch: Batch, row: _Row) -> bool:
         entry = self._ingested[batch.info.id]
+        if row[field] is not None and not isinstance(row[field], bool):
+            return False
         if entry.accepted_at and not batch.accepted:
             # Accepting the batch erased its outcome, and logged at once what the guard had held.
             moments = (field, row["fetched_at"], entry.accepted_at)
             return any((event.field, event.changed_at, event.recorded_at) == moments for event in self._item.events)
-        return entry.outcome is not None and field in entry.outcome.held_fields
+        if entry.outcome is None or field not in entry.outcome.held_fields:
+            return False
+        return row[field] is entry.outcome.held_flips.get(field)
+
+    def _was_hollow(self, batch: Batch, row: _Row) -> bool:
+        """The store keeps no list of hollow rows. They are those with a title that it did not take."""
+        entry = self._ingested[batch.info.id]
+        was_accepted_later = entry.accepted_at and not batch.accepted
+        if not was_accepted_later and not (entry.outcome and entry.outcome.hollow):
+            return False
+        present = self._item.present
+        if present and present.last_seen < row["fetched_at"]:
+            return True
+        return any(
+            row[field] != self._item.logged_at(field, row["fetched_at"], self._known_at)
+            for field in batch.info.title_fields
+            if batch.info.schema.fields[field].track and not self.why_unread(field, _Sighting(batch, row))
+        )
 
     def _in(self, batch: Batch) -> list[_Sighting]:
         if batch.info.id not in self._opened:
@@ -269,7 +289,8 @@ class _Sightings:
         duplicates: dict[object, list[_Row]] = defaultdict(list)
         for number, sighting in split_into_sightings(visits):
             duplicates[None if batch.run.origin == "fetch" else sighting].append(rows[number])
-        return [_Sighting(batch, self._winner(batch, rivals), len(rivals) - 1) for rivals in duplicates.values()]
+        winners = [(self._winner(batch, rivals), len(rivals) - 1) for rivals in duplicates.values()]
+        return [_Sighting(batch, row, others) for row, others in winners if not self._was_hollow(batch, row)]
 
     def _winner(self, batch: Batch, rivals: list[_Row]) -> _Row:
         """The store keeps only the values of the duplicate that won, so it is the one that agrees with them."""

@@ -31,9 +31,18 @@ class Outcome(msgspec.Struct, kw_only=True):
     moves: int = 0
     conflicts: int = 0
     held_fields: dict[str, int] = {}
+    held_flips: dict[str, bool] = {}
+    """The suspect value of each held field for which that is not null."""
     held_misses: int = 0
     bare_pages: dict[str, int] = {}
     """Of the held misses, how many each bare page accounts for, most first. The rest are the miss guard's."""
+    hollow: int = 0
+    """Items that had a hollow row."""
+    hollow_example: str | None = None
+
+    def suspect_value(self, field: str) -> str:
+        """What a held field turned to, in a word that is also SQL."""
+        return {None: "null", False: "false", True: "true"}[self.held_flips.get(field)]
 
 
 class PrunedBatch(msgspec.Struct, frozen=True):

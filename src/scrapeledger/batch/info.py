@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from scrapeledger.config.schema import Schema
+from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.config.source import Limits
 
 FORMAT = 2
@@ -60,6 +60,8 @@ class ExtractorInfo(Struct, frozen=True, kw_only=True):
     extract: dict[str, Any] = {}
     python_files: dict[str, str] = {}
     libraries: dict[str, str] = {}
+    fixed_fields: tuple[str, ...] | None = None
+    """Fields that a constant or the URL can fill, whatever the page says. None unless rules tell."""
 
 
 class Counts(Struct, frozen=True, kw_only=True):
@@ -102,6 +104,15 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     def fields_read(self) -> list[str]:
         """The schema's fields that this batch has a reading of."""
         return [name for name in self.schema.fields if name not in self.omitted]
+
+    @property
+    def title_fields(self) -> list[str]:
+        """The field that names an item. If the schema does not show which that is, any text from the page may be."""
+        texts = [name for name in self.fields_read if self.schema.fields[name].type == "text"]
+        for name in ("title", "name", "headline"):
+            if name in texts:
+                return [name]
+        return [name for name in texts if name not in (CURRENCY, *(self.extractor.fixed_fields or ()))]
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,15 @@ class Extractor:
             extract=self.extract_table,
             python_files=self.python_files,
             libraries=self.libraries,
+            fixed_fields=self._fixed_fields(),
+        )
+
+    def _fixed_fields(self) -> tuple[str, ...] | None:
+        fields = self.source.extract.fields
+        if not fields:
+            return None
+        return tuple(
+            name for name, rules in fields.items() if any(rule.url or rule.value is not None for rule in rules)
         )
 
     @property

@@ -36,6 +36,7 @@ from scrapeledger.store.ingested import (
     forget_batches,
     future_runs,
     held_by_bare_pages,
+    hollow_pages,
     ingested_batches,
     save_batches,
 )
@@ -321,8 +322,11 @@ def _held_by_guards(workspace: Layout, entry: IngestedBatch) -> Iterator[Finding
     tripped = f"the run of {show_time(run_order(entry.batch))} tripped a guard"
     remedy = f"If that is right, run {accept_command(workspace, entry.batch)}."
     for field, items in entry.outcome.held_fields.items():
-        problem = f"{tripped}: {field} turned to null in {counted(items, 'item')}, so the stored values are kept."
+        value = entry.outcome.suspect_value(field)
+        problem = f"{tripped}: {field} turned to {value} in {counted(items, 'item')}, so the stored values are kept."
         yield Finding("held field", problem, remedy, field=field, source=source)
+    if entry.outcome.hollow:
+        yield hollow_pages(workspace, entry.batch, entry.outcome)
     missed_at_once = entry.outcome.held_misses - sum(entry.outcome.bare_pages.values())
     if missed_at_once:
         problem = (

@@ -124,6 +124,18 @@ def future_runs(known: Iterable[IngestedBatch], now: datetime) -> Iterator[Findi
     )
 
 
+def hollow_pages(workspace: Layout, batch: Batch, outcome: Outcome) -> Finding:
+    """What to tell a person of a batch with hollow rows."""
+    return Finding(
+        "hollow page",
+        f"In the run of {show_time(run_order(batch))}, nothing was left of what the page had said about "
+        f"{counted(outcome.hollow, 'item')}, such as {outcome.hollow_example!r}, so the stored values are kept.",
+        "If a block or error page answered, a `blocked` rule makes `fetch` treat it as one. "
+        f"If the pages are right, run {accept_command(workspace, batch)}.",
+        source=batch.info.source,
+    )
+
+
 def held_by_bare_pages(workspace: Layout, batch: Batch, bare_pages: dict[str, int]) -> Finding:
     """The finding for a run whose bare pages held misses, as `ingest` and `status` both give it."""
     pages = next(iter(bare_pages))

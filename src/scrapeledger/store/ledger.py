@@ -56,6 +56,7 @@ SELECT
     (info ->> '$.run.ended_at')::TIMESTAMPTZ AS ended_at,
     (info ->> '$.run.complete')::BOOLEAN AS complete,
     coalesce((outcome ->> '$.held_misses')::BIGINT > 0 OR len(json_keys(outcome, '$.held_fields')) > 0, false)
+        OR coalesce((outcome ->> '$.hollow')::BIGINT > 0, false)
         OR (source, info ->> '$.run.id') IN (
             SELECT (source, info ->> '$.run.id') FROM _ledger.batches WHERE standing = 'refused') AS held,
     info ->> '$.extractor.version' AS extractor_version,

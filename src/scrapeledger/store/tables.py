@@ -33,6 +33,7 @@ _ITEM_COLUMNS = {
     "_miss_held": "BOOLEAN",  # The guard doubted that miss.
     "_miss_basis": "VARCHAR",  # 'bare' if only bare pages gave its misses; 'sure' once gone or accepted; else null.
     "_miss_unasked": "BOOLEAN",  # True if at each miss, the settings had stopped asking for it.
+    "_lost_values": "BOOLEAN",  # True once a tracked value has turned to null.
     "_digest": "UBIGINT",  # Of the last observation: an equal one only moves the stamps.
     "_learned": "BIGINT",  # The commit that first had the item.
 }
@@ -96,6 +97,11 @@ def stale(field: str) -> str:
     return name(f"stale:{field}")
 
 
+def held_at(field: str) -> str:
+    """The suspect value to which the field moved, as text, while the field guard's hold lasts."""
+    return name(f"held:{field}")
+
+
 def drifted_from(field: str) -> str:
     """The last logged value, where the current one differs from it within the tolerance."""
     return name(f"logged:{field}")
@@ -151,6 +157,7 @@ def _item_columns(schema: Schema) -> dict[str, str]:
     for field, spec in schema.fields.items():
         columns[name(field)] = TYPES[spec.type]
         columns[stale(field)] = f"TIMESTAMPTZ DEFAULT {NEVER}"
+        columns[held_at(field)] = "VARCHAR"
         if spec.numeric:
             columns[drifted_from(field)] = TYPES[spec.type]
         if spec.type == "money":

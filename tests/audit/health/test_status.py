@@ -64,9 +64,9 @@ def test_a_retired_source_is_shown_and_quiet(workspace):
 def test_a_step_names_the_deploy_stays_a_week_and_ends_with_a_repair(workspace):
     steady_days(workspace)
     for day in range(3, 9):
-        write_run(workspace, day, catalogue(in_stock=lambda n: n < 10), version="v2")
+        write_run(workspace, day, catalogue(in_stock=lambda n: n < 20), version="v2")
     (finding,) = look(workspace, 8).findings
-    assert "in_stock went from 100% to 25%, starting 2026-03-04 06:00, at the deploy of v2" in finding.problem
+    assert "in_stock went from 100% to 50%, starting 2026-03-04 06:00, at the deploy of v2" in finding.problem
     assert "compare-versions shop v1 v2" in finding.remedy
     for day in range(3, 9):
         write_run(workspace, day, catalogue(), version="v3")
@@ -92,7 +92,7 @@ def test_a_renamed_rule_is_no_shift(workspace):
 
 def test_any_schema_is_watched(workspace):
     for day in range(4):
-        jobs = {f"J{n}": {"name": "Cook" if day < 3 or n < 22 else None} for n in range(40)}
+        jobs = {f"J{n}": {"name": "Cook" if n < (30 if day < 3 else 12) else None} for n in range(40)}
         write_run(workspace, day, jobs, schema=JOB)
     assert [(finding.rule, finding.field) for finding in look(workspace, 3).findings] == [("fill rate", "name")]
 
@@ -100,11 +100,12 @@ def test_any_schema_is_watched(workspace):
 @pytest.mark.parametrize(
     ("last_run", "expected"),
     [
-        ({"items": catalogue(10, in_stock=False), "problem": "a list page failed"}, ["partial run"]),
+        ({"items": catalogue(10, in_stock=lambda n: n < 5), "problem": "a list page failed"}, ["partial run"]),
         ({"items": catalogue(), "damaged": 2}, ["damaged run"]),
         ({"items": {}, "failed": 40, "complete": False}, ["failed run"]),
         ({"items": catalogue(), "failed": 20}, ["failure rate"]),
         ({"items": catalogue(title=None)}, ["held field"]),
+        ({"items": catalogue(in_stock=False)}, ["held field"]),
         ({"items": catalogue(15)}, ["held misses"]),
         ({"items": catalogue(currency="USD")}, ["price factor"]),
         ({"items": catalogue(price_cents=lambda n: round((1000 + 100 * n) * 1.19, -1))}, ["price factor"]),

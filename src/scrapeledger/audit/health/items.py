@@ -9,7 +9,7 @@ from scrapeledger.audit.health.runs import Onset, PastRun, deploy_between, recen
 from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
-from scrapeledger.store.ingested import held_by_bare_pages
+from scrapeledger.store.ingested import held_by_bare_pages, hollow_pages
 from scrapeledger.store.read.timelines import EXTRA_GRACE, GUARD_MINIMUM, TimelineReader
 from scrapeledger.workspace.layout import Layout
 
@@ -34,26 +34,36 @@ class ItemRules:
 
     def findings(self) -> list[Finding]:
         """What the guards hold, which `ingest` says too."""
-        return [*self._held_fields(), *self._held_misses()]
+        return [*self._held_fields(), *self._hollow_pages(), *self._held_misses()]
 
     def onsets(self) -> list[Onset]:
         """What no stage says."""
         return [*find_deploys(self.workspace, self.timeline, self.runs), *self._price_factor(), *self._unseen()]
 
     def _held_fields(self) -> Iterator[Finding]:
-        for field in dict.fromkeys(field for run in self.runs for field in run.held_fields):
-            holding = {run.batch.info.id: run for run in self.runs if field in run.held_fields}
-            held, newest = self.timeline.count_stale(field, holding)
-            if held >= GUARD_MINIMUM:
+        holds: dict[tuple[str, str], dict[int, PastRun]] = {}
+        for run in self.runs:
+            for field in run.outcome.held_fields:
+                holds.setdefault((field, run.outcome.suspect_value(field)), {})[run.batch.info.id] = run
+        for (field, suspect), holding in holds.items():
+            held, newest = self.timeline.count_stale(field, suspect, holding)
+            # A few items that no run has given since the hold ended are no cause for alarm.
+            if held >= GUARD_MINIMUM or (held and holding[newest] is self.runs[-1]):
+                run = holding[newest]
                 yield Finding(
                     "held field",
                     f"A guard keeps the old {field} of {counted(held, 'item')}, "
-                    f"because the run of {show_time(holding[newest].started_at)} found none.",
+                    f"because it turned to {suspect} in the run of {show_time(run.started_at)}.",
                     f"See `scrape-cli try {self.source}`, then mend the extractor and reparse. "
-                    f"If the values are really gone, run {accept_command(self.workspace, holding[newest].batch)}.",
+                    f"If that is right, run {accept_command(self.workspace, run.batch)}.",
                     field,
                     self.source,
                 )
+
+    def _hollow_pages(self) -> Iterator[Finding]:
+        last = self.runs[-1]
+        if last.outcome.hollow:
+            yield hollow_pages(self.workspace, last.batch, last.outcome)
 
     def _held_misses(self) -> Iterator[Finding]:
         last = self.runs[-1]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.info import Batch
 from scrapeledger.results import Finding
 from scrapeledger.store.ingested import IngestedBatch
@@ -29,7 +30,7 @@ class PastRun:
     started_at: datetime
     ended_at: datetime
     new_items: int
-    held_fields: dict[str, int]
+    outcome: Outcome
     bare_pages: dict[str, int]
 
     @property
@@ -59,8 +60,8 @@ def past_runs(known: list[IngestedBatch]) -> list[PastRun]:
         run = entry.batch.run
         if entry.standing == "counted" and run.origin != "import" and run.started_at and run.ended_at:
             new_items = entry.outcome.new_items if entry.outcome else 0
-            held_fields = entry.outcome.held_fields if entry.outcome else {}
-            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, held_fields, entry.bare_pages))
+            outcome = entry.outcome or Outcome()
+            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, outcome, entry.bare_pages))
     return sorted(runs, key=lambda run: (run.started_at, run.batch.run.id))
 
 

@@ -9,7 +9,9 @@ open_run      a run while it is being applied
 moves         items whose URL moves, and the keys that their rows come under
 addresses     which keys a redirect leads from and to
 duplicates    rows of one run that share a key
-guards        hold back what looks like breakage: blanked fields, mass misses, a reparse that loses rows
+guards        holding back mass misses, and a reparse that loses data
+field_guard   holding back a field that many items lose at once
+hollow        rows with nothing left of what the item's page gave
 observe       one observation of each item
 field_rules   what an observation does to one field
 bare_pages    which misses a run's bare pages put in doubt

@@ -54,6 +54,8 @@ def _find_missed(work: WorkTables, run: OpenRun) -> int:
     """Fill the table `missed`. Any item that the run gave has been seen since it began."""
     batch = run.batch
     unseen = f"FROM {work.items} WHERE delisted_at IS NULL AND last_seen < {literal(batch.run.started_at)}"
+    if run.outcome.hollow:
+        unseen += f" AND source_id NOT IN (FROM {run.hollow_keys})"
     if not count(work.db, f"SELECT count(*) {unseen}"):
         return 0
     rows = rows_of(batch)

@@ -19,7 +19,7 @@ from scrapeledger.batch.rows import (
 from scrapeledger.config.schema import CURRENCY, Field, Schema
 from scrapeledger.sql import TYPES, literal, name, to_json
 from scrapeledger.store.apply.open_run import OpenRun
-from scrapeledger.store.tables import NEVER, Kind, drifted_from, logged_value, stale, stale_currency
+from scrapeledger.store.tables import NEVER, Kind, drifted_from, held_at, logged_value, stale, stale_currency
 
 _OLD_CURRENCY = name(f"before:{CURRENCY}")
 _NEW_CURRENCY = name(f"after:{CURRENCY}")
@@ -57,6 +57,7 @@ class FieldUpdate:
         self.spec = info.schema.fields.get(field, schema.fields[field])
         self.in_batch = field in info.fields_read
         self.held = field in run.outcome.held_fields
+        self.held_flip = run.outcome.held_flips.get(field)
         self.version = literal(run.batch.version)
         self.across_versions = across_versions
         self.priced = schema.is_priced(field)
@@ -76,12 +77,25 @@ class FieldUpdate:
         """The test that the row `observed` has no reading of the field."""
         if not self.in_batch:
             return "true"
-        unreadable = "true" if self.held else has_error(f"{observed}.errors", self.field)
+        unreadable = has_error(f"{observed}.errors", self.field)
+        if self.held_flip is not None:
+            return f"({observed}.{self.value} IS {self.held_flip} OR {unreadable})"
+        if self.held:
+            unreadable = "true"
         return f"({observed}.{self.value} IS NULL AND {unreadable})"
+
+    def _unless_held(self, observed: str) -> str:
+        """The field's value in the row `observed`, with null for the suspect value."""
+        if self.held_flip is None:
+            return f"{observed}.{self.value}"
+        return f"nullif({observed}.{self.value}, {self.held_flip})"
 
     def first_sighting(self) -> list[str]:
         """The field's columns for a new item, over `seen`."""
-        return [f"seen.{self.value}", f"CASE WHEN {self.is_unread('seen')} THEN {NEVER} END AS {self.stale}"]
+        return [
+            f"{self._unless_held('seen')} AS {self.value}",
+            f"CASE WHEN {self.is_unread('seen')} THEN {NEVER} END AS {self.stale}",
+        ]
 
     def gather(self) -> list[str]:
         """Over `_item` and `seen`, and across versions also the other readings of their captures."""
@@ -89,7 +103,7 @@ class FieldUpdate:
         if self.across_versions:
             # A stale value is older than the previous capture: if that differs, it may be the site that moved.
             same_page = f"_item.{self.stale} IS NULL OR earlier.{self.value} = _item.{self.value}"
-            earlier = f"CASE WHEN {same_page} THEN earlier.{self.value} END"
+            earlier = f"CASE WHEN {same_page} THEN {self._unless_held('earlier')} END"
             later = f"CASE WHEN {earlier} IS NULL THEN later.{self.value} END"
             by_third = f"""{earlier} IS NULL AND later.{self.value} IS NULL
                 AND _item.{self.stale} IS NULL AND NOT {self.is_unread("seen")}
@@ -98,7 +112,7 @@ class FieldUpdate:
             earlier = f"CASE WHEN {by_third} THEN third_earlier.{self.value} ELSE {earlier} END"
             later = f"CASE WHEN {by_third} THEN third_later.{self.value} ELSE {later} END"
         return [
-            f"seen.{self.value} AS {self.read}",
+            f"{self._unless_held('seen')} AS {self.read}",
             f"{self.is_unread('seen')} AS {self.unread}",
             f"{logged_value(self.schema, self.field, '_item')} AS {self.logged}",
             f"{earlier} AS {self.earlier}",
@@ -132,6 +146,7 @@ class FieldUpdate:
         columns = [
             f"{value} AS {self.value}",
             f"CASE WHEN {self.unread} THEN coalesce({self.stale}, last_seen) END AS {self.stale}",
+            held_at(self.field),
         ]
         if self.spec.numeric:
             settled = f"NOT {self.unread} AND ({self.changed} OR {self._first} OR {self._parser_moved_later})"

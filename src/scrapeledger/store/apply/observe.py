@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, other_readings_of
-from scrapeledger.sql import TYPES, column, commas, count, literal, name, row
+from scrapeledger.sql import TYPES, column, commas, count, literal, name, one_of, row
 from scrapeledger.store.apply.field_rules import FieldUpdate, event
+from scrapeledger.store.apply.hollow import find_hollow, loses_a_value
 from scrapeledger.store.apply.moves import under_first_keys
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, typed_fields
 from scrapeledger.store.plan import Choice, Plan, PlannedRun
@@ -32,6 +33,9 @@ def observe(work: WorkTables, plan: Plan, run: OpenRun, rows: str) -> None:
         f"""CREATE OR REPLACE TEMP TABLE moved AS
             FROM {digested} ANTI JOIN (SELECT source_id, _digest FROM {work.items}) USING (source_id, _digest)""",
     )
+    if moved and find_hollow(work, run.batch, "FROM moved"):
+        moved -= _set_hollow_aside(work, run)
+        rows = f"FROM ({rows}) ANTI JOIN hollow USING (_row)"
     known = _judge_known_items(work, plan, run) if moved else 0
     _move_stamps(work, run.batch, rows)
     if known:
@@ -41,10 +45,22 @@ def observe(work: WorkTables, plan: Plan, run: OpenRun, rows: str) -> None:
         _add_new_items(work, run, "(FROM moved ANTI JOIN judged USING (source_id))")
 
 
+def _set_hollow_aside(work: WorkTables, run: OpenRun) -> int:
+    """Take the table `hollow` out of `moved`, and keep its keys for the end of the run."""
+    if not run.outcome.hollow:
+        work.db.execute(f"CREATE OR REPLACE TEMP TABLE {run.hollow_keys} (source_id VARCHAR)")
+    work.db.execute(f"INSERT INTO {run.hollow_keys} SELECT source_id FROM hollow")
+    run.outcome.hollow, run.outcome.hollow_example = row(
+        work.db, f"SELECT count(DISTINCT source_id), min(source_id) FROM {run.hollow_keys}"
+    )
+    return count(work.db, "DELETE FROM moved WHERE _row IN (SELECT _row FROM hollow)")
+
+
 def _digest(run: OpenRun) -> str:
     """All that the field rules look at. It is only a shortcut: a digest that differs needlessly costs only time."""
     info = run.batch.info
-    settings = literal(f"{run.batch.version} {info.fields_read} {sorted(run.outcome.held_fields)}")
+    held = [*sorted(run.outcome.held_fields), *sorted(run.outcome.held_flips.items())]
+    settings = literal(f"{run.batch.version} {info.fields_read} {held}")
     pages = "url, requested_url, _linked_from"
     return f"hash({commas([settings, pages, 'map_keys(errors)', *map(name, info.fields_read)])})"
 
@@ -97,6 +113,7 @@ def _judge_known_items(work: WorkTables, plan: Plan, run: OpenRun) -> int:
             CASE WHEN _version = {version} THEN _version_since ELSE fetched_at END AS _version_since,
             NULL::TIMESTAMPTZ AS delisted_at, NULL::TIMESTAMPTZ AS _missing_since, NULL::BOOLEAN AS _miss_held,
             NULL::VARCHAR AS _miss_basis, NULL::BOOLEAN AS _miss_unasked, _linked_from,
+            CASE WHEN _lost_values OR {loses_a_value(run.batch.info)} THEN true END AS _lost_values,
             _digest, _learned, _old {layer([each.new_state() for each in rules])},
             CASE WHEN {" OR ".join(f"({found.condition})" for found in events)}
                 THEN [{commas(f"CASE WHEN {found.condition} THEN {found.record} END" for found in events)}]
@@ -158,8 +175,8 @@ def _readings_across(work: WorkTables, plan: Plan, run: PlannedRun, earlier: lis
         third = choice.third_version(run.choice)
         if third:
             rivals += [choice.reading_by(third), run.choice.reading_by(third)]
-    carriers = [run.batch, *(choice.counted for choice in earlier)]
-    parts = readings_in(work, plan, carriers, {batch.info.id: batch for batch in rivals if batch}.values())
+    distinct_rivals = {batch.info.id: batch for batch in rivals if batch}.values()
+    parts = readings_in(work, plan, [choice.counted for choice in earlier], distinct_rivals, run.batch)
     if not parts:
         return None
     # Duplicates on one page that disagree prove nothing.
@@ -170,10 +187,25 @@ def _readings_across(work: WorkTables, plan: Plan, run: PlannedRun, earlier: lis
     return f"SELECT source_id, capture_id, _version {agreed} FROM ({parts}) GROUP BY source_id, capture_id, _version"
 
 
-def readings_in(work: WorkTables, plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch]) -> str:
-    """The `other_readings` of `carriers`, the rows of `rivals`, and what the base kept of pruned ones."""
+def readings_in(
+    work: WorkTables, plan: Plan, carriers: Iterable[Batch], rivals: Iterable[Batch], current: Batch | None = None
+) -> str:
+    """The `other_readings` of `carriers` and `current`, the rows of `rivals`, and what the base kept of pruned ones.
+
+    A carrier speaks only for the items that it saw last, so that no item's history depends on another's.
+    """
     schema = work.schema
-    selected = [(batch, other_readings_of(batch)) for batch in carriers if batch.info.has_other_readings]
+
+    def for_own_items(readings: str, batches: list[Batch]) -> str:
+        if all(batch.info.format < 2 for batch in batches):
+            return readings
+        own = f"SELECT source_id FROM {work.items} WHERE {one_of('_batch', (batch.info.id for batch in batches))}"
+        return f"(FROM ({under_first_keys(work, f'FROM {readings}')}) WHERE source_id IN ({own}))"
+
+    carriers = [batch for batch in carriers if batch.info.has_other_readings]
+    selected = [(batch, for_own_items(other_readings_of(batch), [batch])) for batch in carriers]
+    if current and current.info.has_other_readings:
+        selected.append((current, other_readings_of(current)))
     selected += [(batch, items_of(batch)) for batch in rivals]
     parts = [
         f"SELECT source_id, capture_id, {literal(batch.version)} AS _version {typed_fields(batch, schema)} FROM {rows}"
@@ -182,7 +214,7 @@ def readings_in(work: WorkTables, plan: Plan, carriers: Iterable[Batch], rivals:
     ]
     if plan.base and plan.base.readings:
         # The empty part supplies fields that were added since the base was written.
-        parts.append(f"FROM {plan.base.readings}")
+        parts.append(f"FROM {for_own_items(plan.base.readings, list(plan.base.batches))}")
         fields = "".join(f", NULL::{TYPES[spec.type]} AS {name(field)}" for field, spec in schema.fields.items())
         parts.append(f"SELECT NULL::VARCHAR AS source_id {fields} WHERE false")
     if not parts:

@@ -31,6 +31,11 @@ class OpenRun:
     def batch(self) -> Batch:
         return self.planned.batch
 
+    @property
+    def hollow_keys(self) -> str:
+        """The table of the items that had a hollow row. It exists if the outcome counts any."""
+        return name(f"hollow:{self.batch.info.id}")
+
 
 def item_rows(batch: Batch, schema: Schema) -> str:
     """The batch's items with every field of `schema`, typed as the store types them."""

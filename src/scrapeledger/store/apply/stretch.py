@@ -4,7 +4,7 @@ from scrapeledger.batch.base import Outcome
 from scrapeledger.sql import literal, name, to_json
 from scrapeledger.store.apply.delisting import apply_misses, count_present
 from scrapeledger.store.apply.duplicates import settle_duplicates
-from scrapeledger.store.apply.guards import emptied_fields
+from scrapeledger.store.apply.field_guard import hold_fields
 from scrapeledger.store.apply.moves import follow_moves
 from scrapeledger.store.apply.observe import observe
 from scrapeledger.store.apply.open_run import OpenRun, event_stamps, item_rows
@@ -40,7 +40,7 @@ def apply_stretch(work: WorkTables, plan: Plan, stretch: Stretch) -> dict[int, O
 def _begin(work: WorkTables, run: OpenRun, number: int) -> None:
     settle_duplicates(work, run, number)
     run.present_before = count_present(work)
-    run.outcome.held_fields = emptied_fields(work, run.batch, run.rows)
+    hold_fields(work, run)
     for field, tracked in run.planned.tracking_turned.items():
         _mark_tracking(work, run, field, tracked)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from scrapeledger.sql import Connection, count, one_of, row
+from scrapeledger.sql import Connection, count, name, one_of, row
 from scrapeledger.store import ledger
 from scrapeledger.store.apply.guards import EXTRA_GRACE, GUARD_MINIMUM
 from scrapeledger.store.tables import Kind, log_table, stale
@@ -43,12 +43,16 @@ class TimelineReader:
     def count_listed(self) -> int:
         return count(self._db, f"SELECT count(*) FROM {self._items} WHERE delisted_at IS NULL")
 
-    def count_stale(self, field: str, batch_ids: Iterable[int]) -> tuple[int, int]:
-        """How many items that one of these batches saw last have a stale `field`, and the newest such batch."""
+    def count_stale(self, field: str, suspect: str, batch_ids: Iterable[int]) -> tuple[int, int]:
+        """Of the items that these batches saw last, how many keep a stale value other than `suspect`, which is SQL.
+
+        Also the newest such batch.
+        """
         items, batch_id = row(
             self._db,
             f"""SELECT count(*), arg_max(_batch, last_seen) FROM {self._items}
-                WHERE {_NOT_MISSING} AND {stale(field)} IS NOT NULL AND {one_of("_batch", batch_ids)}""",
+                WHERE {_NOT_MISSING} AND {stale(field)} IS NOT NULL AND {one_of("_batch", batch_ids)}
+                    AND {name(field)} IS DISTINCT FROM {suspect}""",
         )
         return items, batch_id
 
