@@ -132,3 +132,10 @@ def test_a_failed_page_is_quoted(read):
 def test_a_short_row_was_cut_unless_the_feed_is_written_so(read, rows, expected, fails):
     reading = read(FEED, "id,price,note\n" + rows, content_type="text/csv", role=Role.LIST, gave_links=False)
     assert (outcomes(reading), reading.failure is not None) == (expected, fails)
+
+
+def test_prose_that_a_python_extractor_reads_is_no_cut_feed(read, workspace):
+    write(workspace, "sources/x.py", "def extract(page):\n yield {'source_id': 'A', 'text': page.text}")
+    body = "Rain, wind, hail\nSun, cloud, fog\nSnow, ice"
+    assert outcomes(read('python = "x.py"', body, content_type="text/plain", **ITEM_PAGE)) == ["item"]
+    assert outcomes(read('python = "x.py"', body, content_type="text/csv", **ITEM_PAGE)) == ["failed"]

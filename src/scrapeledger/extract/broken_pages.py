@@ -13,7 +13,6 @@ from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Source
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
 from scrapeledger.formats.csv import CUT_ROW, CsvRow, CutRow, folded
-from scrapeledger.formats.text import is_markup
 from scrapeledger.page.api_errors import declared_error
 from scrapeledger.page.block_pages import block_sign, quoted, says_not_found, sure_error_heading, with_words
 from scrapeledger.page.page import Page
@@ -117,7 +116,7 @@ def _item_names(source: Source) -> frozenset[str]:
 
 
 def _feed_rows(page: Page) -> list[CsvRow]:
-    if is_markup(page.body) or page.body.startswith((b"{", b"[")):
+    if not page.is_feed():
         return []
     with suppress(ValueError):
         data = page.json()

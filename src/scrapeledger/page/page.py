@@ -95,6 +95,10 @@ class Page:
             raise ValueError(f"the body is {self._data}")
         return self._data
 
+    def is_feed(self) -> bool:
+        """Whether it is labelled as CSV, or has been read as data. Any other text may have commas too."""
+        return "_data" in vars(self) or self._is_labelled_csv()
+
     def css(self, selector: str) -> list[Node]:
         """Lexbor nodes; on XML, lxml elements."""
         return list(Selector.of(selector).select(self.root))
@@ -145,6 +149,10 @@ class Page:
         media_type = self._content_type.partition(";")[0].lower()
         return root[1] in ("rss", "feed") or "<?xml" in root[0] or ("xml" in media_type and "html" not in media_type)
 
+    def _is_labelled_csv(self) -> bool:
+        label = self._content_type.lower()
+        return "csv" in label or "separated" in label or bool(_CSV_FILE.search(self.url.partition("?")[0]))
+
     @cached_property
     def _data(self) -> Any:
         """The JSON value or CSV rows, or else the error, which is kept because each rule asks again."""
@@ -156,7 +164,7 @@ class Page:
         if first[0] == "<":
             return ValueError("HTML or XML, not JSON")
         label = self._content_type.lower()
-        is_csv = "csv" in label or "separated" in label or bool(_CSV_FILE.search(self.url.partition("?")[0]))
+        is_csv = self._is_labelled_csv()
         try:
             if first[0] in "{[" or ("json" in label and not is_csv):
                 return read_json(text)
