@@ -18,7 +18,7 @@ from scrapeledger.workspace.reporting import Reporter
 from support.batches import SCHEMA, write_batch
 from support.command import select
 from support.model import Change, Correction, Model
-from support.random_histories import MovingHistory, RandomHistory
+from support.random_histories import ListHistory, MovingHistory, RandomHistory
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 4)))
 RULES = [
@@ -53,6 +53,13 @@ RULES = [
     "correction of the last capture",
     "correction of the new capture",
     "currency of a stale price corrected",
+]
+RULES_OF_LISTS = [
+    "delisted, unasked",
+    "bare page had items",
+    "bare page is a gap in its list",
+    "bare page accepted",
+    "grace starts after a bare page",
 ]
 RULES_OF_MOVES = [
     "moved",
@@ -100,7 +107,12 @@ def test_the_moving_histories_reach_every_rule_of_moves():
     assert {rule for model in models for rule in model.reached} >= set(RULES_OF_MOVES)
 
 
-@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory])
+def test_the_list_histories_reach_every_rule_of_lists():
+    models = [Model(disorderly_history(seed, ListHistory).batches) for seed in SEEDS]
+    assert {rule for model in models for rule in model.reached} >= set(RULES_OF_LISTS)
+
+
+@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory, ListHistory])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_late_overlapping_and_reparsed_batches(workspace, seed, kind):
     rng = random.Random(seed)
@@ -117,7 +129,7 @@ def test_late_overlapping_and_reparsed_batches(workspace, seed, kind):
     assert_agrees(workspace, Model(batches))
 
 
-@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory])
+@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory, ListHistory])
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_pruned_rows_leave_history_whole(workspace, seed, kind):
     history = kind(-seed - 1, run_count=7)

@@ -48,6 +48,8 @@ class Row:
     position: int = 0
     asked: str | None = None
     """The page that was requested, if that redirected."""
+    linked_from: str | None = None
+    """The URL of the list page that led to it."""
 
     @property
     def url(self):
@@ -81,6 +83,8 @@ class Reading:
     accepted: bool = False
     other_readings: list[OtherReading] = field(default_factory=list)
     side_reading: bool = False
+    about_run: dict = field(default_factory=dict)
+    """More of its `RunInfo`, such as `scope`."""
 
     def capture_id(self, row):
         """The same in each of the run's batches."""
@@ -107,6 +111,7 @@ def write_batch(workspace, reading, source="shop"):
         delist_after_days=reading.delist_after_days,
         side_reading=reading.side_reading,
     )
+    info = replace(info, run=replace(info.run, **reading.about_run))
     carries = bool(reading.other_readings)
     with drafting(workspace, source, reading.schema, other_readings=carries) as writer:
         writer.write(pa.Table.from_pylist(records, arrow_schema(reading.schema, other_readings=carries)))
@@ -121,6 +126,7 @@ def _record(reading, row, source):
         "position": row.position,
         "url": row.url,
         "requested_url": row.requested_url,
+        "linked_from": row.linked_from,
         "fetched_at": row.at,
         "capture_id": reading.capture_id(row),
         "errors": [(name, "unreadable") for name, value in row.values.items() if value is UNREADABLE],

@@ -68,6 +68,12 @@ class Item:
     """The currency at the time that the price was last read."""
     missing_since: datetime | None = None
     extra_grace: timedelta = timedelta()
+    only_hidden: bool = False
+    """While it is missing: a bare page may have hidden it at each miss."""
+    surely_missing: bool = False
+    """While it is missing: its page was gone, or a person accepted the bare page."""
+    unasked: bool = False
+    """While it is missing: the settings did not ask for it at any miss."""
     delisted_at: datetime | None = None
     lost_values: bool = False
 
@@ -422,25 +428,77 @@ class Model:
     def _end(self, run):
         self._moves.under_way.remove(run)
         missed = [item for item in self.items.values() if not item.delisted_at and self._misses(run, item)]
-        newly_missed = [item for item in missed if item.missing_since is None]
+        doubted_lists = self._doubted_lists(run, missed)
+        hidden = {item.row.key for item in missed if self._may_be_hidden(run, item, doubted_lists)}
+        newly_missed = {item.row.key for item in missed if item.missing_since is None}
+        present = run.present_before - len(newly_missed & hidden)
         extra_grace = timedelta()
-        if not run.batch.accepted and trips_guard(len(newly_missed), run.present_before):
+        if not run.batch.accepted and trips_guard(len(newly_missed - hidden), present):
             self._reach("held misses")
             extra_grace = EXTRA_GRACE
-        for item in newly_missed:
-            item.missing_since = run.ended_at
-            item.extra_grace = extra_grace
         for item in missed:
-            grace = timedelta(days=run.batch.delist_after_days) + item.extra_grace
-            if run.ended_at - item.missing_since >= grace:
-                self._delist(run, item)
+            self._miss(run, item, extra_grace, is_hidden=item.row.key in hidden)
+
+    def _miss(self, run, item, extra_grace, is_hidden):
+        if item.missing_since is None:
+            item.missing_since = run.ended_at
+            item.extra_grace = timedelta() if is_hidden else extra_grace
+            item.only_hidden, item.surely_missing, item.unasked = is_hidden, False, True
+        elif item.only_hidden and not is_hidden:
+            self._reach("grace starts after a bare page")
+            item.missing_since = run.ended_at
+            item.only_hidden = False
+        if is_hidden and run.batch.accepted:
+            self._reach("bare page accepted")
+            item.surely_missing, item.only_hidden, is_hidden = True, False, False
+        item.surely_missing |= self._is_gone(run, item)
+        item.unasked &= self._is_unasked(run, item)
+
+        if is_hidden and not rows_of(run.batch, "item"):
+            return
+        extra_grace = EXTRA_GRACE if is_hidden else item.extra_grace
+        if run.ended_at - item.missing_since >= timedelta(days=run.batch.delist_after_days) + extra_grace:
+            self._delist(run, item)
+
+    def _doubted_lists(self, run, missed):
+        """The lists with a bare page that should have given items. Here, a list's pages differ in `?page=N`."""
+        doubted = set()
+        for page in bare_pages(run.batch):
+            name, _, number = page.partition("?page=")
+            giving = [list_page(row).partition("?page=") for row in rows_of(run.batch, "item")]
+            own = [item for item in missed if list_page(item.row) == page]
+            if any(item.missing_since is None or not item.surely_missing for item in own):
+                self._reach("bare page had items")
+                doubted.add(name)
+            elif number and any(other == name and later > number for other, _, later in giving):
+                self._reach("bare page is a gap in its list")
+                doubted.add(name)
+        return doubted
+
+    def _may_be_hidden(self, run, item, doubted_lists):
+        if self._is_gone(run, item) or (item.missing_since and item.surely_missing):
+            return False
+        if bare_pages(run.batch) and not rows_of(run.batch, "item"):
+            return True
+        return list_page(item.row).partition("?page=")[0] in doubted_lists
+
+    def _is_gone(self, run, item):
+        return self._has_page_of(item, rows_of(run.batch, "gone"), "gone")
+
+    def _is_unasked(self, run, item):
+        scopes = {batch.about_run.get("scope") for batch in (run.batch, item.batch)}
+        if None in scopes or len(scopes) == 1 or self._is_gone(run, item):
+            return False
+        read = {page for row in run.batch.rows for page in (row.url, row.requested_url, row.linked_from)}
+        redirected_from = {item.row.requested_url} - {item.row.url}
+        return read.isdisjoint({list_page(item.row), *redirected_from})
 
     def _misses(self, run, item):
         if item.row.at >= run.started_at or item.row.key in run.hollow:
             return False
         if self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
             return True
-        if not run.batch.complete:
+        if not run.batch.complete and list_page(item.row) not in bare_pages(run.batch):
             return False
         if any(row.key == self._moves.present_key(item.row.key) for row in rows_of(run.batch, "failed")):
             self._reach("row with the key failed")
@@ -460,7 +518,10 @@ class Model:
         return True
 
     def _delist(self, run, item):
-        if run.batch.version == item.batch.version:
+        if item.unasked:
+            self._reach("delisted, unasked")
+            cause = "unasked"
+        elif run.batch.version == item.batch.version:
             self._reach("delisted")
             cause = "site"
         elif self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
@@ -508,6 +569,17 @@ def trips_guard(kept_back, total):
 
 def rows_of(batch, outcome):
     return [row for row in batch.rows if row.outcome == outcome]
+
+
+def list_page(row):
+    return row.linked_from or row.url
+
+
+def bare_pages(batch):
+    """They count only in a run that was meant to be complete."""
+    if not batch.complete and not batch.about_run.get("problem"):
+        return []
+    return [row.url for row in rows_of(batch, "bare")]
 
 
 def failed_pages(batch):

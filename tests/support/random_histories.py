@@ -172,3 +172,25 @@ class MovingHistory(RandomHistory):
 
     def _other_readings(self, batch):
         return []
+
+
+class ListHistory(RandomHistory):
+    """Most items are linked from list pages, and shift between them. Some of those are bare, or not asked for."""
+
+    def _crawl(self, number):
+        run = super()._crawl(number)
+        choice = self._random.choice
+        shift = choice([0, 0, 1])
+        pages = ["pans?page=1", "pans?page=2", "pans?page=3", "pots", "lids"]
+        page_of = dict(zip(KEYS[shift:], [page for page in pages for _ in range(3)], strict=False))
+        bare = choice([[], ["pans?page=2"], ["pans?page=2", "pots"], ["pans?page=2", "pots"], ["pans?page=3"]])
+        scope = choice(["all", "all", "no lids"])
+        left_out = [*bare, "lids"] if scope == "no lids" else bare
+        rows = []
+        for row in run.rows:
+            page = page_of.get(row.key)
+            if page not in left_out:
+                rows.append(replace(row, linked_from=page and f"https://shop.example/{page}"))
+        rows += [Row(None, run.rows[0].at, outcome="bare", page=page) for page in ["menu", *bare]]
+        problem = None if run.complete else choice([None, "a list page failed"])
+        return replace(run, rows=rows, about_run={"scope": scope, "problem": problem})
