@@ -8,6 +8,7 @@ from scrapeledger.audit.report.gather import gather
 from scrapeledger.audit.report.render import render, web_link
 from scrapeledger.workspace.reporting import Reporter
 
+from support.command import cli
 from support.folders import on_day
 from support.histories import JOB, catalogue, take_in, write_run
 
@@ -114,3 +115,11 @@ def test_only_ordinary_web_addresses_are_linked(url):
 def test_a_missing_value_is_a_gap_in_the_line():
     history = [(on_day(day), value) for day, value in ((0, Decimal(5)), (1, None), (2, Decimal(3)), (4, Decimal(3)))]
     assert step_plot(history).line == "M0.0 10.0L25.0 10.0h0M50.0 90.0L100.0 90.0h0"
+
+
+def test_an_item_that_is_not_asked_for_is_not_among_the_delistings(workspace):
+    write_run(workspace, 0, catalogue(6), scope="wide")
+    write_run(workspace, 1, catalogue(5), scope="narrow")
+    write_run(workspace, 2, catalogue(4), scope="narrow")
+    assert [line[0] for line in lines(page_of(workspace), "Delisted")] == ["Thing 4 K004"]
+    assert "listed (cause unasked)" in cli(workspace, "changes", "--format", "table").stdout
