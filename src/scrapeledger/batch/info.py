@@ -43,8 +43,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     deny: tuple[str, ...] = ()
     match: str | None = None
     """The two of those settings that can leave out an item page which a list still links to."""
-    empty_lists: tuple[str, ...] = ()
-    """The addresses of the list pages that said that they are empty. They have no rows."""
+    rowless_lists: tuple[str, ...] = ()
+    """Sound list pages that no row names: they were empty, or other pages had linked to their items."""
 
     @property
     def archives(self) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 _PARTIAL_RUN = "partial run"
+_MOST_ROWLESS_LISTS = 1000
 _DAMAGE_NAMED = 5
 
 
@@ -205,7 +206,7 @@ class RunParser:
             problem=problem,
             needs=tuple(sorted(file for file in body_files - {run.file} if is_kept(root / file))),
             damaged=len(damage),
-            empty_lists=tuple(sorted(counts.empty_lists)),
+            rowless_lists=tuple(sorted(counts.rowless_lists - counts.linking_lists)[:_MOST_ROWLESS_LISTS]),
         )
         if run.own:
             info = replace(info, scope=_scope(run, self._source), deny=run.deny, match=self._source.extract.match)

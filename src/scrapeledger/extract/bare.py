@@ -29,11 +29,11 @@ def add_bare_row(reading: PageReading, capture: Capture, role: Role, page: Page,
         reading.rows.append(Row().reject(reason, BARE))
 
 
-def is_empty_list(reading: PageReading, capture: Capture, role: Role) -> bool:
-    """Whether the page is a list that says that it is empty. Its reading has been through `add_bare_row`."""
+def is_rowless_list(reading: PageReading, capture: Capture, role: Role) -> bool:
+    """Whether the page is a sound list or sitemap with no row of its own. Ask after `add_bare_row`."""
     if reading.failure or capture.route.recheck or any(row.outcome != MOVED for row in reading.rows):
         return False
-    return role is Role.LIST or (role is Role.LINKS and capture.route.menu_only)
+    return role is not Role.ITEM
 
 
 def leads_back(capture: Capture) -> bool:

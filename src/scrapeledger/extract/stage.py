@@ -66,8 +66,10 @@ class ParseCounts:
     damage: list[str] = field(default_factory=list)
     """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
     totals: Totals = field(default_factory=Totals, compare=False)
-    empty_lists: set[str] = field(default_factory=set)
-    """The addresses of the list pages that say that they are empty."""
+    rowless_lists: set[str] = field(default_factory=set)
+    """The addresses of the sound list pages and sitemaps that have no row of their own."""
+    linking_lists: set[str] = field(default_factory=set)
+    """Those that some row was linked from."""
     first_at: datetime | None = None
     last_at: datetime | None = None
     """The times of the pages, with those that give no row."""
@@ -95,6 +97,7 @@ class ParseCounts:
 
     def count_rows(self, table: pa.Table) -> None:
         """Counts rows by outcome, with the reasons for failed ones and the unreadable values."""
+        self.linking_lists.update(pc.unique(table["linked_from"]).drop_null().to_pylist())
         for batch in table.select(["outcome", "errors", "url"]).to_batches():
             outcomes = batch["outcome"].to_pylist()
             self.items += outcomes.count(ITEM)
@@ -223,7 +226,7 @@ class _Tasks:
     def _take_oldest(self) -> Iterator[pa.Table]:
         captures, future = self._in_flight.popleft()
         try:
-            table, failures, damage, claims, empty_lists = future.result()
+            table, failures, damage, claims, rowless_lists = future.result()
         except WorkerDiedError as death:
             self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
             self._counts.stopped_pages += 1
@@ -231,7 +234,7 @@ class _Tasks:
         self._counts.damage += damage
         for claim in claims:
             self._counts.totals.add(claim)
-        self._counts.empty_lists.update(empty_lists)
+        self._counts.rowless_lists.update(rowless_lists)
         for capture, failure in zip(captures, failures, strict=False):
             self._counts.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
         if unread := captures[len(failures) :]:

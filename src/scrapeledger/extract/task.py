@@ -20,7 +20,7 @@ from scrapeledger.archive.model import Capture, DamagedCaptureError, UnreadableC
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
-from scrapeledger.extract.bare import add_bare_row, is_empty_list, leads_back
+from scrapeledger.extract.bare import add_bare_row, is_rowless_list, leads_back
 from scrapeledger.extract.claims import Claim, ClaimReader
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page, storable
@@ -65,8 +65,8 @@ class TaskResult(NamedTuple):
     damage: list[str]
     """A line for each capture whose record is damaged."""
     claims: list[Claim]
-    empty_lists: list[str]
-    """The addresses of the list pages that say that they are empty."""
+    rowless_lists: list[str]
+    """The addresses of the sound list pages and sitemaps that have no row of their own."""
 
 
 class _PageRows(NamedTuple):
@@ -88,7 +88,7 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
     pages: list[_PageRows] = []
     failures = []
     damage: list[str] = []
-    empty_lists: list[str] = []
+    rowless_lists: list[str] = []
     claims: list[Claim] = []
     row_count = 0
     for capture in captures:
@@ -97,14 +97,14 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
         failures.append(reading.failure)
         if reading.rows:
             pages.append(_PageRows(capture, digest, reading.rows))
-        if is_empty_list(reading, capture, job.extractor.role_of(capture.role)):
-            empty_lists += map(storable, {capture.requested_url, capture.url})
+        if is_rowless_list(reading, capture, job.extractor.role_of(capture.role)):
+            rowless_lists += map(storable, {capture.requested_url, capture.url})
         row_count += len(reading.rows)
         if row_count >= _ENOUGH_ROWS:
             break
     # A reader written in C opens its file unseen, and at any time.
     _check_inputs(job.extractor)
-    return TaskResult(_rows_table(job, pages), failures, damage, claims, empty_lists)
+    return TaskResult(_rows_table(job, pages), failures, damage, claims, rowless_lists)
 
 
 def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:

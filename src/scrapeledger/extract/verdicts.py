@@ -107,7 +107,7 @@ class PageJudge:
         if gave_links or self._empty.holds(page):
             return PageReading([])
         advice = _SITEMAP_ADVICE if role is Role.SITEMAP else _EMPTY_ADVICE
-        return failed_page(role, _advised("it gave no link", advice, page), bare=True)
+        return failed_page(role, _advised("it gave no link", advice, page), bare=not message_of(page))
 
     def _judge_recheck(self, page: Page, role: Role) -> PageReading:
         """A page asked only from memory gives no item: one that its list dropped is missed, though its page lingers."""
@@ -161,7 +161,7 @@ class PageJudge:
         if role is Role.LIST and gave_links:
             return PageReading([], bare=True)
         if role is Role.LIST:
-            return failed_page(role, _advised(reason, _EMPTY_ADVICE, page), bare=True)
+            return failed_page(role, _advised(reason, _EMPTY_ADVICE, page), bare=not message_of(page))
         return PageReading(rows or [Row().reject(reason)], reason)
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:

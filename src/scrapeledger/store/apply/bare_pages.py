@@ -66,8 +66,8 @@ def doubt_misses(db: Connection, batch: Batch) -> None:
     any_page = "NULL" if batch.info.counts.items else "(SELECT min(page) FROM bare)"
     db.execute(
         f"""UPDATE missed SET bare_page = coalesce({own}, {of_its_list}, {any_page})
-            WHERE gone_in IS NULL AND _miss_basis <> 'sure' AND NOT list_contains($empty::VARCHAR[], list_page)""",
-        {"empty": list(batch.run.empty_lists)},
+            WHERE gone_in IS NULL AND _miss_basis <> 'sure' AND NOT list_contains($sound::VARCHAR[], list_page)""",
+        {"sound": list(batch.run.rowless_lists)},
     )
 
 
