@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import urldefrag
 
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import FAILED, ITEM
@@ -73,7 +74,7 @@ class ClaimReader:
         if role is Role.LINKS:
             entries = []
             with suppress(ValueError):
-                entries = list({link.partition("#")[0] for link in self._links.read(page)})
+                entries = list({urldefrag(link).url for link in self._links.read(page)})
             if not entries:
                 return None
         else:
