@@ -24,6 +24,15 @@ class Finding:
         return f"{self.source}: {text}" if self.source else text
 
 
+def lost_link(source: str, url: str, lost_from: str, *, pages: int) -> Finding:
+    """`fetch` and `status` say this in the same words. `url` is the first of `pages` that were reached from memory."""
+    problem = f"{lost_from} no longer leads to {url}, which still gives items, so it was asked for from memory."
+    if pages > 1:
+        problem += f" It is the first of {pages:,} such pages."
+    remedy = "Mend fetch.follow or fetch.pages, name the page in [fetch], or leave it out with fetch.deny."
+    return Finding("lost link", problem, remedy, source=source)
+
+
 @dataclass
 class SourceResult:
     """What a command did for one source. The counts of a stage that did not run are 0."""

@@ -60,6 +60,8 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     """A list page that is meant to give links to item pages, and gave none."""
     led_back: bool = False
     """A list page that redirected to another one, which the crawl had read."""
+    lost_from: str | None = None
+    """For a list page that still gives items and was reached only from memory, the page that used to link to it."""
 
 
 class Capture(NamedTuple):
@@ -142,6 +144,11 @@ class PageNote:
     route: Route = field(default_factory=Route)
     asked_with: str = ""
     """In a conditional crawl, check digits of the request's headers, for a response that has `Vary`."""
+
+    @property
+    def request_key(self) -> str:
+        """Its identity within a run: `key` without the check digits of any secret."""
+        return self.key.partition(" ")[0]
 
 
 @dataclass(frozen=True)

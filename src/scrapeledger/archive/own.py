@@ -36,7 +36,7 @@ PART_FIELD = "Scrape-Part"
 """Says which of the following a `metadata` record is."""
 STOPPED_FIELD = "Scrape-Stopped"
 """On the closing record of a crawl that did not finish."""
-FOUND, INDEX, CLOSING = "found", "index", "closing"
+FOUND, MEMORY, INDEX, CLOSING = "found", "memory", "index", "closing"
 
 _TAIL_BYTES = 1 << 20
 _Part = TypeVar("_Part")
@@ -111,6 +111,7 @@ class ClosingSummary(Struct):
     finished: bool
     spans: list[Span] | None = None
     """None where the index cannot be used, as in an exported copy."""
+    memory_offset: int | None = None
 
 
 class OwnRun(Run):
@@ -250,7 +251,25 @@ def latest_entries(workspace: Layout, folder: Path, since: datetime | None = Non
 
 
 def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
-    """The closing record, looked for from the end, and its list of spans if they still fit this file."""
+    """The closing record, and its list of spans if they still fit this file."""
+    record, closing = _find_closing(walk)
+    if record and closing and closing.spans:
+        return record, closing.spans
+    return None
+
+
+def stored_memory(walk: Walk) -> bytes | None:
+    """What the crawl handed on to the next one, if it ended in order and the record is sound."""
+    closing = _find_closing(walk)[1]
+    if closing is None or closing.memory_offset is None:
+        return None
+    walk.seek(closing.memory_offset)
+    memory = _read_part(walk, MEMORY, msgspec.Raw)[1]
+    return None if memory is None else bytes(memory)
+
+
+def _find_closing(walk: Walk) -> tuple[Record | None, ClosingSummary | None]:
+    """It is looked for from the end."""
     start = max(0, walk.bytes.size - _TAIL_BYTES)
     tail = walk.bytes.raw(start, _TAIL_BYTES)
     at = len(tail)
@@ -263,8 +282,8 @@ def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
         if not (record and closing and closing.spans):
             continue
         if closing.spans[-1].end == record.offset and not walk.step():
-            return record, closing.spans
-    return None
+            return record, closing
+    return None, None
 
 
 def _read_part(walk: Walk, part: str, kind: type[_Part]) -> tuple[Record | None, _Part | None]:
@@ -292,7 +311,7 @@ def run_id_of(record: Record, file: str) -> str | None:
 
 
 def part_of(record: Record) -> str | None:
-    """FOUND, INDEX or CLOSING for our `metadata` records of those kinds, else None."""
+    """FOUND, MEMORY, INDEX or CLOSING for our `metadata` records of those kinds, else None."""
     return record.fields.get(PART_FIELD.lower())
 
 

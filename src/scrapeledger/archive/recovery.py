@@ -128,7 +128,7 @@ def _crawled(path: Path) -> list[Record]:
         records = [found for found in Walk(file, path.name).scan() if isinstance(found, Record)]
     for record in records[:1]:
         own.run_id_of(record, str(path))  # Refuses a newer format.
-    own_parts = (own.INDEX, own.CLOSING)
+    own_parts = (own.MEMORY, own.INDEX, own.CLOSING)
     return [record for record in records if record.type != "warcinfo" and own.part_of(record) not in own_parts]
 
 

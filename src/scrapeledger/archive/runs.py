@@ -11,7 +11,8 @@ from typing import Generic, Protocol, TypeVar
 
 from scrapeledger.archive import own
 from scrapeledger.archive.foreign import ResponseRecord, fold_into_pages, may_be_page, read_responses
-from scrapeledger.archive.model import Capture, Run
+from scrapeledger.archive.model import Capture, PageNote, Run
+from scrapeledger.archive.recovery import notes_in
 from scrapeledger.archive.revisits import OriginalFinder
 from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import (
@@ -28,11 +29,13 @@ from scrapeledger.archive.storage import (
     run_id_in,
     warc_names,
 )
+from scrapeledger.archive.warc.records import Walk
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 _ID_DIGITS = 20
+_MOST_CRAWLS_READ = 14
 
 
 def find_runs(workspace: Layout, source_name: str) -> list[Path]:
@@ -62,6 +65,32 @@ def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str
 def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
     """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
     return (entry.facts.key for _, entry in own.latest_entries(workspace, workspace.captures(source_name)))
+
+
+def earlier_crawls(workspace: Layout, source_name: str) -> tuple[bytes, Iterator[Iterator[PageNote]]]:
+    """The newest memory that a crawl stored on this disk, if any, and the pages of each crawl since, oldest first.
+
+    A crawl that was interrupted stores none, nor does one in format 1, and so a whole one of those ends the search.
+    """
+    memory = None
+    later: list[Path] = []
+    for path in reversed(archives_in(workspace.captures(source_name))):
+        if not run_id_in(path.name) or not path.exists():
+            continue
+        with suppress(Error, OSError), path.open("rb") as file:
+            if not own.as_own_run(workspace, path, first_record(workspace, workspace.relative(path))):
+                continue
+            walk = Walk(file, path.name)
+            memory = own.stored_memory(walk)
+            if memory is not None:
+                break
+            index = own.find_index(walk)
+            is_whole = index is not None and not own.stopped_of(index[0])
+            if is_whole or len(later) < _MOST_CRAWLS_READ:
+                later.append(path)
+            if is_whole:
+                break
+    return memory or b"{}", map(notes_in, reversed(later))
 
 
 class ForeignRun(Run):

@@ -138,6 +138,15 @@ class ArchiveWriter:
             raise UnreadableCaptureError(f"No earlier response to {key} is kept.")
         return self._reader.read(self._reader.locate(original.at))
 
+    def read_back(self, role: Role) -> Iterator[tuple[str, Response]]:
+        """The URL and response of each sound page of this role so far. Write nothing until it ends."""
+        run = own.OwnRun(self._workspace, self._workspace.relative(self.path), self.run_id, None, None)
+        with CaptureReader(self._workspace, max_body_bytes=sys.maxsize // 2) as reader:
+            for capture in run.captures():
+                if capture.role is role and not (capture.failure or capture.route.recheck):
+                    with suppress(UnreadableCaptureError):
+                        yield capture.url, reader.read(capture)
+
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
         """Append an exchange. `page` is None for a redirect or a retried response, which is kept but is no capture."""
         records = _records_of(exchange, page, self._earlier)
@@ -155,12 +164,21 @@ class ArchiveWriter:
                 self._packer.sync()
             self._synced = self._packer.end
 
-    def finish(self, *, ended_at: datetime, stopped: str | None) -> Path:
-        """Close the run and give its file its lasting name. `stopped` says why the crawl did not finish."""
+    def finish(self, *, ended_at: datetime, stopped: str | None, memory: object = None) -> Path:
+        """Close the run and give its file its lasting name.
+
+        `stopped` says why the crawl did not finish. `memory` is stored as JSON, for the next crawl.
+        """
         try:
             with self._guarded():
+                memory_offset = None
+                if memory is not None:
+                    self._settle_dictionary()
+                    memory_offset = self._packer.end
+                    self._append([self._part(own.MEMORY, memory, ended_at)])
                 self._write_index(ended_at)
-                closing = self._part(own.CLOSING, ClosingSummary(stopped is None, self._spans), ended_at)
+                summary = ClosingSummary(stopped is None, self._spans, memory_offset)
+                closing = self._part(own.CLOSING, summary, ended_at)
                 if stopped is not None:
                     closing.fields[own.STOPPED_FIELD] = stopped.strip() or _INTERRUPTED
                 self._append([closing])

@@ -45,6 +45,10 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """The two of those settings that can leave out an item page which a list still links to."""
     rowless_lists: tuple[str, ...] = ()
     """Sound list pages that no row names: they were empty, or other pages had linked to their items."""
+    lost_link: tuple[str, str] | None = None
+    """The first list page that was reached only from memory, and the page that used to link to it."""
+    lost_pages: int = 0
+    """How many pages were reached in that way."""
 
     @property
     def archives(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The commands that make or remove files. Each joins packages that do not know one another.
 
 - `run`: `fetch`, and the three stages in a row
+- `list_judge`: what a crawl may ask the extractor about a page
 - `parse`, `reparse`: which runs get a batch
 - `run_parser`: making one run's batch
 - `deploy`: what a new extractor version reads from the captures around its batch

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from scrapeledger.audit.health.status import news
+from scrapeledger.commands.list_judge import ExtractorJudge
 from scrapeledger.commands.parse import parse
 from scrapeledger.config.source import FetchSettings, Source, load_source
 from scrapeledger.errors import BusyError, Failures, UsageError
@@ -99,8 +100,11 @@ def fetch_all(
     turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def crawl(source: Source, turn: threading.Lock) -> Path:
-        with _item_probe(workspace, source) as item_keys, turn:
-            return fetch_source(workspace, source, reporter, resume=resume, item_keys=item_keys, clock=clock, stop=stop)
+        with _item_probe(workspace, source) as item_keys, WorkerPool(source.limits, width=1) as workers, turn:
+            judge = ExtractorJudge(workspace, source, workers)
+            return fetch_source(
+                workspace, source, reporter, resume=resume, item_keys=item_keys, judge=judge, clock=clock, stop=stop
+            )
 
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         try:

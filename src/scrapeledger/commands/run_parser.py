@@ -108,7 +108,7 @@ class RunParser:
             info = BatchInfo(
                 id=new_batch_id(),
                 source=source.name,
-                run=self._describe(run, counts, damage, facts.body_files),
+                run=self._describe(run, counts, damage, facts),
                 extractor=self._extractor.info,
                 parsed_at=parsed_at,
                 schema=source.schema,
@@ -193,7 +193,7 @@ class RunParser:
         newest = max(crawls, key=lambda batch: batch.run.id, default=None)
         return newest if newest and _is_intact(newest) else None
 
-    def _describe(self, run: Run, counts: ParseCounts, damage: list[str], body_files: set[str]) -> RunInfo:
+    def _describe(self, run: Run, counts: ParseCounts, damage: list[str], facts: "_CaptureFacts") -> RunInfo:
         root = self._workspace.root
         should_be_whole = run.own or self._source.whole_crawls
         problem = _why_partial(run, counts, damage) if should_be_whole else None
@@ -204,9 +204,11 @@ class RunParser:
             file_signature=signature(root / run.file),
             complete=should_be_whole and not problem,
             problem=problem,
-            needs=tuple(sorted(file for file in body_files - {run.file} if is_kept(root / file))),
+            needs=tuple(sorted(file for file in facts.body_files - {run.file} if is_kept(root / file))),
             damaged=len(damage),
             rowless_lists=tuple(sorted(counts.rowless_lists - counts.linking_lists)[:_MOST_ROWLESS_LISTS]),
+            lost_link=next(iter(facts.lost_links), None),
+            lost_pages=len(facts.lost_links),
         )
         if run.own:
             info = replace(info, scope=_scope(run, self._source), deny=run.deny, match=self._source.extract.match)
@@ -251,6 +253,7 @@ class _CaptureFacts:
         self._parsed_at = parsed_at
         self.body_files: set[str] = set()
         self.has_future_date = False
+        self.lost_links: list[tuple[str, str]] = []
 
     def gather(self, captures: Iterable[Capture]) -> Iterator[Capture]:
         for capture in captures:
@@ -258,6 +261,8 @@ class _CaptureFacts:
                 self.body_files.add(capture.body_at.file)
             if capture.fetched_at and capture.fetched_at > self._parsed_at:
                 self.has_future_date = True
+            if capture.route.lost_from:
+                self.lost_links.append((capture.requested_url, capture.route.lost_from))
             yield capture
 
 

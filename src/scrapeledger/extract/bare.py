@@ -40,10 +40,13 @@ def leads_back(capture: Capture) -> bool:
     """Whether it redirected to a home page, to a page above it, or to a list page that the crawl had read."""
     if capture.requested_url == capture.url:
         return False
-    if capture.route.led_back:
-        return True
+    return capture.route.led_back or leads_up(capture.requested_url, capture.url)
+
+
+def leads_up(requested_url: str, url: str) -> bool:
+    """Whether `url`, where a redirect ended, is a home page or a page above the one that was asked for."""
     try:
-        asked, landed = urlsplit(capture.requested_url), urlsplit(capture.url)
+        asked, landed = urlsplit(requested_url), urlsplit(url)
     except ValueError:
         return False
     asked_path, landed_path = _INDEX.sub("", asked.path), _INDEX.sub("", landed.path)

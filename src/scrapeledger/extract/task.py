@@ -12,11 +12,11 @@ from datetime import datetime
 from functools import lru_cache
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-from scrapeledger.archive.model import Capture, DamagedCaptureError, UnreadableCaptureError, loss_of
+from scrapeledger.archive.model import Capture, DamagedCaptureError, Role, Route, UnreadableCaptureError, loss_of
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
@@ -117,6 +117,25 @@ def _item_keys(pickled: bytes, page: Page) -> list[str]:
     judge = extractor.judge  # Importing a Python extractor is not the page's time.
     with time_limit(extractor.source.limits.page_seconds):
         return judge.item_keys(page)
+
+
+def ask_for_state(
+    executor: Executor, extractor: Extractor, page: Page, role: Role
+) -> Future[Literal["empty", "blocked"] | None]:
+    """Has a worker tell whether a page keeps the crawl out, or is a list that says it is empty."""
+    return executor.submit(_state, pickle.dumps(extractor), page, role)
+
+
+def _state(pickled: bytes, page: Page, role: Role) -> Literal["empty", "blocked"] | None:
+    extractor = _unpickled(pickled)
+    judge = extractor.judge
+    with time_limit(extractor.source.limits.page_seconds):
+        if judge.read(page, role, gave_links=False, route=Route(recheck=True)).failure:
+            return "blocked"
+        if role is Role.ITEM:
+            return None
+        reading = judge.read(page, role, gave_links=False)
+    return None if reading.failure or reading.rows else "empty"
 
 
 @lru_cache(maxsize=1)

@@ -7,6 +7,8 @@ crawler      The loop that takes each page from the queue, has it loaded, and wr
 discovery    Where a crawl starts, and where each list page or sitemap leads.
 link_header  The next page that a `Link` header names.
 dead_ends    When "next" links that lead to nothing are given up.
+recall       Asking for the pages that the last crawl reached, and this one did not.
+memory       What one crawl hands on to the next.
 browser      `render`: a page after its scripts have run.
 visitor      One page: its redirects and retries, the checks at each hop (address, robots.txt), and each host's pace.
 client       One request and its response.

@@ -18,13 +18,15 @@ from scrapeledger.errors import Error
 from scrapeledger.fetch.client import LiveExchange
 from scrapeledger.fetch.crawler import Crawler, open_loader
 from scrapeledger.fetch.discovery import Discovery, ItemProbe, Request
+from scrapeledger.fetch.memory import load_memory
 from scrapeledger.fetch.plan import CrawlPlan
+from scrapeledger.fetch.recall import ListJudge, Recall
 from scrapeledger.page.page import Page
 from scrapeledger.workspace import locks, times
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
-__all__ = ["ItemProbe", "fetch_page", "fetch_source", "links_from", "start_urls", "stored_url"]
+__all__ = ["ItemProbe", "ListJudge", "fetch_page", "fetch_source", "links_from", "start_urls", "stored_url"]
 
 _Result = TypeVar("_Result")
 _STOP_CHECK_SECONDS = 0.1
@@ -37,12 +39,14 @@ def fetch_source(
     *,
     resume: bool = False,
     item_keys: ItemProbe | None = None,
+    judge: ListJudge | None = None,
     clock: Callable[[], datetime] = times.now,
     stop: threading.Event | None = None,
 ) -> Path:
     """Crawl the source and give its finished archive. Threads may do this side by side, for different sources.
 
-    `item_keys` tells when a `pages` count has ended or repeats. Setting `stop` leaves the archive to be resumed.
+    `item_keys` tells when a `pages` count has ended or repeats, and `judge` what a remembered page comes to.
+    Setting `stop` leaves the archive to be resumed.
     """
     name = source.name
     if source.fetch is None:
@@ -64,11 +68,14 @@ def fetch_source(
         )
         return writer, ()
 
+    def recall() -> Recall:
+        return Recall(load_memory(workspace, name), plan, discovery, judge, clock())
+
     crawler = Crawler(name, plan, discovery, reporter, clock)
     with locks.fetching(workspace, name), locks.using_files(workspace):
         began = time.monotonic()
         try:
-            path = _in_own_loop(crawler.crawl(open_archive), stop)
+            path = _in_own_loop(crawler.crawl(open_archive, recall), stop)
         except asyncio.CancelledError:
             raise Error(
                 f"The fetch of {name!r} was stopped. Its pages are kept: `scrape-cli fetch {name} --resume` "

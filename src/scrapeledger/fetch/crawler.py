@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from scrapeledger.archive.model import PageNote, Role, Route, UnreadableCaptureError
 from scrapeledger.archive.writer import ArchiveWriter
@@ -18,11 +19,12 @@ from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
 from scrapeledger.fetch.discovery import Discovery, Leads, Request
 from scrapeledger.fetch.plan import CrawlPlan
+from scrapeledger.fetch.recall import Recall
 from scrapeledger.fetch.urls import origin_of
-from scrapeledger.fetch.visitor import OnTheWay, Trip, Visitor, open_visitor
+from scrapeledger.fetch.visitor import FORBIDDEN, REDIRECTS, OnTheWay, Trip, Visitor, open_visitor
 from scrapeledger.page.block_pages import with_words
 from scrapeledger.page.page import Page
-from scrapeledger.results import Finding
+from scrapeledger.results import Finding, lost_link
 from scrapeledger.showing import byte_size, counted
 from scrapeledger.workspace.reporting import Reporter
 
@@ -38,6 +40,7 @@ class Crawler:
 
     _loader: "Loader"
     _writer: ArchiveWriter
+    _recall: Recall
 
     def __init__(
         self, source: str, plan: CrawlPlan, discovery: Discovery, reporter: Reporter, clock: Callable[[], datetime]
@@ -51,8 +54,6 @@ class Crawler:
         self._asked_with = plan.header_digits() if plan.settings.conditional else ""
         self._frontier = _Frontier()
         self._counts = _Counts()
-        self._linked_from: dict[str, str] = {}
-        """For each item page, the first list page or sitemap that led to it."""
         self._pages_taken = 0
         """Towards `max_pages`."""
         self._group = asyncio.TaskGroup()
@@ -60,15 +61,19 @@ class Crawler:
         self._waiting_sites: dict[str, None] = {}
         self._all_done = asyncio.Event()
 
-    async def crawl(self, open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]]) -> Path:
+    async def crawl(
+        self, open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]], recall: Callable[[], Recall]
+    ) -> Path:
         """Ask for every page, and give the finished archive. `open_archive` also gives the pages that it holds."""
         # The loader opens first, so that a browser that will not start leaves no file behind.
         async with open_loader(self._plan, self._clock, self._write_on_the_way) as self._loader:
             self._writer, finished = open_archive()
             try:
+                self._recall = recall()  # By now an abandoned archive is sealed, and so remembered.
                 self._queue_starts(finished)
                 await self._fetch_all()
-                return self._writer.finish(ended_at=self._clock(), stopped=self._counts.why_partial())
+                stopped = self._counts.why_partial()
+                return self._writer.finish(ended_at=self._clock(), stopped=stopped, memory=self._recall.memory())
             except asyncio.CancelledError:
                 self._writer.flush()
                 raise
@@ -90,6 +95,8 @@ class Crawler:
             summary += f"; left out {counted(other_hosts.total(), 'link')} to hosts such as {host} (see fetch.hosts)"
         reporter.note(f"{self._label}: {summary}")
 
+        if lost := self._recall.lost_links:
+            reporter.warn(lost_link(self._source, *lost[0], pages=len(lost)))
         remedy = "Fetch again, or if it lasts, change [fetch]."
         if why := counts.why_partial():
             reporter.warn(Finding("partial run", f"the run is partial: {why}.", remedy, source=self._source))
@@ -101,31 +108,47 @@ class Crawler:
         """Queue the start URLs, and all that an interrupted crawl found and did not finish."""
         pending = list(self._discovery.starts())
         for note in finished:
-            key = note.key.partition(" ")[0]
-            if note.role is Role.ROBOTS or not self._frontier.mark_seen(key, note.role):
+            if note.role is Role.ROBOTS or not self._frontier.mark_seen(note.request_key, note.role):
                 continue
-            leads = msgspec.json.decode(note.found, type=Leads) if note.found else _NO_LEADS
+            leads = Leads.of(note)
             if note.role is not Role.SITEMAP:
                 self._pages_taken += 1
             self._counts.add_page(note.requested_url, note.role, leads.problem)
             self._discovery.remember(leads)
-            self._note_links(note.requested_url, leads)
+            self._recall.add(note, leads)
             pending += leads.requests
         self._queue(pending)
 
     async def _fetch_all(self) -> None:
         try:
             async with self._group:
-                self._start_tasks()
                 flushing = self._group.create_task(self._flush_regularly())
-                if self._tasks_by_site:
-                    await self._all_done.wait()
+                await self._empty_queue()
+                await self._ask_from_memory()
                 flushing.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         for site, why in self._loader.visitor.closed_hosts():
             if site in self._plan.scope.own.sites:
                 self._counts.add_gap(f"{site} was given up: {why}")
+
+    async def _empty_queue(self) -> None:
+        self._all_done.clear()
+        self._start_tasks()
+        if self._tasks_by_site:
+            await self._all_done.wait()
+
+    async def _ask_from_memory(self) -> None:
+        for request in self._recall.questions():
+            # The lists are all read by the time that items are asked for, so leaving those is no gap.
+            if request.role is Role.ITEM and self._pages_taken == self._plan.settings.max_pages:
+                continue
+            if self._frontier.mark_seen(request.key, request.role) and self._has_room_for(request):
+                await self._fetch(request, from_memory=True)
+                await self._empty_queue()
+            await asyncio.sleep(0)
+        for url in self._recall.holes():
+            self._counts.add_gap(f"{url}: it has lost its items, though the next page of its count has some")
 
     async def _flush_regularly(self) -> None:
         while True:
@@ -159,40 +182,57 @@ class Crawler:
     def _take(self, site: str) -> Request | None:
         """The host's next page, if it has one and `max_pages` leaves room."""
         request = self._frontier.take(site)
-        if request is None:
-            return None
+        if request and self._has_room_for(request):
+            return request
+        return None
+
+    def _has_room_for(self, request: Request) -> bool:
+        """Whether `max_pages` lets it by. If so, it is counted."""
         if self._pages_taken == self._plan.settings.max_pages:
             self._counts.add_gap(f"it reached fetch.max_pages ({self._pages_taken:,})")
-            return None
+            return False
         if request.role is not Role.SITEMAP:
             self._pages_taken += 1
-        return request
+        return True
 
-    async def _fetch(self, request: Request) -> None:
+    async def _fetch(self, request: Request, *, from_memory: bool = False) -> None:
         key = self._stored_key(request)
         exchange = await self._load(request, key)
-        leads = await self._leads_of(request, exchange, unchanged=exchange.status == 304)
+        page, leads = await self._read(request, exchange, unchanged=exchange.status == 304, wants_page=from_memory)
+        route = Route()
+        if from_memory and exchange.failure and exchange.status in REDIRECTS:
+            # It leads somewhere that the crawl does not go, which is answer enough.
+            exchange.failure, exchange.moved = None, False
+            leads, route = _NO_LEADS, Route(recheck=True)
+        elif from_memory and exchange.failure == FORBIDDEN and request.role is Role.ITEM:
+            self._recall.forget(request)
+            return
+        elif from_memory:
+            leads, route = await self._recall.weigh(request, page, leads, self._lists_so_far)
+        elif request.role is Role.ITEM:
+            route = Route(self._recall.reached.linked_from.get(request.url))
+        if route.recheck and leads.problem and request.role is not Role.ITEM:
+            leads.problem += ". No link led to it in this run: if it is gone for good, add it to fetch.deny"
+        if page and not route.recheck:
+            await self._recall.count_keys(request, page)
 
         found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
         note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
-        linked_from = self._linked_from.get(request.url) if request.role is Role.ITEM else None
-        note.route = Route(linked_from, moved=exchange.moved, menu_only=leads.menu_only, led_back=leads.led_back)
+        note.route = replace(route, moved=exchange.moved, menu_only=leads.menu_only, led_back=leads.led_back)
         note.asked_with = self._asked_with
         self._writer.write(exchange, note)
+        self._recall.add(note, leads)
 
         self._counts.bytes += exchange.body_size()
         self._counts.add_page(request.url, request.role, leads.problem)
         self._discovery.remember(leads)
         if leads.requests:
-            self._note_links(request.url, leads)
             self._queue(leads.requests)
             self._start_tasks()
         self._reporter.progress(self._label, self._counts.pages, self._frontier.total)
 
-    def _note_links(self, url: str, leads: Leads) -> None:
-        for request in leads.requests:
-            if request.role is Role.ITEM:
-                self._linked_from.setdefault(request.url, url)
+    def _lists_so_far(self) -> Iterator[Page]:
+        return (Page(url, *response) for url, response in self._writer.read_back(Role.LIST))
 
     async def _load(self, request: Request, key: str) -> LiveExchange:
         """The page's last exchange. A 304 that has not failed confirms the response that is kept for `key`."""
@@ -214,21 +254,28 @@ class Crawler:
         """In another run, the same placeholder may stand for another value, and so for another page."""
         return " ".join([request.key, *self._plan.check_digits(request.url)])
 
-    async def _leads_of(self, request: Request, exchange: LiveExchange, *, unchanged: bool) -> Leads:
+    async def _read(
+        self, request: Request, exchange: LiveExchange, *, unchanged: bool, wants_page: bool
+    ) -> tuple[Page | None, Leads]:
+        """The page and what it leads to. An item's page is made only if it is wanted."""
         if exchange.failure or exchange.status is None:
-            return Leads(problem=exchange.failure)
-        if request.role is Role.ITEM:
+            return None, Leads(problem=exchange.failure)
+        if request.role is Role.ITEM and not wants_page:
             if unchanged or exchange.status < 300 or exchange.status in _GONE:
-                return _NO_LEADS
-            return Leads(problem=with_words(f"status {exchange.status}", exchange.page()))
+                return None, _NO_LEADS
+            return None, Leads(problem=with_words(f"status {exchange.status}", exchange.page()))
         if unchanged:
             try:
                 page = Page(exchange.url, *self._writer.earlier_response(self._stored_key(request)))
             except UnreadableCaptureError as error:
-                return Leads(problem=str(error))
+                return None, Leads(problem=str(error))
         else:
             page = exchange.page()
-        return await self._discovery.examine(request, page, private=exchange.private)
+        if request.role is Role.ITEM:
+            return page, _NO_LEADS
+        leads = await self._discovery.examine(request, page, private=exchange.private)
+        await self._recall.examine(request, page, leads, private=exchange.private)
+        return page, leads
 
     def _write_on_the_way(self, exchange: LiveExchange, is_robots: bool) -> None:
         note = None

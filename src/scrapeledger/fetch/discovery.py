@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from scrapeledger.archive.model import Role
-from scrapeledger.config.source import Paging, Source
+from scrapeledger.archive.model import PageNote, Role
+from scrapeledger.config.source import Paging, Rules, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch import link_header
 from scrapeledger.fetch.dead_ends import DeadEnds, Trail
@@ -81,6 +81,23 @@ class Leads(msgspec.Struct, omit_defaults=True):
     """It is meant to give links to item pages, and gave none."""
     led_back: bool = False
     """It redirects to another list page, which the crawl has read."""
+    gave_items: bool | None = None
+    """Or links to them. None where only the extractor could tell."""
+    cards: dict[str, str] = {}
+    """The address of each item that is keyed by its link, by that key."""
+    private: bool = False
+    """It has cards, and came from a private address."""
+    doubted: bool = False
+    """It gave items before, and gives none without saying that it is empty."""
+    unfollowed: list[str] = []
+    """The links that only the last crawl's `follow` finds."""
+    recalled: tuple[Request, str] | None = None
+    """For a page that no link led to: its request, and the key of the page that used to."""
+
+    @classmethod
+    def of(cls, note: PageNote) -> "Leads":
+        """As they were stored with a page."""
+        return msgspec.json.decode(note.found or b"{}", type=cls)
 
 
 class Discovery:
@@ -92,6 +109,7 @@ class Discovery:
         """Links that were left out, by the host that they lead to."""
         self._counted: set[str] = set()
         self._lists_read: set[str] = set()
+        self._source = source
         self._plan = plan
         self._items = source.extract.items
         self._has_total = bool(source.extract.total)
@@ -99,8 +117,8 @@ class Discovery:
         self._dead_ends = DeadEnds(source)
         self._follow = LinkReader(source, "fetch.follow", settings.follow)
         self._links = LinkReader(source, "fetch.links", settings.links)
-        self._list_role = Role.LINKS if settings.links else Role.LIST
-        self._pager = _Pager(plan, settings.pages, self._list_role) if settings.pages else None
+        self.list_role = Role.LINKS if settings.links else Role.LIST
+        self._pager = _Pager(plan, settings.pages, self.list_role) if settings.pages else None
 
     def start(self, url: str) -> Request:
         """The first request for a start URL."""
@@ -108,7 +126,7 @@ class Discovery:
             return self._pager.request(PlaceInCount(url))
         role = Role.ITEM
         if self._plan.settings.follow or self._plan.settings.links or self._items:
-            role = self._list_role
+            role = self.list_role
         return Request(url, role, may_be_private=True, body=_json_body(self._plan.body))
 
     def starts(self) -> Iterator[Request]:
@@ -169,6 +187,25 @@ class Discovery:
             return False
         return bool(request.count) or (not self._items and self._dead_ends.needs_a_look(request.trail or Trail()))
 
+    def follower(self, rules: Rules) -> Callable[[Request, Page], list[str]]:
+        """A reader of the list links that other `follow` rules would find on a page."""
+        reader = LinkReader(self._source, "fetch.follow", rules)
+
+        def read(request: Request, page: Page) -> list[str]:
+            try:
+                return list(filter(None, (self.own_link(request, link) for link in reader.read(page))))
+            except (PageLimitError, ValueError):
+                return []
+
+        return read
+
+    def own_link(self, request: Request, link: str) -> str | None:
+        """A link on the requested page, as it would be asked for. None if it leaves the source's hosts."""
+        url = normalise(link)
+        if url is None or not self._plan.scope.owns(url):
+            return None
+        return with_login_of(request.url, self._plan.scope.stripped(self._hidden(url)))
+
     def _from_robots(self, page: Page, private: bool) -> Leads:
         if page.status == 200 and (urls := Robots(page.body, self._plan.robots_token).sitemaps(page.url)):
             return self._from_sitemap(Sitemap(sitemaps=urls), private)
@@ -189,7 +226,7 @@ class Discovery:
         item_links = self._links.read(page)
         lists = self._own(list_links)
         items = self._own(item_links)
-        requests = self._requests(lists, self._list_role, private) + self._requests(items, Role.ITEM, private)
+        requests = self._requests(lists, self.list_role, private) + self._requests(items, Role.ITEM, private)
         # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
         gave_links = bool(lists or items) or self._links.finds_empty_list(page)
         problem = self._moved_away(page, list_links + item_links)
@@ -221,7 +258,7 @@ class Discovery:
         # At the same address the body still says what is asked for. Another address stands for the whole query.
         is_same_address = url.partition("?")[0] == request.url.partition("?")[0]
         body = request.body if is_same_address else None
-        leads.requests.append(Request(link_header.with_secrets_of(request.url, url), self._list_role, private, body))
+        leads.requests.append(Request(link_header.with_secrets_of(request.url, url), self.list_role, private, body))
         leads.gave_links = True
 
     def _extend_trail(self, trail: Trail, page: Page, entries: list[str] | None, leads: Leads) -> None:

@@ -26,7 +26,7 @@ _LEAST_SLOWDOWN = 0.001
 _LONGEST_SLOWDOWN = 20.0
 _RECOVERY = 0.9
 
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _PERMANENT = frozenset({301, 308})
 _RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 FORBIDDEN = "robots.txt forbids it"
@@ -68,7 +68,7 @@ class Visitor:
         statuses: set[int] = set()
         limit = robots.MOST_REDIRECTS if trip.for_robots else self._plan.limits.redirects
         exchange = await self._with_retries(hop, trip)
-        while exchange.status in _REDIRECTS and exchange.location:
+        while exchange.status in REDIRECTS and exchange.location:
             target = resolve(hop.url, exchange.location)
             if target is None:
                 exchange.failure = "it redirects to something that is not an http or https URL"
@@ -144,7 +144,7 @@ class Visitor:
         exchange.private = private
         if exchange.status is not None:
             pace.note_status(exchange.status, started)
-        if exchange.status in _RETRIED or exchange.status in _REDIRECTS:
+        if exchange.status in _RETRIED or exchange.status in REDIRECTS:
             pace.obey_retry_after(exchange.header(b"retry-after"))
         return exchange
 

@@ -229,7 +229,7 @@ def _as_structured(value: Any) -> Any:
 
 
 def _resolved(page: Page, matcher: Matcher) -> Iterator[str]:
-    base = _base_url(page) if matcher.rule.css else page.url
+    base = base_url(page) if matcher.rule.css else page.url
     for link in _written_links(Place(page), matcher):
         if isinstance(link, bool) or not isinstance(link, str | int):
             continue
@@ -254,7 +254,8 @@ def _address(node: Node) -> str | None:
     return markup.folded_text(node, mark_raised=False)
 
 
-def _base_url(page: Page) -> str:
+def base_url(page: Page) -> str:
+    """What the links in a page's markup are relative to."""
     if isinstance(page.root, LexborNode) and (base := page.root.css_first("base[href]")) is not None:
         with suppress(ValueError):
             return urljoin(page.url, (base.attributes["href"] or "").strip())

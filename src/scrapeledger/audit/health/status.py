@@ -17,7 +17,7 @@ from scrapeledger.batch.info import Batch
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.results import Finding
+from scrapeledger.results import Finding, lost_link
 from scrapeledger.showing import counted, show_days, show_span, show_time
 from scrapeledger.sql import in_memory
 from scrapeledger.store import connection
@@ -214,6 +214,8 @@ def _last_run(run: PastRun) -> Iterator[Finding]:
     elif run.batch.run.damaged:
         problem = f"{last} has an archive that is damaged in {counted(run.batch.run.damaged, 'place')}."
         yield Finding("damaged run", problem, "`scrape-cli verify` lists them.", source=info.source)
+    if info.run.lost_link:
+        yield lost_link(info.source, *info.run.lost_link, pages=info.run.lost_pages)
     if run.mostly_failed:
         yield Finding(
             "failed run",

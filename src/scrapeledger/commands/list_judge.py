@@ -1,0 +1,53 @@
+"""What a crawl may ask the extractor about a page. The two stages do not know each other, so this stands between."""
+
+import asyncio
+from concurrent.futures import Executor
+from contextlib import suppress
+from functools import cached_property
+from typing import Literal
+
+from scrapeledger.archive.model import Role
+from scrapeledger.config.source import Source
+from scrapeledger.errors import UsageError
+from scrapeledger.extract.bare import leads_up
+from scrapeledger.extract.cards import CardReader
+from scrapeledger.extract.extractor import Extractor, load_extractor
+from scrapeledger.extract.task import ask_for_items, ask_for_state
+from scrapeledger.page.page import Page
+from scrapeledger.workspace.layout import Layout
+
+
+class ExtractorJudge:
+    """A `ListJudge`. The extractor is loaded at the first question that needs it, and a healthy crawl has none."""
+
+    def __init__(self, workspace: Layout, source: Source, workers: Executor) -> None:
+        self._workspace = workspace
+        self._source = source
+        self._workers = workers
+        self._cards = None
+        if source.extract.items:
+            with suppress(UsageError):  # The crawl goes on, and `parse` reports the mistake.
+                self._cards = CardReader(source)
+
+    def cards(self, page: Page) -> tuple[bool | None, dict[str, str]]:
+        if self._cards is None:
+            return None, {}
+        return self._cards.read(page)
+
+    def leads_up(self, requested_url: str, url: str) -> bool:
+        return leads_up(requested_url, url)
+
+    async def keys(self, page: Page) -> list[str]:
+        return await asyncio.wrap_future(ask_for_items(self._workers, self._extractor, _unread(page)))
+
+    async def state(self, page: Page, role: Role) -> Literal["empty", "blocked"] | None:
+        return await asyncio.wrap_future(ask_for_state(self._workers, self._extractor, _unread(page), role))
+
+    @cached_property
+    def _extractor(self) -> Extractor:
+        return load_extractor(self._workspace, self._source)
+
+
+def _unread(page: Page) -> Page:
+    """A parsed tree cannot be sent to a worker."""
+    return Page(page.url, page.status, page.headers.items(), page.body)

@@ -1,0 +1,49 @@
+"""A quick look at a list page's items, for a crawl: whether there are any, and the links that they are keyed by."""
+
+import re
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from msgspec.structs import replace
+
+from scrapeledger.config.source import Rule, Source
+from scrapeledger.extract.rows import SOURCE_ID
+from scrapeledger.extract.rule_rows import ItemFinder
+from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.page.rules import Matcher, Place, base_url, keyed
+
+_NAMES_A_LINK = re.compile(r"(url|link|href)\W*$", re.IGNORECASE)
+
+
+class CardReader:
+    """Reads only `items`, and `source_id` where it comes from a link. The source must have `items`."""
+
+    def __init__(self, source: Source) -> None:
+        self._limits = source.limits
+        self._items = ItemFinder(source)
+        self._rules = []
+        for key, rule in keyed(f"extract.fields.{SOURCE_ID}", source.extract.fields.get(SOURCE_ID, ())):
+            if _reads_a_link(rule):
+                self._rules.append((Matcher(source, key, rule), Matcher(source, key, replace(rule, regex=None))))
+
+    def read(self, page: Page) -> tuple[bool, dict[str, str]]:
+        """Whether the page has items, and their links by what is cut from each for its key."""
+        page.limits = self._limits
+        places = []
+        links: dict[str, str] = {}
+        with suppress(ValueError, PageLimitError):
+            places = self._items.find(page)
+            if places and self._rules:
+                base = page.url if self._rules[0][0].rule.json else base_url(page)
+                links = {key: urljoin(base, link) for key, link in filter(None, map(self._keyed_link, places))}
+        return bool(places), links
+
+    def _keyed_link(self, place: Place) -> tuple[str, str] | None:
+        for key_rule, link_rule in self._rules:
+            for key, link in zip(key_rule.values(place), link_rule.values(place), strict=False):
+                return str(key), str(link)
+        return None
+
+
+def _reads_a_link(rule: Rule) -> bool:
+    return rule.scope == "item" and bool(_NAMES_A_LINK.search(rule.json or rule.attr or ""))
