@@ -244,8 +244,11 @@ def _store_judged(work: WorkTables, judged: int) -> None:
     }
     moved = {each: f"{each} IS DISTINCT FROM _old.{each}" for each in types}
     text_moved = " OR ".join(moved[each] for each, kind in types.items() if kind in ("VARCHAR", "JSON"))
-    tests = commas(f"bool_or({test}) FILTER (NOT ({text_moved}))" for test in moved.values())
-    any_text_moved, *flags = row(db, f"SELECT bool_or({text_moved}), {tests} FROM judged")
+    # Named once: DuckDB takes longer to plan that test for each column than to run it.
+    tests = commas(f"bool_or({test} AND NOT _text_moved)" for test in moved.values())
+    any_text_moved, *flags = row(
+        db, f"SELECT bool_or(_text_moved), {tests} FROM (SELECT *, {text_moved} AS _text_moved FROM judged)"
+    )
     columns = [each for each, flag in zip(moved, flags, strict=True) if flag]
     if columns:
         assignments = commas(f"{each} = new.{each}" for each in columns)
