@@ -92,3 +92,21 @@ def test_a_renamed_slug_in_a_crawl(workspace, site, keyed_by):
         cli(workspace, "run")
     assert [change[1:4] for change in change_log(workspace)] == [("price_cents", 3000, 2500)]
     assert select(workspace, "SELECT count(*) FROM products") == [(2,)]
+
+
+def test_the_feed_takes_back_an_item_that_a_late_run_shows_to_have_moved(workspace):
+    def deliver(day, pages):
+        write_archive(workspace, on_day(day), pages)
+        load(workspace)
+        lines = cli(workspace, "changes", "--cursor", "client.cursor", "--format", "jsonl").stdout.splitlines()
+        return {(row["op"], row["source_id"], row["field"]) for row in map(json.loads, lines)}
+
+    write_source(workspace, SOURCE.replace(BY_CODE, BY_URL))
+    assert deliver(0, {OLD: kettle(30)}) == {("new", OLD, None)}
+    assert deliver(2, {NEW: kettle(25)}) == {("new", NEW, None), ("change", OLD, "listed")}
+    assert deliver(1, {OLD: redirect(NEW), NEW: kettle(25)}) == {
+        ("retract", NEW, "listed"),
+        ("retract", OLD, "listed"),
+        ("change", OLD, "price_cents"),
+    }
+    assert deliver(3, {NEW: kettle(20)}) == {("change", OLD, "price_cents")}
