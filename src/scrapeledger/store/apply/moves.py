@@ -331,5 +331,5 @@ def _identity_columns(schema: Schema) -> str:
         value = present[0] if present else "NULL"
         return f"trim(regexp_replace(lower({value}::VARCHAR), '\\s+', ' ', 'g'))"
 
-    columns = {"title": text("title", "name"), "gtin": f"ltrim({text('gtin')}, '0')", "sku": text("sku")}
+    columns = {"title": text("title", "name", "headline"), "gtin": f"ltrim({text('gtin')}, '0')", "sku": text("sku")}
     return commas(f"{value} AS {label}" for label, value in columns.items())
