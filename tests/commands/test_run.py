@@ -8,8 +8,8 @@ from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import listed
 from support.command import change_log, cli, select
-from support.folders import write, write_source
-from support.shop import SOURCE, product_page, write_day
+from support.folders import on_day, write, write_archive, write_source
+from support.shop import SOURCE, product_page, url_of, write_day
 from support.site import Answer, Site
 
 
@@ -160,3 +160,12 @@ def test_a_shorter_list_of_urls_is_no_fall(workspace, site):
     for size in (40, 25):
         write_source(workspace, fetching(site, *list(site.routes)[:size]))
         assert said_by_run(workspace) == []
+
+
+def test_hollow_pages_are_not_also_a_step_in_each_field(workspace):
+    write_source(workspace, SOURCE.replace('{ css = "code" }', "{ url = true }"))
+    pages = {url_of(n): product_page(n, 5) for n in range(40)}
+    write_archive(workspace, on_day(0), pages)
+    assert said_by_run(workspace) == []
+    write_archive(workspace, on_day(1), pages | {url_of(n): "<h1>Bonjour</h1>" for n in range(18)})
+    assert said_by_run(workspace) == ["hollow page"]

@@ -31,11 +31,12 @@ from scrapeledger.workspace.reporting import Reporter
 _LONG_WAIT = timedelta(hours=6)
 _COVERS = {
     "held field": [FILL_RATE, TRUE_RATE],
+    "hollow page": [FILL_RATE, TRUE_RATE],
     "held misses": [FALL],
     "failed run": [FAILURE_RATE],
     "failed requests": [FAILURE_RATE],
 }
-"""For a rule, the others that would say the same thing about the same field."""
+"""For a rule, the others that would say the same thing: about its field, or about any if it has none."""
 
 
 @dataclass
@@ -253,11 +254,13 @@ def _onsets(workspace: Layout, runs: list[PastRun], in_store: list[Onset], said:
     covered = {(rule, finding.field) for finding in said for rule in _COVERS.get(finding.rule, ())}
 
     def is_explained(onset: Onset) -> bool:
+        rule = onset.finding.rule
+        if (rule, onset.finding.field) in covered or (rule, None) in covered:
+            return True
         others = (other for other in onsets if other.run is onset.run and other is not onset)
         return any(onset.finding.field in other.explains for other in others)
 
-    fresh = [onset for onset in onsets if (onset.finding.rule, onset.finding.field) not in covered]
-    return [onset for onset in fresh if not is_explained(onset)]
+    return [onset for onset in onsets if not is_explained(onset)]
 
 
 def _unreadable(source: str, error: str) -> Finding:
