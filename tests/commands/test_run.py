@@ -149,7 +149,7 @@ def test_run_says_on_the_day_and_once_what_status_keeps(workspace, left, rule):
 
 def test_a_first_load_of_history_says_only_what_is_recent(workspace):
     write_source(workspace, SOURCE)
-    for day, size in [(0, 90), (1, 60), (20, 60), (21, 40), (22, 26)]:
+    for day, size in [(0, 90), (1, 60), (19, 60), (20, 60), (21, 40), (22, 26)]:
         write_day(workspace, day, dict.fromkeys(range(size), 5))
     (finding,) = Workspace(workspace.root).run().findings
     assert "from 40 to 26" in finding.problem
