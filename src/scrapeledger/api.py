@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from scrapeledger.audit.trace import Trace
     from scrapeledger.audit.verify.findings import Verification
     from scrapeledger.commands.init.new_source import NewSource
+    from scrapeledger.commands.learning.edit import RuleEdit
     from scrapeledger.commands.prune import Pruned
     from scrapeledger.commands.trial import Trial
     from scrapeledger.config.schema import Schema
@@ -77,6 +78,13 @@ class Workspace:
 
         with _translated():
             return init(self._layout, name, url)
+
+    def learn(self, source: str, examples: AnyPath, *, write: bool = False) -> RuleEdit:
+        """Find rules from a CSV or JSON Lines file of examples. Only `write` puts them into the source file."""
+        from scrapeledger.commands.learning.learn import learn
+
+        with self._command() as reporter:
+            return learn(self._layout, self._source(source), self._find(examples), reporter, write=write)
 
     def try_(
         self, source: str, target: AnyPath | None = None, *, url: str | None = None, fetched_at: When | None = None

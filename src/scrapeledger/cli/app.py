@@ -8,12 +8,13 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from scrapeledger.cli import demo, health, queries, repair, stages, start, upkeep
+from scrapeledger.cli import demo, health, learning, queries, repair, stages, start, upkeep
 from scrapeledger.cli.options import choose_workspace
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Start": {
         "init": start.init,
+        "learn": learning.learn,
         "try": start.try_,
         "demo": demo.demo,
     },

@@ -11,6 +11,7 @@
 - `prune`: removing old captures and batches
 - `void`: setting runs aside
 - `init`: a first source file from one URL
+- `learning`: `learn` and `mend`, which find rules
 - `trial`: `try` and `extract`, which read one page and write nothing
 """
 
@@ -19,6 +20,8 @@ __all__ = [
     "importing.importer",
     "importing.options",
     "init.new_source",
+    "learning.edit",
+    "learning.learn",
     "parse",
     "prune",
     "reparse",

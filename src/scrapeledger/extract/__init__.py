@@ -20,4 +20,4 @@ python_imports  runs those modules apart from the process's own
 python_inputs   watches what they read
 """
 
-__all__ = ["bare", "cards", "extractor", "field_types", "rows", "stage", "task", "version"]
+__all__ = ["bare", "cards", "extractor", "field_types", "rows", "rule_rows", "stage", "task", "version"]

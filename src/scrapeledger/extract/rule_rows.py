@@ -36,7 +36,7 @@ class RuleRows:
         self.nothing_found = "`items` matched nothing" if items else NOTHING_MATCHED
         self._items = items
         types = field_types(source.schema).items()
-        self._fields = [_FieldReader(source, name, kind) for name, kind in types if name in source.extract.fields]
+        self._fields = [FieldReader(source, name, kind) for name, kind in types if name in source.extract.fields]
 
     def rows(self, page: Page) -> list[Row]:
         places = self._items.find(page) if self._items else [Place(page)]
@@ -134,7 +134,7 @@ class _UnusableError(ValueError):
         self.raw = raw
 
 
-class _FieldReader:
+class FieldReader:
     """One field's rules, which are tried in turn."""
 
     def __init__(self, source: Source, name: str, kind: FieldType) -> None:

@@ -15,7 +15,6 @@ from scrapeledger.archive.runs import last_keys
 from scrapeledger.archive.writer import ArchiveWriter, seal_abandoned
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.client import LiveExchange
 from scrapeledger.fetch.crawler import Crawler, open_loader
 from scrapeledger.fetch.discovery import Discovery, ItemProbe, Request
 from scrapeledger.fetch.memory import load_memory
@@ -26,7 +25,16 @@ from scrapeledger.workspace import locks, times
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
-__all__ = ["ItemProbe", "ListJudge", "fetch_page", "fetch_source", "links_from", "start_urls", "stored_url"]
+__all__ = [
+    "ItemProbe",
+    "ListJudge",
+    "fetch_page",
+    "fetch_pages",
+    "fetch_source",
+    "links_from",
+    "start_urls",
+    "stored_url",
+]
 
 _Result = TypeVar("_Result")
 _STOP_CHECK_SECONDS = 0.1
@@ -88,23 +96,35 @@ def fetch_source(
 
 def fetch_page(url: str, source: Source | None = None) -> tuple[Page, list[str]]:
     """One page as a crawl would get it, and the sitemaps that its host's robots.txt names. Nothing is written."""
+    return _fetched([url], source)[0]
+
+
+def fetch_pages(urls: list[str], source: Source) -> list[Page]:
+    """As `fetch_page`, one after another and with the source's delay between them."""
+    return [page for page, _ in _fetched(urls, source)]
+
+
+def _fetched(urls: list[str], source: Source | None) -> list[tuple[Page, list[str]]]:
     plan = CrawlPlan.default() if source is None else CrawlPlan.of(source)
-    if url not in plan.urls:
-        url = plan.stored_url(url)
-    if source and url in plan.urls:
-        request = Discovery(source, plan).start(url)
-    else:
-        request = Request(url, Role.ITEM, may_be_private=True)
+    requests = []
+    for given in urls:
+        url = given if given in plan.urls else plan.stored_url(given)
+        if source and url in plan.urls:
+            requests.append(Discovery(source, plan).start(url))
+        else:
+            requests.append(Request(url, Role.ITEM, may_be_private=True))
 
-    async def load() -> tuple[LiveExchange, list[str]]:
+    async def load() -> list[tuple[Page, list[str]]]:
+        pages = []
         async with open_loader(plan, times.now, lambda *_: None) as loader:
-            exchange = await loader.load(request, {})
-            return exchange, loader.visitor.sitemaps_of(exchange.url)
+            for request in requests:
+                exchange = await loader.load(request, {})
+                if exchange.failure:
+                    raise Error(f"Cannot fetch {request.url}: {exchange.failure}.")
+                pages.append((exchange.page(), loader.visitor.sitemaps_of(exchange.url)))
+        return pages
 
-    exchange, sitemaps = _in_own_loop(load())
-    if exchange.failure:
-        raise Error(f"Cannot fetch {request.url}: {exchange.failure}.")
-    return exchange.page(), sitemaps
+    return _in_own_loop(load())
 
 
 def start_urls(source: Source) -> list[str]:

@@ -1,0 +1,79 @@
+"""The commands that find rules: from examples, and after a redesign."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from scrapeledger.cli.options import AsJson, SourceName, workspace_of
+from scrapeledger.cli.terminal import terminal
+from scrapeledger.showing import counted, printable, shortened
+
+if TYPE_CHECKING:
+    from scrapeledger.commands.learning.edit import RuleEdit
+    from scrapeledger.learn.lessons import RuleEvidence
+
+Write = Annotated[bool, typer.Option("--write", help="Put the rules into the source file.")]
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def learn(
+    context: typer.Context,
+    source: SourceName,
+    examples: Annotated[
+        Path, typer.Argument(metavar="EXAMPLES", help="CSV or JSON Lines: a `url`, and values as that page shows them.")
+    ],
+    write: Write = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find a source's rules from examples of their values.
+
+    Pages come from the kept captures, or else are fetched. It prints a diff, with the evidence for each rule.
+
+    It exits 3 if a field gets no rule, or if an example disagrees.
+
+    \b
+    Examples:
+      scrape-cli learn shop examples.csv
+      scrape-cli learn shop examples.csv --write
+    """
+    edit = workspace_of(context).learn(source, examples, write=write)
+    _print_edit(edit, "example", as_json)
+    if edit.written:
+        terminal.note(f"Wrote {edit.file.name}. See what it reads: scrape-cli try {source}")
+
+
+def _print_edit(edit: "RuleEdit", noun: str, as_json: bool) -> None:
+    if as_json:
+        from scrapeledger.cli.output import print_json
+
+        print_json(edit)
+        return
+    for line in edit.diff.splitlines():
+        typer.secho(printable(line), fg=_COLOURS.get(line[:1]))
+    if edit.diff:
+        typer.echo()
+    for evidence in edit.evidence:
+        typer.echo(printable(f"{evidence.key}: {_in_words(evidence, noun)}"))
+        for each in evidence.disagreeing:
+            typer.echo(printable(f"    {each.item}: {_quoted(each.read)}, not {_quoted(each.known)}"))
+    if edit.diff and not edit.written:
+        terminal.note("Nothing was written. Add --write to take these rules.")
+
+
+def _in_words(evidence: "RuleEvidence", noun: str) -> str:
+    if evidence.outcome == "not found":
+        return "no rule found"
+    parts = ["already right"] if evidence.outcome == "kept" else []
+    if evidence.known:
+        parts.append(f"{evidence.agreeing:,} of {counted(evidence.known, noun)} agree")
+    if evidence.others:
+        parts.append(f"found in {evidence.others_filled:,} of {counted(evidence.others, 'other item')}")
+    if evidence.samples:
+        parts.append(f"such as {', '.join(map(_quoted, evidence.samples))}")
+    return "; ".join(parts).replace("; such as", ", such as")
+
+
+def _quoted(value: str) -> str:
+    return f'"{shortened(" ".join(value.split()), 40)}"'

@@ -1,0 +1,70 @@
+"""A person's examples: CSV or JSON Lines, with a `url` and some fields' values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scrapeledger.config.source import Source
+from scrapeledger.errors import UsageError, suggest
+from scrapeledger.extract.field_types import field_types
+from scrapeledger.formats.csv import CsvTable, folded, is_total
+from scrapeledger.formats.json import read_objects
+from scrapeledger.formats.text import TextFile
+
+_URL = "url"
+
+
+@dataclass(frozen=True)
+class ExampleLine:
+    """One row of the file. A value that is blank or null is left out."""
+
+    number: int
+    url: str
+    values: dict[str, Any]
+
+
+def read_examples(path: Path, source: Source) -> list[ExampleLine]:
+    """The file's examples. Raises UsageError, naming the line, for a mistake."""
+    known = [_URL, *field_types(source.schema)]
+    by_folded = {folded(name): name for name in known}
+    lines = []
+    try:
+        for number, row in _rows(TextFile(path)):
+            values = {}
+            for column, value in row.items():
+                if value is None or str(value).strip() == "":
+                    continue
+                if not column:
+                    continue  # A data frame is saved with its index under no name.
+                if folded(column) not in by_folded:
+                    problem = f"the schema {source.schema.name!r} has no field {column!r}. {suggest(column, known)}"
+                    raise UsageError(f"{path}: line {number}: {problem}")
+                values[by_folded[folded(column)]] = value
+            url = str(values.pop(_URL, "")).strip()
+            if values and not url:
+                raise ValueError(f"line {number} has no `url`. Give the address of the page that shows its values")
+            if values and not is_total(url):
+                lines.append(ExampleLine(number, url, values))
+    except ValueError as error:
+        raise UsageError(f"{path}: {str(error).rstrip('.')}.") from None
+    if not lines:
+        raise UsageError(f"{path} has no example. Give CSV or JSON Lines, with a `url` and some fields' values.")
+    return lines
+
+
+def _rows(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    with file.open() as text:
+        is_json = text.read(1000).lstrip().startswith(("{", "["))
+    if is_json:
+        with file.open() as text:
+            yield from read_objects(text)
+        return
+    table = CsvTable(file.open, _URL)
+    named = [folded(name) for name in table.names if name]
+    if len(set(named)) < len(named):
+        raise ValueError("two columns have the same name. Remove one")
+    for number, cells in table.rows():
+        if table.surplus(cells):
+            raise ValueError(f"line {number} has more cells than the header. Put quotes around a value with a comma")
+        yield number, dict(zip(table.names, cells, strict=False))

@@ -1,0 +1,88 @@
+"""`exists` rules: an element that is there for some items, and not for the others."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.config.source import Rule
+from scrapeledger.learn.areas import Area
+from scrapeledger.learn.candidates import Candidate, truth_of
+from scrapeledger.learn.decoys import words_of
+from scrapeledger.learn.selectors import selectors_for, with_text
+from scrapeledger.learn.targets import Known, Target
+from scrapeledger.page.markup import folded_text
+
+_OPPOSITE = {"true": False, "false": True}
+_BUYING = {"add", "buy", "cart", "basket", "bag", "order"}
+_MOST_ELEMENTS = 25
+
+
+def presence_candidates(target: Target, known: list[Known], texts: set[str]) -> list[Candidate]:
+    """Rules for elements that go with one of the field's values. `texts` are what such an element used to say."""
+    maps = [rule.map for rule in target.rules if rule.exists][:1]
+    if not maps and target.kind == "boolean":
+        maps = [None, _OPPOSITE]
+    candidates = []
+    for mapping in maps:
+        when_there = (mapping or {}).get("true", True)
+        having = [each.area for each in known if each.value == when_there]
+        lacking = [each.area for each in known if each.value != when_there]
+        for area in having[:2]:
+            for node in islice(_telling(target, area, lacking[:3], texts), _MOST_ELEMENTS):
+                for css, cost in _selectors(node, area):
+                    extra = 0.5 if mapping else 0.0
+                    candidates.append(Candidate(Rule(css=css, exists=True, map=mapping), cost + extra))
+    return candidates
+
+
+def is_disabled(node: LexborNode) -> bool:
+    """Whether a button cannot be pressed."""
+    attributes = node.attributes
+    marked = "disabled" in words_of(attributes.get("class") or "").split()
+    return marked or "disabled" in attributes or attributes.get("aria-disabled") == "true"
+
+
+def speaks_of_stock(node: LexborNode) -> bool:
+    """Whether an element is a button for buying, or says whether the item is in stock."""
+    text = _short_text(node)
+    is_button = node.tag in ("button", "input")
+    return truth_of(text) is not None or (is_button and not _BUYING.isdisjoint(words_of(text).split()))
+
+
+def _telling(target: Target, area: Area, lacking: list[Area], texts: set[str]) -> Iterator[LexborNode]:
+    """The elements that say what the old one said, then those of a fitting name, then those that the others lack."""
+    elements = [node for node in area.elements if area.node and node.mem_id != area.node.mem_id]
+    yield from (node for node in elements if _short_text(node) in texts - {""})
+    if "stock" in target.words:
+        yield from filter(speaks_of_stock, elements)
+    yield from (node for node in elements if target.words & set(words_of(node.attributes.get("class") or "").split()))
+    if lacking:
+        seen = {_looks(node) for other in lacking for node in other.elements}
+        yield from {_looks(node): node for node in elements if _looks(node) not in seen}.values()
+
+
+def _looks(node: LexborNode) -> tuple[object, ...]:
+    return node.tag, node.attributes.get("class"), is_disabled(node)
+
+
+def _selectors(node: LexborNode, area: Area) -> Iterator[tuple[str, float]]:
+    assert area.node
+    selectors = dict(islice(selectors_for(node, area.node).items(), 12))
+    text = _short_text(node)
+    by_text = with_text(node, text) if text and text.isprintable() and not any(map(str.isdigit, text)) else None
+    if by_text:
+        selectors[by_text] = 2.4
+    for css, cost in selectors.items():
+        if node.tag in ("button", "input") and not is_disabled(node):
+            # Shops often keep the button of an item that is sold out.
+            yield f"{css}:not([disabled])", cost - 0.1
+        yield css, cost
+        if "disabled" in node.attributes:
+            yield f"{css}[disabled]", cost + 0.2
+
+
+def _short_text(node: LexborNode) -> str:
+    if node.tag == "input":
+        return node.attributes.get("value") or ""
+    return folded_text(node, mark_raised=False) if len(node.text(strip=True)) <= 60 else ""

@@ -1,0 +1,155 @@
+"""A field whose rule is sought, and what any rules for it read. All reading is done by the real extractor."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from msgspec import structs
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.config.schema import CURRENCY
+from scrapeledger.config.source import Rule, Rules, Source
+from scrapeledger.extract.field_types import field_types
+from scrapeledger.extract.rows import SOURCE_ID, Row
+from scrapeledger.extract.rule_rows import FieldReader
+from scrapeledger.learn import decoys
+from scrapeledger.learn.areas import Area, loosely
+from scrapeledger.page import markup
+from scrapeledger.page.page import PageLimitError
+from scrapeledger.page.rules import Matcher
+
+ITEMS, LINKS, FOLLOW = "extract.items", "fetch.links", "fetch.follow"
+FIELDS = "extract.fields."
+
+_OTHER_NAMES = {
+    "source_id": "id sku",
+    "title": "name headline",
+    "name": "title headline",
+    "in_stock": "availability available",
+    "price_cents": "amount",
+    "review_count": "reviews",
+}
+
+
+class Known(NamedTuple):
+    """A value that a field is known to have, or to have had, in an area."""
+
+    area: Area
+    value: Any
+
+
+class FieldReading(NamedTuple):
+    """What a field's rules give in one area. An absent or unreadable value is None."""
+
+    value: Any
+    branch: str | None = None
+    is_unreadable: bool = False
+
+
+def rules_under(source: Source, key: str) -> Rules:
+    """The rules under a key of the source file, such as `fetch.links` or `extract.fields.title`."""
+    if key.startswith(FIELDS):
+        return source.extract.fields.get(key.removeprefix(FIELDS), ())
+    if key == ITEMS:
+        return source.extract.items
+    return getattr(source.fetch, key.removeprefix("fetch."), ())
+
+
+def with_rules(source: Source, key: str, rules: Rules) -> Source:
+    """The source with other rules under one key."""
+    if key.startswith(FIELDS):
+        fields = source.extract.fields | {key.removeprefix(FIELDS): rules}
+        return replace(source, extract=structs.replace(source.extract, fields=fields))
+    if key == ITEMS:
+        return replace(source, extract=structs.replace(source.extract, items=rules))
+    assert source.fetch
+    return replace(source, fetch=structs.replace(source.fetch, **{key.removeprefix("fetch."): rules}))
+
+
+class Target:
+    """One field of a source."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self.source = source
+        self.name = name
+        self.key = FIELDS + name
+        self.kind = field_types(source.schema)[name]
+        self.rules = rules_under(source, self.key)
+        """Those that it has so far."""
+        self.is_number = self.kind in ("money", "integer", "decimal")
+        self.words = set(f"{decoys.words_of(name)} {_OTHER_NAMES.get(name, '')}".split()) - {"cents", "in", "source"}
+        """What a page might call it."""
+        self._currencies: dict[Area, str | None] = {}
+        self._read_currency = None
+        if self.kind == "money" and CURRENCY in source.extract.fields:
+            self._read_currency = Target(source, CURRENCY).reader()
+
+    def as_text(self) -> "Target":
+        """A field of the same source that takes any text as it stands."""
+        return Target(self.source, SOURCE_ID)
+
+    def currency(self, area: Area) -> str | None:
+        """The currency in whose minor unit the field is counted there."""
+        if self._read_currency and area not in self._currencies:
+            self._currencies[area] = self._read_currency(area).value
+        return self._currencies.get(area)
+
+    def reader(self, rules: Rules | None = None) -> Callable[[Area], FieldReading]:
+        """These rules, or else its own, compiled. Raises UsageError for a mistaken one."""
+        rules = self.rules if rules is None else rules
+        field = FieldReader(with_rules(self.source, self.key, rules), self.name, self.kind)
+
+        def read(area: Area) -> FieldReading:
+            currency = self.currency(area)
+            row = Row({CURRENCY: currency} if currency else {})
+            try:
+                field.read(area.place, row)
+            except PageLimitError:
+                return FieldReading(None, is_unreadable=True)
+            return FieldReading(row.values.get(self.name), row.branches.get(self.name), self.name in row.errors)
+
+        return read
+
+    def agrees(self, value: Any, known: Known) -> bool:
+        """Whether a value that was read is the known one. In text, spacing and case don't count."""
+        if self.kind != "text" or value is None or known.value is None:
+            return bool(value == known.value)
+        if value.startswith("/") and known.value.startswith("http"):
+            return len(value) > 1 and bool(known.value.endswith(value))
+        return loosely(value) == loosely(known.value)
+
+    def element_read(self, rule: Rule, area: Area) -> LexborNode | None:
+        """The element from which a `css` rule takes its value."""
+        if not rule.css or rule.json or area.node is None:
+            return None
+        for node in Matcher(self.source, self.key, rule).nodes(area.place):
+            text = markup.attribute(node, rule.attr) if rule.attr else markup.folded_text(node, mark_raised=False)
+            if (text or (rule.exists and not rule.attr)) and re.search(rule.regex or "", text or ""):
+                return node  # type: ignore[no-any-return]
+        return None
+
+    def reads_decoy(self, rule: Rule, area: Area) -> bool:
+        """Whether a rule takes a former value there, or another item's."""
+        minds_former = self.is_number and not decoys.names_former(self.name)
+        names = f"{rule.json or ''} {rule.attr or ''}"
+        if decoys.names_others(names) or (minds_former and decoys.names_former(names)):
+            return True
+        node = self.element_read(rule, area)
+        if node is None:
+            return False
+        if decoys.is_of_others(node, area):
+            return True
+        if not minds_former:
+            return False
+        if not rule.regex or rule.attr:
+            return decoys.is_former(node, area)
+        text = markup.folded_text(node, mark_raised=False)
+        found = re.search(rule.regex, text)
+        assert found
+        start, end = found.span(found.lastindex or 0)
+        if decoys.is_former_caption(text[:start]):
+            return True
+        holders = [each for each in node.css("*") if text[start:end] in each.text()]
+        # The innermost element that shows the value says what it is, unless the value stands twice.
+        return bool(holders) and text.count(text[start:end]) == 1 and decoys.is_former(holders[-1], area)

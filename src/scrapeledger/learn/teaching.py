@@ -1,0 +1,299 @@
+"""Rules from examples: pages, with the values that a person sees on them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from scrapeledger.config.schema import CURRENCY
+from scrapeledger.config.source import Rule, Rules, Source
+from scrapeledger.errors import UsageError
+from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.rows import SOURCE_ID
+from scrapeledger.formats.dates import doubtful_readings
+from scrapeledger.formats.json import read_json
+from scrapeledger.formats.money import SIGN, currency_of_sign
+from scrapeledger.learn.areas import Area
+from scrapeledger.learn.candidates import Candidate, sightings_of, truth_of
+from scrapeledger.learn.fits import Fit, fits_for, spread, words_in
+from scrapeledger.learn.lessons import Lesson, RuleEvidence, evidence_for
+from scrapeledger.learn.lists import Values, key_for, lists_for, locate, tells_apart
+from scrapeledger.learn.presence import presence_candidates, speaks_of_stock
+from scrapeledger.learn.targets import FIELDS, ITEMS, Known, Target, with_rules
+from scrapeledger.page.page import Page
+
+_MOST_OTHERS = 200
+_MOST_FALLBACKS = 2
+_SHORTEST_LIST = 3
+
+
+@dataclass(frozen=True)
+class Example:
+    """One item's values, as they stand on its page: `$1,299.00` or `1299`. Examples from one page share its `Page`."""
+
+    page: Page
+    values: Mapping[str, Any]
+    origin: str = "The example"
+    """Where it was given, for a message."""
+
+
+def learn_rules(
+    source: Source, examples: Sequence[Example], others: Sequence[Page] = (), *, is_list: bool | None = None
+) -> Lesson:
+    """Find a rule for each field that the examples give, and `items` if they lie in a list.
+
+    The rules are tried on the `others`, and on the other items of a list. Without `is_list`, the source and the pages
+    say whether a page holds many items. Raises UsageError for a value that does not suit its field.
+    """
+    teacher = _Teacher(source, examples, others)
+    teacher.find_items(is_list)
+    for name in field_types(source.schema):
+        if any(name in example.values for example in examples):
+            teacher.find_field(name)
+    teacher.find_key()
+    return teacher.lesson
+
+
+class _Teacher:
+    def __init__(self, source: Source, examples: Sequence[Example], others: Sequence[Page]) -> None:
+        self.lesson = Lesson(source)
+        self._examples = examples
+        self._pages = {page: Area.of(page) for page in [*(example.page for example in examples), *others]}
+        self._values = self._typed_values()
+        self._areas: list[Area | None] = []
+        """Where each example's item is."""
+        self._items: dict[Page, list[Area]] = {}
+
+    @property
+    def source(self) -> Source:
+        return self.lesson.source
+
+    def find_items(self, is_list: bool | None) -> None:
+        self._place_examples()
+        pages = [example.page for example in self._examples]
+        located = {area for area in self._areas if area}
+        if self.source.extract.items and len(located) * 2 > len(pages):
+            return
+        if is_list is None and (self.source.extract.items or len(set(pages)) < len(pages)):
+            is_list = True
+        has_item_pages = self.source.extract.fields or (self.source.fetch and self.source.fetch.links)
+        if is_list is False or (is_list is None and has_item_pages):
+            return
+        known = [(self._pages[page], values) for page, values in zip(pages, self._values, strict=True)]
+        fits = lists_for(self.source, known)
+        if is_list is None and not (fits and self._is_plainly_a_list(fits[0].rule)):
+            return
+        if not fits:
+            problem = "no list was found in which each example is an item"
+            self.lesson.evidence.append(RuleEvidence(ITEMS, "not found", len(pages), problem=problem))
+            self._areas = [None] * len(pages)
+            return
+        best = fits[0]
+        is_dead = not any(self._items[page] for page in pages)
+        self._adopt(ITEMS, (*self.source.extract.items, best.rule) if is_dead else (best.rule,))
+        self._place_examples()
+        others = sum(map(len, self._items.values())) - best.located
+        located_count = sum(area is not None for area in self._areas)
+        self.lesson.evidence.append(RuleEvidence(ITEMS, "found", len(pages), located_count, [], others, others))
+
+    def find_field(self, name: str) -> None:
+        target = Target(self.source, name)
+        known, names = [], []
+        for example, values, area in zip(self._examples, self._values, self._areas, strict=True):
+            if area and name in values:
+                known.append(Known(area, values[name]))
+                names.append(example.origin)
+        given = {each.area for each in known}
+        others = spread([area for areas in self._items.values() for area in areas if area not in given], _MOST_OTHERS)
+        rules = _rules_for(target, known, others) if known else ()
+        if not rules:
+            problem = "no rule gives most of the examples"
+            if not any(sightings_of(target, each.value, self._pages[each.area.page]) for each in known):
+                problem = "the pages do not show these values"
+            self.lesson.evidence.append(RuleEvidence(target.key, "not found", len(known), problem=problem))
+            return
+        self.lesson.evidence.append(evidence_for(target, rules, known, names, others))
+        if rules != target.rules:
+            self._adopt(target.key, rules)
+
+    def find_key(self) -> None:
+        """Rules need a key, and one that tells a list's items apart."""
+        target = Target(self.source, SOURCE_ID)
+        if not self.lesson.rules or any(SOURCE_ID in values for values in self._values):
+            return
+        items = max(self._items.values(), key=len)
+        if target.rules and (ITEMS not in self.lesson.rules or tells_apart(target, target.rules, items)):
+            return
+        choices: list[Rules] = [(Rule(url=True),)]
+        if self.source.extract.items:
+            rule = key_for(self.source, items)
+            texts = [name for name, kind in field_types(self.source.schema).items() if kind == "text"]
+            choices = [(rule,)] if rule else [self.lesson.rules.get(FIELDS + name, ()) for name in texts]
+        for rules in choices:
+            if rules and tells_apart(target, rules, items):
+                self.lesson.evidence.append(evidence_for(target, rules, [], [], items))
+                self._adopt(target.key, rules)
+                return
+        problem = "nothing was found that tells the items apart"
+        self.lesson.evidence.append(RuleEvidence(target.key, "not found", problem=problem))
+
+    def _adopt(self, key: str, rules: Rules) -> None:
+        self.lesson.rules[key] = rules
+        self.lesson.source = with_rules(self.source, key, rules)
+
+    def _place_examples(self) -> None:
+        self._items = {page: area.items(self.source) for page, area in self._pages.items()}
+        self._areas = []
+        for example, values in zip(self._examples, self._values, strict=True):
+            items = self._items[example.page]
+            self._areas.append(locate(self.source, items, values) if self.source.extract.items else items[0])
+
+    def _is_plainly_a_list(self, rule: Rule) -> bool:
+        """An item's own page has lists too, but its heading is in none of them, and their members are not alike."""
+        listed = with_rules(self.source, ITEMS, (rule,))
+        page = self._pages[self._examples[0].page]
+        items = page.items(listed)
+        item = locate(listed, items, self._values[0])
+        if item is None or (page.node and len(items) < _SHORTEST_LIST):
+            return False
+        for name, value in self._values[0].items():
+            target = Target(listed, name)
+            on_page = sightings_of(target, value, page)
+            if any(each.spot.node and each.spot.node.tag == "h1" and not each.span for each in on_page):
+                return False
+            is_shared = name == CURRENCY or target.kind == "boolean" or (item.outer and item.outer.outer)
+            if on_page and not is_shared and not sightings_of(target, value, item):
+                return False
+        return True
+
+    def _typed_values(self) -> list[Values]:
+        typed: list[Values] = [{} for _ in self._examples]
+        for name in field_types(self.source.schema):
+            target = Target(self.source, name)
+            given = [(each, values) for each, values in zip(self._examples, typed, strict=True) if name in each.values]
+            pattern = _time_format([each for each, _ in given], target)
+            counts_minor_units = self._counts_minor_units(target, given)
+            for example, values in given:
+                written = example.values[name]
+                try:
+                    values[name] = _typed(target, written, self._currency(target, example, values), pattern)
+                except ValueError as error:
+                    problem = f"{str(written)!r} does not suit the {target.kind} field {name}: {error}"
+                    raise UsageError(f"{example.origin}: {problem}. Correct it.") from None
+                if counts_minor_units:
+                    values[name] = int(written)
+        return typed
+
+    def _currency(self, target: Target, example: Example, values: Values) -> str | None:
+        """The one in which the rules that are found will count the example's money."""
+        if CURRENCY in values:
+            return str(values[CURRENCY])
+        items = self._pages[example.page].items(self.source) if target.kind == "money" else []
+        return target.currency(items[0]) if items else None
+
+    def _counts_minor_units(self, target: Target, given: list[tuple[Example, Values]]) -> bool:
+        """Whether examples such as 1299 mean 12.99: the pages show that, or call the number cents."""
+        if target.kind != "money" or not all(str(each.values[target.name]).isdecimal() for each, _ in given):
+            return False
+        lead = 0
+        for example, values in given:
+            page = self._pages[example.page]
+            written = example.values[target.name]
+            with suppress(ValueError):
+                amount = _typed(target, written, self._currency(target, example, values), None)
+                lead += _how_plainly_shown(target, int(written), page) - _how_plainly_shown(target, amount, page)
+        return lead > 0
+
+
+def _how_plainly_shown(target: Target, minor_units: int, page: Area) -> int:
+    best = 0
+    for spot, options, _ in sightings_of(target, minor_units, page):
+        is_in_cents = re.search(r"cents|minor|pence", f"{spot.path[-1:]}{spot.attr}", re.IGNORECASE)
+        if re.search(SIGN, spot.text) or (is_in_cents and "scale" in options):
+            return 2
+        if "scale" not in options:
+            best = 1
+    return best
+
+
+def _typed(target: Target, written: Any, currency: str | None, pattern: str | None) -> Any:
+    """An example's value as the field stores it. Raises ValueError."""
+    if isinstance(written, str):
+        written = " ".join(written.split())
+        if target.kind == "boolean" and truth_of(written) is not None:
+            return truth_of(written)
+        if target.kind == "json":
+            with suppress(ValueError):
+                written = read_json(written)
+        if target.name == CURRENCY and not currency_of_sign(written):
+            raise ValueError("write its code, such as USD")
+    elif isinstance(written, float):
+        written = Decimal(str(written))
+    return Notation(target.source.extract.locale, format=pattern).converter(target.name, target.kind)(written, currency)
+
+
+def _time_format(examples: list[Example], target: Target) -> str | None:
+    """The one pattern that fits all the dates, if they are written like 25/03/2026."""
+    if target.kind != "timestamp" or not examples:
+        return None
+    readings = [dict(doubtful_readings(str(each.values[target.name]))) for each in examples]
+    patterns = [pattern for pattern in readings[0] if all(pattern in each for each in readings)]
+    if len(patterns) > 1:
+        raise UsageError(
+            f"{examples[0].origin}: in {examples[0].values[target.name]!r}, the day or the month could come first. "
+            f"Write the dates of {target.name} as 2026-12-31."
+        )
+    return patterns[0] if patterns else None
+
+
+def _rules_for(target: Target, known: list[Known], others: list[Area]) -> Rules:
+    """The field's rules once it has learned: its own if they are right, and none if nothing fits."""
+    if target.rules and _agreeing(target, target.rules, known) == len(known):
+        return target.rules
+    more = presence_candidates(target, known, set())
+    if target.name == CURRENCY:
+        more.append(Candidate(Rule(value=known[0].value), 2.0))
+    fits = fits_for(target, known, others, seeds=known, more=more)
+    if target.kind == "boolean":
+        fits = [fit for fit in fits if _is_no_coincidence(target, fit, known)]
+    if not fits:
+        return ()
+    rules: Rules = (fits[0].rule,)
+    for _ in range(_MOST_FALLBACKS):
+        rules = _with_fallback(target, rules, known, others)
+    if _agreeing(target, rules, known) * 2 <= len(known):
+        return ()
+    # Rules that find nothing here may be those of an earlier layout, so they stay.
+    kept = (*target.rules, *rules)
+    is_silent = all(target.reader()(each.area).value is None for each in known)
+    return kept if is_silent or _agreeing(target, kept, known) > _agreeing(target, rules, known) else rules
+
+
+def _with_fallback(target: Target, rules: Rules, known: list[Known], others: list[Area]) -> Rules:
+    """The rules with one more, before or after them, if that gives more of the examples."""
+    read = target.reader(rules)
+    missed = [each for each in known if not target.agrees(read(each.area).value, each)]
+    if not missed or target.kind == "boolean":
+        return rules
+    choices = [rules]
+    for fit in fits_for(target, missed, others, seeds=missed):
+        choices += [(*rules, fit.rule), (fit.rule, *rules)]
+    return max(choices, key=lambda choice: _agreeing(target, choice, known))
+
+
+def _agreeing(target: Target, rules: Rules, known: list[Known]) -> int:
+    read = target.reader(rules)
+    return sum(target.agrees(read(each.area).value, each) for each in known)
+
+
+def _is_no_coincidence(target: Target, fit: Fit, known: list[Known]) -> bool:
+    """Any element agrees with a few booleans. It must be called like the field, or agree with many of both kinds."""
+    if target.words & words_in(fit.rule) or ("stock" in target.words and fit.rule.map and not fit.rule.exists):
+        return True
+    elements = [target.element_read(fit.rule, each.area) for each in known]
+    if "stock" in target.words and any(node and speaks_of_stock(node) for node in elements):
+        return True
+    trues = sum(each.value for each in known)
+    return fit.agreeing == len(known) and min(trues, len(known) - trues) >= 2

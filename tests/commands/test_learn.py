@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from scrapeledger import UsageError, Workspace
+
+from support.archives import SHOP, crawl
+from support.command import cli
+
+SOURCE = "# Ours.\n[extract.fields]\nsource_id = {url=true}  # the address\n\n[limits]\nbody_mb = 5\n"
+
+
+def product(n):
+    return f'<h1>Pan {n}</h1><p class="price">${n + 10}.00</p>'
+
+
+@pytest.fixture
+def shop(workspace):
+    workspace.source_file("shop").parent.mkdir()
+    workspace.source_file("shop").write_text(SOURCE)
+    crawl(workspace, {f"/p/{n}": product(n).encode() for n in range(5)})
+    (workspace.root / "e.csv").write_text(f"URL;Title;Price Cents\n{SHOP}/p/0;Pan 0;$10.00\n{SHOP}/p/1;Pan 1;\n")
+    return workspace
+
+
+def test_only_write_touches_the_file_and_it_keeps_the_rest(shop):
+    shown = cli(shop, "learn", "shop", "e.csv").stdout
+    assert '+price_cents = { css = ".price" }' in shown
+    assert "title: 2 of 2 examples agree; found in 3 of 3 other items" in shown
+    assert shop.source_file("shop").read_text() == SOURCE
+    assert json.loads(cli(shop, "learn", "shop", "e.csv", "--write", "--json").stdout)["written"]
+    added = 'address\ntitle = { css = "h1" }\nprice_cents = { css = ".price" }\n'
+    assert shop.source_file("shop").read_text() == SOURCE.replace("address\n", added)
+
+
+def test_a_page_that_is_not_kept_is_fetched(shop, site):
+    site.routes["/p/9"] = product(9)
+    (shop.root / "e.jsonl").write_text(json.dumps({"url": f"{site.url}/p/9", "price_cents": 1900, "brand": "Acme"}))
+    edit = Workspace(shop.root).learn("shop", "e.jsonl")
+    assert edit.rules == {"extract.fields.price_cents": [{"css": ".price"}]}
+    assert [finding.field for finding in edit.findings] == ["brand"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "has no example"),
+        ("title\nPan\n", "line 2 has no `url`"),
+        (f"url,titel\n{SHOP}/p/0,Pan\n", "line 2: .*Did you mean 'title'"),
+        (f"url,price_cents\n{SHOP}/p/0,cheap\n", "line 2: 'cheap' does not suit"),
+        (f"url,price_cents\n{SHOP}/p/0,$1,299\n", "line 2 has more cells"),
+        ("url,title\np/0,Pan\n", "line 2: "),
+    ],
+)
+def test_a_mistake_in_the_examples_names_its_line(shop, text, message):
+    (shop.root / "e.csv").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        Workspace(shop.root).learn("shop", "e.csv")
