@@ -25,7 +25,7 @@ def test_a_file_reads_the_same_however_it_was_saved(workspace, encoding):
         ("[extract.fields]\nsource_id = '.sku'", "extract.fields.source_id: a rule is a table"),
         ("[extract.fields]\nsource_id = [{ url = true }, { regex = 'a' }]", "source_id[1]: a rule reads from exactly"),
         ("[extract.fields]\nsource_id = { url = true, regex = '(' }", "source_id.regex: '(' is not a regular"),
-        ("[extract.fields]\ntitle = { css = 'h1' }", "add a rule for source_id"),
+        ("[extract]\nitems = { json = 'a' }\nfields.title = { json = 'b' }", "add a rule for source_id"),
         ("schema = 'prodcut'", "schema: there is no schema/prodcut.toml. Did you mean 'product'?"),
         ("```toml\nschema = 'product'\n```", "Remove the ``` lines"),
         ("schema = “product”", "Replace the curly quotes"),

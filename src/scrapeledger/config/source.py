@@ -107,7 +107,13 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
     empty: Rules = ()
     blocked: Rules = ()
     python: str | None = None
+    reader: Literal["product"] | None = None
     fields: dict[str, Rules] = {}
+
+    @property
+    def uses_reader(self) -> bool:
+        """Whether the product reader fills the fields that have no rule."""
+        return bool(self.reader) or not (self.python or "source_id" in self.fields)
 
 
 class Limits(Struct, frozen=True):
@@ -220,7 +226,10 @@ def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> Extr
                 raise mistake(path, f"extract.{key}.{name}", problem)
     if settings.fields and settings.python:
         raise mistake(path, "extract.python", "use either `python` or [extract.fields], not both")
-    if settings.fields and "source_id" not in settings.fields:
+    if settings.reader and settings.python:
+        raise mistake(path, "extract.python", "use either `python` or `reader`, not both")
+    could_be_read = "price_cents" in schema.fields and not any(rule.json for rule in settings.items)
+    if settings.fields and "source_id" not in settings.fields and not (settings.reader or could_be_read):
         raise mistake(path, "extract.fields", "add a rule for source_id, the item's key")
     _check_pattern(path, "extract.match", settings.match)
     return settings

@@ -28,7 +28,7 @@ class BrokenPages:
 
     def __init__(self, source: Source) -> None:
         fields = source.extract.fields
-        self._has_rules = bool(fields)
+        self._has_rules = SOURCE_ID in fields
         self._not_from_content = {CURRENCY}
         self._not_from_content |= {name for name in fields if any(r.url or r.value is not None for r in fields[name])}
         self._item_names = _item_names(source)

@@ -1,43 +1,109 @@
-"""The built-in product reader, as a source of rows and of single values."""
+"""The built-in product reader, as a source of rows, to which rules may add, and of single values."""
 
 from functools import lru_cache
 
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.config.source import Source
 from scrapeledger.extract.field_types import Notation, field_types
-from scrapeledger.extract.rows import Row
+from scrapeledger.extract.rows import SOURCE_ID, Row
+from scrapeledger.extract.rule_rows import NOTHING_MATCHED, FieldReader, ItemFinder
 from scrapeledger.page.page import Page
-from scrapeledger.products.reader import FoundValue, read_product, read_products
+from scrapeledger.page.rules import Place
+from scrapeledger.products.reader import ProductValues, read_card, read_product, read_products
 
 
 class ProductRows:
-    """Gives a row for each variant of the page's products."""
+    """Gives a row for each item that `items` finds, or without that for each variant of the page's product.
 
-    nothing_found = "the page declares no product"
+    A field that has a rule is read by the rule alone.
+    """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, items: ItemFinder | None) -> None:
+        self.nothing_found = "`items` matched nothing" if items else "the page declares no product"
+        self._items = items
         self._locale = source.extract.locale
-        notation = Notation(structured=True)
-        types = field_types(source.schema).items()
-        self._fields = [(name, kind, notation.converter(name, kind)) for name, kind in types]
+        self._has_key_rule = SOURCE_ID in source.extract.fields
+        self._fields: list[FieldReader | _FoundField] = []
+        for name, kind in field_types(source.schema).items():
+            if name in source.extract.fields:
+                self._fields.append(FieldReader(source, name, kind))
+            else:
+                self._fields.append(_FoundField(name, kind))
 
     def rows(self, page: Page) -> list[Row]:
-        return [self._row(product) for product in read_products(page, locale=self._locale)]
+        if self._items:
+            return [self._row(place, _card_at(place, self._locale)) for place in self._items.find(page)]
+        if self._has_key_rule:
+            # The rule would give each variant the same key.
+            return [self._row(Place(page), _own_product(page, self._locale))]
+        return [self._row(Place(page), product) for product in read_products(page, locale=self._locale)]
 
-    def _row(self, product: dict[str, FoundValue]) -> Row:
+    def _row(self, place: Place, product: ProductValues) -> Row:
         row = Row()
-        for name, kind, convert in self._fields:
-            found = product.get(name)
-            if found and found.problem:
-                row.mark_unreadable(name, found.problem, found.raw)
-            elif found and found.value is not None:
-                try:
-                    row.fill(name, kind, convert, found.value, found.branch, found.raw)
-                except ValueError as error:
-                    row.mark_unreadable(name, error, found.raw or found.value)
-        return row
+        matched = bool(product)
+        for field in self._fields:
+            if isinstance(field, FieldReader):
+                matched |= field.read(place, row)
+            else:
+                field.take(product, row)
+        return row if matched else row.reject(NOTHING_MATCHED)
+
+
+class _FoundField:
+    """A field that the reader fills."""
+
+    def __init__(self, name: str, kind: FieldType) -> None:
+        self._name = name
+        self._kind = kind
+        self._convert = Notation(structured=True).converter(name, kind)
+
+    def take(self, product: ProductValues, row: Row) -> None:
+        found = product.get(self._name)
+        if found is None:
+            return
+        try:
+            if found.problem:
+                raise ValueError(found.problem)
+            if self._kind == "money":
+                _check_currency(product, row)
+            row.fill(self._name, self._kind, self._convert, found.value, found.branch, found.raw)
+        except ValueError as error:
+            row.mark_unreadable(self._name, error, found.raw or found.value)
+
+
+def _check_currency(product: ProductValues, row: Row) -> None:
+    ours = row.values.get(CURRENCY)
+    theirs = product.get(CURRENCY)
+    if ours and theirs and ours != theirs.value:
+        raise ValueError(f"the page gives it in {theirs.value}, and the row's currency is {ours}")
 
 
 @lru_cache(maxsize=1)
-def own_product(page: Page, locale: str | None) -> dict[str, FoundValue]:
-    """What `product` rules read. Several of them ask about one page in turn."""
+def product_at(place: Place, locale: str | None) -> ProductValues:
+    """What `product` rules read: the card that they stand in, else the page's own product.
+
+    An item with neither a link nor a SKU, on a product's page, is a part of that product, such as one of its sizes.
+    """
+    card = _card_at(place, locale)
+    if SOURCE_ID in card:
+        key = card[SOURCE_ID].value
+        if not isinstance(key, str) or key.partition("?")[0] != place.page.url.partition("?")[0]:
+            return card
+    return _own_product(place.page, locale) or card
+
+
+def _card_at(place: Place, locale: str | None) -> ProductValues:
+    if place.parent is None:
+        return {}
+    if place.own_node is None:
+        return read_card(place.page, place.own_data, locale=locale) or _card_at(place.parent, locale)
+    if isinstance(place.own_node, LexborNode):
+        return read_card(place.page, place.own_node, locale=locale)
+    return {}
+
+
+@lru_cache(maxsize=1)
+def _own_product(page: Page, locale: str | None) -> ProductValues:
     return read_product(page, locale=locale)

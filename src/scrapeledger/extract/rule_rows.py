@@ -262,9 +262,9 @@ class _Branch:
 
     def _found(self, place: Place, name: str | None) -> FoundValue:
         # Imported late, since most rules never need the product reader.
-        from scrapeledger.extract.product_rows import own_product
+        from scrapeledger.extract.product_rows import product_at
 
-        return own_product(place.page, self._locale).get(name or "", FoundValue(None, ""))
+        return product_at(self._matcher.start(place), self._locale).get(name or "", FoundValue(None, ""))
 
 
 def _only_member(values: list[Any]) -> Any:

@@ -230,12 +230,13 @@ def _check_settings(source: Source) -> None:
             raise source.mistake("extract.locale", str(error)) from None
     for key, names in (("required", settings.required), ("expect", settings.expect)):
         for name in names:
-            if settings.fields and name not in settings.fields:
+            if settings.fields and not settings.uses_reader and name not in settings.fields:
                 raise source.mistake(f"extract.{key}", f"{name} has no rule in [extract.fields]. Add one")
     if settings.fields or settings.python:
         return
-    if settings.items:
-        raise source.mistake("extract.items", "needs [extract.fields], to say what to read from each item")
+    if settings.items and not settings.reader:
+        problem = 'needs [extract.fields], to say what to read from each item, or reader = "product"'
+        raise source.mistake("extract.items", problem)
     if source.schema.name != BUILT_IN and "price_cents" not in source.schema.fields:
         problem = f"the built-in reader is for products. Add [extract.fields] or `python` for {source.schema.name!r}"
         raise source.mistake("extract", problem)
@@ -243,7 +244,7 @@ def _check_settings(source: Source) -> None:
 
 def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | None) -> _RowSource:
     """Imports only the one in use: the others are slow to load, and are no part of this version."""
-    if source.extract.fields:
+    if not (code or source.extract.uses_reader):
         return RuleRows(source, items)
     if code:
         from scrapeledger.extract.python_rows import PythonRows
@@ -251,7 +252,7 @@ def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | Non
         return PythonRows(source, code)
     from scrapeledger.extract.product_rows import ProductRows
 
-    return ProductRows(source)
+    return ProductRows(source, items)
 
 
 def _allowed_values(source: Source, name: str) -> list[object]:

@@ -45,7 +45,7 @@ def version_of(source: Source, code: PythonCode | None, libraries: dict[str, str
 def libraries_for(source: Source, code: PythonCode | None) -> dict[str, str]:
     """The versions installed here, and a hash of the part of our own code that this extractor runs."""
     rules = [rule for rules in source.extract.fields.values() for rule in rules]
-    reads_products = any(rule.product for rule in rules) or not (rules or code)
+    reads_products = any(rule.product for rule in rules) or source.extract.uses_reader
     names = set(LIBRARIES)
     if code:
         names |= _distributions(code.installed)

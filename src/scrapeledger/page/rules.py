@@ -22,19 +22,19 @@ _BODY = object()
 class Place:
     """Where a rule starts from: the whole page, or an item, which is an element or a JSON value."""
 
-    __slots__ = ("_node", "own_data", "page", "parent")
+    __slots__ = ("own_data", "own_node", "page", "parent")
 
     def __init__(self, page: Page, parent: "Place | None" = None, node: Node = None, data: Any = _BODY) -> None:
         self.page = page
         self.parent = parent
         self.own_data = data
-        self._node = node
+        self.own_node = node
 
     @property
     def node(self) -> Node:
         """The element that `css` searches: the nearest item's, else the page's root."""
-        if self._node is not None:
-            return self._node
+        if self.own_node is not None:
+            return self.own_node
         return self.parent.node if self.parent else self.page.root
 
     @property

@@ -11,6 +11,7 @@ terms       when an offer holds, for whom, and for how much of what
 platforms   OpenGraph tags, and the data of Shopify, WooCommerce and BigCommerce
 regions     which elements belong to the page's own product
 shown       the price that is shown beside the heading
+card        the product on one card of a list
 values      raw values as typed ones, each with its branch
 """
 

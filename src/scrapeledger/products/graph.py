@@ -51,10 +51,13 @@ class Graph:
         """One of them, or an empty one."""
         return next(iter(self.nodes(one_of(value))), {})
 
+    def products(self) -> list[GraphNode]:
+        """The nodes for any product that may be the subject."""
+        return [node if "offers" in node else self._whole(node) for node in self._top if _is_product(node)]
+
     def own_products(self, identity: Identity) -> list[GraphNode]:
         """The nodes for the page's product. Several may describe it, or each describe one of its variants."""
-        products = [node if "offers" in node else self._whole(node) for node in self._top if _is_product(node)]
-        groups = _by_product(products, self)
+        groups = _by_product(self.products(), self)
         if len(groups) > 1:
             groups = self._closest(groups, identity)
         if len(groups) != 1 or self._is_only_mentioned(groups[0], identity):

@@ -59,18 +59,18 @@ def may_have_microdata(page: Page) -> bool:
     return bool(_SCOPE.search(page.text))
 
 
-def item_nodes(identity: Identity, syntax: Syntax) -> list[GraphNode]:
-    """The items that are no other item's property."""
-    page = identity.page
-    if page.html.css_first(f"[{syntax.scope}]") is None:
+def item_nodes(identity: Identity, syntax: Syntax, card: LexborNode | None = None) -> list[GraphNode]:
+    """The items that are no other item's property, on the whole page or on one card."""
+    within = card or identity.page.html
+    if within.css_first(f"[{syntax.scope}]") is None:
         return []
-    elements = page.html.css(syntax.selector)
+    elements = within.css(syntax.selector)
     scopes = [element for element in elements if syntax.scope in element.attributes]
     items: dict[int, GraphNode] = {
         scope.mem_id: {"@type": (scope.attributes.get(syntax.kind) or "").split()} for scope in scopes
     }
     referrers = {name: scope.mem_id for scope in scopes for name in (scope.attributes.get("itemref") or "").split()}
-    sold_out = regions_if_sold_out(identity)
+    sold_out = None if card else regions_if_sold_out(identity)
     roots = []
     for element in elements:
         item = items.get(element.mem_id)
@@ -81,7 +81,10 @@ def item_nodes(identity: Identity, syntax: Syntax) -> list[GraphNode]:
         if syntax is RDFA and item and not names and element.parent and element.parent.mem_id not in items:
             names = _names(element.parent, syntax)
         is_product = item is not None and "product" in types(item)
-        if (is_product or names & _OF_A_SALE) and is_among_related(element):
+        if card and is_product:
+            # To its list, a card's product is a property.
+            names -= {"item", "itemlistelement"}
+        if not card and (is_product or names & _OF_A_SALE) and is_among_related(element):
             continue
         if sold_out and "price" in names and sold_out.is_alternative(element) and element.tag != "meta":
             continue

@@ -2,12 +2,22 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from scrapeledger.products.identity import Identity
 from scrapeledger.products.scan import well_formed_at
-from scrapeledger.products.values import FoundValue, ProductValues, ValueReader, is_priced, row_of, sku_of, text_of
+from scrapeledger.products.values import (
+    FoundValue,
+    ProductValues,
+    ValueReader,
+    is_priced,
+    row_of,
+    sku_of,
+    text_of,
+    value_in,
+)
 
 _SHOPIFY_CURRENCY = re.compile(r"""Shopify(?:Analytics\.meta\.currency = |\.currency = \{"active": ?)['"](\w+)""")
 _SHOPIFY_VARIANTS = re.compile(r'"variants": ?(?=\[)')
@@ -40,6 +50,12 @@ def opengraph_row(identity: Identity) -> ProductValues:
     return details | prices | read.stock(tag("availability"))
 
 
+@lru_cache(maxsize=1)
+def page_currency(identity: Identity) -> object:
+    """The currency that a platform's data gives for the whole page, or None. Each of its cards asks in turn."""
+    return value_in(opengraph_row(identity), "currency") or _shopify_currency(identity.page.text)
+
+
 def platform_rows(identity: Identity) -> list[ProductValues]:
     """A row for each variant that the shop's platform lists; none if it is no platform that we know."""
     return _shopify(identity) or _woocommerce(identity) or _bigcommerce(identity)
@@ -52,8 +68,7 @@ def _shopify(identity: Identity) -> list[ProductValues]:
     variants = _objects(product.get("variants"))
     if not variants or "Shopify" not in text:
         return []
-    named = _SHOPIFY_CURRENCY.search(text)
-    currency = named[1] if named else None
+    currency = _shopify_currency(text)
     full = _theme_variants(text, text_of(variants[0].get("id")))
     common = row_of(brand=read.text(product.get("vendor")), category=read.text(product.get("type")))
     rows = []
@@ -67,6 +82,11 @@ def _shopify(identity: Identity) -> list[ProductValues]:
         address = _variant_address(identity, f"variant={number}", read) if len(variants) > 1 else {}
         rows.append(common | own | prices | read.stock(more.get("available")) | address)
     return rows
+
+
+def _shopify_currency(text: str) -> str | None:
+    named = _SHOPIFY_CURRENCY.search(text)
+    return named[1] if named else None
 
 
 def _theme_variants(text: str, wanted: str | None) -> dict[str | None, dict[str, Any]]:

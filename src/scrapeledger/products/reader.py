@@ -1,9 +1,13 @@
 """The product reader's entry: each kind of evidence in turn, the most trusted first, merged into one answer."""
 
 from decimal import Decimal
+from functools import lru_cache
+
+from selectolax.lexbor import LexborNode
 
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
+from scrapeledger.products.card import card_values, node_values
 from scrapeledger.products.graph import Graph
 from scrapeledger.products.identity import Identity
 from scrapeledger.products.microdata import MICRODATA, RDFA, item_nodes, may_have_microdata
@@ -19,13 +23,15 @@ from scrapeledger.products.values import (
     ValueReader,
     best_offer,
     filled,
+    is_answered,
     is_priced,
-    is_withheld,
+    on_sale,
     row_of,
+    tidied,
     value_in,
 )
 
-__all__ = ["FoundValue", "is_priced", "read_product", "read_products"]
+__all__ = ["FoundValue", "ProductValues", "is_priced", "read_card", "read_product", "read_products"]
 
 _SIGNS_OF_SALE = frozenset({"price_cents", "in_stock", "sku", "gtin"})
 
@@ -34,7 +40,7 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
     """A row for each variant of the page's own product; none if the page is not about one product."""
     identity = Identity(page)
     graph = Graph([value for script in identity.scan.json_ld for value in values_in(script)])
-    rows = _distinct(SchemaOrg(graph, identity, ValueReader("json-ld")).rows())
+    rows = _distinct(SchemaOrg(graph, identity, ValueReader("json-ld")).rows(graph.own_products(identity)))
     if not rows and graph.is_listing(identity):
         return []
     embedded = _distinct(platform_rows(identity))
@@ -46,7 +52,7 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
         has_price = any(map(is_priced, [*rows, *embedded, tagged]))
         if not has_price or (syntax is MICRODATA and may_have_microdata(page)):
             graph = Graph(item_nodes(identity, syntax), beside=graph)
-            marked = SchemaOrg(graph, identity, ValueReader(syntax.branch, locale)).rows()
+            marked = SchemaOrg(graph, identity, ValueReader(syntax.branch, locale)).rows(graph.own_products(identity))
             rows = _combined(rows, _distinct(marked))
     rows = _with_platform(rows, embedded)
     if len(rows) > 1:
@@ -71,11 +77,21 @@ def read_product(page: Page, *, locale: str | None = None) -> ProductValues:
     return min(rows, key=lambda row: (not _is_requested(row, identity), str(value_in(row, "source_id"))))
 
 
+def read_card(page: Page, card: object, *, locale: str | None = None) -> ProductValues:
+    """One row for an item of a list, which is an element or a JSON value. It is empty if the item shows no product."""
+    if isinstance(card, LexborNode):
+        return card_values(_identity_of_list(page), card, locale)
+    if isinstance(card, dict) and "@type" in card:
+        return node_values(_identity_of_list(page), card)
+    return {}
+
+
+_identity_of_list = lru_cache(maxsize=1)(Identity)
+
+
 def _completed(row: ProductValues, identity: Identity, locale: str | None, *, declared: bool) -> list[ProductValues]:
     """Adds what the page shows to a lone row. Unless markup has `declared` a product, the page must show one."""
-    price = row.get("price_cents")
-    # The prices around a product that is sold out, or said to cost 0, are those of other things.
-    answered = (price is not None and not price.problem) or value_in(row, "in_stock") is False or is_withheld(row)
+    answered = is_answered(row)
     if declared and answered and "title" in row:
         return [row]
     heading = find_heading(identity)
@@ -105,10 +121,7 @@ def _with_sale(row: ProductValues, identity: Identity, locale: str | None) -> Pr
     heading = find_heading(identity)
     if heading is None:
         return row
-    sale = sale_prices(Regions(identity, heading), price, value_in(row, "currency"), locale)
-    if not sale:
-        return row
-    return sale | row | {"price_cents": sale["price_cents"], "list_price_cents": row["price_cents"]}
+    return on_sale(row, sale_prices(Regions(identity, heading), price, value_in(row, "currency"), locale))
 
 
 def _is_requested(row: ProductValues, identity: Identity) -> bool:
@@ -116,16 +129,12 @@ def _is_requested(row: ProductValues, identity: Identity) -> bool:
 
 
 def _finished(row: ProductValues, identity: Identity, *, alone: bool) -> ProductValues:
-    """The row with a key and an address, and without absent values or a list price that is no higher."""
+    """The row with a key and an address."""
     canonical = FoundValue(identity.canonical, "url")
     row = {"source_id": row.get("sku", canonical), "product_url": canonical} | row
     if alone and "sku" not in row and identity.code:
         row["sku"] = FoundValue(identity.code, "url")
-    price = value_in(row, "price_cents")
-    was = value_in(row, "list_price_cents")
-    if isinstance(was, Decimal) and not (isinstance(price, Decimal) and was > price):
-        del row["list_price_cents"]
-    return {name: found for name, found in row.items() if found.value is not None or found.problem}
+    return tidied(row)
 
 
 def _distinct(rows: list[ProductValues]) -> list[ProductValues]:

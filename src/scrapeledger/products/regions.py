@@ -184,6 +184,21 @@ class Regions:
         )
 
 
+class CardRegions(Regions):
+    """A card of a list, all of which speaks of one product, wherever it links to."""
+
+    def __init__(self, identity: Identity, card: LexborNode) -> None:
+        super().__init__(identity, card)
+        self.circles = [card]
+        self._circle_ids.add(card.mem_id)
+
+    def is_own(self, element: LexborNode) -> bool:
+        return not any(_is_hidden(node) or node.tag in ("option", "noscript") for node in self.branch_to(element))
+
+    def is_alternative(self, element: LexborNode) -> bool:
+        return False
+
+
 def regions_if_sold_out(identity: Identity) -> Regions | None:
     """None unless a glance at the HTML after the heading finds words for sold out. That spares most pages their DOM."""
     starts = identity.scan.heading_starts[:3]

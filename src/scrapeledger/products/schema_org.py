@@ -24,7 +24,7 @@ _GTINS = ("gtin13", "gtin", "gtin12", "gtin14", "gtin8", "isbn")
 
 
 class SchemaOrg:
-    """Reads the page's own product out of one graph."""
+    """Reads a product out of one graph."""
 
     def __init__(self, graph: Graph, identity: Identity, read: ValueReader) -> None:
         self._graph = graph
@@ -32,9 +32,9 @@ class SchemaOrg:
         self._read = read
         self._offers = Offers(graph, identity, read)
 
-    def rows(self) -> list[ProductValues]:
-        """A row for each variant, or for each SKU that is on offer."""
-        products = _new_before_used(self._graph.own_products(self._identity))
+    def rows(self, products: list[GraphNode]) -> list[ProductValues]:
+        """A row for each variant of the product that these nodes describe, or for each SKU that is on offer."""
+        products = _new_before_used(products)
         if len(products) > 1:
             products.sort(key=self._precedence)
         variants = _new_before_used([node for product in products for node in self._variants(product)])

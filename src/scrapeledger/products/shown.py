@@ -92,8 +92,10 @@ def may_strike_out(text: str, price: Decimal) -> bool:
     return False
 
 
-def sale_prices(regions: Regions, price: Decimal, currency: object, locale: str | None) -> ProductValues:
+def sale_prices(regions: Regions, price: object, currency: object, locale: str | None) -> ProductValues:
     """The lower price that is shown beside this one, where the page strikes this one out; else nothing."""
+    if not isinstance(price, Decimal):
+        return {}
     read = ValueReader("visible", locale)
     widest = regions.circles[:_SALE_DEPTH][-1]
     for element in widest.css(_MAY_BE_STRUCK)[:_MAX_NAMED]:

@@ -75,6 +75,29 @@ def is_withheld(row: ProductValues) -> bool:
     return "price_cents" in row and row["price_cents"].problem == ON_OTHER_TERMS
 
 
+def is_answered(row: ProductValues) -> bool:
+    """Whether no price is to be looked for. Those around what is sold out, or costs 0, are of other things."""
+    price = row.get("price_cents")
+    return (price is not None and not price.problem) or value_in(row, "in_stock") is False or is_withheld(row)
+
+
+def on_sale(row: ProductValues, sale: ProductValues) -> ProductValues:
+    """The row with the price of `sale`, if that has one, and its own as the list price."""
+    if not sale:
+        return row
+    return sale | row | {"price_cents": sale["price_cents"], "list_price_cents": row["price_cents"]}
+
+
+def tidied(row: ProductValues) -> ProductValues:
+    """The row without absent values, or a list price that is no higher than its price."""
+    kept = {name: found for name, found in row.items() if found.value is not None or found.problem}
+    price = value_in(row, "price_cents")
+    was = value_in(row, "list_price_cents")
+    if isinstance(was, Decimal) and not (isinstance(price, Decimal) and was > price):
+        del kept["list_price_cents"]
+    return kept
+
+
 def filled(row: ProductValues, other: ProductValues) -> ProductValues:
     """`row` with its gaps filled from `other`. A price keeps the list price and currency that it came with."""
     if is_withheld(row):
