@@ -4,8 +4,10 @@ import pytest
 
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.fetch.browser import find_chromium
+from scrapeledger.page.markup import folded_text
+from scrapeledger.page.page import Page
 
-from support.crawling import crawl, redirect, socket_server
+from support.crawling import LINKS, crawl, links, redirect, socket_server
 from support.site import Answer, Site
 
 WRITES_PRICE = """
@@ -75,6 +77,91 @@ def test_a_page_fails_with_the_data_that_it_asked_for_but_not_with_a_tracker(wor
 def test_wait_for_shows_that_the_content_came(workspace, site, chromium):
     site.routes = {"/a": '<script src="/extra.js"></script><b>5 €</b>', "/extra.js": Answer(status=403)}
     assert crawl(workspace, [f"{site.url}/a"], 'render = { wait_for = "b" }')["/a"].failure is None
+
+
+def test_scripts_and_the_crawl_share_cookies(workspace, site, chromium):
+    first = """<body><script>
+        const seen = [document.cookie];
+        for (const cookie of ['market="se,SEK"', "old=; max-age=0", "deep=1; path=/c", "sid=x", "mine=script"])
+            document.cookie = cookie;
+        fetch("/api", {headers: {"X-Seen": document.cookie}}).then(() => {
+            seen.push(document.cookie);
+            document.cookie = "last=1; max-age=600";
+            document.body.innerHTML = `<b>${seen.join(" | ")}</b><a class="item" href="/c/b">More</a>`;
+        })</script>"""
+    site.routes = {
+        "/robots.txt": Answer(headers={"Set-Cookie": "sid=h1dd3n; HttpOnly", "set-cookie": "mine=site"}),
+        "/a": Answer(first, headers={"Set-Cookie": "old=1", "set-cookie": "zone=2"}),
+        "/api": Answer(headers={"Set-Cookie": "zone=; Max-Age=0", "set-cookie": "fresh=3"}),
+        "/c/b": "<b></b><script>document.querySelector('b').append(document.cookie)</script>",
+    }
+    more = LINKS + 'render = { wait_for = "b" }\nheaders = { Cookie = "mine=us3rs-0wn" }'
+    done = crawl(workspace, [f"{site.url}/a"], more)
+
+    def pairs(text):
+        return set(text.split("; "))
+
+    def shown(path):
+        return [pairs(text) for text in Page(site.url, 200, [], done.body(path)).css("b")[0].text().split(" | ")]
+
+    sent = {visit.path: pairs(visit.headers["Cookie"]) for visit in site.visits}
+    market, unseen = 'market="se,SEK"', {"mine=us3rs-0wn", "sid=h1dd3n"}
+    assert shown("/a") == [{"old=1", "zone=2"}, {market, "mine=script", "fresh=3"}]
+    assert sent["/api"] == unseen | {"zone=2", market}
+    assert shown("/c/b") == [{"deep=1", market, "fresh=3", "last=1"}]
+    assert sent["/c/b"] == unseen | shown("/c/b")[0]
+    assert "us3rs-0wn" not in done.everything and "h1dd3n" not in done.everything
+
+
+def test_open_shadow_roots_are_stored_as_they_are_shown(workspace, site, chromium):
+    site.routes["/plain"] = "<!DOCTYPE html><noscript><i>On</i></noscript><p class=price><u>1</u></p>"
+    site.routes[
+        "/a"
+    ] = """<!DOCTYPE html><x-card id=card><u slot=amount>5</u>Loading<meta itemprop=sku content=A></x-card>
+        <script>
+        const root = card.attachShadow({mode: "open"});
+        root.innerHTML = `<style>b {}</style><x-price><slot name=amount>0</slot></x-price> <slot name=unit>each</slot>`;
+        root.querySelector("x-price").attachShadow({mode: "open"}).innerHTML = "<b class=price>$<slot></slot>.99</b>";
+        </script>"""
+    done = crawl(workspace, [f"{site.url}/a", f"{site.url}/plain"], 'render = { wait_for = ".price u" }')
+    page = Page(site.url, 200, [], done.body("/a"))
+    assert folded_text(page.css("x-card")[0], mark_raised=False) == "$5.99 each"
+    assert page.css("x-card x-price .price u") and page.css("x-card meta") and page.text.startswith("<!DOCTYPE html>")
+    head, body = "<noscript><i>On</i></noscript>", '<p class="price"><u>1</u></p>'
+    assert done.body("/plain").decode() == f"<!DOCTYPE html><html><head>{head}</head><body>{body}</body></html>"
+
+
+@pytest.mark.parametrize("render", ["", 'render = { wait_for = "a" }'])
+def test_links_are_asked_for_as_chromium_resolves_them(workspace, site, chromium, render):
+    hrefs = ["x", "a//b", "../up", "../../../../top", "./", "y?", "?", "?p=2#f", "/r//s/..//t", "%2e%2E/z", "b\\c"]
+    hrefs += [
+        "http:rel",
+        " s p\n",
+        ";v=1",
+        "é?q=é",
+        "?q=чай",
+        "?q=%D1%87&r=ч",
+        "?q=☃😀",
+        "?q=€",
+        "?q=日本ソ表①",
+        "?q=한",
+    ]
+    charsets = ["utf-8", "utf-16", "windows-1251", "iso-8859-1", "shift_jis", "euc-kr", "gb18030"]
+    if render:
+        hrefs, charsets = ["?q=чай"], ["windows-1251"]
+    tell = """<script>const told = new XMLHttpRequest(); told.open("POST", "/told", false);
+        told.send([...document.links].map(link => link.href.split("#")[0]).join(" "))</script>"""
+    for name in charsets:
+        body = (links(*hrefs) + tell).encode(name, "xmlcharrefreplace")
+        site.routes[f"/{name}//c/1?was"] = Answer(body, headers={"Content-Type": f"text/html; charset={name}"})
+    starts = [site.url + path for path in site.routes]
+    crawl(workspace, starts, LINKS + render)
+    ours = {site.url + path for path in site.paths if path not in ("/robots.txt", "/told")} - set(starts)
+    if not render:
+        crawl(workspace, starts, 'render = { wait_for = "script" }')
+    told = " ".join(visit.body.decode() for visit in site.visits if visit.path == "/told")
+    # Chromium leaves these bytes of Shift JIS bare. A site reads them alike either way.
+    assert ours == set(told.replace("{", "%7B").replace("\\", "%5C").split())
 
 
 def test_a_mistaken_wait_for_is_named(workspace, site):

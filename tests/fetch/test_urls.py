@@ -2,7 +2,10 @@ import random
 
 import pytest
 
-from scrapeledger.fetch.urls import normalise, origin_of
+from scrapeledger.fetch.urls import normalise, origin_of, resolve
+
+from support.crawling import crawl, redirect
+from support.site import Answer
 
 
 @pytest.mark.parametrize(
@@ -24,6 +27,37 @@ def test_one_spelling(written, sent):
 )
 def test_what_is_no_url(text):
     assert normalise(text) is None
+
+
+@pytest.mark.parametrize(
+    ("link", "url"),
+    [
+        ("", "https://a.example/b//c?d"),
+        ("?", "https://a.example/b//c?"),
+        ("../e", "https://a.example/b/e"),
+        ("https:e", "https://a.example/b//e"),
+        ("http:b.example", "http://b.example/"),
+        ("/\\/b.example?e", "https://b.example/?e"),
+        ("mailto:ann@a.example", None),
+        ("//[", None),
+    ],
+)
+def test_where_a_link_leads(link, url):
+    assert resolve("https://a.example/b//c?d", link) == url
+
+
+def test_empty_segments_and_a_bare_question_mark_are_sent(workspace, site):
+    site.routes = {"/a//b?": redirect("c//d?"), "/map.xml": f"<urlset><url><loc>{site.url}/e//f?</loc></url></urlset>"}
+    crawl(workspace, [f"{site.url}/a//b?"], f'sitemaps = ["{site.url}/map.xml"]\nstrip_params = ["ref"]')
+    assert set(site.paths) == {"/robots.txt", "/map.xml", "/a//b?", "/a//c//d?", "/e//f?"}
+
+
+@pytest.mark.parametrize("label", ["application/json", "text/html"])
+def test_a_query_from_json_is_utf8(workspace, site, label):
+    headers = {"Content-Type": f"{label}; charset=windows-1251"}
+    site.routes["/api"] = Answer('["/p?q=ч"]'.encode("cp1251"), headers=headers)
+    crawl(workspace, [f"{site.url}/api"], 'links = { json = "@" }')
+    assert site.paths[-1] == "/p?q=%D1%87"
 
 
 def test_what_counts_as_one_host():

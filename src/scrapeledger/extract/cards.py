@@ -2,13 +2,13 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import urljoin
 
 from msgspec.structs import replace
 
 from scrapeledger.config.source import Rule, Source
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.extract.rule_rows import ItemFinder
+from scrapeledger.page.links import join_link
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, base_url, keyed
 
@@ -35,7 +35,8 @@ class CardReader:
             places = self._items.find(page)
             if places and self._rules:
                 base = page.url if self._rules[0][0].rule.json else base_url(page)
-                links = {key: urljoin(base, link) for key, link in filter(None, map(self._keyed_link, places))}
+                written = filter(None, map(self._keyed_link, places))
+                links = {key: join_link(base, link, page.query_encoding) for key, link in written}
         return bool(places), links
 
     def _keyed_link(self, place: Place) -> tuple[str, str] | None:

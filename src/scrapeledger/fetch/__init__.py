@@ -19,6 +19,7 @@ plan         The [fetch] table, checked.
 credentials  Finding the secrets in that table, and naming their placeholders.
 secrets      Which values are secret, and keeping them out of what is stored.
 addresses    Which hosts are private, and keeping a name from turning private in mid-run.
+cookies      The cookies of one crawl.
 robots       Reading robots.txt.
 sitemaps     Reading a sitemap.
 url_list     Reading a `urls_file`.

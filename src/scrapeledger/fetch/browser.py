@@ -10,16 +10,19 @@ import re
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from playwright.async_api import Browser, Playwright, Route, async_playwright
+from multidict import CIMultiDict
+from playwright.async_api import Browser, BrowserContext, Playwright, Route, async_playwright
 from playwright.async_api import Error as BrowserError
 from playwright.async_api import Page as Tab
+from playwright.async_api import TimeoutError as BrowserTimeoutError
 
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
+from scrapeledger.fetch.cookies import Cookie, CookieJar, CookieKey, names_in
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.urls import normalise, origin_of, with_login_of
+from scrapeledger.fetch.urls import UrlOrigin, normalise, origin_of, with_login_of
 from scrapeledger.fetch.visitor import FORBIDDEN, Trip, Visitor
 
 _FLAGS = [
@@ -44,6 +47,31 @@ _WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "set
 _MOST_TABS = 4
 _MOST_REQUESTS = 500
 _MOST_CACHED_BYTES = 64_000_000
+_LOOK_AGAIN_MS = 500
+
+# A copy of the document as it is shown, or null if it has no open shadow root. A host holds its shadow root's content,
+# and a slot what is assigned to it. The copy's own document runs no scripts and loads nothing.
+_FLATTENED = """(() => {
+  if (!Array.prototype.some.call(document.querySelectorAll("*"), element => element.shadowRoot)) return null;
+  const inert = document.implementation.createHTMLDocument();
+  const isData = element => !element.assignedSlot && element.matches("script, meta, link, template");
+  const shownIn = node => {
+    if (node.shadowRoot) return [...node.shadowRoot.childNodes, ...[...node.children].filter(isData)];
+    const assigned = node instanceof HTMLSlotElement ? node.assignedNodes() : [];
+    return assigned.length ? assigned : node.childNodes;
+  };
+  const copyOf = node => {
+    const copy = inert.importNode(node, node instanceof HTMLTemplateElement);
+    for (const child of shownIn(node)) copy.appendChild(copyOf(child));
+    return copy;
+  };
+  return copyOf(document.documentElement);
+})()"""
+_FLATTENED_HTML = f"""() => {{
+  const root = {_FLATTENED};
+  return root && (document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "") + root.outerHTML;
+}}"""
+_FLATTENED_HAS = f"selector => Boolean(({_FLATTENED} ?? document).querySelector(selector))"
 
 
 class _Resource(NamedTuple):
@@ -94,7 +122,10 @@ class Renderer:
         context = await self._browser.new_context(
             user_agent=self.plan.user_agent, service_workers="block", accept_downloads=False
         )
-        rendering = _Rendering(self, exchange)
+        origin = origin_of(exchange.url)
+        configured = self.plan.secrets.reveal(CIMultiDict(self.plan.headers).get("Cookie", ""), origin.url)
+        cookies = _SharedCookies(self.visitor.cookies, context, origin, names_in(configured))
+        rendering = _Rendering(self, exchange, cookies)
         try:
             context.set_default_timeout(0)
             await context.route("**/*", rendering.serve)
@@ -144,15 +175,87 @@ async def _launch(playwright: Playwright, path: str, *, sandbox: bool) -> Browse
         raise Error(f"{path} did not start: {error.message.splitlines()[0]}") from None
 
 
+class _SharedCookies:
+    """Keeps the crawl's cookies and one tab's alike.
+
+    The user's own `Cookie` header is kept from scripts, which may be anyone's. So are the cookies that it overrides.
+    """
+
+    def __init__(self, jar: CookieJar, context: BrowserContext, origin: UrlOrigin, overridden: set[str]) -> None:
+        self._jar = jar
+        self._context = context
+        self._origin = origin
+        self._overridden = overridden
+        # Each side is compared with its own last state, since the browser rounds some cookies and refuses others.
+        self._last_in_jar: dict[CookieKey, Cookie] = {}
+        self._last_in_tab: dict[CookieKey, Cookie] = {}
+        self._turn = asyncio.Lock()
+
+    async def share(self) -> None:
+        """Give each side what the other has set or deleted since the last time."""
+        async with self._turn:
+            in_tab = await self._in_tab()
+            for_tab = {cookie.key: cookie for cookie in _changes(self._last_in_jar, self._in_jar())}
+            for cookie in _changes(self._last_in_tab, in_tab):
+                if cookie.key not in for_tab:
+                    self._jar.keep(self._origin, cookie)
+            self._last_in_jar, self._last_in_tab = self._in_jar(), in_tab
+            if not for_tab:
+                return
+            await asyncio.gather(*map(self._give, for_tab.values()))
+            taken = await self._in_tab()
+            for key in for_tab:
+                in_tab.pop(key, None)
+                if key in taken:
+                    in_tab[key] = taken[key]
+
+    def _in_jar(self) -> dict[CookieKey, Cookie]:
+        return {each.key: each for each in self._jar.for_browser(self._origin) if each.name not in self._overridden}
+
+    async def _in_tab(self) -> dict[CookieKey, Cookie]:
+        cookies = {}
+        for held in await self._context.cookies():
+            expires = None if held["expires"] < 0 else held["expires"]
+            cookie = Cookie(
+                held["name"], held["value"], held["domain"], held["path"], expires, held["secure"], held["httpOnly"]
+            )
+            cookies[cookie.key] = cookie
+        return cookies
+
+    async def _give(self, cookie: Cookie) -> None:
+        fields: Any = {"name": cookie.name, "value": cookie.value, "domain": cookie.domain, "path": cookie.path}
+        fields |= {"expires": cookie.expires or -1, "secure": cookie.secure, "httpOnly": cookie.http_only}
+        with suppress(BrowserError):  # It refuses those that it would refuse from the site.
+            await self._context.add_cookies([fields])
+
+
+def _changes(before: dict[CookieKey, Cookie], after: dict[CookieKey, Cookie]) -> list[Cookie]:
+    """The cookies that, when set, turn the one state into the other."""
+    deleted = [cookie.expired() for key, cookie in before.items() if key not in after]
+    return deleted + [cookie for key, cookie in after.items() if before.get(key) != cookie]
+
+
+async def _wait_for(tab: Tab, selector: str) -> None:
+    """Playwright looks into shadow roots, but does not find what a slot shows under that slot, as a rule will."""
+    while True:
+        with suppress(BrowserTimeoutError):
+            await tab.wait_for_selector(f"css={selector}", state="attached", timeout=_LOOK_AGAIN_MS)
+            return
+        with suppress(BrowserError):  # The page may be on its way to another.
+            if await tab.evaluate(_FLATTENED_HAS, selector):
+                return
+
+
 class _Rendering:
     """One page in one tab."""
 
-    def __init__(self, renderer: Renderer, exchange: LiveExchange) -> None:
+    def __init__(self, renderer: Renderer, exchange: LiveExchange, cookies: _SharedCookies) -> None:
         self.problem: str | None = None
         """Why the document may lack something, which must not be taken for a change."""
         self._renderer = renderer
         self._plan = renderer.plan
         self._answer = exchange
+        self._cookies = cookies
         self._requests = 0
         self._lost: str | None = None
         """A needed request that failed. It is a problem only where no `wait_for` shows that the content came."""
@@ -163,15 +266,18 @@ class _Rendering:
         """The document, once it is ready. Raises TimeoutError."""
         async with self._deadline:
             self._allow(self._plan.settings.timeout)
+            await self._cookies.share()
             await tab.goto(self._answer.url, wait_until="domcontentloaded")
             if self._renderer.wait_for:
-                await tab.wait_for_selector(f"css={self._renderer.wait_for}", state="attached")
+                await _wait_for(tab, self._renderer.wait_for)
             else:
                 await tab.wait_for_load_state("networkidle")
                 self.problem = self.problem or self._lost
             if not normalise(tab.url):
                 self.problem = "it went on to a page that could not be loaded"
-            return (await tab.content()).encode(errors="replace")
+            document: str = await tab.evaluate(_FLATTENED_HTML) or await tab.content()
+            await self._cookies.share()
+            return document.encode(errors="replace")
 
     def cancel(self) -> None:
         self._requests = _MOST_REQUESTS
@@ -204,7 +310,9 @@ class _Rendering:
         headers = {name: value for name, value in request.headers.items() if name not in _OUR_HEADERS}
         body = request.post_data_buffer
         hop = Hop(url, request.method, body.decode(errors="replace") if body else None, headers)
+        await self._cookies.share()
         resource = await self._fetch(hop, request.resource_type)
+        await self._cookies.share()
         if resource and resource.status == 200 and request.resource_type in _CACHED:
             self._renderer.remember(key, resource)
         return resource

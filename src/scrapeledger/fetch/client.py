@@ -4,8 +4,7 @@ import asyncio
 import io
 import ssl
 import tempfile
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,7 +14,6 @@ from urllib.parse import quote_from_bytes
 
 import aiohttp
 import aiohttp_socks
-from aiohttp import CookieJar
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
@@ -23,6 +21,7 @@ from yarl import URL
 from scrapeledger.archive.bodies import check_ending, decode_body, has_marked_end
 from scrapeledger.archive.model import BrokenError, Exchange, TooLargeError
 from scrapeledger.fetch.addresses import AddressGuard
+from scrapeledger.fetch.cookies import CookieJar, names_in
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.secrets import Echoes, is_secret_field
 from scrapeledger.fetch.urls import UrlOrigin, origin_of, split_login_tag
@@ -101,10 +100,13 @@ class LiveExchange(Exchange):
     def page(self) -> Page:
         """The response as rules see it. There must be one."""
         assert self.status is not None
-        if self.rendered is not None:
-            return Page(self.url, self.status, [("Content-Type", "text/html; charset=utf-8")], self.rendered)
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers]
-        return Page(self.url, self.status, headers, self.read_body())
+        response = Page(self.url, self.status, headers, self.read_body())
+        if self.rendered is None:
+            return response
+        document = Page(self.url, self.status, [("Content-Type", "text/html; charset=utf-8")], self.rendered)
+        document.query_encoding = response.query_encoding
+        return document
 
 
 class Client:
@@ -115,14 +117,14 @@ class Client:
         self._secrets = plan.secrets
         self._session = session
         self._clock = clock
-        self._cookies = _Cookies()
+        self.cookies = CookieJar()
         self._usual_headers = {"User-Agent": plan.user_agent, "Accept": "*/*", "Accept-Encoding": "gzip"}
 
     async def send(self, hop: Hop, limit: SizeLimit) -> LiveExchange:
         """Make one request. Whatever goes wrong on the network is the exchange's `failure`, and is not raised."""
         most_bytes = limit.megabytes * 1_000_000
         origin = origin_of(hop.url)
-        url = URL(self._secrets.reveal_in_url(split_login_tag(hop.url)[0], origin.url), encoded=True)
+        url = _as_sent(self._secrets.reveal_in_url(split_login_tag(hop.url)[0], origin.url))
         stored, sent = self._headers(hop, origin, url)
         exchange = LiveExchange(url=hop.url, started_at=self._clock(), request_head=_request_head(hop, origin, stored))
         data = None
@@ -176,16 +178,19 @@ class Client:
         stored.update(hop.headers)
         sent = CIMultiDict((name, self._secrets.reveal(value, origin.url)) for name, value in stored.items())
         stored.update({name: _HIDDEN for name, value in hop.headers.items() if is_secret_field(name, value)})
-        if cookies := self._cookies.for_request(origin, url):
-            configured = {pair.partition("=")[0].strip() for pair in sent.get("Cookie", "").split(";")}
-            names = [name for name in cookies if name not in configured]
-            stored["Cookie"] = "; ".join([*stored.getall("Cookie", []), *(f"{name}={_HIDDEN}" for name in names)])
-            sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(f"{name}={cookies[name]}" for name in names)])
+        configured = names_in(sent.get("Cookie", ""))
+        cookies = [each for each in self.cookies.for_request(origin, _path_of(url)) if each.name not in configured]
+        if cookies:
+            # A script may copy a cookie into a header of any name.
+            copied = [name for name, value in hop.headers.items() if any(each.shows_in(value) for each in cookies)]
+            stored.update(dict.fromkeys(copied, _HIDDEN))
+            stored["Cookie"] = "; ".join([*stored.getall("Cookie", []), *(each.pair(_HIDDEN) for each in cookies)])
+            sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(each.pair() for each in cookies)])
         return stored, sent
 
     def _read_head(self, response: aiohttp.ClientResponse, exchange: LiveExchange, origin: UrlOrigin) -> None:
         if set_cookies := response.headers.getall("Set-Cookie", None):
-            self._cookies.keep(origin, response.url, set_cookies)
+            self.cookies.receive(origin, _path_of(response.url), set_cookies)
         exchange.status = response.status
         exchange.reason = self._secrets.hide(response.reason or "", exchange.url)
         exchange.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
@@ -254,23 +259,16 @@ def _request_head(hop: Hop, origin: UrlOrigin, headers: CIMultiDict[str]) -> byt
     return "\r\n".join([*lines, "", ""]).encode()
 
 
-class _Cookies:
-    """Stricter than a browser: a cookie stays on its port, and one set over https is never sent over http."""
+def _as_sent(url: str) -> URL:
+    """yarl drops a `?` with nothing after it, unless it takes it for a part of the path."""
+    parsed = URL(url, encoded=True)
+    if url.endswith("?") and not parsed.raw_query_string:
+        return parsed.with_path(f"{parsed.raw_path}?", encoded=True)
+    return parsed
 
-    def __init__(self) -> None:
-        self._jars: defaultdict[tuple[bool, int | None], CookieJar] = defaultdict(
-            lambda: CookieJar(unsafe=True, quote_cookie=False)
-        )
 
-    def for_request(self, origin: UrlOrigin, url: URL) -> dict[str, str]:
-        jar = self._jars.get((origin.secure, origin.port))
-        if jar is None:
-            return {}
-        return {name: cookie.coded_value for name, cookie in jar.filter_cookies(url).items()}
-
-    def keep(self, origin: UrlOrigin, url: URL, headers: Sequence[str]) -> None:
-        for secure in {origin.secure, True}:
-            self._jars[secure, origin.port].update_cookies_from_headers(headers, url)
+def _path_of(url: URL) -> str:
+    return url.raw_path.removesuffix("?")
 
 
 def _without_value(set_cookie: bytes) -> bytes:

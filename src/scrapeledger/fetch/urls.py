@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import quote, unquote_plus, urljoin
+from urllib.parse import quote, unquote_plus
 
 from yarl import URL
+
+from scrapeledger.page.links import join_link, without_dots
 
 PLACEHOLDER = re.compile(r"\$\{([\w.-]+)\}", re.ASCII)
 """What stands for a secret in all that is stored."""
@@ -43,15 +45,12 @@ def normalise(text: str) -> str | None:
     if not origin:
         return None
     path = _escaped(path.replace("\\", "/")) or "/"
-    return origin.url + _without_dots(path) + _escaped(query)
+    return origin.url + without_dots(path) + _escaped(query)
 
 
 def resolve(base: str, link: str) -> str | None:
     """The URL that a link on the page at `base` leads to, as `normalise` gives it."""
-    try:
-        return normalise(urljoin(base, link.strip()))
-    except ValueError:
-        return None
+    return normalise(join_link(base, link))
 
 
 def origin_of(url: str) -> UrlOrigin:
@@ -109,9 +108,9 @@ class CrawlScope:
 
     def stripped(self, url: str) -> str:
         """The URL without the parameters in `strip_params`."""
-        if not self._stripped or "?" not in url:
-            return url
         address, _, query = url.partition("?")
+        if not self._stripped or not query:
+            return url
         kept = "&".join(pair for pair in query.split("&") if not self._stripped.fullmatch(_param_name(pair)))
         return f"{address}?{kept}" if kept else address
 
@@ -161,21 +160,6 @@ def _escaped(part: str) -> str:
     if not _PLAIN.fullmatch(part):
         part = quote(part.encode(errors="surrogatepass"), safe="!$%&'()*+,/:;=?@[]")
     return _QUOTED_PLACEHOLDER.sub(r"${\1}", part) if "%7B" in part else part
-
-
-def _without_dots(path: str) -> str:
-    if "/." not in path and "/%2" not in path:
-        return path
-    kept: list[str] = []
-    for segment in path.split("/")[1:]:
-        dots = segment.lower().replace("%2e", ".")
-        if dots == "..":
-            del kept[-1:]
-        elif dots != ".":
-            kept.append(segment)
-    if dots in (".", ".."):
-        kept.append("")
-    return "/" + "/".join(kept)
 
 
 def _param_name(pair: str) -> str:

@@ -52,6 +52,7 @@ class Visitor:
     def __init__(self, plan: CrawlPlan, client: Client, guard: AddressGuard, on_the_way: OnTheWay) -> None:
         self._plan = plan
         self._client = client
+        self.cookies = client.cookies
         self._guard = guard
         self._on_the_way = on_the_way
         self._body_limit = SizeLimit("limits.body_mb", plan.limits.body_mb)

@@ -89,6 +89,15 @@ class Page:
             return self._as_html[1]
         return self._as_plain_text
 
+    @cached_property
+    def query_encoding(self) -> str:
+        """What a browser writes the queries of this page's links in: a document's own encoding, else UTF-8."""
+        is_html = "html" in self._content_type.lower() and not self.text.lstrip().startswith(("{", "["))
+        if not is_html and not is_markup(self._content):
+            return "utf-8"
+        encoding = self._as_html[0]
+        return "utf-8" if encoding.startswith("utf") else encoding
+
     def json(self) -> Any:
         """The body as JSON, with `Decimal` for fractions, or the rows of a CSV feed. Raises ValueError."""
         if isinstance(self._data, ValueError):

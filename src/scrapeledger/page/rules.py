@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborNode
 
@@ -12,6 +11,7 @@ from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
 from scrapeledger.page.json_query import compile_list_query, compile_query, embedded_json
+from scrapeledger.page.links import join_link
 from scrapeledger.page.markup import Node, Selector
 from scrapeledger.page.numbers import LOWERED, StructuredText
 from scrapeledger.page.page import Page
@@ -235,9 +235,7 @@ def _resolved(page: Page, matcher: Matcher) -> Iterator[str]:
             continue
         text = str(link).strip()
         if text:
-            # One malformed address, such as "http://[", costs only itself.
-            with suppress(ValueError):
-                yield urljoin(base, text)
+            yield join_link(base, text, "utf-8" if matcher.rule.header else page.query_encoding)
 
 
 def _written_links(place: Place, matcher: Matcher) -> Iterator[object]:
@@ -257,6 +255,7 @@ def _address(node: Node) -> str | None:
 def base_url(page: Page) -> str:
     """What the links in a page's markup are relative to."""
     if isinstance(page.root, LexborNode) and (base := page.root.css_first("base[href]")) is not None:
-        with suppress(ValueError):
-            return urljoin(page.url, (base.attributes["href"] or "").strip())
+        url = join_link(page.url, base.attributes["href"] or "", page.query_encoding)
+        if url.startswith(("http://", "https://")):
+            return url
     return page.url

@@ -1,0 +1,75 @@
+"""Where a link leads, by the WHATWG URL rules. `urljoin` loses empty path segments and a bare `?`, and sites tell."""
+
+import codecs
+import re
+from urllib.parse import quote_from_bytes
+
+_BLANKS = "".join(map(chr, range(0x21)))
+_LINE_BREAKS = re.compile(r"[\t\r\n]")
+_PARTS = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*):)?([^?#]*)(\?[^#]*)?(#.*)?", re.DOTALL)
+_KEPT_IN_QUERY = bytes(range(0x21, 0x7F)).replace(b"#", b"")
+_AS_REFERENCES = "scrapeledger.references"
+
+
+def join_link(base: str, link: str, encoding: str = "utf-8") -> str:
+    """The absolute URL of a link on the page at `base`. A query is escaped here if `encoding` is not UTF-8.
+
+    The host is not checked, and a link with a scheme such as `mailto:` stays as it is.
+    """
+    link = _LINE_BREAKS.sub("", link.strip().strip(_BLANKS))
+    scheme, address, query, fragment = _parts(link)
+    if scheme not in ("", "http", "https"):
+        return link
+    if encoding != "utf-8" and not query.isascii():
+        query = quote_from_bytes(query.encode(encoding, _AS_REFERENCES), safe=_KEPT_IN_QUERY)
+    base_scheme, base_address, base_query, _ = _parts(base)
+    if address.startswith("//") or scheme not in ("", base_scheme):
+        host, path = _host_and_path(address)
+    else:
+        host, path = _host_and_path(base_address)
+        if address.startswith("/"):
+            path = address
+        elif address:
+            path = path[: path.rfind("/") + 1] + address
+        else:
+            query = query or base_query
+    return f"{scheme or base_scheme}://{host}{without_dots(path)}{query}{fragment}"
+
+
+def without_dots(path: str) -> str:
+    """An absolute path with its `.` and `..` segments resolved."""
+    if "/." not in path and "/%2" not in path:
+        return path
+    kept: list[str] = []
+    for segment in path.split("/")[1:]:
+        dots = segment.lower().replace("%2e", ".")
+        if dots == "..":
+            del kept[-1:]
+        elif dots != ".":
+            kept.append(segment)
+    if dots in (".", ".."):
+        kept.append("")
+    return "/" + "/".join(kept)
+
+
+def _parts(url: str) -> tuple[str, str, str, str]:
+    """The scheme, the host with the path, and the query and fragment with their marks."""
+    match = _PARTS.fullmatch(url)
+    assert match is not None
+    scheme, address, query, fragment = match.groups("")
+    return scheme.lower(), address.replace("\\", "/"), query, fragment
+
+
+def _host_and_path(address: str) -> tuple[str, str]:
+    host, _, path = address.lstrip("/").partition("/")
+    return host, f"/{path}"
+
+
+def _as_references(error: UnicodeError) -> tuple[str, int]:
+    """Characters that the encoding lacks go as escaped character references, `&#9731;` for a snowman."""
+    assert isinstance(error, UnicodeEncodeError)
+    missing = error.object[error.start : error.end]
+    return "".join(f"%26%23{ord(character)}%3B" for character in missing), error.end
+
+
+codecs.register_error(_AS_REFERENCES, _as_references)
