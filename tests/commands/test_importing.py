@@ -276,3 +276,16 @@ def test_a_cut_row_fails_and_a_note_does_not(workspace, last, complete):
     content = "source_id,price_cents,in_stock\nA,1000,yes\n" + last
     info = read_batch(take(workspace, content, name="2024-01-01.csv", source=SOURCE, time_from_name="%Y-%m-%d")).info
     assert (info.counts.items, info.run.complete) == (1, complete)
+
+
+@pytest.mark.parametrize(("zone", "hour"), [(None, 11), ("UTC", 12)])
+def test_only_times_with_no_zone_are_in_the_sources(workspace, zone, hour):
+    noon = pa.array([DAY.replace(hour=12)], pa.timestamp("ns", zone))
+    content = parquet(pa.table({"source_id": ["A"], "title": ["Pan"], "seen": noon}))
+    batch = take(workspace, content, name="old.parquet", source='[extract]\ntimezone = "Europe/Berlin"')
+    assert rows_of(batch, "fetched_at") == [(DAY.replace(hour=hour),)]
+
+
+def test_an_hour_that_comes_twice_refuses_the_file(workspace):
+    with pytest.raises(Error, match=r"line 2: .* twice"):
+        take(workspace, "source_id,title,seen\nA,Pan,2024-10-27 02:30\n", source='[extract]\ntimezone = "Europe/Paris"')

@@ -10,7 +10,7 @@ KEY = '[extract.fields]\nsource_id = { css = "b" }\n'
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (KEY + 'text = { css = "b::text" }', "extract.fields.text.css: 'b::text' is not a CSS selector"),
+        (KEY + 'text = { css = "b::txt" }', "extract.fields.text.css: 'b::txt' is not a CSS selector"),
         (KEY + 'text = [{ css = "b" }, { css = "li:frist-child" }]', "extract.fields.text[1].css"),
         (KEY + 'text = { json = "@type" }', "extract.fields.text.json: '@type' is not JMESPath"),
         (KEY + 'text = { json = "lenght(a)" }', "Did you mean 'length'?"),

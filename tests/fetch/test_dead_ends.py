@@ -57,5 +57,5 @@ def test_in_doubt_the_run_is_partial_until_empty_matches(workspace, site, name, 
 
 
 def test_a_mistake_in_items_costs_no_page(workspace, site):
-    crawl(workspace, chain(site, card, length=120), FOLLOW + '[extract]\nitems = { css = "p::text" }')
+    crawl(workspace, chain(site, card, length=120), FOLLOW + '[extract]\nitems = { css = "p::txt" }')
     assert site.paths[-1] == "/120"

@@ -34,6 +34,9 @@ def test_every_match_of_every_rule_is_a_link(workspace):
     ("rule", "body"),
     [
         ('{ css = "a, .x" }', '<base href="/p/"><a class="x" href="A">'),
+        ('{ xpath = "//a" }', '<base href="/p/"><a href="A">B</a>'),
+        ('{ xpath = "//a/@href" }', '<base href="/p/"><a href="A">'),
+        ('{ css = "a::attr(href)" }', '<base href="/p/"><a href="A">'),
         ('{ json = "rows[].url" }', '{"rows": [{"url": "/p/A"}, {"url": null}]}'),
         ('{ css = "item link" }', "<rss><item><link> /p/A </link></item></rss>"),
         ('{ css = "atom:link" }', '<rss xmlns:atom="a"><atom:link href="/p/A"/><link>/no</link></rss>'),

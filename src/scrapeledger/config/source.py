@@ -2,8 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
+from zoneinfo import available_timezones
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -25,6 +28,7 @@ class Rule(Struct, frozen=True, omit_defaults=True):
 
     name: str | None = None
     css: str | None = None
+    xpath: str | None = None
     attr: str | None = None
     json: str | None = None
     after: str | None = None
@@ -40,6 +44,11 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     format: str | None = None
     all: bool = False
     each: "Rule | None" = None
+
+    @property
+    def selector(self) -> str | None:
+        """Its `css` or its `xpath`, for a rule that searches markup."""
+        return self.css or self.xpath
 
 
 Rules = tuple[Rule, ...]
@@ -101,6 +110,7 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
     items: Rules = ()
     total: Rules = ()
     locale: str | None = None
+    timezone: str | None = None
     required: tuple[str, ...] = ()
     expect: dict[str, Any] = {}
     gone: Rules = ()
@@ -232,6 +242,8 @@ def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> Extr
     if settings.fields and "source_id" not in settings.fields and not (settings.reader or could_be_read):
         raise mistake(path, "extract.fields", "add a rule for source_id, the item's key")
     _check_pattern(path, "extract.match", settings.match)
+    if settings.timezone is not None:
+        _check_timezone(path, settings.timezone)
     return settings
 
 
@@ -257,17 +269,42 @@ def _rule(path: Path, key: str, table: object) -> Rule:
     if "each" in table:
         _rule(path, f"{key}.each", table["each"])
     rule = convert(table, Rule, path, key)
-    origins = [bool(rule.css or rule.json), bool(rule.header), bool(rule.product), rule.url, rule.value is not None]
+    if rule.css and rule.xpath:
+        raise mistake(path, key, "a rule has either `css` or `xpath`. For a fallback, write a list of two rules")
+    origins = [
+        bool(rule.selector or rule.json),
+        bool(rule.header),
+        bool(rule.product),
+        rule.url,
+        rule.value is not None,
+    ]
     if sum(origins) != 1:
-        raise mistake(path, key, "a rule reads from exactly one of css, json (or both), header, product, url and value")
-    if rule.attr and not rule.css:
-        raise mistake(path, f"{key}.attr", "needs `css`, to say whose attribute it is")
+        places = "css or xpath, json (or both), header, product, url and value"
+        raise mistake(path, key, f"a rule reads from exactly one of {places}")
+    if rule.attr and not rule.selector:
+        raise mistake(path, f"{key}.attr", "needs `css` or `xpath`, to say whose attribute it is")
     if rule.after and not rule.json:
         raise mistake(path, f"{key}.after", "needs `json`, to say what to read from the value that starts there")
     if rule.each and ".items" not in key:
         raise mistake(path, f"{key}.each", "only `items` nests. Remove it")
     _check_pattern(path, f"{key}.regex", rule.regex)
     return rule
+
+
+def _check_timezone(path: Path, name: str) -> None:
+    known = _zone_names()
+    if name not in known:
+        city = name.rpartition("/")[2].replace(" ", "_").casefold()
+        same_city = [zone for zone in known if zone.rpartition("/")[2].casefold() == city]
+        close = same_city or get_close_matches(name, known, cutoff=0.75)
+        advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "Name one such as 'Europe/Berlin'."
+        raise mistake(path, "extract.timezone", f"{name!r} is not an IANA time zone. {advice}")
+
+
+@cache
+def _zone_names() -> list[str]:
+    # Some systems list their own setting, under which the rows would depend on the machine.
+    return sorted(available_timezones() - {"localtime"})
 
 
 def _check_pattern(path: Path, key: str, pattern: str | None) -> None:

@@ -13,6 +13,7 @@ from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, base_url, keyed
 
 _NAMES_A_LINK = re.compile(r"(url|link|href)\W*$", re.IGNORECASE)
+_TAKES_AN_ATTRIBUTE = re.compile(r"""(?:@|::attr\(["']?)([\w:-]+)["')\s]*(?:\[1\])?$""")
 
 
 class CardReader:
@@ -46,5 +47,11 @@ class CardReader:
         return None
 
 
+def _attribute_in(selector: str | None) -> str:
+    """The attribute that a selector ends by taking, if any."""
+    found = _TAKES_AN_ATTRIBUTE.search(selector or "")
+    return found[1] if found else ""
+
+
 def _reads_a_link(rule: Rule) -> bool:
-    return rule.scope == "item" and bool(_NAMES_A_LINK.search(rule.json or rule.attr or ""))
+    return rule.scope == "item" and bool(_NAMES_A_LINK.search(rule.json or rule.attr or _attribute_in(rule.selector)))

@@ -3,14 +3,14 @@
 import re
 import unicodedata
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime
 from decimal import Context, Decimal
 from functools import lru_cache
 from typing import Any
 
 from scrapeledger.config.schema import CURRENCY, DECIMAL_DIGITS, DECIMAL_PLACES, FieldType, Schema
 from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
-from scrapeledger.formats.dates import from_epoch, in_utc, read_time
+from scrapeledger.formats.dates import from_epoch, in_utc, read_time, start_of_day
 from scrapeledger.formats.json import write_json
 from scrapeledger.formats.money import currency_code, minor_digits, to_minor_units
 from scrapeledger.page.numbers import StructuredText, read_machine_number, read_number, read_price
@@ -42,6 +42,7 @@ class Notation:
     """Numbers in text are written for machines, and not for the locale's readers."""
     scale: Decimal | None = None
     format: str | None = None
+    timezone: str | None = None
 
     def converter(self, name: str, kind: FieldType) -> Converter:
         """The reader for one field."""
@@ -95,12 +96,12 @@ class Notation:
 
     def timestamp(self, value: Any, currency: str | None) -> datetime:
         if isinstance(value, datetime):
-            return in_utc(value)
+            return in_utc(value, self.timezone)
         if isinstance(value, date):
-            return in_utc(datetime.combine(value, time.min))
+            return start_of_day(value, self.timezone)
         if self.scale or not (self.format or isinstance(value, str)):
             return from_epoch(self._number(value))
-        return read_time(self.text(value, None), self.format, self.locale)
+        return read_time(self.text(value, None), self.format, self.locale, self.timezone)
 
     def json(self, value: Any, currency: str | None) -> str:
         # An accent must not join the letter of an escape such as \n.

@@ -27,7 +27,7 @@ class PythonRows:
 
     def __init__(self, source: Source, code: PythonCode) -> None:
         self._types = field_types(source.schema)
-        notation = Notation(source.extract.locale)
+        notation = Notation(source.extract.locale, timezone=source.extract.timezone)
         self._converters = {name: notation.converter(name, kind) for name, kind in self._types.items()}
         self._code = code
         self._source = source

@@ -94,7 +94,7 @@ class _Level:
     def __init__(self, source: Source, key: str, rule: Rule) -> None:
         check_finding_rule(source, key, rule)
         self._matcher = Matcher(source, key, rule)
-        self._gives_elements = bool(rule.css) and not (rule.json or rule.attr or rule.regex)
+        self._gives_elements = bool(rule.selector) and not (rule.json or rule.attr or rule.regex)
         self._inner = _Level(source, f"{key}.each", rule.each) if rule.each else None
 
     def find(self, outer: Place) -> list[Place]:
@@ -112,17 +112,26 @@ class _Level:
             return False
 
     def own_keys(self, outer: Place) -> list[str]:
-        if self._gives_elements:
-            return [markup.folded_text(place.node, mark_raised=False) for place in self._own(outer)]
-        return [repr(place.data) for place in self._own(outer)]
+        keys = []
+        for place in self._own(outer):
+            if self._gives_elements and not isinstance(place.own_data, str):
+                keys.append(markup.folded_text(place.node, mark_raised=False))
+            else:
+                keys.append(repr(place.data))
+        return keys
 
     def _own(self, outer: Place) -> list[Place]:
         page = outer.page
         if self._gives_elements:
-            nodes = (
-                node for node in self._matcher.nodes(outer) if not (outer.parent and markup.is_same(node, outer.node))
-            )
-            return [Place(page, outer, node) for node in nodes]
+            places = []
+            for found in self._matcher.found(outer):
+                if not markup.is_element(found):
+                    text = self._matcher.value_of(found)
+                    if text:
+                        places.append(Place(page, outer, None, text))
+                elif not (outer.parent and markup.is_same(found, outer.node)):
+                    places.append(Place(page, outer, found))
+            return places
         return [Place(page, outer, None, data) for data in flattened(self._matcher.values(outer))]
 
 
@@ -156,7 +165,7 @@ class FieldReader:
             try:
                 value, raw = branch.pick(place, row)
                 if value is not None:
-                    matched |= branch.reads_content and (value is True or not branch.rule.exists)
+                    matched |= branch.shows_content(value)
                     row.fill(self._name, self._kind, branch.convert, value, branch.name, raw)
                     return matched
             except _UnusableError as error:
@@ -175,7 +184,7 @@ class _Branch:
     def __init__(self, source: Source, key: str, rule: Rule, field: str, kind: FieldType, number: int) -> None:
         _check_field_rule(source, key, rule, field, kind)
         self.rule = rule
-        self.reads_content = bool(rule.css or rule.json or rule.product)
+        self.reads_content = bool(rule.selector or rule.json or rule.product)
         self.gives_way_to: _Branch | None = None
         self.name = rule.name or str(number)
         self._kind = kind
@@ -184,7 +193,8 @@ class _Branch:
         self._by_folded_key = {text.casefold(): value for text, value in (rule.map or {}).items()}
         scale = None if rule.scale is None else Decimal(str(rule.scale))
         structured = bool(rule.product or rule.map or rule.value is not None)
-        self._convert = Notation(self._locale, structured, scale, rule.format).converter(field, kind)
+        notation = Notation(self._locale, structured, scale, rule.format, source.extract.timezone)
+        self._convert = notation.converter(field, kind)
         self.convert: Converter = self._mapped_then_converted if rule.map else self._convert
         self._plain_query = None if rule.exists or rule.all else self._matcher.plain_query
 
@@ -210,6 +220,12 @@ class _Branch:
         if type(value) is str and self.rule.value is None:
             return value, value
         return value, None
+
+    def shows_content(self, value: Any) -> bool:
+        """Whether the value shows that the page has content. Any page gives a false `exists`, or a `count()` of 0."""
+        if self.rule.exists or (self.rule.xpath and not self.rule.json):
+            return self.reads_content and bool(value)
+        return self.reads_content
 
     def _mapped_then_converted(self, value: Any, currency: str | None) -> Any:
         if self.rule.all:
@@ -310,8 +326,9 @@ def stored_constant(
     source: Source, key: str, value: object, field: str, kind: FieldType, pattern: str | None = None
 ) -> object:
     """A value from the source file, as the field would store it."""
+    notation = Notation(source.extract.locale, structured=True, format=pattern, timezone=source.extract.timezone)
     try:
-        return Notation(source.extract.locale, structured=True, format=pattern).converter(field, kind)(value, None)
+        return notation.converter(field, kind)(value, None)
     except ValueError as error:
         raise source.mistake(key, f"{value!r} does not suit the {kind} field {field}: {error}") from None
 

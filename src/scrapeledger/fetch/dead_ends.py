@@ -8,7 +8,6 @@ import msgspec
 
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.errors import UsageError
-from scrapeledger.page import markup
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, flattened
 
@@ -57,9 +56,9 @@ class DeadEnds:
         found: list[str] = []
         for matcher in self._items:
             with suppress(ValueError):
-                if matcher.rule.css and not matcher.rule.json:
-                    for node in matcher.nodes(Place(page)):
-                        found.append(markup.folded_text(node, mark_raised=False) or repr(page.url))
+                if matcher.rule.selector and not matcher.rule.json:
+                    for match in matcher.found(Place(page)):
+                        found.append(str(matcher.value_of(match) or repr(page.url)))
                 else:
                     found += map(repr, flattened(matcher.values(Place(page))))
         return found

@@ -135,9 +135,11 @@ class CrawlPlan:
 
     def _check_selector(self, key: str, css: str) -> None:
         try:
-            Selector.of(css)
+            selector = Selector.of(css)
         except ValueError as error:
             raise self.mistake(key, str(error)) from None
+        if not selector.is_standard:
+            raise self.mistake(key, "takes a browser's selector, with no ::text, ::attr() or :contains(). Remove that")
 
     def _proxy(self, written: str) -> URL:
         try:

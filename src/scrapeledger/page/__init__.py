@@ -6,6 +6,7 @@ rules       finds what a source file's rule points at, and a crawl's links
 links       where a link leads, as a browser resolves it
 markup      CSS selectors and the text of elements, alike for HTML and XML
 xml         the XML side of that, apart because lxml is slow to load
+xpath       XPath, on XML and on a mirror of the HTML tree
 json_query  JSON in scripts, and JMESPath over exact numbers
 api_errors  the error that a JSON answer declares
 block_pages block, consent and error pages, and what a failed page says

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
@@ -18,20 +20,76 @@ _BLOCK_NAMES = (
 _BLOCKS = frozenset(_BLOCK_NAMES.split())
 RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
-_PREFIXED_TAG = re.compile(r"""\[(?:"[^"]*"|'[^']*'|[^\]])*\]|(?<![^\s>+~,(])(\w+)[:|]([A-Za-z_][\w-]*+)(?!\()""")
+CONTAINS_MARK = "scrape-cli-contains-"
+"""The start of the attributes that stand in for `:contains()`, which Lexbor lacks."""
+
+_QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_LITERAL = rf"\\.|{_QUOTED}|\[(?:{_QUOTED}|[^\]])*\]"
+_PREFIXED_TAG = re.compile(rf"{_LITERAL}|(?<![^\s>+~,(])(\w+)[:|]([A-Za-z_][\w-]*+)(?!\()")
+_CONTAINS = re.compile(rf"{_LITERAL}|:contains\(\s*({_QUOTED}|[\w-]+)\s*\)")
+_ROW_OF_A_TABLE = re.compile(rf"{_LITERAL}|(?<![^\s>+~,(])(table(?:[.#][\w-]+|\[[^\]]*\])*\s*>)(?=\s*tr(?![\w-]))")
+_PUNCTUATION = re.compile(rf"{_LITERAL}|[(),]")
+_ENDING = re.compile(r"""(.*)::(?:text|attr\(\s*["']?([^\s"'()]+)["']?\s*\))""", re.S)
+_LACKS_CENTS = re.compile(r"\d(?<![.,]\d\d)[.,]?$")
+_CENTS = re.compile(r"[.,]?\d\d")
 _PSEUDO_CLASS = re.compile(r"(first|last|only)-(child|of-type)|empty|root")
 _HTML_TAG = re.compile(r"[abipsu]|h[1-6]|[ou]l|li|t[dhr]|d[dlt]|div|span|img|input|button|option|table|section|article")
 
 
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """Text that a selector gives in place of an element: a text node, an attribute's value or a function's result."""
+
+    text: str
+    owner: Node = None
+    """The element that it belongs to, if any."""
+    attribute: str | None = None
+    following: LexborNode | None = None
+    """The node straight after a text node."""
+
+    def folded(self, *, mark_raised: bool) -> str:
+        """The text on one line. With `mark_raised`, an amount takes along the cents in a <sup> that follows it."""
+        text = " ".join(self.text.split())
+        if mark_raised and self.following is not None and self.following.tag == "sup" and _LACKS_CENTS.search(text):
+            cents = visible_text(self.following)
+            if _CENTS.fullmatch(cents):
+                return text + cents.translate(RAISED)
+        return text
+
+
+Found = Node | Fragment | bool | int | Decimal
+"""One result of a selector. Only XPath computes numbers and truths."""
+
+
+class CssChoice(NamedTuple):
+    """One selector of a comma list, and what its `::text` or `::attr()` takes from each match."""
+
+    css: str
+    takes_text: bool = False
+    attribute: str | None = None
+    is_deep: bool = False
+    """It takes from the match's descendants too, as `a ::text` does."""
+
+
 class Selector:
-    """A CSS selector that works on HTML and on XML, where `g:price` names a tag."""
+    """A CSS selector with Scrapy's additions. It works on HTML and on XML, where `g:price` names a tag."""
 
     def __init__(self, css: str) -> None:
         """Raises ValueError for a mistaken selector."""
-        self._for_xml = _PREFIXED_TAG.sub(_escape_prefix, css)
-        self._for_html = css if _is_css(css) else self._for_xml
-        if not _is_css(self._for_html):
-            advice = "Text is the default, and `attr` reads an attribute" if "::" in css else "Correct it"
+        self._needles: dict[str, str] = {}
+        choices = list(map(_choice, _comma_list(css)))
+        self._for_xml = tuple(each._replace(css=_PREFIXED_TAG.sub(_escape_prefix, each.css)) for each in choices)
+        self._for_html = [each._replace(css=self._for_lexbor(each.css)) for each in choices]
+        self._any_choice = ", ".join(each.css for each in self._for_html)
+        self._gives_elements = not any(each.takes_text or each.attribute for each in choices)
+        self.is_standard = self._gives_elements and not self._needles
+        """Whether it does without Scrapy's additions, as it must in a browser."""
+        if not all(each.css and _is_css(each.css) for each in self._for_html):
+            advice = "Correct it"
+            if css.lstrip("(. ").startswith(("/", "@")):
+                advice = "It looks like XPath, which goes under `xpath`"
+            elif "::" in css:
+                advice = "It may end with ::text or ::attr(name)"
             raise ValueError(f"{css!r} is not a CSS selector that can be used here. {advice}")
 
     @staticmethod
@@ -41,15 +99,60 @@ class Selector:
         return Selector(css)
 
     def select(self, root: Node) -> Iterator[Node]:
-        """The matches in `root`, which may itself be one. Few callers need more than the first."""
+        """The elements that match in `root`, which may itself be one."""
+        return filter(is_element, self.find(root))
+
+    def find(self, root: Node) -> Iterator[Found]:
+        """The elements, texts and attributes that match, in the page's order. Few callers need more than the first."""
         if not isinstance(root, LexborNode):
             from scrapeledger.page import xml
 
-            yield from xml.select(root, self._for_xml)
-        elif (first := root.css_first(self._for_html)) is not None:
+            yield from xml.find(root, self._for_xml)
+            return
+        for mark, needle in self._needles.items():
+            _mark_holders(root.parser.root, needle, mark)
+        if not self._gives_elements:
+            yield from self._fragments(root)
+        elif (first := root.css_first(self._any_choice)) is not None:
             yield first
             # Lexbor gives a node once for each part of a comma list that it matches.
-            yield from list({node.mem_id: node for node in root.css(self._for_html)}.values())[1:]
+            yield from list({node.mem_id: node for node in root.css(self._any_choice)}.values())[1:]
+
+    def _fragments(self, root: LexborNode) -> Iterator[Found]:
+        """Walks each outermost match, since the texts of a match within it come between its own."""
+        matched = [(choice, {node.mem_id for node in root.css(choice.css)}) for choice in self._for_html]
+        walked: set[int] = set()
+        for top in root.css(self._any_choice):
+            # Each node comes with the choices that hold for its parent.
+            waiting: list[tuple[LexborNode, list[CssChoice]]] = [(top, [])]
+            while waiting:
+                node, outer = waiting.pop()
+                if node.is_text_node and any(choice.takes_text for choice in outer):
+                    yield Fragment(node.text_content or "", node.parent, following=node.next)
+                elif node.is_element_node and node.mem_id not in walked:
+                    walked.add(node.mem_id)
+                    own = [each for each, ids in matched if node.mem_id in ids or (each.is_deep and each in outer)]
+                    yield from _taken(node, own)
+                    waiting += [(child, own) for child in reversed(list(node.iter(include_text=True)))]
+
+    def _for_lexbor(self, css: str) -> str:
+        css = _ROW_OF_A_TABLE.sub(_through_tbody, _CONTAINS.sub(self._as_mark, css))
+        return css if _is_css(css) else _PREFIXED_TAG.sub(_escape_prefix, css)
+
+    def _as_mark(self, found: re.Match[str]) -> str:
+        needle = found[1]
+        if needle is None:
+            return found[0]
+        if needle[0] in "\"'":
+            needle = re.sub(r"\\(.)", r"\1", needle[1:-1])
+        mark = CONTAINS_MARK + needle.encode().hex()
+        self._needles[mark] = needle
+        return f"[{mark}]"
+
+
+def is_element(found: Found) -> bool:
+    """Whether a selector's result is an element."""
+    return not isinstance(found, Fragment | int | Decimal)
 
 
 def is_same(node: Node, other: Node) -> bool:
@@ -118,6 +221,58 @@ def _pieces(first: LexborNode, mark_raised: bool) -> list[str]:
                 raised = raised or (mark_raised and tag == "sup")
                 node = node.first_child
     return pieces
+
+
+def _comma_list(css: str) -> Iterator[str]:
+    depth = start = 0
+    for sign in _PUNCTUATION.finditer(css):
+        depth += {"(": 1, ")": -1}.get(sign[0], 0)
+        if sign[0] == "," and depth == 0:
+            yield css[start : sign.start()]
+            start = sign.end()
+    yield css[start:]
+
+
+def _choice(written: str) -> CssChoice:
+    ending = _ENDING.fullmatch(written.strip())
+    if ending is None:
+        return CssChoice(written)
+    before, name = ending.groups()
+    # As in Scrapy, `a ::text` and `a *::text` are all the text in an <a>, its own included.
+    before = before.removesuffix("*")
+    css = before.rstrip()
+    if not css or css[-1] in ">+~":
+        return CssChoice(css + " *", name is None, name)
+    return CssChoice(css, name is None, name, is_deep=css != before)
+
+
+def _taken(element: LexborNode, choices: list[CssChoice]) -> Iterator[Found]:
+    """What the choices that match an element take from it, apart from its text."""
+    if any(not choice.takes_text and not choice.attribute for choice in choices):
+        yield element
+    for name in dict.fromkeys(choice.attribute for choice in choices if choice.attribute):
+        value = attribute(element, name)
+        if value is not None:
+            yield Fragment(value, element, name)
+
+
+def _mark_holders(root: Node, needle: str, mark: str) -> None:
+    """Gives the attribute `mark` to each element whose text has `needle`, once for a page."""
+    searched = f"{mark}-searched"
+    if searched in root.attrs:
+        return
+    root.attrs[searched] = ""
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        if node.is_element_node and needle in node.text():
+            node.attrs[mark] = ""
+            waiting += node.iter()
+
+
+def _through_tbody(found: re.Match[str]) -> str:
+    """Scrapy's `table > tr` could never match, since a browser puts a <tbody> between the two."""
+    return f"{found[1]} tbody >" if found[1] else found[0]
 
 
 def _escape_prefix(found: re.Match[str]) -> str:

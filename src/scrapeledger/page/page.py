@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode, http_content_type_encoding
 
 from scrapeledger.config.source import Limits
@@ -16,7 +16,7 @@ from scrapeledger.formats.dates import in_utc
 from scrapeledger.formats.gzip import GzipError, gunzip, is_gzip
 from scrapeledger.formats.json import TooDeepError, read_json
 from scrapeledger.formats.text import decode_text, is_markup
-from scrapeledger.page.markup import Node, Selector
+from scrapeledger.page.markup import Fragment, Node, Selector
 from scrapeledger.page.nesting import is_nested_deeper
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
@@ -108,9 +108,20 @@ class Page:
         """Whether it is labelled as CSV, or has been read as data. Any other text may have commas too."""
         return "_data" in vars(self) or self._is_labelled_csv()
 
-    def css(self, selector: str) -> list[Node]:
-        """Lexbor nodes; on XML, lxml elements."""
-        return list(Selector.of(selector).select(self.root))
+    def css(self, selector: str, within: Node = None) -> list[Any]:
+        """Lexbor nodes; on XML, lxml elements; and strings for `::text` and `::attr()`. `within` is an element."""
+        start = self.root if within is None else within
+        if not self.is_xml() and not isinstance(start, LexborNode):
+            from scrapeledger.page.xpath import mirrored_node
+
+            start = mirrored_node(self.html, start)
+        return [found.text if isinstance(found, Fragment) else found for found in Selector.of(selector).find(start)]
+
+    def xpath(self, expression: str, within: Node = None) -> Any:
+        """As in lxml, a list of its elements and strings, or one string, float or bool. `within` is an element."""
+        from scrapeledger.page.xpath import XPath
+
+        return XPath.of(expression).evaluate(self.root if within is None else within)
 
     @cached_property
     def html(self) -> LexborHTMLParser:

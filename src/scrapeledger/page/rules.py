@@ -12,7 +12,7 @@ from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
 from scrapeledger.page.json_query import compile_list_query, compile_query, embedded_json
 from scrapeledger.page.links import join_link
-from scrapeledger.page.markup import Node, Selector
+from scrapeledger.page.markup import Found, Fragment, Node, Selector
 from scrapeledger.page.numbers import LOWERED, StructuredText
 from scrapeledger.page.page import Page
 
@@ -32,7 +32,7 @@ class Place:
 
     @property
     def node(self) -> Node:
-        """The element that `css` searches: the nearest item's, else the page's root."""
+        """The element that `css` and `xpath` start from: the nearest item's, else the page's root."""
         if self.own_node is not None:
             return self.own_node
         return self.parent.node if self.parent else self.page.root
@@ -56,10 +56,14 @@ class Matcher:
 
     def __init__(self, source: Source, key: str, rule: Rule, *, mark_raised: bool = False) -> None:
         self.rule = rule
-        self._embedded = bool(rule.json and (rule.css or rule.after))
+        self._embedded = bool(rule.json and (rule.selector or rule.after))
         self._mark_raised = mark_raised
         self._regex = re.compile(rule.regex) if rule.regex else None
         self._selector = _compiled(source, f"{key}.css", Selector, rule.css)
+        self._xpath = _compiled(source, f"{key}.xpath", _compile_xpath, rule.xpath)
+        if self._xpath and self._xpath.searches_the_page and _starts_at_an_element(source, key, rule):
+            problem = "`//` searches the whole page, so every item would get the same value"
+            raise source.mistake(f"{key}.xpath", f'{problem}. Write `.//` for the item\'s own, or set from = "page"')
         self._query = _compiled(source, f"{key}.json", compile_query, rule.json)
 
     @property
@@ -73,9 +77,32 @@ class Matcher:
         """Where the rule looks, when it is applied at `place`."""
         return place if self.rule.scope == "item" else place.outer(self.rule.scope)
 
+    def found(self, place: Place) -> Iterator[Found]:
+        """What `css` or `xpath` gives: elements, pieces of text, or one number or truth."""
+        start = self.start(place).node
+        if self._xpath:
+            return self._xpath.find(start, mark_raised=self._mark_raised)  # type: ignore[no-any-return]
+        return self._selector.find(start)  # type: ignore[no-any-return]
+
     def nodes(self, place: Place) -> Iterator[Node]:
-        """The elements that `css` matches."""
-        return self._selector.select(self.start(place).node)  # type: ignore[no-any-return]
+        """The elements that `css` or `xpath` matches."""
+        return filter(markup.is_element, self.found(place))
+
+    def value_of(self, found: Found) -> Any:
+        """The text of one result, or its `attr`, which may be None. A number or a truth stays as it is."""
+        name = self.rule.attr
+        if isinstance(found, Fragment):
+            if found.attribute:
+                return _attribute_text(found.attribute, found.text)
+            if not name or found.owner is None:
+                return found.folded(mark_raised=self._mark_raised)
+            found = found.owner
+        elif not markup.is_element(found):
+            return found
+        if not name:
+            return markup.folded_text(found, mark_raised=self._mark_raised)
+        value = markup.attribute(found, name)
+        return None if value is None else _attribute_text(name, value)
 
     def values(self, place: Place) -> Iterable[Any]:
         """Each match in turn, after `regex`: text, or a JSON value other than null."""
@@ -86,7 +113,7 @@ class Matcher:
         elif rule.json:
             value = self._query(self.start(place).data)
             found = () if value is None else (value,)
-        elif rule.css:
+        elif rule.selector:
             found = self._texts(place)
         elif rule.header:
             text = place.page.headers.get(rule.header)
@@ -97,9 +124,8 @@ class Matcher:
 
     def matches(self, place: Place) -> bool:
         """An element matches even with no text, but JSON's false and empty values don't."""
-        if self.rule.css and not self.rule.json and not self._regex:
-            attr = self.rule.attr
-            return any(not attr or markup.attribute(node, attr) is not None for node in self.nodes(place))
+        if self.rule.selector and not self.rule.json and not self._regex:
+            return any(map(self._is_a_match, self.found(place)))
         return any(map(is_something, self.values(place)))
 
     def finds_empty_list(self, place: Place) -> bool:
@@ -123,12 +149,14 @@ class Matcher:
                 group = next((number for number, found in enumerate(match.groups(), 1) if found is not None), 0)
                 yield type(text)(text[match.start(group) : match.end(group)].strip())
 
-    def _texts(self, place: Place) -> Iterator[str]:
-        for node in self.nodes(place):
-            if not self.rule.attr:
-                yield markup.folded_text(node, mark_raised=self._mark_raised)
-            elif (value := markup.attribute(node, self.rule.attr)) is not None:
-                yield StructuredText(value.strip()) if self.rule.attr == "content" else value.strip()
+    def _texts(self, place: Place) -> Iterator[Any]:
+        return (value for value in map(self.value_of, self.found(place)) if value is not None)
+
+    def _is_a_match(self, found: Found) -> bool:
+        """An element or an attribute need only be there. Blank text, and a count of 0, are no match."""
+        if markup.is_element(found):
+            return not self.rule.attr or self.value_of(found) is not None
+        return bool((isinstance(found, Fragment) and found.attribute) or self.value_of(found))
 
     def _from_scripts(self, place: Place, query: Callable[[Any], Any]) -> Iterator[Any]:
         """Broken JSON is passed over, unless nothing else gives a value: then it may have held one."""
@@ -150,14 +178,16 @@ class Matcher:
             raise ValueError(f"in a script: {broken}")
 
     def _scripts(self, place: Place) -> Iterator[str]:
-        if not self.rule.css:
+        if not self.rule.selector:
             yield place.page.text
-        elif self.rule.attr:
-            yield from self._texts(place)
-        else:
-            for node in self.nodes(place):
-                script = markup.source_text(node)
-                yield StructuredText(script) if "ld+json" in (markup.attribute(node, "type") or "") else script
+            return
+        for found in self.found(place):
+            if isinstance(found, Fragment) and not (found.attribute or self.rule.attr):
+                yield _as_script(found.text, found.owner)
+            elif markup.is_element(found) and not self.rule.attr:
+                yield _as_script(markup.source_text(found), found)
+            elif isinstance(text := self.value_of(found), str):
+                yield text
 
 
 class LinkReader:
@@ -167,7 +197,7 @@ class LinkReader:
         self._limits = source.limits
         self._matchers = [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]
         if any(rule.product or rule.exists for rule in rules):
-            raise source.mistake(key, "`product` and `exists` give no link. Use `css` or `json`")
+            raise source.mistake(key, "`product` and `exists` give no link. Use `css`, `xpath` or `json`")
 
     def read(self, page: Page) -> list[str]:
         """Every match of every rule, as an absolute URL. Raises ValueError if no rule can read the body."""
@@ -219,6 +249,31 @@ def _compiled(source: Source, key: str, compiler: Callable[[str], Any], text: st
         raise source.mistake(key, str(error)) from None
 
 
+def _compile_xpath(expression: str) -> Any:
+    from scrapeledger.page.xpath import XPath
+
+    return XPath.of(expression)
+
+
+def _starts_at_an_element(source: Source, key: str, rule: Rule) -> bool:
+    """Whether the rule is applied to each item's or card's element in turn, and not to the page."""
+    if rule.scope == "page" or not (key.startswith("extract.fields.") or key.endswith(".each")):
+        return False
+    outermost = [items for items in source.extract.items if items.selector and not items.json]
+    if rule.scope == "parent":
+        return any(items.each for items in outermost)
+    return bool(outermost) or rule.scope != "item"
+
+
+def _attribute_text(name: str, value: str) -> str:
+    return StructuredText(value.strip()) if name == "content" else value.strip()
+
+
+def _as_script(text: str, element: Node) -> str:
+    is_json_ld = element is not None and "ld+json" in (markup.attribute(element, "type") or "")
+    return StructuredText(text) if is_json_ld else text
+
+
 def _as_structured(value: Any) -> Any:
     """The same value, with each string in it marked as `StructuredText`."""
     if isinstance(value, dict):
@@ -229,7 +284,7 @@ def _as_structured(value: Any) -> Any:
 
 
 def _resolved(page: Page, matcher: Matcher) -> Iterator[str]:
-    base = base_url(page) if matcher.rule.css else page.url
+    base = base_url(page) if matcher.rule.selector else page.url
     for link in _written_links(Place(page), matcher):
         if isinstance(link, bool) or not isinstance(link, str | int):
             continue
@@ -239,13 +294,17 @@ def _resolved(page: Page, matcher: Matcher) -> Iterator[str]:
 
 
 def _written_links(place: Place, matcher: Matcher) -> Iterator[object]:
-    if matcher.rule.css and not matcher.rule.attr and not matcher.rule.json:
-        return matcher.searched(map(_address, matcher.nodes(place)))
+    if matcher.rule.selector and not matcher.rule.attr and not matcher.rule.json:
+        return matcher.searched(map(_address, matcher.found(place)))
     return flattened(matcher.values(place))
 
 
-def _address(node: Node) -> str | None:
+def _address(node: Found) -> str | None:
     """An `<a>` without href, such as a disabled "Next", leads nowhere. A feed's `<link>` holds its URL as text."""
+    if isinstance(node, Fragment):
+        return node.text
+    if not markup.is_element(node):
+        return None
     href = markup.attribute(node, "href")
     if href is not None or (isinstance(node, LexborNode) and node.tag == "a"):
         return href

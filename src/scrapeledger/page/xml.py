@@ -1,5 +1,6 @@
 """XML feeds, read by CSS selectors with names as the feed writes them: case counts, and `g:price` is a tag."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -7,6 +8,9 @@ from cssselect import GenericTranslator, SelectorError
 from cssselect.parser import Element
 from cssselect.xpath import XPathExpr
 from lxml import etree
+
+from scrapeledger.page.markup import CssChoice, Found
+from scrapeledger.page.xpath import as_found
 
 XmlNode = Any
 
@@ -20,9 +24,9 @@ def read_xml(text: str) -> XmlNode:
         raise ValueError(f"not well-formed XML: {error.msg}") from None
 
 
-def select(node: XmlNode, css: str) -> list[XmlNode]:
-    """The elements that match. Raises ValueError for a selector that works only on HTML."""
-    return list(_xpath(css)(node))
+def find(node: XmlNode, choices: tuple[CssChoice, ...]) -> Iterator[Found]:
+    """What a comma list matches. Raises ValueError for a selector that works only on HTML."""
+    return as_found(_xpath(choices)(node), {})
 
 
 def text_of(node: XmlNode) -> str:
@@ -48,8 +52,18 @@ class _ByWrittenName(GenericTranslator):
 
 
 @cache
-def _xpath(css: str) -> Any:
+def _xpath(choices: tuple[CssChoice, ...]) -> Any:
     try:
-        return etree.XPath(_ByWrittenName().css_to_xpath(css))
+        return etree.XPath(" | ".join(map(_path, choices)))
     except (SelectorError, etree.XPathError) as error:
+        css = ",".join(choice.css for choice in choices)
         raise ValueError(f"XML, on which the selector {css!r} does not work: {error}") from None
+
+
+def _path(choice: CssChoice) -> str:
+    translator = _ByWrittenName()
+    path = translator.css_to_xpath(choice.css)
+    step = "//" if choice.is_deep else "/"
+    if choice.attribute:
+        return f"{path}{step}@*[name() = {translator.xpath_literal(choice.attribute)}]"
+    return f"{path}{step}text()" if choice.takes_text else path

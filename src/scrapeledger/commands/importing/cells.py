@@ -23,7 +23,7 @@ from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import SOURCE_ID, Converter, as_note
 from scrapeledger.formats.csv import CUT_ROW
-from scrapeledger.formats.dates import doubtful_readings, from_epoch, read_time
+from scrapeledger.formats.dates import ZoneError, doubtful_readings, from_epoch, read_time
 from scrapeledger.formats.json import read_json
 from scrapeledger.page.numbers import lone_mark, read_price
 from scrapeledger.results import Finding
@@ -68,9 +68,9 @@ class ColumnReader:
         self._currency = currency
         types: dict[str, FieldType] = field_types(source.schema) | {TIME: "timestamp"}
         self._types = {name: kind for name, kind in types.items() if name in self.bound}
+        notation = Notation(source.extract.locale, timezone=source.extract.timezone)
         self._readers = {
-            name: _CellReader(name, kind, self.bound[name], options, source.extract.locale)
-            for name, kind in self._types.items()
+            name: _CellReader(name, kind, self.bound[name], options, notation) for name, kind in self._types.items()
         }
         self._troubles: Counter[str] = Counter()
         self._first_trouble: dict[str, str] = {}
@@ -157,12 +157,12 @@ class _DoubtError(ValueError):
 class _CellReader:
     """Reads one column. A cell that is merely unreadable raises ValueError."""
 
-    def __init__(self, name: str, kind: FieldType, column: str, options: ImportOptions, locale: str | None) -> None:
+    def __init__(self, name: str, kind: FieldType, column: str, options: ImportOptions, notation: Notation) -> None:
         self._name = name
         self._kind = kind
         self._column = column
         self._options = options
-        self._notation = Notation(locale)
+        self._notation = notation
         self._is_text = kind in ("text", "json") and name != CURRENCY
         ours: dict[str, Callable[[Any, str | None], Any]] = {
             "text": self._text,
@@ -205,7 +205,7 @@ class _CellReader:
 
     def _timestamp(self, cell: Any, currency: str | None) -> datetime:
         try:
-            moment = _read_moment(cell, self._options.time_format, self._notation.locale)
+            moment = _read_moment(cell, self._options.time_format, self._notation)
             return _check_past(moment) if self._name == TIME else moment
         except ValueError as error:
             if self._name == TIME:
@@ -245,14 +245,18 @@ class _CellReader:
         )
 
 
-def moment_in_name(path: Path, pattern: str, locale: str | None) -> datetime:
+def moment_in_name(path: Path, pattern: str, locale: str | None, timezone: str | None) -> datetime:
     """The time in a file's name. The pattern may cover all or a part of it, and with a / the folders above."""
     name = "/".join(path.parts[-1 - pattern.count("/") :])
     edges = [at for at in range(len(name) + 1) if not re.fullmatch(r"\d\d", name[max(at - 1, 0) : at + 1])]
     found = set()
     for start, end in combinations(edges, 2):
-        with suppress(ValueError):
-            found.add(read_time(name[start:end], pattern, locale))
+        try:
+            found.add(read_time(name[start:end], pattern, locale, timezone))
+        except ZoneError as error:
+            raise Error(f"{path}: the time in its name: {error}.") from None
+        except ValueError:
+            continue
     if len(found) != 1:
         problem = "more than one time" if found else "no time"
         raise UsageError(
@@ -265,21 +269,32 @@ def moment_in_name(path: Path, pattern: str, locale: str | None) -> datetime:
         raise Error(f"{path}: the time in its name: {error}.") from None
 
 
-def _read_moment(value: object, pattern: str | None, locale: str | None) -> datetime:
+def _read_moment(value: object, pattern: str | None, notation: Notation) -> datetime:
     """Raises ValueError, with the remedy."""
     if isinstance(value, date):
-        return Notation().timestamp(value, None)
+        return notation.timestamp(value, None)
     text = " ".join(str(value).split())
-    with suppress(ValueError):
-        if pattern:
-            return read_time(text, pattern, locale)
+    moment = _time_if_any(text, pattern, notation) if pattern else None
+    if moment:
+        return moment
     if epoch := _EPOCH.fullmatch(text):
         return from_epoch(Decimal(text).scaleb(-3 if epoch[1] else 0))
     # With a format that does not fit, 2024-01-02 may not mean what it usually does.
     if not (pattern and re.match(r"%Y\W?%d", pattern)):
-        with suppress(ValueError):
-            return read_time(text, None, locale)
-    raise ValueError(_advice(text, pattern))
+        moment = _time_if_any(text, None, notation)
+    if moment is None:
+        raise ValueError(_advice(text, pattern))
+    return moment
+
+
+def _time_if_any(text: str, pattern: str | None, notation: Notation) -> datetime | None:
+    """None for text in another form. What the zone leaves open stays an error, since no format would help."""
+    try:
+        return read_time(text, pattern, notation.locale, notation.timezone)
+    except ZoneError:
+        raise
+    except ValueError:
+        return None
 
 
 def _check_past(moment: datetime) -> datetime:

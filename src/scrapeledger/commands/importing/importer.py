@@ -83,7 +83,8 @@ class _Importer:
         if not path.is_file():
             raise UsageError(f"{path} is not a file. For a folder, name the files in it: {path}/*.csv")
         pattern = self.options.time_from_name
-        moment = moment_in_name(path, pattern, self.source.extract.locale) if pattern else None
+        settings = self.source.extract
+        moment = moment_in_name(path, pattern, settings.locale, settings.timezone) if pattern else None
         run = self._identify(path, moment)
         if run.id in self.stored.closed_runs:
             self.stored.note_closed(run.file)
@@ -196,6 +197,7 @@ class _Importer:
         """An import's extractor is its options and this package's code."""
         source = self.source
         settings = asdict(self.options) | {"locale": source.extract.locale, "currency": self.currency}
+        settings["timezone"] = source.extract.timezone
         settings = {"import": {name: value for name, value in settings.items() if value}}
         code = [without_prose(path.read_text(encoding="utf-8")) for path in sorted(Path(__file__).parent.glob("*.py"))]
         # With no rules, the libraries do not depend on how the source reads its pages.

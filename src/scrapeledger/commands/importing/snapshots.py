@@ -183,7 +183,9 @@ class _ParquetFile:
 
 def _values(column: pa.Array) -> list[object]:
     if pa.types.is_timestamp(column.type):
-        distinct = column.cast(pa.timestamp("us"), safe=False).dictionary_encode(null_encoding="encode")
+        # A column with no zone must stay so, to be read in the source's.
+        in_microseconds = pa.timestamp("us", "UTC" if column.type.tz else None)
+        distinct = column.cast(in_microseconds, safe=False).dictionary_encode(null_encoding="encode")
         times = distinct.dictionary.to_pylist()
         return [times[index] for index in distinct.indices.to_pylist()]
     if pa.types.is_float32(column.type):
