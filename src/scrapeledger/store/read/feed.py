@@ -39,6 +39,11 @@ class Cursor(msgspec.Struct, kw_only=True):
 
 def feed(db: Connection, workspace: Layout, selection: Selection, cursor: Cursor | None) -> pa.RecordBatchReader:
     """The rows that are due to a client at `cursor`. With none, everything is."""
+    return stream(db.sql(f"{feed_query(db, workspace, selection, cursor)} ORDER BY {_ORDER}"))
+
+
+def feed_query(db: Connection, workspace: Layout, selection: Selection, cursor: Cursor | None) -> str:
+    """SQL for the rows of `feed`. An ORDER BY may follow it."""
     delivered = cursor.commit if cursor else 0
     parts = []
     for scope in selection.scopes(db, workspace):
@@ -46,7 +51,7 @@ def feed(db: Connection, workspace: Layout, selection: Selection, cursor: Cursor
         if not selection.drops:
             parts.append(_new_items(scope, selection, delivered))
     rows = union_of(db, parts)
-    return stream(db.sql(f'SELECT op, {COLUMNS}, current_value, "values" FROM ({rows}) ORDER BY {_ORDER}'))
+    return f'SELECT op, {COLUMNS}, current_value, "values" FROM ({rows})'
 
 
 def newest_cursor(db: Connection) -> Cursor:
