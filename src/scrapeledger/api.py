@@ -111,17 +111,18 @@ class Workspace:
         status: int = 200,
         headers: Mapping[str, str] = {},
         fetched_at: When | None = None,
+        card: bytes | str | None = None,
     ) -> list[dict[str, Any]]:
         """The rows that a batch would hold for one saved page: `outcome`, `source_id`, each field, and `errors`.
 
-        `fetched_at` is when the page was saved, by default now.
+        `fetched_at` is when the page was saved, by default now. `card` is a saved list page that has its card.
         The extractor runs in this process, so a debugger reaches it, and the limits on time and memory do not.
         """
         from scrapeledger.commands.trial import extract_rows
 
         with self._command():
             saved_at = parse_time(str(fetched_at)) if fetched_at else None
-            return extract_rows(self._layout, self._source(source), body, url, status, headers, saved_at)
+            return extract_rows(self._layout, self._source(source), body, url, status, headers, saved_at, card)
 
     def demo(self) -> DemoWeek:
         """Fill an empty folder with a week of a practice shop, whose extractor breaks on the way."""

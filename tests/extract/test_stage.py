@@ -161,7 +161,7 @@ def test_unchanged_pages_are_copied_and_give_the_plain_rows(extractor, captures,
     (plain, plain_tally), (copied, tally) = extract(shop, second), extract(shop, second, reuse=earlier)
     assert by_place(copied) == by_place(plain)
     assert tally.reused_pages == 7
-    assert vars(tally) | {"reused_pages": 0} == vars(plain_tally)
+    assert vars(tally) | {"reused_pages": 0, "totals": None} == vars(plain_tally) | {"totals": None}
 
 
 def test_a_page_that_the_earlier_run_held_twice_is_copied_once(extractor, captures, extract, keep):

@@ -64,6 +64,34 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     """For a list page that still gives items and was reached only from memory, the page that used to link to it."""
 
 
+class Card(NamedTuple):
+    """The part of a list page that stands for one item, cut out."""
+
+    list_url: str
+    media_type: str
+    text: str
+    path: str = ""
+    """For HTML, the selector of the card's own element in `text`."""
+    pickled: bytes | None = None
+    """For JSON and CSV, the value."""
+    digest: bytes = b""
+    on: "Capture | None" = None
+    """The list page's capture."""
+
+
+class PageCards(NamedTuple):
+    """The cards of its run that link to a page."""
+
+    found: tuple[Card, ...] = ()
+    some_lost: bool = False
+    """A list page failed, so there may have been others."""
+    may_be_list: bool = False
+    """It is in another tool's archive, holds cards itself, and none links to it."""
+
+
+NO_CARDS = PageCards()
+
+
 class Capture(NamedTuple):
     """The last response to one page's request, after retries and redirects, or the lack of one. It holds no body."""
 
@@ -90,6 +118,8 @@ class Capture(NamedTuple):
     failure: str | None = None
     """Why there is no whole response: a timeout, robots.txt, a cut body, damage."""
     route: Route = Route()
+    cards: PageCards = NO_CARDS
+    """No archive records these. `parse` finds them."""
 
 
 class Response(NamedTuple):

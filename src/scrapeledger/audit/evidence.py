@@ -87,6 +87,8 @@ def _value_line(trace: Trace, field: str) -> str:
         details.append(f'from "{traced.raw}"')
     if traced.branch:
         details.append(f"branch {traced.branch}")
+    if traced.observation and traced.observation.card_for:
+        details.append(f"on its card at {traced.observation.url}")
     return f"{shown}   ({', '.join(details)})" if details else shown
 
 
@@ -115,7 +117,7 @@ def _notes(trace: Trace) -> _Lines:
 
 
 def _fetch_lines(trace: Trace) -> _Lines:
-    lines: _Lines = [("url", trace.url)]
+    lines: _Lines = [("url", trace.url), ("has the card for", trace.card_for)]
     lines += [("redirected from", url) for url in trace.redirects]
     lines.append(("fetched", _time(trace.fetched_at)))
     if trace.body_size is not None:

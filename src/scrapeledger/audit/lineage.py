@@ -51,6 +51,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     has_row: bool = True
     duplicates: int = 0
     """The other rows for the item in the same run, over which this one won."""
+    card_for: str | None = None
+    """If the value is from a card, the URL of the item's page. The other stamps are then the list page's."""
 
 
 class TracedValue(Struct, frozen=True, kw_only=True):
@@ -131,10 +133,10 @@ class Tracer:
             raw=(row["raw"] or {}).get(field),
             branch=(row["branches"] or {}).get(field),
             stale=stale,
-            observation=self._observation(sighting),
+            observation=self._observation(sighting, field),
         )
 
-    def _observation(self, sighting: _Sighting) -> Observation:
+    def _observation(self, sighting: _Sighting, field: str | None = None) -> Observation:
         batch, present = sighting.batch, self._item.present
         stamps: dict[str, Any] = {
             "origin": batch.run.origin,
@@ -145,6 +147,9 @@ class Tracer:
         }
         if sighting.row:
             stamps |= sighting.row | {"redirects": sighting.row["redirects"] or []}
+            card = (sighting.row.get("card_fields") or {}).get(field)
+            if card is not None:
+                stamps |= sighting.row["card_captures"][card] | {"card_for": sighting.row["url"]}
         elif present and present.batch_id == batch.info.id and present.last_seen <= self._at:
             stamps |= {"url": present.url, "capture_id": present.capture_id, "fetched_at": present.last_seen}
             stamps |= {"parsed_at": batch.info.parsed_at, "schema_version": batch.info.schema.version}

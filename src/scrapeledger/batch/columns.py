@@ -30,6 +30,13 @@ FIELD_TYPES: dict[FieldType, pa.DataType] = {
 
 KEY_COLUMNS = {"outcome": pa.string(), "source": pa.string(), "source_id": pa.string(), "position": pa.int32()}
 
+CARD_CAPTURE = pa.struct(
+    {"requested_url": pa.string(), "url": pa.string(), "redirects": pa.list_(pa.string()), "fetched_at": TIME}
+    | {"capture_id": pa.string(), "capture_file": pa.string(), "capture_offset": pa.int64()}
+    | {"payload_digest": pa.string(), "body_file": pa.string(), "body_offset": pa.int64()}
+)
+"""The stamps of the list page that a card is on."""
+
 STAMP_COLUMNS = {
     "requested_url": pa.string(),
     "url": pa.string(),
@@ -51,6 +58,10 @@ STAMP_COLUMNS = {
     "body_offset": pa.int64(),
     # A hash of all that the extractor saw, so that an unchanged page need not be read again; null if it must be.
     "input_digest": pa.binary(),
+    # One for each different card that links to the page; null if none does.
+    "card_captures": pa.list_(CARD_CAPTURE),
+    # For each field that a card gave, its place in `card_captures`, from 0.
+    "card_fields": pa.map_(pa.string(), pa.int32()),
     "branches": BY_FIELD,
     "errors": BY_FIELD,
     "raw": BY_FIELD,

@@ -65,7 +65,7 @@ class ExtractorInfo(Struct, frozen=True, kw_only=True):
     python_files: dict[str, str] = {}
     libraries: dict[str, str] = {}
     fixed_fields: tuple[str, ...] | None = None
-    """Fields that a constant or the URL can fill, whatever the page says. None unless rules tell."""
+    """Fields that a constant, the URL or a card can fill, whatever the page says. None unless rules tell."""
 
 
 class Counts(Struct, frozen=True, kw_only=True):

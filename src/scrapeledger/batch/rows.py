@@ -1,6 +1,7 @@
 """Reading a batch's rows, as SQL or as Arrow. Nothing else knows where in which file they lie."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -45,6 +46,13 @@ def read_columns(batch: Batch, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """Some columns of every row, in order, a few rows at a time."""
     with pq.ParquetFile(batch.path) as file:
         yield from file.iter_batches(columns=columns)
+
+
+def card_captures(batch: Batch) -> Iterator[list[dict[str, Any]]]:
+    """The stamps of the list pages that the rows' cards are on, a few at a time."""
+    if batch.info.extractor.extract.get("card"):
+        for rows in read_columns(batch, ["card_captures"]):
+            yield rows["card_captures"].flatten().to_pylist()
 
 
 class RowGroups:

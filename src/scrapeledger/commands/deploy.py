@@ -7,15 +7,21 @@ that were parsed apart and then merged lack those readings, and get a side readi
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from scrapeledger.archive.model import Capture, ColdStorageError, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.archive.runs import open_run
+from scrapeledger.archive.storage import is_kept
 from scrapeledger.batch.info import FORMAT, Batch
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.source_batches import SourceBatches
+from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
 from scrapeledger.showing import counted
@@ -28,6 +34,7 @@ from scrapeledger.store.neighbours import (
     with_readings,
 )
 from scrapeledger.store.plan import make_plan
+from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
 _POINTERS_AT_ONCE = 10_000
@@ -56,9 +63,8 @@ def _read_and_publish(stored: SourceBatches, draft: Batch, extractor: Extractor,
             drafting(workspace, source.name, source.schema) as neighbours,
             drafting(workspace, source.name, source.schema, other_readings=True) as whole,
         ):
-            captures = _captures_at_hand(stored, neighbour_pointers(db))
-            parsed_at = draft.info.parsed_at
-            for rows in extract_captures(workspace, extractor, captures, executor, ParseCounts(), parsed_at=parsed_at):
+            pointers = neighbour_pointers(db)
+            for rows in _read_again(stored, pointers, extractor, executor, ParseCounts(), draft.info.parsed_at):
                 neighbours.write(rows)
             for rows in with_readings(db, draft, neighbours.seal(draft.info)):
                 whole.write(rows)
@@ -105,7 +111,7 @@ def _publish_side_reading(stored: SourceBatches, batch: Batch, extractor: Extrac
     workspace = stored.workspace
     source = stored.source
     with in_memory(workspace) as db:
-        captures = _captures_at_hand(stored, item_pointers(db, batch))
+        pointers = item_pointers(db, batch)
     info = replace(
         batch.info,
         format=FORMAT,
@@ -119,7 +125,7 @@ def _publish_side_reading(stored: SourceBatches, batch: Batch, extractor: Extrac
     )
     counts = ParseCounts()
     with drafting(workspace, source.name, source.schema) as writer:
-        for rows in extract_captures(workspace, extractor, captures, executor, counts, parsed_at=info.parsed_at):
+        for rows in _read_again(stored, pointers, extractor, executor, counts, info.parsed_at):
             writer.write(rows)
         if not counts.pages:
             return False
@@ -127,6 +133,35 @@ def _publish_side_reading(stored: SourceBatches, batch: Batch, extractor: Extrac
     stored.side_readings.append(reading)
     stored.reporter.wrote(source.name, reading.path)
     return True
+
+
+def _read_again(
+    stored: SourceBatches,
+    pointers: pa.Table,
+    extractor: Extractor,
+    executor: Executor,
+    counts: ParseCounts,
+    parsed_at: datetime,
+) -> Iterator[pa.Table]:
+    """The rows of the captures at `pointers`, each with the cards that this version finds in its own run."""
+    workspace = stored.workspace
+    read = partial(extract_captures, workspace, extractor, executor=executor, counts=counts, parsed_at=parsed_at)
+    if not stored.source.extract.card:
+        yield from read(_captures_at_hand(stored, pointers))
+        return
+    files = pc.unique(pointers["capture_file"]).to_pylist()
+    for run in {batch.run.file: batch.run for batch in stored.batches}.values():
+        own = [file for file in files if file == run.file or file.startswith((f"{run.file}#", f"{run.file}/"))]
+        if not own or any(not is_kept(workspace.root / file) or stored.cold.obstacle(file) for file in run.archives):
+            continue
+        try:
+            whole_run = open_run(workspace, workspace.root / run.file, Reporter(), stored.source.name)
+        except ColdStorageError:
+            raise
+        except Error:
+            continue  # A damaged archive is for `verify` to report.
+        wanted = pointers.filter(pc.is_in(pointers["capture_file"], pa.array(own)))
+        yield from read(_captures_at_hand(stored, wanted), whole_run=whole_run.captures(executor))
 
 
 def _captures_at_hand(stored: SourceBatches, pointers: pa.Table) -> Iterator[Capture]:

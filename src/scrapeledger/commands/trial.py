@@ -5,13 +5,14 @@ import mimetypes
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scrapeledger.archive.model import Capture, Role
+from scrapeledger.archive.model import NO_CARDS, Capture, PageCards, Role
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import find_runs, open_run
 from scrapeledger.archive.storage import is_archive_name
@@ -19,8 +20,10 @@ from scrapeledger.batch.columns import FAILED, GONE, ITEM
 from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
+from scrapeledger.extract.card_join import cards_linking_to
 from scrapeledger.extract.extractor import Extractor, load_extractor
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page
+from scrapeledger.extract.stage import cards_of
 from scrapeledger.page.page import Page
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
@@ -108,7 +111,8 @@ def try_page(
     # In a worker, as in `parse`, so that the same limits end an extractor that hangs.
     with open_executor(source.limits) as executor:
         try:
-            reading, links = executor.submit(_read, extractor, found.page, found.role).result()
+            cards = _kept_cards(workspace, extractor, found, executor, reporter)
+            reading, links = executor.submit(_read, extractor, found.page, found.role, cards).result()
         except WorkerDiedError as death:
             reading, links = failed_page(Role.ITEM, death.reason), {}
     verdict, reason = _verdict(reading, links)
@@ -136,13 +140,13 @@ def extract_rows(
     status: int,
     headers: Mapping[str, str],
     fetched_at: datetime | None,
+    card: bytes | str | None,
 ) -> list[dict[str, Any]]:
     """One saved page's rows as dicts, read in this process."""
-    if isinstance(body, str):
-        # The BOM outranks any charset that the page or its headers name.
-        body = body.removeprefix("\ufeff").encode("utf-8-sig")
-    page = Page(url or "file:///", status, list(headers.items()), body, fetched_at)
-    reading, _ = _read(load_extractor(workspace, source), page, None)
+    extractor = load_extractor(workspace, source)
+    page = Page(url or "file:///", status, list(headers.items()), _as_bytes(body), fetched_at)
+    cards = NO_CARDS if card is None else _given_cards(extractor, page, _as_bytes(card))
+    reading, _ = _read(extractor, page, None, cards)
     rows = []
     for row in reading.rows:
         values = {name: row.values.get(name) for name in (SOURCE_ID, *source.schema.fields)}
@@ -153,19 +157,59 @@ def extract_rows(
     return rows
 
 
-def _read(extractor: Extractor, page: Page, role: Role | None) -> tuple[PageReading, dict[str, list[str]]]:
+def _as_bytes(body: bytes | str) -> bytes:
+    """The BOM outranks any charset that the page or its headers name."""
+    return body.removeprefix("\ufeff").encode("utf-8-sig") if isinstance(body, str) else body
+
+
+def _given_cards(extractor: Extractor, page: Page, list_page: bytes) -> PageCards:
+    """The only card in `list_page`, or else those that link to `page`."""
+    cut = extractor.judge.cards_on(Page(page.url, 200, [], list_page))
+    if not cut:
+        raise UsageError("extract.card finds no card in `card`. Give a saved list page, or the part that has the card.")
+    if len(cut) == 1:
+        return PageCards((cut[0].card,))
+    return cards_linking_to(extractor.source, page.url, cut)
+
+
+def _kept_cards(
+    workspace: Layout, extractor: Extractor, found: "_FoundPage", executor: Executor, reporter: Reporter
+) -> PageCards:
+    """The page's cards in its own run, or if it is from none, in the newest."""
+    source = extractor.source
+    if not source.extract.card or found.role in (Role.LINKS, Role.SITEMAP):
+        return NO_CARDS
+    path = found.run or next(iter(_newest_first(find_runs(workspace, source.name))), None)
+    capture = found.capture
+    if path and not capture:
+        capture = next(
+            (each for each in _candidates(workspace, source, path, found.page.url) if each.role is not Role.LINKS), None
+        )
+    if not (path and capture):
+        reporter.note("Cards are sought in the newest run, and none has this page. `scrape-cli fetch` makes a run.")
+        return NO_CARDS
+    run = open_run(workspace, path, Reporter(), source.name)
+    cards = cards_of(workspace, extractor, capture, run.captures(executor), executor)
+    for list_url in sorted({card.list_url for card in cards.found}):
+        reporter.note(f"Its card is on {list_url}, in {run.file}.")
+    return cards
+
+
+def _read(
+    extractor: Extractor, page: Page, role: Role | None, cards: PageCards
+) -> tuple[PageReading, dict[str, list[str]]]:
     source = extractor.source
     with time_limit(source.limits.page_seconds):
         if role is None and source.fetch and source.fetch.links:
             # Item pages link to other items too, so only a page with no item is taken for a list.
-            as_item = extractor.read(page, Role.ITEM)
+            as_item = extractor.read(page, Role.ITEM, cards=cards)
             if not as_item.failure or not _links(source, page, Role.LINKS):
                 return as_item, {}
             role = Role.LINKS
         if role is None:
             role = Role.LIST if source.fetch and source.fetch.follow else extractor.role_of(None)
         links = {} if role is Role.ITEM else _links(source, page, role)
-        return extractor.read(page, role, gave_links=bool(links)), links
+        return extractor.read(page, role, gave_links=bool(links), cards=cards), links
 
 
 def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
@@ -215,6 +259,8 @@ class _FoundPage(NamedTuple):
     """Where it came from, for a person."""
     role: Role | None = None
     """None where only the page itself can tell."""
+    run: Path | None = None
+    capture: Capture | None = None
 
 
 def _find_page(
@@ -281,7 +327,7 @@ def _captured(workspace: Layout, source: Source, path: Path, url: str | None) ->
         response = reader.read(chosen)
     when = f" {show_time(chosen.fetched_at)}" if chosen.fetched_at else ""
     page = Page(chosen.url, response.status, response.headers, response.body, chosen.fetched_at)
-    return _FoundPage(page, f"captured{when}, in {chosen.at.file}", chosen.role)
+    return _FoundPage(page, f"captured{when}, in {chosen.at.file}", chosen.role, path, chosen)
 
 
 def _candidates(workspace: Layout, source: Source, path: Path, url: str | None) -> Iterator[Capture]:

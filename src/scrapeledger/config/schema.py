@@ -27,7 +27,7 @@ _OUR_COLUMNS = frozenset(
     | {"extractor_version", "git_commit", "schema_version", "worker", "branches", "errors", "raw", "other_readings"}
     | {"capture_id", "capture_file", "capture_offset", "payload_digest", "body_file", "body_offset", "input_digest"}
     | {"id", "listed", "stale_fields", "first_seen", "last_seen", "delisted_at", "rowid", "file_row_number"}
-    | {"linked_from"}
+    | {"linked_from", "card_captures", "card_fields"}
 )
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _NAME_RULE = "a name starts with a letter, and has only lower-case letters, digits and _"

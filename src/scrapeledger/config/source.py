@@ -18,7 +18,7 @@ from scrapeledger.workspace.layout import Layout
 
 SOURCE_NAME = re.compile(r"\w[\w.-]*")
 
-_EXTRACT_RULES = ("items", "total", "gone", "empty", "blocked")
+_EXTRACT_RULES = ("items", "card", "total", "gone", "empty", "blocked")
 _Positive = Annotated[int, Meta(ge=1)]
 _Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
@@ -36,7 +36,7 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     product: str | None = None
     url: bool = False
     value: Any = None
-    scope: Literal["item", "parent", "page"] = field(name="from", default="item")
+    scope: Literal["item", "parent", "page", "card"] = field(name="from", default="item")
     regex: str | None = None
     exists: bool = False
     map: dict[str, Any] | None = None
@@ -108,6 +108,7 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
 
     match: str | None = None
     items: Rules = ()
+    card: Rules = ()
     total: Rules = ()
     locale: str | None = None
     timezone: str | None = None
@@ -124,6 +125,11 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
     def uses_reader(self) -> bool:
         """Whether the product reader fills the fields that have no rule."""
         return bool(self.reader) or not (self.python or "source_id" in self.fields)
+
+    @property
+    def card_fields(self) -> list[str]:
+        """The fields that have a rule with `from = "card"`."""
+        return [name for name, rules in self.fields.items() if any(rule.scope == "card" for rule in rules)]
 
 
 class Limits(Struct, frozen=True):
@@ -241,6 +247,11 @@ def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> Extr
     could_be_read = "price_cents" in schema.fields and not any(rule.json for rule in settings.items)
     if settings.fields and "source_id" not in settings.fields and not (settings.reader or could_be_read):
         raise mistake(path, "extract.fields", "add a rule for source_id, the item's key")
+    if settings.card_fields and not settings.card:
+        problem = 'reads from a card. Say what the cards are in [extract], as in card = { css = "li.job" }'
+        raise mistake(path, f"extract.fields.{settings.card_fields[0]}", problem)
+    if settings.card and not (settings.fields or settings.python):
+        raise mistake(path, "extract.card", 'needs [extract.fields] with `from = "card"`, or `python`, to read it')
     _check_pattern(path, "extract.match", settings.match)
     if settings.timezone is not None:
         _check_timezone(path, settings.timezone)
@@ -285,8 +296,12 @@ def _rule(path: Path, key: str, table: object) -> Rule:
         raise mistake(path, f"{key}.attr", "needs `css` or `xpath`, to say whose attribute it is")
     if rule.after and not rule.json:
         raise mistake(path, f"{key}.after", "needs `json`, to say what to read from the value that starts there")
-    if rule.each and ".items" not in key:
-        raise mistake(path, f"{key}.each", "only `items` nests. Remove it")
+    if rule.each and not key.startswith(("extract.items", "extract.card")):
+        raise mistake(path, f"{key}.each", "only `items` and `card` nest. Remove it")
+    if rule.scope == "card" and not key.startswith("extract.fields."):
+        raise mistake(path, f"{key}.from", "only a field's rule can read from a card. Remove it")
+    if rule.scope == "card" and (rule.header or rule.product):
+        raise mistake(path, f"{key}.from", "a card has no `header` or `product`. Use `css` or `json`")
     _check_pattern(path, f"{key}.regex", rule.regex)
     return rule
 

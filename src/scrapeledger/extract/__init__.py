@@ -10,6 +10,9 @@ claims          what a list page says of its list's length, and gives towards it
 totals          whether a run's lists gave what they claim
 broken_pages    those that answer 200 and are broken all the same
 cards           a quick look at a list page's items, for a crawl
+card_pages      cuts the cards out of a list page, and makes a page of each
+card_join       which of a run's cards belong to which of its pages
+card_rows       an item page's rows, read with its cards
 rows            what is read from one page
 field_types     from a page's text to a value of the field's type
 rule_rows       rows by `[extract.fields]`, and the mistakes that a rule can have
@@ -20,4 +23,4 @@ python_imports  runs those modules apart from the process's own
 python_inputs   watches what they read
 """
 
-__all__ = ["bare", "cards", "extractor", "field_types", "rows", "rule_rows", "stage", "task", "version"]
+__all__ = ["bare", "card_join", "cards", "extractor", "field_types", "rows", "rule_rows", "stage", "task", "version"]

@@ -75,12 +75,12 @@ class BrokenPages:
 
     def _has_substance(self, row: Row, page: Page) -> bool:
         """Whether it holds what no block page gives: a price or other number, a date, a code or many texts."""
-        for name, value in row.values.items():
-            if value and type(value) in (int, Decimal, datetime) and name not in self._not_from_content:
+        for value in self._from_content(row).values():
+            if value and type(value) in (int, Decimal, datetime):
                 return True
         for name in _CODES:
-            code = row.values.get(name)
-            if not isinstance(code, str) or name in self._not_from_content:
+            code = self._from_content(row).get(name)
+            if not isinstance(code, str):
                 continue
             is_from_content = self._has_rules or (code not in page.url and code in page.text)
             # A key that is read from the heading is the very words in question.
@@ -89,8 +89,11 @@ class BrokenPages:
         return len({text for text in self._texts(row) if text not in page.url}) >= _TEXTS_OF_A_REAL_PAGE
 
     def _texts(self, row: Row) -> list[str]:
-        values = row.values.items()
-        return [value for name, value in values if isinstance(value, str) and name not in self._not_from_content]
+        return [value for value in self._from_content(row).values() if isinstance(value, str)]
+
+    def _from_content(self, row: Row) -> dict[str, object]:
+        elsewhere = self._not_from_content.union(row.card_fields)
+        return {name: value for name, value in row.values.items() if name not in elsewhere}
 
 
 def quoting_the_page(reading: PageReading, page: Page) -> PageReading:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from scrapeledger.archive.model import Role
+from scrapeledger.archive.model import NO_CARDS, PageCards, Role
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.config.source import Source
@@ -62,7 +62,9 @@ class Extractor:
         if not fields:
             return None
         return tuple(
-            name for name, rules in fields.items() if any(rule.url or rule.value is not None for rule in rules)
+            name
+            for name, rules in fields.items()
+            if any(rule.url or rule.value is not None or rule.scope == "card" for rule in rules)
         )
 
     @property
@@ -78,9 +80,11 @@ class Extractor:
             return recorded
         return Role.LIST if self.source.extract.items else Role.ITEM
 
-    def read(self, page: Page, role: Role | None = None, gave_links: bool = False) -> PageReading:
+    def read(
+        self, page: Page, role: Role | None = None, gave_links: bool = False, cards: PageCards = NO_CARDS
+    ) -> PageReading:
         """Reads one page in this process, and so without the limits on time and memory."""
-        return self.judge.read(page, self.role_of(role), gave_links=gave_links)
+        return self.judge.read(page, self.role_of(role), gave_links=gave_links, cards=cards)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_judge": None}

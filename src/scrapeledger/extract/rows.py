@@ -11,6 +11,7 @@ from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.showing import shortened
 
 SOURCE_ID = "source_id"
+NO_CARD = "no card links to this page"
 
 Converter = Callable[[Any, str | None], Any]
 """Takes a value and the row's currency, and gives a value of the field's type."""
@@ -32,6 +33,8 @@ class Row:
     raw: dict[str, str] = field(default_factory=dict)
     """The text behind each number, time and unreadable value."""
     outcome: str = ITEM
+    card_fields: dict[str, int] = field(default_factory=dict)
+    """For each field that a card gave, which of the page's cards that was."""
 
     @property
     def reason(self) -> str | None:
@@ -52,6 +55,12 @@ class Row:
         self.branches[name] = branch
         if raw is not None and kind in _KEEPS_RAW:
             self.raw[name] = as_note(raw)
+
+    def withdraw(self, name: str, problem: str) -> None:
+        """Makes a field unreadable, whatever was read for it."""
+        for held in (self.values, self.branches, self.raw, self.card_fields):
+            held.pop(name, None)
+        self.mark_unreadable(name, problem)
 
     def mark_unreadable(self, name: str, problem: object, raw: object = None) -> None:
         """Records why a field has no value, quoting what the page gave."""

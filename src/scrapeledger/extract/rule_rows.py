@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from scrapeledger.config.schema import CURRENCY, FieldType, built_in_file, load_schema
 from scrapeledger.config.source import Rule, Source
 from scrapeledger.errors import suggest
+from scrapeledger.extract.card_pages import CardPage
 from scrapeledger.extract.field_types import Notation, field_types
-from scrapeledger.extract.rows import SOURCE_ID, Converter, Row
+from scrapeledger.extract.rows import NO_CARD, SOURCE_ID, Converter, Row
 from scrapeledger.formats.csv import CUT_ROW, CutRow, LongRow
 from scrapeledger.formats.dates import check_format
 from scrapeledger.formats.json import write_json
@@ -49,7 +50,12 @@ class RuleRows:
             matched |= field.read(place, row)
         if isinstance(place.own_data, CutRow):
             return row.reject(CUT_ROW)
-        if not matched:
+        if not matched and row.card_fields:
+            # The card shows that the item is there, but the page may be a block page.
+            for field in self._fields:
+                if field.reads_page and field.name not in row.card_fields:
+                    row.withdraw(field.name, NOTHING_MATCHED)
+        elif not matched:
             return row.reject(": ".join([NOTHING_MATCHED, *list(row.errors.values())[:1]]))
         if isinstance(place.own_data, LongRow):
             return row.reject("the CSV row has more cells than the header; a value may lack its quotes")
@@ -57,10 +63,11 @@ class RuleRows:
 
 
 class ItemFinder:
-    """The `items` rules, which say where on a page each item is."""
+    """The `items` rules, which say where on a page each item is, or the `card` rules, which work alike."""
 
-    def __init__(self, source: Source) -> None:
-        self._levels = [_Level(source, key, rule) for key, rule in keyed("extract.items", source.extract.items)]
+    def __init__(self, source: Source, setting: Literal["items", "card"] = "items") -> None:
+        rules = keyed(f"extract.{setting}", getattr(source.extract, setting))
+        self._levels = [_Level(source, key, rule) for key, rule in rules]
 
     def find(self, page: Page) -> list[Place]:
         """The items of the first rule that has any. Raises ValueError if there are none and the body is at fault."""
@@ -147,10 +154,11 @@ class FieldReader:
     """One field's rules, which are tried in turn."""
 
     def __init__(self, source: Source, name: str, kind: FieldType) -> None:
-        self._name = name
+        self.name = name
         self._kind = kind
         rules = keyed(f"extract.fields.{name}", source.extract.fields[name])
         self._branches = [_Branch(source, key, rule, name, kind, number) for number, (key, rule) in enumerate(rules)]
+        self.reads_page = any(branch.reads_content for branch in self._branches)
         # `exists` always has an answer, so of several in a row, one that matches must come before one that doesn't.
         for branch, following in zip(self._branches, self._branches[1:], strict=False):
             if branch.rule.exists and following.rule.exists:
@@ -162,11 +170,17 @@ class FieldReader:
         trouble = None
         for branch in self._branches:
             value = None
+            if branch.reads_card and place.page.card is None:
+                # A later rule might say something else than the card would have, and that is no change.
+                row.mark_unreadable(self.name, NO_CARD)
+                return matched
             try:
                 value, raw = branch.pick(place, row)
                 if value is not None:
                     matched |= branch.shows_content(value)
-                    row.fill(self._name, self._kind, branch.convert, value, branch.name, raw)
+                    row.fill(self.name, self._kind, branch.convert, value, branch.name, raw)
+                    if branch.reads_card:
+                        row.card_fields[self.name] = 0
                     return matched
             except _UnusableError as error:
                 matched |= branch.reads_content and not branch.rule.exists
@@ -174,7 +188,7 @@ class FieldReader:
             except ValueError as error:
                 trouble = trouble or (str(error), value)
         if trouble:
-            row.mark_unreadable(self._name, *trouble)
+            row.mark_unreadable(self.name, *trouble)
         return matched
 
 
@@ -184,7 +198,8 @@ class _Branch:
     def __init__(self, source: Source, key: str, rule: Rule, field: str, kind: FieldType, number: int) -> None:
         _check_field_rule(source, key, rule, field, kind)
         self.rule = rule
-        self.reads_content = bool(rule.selector or rule.json or rule.product)
+        self.reads_card = rule.scope == "card"
+        self.reads_content = not self.reads_card and bool(rule.selector or rule.json or rule.product)
         self.gives_way_to: _Branch | None = None
         self.name = rule.name or str(number)
         self._kind = kind
@@ -216,7 +231,7 @@ class _Branch:
             return False, None
         if self.rule.product:
             return self._from_product(place, row)
-        value = self._chosen(self._matcher.values(place))
+        value = self._chosen(self._matcher.values(self._start(place)))
         if type(value) is str and self.rule.value is None:
             return value, value
         return value, None
@@ -235,7 +250,15 @@ class _Branch:
     def _exists(self, place: Place) -> bool:
         if self.rule.product:
             return any(map(is_something, self._product_values(place)))
-        return self._matcher.matches(place)
+        return self._matcher.matches(self._start(place))
+
+    def _start(self, place: Place) -> Place:
+        if not self.reads_card:
+            return place
+        card = place.page.card
+        if not isinstance(card, CardPage):
+            raise ValueError(NO_CARD)
+        return card.place()
 
     def _a_later_one_exists(self, place: Place) -> bool:
         later = self.gives_way_to

@@ -3,10 +3,10 @@
 import os
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
@@ -14,13 +14,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scrapeledger.archive.model import Capture, Role
+from scrapeledger.archive.model import Capture, PageCards, Role
 from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
 from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import RowGroups
 from scrapeledger.errors import Error
+from scrapeledger.extract.card_join import CardJoin
+from scrapeledger.extract.card_pages import CutCard
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import storable
 from scrapeledger.extract.task import ParseJob, TaskResult, read_captures, stamped
@@ -28,6 +30,7 @@ from scrapeledger.extract.totals import Totals
 from scrapeledger.page.block_pages import SAYS
 from scrapeledger.workers.pool import WorkerDiedError, usable_cores
 from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.times import now
 
 _CLOCK_SKEW = timedelta(minutes=10)
 _LISTS_NAMED = 5
@@ -133,22 +136,48 @@ def extract_captures(
     *,
     parsed_at: datetime,
     reuse: Batch | None = None,
+    whole_run: Iterable[Capture] | None = None,
 ) -> Iterator[pa.Table]:
     """Tables of the captures' stamped rows, with only a few tasks in flight at a time.
 
     Rows come in the order of their captures, except those copied from `reuse`, an earlier batch.
+    If `captures` are only part of a run, their cards are sought in `whole_run`.
     """
     job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
     # Before `match` and reuse, so that neither can hide a loss.
     captures = with_losses_failed(workspace, captures, counts.damage.append)
-    dated = (_dated(capture, parsed_at) for capture in _matching(captures, extractor.source.extract.match))
-    pages = counts.timed(dated)
-    with closing(_Tasks(job, executor, counts)) as tasks:
+    with ExitStack() as stack:
+        if extractor.source.extract.card:
+            join = stack.enter_context(closing(CardJoin(extractor.source)))
+            _find_cards(job, executor, join, captures if whole_run is None else whole_run)
+            captures = map(join.with_cards, join.captures() if whole_run is None else captures)
+        dated = (_dated(capture, parsed_at) for capture in _matching(captures, extractor.source.extract.match))
+        pages = counts.timed(dated)
+        tasks = stack.enter_context(closing(_Tasks(job, executor, counts)))
         tables = _with_reuse(job, reuse, pages, tasks, counts) if reuse else tasks.read(pages)
         for table in chain(tables, tasks.finish()):
             if table.num_rows:
                 counts.count_rows(table)
                 yield table
+
+
+def cards_of(
+    workspace: Layout, extractor: Extractor, page: Capture, run: Iterable[Capture], executor: Executor
+) -> PageCards:
+    """The cards in `run` that link to one of its pages."""
+    with closing(CardJoin(extractor.source)) as join:
+        _find_cards(ParseJob(workspace, extractor, now(), os.urandom(8).hex()), executor, join, run)
+        return join.with_cards(page).cards
+
+
+def _find_cards(job: ParseJob, executor: Executor, join: CardJoin, run: Iterable[Capture]) -> None:
+    """Has workers search the run's list pages, since an item's card may come before or after its page."""
+    matches = re.compile(job.extractor.source.extract.match or "").search
+    join.hold(run, lambda capture: bool(matches(capture.url) or matches(capture.requested_url)))
+    with closing(_Tasks(replace(job, finds_cards=True), executor, ParseCounts(), join.add)) as tasks:
+        for _ in chain(tasks.read(join.list_pages()), tasks.finish()):
+            pass
+    join.settle()
 
 
 def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Capture]:
@@ -187,8 +216,15 @@ def _with_reuse(
 class _Tasks:
     """The tasks in flight, oldest first. A page that kills its worker fails, and the others are sent again."""
 
-    def __init__(self, job: ParseJob, executor: Executor, counts: ParseCounts) -> None:
+    def __init__(
+        self,
+        job: ParseJob,
+        executor: Executor,
+        counts: ParseCounts,
+        on_cards: Callable[[Capture, list[CutCard], str | None], None] | None = None,
+    ) -> None:
         self._job = job
+        self._on_cards = on_cards
         self._executor = executor
         self._counts = counts
         self._most_in_flight = _TASKS_PER_WORKER * getattr(executor, "width", usable_cores())
@@ -226,7 +262,7 @@ class _Tasks:
     def _take_oldest(self) -> Iterator[pa.Table]:
         captures, future = self._in_flight.popleft()
         try:
-            table, failures, damage, claims, rowless_lists = future.result()
+            table, failures, damage, claims, rowless_lists, cards = future.result()
         except WorkerDiedError as death:
             self._put_back(_with_culprit_failed(captures, death), death.steps_begun)
             self._counts.stopped_pages += 1
@@ -237,6 +273,9 @@ class _Tasks:
         self._counts.rowless_lists.update(rowless_lists)
         for capture, failure in zip(captures, failures, strict=False):
             self._counts.count_page(capture.url, self._job.extractor.role_of(capture.role), failure)
+        if self._on_cards:
+            for found in zip(captures, cards, failures, strict=False):
+                self._on_cards(*found)
         if unread := captures[len(failures) :]:
             self._put_back(unread, len(failures))
         yield table

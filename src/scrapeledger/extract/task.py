@@ -18,9 +18,10 @@ import pyarrow as pa
 
 from scrapeledger.archive.model import Capture, DamagedCaptureError, Role, Route, UnreadableCaptureError, loss_of
 from scrapeledger.archive.reader import CaptureReader
-from scrapeledger.batch.columns import BY_FIELD, STAMP_COLUMNS, arrow_schema
+from scrapeledger.batch.columns import BY_FIELD, ITEM, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
 from scrapeledger.extract.bare import add_bare_row, is_rowless_list, leads_back
+from scrapeledger.extract.card_pages import CutCard
 from scrapeledger.extract.claims import Claim, ClaimReader
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, failed_page, storable
@@ -40,6 +41,8 @@ class ParseJob:
     extractor: Extractor
     parsed_at: datetime
     id: str
+    finds_cards: bool = False
+    """The pages are only searched for cards, and give no rows."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -53,7 +56,8 @@ class ParseJob:
         setting = (self.extractor.version, self.extractor.source.limits)
         role = (capture.role.value, capture.gave_links, capture.ends_count)
         route = (capture.route.recheck, capture.route.moved, capture.route.menu_only, leads_back(capture))
-        return hashlib.blake2b(ascii((seen, setting, role, route)).encode(), digest_size=16).digest()
+        cards = ([card.digest for card in capture.cards.found], capture.cards.some_lost)
+        return hashlib.blake2b(ascii((seen, setting, role, route, cards)).encode(), digest_size=16).digest()
 
 
 class TaskResult(NamedTuple):
@@ -67,6 +71,8 @@ class TaskResult(NamedTuple):
     claims: list[Claim]
     rowless_lists: list[str]
     """The addresses of the sound list pages and sitemaps that have no row of their own."""
+    cards: Sequence[list[CutCard]] = ()
+    """If the job finds cards, those on each capture that was read."""
 
 
 class _PageRows(NamedTuple):
@@ -85,6 +91,8 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
         if not path.exists():
             raise Error(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
     reader = _JobReader.set_up_for(job)
+    if job.finds_cards:
+        return _find_cards(job, reader, captures)
     pages: list[_PageRows] = []
     failures = []
     damage: list[str] = []
@@ -105,6 +113,21 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
     # A reader written in C opens its file unseen, and at any time.
     _check_inputs(job.extractor)
     return TaskResult(_rows_table(job, pages), failures, damage, claims, rowless_lists)
+
+
+def _find_cards(job: ParseJob, reader: "_JobReader", captures: Sequence[Capture]) -> TaskResult:
+    failures = []
+    found = []
+    card_count = 0
+    for capture in captures:
+        begin_step()
+        cards, failure = reader.cards_on(capture)
+        found.append(cards)
+        failures.append(failure)
+        card_count += len(cards)
+        if card_count >= _ENOUGH_ROWS:
+            break
+    return TaskResult(job.schema.empty_table(), failures, [], [], [], found)
 
 
 def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Future[list[str]]:
@@ -172,6 +195,19 @@ class _JobReader:
             cls._local.reader = reader
         return reader
 
+    def cards_on(self, capture: Capture) -> tuple[list[CutCard], str | None]:
+        """A page's cards, and why it fails as a list if it does."""
+        try:
+            response = self._archives.read(capture)
+        except UnreadableCaptureError as error:
+            return [], str(error)
+        page = Page(capture.url, response.status, response.headers, response.body, capture.fetched_at)
+        with time_limit(self._limits.page_seconds):
+            cards = self._judge.cards_on(page)
+            if cards or capture.role is None:
+                return cards, None
+            return [], self._judge.read(page, capture.role, gave_links=capture.gave_links).failure
+
     def read(self, capture: Capture, damage: list[str], claims: list[Claim]) -> tuple[PageReading, bytes | None]:
         """The reading, and its input digest if it may stand for the same page in a later run."""
         role = self._job.extractor.role_of(capture.role)
@@ -186,8 +222,15 @@ class _JobReader:
         page = Page(capture.url, capture.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
             reading = self._judge.read(
-                page, role, gave_links=capture.gave_links, ends_count=capture.ends_count, route=capture.route
+                page,
+                role,
+                gave_links=capture.gave_links,
+                ends_count=capture.ends_count,
+                route=capture.route,
+                cards=capture.cards,
             )
+            if capture.cards.may_be_list and not any(row.outcome == ITEM for row in reading.rows):
+                reading = PageReading([])
             add_bare_row(reading, capture, role, page, self._judge)
         if self._claims.applies_to(role) and not (reading.failure or capture.ends_count or capture.route.recheck):
             with time_limit(self._limits.page_seconds):
@@ -243,6 +286,7 @@ def _rows_table(job: ParseJob, pages: Sequence[_PageRows]) -> pa.Table:
         "branches": _maps([row.branches for row in rows]),
         "errors": _maps([row.errors for row in rows]),
         "raw": _maps([row.raw for row in rows]),
+        "card_fields": [list(row.card_fields.items()) or None for row in rows],
         "input_digest": [page.input_digest for page in pages for _ in page.rows],
     }
     page_of_row = [number for number, page in enumerate(pages) for _ in page.rows]
@@ -268,11 +312,24 @@ def _stamps(job: ParseJob, captures: Sequence[Capture]) -> dict[str, pa.Array]:
         "schema_version": extractor.source.schema.version,
         "worker": f"{os.uname().nodename}:{os.getpid()}",
     }
-    columns: dict[str, list[Any]] = {name: [value] * len(captures) for name, value in shared.items()} | {
+    columns = {name: [value] * len(captures) for name, value in shared.items()} | _capture_stamps(captures)
+    columns["linked_from"] = [capture.route.linked_from for capture in captures]
+    columns["card_captures"] = [_card_stamps(capture) for capture in captures]
+    return {name: pa.array(column, STAMP_COLUMNS.get(name, pa.string())) for name, column in columns.items()}
+
+
+def _card_stamps(capture: Capture) -> list[dict[str, Any]] | None:
+    if not capture.cards.found:
+        return None
+    stamps = _capture_stamps([card.on for card in capture.cards.found if card.on])
+    return [dict(zip(stamps, values, strict=True)) for values in zip(*stamps.values(), strict=True)]
+
+
+def _capture_stamps(captures: Sequence[Capture]) -> dict[str, list[Any]]:
+    return {
         "requested_url": [storable(capture.requested_url) for capture in captures],
         "url": [storable(capture.url) for capture in captures],
         "redirects": [list(map(storable, capture.redirects)) for capture in captures],
-        "linked_from": [capture.route.linked_from for capture in captures],
         "fetched_at": [capture.fetched_at for capture in captures],
         "capture_id": [storable(capture.capture_id) for capture in captures],
         "capture_file": [storable(capture.at.file) for capture in captures],
@@ -281,7 +338,6 @@ def _stamps(job: ParseJob, captures: Sequence[Capture]) -> dict[str, pa.Array]:
         "body_file": [storable(capture.body_at.file) if capture.body_at else None for capture in captures],
         "body_offset": [capture.body_at.offset if capture.body_at else None for capture in captures],
     }
-    return {name: pa.array(column, STAMP_COLUMNS.get(name, pa.string())) for name, column in columns.items()}
 
 
 def _maps(maps: list[dict[str, str]]) -> pa.Array:

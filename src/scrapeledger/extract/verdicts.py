@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from scrapeledger.archive.model import Role, Route
+from scrapeledger.archive.model import NO_CARDS, PageCards, Role, Route
 from scrapeledger.batch.columns import GONE, ITEM, MOVED
 from scrapeledger.config.schema import BUILT_IN
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.extract.broken_pages import BrokenPages, quoting_the_page
+from scrapeledger.extract.card_pages import CutCard, cut_cards
+from scrapeledger.extract.card_rows import CardRows
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
@@ -46,6 +48,8 @@ class PageJudge:
         self._limits = source.limits
         self._items = ItemFinder(source) if settings.items else None
         self._row_source = _row_source(source, code, self._items)
+        self._cards = ItemFinder(source, "card")
+        self._card_rows = CardRows(source, self._row_source.rows) if settings.card else None
         self._blocked = _VerdictRules(source, "blocked", settings.blocked)
         self._gone = _VerdictRules(source, "gone", settings.gone)
         self._empty = _VerdictRules(source, "empty", settings.empty)
@@ -54,7 +58,14 @@ class PageJudge:
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
     def read(
-        self, page: Page, role: Role, *, gave_links: bool, ends_count: bool = False, route: Route = _NO_ROUTE
+        self,
+        page: Page,
+        role: Role,
+        *,
+        gave_links: bool,
+        ends_count: bool = False,
+        route: Route = _NO_ROUTE,
+        cards: PageCards = NO_CARDS,
     ) -> PageReading:
         """The page's verdict and rows, by the table in `docs/extracting.md`. An error fails the page."""
         page.limits = self._limits
@@ -62,7 +73,7 @@ class PageJudge:
             if route.recheck:
                 reading = self._judge_recheck(page, role)
             else:
-                reading = self._judge(page, role, gave_links, ends_count)
+                reading = self._judge(page, role, gave_links, ends_count, cards)
         except (PageLimitError, ValueError) as error:
             return quoting_the_page(failed_page(role, str(error)), page)
         except MemoryError:
@@ -72,6 +83,14 @@ class PageJudge:
         if route.moved and role in (Role.ITEM, Role.LIST) and page.status not in _GONE_STATUSES:
             reading.rows.append(Row(outcome=MOVED))
         return quoting_the_page(reading, page)
+
+    def cards_on(self, page: Page) -> list[CutCard]:
+        """The cards on a page that may be a list."""
+        page.limits = self._limits
+        with suppress(PageLimitError, ValueError):
+            if 200 <= page.status < 300 and not self._blocked.holds(page):
+                return cut_cards(page, self._cards.find(page))
+        return []
 
     def says_empty(self, page: Page) -> bool:
         """Whether an `empty` rule matches a page that has been read."""
@@ -88,7 +107,7 @@ class PageJudge:
         rows = self.read(page, Role.LIST, gave_links=False).rows
         return [str(row.values.get(SOURCE_ID, row.values)) for row in rows if row.values and not _is_blank(row)]
 
-    def _judge(self, page: Page, role: Role, gave_links: bool, ends_count: bool) -> PageReading:
+    def _judge(self, page: Page, role: Role, gave_links: bool, ends_count: bool, cards: PageCards) -> PageReading:
         if self._blocked.holds(page):
             return failed_page(role, "the `blocked` rule matched")
         if ends_count:
@@ -100,7 +119,7 @@ class PageJudge:
         if self._gone.holds(page):
             return _gone_page(role, "the `gone` rule matched")
         if role in (Role.ITEM, Role.LIST):
-            return self._broken.with_cut_rows(page, role, self._judge_rows(page, role, gave_links))
+            return self._broken.with_cut_rows(page, role, self._judge_rows(page, role, gave_links, cards))
         breakage = self._broken.api_error(page, role) or self._broken.block_page(page, [], gave_links)
         if breakage and not self._empty.holds(page):
             return failed_page(role, breakage)
@@ -123,10 +142,10 @@ class PageJudge:
                 return failed_page(role, barred)
         return PageReading([])
 
-    def _judge_rows(self, page: Page, role: Role, gave_links: bool) -> PageReading:
+    def _judge_rows(self, page: Page, role: Role, gave_links: bool, cards: PageCards) -> PageReading:
         error = self._broken.api_error(page, role)
         try:
-            rows = self._checked_rows(page)
+            rows = self._checked_rows(page, cards)
         except ValueError:
             if self._empty.holds(page):
                 return PageReading([])
@@ -178,8 +197,9 @@ class PageJudge:
             return True
         return not all(map(_is_blank, rows))
 
-    def _checked_rows(self, page: Page) -> list[Row]:
-        rows = [row for row in self._row_source.rows(page) if not _is_total(row, page)]
+    def _checked_rows(self, page: Page, cards: PageCards = NO_CARDS) -> list[Row]:
+        rows = self._card_rows.rows(page, cards) if self._card_rows else self._row_source.rows(page)
+        rows = [row for row in rows if not _is_total(row, page)]
         for row in rows:
             for name in self._required:
                 if name not in row.values:

@@ -67,6 +67,8 @@ class Page:
         """If so, what was read from this page may not hold for the same body under other headers."""
         self.time_was_read = False
         """If so, what was read from this page may not hold for the same body on another day."""
+        self.card_was_read = False
+        self._card_page: Page | None = None
         self._fetched_at = fetched_at or datetime.now(UTC)
         self._headers = PageHeaders(headers)
         self._content_type = self._headers.get("content-type", "")
@@ -81,6 +83,16 @@ class Page:
         """When the page was captured, in UTC."""
         self.time_was_read = True
         return in_utc(self._fetched_at)
+
+    @property
+    def card(self) -> "Page | None":
+        """The card that links to this page, as a page of its own. None if there is none."""
+        self.card_was_read = True
+        return self._card_page
+
+    @card.setter
+    def card(self, card: "Page | None") -> None:
+        self._card_page = card
 
     @cached_property
     def text(self) -> str:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scrapeledger.archive.check import RunCheck, check_run
 from scrapeledger.archive.model import Pointer, UnreadableCaptureError, pointers_in
@@ -14,7 +14,7 @@ from scrapeledger.archive.storage import archive_of, is_kept, possible_archives,
 from scrapeledger.audit.verify.batches import Inventory
 from scrapeledger.audit.verify.findings import RESTORE, FileFinding, Severity, Verification, from_error
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.rows import read_columns
+from scrapeledger.batch.rows import card_captures, read_columns
 from scrapeledger.config.source import Limits
 from scrapeledger.errors import Error, from_os_error
 from scrapeledger.showing import counted
@@ -220,8 +220,14 @@ def _references_in(batch: Batch) -> Iterator[_Reference]:
         distinct = dict.fromkeys(zip(*(column.to_pylist() for column in rows.columns), strict=True))
         for values in distinct:
             row = dict(zip(_COLUMNS, values, strict=True))
-            at, body_at = pointers_in(row)
-            yield _Reference(at, row["capture_id"], row["payload_digest"], body_at)
+            yield _reference(row)
+    for cards in card_captures(batch):
+        yield from dict.fromkeys(map(_reference, cards))
+
+
+def _reference(stamps: dict[str, Any]) -> _Reference:
+    at, body_at = pointers_in(stamps)
+    return _Reference(at, stamps["capture_id"], stamps["payload_digest"], body_at)
 
 
 def _holds(reference: _Reference, check: RunCheck, reader: CaptureReader) -> bool:

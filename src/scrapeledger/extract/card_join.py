@@ -1,0 +1,154 @@
+"""Which of a run's cards belong to which of its pages. The run waits in a scratch database, so memory stays flat."""
+
+import fnmatch
+import hashlib
+import pickle
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from functools import partial
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from scrapeledger.archive.model import Capture, Card, PageCards, Role
+from scrapeledger.config.source import Source
+from scrapeledger.extract.card_pages import CutCard
+
+_MOST_CARDS = 50
+"""A page with more different cards than this is one that they share."""
+_ONE_VISIT = timedelta(hours=12)
+_NEVER_PART_OF_AN_ADDRESS = ("utm_*", "${login.*")
+
+_TABLES = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE captures (capture BLOB);
+    -- Each address that led to a page which may show an item. `page` is the one at which it ended.
+    CREATE TABLE addresses (address TEXT, page TEXT, PRIMARY KEY (address, page)) WITHOUT ROWID;
+    CREATE TABLE lists (place TEXT PRIMARY KEY, capture BLOB);
+    CREATE TABLE cards (id INTEGER PRIMARY KEY, list TEXT, digest BLOB, card BLOB);
+    CREATE TABLE links (page TEXT, card INTEGER, PRIMARY KEY (page, card)) WITHOUT ROWID;
+"""
+# An employer's page is shared: its cards go on to different pages, each of which fewer cards link to.
+_DROP_SHARED_LINKS = """
+    CREATE TABLE pages (page TEXT PRIMARY KEY, cards INTEGER) WITHOUT ROWID;
+    INSERT INTO pages SELECT page, count(DISTINCT digest) FROM links JOIN cards ON id = links.card GROUP BY page;
+    CREATE TABLE rarest (card INTEGER PRIMARY KEY, page TEXT, cards INTEGER);
+    INSERT INTO rarest SELECT card, page, cards FROM (
+        SELECT card, page, cards, row_number() OVER (PARTITION BY card ORDER BY cards, page) AS rank
+        FROM links JOIN pages USING (page)) WHERE rank = 1;
+    DELETE FROM links WHERE page IN (
+        SELECT links.page FROM links JOIN pages USING (page) JOIN rarest USING (card)
+        WHERE rarest.cards < pages.cards GROUP BY links.page HAVING count(DISTINCT rarest.page) > 1);
+"""
+
+
+class CardJoin:
+    """Call `hold` with a run, `add` with the cards on each of its `list_pages`, `settle`, and then `with_cards`."""
+
+    def __init__(self, source: Source) -> None:
+        self._db = sqlite3.connect("")
+        self._db.executescript(_TABLES)
+        self._address = partial(_address, source)
+        rules = (rule for rules in source.extract.fields.values() for rule in rules)
+        self._reads_list_url = bool(source.extract.python) or any(rule.scope == "card" and rule.url for rule in rules)
+        self._some_lost = False
+
+    def close(self) -> None:
+        self._db.close()
+
+    def hold(self, captures: Iterable[Capture], is_wanted: Callable[[Capture], bool]) -> None:
+        """Take in the run. Only a page that `is_wanted` can have cards."""
+        for capture in captures:
+            self._db.execute("INSERT INTO captures VALUES (?)", [pickle.dumps(capture)])
+            if capture.role in (None, Role.ITEM, Role.LIST) and is_wanted(capture):
+                page = self._address(capture.url)
+                urls = {capture.requested_url, *capture.redirects, capture.url}
+                rows = [(self._address(url), page) for url in urls]
+                self._db.executemany("INSERT OR IGNORE INTO addresses VALUES (?, ?)", rows)
+
+    def captures(self) -> Iterator[Capture]:
+        """The run, in its order."""
+        return (pickle.loads(held) for (held,) in self._db.execute("SELECT capture FROM captures ORDER BY rowid"))
+
+    def list_pages(self) -> Iterator[Capture]:
+        """Those that may hold cards. In another tool's archive, any page may."""
+        for capture in self.captures():
+            if capture.role in (None, Role.LIST, Role.LINKS) and not (capture.ends_count or capture.route.recheck):
+                yield capture
+
+    def add(self, capture: Capture, cards: list[CutCard], failure: str | None) -> None:
+        """Take in what one list page gave."""
+        if failure and capture.role:
+            self._some_lost = True
+        if not cards:
+            return
+        place = ascii(capture.at)
+        self._db.execute("INSERT OR IGNORE INTO lists VALUES (?, ?)", [place, pickle.dumps(capture)])
+        own_address = self._address(capture.url)
+        for card, links in cards:
+            row = [place, self._digest(card), pickle.dumps(card)]
+            number = self._db.execute("INSERT INTO cards VALUES (NULL, ?, ?, ?)", row).lastrowid
+            self._db.executemany(
+                "INSERT OR IGNORE INTO links SELECT page, ? FROM addresses WHERE address = ?",
+                [(number, address) for address in set(map(self._address, links)) - {own_address}],
+            )
+
+    def settle(self) -> None:
+        """Set aside the links that cards of different items share."""
+        self._db.executescript(_DROP_SHARED_LINKS)
+
+    def with_cards(self, capture: Capture) -> Capture:
+        """The capture with its different cards, in an order that does not depend on the crawl's."""
+        if capture.role not in (None, Role.ITEM, Role.LIST) or capture.failure:
+            return capture
+        found = self._db.execute(
+            """SELECT digest, cards.card, capture FROM links JOIN cards ON id = links.card JOIN lists ON place = list
+               WHERE page = ? ORDER BY digest""",
+            [self._address(capture.url)],
+        )
+        cards = [pickle.loads(card)._replace(digest=digest, on=pickle.loads(on)) for digest, card, on in found]
+        if capture.role is None:
+            cards = _of_the_same_visit(cards, capture)
+        different = {card.digest: card for card in sorted(cards, key=lambda card: (card.digest, card.list_url))}
+        if len(different) > _MOST_CARDS:
+            different = {}
+        holds_cards = self._db.execute("SELECT 1 FROM lists WHERE place = ?", [ascii(capture.at)]).fetchone()
+        may_be_list = capture.role is None and holds_cards is not None and not different
+        return capture._replace(cards=PageCards(tuple(different.values()), self._some_lost, may_be_list))
+
+    def _digest(self, card: Card) -> bytes:
+        """A card that only moves to the list's next page is the same card, unless the extractor can tell."""
+        seen = (card.text, card.list_url if self._reads_list_url else None)
+        return hashlib.blake2b(ascii(seen).encode(), digest_size=16).digest()
+
+
+def cards_linking_to(source: Source, url: str, cards: list[CutCard]) -> PageCards:
+    """Those of one list page's cards that have a link to `url`."""
+    wanted = _address(source, url)
+    return PageCards(tuple(card for card, links in cards if any(_address(source, link) == wanted for link in links)))
+
+
+def _address(source: Source, url: str) -> str:
+    """Equal for a link and for the URL that a crawler makes of it."""
+    try:
+        parts = urlsplit(url.replace("\\", "/"))
+        port = None if parts.port in (80, 443) else parts.port
+    except ValueError:
+        return ascii(url)
+    query = sorted(parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape"))
+    for dropped in (*_NEVER_PART_OF_AN_ADDRESS, *(source.fetch.strip_params if source.fetch else ())):
+        query = [pair for pair in query if not fnmatch.fnmatchcase(pair[0], dropped.replace("[", "[[]"))]
+    return ascii((parts.hostname, port, unquote(parts.path, errors="surrogateescape") or "/", query))
+
+
+def _of_the_same_visit(cards: list[Card], page: Capture) -> list[Card]:
+    """Another tool's archive may span months. Of each list, the capture nearest in time counts, if it is near."""
+
+    def distance(card: Card) -> timedelta:
+        if card.on and card.on.fetched_at and page.fetched_at:
+            return abs(card.on.fetched_at - page.fetched_at)
+        return timedelta.max
+
+    nearest: dict[str, timedelta] = {}
+    for card in cards:
+        nearest[card.list_url] = min(distance(card), nearest.get(card.list_url, _ONE_VISIT))
+    return [card for card in cards if distance(card) <= nearest[card.list_url]]
