@@ -129,6 +129,23 @@ def test_a_changed_card_on_an_unchanged_page(workspace, site):
     assert (row["price_cents"], row["errors"]) == (5000, {})
 
 
+def test_a_failed_list_leaves_its_values_alone(workspace, site):
+    write_source(
+        workspace,
+        f'[fetch]\nurls = ["{site.url}/all", "{site.url}/top"]\ndelay = 0\nretries = 0\nlinks = {{ css = "a" }}\n'
+        + SHOP,
+    )
+    ours = Workspace(workspace.root)
+    site.routes |= {"/job/1": JOBS["job/1"], "/top": card("/job/1")}
+    for listed in (card("/job/1", "$40"), Answer("Down", 500)):
+        site.routes["/all"] = listed
+        ours.run()
+    assert moves(ours) == []
+    assert ours.sql("SELECT price_cents, stale_fields FROM products").to_pylist() == [
+        {"price_cents": 4000, "stale_fields": ["price_cents"]}
+    ]
+
+
 def test_a_deploy_that_adds_the_card_reads_yesterdays_too(workspace):
     by_url = SHOP.replace('from = "card", css = "a", attr = "href"', "url = true")
     without = by_url.replace('card = { css = ".job" }', 'match = "/job/"').replace('from = "card", ', "")

@@ -62,6 +62,8 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     """A list page that redirected to another one, which the crawl had read."""
     lost_from: str | None = None
     """For a list page that still gives items and was reached only from memory, the page that used to link to it."""
+    repeated: bool = False
+    """The page is both a list page and an item page. This is a copy of the capture that it has as the other."""
 
 
 class Card(NamedTuple):

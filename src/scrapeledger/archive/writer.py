@@ -5,8 +5,8 @@ import io
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -16,15 +16,26 @@ from typing import BinaryIO, Literal
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
 from scrapeledger import __version__
 from scrapeledger.archive import own
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
-from scrapeledger.archive.model import Exchange, PageNote, Response, Role, Route, UnreadableCaptureError
+from scrapeledger.archive.model import (
+    Capture,
+    Exchange,
+    PageNote,
+    Pointer,
+    Response,
+    Role,
+    Route,
+    UnreadableCaptureError,
+)
 from scrapeledger.archive.own import ClosingSummary, IndexEntry, PageFacts
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.recovery import WriteState, notes_in, recover, retire
 from scrapeledger.archive.revisits import EarlierResponses, refer
+from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_superseded
 from scrapeledger.archive.warc.frames import CHUNK, Packer, Packing
 from scrapeledger.archive.warc.records import (
@@ -35,6 +46,7 @@ from scrapeledger.archive.warc.records import (
     format_date,
     new_id,
     one_line,
+    parse_headers,
 )
 from scrapeledger.errors import Error
 from scrapeledger.workspace.files import publish, sweep_drafts, sync
@@ -77,6 +89,8 @@ class ArchiveWriter:
         self._spans, self._unindexed = state.spans, state.unindexed
         self._wants_dictionary = state.packing is Packing.ZSTD and not state.dictionary and self._spans == []
         self._samples: Counter[Role] = Counter()
+        self._offsets: dict[str, int] | None = None
+        """Where each page's capture is. Most crawls never ask."""
         self._synced = 0
         self._failure: Error | None = None
 
@@ -146,6 +160,42 @@ class ArchiveWriter:
                 if capture.role is role and not (capture.failure or capture.route.recheck):
                     with suppress(UnreadableCaptureError):
                         yield capture.url, reader.read(capture)
+
+    def capture_of(self, key: str) -> Capture | None:
+        """The page's capture in this run, if it has one. `key` is as `PageNote.request_key` gives it."""
+        file = self._workspace.relative(self.path)
+        if self._offsets is None:
+            with self._guarded():
+                self._settle_dictionary()  # It moves records, so it cannot come later.
+            self._offsets = _offsets_by_key(own.OwnRun(self._workspace, file, self.run_id, None, None).entries())
+        if key not in self._offsets:
+            return None
+        with CaptureReader(self._workspace, max_body_bytes=0) as reader:
+            return reader.locate(Pointer(file, self._offsets[key]))
+
+    def response_of(self, capture: Capture) -> Response:
+        """That of a capture from `capture_of`. Raises UnreadableCaptureError."""
+        with CaptureReader(self._workspace, max_body_bytes=sys.maxsize // 2) as reader:
+            return reader.read(capture)
+
+    def repeat(self, capture: Capture, page: PageNote) -> None:
+        """Append a copy of a capture from `capture_of`, in another role. It has no request, since none was sent."""
+        body = io.BytesIO()
+        with closing(RecordReader(self._workspace)) as records:
+            record = records.read(capture.at, body.write)
+        entry = own.entry_of(record)
+        assert entry is not None
+        facts = replace(
+            entry.facts, role=page.role, gave_links=page.gave_links, ends_count=page.ends_count, route=page.route
+        )
+        fields: dict[str, str | None] = dict(parse_headers(record.head))
+        fields |= {"WARC-Record-ID": new_id(), "Content-Length": None, own.PAGE_FIELD: own.page_field(facts)}
+        copy = _NewRecord(fields, record.http_head, body, body.tell(), facts)
+        shared = {name: fields[name] for name in ("WARC-Date", "WARC-Target-URI")}
+        with self._guarded():
+            self._append([*_found_records(page, copy, shared), copy])
+            if len(self._unindexed) >= PAGES_PER_INDEX:
+                self._write_index(capture.fetched_at or self._today)
 
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
         """Append an exchange. `page` is None for a redirect or a retried response, which is kept but is no capture."""
@@ -227,6 +277,8 @@ class ArchiveWriter:
                 self._packer.cut(start)
             raise
         self._unindexed += entries
+        if self._offsets is not None:
+            self._offsets |= _offsets_by_key(entries)
         if self._wants_dictionary:
             self._samples.update(entry.facts.role for entry in entries if is_sample(entry))
 
@@ -321,15 +373,22 @@ def _records_of(exchange: Exchange, page: PageNote | None, earlier: EarlierRespo
     if facts:
         records[0].facts = facts
         records[0].fields[own.PAGE_FIELD] = own.page_field(facts)
-    if page and page.found:
-        about = {"WARC-Concurrent-To": records[0].fields["WARC-Record-ID"], own.PART_FIELD: own.FOUND}
-        about["Content-Type"] = "application/octet-stream"
-        records.insert(0, _NewRecord(_fields_for("metadata") | shared | about, page.found))
+    if page:
+        records = _found_records(page, records[0], shared) + records
     if exchange.request_head:
         message = exchange.request_head.rstrip(b"\r\n") + b"\r\n\r\n" + exchange.request_body
         about = {"WARC-Concurrent-To": response_id, "Content-Type": HTTP_REQUEST}
         records.append(_NewRecord(_fields_for("request") | shared | about, message))
     return records
+
+
+def _found_records(page: PageNote, capture: _NewRecord, shared: Mapping[str, str | None]) -> list[_NewRecord]:
+    """The record of what the page led to, if it led to anything."""
+    if not page.found:
+        return []
+    about = {"WARC-Concurrent-To": capture.fields["WARC-Record-ID"], own.PART_FIELD: own.FOUND}
+    about["Content-Type"] = "application/octet-stream"
+    return [_NewRecord(_fields_for("metadata") | dict(shared) | about, page.found)]
 
 
 def _facts(exchange: Exchange, page: PageNote) -> PageFacts:
@@ -405,6 +464,10 @@ def _entry(record: _NewRecord, facts: PageFacts, offset: int) -> IndexEntry:
     fields = record.fields
     record_id, url, date = (str(fields[name]) for name in ("WARC-Record-ID", "WARC-Target-URI", "WARC-Date"))
     return IndexEntry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), facts)
+
+
+def _offsets_by_key(entries: Iterable[IndexEntry]) -> dict[str, int]:
+    return {entry.facts.key.partition(" ")[0]: entry.offset for entry in entries if entry.facts.role is not Role.ROBOTS}
 
 
 def _measure(body: BinaryIO | None) -> tuple[str, int]:

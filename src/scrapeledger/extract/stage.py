@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import structs
 
 from scrapeledger.archive.model import Capture, PageCards, Role
 from scrapeledger.archive.revisits import with_losses_failed
@@ -146,6 +147,7 @@ def extract_captures(
     job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
     # Before `match` and reuse, so that neither can hide a loss.
     captures = with_losses_failed(workspace, captures, counts.damage.append)
+    captures = _with_both_roles_marked(captures)
     with ExitStack() as stack:
         if extractor.source.extract.card:
             join = stack.enter_context(closing(CardJoin(extractor.source)))
@@ -173,11 +175,31 @@ def cards_of(
 def _find_cards(job: ParseJob, executor: Executor, join: CardJoin, run: Iterable[Capture]) -> None:
     """Has workers search the run's list pages, since an item's card may come before or after its page."""
     matches = re.compile(job.extractor.source.extract.match or "").search
-    join.hold(run, lambda capture: bool(matches(capture.url) or matches(capture.requested_url)))
+    join.hold(
+        _with_both_roles_marked(run), lambda capture: bool(matches(capture.url) or matches(capture.requested_url))
+    )
     with closing(_Tasks(replace(job, finds_cards=True), executor, ParseCounts(), join.add)) as tasks:
         for _ in chain(tasks.read(join.list_pages()), tasks.finish()):
             pass
     join.settle()
+
+
+def _with_both_roles_marked(captures: Iterable[Capture]) -> Iterator[Capture]:
+    """Marks a list page that gave no link as `repeated` if it is also an item page, whichever capture came first.
+
+    Such lists come last, since only a later capture may show that.
+    """
+    both = set()
+    waiting = []
+    for capture in captures:
+        if capture.route.repeated:
+            both.add(capture.requested_url)
+        if capture.role is Role.LINKS and not (capture.failure or capture.gave_links):
+            waiting.append(capture)
+        else:
+            yield capture
+    for capture in waiting:
+        yield capture._replace(route=structs.replace(capture.route, repeated=capture.requested_url in both))
 
 
 def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Capture]:

@@ -206,7 +206,7 @@ class _JobReader:
             cards = self._judge.cards_on(page)
             if cards or capture.role is None:
                 return cards, None
-            return [], self._judge.read(page, capture.role, gave_links=capture.gave_links).failure
+            return [], self._judge.read(page, capture.role, gave_links=capture.gave_links, route=capture.route).failure
 
     def read(self, capture: Capture, damage: list[str], claims: list[Claim]) -> tuple[PageReading, bytes | None]:
         """The reading, and its input digest if it may stand for the same page in a later run."""

@@ -80,6 +80,9 @@ class PageJudge:
             raise
         except Exception as error:
             return quoting_the_page(failed_page(role, f"{type(error).__name__}: {error}"), page)
+        if route.repeated and role is Role.LINKS and (reading.bare or page.status in _GONE_STATUSES):
+            # It is an item page too, and a product need have no variants.
+            reading = PageReading([], bare=reading.bare)
         if route.moved and role in (Role.ITEM, Role.LIST) and page.status not in _GONE_STATUSES:
             reading.rows.append(Row(outcome=MOVED))
         return quoting_the_page(reading, page)

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from scrapeledger.archive.model import PageNote, Role, Route, UnreadableCaptureError
+from scrapeledger.archive.model import Capture, PageNote, Role, Route, UnreadableCaptureError
 from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
@@ -60,6 +60,7 @@ class Crawler:
         self._tasks_by_site: Counter[str] = Counter()
         self._waiting_sites: dict[str, None] = {}
         self._all_done = asyncio.Event()
+        self._public_sites: set[str] = set()
 
     async def crawl(
         self, open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]], recall: Callable[[], Recall]
@@ -111,9 +112,12 @@ class Crawler:
             if note.role is Role.ROBOTS or not self._frontier.mark_seen(note.request_key, note.role):
                 continue
             leads = Leads.of(note)
-            if note.role is not Role.SITEMAP:
+            if note.route.repeated:
+                self._counts.add_repeat(note, leads.problem)
+            else:
+                self._counts.add_page(note.requested_url, note.role, leads.problem)
+            if note.role is not Role.SITEMAP and not note.route.repeated:
                 self._pages_taken += 1
-            self._counts.add_page(note.requested_url, note.role, leads.problem)
             self._discovery.remember(leads)
             self._recall.add(note, leads)
             pending += leads.requests
@@ -133,10 +137,49 @@ class Crawler:
                 self._counts.add_gap(f"{site} was given up: {why}")
 
     async def _empty_queue(self) -> None:
-        self._all_done.clear()
-        self._start_tasks()
-        if self._tasks_by_site:
-            await self._all_done.wait()
+        while True:
+            self._all_done.clear()
+            self._start_tasks()
+            if self._tasks_by_site:
+                await self._all_done.wait()
+            repeats = self._frontier.take_repeats()
+            if not repeats:
+                return
+            for request in repeats:
+                if capture := self._writer.capture_of(request.key):
+                    await self._repeat(request, capture)
+                await asyncio.sleep(0)
+
+    async def _repeat(self, request: Request, capture: Capture) -> None:
+        """Serve a page in its second role from the capture that it has in its first."""
+        leads = _NO_LEADS
+        linked_from = None
+        if request.role is Role.ITEM:
+            linked_from = self._recall.reached.linked_from.get(request.url)
+        elif capture.status not in _GONE:
+            leads = await self._examine_stored(request, capture)
+        found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
+        key = self._stored_key(request)
+        note = PageNote(request.role, request.url, key, capture.redirects, leads.gave_links, leads.ends_count, found)
+        note.route = Route(
+            linked_from, moved=capture.route.moved, menu_only=leads.menu_only, led_back=leads.led_back, repeated=True
+        )
+        self._writer.repeat(capture, note)
+        self._recall.add(note, leads)
+        self._counts.add_repeat(note, leads.problem)
+        self._discovery.remember(leads)
+        self._queue(leads.requests)
+
+    async def _examine_stored(self, request: Request, capture: Capture) -> Leads:
+        try:
+            page = Page(capture.url, *self._writer.response_of(capture))
+        except UnreadableCaptureError as error:
+            return Leads(problem=capture.failure or str(error))
+        # A capture does not say whether its address was private, so the host's other answers must.
+        private = request.may_be_private and origin_of(page.url).site not in self._public_sites
+        leads = await self._discovery.examine(request, page, private=private)
+        await self._recall.examine(request, page, leads, private=private)
+        return leads
 
     async def _ask_from_memory(self) -> None:
         for request in self._recall.questions():
@@ -198,6 +241,8 @@ class Crawler:
     async def _fetch(self, request: Request, *, from_memory: bool = False) -> None:
         key = self._stored_key(request)
         exchange = await self._load(request, key)
+        if exchange.status and not exchange.private:
+            self._public_sites.add(origin_of(exchange.url).site)
         page, leads = await self._read(request, exchange, unchanged=exchange.status == 304, wants_page=from_memory)
         route = Route()
         if from_memory and exchange.failure and exchange.status in REDIRECTS:
@@ -324,8 +369,8 @@ class _Frontier:
     def __init__(self) -> None:
         self.total = 0
         self._seen_items: set[str] = set()
-        # A list that is also linked as an item is asked for twice, since one that gives links gives no rows.
         self._seen_lists: set[str] = set()
+        self._repeats: list[Request] = []
         self._queues: dict[str, tuple[deque[Request], deque[Request]]] = {}
 
     def mark_seen(self, key: str, role: Role) -> bool:
@@ -334,12 +379,16 @@ class _Frontier:
         if key in seen:
             return False
         seen.add(key)
-        self.total += 1
+        if not self._has_both_roles(key):
+            self.total += 1
         return True
 
     def add(self, request: Request) -> str | None:
-        """The host in whose queue the request now waits, or None if it is not new."""
+        """The host in whose queue the request now waits, or None if the page is not new."""
         if not self.mark_seen(request.key, request.role):
+            return None
+        if self._has_both_roles(request.key):
+            self._repeats.append(request)
             return None
         site = origin_of(request.url).site
         if site not in self._queues:
@@ -348,6 +397,14 @@ class _Frontier:
         queue = items if request.role is Role.ITEM else lists
         queue.append(request)
         return site
+
+    def take_repeats(self) -> list[Request]:
+        """The requests for pages that had already entered in their other role, as list page or item page."""
+        repeats, self._repeats = self._repeats, []
+        return repeats
+
+    def _has_both_roles(self, key: str) -> bool:
+        return key in self._seen_items and key in self._seen_lists
 
     def take(self, site: str) -> Request | None:
         """List pages go first: the longer a catalogue takes to read, the more its items shift between pages."""
@@ -365,6 +422,8 @@ class _Counts:
         self.pages = self.failed = self.bytes = 0
         self.first_failure = ""
         self._gaps: dict[str, None] = {}
+        self._gone_lists: dict[str, str] = {}
+        """The gap of each list page that is gone, by its URL."""
 
     def add_page(self, url: str, role: Role, problem: str | None) -> None:
         self.pages += 1
@@ -374,6 +433,17 @@ class _Counts:
         self.first_failure = self.first_failure or f"{url}: {problem}"
         if role is not Role.ITEM:
             self.add_gap(f"{url}: {problem}")
+            if problem.startswith(tuple(f"status {status}" for status in _GONE)):
+                self._gone_lists[url] = f"{url}: {problem}"
+
+    def add_repeat(self, note: PageNote, problem: str | None) -> None:
+        """The page has been counted. If it is gone, that is news of an item, and no list is missing."""
+        url = note.requested_url
+        if problem:
+            self.add_gap(f"{url}: {problem}")
+        if url in self._gone_lists:
+            self._gaps.pop(self._gone_lists.pop(url), None)
+            self.failed -= 1
 
     def add_gap(self, reason: str) -> None:
         self._gaps[reason] = None
