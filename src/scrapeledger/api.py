@@ -410,14 +410,23 @@ class Workspace:
         time_from_name: str | None = None,
         map: Mapping[str, str] = {},
         amount: Mapping[str, str] = {},
+        git: AnyPath | None = None,
     ) -> StageResult:
-        """Turn old CSV, JSON or Parquet snapshots into batches. `map` and `amount` give a column for a field."""
+        """Turn old CSV, JSON or Parquet snapshots into batches. `map` and `amount` give a column for a field.
+
+        With `git`, the folder of a repository, `files` is one path in it, and each version of that file becomes a run.
+        """
+        from scrapeledger.commands.importing.git_history import import_history
         from scrapeledger.commands.importing.importer import import_files
         from scrapeledger.commands.importing.options import ImportOptions
 
         options = ImportOptions(time_field, time_format, time_from_name, dict(map), dict(amount))
         with self._stage_of(source) as reporter:
-            import_files(self._layout, self._source(source), self._find_all(files) or [], options, reporter)
+            if git is None:
+                import_files(self._layout, self._source(source), self._find_all(files) or [], options, reporter)
+            else:
+                path = options.git_path([files] if isinstance(files, str | PathLike) else list(files))
+                import_history(self._layout, self._source(source), self._find_clone(git), path, reporter)
         return reporter.result
 
     def export(
@@ -483,6 +492,12 @@ class Workspace:
         if isinstance(files, str | PathLike):
             files = [files]
         return [self._find(file) for file in files]
+
+    def _find_clone(self, folder: AnyPath) -> Path:
+        for place in (Path(folder).absolute(), self.path / folder):
+            if place.is_dir():
+                return place
+        raise UsageError("--git names no folder. Check the path; a repository elsewhere must be cloned first.")
 
     def _find(self, file: AnyPath) -> Path:
         """A path is sought from the current folder, and then from the workspace."""

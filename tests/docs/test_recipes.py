@@ -5,11 +5,21 @@ import gzip
 import json
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
-from support.command import SCRAPE_CLI
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from scrapeledger import Workspace
+from scrapeledger.workspace.layout import Layout
+
+from support.command import SCRAPE_CLI, select
+from support.docs import blocks as blocks_in
 from support.folders import on_day, response_record, write
+from support.repositories import Repo, prices
 from support.site import Answer
 
 PAGE = Path(__file__).parents[2] / "docs" / "recipes.md"
@@ -63,6 +73,50 @@ def test_one_shop_in_two_markets(workspace, site):
     pages = {"market=de": kettle("39.90"), "market=se": kettle(449, "SEK")}
     site.routes["/p/kettle"] = lambda visit: pages[visit.headers["Cookie"]]
     assert follow("One shop in two markets", workspace, site) == [{"source_id": "K1", "EUR": "3990", "SEK": "44900"}]
+
+
+def test_a_git_scraping_repository(workspace, site):
+    repo = Repo(workspace.root.parent / "job-history")
+    for day, jobs in enumerate([prices(A=1, B=1), prices(A=2, B=1), prices(A=2)], 1):
+        repo.commit(day, jobs, "jobs.json")
+    rows = follow("A git-scraping repository", workspace, site)
+    assert {(row["source_id"], row["new_value"]) for row in rows} == {("A", "200"), ("B", "false")}
+
+
+@pytest.fixture
+def bucket_settings():
+    """The environment in which `aws` reaches a bucket on loopback, and nothing else."""
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    login = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    boto3.client("s3", "us-east-1", endpoint_url=url, **login).create_bucket(Bucket="my-bucket")
+    yield {name.upper(): value for name, value in login.items()} | {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "PATH": f"{Path(SCRAPE_CLI).parent}:{os.environ['PATH']}",
+    }
+    server.stop()
+
+
+@pytest.mark.skipif(not shutil.which("aws"), reason="needs the AWS command line")
+def test_a_stateless_ci_runner(tmp_path, site, bucket_settings):
+    recipe = RECIPES["A stateless CI runner"]
+    source = blocks_in(recipe, "toml")[0].replace("https://shop.example", site.url) + "delay = 0"
+    dying_before_the_rows = 'aws() { [[ $3 == rows ]] && kill -9 $$; command aws "$@"; }\n'
+    for price, prelude, status in ((45, "", 0), (42, dying_before_the_rows, -9), (39, "", 0)):
+        site.routes["/p/kettle"] = kettle(price)
+        (tmp_path / str(price)).mkdir()
+        runner = Layout.at(tmp_path / str(price))
+        write(runner, "sources/kettles.toml", source)
+        job = ["bash", "-c", prelude + blocks_in(recipe, "bash")[0]]
+        done = subprocess.run(job, cwd=runner.root, env=bucket_settings, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+    assert select(runner, "SELECT new_value FROM product_changes ORDER BY changed_at") == [("4200",), ("3900",)]
+    assert Workspace(runner.root).verify().ok
 
 
 def test_moving_in_from_scrapy(workspace, site):

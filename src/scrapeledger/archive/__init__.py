@@ -4,7 +4,7 @@ model       captures, responses, pointers, runs and errors
 storage     where archives are kept, and opening them: on disk, in a WACZ, in cold storage
 runs        finding a source's runs, and opening one
 reader      a capture's response, from its pointer
-writer      a crawl's archive, written an exchange at a time
+writer      a crawl's archive, written an exchange at a time; one for each version of a file in git
 revisits    unchanged pages: writing them, finding their originals, reading them, and losses
 bodies      undoing chunking and compression in an HTTP body
 check       reading every byte of a run, for `verify`

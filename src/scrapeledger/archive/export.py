@@ -106,10 +106,14 @@ def _copy(records: RecordReader, at: Pointer, record: Record, body_at: Pointer |
 def _in_full(revisit: Record, resolved: Resolved) -> Record:
     """The heads of the full response that a revisit stands for."""
     original, status, headers = resolved
-    speaker = revisit if revisit.status == status else original
-    first_line = speaker.http_head.partition(b"\n")[0].rstrip() or b"HTTP/1.1 200 OK"
-    http_head = b"\r\n".join([first_line, *(f"{name}: {value}".encode() for name, value in headers)]) + END
     changes = {"WARC-Type": "response", "Content-Type": HTTP_RESPONSE, "WARC-Payload-Digest": original.payload_digest}
+    if original.type == "resource" and not revisit.http_head:
+        changes |= {"WARC-Type": "resource", "Content-Type": original.fields.get("content-type")}
+        http_head = b""
+    else:
+        speaker = revisit if revisit.status == status else original
+        first_line = speaker.http_head.partition(b"\n")[0].rstrip() or b"HTTP/1.1 200 OK"
+        http_head = b"\r\n".join([first_line, *(f"{name}: {value}".encode() for name, value in headers)]) + END
     if entry := own.entry_of(revisit):
         changes[own.PAGE_FIELD] = own.page_field(msgspec.structs.replace(entry.facts, body_at=None))
     length = len(http_head) + original.length - len(original.http_head)

@@ -94,6 +94,18 @@ class PageCards(NamedTuple):
 NO_CARDS = PageCards()
 
 
+GIT_SCHEME = "git:"
+"""Starts the URL of a capture that is a version of a file in git. The file's path follows."""
+
+
+class GitOrigin(Struct, frozen=True):
+    """Where in git a capture came from."""
+
+    repository: str
+    path: str
+    commit: str
+
+
 class Capture(NamedTuple):
     """The last response to one page's request, after retries and redirects, or the lack of one. It holds no body."""
 
@@ -207,7 +219,7 @@ class Run(ABC):
     """
 
     own: bool
-    """Whether `fetch` wrote it."""
+    """Whether `fetch` or `import --git` wrote it."""
 
     def __init__(self, file: str) -> None:
         self.file = file
@@ -220,6 +232,9 @@ class Run(ABC):
         """For our crawl, a hash of the settings that said which pages were wanted."""
         self.deny: tuple[str, ...] = ()
         """For our crawl, its `fetch.deny`."""
+        self.from_git: GitOrigin | None = None
+        self.imported_at: datetime | None = None
+        """For a version from git, when the `import` that kept it began."""
         self.damage: list[Damage] = []
         self.insists_on_cold = True
         """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""

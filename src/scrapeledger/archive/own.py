@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from scrapeledger.archive.model import Capture, Damage, Pointer, Role, Route, Run
+from scrapeledger.archive.model import Capture, Damage, GitOrigin, Pointer, Role, Route, Run
 from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import RUN_ID, archives_in, is_cold, open_warc, run_id_in
 from scrapeledger.archive.warc.frames import CHUNK
@@ -30,6 +30,9 @@ RUN_FIELD = "Scrape-Run"
 SCOPE_FIELD = "Scrape-Scope"
 DENY_FIELD = "Scrape-Deny"
 """The patterns of `fetch.deny`, each percent-encoded, with spaces between."""
+GIT_FIELD = "Scrape-Git"
+"""A `GitOrigin`, on the first record and the capture of a run that came from git."""
+IMPORTED_FIELD = "Scrape-Imported"
 PAGE_FIELD = "Scrape-Page"
 """Marks the record that is a page's capture, and holds its `PageFacts`."""
 PART_FIELD = "Scrape-Part"
@@ -115,7 +118,7 @@ class ClosingSummary(Struct):
 
 
 class OwnRun(Run):
-    """A run that `fetch` wrote."""
+    """A run that `fetch` or `import --git` wrote."""
 
     own = True
 
@@ -222,6 +225,8 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
         run = OwnRun(workspace, file, run_id, first.date, source_name)
         run.scope = first.fields.get(SCOPE_FIELD.lower())
         run.deny = tuple(map(unquote, first.fields.get(DENY_FIELD.lower(), "").split()))
+        run.from_git = _decode(first.fields.get(GIT_FIELD.lower(), "").encode(), GitOrigin)
+        run.imported_at = parse_date(first.fields.get(IMPORTED_FIELD.lower(), ""))
         return run
     # Its first record may be damaged, and then its name has to tell.
     stem = path.name.partition(".")[0]
@@ -229,7 +234,7 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
 
 
 def latest_entries(workspace: Layout, folder: Path, since: datetime | None = None) -> Iterator[tuple[str, IndexEntry]]:
-    """The captures of the last whole run on this disk and of any partial ones since, newest run first.
+    """The captures of the last whole crawl on this disk and of any partial ones since, newest run first.
 
     Each comes with the name of its file in `folder`. A run that cannot be read is passed over.
     """
@@ -241,13 +246,21 @@ def latest_entries(workspace: Layout, folder: Path, since: datetime | None = Non
             continue
         with suppress(Error, OSError):
             run = as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
-            if run is None:
+            if run is None or run.from_git:
                 continue
             name = path.name
             for entry in run.entries():
                 yield name, entry
             if not run.stopped and not run.damage:
                 return
+
+
+def entries_in(workspace: Layout, path: Path) -> Iterator[tuple[str, IndexEntry]]:
+    """The captures of one run, as `latest_entries` gives them. There are none if it is not on this disk."""
+    if path.exists():
+        with suppress(Error, OSError):
+            for entry in OwnRun(workspace, workspace.relative(path), path.name, None, None).entries():
+                yield path.name, entry
 
 
 def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:

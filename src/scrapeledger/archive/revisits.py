@@ -129,15 +129,22 @@ class _Stored(NamedTuple):
 class EarlierResponses:
     """Each page's last full response, by its key. It learns them from the latest runs' indexes, and keeps no cache."""
 
-    def __init__(self, workspace: Layout, folder: Path, now: datetime) -> None:
+    def __init__(self, workspace: Layout, folder: Path, now: datetime, *, last_run: Path | None = None) -> None:
+        """With `last_run`, it learns from that archive alone."""
         self._now = now
         self._records = RecordReader(workspace)
-        self._files = {path.name: workspace.relative(path) for path in archives_in(folder) if path.exists()}
+        self._files: dict[str, str] = {}
         self._stored: dict[bytes, _Stored] = {}
         self._checked: dict[str, Original] = {}
-        for run_file, entry in own.latest_entries(workspace, folder, since=now - _MAX_AGE):
+        if last_run:
+            entries = own.entries_in(workspace, last_run)
+        else:
+            entries = own.latest_entries(workspace, folder, since=now - _MAX_AGE)
+        for run_file, entry in entries:
             facts = entry.facts
             name, offset = facts.body_at or (run_file, entry.offset)
+            if name not in self._files and (folder / name).exists():
+                self._files[name] = workspace.relative(folder / name)
             if entry.payload_digest and not facts.failure and name in self._files:
                 asked_with = sys.intern(facts.asked_with)
                 stored = _Stored(sys.intern(name), offset, hash(entry.payload_digest), facts.has_validators, asked_with)
@@ -165,6 +172,10 @@ class EarlierResponses:
         if exchange.status == 304:
             original = self.original(key)
             return original if original and original.can_validate(exchange.url) else None
+        return self.with_digest(key, digest)
+
+    def with_digest(self, key: str, digest: str) -> Original | None:
+        """The page's original, if its body has this digest."""
         stored = self._stored.get(_short(key))
         if not stored or stored.digest_hash != hash(digest):
             return None
@@ -184,7 +195,8 @@ class EarlierResponses:
         except (Error, OSError):
             return None
         is_young = record.date and timedelta(0) <= self._now - record.date < _MAX_AGE
-        if not is_young or record.type != "response" or hash(record.payload_digest) != stored.digest_hash:
+        is_full = record.type in ("response", "resource")
+        if not is_young or not is_full or hash(record.payload_digest) != stored.digest_hash:
             return None
         if len(self._checked) >= _REMEMBERED:
             del self._checked[next(iter(self._checked))]

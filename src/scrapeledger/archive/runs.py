@@ -78,7 +78,8 @@ def earlier_crawls(workspace: Layout, source_name: str) -> tuple[bytes, Iterator
         if not run_id_in(path.name) or not path.exists():
             continue
         with suppress(Error, OSError), path.open("rb") as file:
-            if not own.as_own_run(workspace, path, first_record(workspace, workspace.relative(path))):
+            run = own.as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
+            if run is None or run.from_git:
                 continue
             walk = Walk(file, path.name)
             memory = own.stored_memory(walk)

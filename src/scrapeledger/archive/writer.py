@@ -1,4 +1,4 @@
-"""Writing a crawl's archive: the records that each exchange becomes, the index, and finishing or sealing the file."""
+"""Writing a run's archive: the records that each exchange becomes, the index, and finishing or sealing the file."""
 
 import hashlib
 import io
@@ -22,8 +22,10 @@ from scrapeledger import __version__
 from scrapeledger.archive import own
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
 from scrapeledger.archive.model import (
+    GIT_SCHEME,
     Capture,
     Exchange,
+    GitOrigin,
     PageNote,
     Pointer,
     Response,
@@ -49,7 +51,7 @@ from scrapeledger.archive.warc.records import (
     parse_headers,
 )
 from scrapeledger.errors import Error
-from scrapeledger.workspace.files import publish, sweep_drafts, sync
+from scrapeledger.workspace.files import atomic, publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
 
@@ -60,6 +62,16 @@ _SAMPLE_PAGES = 64
 _SMALLER_THAN_A_PAGE = 512
 _RENDERED_TYPE = "text/html; charset=utf-8"
 _MAX_FAILURE = 1000
+_PACKINGS = {"zstd": (Packing.ZSTD, ".warc.zst"), "gzip": (Packing.GZIP, ".warc.gz")}
+_FILE_TYPES = {
+    "json": "application/json",
+    "geojson": "application/json",
+    "csv": "text/csv",
+    "tsv": "text/tab-separated-values",
+    "xml": "application/xml",
+    "html": "text/html",
+    "htm": "text/html",
+}
 
 
 @dataclass
@@ -107,17 +119,15 @@ class ArchiveWriter:
     ) -> "ArchiveWriter":
         """Start a new run's `.open` file."""
         run_id = own.new_run_id(started_at.astimezone(UTC), os.urandom(2))
-        packing, suffix = (Packing.ZSTD, "zst") if compression == "zstd" else (Packing.GZIP, "gz")
-        path = workspace.captures(source_name) / f"{run_id}.warc.{suffix}{OPEN_SUFFIX}"
-        about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
-        ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id, own.SCOPE_FIELD: scope}
-        ours[own.DENY_FIELD] = " ".join(map(quote, deny)) or None
-        info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
-        info += f"isPartOf: {one_line(source_name)}\r\nrobots: obey\r\n"
+        packing, suffix = _PACKINGS[compression]
+        path = workspace.captures(source_name) / f"{run_id}{suffix}{OPEN_SUFFIX}"
+        opening = _opening(source_name, run_id, started_at)
+        opening.fields |= {own.SCOPE_FIELD: scope, own.DENY_FIELD: " ".join(map(quote, deny))}
+        opening.start += b"robots: obey\r\n"
         with _writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             writer = cls(workspace, path, WriteState(packing), started_at)
-            writer._append([_NewRecord(_fields_for("warcinfo") | about | ours, info.encode())])
+            writer._append([opening])
             sync(path.parent)
         return writer
 
@@ -221,17 +231,7 @@ class ArchiveWriter:
         """
         try:
             with self._guarded():
-                memory_offset = None
-                if memory is not None:
-                    self._settle_dictionary()
-                    memory_offset = self._packer.end
-                    self._append([self._part(own.MEMORY, memory, ended_at)])
-                self._write_index(ended_at)
-                summary = ClosingSummary(stopped is None, self._spans, memory_offset)
-                closing = self._part(own.CLOSING, summary, ended_at)
-                if stopped is not None:
-                    closing.fields[own.STOPPED_FIELD] = stopped.strip() or _INTERRUPTED
-                self._append([closing])
+                self._close(ended_at, stopped, memory)
                 publish(self.path, finished_name(self.path))
         finally:
             self.abandon()
@@ -282,6 +282,19 @@ class ArchiveWriter:
         if self._wants_dictionary:
             self._samples.update(entry.facts.role for entry in entries if is_sample(entry))
 
+    def _close(self, ended_at: datetime, stopped: str | None, memory: object) -> None:
+        memory_offset = None
+        if memory is not None:
+            self._settle_dictionary()
+            memory_offset = self._packer.end
+            self._append([self._part(own.MEMORY, memory, ended_at)])
+        self._write_index(ended_at)
+        summary = ClosingSummary(stopped is None, self._spans, memory_offset)
+        closing = self._part(own.CLOSING, summary, ended_at)
+        if stopped is not None:
+            closing.fields[own.STOPPED_FIELD] = stopped.strip() or _INTERRUPTED
+        self._append([closing])
+
     def _settle_dictionary(self) -> None:
         """Until now the file had no dictionary, and was as safe from a crash as it will be afterwards."""
         if not self._wants_dictionary:
@@ -306,6 +319,54 @@ class ArchiveWriter:
     def _part(self, part: str, content: object, moment: datetime) -> _NewRecord:
         about = {"WARC-Date": format_date(moment), "Content-Type": "application/json", own.PART_FIELD: part}
         return _NewRecord(_fields_for("metadata") | about, msgspec.json.encode(content))
+
+
+class HistoryWriter:
+    """Keeps the versions of one file in git, oldest first, each as a run that appears whole or not at all.
+
+    For a caller that holds the same locks as for an `ArchiveWriter`.
+    """
+
+    def __init__(
+        self,
+        workspace: Layout,
+        source_name: str,
+        path: str,
+        *,
+        compression: Literal["zstd", "gzip"],
+        imported_at: datetime,
+    ) -> None:
+        """`path` is the file's newest name, which is its key under any earlier one too."""
+        self._workspace, self._source_name, self._imported_at = workspace, source_name, imported_at
+        self._folder = workspace.captures(source_name)
+        self._key = _git_url(path)
+        self._packing, self._suffix = _PACKINGS[compression]
+        self._last_run: Path | None = None
+        sweep_drafts(self._folder)
+
+    def pass_over(self, run_id: str) -> None:
+        """Note a version that is kept already, since the next one may refer to it."""
+        self._last_run = self._folder / f"{run_id}{self._suffix}"
+
+    def write(self, run_id: str, moment: datetime, origin: GitOrigin, body: BinaryIO) -> None:
+        """Keep one version."""
+        path = self._folder / f"{run_id}{self._suffix}"
+        named = GitOrigin(_encodable(origin.repository), _encodable(origin.path), origin.commit)
+        from_git = {own.GIT_FIELD: msgspec.json.encode(named).decode()}
+        opening = _opening(self._source_name, run_id, moment)
+        opening.fields |= from_git | {own.IMPORTED_FIELD: format_date(self._imported_at)}
+        with closing(EarlierResponses(self._workspace, self._folder, moment, last_run=self._last_run or path)) as last:
+            capture = _resource(origin.path, self._key, moment, body, last)
+        capture.fields |= from_git
+        with atomic(path) as draft:
+            writer = ArchiveWriter(self._workspace, draft, WriteState(self._packing), moment)
+            writer._wants_dictionary = False  # One page has nothing to share.
+            try:
+                writer._append([opening, capture])
+                writer._close(moment, None, None)
+            finally:
+                writer.abandon()
+        self._last_run = path
 
 
 def seal_abandoned(workspace: Layout, source_name: str) -> list[Path]:
@@ -353,6 +414,35 @@ def _writing(path: Path) -> Iterator[None]:
             f"Cannot write {path}: {error.strerror or error}. The pages so far are kept; "
             "once that is mended, `fetch --resume` goes on from them."
         ) from error
+
+
+def _opening(source_name: str, run_id: str, started_at: datetime) -> _NewRecord:
+    about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
+    ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id}
+    info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
+    info += f"isPartOf: {one_line(source_name)}\r\n"
+    return _NewRecord(_fields_for("warcinfo") | about | ours, info.encode())
+
+
+def _resource(path: str, key: str, moment: datetime, body: BinaryIO, earlier: EarlierResponses) -> _NewRecord:
+    """A file as a capture. It has no HTTP message, and is read as a list page that was served whole."""
+    url = _git_url(path)
+    content_type = _FILE_TYPES.get(path.lower().removesuffix(".gz").rpartition(".")[2], "application/octet-stream")
+    facts = PageFacts(Role.LIST, key, url, status=200, content_type=content_type)
+    digest, size = _measure(body)
+    fields = _fields_for("resource") | {"WARC-Date": format_date(moment), "WARC-Target-URI": url}
+    original = earlier.with_digest(key, digest)
+    if original:
+        record = _NewRecord(fields | refer(original, facts), facts=facts)
+    else:
+        about = {"WARC-Payload-Digest": digest, "Content-Type": content_type}
+        record = _NewRecord(fields | about, body=body, body_size=size, facts=facts)
+    record.fields[own.PAGE_FIELD] = own.page_field(facts)
+    return record
+
+
+def _git_url(path: str) -> str:
+    return f"{GIT_SCHEME}/{quote(os.fsencode(path))}"
 
 
 def _records_of(exchange: Exchange, page: PageNote | None, earlier: EarlierResponses) -> list[_NewRecord]:

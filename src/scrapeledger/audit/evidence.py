@@ -119,9 +119,12 @@ def _notes(trace: Trace) -> _Lines:
 def _fetch_lines(trace: Trace) -> _Lines:
     lines: _Lines = [("url", trace.url), ("has the card for", trace.card_for)]
     lines += [("redirected from", url) for url in trace.redirects]
-    lines.append(("fetched", _time(trace.fetched_at)))
+    if trace.from_git:
+        lines.append(("from git", "{path} in {repository}, commit {commit}".format_map(trace.from_git)))
+    lines.append(("committed" if trace.from_git else "fetched", _time(trace.fetched_at)))
     if trace.body_size is not None:
-        lines.append(("response", f"{trace.status}, {byte_size(trace.body_size)}, checked against the row"))
+        checked = f"{byte_size(trace.body_size)}, checked against the row"
+        lines.append(("content", checked) if trace.from_git else ("response", f"{trace.status}, {checked}"))
     lines.append(("capture", trace.capture_id))
     if trace.capture_file:
         lines.append(("file", f"{trace.capture_file} at {trace.capture_offset}"))

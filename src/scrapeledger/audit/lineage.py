@@ -46,6 +46,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     body_offset: int | None = None
     payload_digest: str | None = None
     origin: Origin
+    from_git: dict[str, str] | None = None
     run_file: str
     batch_file: str
     has_row: bool = True
@@ -140,6 +141,7 @@ class Tracer:
         batch, present = sighting.batch, self._item.present
         stamps: dict[str, Any] = {
             "origin": batch.run.origin,
+            "from_git": batch.run.from_git,
             "run_file": batch.run.file,
             "batch_file": self._workspace.relative(batch.path),
             "has_row": sighting.row is not None,

@@ -114,7 +114,9 @@ def trace(
             if not isinstance(error, _NoCaptureError):
                 reporter.warn(Finding("unreadable capture", str(error), source=source))
             return replace(traced, capture_problem=str(error), findings=reporter.result.findings)
-        traced = replace(traced, status=response.status, headers=response.headers, body_size=len(response.body))
+        traced = replace(traced, body_size=len(response.body))
+        if not traced.from_git:
+            traced = replace(traced, status=response.status, headers=response.headers)
         if with_body:
             traced = replace(traced, body=response.body)
         if with_bundle:

@@ -13,8 +13,8 @@ from scrapeledger.config.source import Limits
 FORMAT = 2
 METADATA_KEY = b"scrapeledger"
 
-Origin = Literal["fetch", "archive", "import"]
-"""Our own crawl, another tool's archive, or old snapshots with no capture."""
+Origin = Literal["fetch", "archive", "git", "import"]
+"""Our own crawl, another tool's archive, a version of a file in git, or old snapshots with no capture."""
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
@@ -49,6 +49,10 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """The first list page that was reached only from memory, and the page that used to link to it."""
     lost_pages: int = 0
     """How many pages were reached in that way."""
+    from_git: dict[str, str] | None = None
+    """For a version of a file in git: its `repository`, `path` and `commit`."""
+    imported_at: datetime | None = None
+    """When the `import` that kept that version began."""
 
     @property
     def archives(self) -> tuple[str, ...]:

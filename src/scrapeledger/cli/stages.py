@@ -40,6 +40,9 @@ Mapped = Annotated[
 Amounts = Annotated[
     list[str] | None, typer.Option("--amount", metavar="FIELD=COLUMN", help="Read money from amounts such as 19.99.")
 ]
+Git = Annotated[
+    Path | None, typer.Option("--git", metavar="REPO", help="Read every version of FILE in this local repository.")
+]
 
 
 def import_(
@@ -51,6 +54,7 @@ def import_(
     time_from_name: TimeFromName = None,
     mapped: Mapped = None,
     amounts: Amounts = None,
+    git: Git = None,
 ) -> None:
     """Turn old CSV, JSON or Parquet snapshots into batches, and print their paths.
 
@@ -58,11 +62,14 @@ def import_(
 
     Importing a file again, with other options, replaces its earlier reading.
 
+    With --git, each new version of one file is kept as a capture, and read by the source's extractor.
+
     \b
     Examples:
       scrape-cli import shop old.csv --time-field seen --map source_id=sku
       scrape-cli import shop *.jsonl --time-from-name %Y-%m-%d
       scrape-cli import shop a.csv --time-field at --amount price_cents=price
+      scrape-cli import jobs --git ../job-history data/jobs.json
     """
     workspace_of(context, print_paths=True).import_(
         source,
@@ -72,6 +79,7 @@ def import_(
         time_from_name=time_from_name,
         map=_pairs("--map", mapped or []),
         amount=_pairs("--amount", amounts or []),
+        git=git,
     )
 
 

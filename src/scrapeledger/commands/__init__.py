@@ -17,6 +17,7 @@
 
 __all__ = [
     "export",
+    "importing.git_history",
     "importing.importer",
     "importing.options",
     "init.new_source",

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, astuple, replace
 
 from scrapeledger.archive.model import Capture, Run
 from scrapeledger.archive.runs import signature
@@ -34,6 +34,7 @@ from scrapeledger.workspace.reporting import Reporter
 _PARTIAL_RUN = "partial run"
 _MOST_ROWLESS_LISTS = 1000
 _DAMAGE_NAMED = 5
+_VERSIONS_NAMED = 3
 
 
 @contextmanager
@@ -55,6 +56,7 @@ class RunParser:
         self._source = stored.source
         self._reporter = stored.reporter
         self._counts: list[ParseCounts] = []
+        self._failed_versions: list[str] = []
         self._is_all_compared = False
         # Within `run`, the crawl has just spoken of its own archive.
         fetched = self._reporter.of(self._source.name)
@@ -68,7 +70,7 @@ class RunParser:
         return (
             batch.version == self._extractor.version
             and batch.info.delist_after_days == self._source.delist_after_days
-            and (batch.run.origin != "archive" or was_whole_crawl == self._source.whole_crawls)
+            and (batch.run.origin not in ("archive", "git") or was_whole_crawl == self._source.whole_crawls)
             and not batch.info.worth_retrying
             and not self._may_have_met_a_lower_limit(batch)
         )
@@ -88,7 +90,7 @@ class RunParser:
         if captures is None:
             captures = run.captures(self.executor)
         reuse = None
-        if run.own and not force:
+        if run.own and not run.from_git and not force:
             reuse = self._batch_to_reuse()
         parsed_at = self.stored.next_parse_time(run.id)
         counts = ParseCounts()
@@ -101,8 +103,10 @@ class RunParser:
                 self._workspace, self._extractor, captures, self.executor, counts, parsed_at=parsed_at, reuse=reuse
             ):
                 writer.write(rows)
-                self._reporter.progress(label, counts.pages)
-            self._reporter.progress(label, counts.pages, counts.pages)
+                if not run.from_git:
+                    self._reporter.progress(label, counts.pages)
+            if not run.from_git:
+                self._reporter.progress(label, counts.pages, counts.pages)
 
             damage = [*map(str, run.damage), *counts.damage]
             info = BatchInfo(
@@ -161,6 +165,13 @@ class RunParser:
         if result.items and (unmatched := self._never_matched()):
             summary += f"; no rule has ever matched for {', '.join(unmatched)}"
         self._reporter.note(f"{label}: {read}: {summary} (extractor {self._extractor.version})")
+        if self._failed_versions:
+            problem = f"{counted(len(self._failed_versions), 'version')} from git failed in whole or in part: "
+            problem += "; ".join(self._failed_versions[:_VERSIONS_NAMED])
+            if len(self._failed_versions) > _VERSIONS_NAMED:
+                problem += "; …"
+            remedy = "What failed changes nothing. If the extractor is at fault, mend it and reparse."
+            self._reporter.warn(Finding("failed versions", f"{problem}.", remedy, source=self._source.name))
 
     def _never_matched(self) -> list[str]:
         """The fields whose rules have found nothing in any batch of the source."""
@@ -195,7 +206,7 @@ class RunParser:
 
     def _describe(self, run: Run, counts: ParseCounts, damage: list[str], facts: "_CaptureFacts") -> RunInfo:
         root = self._workspace.root
-        should_be_whole = run.own or self._source.whole_crawls
+        should_be_whole = (run.own and not run.from_git) or self._source.whole_crawls
         problem = _why_partial(run, counts, damage) if should_be_whole else None
         info = RunInfo(
             id=run.id,
@@ -210,7 +221,9 @@ class RunParser:
             lost_link=next(iter(facts.lost_links), None),
             lost_pages=len(facts.lost_links),
         )
-        if run.own:
+        if run.from_git:
+            info = replace(info, origin="git", from_git=asdict(run.from_git), imported_at=run.imported_at)
+        elif run.own:
             info = replace(info, scope=_scope(run, self._source), deny=run.deny, match=self._source.extract.match)
             return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at)
         # Another tool's run lasts as long as its pages do.
@@ -225,6 +238,13 @@ class RunParser:
         if len(damage) > _DAMAGE_NAMED:
             problem = f"{run.file} is damaged in {len(damage):,} places. The rest was read."
             warn("damaged run", problem, "`scrape-cli verify` lists them.")
+
+        if run.from_git:
+            # A history has thousands of runs, so `summarise` speaks of them together.
+            if run.problem or counts.failed_pages or counts.failed * 10 > counts.items + counts.failed:
+                cause = next(iter(counts.reasons), run.problem or "").rstrip(".")
+                self._failed_versions.append(f"commit {run.from_git['commit'][:12]}: {cause}")
+            return
 
         said = self._said_of.get(run.file, ())
         if run.problem and _PARTIAL_RUN not in said:

@@ -43,12 +43,21 @@ class SourceBatches:
         listed = list_batches(workspace, source.name, self._warn_of_unreadable, side_readings=True)
         self.batches = [batch for batch in listed if not batch.info.side_reading]
         self.side_readings = [batch for batch in listed if batch.info.side_reading]
+        self._last: dict[str, Batch] = {}
+        self._versions: set[str] = set()
+        self._indexed = 0
         check_owner(workspace, source.name, [*self.batches, *self.pruned])
         self._check_schema()
 
     def last_of(self, run_id: str) -> Batch | None:
         """The run's newest batch."""
-        return next((batch for batch in reversed(self.batches) if batch.run.id == run_id), None)
+        self._index()
+        return self._last.get(run_id)
+
+    def all_read_by(self, version: str) -> bool:
+        """Whether no batch is of another version."""
+        self._index()
+        return self._versions <= {version}
 
     def next_parse_time(self, run_id: str) -> datetime:
         """When the run's next batch is parsed. The last counts, so a clock that was set back must not reorder them."""
@@ -87,6 +96,13 @@ class SourceBatches:
                 if run.id not in seen:
                     seen.add(run.id)
                     yield run
+
+    def _index(self) -> None:
+        """Take in what was appended to `batches`. A search for each run would be quadratic in a long history."""
+        for batch in self.batches[self._indexed :]:
+            self._last[batch.run.id] = batch
+            self._versions.add(batch.version)
+        self._indexed = len(self.batches)
 
     def _warn_of_unreadable(self, problem: str) -> None:
         self.reporter.warn(Finding("unreadable", problem, source=self.source.name))

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import structs
 
-from scrapeledger.archive.model import Capture, PageCards, Role
+from scrapeledger.archive.model import GIT_SCHEME, Capture, PageCards, Role
 from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
 from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
@@ -210,6 +210,8 @@ def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Captur
             continue
         if capture.role in (Role.LINKS, Role.SITEMAP) or wanted(capture.url) or wanted(capture.requested_url):
             yield capture
+        elif capture.url.startswith(GIT_SCHEME):
+            yield capture  # `match` speaks of the site's URLs.
         elif capture.role is Role.LIST:
             yield capture._replace(role=Role.LINKS)
 

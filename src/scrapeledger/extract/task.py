@@ -16,7 +16,15 @@ from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-from scrapeledger.archive.model import Capture, DamagedCaptureError, Role, Route, UnreadableCaptureError, loss_of
+from scrapeledger.archive.model import (
+    GIT_SCHEME,
+    Capture,
+    DamagedCaptureError,
+    Role,
+    Route,
+    UnreadableCaptureError,
+    loss_of,
+)
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, ITEM, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
@@ -219,7 +227,7 @@ class _JobReader:
             if isinstance(error, DamagedCaptureError):
                 damage.append(loss_of(capture, str(error)))
             return failed_page(role, str(error)), None
-        page = Page(capture.url, capture.status, response.headers, response.body, capture.fetched_at)
+        page = Page(self._address(capture), capture.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
             reading = self._judge.read(
                 page,
@@ -243,6 +251,13 @@ class _JobReader:
         if reading.failure or page.headers_were_read or page.time_was_read:
             return reading, None
         return reading, self._job.input_digest(capture)
+
+    def _address(self, capture: Capture) -> str:
+        """A file from git is read as if from the first start URL, so that its links come out as a crawl's do."""
+        fetch = self._job.extractor.source.fetch
+        if fetch and fetch.urls and capture.url.startswith(GIT_SCHEME):
+            return fetch.urls[0]
+        return capture.url
 
 
 def _check_version(extractor: Extractor) -> None:

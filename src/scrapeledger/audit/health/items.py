@@ -115,7 +115,7 @@ class ItemRules:
         unseen, example = self._count_unseen(self.runs)
         if unseen > _UNSEEN_SHARE * self.listed:
             last = self.runs[-1].batch.run
-            if last.origin == "archive" and not last.complete:
+            if last.origin in ("archive", "git") and not last.complete:
                 remedy = "If each archive covers the whole source, set `whole_crawls = true` and reparse."
             else:
                 remedy = "Their pages fail or the runs are partial: see `failed` and `problem` in the table `runs`."

@@ -18,6 +18,7 @@ _HOUR = timedelta(hours=1)
 _DAY = timedelta(days=1)
 _WEEK = timedelta(weeks=1)
 _RECENT_GAPS = 20
+_DAYS_OF_A_SCHEDULE = 3
 _LONGEST_GUESS = timedelta(days=31)
 """One or two longer gaps are more likely outages than a schedule."""
 
@@ -90,6 +91,16 @@ class Rhythm:
     """None until the runs span most of a day: a few trial runs are no schedule."""
     longest_silence: timedelta
     """How long after the last run the next one is overdue."""
+
+
+def schedule_of(runs: list[PastRun]) -> list[datetime]:
+    """When the job behind the last run has run. Commits are not that job: their imports are, once they recur."""
+    if runs[-1].batch.run.origin != "git":
+        return [run.started_at for run in runs if run.batch.run.origin != "git"]
+    imports = sorted({run.batch.run.imported_at for run in runs if run.batch.run.imported_at})
+    if len({moment.date() for moment in imports}) < _DAYS_OF_A_SCHEDULE:
+        return []
+    return imports
 
 
 def rhythm_of(starts: list[datetime]) -> Rhythm:

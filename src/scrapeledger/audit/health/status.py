@@ -10,7 +10,7 @@ from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import all_kept, is_cold, is_dead_copy, unfinished_files
 from scrapeledger.audit.health.falls import FALL, find_fall
 from scrapeledger.audit.health.items import ItemRules
-from scrapeledger.audit.health.runs import VISIBLE_FOR, Onset, PastRun, past_runs, rhythm_of
+from scrapeledger.audit.health.runs import VISIBLE_FOR, Onset, PastRun, past_runs, rhythm_of, schedule_of
 from scrapeledger.audit.health.steps import FAILURE_RATE, FILL_RATE, TRUE_RATE, find_steps
 from scrapeledger.batch.files import accept_command, batch_paths, check_owner, read_batch, run_order
 from scrapeledger.batch.info import Batch
@@ -137,7 +137,7 @@ def _look_at_files(workspace: Layout, found: SourceStatus, stored: _Stored, now:
         found.findings = [Finding("renamed", "It cannot be parsed or ingested.", str(error), source=found.source)]
         return
     findings = list(_source_file(workspace, found.source, has_data=bool(known or backlog.run_times)))
-    findings += _stopped(found, backlog, now)
+    findings += _stopped(found, backlog, now, from_git=bool(runs and runs[-1].batch.run.from_git))
     findings += backlog.findings(now)
     if runs:
         findings += _last_run(runs[-1])
@@ -160,11 +160,13 @@ def _describe(workspace: Layout, found: SourceStatus, runs: list[PastRun]) -> No
     found.last_run_at = max(run.ended_at for run in runs)
     found.last_run_items = last.info.counts.items
     found.last_run_failed = last.info.counts.failed
-    rhythm = rhythm_of([run.started_at for run in runs])
-    if rhythm.usual_gap:
-        found.usual_gap_seconds = round(rhythm.usual_gap.total_seconds())
-    if not found.retired:
-        found.overdue_at = found.last_run_at + rhythm.longest_silence
+    schedule = schedule_of(runs)
+    if schedule:
+        rhythm = rhythm_of(schedule)
+        if rhythm.usual_gap:
+            found.usual_gap_seconds = round(rhythm.usual_gap.total_seconds())
+        if not found.retired:
+            found.overdue_at = max(found.last_run_at, schedule[-1]) + rhythm.longest_silence
 
     def repairable(run: PastRun) -> bool:
         return run.batch.exists() and all_kept(workspace, run.batch.run.archives)
@@ -186,17 +188,18 @@ def _source_file(workspace: Layout, source: str, *, has_data: bool) -> Iterator[
         yield Finding("never run", "It has no run yet.", f"{first} `scrape-cli run {source}`.", source=source)
 
 
-def _stopped(found: SourceStatus, backlog: "_Backlog", now: datetime) -> Iterator[Finding]:
+def _stopped(found: SourceStatus, backlog: "_Backlog", now: datetime, *, from_git: bool) -> Iterator[Finding]:
     if not (found.last_run_at and found.overdue_at):
         return
     last = max([found.last_run_at, *backlog.run_times])
     allowed = found.overdue_at - found.last_run_at
+    command = f"import {found.source} --git REPO PATH" if from_git else f"run {found.source}"
     if now - last > allowed:
         yield Finding(
             "stopped",
             f"The last run was {show_span(now - last)} ago, on {show_time(last)}; "
             f"the next was due within {show_span(allowed)}.",
-            f"Check the scheduled job and its log, and run `scrape-cli run {found.source}`. "
+            f"Check the scheduled job and its log, and run `scrape-cli {command}`. "
             f"To retire the source, remove sources/{found.source}.toml; its history stays.",
             source=found.source,
         )

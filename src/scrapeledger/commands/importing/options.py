@@ -1,6 +1,7 @@
 """The options of `import`: which column fills which field, and where the times are."""
 
 from dataclasses import dataclass, field
+from os import PathLike, fspath
 from pathlib import Path
 
 from scrapeledger.config.schema import Schema
@@ -50,6 +51,17 @@ class ImportOptions:
                 raise UsageError(f"--amount is for money fields, and {name} is {types[name]}. Use --map.")
             if name in self.amounts and name in self.mapped:
                 raise UsageError(f"{name} has both --map and --amount. Keep --amount if its column holds 19.99.")
+
+    def git_path(self, files: list[str | PathLike[str]]) -> str:
+        """The one file of `import --git`, which takes none of these options."""
+        if self != ImportOptions():
+            raise UsageError(
+                "With --git, the commits give the times and the source's [extract] gives the fields. "
+                "Leave out --map, --amount and the --time options."
+            )
+        if len(files) != 1:
+            raise UsageError(f"--git takes the path of one file, not {len(files)}. Give each file a source of its own.")
+        return fspath(files[0])
 
     def bind(self, schema: Schema, path: Path, columns: list[str]) -> dict[str, str]:
         """The column of each field that the file has, and of the time."""
