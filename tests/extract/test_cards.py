@@ -54,6 +54,7 @@ def test_several_cards_agree_or_are_unreadable(extractor, captures, extract, ste
         ('css = "tr"', 'css = "tr > td + td"', '<table><tr data-href="/job/1"><td>1<td>40</table>'),
         ('css = "p"', 'css = "p", attr = "title"', '<a href="/job/1"><p title="40">One</p></a>'),
         ('xpath = "//tr"', 'xpath = "td[2]"', '<table><tr><td><a href="/job/1">1</a><td>40</table>'),
+        ('css = "p"', 'xpath = "//a/following-sibling::b"', '<b>9</b><p><a href="/job/1">1</a><b>40</b>'),
         ('css = "item"', 'css = "pay"', "<rss><item><link>/job/1</link><pay>40</pay></item></rss>"),
     ],
 )

@@ -61,9 +61,8 @@ class Matcher:
         self._regex = re.compile(rule.regex) if rule.regex else None
         self._selector = _compiled(source, f"{key}.css", Selector, rule.css)
         self._xpath = _compiled(source, f"{key}.xpath", _compile_xpath, rule.xpath)
-        if self._xpath and self._xpath.searches_the_page and _starts_at_an_element(source, key, rule):
-            problem = "`//` searches the whole page, so every item would get the same value"
-            raise source.mistake(f"{key}.xpath", f'{problem}. Write `.//` for the item\'s own, or set from = "page"')
+        if self._xpath:
+            _check_reach(source, key, rule, self._xpath)
         self._query = _compiled(source, f"{key}.json", compile_query, rule.json)
 
     @property
@@ -255,14 +254,26 @@ def _compile_xpath(expression: str) -> Any:
     return XPath.of(expression)
 
 
-def _starts_at_an_element(source: Source, key: str, rule: Rule) -> bool:
-    """Whether the rule is applied to each item's or card's element in turn, and not to the page."""
-    if rule.scope == "page" or not (key.startswith("extract.fields.") or key.endswith(".each")):
+def _check_reach(source: Source, key: str, rule: Rule, xpath: Any) -> None:
+    """Raises UsageError for an XPath that would look elsewhere than its author means."""
+    if rule.scope == "card" and xpath.leaves_its_start:
+        problem = "a card is read without what is around it. Make `card` an element that holds this too"
+        raise source.mistake(f"{key}.xpath", problem)
+    if xpath.searches_the_page and _starts_at_an_item(source, key, rule):
+        problem = "`//` searches the whole page, so every item would get the same value"
+        raise source.mistake(f"{key}.xpath", f'{problem}. Write `.//` for the item\'s own, or set from = "page"')
+
+
+def _starts_at_an_item(source: Source, key: str, rule: Rule) -> bool:
+    """Whether the rule is applied to each item's element in turn, and not to the page."""
+    if key.endswith(".each"):
+        return rule.scope == "item"
+    if not key.startswith("extract.fields."):
         return False
     outermost = [items for items in source.extract.items if items.selector and not items.json]
     if rule.scope == "parent":
         return any(items.each for items in outermost)
-    return bool(outermost) or rule.scope != "item"
+    return rule.scope == "item" and bool(outermost)
 
 
 def _attribute_text(name: str, value: str) -> str:

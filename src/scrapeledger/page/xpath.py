@@ -22,6 +22,7 @@ _NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exsl
 _NAME = r"[^\W\d][\w.-]*"
 _TOKEN = re.compile(rf""""[^"]*"|'[^']*'|\d+\.?\d*|\.\d+|{_NAME}(?::(?:{_NAME}|\*))?|::|//|\.\.|[!<>]=|\S""")
 _BEFORE_AN_OPERAND = frozenset({"@", "::", "(", "[", ",", "/", "//", "|", "+", "-", "=", "!=", "<", "<=", ">", ">="})
+_OUTWARD = ("..", "parent", "ancestor", "preceding", "preceding-sibling", "following", "following-sibling")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _HTML_NAME = re.compile(r"[\w:@.-]+")
 
@@ -45,7 +46,10 @@ class XPath:
             self._for_xml(etree.Element("empty"))
         except (etree.XPathError, re.error, TypeError, ValueError) as error:
             raise ValueError(f"{expression!r} is not an XPath 1.0 expression: {error}. Correct it") from None
-        self.searches_the_page = _searches_the_page(tokens)
+        first_steps = set(_first_steps(tokens))
+        self.leaves_its_start = not first_steps.isdisjoint(_OUTWARD)
+        """Whether a path in it goes straight to what is around the element that it starts from."""
+        self.searches_the_page = "//" in first_steps
         """Whether a path in it starts with `//`, and so finds the same from every item."""
 
     @staticmethod
@@ -171,13 +175,16 @@ def _rewritten(tokens: list[_Token], *, is_html: bool) -> str:
     return " ".join(written)
 
 
-def _searches_the_page(tokens: list[_Token]) -> bool:
+def _first_steps(tokens: list[_Token]) -> Iterator[str]:
+    """What each path outside the predicates starts with, after any `./`. Other tokens come too."""
     depth = 0
-    for token in tokens:
-        depth += {"[": 1, "]": -1}.get(token.text, 0)
-        if token == ("//", "root") and depth == 0:
-            return True
-    return False
+    before = ["", ""]
+    for text, kind in tokens:
+        depth += {"[": 1, "]": -1}.get(text, 0)
+        goes_on = text == "//" or (before[-1] in ("/", "//") and before[-2:] != [".", "/"])
+        if depth == 0 and (kind == "root" or not (goes_on or kind == "name")):
+            yield text
+        before.append(text)
 
 
 def _try_calls(tokens: list[_Token]) -> None:
