@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import boto3
@@ -34,6 +35,8 @@ def follow(title, workspace, site):
         write(workspace, text.partition("\n")[0].removeprefix("# "), local)
     env = os.environ | {"PATH": f"{Path(SCRAPE_CLI).parent}:{os.environ['PATH']}"}
     for command in (line for language, text in blocks if language == "sh" for line in text.splitlines()):
+        if command.startswith("scrapy "):
+            continue  # The test has saved what the spider would.
         done = subprocess.run(command, shell=True, cwd=workspace.root, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     return list(csv.DictReader(done.stdout.splitlines()))
@@ -58,6 +61,21 @@ def test_a_shopify_style_api(workspace, site):
         site.routes[f"/products.json?limit=250&page={number}"] = answer
     rows = follow("A Shopify-style API", workspace, site)
     assert values(rows) == [("A", "Cap", "2450", "true"), ("B", "Cap", "2450", "false"), ("C", "Cap", "2450", "true")]
+
+
+def test_a_graphql_api(workspace, site, monkeypatch):
+    def answer(visit):
+        assert visit.headers["Authorization"] == "Bearer t0k3n-of-the-test"
+        after = json.loads(visit.body)["variables"].get("after")
+        title = {None: "Cap", "after-Cap": "Hat"}[after]
+        node = {"id": f"gid://{title}", "title": title, "price": {"amount": "24.5", "currencyCode": "EUR"}}
+        page_info = {"hasNextPage": after is None, "endCursor": f"after-{title}"}
+        return Answer.json({"data": {"products": {"nodes": [node], "pageInfo": page_info}}})
+
+    monkeypatch.setenv("CATALOG_TOKEN", "t0k3n-of-the-test")
+    site.routes["/graphql"] = answer
+    assert values(follow("A GraphQL API", workspace, site)) == [("Cap", "2450", "EUR"), ("Hat", "2450", "EUR")]
+    assert site.paths.count("/graphql") == 2
 
 
 def test_a_job_board(workspace, site):
@@ -128,3 +146,14 @@ def test_moving_in_from_scrapy(workspace, site):
     site.routes = {"/sitemap.xml": f"<urlset><url><loc>{url}</loc></url></urlset>", "/p/kettle": kettle(39)}
     changes = {(row["old_value"], row["new_value"]) for row in follow("Moving in from Scrapy", workspace, site)}
     assert changes == {("4500", "4250"), ("4250", "4100"), ("4100", "3900")}
+
+
+def test_keeping_the_spider(workspace, site):
+    workspace.captures("spider").mkdir(parents=True)
+    for day, price in ((1, 45), (2, 39)):
+        pages = {"/": '<a href="/p/K1">Kettle</a>', "/p/K1": f'<h1>Kettle</h1><b class="price">{price} €</b>'}
+        records = (gzip.compress(response_record(site.url + path, on_day(day), body)) for path, body in pages.items())
+        with zipfile.ZipFile(workspace.captures("spider") / f"shop-{day}.wacz", "w") as wacz:
+            wacz.writestr("archive/shop.warc.gz", b"".join(records))
+    (change,) = follow("Keeping the spider", workspace, site)
+    assert (change["source_id"], change["old_value"], change["new_value"]) == ("K1", "4500", "3900")
