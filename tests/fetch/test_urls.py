@@ -2,9 +2,11 @@ import random
 
 import pytest
 
+from scrapeledger import Workspace
 from scrapeledger.fetch.urls import normalise, origin_of, resolve
 
-from support.crawling import crawl, redirect
+from support.command import select
+from support.crawling import LINKS, crawl, links, redirect, source_for
 from support.site import Answer
 
 
@@ -71,3 +73,19 @@ def test_any_text_gives_none_or_a_url_that_stays_as_it_is():
     for _ in range(10_000):
         if url := normalise("http://" + "".join(chance.choices(pieces, k=chance.randint(1, 8)))):
             assert url.isascii() and url.isprintable() and normalise(url) == url and url.startswith(origin_of(url).url)
+
+
+def test_items_keyed_by_their_urls_outlive_a_new_spelling(workspace, site):
+    spellings = {"a?": "a", "b/c": "b//c?", "p?q=%D1%87%E2%98%83": "p?q=ч☃", "p?q=%D1%8F%E2%98%83": "p?q=я☃"}
+    paths = [*spellings, "a", "b//c?", "p?q=%F7%26%239731%3B", "p?q=%FF%26%239731%3B"]
+    rules = '[extract.fields]\nsource_id = { url = true }\ntitle = { css = "h1" }\n'
+    source_for(workspace, [site.url], LINKS + rules)
+    site.routes = {f"/{path}": f"<h1>Pan {number % 4}</h1>" for number, path in enumerate(paths)}
+    for hrefs in (spellings, spellings.values(), spellings.values()):
+        body = links(*hrefs).encode("cp1251", "xmlcharrefreplace")
+        site.routes["/"] = Answer(body, headers={"Content-Type": "text/html; charset=windows-1251"})
+        Workspace(workspace.root).run("shop")
+    assert set(site.routes) <= set(site.paths)
+    keys = select(workspace, "SELECT source_id FROM products ORDER BY title")
+    assert keys == [(f"{site.url}/{path}",) for path in spellings]
+    assert select(workspace, "FROM product_changes") == []

@@ -55,7 +55,9 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     recheck: bool = False
     """Nothing led here in this crawl. It was asked for because an earlier one had it."""
     moved: bool = False
-    """It redirected, and every hop was permanent."""
+    """It redirected, and every hop was permanent. Or it has a `former_url`."""
+    former_url: str | None = None
+    """For an item page, the other spelling of its URL that the last crawl had."""
     menu_only: bool = False
     """A list page that is meant to give links to item pages, and gave none."""
     led_back: bool = False

@@ -344,7 +344,7 @@ def _capture_stamps(captures: Sequence[Capture]) -> dict[str, list[Any]]:
     return {
         "requested_url": [storable(capture.requested_url) for capture in captures],
         "url": [storable(capture.url) for capture in captures],
-        "redirects": [list(map(storable, capture.redirects)) for capture in captures],
+        "redirects": list(map(_earlier_urls, captures)),
         "fetched_at": [capture.fetched_at for capture in captures],
         "capture_id": [storable(capture.capture_id) for capture in captures],
         "capture_file": [storable(capture.at.file) for capture in captures],
@@ -361,3 +361,8 @@ def _maps(maps: list[dict[str, str]]) -> pa.Array:
     keys = pa.array(list(chain.from_iterable(maps)), pa.string())
     values = pa.array(list(chain.from_iterable(map(dict.values, maps))), pa.string())
     return pa.MapArray.from_arrays(offsets, keys, values, BY_FIELD)
+
+
+def _earlier_urls(capture: Capture) -> list[str]:
+    """The URLs that lead to the capture's own, by which the store sees a move."""
+    return [storable(url) for url in (capture.route.former_url, *capture.redirects) if url]

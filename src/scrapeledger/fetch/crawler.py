@@ -256,6 +256,8 @@ class Crawler:
             leads, route = await self._recall.weigh(request, page, leads, self._lists_so_far)
         elif request.role is Role.ITEM:
             route = Route(self._recall.reached.linked_from.get(request.url))
+            if exchange.moved or not exchange.redirects:
+                route = replace(route, former_url=self._recall.former_urls.get(request.url))
         if route.recheck and leads.problem and request.role is not Role.ITEM:
             leads.problem += ". No link led to it in this run: if it is gone for good, add it to fetch.deny"
         if page and not route.recheck:
@@ -263,7 +265,8 @@ class Crawler:
 
         found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
         note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
-        note.route = replace(route, moved=exchange.moved, menu_only=leads.menu_only, led_back=leads.led_back)
+        moved = exchange.moved or route.former_url is not None
+        note.route = replace(route, moved=moved, menu_only=leads.menu_only, led_back=leads.led_back)
         note.asked_with = self._asked_with
         self._writer.write(exchange, note)
         self._recall.add(note, leads)

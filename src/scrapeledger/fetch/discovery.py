@@ -91,6 +91,8 @@ class Leads(msgspec.Struct, omit_defaults=True):
     """It gave items before, and gives none without saying that it is empty."""
     unfollowed: list[str] = []
     """The links that only the last crawl's `follow` finds."""
+    former_urls: dict[str, str] = {}
+    """For each new link to an item that the last crawl had under another spelling, that spelling."""
     recalled: tuple[Request, str] | None = None
     """For a page that no link led to: its request, and the key of the page that used to."""
 

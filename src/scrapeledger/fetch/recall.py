@@ -20,7 +20,7 @@ from scrapeledger.errors import Error
 from scrapeledger.fetch.discovery import Discovery, Leads, Request
 from scrapeledger.fetch.memory import KnownList, Memory, Reached
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.urls import origin_of
+from scrapeledger.fetch.urls import loosely, origin_of
 from scrapeledger.page.page import Page
 
 _MOST_MISSES = 2
@@ -88,6 +88,8 @@ class Recall:
         self.reached = Reached()
         self.lost_links: list[tuple[str, str]] = []
         """Each page that was reached only from memory, and the page that used to lead to it."""
+        self.former_urls: dict[str, str] = {}
+        """As in `Leads`, for the whole crawl."""
         self._memory = memory
         self._plan = plan
         self._discovery = discovery
@@ -125,6 +127,7 @@ class Recall:
         if self._earlier_follow and request.role is not Role.SITEMAP:
             followed = {each.url for each in leads.requests}
             leads.unfollowed = [url for url in self._earlier_follow(request, page) if url not in followed]
+        leads.former_urls = self._former_urls(request, page, leads)
         known = self._memory.lists.get(request.key)
         if known and known.gave_items is not False and self._is_led_away(page, leads, known):
             leads.doubted = True
@@ -134,6 +137,7 @@ class Recall:
     def add(self, note: PageNote, leads: Leads) -> None:
         """Take note of a page that is in the archive."""
         self.reached.add(note, leads)
+        self.former_urls.update(leads.former_urls)
         key = note.request_key
         if note.route.lost_from:
             self.lost_links.append((note.requested_url, note.route.lost_from))
@@ -149,6 +153,23 @@ class Recall:
         if self._keys_seen is not None and request.role is Role.LIST:
             with suppress(Error):
                 self._keys_seen.update(await self._keys(page))
+
+    def _former_urls(self, request: Request, page: Page, leads: Leads) -> dict[str, str]:
+        new = [each.url for each in leads.requests if each.role is Role.ITEM and each.url not in self._remembered]
+        if not new or not self._remembered:
+            return {}
+        encoding = "utf-8" if request.role is Role.SITEMAP else page.query_encoding
+        spellings = {url: loosely(url, encoding) for url in new}
+        return {url: self._by_spelling[loose] for url, loose in spellings.items() if loose in self._by_spelling}
+
+    @cached_property
+    def _remembered(self) -> set[str]:
+        """The last crawl's item URLs."""
+        return {address or item for known in self._memory.lists.values() for item, address in known.items.items()}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {loosely(url): url for url in sorted(self._remembered)}
 
     def _is_led_away(self, page: Page, leads: Leads, known: KnownList) -> bool:
         """Whether it has begun to redirect to another list or the home page, whose items are not its own."""

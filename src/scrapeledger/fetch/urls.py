@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote, unquote, unquote_plus
 
 from yarl import URL
 
@@ -19,6 +19,7 @@ _HOST_NAME = re.compile(r"[\w.-]+|[0-9a-f:.]+", re.ASCII)
 _PLAIN = re.compile(r"[\w!$%&'()*+,./:;=?@\[\]~-]*", re.ASCII)
 _QUOTED_PLACEHOLDER = re.compile(r"(?:\$|%24)%7B([\w.-]+)%7D", re.ASCII)
 _LOGIN_TAG = re.compile(r"([?&])(\$\{login\.[0-9a-f]{12}\})(&?)")
+_REFERENCE = re.compile(r"&#([0-9]{1,6});")
 _LINE_BREAKS = re.compile(r"[\t\r\n]")
 
 
@@ -51,6 +52,13 @@ def normalise(text: str) -> str | None:
 def resolve(base: str, link: str) -> str | None:
     """The URL that a link on the page at `base` leads to, as `normalise` gives it."""
     return normalise(join_link(base, link))
+
+
+def loosely(url: str, encoding: str = "utf-8") -> str:
+    """Equal for URLs that differ only in empty path segments, a bare `?`, or the `encoding` of their queries."""
+    address, _, query = url.partition("?")
+    text = _REFERENCE.sub(lambda number: chr(int(number[1])), unquote(query, encoding))
+    return f"{re.sub('//+', '/', address)}?{text}"
 
 
 def origin_of(url: str) -> UrlOrigin:

@@ -159,7 +159,7 @@ class _PageIndex:
 
 def _pair_variants(old: set[str], new: set[str], hops: set[str], target: str) -> Iterator[tuple[str, str]]:
     """Variants are told apart by a fragment, or by a parameter that the redirect leaves alone."""
-    old_query, new_query = _query_of(hops), _address(target).query
+    old_query, new_query = _query_of(hops - {target}), _address(target).query
     rewritten = _names(old_query - new_query) & _names(new_query - old_query)
     telling = (_names(_query_of(old)) & _names(_query_of(new))) - rewritten
 
@@ -190,7 +190,7 @@ def _address(text: str) -> _Address:
     return _Address(
         host=url.netloc.lower().removeprefix("www."),
         segments=tuple(segment for segment in segments if segment not in ("", ".", "..", "index")),
-        query=frozenset(parse_qsl(url.query)),
+        query=frozenset(parse_qsl(url.query, errors="surrogateescape")),
         fragment=url.fragment,
         rooted=bool(url.netloc) or text.startswith("/"),
     )
