@@ -137,6 +137,17 @@ def test_a_stateless_ci_runner(tmp_path, site, bucket_settings):
     assert Workspace(runner.root).verify().ok
 
 
+def test_a_spider_as_a_source_file(workspace, site):
+    def card(number, salary):
+        return f'<li class="job"><a href="/jobs/{number}">More</a><b class="salary">{salary}</b></li>'
+
+    site.routes = {"/jobs": card(1, "£31,000") + '<a href="?page=2">Next</a>', "/jobs?page=2": card(2, "£28,500")}
+    for number, title in ((1, "Baker"), (2, "Editor")):
+        site.routes[f"/jobs/{number}"] = f"<h1>{title}</h1><dl><dt>Town<dd>Hull<dt>Contact<dd>Desk {number}</dl>"
+    rows = follow("A spider as a source file", workspace, site)
+    assert values(rows) == [("1", "Baker", "3100000", "Desk 1"), ("2", "Editor", "2850000", "Desk 2")]
+
+
 def test_moving_in_from_scrapy(workspace, site):
     for day, price in ((1, 45), (2, 42.5)):
         item = {"sku": "K1", "name": ["Kettle"], "price": price}
