@@ -2,12 +2,14 @@ import sys
 
 import pytest
 
+from scrapeledger import Workspace
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.fetch.browser import find_chromium
 from scrapeledger.page.markup import folded_text
 from scrapeledger.page.page import Page
 
-from support.crawling import LINKS, crawl, links, redirect, socket_server
+from support.command import select
+from support.crawling import LINKS, crawl, links, redirect, socket_server, source_for
 from support.site import Answer, Site
 
 WRITES_PRICE = """
@@ -162,6 +164,16 @@ def test_links_are_asked_for_as_chromium_resolves_them(workspace, site, chromium
     told = " ".join(visit.body.decode() for visit in site.visits if visit.path == "/told")
     # Chromium leaves these bytes of Shift JIS bare. A site reads them alike either way.
     assert ours == set(told.replace("{", "%7B").replace("\\", "%5C").split())
+
+
+def test_a_rendered_card_finds_the_page_that_its_query_led_to(workspace, site, chromium):
+    body = '<li><a class="item" href="/p?q=ч">$5</a></li>'.encode("cp1251")
+    site.routes = {"/": Answer(body, headers={"Content-Type": "text/html; charset=cp1251"}), "/p?q=%F7": "<a>K</a>"}
+    rules = """render = { wait_for = "a" }\n[extract]\ncard = { css = "li" }\n[extract.fields]
+        source_id = { css = "a" }\nprice_cents = { from = "card", css = "a" }"""
+    source_for(workspace, [site.url], LINKS + rules)
+    Workspace(workspace.root).run("shop")
+    assert select(workspace, "SELECT source_id, price_cents FROM products") == [("K", 500)]
 
 
 def test_a_mistaken_wait_for_is_named(workspace, site):

@@ -170,6 +170,7 @@ class Exchange:
     failure: str | None = None
     truncated: str | None = None
     """The value for WARC-Truncated."""
+    rendered_type: str = "text/html; charset=utf-8"
     rendered: bytes | None = None
     """The browser's document in UTF-8, which readers then get in place of the body."""
 

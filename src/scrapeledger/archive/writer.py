@@ -60,7 +60,6 @@ _INTERRUPTED = "it was interrupted"
 _SAMPLE_ITEMS = 8
 _SAMPLE_PAGES = 64
 _SMALLER_THAN_A_PAGE = 512
-_RENDERED_TYPE = "text/html; charset=utf-8"
 _MAX_FAILURE = 1000
 _PACKINGS = {"zstd": (Packing.ZSTD, ".warc.zst"), "gzip": (Packing.GZIP, ".warc.gz")}
 _FILE_TYPES = {
@@ -456,9 +455,9 @@ def _records_of(exchange: Exchange, page: PageNote | None, earlier: EarlierRespo
     records = [response]
     response_id = response.fields["WARC-Record-ID"]
     if exchange.rendered is not None and exchange.status is not None and facts:
-        facts.content_type = _RENDERED_TYPE
+        facts.content_type = exchange.rendered_type
         digest = _measure(io.BytesIO(exchange.rendered))[0]
-        about = {"WARC-Refers-To": response_id, "WARC-Payload-Digest": digest, "Content-Type": _RENDERED_TYPE}
+        about = {"WARC-Refers-To": response_id, "WARC-Payload-Digest": digest, "Content-Type": facts.content_type}
         records.insert(0, _NewRecord(_fields_for("conversion") | shared | about, exchange.rendered))
     if facts:
         records[0].facts = facts

@@ -139,6 +139,9 @@ class Renderer:
         elif len(document) > self.plan.limits.body_bytes:
             exchange.failure = "the rendered document is larger than limits.body_mb"
         else:
+            encoding = exchange.page().query_encoding
+            if encoding != "utf-8":
+                exchange.rendered_type += f"; queries={encoding}"
             exchange.rendered = self.plan.secrets.echoes(exchange.url).hide(document)
 
 

@@ -100,13 +100,10 @@ class LiveExchange(Exchange):
     def page(self) -> Page:
         """The response as rules see it. There must be one."""
         assert self.status is not None
+        if self.rendered is not None:
+            return Page(self.url, self.status, [("Content-Type", self.rendered_type)], self.rendered)
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers]
-        response = Page(self.url, self.status, headers, self.read_body())
-        if self.rendered is None:
-            return response
-        document = Page(self.url, self.status, [("Content-Type", "text/html; charset=utf-8")], self.rendered)
-        document.query_encoding = response.query_encoding
-        return document
+        return Page(self.url, self.status, headers, self.read_body())
 
 
 class Client:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
-from w3lib.encoding import html_to_unicode, http_content_type_encoding
+from w3lib.encoding import html_to_unicode, http_content_type_encoding, resolve_encoding
 
 from scrapeledger.config.source import Limits
 from scrapeledger.formats.csv import read_csv
@@ -21,6 +21,7 @@ from scrapeledger.page.nesting import is_nested_deeper
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
 _CSV_FILE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
+_QUERIES = re.compile(r"; queries=([\w-]+)")
 _FIRST_CHARACTER = re.compile(r"\S")
 
 
@@ -108,6 +109,9 @@ class Page:
         if not is_html and not is_markup(self._content):
             return "utf-8"
         encoding = self._as_html[0]
+        # A rendered document is stored in UTF-8, and its type names the encoding that the page came in.
+        if original := _QUERIES.search(self._content_type):
+            encoding = resolve_encoding(original[1]) or encoding
         return "utf-8" if encoding.startswith("utf") else encoding
 
     def json(self) -> Any:
