@@ -72,12 +72,15 @@ class Workspace:
 
     # Start
 
-    def init(self, name: str, url: str) -> NewSource:
-        """Write a source file from one URL, making the folder if need be. No file is replaced."""
+    def init(self, name: str, url: str, *, headers: Mapping[str, str] | None = None) -> NewSource:
+        """Write a source file from one URL, making the folder if need be. No file is replaced.
+
+        `headers` are sent, and written to the file with a variable in place of each credential.
+        """
         from scrapeledger.commands.init.new_source import init
 
         with _translated():
-            return init(self._layout, name, url)
+            return init(self._layout, name, url, headers)
 
     def learn(self, source: str, examples: AnyPath, *, write: bool = False) -> RuleEdit:
         """Find rules from a CSV or JSON Lines file of examples. Only `write` puts them into the source file."""
@@ -87,20 +90,28 @@ class Workspace:
             return learn(self._layout, self._source(source), self._find(examples), reporter, write=write)
 
     def try_(
-        self, source: str, target: AnyPath | None = None, *, url: str | None = None, fetched_at: When | None = None
+        self,
+        source: str,
+        target: AnyPath | None = None,
+        *,
+        url: str | None = None,
+        fetched_at: When | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Trial:
         """Run the extractor on a URL, a saved page or an archive, or else on a recent capture. Nothing is written.
 
-        `fetched_at` is when a saved page was saved, by default now.
+        `fetched_at` is when a saved page was saved, by default now. With `headers`, the page is always fetched.
         """
         from scrapeledger.commands.trial import is_url, try_page
 
         with self._command() as reporter:
             loaded = self._source(source)
             if target is None or (isinstance(target, str) and is_url(target)):
-                return try_page(self._layout, loaded, target, reporter, url=url)
+                return try_page(self._layout, loaded, target, reporter, url=url, headers=headers)
             saved_at = parse_time(str(fetched_at)) if fetched_at else None
-            return try_page(self._layout, loaded, self._find(target), reporter, url=url, fetched_at=saved_at)
+            return try_page(
+                self._layout, loaded, self._find(target), reporter, url=url, fetched_at=saved_at, headers=headers
+            )
 
     def extract(
         self,

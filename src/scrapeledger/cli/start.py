@@ -1,5 +1,6 @@
 """The commands for writing a source file: a first draft from a URL, and a trial on one page."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -8,16 +9,24 @@ import typer
 
 from scrapeledger.cli.options import AsJson, SourceName, file_names, workspace_of
 from scrapeledger.cli.terminal import terminal
+from scrapeledger.errors import UsageError
+
+HeaderLines = Annotated[
+    list[str] | None, typer.Option("--header", metavar="'NAME: VALUE'", help="A header to send. May be repeated.")
+]
 
 
 def init(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the new source.")],
     url: Annotated[str, typer.Argument(metavar="URL", help="A product, a list of products, a sitemap or a feed.")],
+    header: HeaderLines = None,
 ) -> None:
     """Write a source file from one URL, and show its first rows.
 
     It also writes schema/product.toml and .gitignore if they are missing. It replaces nothing.
+
+    Each --header goes into the source file, with a variable in place of a credential.
 
     \b
     Examples:
@@ -27,7 +36,7 @@ def init(
     from scrapeledger.cli.readings import print_first_rows
 
     workspace = workspace_of(context)
-    new = workspace.init(name, url)
+    new = workspace.init(name, url, headers=_headers(header))
     written = ", ".join(str(path.relative_to(workspace.path)) for path in new.written)
     terminal.note(f"This is {new.kind}. Wrote {written}.")
     print_first_rows(new.rows, new.schema)
@@ -53,11 +62,14 @@ def try_(
     fetched_at: Annotated[
         str | None, typer.Option("--fetched-at", metavar="TIME", help="When a saved page was saved. By default, now.")
     ] = None,
+    header: HeaderLines = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a source's extractor on one page, and show where each value comes from.
 
     By default it reads a recent capture, or else fetches the start URL. It writes nothing.
+
+    Before it fetches, it takes the source's steps. With --header, it always fetches.
 
     It exits 3 if the page fails.
 
@@ -72,8 +84,22 @@ def try_(
 
     if target == "-":
         target = next(iter(file_names([target]) or ()), None)
-    trial = workspace_of(context).try_(source, target, url=url, fetched_at=fetched_at)
+    trial = workspace_of(context).try_(source, target, url=url, fetched_at=fetched_at, headers=_headers(header))
     if as_json:
         print_json(trial_as_json(trial))
     else:
         print_trial(trial)
+
+
+def _headers(lines: list[str] | None) -> dict[str, str]:
+    """A line that is no header may be a bare token, so it is not quoted."""
+    headers: dict[str, str] = {}
+    for line in lines or ():
+        name, colon, value = (part.strip() for part in line.partition(":"))
+        if not (colon and value and re.fullmatch(r"[\w.-]+", name, re.ASCII)):
+            raise UsageError("Write each --header as 'Name: value', in quotes.")
+        name = next((known for known in headers if known.lower() == name.lower()), name)
+        if name in headers:
+            value = headers[name] + ("; " if name.lower() == "cookie" else ", ") + value
+        headers[name] = value
+    return headers

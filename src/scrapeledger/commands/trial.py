@@ -101,13 +101,21 @@ def try_page(
     *,
     url: str | None = None,
     fetched_at: datetime | None = None,
+    headers: Mapping[str, str] | None = None,
 ) -> Trial:
     """Read one page. `target` is a URL to fetch, a file, or None for a recent capture.
 
-    `fetched_at` is when a saved page was saved.
+    `fetched_at` is when a saved page was saved. With `headers` the page is fetched, by default the start URL.
     """
     extractor = load_extractor(workspace, source)
-    found = _find_page(workspace, source, target, url, fetched_at)
+    if not headers:
+        found = _find_page(workspace, source, target, url, fetched_at)
+    elif isinstance(target, Path):
+        raise UsageError("Headers are for a page that is fetched. Give a URL, or leave out --header.")
+    else:
+        from scrapeledger.fetch.crawl import with_headers
+
+        found = _fetched(with_headers(source, headers, target or url), target or url)
     # In a worker, as in `parse`, so that the same limits end an extractor that hangs.
     with open_executor(source.limits) as executor:
         try:

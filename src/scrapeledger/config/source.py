@@ -74,6 +74,18 @@ class Rendering(Struct, frozen=True):
     wait_for: str | None = None
 
 
+class SetupStep(Struct, frozen=True):
+    """One `[[fetch.setup]]` table: a request that is made before the crawl."""
+
+    url: str
+    form: dict[str, Any] | None = None
+    body: dict[str, Any] | None = None
+    submit: str | None = None
+    headers: dict[str, str] = {}
+    check: Rules = ()
+    keep: dict[str, Rules] = {}
+
+
 class FetchSettings(Struct, frozen=True):
     """The `[fetch]` table: what to crawl, and how politely. docs/fetching.md describes each key."""
 
@@ -84,6 +96,8 @@ class FetchSettings(Struct, frozen=True):
     links: Rules = ()
     pages: Paging | None = None
     body: dict[str, Any] | None = None
+    form: dict[str, Any] | None = None
+    setup: tuple[SetupStep, ...] = ()
     hosts: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     strip_params: tuple[str, ...] = ()
@@ -148,7 +162,7 @@ class Limits(Struct, frozen=True):
         return self.body_mb * 10**6
 
 
-_Table = TypeVar("_Table", FetchSettings, ExtractSettings)
+_Table = TypeVar("_Table", FetchSettings, SetupStep, ExtractSettings)
 
 
 @dataclass(frozen=True)
@@ -214,16 +228,49 @@ def _fetch_settings(path: Path, table: dict[str, Any]) -> FetchSettings:
     for key, kind in (("pages", Paging), ("render", Rendering)):
         if key in table:
             convert(table[key], kind, path, f"fetch.{key}")
-    settings = _with_rules(path, "fetch", table, FetchSettings, ("follow", "links"))
+    steps = table.get("setup", [])
+    if not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
+        raise mistake(path, "fetch.setup", "write each step under [[fetch.setup]], with two brackets")
+    settings = msgspec.structs.replace(
+        _with_rules(path, "fetch", table | {"setup": []}, FetchSettings, ("follow", "links")),
+        setup=tuple(_setup_step(path, f"fetch.setup[{number}]", step) for number, step in enumerate(steps)),
+    )
+    _check_form(path, "fetch", settings)
     for pattern in settings.deny:
         _check_pattern(path, "fetch.deny", pattern)
     if settings.pages and (settings.pages.param is None) == (settings.pages.body is None):
         raise mistake(path, "fetch.pages", "give either `param` (in the URL) or `body` (in the POST body)")
     if settings.pages and settings.pages.json and settings.pages.header:
         raise mistake(path, "fetch.pages", "the cursor is read from either `json` or `header`. Remove one")
-    if settings.pages and settings.pages.body and settings.body is None:
-        raise mistake(path, "fetch.pages.body", "there is no fetch.body to page through. Add one, or use `param`")
+    if settings.pages and settings.pages.body and settings.body is None and settings.form is None:
+        problem = "there is no fetch.body or fetch.form to page through. Add one, or use `param`"
+        raise mistake(path, "fetch.pages.body", problem)
     return settings
+
+
+def _setup_step(path: Path, key: str, table: dict[str, Any]) -> SetupStep:
+    keep = table.get("keep", {})
+    if not isinstance(keep, dict) or not all(re.fullmatch(r"\w+", name, re.ASCII) for name in keep):
+        problem = 'expected names of letters, digits and _ with their rules, as in { TOKEN = { json = "token" } }'
+        raise mistake(path, f"{key}.keep", problem)
+    step = msgspec.structs.replace(
+        _with_rules(path, key, table | {"keep": {}}, SetupStep, ("check",)),
+        keep={name: _rules(path, f"{key}.keep.{name}", rules) for name, rules in keep.items()},
+    )
+    _check_form(path, key, step)
+    if step.submit is not None and step.body is not None:
+        raise mistake(path, f"{key}.body", "`submit` sends a form. Put its fields in `form`")
+    return step
+
+
+def _check_form(path: Path, key: str, table: FetchSettings | SetupStep) -> None:
+    if table.form is not None and table.body is not None:
+        raise mistake(path, f"{key}.form", "a request sends either `form` or `body`, which is JSON. Remove one")
+    for name, written in (table.form or {}).items():
+        values = written if isinstance(written, list) else [written]
+        if any(isinstance(value, dict | list) for value in values):
+            problem = 'a form has no tables. Write each field\'s whole name in quotes, as in "user[email]" or "a.b"'
+            raise mistake(path, f"{key}.form.{name}", problem)
 
 
 def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> ExtractSettings:

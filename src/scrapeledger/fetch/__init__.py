@@ -9,6 +9,8 @@ link_header  The next page that a `Link` header names.
 dead_ends    When "next" links that lead to nothing are given up.
 recall       Asking for the pages that the last crawl reached, and this one did not.
 memory       What one crawl hands on to the next.
+session      Noticing that what the steps opened has ended, and taking them again.
+steps        The requests before a crawl: a store, a token, a sign-in.
 browser      `render`: a page after its scripts have run.
 visitor      One page: its redirects and retries, the checks at each hop (address, robots.txt), and each host's pace.
 client       One request and its response.
@@ -18,6 +20,7 @@ What those go by:
 plan         The [fetch] table, checked.
 credentials  Finding the secrets in that table, and naming their placeholders.
 secrets      Which values are secret, and keeping them out of what is stored.
+forms        Encoding a form, and filling in a page's own.
 addresses    Which hosts are private, and keeping a name from turning private in mid-run.
 cookies      The cookies of one crawl.
 robots       Reading robots.txt.
@@ -26,4 +29,4 @@ url_list     Reading a `urls_file`.
 urls         One spelling for each URL, and which URLs are a source's own.
 """
 
-__all__ = ["crawl", "sitemaps", "urls"]
+__all__ = ["crawl", "secrets", "sitemaps", "urls"]

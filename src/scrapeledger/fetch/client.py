@@ -57,6 +57,9 @@ class Hop:
     method: str = "GET"
     body: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    is_step: bool = False
+    """Its exchange is never stored, and keeps its secrets for the step to read."""
+    charset: str = "utf-8"
 
 
 class SizeLimit(NamedTuple):
@@ -97,13 +100,17 @@ class LiveExchange(Exchange):
     def body_size(self) -> int:
         return self.body.seek(0, io.SEEK_END)
 
-    def page(self) -> Page:
-        """The response as rules see it. There must be one."""
+    def response(self) -> Page:
+        """The response as it came. There must be one."""
         assert self.status is not None
-        if self.rendered is not None:
-            return Page(self.url, self.status, [("Content-Type", self.rendered_type)], self.rendered)
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers]
         return Page(self.url, self.status, headers, self.read_body())
+
+    def page(self) -> Page:
+        """What rules see: the rendered document, or else the response."""
+        if self.rendered is None or self.status is None:
+            return self.response()
+        return Page(self.url, self.status, [("Content-Type", self.rendered_type)], self.rendered)
 
 
 class Client:
@@ -127,13 +134,13 @@ class Client:
         data = None
         if hop.body is not None:
             exchange.request_body = hop.body.encode()
-            data = self._secrets.reveal_in_json(hop.body, origin.url).encode()
+            data = self._secrets.reveal_in_body(hop.body, origin.url, sent["Content-Type"].lower(), hop.charset)
         try:
             async with (
                 asyncio.timeout(self._plan.settings.timeout),
                 self._session.request(hop.method, url, headers=sent, data=data, allow_redirects=False) as response,
             ):
-                self._read_head(response, exchange, origin)
+                self._read_head(response, exchange, origin, is_step=hop.is_step)
                 body = await _read_body(response, most_bytes)
             if encodings := response.headers.getall("Content-Encoding", None):
                 body = _decoded(body, ",".join(encodings), most_bytes)
@@ -151,7 +158,7 @@ class Client:
             self._fail(exchange, f"the body is larger than {limit.name} ({limit.megabytes} MB)", "length")
         else:
             # Only a whole body is kept: a part may be still compressed, or end in half a secret.
-            exchange.body = _without_secrets(body, self._secrets.echoes(hop.url), most_bytes)
+            exchange.body = body if hop.is_step else _without_secrets(body, self._secrets.echoes(hop.url), most_bytes)
         return exchange
 
     def not_sent(self, url: str, why: str, *, transient: bool = False) -> LiveExchange:
@@ -171,7 +178,7 @@ class Client:
         if origin.url in self._plan.scope.own:
             if login := split_login_tag(hop.url)[1] or self._plan.logins.get(origin.site):
                 stored["Authorization"] = f"Basic {login}"
-            stored.update(self._plan.headers)
+            stored.update(self._plan.headers_at_hand())
         stored.update(hop.headers)
         sent = CIMultiDict((name, self._secrets.reveal(value, origin.url)) for name, value in stored.items())
         stored.update({name: _HIDDEN for name, value in hop.headers.items() if is_secret_field(name, value)})
@@ -185,13 +192,20 @@ class Client:
             sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(each.pair() for each in cookies)])
         return stored, sent
 
-    def _read_head(self, response: aiohttp.ClientResponse, exchange: LiveExchange, origin: UrlOrigin) -> None:
+    def _read_head(
+        self, response: aiohttp.ClientResponse, exchange: LiveExchange, origin: UrlOrigin, *, is_step: bool
+    ) -> None:
         if set_cookies := response.headers.getall("Set-Cookie", None):
             self.cookies.receive(origin, _path_of(response.url), set_cookies)
+            for set_cookie in set_cookies:
+                self._plan.credentials.notice_cookie(set_cookie, in_step=is_step)
         exchange.status = response.status
         exchange.reason = self._secrets.hide(response.reason or "", exchange.url)
         exchange.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
         exchange.ip = None if self._plan.proxy else getattr(response, "ip", None)
+        if is_step:
+            exchange.headers = list(response.raw_headers)
+            return
         echoes = self._secrets.echoes(exchange.url)
         for name, raw in response.raw_headers:
             value = echoes.hide(raw)

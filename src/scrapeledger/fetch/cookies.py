@@ -72,6 +72,10 @@ class CookieJar:
             for cookies in jar.values():
                 yield from cookies.values()
 
+    def clear(self) -> None:
+        """Forget every cookie."""
+        self._jars.clear()
+
     def for_request(self, origin: UrlOrigin, path: str) -> list[Cookie]:
         """The cookies to send, those with longer paths first."""
         jar = self._jars[origin.secure, origin.port]

@@ -1,19 +1,22 @@
 """The ways in to fetching: a source's crawl into one archive, one page into memory, and what a crawl would ask for."""
 
 import asyncio
+import dataclasses
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.archive.runs import last_keys
 from scrapeledger.archive.writer import ArchiveWriter, seal_abandoned
-from scrapeledger.config.source import Source
+from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawler import Crawler, open_loader
 from scrapeledger.fetch.discovery import Discovery, ItemProbe, Request
@@ -34,6 +37,7 @@ __all__ = [
     "links_from",
     "start_urls",
     "stored_url",
+    "with_headers",
 ]
 
 _Result = TypeVar("_Result")
@@ -95,7 +99,10 @@ def fetch_source(
 
 
 def fetch_page(url: str, source: Source | None = None) -> tuple[Page, list[str]]:
-    """One page as a crawl would get it, and the sitemaps that its host's robots.txt names. Nothing is written."""
+    """One page as a crawl would get it after its steps, and the sitemaps that its host's robots.txt names.
+
+    Nothing is written.
+    """
     return _fetched([url], source)[0]
 
 
@@ -117,14 +124,35 @@ def _fetched(urls: list[str], source: Source | None) -> list[tuple[Page, list[st
     async def load() -> list[tuple[Page, list[str]]]:
         pages = []
         async with open_loader(plan, times.now, lambda *_: None) as loader:
+            await loader.session.open()
             for request in requests:
                 exchange = await loader.load(request, {})
                 if exchange.failure:
-                    raise Error(f"Cannot fetch {request.url}: {exchange.failure}.")
+                    raise Error(f"Cannot fetch {request.url}: {exchange.failure.rstrip('.')}.")
                 pages.append((exchange.page(), loader.visitor.sitemaps_of(exchange.url)))
         return pages
 
     return _in_own_loop(load())
+
+
+def with_headers(source: Source, headers: Mapping[str, str], url: str | None = None) -> Source:
+    """The source with more headers, for a look at `url`. A host that is not its own gets these alone."""
+    settings = source.fetch or FetchSettings()
+    plan = CrawlPlan.of(source)
+    if url and url not in plan.urls and not plan.scope.owns(plan.stored_url(url)):
+        settings = FetchSettings(
+            urls=(url,),
+            user_agent=settings.user_agent,
+            proxy=settings.proxy,
+            delay=settings.delay,
+            render=settings.render,
+        )
+    given = {name.lower() for name in headers}
+    others = {name: value for name, value in settings.headers.items() if name.lower() not in given}
+    settings = msgspec.structs.replace(settings, headers=others | dict(headers))
+    if "user-agent" in given:
+        settings = msgspec.structs.replace(settings, user_agent=None)
+    return dataclasses.replace(source, fetch=settings)
 
 
 def start_urls(source: Source) -> list[str]:

@@ -18,8 +18,10 @@ from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
 from scrapeledger.fetch.discovery import Discovery, Leads, Request
+from scrapeledger.fetch.forms import URL_ENCODED
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.recall import Recall
+from scrapeledger.fetch.session import Session
 from scrapeledger.fetch.urls import origin_of
 from scrapeledger.fetch.visitor import FORBIDDEN, REDIRECTS, OnTheWay, Trip, Visitor, open_visitor
 from scrapeledger.page.block_pages import with_words
@@ -72,9 +74,14 @@ class Crawler:
             try:
                 self._recall = recall()  # By now an abandoned archive is sealed, and so remembered.
                 self._queue_starts(finished)
+                session = self._loader.session
+                session.recall(self._recall.marks)
+                await session.open()
+                if session.failure:
+                    return self._give_up(session.failure)
                 await self._fetch_all()
-                stopped = self._counts.why_partial()
-                return self._writer.finish(ended_at=self._clock(), stopped=stopped, memory=self._recall.memory())
+                memory = replace(self._recall.memory(), marks=session.memory())
+                return self._writer.finish(ended_at=self._clock(), stopped=self._counts.why_partial(), memory=memory)
             except asyncio.CancelledError:
                 self._writer.flush()
                 raise
@@ -105,6 +112,16 @@ class Crawler:
             problem = f"{counts.failed:,} of {pages} failed. The first was {counts.first_failure}."
             reporter.warn(Finding("failed requests", problem, remedy, source=self._source))
 
+    def _give_up(self, why: str) -> Path:
+        """End a crawl whose steps failed. It is kept as a partial run, so that `status` can tell of it."""
+        if self._counts.pages:
+            again = f"scrape-cli fetch {self._source} --resume"
+            raise Error(
+                f"Cannot resume: {why.rstrip('.')}. The pages so far are kept; once that is mended, run `{again}`."
+            )
+        self._counts.add_gap(why)
+        return self._writer.finish(ended_at=self._clock(), stopped=why)
+
     def _queue_starts(self, finished: Iterable[PageNote]) -> None:
         """Queue the start URLs, and all that an interrupted crawl found and did not finish."""
         pending = list(self._discovery.starts())
@@ -132,6 +149,8 @@ class Crawler:
                 flushing.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        if self._loader.session.failure:
+            self._counts.add_gap(self._loader.session.failure)
         for site, why in self._loader.visitor.closed_hosts():
             if site in self._plan.scope.own.sites:
                 self._counts.add_gap(f"{site} was given up: {why}")
@@ -335,16 +354,23 @@ class Crawler:
 
 @dataclass
 class Loader:
-    """Gets one page as the source wants it: by HTTP, and then through the browser if it has `render`."""
+    """Gets one page as the source wants it: in its session, by HTTP, and through the browser if it has `render`."""
 
     visitor: Visitor
+    session: Session
     render: Callable[[LiveExchange], Awaitable[None]] | None = None
 
     async def load(self, request: Request, validators: Mapping[str, str]) -> LiveExchange:
         """The page's last exchange. `validators` are the headers that make the request conditional."""
+        return await self.session.load(request, lambda: self._ask(request, validators))
+
+    async def _ask(self, request: Request, headers: Mapping[str, str]) -> LiveExchange:
         method = "GET" if request.body is None else "POST"
+        if request.body is not None:
+            # A remembered request may be from before the source went from `body` to `form`.
+            headers = {} if request.body.startswith("{") else {"Content-Type": URL_ENCODED}
         is_sitemap = request.role is Role.SITEMAP
-        hop = Hop(request.url, method, request.body, validators)
+        hop = Hop(request.url, method, request.body, headers)
         exchange = await self.visitor.visit(hop, Trip(request.may_be_private, for_sitemap=is_sitemap))
         if self.render and not is_sitemap:
             await self.render(exchange)
@@ -355,15 +381,16 @@ class Loader:
 async def open_loader(plan: CrawlPlan, clock: Callable[[], datetime], on_the_way: OnTheWay) -> AsyncIterator[Loader]:
     """A loader whose connections, and browser if it has one, last for the block."""
     async with open_visitor(plan, clock, on_the_way) as visitor:
+        session = Session(plan, visitor, on_the_way)
         if plan.settings.render is None:
-            yield Loader(visitor)
+            yield Loader(visitor, session)
             return
         if find_spec("playwright") is None:
             raise Error('`render` needs the browser extra. In the checkout, run: pip install ".[browser]"')
         from scrapeledger.fetch.browser import open_renderer
 
         async with open_renderer(plan, visitor) as renderer:
-            yield Loader(visitor, renderer.render)
+            yield Loader(visitor, session, renderer.render)
 
 
 class _Frontier:

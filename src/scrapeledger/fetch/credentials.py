@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
@@ -15,7 +16,9 @@ from scrapeledger.fetch.secrets import (
     UUID,
     Secrets,
     is_credential,
+    is_issued_secret,
     is_marked,
+    is_password_field,
     is_secret_field,
     is_token,
     may_name_a_thing,
@@ -36,12 +39,26 @@ Mistake = Callable[[str, str], UsageError]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 _AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
+_UP_TO_PATH = re.compile(r"([^/?#]*//)?[^/?#]*")
 _PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
 _OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
 _MOST_COMPARED = 500
 _CHECK_DIGITS = 6
+_STAND_IN = "0"
+"""For a value that a step has yet to get."""
+
+
+@dataclass(frozen=True)
+class _Audience:
+    """Where a secret may be sent: the source's own hosts, and those of the steps that name it."""
+
+    own: OwnHosts
+    of_steps: OwnHosts
+
+    def __contains__(self, origin_url: object) -> bool:
+        return origin_url in self.own or origin_url in self.of_steps
 
 
 class Credentials:
@@ -64,9 +81,88 @@ class Credentials:
         """The variables in headers and the body, which go to all of the source's hosts."""
         self._literals: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """By label, the name of each value that is written out in the source file."""
+        self._step_hosts: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
+        """By a secret's name, the hosts of the steps that send it."""
+        self._kept: dict[str, set[str]] = {}
+        """By each variable that a step defines, the headers and fields that it goes into."""
+        self._kept_params: dict[str, str] = {}
+        self._step_cookies: set[str] = set()
+
+    def expect(self, names: Iterable[str]) -> None:
+        """Take these variables from the steps, and not from the environment."""
+        self._kept |= {name: set() for name in names}
+
+    def awaited_in(self, text: str) -> list[str]:
+        """The variables in `text` that a step has yet to define."""
+        if not self._kept:
+            return []
+        names = (name for name in _VARIABLE.findall(text) if name in self._kept)
+        return [name for name in names if not self.secrets.named_in(f"${{{name}}}")]
+
+    def keep(self, name: str, value: str) -> None:
+        """Define a variable from a step's answer."""
+        token = _without_scheme(value)
+        goes_as_secret = any(is_secret_field(field, token) and _is_sought(field, token) for field in self._kept[name])
+        is_secret = goes_as_secret or is_issued_secret(name, token)
+        param = self._kept_params.get(name, "")
+        if not is_secret_field(param, value):
+            param = ""
+        self.secrets.add(name, value, self._audience(name), hide_echoes=is_secret, param=param, is_issued=True)
+        if is_secret and token != value:
+            self.secrets.add(f"{name}.token", token, self._audience(name), is_issued=True)
+
+    def forget_kept(self) -> None:
+        """Leave the steps' variables undefined, as they were before the first step."""
+        for name in self._kept:
+            self.secrets.withdraw(name)
+
+    def notice(self, field: str, value: str) -> None:
+        """Hide a token that a step was given and does not keep, such as a refresh token."""
+        is_token_field = is_secret_field(field, value) and not may_name_a_thing(field)
+        is_no_word = is_token(value) or re.fullmatch(r"\S*\d\S*", value)
+        if is_token_field and is_no_word and is_issued_secret(field, value):
+            self.secrets.add(f"setup.{field}", value, self._own, is_issued=True)
+
+    def notice_cookie(self, set_cookie: str, *, in_step: bool) -> None:
+        """Hide a session's cookie: one that a step was given, or a later one of its name."""
+        name, _, value = (part.strip(' "') for part in set_cookie.partition(";")[0].partition("="))
+        if in_step:
+            self._step_cookies.add(name)
+        if name in self._step_cookies and is_issued_secret(name, unquote(value)):
+            for spelling in (value, unquote(value)):
+                self.secrets.add(f"cookie.{name}", spelling, self._own, in_url=quote(value, "%"), is_issued=True)
+
+    def conceal(self, stored: str) -> None:
+        """Hide what goes into a password field, whatever its variable is called."""
+        named = self.secrets.named_in(stored)
+        for name, secret in named:
+            self.secrets.add(name, secret.value, secret.origins, is_issued=secret.is_issued)
+        if "${" not in stored:
+            self.secrets.add("setup.password", stored, ())
+
+    def step_url(self, url: str) -> tuple[str, str]:
+        """What `url` gave for a step, without its login, and the placeholder for that if it has one."""
+        url, tag = split_login_tag(url)
+        origin = origin_of(url)
+        for param in _secret_params(url):
+            self._add_param(f"setup.{param[1]}", param, origin, _is_sought(param[1], unquote(param[2])))
+        if not tag:
+            return url, ""
+        name = f"setup.login.{len(self._step_hosts)}"
+        self._step_hosts[name].add(origin)
+        return url, self._add_basic(name, self._tagged[tag], self._step_hosts[name])
+
+    def tell_step(self, origin: UrlOrigin, stored: str, fields: Iterable[tuple[str, str]]) -> None:
+        """Let a step's host know the secrets that the step names. `fields` are those of its form."""
+        for name in PLACEHOLDER.findall(stored):
+            self._step_hosts[name].add(origin)
+        for field, value in fields:
+            if is_password_field(field):
+                self.conceal(value)
 
     def url(self, key: str, written: str) -> str | None:
         """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
+        self._refuse_kept(key, _UP_TO_PATH.match(written.strip())[0])  # type: ignore[index]
         written = self._with_login(key, written.strip())
         real = self._expand(key, written)
         authority = _AUTHORITY.match(real)
@@ -87,9 +183,9 @@ class Credentials:
         """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
         return self._without_params(self._without_logins(urls, names), names)
 
-    def header(self, name: str, written: str) -> str:
+    def header(self, name: str, written: str, table: str = "fetch") -> str:
         """A header's value. Any that is written out gets a placeholder, unless the header is a harmless one."""
-        key = f"fetch.headers.{name}"
+        key = f"{table}.headers.{name}"
         value = self._expand(key, written)
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise self._mistake(key, "a header's name has only letters, digits and dashes")
@@ -103,26 +199,36 @@ class Credentials:
         token = _without_scheme(written)
         return written.removesuffix(token) + self._literal(f"header.{name}", token, is_credential(name, token))
 
-    def body(self, written: Any, name: str = "") -> Any:
-        """`fetch.body`, or the part of it in the field called `name`."""
+    def body(self, key: str, written: Any, name: str = "") -> Any:
+        """A `body` or `form`, or the part of it in the field called `name`."""
         if isinstance(written, dict):
-            return {field: self.body(value, field) for field, value in written.items()}
+            return {field: self.body(key, value, field) for field, value in written.items()}
         if isinstance(written, list):
-            return [self.body(value, name) for value in written]
+            return [self.body(key, value, name) for value in written]
         if not isinstance(written, str):
             return written
-        self._add_variables("fetch.body", written, name)
+        self._add_variables(key, written, name)
         if not written or "${" in written or not is_secret_field(name, written):
             return written
         return self._literal(f"body.{name}", written, _is_sought(name, written))
 
     def proxy(self, written: str) -> str:
         """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
+        self._refuse_kept("fetch.proxy", written)
         real = self._expand("fetch.proxy", self._with_login("fetch.proxy", written.strip()))
         authority = _AUTHORITY.match(real)
         if authority and authority[1]:
             self._add_basic("proxy", authority[1], ())
         return real
+
+    def _audience(self, name: str) -> _Audience:
+        return _Audience(self._own, self._step_hosts[name])
+
+    def _refuse_kept(self, key: str, written: str) -> None:
+        for name in self.awaited_in(written):
+            raise self._mistake(
+                key, f"${{{name}}} comes from a step, and cannot give a host or its login. Write that out"
+            )
 
     def _expand(self, key: str, written: str) -> str:
         return _VARIABLE.sub(lambda match: self._variable(key, match[1]), written)
@@ -136,6 +242,8 @@ class Credentials:
         return written[: authority.start(1)] + login + written[authority.end(1) :]
 
     def _variable(self, key: str, name: str) -> str:
+        if name in self._kept:
+            return _STAND_IN
         value = os.environ.get(name, "").strip()
         if not value:
             state = "empty" if name in os.environ else "not set"
@@ -146,11 +254,14 @@ class Credentials:
 
     def _add_variables(self, key: str, written: str, field: str) -> None:
         for name in _VARIABLE.findall(written):
+            if name in self._kept:
+                self._kept[name].add(field)
+                continue
             value = self._variable(key, name)
             token = _without_scheme(value)
             is_secret = _is_secret_variable(name, field, token)
             self._sent_to_all.add(name)
-            self.secrets.add(name, value, self._own, hide_echoes=is_secret)
+            self.secrets.add(name, value, self._audience(name), hide_echoes=is_secret)
             if is_secret and token != value:
                 self.secrets.add(f"{name}.token", token, self._own)
 
@@ -171,11 +282,15 @@ class Credentials:
 
     def _url_variable(self, name: str, value: str, origin: UrlOrigin, param_name: str, *, whole: bool) -> str:
         """The placeholder for a variable in a URL. It is not `whole` if it gave the host as well."""
-        audience = self._audiences[name]
-        audience.add(origin)
+        if name in self._kept:
+            self._kept[name].add(param_name)
+            self._kept_params[name] = param_name
+            return f"${{{name}}}"
+        self._audiences[name].add(origin)
+        audience: Container[str] = self._audiences[name]
         if whole:
             if name in self._sent_to_all:
-                audience = self._own
+                audience = self._audience(name)
             is_secret = _is_secret_variable(name, param_name, value)
             param = param_name if is_secret_field(param_name, value) else ""
             return self.secrets.add(name, value, audience, hide_echoes=is_secret, param=param)
@@ -245,7 +360,7 @@ class Credentials:
         names = self._literals[label]
         if value not in names:
             names[value] = f"{label}.{len(names) + 1}" if names else label
-        return self.secrets.add(names[value], value, self._own, hide_echoes=hide_echoes)
+        return self.secrets.add(names[value], value, self._audience(names[value]), hide_echoes=hide_echoes)
 
     def _cookie(self, key: str, pair: str) -> str:
         name, equals, value = pair.partition("=")

@@ -16,6 +16,7 @@ from scrapeledger.config.source import Paging, Rules, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch import link_header
 from scrapeledger.fetch.dead_ends import DeadEnds, Trail
+from scrapeledger.fetch.forms import fields_of, url_encoded
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
@@ -129,7 +130,7 @@ class Discovery:
         role = Role.ITEM
         if self._plan.settings.follow or self._plan.settings.links or self._items:
             role = self.list_role
-        return Request(url, role, may_be_private=True, body=_json_body(self._plan.body))
+        return Request(url, role, may_be_private=True, body=_encoded(self._plan, self._plan.body))
 
     def starts(self) -> Iterator[Request]:
         """The requests that the crawl begins with. A site's root in `sitemaps` stands for its robots.txt."""
@@ -364,7 +365,7 @@ class _Pager:
             body = self._body_with(value)
             if self._paging.param:
                 url = with_param(url, self._paging.param, value)
-        return Request(url, self._role, may_be_private=True, body=_json_body(body), count=count)
+        return Request(url, self._role, may_be_private=True, body=_encoded(self._plan, body), count=count)
 
     def following(self, count: PlaceInCount, page: Page, *, is_empty: bool) -> Request | None:
         """The page after this one, or None at the end. An empty page ends a cursor only if it gives the same again."""
@@ -409,6 +410,8 @@ class _Pager:
     def _body_with(self, value: object) -> dict[str, Any] | None:
         if self._paging.body is None:
             return self._plan.body
+        if self._plan.settings.form is not None:
+            return {**(self._plan.body or {}), self._paging.body: value}
         body = copy.deepcopy(self._plan.body)
         *parents, last = self._paging.body.split(".")
         place: Any = body
@@ -418,9 +421,11 @@ class _Pager:
         return body
 
 
-def _json_body(body: dict[str, Any] | None) -> str | None:
+def _encoded(plan: CrawlPlan, body: dict[str, Any] | None) -> str | None:
     if body is None:
         return None
+    if plan.settings.form is not None:
+        return url_encoded(fields_of(body))
     return json.dumps(body, separators=(",", ":"), default=lambda date: date.isoformat())
 
 

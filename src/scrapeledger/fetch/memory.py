@@ -53,6 +53,8 @@ class Memory(Struct, omit_defaults=True):
     follow: Rules | None = None
     links: Rules | None = None
     """The rules that found these pages, if they are known."""
+    marks: dict[str, dict[str, bool]] = {}
+    """For each step's `check`, which kinds of page show it."""
 
 
 class Reached:

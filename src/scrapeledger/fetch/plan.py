@@ -3,24 +3,46 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from yarl import URL
 
 from scrapeledger import __version__
-from scrapeledger.config.source import FetchSettings, Limits, Source
+from scrapeledger.config.source import FetchSettings, Limits, Rules, SetupStep, Source
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.credentials import Credentials, Mistake, PlaceholderNames, check_digits
+from scrapeledger.fetch.forms import fields_of
 from scrapeledger.fetch.robots import product_token
 from scrapeledger.fetch.secrets import is_marked
 from scrapeledger.fetch.url_list import read_url_list
 from scrapeledger.fetch.urls import CrawlScope, normalise, origin_of, split_login_tag
 from scrapeledger.page.markup import Selector
+from scrapeledger.page.rules import Matcher, keyed
 
 _USER_AGENT = f"scrape-cli/{__version__}"
 _PROXY_SCHEMES = ("http", "https", "socks4", "socks5", "socks5h")
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    """One `[[fetch.setup]]` table, with its rules compiled and placeholders for its variables."""
+
+    key: str
+    url: str
+    headers: dict[str, str]
+    form: dict[str, Any] | None
+    body: dict[str, Any] | None
+    submit: str | None
+    check: list[Matcher]
+    keep: dict[str, list[Matcher]]
+
+    @property
+    def label(self) -> str:
+        """How a message names it."""
+        return f"{self.key} ({self.url.partition('?')[0]})"
 
 
 class CrawlPlan:
@@ -36,16 +58,21 @@ class CrawlPlan:
         self.scope = CrawlScope(settings.deny, settings.strip_params)
         self.written_hosts: set[str] = set()
         """The hosts of the URLs that the user wrote."""
-        self._credentials = Credentials(self.scope.own, mistake)
+        self.credentials = Credentials(self.scope.own, mistake)
+        self.credentials.expect(name for step in settings.setup for name in step.keep)
+        self.steps: list[PlannedStep] = []
         self._names = PlaceholderNames(tuple)
-        self.secrets = self._credentials.secrets
-        self.logins = self._credentials.logins
+        self.secrets = self.credentials.secrets
+        self.logins = self.credentials.logins
         self.urls = [self._own_url("fetch.urls", url) for url in settings.urls]
         self.sitemaps = [self._own_url("fetch.sitemaps", url) for url in settings.sitemaps]
         self.headers = dict(self._headers())
         self.user_agent = self.headers.pop("User-Agent", _USER_AGENT)
         self.robots_token = product_token(self.user_agent)
-        self.body: dict[str, Any] | None = self._credentials.body(settings.body)
+        self.body: dict[str, Any] | None = self.credentials.body("fetch.body", settings.body)
+        """What the start URLs are sent: `body`, or `form`."""
+        if settings.form is not None:
+            self.body = self.credentials.body("fetch.form", settings.form)
         self.proxy = None if settings.proxy is None else self._proxy(settings.proxy)
         if settings.render and settings.render.wait_for is not None:
             self._check_selector("fetch.render.wait_for", settings.render.wait_for)
@@ -58,8 +85,10 @@ class CrawlPlan:
             plan._add_url_list(source, plan.settings.urls_file)
         plan._add_hosts()
         plan._names = PlaceholderNames(earlier_keys)
-        stored = plan._credentials.with_placeholders([*plan.urls, *plan.sitemaps], plan._names)
+        stored = plan.credentials.with_placeholders([*plan.urls, *plan.sitemaps], plan._names)
         plan.urls, plan.sitemaps = stored[: len(plan.urls)], stored[len(plan.urls) :]
+        for number, step in enumerate(plan.settings.setup):
+            plan._add_step(source, f"fetch.setup[{number}]", step)
         return plan
 
     @classmethod
@@ -78,30 +107,58 @@ class CrawlPlan:
 
     def stored_url(self, written: str) -> str:
         """A URL that is not one of the source's, with placeholders for its secrets."""
-        return self._credentials.with_placeholders([self._checked_url("", written)], self._names)[0]
+        return self.credentials.with_placeholders([self._checked_url("", written)], self._names)[0]
 
     def check_digits(self, url: str) -> list[str]:
         """For each secret that `url` is asked for with and whose name has no mark, digits that change with it."""
         if not split_login_tag(url)[1]:
             url += self.logins.get(origin_of(url).site, "")
-        return [check_digits(secret.value) for name, secret in self.secrets.named_in(url) if not is_marked(name)]
+        named = self.secrets.named_in(url)
+        return [check_digits(secret.value) for name, secret in named if not is_marked(name) and not secret.is_issued]
 
     def header_digits(self) -> str:
         """Digits that change with the headers that the source sends."""
         headers = repr((self.user_agent, sorted(self.headers.items())))
-        return check_digits(repr((headers, [secret.value for _, secret in self.secrets.named_in(headers)])))
+        values = [secret.value for _, secret in self.secrets.named_in(headers) if not secret.is_issued]
+        return check_digits(repr((headers, values)))
+
+    def headers_at_hand(self) -> dict[str, str]:
+        """`headers`, without those that need what a step has yet to get."""
+        awaited_in = self.credentials.awaited_in
+        headers = dict(self.headers)
+        if "Cookie" in headers and awaited_in(headers["Cookie"]):
+            pairs = [pair for pair in headers["Cookie"].split("; ") if not awaited_in(pair)]
+            headers["Cookie"] = "; ".join(pairs) or headers["Cookie"]
+        return {name: value for name, value in headers.items() if not awaited_in(value)}
+
+    def _add_step(self, source: Source, key: str, step: SetupStep) -> None:
+        credentials = self.credentials
+        url, login = credentials.step_url(self._checked_url(f"{key}.url", step.url, strip=False))
+        headers = {"Authorization": f"Basic {login}"} if login else {}
+        headers |= self._written_headers(key, step.headers)
+        form, body = credentials.body(f"{key}.form", step.form), credentials.body(f"{key}.body", step.body)
+        sent = repr((url, headers, form, body))
+        for name in credentials.awaited_in(sent):
+            if not any(name in earlier.keep for earlier in self.steps):
+                raise self.mistake(key, f"${{{name}}} is used before the step that keeps it. Put that step first")
+        credentials.tell_step(origin_of(url), sent, fields_of(form or body or {}))
+        if step.submit is not None:
+            self._check_selector(f"{key}.submit", step.submit)
+        check = _matchers(source, f"{key}.check", step.check)
+        keep = {name: _matchers(source, f"{key}.keep.{name}", rules) for name, rules in step.keep.items()}
+        self.steps.append(PlannedStep(key, url, headers, form, body, step.submit, check, keep))
 
     def _own_url(self, key: str, written: str) -> str:
         url = self._checked_url(key, written)
         self.scope.own.add(origin_of(url))
         return url
 
-    def _checked_url(self, key: str, written: str) -> str:
-        if (url := self._credentials.url(key, written)) is None:
+    def _checked_url(self, key: str, written: str, *, strip: bool = True) -> str:
+        if (url := self.credentials.url(key, written)) is None:
             shown = re.sub(r"[^/]*@|(?<=\?).*", "…", written)  # Either part may hold a secret.
             raise self.mistake(key, f"{shown!r} is not a URL. Write it in full, as in https://shop.example/catalog")
         self.written_hosts.add(origin_of(url).host)
-        return self.scope.stripped(url)
+        return self.scope.stripped(url) if strip else url
 
     def _add_url_list(self, source: Source, name: str) -> None:
         path = source.path.parent / name
@@ -120,18 +177,21 @@ class CrawlPlan:
                 raise self.mistake("fetch.hosts", f"{host!r} is not a host. Name each in full, as in eu.shop.example")
             self.scope.own.add(origin_of(url))
 
-    def _headers(self) -> Iterator[tuple[str, str]]:
-        for name, value in self.settings.headers.items():
+    def _written_headers(self, table: str, headers: dict[str, str]) -> Iterator[tuple[str, str]]:
+        for name, value in headers.items():
             if name.lower() in _OUR_HEADERS:
-                raise self.mistake(f"fetch.headers.{name}", "this header is set for each request. Remove it")
+                raise self.mistake(f"{table}.headers.{name}", "this header is set for each request. Remove it")
             known = name.title() if name.lower() in ("user-agent", "cookie") else name
-            yield known, self._credentials.header(name, value)
+            yield known, self.credentials.header(name, value, table)
+
+    def _headers(self) -> Iterator[tuple[str, str]]:
+        yield from self._written_headers("fetch", self.settings.headers)
         if (user_agent := self.settings.user_agent) is not None:
             if not user_agent.strip() or not user_agent.isprintable():
                 raise self.mistake(
                     "fetch.user_agent", "write one line of text, such as 'pricebot/1.0 (me@shop.example)'"
                 )
-            yield "User-Agent", self._credentials.header("User-Agent", user_agent)
+            yield "User-Agent", self.credentials.header("User-Agent", user_agent)
 
     def _check_selector(self, key: str, css: str) -> None:
         try:
@@ -143,10 +203,16 @@ class CrawlPlan:
 
     def _proxy(self, written: str) -> URL:
         try:
-            proxy = URL(self._credentials.proxy(written))
+            proxy = URL(self.credentials.proxy(written))
             usable = proxy.scheme in _PROXY_SCHEMES and proxy.host and proxy.port
         except ValueError:
             usable = False
         if not usable:
             raise self.mistake("fetch.proxy", "write it as http://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT")
         return proxy
+
+
+def _matchers(source: Source, key: str, rules: Rules) -> list[Matcher]:
+    if any(rule.product or rule.map or rule.scale or rule.format or rule.all for rule in rules):
+        raise source.mistake(key, "`product`, `map`, `scale`, `format` and `all` are for fields. Remove them")
+    return [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]

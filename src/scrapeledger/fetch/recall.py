@@ -90,6 +90,8 @@ class Recall:
         """Each page that was reached only from memory, and the page that used to lead to it."""
         self.former_urls: dict[str, str] = {}
         """As in `Leads`, for the whole crawl."""
+        self.marks = memory.marks
+        """Which kinds of page showed each step's `check` in earlier crawls."""
         self._memory = memory
         self._plan = plan
         self._discovery = discovery

@@ -4,6 +4,7 @@ The crawl handles only `${NAME}`. A value is filled in as a request leaves for a
 out again as the response arrives, so nothing in between can leak one.
 """
 
+import base64
 import html
 import json
 import re
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote_to_bytes
 
+from scrapeledger.fetch.forms import URL_ENCODED, form_escaped
 from scrapeledger.fetch.urls import PLACEHOLDER
 
 # What a secret's name looks like, once it is split into words.
@@ -26,6 +28,8 @@ _ALWAYS_SECRET = re.compile(
 _IDENTIFYING_KEY = re.compile(r"(product|item|sku|variant|category|sort|page|cache|surrogate) ?key")
 _IDENTIFIER = re.compile(r"(?<!app )(?<!client )\b(id|sku|uuid|guid|ean|isbn)$")
 _PLACE_KEY = re.compile(r"(store|branch|market|region|location) key$")
+_PLACE = re.compile(r"\b(store|branch|market|region|location|warehouse|zone|postcode|zip|category)( (id|key|code))?$")
+_PASSWORD = re.compile(r"pass(w|ph|code|$)|pwd|secret|\b(pw|pin)$")
 
 # What a secret's value looks like, and what it does not.
 _RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}", re.IGNORECASE)
@@ -38,6 +42,7 @@ _MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
 _SHORTEST_ECHO = 6
 """A shorter value would be found in ordinary text."""
 _MOST_SOUGHT = 64
+_MOST_ISSUED = 16
 _LONGEST_PARAM = 4096
 
 
@@ -50,6 +55,8 @@ class _Secret:
     """Where it may be sent."""
     in_url: str
     hide_echoes: bool
+    is_issued: bool = False
+    """A step got it, so it may differ in each run and still stand for the same."""
 
 
 class Secrets:
@@ -61,6 +68,9 @@ class Secrets:
         """By value, the names of those that are looked for anywhere in every response."""
         self._in_params: dict[bytes, dict[bytes, bytes]] = {}
         """By parameter and value, the placeholders of those that are looked for in links."""
+        self._issued: dict[str, list[str]] = {}
+        """By name, the values that a site has issued under it."""
+        self._charsets: tuple[str, ...] = ("cp1252",)
         self._echoes: Echoes | None = None
 
     def add(
@@ -72,6 +82,7 @@ class Secrets:
         hide_echoes: bool = True,
         in_url: str = "",
         param: str = "",
+        is_issued: bool = False,
     ) -> str:
         """Keep a secret, and give its placeholder. A name's earlier value is not sent again, but stays hidden.
 
@@ -82,7 +93,12 @@ class Secrets:
         placeholder = f"${{{name}}}"
         hide_echoes = hide_echoes and len(value) >= _SHORTEST_ECHO
         in_url = in_url or quote(value, safe="/%", errors="replace")
-        self._secrets[name] = _Secret(value, origins, in_url, hide_echoes)
+        self._secrets[name] = _Secret(value, origins, in_url, hide_echoes, is_issued)
+        if is_issued and hide_echoes and value not in self._sought:
+            values = self._issued.setdefault(name, [])
+            values.append(value)
+            if len(values) > _MOST_ISSUED:  # Some sites issue a new one with every page.
+                del self._sought[values.pop(1)]
         if param:
             self._in_params.setdefault(param.encode(), {})[value.encode(errors="replace")] = placeholder.encode()
         # Each one costs a pass over every body, so those of a long URL list are sought only in their own pages.
@@ -90,6 +106,16 @@ class Secrets:
             self._sought.setdefault(value, name)
         self._echoes = None
         return placeholder
+
+    def withdraw(self, name: str) -> None:
+        """Stop sending a secret. It stays hidden."""
+        self._secrets.pop(name, None)
+
+    def add_charset(self, charset: str) -> None:
+        """Look for echoes in this encoding too."""
+        if charset not in self._charsets:
+            self._charsets += (charset,)
+            self._echoes = None
 
     def named_in(self, text: str) -> list[tuple[str, _Secret]]:
         """The secrets whose placeholders `text` holds."""
@@ -104,9 +130,17 @@ class Secrets:
         filled = self._fill(url, origin, lambda secret: secret.in_url)
         return filled.replace("{", "%7B").replace("}", "%7D")
 
-    def reveal_in_json(self, text: str, origin: str) -> str:
-        """As `reveal`, for a JSON body."""
-        return self._fill(text, origin, lambda secret: json.dumps(secret.value)[1:-1])
+    def reveal_in_body(self, text: str, origin: str, content_type: str, charset: str) -> bytes:
+        """As `reveal`, for a form or a JSON body."""
+
+        def spelled(secret: _Secret) -> str:
+            if content_type.startswith(URL_ENCODED):
+                return form_escaped(secret.value, charset)
+            if content_type.startswith(("multipart/", "text/plain")) and not text.startswith(("{", "[")):
+                return secret.value
+            return json.dumps(secret.value)[1:-1]
+
+        return self._fill(text, origin, spelled).encode(charset, "xmlcharrefreplace")
 
     def echoes(self, url: str = "") -> "Echoes":
         """What to look for in the response to `url`."""
@@ -114,9 +148,9 @@ class Secrets:
         named += [password for name, _ in named for password in self.named_in(f"${{{name}.password}}")]
         more = [(each.value, name) for name, each in named if each.hide_echoes and each.value not in self._sought]
         if more:
-            return Echoes([*self._sought.items(), *more], self._in_params)
+            return Echoes([*self._sought.items(), *more], self._in_params, self._charsets)
         if self._echoes is None:
-            self._echoes = Echoes(self._sought.items(), self._in_params)
+            self._echoes = Echoes(self._sought.items(), self._in_params, self._charsets)
         return self._echoes
 
     def hide(self, text: str, url: str = "") -> str:
@@ -136,8 +170,13 @@ class Secrets:
 class Echoes:
     """The spellings of secrets that are looked for in one response, and the placeholder for each."""
 
-    def __init__(self, anywhere: Iterable[tuple[str, str]], in_params: dict[bytes, dict[bytes, bytes]]) -> None:
-        pairs = {spelling: f"${{{name}}}".encode() for value, name in anywhere for spelling in _spellings(value)}
+    def __init__(
+        self,
+        anywhere: Iterable[tuple[str, str]],
+        in_params: dict[bytes, dict[bytes, bytes]],
+        charsets: tuple[str, ...] = (),
+    ) -> None:
+        pairs = {each: f"${{{name}}}".encode() for value, name in anywhere for each in _spellings(value, charsets)}
         self._replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
         self._in_params = in_params
         self._param = re.compile(rb"(%b)=([^&#\s\"'<>\\]+)" % b"|".join(map(re.escape, in_params)))
@@ -186,14 +225,22 @@ class Echoes:
 
 
 @lru_cache(maxsize=256)
-def _spellings(value: str) -> set[bytes]:
+def _spellings(value: str, charsets: tuple[str, ...]) -> set[bytes]:
     """The ways in which sites write a value into URLs, JSON and HTML."""
     raw = value.encode(errors="replace")
     escaped = {quote(raw, safe=""), quote(raw, safe="/"), quote(raw, safe="/%"), quote_plus(raw)}
+    escaped |= {quote(raw, safe="!'()*"), *(form_escaped(value, charset) for charset in ("utf-8", *charsets))}
     in_json = json.dumps(value)[1:-1]
     spellings = escaped | {re.sub("%..", lambda escape: escape[0].lower(), text) for text in escaped}
-    spellings |= {quote(quote(raw, safe=""), safe=""), in_json, in_json.replace("/", "\\/"), html.escape(value)}
-    return {raw} | {text.encode(errors="replace") for text in spellings}
+    spellings |= {quote(quote(raw, safe=""), safe=""), base64.b64encode(raw).decode().rstrip("=")}
+    for text in (in_json, json.dumps(value, ensure_ascii=False)[1:-1]):
+        safe_in_scripts = re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", text)
+        spellings |= {text, text.replace("/", "\\/"), safe_in_scripts}
+    in_html = {html.escape(value).replace("&#x27;", each) for each in ("&#x27;", "&#39;", "&#039;", "&apos;", "'")}
+    in_html |= {value, html.escape(value, quote=False)}
+    in_html |= {text.replace("&quot;", "&#34;") for text in in_html}
+    encoded = {text.encode(charset, "xmlcharrefreplace") for text in in_html for charset in ("ascii", *charsets)}
+    return encoded | {text.encode(errors="replace") for text in spellings | in_html}
 
 
 def usable_name(name: str) -> str:
@@ -227,6 +274,28 @@ def is_credential(name: str, value: str) -> bool:
     if _PLACE_KEY.search(words) and _SLUG.fullmatch(value):
         return False
     return not _WORD_OR_NUMBER.fullmatch(value)
+
+
+def is_issued_secret(name: str, value: str) -> bool:
+    """Whether a cookie or value that a step got is looked for in pages. A store or a postcode is a page's own text."""
+    words = _words(name)
+    if _PLACE.search(words) or "consent" in words:
+        return False
+    has_digits_and_letters = bool(re.search(r"\d", value) and re.search("[A-Za-z]", value))
+    looks_random = is_token(value) or (len(value) >= 12 and has_digits_and_letters and not _SLUG.fullmatch(value))
+    return (
+        looks_random or is_credential(name, value) or (_is_credential_name(name) and bool(re.search(r"\d{9}", value)))
+    )
+
+
+def is_password_field(name: str) -> bool:
+    """Whether a step's field is named like a password."""
+    return bool(_PASSWORD.search(_words(name)))
+
+
+def is_credential_header(name: str, value: str) -> bool:
+    """Whether a header's value must stay out of a source file."""
+    return _is_credential_name(name) or is_token(value)
 
 
 def may_name_a_thing(name: str) -> bool:

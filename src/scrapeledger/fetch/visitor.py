@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -28,6 +28,7 @@ _RECOVERY = 0.9
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _PERMANENT = frozenset({301, 308})
+_SAME_METHOD = frozenset({307, 308})
 _RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 FORBIDDEN = "robots.txt forbids it"
 _FIRST_BACKOFF = 0.5
@@ -44,6 +45,19 @@ class Trip:
     may_be_private: bool
     for_sitemap: bool = False
     for_robots: bool = False
+    may_post_to: Callable[[str], bool] | None = None
+    """For a step, whether an origin may be sent its fields."""
+
+    def objection(self, came_from: str, url: str) -> str | None:
+        """Why a step's fields may not go to `url`, if so."""
+        if self.may_post_to is None:
+            return None
+        origin = origin_of(url)
+        if origin_of(came_from).secure and not origin.secure:
+            return f"leads from https to {origin.url}, where nothing is sent"
+        if not self.may_post_to(origin.url):
+            return f"leads to {origin.url}, where nothing is sent. If you trust that, add it to fetch.hosts"
+        return None
 
 
 class Visitor:
@@ -73,7 +87,9 @@ class Visitor:
             target = resolve(hop.url, exchange.location)
             if target is None:
                 exchange.failure = "it redirects to something that is not an http or https URL"
-            elif not trip.for_robots and self._plan.scope.denies(target):
+            elif hop.body is not None and exchange.status in _SAME_METHOD and trip.objection(hop.url, target):
+                exchange.failure = f"its redirect {trip.objection(hop.url, target)}"
+            elif not (trip.for_robots or hop.is_step) and self._plan.scope.denies(target):
                 exchange.failure = f"it redirects to {target}, which fetch.deny leaves out"
             elif passed.count(hop.url) > 1:  # Coming back once or twice is how sites check for cookies.
                 exchange.failure = "its redirects go round in a loop"
@@ -81,7 +97,7 @@ class Visitor:
                 exchange.failure = f"it redirects more than {limit} times (limits.redirects)"
             if target is None or exchange.failure:
                 break
-            self._on_the_way(exchange, False)
+            self._pass_on(hop, exchange)
             passed.append(hop.url)
             statuses.add(exchange.status)
             hop = _redirected(hop, with_login_of(hop.url, target), exchange.status)
@@ -109,6 +125,14 @@ class Visitor:
             self._paces[origin.site] = Pace(settings.delay, settings.concurrency, self._plan.limits.wait_seconds)
         return self._paces[origin.site]
 
+    def not_sent(self, url: str, why: str) -> LiveExchange:
+        """The record of a URL that was not asked for."""
+        return self._client.not_sent(url, why)
+
+    def _pass_on(self, hop: Hop, exchange: LiveExchange) -> None:
+        if not hop.is_step:
+            self._on_the_way(exchange, False)
+
     async def _with_retries(self, hop: Hop, trip: Trip) -> LiveExchange:
         origin = origin_of(hop.url)
         pace = self.pace(origin)
@@ -116,7 +140,7 @@ class Visitor:
         for number in range(self._plan.settings.retries):
             if pace.given_up or not (exchange.transient or exchange.status in _RETRIED):
                 break
-            self._on_the_way(exchange, False)
+            self._pass_on(hop, exchange)
             backoff = min(_FIRST_BACKOFF * 2**number, _LONGEST_BACKOFF, self._plan.limits.wait_seconds)
             await asyncio.sleep(backoff * random.uniform(1, 1.25))
             exchange = await self._try_once(hop, trip, origin, pace)
@@ -199,10 +223,12 @@ async def open_visitor(plan: CrawlPlan, clock: Callable[[], datetime], on_the_wa
 
 def _redirected(hop: Hop, target: str, status: int | None) -> Hop:
     """Of the hop's own headers only the body's type goes on: a validator means nothing at another URL."""
-    if status not in (307, 308):
-        return Hop(target)
+    if status not in _SAME_METHOD:
+        return Hop(target, is_step=hop.is_step)
     headers = {name: value for name, value in hop.headers.items() if name.lower() == "content-type"}
-    return Hop(target, hop.method, hop.body, headers)
+    if hop.is_step and origin_of(target) == origin_of(hop.url):
+        headers = dict(hop.headers)
+    return replace(hop, url=target, headers=headers)
 
 
 class Pace:

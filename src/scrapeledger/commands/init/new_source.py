@@ -1,5 +1,6 @@
 """The `init` command: looking at a URL, and writing the files that a new source needs."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,11 +36,11 @@ class NewSource:
     schema: Schema = field(repr=False)
 
 
-def init(workspace: Layout, name: str, url: str) -> NewSource:
+def init(workspace: Layout, name: str, url: str, headers: Mapping[str, str] | None = None) -> NewSource:
     """Write a source file for `url`. Nothing is written unless the page comes, and no file is replaced."""
     _check_name(workspace, name)
     schema = load_schema(find_schema(workspace, BUILT_IN))
-    site = SitePreview(workspace, name, url)
+    site = SitePreview(workspace, name, url, headers or {})
     try:
         proposal = _propose(site)
     except (PageLimitError, ValueError) as error:
@@ -50,7 +51,9 @@ def init(workspace: Layout, name: str, url: str) -> NewSource:
         proposal.extract.append(SettingLine("required", ["price_cents"], "so that a block page changes nothing"))
     if site.moved_to:
         proposal.fetch.append(SettingLine("hosts", [site.moved_to], "where the start URL redirects"))
-    start_url, variables = site.to_write()
+    start_url, stored_headers, variables = site.to_write()
+    if stored_headers:
+        proposal.fetch.append(SettingLine("headers", stored_headers))
     proposal.to_do += [f"set the environment variable {key} to {what}." for key, what in variables.items()]
     files = {
         workspace.schema_file(BUILT_IN): built_in_file().read_text(encoding="utf-8"),

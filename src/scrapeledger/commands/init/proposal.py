@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -10,23 +11,27 @@ from scrapeledger.config.schema import built_in_file, load_schema
 from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawl import fetch_page, stored_url
+from scrapeledger.fetch.secrets import is_credential_header
 from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
 
 PAUSE_SECONDS = 1.0
 _MOST_LOOKS = 6
+_SCHEME = re.compile(r"^(?:Bearer|Basic|Token) +", re.IGNORECASE)
+_ONLY_A_VARIABLE = re.compile(r"(^|; *)([\w.-]+=)?\$\{\w+\}(?=;|$)")
 
 
 class SitePreview:
     """The start page, and a few more on request, fetched politely and stored nowhere."""
 
-    def __init__(self, workspace: Layout, name: str, given: str) -> None:
+    def __init__(self, workspace: Layout, name: str, given: str, headers: Mapping[str, str]) -> None:
         """Fetches the start page. Raises `Error` unless it comes."""
         self.url = stored_url(given)
         """With placeholders in place of its secrets."""
         self._name = name
         self._given = given.strip()
+        self._headers = dict(headers)
         self._looks = 0
         self._source = Source(
             name=name,
@@ -35,7 +40,7 @@ class SitePreview:
             schema_path=built_in_file(),
             delist_after_days=0,
             whole_crawls=False,
-            fetch=FetchSettings(urls=(given,), delay=PAUSE_SECONDS, retries=0),
+            fetch=FetchSettings(urls=(given,), headers=self._headers, delay=PAUSE_SECONDS, retries=0),
             extract=ExtractSettings(),
             limits=Limits(),
         )
@@ -66,11 +71,13 @@ class SitePreview:
 
     def rendered(self) -> Page:
         """The start page as a browser shows it. Raises `Error` where there is no browser."""
-        settings = FetchSettings(urls=(self._given,), delay=PAUSE_SECONDS, retries=0, render=Rendering())
+        settings = FetchSettings(
+            urls=(self._given,), headers=self._headers, delay=PAUSE_SECONDS, retries=0, render=Rendering()
+        )
         return fetch_page(self.url, replace(self._source, fetch=settings))[0]
 
-    def to_write(self) -> tuple[str, dict[str, str]]:
-        """The start URL with variables for its secrets, and what each variable must hold."""
+    def to_write(self) -> tuple[str, dict[str, str], dict[str, str]]:
+        """The start URL and the headers with variables for their secrets, and what each variable must hold."""
         variables: dict[str, str] = {}
 
         def variable(label: str, meaning: str) -> str:
@@ -86,7 +93,14 @@ class SitePreview:
         if login := urlsplit(self._given).netloc.rpartition("@")[0]:
             has_no_secret = PLACEHOLDER.fullmatch(login.split(":", 1)[-1])
             url = url.replace("://", f"://{login if has_no_secret else variable('login', 'USER:PASSWORD')}@", 1)
-        return url, variables
+        headers = dict(self._headers)
+        for name, value in headers.items():
+            scheme = "".join(_SCHEME.findall(value))
+            written_out = _ONLY_A_VARIABLE.sub("", value.removeprefix(scheme))
+            if written_out and is_credential_header(name, written_out):
+                what = f"what follows {scheme.strip()} in" if scheme else "the value of"
+                headers[name] = scheme + variable(name, f"{what} the header {name}")
+        return url, headers, variables
 
 
 class SettingLine(NamedTuple):
@@ -139,9 +153,8 @@ def _line(setting: SettingLine) -> str:
 def toml_value(value: object) -> str:
     """Always one line of ASCII or printable text, so that nothing from a page can leave its string."""
     if isinstance(value, dict):
-        return (
-            "{ " + ", ".join(f"{key} = {toml_value(member)}" for key, member in value.items()) + " }" if value else "{}"
-        )
+        members = ", ".join(f"{_toml_key(key)} = {toml_value(member)}" for key, member in value.items())
+        return f"{{ {members} }}" if value else "{}"
     if isinstance(value, list):
         return f"[{', '.join(map(toml_value, value))}]"
     if not isinstance(value, str):
@@ -149,6 +162,10 @@ def toml_value(value: object) -> str:
     if value.isprintable() and "'" not in value and ('"' in value or "\\" in value):
         return f"'{value}'"
     return '"' + "".join(map(_escaped, value)) + '"'
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else toml_value(key)
 
 
 def _escaped(character: str) -> str:

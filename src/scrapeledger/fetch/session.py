@@ -1,0 +1,347 @@
+"""The session that a source's steps open: noticing that it has ended, and opening it again.
+
+A site seldom says that a session has ended. It shows other prices. So a step's `check` is taken as a mark, and a page
+that lacks it is signed out if pages of its kind have shown it.
+"""
+
+import asyncio
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from scrapeledger.archive.model import Role
+from scrapeledger.fetch.client import Hop, LiveExchange
+from scrapeledger.fetch.discovery import Request
+from scrapeledger.fetch.forms import find_form
+from scrapeledger.fetch.plan import CrawlPlan, PlannedStep
+from scrapeledger.fetch.steps import StepError, shows, take_step
+from scrapeledger.fetch.urls import origin_of, resolve
+from scrapeledger.fetch.visitor import REDIRECTS, OnTheWay, Trip, Visitor
+from scrapeledger.page.page import Page, PageLimitError
+
+_MOST_KINDS = 100
+_UNAUTHORIZED = "status 401"
+_NO_MARK = "no mark"
+_MAY_HIDE_A_PAGE = (403, 404, 410)
+_FIRST_BYTE = re.compile(rb"[<{\[]")
+
+Ask = Callable[[], Awaitable[LiveExchange]]
+"""Asks for one page, as often as it is called."""
+
+
+class _Mark:
+    """One step's `check`, and the pages that show it."""
+
+    def __init__(self, step: PlannedStep) -> None:
+        self.step = step
+        rules = [matcher.rule for matcher in step.check]
+        self.id = hashlib.sha256(msgspec.json.encode(rules)).hexdigest()[:12]
+        self.is_in_header = any(rule.header for rule in rules)
+        self.medium = ""
+        """What the step's answer is written in. No other page can show the mark."""
+        self.kinds: dict[str, bool] = {}
+        """Whether pages of each kind show it while the session lasts."""
+        self.witness: Ask | None = None
+        """A page that has shown it, and so can tell whether the session still lasts."""
+
+    def kind_of(self, url: str, role: Role) -> str:
+        """Pages of one role in one folder at the top of a host are taken to share a template."""
+        folder, slash, _ = _path(url).strip("/").partition("/")
+        anywhere = f"{role} {origin_of(url).site}"
+        kind = f"{anywhere}/{re.sub('[0-9]+', '0', folder) if slash else ''}"
+        return kind if kind in self.kinds or len(self.kinds) < _MOST_KINDS else anywhere
+
+
+@dataclass
+class _Outcome:
+    """What one try at a page says about the session."""
+
+    request: Request
+    exchange: LiveExchange
+    opening: int
+    """How many times the session had been opened when it was asked for."""
+    refusal: str | None = None
+    """How the site itself said that the session has ended."""
+    lacking: list[_Mark] = field(default_factory=list)
+    medium: str = ""
+
+    @property
+    def is_ok(self) -> bool:
+        return 200 <= (self.exchange.status or 0) < 300
+
+    def signed_out(self) -> str | None:
+        """Why the page must be taken for signed out, if so."""
+        if self.refusal:
+            return self.refusal
+        for mark in self._judged():
+            if mark.kinds.get(mark.kind_of(self.request.url, self.request.role)):
+                return (
+                    f"signed out: it does not match {mark.step.key}.check, as pages of its kind do. "
+                    "If the site has changed, mend that rule"
+                )
+        return None
+
+    def doubts(self) -> list[_Mark]:
+        """The marks that it may lack for either reason: its kind is new, or it is missing for those signed out."""
+        if self.exchange.status in _MAY_HIDE_A_PAGE:
+            return [mark for mark in self.lacking if mark.witness and any(mark.kinds.values())]
+        return [mark for mark in self._judged() if self._kind(mark) not in mark.kinds]
+
+    def accept(self) -> None:
+        """Note that its kind lacks the marks even while the session lasts."""
+        for mark in self._judged():
+            mark.kinds.setdefault(self._kind(mark), False)
+
+    def _kind(self, mark: _Mark) -> str:
+        return mark.kind_of(self.exchange.url, self.request.role)
+
+    def _judged(self) -> list[_Mark]:
+        if not self.is_ok or (self.request.role is Role.SITEMAP and not self.exchange.redirects):
+            return []
+        return [mark for mark in self.lacking if mark.is_in_header or mark.medium == self.medium]
+
+
+class Session:
+    """Takes a source's steps, and takes them again when a page shows that their effect has ended.
+
+    No page is in flight while they are taken, so each page belongs to one opening of the session.
+    """
+
+    def __init__(self, plan: CrawlPlan, visitor: Visitor, on_the_way: OnTheWay) -> None:
+        self.failure: str | None = None
+        """Why there is no session, and so why nothing more is asked for."""
+        self._plan = plan
+        self._visitor = visitor
+        self._on_the_way = on_the_way
+        self._marks = {step.key: _Mark(step) for step in plan.steps if step.check}
+        self._openings = 0
+        self._was_in_vain = False
+        """No page has been helped by the last opening, so the next needs a witness. Accounts get locked."""
+        self._last_answered: Ask | None = None
+        self._turn = asyncio.Lock()
+        self._in_flight = 0
+        self._all_landed = asyncio.Event()
+
+    def recall(self, marks: dict[str, dict[str, bool]]) -> None:
+        """Start from what `memory` gave in an earlier crawl."""
+        for mark in self._marks.values():
+            mark.kinds = dict(marks.get(mark.id, {}))
+
+    def memory(self) -> dict[str, dict[str, bool]]:
+        """For each `check`, by a hash of its rules, which kinds of page show it."""
+        return {mark.id: mark.kinds for mark in self._marks.values() if mark.kinds}
+
+    async def open(self) -> None:
+        """Take the steps, as a visitor whom the site has never seen. If one fails, `failure` says why."""
+        self._openings += 1
+        self._visitor.cookies.clear()
+        self._plan.credentials.forget_kept()
+        try:
+            for step in self._plan.steps:
+                answer = await take_step(self._plan, self._visitor, step)
+                if step.check and self._openings == 1:
+                    self._marks[step.key].medium = _medium(answer.page())
+                    self._marks[step.key].witness = self._as_witness(answer)
+        except StepError as error:
+            self.failure = str(error)
+
+    async def load(self, request: Request, ask: Ask) -> LiveExchange:
+        """The page's last exchange, which has failed if it is signed out even in a new session."""
+        if not self._plan.steps:
+            return await ask()
+        outcome = await self._try(request, ask)
+        if await self._needs_another_try(outcome):
+            self._on_the_way(outcome.exchange, False)
+            first, outcome = outcome, await self._try(request, ask)
+            await self._settle(outcome, was_suspect=bool(first.refusal) or first.lacking != outcome.lacking)
+        why = outcome.signed_out()
+        if self.failure and (why or outcome.doubts()):
+            why = self.failure
+        if why and why != _UNAUTHORIZED:
+            outcome.exchange.failure = why
+        return outcome.exchange
+
+    async def _try(self, request: Request, ask: Ask) -> _Outcome:
+        async with self._turn:
+            if self.failure:
+                return _Outcome(request, self._visitor.not_sent(request.url, self.failure), self._openings)
+            self._in_flight += 1
+        try:
+            outcome = _Outcome(request, await ask(), self._openings)
+            self._examine(outcome, ask)
+            return outcome
+        finally:
+            self._in_flight -= 1
+            if not self._in_flight:
+                self._all_landed.set()
+
+    def _examine(self, outcome: _Outcome, ask: Ask) -> None:
+        exchange, role = outcome.exchange, outcome.request.role
+        if exchange.status in (None, 304):
+            return
+        if not exchange.failure and self._marks:
+            outcome.medium = _medium(exchange.page())
+            outcome.lacking = self._lacking(exchange, outcome.medium)
+        outcome.refusal = self._refusal(exchange, outcome.lacking)
+        if exchange.failure or outcome.refusal or not outcome.is_ok:
+            return
+        if role is not Role.SITEMAP:
+            self._last_answered = ask
+        for mark in self._marks.values():
+            if mark not in outcome.lacking:
+                mark.kinds[mark.kind_of(exchange.url, role)] = True
+                if self._was_in_vain or not mark.witness:
+                    mark.witness = ask
+
+    def _lacking(self, exchange: LiveExchange, medium: str) -> list[_Mark]:
+        """A step's answer is not rendered, so the response counts as well as the document."""
+        pages = [exchange.response()]
+        if exchange.rendered is not None:
+            pages.append(exchange.page())
+        for page in pages:
+            page.limits = self._plan.limits
+
+        def is_shown(mark: _Mark) -> bool:
+            could_be = mark.is_in_header or mark.medium == medium
+            return could_be and any(shows(mark.step.check, page) for page in pages)
+
+        return [mark for mark in self._marks.values() if not is_shown(mark)]
+
+    def _refusal(self, exchange: LiveExchange, lacking: list[_Mark]) -> str | None:
+        if exchange.status == 401 and self._plan.scope.owns(exchange.url):
+            return _UNAUTHORIZED
+        target = exchange.url if exchange.redirects else None
+        if exchange.status in REDIRECTS:
+            target = resolve(exchange.url, exchange.location)
+        for step in self._plan.steps:
+            if target and _is_same_page(target, step.url) and self._asks_to_sign_in(exchange, step, lacking):
+                return f"signed out: it redirects to the page of {step.key}"
+        return None
+
+    def _asks_to_sign_in(self, exchange: LiveExchange, step: PlannedStep, lacking: list[_Mark]) -> bool:
+        """The form may be on the home page, to which pages that are gone lead too."""
+        if step.submit is None and step.form is None:
+            return False
+        if exchange.failure:
+            return _path(step.url) != "/"
+        if step.check:
+            return self._marks[step.key] in lacking
+        with suppress(ValueError, PageLimitError):
+            return _path(step.url) != "/" and find_form(exchange.page(), step.submit or "form") is not None
+        return False
+
+    async def _needs_another_try(self, outcome: _Outcome) -> bool:
+        """Whether the session has ended, and been opened again, since the page was asked for."""
+        is_suspect = bool(outcome.signed_out() or outcome.doubts())
+        if not is_suspect and not any(any(mark.kinds.values()) for mark in outcome.lacking):
+            return False
+        async with self._turn:
+            if self.failure:
+                return False
+            if outcome.opening != self._openings:
+                return True
+            if not (outcome.signed_out() or outcome.doubts()):
+                return False
+            await self._let_all_land()
+            if not await self._has_ended(outcome):
+                if not outcome.signed_out():
+                    outcome.accept()
+                return False
+            self._was_in_vain = True
+            await self.open()
+            return not self.failure
+
+    async def _has_ended(self, outcome: _Outcome) -> bool:
+        """Whether the page is reason to take the steps again."""
+        is_certain = outcome.signed_out()
+        if is_certain and not self._was_in_vain:
+            return True
+        for mark in outcome.lacking if is_certain else outcome.doubts():
+            if mark.witness is None:
+                # Only a new session can tell. An API's answers seldom have a mark, and are not worth one.
+                if mark.medium == "html" and not self._was_in_vain:
+                    return True
+            elif await self._denies(mark.witness, mark):
+                if self._was_in_vain:
+                    mark.witness = None
+                return True
+        if outcome.refusal and self._last_answered:
+            witness, self._last_answered = self._last_answered, None
+            if await self._denies(witness, None):
+                return True
+            self._last_answered = witness
+        return False
+
+    async def _settle(self, outcome: _Outcome, *, was_suspect: bool) -> None:
+        """Learn from a page's second try. One that `was_suspect` and is sound shows that the steps have helped."""
+        if outcome.signed_out() or outcome.exchange.failure:
+            return
+        if outcome.doubts():
+            async with self._turn:
+                await self._let_all_land()
+                for mark in outcome.doubts():
+                    await self._test_witness(mark)
+            if self.failure or outcome.signed_out():
+                return
+            outcome.accept()
+        elif outcome.is_ok and was_suspect:
+            self._was_in_vain = False
+
+    async def _test_witness(self, mark: _Mark) -> None:
+        """In a new session, one that is refused shows that none lasts. One without the mark had a greeting for it."""
+        if mark.witness is None or self.failure:
+            return
+        refusal = await self._denies(mark.witness, mark)
+        if refusal == _NO_MARK:
+            mark.witness = None
+        elif refusal:
+            self.failure = f"the session that {mark.step.label} opens does not last"
+
+    async def _denies(self, witness: Ask, mark: _Mark | None) -> str | None:
+        """How a page that was signed in shows that it is not. None if it is, or gave no answer."""
+        exchange = await witness()
+        if exchange.status is None:
+            return None
+        lacking = [] if exchange.failure else self._lacking(exchange, _medium(exchange.page()))
+        if refusal := self._refusal(exchange, lacking):
+            return refusal
+        is_answer = 200 <= exchange.status < 300 or exchange.status in _MAY_HIDE_A_PAGE
+        return _NO_MARK if is_answer and mark in lacking else None
+
+    async def _let_all_land(self) -> None:
+        if self._in_flight:
+            self._all_landed.clear()
+            await self._all_landed.wait()
+
+    def _as_witness(self, answer: LiveExchange) -> Ask | None:
+        """The page at which a step ended, if asking for it does nothing but show it."""
+        is_plain = bool(answer.redirects) or "?" not in answer.url
+        if not (is_plain and answer.request_head.startswith(b"GET ")):
+            return None
+        return lambda: self._visitor.visit(Hop(answer.url, is_step=True), Trip(answer.private))
+
+
+def _medium(page: Page) -> str:
+    """By the body, since scripts often send their JSON as HTML."""
+    first = _FIRST_BYTE.match(page.body[:256].lstrip(b"\xef\xbb\xbf \t\r\n"))
+    if first and first[0] != b"<":
+        return "json"
+    if "html" in page.headers.get("content-type", "").lower() or first:
+        return "xml" if page.is_xml() else "html"
+    return "other"
+
+
+def _path(url: str) -> str:
+    return url.removeprefix(origin_of(url).url).partition("?")[0]
+
+
+def _is_same_page(url: str, step_url: str) -> bool:
+    """A redirect may add parameters, such as where to go next."""
+    if origin_of(url).site != origin_of(step_url).site or _path(url).rstrip("/") != _path(step_url).rstrip("/"):
+        return False
+    wanted = set(filter(None, step_url.partition("?")[2].split("&")))
+    return not _path(url).endswith(("/index.php", "/")) or wanted <= set(url.partition("?")[2].split("&"))
