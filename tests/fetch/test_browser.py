@@ -189,3 +189,15 @@ def test_what_is_missing_is_named_before_anything_is_written(workspace, site, mo
     with pytest.raises(Error, match=r'pip install "\.\[browser\]"'):
         crawl(workspace, [site.url], "render = {}")
     assert not workspace.captures("shop").exists()
+
+
+def test_a_steps_cookie_reaches_scripts_and_is_renewed_after_their_401(workspace, site, chromium):
+    sessions = iter(["f1r5t-9c8b7a", "s3c0nd-9c8b7a"])
+    site.routes = {
+        "/in": lambda _: Answer(headers={"Set-Cookie": f"sid={next(sessions)}"}),
+        "/a": "<html><body><script>fetch('/api').then(r => r.text())"
+        ".then(t => document.body.append(t, document.cookie))</script>",
+        "/api": lambda visit: "Trade " if "s3c0nd" in visit.headers["Cookie"] else Answer(status=401),
+    }
+    done = crawl(workspace, [f"{site.url}/a"], f'render = {{}}\nsetup = [{{ url = "{site.url}/in" }}]')
+    assert b"Trade sid=${cookie.sid}" in done.body("/a") and "9c8b7a" not in done.everything

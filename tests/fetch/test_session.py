@@ -128,3 +128,13 @@ def test_a_proxy_that_is_down_or_hangs_up_is_never_bypassed(workspace, site, sch
         for port in (closed_port(), rude):
             done = crawl(workspace, [f"{site.url}/p"], f'proxy = "{scheme}://127.0.0.1:{port}"')
             assert done["/p"].failure and site.paths == []
+
+
+def test_a_steps_password_never_goes_from_https_to_http(workspace, authority, trusted, site):
+    with secure_site(authority) as secure:
+        secure.routes["/in"] = redirect(f"{site.url}/take", 307)
+        secure.routes["/login"] = f"<form method=post action={site.url}/take><input name=password></form>"
+        for step in (f'url = "{secure.url}/in"', f'url = "{secure.url}/login", submit = "form"'):
+            done = crawl(workspace, [f"{site.url}/p"], f'setup = [{{ {step}, form = {{ password = "hunter22" }} }}]')
+            assert "leads from https to http://" in done.stopped and "hunter22" not in done.everything
+    assert site.visits == []

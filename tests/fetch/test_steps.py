@@ -97,7 +97,8 @@ def test_pages_that_stay_signed_out_fail_by_what_earlier_runs_showed(workspace, 
 
 def test_pages_that_never_show_the_mark_raise_no_alarm(workspace, site, trade):
     site.routes |= {"/api": Answer.json([1]), "/help/a": "<html>Help", "/help/b": "<html>Help"}
-    trade.urls += [f"{site.url}{path}" for path in ("/api", "/p/gone", "/help/a", "/help/b")]
+    site.routes["/p/more"] = "<li>A fragment</li>"
+    trade.urls += [f"{site.url}{path}" for path in ("/api", "/p/gone", "/p/more", "/help/a", "/help/b")]
     for runs in (1, 2):
         done = trade.crawl(workspace)
         assert [capture.failure for capture in done.captures if capture.failure] == [] and trade.sign_ins == runs

@@ -327,6 +327,8 @@ class _Rendering:
         self._visits.add(visit)
         visit.add_done_callback(self._visits.discard)
         exchange = await visit
+        if exchange.status == 401 and self._plan.scope.owns(exchange.url):
+            self._answer.script_was_refused = True
         if (exchange.failure or (exchange.status or 0) >= 400) and self._is_needed(hop.url, kind, exchange):
             why = exchange.failure or f"status {exchange.status}"
             advice = "If the page is whole without it, add it to fetch.deny, or set render.wait_for"

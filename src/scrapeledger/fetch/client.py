@@ -84,6 +84,10 @@ class LiveExchange(Exchange):
     """The URLs that led here."""
     moved: bool = False
     """There were redirects, and each was permanent."""
+    script_was_refused: bool = False
+    """An own host answered 401 to a request by one of the page's scripts."""
+    signed_out: bool = False
+    """It has failed because there is no session."""
 
     def header(self, name: bytes) -> str:
         """A response header by its name in lower case, or "" if there is none."""

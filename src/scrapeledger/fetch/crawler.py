@@ -264,7 +264,7 @@ class Crawler:
             self._public_sites.add(origin_of(exchange.url).site)
         page, leads = await self._read(request, exchange, unchanged=exchange.status == 304, wants_page=from_memory)
         route = Route()
-        if from_memory and exchange.failure and exchange.status in REDIRECTS:
+        if from_memory and exchange.failure and exchange.status in REDIRECTS and not exchange.signed_out:
             # It leads somewhere that the crawl does not go, which is answer enough.
             exchange.failure, exchange.moved = None, False
             leads, route = _NO_LEADS, Route(recheck=True)

@@ -279,7 +279,8 @@ def is_credential(name: str, value: str) -> bool:
 def is_issued_secret(name: str, value: str) -> bool:
     """Whether a cookie or value that a step got is looked for in pages. A store or a postcode is a page's own text."""
     words = _words(name)
-    if _PLACE.search(words) or "consent" in words:
+    is_a_place = _PLACE.search(words) and not _is_credential_name(words.removesuffix(" key"))
+    if is_a_place or "consent" in words:
         return False
     has_digits_and_letters = bool(re.search(r"\d", value) and re.search("[A-Za-z]", value))
     looks_random = is_token(value) or (len(value) >= 12 and has_digits_and_letters and not _SLUG.fullmatch(value))

@@ -10,6 +10,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 
@@ -27,6 +28,8 @@ _MOST_KINDS = 100
 _UNAUTHORIZED = "status 401"
 _NO_MARK = "no mark"
 _MAY_HIDE_A_PAGE = (403, 404, 410)
+_HEAD_BYTES = 8192
+_DOCUMENT = re.compile(rb"<(!doctype html|html|head|body)\b", re.IGNORECASE)
 _FIRST_BYTE = re.compile(rb"[<{\[]")
 
 Ask = Callable[[], Awaitable[LiveExchange]]
@@ -48,10 +51,10 @@ class _Mark:
         self.witness: Ask | None = None
         """A page that has shown it, and so can tell whether the session still lasts."""
 
-    def kind_of(self, url: str, role: Role) -> str:
-        """Pages of one role in one folder at the top of a host are taken to share a template."""
+    def kind_of(self, url: str, shape: str) -> str:
+        """Pages of one shape in one folder at the top of a host are taken to share a template."""
         folder, slash, _ = _path(url).strip("/").partition("/")
-        anywhere = f"{role} {origin_of(url).site}"
+        anywhere = f"{shape} {origin_of(url).site}"
         kind = f"{anywhere}/{re.sub('[0-9]+', '0', folder) if slash else ''}"
         return kind if kind in self.kinds or len(self.kinds) < _MOST_KINDS else anywhere
 
@@ -69,6 +72,13 @@ class _Outcome:
     lacking: list[_Mark] = field(default_factory=list)
     medium: str = ""
 
+    @cached_property
+    def shape(self) -> str:
+        """Its role, and whether it is whole. The fragments that "load more" fetches have no header to hold a mark."""
+        if _DOCUMENT.search(self.exchange.read_body(_HEAD_BYTES)):
+            return f"{self.request.role} document"
+        return f"{self.request.role} {self.medium}"
+
     @property
     def is_ok(self) -> bool:
         return 200 <= (self.exchange.status or 0) < 300
@@ -78,7 +88,7 @@ class _Outcome:
         if self.refusal:
             return self.refusal
         for mark in self._judged():
-            if mark.kinds.get(mark.kind_of(self.request.url, self.request.role)):
+            if mark.kinds.get(mark.kind_of(self.request.url, self.shape)):
                 return (
                     f"signed out: it does not match {mark.step.key}.check, as pages of its kind do. "
                     "If the site has changed, mend that rule"
@@ -97,7 +107,7 @@ class _Outcome:
             mark.kinds.setdefault(self._kind(mark), False)
 
     def _kind(self, mark: _Mark) -> str:
-        return mark.kind_of(self.exchange.url, self.request.role)
+        return mark.kind_of(self.exchange.url, self.shape)
 
     def _judged(self) -> list[_Mark]:
         if not self.is_ok or (self.request.role is Role.SITEMAP and not self.exchange.redirects):
@@ -163,6 +173,7 @@ class Session:
             why = self.failure
         if why and why != _UNAUTHORIZED:
             outcome.exchange.failure = why
+            outcome.exchange.signed_out = True
         return outcome.exchange
 
     async def _try(self, request: Request, ask: Ask) -> _Outcome:
@@ -193,7 +204,7 @@ class Session:
             self._last_answered = ask
         for mark in self._marks.values():
             if mark not in outcome.lacking:
-                mark.kinds[mark.kind_of(exchange.url, role)] = True
+                mark.kinds[mark.kind_of(exchange.url, outcome.shape)] = True
                 if self._was_in_vain or not mark.witness:
                     mark.witness = ask
 
@@ -213,6 +224,8 @@ class Session:
 
     def _refusal(self, exchange: LiveExchange, lacking: list[_Mark]) -> str | None:
         if exchange.status == 401 and self._plan.scope.owns(exchange.url):
+            return _UNAUTHORIZED
+        if exchange.failure and exchange.script_was_refused:
             return _UNAUTHORIZED
         target = exchange.url if exchange.redirects else None
         if exchange.status in REDIRECTS:
@@ -331,7 +344,8 @@ def _medium(page: Page) -> str:
     if first and first[0] != b"<":
         return "json"
     if "html" in page.headers.get("content-type", "").lower() or first:
-        return "xml" if page.is_xml() else "html"
+        with suppress(ValueError, PageLimitError):
+            return "xml" if page.is_xml() else "html"
     return "other"
 
 
