@@ -15,6 +15,8 @@ from scrapeledger.extract.card_pages import CutCard
 
 _MOST_CARDS = 50
 """A page with more different cards than this is one that they share."""
+_MOST_SIGHTINGS = 20_000
+"""The same, for cards that are alike or of other days. It bounds the memory that one page takes."""
 _ONE_VISIT = timedelta(hours=12)
 _NEVER_PART_OF_AN_ADDRESS = ("utm_*", "${login.*")
 
@@ -102,10 +104,12 @@ class CardJoin:
             return capture
         found = self._db.execute(
             """SELECT digest, cards.card, capture FROM links JOIN cards ON id = links.card JOIN lists ON place = list
-               WHERE page = ? ORDER BY digest""",
-            [self._address(capture.url)],
+               WHERE page = ? LIMIT ?""",
+            [self._address(capture.url), _MOST_SIGHTINGS],
         )
         cards = [pickle.loads(card)._replace(digest=digest, on=pickle.loads(on)) for digest, card, on in found]
+        if len(cards) == _MOST_SIGHTINGS:
+            cards = []
         if capture.role is None:
             cards = _of_the_same_visit(cards, capture)
         different = {card.digest: card for card in sorted(cards, key=lambda card: (card.digest, card.list_url))}
