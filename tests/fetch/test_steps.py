@@ -186,7 +186,7 @@ def test_resuming_takes_the_steps_again_and_a_failed_one_loses_nothing(workspace
 
 
 def test_try_takes_the_steps_and_more_headers(workspace, site, trade):
-    source_for(workspace, trade.urls, trade.step + FIELDS)
+    source_for(workspace, trade.urls, 'headers = { x-store = "${NOT_SET}" }\n' + trade.step + FIELDS)
     trial = Workspace(workspace.root).try_("shop", headers={"X-Store": "7"})
     assert trial.rows[0].fields["price_cents"].value == 700 and site.visits[-1].headers["X-Store"] == "7"
 

@@ -138,20 +138,20 @@ def _fetched(urls: list[str], source: Source | None) -> list[tuple[Page, list[st
 def with_headers(source: Source, headers: Mapping[str, str], url: str | None = None) -> Source:
     """The source with more headers, for a look at `url`. A host that is not its own gets these alone."""
     settings = source.fetch or FetchSettings()
-    plan = CrawlPlan.of(source)
+    given = {name.lower() for name in headers}
+    others = {name: value for name, value in settings.headers.items() if name.lower() not in given}
+    user_agent = None if "user-agent" in given else settings.user_agent
+    settings = msgspec.structs.replace(settings, headers=others | dict(headers), user_agent=user_agent)
+    plan = CrawlPlan.of(dataclasses.replace(source, fetch=settings))
     if url and url not in plan.urls and not plan.scope.owns(plan.stored_url(url)):
         settings = FetchSettings(
             urls=(url,),
-            user_agent=settings.user_agent,
+            headers=dict(headers),
+            user_agent=user_agent,
             proxy=settings.proxy,
             delay=settings.delay,
             render=settings.render,
         )
-    given = {name.lower() for name in headers}
-    others = {name: value for name, value in settings.headers.items() if name.lower() not in given}
-    settings = msgspec.structs.replace(settings, headers=others | dict(headers))
-    if "user-agent" in given:
-        settings = msgspec.structs.replace(settings, user_agent=None)
     return dataclasses.replace(source, fetch=settings)
 
 
