@@ -22,6 +22,7 @@ from scrapeledger.workspace.times import Window, now, parse_time, refuse_bare_m
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from scrapeledger.alerts.notify import Message
     from scrapeledger.audit.compare.comparison import Comparison
     from scrapeledger.audit.health.status import SourceStatus
     from scrapeledger.audit.stats import Stats
@@ -145,7 +146,7 @@ class Workspace:
     # Collect
 
     def run(self, *sources: str, resume: bool = False) -> StageResult:
-        """Fetch, parse and ingest these sources, or else all. One that fails does not stop the rest."""
+        """Fetch, parse and ingest these sources, or else all, and `notify`. One that fails does not stop the rest."""
         from scrapeledger.commands.run import run
 
         with self._stage() as reporter:
@@ -178,6 +179,16 @@ class Workspace:
         with self._stage(in_any_folder=files is not None and self.path.is_dir()) as reporter:
             ingest(self._layout, reporter, files=self._find_all(files), lift_guards=accept, wait=self._wait)
         return reporter.result
+
+    def notify(self, *, dry_run: bool = False, test: bool = False) -> Results[Message]:
+        """Send the messages that are due under `alerts.toml`, or with `test` a test. `dry_run` only gives them."""
+        from scrapeledger.alerts.notify import notify
+
+        reporter = Reporter(self._listener)
+        messages: Results[Message] = Results([], reporter.result.findings)
+        with _translated(messages):
+            notify(self._layout.require(), reporter, messages, dry_run=dry_run, test=test, wait=self._wait)
+        return messages
 
     # Read
 

@@ -3,7 +3,7 @@
 main            the entry point: errors become exit codes
 app             the list of commands
 options         arguments that commands share
-start, learning, stages, queries, health, repair, upkeep, demo
+start, learning, stages, queries, health, notify, repair, upkeep, demo
                 the commands
 readings, change_tables, health_tables, comparison
                 their results as people read them

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from scrapeledger.cli import demo, health, learning, queries, repair, stages, start, upkeep
+from scrapeledger.cli import demo, health, learning, notify, queries, repair, stages, start, upkeep
 from scrapeledger.cli.options import choose_workspace
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -23,6 +23,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "fetch": stages.fetch,
         "parse": stages.parse,
         "ingest": stages.ingest,
+        "notify": notify.notify,
     },
     "Read": {
         "changes": queries.changes,

@@ -123,7 +123,7 @@ def run(
     as_json: AsJson = False,
     wait: Wait = DEFAULT_WAIT,
 ) -> None:
-    """Fetch, parse and ingest; the line for cron.
+    """Fetch, parse, ingest and notify; the line for cron.
 
     Sources are fetched side by side. A source or stage that fails does not stop the rest.
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from scrapeledger.alerts.notify import begin_alerts, notify
 from scrapeledger.audit.health.status import news
 from scrapeledger.commands.list_judge import ExtractorJudge
 from scrapeledger.commands.parse import parse
@@ -35,7 +36,7 @@ def run(
     wait: float = locks.DEFAULT_WAIT,
     clock: Callable[[], datetime] = now,
 ) -> None:
-    """Fetch, parse and ingest these sources, or else all, and say what `status` newly finds in each.
+    """Fetch, parse and ingest these sources, or else all, say what `status` newly finds in each, and send the alerts.
 
     A source or stage that fails does not stop the rest.
     """
@@ -57,6 +58,8 @@ def run(
             if source:
                 with reporter.carrying_on(failures, name):
                     parse(workspace, source, reporter)
+                if workspace.alerts_file.exists():
+                    begin_alerts(workspace, wait)
                 began = now()
                 with reporter.carrying_on(failures, name):
                     ingest(workspace, reporter, sources=[name], wait=wait)
@@ -70,6 +73,9 @@ def run(
                 parse_and_ingest(fetched.name)
         for name in list(sources):
             parse_and_ingest(name)
+        if workspace.alerts_file.exists():
+            was_busy = any(isinstance(error, BusyError) for error in failures.errors)
+            notify(workspace, reporter, [], wait=0 if was_busy else wait)
 
 
 def _tell_news(workspace: Layout, source: str, reporter: Reporter, since: datetime, wait: float) -> None:

@@ -26,8 +26,11 @@ __all__ = [
     "plan",
     "read.changes",
     "read.delivery",
+    "read.feed",
     "read.item",
     "read.listings",
+    "read.news",
     "read.query",
+    "read.scopes",
     "read.timelines",
 ]

@@ -28,6 +28,14 @@ class Layout:
         return self.root / "store.duckdb"
 
     @property
+    def alerts_file(self) -> Path:
+        return self.root / "alerts.toml"
+
+    @property
+    def alerts_state(self) -> Path:
+        return self.root / "alerts.state"
+
+    @property
     def scratch(self) -> Path:
         """Locks and caches. Nothing in it needs a backup."""
         return self.root / ".scrape-cli"

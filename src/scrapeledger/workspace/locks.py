@@ -39,6 +39,11 @@ def writing_store(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractCont
     return _lock(workspace, "store", "Another command is writing the store", wait)
 
 
+def notifying(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
+    """One sender of alerts at a time, from reading their state to writing it."""
+    return _lock(workspace, "alerts", "Another command is sending alerts", wait)
+
+
 def using_files(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
     """Shared by every command that reads captures or batches, to keep `prune` out."""
     return _lock(workspace, "files", "A prune is running", wait, shared=True)

@@ -3,6 +3,7 @@
 changes    the log of every schema, as one list
 feed       the rows of the delivery feed, and whether a cursor still fits this store
 delivery   reading and saving a cursor file around those rows
+news       the rows of the feed that meet an alert's conditions, and those that it told wrongly
 item       one item: its state, its events and its values at any time
 listings   the report's lists
 timelines  counts over one source's items, for `status` and `report`

@@ -1,0 +1,89 @@
+"""Which runs are news, and which are history.
+
+The feed's cursor says what the store has learned. Much of that is about the past: an import, a reparse, old archives,
+or everything after a rebuild. So an alert also keeps how far it has come in each source's own time.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+import msgspec
+
+from scrapeledger.audit.health.runs import PastRun, past_runs
+from scrapeledger.store.ingested import IngestedBatch
+from scrapeledger.store.read.news import NewsSpan
+
+_INSTANT = timedelta(microseconds=1)
+_STILL_NEWS = timedelta(days=1)
+"""How late a run may come, as one shard of a crawl does."""
+_RUNS_TO_SETTLE = 3
+
+
+class Headway(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How far an alert has come in one source."""
+
+    until: datetime
+    """The end of the newest run."""
+    held: frozenset[str] = frozenset()
+    """The runs in which a guard held something back."""
+
+
+def reached_in(known: list[IngestedBatch], before: Headway | None, now: datetime) -> Headway | None:
+    """Where an alert stands once it has heard of these batches. None if the source has no run."""
+    runs = [entry.batch.run for entry in known if entry.batch.run.origin != "import"]
+    # A run from a clock that was ahead must not make history of the days to come.
+    ends = [run.ended_at for run in runs if run.ended_at and run.ended_at <= now]
+    held = {run.batch.run.id for run in past_runs(known) if _holds(run)}
+    if before:
+        # A store that was restored, or is being rebuilt, may lack runs for a while.
+        ends.append(before.until)
+        held |= before.held - {run.id for run in runs}
+    if not ends:
+        return None
+    return Headway(max(ends), frozenset(held))
+
+
+def news_spans(
+    source: str, known: list[IngestedBatch], reached: Headway | None, began: datetime, learned_at: datetime | None
+) -> Iterator[NewsSpan]:
+    """The times of the runs that are news to an alert which `began` then, and has `reached` so far.
+
+    `learned_at` is its cursor's, if that still fits the store.
+    """
+    runs = [run for run in past_runs(known) if run.batch.info.counts.items or run.batch.info.counts.gone]
+    if len(runs) < 2:
+        return
+    # Of a source that arrives with a history, only the last run can be news.
+    start = reached.until + _INSTANT if reached else min(began, runs[-1].started_at)
+    heard_of = {entry.batch.run.id for entry in known if learned_at and entry.recorded_at <= learned_at}
+    first_look = next((run for run in runs[:_RUNS_TO_SETTLE] if _is_sound(run)), runs[0])
+    released = False
+    for previous, run in pairwise(runs):
+        run_id = run.batch.run.id
+        with_new_items = run.started_at > first_look.ended_at and not _widens(previous, run)
+        # What an accepted run sets free may fall in a later one, as a delisting does after its grace.
+        released = released or bool(reached and run_id in reached.held and run.batch.accepted)
+        if released:
+            yield NewsSpan(source, run.started_at, run.ended_at, with_new_items)
+            continue
+        if run.ended_at >= start:
+            yield NewsSpan(source, max(start, run.started_at), run.ended_at, with_new_items)
+        is_late = reached and learned_at and run_id not in heard_of and run.started_at < start
+        if is_late and run.ended_at >= start - _STILL_NEWS:
+            yield NewsSpan(source, max(start - _STILL_NEWS, run.started_at), run.ended_at, with_new_items, late=True)
+
+
+def _holds(run: PastRun) -> bool:
+    outcome = run.outcome
+    return not run.batch.accepted and bool(outcome.held_fields or outcome.held_misses or outcome.hollow)
+
+
+def _is_sound(run: PastRun) -> bool:
+    return not (run.batch.run.problem or run.mostly_failed)
+
+
+def _widens(previous: PastRun, run: PastRun) -> bool:
+    """Whether a run's new items are likely our own doing: many come at once, with other settings or other rules."""
+    same = (previous.batch.run.scope, previous.batch.version) == (run.batch.run.scope, run.batch.version)
+    return not same and run.new_items >= max(3, run.batch.info.counts.items / 20)

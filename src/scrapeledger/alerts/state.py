@@ -1,0 +1,119 @@
+"""`alerts.state`: what each alert has told each destination. It holds no destination's URL."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from scrapeledger.alerts.spans import Headway
+from scrapeledger.config.alerts import Alert
+from scrapeledger.errors import Error
+from scrapeledger.store.read.feed import Cursor
+from scrapeledger.store.read.news import ItemNews
+from scrapeledger.workspace.files import atomic, decode_versioned
+
+_FORMAT = 1
+_NOBODY_YET = ""
+"""Stands for the destinations of an alert that has had a mistake from the start. They begin where it did."""
+
+FindingKey = tuple[str, str, str]
+"""A finding's source, rule and field, which stay the same while its wording moves."""
+
+
+class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How far one alert has come with one destination."""
+
+    began: datetime
+    cursor: Cursor | None = None
+    reached: dict[str, Headway] = {}
+    named: tuple[ItemNews, ...] = ()
+    """What its messages spelled out, oldest first."""
+    counted: tuple[ItemNews, ...] = ()
+    """What they gave only the number of."""
+    findings: frozenset[FindingKey] = frozenset()
+    """Those that it has heard begin, and not end."""
+
+
+class AlertState(msgspec.Struct):
+    """One alert's subscriptions, by `destination_id`."""
+
+    conditions: str
+    """A hash, by which the alert is known again under another name."""
+    subscriptions: dict[str, Subscription]
+
+
+class _StateFile(msgspec.Struct):
+    format: int
+    alerts: dict[str, AlertState]
+
+
+def read_state(path: Path) -> dict[str, AlertState]:
+    """Each alert's state by its name. With no file, there is none."""
+    if not path.exists():
+        return {}
+    try:
+        return decode_versioned(path.read_bytes(), _StateFile, _FORMAT, path).alerts
+    except msgspec.MsgspecError as error:
+        raise Error(f"{path} is damaged ({error}). Restore it, or delete it to begin each alert anew.") from None
+
+
+def write_state(path: Path, states: dict[str, AlertState]) -> None:
+    with atomic(path, replace=True) as draft:
+        draft.write_bytes(msgspec.json.encode(_StateFile(_FORMAT, states)) + b"\n")
+
+
+def destination_id(written: str) -> str:
+    """From the text in the file, so a variable may get a new value, or lack one, and nothing is lost."""
+    return _short_hash(written.encode())
+
+
+def carry_over(states: dict[str, AlertState], alerts: Mapping[str, Alert | Error]) -> dict[str, AlertState]:
+    """The state of each of today's alerts that has one, under its present name."""
+    carried = {name: state for name, state in states.items() if name in alerts}
+    left = [state for name, state in states.items() if name not in alerts]
+    for name, alert in alerts.items():
+        if name not in carried and isinstance(alert, Alert):
+            conditions = _conditions_id(alert)
+            former = next((state for state in left if state.conditions == conditions), None)
+            if former:
+                carried[name] = former
+                left.remove(former)
+    return carried
+
+
+def has_begun(state: AlertState | None, alert: Alert | Error) -> bool:
+    """Whether `subscribe` would need no starting point."""
+    if state is None:
+        return False
+    return not isinstance(alert, Alert) or all(destination_id(each) in state.subscriptions for each in alert.to)
+
+
+def subscribe(state: AlertState | None, alert: Alert | Error, start: Subscription | None) -> AlertState:
+    """The state, with a subscription for each of the alert's destinations. A new one begins at `start`."""
+    if not isinstance(alert, Alert):
+        if state:
+            return state
+        assert start
+        return AlertState("", {_NOBODY_YET: start})
+    before = state.subscriptions if state else {}
+    wanted = [destination_id(written) for written in alert.to]
+    replaced = [subscription for key, subscription in before.items() if key not in wanted]
+    if replaced:
+        # A mended URL gets what the faulty one never took. It may be another person's, so it has been told nothing.
+        start = Subscription(began=replaced[0].began, cursor=replaced[0].cursor, reached=replaced[0].reached)
+    subscriptions = {}
+    for key in wanted:
+        subscription = before.get(key, start)
+        assert subscription
+        subscriptions[key] = subscription
+    return AlertState(_conditions_id(alert), subscriptions)
+
+
+def _conditions_id(alert: Alert) -> str:
+    return _short_hash(msgspec.json.encode(alert.conditions))
+
+
+def _short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]

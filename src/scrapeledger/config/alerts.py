@@ -1,0 +1,169 @@
+"""`alerts.toml`: what each alert watches for, and whom it tells. A mistake spoils only its own alert."""
+
+import os
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+import msgspec
+
+from scrapeledger.config.toml import convert, mistake, read_toml
+from scrapeledger.errors import UsageError
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
+_PERCENT = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*%\s*", re.ASCII)
+
+
+class Conditions(msgspec.Struct, frozen=True, kw_only=True):
+    """What an alert watches for, as `docs/alerts.md` describes it."""
+
+    sources: tuple[str, ...] = ()
+    items: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+    where: str | None = None
+    below: Decimal | None = None
+    drop: Decimal | None = None
+    """The least fall, in percent. 0 is any fall."""
+    rise: Decimal | None = None
+    lowest: bool = False
+    back_in_stock: bool = False
+    sold_out: bool = False
+    new: bool = False
+    delisted: bool = False
+    health: bool = False
+
+    @property
+    def on_price(self) -> list[str]:
+        """The keys that are set, of those that look at a number."""
+        keys = [key for key in ("below", "drop", "rise") if getattr(self, key) is not None]
+        if self.lowest:
+            keys.append("lowest")
+        return keys
+
+    @property
+    def on_stock(self) -> list[str]:
+        """The keys that are set, of those that look at a boolean."""
+        return [key for key in ("back_in_stock", "sold_out") if getattr(self, key)]
+
+    @property
+    def names_what_happens(self) -> bool:
+        return bool(self.on_price or self.on_stock or self.new or self.delisted or self.fields)
+
+    @property
+    def watches_items(self) -> bool:
+        """Beside `health`, a source alone says whose health is wanted."""
+        return bool(self.names_what_happens or self.items or self.words or self.where or not self.health)
+
+
+@dataclass(frozen=True)
+class Alert:
+    """One table of the file."""
+
+    name: str
+    path: Path
+    to: tuple[str, ...]
+    """The destinations as they are written, which may be secrets."""
+    conditions: Conditions
+
+    def mistake(self, key: str, problem: str) -> UsageError:
+        return mistake(self.path, f"{self.name}.{key}", problem)
+
+    def key_of(self, written: str) -> str:
+        """Where a destination stands in the table, which is all that a message may say of it."""
+        return f"to[{self.to.index(written)}]"
+
+    def url_of(self, written: str) -> str:
+        """A destination with its variables filled in."""
+
+        def value_of(found: re.Match[str]) -> str:
+            value = os.environ.get(found[1], "").strip()
+            if not value:
+                problem = f"the environment variable {found[1]} is empty or not set"
+                raise self.mistake(self.key_of(written), f"{problem}. Export it, in cron's environment too")
+            return value
+
+        return _VARIABLE.sub(value_of, written)
+
+
+class _AlertTable(msgspec.Struct):
+    to: str | list[str]
+    source: str | list[str] | None = None
+    item: str | int | list[str | int] | None = None
+    title: str | None = None
+    field: str | list[str] | None = None
+    where: str | None = None
+    below: Decimal | None = None
+    drop: bool | str | float = False
+    rise: bool | str | float = False
+    lowest: bool = False
+    back_in_stock: bool = False
+    sold_out: bool = False
+    new: bool = False
+    delisted: bool = False
+    health: bool = False
+
+
+def load_alerts(path: Path) -> dict[str, Alert | UsageError]:
+    """Each alert by its name, or else the mistake in it. A file that is not TOML raises."""
+    alerts: dict[str, Alert | UsageError] = {}
+    for name, table in read_toml(path).items():
+        try:
+            alerts[name] = _alert(path, name, table)
+        except UsageError as error:
+            alerts[name] = error
+    return alerts
+
+
+def _alert(path: Path, name: str, written: object) -> Alert:
+    if not isinstance(written, dict):
+        raise mistake(path, name, "each alert is a table. Put its keys under a name, such as [big-drops]")
+    table = convert(written, _AlertTable, path, name)
+    for key in ("to", "source", "item", "title", "field", "where"):
+        texts = _texts(written.get(key))
+        if key in written and not (texts and all(texts)):
+            raise mistake(path, f"{name}.{key}", "is empty. Give it a value")
+    if table.below is not None and not (table.below.is_finite() and abs(table.below) < 10**15):
+        raise mistake(path, f"{name}.below", "must be an amount, such as 19.99")
+    conditions = Conditions(
+        sources=_texts(table.source),
+        items=_texts(table.item),
+        words=tuple((table.title or "").split()),
+        fields=_texts(table.field),
+        where=table.where,
+        below=table.below,
+        drop=_least_percent(path, f"{name}.drop", table.drop),
+        rise=_least_percent(path, f"{name}.rise", table.rise),
+        lowest=table.lowest,
+        back_in_stock=table.back_in_stock,
+        sold_out=table.sold_out,
+        new=table.new,
+        delisted=table.delisted,
+        health=table.health,
+    )
+    # With its only condition turned off, an alert must not fall back on every change.
+    turned_off = [key for key, value in written.items() if value is False]
+    if turned_off and not (conditions.names_what_happens or conditions.health or conditions.where):
+        problem = "is false, which leaves nothing to watch for. Make it true, or remove the alert"
+        raise mistake(path, f"{name}.{turned_off[0]}", problem)
+    if conditions == Conditions():
+        raise mistake(path, name, 'has no condition. Add one, such as drop = "10%" or health = true')
+    return Alert(name, path, _texts(table.to), conditions)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    """One value or a list of them, each once."""
+    if value is None:
+        return ()
+    values = value if isinstance(value, list) else [value]
+    return tuple(dict.fromkeys(str(each).strip() for each in values))
+
+
+def _least_percent(path: Path, key: str, written: bool | str | float) -> Decimal | None:
+    if isinstance(written, bool):
+        return Decimal(0) if written else None
+    found = _PERCENT.fullmatch(str(written))
+    if not found:
+        raise mistake(path, key, 'write a share with its sign and in quotes, such as "10%" or "2.5%", or true for any')
+    return Decimal(found[1])
