@@ -2,7 +2,7 @@ import pytest
 
 from scrapeledger.products.reader import read_products
 
-from support.products import URL, meta, page_of, prices, read
+from support.products import URL, json_ld, meta, page_of, prices, read
 
 CARD = '<div><a href="/p/bowl"><img src="bowl.jpg"></a><b class="price">$3.00</b><button>Add to cart</button></div>'
 
@@ -58,7 +58,7 @@ def test_the_price_beside_the_heading(inner):
 def test_an_amount_captioned_as_something_else(line):
     other = "<p>" + line.format('<span class="price">$12.00</span>') + "</p>"
     assert prices(buy_box(f'<p class="text-xl">$9.50</p>{other}')) == {URL: "9.50"}
-    assert prices(buy_box(other)) == {}
+    assert prices(buy_box(other)) == {URL: None}
 
 
 def test_the_branch_the_raw_text_and_the_old_price():
@@ -79,9 +79,49 @@ def test_two_prices_are_unreadable_not_absent():
     [
         '<h1>What a mug costs</h1><p class="price">$9.50</p>',
         f"<h1>Mugs</h1>{CARD}{CARD}",
-        buy_box('<del class="price">$12.00</del>') + CARD,
-        buy_box("") + '<div class="related"><b class="price">$3.00</b></div>',
+        "<h1>Oops</h1><p>Temporarily unavailable</p>",
+        "<h1>Mug shop</h1><p>This page is not available</p>",
+        "<h1>Mugs</h1>" + "<p>Mug <button>Add to cart</button></p>" * 5,
+        "<h1>Why mugs are out of stock</h1><p>Shops say that the blue one has been sold out since the spring.</p>",
     ],
 )
 def test_no_evidence_no_product(body):
     assert read(body) == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        buy_box('<del class="price">$12.00</del>') + CARD,
+        buy_box("") + '<div class="related"><b class="price">$3.00</b></div>',
+        "<div><h1>Blue mug</h1><p>&nbsp;</p><i></i> Unavailable<form><button>Notify me</button></form></div>",
+        "<div><h1>Blue mug</h1><p>Preis auf Anfrage</p><p>Art.-Nr.: M-100</p></div>",
+        json_ld({"@type": "Product", "name": "Blue mug"}) + "<h1>Blue mug</h1>",
+    ],
+)
+def test_a_product_that_has_lost_its_price_keeps_its_key(body):
+    assert prices(body) == {URL: None}
+
+
+@pytest.mark.parametrize(
+    ("inner", "price"),
+    [
+        ('<p class="price">$9.50 – $14.00</p>', "9.50"),
+        ('<p><b class="price">$9.50</b> – <b class="price">$14.00</b></p>', "9.50"),
+        ('<p class="price">Was $12.00 now $9.50</p>', "9.50"),
+        ("<p><span>12,00 €</span><span>9,00 €</span><span>-25%</span></p>", "9.00"),
+        ("<p><span>9,52 €</span><span>10,00 €</span><span>5% VAT</span></p>", None),
+        ('<style>.x1{text-decoration:line-through}</style><p><b class="x1">$12</b><b class="x2">$9</b></p>', "9.00"),
+        ('<p class="product-price">1 299:-</p>', "1299.00"),
+        ('<p class="cena-stara">59,00 zł</p><p class="cena">1 049,90 zł</p>', "1049.90"),
+        ('<p>定価 <b class="price">2,000円</b></p><p><b class="price">1,980円</b></p>', "1980.00"),
+    ],
+)
+def test_the_amount_that_counts(inner, price):
+    assert prices(buy_box(inner)) == {URL: price}
+
+
+@pytest.mark.parametrize(("host", "currency"), [("shop.se", "SEK"), ("shop.dk", "DKK"), ("shop.jp", None)])
+def test_a_shared_sign_is_of_the_sites_country(host, currency):
+    [row] = read('<h1>Mugg</h1><b class="pris">149 kr</b><button>Köp</button>', url=f"https://{host}/mugg")
+    assert (row["price_cents"], row.get("currency")) == (149, currency)

@@ -11,6 +11,11 @@ terms       when an offer holds, for whom, and for how much of what
 platforms   OpenGraph tags, and the data of Shopify, WooCommerce and BigCommerce
 regions     which elements belong to the page's own product
 shown       the price that is shown beside the heading
+stock       the stock that its notices and buy button show
+details     the codes that are shown under a caption
+words       what shops say of these, in many languages
+script_data the product in an application's state, or in events for analytics
+literals    the objects in a script
 card        the product on one card of a list
 values      raw values as typed ones, each with its branch
 """

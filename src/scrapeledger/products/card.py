@@ -14,6 +14,7 @@ from scrapeledger.products.regions import CardRegions, ancestors
 from scrapeledger.products.scan import values_in
 from scrapeledger.products.schema_org import SchemaOrg
 from scrapeledger.products.shown import sale_prices, shown_prices
+from scrapeledger.products.stock import ShownStock
 from scrapeledger.products.values import (
     ProductValues,
     ValueReader,
@@ -53,6 +54,8 @@ def card_values(identity: Identity, card: LexborNode, locale: str | None) -> Pro
         row = on_sale(row, sale_prices(regions, value_in(row, "price_cents"), currency, locale))
     else:
         row = filled(row, shown_prices(regions, currency, locale))
+    if "in_stock" not in row:
+        row |= ShownStock(regions).values()
     return tidied(row | row_of(source_id=row.get("sku") or row.get("product_url")))
 
 

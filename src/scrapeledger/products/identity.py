@@ -20,11 +20,18 @@ _ID_PARAMETER = re.compile(r"(?:^|&)(?:p|prod|products?|item|goods)?_?(?:id|sku|
 _ABSOLUTE = re.compile(r"https?://[\w.-]+/")
 _BEFORE_HEADING = 2_000
 _AFTER_HEADING = 20_000
+_PRODUCT_TEMPLATES = frozenset({"catalog-product-view", "single-product", "template-product", "page-product"})
+_PAGE_TYPE = re.compile(r"""age_?[tT]ype["']? ?: ?["'](?i:product|pdp|product[ _-]?(?:details?|page))["']""")
+_LANGUAGE = re.compile(r"""<html[^>]* lang=["']?([\w-]+)""", re.IGNORECASE)
+# For the currencies whose sign others share. A language counts only if it has one such home.
+_LOCAL_CODES = "ARS AUD BYN CAD CHF CLP CNY DKK HKD INR ISK JPY LKR MDL MXN NOK NZD PKR RON RSD RUB SEK SGD TWD ZAR"
+_CURRENCY_BY_DOMAIN = {code[:2].lower(): code for code in _LOCAL_CODES.split()}
+_CURRENCY_BY_LANGUAGE = {"da": "DKK", "is": "ISK", "ja": "JPY", "nb": "NOK", "no": "NOK", "sv": "SEK"}
 _WORD = re.compile(r"\w+")
 
 
 class Identity:
-    """What a page says of itself, and the test of whether a link leads back to it. Only `headings` needs a DOM."""
+    """What a page says of itself, and the test of whether a link leads back to it. Few of these need a DOM."""
 
     def __init__(self, page: Page) -> None:
         self.page = page
@@ -35,6 +42,13 @@ class Identity:
     def claims_product(self) -> bool:
         """Whether OpenGraph calls the page a product."""
         return self.kind.endswith(("product", "product.item"))
+
+    @property
+    def is_typed_as_product(self) -> bool:
+        """Whether the page's template, or what it tells analytics, calls it a product's page."""
+        body = self.page.html.body
+        classes = (body.attributes.get("class") or "") if body else ""
+        return not _PRODUCT_TEMPLATES.isdisjoint(classes.split()) or bool(_PAGE_TYPE.search(self.page.text))
 
     @cached_property
     def canonical(self) -> str:
@@ -79,6 +93,14 @@ class Identity:
     @cached_property
     def titles(self) -> list[str]:
         return [title for title in map(text_of, (self.scan.meta.get("og:title"), self.scan.title)) if title]
+
+    @cached_property
+    def local_currency(self) -> str | None:
+        """What a sign such as kr or ¥ would mean here, going by the site's country, or else the page's language."""
+        domain = _parts(self.page.url).netloc.partition(":")[0].rpartition(".")[2]
+        language = _LANGUAGE.search(self.page.text, 0, _BEFORE_HEADING)
+        by_language = _CURRENCY_BY_LANGUAGE.get(language[1].lower().partition("-")[0]) if language else None
+        return _CURRENCY_BY_DOMAIN.get(domain, by_language)
 
     @cached_property
     def headings(self) -> list[str]:

@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
 from scrapeledger.products.card import card_values, node_values
+from scrapeledger.products.details import may_show_gtin, shown_codes
 from scrapeledger.products.graph import Graph
 from scrapeledger.products.identity import Identity
 from scrapeledger.products.microdata import MICRODATA, RDFA, item_nodes, may_have_microdata
@@ -15,7 +16,9 @@ from scrapeledger.products.platforms import opengraph_row, platform_rows
 from scrapeledger.products.regions import Regions, find_heading
 from scrapeledger.products.scan import values_in
 from scrapeledger.products.schema_org import SchemaOrg
-from scrapeledger.products.shown import may_strike_out, sale_prices, shown_prices
+from scrapeledger.products.script_data import ScriptData
+from scrapeledger.products.shown import may_strike_out, sale_prices, shown_prices, shows_an_amount
+from scrapeledger.products.stock import ShownStock
 from scrapeledger.products.values import (
     SHARED,
     FoundValue,
@@ -30,10 +33,12 @@ from scrapeledger.products.values import (
     tidied,
     value_in,
 )
+from scrapeledger.products.words import APOLOGY, SOLD_OUT
 
 __all__ = ["FoundValue", "ProductValues", "is_priced", "read_card", "read_product", "read_products"]
 
 _SIGNS_OF_SALE = frozenset({"price_cents", "in_stock", "sku", "gtin"})
+_PRICES_OF_ONE_PRODUCT = 3
 
 
 def read_products(page: Page, *, locale: str | None = None) -> list[ProductValues]:
@@ -92,23 +97,69 @@ _identity_of_list = lru_cache(maxsize=1)(Identity)
 def _completed(row: ProductValues, identity: Identity, locale: str | None, *, declared: bool) -> list[ProductValues]:
     """Adds what the page shows to a lone row. Unless markup has `declared` a product, the page must show one."""
     answered = is_answered(row)
-    if declared and answered and "title" in row:
+    if declared and answered and "title" in row and not _may_show_more(row, identity):
         return [row]
-    heading = find_heading(identity)
     evident = declared and bool(row.keys() & _SIGNS_OF_SALE)
+    heading = find_heading(identity)
     if heading is None:
-        return [row] if evident else []
+        data_row = {} if answered else ScriptData(identity, None).row
+        return [filled(row, data_row)] if evident or data_row else []
+    name = visible_text(heading)
+    data = ScriptData(identity, name)
     regions = Regions(identity, heading)
-    if not evident and not regions.has_buy_control:
+    stock = ShownStock(regions)
+    is_typed = evident or identity.is_typed_as_product or _is_sole_subject(row, identity, name)
+    if not (is_typed or stock.has_signs or data.amounts):
         return []
-    title = row_of(title=ValueReader("visible").text(visible_text(heading)))
+    title = row_of(title=ValueReader("visible").text(name))
     row = title | row if declared else row | title
     if not answered:
-        struck = row_of(list_price_cents=row.get("list_price_cents"))
-        row = struck | filled(row, shown_prices(regions, value_in(row, "currency"), locale))
-    if declared or is_priced(row) or identity.code:
-        return [row]
-    return []
+        row = _with_price(row, regions, stock, data, locale)
+    if not (declared or is_typed or is_priced(row) or _is_product_with_no_price(identity, stock) or data.row):
+        return []
+    # With no price to vouch for the page, such a heading is a message where the product's name would be.
+    if not (declared or is_priced(row)) and (APOLOGY.search(name) or SOLD_OUT.search(name)):
+        return []
+    if "in_stock" not in row:
+        row = stock.values(data) | row
+    codes = shown_codes(regions)
+    if declared:
+        # Markup spares most such pages this search, so the SKU would come and go.
+        codes.pop("sku", None)
+    return [codes | row]
+
+
+def _may_show_more(row: ProductValues, identity: Identity) -> bool:
+    """Whether markup has left out what the page may show. This is a glance, which spares most pages their DOM."""
+    if not identity.scan.heading_starts:
+        return False
+    return "in_stock" not in row or ("gtin" not in row and may_show_gtin(identity))
+
+
+def _is_sole_subject(row: ProductValues, identity: Identity, heading: str) -> bool:
+    """Whether schema.org markup with no offer names the heading's product. A category so marked shows many prices."""
+    title = row.get("title")
+    if title is None or title.branch == "opengraph" or title.value != heading:
+        return False
+    return len(identity.page.html.css("[class*=rice]")) <= _PRICES_OF_ONE_PRODUCT
+
+
+def _is_product_with_no_price(identity: Identity, stock: ShownStock) -> bool:
+    return stock.is_beside_heading or stock.withholds_price or bool(identity.code and stock.has_signs)
+
+
+def _with_price(
+    row: ProductValues, regions: Regions, stock: ShownStock, data: ScriptData, locale: str | None
+) -> ProductValues:
+    """The price that is shown, else the one in script data.
+
+    Data may have the price without tax, or from before a sale. So it never stands in for one that was taken away.
+    """
+    shown = shown_prices(regions, value_in(row, "currency"), locale, data)
+    is_left_to_scripts = not (shown or stock.withholds_price or shows_an_amount(regions))
+    if is_left_to_scripts and value_in(stock.values(data), "in_stock") is not False:
+        shown = data.row
+    return row_of(list_price_cents=row.get("list_price_cents")) | filled(row, shown)
 
 
 def _with_sale(row: ProductValues, identity: Identity, locale: str | None) -> ProductValues:
@@ -131,8 +182,10 @@ def _is_requested(row: ProductValues, identity: Identity) -> bool:
 def _finished(row: ProductValues, identity: Identity, *, alone: bool) -> ProductValues:
     """The row with a key and an address."""
     canonical = FoundValue(identity.canonical, "url")
-    row = {"source_id": row.get("sku", canonical), "product_url": canonical} | row
-    if alone and "sku" not in row and identity.code:
+    # A SKU that is only shown, or only in a script, may go when the price does.
+    is_declared = "sku" in row and row["sku"].branch not in ("visible", "script")
+    row = {"source_id": row["sku"] if is_declared else canonical, "product_url": canonical} | row
+    if alone and not is_declared and identity.code:
         row["sku"] = FoundValue(identity.code, "url")
     return tidied(row)
 

@@ -9,29 +9,18 @@ from selectolax.lexbor import LexborNode
 
 from scrapeledger.page.markup import RAISED, visible_text
 from scrapeledger.products.identity import Identity, likeness
+from scrapeledger.products.words import SOLD_OUT
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STRUCK = frozenset({"del", "s", "strike"})
 _FORMER = re.compile(
     r"\b(?:old|was|former|previous|before|original|compare|rrp|msrp|mrp|uvp|strike\w*|struck|crossed|line through"
-    r"|list price|price list|(?:old|was|list)price|barre)\b"
+    r"|list price|price list|(?:old|was|list|market)price|market price|initial price|barre|barrato|ancien|streich\w*"
+    r"|alter preis|preis alt|anterior|antes|tachado|antigo|preco de|vecchio|oude?|stara|eski|coret)\b"
 )
 _SPLIT_CENTS = re.compile(r"(\d+)\|+(\d\d)(?![\d.,%])")
 _MAX_PARTS = 40
 
-# Most pages are settled by the first, which is the cheaper to look for.
-_CONTROLS = (
-    ":is(form, button)",
-    ":is([role=button], input[type=submit], input[type=image], "
-    "a[class*=cart i], a[class*=buy i], a[class*=btn], a[class*=button])",
-)
-_BUYING = re.compile(
-    r"add.{0,3}to.{0,3}(?:cart|bag|basket|trolley)|(?:cart|basket).add|buy.?(?:now|it now|button|btn|product)"
-    r"|btn.?(?:buy|cart)|sold.out|out of stock|in den warenkorb|au panier|al carrito|a la cesta|al carrello|carrinho"
-    r"|comprar|in winkel|varukorg|i kurv|handlekurv|ostoskoriin|do koszyka|do košík|kosárba|în coș|в корзину|купит"
-    r"|sepete ekle|أضف إلى|הוס\w+ לסל|カートに|加入購物車|加入购物车|立即購買|立即购买|장바구니|thêm vào giỏ|keranjang",
-    re.IGNORECASE,
-)
 _RELATED = re.compile(r"\b(?:related|recommend\w*|similar|up ?sells?|cross ?sells?|recently|sponsored)\b")
 _ELSEWHERE = re.compile(
     rf"{_RELATED.pattern}|\b(?:comparison|carousel|slider"
@@ -39,8 +28,10 @@ _ELSEWHERE = re.compile(
     r"|footer|(?:site|top) ?header|header (?:cart|top)|(?:cart|basket) (?:total|drawer|summary))\b"
 )
 _OUTSIDE = frozenset({"header", "nav", "footer", "label", "option", "noscript", "dialog"})
+_UNSEEN = frozenset({"option", "noscript", "script", "style"})
 _HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
-_HIDING_CLASSES = frozenset({"hidden", "hide", "d-none", "is-hidden"})
+# A short prefix is a site's own, as in u-hidden, unless it names a width of screen.
+_HIDING_CLASS = re.compile(r"(?<!\S)(?:(?!xs|sm|md|lg|xl)[a-z]{1,3}[-_])?(?:hidden|hide)(?!\S)|(?<!\S)d-none(?!\S)")
 _SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
 _CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
 _SOLD_OUT = re.compile(
@@ -48,6 +39,7 @@ _SOLD_OUT = re.compile(
     r"|ausverkauft|nicht (?:mehr )?(?:verfügbar|lieferbar)|nachfolge|épuisé|indisponible|plus disponible|rupture"
     r"|agotado|no disponible|esaurito|non disponibile|esgotado|uitverkocht|niet meer|нет в наличии"
 )
+"""For a glance at any page, where `SOLD_OUT` in all its languages would take too long."""
 _ONLY_IN_PART = re.compile(r"\b(?:sizes?|colou?rs?|in.stores?|pick.?up|collection|delivery|shipping)\b")
 _ABOUT_PRICE = re.compile(r"\d|\b(?:price|preis|prix|precio|prezzo)\b", re.IGNORECASE)
 _INSTEAD = re.compile(
@@ -58,6 +50,9 @@ _INSTEAD = re.compile(
 _SERVICE_LINK = re.compile(
     r"shipping|delivery|versand|\b(?:tax|vat)|notif|review|size|log.?in|sign.?in|wish|brand|vendor|polic|contact", re.I
 )
+_SERVICE_PAGE = re.compile(
+    r"/(?:cart|basket|checkout|wishlist|brands?|manufacturers?|help|shipping|delivery)(?:[/?.]|$)"
+)
 _SUBHEADINGS = frozenset({"h2", "h3", "h4", "h5"})
 _NOTICE_CHARACTERS = 200
 _NOTICE_REACH = 3_000
@@ -65,14 +60,25 @@ _MAX_FOLLOWING = 300
 _CARD_CHARACTERS = 400
 _CARD_DEPTH = 6
 _MAX_DEPTH = 60
-_MAX_CONTROLS = 500
 _LIKE_TITLE = 0.7
+_MAX_HEADINGS = 100
+_IN_LOGO = "[class*=logo i], [id*=logo i], :is(a, div)[class*=logo i] > *, :is(a, div)[id*=logo i] > *"
+_HEADINGS = (
+    (f"h1:not({_IN_LOGO}, :has(> a[href='/']))", 0),
+    (
+        ":is(h2, h3, [class*=name i], [id*=name i], [class*=title i], [id*=title i], [class*=heading i])"
+        f":not({_IN_LOGO}, a, a *, nav *, footer *, [class*=breadcrumb i] *)",
+        _LIKE_TITLE,
+    ),
+    ("h1", 0),
+)
 
 
 def find_heading(identity: Identity) -> LexborNode | None:
     """The <h1> that is most like the page's title; if there is none, a lesser heading that is very like it."""
-    for selector, least in (("h1", 0), (":is(h2, [class*=product][class*=name i], [class*=title])", _LIKE_TITLE)):
-        headings = list(filter(visible_text, identity.page.html.css(selector)[:20]))
+    for selector, least in _HEADINGS:
+        candidates = identity.page.html.css(selector)[:_MAX_HEADINGS]
+        headings = [node for node in candidates if 0 < len(node.text(strip=True)) <= _CARD_CHARACTERS]
         scores = [likeness(visible_text(heading), identity.titles) for heading in headings]
         if scores and max(scores) >= least:
             return headings[scores.index(max(scores))]
@@ -83,17 +89,21 @@ class Regions:
     """A page as seen from its heading: what is the product's own, and what is navigation or another product's card."""
 
     def __init__(self, identity: Identity, heading: LexborNode) -> None:
-        self._identity = identity
+        self.identity = identity
         self._heading = heading
         self.circles = list(ancestors(heading))
         """The elements around the heading, each wider than the last."""
         self._circle_ids = {circle.mem_id for circle in self.circles}
 
-    @cached_property
-    def has_buy_control(self) -> bool:
-        """Whether there is a form or button to buy with, or its sold-out stand-in, that is no other product's."""
-        controls = (node for kind in _CONTROLS for node in self._identity.page.html.css(kind)[:_MAX_CONTROLS])
-        return any(_BUYING.search(_describe(control)) and not self._is_in_card(control) for control in controls)
+    def rings(self, selector: str, most: int) -> Iterator[list[LexborNode]]:
+        """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
+        inner: set[int] = set()
+        for circle in self.circles:
+            elements = circle.css(selector)
+            if len(elements) > most:
+                return
+            yield [element for element in elements if element.mem_id not in inner]
+            inner = {element.mem_id for element in elements}
 
     def branch_to(self, element: LexborNode) -> list[LexborNode]:
         """The element and its ancestors, as far as they do not hold the heading."""
@@ -101,8 +111,21 @@ class Regions:
 
     def is_own(self, element: LexborNode) -> bool:
         """Whether an element is visible, and speaks of the page's own product."""
-        branch = self.branch_to(element)
-        return bool(branch) and not any(map(self._is_aside, branch)) and not self._is_in_card(element)
+        return not any(map(self._is_aside, self.branch_to(element))) and not self._is_in_card(element)
+
+    def is_own_control(self, control: LexborNode) -> bool:
+        """The same for a button, which may itself be a link to the cart, or open it in a window."""
+        around = self.branch_to(control)[1:]
+        return not (_is_hidden(control) or any(map(self._is_aside, around)) or self._is_in_card(control))
+
+    def is_detail(self, element: LexborNode) -> bool:
+        """The same for a line of details, which may be in a tab that is closed."""
+        names = " ".join(map(labels, self.branch_to(element)))
+        return not _RELATED.search(names) and not self._is_in_card(element)
+
+    def is_hidden(self, element: LexborNode) -> bool:
+        """Whether the element or one around it is marked as not to be shown."""
+        return any(_is_hidden(node) or node.tag in _UNSEEN for node in self.branch_to(element))
 
     def is_alternative(self, element: LexborNode) -> bool:
         """Whether the page says that its product is sold out, and this element is among what it offers instead."""
@@ -117,14 +140,14 @@ class Regions:
                 return True
         if self._turn is None:
             return False
-        own = takewhile(lambda node: node.mem_id != self._turn, self._near_heading)
+        own = takewhile(lambda node: node.mem_id != self._turn, self.near_heading)
         return all(node.mem_id != element.mem_id for node in own)
 
     def offers_instead(self, names: list[str]) -> bool:
         """Whether a product of such a name is shown as an alternative to the page's own, which is sold out."""
         if self._sold_out_notice is None:
             return False
-        texts = (node for node in self._near_heading if node.is_text_node and node.parent)
+        texts = (node for node in self.near_heading if node.is_text_node and node.parent)
         return any(
             likeness(name, [node.text()[:_NOTICE_CHARACTERS]]) >= _LIKE_TITLE
             and self.is_alternative(node.parent or node)
@@ -133,7 +156,7 @@ class Regions:
         )
 
     @cached_property
-    def _near_heading(self) -> list[LexborNode]:
+    def near_heading(self) -> list[LexborNode]:
         """The nodes from just before the heading onwards, in the page's order."""
         start = self._heading
         for _ in range(2):
@@ -142,9 +165,11 @@ class Regions:
 
     @cached_property
     def _sold_out_notice(self) -> LexborNode | None:
-        for node in self._near_heading:
+        for node in self.near_heading:
             text = node.text()[:_NOTICE_CHARACTERS].lower() if node.is_text_node else ""
-            says_so = _SOLD_OUT.search(text) and not _ONLY_IN_PART.search(text)
+            says_so = (
+                text.strip() and (_SOLD_OUT.search(text) or SOLD_OUT.search(text)) and not _ONLY_IN_PART.search(text)
+            )
             if says_so and node.parent and not any(map(self._is_aside, self.branch_to(node.parent))):
                 return node
         return None
@@ -153,7 +178,7 @@ class Regions:
     def _turn(self) -> int | None:
         """The id of the node at which a sold-out page turns to other products."""
         notice = self._sold_out_notice
-        after = dropwhile(lambda node: node is not notice, self._near_heading)
+        after = dropwhile(lambda node: node is not notice, self.near_heading)
         return next((node.mem_id for node in after if self._turns_away(node)), None)
 
     def _turns_away(self, node: LexborNode) -> bool:
@@ -173,14 +198,15 @@ class Regions:
         for box in self.branch_to(element)[1 : _CARD_DEPTH + 1]:
             if len(box.text(strip=True)) > _CARD_CHARACTERS:
                 break
-            if any(map(self._leads_away, box.css(_CARD_LINKS))):
+            links = filter(self._leads_away, box.css(_CARD_LINKS))
+            if any(not _SERVICE_PAGE.search(link.attributes.get("href") or "") for link in links):
                 return True
         return False
 
     def _leads_away(self, node: LexborNode) -> bool:
-        url = self._identity.address(node.attributes.get("href")) if node.tag == "a" else None
+        url = self.identity.address(node.attributes.get("href")) if node.tag == "a" else None
         return (
-            url is not None and not self._identity.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
+            url is not None and not self.identity.is_here(url) and not url.endswith((".jpg", ".jpeg", ".png", ".webp"))
         )
 
 
@@ -193,7 +219,14 @@ class CardRegions(Regions):
         self._circle_ids.add(card.mem_id)
 
     def is_own(self, element: LexborNode) -> bool:
-        return not any(_is_hidden(node) or node.tag in ("option", "noscript") for node in self.branch_to(element))
+        return not self.is_hidden(element)
+
+    def is_own_control(self, control: LexborNode) -> bool:
+        return not self.is_hidden(control)
+
+    @cached_property
+    def near_heading(self) -> list[LexborNode]:
+        return list(islice(self._heading.traverse(include_text=True), _MAX_FOLLOWING))
 
     def is_alternative(self, element: LexborNode) -> bool:
         return False
@@ -227,6 +260,20 @@ def is_former_price(element: LexborNode) -> bool:
         if node.tag not in _STRUCK and re.findall(r"\d", node.text()[:200]) != re.findall(r"\d", text[:200]):
             break
     return False
+
+
+def is_struck_by_style(identity: Identity, element: LexborNode) -> bool:
+    """Whether a style in the page strikes out one of the element's classes, whose names a tool may have made."""
+    classes = f"{element.attributes.get('class')} {element.parent and element.parent.attributes.get('class')}"
+    return not _struck_classes(identity).isdisjoint(classes.split())
+
+
+@lru_cache(maxsize=1)
+def _struck_classes(identity: Identity) -> set[str]:
+    rules = (rule for style in identity.page.html.css("style") for rule in style.text().split("}"))
+    selectors = (rule.partition("{")[0] for rule in rules if "line-through" in rule)
+    names = (name.strip() for selector in selectors for name in selector.split(","))
+    return {name[1:] for name in names if re.fullmatch(r"\.[\w-]+", name)}
 
 
 def current_text(element: LexborNode) -> str:
@@ -288,11 +335,5 @@ def _marks_former(element: LexborNode) -> bool:
 def _is_hidden(node: LexborNode) -> bool:
     attributes = node.attributes
     classes = attributes.get("class") or ""
-    by_class = not _HIDING_CLASSES.isdisjoint(classes.split()) and not _SHOWN_WHEN_WIDE.search(classes)
-    return by_class or "hidden" in attributes or bool(_HIDDEN.search(attributes.get("style") or ""))
-
-
-def _describe(control: LexborNode) -> str:
-    attributes = control.attributes
-    names = " ".join(attributes.get(name) or "" for name in ("id", "class", "name", "value", "action"))
-    return names if control.tag == "form" else f"{names} {control.text(strip=True)[:100]}"
+    by_class = _HIDING_CLASS.search(classes) and not _SHOWN_WHEN_WIDE.search(classes)
+    return bool(by_class) or "hidden" in attributes or bool(_HIDDEN.search(attributes.get("style") or ""))

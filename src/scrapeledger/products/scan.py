@@ -110,8 +110,14 @@ _TO_ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\(')|["\\]""")
 
 def well_formed_at(text: str, start: int = 0) -> object:
     """The well-formed value that starts there, or None."""
+    found = value_and_end(text, start)
+    return found[0] if found else None
+
+
+def value_and_end(text: str, start: int) -> tuple[object, int] | None:
+    """The well-formed value that starts there and where it ends, or None."""
     try:
-        return _DECODER.raw_decode(text, start)[0]
+        return _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return None
 

@@ -3,43 +3,48 @@
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean
 from scrapeledger.page.markup import visible_text
-from scrapeledger.products.regions import Regions, ancestors, current_text, is_former_price, labels
+from scrapeledger.products.regions import (
+    Regions,
+    ancestors,
+    current_text,
+    is_among_related,
+    is_former_price,
+    is_struck_by_style,
+    labels,
+)
+from scrapeledger.products.script_data import ScriptData
 from scrapeledger.products.values import FoundValue, ProductValues, ShownText, ValueReader, is_priced, row_of, value_in
+from scrapeledger.products.words import FORMER_PRICE, OTHER_SUM_AFTER, OTHER_SUM_BEFORE, PRICE, PRICE_NAMES, TAX
 
 _SIGN = re.compile(SIGN)
+_NUMBER = r"\d(?:[\d.,'’⁰¹²³⁴⁵⁶⁷⁸⁹]| (?=\d{3}\b))*"
+_AMOUNT = re.compile(rf"(?:{SIGN}) ?{_NUMBER}|{_NUMBER} ?(?:{SIGN})")
+_DASH = re.compile(r" ?(?:[-–—~〜～]|to|bis|à) ?")
+_RANGE = re.compile(rf"(?:{_AMOUNT.pattern}){_DASH.pattern}(?:{_AMOUNT.pattern})")
+_BARE_RANGE = re.compile(rf"^({_NUMBER}){_DASH.pattern}{_NUMBER}( ?(?:\w\.)?(?:{SIGN}))")
+_BARE_NUMBER = re.compile(rf"{_NUMBER}(?:[:,.][-–])?")
+_JUST_PRICE = re.compile(rf"\b(?:p?{'|'.join(PRICE_NAMES.split())})(?: (?:value|amount|current|now))?$")
+_PERCENT = re.compile(r"(.{0,10}?)(?<![\d.,])(\d\d?) ?%(?=(.{0,10}))")
 _FIGURES = "0123456789.,  "
 _INLINE = frozenset({"span", "b", "strong", "em", "i", "small", "bdi", "ins", "font"})
 _LINE_CHARACTERS = 200
 _LINE_DEPTH = 4
-_MEASURE = r"(?:[km]?g|[mc]?l|lit(?:er|re)|kilo|(?:fl\.? ?)?oz|ounce|lb|m[²2]?|sq\.? ?ft|count)"
-_FORMER = re.compile(
-    r"\b(?:was|rrp|msrp|uvp|pvpr|originally|(?:list|original|old|retail) price|compare at|statt|antes|au lieu de)\W*$"
-)
-_OTHER_BEFORE = re.compile(
-    r"\b(?:(?<!free )(?:shipping|delivery|postage)(?: costs?| fee| from)?|versandkosten|frais de port"
-    r"|(?:orders?|shipping|delivery) (?:over|above)|spend|save|savings?|sparen|économisez|ahorras?|deposit|pfand"
-    rf"|members?(?: price)?|buy \d+ for|(?:unit price|grundpreis)|\d ?{_MEASURE} ?=|30 (?:days|tage\w*|jours|días|dni))"
-    r"[ :(]*$"
-)
-_OTHER_AFTER = re.compile(
-    rf"\)? ?(?:(?:/|per |pro |je |par |le )\W?\d* ?{_MEASURE}\b|(?:off|monthly|cashback|deposit|pfand|for members)\b"
-    r"|(?:shipping|delivery|postage|versand)\W*$)"
-)
 
-_NAMED = ":is([class*=rice], [id*=rice], [data-testid*=rice], [class*=preis i], [class*=prix], [class*=precio])"
+_NAMED = f":is({', '.join(f'[class*={name} i]' for name in PRICE_NAMES.split())}, [id*=rice], [data-testid*=rice])"
 _OTHER_SUM = re.compile(
-    r"\b(?:shipping|delivery|savings?|save|unit|per|tiers?|monthly|instal+ments?|financ\w+|used|subtotal|member|points)\b"
+    r"\b(?:shipping|delivery|savings?|save|unit|per|tiers?|monthly|instal+ments?|financ\w+|used|subtotal|member|points"
+    r"|norm price|grundpreis|versand\w*|livraison|envio|frete|parcel\w*|cuotas|ahorro)\b"
 )
 _INSTALMENT = re.compile(
-    r"(?:/ ?|per |a |pro |par |al )(?:mo|mth|month|monat|mois|mes|mese)\b"
-    r"|payments|instal+ments|\b\d+ ?x (?:de )?\D{0,3}\d",
+    r"(?:/ ?|per |a |pro |par |al |por )(?:mo|mth|month|monat|mois|mes|mese|mês|maand|mnd|mån|md|kk|mies|měs|мес|ay)\b"
+    r"|payments|instal+ments|cuotas|parcelas|\braten?\b|taksit|月々|分期|할부|\b\d+ ?x (?:de )?\D{0,3}\d",
     re.IGNORECASE,
 )
 _CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|actual|new|offer|deal|discounted)\b")
@@ -63,17 +68,39 @@ _BOX_DEPTH = 3
 _SALE_DEPTH = 6
 
 
-def shown_prices(regions: Regions, currency: object, locale: str | None) -> ProductValues:
+def shown_prices(
+    regions: Regions, currency: object, locale: str | None, data: ScriptData | None = None
+) -> ProductValues:
     """The price and list price. Looks in ever wider circles around the heading, until one holds a current price."""
     read = ValueReader("visible", locale)
-    named = _rings(regions, _NAMED, _MAX_NAMED)
-    unnamed = _rings(regions, "*", _MAX_UNNAMED)
+    named = regions.rings(_NAMED, _MAX_NAMED)
+    unnamed = regions.rings("*", _MAX_UNNAMED)
     for _ in regions.circles:
         for rings, fits in ((named, _is_short), (unnamed, _stands_alone)):
             tags = _tags(regions, next(rings, []), fits, read, currency)
             former = list(filter(_is_former, tags))
             if current := [tag for tag in tags if not any(tag is old for old in former)]:
-                return _agreed(current, former)
+                return _agreed(_narrowed(regions, current, former, data), former)
+    following = [node for node in regions.near_heading if node.is_element_node]
+    captioned = [tag for tag in _tags(regions, following, _is_captioned, read, currency) if not _is_former(tag)]
+    if captioned:
+        return _agreed(captioned, [])
+    return _unsigned_price(regions, read, currency)
+
+
+def _unsigned_price(regions: Regions, read: ValueReader, currency: object) -> ProductValues:
+    """A bare number in an element that is named as the price. Its currency's sign is drawn by a style or an icon."""
+    for ring in islice(regions.rings(_NAMED, _MAX_NAMED), _BOX_DEPTH):
+        tags = []
+        for element in ring:
+            text = current_text(element) if len(element.text(strip=True)) <= _TAG_CHARACTERS else ""
+            if not (_BARE_NUMBER.fullmatch(text) and _JUST_PRICE.search(labels(element))):
+                continue
+            if regions.is_own(element) and not (_is_other_sum(regions, element) or regions.is_alternative(element)):
+                tags.append(_Tag(element, text, read.prices(ShownText(text), None, currency)))
+        current = [tag for tag in tags if is_priced(tag.row) and not _is_former(tag)]
+        if current:
+            return _agreed(current, [])
     return {}
 
 
@@ -89,6 +116,17 @@ def may_strike_out(text: str, price: Decimal) -> bool:
             if lead.rfind(">") > lead.rfind("<") and _STRIKING.search(lead):
                 return True
         start = text.find(digits, after)
+    return False
+
+
+def shows_an_amount(regions: Regions) -> bool:
+    """Whether a price tag of any kind stands near the heading, even one that is struck out or may be another's."""
+    boxes = [box for box in regions.circles[:_BOX_DEPTH] if box.tag != "body"] or regions.circles[:1]
+    for element in boxes[-1].css(f":is({_NAMED}, {_MAY_BE_STRUCK})")[:_MAX_NAMED]:
+        if len(element.text(strip=True)) <= _TAG_CHARACTERS and _AMOUNT.search(visible_text(element)):
+            is_aside = regions.is_hidden(element) or is_among_related(element) or _is_other_sum(regions, element)
+            if not is_aside:
+                return True
     return False
 
 
@@ -143,23 +181,18 @@ def _tags(
             code = currency
             if not (currency and may_mean(sign, str(currency))):
                 code = currency_of_sign(sign) or currency
-            tags.append(_Tag(element, text, read.prices(ShownText(text), None, code)))
+            local = regions.identity.local_currency
+            if not code and local and may_mean(sign, local):
+                code = local
+            row = read.prices(ShownText(text), None, code)
+            if not is_priced(row) and _one_of_two(text) != text:
+                row = read.prices(ShownText(_one_of_two(text)), None, code)
+            tags.append(_Tag(element, text, row))
     return tags
 
 
 def _is_former(tag: _Tag) -> bool:
     return is_former_price(tag.element) or _caption_of(tag.element).names_former_price
-
-
-def _rings(regions: Regions, selector: str, most: int) -> Iterator[list[LexborNode]]:
-    """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
-    inner: set[int] = set()
-    for circle in regions.circles:
-        elements = circle.css(selector)
-        if len(elements) > most:
-            return
-        yield [element for element in elements if element.mem_id not in inner]
-        inner = {element.mem_id for element in elements}
 
 
 def _innermost(
@@ -195,7 +228,13 @@ def _stands_alone(element: LexborNode, text: str) -> bool:
 
 
 def _is_sentence(node: LexborNode | None) -> bool:
-    return node is not None and node.tag in ("span", "b", "strong") and len(visible_text(node).split()) > 1
+    if node is None or node.tag not in ("span", "b", "strong"):
+        return False
+    return len(_AMOUNT.sub("", visible_text(node)).split()) > 1
+
+
+def _is_captioned(element: LexborNode, _: str) -> bool:
+    return bool(PRICE.search(_caption_of(element).before))
 
 
 def _is_other_sum(regions: Regions, element: LexborNode) -> bool:
@@ -205,6 +244,77 @@ def _is_other_sum(regions: Regions, element: LexborNode) -> bool:
     if any(_INSTALMENT.search(line) and len(_SIGN.findall(line)) == 1 for line in lines):
         return True
     return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or _caption_of(element).names_other_sum
+
+
+def _narrowed(regions: Regions, current: list[_Tag], former: list[_Tag], data: ScriptData | None) -> list[_Tag]:
+    """Of tags that disagree, those that other evidence points to. Those that prove old are added to `former`."""
+    tags = [tag for tag in current if is_priced(tag.row)]
+    if len(_amounts(tags)) < 2:
+        return current
+    struck = [tag for tag in tags if is_struck_by_style(regions.identity, tag.element)]
+    if len(struck) < len(tags):
+        former += struck
+        tags = [tag for tag in tags if not any(tag is old for old in struck)]
+    tags = [tag for tag in tags if _is_named_current(tag.element)] or tags
+    if len(_amounts(tags)) < 2:
+        return tags
+    # They were found from the last to the first.
+    first = tags[-1]
+    lowest = min(tags, key=_amount)
+    highest = max(tags, key=_amount)
+    line = _line_around(first.element)
+    if len(_amounts(tags)) == 2 and first.text == lowest.text and _RANGE.search(line):
+        return [lowest]
+    if len(_amounts(tags)) == 2 and _states_the_cut(line, _amount(lowest), _amount(highest)):
+        former.append(highest)
+        return [lowest]
+    confirmed = [tag for tag in tags if data and _amount(tag) in data.amounts]
+    # Data may give the price from before a sale, which is neither.
+    if len(_amounts(confirmed)) == 1 and _amount(confirmed[0]) == _amount(lowest):
+        return confirmed
+    if len(_amounts(confirmed)) == 1 and _amount(confirmed[0]) == _amount(first) and len(_SIGN.findall(line)) == 1:
+        return confirmed
+    return tags
+
+
+def _line_around(element: LexborNode) -> str:
+    """The text of the widest box around a tag that is still short."""
+    boxes = takewhile(lambda box: len(box.text(strip=True)) <= _LINE_CHARACTERS, ancestors(element))
+    return " ".join([element, *boxes][-1].text(separator=" ").split())
+
+
+def _states_the_cut(line: str, low: Decimal, high: Decimal) -> bool:
+    """Whether the line has a reduction in percent that leads from the one amount to the other."""
+    cut = 100 * (high - low) / high
+    percents = (int(number) for before, number, after in _PERCENT.findall(line) if not TAX.search(f"{before} {after}"))
+    return any(abs(percent - cut) < 1 for percent in percents)
+
+
+def _amount(tag: _Tag) -> Decimal:
+    return Decimal(str(value_in(tag.row, "price_cents")))
+
+
+def _one_of_two(text: str) -> str:
+    """The amount that counts in a text with two: a range's start, one said twice, or the one beside an old price."""
+    amounts = list(_AMOUNT.finditer(text))
+    if len(amounts) != 2:
+        bare_range = _BARE_RANGE.search(text)
+        return bare_range[1] + bare_range[2] if bare_range else text
+    first, second = amounts
+    between = text[first.end() : second.start()]
+    if FORMER_PRICE.search(text[: first.start()]):
+        return second[0]
+    is_aside = (
+        FORMER_PRICE.search(between) or OTHER_SUM_BEFORE.search(between) or OTHER_SUM_AFTER.match(text, second.end())
+    )
+    if is_aside or _DASH.fullmatch(between) or _is_said_twice(text):
+        return first[0]
+    return text
+
+
+def _is_said_twice(text: str) -> bool:
+    amounts = [amount.replace(" ", "") for amount in _AMOUNT.findall(text)]
+    return len(amounts) == 2 and amounts[0] == amounts[1]
 
 
 def _agreed(current: list[_Tag], former: list[_Tag]) -> ProductValues:
@@ -236,31 +346,33 @@ class _Caption(NamedTuple):
 
     @property
     def names_former_price(self) -> bool:
-        return bool(_FORMER.search(self.before))
+        return bool(FORMER_PRICE.search(self.before))
 
     @property
     def names_other_sum(self) -> bool:
         """Shipping, a saving, a price by the kilo or for members, and the like."""
-        return bool(_OTHER_BEFORE.search(self.before) or _OTHER_AFTER.match(self.after))
+        return bool(OTHER_SUM_BEFORE.search(self.before) or OTHER_SUM_AFTER.match(self.after))
 
 
 def _caption_of(element: LexborNode) -> _Caption:
     """The text on each side of the element's amount, in lower case, as far as the line has no other amount."""
     node = element
     line = visible_text(element)
+    # An amount may be there twice, once for screen readers.
+    signs = 2 if _is_said_twice(line) else 1
     for _ in range(_LINE_DEPTH):
         parent = node.parent
         if node.tag not in _INLINE or parent is None or len(parent.text(strip=True)) > _LINE_CHARACTERS:
             break
         wider = visible_text(parent)
-        if len(_SIGN.findall(wider)) != 1:
+        if len(_SIGN.findall(wider)) != signs:
             break
         node, line = parent, wider
     sides = _SIGN.split(line)
-    if len(sides) != 2:
+    if len(sides) != signs + 1:
         return _Caption("", "")
     before = sides[0].rstrip(_FIGURES) or _label_before(node)
-    return _Caption(before.lower(), sides[1].lstrip(_FIGURES).lower())
+    return _Caption(before.lower(), sides[-1].lstrip(_FIGURES).lower())
 
 
 def _label_before(node: LexborNode) -> str:

@@ -1,0 +1,83 @@
+"""The codes that a page shows under a caption, as in a table of details."""
+
+import re
+from collections.abc import Iterator
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.page.markup import visible_text
+from scrapeledger.products.identity import Identity
+from scrapeledger.products.regions import Regions
+from scrapeledger.products.values import FoundValue, ProductValues, row_of, sku_of
+from scrapeledger.products.words import GTIN_CAPTION, SKU_CAPTION
+
+_CAPTIONS = ":is(th, td, dt, li, p, div, span, b, strong, label, small):not(nav *, footer *, :has(> * > *))"
+_LINE_CHARACTERS = 70
+_MOST_CAPTIONS = 4_000
+_COLON = re.compile(r"[:：]| (?=\d{8,14}$)")
+_DIGITS = re.compile(r"\d{8}|\d{12,14}")
+_CODE = re.compile(r"(?=.*\d)[A-Za-z0-9][\w./-]{2,39}", re.ASCII)
+_GLANCE_WORDS = ("EAN", "GTIN", "UPC", "ISBN", "JAN", "Barcode")
+_GLANCE = re.compile(r"[^<>\"=]{0,10}(?:<[^<>]*>\s*){0,6}[:\s]*\d[\d -]{7}")
+_GLANCE_REACH = 50_000
+
+
+def shown_codes(regions: Regions) -> ProductValues:
+    """The GTIN and SKU. Several different ones are those of variants or of other products, so none counts."""
+    gtins = set()
+    skus = set()
+    for element, caption, value in _captioned(regions.circles[-1]):
+        if GTIN_CAPTION.fullmatch(caption):
+            digits = re.sub(r"[\s\u200e\u200f-]", "", value)
+            if _is_gtin(digits) and regions.is_detail(element):
+                gtins.add(digits)
+        elif _CODE.fullmatch(value) and sku_of(value) and regions.is_detail(element):
+            skus.add(value)
+    return row_of(gtin=_only(gtins), sku=_only(skus))
+
+
+def may_show_gtin(identity: Identity) -> bool:
+    """A glance at the HTML after the heading, which spares most pages their DOM."""
+    start = min(identity.scan.heading_starts, default=0)
+    text = identity.page.text[start : start + _GLANCE_REACH]
+    for word in _GLANCE_WORDS:
+        at = text.find(word)
+        while at >= 0:
+            if _GLANCE.match(text, at + len(word)):
+                return True
+            at = text.find(word, at + 1)
+    return False
+
+
+def _captioned(body: LexborNode) -> Iterator[tuple[LexborNode, str, str]]:
+    """Each element with a code's caption, that caption, and the text that comes after it."""
+    for element in body.css(_CAPTIONS)[:_MOST_CAPTIONS]:
+        line = element.text(separator=" ", strip=True)
+        if not line or len(line) > _LINE_CHARACTERS:
+            continue
+        caption, *rest = _COLON.split(" ".join(line.split()), maxsplit=1)
+        caption = caption.strip(" .\u200e\u200f")
+        if GTIN_CAPTION.fullmatch(caption) or SKU_CAPTION.fullmatch(caption):
+            yield element, caption, "".join(rest).strip() or _text_after(element)
+
+
+def _text_after(caption: LexborNode) -> str:
+    node = caption.next
+    while node is not None:
+        text = node.text() if node.is_text_node else visible_text(node)
+        if text.strip(": \n\r\t\xa0"):
+            return text.strip(": \n\r\t\xa0")
+        node = node.next
+    return ""
+
+
+def _is_gtin(digits: str) -> bool:
+    """Whether it has a GTIN's length and check digit."""
+    if not (digits.isascii() and _DIGITS.fullmatch(digits) and digits.strip("0")):
+        return False
+    figures = list(map(int, reversed(digits)))
+    return (sum(figures[::2]) + 3 * sum(figures[1::2])) % 10 == 0
+
+
+def _only(codes: set[str]) -> FoundValue | None:
+    return FoundValue(codes.pop(), "visible") if len(codes) == 1 else None
