@@ -50,7 +50,7 @@ EXPECTED = {
     'field = "rating"': [RATING],
     'field = "rating"\nbelow = 3.6': [RATING],
     'item = "KW-071"': [KETTLE],
-    'title = "kettle STEEL"': [KETTLE],
+    'title = "kettle, STEEL"': [KETTLE],
     'title = "jap"': [],
     'where = "new_value::INT BETWEEN 700 AND 900 -- some values are text"': [PAN],
     "where = \"op = 'new'\"": [NEWCOMER],

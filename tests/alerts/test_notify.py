@@ -207,3 +207,14 @@ def test_an_item_is_followed_across_a_move(hooks, workspace):
     moved = {old: Answer(status=301, headers={"Location": new}), new: shop.product_page("K", 30)}
     assert load(1, moved) == ["Taken back: Thing K (shop): “new, 30.00 EUR"]
     assert load(3, {new: shop.product_page("K", 15)}) == ["Thing K (shop): 30.00 EUR → 15.00 EUR (-50%)"]
+
+
+def test_a_count_of_what_is_taken_back_admits_what_was_forgotten(hooks, workspace, monkeypatch):
+    monkeypatch.setattr(notify, "_MOST_REMEMBERED", 12)
+    take(workspace, day(0, **{f"K{key}": 100 for key in range(30)}))
+    hooks.watch(DROPS)
+    for number, falling in ((1, range(12)), (2, range(30))):
+        take(workspace, day(number, **{f"K{key}": 50 if key in falling else 100 for key in range(30)}))
+        hooks.notify()
+    take(workspace, *(day(number, **{f"K{key}": 100 for key in range(30)}) for number in (1, 2)))
+    assert hooks.notify()["hook"].startswith("a: at least 16 taken back\n")

@@ -29,6 +29,8 @@ class Due:
     """What was told wrongly, and what is right instead."""
     withdrawn_unnamed: int = 0
     """How many proved wrong of those that a message only counted."""
+    has_forgotten: bool = False
+    """More may have been told than is remembered."""
     begun: list[Finding] = field(default_factory=list)
     ended: list[FindingKey] = field(default_factory=list)
 
@@ -87,12 +89,14 @@ def _parts(due: Due) -> list[_Part]:
     matches = due.matches[:_MOST_LINES]
     withdrawals: list[tuple[str, str | None]] = [(_withdrawal(due, *pair), None) for pair in due.withdrawn.items()]
     withdrawn = len(withdrawals) + due.withdrawn_unnamed
-    summary = f"{withdrawn:,} taken back"
+    number = f"{withdrawn:,}"
+    if due.withdrawn_unnamed and due.has_forgotten:
+        number = f"at least {number}"
     if not withdrawals and withdrawn:
-        withdrawals, withdrawn = [(f"Taken back: {withdrawn:,} of the changes that were only counted.", None)], 1
+        withdrawals, withdrawn = [(f"Taken back: {number} of the changes that were only counted.", None)], 1
     return [
         _Part(counted(due.total, "change"), due.total, [_match_line(due, match) for match in matches]),
-        _Part(summary, withdrawn, withdrawals),
+        _Part(f"{number} taken back", withdrawn, withdrawals),
         _Part(counted(len(due.begun), "problem"), len(due.begun), [_problem(finding) for finding in due.begun]),
         _Part(f"{len(due.ended):,} resolved", len(due.ended), [(_ending(*key), None) for key in due.ended]),
     ]

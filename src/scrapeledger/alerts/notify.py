@@ -233,6 +233,7 @@ class _Notifier:
             if news in withdrawn and not _says_the_same(news, withdrawn[news]):
                 due.withdrawn[news] = withdrawn[news]
         due.withdrawn_unnamed = sum(withdrawn.get(news, news) is None for news in subscription.counted)
+        due.has_forgotten = len(subscription.named) + len(subscription.counted) >= _MOST_REMEMBERED
 
         def standing(some: tuple[ItemNews, ...]) -> tuple[ItemNews, ...]:
             return tuple(filter(None, (withdrawn.get(news, news) for news in some)))

@@ -129,7 +129,7 @@ def _alert(path: Path, name: str, written: object) -> Alert:
     conditions = Conditions(
         sources=_texts(table.source),
         items=_texts(table.item),
-        words=tuple((table.title or "").split()),
+        words=tuple(word.strip(",.;:") or word for word in (table.title or "").split()),
         fields=_texts(table.field),
         where=table.where,
         below=table.below,
