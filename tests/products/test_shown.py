@@ -125,3 +125,10 @@ def test_the_amount_that_counts(inner, price):
 def test_a_shared_sign_is_of_the_sites_country(host, currency):
     [row] = read('<h1>Mugg</h1><b class="pris">149 kr</b><button>Köp</button>', url=f"https://{host}/mugg")
     assert (row["price_cents"], row.get("currency")) == (149, currency)
+
+
+def test_a_form_of_its_own_tells_a_product_with_no_price_from_a_list():
+    url = "https://shop.example/p/123456"
+    others = '<h1>Blue mug</h1><i data-id="123456"></i>' + '<form action="/cart/add"></form>' * 4
+    assert prices(others, '<form id="addToCart"></form>', url=url) == {url: None}
+    assert prices(others, url=url) == {}

@@ -1,6 +1,7 @@
 """Whether the page shows that its product can be ordered: by what it says of stock, and by its buy button."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cached_property
@@ -66,7 +67,9 @@ class ShownStock:
         if self._buttons or self._said or self.withholds_price:
             return True
         forms = filter(_is_form_to_buy, self._regions.identity.page.html.css("form")[:_MOST_ELEMENTS])
-        return 0 < len(list(filter(self._regions.is_detail, forms))) <= _MOST_OF_ONE_PRODUCT
+        # Other products' forms come from one template, whose ids differ by a number at most.
+        kinds = Counter(labels(form) for form in forms if self._regions.is_detail(form))
+        return any(count <= _MOST_OF_ONE_PRODUCT for count in kinds.values())
 
     @property
     def withholds_price(self) -> bool:
