@@ -95,6 +95,7 @@ def test_no_evidence_no_product(body):
         buy_box('<del class="price">$12.00</del>') + CARD,
         buy_box("") + '<div class="related"><b class="price">$3.00</b></div>',
         "<div><h1>Blue mug</h1><p>&nbsp;</p><i></i> Unavailable<form><button>Notify me</button></form></div>",
+        buy_box("<table><tr><th>Price<td>–" + '<td class="price">$3.00' * 2 + "</table>"),
         "<div><h1>Blue mug</h1><p>Preis auf Anfrage</p><p>Art.-Nr.: M-100</p></div>",
         json_ld({"@type": "Product", "name": "Blue mug"}) + "<h1>Blue mug</h1>",
     ],

@@ -243,7 +243,18 @@ def _is_other_sum(regions: Regions, element: LexborNode) -> bool:
     # A line with several amounts may well hold both the price and its instalments.
     if any(_INSTALMENT.search(line) and len(_SIGN.findall(line)) == 1 for line in lines):
         return True
+    if any(map(_compares_products, branch[:_SALE_DEPTH])):
+        return True
     return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or _caption_of(element).names_other_sum
+
+
+def _compares_products(row: LexborNode) -> bool:
+    """Whether it is the row for prices in a table that has a column for each of several products."""
+    if row.tag != "tr":
+        return False
+    cells = list(map(visible_text, row.iter()))
+    priced = list(filter(_AMOUNT.search, cells[1:]))
+    return len(cells) > 3 and len(priced) > 1 and bool(PRICE.search(cells[0]))
 
 
 def _narrowed(regions: Regions, current: list[_Tag], former: list[_Tag], data: ScriptData | None) -> list[_Tag]:
