@@ -51,6 +51,9 @@ class RunParser:
     def __init__(self, stored: SourceBatches, extractor: Extractor, executor: Executor) -> None:
         self.stored = stored
         self.executor = executor
+        self.versions_to_read: int | None = None
+        """The runs from git that the caller will have read, if it knows. Progress counts those, and not their pages."""
+        self._versions_read = 0
         self._extractor = extractor
         self._workspace = stored.workspace
         self._source = stored.source
@@ -105,7 +108,10 @@ class RunParser:
                 writer.write(rows)
                 if not run.from_git:
                     self._reporter.progress(label, counts.pages)
-            if not run.from_git:
+            if run.from_git:
+                self._versions_read += 1
+                self._reporter.progress(label, self._versions_read, self.versions_to_read)
+            else:
                 self._reporter.progress(label, counts.pages, counts.pages)
 
             damage = [*map(str, run.damage), *counts.damage]
@@ -142,6 +148,8 @@ class RunParser:
     def summarise(self, command: str) -> None:
         """Put the totals in the result, and in one line for the log."""
         label = f"{command} {self._source.name}"
+        if self._versions_read and self._versions_read != self.versions_to_read:
+            self._reporter.progress(f"parse {self._source.name}", self._versions_read, self._versions_read)
         runs = self._counts
         if not runs:
             self._reporter.note(f"{label}: nothing new")

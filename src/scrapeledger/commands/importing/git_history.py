@@ -47,10 +47,10 @@ def import_history(workspace: Layout, source: Source, folder: Path, path: str, r
         with failures.caught(), locks.fetching(workspace, source.name):
             _keep_new(parser.stored, repository, path, versions)
         runs = [run for run in parser.stored.unparsed_runs(failures, leave_cold=True) if run.from_git]
-        for done, run in enumerate(runs, 1):
+        parser.versions_to_read = len(runs)
+        for run in runs:
             with failures.caught():
                 reporter.wrote(source.name, parser.parse(run).path)
-            reporter.progress(f"parse {source.name}", done, len(runs))
         if runs:
             parser.summarise("parse")
 
