@@ -1,11 +1,17 @@
 import json
 import random
+import shutil
 from datetime import timedelta
+from pathlib import Path
+from uuid import uuid4
 
+import pyarrow.parquet as pq
 import pytest
 
+from scrapeledger.batch.files import batch_paths
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.delivery import deliver
+from scrapeledger.workspace.layout import Layout
 
 from support.command import select
 from support.folders import on_day, write_archive, write_source
@@ -20,7 +26,7 @@ class Client:
 
     def __init__(self, workspace, **filters):
         self.workspace, self.selection = workspace, Selection(**filters)
-        self.path = workspace.root / f"{id(self)}.cursor"
+        self.path = workspace.root / f"{uuid4()}.cursor"
         self.items, self.changes = {}, {}
 
     def pull(self):
@@ -104,6 +110,57 @@ def test_a_new_item_starts_from_its_first_values(workspace):
     new, change = Client(workspace).pull()
     assert (new["op"], new["values"]["price_cents"], new["changed_at"]) == ("new", 10000, on_day(0))
     assert told([change]) == [("change", "A", 10000, 9000)]
+
+
+STAMPS = ("url", "fetched_at", "parsed_at", "extractor_version", "git_commit", "schema_version", "capture_id")
+
+
+def stamps_in(batch):
+    return {row["source_id"]: [row[stamp] for stamp in STAMPS] for row in pq.read_table(batch).to_pylist()}
+
+
+def test_a_new_item_has_the_stamps_of_its_first_observation(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 0, {"A": 100})
+    load(workspace)
+    (first,) = batch_paths(workspace, "shop")
+    write_source(workspace, SALE_AWARE)
+    write_archive(workspace, on_day(1), {url_of("elsewhere"): product_page("A", 90), url_of("B"): product_page("B", 1)})
+    load(workspace)
+    (second,) = set(batch_paths(workspace, "shop")) - {first}
+
+    def delivered():
+        rows = Client(workspace).pull()
+        return {row["source_id"]: [row[stamp] for stamp in STAMPS] for row in rows if row["op"] == "new"}
+
+    expected = stamps_in(second) | stamps_in(first)
+    assert delivered() == expected
+    first.write_bytes(b"damaged")
+    assert delivered() == expected | {"A": [url_of("elsewhere"), *expected["A"][1:-1], None]}
+
+
+def test_a_repairs_rows_have_stamps(workspace):
+    write_source(workspace, SOURCE)
+    for day in (0, 1):
+        write_day(workspace, day, {"A": (100, 80), "B": (100, 70)})
+    load(workspace)
+    (client := Client(workspace)).pull()
+    captures = {row["source_id"]: row["capture_id"] for row in Client(workspace).pull()}
+    for source, ops in [(SALE_AWARE, {"correct"}), (RENAMING, {"correct", "retract", "new"})]:
+        write_source(workspace, source)
+        repair(workspace)
+        rows = client.pull()
+        assert {row["op"] for row in rows} == ops
+        for row in rows:
+            assert row["capture_id"] == captures.get(row["source_id"], captures["B"])
+            assert row["parsed_at"] and row["extractor_version"] and row["fetched_at"] == on_day(0)
+
+
+def test_a_store_of_the_first_format_gives_stamps(tmp_path):
+    released = Layout.at(shutil.copytree(Path(__file__).parents[2] / "releases" / "0.1.0", tmp_path / "copy"))
+    rows = Client(released).pull()
+    assert {row["op"] for row in rows} == {"new", "change", "correct"}
+    assert all(row["parsed_at"] and row["extractor_version"] and row["schema_version"] for row in rows)
 
 
 def test_a_late_run_carries_the_value_that_stands_now(workspace):

@@ -14,12 +14,17 @@ from scrapeledger.sql import Connection, commas, count, literal, name, row, to_j
 from scrapeledger.store import ledger
 from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, stream, union_of
 from scrapeledger.store.read.scopes import Scope, title_of
+from scrapeledger.store.read.stamps import with_stamps
 from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace.layout import Layout
 
 NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
 """SQL for whether an event says that a repair withdrew its item."""
+
+_LOGGED_BARE = f"{IS_NOTICE} OR ({NEVER_EXISTED})"
+"""A replay writes these events with no observation at hand, so the log lacks their stamps."""
+_CODE = "parsed_at, extractor_version, git_commit, schema_version"
 
 # Retractions come first, and an item's own after those of its changes. So no row names an item that a client lacks.
 _ORDER = f"""CASE WHEN op <> 'retract' THEN 2 WHEN {NEVER_EXISTED} THEN 1 ELSE 0 END,
@@ -47,11 +52,18 @@ def feed_query(db: Connection, workspace: Layout, selection: Selection, cursor: 
     delivered = cursor.commit if cursor else 0
     parts = []
     for scope in selection.scopes(db, workspace):
-        parts.append(_events(scope, selection, delivered))
-        if not selection.drops:
-            parts.append(_new_items(scope, selection, delivered))
+        events = _events(scope, selection, delivered)
+        parts.append(f"FROM ({events}) WHERE NOT ({_LOGGED_BARE})")
+        if selection.drops:
+            continue
+        bare = f"SELECT * EXCLUDE (capture_id, {_CODE}) FROM ({events}) WHERE {_LOGGED_BARE}"
+        if count(db, f"SELECT count(*) FROM ({bare})"):
+            parts.append(with_stamps(db, workspace, scope, bare))
+        if new_items := _new_items(scope, selection, delivered):
+            parts.append(with_stamps(db, workspace, scope, new_items))
     rows = union_of(db, parts)
-    return f'SELECT op, {COLUMNS}, current_value, "values" FROM ({rows})'
+    return f"""SELECT op, {COLUMNS}, current_value, "values",
+        changed_at AS fetched_at, parsed_at, git_commit, schema_version FROM ({rows})"""
 
 
 def newest_cursor(db: Connection) -> Cursor:
@@ -116,8 +128,11 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
         WHERE op IS NOT NULL"""
 
 
-def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
-    """SQL for the items that came after the commit `delivered`, each with its values from before its first events."""
+def _new_items(scope: Scope, selection: Selection, delivered: int) -> str | None:
+    """SQL for the items that came after the commit `delivered`, each with its values from before its first events.
+
+    None if the schema has none of the chosen fields.
+    """
     schema = scope.schema
     current = {
         field: value
@@ -125,7 +140,7 @@ def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
         if not selection.fields or field in selection.fields
     }
     if not current:
-        return "FROM no_events"
+        return None
     firsts = commas(f"{VALUE_BEFORE} FILTER (field = {literal(field)}) AS {name(field)}" for field in current)
     # Joined as text, since `json_object` would round a long decimal through a double.
     members = commas(
@@ -134,7 +149,8 @@ def _new_items(scope: Scope, selection: Selection, delivered: int) -> str:
         for field, value in current.items()
     )
     return f"""
-        SELECT 'new' AS op, item.source, item.source_id, item.url, item.first_seen AS changed_at, {labels(schema)},
+        SELECT 'new' AS op, item.id AS item_id, item.source, item.source_id, item.url, item.first_seen AS changed_at,
+            {labels(schema)},
             ('{{' || concat_ws(',', {members}) || '}}')::JSON AS "values"
         FROM {all_items(scope.timelines)} item
         LEFT JOIN (
