@@ -286,6 +286,13 @@ class Workspace:
 
     # Repair and audit
 
+    def mend(self, source: str, *, write: bool = False) -> RuleEdit:
+        """Find a fallback for each rule that stopped working. Only `write` puts them into the source file."""
+        from scrapeledger.commands.learning.mend import mend
+
+        with self._command() as reporter:
+            return mend(self._layout, self._source(source), reporter, write=write, wait=self._wait)
+
     def compare_versions(
         self,
         source: str,
@@ -396,9 +403,12 @@ class Workspace:
     def status(self, *sources: str) -> Results[SourceStatus]:
         """Each of these sources, or else of all, at a glance, with what needs a look."""
         from scrapeledger.audit.health.status import status
+        from scrapeledger.commands.learning.mend import mend_advice
 
         with self._command():
             statuses = status(self._layout, list(sources), now())
+            for each in statuses:
+                each.findings += mend_advice(self._layout, each.source, each.findings)
         return Results(statuses, [finding for each in statuses for finding in each.findings])
 
     def verify(self, *sources: str) -> Verification:

@@ -13,6 +13,7 @@ def test_the_week_ends_repaired_and_healthy_and_can_be_started_again(workspace):
     shop = Layout.at(workspace.root / "demo-shop")
     assert "64.99 USD   45.49 USD" in printed and "at a deploy" in printed
     assert "154 of 395 rows" in printed, "only the days that the bad version wrote count as affected"
+    assert 'css = ".amount"' in printed and 'css = ".offer"' in printed
     others = [change[:4] for change in change_log(shop) if change[1] != "price_cents"]
     assert others == [("KW-017", "in_stock", True, False), ("KW-042", "listed", True, False)]
     assert select(shop, "SELECT count(*) > 0 FROM product_corrections WHERE kind = 'retracted'") == [(True,)]

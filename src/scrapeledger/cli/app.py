@@ -32,6 +32,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "report": health.report,
     },
     "Repair and audit": {
+        "mend": learning.mend,
         "compare-versions": repair.compare_versions,
         "reparse": stages.reparse,
         "void": repair.void,

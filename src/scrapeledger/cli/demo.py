@@ -22,7 +22,7 @@ def demo(
     context: typer.Context,
     folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="By default, ./demo-shop.")] = None,
 ) -> None:
-    """See a week of a practice shop, and a parser bug repaired.
+    """See a week of a practice shop, with a parser bug and a redesign repaired.
 
     Nothing leaves this machine. The workspace stays, for you to explore.
 
@@ -33,7 +33,9 @@ def demo(
     """
     tour = _Tour(context, Path(folder or context.find_root().params.get("folder") or "demo-shop"))
     tour.show_the_runs()
-    tour.repair_the_deploy()
+    tour.undo_the_deploy()
+    tour.mend_the_redesign()
+    tour.repair_history()
     tour.show_the_week()
     tour.suggest()
 
@@ -53,24 +55,30 @@ class _Tour:
                 typer.secho(f"  A deploy: in_stock looks for {week.wrong_rule}, not {week.right_rule}.", fg="yellow")
             typer.echo(f"  {moment:%a %d %b}  {counted(run.new_items, 'new item')}, {counted(run.changes, 'change')}")
 
-    def repair_the_deploy(self) -> None:
+    def undo_the_deploy(self) -> None:
         _heading("2. Nothing failed, but in_stock has changed its meaning")
         self.command("stats shop --by day --field in_stock")
         _heading("3. Put the rule back, and size the damage before repairing it")
         self.week.mend_rule()
         self.command("compare-versions shop")
-        _heading("4. Repair history from the pages that were kept")
+
+    def mend_the_redesign(self) -> None:
+        _heading("4. The shop was also redesigned, on the last day: find the prices again")
+        self.command("mend shop --write")
+
+    def repair_history(self) -> None:
+        _heading("5. Repair history from the pages that were kept")
         self.command("reparse shop", output=False)
         self.command("ingest")
-        _heading("5. Walk a value back to its page")
+        _heading("6. Walk a value back to its page")
         self.command("trace shop KW-017 --field in_stock")
 
     def show_the_week(self) -> None:
         from scrapeledger.cli.tables import print_table
 
-        _heading("6. Which prices dropped this week?")
+        _heading("7. Which prices dropped this week?")
         self.command("changes --drops --since 7d")
-        _heading("7. Storing only what changed")
+        _heading("8. Storing only what changed")
         ends = self.workspace.sql("SELECT ended_at FROM runs")["ended_at"].to_pylist()
         snapshots = [f"SELECT {_VALUES}, TIMESTAMPTZ '{end}' FROM products_at('{end}') WHERE listed" for end in ends]
         lines = [

@@ -44,6 +44,29 @@ def learn(
         terminal.note(f"Wrote {edit.file.name}. See what it reads: scrape-cli try {source}")
 
 
+def mend(context: typer.Context, source: SourceName, write: Write = False, as_json: AsJson = False) -> None:
+    """Find the rules that a redesign broke, and add a fallback to each.
+
+    It learns on the newest run, from the values that the items had before. Earlier captures read as they did, so
+    `reparse` and `ingest` then recover the days between. It fetches nothing.
+
+    It exits 3 if something stays broken.
+
+    \b
+    Examples:
+      scrape-cli mend shop
+      scrape-cli mend shop --write && scrape-cli reparse shop && scrape-cli ingest
+    """
+    edit = workspace_of(context).mend(source, write=write)
+    _print_edit(edit, "item", as_json)
+    if not edit.evidence:
+        terminal.note(f"No rule of {source} has stopped working.")
+    if edit.written:
+        terminal.note(f"Wrote {edit.file.name}. To recover the lost days: scrape-cli reparse {source}, then ingest.")
+    if "fetch.links" in edit.rules:
+        terminal.note(f"The item pages were not reached. Once they have been, mend {source} again for its fields.")
+
+
 def _print_edit(edit: "RuleEdit", noun: str, as_json: bool) -> None:
     if as_json:
         from scrapeledger.cli.output import print_json
@@ -65,6 +88,10 @@ def _print_edit(edit: "RuleEdit", noun: str, as_json: bool) -> None:
 def _in_words(evidence: "RuleEvidence", noun: str) -> str:
     if evidence.outcome == "not found":
         return "no rule found"
+    if evidence.outcome == "unchecked":
+        return "finds nothing, which may be right; look at it with `try`"
+    if evidence.key.startswith("fetch."):
+        noun = "link"
     parts = ["already right"] if evidence.outcome == "kept" else []
     if evidence.known:
         parts.append(f"{evidence.agreeing:,} of {counted(evidence.known, noun)} agree")

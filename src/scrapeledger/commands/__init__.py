@@ -23,6 +23,7 @@ __all__ = [
     "init.new_source",
     "learning.edit",
     "learning.learn",
+    "learning.mend",
     "parse",
     "prune",
     "reparse",

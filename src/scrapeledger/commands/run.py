@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from scrapeledger.alerts.notify import begin_alerts, notify
 from scrapeledger.audit.health.status import news
+from scrapeledger.commands.learning.mend import mend_advice
 from scrapeledger.commands.list_judge import ExtractorJudge
 from scrapeledger.commands.parse import parse
 from scrapeledger.config.source import FetchSettings, Source, load_source
@@ -84,6 +85,8 @@ def _tell_news(workspace: Layout, source: str, reporter: Reporter, since: dateti
     with suppress(BusyError):
         for finding in news(workspace, source, since, result.findings, 0 if result.errors else wait):
             reporter.warn(finding)
+    for finding in mend_advice(workspace, source, result.findings):
+        reporter.warn(finding)
 
 
 def fetch(workspace: Layout, source: Source, reporter: Reporter, *, resume: bool = False) -> None:

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
 
 DAYS = 7
+REDESIGN_DAY = 6
 
 _STYLES = ["Copper", "Cast-iron", "Enamel", "Steel", "Stoneware", "Walnut", "Glass", "Bamboo", "Marble", "Tin"]
 _THINGS = ["kettle", "skillet", "teapot", "ladle", "mortar", "colander", "bread bin", "tray", "grater", "jug"]
@@ -109,6 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         number = re.fullmatch(r"/catalogue/([1-9])", self.path)
         body = _page(catalogue(self.server.day), int(number[1])).encode() if number else b""
+        if self.server.day >= REDESIGN_DAY:
+            body = body.replace(b'class="price"', b'class="amount"').replace(b'class="sale"', b'class="offer"')
         self.send_response_only(200 if number else 404)
         self.send_header("Content-Type", "text/html; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))

@@ -1,4 +1,4 @@
-"""Taking the shop's week through the real three stages, with one bad deploy on the way."""
+"""Taking the shop's week through the real three stages, with a bad deploy and a redesign on the way."""
 
 import shutil
 from dataclasses import dataclass

@@ -13,6 +13,10 @@ decoys      former prices, and the values of related items
 fits        trying candidates, and putting them in order
 lists       `items`, and a key for them
 links       `links` and `follow`
+
+past        a source's runs, and the last in which a rule worked
+fallbacks   the rules that bring one field's values back
+trust       whether such a rule agrees by chance
 """
 
-__all__ = ["lessons", "targets", "teaching"]
+__all__ = ["lessons", "mending", "past", "targets", "teaching"]

@@ -19,7 +19,7 @@ from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json, write_json
 from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean, minor_digits
 from scrapeledger.learn import decoys
-from scrapeledger.learn.areas import Area, Spot, ancestors, loosely
+from scrapeledger.learn.areas import Area, Spot, loosely
 from scrapeledger.learn.cuts import cuts_for
 from scrapeledger.learn.paths import document_rules, path_to_all, paths_to
 from scrapeledger.learn.selectors import cheapest, selectors_for
@@ -148,12 +148,8 @@ def _selectors(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Itera
             yield css, cost + (0.8 if is_one_of_many else 0.0)
         elif is_cut and len(matches) <= 30 and spot.text in texts and max(map(len, texts)) < 300:
             yield css, cost + 1.0
-        elif target.kind == "money" and len(matches) <= 3 and _is_struck(matches[0]):
+        elif target.kind == "money" and len(matches) <= 3 and decoys.is_struck(matches[0], area):
             yield css, cost
-
-
-def _is_struck(node: LexborNode) -> bool:
-    return any(each.tag in decoys.STRUCK_TAGS for each in [node, *ancestors(node)])
 
 
 def _text_of(node: LexborNode, spot: Spot) -> str:

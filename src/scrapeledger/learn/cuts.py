@@ -32,7 +32,6 @@ def cuts_for(text: str, start: int, end: int) -> Costs:
 def _bodies(value: str) -> Costs:
     bodies = {".+?": 0.0}
     if _NUMERAL.fullmatch(value):
-        bodies[r"\d+" if value.isdecimal() else _AMOUNT] = 0.0
         bodies[_AMOUNT] = 0.0
         bodies[r"\d+"] = 0.05
     elif re.fullmatch(r"[\w-]+", value):
@@ -56,7 +55,7 @@ def _lefts(before: str) -> Costs:
         has_word = any(map(str.isalpha, context))
         lefts[_generalised(context)] = 0.05 * count + (0.0 if has_word else 0.4)
         if not has_word and count == 1:
-            lefts[".*" + _generalised(context)] = 0.7
+            lefts["^.*" + _generalised(context)] = 0.7
     return lefts
 
 
@@ -85,8 +84,9 @@ def _generalised(text: str, *, words: bool = False) -> str:
             return r"\d+"
         if part[0].isspace():
             return " " if part[0] == " " else r"\s*"
-        if words and part[0].isalpha():
+        if words and re.match(r"\w", part[0]):
             return r"\w+"
         return f"\\{part[0]}" if part[0] in r"\.^$*+?{}[]|()" else part[0]
 
-    return re.sub(r"\d+|[^\W\d]+|\s+|.", pattern, text)
+    # Two repeats in a row that take the same characters make a pattern slow.
+    return re.sub(r"\w+|\s+|." if words else r"\d+|[^\W\d]+|\s+|.", pattern, text)

@@ -19,9 +19,9 @@ _FORMER_NAME = re.compile(
     r"|msrp|rrp|uvp|yesterday|lowest|highest|(?:list|retail|old|was) ?price|price list)\b"
 )
 _FORMER_CAPTION = re.compile(
-    r"\b(?:was|were|previous(?:ly)?|formerly|originally|before|last (?:seen|sold|week|month)|yesterday|rrp|msrp|uvp"
-    r"|(?:list|old|original|retail|previous|lowest|last) price|compare at|statt|vorher|avant|antes|prima|før|było)"
-    r"(?: (?:at|for))?\W{0,4}$",
+    r"(?<![^\W\d])(?:was|were|previous(?:ly)?|formerly|originally|before|last (?:seen|sold|week|month)|yesterday"
+    r"|rrp|msrp|uvp|statt|vorher|avant|antes|prima|før|było|(?:list|old|original|retail|previous|lowest|last) price|"
+    r"compare at)(?: (?:at|for))?\W{0,4}$",
     re.IGNORECASE,
 )
 _OTHERS_NAME = re.compile(r"\b(?:related|recommend\w*|similar|up ?sells?|cross ?sells?|also|recently|suggest\w*)\b")
@@ -55,7 +55,12 @@ def is_former_caption(text: str) -> bool:
 
 
 def is_former(node: LexborNode, area: Area) -> bool:
-    """Whether the number in an element is struck out, or is called or placed like an earlier one."""
+    """Whether the number in an element is marked as an earlier one, or stands beside a lower price."""
+    return is_struck(node, area) or lower_price_beside(node, area) is not None
+
+
+def is_struck(node: LexborNode, area: Area) -> bool:
+    """Whether the number in an element is struck out, or is called an earlier one."""
     text = folded_text(node, mark_raised=False)
     # An element that holds nothing but a struck-out price is one too.
     inner = [each for each in islice(node.traverse(), 1, 6) if each.is_element_node and each.text().strip() == text]
@@ -66,9 +71,7 @@ def is_former(node: LexborNode, area: Area) -> bool:
         if (is_near or each in inner) and (names_former(_names(each)) or _is_styled_struck(each, area)):
             return True
     before = text_beside(node, after=False, top=area.node, levels=2)
-    if is_former_caption(before) or is_former_caption(re.split(r"\d", text)[0]):
-        return True
-    return lower_price_beside(node, area) is not None
+    return is_former_caption(before) or is_former_caption(re.split(r"\d", text)[0])
 
 
 def lower_price_beside(node: LexborNode, area: Area) -> str | None:

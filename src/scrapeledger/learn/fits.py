@@ -15,6 +15,7 @@ from scrapeledger.learn.areas import Area, loosely
 from scrapeledger.learn.candidates import Candidate, candidates_for, truth_of
 from scrapeledger.learn.decoys import words_of
 from scrapeledger.learn.targets import Known, Target
+from scrapeledger.page.markup import Selector
 
 _Member = TypeVar("_Member")
 
@@ -22,6 +23,7 @@ _MOST_SEEDS = 4
 _MOST_CANDIDATES = 1200
 _MOST_FITS = 80
 _MOST_OTHERS = 30
+_WIDEST_CUT = 2500
 
 # What each of these adds to a rule's cost.
 _FITTING_NAME = -0.8
@@ -41,6 +43,8 @@ class Fit:
     values: list[Any]
     """What it reads for each known value."""
     agreeing: int
+    own_cost: float
+    """Its cost before what it reads elsewhere is weighed."""
     elsewhere: list[Any] = field(default_factory=list)
     """What it reads in the other areas."""
 
@@ -55,7 +59,7 @@ def spread(members: Sequence[_Member], count: int) -> list[_Member]:
 def words_in(rule: Rule) -> set[str]:
     """The words by which a rule calls its value."""
     last_step = re.split(r"(?<!\)) (?![^(\[]*[)\]])", rule.css or "")[-2:]
-    names = " ".join([rule.json or " ".join(last_step), rule.attr or "", rule.regex or ""])
+    names = " ".join([rule.json or " ".join(last_step), rule.attr or ""])
     words = set(words_of(names).split())
     return words - {"div", "span", "class", "data", "lexbor", "contains", "has", "not", "nth", "of", "type", "first"}
 
@@ -94,14 +98,20 @@ def _tried(
 ) -> list[Fit]:
     fits = []
     bound = math.inf
+    too_wide: dict[str | None, bool] = {}
     for rule, cost in candidates:
         if cost > bound and rule.regex:
             continue  # These are many and slow, and too dear to win.
         try:
+            if rule.regex and rule.css not in (None, "script") and not (rule.json or rule.attr):
+                if rule.css not in too_wide:
+                    too_wide[rule.css] = _is_too_wide(rule, known, areas)
+                if too_wide[rule.css]:
+                    continue
             if target.kind == "boolean" and rule.map and not rule.exists:
                 rule = _with_whole_map(target, rule, areas)
             read = target.reader((rule,))
-        except UsageError:
+        except (UsageError, ValueError):
             continue  # A page can have names that no selector can spell.
         if len(known) > len(seeds) and not any(target.agrees(read(each.area).value, each) for each in seeds):
             continue
@@ -109,10 +119,22 @@ def _tried(
         agreeing = [(value, each) for value, each in zip(values, known, strict=True) if target.agrees(value, each)]
         if agreeing:
             inexact = sum(value != each.value for value, each in agreeing) / len(agreeing)
-            fits.append(Fit(rule, cost + _INEXACT * inexact, values, len(agreeing)))
+            fits.append(Fit(rule, cost + _INEXACT * inexact, values, len(agreeing), cost))
         if len(agreeing) == len(known):
             bound = min(bound, cost + _HOPELESS)
     return fits
+
+
+def _is_too_wide(rule: Rule, known: list[Known], areas: list[Area]) -> bool:
+    """Whether a selector takes in so much text somewhere that a pattern would be slow there, and a lottery."""
+    limit = _WIDEST_CUT + 3 * max(len(str(each.value)) for each in known)
+    for area in areas:
+        length = 0
+        for node in Selector.of(rule.css or "*").select(area.node) if area.node else ():
+            length += len(node.text(strip=True))
+            if length > limit:
+                return True
+    return False
 
 
 def _with_whole_map(target: Target, rule: Rule, areas: list[Area]) -> Rule:

@@ -26,8 +26,8 @@ class RuleEvidence:
     """What came of one key of the source file, such as `extract.fields.title`."""
 
     key: str
-    outcome: Literal["found", "kept", "not found"]
-    """`kept` is for rules that give the examples already."""
+    outcome: Literal["found", "kept", "not found", "unchecked"]
+    """`kept` rules give the examples already. `unchecked` ones find nothing after a redesign, which may be right."""
     known: int = 0
     """The examples, or the items whose last good value is known."""
     agreeing: int = 0
@@ -54,6 +54,8 @@ class Lesson:
     rules: dict[str, Rules] = field(default_factory=dict)
     """All the rules of each key that has changed."""
     evidence: list[RuleEvidence] = field(default_factory=list)
+    pages_checked: int = 0
+    """The earlier pages that were found to read as before."""
 
 
 def evidence_for(

@@ -29,12 +29,12 @@ _ID_NAME = re.compile(r"(?:^|[-_.])(?:id|sku|uuid|key|code|slug|handle|url)$|[a-
 
 @dataclass(frozen=True)
 class ListFit:
-    """An `items` rule, with how many of the known items it finds, and how many in all on their pages."""
+    """An `items` rule, with how many of the known items it finds, and whether they are only recommended ones."""
 
     rule: Rule
     cost: float
     located: int
-    found: int
+    is_decoy: bool
 
 
 def lists_for(source: Source, known: list[tuple[Area, Values]]) -> list[ListFit]:
@@ -48,19 +48,21 @@ def lists_for(source: Source, known: list[tuple[Area, Values]]) -> list[ListFit]
     known = spread(known, 12)
     pages = list(dict.fromkeys(page for page, _ in known))
     fits = []
-    outcomes: dict[object, tuple[int, int, float]] = {}
+    outcomes: dict[object, tuple[int, bool, float]] = {}
     for rule, cost in sorted(distinct.values(), key=lambda each: each.cost)[:40]:
         listed = with_rules(source, ITEMS, (rule,))
         items = {page: page.items(listed) for page in pages}
-        same_items = tuple(_identity(area) for areas in items.values() for area in areas)
+        same_items = tuple(identity_of(area) for areas in items.values() for area in areas)
         if same_items not in outcomes:
             places = [locate(listed, items[page], values) for page, values in known]
             located = [(area, values) for area, (_, values) in zip(places, known, strict=True) if area]
             shown = sum(_share_shown(listed, area, values) for area, values in located) / max(len(located), 1)
-            outcomes[same_items] = len({area for area, _ in located}), len(same_items), shown
-        count, total, shown = outcomes[same_items]
+            others = [area.node and area.outer and decoys.is_of_others(area.node, area.outer) for area, _ in located]
+            is_decoy = all(others) or decoys.names_others(rule.json or "")
+            outcomes[same_items] = len({area for area, _ in located}), is_decoy, shown
+        count, is_decoy, shown = outcomes[same_items]
         if count:
-            fits.append(ListFit(rule, cost + 10 * (1 - shown), count, total))
+            fits.append(ListFit(rule, cost + 10 * (1 - shown), count, is_decoy))
     return sorted(fits, key=lambda fit: (-fit.located, fit.cost))
 
 
@@ -129,7 +131,8 @@ def _written(area: Area) -> str:
     return area.node.html or "" if area.node else str(area.place.own_data)
 
 
-def _identity(area: Area) -> object:
+def identity_of(area: Area) -> object:
+    """Equal for one item, whichever rule found it."""
     return area.node.mem_id if area.node else (area.page.url, str(area.place.own_data)[:200])
 
 

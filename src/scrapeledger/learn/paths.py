@@ -34,7 +34,7 @@ def paths_to(data: Any, path: JsonPath) -> Costs:
         # A page has several such scripts, and each may have a `name`.
         ways = {"": 0.3, f"[@]{_filter('@type', data['@type'])} | [0]": 0.4}
     for key in path:
-        steps = dict(_steps(data, key))
+        steps = dict(_steps(data, key, path[-1]))
         longer = {way + step: cost + step_cost for way, cost in ways.items() for step, step_cost in steps.items()}
         ways = cheapest(longer, _MOST_PATHS)
         data = data[key]
@@ -47,7 +47,7 @@ def path_to_all(path: JsonPath) -> str:
     return steps.removeprefix(".").removesuffix("[]") or "@"
 
 
-def _steps(data: Any, key: str | int) -> Iterator[tuple[str, float]]:
+def _steps(data: Any, key: str | int, last_key: str | int) -> Iterator[tuple[str, float]]:
     if isinstance(key, str):
         if re.search(r"\d", key) and is_generated(key):
             yield f".{_name(key)}", POSITION
@@ -60,7 +60,7 @@ def _steps(data: Any, key: str | int) -> Iterator[tuple[str, float]]:
     if isinstance(member, dict) and len(data) > 1:
         for label in _LABEL_KEYS:
             text = member.get(label)
-            if isinstance(text, str) and re.fullmatch(r"[\w :/-]{1,40}", text):
+            if label != last_key and isinstance(text, str) and re.fullmatch(r"[\w :/-]{1,40}", text):
                 yield f"{_filter(label, text)} | [0]", 0.3 if label == "@type" else 0.8
 
 

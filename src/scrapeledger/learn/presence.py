@@ -15,13 +15,17 @@ from scrapeledger.page.markup import folded_text
 
 _OPPOSITE = {"true": False, "false": True}
 _BUYING = {"add", "buy", "cart", "basket", "bag", "order"}
+_NOT_BUYING = {"wishlist", "wish", "list", "favourites", "favorites", "compare", "review", "view"}
 _MOST_ELEMENTS = 25
 
 
 def presence_candidates(target: Target, known: list[Known], texts: set[str]) -> list[Candidate]:
     """Rules for elements that go with one of the field's values. `texts` are what such an element used to say."""
     maps = [rule.map for rule in target.rules if rule.exists][:1]
-    if not maps and target.kind == "boolean":
+    if target.kind == "boolean" and maps:
+        # Under half a map, an element that is not there leaves the word to the next rule.
+        maps.append({"true": not (maps[0] or {}).get("true", True)})
+    elif target.kind == "boolean":
         maps = [None, _OPPOSITE]
     candidates = []
     for mapping in maps:
@@ -45,15 +49,16 @@ def is_disabled(node: LexborNode) -> bool:
 
 def speaks_of_stock(node: LexborNode) -> bool:
     """Whether an element is a button for buying, or says whether the item is in stock."""
-    text = _short_text(node)
-    is_button = node.tag in ("button", "input")
-    return truth_of(text) is not None or (is_button and not _BUYING.isdisjoint(words_of(text).split()))
+    text = short_text(node)
+    words = set(words_of(text).split())
+    is_for_buying = node.tag in ("button", "input") and words & _BUYING and not words & _NOT_BUYING
+    return truth_of(text) is not None or bool(is_for_buying)
 
 
 def _telling(target: Target, area: Area, lacking: list[Area], texts: set[str]) -> Iterator[LexborNode]:
     """The elements that say what the old one said, then those of a fitting name, then those that the others lack."""
     elements = [node for node in area.elements if area.node and node.mem_id != area.node.mem_id]
-    yield from (node for node in elements if _short_text(node) in texts - {""})
+    yield from (node for node in elements if short_text(node) in texts - {""})
     if "stock" in target.words:
         yield from filter(speaks_of_stock, elements)
     yield from (node for node in elements if target.words & set(words_of(node.attributes.get("class") or "").split()))
@@ -69,7 +74,7 @@ def _looks(node: LexborNode) -> tuple[object, ...]:
 def _selectors(node: LexborNode, area: Area) -> Iterator[tuple[str, float]]:
     assert area.node
     selectors = dict(islice(selectors_for(node, area.node).items(), 12))
-    text = _short_text(node)
+    text = short_text(node)
     by_text = with_text(node, text) if text and text.isprintable() and not any(map(str.isdigit, text)) else None
     if by_text:
         selectors[by_text] = 2.4
@@ -82,7 +87,8 @@ def _selectors(node: LexborNode, area: Area) -> Iterator[tuple[str, float]]:
             yield f"{css}[disabled]", cost + 0.2
 
 
-def _short_text(node: LexborNode) -> str:
+def short_text(node: LexborNode) -> str:
+    """What a button or a label says. It is empty for an element with more than a few words."""
     if node.tag == "input":
         return node.attributes.get("value") or ""
     return folded_text(node, mark_raised=False) if len(node.text(strip=True)) <= 60 else ""

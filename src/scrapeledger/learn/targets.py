@@ -13,6 +13,7 @@ from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.rows import SOURCE_ID, Row
 from scrapeledger.extract.rule_rows import FieldReader
+from scrapeledger.formats.money import SIGN
 from scrapeledger.learn import decoys
 from scrapeledger.learn.areas import Area, loosely
 from scrapeledger.page import markup
@@ -22,6 +23,7 @@ from scrapeledger.page.rules import Matcher
 ITEMS, LINKS, FOLLOW = "extract.items", "fetch.links", "fetch.follow"
 FIELDS = "extract.fields."
 
+_PRICE = rf"(?:{SIGN}) ?\d[\d.,]*|\d[\d.,]* ?(?:{SIGN})|\d+[.,]\d\d"
 _OTHER_NAMES = {
     "source_id": "id sku",
     "title": "name headline",
@@ -138,18 +140,21 @@ class Target:
         node = self.element_read(rule, area)
         if node is None:
             return False
+        before = ""
+        if not rule.attr:
+            node, before = self._innermost(rule, node)
         if decoys.is_of_others(node, area):
             return True
-        if not minds_former:
-            return False
-        if not rule.regex or rule.attr:
-            return decoys.is_former(node, area)
+        return minds_former and (decoys.is_former_caption(before) or decoys.is_former(node, area))
+
+    def _innermost(self, rule: Rule, node: LexborNode) -> tuple[LexborNode, str]:
+        """The element within `node` that shows the value itself, and the text before the value."""
         text = markup.folded_text(node, mark_raised=False)
-        found = re.search(rule.regex, text)
-        assert found
+        found = re.search(rule.regex or (_PRICE if self.kind == "money" else ".+"), text)
+        if not found:
+            return node, ""
         start, end = found.span(found.lastindex or 0)
-        if decoys.is_former_caption(text[:start]):
-            return True
         holders = [each for each in node.css("*") if text[start:end] in each.text()]
-        # The innermost element that shows the value says what it is, unless the value stands twice.
-        return bool(holders) and text.count(text[start:end]) == 1 and decoys.is_former(holders[-1], area)
+        if holders and text.count(text[start:end]) == 1:
+            node = holders[-1]
+        return node, text[:start]

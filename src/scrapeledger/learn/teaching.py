@@ -26,6 +26,7 @@ from scrapeledger.page.page import Page
 
 _MOST_OTHERS = 200
 _MOST_FALLBACKS = 2
+_DEAREST_FOR_ONE = 3.3
 _SHORTEST_LIST = 3
 
 
@@ -279,7 +280,9 @@ def _with_fallback(target: Target, rules: Rules, known: list[Known], others: lis
         return rules
     choices = [rules]
     for fit in fits_for(target, missed, others, seeds=missed):
-        choices += [(*rules, fit.rule), (fit.rule, *rules)]
+        # Some rule gives any one value. Only a good one says that the site has a second way of showing it.
+        if fit.agreeing > 1 or fit.own_cost <= _DEAREST_FOR_ONE:
+            choices += [(*rules, fit.rule), (fit.rule, *rules)]
     return max(choices, key=lambda choice: _agreeing(target, choice, known))
 
 

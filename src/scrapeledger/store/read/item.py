@@ -305,3 +305,20 @@ def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed:
             [typed],
         )
     return suggest(typed, near)
+
+
+def stored_items(
+    workspace: Layout, source: str, table: str, urls: Sequence[str], wait: float
+) -> list[tuple[str, dict[str, Any]]]:
+    """The URL and last good values of a source's most recently seen items. Those of the pages at `urls` come first."""
+    if not workspace.store.exists():
+        return []
+    with connection.reading(workspace, wait) as db:
+        schema = next((each.schema for each in scopes_of(db, workspace, [source]) if each.schema.table == table), None)
+        if schema is None:
+            return []
+        names = ["source_id", *schema.fields]
+        select = f"""SELECT coalesce(url, ''), {commas(map(name, names))} FROM main.{name(table)} WHERE source = $source
+                     ORDER BY list_contains($urls::VARCHAR[], url) DESC, last_seen DESC, id LIMIT 1000"""
+        rows = db.execute(select, {"source": source, "urls": list(urls)}).fetchall()
+    return [(url, dict(zip(names, values, strict=True))) for url, *values in rows]

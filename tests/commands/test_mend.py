@@ -1,0 +1,71 @@
+import pytest
+
+from scrapeledger import Workspace
+
+from support.command import change_log
+
+SOURCE = """\
+[fetch]
+urls = ["{url}/list"]
+delay = 0
+
+[extract]
+items = {{ css = ".card" }}  # each product
+
+[extract.fields]
+source_id = {{ css = ".sku" }}
+price_cents = [
+    # The usual one.
+    {{ css = ".price" }},
+]
+"""
+
+
+def cards(count, first=10):
+    prices = [first, *range(11, 10 + count)]
+    return "".join(
+        f'<p class="card"><i class="sku">K{n}</i><b class="price">${p}.00</b></p>' for n, p in enumerate(prices)
+    )
+
+
+@pytest.fixture
+def shop(workspace, site):
+    workspace.source_file("shop").parent.mkdir()
+    workspace.source_file("shop").write_text(SOURCE.format(url=site.url))
+    return Workspace(workspace.root)
+
+
+@pytest.mark.parametrize(("count", "renamed"), [(20, 'class="'), (4, 'class="price')])
+def test_the_lost_days_are_recovered(workspace, shop, site, count, renamed):
+    site.routes["/list"] = cards(count)
+    shop.run()
+    assert not shop.mend("shop", write=True).written
+    site.routes["/list"] = cards(count, first=5).replace(renamed, renamed.replace('"', '"new-'))
+    assert "redesign" in [each.rule for each in shop.run().findings]
+    shop.run()
+    assert "redesign" in [each.rule for each in shop.status().findings]
+    assert shop.mend("shop", write=True).ok
+    shop.reparse("shop")
+    shop.ingest()
+    assert [change[:4] for change in change_log(workspace)] == [("K0", "price_cents", 1000, 500)]
+    text = workspace.source_file("shop").read_text()
+    assert "# each product" in text
+    assert '    # The usual one.\n    { css = ".price" },\n' in text
+
+
+def test_mend_is_not_named_where_it_cannot_help(shop, site):
+    site.routes["/list"] = cards(20)
+    shop.run()
+    site.routes["/list"] = "<h1>Access denied</h1>"
+    assert "redesign" not in [each.rule for each in shop.run().findings]
+    assert [each.rule for each in shop.mend("shop").findings] == ["broken rule"]
+
+
+def test_the_store_stands_in_for_captures_that_are_gone(workspace, shop, site):
+    site.routes["/list"] = cards(20)
+    shop.run()
+    for archive in workspace.captures("shop").rglob("*.warc.zst"):
+        archive.unlink()
+    site.routes["/list"] = cards(20).replace('"price', '"amount')
+    shop.run()
+    assert shop.mend("shop").rules["extract.fields.price_cents"][1]["css"] == ".amount"
