@@ -48,6 +48,7 @@ def test_the_lost_days_are_recovered(workspace, shop, site, count, renamed):
     shop.reparse("shop")
     shop.ingest()
     assert [change[:4] for change in change_log(workspace)] == [("K0", "price_cents", 1000, 500)]
+    assert shop.status().ok
     text = workspace.source_file("shop").read_text()
     assert "# each product" in text
     assert '    # The usual one.\n    { css = ".price" },\n' in text

@@ -43,7 +43,11 @@ def test_json_ld_is_read_from_the_product_and_not_the_shop():
         things = [{"@type": "Organization", "name": "Shop"}, {"@type": "Product", "name": f"Pan {n}"}]
         return "".join(f'<script type="application/ld+json">{json.dumps(each)}</script>' for each in things)
 
-    assert taught(template, "title", ["Pan 0", "Pan 1"])[1] == [f"Pan {n}" for n in range(6)]
+    rules, read = taught(template, "title", ["Pan 0", "Pan 1"])
+    assert read == [f"Pan {n}" for n in range(6)]
+    graph = json.dumps({"@graph": [{"@type": "WebSite", "name": "Shop"}, {"@type": "Product", "name": "Pot"}]})
+    moved = page(f'<script type="application/ld+json">{graph}</script>')
+    assert column(source(BY_URL | {"title": rules}), "title", moved) == ["Pot"]
 
 
 @pytest.mark.parametrize("examples", [["$1,299.00", "$1,300.00"], ["1299", "1300"], [129900, 130000]])

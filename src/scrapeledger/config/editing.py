@@ -32,7 +32,8 @@ def with_rules_written(text: str, before: Mapping[str, Rules], after: Mapping[st
 def _write(table: Any, name: str, old: Rules, new: Rules) -> None:
     written = table.get(name)
     places = [number for number, rule in enumerate(new) if _unnamed(rule) in map(_unnamed, old)]
-    if isinstance(written, Array | AoT) and len(places) == len(old):
+    is_spread_out = isinstance(written, AoT) or (isinstance(written, Array) and "\n" in written.as_string())
+    if is_spread_out and len(places) == len(old):
         # The list is added to in place, since it may have comments between its rules.
         for entry, place in zip(written, places, strict=True):
             if new[place].name and "name" not in entry:

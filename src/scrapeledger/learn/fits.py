@@ -28,7 +28,8 @@ _WIDEST_CUT = 2500
 # What each of these adds to a rule's cost.
 _FITTING_NAME = -0.8
 _NOTHING_ELSEWHERE = 6.0
-_DECOY = 4.0
+_ANY_DECOY = 1.2
+_ALL_DECOYS = 3.0
 _NEVER_VARIES = 3.0
 _INEXACT = 1.5
 _HOPELESS = 3.0
@@ -183,8 +184,9 @@ def _weigh(target: Target, fits: list[Fit], known: list[Known], others: list[Are
         filled = [area for area, value in zip(areas, values, strict=True) if value is not None]
         if len(filled) > 3 and len(set(values) - {None}) == 1 and target.kind != "boolean":
             fit.cost += _NEVER_VARIES
-        if any(target.reads_decoy(fit.rule, area) for area in (filled if target.is_number else filled[:3])):
-            fit.cost += _DECOY
+        decoys = [target.reads_decoy(fit.rule, area) for area in (filled if target.is_number else filled[:3])]
+        if any(decoys):
+            fit.cost += _ANY_DECOY + _ALL_DECOYS * sum(decoys) / len(decoys)
 
 
 def _support(fits: list[Fit], number: int) -> dict[Any, float]:

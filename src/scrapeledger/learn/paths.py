@@ -30,10 +30,12 @@ def document_rules(document: JsonDocument, area: Area) -> list[tuple[Rule, float
 def paths_to(data: Any, path: JsonPath) -> Costs:
     """Expressions that lead from `data` to the value at `path`."""
     ways = {"": 0.0}
-    if isinstance(data, dict) and isinstance(data.get("@type"), str):
-        # A page has several such scripts, and each may have a `name`.
-        ways = {"": 0.3, f"[@]{_filter('@type', data['@type'])} | [0]": 0.4}
-    for key in path:
+    for depth, key in enumerate(path):
+        is_outermost = all(step == "@graph" or isinstance(step, int) for step in path[:depth])
+        if is_outermost and key != "@graph" and isinstance(data, dict) and isinstance(data.get("@type"), str):
+            # JSON-LD has several things with a `name`, and sites move them between scripts, lists and graphs.
+            ways = {way: cost + 0.8 for way, cost in ways.items()}
+            ways[f'[@, "@graph"][] | {_filter("@type", data["@type"])} | [0]'] = 0.0
         steps = dict(_steps(data, key, path[-1]))
         longer = {way + step: cost + step_cost for way, cost in ways.items() for step, step_cost in steps.items()}
         ways = cheapest(longer, _MOST_PATHS)

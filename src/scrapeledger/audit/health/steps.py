@@ -1,5 +1,6 @@
 """Fill rates, true rates, branch shares and the share of failures that have stepped in the recent runs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ FILL_RATE = "fill rate"
 TRUE_RATE = "true rate"
 _BRANCH_SHARE = "branch share"
 FAILURE_RATE = "failure rate"
+_MENDED = re.compile(r"\d{4}-\d\d-\d\d")
+"""`mend` names a branch for a day, from which on it is meant to take over."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,8 @@ def _has_branch(batch: Batch, field: str, branch: str) -> bool:
 
 def _matters(metric: _Metric, step: Step) -> bool:
     """One branch's loss is another's gain, fewer failures are good news, and so is a field's first value."""
+    if step.before == 0 and _MENDED.match(metric.branch or ""):
+        return False
     if metric.rule in (_BRANCH_SHARE, FAILURE_RATE):
         return step.now > step.before
     return metric.rule == TRUE_RATE or step.before > 0
