@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from scrapeledger.errors import Error, Failures, UsageError, from_os_error
-from scrapeledger.results import Results, StageResult
+from scrapeledger.results import Delivery, Results, StageResult
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.locks import DEFAULT_WAIT
 from scrapeledger.workspace.reporting import Listener, Reporter
@@ -283,6 +283,22 @@ class Workspace:
 
         with self._command() as reporter:
             return render(gather(self._layout, _names(source), _window(since, None).since, reporter))
+
+    def deliver(self, url: str | None = None, *, source: Names = (), replace: bool = False) -> Delivery:
+        """Bring a mirror in Postgres up to date. The `PG*` variables say what `url` does not.
+
+        With `replace`, rows that another workspace delivered there are removed.
+        """
+        try:
+            import psycopg  # noqa: F401
+        except ImportError:
+            raise UsageError(
+                'deliver needs the postgres extra. In the checkout, run: pip install ".[postgres]"'
+            ) from None
+        from scrapeledger.commands.mirror.deliver import deliver
+
+        with self._command() as reporter:
+            return deliver(self._layout, url, _names(source), reporter, replace=replace, wait=self._wait)
 
     # Repair and audit
 

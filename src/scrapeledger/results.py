@@ -93,6 +93,20 @@ class StageResult:
         return sum(source.changes for source in self.sources)
 
 
+@dataclass
+class Delivery:
+    """What `deliver` did to the mirror."""
+
+    sources: list[str]
+    """Those whose positions moved."""
+    items: int = 0
+    """Rows of items that were added or updated."""
+    changes: int = 0
+    """Rows of changes that were added or updated."""
+    removed: int = 0
+    """Rows of either kind."""
+
+
 class Results(list[_Entry]):
     """A report with an entry for each source, day or version, and the findings that came with it."""
 

@@ -30,6 +30,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "history": queries.history,
         "sql": queries.sql,
         "report": health.report,
+        "deliver": queries.deliver,
     },
     "Repair and audit": {
         "mend": learning.mend,

@@ -7,6 +7,7 @@ import typer
 
 from scrapeledger.api import DEFAULT_WAIT
 from scrapeledger.cli.options import (
+    AsJson,
     Format,
     FormatOption,
     ItemId,
@@ -134,3 +135,37 @@ def sql(
     output = output and output.absolute()
     with workspace_of(context, wait=wait).stream_sql(statement) as rows:
         write_rows(rows, format, output)
+
+
+def deliver(
+    context: typer.Context,
+    # A list, since Typer would quote an argument too many, and with it the password.
+    urls: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="URL", help="postgresql://USER@HOST/DATABASE, or set PGHOST and so on."),
+    ] = None,
+    sources: OnlySources = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Compare every row, and remove those of any other workspace.")
+    ] = False,
+    wait: Wait = DEFAULT_WAIT,
+    as_json: AsJson = False,
+) -> None:
+    """Keep a mirror of the items and their changes in Postgres.
+
+    Each delivery is one transaction, and repairs carry over. Other sources' rows, and tables that scrape-cli did not
+    make, are left alone.
+
+    \b
+    Examples:
+      scrape-cli deliver postgresql://prices@db.example/shop
+      PGHOST=db.example PGDATABASE=shop scrape-cli deliver --source shop
+    """
+    from scrapeledger.cli.output import print_json
+
+    if urls and len(urls) > 1:
+        raise UsageError("deliver takes one URL. Name a source with --source.")
+    url = urls[0] if urls else None
+    result = workspace_of(context, wait=wait).deliver(url, source=sources or (), replace=replace)
+    if as_json:
+        print_json(result)

@@ -8,6 +8,7 @@
 - `source_batches`: the batches that a source has, and the runs that lack one
 - `importing`: batches from an earlier scraper's snapshots
 - `export`: copies of runs for other tools
+- `mirror`: `deliver`, which keeps a copy in Postgres
 - `prune`: removing old captures and batches
 - `void`: setting runs aside
 - `init`: a first source file from one URL
@@ -24,6 +25,7 @@ __all__ = [
     "learning.edit",
     "learning.learn",
     "learning.mend",
+    "mirror.deliver",
     "parse",
     "prune",
     "reparse",

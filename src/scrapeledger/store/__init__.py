@@ -24,6 +24,7 @@ __all__ = [
     "ingested",
     "neighbours",
     "plan",
+    "read.blocks",
     "read.changes",
     "read.delivery",
     "read.feed",

@@ -1,0 +1,200 @@
+"""The mirror's tables: their names and types in Postgres, and the SQL that makes and fills them.
+
+A table is never dropped, and a row that stays is updated in place, so what people have built on them goes on working.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from scrapeledger.commands.mirror.server import Database
+from scrapeledger.config.schema import Schema
+from scrapeledger.sql import commas, name, to_json
+from scrapeledger.store.read.blocks import BLOCK_SIZE, PublicTable
+
+_LONGEST_NAME = 63
+_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_TYPES = {
+    "VARCHAR": "text",
+    "VARCHAR[]": "text[]",
+    "BIGINT": "bigint",
+    "INTEGER": "integer",
+    "DECIMAL": "numeric",
+    "BOOLEAN": "boolean",
+    "TIMESTAMP WITH TIME ZONE": "timestamp with time zone",
+    "JSON": "jsonb",
+}
+_BYTES_AT_ONCE = 1 << 17
+
+
+@dataclass(frozen=True)
+class MirrorTable:
+    """One of the store's public tables, as Postgres has it."""
+
+    origin: PublicTable
+    name: str
+    columns: dict[str, str]
+    """The Postgres type of each, in the order of the origin's."""
+    identity: list[str]
+    """The columns that agree if two rows are the same one. A rebuilt store gives an id to another item."""
+    indexes: list[str]
+    items: "MirrorTable | None" = None
+    """For a table of changes: that of their items, which says what source each is from."""
+
+    @property
+    def values(self) -> list[str]:
+        """DuckDB's SQL for each column, as text that Postgres reads."""
+        return [
+            _as_text(name(column), kind)
+            for column, kind in zip(self.origin.columns, self.columns.values(), strict=True)
+        ]
+
+
+def mirror_tables(schema: Schema, items: PublicTable, changes: PublicTable) -> list[MirrorTable]:
+    """A schema's changes and then its items, which is the order to fill them in."""
+    names = _fitted([items.name, changes.name])
+    # By age, so that a new field never takes the name of an older one.
+    by_age = sorted(schema.fields, key=lambda field: (schema.fields[field].since, field))
+    columns = _fitted([*(column for column in items.columns if column not in schema.fields), *by_age])
+    item_table = MirrorTable(
+        items,
+        names[items.name],
+        {columns[column]: _type_of(kind) for column, kind in items.columns.items()},
+        identity=["id", "source", "source_id"],
+        # A key may be a URL that is too long for a B-tree.
+        indexes=["USING hash (source_id)"],
+    )
+    columns = _fitted(changes.columns)
+    item_id = columns[f"{schema.entity}_id"]
+    change_table = MirrorTable(
+        changes,
+        names[changes.name],
+        {columns[column]: _type_of(kind) for column, kind in changes.columns.items()},
+        identity=["id", item_id],
+        indexes=[f"({name(item_id)}, changed_at)", "(field, changed_at)"],
+        items=item_table,
+    )
+    return [change_table, item_table]
+
+
+def create(database: Database, table: MirrorTable) -> None:
+    """Make the table. `fill` adds its indexes, which is quicker once it has rows."""
+    columns = commas(f"{name(column)} {kind}" for column, kind in table.columns.items())
+    # Each day moves every item's stamps. With room on the same page, that touches no index and leaves no bloat.
+    database.create(table.name, columns, "" if table.items else "WITH (fillfactor = 45)")
+
+
+def fill(database: Database, table: MirrorTable, rows: Path | None) -> None:
+    """Give a table that was just made its rows and indexes."""
+    target = database.qualified(table.name)
+    if rows:
+        _copy(database, table, target, rows)
+    database.execute(f"ALTER TABLE {target} ADD PRIMARY KEY (id)")
+    for index in table.indexes:
+        database.execute(f"CREATE INDEX ON {target} {index}")
+    database.execute(f"ANALYZE {target}")
+
+
+def adapt(database: Database, table: MirrorTable, present: dict[str, str], former: Iterable[str]) -> None:
+    """Bring the `present` columns into line. Of the `former` ones, those that the store has lost are emptied."""
+    target = database.qualified(table.name)
+    for column, kind in table.columns.items():
+        if column not in present:
+            database.execute(f"ALTER TABLE {target} ADD COLUMN {name(column)} {kind}")
+        elif present[column] != kind:
+            database.execute(f"ALTER TABLE {target} ALTER COLUMN {name(column)} TYPE {kind} USING NULL")
+    for column in former:
+        if column in present and column not in table.columns:
+            database.execute(f"UPDATE {target} SET {name(column)} = NULL WHERE {name(column)} IS NOT NULL")
+
+
+def merge(
+    database: Database, table: MirrorTable, rows: Path | None, blocks: dict[str, set[int]] | None
+) -> tuple[int, int]:
+    """Make `rows` all that the table has in these blocks of each source, or else in all of it.
+
+    Gives the number of rows that were written, and of those that were removed. A row that is right is not touched.
+    """
+    target = database.qualified(table.name)
+    columns = [name(column) for column in table.columns]
+    database.execute(f"CREATE TEMP TABLE _sent AS SELECT {commas(columns)} FROM {target} WITH NO DATA")
+    if rows:
+        _copy(database, table, "pg_temp._sent", rows)
+    database.execute(f"ANALYZE pg_temp._sent ({commas(map(name, table.identity))})")
+    same = " AND ".join(f"sent.{column} = kept.{column}" for column in map(name, table.identity))
+    gone = f"NOT EXISTS (SELECT FROM pg_temp._sent sent WHERE {same})"
+    if blocks is None:
+        removed = database.execute(f"DELETE FROM {target} kept WHERE {gone}").rowcount
+    else:
+        removed = _delete_in_blocks(database, table, gone, blocks)
+    moving = [name(column) for column in table.columns if column not in table.identity]
+    kept, sent = (commas(f"{side}.{column}" for column in moving) for side in ("kept", "sent"))
+    written = database.execute(
+        f"""UPDATE {target} kept SET ({commas(moving)}) = ({sent}) FROM pg_temp._sent sent
+            WHERE sent.id = kept.id AND ({kept}) IS DISTINCT FROM ({sent})"""
+    ).rowcount
+    written += database.execute(
+        f"""INSERT INTO {target} ({commas(columns)}) SELECT * FROM pg_temp._sent sent
+            WHERE NOT EXISTS (SELECT FROM {target} kept WHERE kept.id = sent.id)"""
+    ).rowcount
+    database.execute("DROP TABLE pg_temp._sent")
+    return written, removed
+
+
+def _delete_in_blocks(database: Database, table: MirrorTable, condition: str, blocks: dict[str, set[int]]) -> int:
+    sources = [source for source, numbers in blocks.items() for _ in numbers]
+    numbers = [number for numbers in blocks.values() for number in numbers]
+    source = "kept.source"
+    if table.items:
+        item_id = name(table.identity[1])
+        source = f"(SELECT source FROM {database.qualified(table.items.name)} item WHERE item.id = kept.{item_id})"
+    # The least id spares Postgres the older part of the log.
+    return database.execute(
+        f"""WITH unsent AS MATERIALIZED (
+                SELECT {commas(map(name, table.identity))} FROM {database.qualified(table.name)} kept
+                WHERE id >= {min(numbers) * BLOCK_SIZE} AND {condition})
+            DELETE FROM {database.qualified(table.name)} WHERE id IN (
+                SELECT id FROM unsent kept WHERE id / {BLOCK_SIZE} = ANY($2::bigint[])
+                    AND ({source}, id / {BLOCK_SIZE}) IN (SELECT * FROM unnest($1::text[], $2::bigint[])))""",
+        [sources, numbers],
+    ).rowcount
+
+
+def _copy(database: Database, table: MirrorTable, target: str, rows: Path) -> None:
+    statement = f"COPY {target} ({commas(map(name, table.columns))}) FROM STDIN (FORMAT csv)"
+    with database.connection.cursor().copy(statement) as copy, rows.open("rb") as file:
+        while part := file.read(_BYTES_AT_ONCE):
+            copy.write(part)
+
+
+def _fitted(names: Iterable[str]) -> dict[str, str]:
+    """What Postgres calls each. It cuts a long name in a query just as here, so the whole one still works."""
+    fitted: dict[str, str] = {}
+    for whole in names:
+        short = whole[:_LONGEST_NAME]
+        if whole in _SYSTEM_COLUMNS:
+            short = f"_{whole}"
+        elif short in fitted.values():
+            short = f"{whole[: _LONGEST_NAME - 9]}_{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+        fitted[whole] = short
+    return fitted
+
+
+def _type_of(kind: str) -> str:
+    return _TYPES[kind.partition("(")[0]]
+
+
+def _as_text(column: str, kind: str) -> str:
+    """Postgres can hold no NUL, so that becomes U+FFFD."""
+    match kind:
+        case "text":
+            return f"replace({column}, chr(0), chr(65533))"
+        case "jsonb":
+            # Escaped backslashes are spelled another way first, so that each `\u0000` that is left is a NUL.
+            return rf"replace(replace({column}::VARCHAR, '\\', '\u005c'), '\u0000', chr(65533))"
+        case "numeric":
+            return to_json(column, "decimal")
+        case "text[]":
+            return f"'{{' || trim(to_json({column})::VARCHAR, '[]') || '}}'"
+    return column
