@@ -6,6 +6,7 @@ from datetime import datetime, time, timedelta
 from pathlib import Path
 
 from scrapeledger.archive.storage import archives_with_stubs
+from scrapeledger.audit.report.lapses import Lapse, find_lapses
 from scrapeledger.audit.stats import Stats, measure_rates
 from scrapeledger.batch.info import Batch
 from scrapeledger.errors import Error
@@ -62,6 +63,8 @@ class Report:
     until: datetime
     """The end of the newest run."""
     made_at: datetime
+    lapses: list[Lapse]
+    """Those that go on come first."""
     sections: list[TableListings]
     sources: list[SourceRuns]
     storage: DiskUse
@@ -77,6 +80,7 @@ def gather(workspace: Layout, names: Collection[str], since: datetime | None, re
             sources = _source_runs(db, workspace, timelines, names)
             until = max(_ended(source.runs[-1].batch) for source in sources)
             since = since or datetime.combine(until - timedelta(days=_DEFAULT_DAYS - 1), time.min, until.tzinfo)
+            lapses = _lapses(db, workspace, sources, since, until)
             history_start = min(since, until - _HISTORY_SHOWN)
             sections = []
             for table in sorted({source.table for source in sources}):
@@ -84,7 +88,7 @@ def gather(workspace: Layout, names: Collection[str], since: datetime | None, re
                 sections.append(read_listings(db, workspace, table, first_looks, since, history_start))
         storage = _disk_use(workspace, sources, store_is_shared=len(timelines) > len(sources))
         _add_health(workspace, sources, min(since, until - _HEALTH_SHOWN), reporter)
-    return Report(since, until, now(), sections, sources, storage)
+    return Report(since, until, now(), lapses, sections, sources, storage)
 
 
 def _source_runs(
@@ -106,6 +110,21 @@ def _source_runs(
         of_sources = f" of {' or '.join(map(repr, names))}" if names else ""
         raise Error(f"The store has no runs{of_sources} yet. Run `scrape-cli run` first.")
     return sources
+
+
+def _lapses(
+    db: Connection, workspace: Layout, sources: list[SourceRuns], since: datetime, until: datetime
+) -> list[Lapse]:
+    """Crawls are expected up to this moment, files from elsewhere up to `until`, and nothing of a retired source."""
+    lapses = []
+    for name in dict.fromkeys(source.source for source in sources):
+        known = ingested_batches(db, workspace, name)
+        due_by = None
+        if workspace.source_file(name).exists():
+            crawls = any(entry.batch.run.origin == "fetch" for entry in known)
+            due_by = now() if crawls else until
+        lapses += find_lapses(name, known, since, due_by)
+    return sorted(lapses, key=lambda lapse: (not lapse.goes_on, lapse.source, lapse.times[0]))
 
 
 def _ended(batch: Batch) -> datetime:

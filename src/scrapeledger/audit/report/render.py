@@ -2,27 +2,28 @@
 
 import json
 import re
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from os.path import commonprefix
-from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from scrapeledger.audit.report import charts
+from scrapeledger.audit.report import charts, naming
 from scrapeledger.audit.report.gather import Report
 from scrapeledger.config.schema import Schema
-from scrapeledger.showing import byte_size, counted, show_rate, show_time, show_value
+from scrapeledger.showing import byte_size, counted, shortened, show_rate, show_time, show_value
 from scrapeledger.store.read.listings import ListLine
 
 _LONGEST_TEXT = 160
+_MOST_DAYS = 4
 # Control characters, and the marks that reorder text.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def render(report: Report) -> str:
     """The whole page."""
+    batches = {entry.batch.info.id: entry.batch.info for source in report.sources for entry in source.runs}
     environment = Environment(
         loader=PackageLoader("scrapeledger.audit.report"),
         autoescape=True,
@@ -32,16 +33,19 @@ def render(report: Report) -> str:
     )
     environment.filters |= {
         "bytes": byte_size,
+        "code": naming.code,
         "counted": counted,
         "day": partial(_show_day, usual_year=report.until.year),
+        "days": partial(_show_days, usual_year=report.until.year),
         "field_name": _field_name,
+        "label": naming.label,
+        "link": partial(naming.link, batches=batches),
         "logged": _show_logged,
         "number": "{:,}".format,
         "percent": _show_percent,
         "rate": show_rate,
         "text": _show_text,
         "time": show_time,
-        "web_link": web_link,
     }
     environment.globals |= {
         "charts": charts,
@@ -51,12 +55,21 @@ def render(report: Report) -> str:
 
 
 def _show_text(text: str) -> str:
-    text = _UNSHOWABLE.sub(" ", text)
-    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"
+    return shortened(_UNSHOWABLE.sub(" ", text), _LONGEST_TEXT)
 
 
 def _show_day(day: date, *, usual_year: int | None) -> str:
     return f"{day.day} {day:%b}" if day.year == usual_year else f"{day.day} {day:%b %Y}"
+
+
+def _show_days(moments: list[datetime], *, usual_year: int) -> str:
+    """When some things happened, which are in order: `on 3 Mar and 5 Mar`, or for many days, between which."""
+    days = list(dict.fromkeys(_show_day(moment, usual_year=usual_year) for moment in moments))
+    if len(days) == 1:
+        return f"on {days[0]}"
+    if len(days) > _MOST_DAYS:
+        return f"from {days[0]} to {days[-1]}"
+    return f"on {', '.join(days[:-1])} and {days[-1]}"
 
 
 def _show_percent(percent: float) -> str:
@@ -84,15 +97,3 @@ def _show_side(line: ListLine, side: str, schema: Schema) -> str:
         return str(logged)
     value = None if logged is None else json.loads(logged, parse_float=Decimal)
     return show_value(schema, field, value, line[f"{side}_currency"])
-
-
-def web_link(url: str | None) -> str | None:
-    """Only an ordinary web address: none with a password, or with a placeholder for a secret."""
-    try:
-        parts = urlsplit(url or "")
-    except ValueError:
-        return None
-    is_ordinary = parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc
-    if not is_ordinary or "${" in parts.geturl():
-        return None
-    return parts.geturl()

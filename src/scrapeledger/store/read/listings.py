@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from scrapeledger.config.schema import CURRENCY, Schema
-from scrapeledger.sql import TYPES, Connection, count, literal, name, one_of
+from scrapeledger.sql import TYPES, Connection, literal, name, one_of
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, title_of
 from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table
@@ -16,9 +16,16 @@ from scrapeledger.workspace.layout import Layout
 _MOST_LINES = 20
 _MOST_MOVERS = 6
 _MOST_POINTS = 400
+_STOCK = "in_stock"
+_IS_FLIP = "old_value IS NOT NULL AND new_value IS NOT NULL"
+_NAMING = "title, sku, stated_page, url, batch_id"
 
 ListLine = dict[str, Any]
-"""The columns of an event or an item, with the item's `label` and `link`."""
+"""The columns of an event or an item, with what can name the item and lead to its page.
+
+Those are `title`, `sku`, `stated_page`, and the `url` and `batch_id` of its newest row. `has_page_to_itself` says that
+no other item was read from that URL, in a source where most items have a page each.
+"""
 TimedValue = tuple[datetime, Decimal | int | None]
 
 
@@ -27,8 +34,12 @@ class Listing:
     """The head of one list."""
 
     lines: list[ListLine]
-    total: int
-    """How many there are; `lines` may hold fewer."""
+    by_source: dict[str, int]
+    """How many each source has; `lines` may hold fewer."""
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_source.values())
 
 
 @dataclass(frozen=True)
@@ -46,13 +57,18 @@ class TableListings:
     schema: Schema
     headline: str | None
     """The number that readers came for: the price, or else the first tracked number."""
-    listed: int
+    has_stock: bool
+    listed: dict[str, int]
+    """How many items each source lists now."""
     drops: Listing
     rises: Listing
+    sold_out: Listing
+    back_in_stock: Listing
     new: Listing
     delisted: Listing
     other_changes: Listing
     corrections: Listing
+    """One example for each source, field and kind, with that group's `number`, `items`, `earliest` and `latest`."""
     movers: list[Mover]
 
 
@@ -67,22 +83,27 @@ def read_listings(
     lister = _Lister(db, scope, since)
     drops = lister.drops()
     rises = lister.rises()
-    return TableListings(
+    listings = TableListings(
         schema=scope.schema,
         headline=lister.headline,
-        listed=lister.listed(),
+        has_stock=lister.has_stock,
+        listed=dict.fromkeys(first_looks, 0) | lister.listed(),
         drops=drops,
         rises=rises,
+        sold_out=lister.turned_to("false"),
+        back_in_stock=lister.turned_to("true"),
         new=lister.new(first_looks),
         delisted=lister.delisted(),
         other_changes=lister.other_changes(),
         corrections=lister.corrections(),
         movers=lister.movers([*drops.lines, *rises.lines], start),
     )
+    lister.mark_own_pages()
+    return listings
 
 
 class _Lister:
-    """The queries. `items`, `events` and `changes` are SQL for what they choose from."""
+    """The queries. `items`, `events`, `changes` and `flips` are SQL for what they choose from."""
 
     def __init__(self, db: Connection, scope: Scope, since: datetime) -> None:
         self.db = db
@@ -97,15 +118,26 @@ class _Lister:
             FROM {log_table(scope.schema.table)}
             WHERE {one_of("source", (timeline.source for timeline in scope.timelines))})"""
         self.changes = f"(FROM {self.events} WHERE {LIVE_CHANGE} AND changed_at >= {self.since})"
+        self.has_stock = _STOCK in self.schema.tracked and self.schema.fields[_STOCK].type == "boolean"
+        # An item counts by its last change of stock, so one that came back is not said to be sold out.
+        self.flips = f"""(
+            FROM (SELECT *, count(*) OVER (PARTITION BY item_id) AS times FROM {self.changes}
+                  WHERE field = {literal(_STOCK)} AND {literal(self.has_stock)}
+                  QUALIFY row_number() OVER (PARTITION BY item_id ORDER BY {TIMELINE_ORDER} DESC) = 1)
+            WHERE {_IS_FLIP})"""
+        self._lines: list[ListLine] = []
 
-    def listed(self) -> int:
-        return count(self.db, f"SELECT count(*) FROM {self.items} WHERE delisted_at IS NULL")
+    def listed(self) -> dict[str, int]:
+        return self._count(f"FROM {self.items} WHERE delisted_at IS NULL")
 
     def drops(self) -> Listing:
         return self._events(f"FROM {self.changes} WHERE percent < 0", "percent")
 
     def rises(self) -> Listing:
         return self._events(f"FROM {self.changes} WHERE percent > 0", "percent DESC")
+
+    def turned_to(self, in_stock: str) -> Listing:
+        return self._events(f"FROM {self.flips} WHERE new_value = {literal(in_stock)}", "changed_at DESC")
 
     def delisted(self) -> Listing:
         """Not those that the user stopped asking for."""
@@ -118,17 +150,28 @@ class _Lister:
 
     def other_changes(self) -> Listing:
         """All that no other list counts. Fields take turns, so that a busy one does not crowd out the rest."""
-        others = f"""FROM {self.changes} WHERE coalesce(percent, 0) = 0 AND NOT (field = 'listed'
-            AND (item_id, changed_at) IN (SELECT (id, delisted_at) FROM {self.items} WHERE delisted_at IS NOT NULL))"""
+        delistings = f"SELECT (id, delisted_at) FROM {self.items} WHERE delisted_at IS NOT NULL"
+        flips = f"""SELECT (item_id, changed_at) FROM {self.changes}
+            WHERE field = {literal(_STOCK)} AND {_IS_FLIP} AND item_id IN (SELECT item_id FROM {self.flips})"""
+        others = f"""FROM {self.changes} WHERE coalesce(percent, 0) = 0
+            AND NOT (field = 'listed' AND (item_id, changed_at) IN ({delistings}))
+            AND NOT (field IN ({literal(_STOCK)}, 'availability') AND (item_id, changed_at) IN ({flips}))"""
         turn = "row_number() OVER (PARTITION BY field ORDER BY changed_at DESC, source, source_id)"
         found = self._events(f"SELECT *, {turn} AS turn FROM ({others})", "turn, field")
-        return Listing(sorted(found.lines, key=lambda line: line["changed_at"], reverse=True), found.total)
+        return Listing(sorted(found.lines, key=lambda line: line["changed_at"], reverse=True), found.by_source)
 
     def corrections(self) -> Listing:
         """Those made in the period, however old the value that they correct."""
         view = name(f"{self.schema.entity}_corrections")
         made = f"SELECT id FROM main.{view} WHERE retracted_at >= {self.since}"
-        return self._events(f"FROM {self.events} WHERE id IN ({made})", "changed_at DESC")
+        corrections = f"""SELECT *, CASE WHEN retracted_at IS NULL THEN 'reread'
+                WHEN field = 'listed' AND old_value IS NULL THEN 'unlisted' ELSE 'withdrawn' END AS correction
+            FROM {self.events} WHERE id IN ({made})"""
+        groups = f"""SELECT arg_max(id, (changed_at, -id)) AS id, count(*) AS number, count(DISTINCT item_id) AS items,
+                min(changed_at) AS earliest, max(changed_at) AS latest
+            FROM ({corrections}) GROUP BY source, field, correction"""
+        examples = self._events(f"FROM ({corrections}) JOIN ({groups}) USING (id)", "number DESC, field")
+        return Listing(examples.lines, self._count(corrections))
 
     def movers(self, lines: list[ListLine], start: datetime) -> list[Mover]:
         """The first few items of `lines`, each once."""
@@ -137,6 +180,17 @@ class _Lister:
             by_item.setdefault(line["item_id"], line)
         movers = [Mover(line, self._course(line, start)) for line in list(by_item.values())[:_MOST_MOVERS]]
         return [mover for mover in movers if any(value is not None for _, value in mover.points)]
+
+    def mark_own_pages(self) -> None:
+        """Set `has_page_to_itself` in all the lines so far, in one pass over the items."""
+        urls = {line["url"] for line in self._lines if line["url"]}
+        alone = self.db.execute(
+            f"""SELECT source, url FROM {self.items} WHERE {one_of("url", urls)} AND source IN (
+                    SELECT source FROM {self.items} GROUP BY source HAVING 2 * count(DISTINCT hash(url)) > count(*))
+                GROUP BY source, url HAVING count(*) = 1"""
+        ).fetchall()
+        for line in self._lines:
+            line["has_page_to_itself"] = (line["source"], line["url"]) in alone
 
     def _course(self, line: ListLine, start: datetime) -> list[TimedValue]:
         """The headline value from `start` until last seen. One in another currency than the line's is a gap."""
@@ -157,10 +211,10 @@ class _Lister:
     def _events(self, select: str, order: str) -> Listing:
         """An item that a repair took away has no name left, and goes by its key."""
         order = f"{order}, source, source_id, id"
+        of_item = f"{_NAMING}, value, currency, first_seen, last_seen, delisted_at"
         return self._listing(
-            f"""SELECT event.*, coalesce(label, source_id) AS label, link, first_seen, last_seen
-                FROM (FROM ({select}) ORDER BY {order} LIMIT {_MOST_LINES}) event
-                LEFT JOIN (SELECT id AS item_id, label, link, first_seen, last_seen FROM {self.items}) USING (item_id)
+            f"""FROM (SELECT * EXCLUDE (url) FROM ({select}) ORDER BY {order} LIMIT {_MOST_LINES})
+                LEFT JOIN (SELECT id AS item_id, {of_item} FROM {self.items}) USING (item_id)
                 ORDER BY {order}""",
             select,
         )
@@ -173,7 +227,11 @@ class _Lister:
         result = self.db.execute(lines)
         names = [column[0] for column in result.description]
         found = [dict(zip(names, values, strict=True)) for values in result.fetchall()]
-        return Listing(found, count(self.db, f"SELECT count(*) FROM ({everything})"))
+        self._lines += found
+        return Listing(found, self._count(everything))
+
+    def _count(self, select: str) -> dict[str, int]:
+        return dict(self.db.execute(f"SELECT source, count(*) FROM ({select}) GROUP BY source").fetchall())
 
 
 def _headline(schema: Schema) -> str | None:
@@ -187,13 +245,16 @@ def _typed(side: str, sql_type: str) -> str:
 
 
 def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None) -> str:
-    """Items with a label, a link and their headline value, whatever the schema calls those."""
-    own_page = f"{schema.entity}_url"
-    has_own_page = own_page in schema.fields and schema.fields[own_page].type == "text"
+    """Items with their names, their page and their headline value, whatever the schema calls those."""
+
+    def text(field: str) -> str:
+        if field in schema.fields and schema.fields[field].type == "text":
+            return name(field)
+        return "NULL::VARCHAR"
+
     return f"""(
-        SELECT id, source, source_id, first_seen, last_seen, delisted_at,
-            coalesce({title_of(schema)}, source_id) AS label,
-            coalesce({name(own_page) if has_own_page else "NULL"}, url) AS link,
+        SELECT id, source, source_id, first_seen, last_seen, delisted_at, url, _batch AS batch_id,
+            {title_of(schema)} AS title, {text("sku")} AS sku, {text(f"{schema.entity}_url")} AS stated_page,
             {name(headline) if headline else "NULL"} AS value,
             {CURRENCY if CURRENCY in schema.fields else "NULL"} AS currency
         FROM {all_items(timelines)} item)"""

@@ -1,0 +1,81 @@
+"""What the report calls an item, and where it links to."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urldefrag, urlsplit
+
+from scrapeledger.batch.info import BatchInfo
+from scrapeledger.store.read.listings import ListLine
+
+_ADDRESS = re.compile(r"://|^\.{0,2}/|^www\.|^[\w.-]+\.[a-z]{2,}/|\.(html?|php|aspx?)($|[?#])")
+"""A URL, whole or relative. A code with a slash in it, such as `AB/12`, is none."""
+_DATA_ADDRESS = re.compile(r"(?i)^https?://api[.-]|^[^?#]*(/api|/wp-json|/graphql|\.json|\.xml|\.csv)([/?#]|$)")
+_UNNAMED = "Unnamed item"
+
+
+def label(line: ListLine) -> str:
+    """The title, or else a code, or else the words at the end of the address that stands for one."""
+    title = (line["title"] or "").strip()
+    if title and not re.fullmatch(r"https?://\S+", title):
+        return title
+    return code(line) or _words_of(line["source_id"])
+
+
+def code(line: ListLine) -> str | None:
+    """The key or the SKU, unless it is an address."""
+    for each in (line["source_id"], line["sku"]):
+        if each and not _ADDRESS.search(each):
+            return str(each)
+    return None
+
+
+def _words_of(address: str) -> str:
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        return _UNNAMED
+    path = PurePosixPath(re.sub(r"(/index)?\.(html?|php|aspx?)$", "", parts.path))
+    words = [unquote(path.name), *(value for _, value in parse_qsl(parts.query)), unquote(parts.fragment)]
+    plain = " ".join(word for word in words if "://" not in word)
+    return " ".join(re.split(r"[-_+\s]+", plain)).strip() or _UNNAMED
+
+
+def link(line: ListLine, batches: Mapping[int, BatchInfo]) -> str | None:
+    """The item's own page: the one that its row states, or its key, or the one that it was read from.
+
+    A list page or an API is none. `batches` has those that count, by id.
+    """
+    pages = [web_link(line["stated_page"]), web_link(line["source_id"])]
+    batch = batches.get(line["batch_id"])
+    if batch is None or _reads_lists_or_data(batch.extractor.extract):
+        # A key such as `/list?page=2#7` leads to the list as well.
+        pages = [page for page in pages if page and urldefrag(page).url != line["url"]]
+    elif line["has_page_to_itself"]:
+        pages.append(web_link(line["url"]))
+    return next((page for page in pages if page and not _DATA_ADDRESS.search(page)), None)
+
+
+def _reads_lists_or_data(extract: dict[str, Any]) -> bool:
+    """Whether the rules take many items from a page, or take its body for JSON."""
+    if extract.get("items"):
+        return True
+    for rules in (extract.get("fields") or {}).values():
+        for rule in [rules] if isinstance(rules, dict) else rules:
+            is_embedded = any(rule.get(place) for place in ("css", "xpath", "after"))
+            if rule.get("json") and not is_embedded and rule.get("from") != "card":
+                return True
+    return False
+
+
+def web_link(url: str | None) -> str | None:
+    """Only an ordinary web address: none with a password, a placeholder for a secret or a control character."""
+    try:
+        parts = urlsplit(url or "")
+    except ValueError:
+        return None
+    is_ordinary = parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc
+    if not is_ordinary or "${" in parts.geturl() or not parts.geturl().isprintable():
+        return None
+    return parts.geturl()
