@@ -19,7 +19,9 @@ def shop(workspace):
     workspace.source_file("shop").parent.mkdir()
     workspace.source_file("shop").write_text(SOURCE)
     crawl(workspace, {f"/p/{n}": product(n).encode() for n in range(5)})
-    (workspace.root / "e.csv").write_text(f"URL;Title;Price Cents\n{SHOP}/p/0;Pan 0;$10.00\n{SHOP}/p/1;Pan 1;\n")
+    (workspace.root / "e.csv").write_text(
+        f"URL;Title;Price Cents;Note\n{SHOP}/p/0;Pan 0;$10.00;x\n{SHOP}/p/1;Pan 1;;\n"
+    )
     return workspace
 
 

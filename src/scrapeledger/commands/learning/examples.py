@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from scrapeledger.extract.field_types import field_types
 from scrapeledger.formats.csv import CsvTable, folded, is_total
 from scrapeledger.formats.json import read_objects
 from scrapeledger.formats.text import TextFile
+from scrapeledger.workspace.reporting import Reporter
 
 _URL = "url"
 
@@ -24,11 +26,12 @@ class ExampleLine:
     values: dict[str, Any]
 
 
-def read_examples(path: Path, source: Source) -> list[ExampleLine]:
+def read_examples(path: Path, source: Source, reporter: Reporter) -> list[ExampleLine]:
     """The file's examples. Raises UsageError, naming the line, for a mistake."""
     known = [_URL, *field_types(source.schema)]
     by_folded = {folded(name): name for name in known}
     lines = []
+    left_out: dict[str, None] = {}
     try:
         for number, row in _rows(TextFile(path)):
             values = {}
@@ -38,6 +41,9 @@ def read_examples(path: Path, source: Source) -> list[ExampleLine]:
                 if not column:
                     continue  # A data frame is saved with its index under no name.
                 if folded(column) not in by_folded:
+                    if not get_close_matches(folded(column), by_folded, cutoff=0.75):
+                        left_out[column] = None
+                        continue
                     problem = f"the schema {source.schema.name!r} has no field {column!r}. {suggest(column, known)}"
                     raise UsageError(f"{path}: line {number}: {problem}")
                 values[by_folded[folded(column)]] = value
@@ -48,6 +54,8 @@ def read_examples(path: Path, source: Source) -> list[ExampleLine]:
                 lines.append(ExampleLine(number, url, values))
     except ValueError as error:
         raise UsageError(f"{path}: {str(error).rstrip('.')}.") from None
+    for column in left_out:
+        reporter.note(f"The column {column!r} is left out: the schema has no such field. {suggest(column, known)}")
     if not lines:
         raise UsageError(f"{path} has no example. Give CSV or JSON Lines, with a `url` and some fields' values.")
     return lines

@@ -23,7 +23,7 @@ def learn(workspace: Layout, source: Source, path: Path, reporter: Reporter, *, 
     """Find rules for the examples in the file at `path`, and try them on the source's newest run."""
     if source.extract.python:
         raise source.mistake("extract.python", "`learn` writes rules, and this source has a Python extractor instead")
-    lines = read_examples(path, source)
+    lines = read_examples(path, source, reporter)
     with open_samples(workspace, source) as sampler:
         pages = _pages_of(lines, path, source, sampler, reporter)
         captures = next(filter(None, map(sampler.with_items, sampler.runs)), [])
