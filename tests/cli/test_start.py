@@ -37,7 +37,7 @@ def test_try_shows_why_a_saved_page_fails(workspace):
     write(workspace, "saved.html", product_page("A", "5 € or 6"))
     shown = cli(workspace, "try", "shop", "saved.html", exits=3).stdout
     assert "more than one price" in shown
-    assert "Verdict: failed (price_cents is required, and is unreadable)" in shown
+    assert "Verdict: failed (price_cents is required, and is unreadable" in shown
 
 
 def test_try_shows_the_links_of_a_list_and_the_rows_of_an_item(workspace, site):

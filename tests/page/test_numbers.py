@@ -282,3 +282,9 @@ def test_brackets_and_words_for_size_are_not_passed_over(read, text):
 )
 def test_plain_words_beside_a_number(text):
     assert read_number(text) == 45
+
+
+@pytest.mark.parametrize("text", ["#DIV/0!", "#ДЕЛ/0!", "Err:502"])
+def test_a_spreadsheets_error_is_no_number(text):
+    with pytest.raises(ValueError, match="spreadsheet"):
+        read_number(text)

@@ -13,6 +13,7 @@ _COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
 _COMMON_WITH_CENTS = re.compile(
     r"[$€£]?([1-9]\d{0,2}(?:(?:,\d{3}){0,3}(?=\.)|(?:\.\d{3}){0,3}(?=,)))[.,](\d\d)(?: ?[€$£])?"
 )
+_SPREADSHEET_ERROR = re.compile(r"#\w+/0!|(Err|Fehler):\d{3}")
 _SPREADSHEET_EXPONENT = re.compile(r"\d(?:[.,]\d{1,20})?[eE][-+]\d\d?")
 _COMMON_NUMBER = re.compile(r"-?\d{1,18}(?:\.\d\d?)?")
 _MACHINE_NUMBER = re.compile(r"[-+]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:[eE][-+]?\d{1,3})?")
@@ -81,6 +82,8 @@ def read_number(text: str, *, locale: str | None = None, whole: bool = False) ->
     text = _plain(text)
     if "e" in text.lower() and _MACHINE_NUMBER.fullmatch(text):
         return Decimal(text)
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        raise UnreadableError("a spreadsheet's error, not a number")
     text = _SCALE.sub("", text, count=1)
     found = list(_NUMERAL.finditer(text))
     if len(found) != 1:

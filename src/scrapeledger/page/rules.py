@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from selectolax.lexbor import LexborNode
 
@@ -300,8 +301,17 @@ def _resolved(page: Page, matcher: Matcher) -> Iterator[str]:
         if isinstance(link, bool) or not isinstance(link, str | int):
             continue
         text = str(link).strip()
-        if text:
-            yield join_link(base, text, "utf-8" if matcher.rule.header else page.query_encoding)
+        url = join_link(base, text, "utf-8" if matcher.rule.header else page.query_encoding)
+        if text and _is_well_formed(url):
+            yield url
+
+
+def _is_well_formed(url: str) -> bool:
+    try:
+        urlsplit(url)
+    except ValueError:
+        return False
+    return True
 
 
 def _written_links(place: Place, matcher: Matcher) -> Iterator[object]:
@@ -326,6 +336,6 @@ def base_url(page: Page) -> str:
     """What the links in a page's markup are relative to."""
     if isinstance(page.root, LexborNode) and (base := page.root.css_first("base[href]")) is not None:
         url = join_link(page.url, base.attributes["href"] or "", page.query_encoding)
-        if url.startswith(("http://", "https://")):
+        if url.startswith(("http://", "https://")) and _is_well_formed(url):
             return url
     return page.url
