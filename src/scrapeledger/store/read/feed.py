@@ -14,7 +14,7 @@ from scrapeledger.sql import Connection, commas, count, literal, name, row, to_j
 from scrapeledger.store import ledger
 from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, stream, union_of
 from scrapeledger.store.read.scopes import Scope, title_of
-from scrapeledger.store.read.stamps import with_stamps
+from scrapeledger.store.read.stamps import CODE_STAMPS, with_stamps
 from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace.layout import Layout
@@ -24,7 +24,6 @@ NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
 
 _LOGGED_BARE = f"{IS_NOTICE} OR ({NEVER_EXISTED})"
 """A replay writes these events with no observation at hand, so the log lacks their stamps."""
-_CODE = "parsed_at, extractor_version, git_commit, schema_version"
 
 # Retractions come first, and an item's own after those of its changes. So no row names an item that a client lacks.
 _ORDER = f"""CASE WHEN op <> 'retract' THEN 2 WHEN {NEVER_EXISTED} THEN 1 ELSE 0 END,
@@ -56,7 +55,7 @@ def feed_query(db: Connection, workspace: Layout, selection: Selection, cursor: 
         parts.append(f"FROM ({events}) WHERE NOT ({_LOGGED_BARE})")
         if selection.drops:
             continue
-        bare = f"SELECT * EXCLUDE (capture_id, {_CODE}) FROM ({events}) WHERE {_LOGGED_BARE}"
+        bare = f"SELECT * EXCLUDE (capture_id, {commas(CODE_STAMPS)}) FROM ({events}) WHERE {_LOGGED_BARE}"
         if count(db, f"SELECT count(*) FROM ({bare})"):
             parts.append(with_stamps(db, workspace, scope, bare))
         if new_items := _new_items(scope, selection, delivered):

@@ -1,17 +1,20 @@
 """The stamps of past observations. The store has those of events and of each item's newest, and batches the rest."""
 
+from uuid import uuid4
+
 from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of
 from scrapeledger.errors import Error
-from scrapeledger.sql import Connection, column, commas, literal
+from scrapeledger.sql import Connection, commas, literal
 from scrapeledger.store.ingested import ingested_batches
 from scrapeledger.store.read.scopes import Scope
 from scrapeledger.store.tables import KEYS_TYPE, capture_id_of
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace.layout import Layout
 
-_CODE = ("parsed_at", "extractor_version", "git_commit", "schema_version")
+CODE_STAMPS = ("parsed_at", "extractor_version", "git_commit", "schema_version")
+"""The stamps that all rows of a batch share."""
 
 # Of batches with the same observation, the one that counts speaks for it, and else the one that was read last.
 _BATCHES = """
@@ -21,9 +24,6 @@ _BATCHES = """
         row_number() OVER (ORDER BY standing <> 'counted', info ->> '$.run.id', parsed_at DESC) AS rank,
         standing = 'counted' AS counts
     FROM _ledger.batches WHERE NOT coalesce((info ->> '$.side_reading')::BOOLEAN, false)"""
-_NO_OBSERVATIONS = """
-    SELECT 0::BIGINT AS batch, '' AS source, '' AS _key, now() AS changed_at, '' AS url, 0 AS position, '' AS capture_id
-    WHERE false"""
 
 
 def with_stamps(db: Connection, workspace: Layout, scope: Scope, rows: str) -> str:
@@ -31,46 +31,65 @@ def with_stamps(db: Connection, workspace: Layout, scope: Scope, rows: str) -> s
 
     Where that batch is pruned or damaged, a row keeps its `url`, has no `capture_id`, and gets the rest from the run.
     """
+    batches = f"(FROM ({_BATCHES}) WHERE table_name = {literal(scope.schema.table)})"
+    # Step by step, in narrow tables: as one query, a million new items would not fit in memory.
+    stamps = f"stamps_{uuid4().hex}"
+    _list_moments(db, scope, rows)
+    db.execute(
+        f"""CREATE TEMP TABLE {stamps} AS
+                SELECT item_id, changed_at, item._batch AS batch, item.url, {capture_id_of("item")} AS capture_id
+                FROM moments JOIN {all_items(scope.timelines)} item ON item.id = item_id WHERE is_newest;
+            CREATE OR REPLACE TEMP TABLE candidates AS
+                SELECT item_id, changed_at, batch.id AS batch, key FROM moments JOIN {batches} batch
+                ON batch.source = moments.source AND changed_at BETWEEN began AND ended
+                WHERE NOT is_newest AND (counts OR is_withdrawn)"""
+    )
+    wanted = db.execute(
+        f"SELECT source, id FROM {batches} WHERE id IN (SELECT batch FROM candidates) ORDER BY rank"
+    ).fetchall()
+    for source in sorted({source for source, _ in wanted}):
+        known = {entry.batch.info.id: entry.batch for entry in ingested_batches(db, workspace, source)}
+        for _, batch_id in wanted:
+            if batch_id in known and _is_readable(known[batch_id]):
+                _add_from_batch(db, stamps, known[batch_id])
+    db.execute(
+        f"""INSERT INTO {stamps} BY NAME
+                SELECT item_id, changed_at, min(batch) AS batch
+                FROM candidates ANTI JOIN {stamps} USING (item_id, changed_at) GROUP BY ALL HAVING count(*) = 1;
+            DROP TABLE moments; DROP TABLE candidates"""
+    )
+    return f"""
+        SELECT given.* REPLACE (coalesce(stamp.url, given.url) AS url), stamp.capture_id,
+            {commas(f"batch.{part}" for part in CODE_STAMPS)}
+        FROM ({rows}) given LEFT JOIN {stamps} stamp USING (item_id, changed_at)
+        LEFT JOIN {batches} batch ON batch.id = stamp.batch"""
+
+
+def _list_moments(db: Connection, scope: Scope, rows: str) -> None:
+    """Fill the table `moments` with each item and time in `rows`, and the key that the item had then."""
     # A store of format 1 has no `_keys`.
     items = f"(FROM {all_items(scope.timelines)} UNION ALL BY NAME SELECT NULL::{KEYS_TYPE} AS _keys)"
-    batches = f"(FROM ({_BATCHES}) WHERE table_name = {literal(scope.schema.table)})"
-    placed = f"""(
-        SELECT given.*, item.id IS NULL AS _withdrawn,
-            coalesce(list_filter(_keys, lambda past: past.since <= given.changed_at)[-1].key, _keys[1].key,
-                given.source_id) AS _key,
-            CASE WHEN item.last_seen = given.changed_at
-                THEN {{'batch': item._batch, 'url': item.url, 'capture_id': {capture_id_of("item")}}}
-            END AS _newest
-        FROM ({rows}) given LEFT JOIN {items} item ON item.id = given.item_id)"""
-    earlier = f"(SELECT source, _key, changed_at, _withdrawn FROM {placed} WHERE _newest IS NULL)"
-    runs = f"""(
-        SELECT moment.*, batch.id
-        FROM (SELECT DISTINCT source, changed_at, _withdrawn FROM {earlier}) moment
-        JOIN {batches} batch
-            ON batch.source = moment.source AND changed_at BETWEEN began AND ended AND (counts OR _withdrawn))"""
-    wanted = set(column(db, f"SELECT DISTINCT id FROM {runs}"))
-    observations = [_NO_OBSERVATIONS]
-    for timeline in scope.timelines:
-        for entry in ingested_batches(db, workspace, timeline.source):
-            if entry.batch.info.id in wanted and _is_readable(entry.batch):
-                observations.append(
-                    f"""SELECT {entry.batch.info.id}, {literal(timeline.source)}, source_id, fetched_at, url, position,
-                        capture_id FROM {items_of(entry.batch)}"""
-                )
-    # Among a new item's duplicates, the smallest URL and position won.
-    found = f"""(
-        SELECT seen.source, _key, changed_at, batch, url, capture_id
-        FROM ({" UNION ALL ".join(observations)}) seen SEMI JOIN {earlier} USING (source, _key, changed_at)
-        JOIN {batches} ranked ON ranked.id = seen.batch
-        QUALIFY row_number() OVER (PARTITION BY seen.source, _key, changed_at ORDER BY rank, url, position) = 1)"""
-    only_run = f"(SELECT source, changed_at, _withdrawn, min(id) AS batch FROM {runs} GROUP BY ALL HAVING count(*) = 1)"
-    return f"""
-        SELECT placed.* EXCLUDE (_withdrawn, _key, _newest, url), coalesce(_newest.url, found.url, placed.url) AS url,
-            coalesce(_newest.capture_id, found.capture_id) AS capture_id, {commas(f"batch.{part}" for part in _CODE)}
-        FROM {placed} placed
-        LEFT JOIN {found} found USING (source, _key, changed_at)
-        LEFT JOIN {only_run} only_run USING (source, changed_at, _withdrawn)
-        LEFT JOIN {batches} batch ON batch.id = coalesce(_newest.batch, found.batch, only_run.batch)"""
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE moments AS
+            SELECT item_id, given.changed_at, given.source, item.id IS NULL AS is_withdrawn,
+                item.last_seen IS NOT DISTINCT FROM given.changed_at AS is_newest,
+                coalesce(list_filter(_keys, lambda past: past.since <= given.changed_at)[-1].key, _keys[1].key,
+                    given.source_id) AS key
+            FROM (SELECT DISTINCT item_id, changed_at, source, source_id FROM ({rows})) given
+            LEFT JOIN {items} item ON item.id = item_id"""
+    )
+
+
+def _add_from_batch(db: Connection, stamps: str, batch: Batch) -> None:
+    """Among a new item's duplicates, the smallest URL and position won."""
+    db.execute(
+        f"""INSERT INTO {stamps} BY NAME
+            SELECT item_id, changed_at, batch, seen.url, seen.capture_id
+            FROM (FROM (FROM candidates WHERE batch = {batch.info.id}) ANTI JOIN {stamps} USING (item_id, changed_at))
+            JOIN (SELECT source_id, fetched_at, url, position, capture_id FROM {items_of(batch)}) seen
+                ON seen.source_id = key AND seen.fetched_at = changed_at
+            QUALIFY row_number() OVER (PARTITION BY item_id, changed_at ORDER BY seen.url, seen.position) = 1"""
+    )
 
 
 def _is_readable(batch: Batch) -> bool:
