@@ -21,6 +21,7 @@ from scrapeledger.workspace.reporting import Reporter
 
 from support.batches import day_of, take, with_field
 from support.command import cli
+from support.docs import CHECKOUT, blocks
 from support.folders import on_day, write
 from support.postgres import find_programs, free_port, running_server
 from support.random_histories import MovingHistory, RandomHistory
@@ -141,6 +142,13 @@ def test_a_change_that_a_repair_only_restamps_is_sent_again_and_nothing_else(wor
     assert (result.items, result.changes, result.removed) == (0, 1, 0)
     mirror.check(workspace)
     assert mirror.deliver(workspace).sources == []
+
+
+def test_the_query_in_the_manual_finds_a_drop(workspace, mirror):
+    take(workspace, priced(0, A=1000, B=900), priced(1, A=900, B=1000))
+    mirror.deliver(workspace)
+    (query,) = blocks((CHECKOUT / "docs" / "postgres.md").read_text(), "sql")
+    assert mirror.ask(query.replace("now()", f"timestamptz '{on_day(2)}'")) == [(None, 1000, 900)]
 
 
 def test_each_source_has_its_position_and_a_rebuild_keeps_what_people_built(workspace, mirror):
@@ -267,6 +275,7 @@ def test_errors_name_the_cause_and_never_the_password(workspace, mirror, monkeyp
         f"postgresql://admin:hunter2/x@{server}": "%2F",
         f"postgresql://admin:hunter2%zz@{server}": "%25",
         f"mysql://admin:hunter2@{server}": "not a Postgres URL",
+        "postgresql://127.0.0.1:hunter2/postgres": "not a Postgres URL",
         "": "not a Postgres URL",
     }
     for url, cause in cases.items():

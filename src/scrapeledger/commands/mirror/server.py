@@ -1,6 +1,7 @@
 """One transaction in Postgres, which no other delivery shares. No message from here holds the URL."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,9 +104,13 @@ def _settings(url: str | None) -> dict[str, Any]:
     if not url.strip() or authority.count("@") > 1 or "@" in path.partition("?")[0]:
         raise unreadable
     try:
-        return dict(conninfo_to_dict(url))
+        settings = dict(conninfo_to_dict(url))
     except (psycopg.Error, UnicodeError):
         raise unreadable from None
+    # Where the host was left out, this is the password.
+    if not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
+        raise unreadable
+    return settings
 
 
 def _connect(settings: dict[str, Any]) -> psycopg.Connection[Any]:
