@@ -5,7 +5,7 @@ Each method imports its command when it is called, since DuckDB, Arrow and aioht
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import date
 from os import PathLike
@@ -73,15 +73,28 @@ class Workspace:
 
     # Start
 
-    def init(self, name: str, url: str, *, headers: Mapping[str, str] | None = None) -> NewSource:
+    def init(
+        self,
+        name: str,
+        url: AnyPath,
+        *,
+        saved_from: str | None = None,
+        examples: Mapping[str, str | Sequence[str]] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> NewSource:
         """Write a source file from one URL, making the folder if need be. No file is replaced.
 
+        With `saved_from`, `url` is a file that was saved from that address, and no request is made.
+        `examples` are fields' values as the page shows them, for one item or, as lists, for several.
         `headers` are sent, and written to the file with a variable in place of each credential.
         """
         from scrapeledger.commands.init.new_source import init
 
         with _translated():
-            return init(self._layout, name, url, headers)
+            target: str | Path = str(url)
+            if "://" not in str(url) and (saved_from or Path(url).is_file()):
+                target = self._find(url)
+            return init(self._layout, name, target, headers, url=saved_from, examples=examples)
 
     def learn(self, source: str, examples: AnyPath, *, write: bool = False) -> RuleEdit:
         """Find rules from a CSV or JSON Lines file of examples. Only `write` puts them into the source file."""

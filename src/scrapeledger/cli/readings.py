@@ -26,6 +26,8 @@ def print_first_rows(rows: list[TrialRow], schema: Schema) -> None:
     items = [row for row in rows if row.outcome == "item"]
     found = {name for row in items for name in _fields_found(row)}
     names = [name for name in _AT_A_GLANCE if name in found]
+    if "price_cents" not in schema.fields:
+        names = [name for name in ("source_id", *schema.fields) if name in found][: len(_AT_A_GLANCE)]
     if not names:
         return
     print()

@@ -19,12 +19,21 @@ HeaderLines = Annotated[
 def init(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the new source.")],
-    url: Annotated[str, typer.Argument(metavar="URL", help="A product, a list of products, a sitemap or a feed.")],
+    target: Annotated[
+        str, typer.Argument(metavar="URL|FILE", help="An item, a list, a sitemap or a feed, or a saved page.")
+    ],
+    example: Annotated[
+        list[str] | None,
+        typer.Option("--example", metavar="FIELD=VALUE", help="A value as the page shows it. May be repeated."),
+    ] = None,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A saved page's address.")] = None,
     header: HeaderLines = None,
 ) -> None:
     """Write a source file from one URL, and show its first rows.
 
-    It also writes schema/product.toml and .gitignore if they are missing. It replaces nothing.
+    A shop needs no examples. For anything else, give one item's values with --example.
+
+    It also writes the schema and .gitignore if they are missing. It replaces nothing.
 
     Each --header goes into the source file, with a variable in place of a credential.
 
@@ -32,14 +41,18 @@ def init(
     Examples:
       scrape-cli init shop https://shop.example/p/kettle
       scrape-cli -C prices init outlet https://outlet.example/sitemap.xml
+      scrape-cli init jobs https://jobs.example/ --example title=Baker --example city=Leeds
+      scrape-cli init shop saved.html --url https://shop.example/kettles
     """
     from scrapeledger.cli.readings import print_first_rows
 
     workspace = workspace_of(context)
-    new = workspace.init(name, url, headers=_headers(header))
+    new = workspace.init(name, target, saved_from=url, examples=_examples(example), headers=_headers(header))
     written = ", ".join(str(path.relative_to(workspace.path)) for path in new.written)
     terminal.note(f"This is {new.kind}. Wrote {written}.")
     print_first_rows(new.rows, new.schema)
+    if new.unfilled:
+        terminal.note(f"Nothing was found for {', '.join(new.unfilled)}.")
     for task in new.to_do:
         terminal.note(f"To do, for sources/{name}.toml: {task}")
     command = "scrape-cli"
@@ -89,6 +102,16 @@ def try_(
         print_json(trial_as_json(trial))
     else:
         print_trial(trial)
+
+
+def _examples(pairs: list[str] | None) -> dict[str, list[str]]:
+    examples: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not (equals and name.strip()):
+            raise UsageError(f"Write each --example as FIELD=VALUE, such as 'title=Blue kettle', and not {pair!r}.")
+        examples.setdefault(name.strip(), []).append(value)
+    return examples
 
 
 def _headers(lines: list[str] | None) -> dict[str, str]:

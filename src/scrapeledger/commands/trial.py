@@ -18,7 +18,7 @@ from scrapeledger.archive.runs import find_runs, open_run
 from scrapeledger.archive.storage import is_archive_name
 from scrapeledger.batch.columns import FAILED, GONE, ITEM
 from scrapeledger.config.schema import Schema
-from scrapeledger.config.source import Source
+from scrapeledger.config.source import Limits, Source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.card_join import cards_linking_to
 from scrapeledger.extract.extractor import Extractor, load_extractor
@@ -278,7 +278,7 @@ def _find_page(
     if isinstance(target, str):
         return _fetched(source, target)
     if target and not (target.is_dir() or is_archive_name(target.name)):
-        return _saved(source, target, url, fetched_at)
+        return _FoundPage(saved_page(target, url, source.limits, fetched_at), "a saved page")
     archives = [target] if target else _newest_first(find_runs(workspace, source.name))
     for path in archives:
         found = _captured(workspace, source, path, url)
@@ -308,12 +308,13 @@ def _fetched(source: Source, url: str | None) -> _FoundPage:
     return _FoundPage(fetch_page(url, source)[0], "fetched now", role)
 
 
-def _saved(source: Source, path: Path, url: str | None, fetched_at: datetime | None) -> _FoundPage:
-    if path.stat().st_size > source.limits.body_bytes:
-        raise Error(f"{path} is over {source.limits.body_mb:,} MB. To read it, raise body_mb under [limits].")
+def saved_page(path: Path, url: str | None, limits: Limits, fetched_at: datetime | None = None) -> Page:
+    """A file as the page at `url`. Its name says what type it has."""
+    if path.stat().st_size > limits.body_bytes:
+        raise Error(f"{path} is over {limits.body_mb:,} MB. To read it, raise body_mb under [limits].")
     kind, _ = mimetypes.guess_type(path.name)
     headers = [("Content-Type", kind)] if kind else []
-    return _FoundPage(Page(url or path.as_uri(), 200, headers, path.read_bytes(), fetched_at), "a saved page")
+    return Page(url or path.as_uri(), 200, headers, path.read_bytes(), fetched_at)
 
 
 def _newest_first(runs: list[Path]) -> list[Path]:

@@ -22,7 +22,7 @@ CURRENCY = "currency"
 DECIMAL_DIGITS, DECIMAL_PLACES = 38, 18
 
 # Batches and the store have these columns beside the fields.
-_OUR_COLUMNS = frozenset(
+OUR_COLUMNS = frozenset(
     {"outcome", "source", "source_id", "position", "requested_url", "url", "redirects", "fetched_at", "parsed_at"}
     | {"extractor_version", "git_commit", "schema_version", "worker", "branches", "errors", "raw", "other_readings"}
     | {"capture_id", "capture_file", "capture_offset", "payload_digest", "body_file", "body_offset", "input_digest"}
@@ -162,7 +162,7 @@ def _field(path: Path, name: str, table: object, versions: list[int]) -> Field:
     key = f"fields.{name}"
     if not _NAME.fullmatch(name):
         raise mistake(path, key, _NAME_RULE)
-    if name in _OUR_COLUMNS:
+    if name in OUR_COLUMNS:
         raise mistake(path, key, f"scrape-cli has a column of that name. Choose another, such as item_{name}")
     if isinstance(table, dict):
         table = {"since": min(versions)} | table

@@ -23,4 +23,16 @@ python_imports  runs those modules apart from the process's own
 python_inputs   watches what they read
 """
 
-__all__ = ["bare", "card_join", "cards", "extractor", "field_types", "rows", "rule_rows", "stage", "task", "version"]
+__all__ = [
+    "bare",
+    "card_join",
+    "cards",
+    "claims",
+    "extractor",
+    "field_types",
+    "rows",
+    "rule_rows",
+    "stage",
+    "task",
+    "version",
+]

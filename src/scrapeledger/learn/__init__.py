@@ -19,4 +19,4 @@ fallbacks   the rules that bring one field's values back
 trust       whether such a rule agrees by chance
 """
 
-__all__ = ["lessons", "mending", "past", "targets", "teaching"]
+__all__ = ["areas", "decoys", "fits", "lessons", "lists", "mending", "past", "selectors", "targets", "teaching"]

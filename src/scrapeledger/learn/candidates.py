@@ -100,6 +100,9 @@ def _within(target: Target, known: Known, area: Area) -> Iterator[Candidate]:
     sightings = sightings_of(target, known.value, area)
     whole = [each for each in sightings if each.span is None]
     parts = [each for each in sightings if each.span]
+    if area.node and area.node.tag == "tr" and any(each.spot.node and not each.spot.attr for each in whole):
+        # A table's column outlasts any pattern in the text of its rows.
+        parts = []
     for spot, options, span in whole[:_MOST_SIGHTINGS] + parts[: _MOST_SIGHTINGS // 3]:
         cuts = {options.get("regex"): 0.3 * len(options)}
         if span:

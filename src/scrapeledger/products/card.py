@@ -1,10 +1,13 @@
 """The product on one card of a list: by the card's own markup, and then by the link, title and price that it shows."""
 
+import re
 from collections import Counter
+from decimal import Decimal
 
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.formats.json import write_json
+from scrapeledger.formats.money import SIGN
 from scrapeledger.page.markup import visible_text
 from scrapeledger.products.graph import Graph
 from scrapeledger.products.identity import Identity
@@ -17,6 +20,7 @@ from scrapeledger.products.shown import sale_prices, shown_prices
 from scrapeledger.products.stock import ShownStock
 from scrapeledger.products.values import (
     ProductValues,
+    ShownText,
     ValueReader,
     filled,
     is_answered,
@@ -35,6 +39,10 @@ _NO_TITLE = (
 )
 _ACTIONS = ("add-to-cart", "add_to_cart", "/cart/add", "wishlist", "compare", "quickview", "quick-view")
 _MOST_PARTS = 30
+_SIGN_FIRST = re.compile(rf"(?:{SIGN}) ?\d(?:[\d.,]*\d)?")
+_SIGN_LAST = re.compile(rf"\d(?:[\d.,]*\d)? ?(?:{SIGN})")
+_DISCOUNT = re.compile(r"(?:[-–−]|save )(\d\d?) ?%|(\d\d?) ?% off", re.IGNORECASE)
+_SAVING = re.compile(r"\bsave:? ?$", re.IGNORECASE)
 
 
 def card_values(identity: Identity, card: LexborNode, locale: str | None) -> ProductValues:
@@ -48,12 +56,14 @@ def card_values(identity: Identity, card: LexborNode, locale: str | None) -> Pro
     title = _title(card)
     url, links = _own_links(identity, card, title)
     row = row_of(title=read.text(_name(card, title, links)), product_url=read.text(url)) | row
-    regions = CardRegions(identity, card)
+    regions = CardRegions(identity, card, title)
     currency = value_in(row, "currency") or page_currency(identity)
     if is_answered(row):
         row = on_sale(row, sale_prices(regions, value_in(row, "price_cents"), currency, locale))
     else:
         row = filled(row, shown_prices(regions, currency, locale))
+        if "price_cents" in row and row["price_cents"].problem:
+            row |= _discounted(card, read, currency)
     if "in_stock" not in row:
         row |= ShownStock(regions).values()
     return tidied(row | row_of(source_id=row.get("sku") or row.get("product_url")))
@@ -73,6 +83,27 @@ def _marked(roots: list[object], identity: Identity, read: ValueReader) -> Produ
     graph = Graph(roots)
     rows = SchemaOrg(graph, identity, read).rows(graph.products())
     return min(rows, key=lambda row: str(value_in(row, "sku") or value_in(row, "source_id")), default={})
+
+
+def _discounted(card: LexborNode, read: ValueReader, currency: object) -> ProductValues:
+    """Of two prices that only a style sheet tells apart, the lower, if the card names the saving between them."""
+    text = " ".join(card.text(separator=" ").split())
+    pattern = max(_SIGN_FIRST, _SIGN_LAST, key=lambda each: len(each.findall(text)))
+    prices: dict[Decimal, ShownText] = {}
+    savings = set()
+    for found in pattern.finditer(text):
+        amount = value_in(read.prices(ShownText(found[0]), None, currency), "price_cents")
+        if _SAVING.search(text, 0, found.start()):
+            savings.add(amount)
+        elif isinstance(amount, Decimal):
+            prices[amount] = ShownText(found[0])
+    if len(prices) != 2:
+        return {}
+    low, high = sorted(prices)
+    percents = [int(before or after) for before, after in _DISCOUNT.findall(text)]
+    if high - low in savings or any(abs(100 * (high - low) / high - percent) < 1 for percent in percents):
+        return read.prices(prices[low], prices[high], currency)
+    return {}
 
 
 def _title(card: LexborNode) -> LexborNode | None:

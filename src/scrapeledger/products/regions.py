@@ -213,12 +213,17 @@ class Regions:
 class CardRegions(Regions):
     """A card of a list, all of which speaks of one product, wherever it links to."""
 
-    def __init__(self, identity: Identity, card: LexborNode) -> None:
+    def __init__(self, identity: Identity, card: LexborNode, title: LexborNode | None) -> None:
         super().__init__(identity, card)
+        # An amount among a title's words, as in "The $50 gift card", is no price.
+        is_worded = title is not None and len(re.findall(r"[^\W\d]{3,}", title.text())) > 1
+        self._title_id = title.mem_id if title and is_worded else None
         self.circles = [card]
         self._circle_ids.add(card.mem_id)
 
     def is_own(self, element: LexborNode) -> bool:
+        if any(node.mem_id == self._title_id for node in self.branch_to(element)):
+            return False
         return not self.is_hidden(element)
 
     def is_own_control(self, control: LexborNode) -> bool:
@@ -325,6 +330,10 @@ def _words(names: str) -> str:
 
 
 def _marks_former(element: LexborNode) -> bool:
+    # What a screen reader is told counts for more than a class's name.
+    spoken = (element.attributes.get("aria-label") or "").lower()
+    if spoken.startswith(("was ", "now ")):
+        return spoken.startswith("was ")
     return (
         element.tag in _STRUCK
         or "line-through" in (element.attributes.get("style") or "")

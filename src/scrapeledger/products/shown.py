@@ -37,7 +37,8 @@ _INLINE = frozenset({"span", "b", "strong", "em", "i", "small", "bdi", "ins", "f
 _LINE_CHARACTERS = 200
 _LINE_DEPTH = 4
 
-_NAMED = f":is({', '.join(f'[class*={name} i]' for name in PRICE_NAMES.split())}, [id*=rice], [data-testid*=rice])"
+_NAMED_CLASSES = ", ".join(f"[class*={name} i]" for name in PRICE_NAMES.split())
+_NAMED = f":is({_NAMED_CLASSES}, [id*=rice], [data-testid*=rice], [data-test-id*=rice])"
 _OTHER_SUM = re.compile(
     r"\b(?:shipping|delivery|savings?|save|unit|per|tiers?|monthly|instal+ments?|financ\w+|used|subtotal|member|points"
     r"|norm price|grundpreis|versand\w*|livraison|envio|frete|parcel\w*|cuotas|ahorro)\b"
@@ -48,6 +49,8 @@ _INSTALMENT = re.compile(
     re.IGNORECASE,
 )
 _CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|actual|new|offer|deal|discounted)\b")
+_MODEL = re.compile(r"(?<=[A-Za-z] )(?<![Ff]rom )(?<![Nn]ow )(?<![Ww]as )(?<![Oo]nly )R\d+\b(?![.,]\d)")
+"""The R of "EOS R100" is no rand."""
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[^\W\d]{2,}")
 _TAG_CHARACTERS = 100
@@ -207,7 +210,7 @@ def _innermost(
         if len(glance) > _TAG_CHARACTERS or not _DIGIT.search(glance):
             continue
         text = current_text(element)
-        sign = _SIGN.search(text)
+        sign = _SIGN.search(_MODEL.sub("", text))
         if sign and _DIGIT.search(text) and fits(element, text):
             # The current price may be bare text beside an old one that has its own element.
             if not is_former_price(element):

@@ -1,7 +1,12 @@
-"""`init`: a first source file from one URL.
+"""`init`: a first source file from one page.
 
 - `new_source`: the command
-- `proposal`: the few pages that it fetches, and the source file in the making
+- `proposal`: the few pages that it looks at, and the source file in the making
+- `examples`: a proposal from values that a person points at
 - `pages`, `feeds`: a proposal for HTML or a sitemap, and one for JSON, CSV or XML
-- `cards`: the repeated elements of a list page
+- `cards`: the products on a list page, which serve the learner as examples
+- `titles`: which of a card's texts is its title
+- `paging`: the way to a list's further pages, and the length that it claims
+- `currency`: which currency a page's `$` or `kr` is
+- `schemas`: a schema for items that are not products
 """

@@ -1,22 +1,38 @@
 """A source for JSON, a CSV feed or a merchant's XML feed."""
 
-import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview
+from scrapeledger.commands.init.paging import add_json_paging
+from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview, json_path
+from scrapeledger.commands.init.schemas import field_name, new_schema, type_of
+from scrapeledger.config.schema import FieldType
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.csv import folded
 from scrapeledger.formats.money import currency_of_sign, minor_digits
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page
+from scrapeledger.workspace.layout import Layout
 
 _Object = dict[str, Any]
 
-_KEYS = ("sourceid", "id", "sku", "productid", "itemid", "variantid", "uuid", "code", "slug", "handle", "url", "link")
+_KEYS = (
+    "sourceid",
+    "id",
+    "sku",
+    "productid",
+    "itemid",
+    "variantid",
+    "uuid",
+    "code",
+    "slug",
+    "handle",
+    "url",
+    "link",
+    "rowid",
+)
 _TEXTS = {
     "title": ("title", "name", "productname"),
     "sku": ("sku",),
@@ -31,16 +47,106 @@ _STOCK = ("instock", "available", "isavailable", "isinstock")
 _PRICE = re.compile(r"(prices?)?(current|final|sale|special|discounted|offer)?price(amount|value)?((?:in)?cents)?")
 _HAS_UNIT = re.compile(r"\d[.,]\d\d?(?!\d)|[^\d\s.,-]")
 _DEEPEST = 5
-_NEXT = re.compile(r"next(page)?(url|link|href)?")
-_PAGED = re.compile(
-    r"(current|total|last|per)?pages?(count|size|number|info)?|next\w*|has(more|next\w*)|\w*cursor|offset"
-)
+_SHOPIFY = "a Shopify-style list of products"
 _NO_CURRENCY = SettingLine("currency", {"value": "EUR"}, "the feed names none", active=False)
 
 
-def propose_for_json(site: SitePreview, data: Any) -> Proposal:
+def json_data(page: Page) -> Any:
+    """The page as JSON or CSV, or None."""
+    # A plain list of URLs can pass for CSV.
+    if page.text.lstrip().startswith(("http://", "https://")):
+        return None
+    try:
+        return page.json()
+    except ValueError:
+        return None
+
+
+def table_query(data: Any) -> str | None:
+    """For `rows` that are lists, with `columns` beside them as in Datasette, the query that makes each an object."""
+    if not isinstance(data, dict):
+        return None
+    columns, rows = data.get("columns"), data.get("rows")
+    if not (columns and rows and isinstance(columns, list) and isinstance(rows, list) and isinstance(rows[0], list)):
+        return None
+    members = ", ".join(f"{json_path((str(name),))}: [{number}]" for number, name in enumerate(columns))
+    return f"rows[*].{{{members}}}"
+
+
+def propose_for_json(workspace: Layout, site: SitePreview, data: Any) -> Proposal:
     """A source for the main list of objects in `data`, which is the start page as JSON or CSV."""
     path, records = _main_list(data)
+    is_list = bool(path) and not path.startswith("[")
+    has_prices = any("price" in folded(key) or key == "variants" for record in records for key in record)
+    if records and isinstance(records[0].get("prices"), dict) and "currency_minor_unit" in records[0]["prices"]:
+        proposal = _of_woocommerce(site, path, records)
+    elif records and not has_prices and _ObjectList(records).key():
+        proposal = _of_any_objects(workspace, site, path, records)
+    else:
+        proposal = _of_products(site, path, records)
+    if is_list and proposal.sample:
+        add_json_paging(site, proposal, path, has_pages=proposal.kind == _SHOPIFY)
+    return proposal
+
+
+def _of_woocommerce(site: SitePreview, path: str, records: list[_Object]) -> Proposal:
+    """The Store API counts in a minor unit of the shop's choosing, which need not be the currency's."""
+    proposal = Proposal("WooCommerce's list of products", sample=site.page)
+    digits = int(records[0]["prices"]["currency_minor_unit"])
+    scale = {"scale": 10**-digits} if digits else {}
+    former = "(prices.regular_price != prices.price && prices.regular_price) || `null`"
+    proposal.extract = [SettingLine("items", {"json": path or "@"}, "a row for each")]
+    proposal.fields = [
+        SettingLine("source_id", {"json": "id"}),
+        *_ObjectList(records).details(),
+        SettingLine("price_cents", {"json": "prices.price"} | scale),
+        SettingLine("list_price_cents", {"json": former} | scale),
+    ]
+    if path:
+        _lengthen_pages(site, proposal, path, "per_page", 100)
+    return proposal
+
+
+def _of_any_objects(workspace: Layout, site: SitePreview, path: str, records: list[_Object]) -> Proposal:
+    """A field for each key, in a schema of the source's own."""
+    key = _ObjectList(records).key()
+    assert key
+    proposal = Proposal("a list of objects" if path else "one object", fields=[key], sample=site.page)
+    proposal.extract = [SettingLine("items", {"json": path or "@"}, "a row for each")]
+    types: dict[str, FieldType] = {}
+    for column in dict.fromkeys(column for record in records for column in record):
+        name = field_name(column)
+        while name in types:
+            name += "_2"
+        rule = _rule(name, (column,))
+        if rule.value == key.value:
+            continue
+        kind = type_of(name, [record[column] for record in records if record.get(column) not in (None, "")])
+        # With no currency beside it, an amount keeps its sign.
+        types[name] = "text" if kind == "money" else kind
+        proposal.fields.append(rule)
+    if types:
+        proposal.schema = new_schema(workspace, site.source.name, types)
+    return proposal
+
+
+def _lengthen_pages(site: SitePreview, proposal: Proposal, path: str, param: str, size: int) -> None:
+    """Fewer requests, and less time for the list to shift. It is asked for only if it gives more."""
+    page = None if f"{param}=" in site.url else site.look_at(with_param(site.url, param, size))
+    query = compile_query(path)
+    if page and page.status == 200 and len(_objects(query(json_data(page)))) > len(query(site.page.json())):
+        proposal.page_size = param, size
+
+
+def _shopify_currency(site: SitePreview) -> SettingLine:
+    """The list names none, but the shop's description of itself does."""
+    page = site.look_at(site.own_link(site.page.url, "/meta.json") or site.url)
+    about = json_data(page) if page and page.status == 200 else None
+    code = currency_of_sign(str(about.get("currency"))) if isinstance(about, dict) else None
+    return SettingLine("currency", {"value": code}, "by the shop's /meta.json") if code else _NO_CURRENCY
+
+
+def _of_products(site: SitePreview, path: str, records: list[_Object]) -> Proposal:
     proposal = Proposal("a list of objects" if path else "one object")
     items: dict[str, object] = {"json": path or "@"}
     rows, inherited = _ObjectList(records), []
@@ -58,18 +164,20 @@ def propose_for_json(site: SitePreview, data: Any) -> Proposal:
     details = {rule.key: rule for rule in rows.details()}
     details |= {rule.key: rule for rule in inherited if rule.key == "title" or rule.key not in details}
     price = rows.price(known_amounts=is_shopify)
+    if is_shopify and "currency" not in details:
+        details["currency"] = _shopify_currency(site)
     proposal.fields = [key, *({"currency": _NO_CURRENCY} | details).values(), price]
     if is_shopify:
-        proposal.kind = "a Shopify-style list of products" if path and not path.startswith("[") else "a product's JSON"
+        proposal.kind = "a product's JSON"
+        if path and not path.startswith("["):
+            proposal.kind = _SHOPIFY
+            _lengthen_pages(site, proposal, path, "limit", 250)
         proposal.fields.append(
             SettingLine("list_price_cents", {"json": "compare_at_price", "regex": ".*[1-9].*"}, "not 0")
         )
     if not price.active:
         proposal.to_do.append(f"fill in price_cents ({price.comment}).")
-    if "currency" not in details and price.active:
-        proposal.to_do.append("fill in currency. Until then, prices are kept with two decimals and no unit.")
     proposal.extract, proposal.sample = [SettingLine("items", items, "a row for each")], site.page
-    _add_paging(site, proposal, data, path, is_shopify)
     return proposal
 
 
@@ -104,7 +212,8 @@ class _ObjectList:
                         self._values.setdefault(path, []).append(each)
 
     def key(self) -> SettingLine | None:
-        for path in self._named(_KEYS):
+        others = [path for path in self._values if len(path) == 1 and re.search(r"(?:_id|Id|_key|^pk)$", path[0])]
+        for path in [*self._named(_KEYS), *others]:
             if len(set(self._values[path])) == self._count:
                 return _rule("source_id", path)
         return None
@@ -126,7 +235,7 @@ class _ObjectList:
             return rule._replace(comment="there are several prices; name the one to pay", active=False)
         values = self._values[path]
         if named[4] and self._has_hundredths() and all(str(value).isdecimal() for value in values):
-            return rule._replace(value={"json": _query(path), "scale": 0.01})
+            return rule._replace(value={"json": json_path(path), "scale": 0.01})
         if not named[4] and (known_amounts or any(map(_is_plainly_amount, values))):
             return rule
         return rule._replace(comment="whole numbers: add scale = 0.01 if they count cents", active=False)
@@ -142,12 +251,8 @@ class _ObjectList:
         return [path for key in keys for path in self._values if folded("".join(path)) == key]
 
 
-def _query(path: tuple[str, ...]) -> str:
-    return ".".join(key if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) else json.dumps(key) for key in path)
-
-
 def _rule(name: str, path: tuple[str, ...]) -> SettingLine:
-    return SettingLine(name, {"json": _query(path)})
+    return SettingLine(name, {"json": json_path(path)})
 
 
 def _is_plainly_amount(value: object) -> bool:
@@ -159,6 +264,9 @@ def _is_plainly_amount(value: object) -> bool:
 
 def _main_list(data: Any) -> tuple[str, list[_Object]]:
     """The query for the objects that the document is about; empty if it is itself the one."""
+    table = table_query(data)
+    if table:
+        return table, _objects(compile_query(table)(data))
     if isinstance(data, dict):
         own = _ObjectList([data])
         if own.key() and ("variants" in data or any("price" in folded(key) for key in data)):
@@ -175,7 +283,7 @@ def _main_list(data: Any) -> tuple[str, list[_Object]]:
 def _lists(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[_Object]]]:
     if records := _objects(value):
         nodes = _objects([record.get("node") for record in records])
-        yield (f"{_query(path)}[].node", nodes) if nodes else (_query(path) or "@", records)
+        yield (f"{json_path(path)}[].node", nodes) if nodes else (json_path(path) or "@", records)
     elif isinstance(value, dict) and len(path) < _DEEPEST:
         for key, member in value.items():
             yield from _lists(member, (*path, key))
@@ -188,46 +296,3 @@ def _objects(value: Any) -> list[_Object]:
 def _from_parent(rule: SettingLine) -> SettingLine:
     assert isinstance(rule.value, dict)
     return rule._replace(value={"from": "parent"} | rule.value)
-
-
-def _add_paging(site: SitePreview, proposal: Proposal, data: Any, path: str, is_shopify: bool) -> None:
-    """A source that silently read only the first page would delist whatever moved to the second."""
-    if not path or path.startswith("["):
-        return
-    around = dict(_scalars(data, ()))
-    for place, value in around.items():
-        is_link = isinstance(value, str) and re.match(r"https?://|[/?]", value)
-        if is_link and any(_NEXT.fullmatch(folded(key)) for key in place[-2:]):
-            proposal.fetch.append(SettingLine("follow", {"json": _query(place)}, "the next page"))
-            return
-    hints = {place: value for place, value in around.items() if _PAGED.fullmatch(folded(place[-1]))}
-    if not (is_shopify or any(hints.values()) or re.search(r"[?&]page=", site.url)):
-        return
-    if _counts_pages(site, path):
-        proposal.fetch.append(SettingLine("pages", {"param": "page", "from": 1}, "until a page is empty"))
-    else:
-        proposal.fetch.append(SettingLine("pages", {"param": "page"}, 'for a cursor, add json = "next"', active=False))
-        proposal.to_do.append("the list may have more pages, and ?page=2 did not give them. Fill in pages.")
-
-
-def _scalars(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if isinstance(value, dict) and len(path) < _DEEPEST:
-        for key, member in value.items():
-            yield from _scalars(member, (*path, key))
-    elif path and not isinstance(value, list):
-        yield path, value
-
-
-def _counts_pages(site: SitePreview, path: str) -> bool:
-    """Whether ?page=1 has objects, and ?page=2 others or none."""
-
-    def objects_on(number: int) -> object:
-        page = site.look_at(with_param(site.url, "page", number))
-        with suppress(ValueError):
-            if page and page.status in (200, 404):
-                return compile_query(path)(page.json()) if page.status == 200 else []
-        return None
-
-    first = objects_on(1)
-    is_the_start = "page=" in site.url or first == compile_query(path)(site.page.json())
-    return bool(first) and is_the_start and objects_on(2) not in (None, first)

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from scrapeledger.commands.init.cards import Cards, find_cards
+from scrapeledger.commands.init.cards import CardList, find_lists, link_rule, propose_for_cards
+from scrapeledger.commands.init.paging import add_html_paging
 from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview
 from scrapeledger.errors import Error
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
@@ -22,19 +23,9 @@ RULES_TO_FINISH = [
 
 _PRODUCT_FOLDER = re.compile(r"/(?:p|dp|products?|produkte?|produits?|productos?|prodott[oi]|items?)/")
 _DEEPEST_INDEX = 2
-_NEXT = (
-    "a[rel~=next]",
-    "link[rel~=next]",
-    "a.next",
-    ".next > a",
-    'a[aria-label^="next" i]',
-    '[class*=pagina] a[class*="next" i]',
-)
-_NEXT_WORDS = re.compile(r"\W*(next( page)?|weiter|nächste( seite)?|suivant|siguiente|volgende)\W*|[›»>→]", re.I)
-_PAGE_NUMBERS = ":is([class*=pagina], [class*=pager], [class*=paging]) a"
 _RENDER = SettingLine("render", {}, 'load each page in a browser; { wait_for = ".price" } waits for an element')
-_MOST_LISTS_TRIED = 2
 _LITTLE_TEXT = 300
+_POINT = "fill in [extract.fields], or remove the file and run init with --example FIELD=VALUE."
 
 
 def as_sitemap(page: Page) -> Sitemap | None:
@@ -77,67 +68,51 @@ def _some_pages(site: SitePreview, sitemap: Sitemap) -> list[str]:
 def propose_for_html(site: SitePreview) -> Proposal:
     """A source for the start page, by the first kind of page that fits."""
     page = site.page
-    proposal = _product(page) or _list(site, page) or _scripted(site) or _by_sitemap(site)
+    proposal = _product_or_list(site, page) or _scripted(site) or _by_sitemap(site)
     if proposal:
         return proposal
     if read_products(page):
         return Proposal("a product page", sample=page, to_do=["it shows no price that is sure. Try another product."])
-    return Proposal("a page with no product in sight", fields=RULES_TO_FINISH, to_do=["fill in [extract.fields]."])
+    return Proposal("a page with no product in sight", fields=RULES_TO_FINISH, to_do=[_POINT])
 
 
-def _product(page: Page) -> Proposal | None:
-    return Proposal("a product page", sample=page) if _has_price(page) else None
+def _product_or_list(site: SitePreview, page: Page) -> Proposal | None:
+    lists = find_lists(page)
+    if _is_product_page(page, lists):
+        return Proposal("a product page", sample=page)
+    for found in lists:
+        proposal = _of_list(site, page, found)
+        if proposal:
+            add_html_paging(site, page, proposal, found.rule)
+            return proposal
+    return None
 
 
-def _list(site: SitePreview, page: Page) -> Proposal | None:
-    """A product's own page is the better evidence, so the cards are read only where those pages give no price."""
-    lists = find_cards(page)[:_MOST_LISTS_TRIED]
-    proposal = next(filter(None, (_of_links(site, page, cards) for cards in lists)), None)
-    if proposal is None and lists and lists[0].priced:
-        proposal = _of_cards(page, lists[0])
-    if proposal:
-        proposal.fetch.insert(0, _follow(site, page))
-    return proposal
+def _is_product_page(page: Page, lists: list[CardList]) -> bool:
+    """A product's page may have cards too, and on a list the reader may take a card or the whole range for one."""
+    products = list(filter(is_priced, read_products(page)))
+    if not products or not lists or not lists[0].is_priced or lists[0].is_aside:
+        return bool(products)
+    cards = lists[0].cards
+    product = products[0]
+    if "title" in product and product["title"].value in [card.value("title") for card in cards]:
+        return False
+    price = product["price_cents"]
+    return price.branch != "visible" or price.value not in [card.value("price_cents") for card in cards]
 
 
-def _of_links(site: SitePreview, page: Page, cards: Cards) -> Proposal | None:
-    if (css := cards.link_css()) is None:
-        return None
-    urls = [url for link in cards.links(css) if (url := site.own_link(page.url, link))]
-    if (sample := _first_product_page(site, urls[:2])) is None:
-        return None
-    whole = cards.css if cards.nodes[0].tag == "a" else f"{cards.css} {css}"
-    links = SettingLine("links", {"css": whole, "attr": "href"}, "the products' pages")
-    return Proposal("a list of links to products", [links], sample=sample)
-
-
-def _of_cards(page: Page, cards: Cards) -> Proposal:
-    items = SettingLine("items", {"css": cards.css}, "a row for each match")
-    fields = [rule for rule in (cards.key_rule(), cards.title_rule()) if rule]
-    proposal = Proposal("a list of product cards", extract=[items], fields=fields, sample=page)
-    if prices := cards.price_rules():
-        fields += prices
-    else:
-        fields += RULES_TO_FINISH[-2:]
-        proposal.to_do.append("it is not plain which price on a card is the one to pay. Fill in price_cents.")
-    return proposal
-
-
-def _follow(site: SitePreview, page: Page) -> SettingLine:
-    for css in (*_NEXT, *_by_wording(page), _PAGE_NUMBERS):
-        links = {site.own_link(page.url, node.attributes.get("href")) for node in page.html.css(css)}
-        if links - {None, page.url}:
-            return SettingLine("follow", {"css": css, "attr": "href"}, "more list pages")
-    return SettingLine("follow", {"css": "a.next", "attr": "href"}, "if the list gets more pages", active=False)
-
-
-def _by_wording(page: Page) -> Iterator[str]:
-    """Only where the words are on no other link, since the selector would match those too."""
-    for anchor in page.html.css("a[href]"):
-        if _NEXT_WORDS.fullmatch(text := visible_text(anchor)) and not re.search(r'["\\]', text):
-            css = f'a:lexbor-contains("{text}")'
-            if all(visible_text(node) == text for node in page.html.css(css)):
-                yield css
+def _of_list(site: SitePreview, page: Page, found: CardList) -> Proposal | None:
+    """A product's own page is the better evidence if it has markup, or if the cards leave something open."""
+    of_cards = propose_for_cards(site.source, page, found) if found.is_priced else None
+    links = link_rule(page, found)
+    urls = [url for card in found.cards for url in [site.own_link(page.url, card.value("product_url"))] if url]
+    sample = _first_product_page(site, urls[:2]) if links else None
+    if sample is None:
+        return of_cards
+    prices = [product["price_cents"] for product in read_products(sample) if is_priced(product)]
+    if of_cards and not of_cards.to_do and prices[0].branch == "visible":
+        return of_cards
+    return Proposal("a list of links to products", [SettingLine("links", links, "the products' pages")], sample=sample)
 
 
 def _scripted(site: SitePreview) -> Proposal | None:
@@ -151,7 +126,8 @@ def _scripted(site: SitePreview) -> Proposal | None:
         page = site.rendered()
     except Error as error:
         return Proposal(kind, [_RENDER], to_do=[" ".join(str(error).split())])
-    if proposal := _product(page) or _list(site, page):
+    proposal = _product_or_list(site, page)
+    if proposal:
         proposal.kind += " that scripts fill in"
         proposal.fetch.append(_RENDER)
         return proposal

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from scrapeledger.config.schema import built_in_file, load_schema
-from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
+import msgspec
+
+from scrapeledger.config.schema import BUILT_IN, Schema, built_in_file, load_schema
+from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Rule, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawl import fetch_page, stored_url
 from scrapeledger.fetch.secrets import is_credential_header
@@ -17,7 +19,7 @@ from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
 
 PAUSE_SECONDS = 1.0
-_MOST_LOOKS = 6
+_MOST_LOOKS = 8
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) +", re.IGNORECASE)
 _ONLY_A_VARIABLE = re.compile(r"(^|; *)([\w.-]+=)?\$\{\w+\}(?=;|$)")
 
@@ -25,15 +27,18 @@ _ONLY_A_VARIABLE = re.compile(r"(^|; *)([\w.-]+=)?\$\{\w+\}(?=;|$)")
 class SitePreview:
     """The start page, and a few more on request, fetched politely and stored nowhere."""
 
-    def __init__(self, workspace: Layout, name: str, given: str, headers: Mapping[str, str]) -> None:
-        """Fetches the start page. Raises `Error` unless it comes."""
+    def __init__(
+        self, workspace: Layout, name: str, given: str, headers: Mapping[str, str], saved: Page | None = None
+    ) -> None:
+        """Fetches the start page, and raises `Error` unless it comes. With a `saved` one, nothing is ever fetched."""
+        self.is_saved = saved is not None
         self.url = stored_url(given)
         """With placeholders in place of its secrets."""
         self._name = name
         self._given = given.strip()
         self._headers = dict(headers)
         self._looks = 0
-        self._source = Source(
+        self.source = Source(
             name=name,
             path=workspace.source_file(name),
             schema=load_schema(built_in_file()),
@@ -44,7 +49,13 @@ class SitePreview:
             extract=ExtractSettings(),
             limits=Limits(),
         )
-        self.page, self.sitemaps = fetch_page(self.url, self._source)
+        """A source with no rules yet."""
+        self.sitemaps: list[str] = []
+        if saved:
+            self.page = saved
+        else:
+            self.page, sitemaps = fetch_page(self.url, self.source)
+            self.sitemaps += sitemaps
         if not 200 <= self.page.status < 300:
             raise Error(f"{self.url} answered with status {self.page.status}. Check it in a browser.")
         self._sites = {origin_of(url).site for url in (self.url, self.page.url)}
@@ -62,19 +73,21 @@ class SitePreview:
     def look_at(self, url: str) -> Page | None:
         """Another page, unless it fails or too many were asked for."""
         self._looks += 1
-        if self._looks > _MOST_LOOKS:
+        if self.is_saved or self._looks > _MOST_LOOKS:
             return None
         try:
-            return fetch_page(url, self._source)[0]
+            return fetch_page(url, self.source)[0]
         except Error:
             return None
 
     def rendered(self) -> Page:
         """The start page as a browser shows it. Raises `Error` where there is no browser."""
+        if self.is_saved:
+            raise Error("its scripts have not run. Save the page as the browser shows it, or give init the URL.")
         settings = FetchSettings(
             urls=(self._given,), headers=self._headers, delay=PAUSE_SECONDS, retries=0, render=Rendering()
         )
-        return fetch_page(self.url, replace(self._source, fetch=settings))[0]
+        return fetch_page(self.url, replace(self.source, fetch=settings))[0]
 
     def to_write(self) -> tuple[str, dict[str, str], dict[str, str]]:
         """The start URL and the headers with variables for their secrets, and what each variable must hold."""
@@ -128,12 +141,19 @@ class Proposal:
     sample: Page | None = None
     """A page that gives rows."""
     to_do: list[str] = field(default_factory=list)
+    schema: Schema | None = None
+    """A new one, for items that are not products."""
+    page_size: tuple[str, int] | None = None
+    """A parameter for the start URL, which makes the list's pages longer."""
 
     def text(self, name: str, url: str) -> str:
         """The source file, with `url` as its start."""
         lines = [f"# Made by `scrape-cli init` from {self.kind}. After an edit, check it with `scrape-cli try {name}`."]
         lines += [f"# To do: {''.join(filter(str.isprintable, task))}" for task in self.to_do]
-        lines.append(_line(SettingLine("schema", "product", "the fields are in schema/product.toml")))
+        schema = self.schema.name if self.schema else BUILT_IN
+        lines.append(_line(SettingLine("schema", schema, f"the fields are in schema/{schema}.toml")))
+        if self.page_size:
+            url += f"{'&' if '?' in url else '?'}{self.page_size[0]}={self.page_size[1]}"
         fetch = [SettingLine(self.start_key, self.start_urls or [url]), *self.fetch]
         fetch.append(SettingLine("delay", 1.0, "seconds between requests"))
         for title, settings in (("fetch", fetch), ("extract", self.extract), ("extract.fields", self.fields)):
@@ -145,13 +165,25 @@ class Proposal:
         return "\n".join(lines) + "\n"
 
 
+def json_path(keys: tuple[str, ...]) -> str:
+    """The query for the value under these keys."""
+    return ".".join(key if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) else json.dumps(key) for key in keys)
+
+
 def _line(setting: SettingLine) -> str:
+    if isinstance(setting.value, tuple) and len(setting.value) > 1:
+        comment = f"  # {setting.comment}" if setting.comment else ""
+        return f"{setting.key} = [{comment}\n" + "".join(f"    {toml_value(rule)},\n" for rule in setting.value) + "]"
     line = f"{'' if setting.active else '# '}{setting.key} = {toml_value(setting.value)}"
     return f"{line}  # {setting.comment}" if setting.comment else line
 
 
 def toml_value(value: object) -> str:
     """Always one line of ASCII or printable text, so that nothing from a page can leave its string."""
+    if isinstance(value, tuple):
+        (value,) = value
+    if isinstance(value, Rule):
+        value = msgspec.to_builtins(value)
     if isinstance(value, dict):
         members = ", ".join(f"{_toml_key(key)} = {toml_value(member)}" for key, member in value.items())
         return f"{{ {members} }}" if value else "{}"

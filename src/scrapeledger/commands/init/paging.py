@@ -1,0 +1,227 @@
+"""The way to a list's further pages, and the length that it claims.
+
+A source that silently read only the first page would delist whatever moved to the second.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview, json_path
+from scrapeledger.config.source import Rule
+from scrapeledger.extract.claims import read_total
+from scrapeledger.fetch.urls import with_param
+from scrapeledger.formats.csv import folded
+from scrapeledger.learn.areas import ancestors
+from scrapeledger.learn.selectors import quoted, selectors_for
+from scrapeledger.page.json_query import compile_query
+from scrapeledger.page.markup import folded_text
+from scrapeledger.page.page import Page
+from scrapeledger.page.rules import LinkReader, Matcher, Place
+
+_NEXT = ("a[rel~=next]", "link[rel~=next]", "a.next", ".next > a", '[class*=pagina] a[class*="next" i]')
+_NEXT_WORDS = re.compile(
+    r"\W*((go to )?next( page)?|older( posts)?|(load|show) more|weiter|nächste( seite)?|(page )?suivante?|siguiente"
+    r"|volgende|successiva|nästa|neste|næste)\W*|[›»>→]",
+    re.IGNORECASE,
+)
+_PAGE_NUMBERS = ":is([class*=pagina], [class*=pager], [class*=paging]) a"
+_NUMBER = r"(\d+(?:[,. ]\d{3})*)"
+_THINGS = "result|product|item|job|listing|record|entrie|row|artikel|produkt|ergebnis|r[ée]sultat"
+_OUT_OF = re.compile(
+    rf"\d ?(?:[-–]|to) ?\d+ (?:\w+ )?(of|von|sur|van) \d|\d (of|von|sur|van) [\d,. ]+(?:{_THINGS})", re.IGNORECASE
+)
+_SO_MANY = re.compile(rf"\d ({_THINGS})(?:s|e|se)?\b(?! per)", re.IGNORECASE)
+_NO_CLAIM = (
+    ":is(header, footer, aside, a, button, label, select, script, style, [class*=cart i], [class*=basket i], "
+    "[id*=cart i]):not(body, :has(h1))"
+)
+_MOST_PAGES_COUNTED = 3
+_DEEPEST = 5
+_NEXT_KEY = re.compile(r"next(page)?(url|link|href)?")
+_CURSOR_KEY = re.compile(r"next(page)?(cursor|token)?|(end)?cursor|after")
+_TOTAL_KEY = re.compile(r"total(count|items|results|records|hits|elements)?|count|numfound|filteredtablerowscount")
+_PAGED = re.compile(
+    r"(current|total|last|per)?pages?(count|size|number|info)?|next\w*|has(more|next\w*)|\w*cursor|offset"
+)
+
+
+def add_html_paging(site: SitePreview, page: Page, proposal: Proposal, items: Rule) -> None:
+    """Adds `follow`, and `total` if the page claims one that fits the number of its items."""
+    follow = next((rule for rule in _follow_rules(page) if _onward(site, page, rule)), None)
+    if follow:
+        proposal.fetch.insert(0, SettingLine("follow", follow, "more list pages"))
+    else:
+        example = Rule(css="a.next", attr="href")
+        proposal.fetch.insert(0, SettingLine("follow", example, "if the list gets more pages", active=False))
+    if not items.css or items.json:
+        return
+    nodes = page.html.css(items.css)
+    claims = list(_claims(site, page, nodes))
+    for total, rule in claims:
+        if _counts_the_items(site, page, total, items.css, follow):
+            proposal.extract.append(SettingLine("total", rule, "a run that gives fewer is partial"))
+            return
+    longer = [total for total, _ in claims if total > len(nodes)]
+    if longer and not follow:
+        problem = f"the list claims {longer[0]:,} items and shows {len(nodes):,}, with no link to more"
+        proposal.to_do.append(f"{problem}. Fill in follow or pages.")
+
+
+def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pages: bool = False) -> None:
+    """Adds what leads on from the list at `path`, and its `total`. `has_pages` says that ?page= is known to work."""
+    data = site.page.json()
+    count = len(compile_query(path)(data) or ())
+    around = dict(_scalars(data, ()))
+    totals = [
+        (value, Rule(json=json_path(place)))
+        for place, value in around.items()
+        if _TOTAL_KEY.fullmatch(folded(place[-1])) and type(value) is int
+    ]
+    for name in ("X-WP-Total", "X-Total-Count"):
+        totals.append((read_total(site.page.headers.get(name, "")) or 0, Rule(header=name)))
+    total, total_rule = max(totals, key=lambda claim: claim[0])
+    goes_on = bool(re.search(r'rel="?next', site.page.headers.get("link", "")))
+    # A saved page has no headers, so it is only the body that can say so.
+    way = None if goes_on else _link_or_cursor(site, path, around)
+    hints = [value for place, value in around.items() if _PAGED.fullmatch(folded(place[-1]))]
+    may_go_on = has_pages or any(hints) or total > count or re.search(r"[?&]page=", site.url)
+    if not goes_on and not way and may_go_on:
+        way = _numbered(site, proposal, path, has_pages=has_pages)
+    if way:
+        proposal.fetch.append(way)
+    goes_on |= bool(way and way.active)
+    # Beside a way to more pages, a number that equals this page's length may be just that.
+    is_of_page = goes_on and total_rule.json and total_rule.json.endswith("count") and total == count
+    if total and not is_of_page and (total == count or (total > count and goes_on)):
+        proposal.extract.append(SettingLine("total", total_rule, "a run that gives fewer is partial"))
+
+
+def _follow_rules(page: Page) -> Iterator[Rule]:
+    """A link's words must match as a whole, or a title such as "The next big thing" would."""
+    yield from (Rule(css=css, attr="href") for css in _NEXT)
+    for anchor in page.html.css("a[href]"):
+        label = anchor.attributes.get("aria-label") or ""
+        text = re.sub(r"[ \t\r\n]+", " ", anchor.text()).strip(" ")
+        if _NEXT_WORDS.fullmatch(label):
+            yield Rule(css=f"a[aria-label={quoted(label)}]", attr="href")
+        elif _NEXT_WORDS.fullmatch(text) and '"' not in text:
+            yield Rule(xpath=f'//a[normalize-space() = "{text}"]', attr="href")
+    yield Rule(css=_PAGE_NUMBERS, attr="href")
+
+
+def _onward(site: SitePreview, page: Page, rule: Rule) -> list[str]:
+    links = LinkReader(site.source, "fetch.follow", (rule,)).read(page)
+    urls = (site.own_link(page.url, link) for link in links)
+    return [url for url in urls if url and url != page.url]
+
+
+def _claims(site: SitePreview, page: Page, items: list[LexborNode]) -> Iterator[tuple[int, Rule]]:
+    """Each number that the page gives as a list's length, with a rule that reads it."""
+    barred = {node.mem_id for node in [*items, *page.html.css(_NO_CLAIM)]}
+    holding = {each.mem_id for node in items[:1] for each in ancestors(node)}
+    worded = [node for node in page.html.css("body *") if re.search(r"(?i)\bof\b|[a-z]{3}", node.text(deep=False))]
+    for node in worded:
+        if node.mem_id in holding or len(node.text(strip=True)) > 300 or not re.search(r"\d", node.text()):
+            continue
+        text = folded_text(node, mark_raised=False)
+        pattern = _claim_pattern(text)
+        if pattern is None or any(each.mem_id in barred for each in [node, *ancestors(node)]):
+            continue
+        total = read_total(re.findall(pattern, text)[0])
+        for css in islice(selectors_for(node, page.html.root or node), 20):
+            rule = Rule(css=css, regex=pattern)
+            read = map(read_total, Matcher(site.source, "extract.total", rule).values(Place(page)))
+            if total and "lexbor-contains" not in css and next(read, None) == total:
+                yield total, rule
+                break
+
+
+def _claim_pattern(text: str) -> str | None:
+    """A regex for the total in "1-20 of 1,204" or "1,204 results"."""
+    found = _OUT_OF.search(text)
+    if found:
+        return rf"\b{found[1] or found[2]} {_NUMBER}"
+    found = _SO_MANY.search(text)
+    return f"{_NUMBER} {found[1]}" if found else None
+
+
+def _counts_the_items(site: SitePreview, page: Page, total: int, css: str, follow: Rule | None) -> bool:
+    """Some lists count their variants, or the whole shop. So the pager must agree, or else a count of the pages."""
+    count = len(page.html.css(css))
+    if follow is None or total <= count:
+        return follow is None and total == count
+    last = math.ceil(total / count)
+    pager = " ".join(node.text(separator=" ") for node in page.html.css("[class*=pagina], [class*=pager]"))
+    numbers = {int(number) for number in re.findall(r"\b\d{1,6}\b", pager)}
+    if last in numbers or re.search(rf"\b1 ?(?:[-–]|to) ?{count}\b", page.html.text()):
+        return True
+    seen = {page.url}
+    for _ in range(_MOST_PAGES_COUNTED):
+        urls = [url for url in _onward(site, page, follow) if url not in seen]
+        if not urls:
+            return count == total
+        seen.add(urls[0])
+        further = site.look_at(urls[0])
+        if further is None:
+            break
+        page = further
+        count += len(page.html.css(css))
+    return count <= total and not numbers
+
+
+def _scalars(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, dict) and len(path) < _DEEPEST:
+        for key, member in value.items():
+            yield from _scalars(member, (*path, key))
+    elif path and not isinstance(value, list):
+        yield path, value
+
+
+def _link_or_cursor(site: SitePreview, path: str, around: dict[tuple[str, ...], Any]) -> SettingLine | None:
+    for place, value in around.items():
+        is_link = isinstance(value, str) and re.match(r"https?://|[/?]", value)
+        # A list that fits one page today has a null there.
+        is_kept_for_one = value is None and re.fullmatch(r"next(page)?(url|link)", folded(place[-1]))
+        if is_kept_for_one or (is_link and any(_NEXT_KEY.fullmatch(folded(key)) for key in place[-2:])):
+            return SettingLine("follow", Rule(json=json_path(place)), "the next page")
+    if ("ok",) in around and ("next",) in around and path.startswith("rows"):
+        return SettingLine("pages", {"param": "_next", "json": "next"}, "Datasette's cursor")
+    first = compile_query(path)(site.page.json())
+    for place, value in around.items():
+        if value and isinstance(value, str) and _CURSOR_KEY.fullmatch(folded(place[-1])):
+            for param in dict.fromkeys(("cursor", "after", place[-1])):
+                if _objects_at(site, with_param(site.url, param, value), path) not in (None, first):
+                    return SettingLine("pages", {"param": param, "json": json_path(place)}, "until no cursor comes")
+    return None
+
+
+def _numbered(site: SitePreview, proposal: Proposal, path: str, *, has_pages: bool) -> SettingLine:
+    start = compile_query(path)(site.page.json())
+    by_number = SettingLine("pages", {"param": "page", "from": 1}, "until a page is empty")
+    if has_pages:
+        return by_number
+    first = _objects_at(site, with_param(site.url, "page", 1), path)
+    is_the_start = first and ("page=" in site.url or first == start)
+    if is_the_start and _objects_at(site, with_param(site.url, "page", 2), path) not in (None, first):
+        return by_number
+    if start and _objects_at(site, with_param(site.url, "offset", len(start)), path) not in (None, [], start):
+        return SettingLine("pages", {"param": "offset", "from": 0, "step": len(start)}, "until a page is empty")
+    proposal.to_do.append("the list may have more pages, and no way to them was found. Fill in pages.")
+    return SettingLine("pages", {"param": "page"}, 'for a cursor, add json = "next"', active=False)
+
+
+def _objects_at(site: SitePreview, url: str, path: str) -> object:
+    """The list on another page: empty past the end, and None if it did not come."""
+    page = site.look_at(url)
+    if page and page.status == 404:
+        return [] if "page=" in url else None
+    with suppress(ValueError):
+        if page and page.status == 200:
+            return compile_query(path)(page.json())
+    return None

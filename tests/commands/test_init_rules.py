@@ -1,0 +1,191 @@
+"""The rules that `init` writes for a saved page, on that page and on a later day's."""
+
+import json
+
+import pytest
+
+from scrapeledger.commands.init.new_source import init
+from scrapeledger.config.source import load_source
+from scrapeledger.errors import UsageError
+from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.page.page import Page
+from scrapeledger.page.rules import LinkReader
+
+from support.folders import write
+
+URL = "https://shop.example/list"
+
+
+def start(workspace, body, examples=None, *, file="saved.html", name="shop", url=URL):
+    return init(workspace, name, write(workspace, file, body), url=url, examples=examples)
+
+
+def read(workspace, body, *fields):
+    rows = load_extractor(workspace, load_source(workspace, "shop")).read(Page(URL, 200, [], body.encode())).rows
+    return [tuple(row.values.get(name) for name in fields) for row in rows]
+
+
+def shop(boxes, *, head="<html>", around="", title="EOS R{}00"):
+    cards = "".join(
+        f'<li class="tile"><h3><a href="/p/camera_{n}/">{title.format(n)}</a></h3>{box}</li>'
+        for n, box in enumerate(boxes, 1)
+    )
+    return f"{head}<body><h1>Cameras</h1>{around}<ul>{cards}</ul></body></html>"
+
+
+def price(text):
+    return f'<p class="price">{text}</p>'
+
+
+@pytest.mark.parametrize("title", ["EOS R{}00", "The ${}0 gift card"])
+@pytest.mark.parametrize(
+    ("later", "cents"),
+    [
+        (price("<s>£30.00</s> £21.00"), 2100),
+        ("<p>Was £30.00</p>" + price("Now £21.00"), 2100),
+        (price("From £21.00"), 2100),
+        ('<p class="compare" aria-label="Now £21">£21</p><p class="price" aria-label="Was £30">£30</p>', 2100),
+        (price("£21<span>99</span>"), 2199),
+        ("<p>-30%</p><p>£30.00</p><p>£21.00</p>", 2100),
+        ("<p>£30.00</p><p>£21.00</p>", None),
+    ],
+)
+def test_a_later_sale_is_read(workspace, title, later, cents):
+    start(workspace, shop([price("£30.00")] * 3, title=title))
+    rows = read(workspace, shop([later, price("£30.00")], title=title), "source_id", "price_cents")
+    assert rows == [("1", cents), ("2", 3000)]
+
+
+def test_a_carousel_is_not_the_list(workspace):
+    slides = "".join(f'<div class="tile"><a href="/q/{n}">Lens {n}</a>{price("£5.00")}</div>' for n in range(9))
+    body = shop([price("£30.00")] * 3, around=f'<div class="carousel">{slides}</div>')
+    start(workspace, body)
+    assert read(workspace, body, "title") == [("EOS R100",), ("EOS R200",), ("EOS R300",)]
+
+
+@pytest.mark.parametrize(
+    ("amount", "head", "url", "code"),
+    [
+        ("$5.00", '<html lang="en-AU">', URL, "AUD"),
+        ("$5.00", '<html lang="en-US"><script>cart = {"currency": "CAD"}</script>', URL, "CAD"),
+        ("50 kr", "<html>", "https://shop.example.dk/list", "DKK"),
+        ("50 kr", '<html lang="sv">', URL, "SEK"),
+        ("$5.00", '<html lang="en">', URL, None),
+    ],
+)
+def test_a_shared_sign_needs_evidence(workspace, amount, head, url, code):
+    new = start(workspace, shop([price(amount)] * 3, head=head), url=url)
+    assert {row.fields["currency"].value for row in new.rows} == {code}
+    assert ("currency" in new.unfilled) == (code is None) == bool(new.to_do)
+
+
+def test_a_card_that_loses_its_badge_is_in_stock(workspace):
+    badge = price("£3.00") + '<span class="badge">Sold out</span>'
+    start(workspace, shop([badge, price("£3.00"), price("£3.00")]))
+    assert read(workspace, shop([price("£3.00"), badge]), "in_stock") == [(True,), (False,)]
+
+
+def test_a_cut_title_is_read_whole(workspace):
+    card = '<article class="pod"><h3><a href="/b/{0}" title="Book {0} of the sea">Book {0} of …</a></h3>{1}</article>'
+    body = "".join(card.format(n, price("£3.00")) for n in range(3))
+    start(workspace, body)
+    assert read(workspace, body, "title")[0] == ("Book 0 of the sea",)
+
+
+@pytest.mark.parametrize(
+    ("around", "is_written"),
+    [
+        ("<p>3 results</p>", True),
+        ("<p>7 products</p>", False),
+        ('<p><b>8</b> results - showing 1 to 3</p><a href="?page=2">next</a>', True),
+        ('<p>80 products</p><p class="pager">Page 1 of 2 <a href="?page=2">next</a></p>', False),
+        ('<p class="cart">3 items</p>', False),
+    ],
+)
+def test_total_is_written_if_it_counts_the_cards(workspace, around, is_written):
+    start(workspace, shop([price("£3.00")] * 3, around=around))
+    assert bool(load_source(workspace, "shop").extract.total) == is_written
+
+
+def test_no_title_passes_for_the_next_page(workspace):
+    onward = '<a href="?page=2">next</a>'
+    start(workspace, shop([price("£3.00")] * 3, around=onward))
+    source = load_source(workspace, "shop")
+    later = Page(URL, 200, [], shop([price("£3.00")], around=onward, title="The next big thing").encode())
+    assert LinkReader(source, "fetch.follow", source.fetch.follow).read(later) == [URL + "?page=2"]
+
+
+FLATS = [
+    {"ref": f"F{n}", "street": f"{n} Mill Lane", "rooms": n + 0.5 * (n == 3), "rent": f"£{n}50"} for n in (1, 2, 3)
+]
+CELLS = [[f"{value:g}" if key == "rooms" else value for key, value in flat.items()] for flat in FLATS]
+
+
+@pytest.mark.parametrize(
+    ("file", "body"),
+    [
+        ("a.html", "<table>" + "".join(f"<tr><td>{'<td>'.join(cells)}</tr>" for cells in CELLS) + "</table>"),
+        ("a.json", json.dumps({"data": FLATS})),
+        ("a.json", json.dumps({"columns": list(FLATS[0]), "rows": CELLS})),
+        ("a.csv", "\n".join(",".join(cells) for cells in [FLATS[0], *CELLS])),
+        (
+            "a.xml",
+            '<?xml version="1.0"?><flats>'
+            + "".join('<flat id="{}"><at>{}</at><rooms>{}</rooms><rent>{}</rent></flat>'.format(*c) for c in CELLS)
+            + "</flats>",
+        ),
+    ],
+    ids=["table", "json", "rows", "csv", "xml"],
+)
+def test_examples_give_a_schema_and_rules(workspace, file, body):
+    new = start(workspace, body, {"Street": "2 Mill Lane", "rooms": "2", "rent": "£250"}, file=file)
+    types = {name: field.type for name, field in new.schema.fields.items()}
+    assert types == {"street": "text", "rooms": "decimal", "rent": "money", "currency": "text"}
+    rows = [[row.fields[name].value for name in types] for row in new.rows]
+    assert rows == [
+        ["1 Mill Lane", 1, 15000, "GBP"],
+        ["2 Mill Lane", 2, 25000, "GBP"],
+        ["3 Mill Lane", 3.5, 35000, "GBP"],
+    ]
+
+
+def test_examples_on_one_items_page_avoid_our_names(workspace):
+    body = '<h1>Spring fair</h1><p class="by">Town hall</p><time>2026-03-04</time><p class="zip">01234</p>'
+    new = start(
+        workspace,
+        body,
+        {"title": "Spring fair", "source": "Town hall", "on": "2026-03-04", "area": "01234"},
+        name="runs",
+    )
+    assert new.schema.table == "runs_items"
+    types = {name: field.type for name, field in new.schema.fields.items()}
+    assert types == {"title": "text", "item_source": "text", "on": "timestamp", "area": "text"}
+    assert [row.fields["source_id"].value for row in new.rows] == [URL]
+
+
+def test_examples_of_a_product_keep_its_schema(workspace):
+    start(workspace, shop([price(f"£{n}.00") for n in (5, 6, 7)]), {"title": "EOS R200", "price": "£6.00"})
+    later = shop([price("<s>£5.00</s> £4.00")])
+    assert read(workspace, later, "source_id", "title", "price_cents", "currency") == [("1", "EOS R100", 400, "GBP")]
+
+
+def test_a_value_that_is_not_there_names_the_nearest(workspace):
+    with pytest.raises(UsageError, match="nearest text is 'EOS R200'"):
+        start(workspace, shop([price("£3.00")] * 3), {"name": "EOS R-200"})
+    assert not workspace.source_file("shop").exists()
+
+
+@pytest.mark.parametrize("rows", [[{"id": 1, "dog": "Rex", "age": 4}], [[1, "Rex", 4]]])
+def test_datasette_needs_no_examples(workspace, rows):
+    body = json.dumps({"ok": True, "next": "1", "columns": ["id", "dog", "age"], "rows": rows})
+    start(workspace, body, file="dogs.json")
+    assert read(workspace, body, "source_id", "dog", "age") == [("1", "Rex", 4)]
+    assert load_source(workspace, "shop").fetch.pages.param == "_next"
+
+
+@pytest.mark.parametrize(("code", "digits", "stored"), [("USD", 2, 1800), ("USD", 0, 180000), ("JPY", 0, 1800)])
+def test_woocommerce_counts_in_its_own_minor_unit(workspace, code, digits, stored):
+    prices = {"price": "1800", "regular_price": "1800", "currency_code": code, "currency_minor_unit": digits}
+    body = json.dumps([{"id": 1, "name": "Mug", "prices": prices}])
+    start(workspace, body, file="products.json")
+    assert read(workspace, body, "price_cents", "list_price_cents", "currency") == [(stored, None, code)]
