@@ -47,6 +47,18 @@ CREATE TABLE _ledger.batches (
 CREATE TABLE _ledger.retired (timeline INTEGER, source_id VARCHAR, id BIGINT);
 """
 
+_CREATE_FOR_KNOWN_AT = """
+CREATE TABLE _ledger.commits (number BIGINT, made_at TIMESTAMPTZ);
+
+-- Items as they stood just before a replay altered or removed them.
+CREATE TABLE _ledger.former_items (
+    timeline INTEGER, id BIGINT, source VARCHAR, source_id VARCHAR, first_seen TIMESTAMPTZ,
+    learned BIGINT,                -- the commit that first had the item
+    replaced_at TIMESTAMPTZ,
+    last_values MAP(VARCHAR, JSON) -- as logged, with `listed`
+);
+"""
+
 _RUNS_VIEW = """
 CREATE OR REPLACE VIEW main.runs AS
 SELECT
@@ -101,7 +113,12 @@ class Commit:
 
 def create(db: Connection) -> None:
     db.execute(_CREATE)
+    create_tables_for_known_at(db)
     create_runs_view(db)
+
+
+def create_tables_for_known_at(db: Connection) -> None:
+    db.execute(_CREATE_FOR_KNOWN_AT)
 
 
 def create_runs_view(db: Connection) -> None:
@@ -129,6 +146,7 @@ def next_commit(db: Connection) -> Commit:
 
 
 def save_commit(db: Connection, commit: Commit) -> None:
+    db.execute("INSERT INTO _ledger.commits VALUES (?, ?)", [commit.number, commit.at])
     db.execute(
         "UPDATE _ledger.store SET commits = ?, last_item_id = ?, last_event_id = ?",
         [commit.number, commit.last_item_id, commit.last_event_id],

@@ -74,6 +74,8 @@ class Kind:
 IS_NOTICE = f"kind IN ({Kind.REPAIR}, {Kind.SHIFT})"
 """These tell clients what a replay did. They are no part of the timeline, and a rebuilt store lacks them."""
 ON_TIMELINE = f"retracted_at IS NULL AND NOT {IS_NOTICE}"
+NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
+"""SQL for whether an event says that a repair withdrew its item."""
 TIMELINE_ORDER = "(changed_at, run_id, step)"
 VALUE_BEFORE = f"arg_min({{'value': old_value}}, {TIMELINE_ORDER})"
 """What a field held before a group of events. It is a struct, to tell a null value from no event."""

@@ -2,9 +2,10 @@
 
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error
-from scrapeledger.sql import DECIMAL, TYPES, Connection, column, commas, from_json, literal, name, one_of
+from scrapeledger.sql import DECIMAL, TYPES, Connection, column, commas, literal, name, one_of
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.tables import ON_TIMELINE, VALUE_BEFORE, Kind, capture_id_of, log_table, logged_value, stale
+from scrapeledger.store.past import table_at
+from scrapeledger.store.tables import Kind, capture_id_of, log_table, stale
 
 _STAMPS = "url, changed_at AS fetched_at, parsed_at, extractor_version, git_commit, schema_version, capture_id"
 LIVE_CHANGE = f"kind = {Kind.CHANGE} AND retracted_at IS NULL"
@@ -23,7 +24,8 @@ def create_views(db: Connection, schema: Schema, timelines: list[Timeline], *, f
         _check_names_free(db, schema, list(views))
     for view, select in views.items():
         db.execute(f"CREATE OR REPLACE VIEW main.{name(view)} AS {select}")
-    db.execute(f"CREATE OR REPLACE MACRO main.{name(f'{schema.table}_at')}(_time) AS TABLE {_past(schema, timelines)}")
+    past = table_at(schema, timelines, all_items(timelines))
+    db.execute(f"CREATE OR REPLACE MACRO main.{name(f'{schema.table}_at')}(_time, known_at := NULL) AS TABLE {past}")
 
 
 def all_items(timelines: list[Timeline]) -> str:
@@ -93,24 +95,3 @@ def _typed_changes(schema: Schema, kinds: set[str], sql_type: str) -> str:
                 old_currency, new_currency AS currency, changed_at, previous_seen_at, cause
             FROM {log_table(schema.table)}
             WHERE {LIVE_CHANGE} AND {one_of("field", fields)})"""
-
-
-def _past(schema: Schema, timelines: list[Timeline]) -> str:
-    """A field's value at a time is the old value of its first event after that time, or else today's."""
-    undone = commas(
-        f"{VALUE_BEFORE} FILTER (field = {literal(field)}) AS {name(field)}" for field in ["listed", *schema.tracked]
-    )
-    values = "".join(
-        f""", CASE WHEN undone.{name(field)} IS NULL THEN {logged_value(schema, field, "item")}
-              ELSE {from_json(f"undone.{name(field)}.value", schema.fields[field].type)} END AS {name(field)}"""
-        for field in schema.tracked
-    )
-    return f"""
-        SELECT item.id, item.source, item.source_id,
-            coalesce({from_json("undone.listed.value", "boolean")}, item.delisted_at IS NULL) AS listed {values}
-        FROM {all_items(timelines)} item
-        LEFT JOIN (
-            SELECT item_id AS _item, {undone} FROM {log_table(schema.table)}
-            WHERE changed_at > _time::TIMESTAMPTZ AND {ON_TIMELINE} GROUP BY item_id
-        ) undone ON undone._item = item.id
-        WHERE item.first_seen <= _time::TIMESTAMPTZ"""

@@ -9,6 +9,7 @@ from scrapeledger.config.schema import CURRENCY
 from scrapeledger.sql import Connection, commas, count, literal, name, to_json
 from scrapeledger.store.apply.open_run import event_stamps
 from scrapeledger.store.ledger import Commit, Timeline
+from scrapeledger.store.past import save_former_items
 from scrapeledger.store.plan import Moment
 from scrapeledger.store.tables import (
     ON_TIMELINE,
@@ -48,6 +49,7 @@ def adopt(
     """
     db = work.db
     _find_difference(work, timeline, kept_until)
+    save_former_items(work, timeline, commit, "SELECT source_id FROM withdrawn UNION SELECT source_id FROM added")
     _add_notices(work, timeline.items, reparsed)
     _match_ids(work, timeline, commit)
     _write_difference(work, timeline, commit)
