@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
     from scrapeledger.config.source import Source
     from scrapeledger.demo.week import DemoWeek
+    from scrapeledger.store.read.changes import Selection
     from scrapeledger.store.read.item import ItemSummary
 
 __all__ = ["DEFAULT_WAIT", "Workspace"]
@@ -213,10 +214,13 @@ class Workspace:
         source: Names = (),
         field: Names = (),
         drops: bool = False,
+        min: str | None = None,
         cursor: AnyPath | None = None,
     ) -> pa.Table:
         """The changes, oldest first. With `cursor`, the delivery feed; the cursor has moved on when this returns."""
-        stream = self.stream_changes(since=since, until=until, source=source, field=field, drops=drops, cursor=cursor)
+        stream = self.stream_changes(
+            since=since, until=until, source=source, field=field, drops=drops, min=min, cursor=cursor
+        )
         with stream as rows:
             return rows.read_all()
 
@@ -229,26 +233,59 @@ class Workspace:
         source: Names = (),
         field: Names = (),
         drops: bool = False,
+        min: str | None = None,
         cursor: AnyPath | None = None,
         biggest_drop_first: bool = False,
     ) -> Iterator[pa.RecordBatchReader]:
         """As `changes`, a batch of rows at a time. The cursor moves only if the block ends well, with all rows read."""
-        from scrapeledger.store.read.changes import Selection, read_changes
+        from scrapeledger.store.read.changes import read_changes
         from scrapeledger.store.read.delivery import deliver
 
-        window = _window(since, until)
-        selection = Selection(
-            sources=frozenset(_names(source)),
-            fields=frozenset(_names(field)),
-            drops=drops,
-            since=window.since,
-            until=window.until,
-        )
+        selection = _selection(since, until, source, field, drops, min)
         if cursor is None:
             stream = read_changes(self._layout, selection, self._wait, biggest_drop_first=biggest_drop_first)
         else:
             stream = deliver(self._layout, selection, Path(cursor), self._wait)
         with self._streaming(stream) as rows:
+            yield rows
+
+    def items(
+        self,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        source: Names = (),
+        field: Names = (),
+        drops: bool = False,
+        min: str | None = None,
+        delisted: bool = False,
+    ) -> pa.Table:
+        """The listed items of one table, and with `delisted` the rest. `field` chooses columns.
+
+        The other filters of `changes` keep the items that have such a change; a time alone also keeps those new in it.
+        """
+        with self.stream_items(
+            since=since, until=until, source=source, field=field, drops=drops, min=min, delisted=delisted
+        ) as rows:
+            return rows.read_all()
+
+    @contextmanager
+    def stream_items(
+        self,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        source: Names = (),
+        field: Names = (),
+        drops: bool = False,
+        min: str | None = None,
+        delisted: bool = False,
+    ) -> Iterator[pa.RecordBatchReader]:
+        """As `items`, a batch of rows at a time."""
+        from scrapeledger.store.read.items import read_items
+
+        selection = _selection(since, until, source, field, drops, min)
+        with self._streaming(read_items(self._layout, selection, self._wait, delisted=delisted)) as rows:
             yield rows
 
     def history(
@@ -583,6 +620,22 @@ def _translated(result: object = None) -> Iterator[None]:
 
 def _names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _selection(
+    since: When | None, until: When | None, source: Names, field: Names, drops: bool, least: str | None
+) -> Selection:
+    from scrapeledger.store.read.changes import Selection, parse_percent
+
+    window = _window(since, until)
+    return Selection(
+        sources=frozenset(_names(source)),
+        fields=frozenset(_names(field)),
+        drops=drops,
+        min_percent=parse_percent(least),
+        since=window.since,
+        until=window.until,
+    )
 
 
 def _window(since: When | None, until: When | None) -> Window:

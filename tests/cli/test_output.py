@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger.cli.output import print_table, write_rows
+from scrapeledger.cli.tables import as_csv
 from scrapeledger.errors import UsageError
 
 from support.folders import on_day
@@ -30,6 +31,23 @@ def test_csv_has_no_formulas_and_keeps_negative_numbers(tmp_path):
         ["-5", '{"a": 1}', "0"],
         ["'-5+1", "", EXACT],
     ]
+
+
+def test_csv_guards_only_what_could_run():
+    harmless = ["+44 20 7946 0010", "+1 (555) 010-0199", "+49 30/1234 ext. 5", "-5 °C", "-20% off", "-$5.00", "-"]
+    assert [as_csv(text) for text in harmless] == harmless
+    for text in [
+        "+cmd|' /C calc'!A0",
+        "-2+3+cmd|x!A0",
+        "-1-A1",
+        "+1-SUM(1)",
+        "+1 SUM(1)",
+        "- bullet",
+        "@x",
+        "=1",
+        "\t-1",
+    ]:
+        assert as_csv(text) == f"'{text}"
 
 
 def test_json_lines_hold_real_values(tmp_path):
@@ -63,5 +81,5 @@ def test_a_table_in_a_pipe_is_whole_and_inert(capsys):
 def test_the_store_is_never_overwritten(tmp_path):
     (path := tmp_path / "store.duckdb").write_text("history")
     with pytest.raises(UsageError, match="overwritten"):
-        write_rows(ROWS, None, path)
+        write_rows(ROWS, "csv", path)
     assert path.read_text() == "history"

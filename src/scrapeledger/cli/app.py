@@ -27,6 +27,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     },
     "Read": {
         "changes": queries.changes,
+        "items": queries.items,
         "history": queries.history,
         "sql": queries.sql,
         "report": health.report,

@@ -1,4 +1,4 @@
-"""Changes, and an item's history with its chart, as people read them."""
+"""Changes, items, and an item's history with its chart, as people read them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from scrapeledger.cli.tables import print_heading, print_table
 from scrapeledger.cli.terminal import terminal
+from scrapeledger.formats.units import Units, with_units
 from scrapeledger.showing import decode_value, printable, show_time, show_value
 
 Number = Decimal | int
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from scrapeledger.store.read.item import ItemSummary
 
 _WIDEST_PLOT = 100
+_FIELDS_AT_A_GLANCE = 4
 
 
 def print_changes(rows: pa.RecordBatchReader, schemas: dict[str, Schema], columns: list[str], file: TextIO) -> None:
@@ -84,6 +86,36 @@ def print_changes(rows: pa.RecordBatchReader, schemas: dict[str, Schema], column
         return
     shown = (_cells(record, schemas[record["table_name"]]) for record in chain([first], records))
     print_table(columns, ([cells[column] for column in columns] for cells in shown), file=file)
+
+
+def with_field_types(rows: pa.RecordBatchReader, schemas: dict[str, Schema]) -> pa.RecordBatchReader:
+    """Rows of changes that say which of their values are money or times."""
+    types: dict[str, dict[str, str]] = {
+        table: {field: spec.type for field, spec in schema.fields.items()} for table, schema in schemas.items()
+    }
+    return with_units(rows, Units(field_types=types))
+
+
+def print_items(rows: pa.RecordBatchReader, schemas: dict[str, Schema], fields: list[str], file: TextIO) -> None:
+    """With no `fields`, the first few tracked ones: a whole row is too wide to read."""
+    records: Iterator[dict[str, Any]] = (record for batch in rows for record in batch.to_pylist())
+    if (first := next(records, None)) is None:
+        terminal.note("No items.")
+        return
+    schema = schemas[first["table_name"]]
+    priced = any(map(schema.is_priced, schema.fields))
+    shown = [
+        field for field in schema.fields if field in first and (field != "currency" or field in fields or not priced)
+    ]
+    if not fields:
+        shown = [field for field in shown if schema.fields[field].track][:_FIELDS_AT_A_GLANCE]
+
+    def line(item: dict[str, Any]) -> list[str]:
+        values = [show_value(schema, field, item[field], item.get("currency")) for field in shown]
+        seen = show_time(item["last_seen"]) + (" (delisted)" if item["delisted_at"] else "")
+        return [item["source"], item["source_id"], *values, seen]
+
+    print_table(["source", "id", *shown, "last seen"], map(line, chain([first], records)), file=file)
 
 
 def print_item(item: ItemSummary, file: TextIO) -> None:

@@ -89,10 +89,11 @@ def report(
       scrape-cli report --output week.html
       scrape-cli report --since 30d --source shop --output month.html
     """
-    from scrapeledger.cli.output import text_destination
+    from scrapeledger.cli.output import refuse_misnamed, text_destination
 
     if output is None:
         raise UsageError("Name the page to write, as in --output report.html.")
+    refuse_misnamed(output, ".html", "the report is a web page")
     page = workspace_of(context).report(since=since, source=sources or ())
     with text_destination(output) as file:
         file.write(page)

@@ -21,6 +21,7 @@ class Format(StrEnum):
     CSV = "csv"
     JSONL = "jsonl"
     PARQUET = "parquet"
+    XLSX = "xlsx"
 
 
 def _show_version(asked: bool) -> None:
@@ -79,7 +80,9 @@ SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP, 
 SourceNames = Annotated[
     list[str] | None, typer.Argument(metavar="SOURCE", help="By default, all.", autocompletion=_complete_source)
 ]
-ItemId = Annotated[str, typer.Argument(metavar="ID", help="The item's source_id.")]
+ItemId = Annotated[
+    str, typer.Argument(metavar="ID", help="The item's source_id, or its SKU, URL or words of its title.")
+]
 OnlySources = Annotated[
     list[str] | None,
     typer.Option(

@@ -6,24 +6,44 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scrapeledger.cli.options import Format
-from scrapeledger.cli.tables import as_csv, as_json, print_table
+from scrapeledger.cli.tables import as_csv, as_json, print_table, records
 from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 from scrapeledger.workspace.files import atomic
 
 _BY_SUFFIX = {f".{each}": each for each in Format} | {".ndjson": Format.JSONL, ".json": Format.JSONL}
+_OTHER_DOCUMENTS = (".xls", ".ods", ".docx", ".pdf", ".html", ".zip")
 _ROWS_AT_ONCE = 10_000
 
 
 def choose_format(format: Format | None, output: Path | None) -> Format:
-    return format or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.TABLE)
+    """The format asked for, or else the file's. Call it before any work, since it refuses an unknown suffix."""
+    if format or output is None:
+        return format or Format.TABLE
+    suffix = output.suffix.lower()
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if suffix in ("", ".txt") or (output.exists() and not output.is_file()):
+        return Format.TABLE
+    raise UsageError(
+        f"{output}: {suffix} is not a format that scrape-cli writes. "
+        "End the name in .xlsx, .csv, .jsonl, .parquet or .txt, or add --format."
+    )
+
+
+def refuse_misnamed(output: Path, suffix: str, what_it_is: str) -> None:
+    """For a file of one kind, whose name must not promise another."""
+    if output.suffix.lower() in {*_BY_SUFFIX, *_OTHER_DOCUMENTS} - {suffix}:
+        raise UsageError(
+            f"{output}: {what_it_is}, so end the name in {suffix}. For rows, use `changes`, `items` or `history`."
+        )
 
 
 def write_rows(rows: pa.RecordBatchReader | pa.Table, format: Format | None, output: Path | None) -> None:
@@ -33,20 +53,23 @@ def write_rows(rows: pa.RecordBatchReader | pa.Table, format: Format | None, out
     if format is Format.PARQUET:
         _write_parquet(reader, output)
         return
-    names, records = reader.schema.names, _records(reader)
+    if format is Format.XLSX:
+        _write_xlsx(reader, output)
+        return
+    names, lines = reader.schema.names, records(reader)
     with text_destination(output) as file:
         if format is Format.TABLE:
-            print_table(names, records, file=file)
+            print_table(names, lines, file=file)
         elif format is Format.CSV:
             write_csv(reader, file)
         else:
-            _write_lines((as_json(dict(zip(names, record, strict=True))) for record in records), file)
+            _write_lines((as_json(dict(zip(names, record, strict=True))) for record in lines), file)
 
 
 def write_csv(reader: pa.RecordBatchReader, file: TextIO) -> None:
     """With a header line."""
     safe = _safe_for(file)
-    lines = chain([reader.schema.names], _records(reader))
+    lines = chain([reader.schema.names], records(reader))
     csv.writer(file).writerows([safe(as_csv(cell)) for cell in line] for line in lines)
 
 
@@ -89,6 +112,15 @@ def _write_parquet(reader: pa.RecordBatchReader, output: Path | None) -> None:
             writer.write_batch(batch)
 
 
+def _write_xlsx(reader: pa.RecordBatchReader, output: Path | None) -> None:
+    from scrapeledger.cli.workbook import write_workbook
+
+    if output is None and sys.stdout.isatty():
+        raise UsageError("A workbook is not for a terminal. Add --output FILE.xlsx.")
+    with text_destination(output) as file:
+        write_workbook(reader, file.buffer)
+
+
 def _write_lines(lines: Iterable[str], file: TextIO) -> None:
     safe = _safe_for(file)
     file.writelines(f"{safe(line)}\n" for line in lines)
@@ -96,18 +128,3 @@ def _write_lines(lines: Iterable[str], file: TextIO) -> None:
 
 def _safe_for(file: TextIO) -> Callable[[str], str]:
     return printable if file.isatty() else str
-
-
-def _records(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
-    for batch in reader:
-        yield from zip(*map(_values, batch.columns), strict=True)
-
-
-def _values(column: pa.Array) -> list[Any]:
-    if column.type == pa.json_():
-        # In JSON text a line break can only be white space.
-        return [text and msgspec.Raw(" ".join(text.split("\n")).strip()) for text in column.storage.to_pylist()]
-    try:
-        return list(column.to_pylist(maps_as_pydicts="lossy"))
-    except OverflowError:
-        raise UsageError("A time in the result is outside the years 1 to 9999. Cast it to VARCHAR.") from None

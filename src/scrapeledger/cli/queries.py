@@ -23,6 +23,11 @@ from scrapeledger.cli.options import (
 )
 from scrapeledger.errors import UsageError
 
+Drops = Annotated[bool, typer.Option("--drops", help="Only prices that fell, in the same currency.")]
+Least = Annotated[
+    str | None, typer.Option("--min", metavar="PERCENT", help="Only numbers that moved by this share or more (10%).")
+]
+
 
 def changes(
     context: typer.Context,
@@ -30,7 +35,8 @@ def changes(
     until: Until = None,
     sources: OnlySources = None,
     fields: OnlyFields = None,
-    drops: Annotated[bool, typer.Option("--drops", help="Only prices that fell, in the same currency.")] = False,
+    drops: Drops = False,
+    least: Least = None,
     cursor: Annotated[
         Path | None,
         typer.Option("--cursor", metavar="FILE", help="Only what the store has learned since this file was written."),
@@ -46,33 +52,74 @@ def changes(
 
     \b
     Examples:
-      scrape-cli changes --drops --since 7d
-      scrape-cli changes --source shop --field in_stock --output stock.csv
+      scrape-cli changes --drops --min 10% --since 7d
+      scrape-cli changes --source shop --field in_stock --output stock.xlsx
       scrape-cli changes --cursor client.cursor --output delivery.jsonl
     """
-    from scrapeledger.cli.change_tables import print_changes
+    from scrapeledger.cli.change_tables import print_changes, with_field_types
     from scrapeledger.cli.output import choose_format, text_destination, write_rows
 
     if cursor and output and cursor.resolve() == output.resolve():
         raise UsageError(f"--cursor and --output both name {output}. Give each a file of its own.")
     workspace = workspace_of(context, wait=wait)
-    as_table = choose_format(format, output) is Format.TABLE
-    schemas = workspace.schemas() if as_table else {}
+    format = choose_format(format, output)
+    as_table = format is Format.TABLE
+    schemas = workspace.schemas()
     with workspace.stream_changes(
         since=since,
         until=until,
         source=sources or (),
         field=fields or (),
         drops=drops,
+        min=least,
         cursor=cursor,
         biggest_drop_first=drops and as_table,
     ) as rows:
         if not as_table:
-            write_rows(rows, format, output)
+            write_rows(with_field_types(rows, schemas), format, output)
             return
         columns = ["when", "source", "id", "title", "field", "old", "new", "change"]
         with text_destination(output) as file:
             print_changes(rows, schemas, ["op", *columns] if cursor else columns, file)
+
+
+def items(
+    context: typer.Context,
+    since: Since = None,
+    until: Until = None,
+    sources: OnlySources = None,
+    fields: OnlyFields = None,
+    drops: Drops = False,
+    least: Least = None,
+    delisted: Annotated[bool, typer.Option("--delisted", help="Also the items that are delisted.")] = False,
+    format: FormatOption = None,
+    output: OutputOption = None,
+    wait: Wait = DEFAULT_WAIT,
+) -> None:
+    """List the items as they are now.
+
+    --field chooses columns. --since and --until keep the items that were new or changed in that time, and --drops and
+    --min those that had such a change.
+
+    \b
+    Examples:
+      scrape-cli items --source shop --output catalogue.xlsx
+      scrape-cli items --drops --min 10% --since 7d
+    """
+    from scrapeledger.cli.change_tables import print_items
+    from scrapeledger.cli.output import choose_format, text_destination, write_rows
+
+    format = choose_format(format, output)
+    workspace = workspace_of(context, wait=wait)
+    schemas = workspace.schemas()
+    with workspace.stream_items(
+        since=since, until=until, source=sources or (), field=fields or (), drops=drops, min=least, delisted=delisted
+    ) as rows:
+        if format is not Format.TABLE:
+            write_rows(rows, format, output)
+            return
+        with text_destination(output) as file:
+            print_items(rows, schemas, fields or [], file)
 
 
 def history(
@@ -95,13 +142,14 @@ def history(
       scrape-cli history shop K-100
       scrape-cli history shop K-100 --field rating --since 90d
     """
-    from scrapeledger.cli.change_tables import print_changes, print_item
+    from scrapeledger.cli.change_tables import print_changes, print_item, with_field_types
     from scrapeledger.cli.output import choose_format, text_destination, write_rows
 
+    format = choose_format(format, output)
     workspace = workspace_of(context, wait=wait)
     rows = workspace.history(source, source_id, field=fields or (), since=since, until=until)
-    if choose_format(format, output) is not Format.TABLE:
-        write_rows(rows, format, output)
+    if format is not Format.TABLE:
+        write_rows(with_field_types(rows.to_reader(), workspace.schemas()), format, output)
         return
     item = workspace.item(source, source_id, field=fields or (), since=since, until=until)
     with text_destination(output) as file:
@@ -127,9 +175,10 @@ def sql(
       scrape-cli sql "SELECT url, errors FROM 'rows/shop/**/*.parquet' WHERE outcome = 'failed'"
       scrape-cli sql - < weekly.sql
     """
-    from scrapeledger.cli.output import write_rows
+    from scrapeledger.cli.output import choose_format, write_rows
     from scrapeledger.formats.text import decode_text
 
+    format = choose_format(format, output)
     if statement == "-":
         statement = decode_text(read_standard_input())
     output = output and output.absolute()

@@ -59,10 +59,11 @@ def compare_versions(
       scrape-cli compare-versions shop 3fa1 9c07 --output affected.csv
     """
     from scrapeledger.cli.comparison import print_comparison
-    from scrapeledger.cli.output import print_json, write_rows
+    from scrapeledger.cli.output import choose_format, print_json, write_rows
 
     if format and not output:
         raise UsageError("--format is for the list of affected rows. Add --output FILE, or use --json for the report.")
+    format = choose_format(format, output)
     comparison = workspace_of(context).compare_versions(
         source,
         old,
@@ -125,10 +126,12 @@ def trace(
       scrape-cli trace shop K-100 --body > page.html
       scrape-cli trace shop K-100 --field price_cents --bundle evidence.zip
     """
-    from scrapeledger.cli.output import destination, print_json
+    from scrapeledger.cli.output import destination, print_json, refuse_misnamed
 
     if body and as_json:
         raise UsageError("--body and --json both want standard output. Choose one.")
+    if bundle:
+        refuse_misnamed(bundle, ".zip", "a bundle is a ZIP file")
     found = workspace_of(context, wait=wait).trace(
         source, source_id, field=fields or (), at=at, known_at=known_at, body=body, bundle=bool(bundle)
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain, islice
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import msgspec
 from rich.cells import cell_len
@@ -14,10 +14,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
+# Signs alone, or a signed figure such as a phone number, and then perhaps plain words. A word straight after a figure
+# is a syntax error and never a cell's name, and there is no bracket after it to call with, nor any `|` or `!`.
+_HARMLESS = re.compile(r"[-+ ]+|[-+][-\d\xa0 (),./%$€£¥]*[\d%)][ \xa0]*+([^\W\d]|[°€£$¥]|$)[\w\xa0 °€£$¥.,%]*+")
 _ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
@@ -42,10 +48,26 @@ def as_text(value: object) -> str:
 
 
 def as_csv(value: object) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Text with which a spreadsheet could call a function, start a program or read a cell gets a leading apostrophe."""
     text = as_text(value)
-    is_formula = _FORMULA.match(text) and not (isinstance(value, float) or _NEGATIVE_NUMBER.fullmatch(text))
-    return f"'{text}" if is_formula else text
+    may_run = _FORMULA.match(text) and not (isinstance(value, float) or _HARMLESS.fullmatch(text))
+    return f"'{text}" if may_run else text
+
+
+def records(reader: "pa.RecordBatchReader") -> Iterator[tuple[Any, ...]]:
+    """Each row's values. Those of a JSON column stay JSON, as `msgspec.Raw`."""
+    for batch in reader:
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: "pa.Array") -> list[Any]:
+    if getattr(column.type, "extension_name", None) == "arrow.json":
+        # In JSON text a line break can only be white space.
+        return [text and msgspec.Raw(" ".join(text.split("\n")).strip()) for text in column.storage.to_pylist()]
+    try:
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
+    except OverflowError:
+        raise UsageError("A time in the result is outside the years 1 to 9999. Cast it to VARCHAR.") from None
 
 
 def _trimmed(value: object) -> object:

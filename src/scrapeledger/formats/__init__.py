@@ -7,6 +7,7 @@ json   JSON and JSON Lines, with exact numbers
 cuts   whether a text ends before its end
 dates  dates and times
 money  currencies, their signs and their minor units
+units  which numbers in a result are money
 """
 
-__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "text"]
+__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "text", "units"]

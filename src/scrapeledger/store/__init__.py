@@ -11,6 +11,7 @@ check        comparing the store with a replay, for `verify`
 ledger       the private bookkeeping: timelines, schemas and commits
 tables       the private tables of items and events
 views        the public views over them
+past         what the store said at an earlier time
 upgrade      bringing an earlier format up to date
 apply/       turning batches into items and events
 read/        answering questions
@@ -29,6 +30,7 @@ __all__ = [
     "read.delivery",
     "read.feed",
     "read.item",
+    "read.items",
     "read.listings",
     "read.news",
     "read.query",

@@ -85,7 +85,7 @@ def test_a_series_has_a_gap_while_the_item_is_delisted(shop, key, values):
     assert found.steps == [(on_day(day), value) for day, value in enumerate(values)]
 
 
-@pytest.mark.parametrize("typed", ["b", url_of("B"), "thing b"])
+@pytest.mark.parametrize("typed", ["ing b", "hing B"])
 def test_an_unknown_item_gets_near_matches(shop, typed):
     with reading(shop) as db, pytest.raises(UsageError, match="Did you mean 'B'"):
         load_item(db, shop, "shop", typed)

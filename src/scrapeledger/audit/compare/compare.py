@@ -29,6 +29,7 @@ from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY, Field, Schema
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.formats.json import read_json
+from scrapeledger.formats.units import Units, with_units
 from scrapeledger.results import Finding
 from scrapeledger.showing import decode_value, percent
 from scrapeledger.sql import Connection, count, in_memory, literal, name, row, to_json
@@ -296,7 +297,8 @@ class _Differences:
         """The whole table, run by run."""
         found = self._db.sql("FROM differences").to_arrow_reader(10_000)
         as_json = (each.with_type(pa.json_()) if each.name.endswith("_value") else each for each in found.schema)
-        return found.cast(pa.schema(as_json))
+        types: dict[str, str] = {field: spec.type for field, spec in self._shared.items()}
+        return with_units(found.cast(pa.schema(as_json)), Units(field_types={"": types}))
 
     def _decoded(self, field: str, text: str | None) -> Any:
         if text is None:

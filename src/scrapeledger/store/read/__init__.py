@@ -7,8 +7,10 @@ delivery   reading and saving a cursor file around those rows
 news       the rows of the feed that meet an alert's conditions, and those that it told wrongly
 blocks     digests and copies of the public tables, for a mirror
 item       one item: its state, its events and its values at any time
+items      the current list of one table
 listings   the report's lists
 timelines  counts over one source's items, for `status` and `report`
 query      a person's own SQL
+money_columns  which columns of its result are money
 scopes     which tables a choice of sources comes to, and which fields people go by
 """

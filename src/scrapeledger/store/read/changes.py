@@ -1,16 +1,19 @@
 """`changes`: the log of every schema in the store, as one list."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from decimal import Decimal
+from fractions import Fraction
 
 import pyarrow as pa
 from duckdb import DuckDBPyRelation
 from msgspec import Struct
 
-from scrapeledger.config.schema import Schema
+from scrapeledger.config.schema import Field, Schema
 from scrapeledger.errors import UsageError, suggest
-from scrapeledger.sql import Connection, literal, one_of
+from scrapeledger.sql import DECIMAL, Connection, literal, one_of
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, title_of
 from scrapeledger.store.tables import EVENT_COLUMNS, log_table
@@ -27,6 +30,7 @@ _NEW = "TRY_CAST(new_value::VARCHAR AS BIGINT)"
 BIGGEST_DROP_FIRST = f"({_NEW}::DOUBLE - {_OLD}) / abs({_OLD}::DOUBLE), {IN_TIME_ORDER}"
 
 _ROWS_AT_ONCE = 20_000
+_PERCENT = re.compile(r"(\d{1,6}(?:\.\d{1,6})?) ?%")
 
 
 class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -36,8 +40,18 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     source_id: str | None = None
     fields: frozenset[str] = frozenset()
     drops: bool = False
+    min_percent: Decimal | None = None
     since: datetime | None = None
     until: datetime | None = None
+
+    @property
+    def is_of_moves(self) -> bool:
+        """Whether only numbers that moved in a certain way are wanted."""
+        return self.drops or self.min_percent is not None
+
+    def can_move(self, field: Field) -> bool:
+        """Whether `drops` and `min_percent` have a meaning for the field."""
+        return field.type == "money" if self.drops else field.numeric
 
     def scopes(self, db: Connection, workspace: Layout) -> list[Scope]:
         """The tables to look in. A filter that could match nothing in any of them is an error."""
@@ -47,8 +61,8 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
         schemas = [scope.schema for scope in scopes]
         for field in self.fields:
             _check_logged(field, schemas)
-        if self.drops:
-            self._check_money(schemas)
+        if self.is_of_moves:
+            self._check_numbers(schemas)
         return scopes
 
     def of_items(self) -> str:
@@ -72,24 +86,54 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def of_events(self, schema: Schema) -> str:
         """SQL for whether an event passes every filter."""
         conditions = [self.of_items(), self.of_time("changed_at")]
-        if self.drops:
-            conditions.append(one_of("field", self._money_fields(schema)))
-            conditions.append(f"{_NEW} < {_OLD} AND old_currency IS NOT DISTINCT FROM new_currency")
+        if self.is_of_moves:
+            conditions.append(one_of("field", self._moving_fields(schema)))
+            conditions.append("old_currency IS NOT DISTINCT FROM new_currency")
         elif self.fields:
             conditions.append(one_of("field", self.fields))
+        if self.drops:
+            conditions.append(f"{_NEW} < {_OLD}")
+        if self.min_percent is not None:
+            conditions.append(_moved_by(self.min_percent))
         return " AND ".join(conditions)
 
-    def _money_fields(self, schema: Schema) -> list[str]:
-        if not self.fields:
+    def _moving_fields(self, schema: Schema) -> list[str]:
+        if self.drops and not self.fields:
             return prices_to_pay(schema)
-        return [field for field in schema.tracked if field in self.fields and schema.fields[field].type == "money"]
+        numbers = [field for field in schema.tracked if self.can_move(schema.fields[field])]
+        return [field for field in numbers if not self.fields or field in self.fields]
 
-    def _check_money(self, schemas: list[Schema]) -> None:
-        money = {field for schema in schemas for field in self._money_fields(schema)}
-        others = self.fields - money
-        if others or not money:
+    def _check_numbers(self, schemas: list[Schema]) -> None:
+        numbers = {field for schema in schemas for field in self._moving_fields(schema)}
+        others = self.fields - numbers
+        if others or not numbers:
+            purpose = "--drops is for money fields" if self.drops else "--min is for numeric fields"
             lacking = f"{min(others)!r} is not one" if others else "none is tracked here"
-            raise UsageError(f"--drops is for money fields, and {lacking}. Leave it out to see all changes.")
+            raise UsageError(f"{purpose}, and {lacking}. Leave it out to see all changes.")
+
+
+def parse_percent(text: str | None) -> Decimal | None:
+    """The value of `--min`. A bare number is refused, since it could be an amount or a share."""
+    if text is None:
+        return None
+    found = _PERCENT.fullmatch(str(text).strip())
+    if not found:
+        raise UsageError(f"--min takes a share with its sign, such as 10% or 2.5%, and not {text!r}.")
+    return Decimal(found[1])
+
+
+def _moved_by(percent: Decimal) -> str:
+    """SQL for whether a number moved by that share or more: in whole numbers, unless even 128 bits overflow."""
+    share = Fraction(percent) / 100
+
+    def test(kind: str) -> str:
+        old, new = (
+            f"replace(TRY_CAST({side}::VARCHAR AS {DECIMAL})::VARCHAR, '.', '')::{kind}"
+            for side in ("old_value", "new_value")
+        )
+        return f"abs({new} - {old}) * {share.denominator} >= abs({old}) * {share.numerator}"
+
+    return f"coalesce(TRY({test('HUGEINT')}), {test('DOUBLE')})"
 
 
 @contextmanager

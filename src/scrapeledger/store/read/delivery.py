@@ -70,6 +70,8 @@ def _check_filters(path: Path, saved: Selection, given: Selection) -> None:
     options += [f"--field {field}" for field in sorted(saved.fields)]
     if saved.drops:
         options.append("--drops")
+    if saved.min_percent is not None:
+        options.append(f"--min {saved.min_percent}%")
     raise UsageError(
         f"{path} was made with {' '.join(options) or 'no filters'}, and other filters would skip or repeat rows. "
         "Use the same ones, or another cursor file."

@@ -15,12 +15,9 @@ from scrapeledger.store import ledger
 from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, stream, union_of
 from scrapeledger.store.read.scopes import Scope, title_of
 from scrapeledger.store.read.stamps import CODE_STAMPS, with_stamps
-from scrapeledger.store.tables import IS_NOTICE, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
+from scrapeledger.store.tables import IS_NOTICE, NEVER_EXISTED, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace.layout import Layout
-
-NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
-"""SQL for whether an event says that a repair withdrew its item."""
 
 _LOGGED_BARE = f"{IS_NOTICE} OR ({NEVER_EXISTED})"
 """A replay writes these events with no observation at hand, so the log lacks their stamps."""
@@ -53,7 +50,7 @@ def feed_query(db: Connection, workspace: Layout, selection: Selection, cursor: 
     for scope in selection.scopes(db, workspace):
         events = _events(scope, selection, delivered)
         parts.append(f"FROM ({events}) WHERE NOT ({_LOGGED_BARE})")
-        if selection.drops:
+        if selection.is_of_moves:
             continue
         bare = f"SELECT * EXCLUDE (capture_id, {commas(CODE_STAMPS)}) FROM ({events}) WHERE {_LOGGED_BARE}"
         if count(db, f"SELECT count(*) FROM ({bare})"):
@@ -99,7 +96,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
     """SQL for the events that were learned or withdrawn after the commit `delivered`, each with its `op`."""
     schema = scope.schema
     chosen = selection.of_events(schema)
-    if not selection.drops:
+    if not selection.is_of_moves:
         chosen = f"({chosen}) OR ({selection.of_items()} AND {NEVER_EXISTED})"
     values = _current_values(schema)
     # No field's own name may be in scope beside the event's columns: it could be `kind` or `op`.
@@ -113,7 +110,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
             CASE
                 WHEN kind = {Kind.CHANGE} THEN CASE WHEN unlearned IS NULL THEN 'change' ELSE 'retract' END
                 -- Where a withdrawn correction or first reading leaves another value, a repair notice says so.
-                WHEN unlearned IS NOT NULL OR {selection.drops} THEN NULL
+                WHEN unlearned IS NOT NULL OR {selection.is_of_moves} THEN NULL
                 WHEN kind = {Kind.PARSER} THEN 'correct'
                 -- A new item's starting values are already the repaired ones.
                 WHEN {IS_NOTICE} THEN CASE WHEN item._learned <= {delivered} THEN 'correct' END

@@ -11,17 +11,17 @@ import pyarrow as pa
 
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError, suggest
-from scrapeledger.showing import decode_value
+from scrapeledger.showing import decode_value, printable
 from scrapeledger.sql import Connection, column, commas, count, name
 from scrapeledger.store import connection
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.read.changes import Selection, changes
-from scrapeledger.store.read.feed import NEVER_EXISTED
 from scrapeledger.store.read.scopes import prices_to_pay, scopes_of, title_of
 from scrapeledger.store.tables import (
     IS_NOTICE,
     KEYS_TYPE,
     NEVER,
+    NEVER_EXISTED,
     TIMELINE_ORDER,
     capture_id_of,
     log_table,
@@ -94,6 +94,8 @@ class Item:
     """In time order, withdrawn ones included."""
     keys: list[HeldKey]
     """Empty unless it has moved."""
+    former: list[tuple[datetime, dict[str, str | None]]]
+    """When each replay altered it, oldest first, with its last logged values until then, as JSON."""
 
     def keys_in(self, started_at: datetime, ended_at: datetime) -> list[str]:
         """The keys of its rows in a run of that time."""
@@ -110,15 +112,21 @@ class Item:
     def logged_at(self, field: str, moment: datetime, known_at: datetime | None = None) -> Any:
         """The value that the store gives the field at `moment`, or gave it at `known_at`.
 
-        Without `known_at` this is the item's row of the view `TABLE_at(moment)`.
+        This is the item's row of `TABLE_at(moment, known_at)`.
         """
         events = self.timeline(field, known_at)
         earlier = [event for event in events if event.changed_at <= moment]
         if earlier:
             return earlier[-1].new_value
         if known_at and not events:
-            # The first event that the store learned of later still starts from the value that stood.
-            events = [event for event in self.events if event.field == field]
+            # The first event that the store learned of later starts from the value that stood, until a replay.
+            events = [event for event in self.events if event.field == field and event.recorded_at > known_at]
+            events.sort(key=lambda event: event.recorded_at)
+            for replaced_at, last_values in self.former:
+                if replaced_at > known_at:
+                    if events and events[0].recorded_at < replaced_at:
+                        break
+                    return decode_value(self.schema, field, last_values.get(field))
         if events:
             return events[0].old_value
         return self.present.logged[field] if self.present else None
@@ -202,7 +210,13 @@ def load_item(db: Connection, workspace: Layout, source: str, source_id: str) ->
     ]
     held = column(db, f"SELECT unnest(_keys) FROM {_moved_items(timeline)} WHERE source_id = ?", [source_id])
     keys = [HeldKey(**entry) for entry in held]
-    return Item(source, source_id, schema, _state(db, schema, timeline.items, source_id), events, keys)
+    former = []
+    if count(db, "SELECT format FROM _ledger.store") > 1:
+        former = db.execute(
+            "SELECT replaced_at, last_values FROM _ledger.former_items WHERE timeline = ? AND source_id = ? ORDER BY 1",
+            [timeline.number, source_id],
+        ).fetchall()
+    return Item(source, source_id, schema, _state(db, schema, timeline.items, source_id), events, keys, former)
 
 
 def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
@@ -255,7 +269,8 @@ def _state(db: Connection, schema: Schema, items: str, source_id: str) -> ItemSt
 def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, Timeline, str]:
     """Where the item was seen last, or else where a repair withdrew it. A source may have changed its schema.
 
-    An item that has moved is also found by its later keys, and the third value is its first.
+    An item that has moved is also found by its later keys, and the third value is its first. What is no key at all
+    may be a SKU, a URL or words of a title.
     """
     places = [(scope.schema, timeline) for scope in scopes_of(db, workspace, [source]) for timeline in scope.timelines]
     seen = {
@@ -276,8 +291,45 @@ def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tup
     for schema, timeline in places:
         if count(db, retired, [timeline.number, source_id]):
             return schema, timeline, source_id
+    if described := _described(db, places, source, source_id):
+        return _find(db, workspace, source, described)
     hint = _suggest_items(db, places, source_id)
     raise UsageError(f"The source {source!r} has no item {source_id!r} in the store. {hint}")
+
+
+def _described(db: Connection, places: list[tuple[Schema, Timeline]], source: str, typed: str) -> str | None:
+    """The key of the one item with that SKU or URL, or else with those words in its title. Several are an error."""
+    for test in (_has_code, _has_words):
+        titles: dict[str, str | None] = {}
+        for schema, timeline in places:
+            matching = f"SELECT source_id, {title_of(schema)} FROM {timeline.items} item WHERE {test(schema)}"
+            titles.update(db.execute(matching, {"typed": typed.strip()}).fetchall())
+        if len(titles) == 1:
+            return next(iter(titles))
+        if titles:
+            lines = [f"  {key}  {titles[key] or ''}".replace("\n", " ") for key in sorted(titles)[:_CANDIDATES]]
+            if len(titles) > _CANDIDATES:
+                lines.append(f"  and {len(titles) - _CANDIDATES:,} more")
+            heading = f"{len(titles):,} items of {source!r} match {typed!r}. Name one by its key:"
+            raise UsageError(printable("\n".join([heading, *lines])))
+    return None
+
+
+def _has_code(schema: Schema) -> str:
+    tests = ["$typed IN (url, requested_url)"]
+    if "product_url" in schema.fields:
+        tests.append("product_url::VARCHAR = $typed")
+    if "sku" in schema.fields:
+        tests.append("lower(sku::VARCHAR) = lower($typed)")
+    return " OR ".join(tests)
+
+
+def _has_words(schema: Schema) -> str:
+    """Whole words, so that a mistyped key does not find a title by chance."""
+    title, typed = (
+        rf"regexp_extract_all(lower(strip_accents({text})), '[\pL\pN]+')" for text in (title_of(schema), "$typed")
+    )
+    return f"len({typed}) > 0 AND list_has_all({title}, {typed})"
 
 
 def _moved_items(timeline: Timeline) -> str:
@@ -287,13 +339,13 @@ def _moved_items(timeline: Timeline) -> str:
 
 
 def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed: str) -> str:
-    """People also paste an item's URL, or type a part of its title."""
+    """Those whose title has that text, or else whose keys are like it."""
     near = []
     for schema, timeline in places:
         meant = column(
             db,
             f"""SELECT source_id FROM {timeline.items} item
-                WHERE url = $typed OR contains(lower({title_of(schema)}), lower($typed)) ORDER BY 1 LIMIT 3""",
+                WHERE contains(lower({title_of(schema)}), lower($typed)) ORDER BY 1 LIMIT 3""",
             {"typed": typed},
         )
         if meant:

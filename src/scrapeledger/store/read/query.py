@@ -20,9 +20,11 @@ import pyarrow as pa
 from duckdb import DuckDBPyRelation, StatementType
 
 from scrapeledger.errors import Error, UsageError, from_os_error
+from scrapeledger.formats.units import Units, with_units
 from scrapeledger.sql import Connection, commas, name
 from scrapeledger.store.connection import reading
 from scrapeledger.store.read.changes import stream
+from scrapeledger.store.read.money_columns import money_columns
 from scrapeledger.workspace.layout import Layout
 
 # With the store read-only and the settings locked, CREATE and SET reach only temporary objects and variables.
@@ -54,8 +56,10 @@ def query(workspace: Layout, script: str, wait: float) -> Iterator[pa.RecordBatc
 
 def _answer(db: Connection, script: str) -> pa.RecordBatchReader:
     db.execute("SET allow_persistent_secrets = false; SET lock_configuration = true")
-    rows = stream(_presentable(_run(db, script)))
-    return pa.RecordBatchReader.from_batches(rows.schema, _batches(rows))
+    result = _presentable(_run(db, script))
+    units = Units(money=money_columns(db, script, result.columns))
+    rows = stream(result)
+    return with_units(pa.RecordBatchReader.from_batches(rows.schema, _batches(rows)), units)
 
 
 def _run(db: Connection, script: str) -> DuckDBPyRelation:
