@@ -5,6 +5,7 @@ import shutil
 from datetime import timedelta
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from scrapeledger import Workspace
@@ -94,3 +95,21 @@ def test_an_upgraded_store_remembers_its_ingests(tmp_path):
     assert select(workspace, today.format("")) == select(workspace, today.format(f", known_at := '{last}'")) == given
     assert select(workspace, today.format(f", known_at := '{first}'"))
     assert not select(workspace, today.format(f", known_at := '{first - timedelta(seconds=1)}'"))
+
+
+def test_repairs_from_before_an_upgrade_are_worked_out_from_the_log(workspace):
+    def prices(day, version, **cents):
+        return day_of(day, {key: {"price_cents": value} for key, value in cents.items()}, version=version)
+
+    said = {}
+    for readings in (
+        [prices(0, "v1", A=10, B=20, C=30)],
+        [prices(1, "v1", A=10, B=21, C=31, D=40)],
+        [prices(0, "v2", A=1, B=2), prices(1, "v2", A=1, B=2, D=4)],
+    ):
+        take(workspace, *readings)
+        said[now()] = tables(workspace)
+    with duckdb.connect(workspace.store) as db:
+        db.execute("DROP TABLE _ledger.commits; DROP TABLE _ledger.former_items; UPDATE _ledger.store SET format = 1")
+    take(workspace, prices(2, "v2", A=3, B=2, D=4))
+    assert {known_at: tables(workspace, known_at) for known_at in said} == said
