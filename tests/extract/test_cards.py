@@ -43,7 +43,7 @@ def test_several_cards_agree_or_are_unreadable(extractor, captures, extract, ste
     assert found["1"] == 40
     assert found["2"].startswith("its cards disagree")
     (first,) = (row for row in rows if row["source_id"] == "1")
-    assert first["card_captures"][first["card_fields"]["count"]]["url"].endswith("/b")
+    assert first["_card_captures"][first["_card_fields"]["count"]]["url"].endswith("/b")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_python_gets_the_card(workspace, extractor, captures, extract, test):
     write(workspace, "sources/jobs.py", code)
     table = 'match = "/job/"\ncard = { css = ".job" }\npython = "jobs.py"'
     (first, second), _ = extract(extractor(table), captures({"all": card("/job/1", 40)} | JOBS))
-    assert (first["count"], first["card_fields"]) == (40, {"count": 0})
+    assert (first["count"], first["_card_fields"]) == (40, {"count": 0})
     assert second["outcome"] == "failed" or second["errors"]["count"] == "no card links to this page"
 
 

@@ -126,7 +126,7 @@ def _record(reading, row, source):
         "position": row.position,
         "url": row.url,
         "requested_url": row.requested_url,
-        "linked_from": row.linked_from,
+        "_linked_from": row.linked_from,
         "fetched_at": row.at,
         "capture_id": reading.capture_id(row),
         "errors": [(name, "unreadable") for name, value in row.values.items() if value is UNREADABLE],

@@ -149,9 +149,9 @@ class Tracer:
         }
         if sighting.row:
             stamps |= sighting.row | {"redirects": sighting.row["redirects"] or []}
-            card = (sighting.row.get("card_fields") or {}).get(field)
+            card = (sighting.row.get("_card_fields") or {}).get(field)
             if card is not None:
-                stamps |= sighting.row["card_captures"][card] | {"card_for": sighting.row["url"]}
+                stamps |= sighting.row["_card_captures"][card] | {"card_for": sighting.row["url"]}
         elif present and present.batch_id == batch.info.id and present.last_seen <= self._at:
             stamps |= {"url": present.url, "capture_id": present.capture_id, "fetched_at": present.last_seen}
             stamps |= {"parsed_at": batch.info.parsed_at, "schema_version": batch.info.schema.version}

@@ -42,7 +42,7 @@ STAMP_COLUMNS = {
     "url": pa.string(),
     "redirects": pa.list_(pa.string()),
     # The list page whose link led to this one.
-    "linked_from": pa.string(),
+    "_linked_from": pa.string(),
     "fetched_at": TIME,
     "parsed_at": TIME,
     "extractor_version": pa.string(),
@@ -59,9 +59,9 @@ STAMP_COLUMNS = {
     # A hash of all that the extractor saw, so that an unchanged page need not be read again; null if it must be.
     "input_digest": pa.binary(),
     # One for each different card that links to the page; null if none does.
-    "card_captures": pa.list_(CARD_CAPTURE),
-    # For each field that a card gave, its place in `card_captures`, from 0.
-    "card_fields": pa.map_(pa.string(), pa.int32()),
+    "_card_captures": pa.list_(CARD_CAPTURE),
+    # For each field that a card gave, its place in `_card_captures`, from 0.
+    "_card_fields": pa.map_(pa.string(), pa.int32()),
     "branches": BY_FIELD,
     "errors": BY_FIELD,
     "raw": BY_FIELD,

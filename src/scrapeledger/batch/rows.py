@@ -18,7 +18,7 @@ def rows_of(*batches: Batch) -> str:
 
 def linked_from(batch: Batch) -> str:
     """SQL for that column of the batch's rows. Format 1 lacks it."""
-    return "linked_from" if batch.info.format > 1 else "NULL::VARCHAR"
+    return "_linked_from" if batch.info.format > 1 else "NULL::VARCHAR"
 
 
 def numbered_rows_of(batch: Batch) -> str:
@@ -51,8 +51,8 @@ def read_columns(batch: Batch, columns: list[str]) -> Iterator[pa.RecordBatch]:
 def card_captures(batch: Batch) -> Iterator[list[dict[str, Any]]]:
     """The stamps of the list pages that the rows' cards are on, a few at a time."""
     if batch.info.extractor.extract.get("card"):
-        for rows in read_columns(batch, ["card_captures"]):
-            yield rows["card_captures"].flatten().to_pylist()
+        for rows in read_columns(batch, ["_card_captures"]):
+            yield rows["_card_captures"].flatten().to_pylist()
 
 
 class RowGroups:

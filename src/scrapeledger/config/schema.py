@@ -21,13 +21,12 @@ CURRENCY = "currency"
 """The field that gives the money fields their unit."""
 DECIMAL_DIGITS, DECIMAL_PLACES = 38, 18
 
-# Batches and the store have these columns beside the fields.
+# Batches and the store have these columns beside the fields. Any further one starts with _, as no field can.
 OUR_COLUMNS = frozenset(
     {"outcome", "source", "source_id", "position", "requested_url", "url", "redirects", "fetched_at", "parsed_at"}
     | {"extractor_version", "git_commit", "schema_version", "worker", "branches", "errors", "raw", "other_readings"}
     | {"capture_id", "capture_file", "capture_offset", "payload_digest", "body_file", "body_offset", "input_digest"}
     | {"id", "listed", "stale_fields", "first_seen", "last_seen", "delisted_at", "rowid", "file_row_number"}
-    | {"linked_from", "card_captures", "card_fields"}
 )
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _NAME_RULE = "a name starts with a letter, and has only lower-case letters, digits and _"

@@ -101,7 +101,7 @@ class ParseCounts:
 
     def count_rows(self, table: pa.Table) -> None:
         """Counts rows by outcome, with the reasons for failed ones and the unreadable values."""
-        self.linking_lists.update(pc.unique(table["linked_from"]).drop_null().to_pylist())
+        self.linking_lists.update(pc.unique(table["_linked_from"]).drop_null().to_pylist())
         for batch in table.select(["outcome", "errors", "url"]).to_batches():
             outcomes = batch["outcome"].to_pylist()
             self.items += outcomes.count(ITEM)

@@ -301,7 +301,7 @@ def _rows_table(job: ParseJob, pages: Sequence[_PageRows]) -> pa.Table:
         "branches": _maps([row.branches for row in rows]),
         "errors": _maps([row.errors for row in rows]),
         "raw": _maps([row.raw for row in rows]),
-        "card_fields": [list(row.card_fields.items()) or None for row in rows],
+        "_card_fields": [list(row.card_fields.items()) or None for row in rows],
         "input_digest": [page.input_digest for page in pages for _ in page.rows],
     }
     page_of_row = [number for number, page in enumerate(pages) for _ in page.rows]
@@ -328,8 +328,8 @@ def _stamps(job: ParseJob, captures: Sequence[Capture]) -> dict[str, pa.Array]:
         "worker": f"{os.uname().nodename}:{os.getpid()}",
     }
     columns = {name: [value] * len(captures) for name, value in shared.items()} | _capture_stamps(captures)
-    columns["linked_from"] = [capture.route.linked_from for capture in captures]
-    columns["card_captures"] = [_card_stamps(capture) for capture in captures]
+    columns["_linked_from"] = [capture.route.linked_from for capture in captures]
+    columns["_card_captures"] = [_card_stamps(capture) for capture in captures]
     return {name: pa.array(column, STAMP_COLUMNS.get(name, pa.string())) for name, column in columns.items()}
 
 

@@ -18,12 +18,12 @@ _PAGE_NUMBER = r"(?i)[?&/](?:page|paged|p|pg|offset|start)[=/_-]?(\d{1,9})\b"
 
 
 def landed_linked_from(batch: Batch) -> str:
-    """SQL for the column `linked_from`. The links of a bare page that redirects are those of the page it led to."""
+    """SQL for the column `_linked_from`. The links of a bare page that redirects are those of the page it led to."""
     if not batch.info.counts.bare:
         return linked_from(batch)
     landings = f"""SELECT map(list(requested_url), list(url)) FROM (
         SELECT requested_url, min(url) AS url FROM {_bare_rows(batch)} WHERE url <> requested_url GROUP BY 1)"""
-    return f"coalesce(({landings})[linked_from], linked_from)"
+    return f"coalesce(({landings})[_linked_from], _linked_from)"
 
 
 def find_own_items(db: Connection, batch: Batch, unseen: str) -> None:

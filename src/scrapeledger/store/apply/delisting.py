@@ -109,7 +109,7 @@ def _mark_unasked(work: WorkTables, plan: Plan, batch: Batch) -> None:
     work.db.execute(
         f"""UPDATE missed SET unasked = true
             WHERE {in_question} AND (id IN (SELECT unnest($left_out::BIGINT[])) OR NOT EXISTS (
-                FROM (SELECT unnest([url, requested_url, linked_from]) AS page FROM {rows_of(batch)}
+                FROM (SELECT unnest([url, requested_url, _linked_from]) AS page FROM {rows_of(batch)}
                       UNION SELECT unnest($rowless::VARCHAR[]))
                 WHERE page IN (missed.list_page, missed.requested_url)))""",
         {"left_out": left_out, "rowless": list(run.rowless_lists)},
