@@ -138,3 +138,26 @@ def test_one_saved_page_gives_its_rows(shop, encode):
     (row,) = shop.extract("shop", encode(page), url="https://shop.example/a")
     assert (row["outcome"], row["title"], row["price_cents"], row["rating"]) == ("item", "Crème", 400, None)
     assert [row["outcome"] for row in shop.extract("shop", encode("<p>Denied"))] == ["failed"]
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda shop: shop.run(["shop"]), "Each of `*sources` must be text. This list is not."),
+        (lambda shop: shop.extract("shop", Path("page.html")), "`body` must be bytes or text."),
+        (lambda shop: shop.changes(field=["title", 1]), "`field` must be text or a list of such."),
+        (lambda shop: shop.prune(older_than="1s", rows="no"), "`rows` must be True or False."),
+        (lambda shop: shop.import_("shop", "a.csv", map=["a=b"]), "`map` must be a dict of texts."),
+        (lambda shop: shop.compare_versions("shop", affected="a.csv"), "`affected` must be a function or None."),
+        (lambda shop: shop.stats("shop", by="week"), "`by` must be 'day' or 'version'."),
+        (lambda shop: Workspace(shop.path, listener=print), "`listener` must be a Listener or None."),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_a_usage_error(shop, call, said):
+    with pytest.raises(UsageError) as raised:
+        call(shop)
+    assert str(raised.value).startswith(said)
+
+
+def test_checking_an_iterator_does_not_use_it_up(shop, workspace):
+    assert shop.parse("shop", workspace.captures("shop").iterdir()).items == 4

@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from scrapeledger.arguments import checking_arguments
 from scrapeledger.errors import Error, Failures, UsageError, from_os_error
 from scrapeledger.results import Delivery, Results, StageResult
 from scrapeledger.workspace.layout import Layout
@@ -45,8 +46,10 @@ When = str | date
 Names = str | Iterable[str]
 AnyPath = str | PathLike[str]
 Paths = AnyPath | Iterable[AnyPath]
+RowsHandler = Callable[["pa.RecordBatchReader"], None]
 
 
+@checking_arguments
 class Workspace:
     """A workspace's folder, with a method for each command.
 
@@ -368,7 +371,7 @@ class Workspace:
         since: When | None = None,
         until: When | None = None,
         fail_over: str | None = None,
-        affected: Callable[[pa.RecordBatchReader], None] | None = None,
+        affected: RowsHandler | None = None,
         cluster: str | None = None,
     ) -> Comparison:
         """What two extractor versions read differently from the same captures.
@@ -459,8 +462,6 @@ class Workspace:
         """Each field's fill rate, true rate or median, and branches, for each day or version."""
         from scrapeledger.audit.stats import stats
 
-        if by not in ("day", "version"):
-            raise UsageError(f"`by` is 'day' or 'version', not {by!r}.")
         with self._command() as reporter:
             return stats(self._layout, source, reporter, by, _window(since, until), _names(field))
 
