@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from scrapeledger import Workspace
 from scrapeledger.batch.files import accept, batch_paths
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.commands.run import run
@@ -188,3 +189,15 @@ def test_a_rebuild_after_a_plain_prune_raises_no_alarm(workspace, archives):
     workspace.store.unlink()
     cli(workspace, "ingest")
     assert change_log(workspace) == before
+
+
+def test_an_unreadable_batch_that_was_never_ingested_is_a_finding_and_holds_the_horizon_back(workspace, archives):
+    write_day(workspace, 3, {"A": 9})
+    shop = Workspace(workspace.root)
+    (batch,) = shop.parse("shop").files
+    batch.write_bytes(b"PAR1")
+    result = shop.prune(older_than=on_day(9), rows=True)
+    assert [finding.rule for finding in result.findings] == ["damaged batch"] and len(result[0].batches) == 2
+    batch.unlink()
+    load(workspace)
+    assert 900 in [change[3] for change in change_log(workspace)]

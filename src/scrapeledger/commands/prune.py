@@ -291,7 +291,11 @@ def _waiting_runs(
     """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
     paths = {entry.batch.path for entry in known}
     runs = {entry.batch.run.id for entry in known}
-    starts = [read_batch(path).run.started_at for path in batch_paths(workspace, source) if path not in paths]
+    starts = []
+    for path in batch_paths(workspace, source):
+        if path not in paths:
+            with suppress(Error):  # It has been reported as damaged. Its archive, if it has one, tells its time.
+                starts.append(read_batch(path).run.started_at)
     batches = (entry.batch for entry in known if entry.batch.exists())
     starts += [batch.run.started_at for batch in batches if batch.accepted != acceptance_marker(batch.path).exists()]
     starts += [archive.started_at for archive in archives if archive.run_id not in runs]
