@@ -34,11 +34,13 @@ def open_executor(limits: Limits, cluster: str | None = None) -> Iterator[Execut
 def _connect(address: str, limits: Limits) -> Iterator[Executor]:
     try:
         from distributed import Client
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise UsageError('--cluster needs Dask. In the scrape-cli checkout, run: pip install ".[cluster]"') from None
     for logger in ("distributed", "distributed.client"):  # Dask gives each a level of its own.
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     try:
+        get_address_host_port(address)  # A client with a malformed address hangs when it is collected.
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise Error(
