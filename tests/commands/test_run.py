@@ -169,3 +169,37 @@ def test_hollow_pages_are_not_also_a_step_in_each_field(workspace):
     assert said_by_run(workspace) == []
     write_archive(workspace, on_day(1), pages | {url_of(n): "<h1>Bonjour</h1>" for n in range(18)})
     assert said_by_run(workspace) == ["hollow page"]
+
+
+def test_what_another_store_lacks_is_not_delisted_by_the_site(workspace, site):
+    rules = '[extract]\nitems = { json = "all" }\n[extract.fields]\nsource_id = { json = "id" }\n'
+    site.routes["/choose"] = "Chosen"
+    shop = Workspace(workspace.root)
+    for store, keys in (("north", "ABCDEFGH"), ("north", "ABCDEFG"), ("south", "ABCDEF")):
+        site.routes["/all"] = Answer.json({"all": [{"id": key} for key in keys]})
+        fetch = f'[fetch]\ndelay = 0\nurls = ["{site.url}/all"]\n'
+        step = f'[[fetch.setup]]\nurl = "{site.url}/choose"\nform = {{ store = "{store}" }}\n'
+        write_source(workspace, f"delist_after_days = 0\n{rules}{fetch}{step}")
+        shop.run()
+    causes = {change["source_id"]: change["cause"] for change in shop.changes().to_pylist()}
+    assert causes == {"G": "unasked", "H": "site"}
+
+
+@pytest.mark.parametrize("paths", [["/bad"], ["/A", "/bad"], ["/A", "/bad", "/worse"]])
+def test_a_refused_page_is_one_finding(workspace, site, paths):
+    site.routes = {"/A": product_page("A", 1), "/bad": Answer("No", 400), "/worse": Answer("No", 400)}
+    write_source(workspace, fetching(site, *paths))
+    findings = Workspace(workspace.root).run().findings
+    assert len(findings) == 1 and "400" in findings[0].problem, findings
+
+
+def test_a_field_may_be_named_like_a_column_that_format_2_added(workspace, site):
+    names = ["linked_from", "card_fields", "card_captures"]
+    fields = "".join(f'{name} = {{ type = "text", meaning = "A name." }}\n' for name in names)
+    versions = '[versions]\n1 = { date = 2026-01-05, note = "First." }\n'
+    write(workspace, "schema/job.toml", f'table = "jobs"\n{versions}[fields]\n{fields}')
+    rules = "".join(f'{name} = {{ css = "b" }}\n' for name in ["source_id", *names])
+    write_source(workspace, f'schema = "job"\n[extract.fields]\n{rules}')
+    write_archive(workspace, on_day(0), {url_of("A"): "<b>A</b>"})
+    Workspace(workspace.root).run()
+    assert select(workspace, f"SELECT {', '.join(names)} FROM jobs") == [("A", "A", "A")]

@@ -176,6 +176,17 @@ def test_a_products_key_in_a_start_url_stays_in_its_page(workspace, site, query,
     assert sorted(done.body(url).decode() for url in pages) == SKUS[:count]
 
 
+@pytest.mark.parametrize(
+    ("path", "more", "is_stored"),
+    [("/p", "", True), ("/feed", "", False), ("/all.csv", "", False), ("/p", LINKS, False)],
+)
+def test_keys_that_are_uuids_are_stored_only_where_they_may_name_products(workspace, site, path, more, is_stored):
+    site.routes = {f"{path}?key={key}": "Kettles" for key in SKUS}
+    done = crawl(workspace, [site.url + route for route in site.routes], more)
+    assert set(site.routes) <= set(site.paths)
+    assert [key in done.everything for key in SKUS] == [is_stored] * len(SKUS)
+
+
 @pytest.mark.parametrize(("name", "value"), [("SHOP_KEY", "t0p-s3cret"), ("SHOP_TOKEN", "opensesame")])
 def test_a_short_secret_is_hidden_by_its_name(workspace, site, monkeypatch, name, value):
     monkeypatch.setenv(name, value)

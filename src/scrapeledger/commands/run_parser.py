@@ -298,7 +298,8 @@ def _scope(run: Run, source: Source) -> str | None:
     """The pages that the crawl wanted, and those of them that `match` lets by."""
     if run.scope is None:
         return None
-    return hashlib.sha256(f"{run.scope} {source.extract.match or ''}".encode()).hexdigest()[:16]
+    pages, dot, steps = run.scope.partition(".")
+    return hashlib.sha256(f"{pages} {source.extract.match or ''}".encode()).hexdigest()[:16] + dot + steps
 
 
 def _may_hold_true(batch: Batch, field: str) -> bool:

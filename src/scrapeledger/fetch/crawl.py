@@ -70,6 +70,12 @@ def fetch_source(
             "fetch", "there is no start URL. Add `urls`, `urls_file` or `sitemaps` that `deny` lets by"
         )
 
+    for param in sorted(plan.credentials.taken_for_products):
+        reporter.note(
+            f"fetch {name}: each `{param}=` in the start URLs is taken for a product's id, and stored as written. "
+            "If it is a credential, put it in a variable like ${SHOP_API_KEY}."
+        )
+
     def open_archive() -> tuple[ArchiveWriter, Iterable[PageNote]]:
         if resume and (resumed := ArchiveWriter.resume(workspace, name)):
             return resumed

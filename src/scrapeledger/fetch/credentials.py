@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.secrets import (
@@ -44,6 +44,7 @@ _PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
 _OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
+_FEED_PATH = re.compile(r"(?<![a-z])(feeds?|exports?|rss|atom)(\.\w+)*/?$|/feeds?/|\.([ct]sv|xml)(\.gz)?$", re.I)
 _MOST_COMPARED = 500
 _CHECK_DIGITS = 6
 _STAND_IN = "0"
@@ -71,6 +72,8 @@ class Credentials:
         self.secrets = Secrets()
         self.logins: dict[str, str] = {}
         """By site, the placeholder for the `user:password@` of the URLs that have no login tag."""
+        self.taken_for_products: set[str] = set()
+        """The parameters that are named like a credential, and are stored as written."""
         self._tagged: dict[str, str] = {}
         """By login tag, its `user:password`."""
         self._own = own
@@ -179,9 +182,13 @@ class Credentials:
         self._tagged[tag] = authority[1]
         return with_login_tag(url, tag)
 
-    def with_placeholders(self, urls: list[str], names: "PlaceholderNames") -> list[str]:
-        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
-        return self._without_params(self._without_logins(urls, names), names)
+    def with_placeholders(self, urls: list[str], names: "PlaceholderNames", lists: Iterable[str] = ()) -> list[str]:
+        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host.
+
+        `lists` are those of the URLs that are known to be no product's page.
+        """
+        untagged = {split_login_tag(url)[0] for url in lists}
+        return self._without_params(self._without_logins(urls, names), names, untagged)
 
     def header(self, name: str, written: str, table: str = "fetch") -> str:
         """A header's value. Any that is written out gets a placeholder, unless the header is a harmless one."""
@@ -299,7 +306,7 @@ class Credentials:
         sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
         return self.secrets.add(name, value, audience, hide_echoes=is_token(value), in_url=sent)
 
-    def _without_params(self, urls: list[str], names: "PlaceholderNames") -> list[str]:
+    def _without_params(self, urls: list[str], names: "PlaceholderNames", lists: Container[str]) -> list[str]:
         """The URLs with a placeholder for the value of each secret parameter."""
         chosen = _name_params(urls, names)
         if not chosen:
@@ -307,12 +314,15 @@ class Credentials:
 
         def stored(url: str) -> str:
             origin = origin_of(url)
+            may_be_a_product = split_login_tag(url)[0] not in lists and not _FEED_PATH.search(urlsplit(url).path)
             for param in reversed(list(_secret_params(url))):
                 field, value = param[1], unquote(param[2])
                 on_this_host = chosen[field, origin.site]
                 name = on_this_host[value]
                 may_be_an_id = may_name_a_thing(field) and len(on_this_host) > 1
-                if may_be_an_id and is_marked(name) and UUID.fullmatch(value) and url.endswith(f"?{param[0]}"):
+                is_lone_uuid = UUID.fullmatch(value) and url.endswith(f"?{param[0]}")
+                if may_be_a_product and may_be_an_id and is_marked(name) and is_lone_uuid:
+                    self.taken_for_products.add(field)
                     continue  # `/product?key=UUID`, in a list of such, names a product.
                 placeholder = self._add_param(name, param, origin, _is_sought(field, value) and not may_be_an_id)
                 url = url[: param.start(2)] + placeholder + url[param.end() :]

@@ -85,7 +85,10 @@ class CrawlPlan:
             plan._add_url_list(source, plan.settings.urls_file)
         plan._add_hosts()
         plan._names = PlaceholderNames(earlier_keys)
-        stored = plan.credentials.with_placeholders([*plan.urls, *plan.sitemaps], plan._names)
+        lists = set(plan.sitemaps)
+        if _starts_at_lists(source):
+            lists.update(plan.urls)
+        stored = plan.credentials.with_placeholders([*plan.urls, *plan.sitemaps], plan._names, lists)
         plan.urls, plan.sitemaps = stored[: len(plan.urls)], stored[len(plan.urls) :]
         for number, step in enumerate(plan.settings.setup):
             plan._add_step(source, f"fetch.setup[{number}]", step)
@@ -97,13 +100,18 @@ class CrawlPlan:
         return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
 
     def scope_hash(self) -> str:
-        """A hash of all that says which pages are wanted. Pace, limits, order and the values of secrets are no part."""
+        """A hash of all that says which pages are wanted. Pace, limits, order and the values of secrets are no part.
+
+        Steps can change what every page shows, as by choosing a store, so their hash follows apart, after a dot.
+        """
         settings = self.settings
         lists = (self.urls, self.sitemaps, settings.hosts, settings.deny, settings.strip_params)
         pages = settings.pages and msgspec.structs.replace(settings.pages, ends_with=None)
         rules = (settings.follow, settings.links, pages, self.body)
-        wanted = [[sorted(set(each)) for each in lists], rules]
-        return hashlib.sha256(msgspec.json.encode(wanted, order="sorted")).hexdigest()[:16]
+        wanted = _short_hash([[sorted(set(each)) for each in lists], rules])
+        if not self.steps:
+            return wanted
+        return f"{wanted}.{_short_hash([(step.url, step.form, step.body) for step in self.steps])}"
 
     def stored_url(self, written: str) -> str:
         """A URL that is not one of the source's, with placeholders for its secrets."""
@@ -216,3 +224,16 @@ def _matchers(source: Source, key: str, rules: Rules) -> list[Matcher]:
     if any(rule.product or rule.map or rule.scale or rule.format or rule.all for rule in rules):
         raise source.mistake(key, "`product`, `map`, `scale`, `format` and `all` are for fields. Remove them")
     return [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]
+
+
+def _starts_at_lists(source: Source) -> bool:
+    """Whether the start URLs are lists. `items` may also be a product's variants, whose rules then read its URL."""
+    fetch = source.fetch or FetchSettings()
+    if fetch.links or fetch.follow or fetch.pages:
+        return True
+    reads_url = any(rule.url for rules in source.extract.fields.values() for rule in rules)
+    return bool(source.extract.items) and not reads_url
+
+
+def _short_hash(settings: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]

@@ -101,6 +101,14 @@ def _mark_unasked(work: WorkTables, plan: Plan, batch: Batch) -> None:
     others = [choice.counted.info.id for choice in plan.choices if choice.counted.run.scope not in (None, run.scope)]
     if run.scope is None or not others:
         return
+    # After other steps the site shows another store, whose pages say nothing of this one's items.
+    elsewhere = [
+        choice.counted.info.id
+        for choice in plan.choices
+        if choice.counted.run.scope and _steps_in(choice.counted.run.scope) != _steps_in(run.scope)
+    ]
+    if elsewhere:
+        work.db.execute(f"UPDATE missed SET unasked = true WHERE {one_of('_batch', elsewhere)}")
     in_question = f"gone_in IS NULL AND {one_of('_batch', others)}"
     pages = work.db.execute(f"SELECT id, url, coalesce(requested_url, url) FROM missed WHERE {in_question}").fetchall()
     if not pages:
@@ -114,6 +122,11 @@ def _mark_unasked(work: WorkTables, plan: Plan, batch: Batch) -> None:
                 WHERE page IN (missed.list_page, missed.requested_url)))""",
         {"left_out": left_out, "rowless": list(run.rowless_lists)},
     )
+
+
+def _steps_in(scope: str) -> str:
+    """The part of a scope that stands for the `[[fetch.setup]]` steps."""
+    return scope.partition(".")[2]
 
 
 def _leaves_out(batch: Batch, addresses: list[str]) -> bool:
