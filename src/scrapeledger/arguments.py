@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import wraps
 from os import PathLike
 from types import UnionType
@@ -62,9 +62,9 @@ def _fits(value: object, kind: Any) -> bool:
     if origin is Literal:
         return value in parts
     if origin is Mapping:
-        return isinstance(value, Mapping) and all(isinstance(text, str) for pair in value.items() for text in pair)
-    if origin is Iterable and isinstance(value, Collection):  # To look into an iterator would use it up.
-        return all(_fits(each, parts[0]) for each in value)
+        return isinstance(value, Mapping) and all(_fits(k, parts[0]) and _fits(v, parts[1]) for k, v in value.items())
+    if origin in (Iterable, Sequence) and isinstance(value, Collection):  # Looking into an iterator would use it up.
+        return isinstance(value, origin) and all(_fits(each, parts[0]) for each in value)
     if kind is float:
         return isinstance(value, int | float)
     return isinstance(value, origin or kind)
