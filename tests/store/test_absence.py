@@ -128,6 +128,15 @@ def test_items_may_have_shifted_on_to_the_bare_page(shop, pages):
     assert "2 missing items" in shop.run(1) and shop.delisted == {}
 
 
+@pytest.mark.parametrize(("second", "delisted"), [("", ""), ("C", "D")])
+def test_a_bare_page_is_known_under_a_new_cursor(shop, second, delisted):
+    for day, keys in enumerate(["CD", second, second]):
+        path = f"/a?continuation=x{day}Y"
+        shop.pages |= {"/a": listing("AB", [path]), path: listing(keys, ["/a"])}
+        assert ("2 missing items" in shop.run(day)) == (not keys)
+    assert "".join(shop.delisted) == delisted
+
+
 def test_a_last_page_that_shrinking_left_bare_holds_nothing(shop):
     shop.pages |= paged("AB", "CD", "E")
     shop.run(0)

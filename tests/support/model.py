@@ -5,6 +5,7 @@ row, and `_end` at its last fetch. A rule calls `_reach` when it decides somethi
 random histories come to that rule at all. To add a rule, state it here, reach it, and have the histories make the case.
 """
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -461,12 +462,12 @@ class Model:
             self._delist(run, item)
 
     def _doubted_lists(self, run, missed):
-        """The lists with a bare page that should have given items. Here, a list's pages differ in `?page=N`."""
+        """The lists with a bare page that should have given items. Here, a list's pages differ in their query."""
         doubted = set()
         for page in bare_pages(run.batch):
-            name, _, number = page.partition("?page=")
+            name, number = list_of(page), page.partition("?page=")[2]
             giving = [list_page(row).partition("?page=") for row in rows_of(run.batch, "item")]
-            own = [item for item in missed if list_page(item.row) == page]
+            own = [item for item in missed if is_stranded(run.batch, item.row, page)]
             if any(item.missing_since is None or not item.surely_missing for item in own):
                 self._reach("bare page had items")
                 doubted.add(name)
@@ -480,7 +481,7 @@ class Model:
             return False
         if bare_pages(run.batch) and not rows_of(run.batch, "item"):
             return True
-        return list_page(item.row).partition("?page=")[0] in doubted_lists
+        return list_of(list_page(item.row)) in doubted_lists
 
     def _is_gone(self, run, item):
         return self._has_page_of(item, rows_of(run.batch, "gone"), "gone")
@@ -498,7 +499,7 @@ class Model:
             return False
         if self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
             return True
-        if not run.batch.complete and list_page(item.row) not in bare_pages(run.batch):
+        if not run.batch.complete and not any(is_stranded(run.batch, item.row, page) for page in bare_pages(run.batch)):
             return False
         if any(row.key == self._moves.present_key(item.row.key) for row in rows_of(run.batch, "failed")):
             self._reach("row with the key failed")
@@ -573,6 +574,18 @@ def rows_of(batch, outcome):
 
 def list_page(row):
     return row.linked_from or row.url
+
+
+def list_of(page):
+    return page.partition("?")[0]
+
+
+def is_stranded(batch, row, bare_page):
+    """Whether the bare page is the row's list page, or may be that page under today's cursor."""
+    page = list_page(row)
+    if page in map(list_page, rows_of(batch, "item")):
+        return False
+    return re.sub("after=.*", "after=", page) == re.sub("after=.*", "after=", bare_page)
 
 
 def bare_pages(batch):

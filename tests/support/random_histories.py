@@ -181,9 +181,10 @@ class ListHistory(RandomHistory):
         run = super()._crawl(number)
         choice = self._random.choice
         shift = choice([0, 0, 1])
-        pages = ["pans?page=1", "pans?page=2", "pans?page=3", "pots", "lids"]
+        pots = f"pots?after={number}"
+        pages = ["pans?page=1", "pans?page=2", "pans?page=3", pots, "lids"]
         page_of = dict(zip(KEYS[shift:], [page for page in pages for _ in range(3)], strict=False))
-        bare = choice([[], ["pans?page=2"], ["pans?page=2", "pots"], ["pans?page=2", "pots"], ["pans?page=3"]])
+        bare = choice([[], ["pans?page=2"], ["pans?page=2", pots], ["pans?page=2", pots], ["pans?page=3"]])
         scope = choice(["all", "all", "no lids"])
         left_out = [*bare, "lids"] if scope == "no lids" else bare
         rows = []

@@ -8,13 +8,10 @@ from dataclasses import dataclass, field
 
 from scrapeledger.extract.claims import Claim
 from scrapeledger.extract.rows import storable
+from scrapeledger.formats.paging import PAGING
 from scrapeledger.showing import counted
 
-_PAGING = re.compile(
-    r"(?<=[?&])(?:p|pg|pn|paged?|start|from|[^&=]*(?:page[_-]?(?:n[ou]\w*|index|token|info)|page(?:\[|%5B)number"
-    r"|offset|skip|cursor|after|next)[^&=]*)=[^&]*|/page[/-]?\d+(?:\.html?)?(?=/|\?|$)",
-    re.I,
-)
+_PAGING = re.compile(PAGING)
 _PART = re.compile(r"[^/?&]+")
 _INDEX_FILE = re.compile(r"/index\.\w+(?=\?|$)")
 _LAST_NUMBER = re.compile(r"[-_]?\d+(?:\.html?)?/?(?=\?|$)|\.html?(?=\?|$)|(?<=[?&])[^&=]+=\d+(?=&|$)")

@@ -1,13 +1,14 @@
 """One reader for each plain format. They import nothing else of ours, and raise ValueError for bad input.
 
-text   bytes as text, in the encodings that people save
-gzip   gzip data, in bounded memory
-csv    CSV and TSV, with titles above the header and the like
-json   JSON and JSON Lines, with exact numbers
-cuts   whether a text ends before its end
-dates  dates and times
-money  currencies, their signs and their minor units
-units  which numbers in a result are money
+text    bytes as text, in the encodings that people save
+gzip    gzip data, in bounded memory
+csv     CSV and TSV, with titles above the header and the like
+json    JSON and JSON Lines, with exact numbers
+cuts    whether a text ends before its end
+dates   dates and times
+paging  which page of a list a URL is
+money   currencies, their signs and their minor units
+units   which numbers in a result are money
 """
 
-__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "text", "units"]
+__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "paging", "text", "units"]

@@ -7,14 +7,15 @@ to it, or else its own page.
 from scrapeledger.batch.columns import BARE
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, linked_from, rows_of
+from scrapeledger.formats.paging import CURSOR, PAGE_NUMBER, PAGING
 from scrapeledger.sql import Connection, literal
 
 LIST_PAGE = "coalesce(_linked_from, url)"
 """SQL for an item's list page."""
 
-_PAGING = r"(?i)[?&](\w*page[^=&]*|p|pg|offset|start|from|skip|cursor|after)=[^&]*"
+# Later pages often name a size, or a number by a rarer name. In doubt they are one list, which only holds more.
+_ABOUT_PAGES = r"(?i)[?&](\w*page[^=&]*|limit)=[^&]*"
 _LAST_PART = r"(?i)/(page[/_-]?|p|index)?\d*(\.html?|\.php)?/?($|\?)"
-_PAGE_NUMBER = r"(?i)[?&/](?:page|paged|p|pg|offset|start)[=/_-]?(\d{1,9})\b"
 
 
 def landed_linked_from(batch: Batch) -> str:
@@ -27,7 +28,10 @@ def landed_linked_from(batch: Batch) -> str:
 
 
 def find_own_items(db: Connection, batch: Batch, unseen: str) -> None:
-    """Fill the table `stranded` with the `id` of each item in `unseen` whose list page is bare, and that `page`."""
+    """Fill the table `stranded` with the `id` of each item in `unseen` whose list page is bare, and that `page`.
+
+    Cursors may be new each day, so a bare page with one stands for every page of its list that had one.
+    """
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE bare AS SELECT DISTINCT requested_url AS page, url FROM {_bare_rows(batch)};
             CREATE OR REPLACE TEMP TABLE giving AS
@@ -35,8 +39,9 @@ def find_own_items(db: Connection, batch: Batch, unseen: str) -> None:
             CREATE OR REPLACE TEMP TABLE stranded AS
             SELECT id, min(bare.page) AS page
             FROM (SELECT id, unnest([{LIST_PAGE}, requested_url]) AS address FROM ({unseen})
-                  WHERE {LIST_PAGE} NOT IN (FROM giving))
-            JOIN (SELECT page, unnest([page, url]) AS address FROM bare) bare USING (address)
+                  WHERE {LIST_PAGE} NOT IN (FROM giving)) item
+            JOIN (SELECT page, unnest([page, url]) AS address FROM bare) bare
+                ON {_with_any_cursor("item.address")} = {_with_any_cursor("bare.address")}
             GROUP BY id"""
     )
 
@@ -75,13 +80,17 @@ def _bare_rows(batch: Batch) -> str:
     return f"(FROM {rows_of(batch)} WHERE outcome = {literal(BARE)})"
 
 
+def _with_any_cursor(url: str) -> str:
+    return rf"regexp_replace({url}, {literal(CURSOR)}, '\1', 'g')"
+
+
 def _list_of(url: str) -> str:
     """Equal for the pages of one list, such as `/pans`, `/pans?page=2`, `/pans/2` and `/pans/page-2.html`."""
-    for pattern in (_PAGING, _LAST_PART, "[/?&]"):
+    for pattern in (PAGING, _ABOUT_PAGES, _LAST_PART, "[/?&]"):
         url = f"regexp_replace({url}, {literal(pattern)}, '', 'g')"
     return url
 
 
 def _number_of(url: str) -> str:
     """Null unless the URL says that it is a page's number: in `/category/2`, it may be the category's."""
-    return f"TRY_CAST(regexp_extract({url}, {literal(_PAGE_NUMBER)}, 1) AS BIGINT)"
+    return f"TRY_CAST(regexp_extract({url}, {literal(PAGE_NUMBER)}, 1) AS BIGINT)"
