@@ -63,6 +63,8 @@ def test_an_error_that_is_the_items_own_or_that_a_rule_explains(read):
         "<title>Sign in | Shop</title><h1>Shop</h1>",
         "<h1>Before you continue to Shop</h1>",
         "<h1>Accès refusé</h1>",
+        "<title>Page not found | Shop</title><h1>Page not found</h1><h2>Try this</h2><i>$3</i>",
+        "<title>Shop</title><h1>Sorry, we could not find that page</h1><i>$3</i>",
         "<h1>Страница не найдена</h1>",
         "<h1>ページが見つかりません</h1>",
         "<h1>shop.example</h1><script>window._cf_chl_opt = {}</script>",
@@ -87,6 +89,9 @@ def test_a_block_page_fails_with_no_rule(read, workspace, body):
         "<title>Access Denied - A Thriller</title><h1>Access Denied - A Thriller</h1>",
         "<h1>Kettle</h1><h1>We value your privacy</h1><h2>Sign in</h2>",
         '<h1>Kettle</h1><script src="/cdn-cgi/challenge-platform/scripts/jsd/main.js"></script><a class="g-recaptcha">',
+        "<h1>404</h1><i>$9</i>",
+        '<div itemtype="https://schema.org/Book"><h1 itemprop="name">Page Not Found</h1><i>$9</i></div>',
+        "<h1>Kettle</h1><i>$9</i><template><h1>Page not found</h1></template>",
         "<h1>Maintenance kit</h1><svg><title>Error</title></svg>",
     ],
 )

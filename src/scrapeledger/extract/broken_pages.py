@@ -14,7 +14,14 @@ from scrapeledger.config.source import Source
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, as_note, failed_page
 from scrapeledger.formats.csv import CUT_ROW, CsvRow, CutRow, folded
 from scrapeledger.page.api_errors import declared_error
-from scrapeledger.page.block_pages import block_sign, quoted, says_not_found, sure_error_heading, with_words
+from scrapeledger.page.block_pages import (
+    block_sign,
+    missing_page_heading,
+    quoted,
+    says_not_found,
+    sure_error_heading,
+    with_words,
+)
 from scrapeledger.page.page import Page
 
 _CODES = (SOURCE_ID, "sku", "gtin", "mpn")
@@ -50,6 +57,12 @@ class BrokenPages:
         elif len(rows) > 1:
             heading = sure_error_heading(page)
             if heading and not any(heading in text for row in rows for text in self._texts(row)):
+                sign = quoted(heading)
+        else:
+            texts = self._texts(rows[0])
+            heading = missing_page_heading(page, texts)
+            # Its price is that of a product which it suggests, unless it is marked up as a product of that name.
+            if heading and not (heading in texts and _is_marked_up_as(heading, page)):
                 sign = quoted(heading)
         return f"it is a block, consent or error page: {sign}" if sign else None
 
@@ -105,6 +118,11 @@ def quoting_the_page(reading: PageReading, page: Page) -> PageReading:
         if row.reason == reading.failure:
             row.errors[PAGE_ERROR] = told
     return replace(reading, failure=told)
+
+
+def _is_marked_up_as(name: str, page: Page) -> bool:
+    named = rf'"name"(\s*:\s*"|[^<>]*>\s*){re.escape(name)}'
+    return bool(_PRODUCT_MARKUP.search(page.text) and re.search(named, page.text))
 
 
 def _item_names(source: Source) -> frozenset[str]:

@@ -124,6 +124,19 @@ def sure_error_heading(page: Page) -> str | None:
     return next(filter(_is_error, _headings(page, "h1")), None)
 
 
+def missing_page_heading(page: Page, texts: Collection[str]) -> str | None:
+    """The heading of a page that says it was not found, unless its title names one of `texts`, as a real page's does.
+
+    One word, such as "Error" or "404", may be a product's name.
+    """
+    headings = _headings(page, "h1") if _is_html(page) else []
+    if not headings or not all(" " in heading and _consists_of(_MISSING_PHRASES, heading) for heading in headings):
+        return None
+    if any(text in _title(page) for text in texts if text not in headings):
+        return None
+    return headings[0]
+
+
 def says_not_found(page: Page) -> bool:
     """Whether an error page says only that there is no such page."""
     headings = [*_TITLE_PARTS.split(_title(page)), *_headings(page, "h1")]
