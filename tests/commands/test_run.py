@@ -203,3 +203,16 @@ def test_a_field_may_be_named_like_a_column_that_format_2_added(workspace, site)
     write_archive(workspace, on_day(0), {url_of("A"): "<b>A</b>"})
     Workspace(workspace.root).run()
     assert select(workspace, f"SELECT {', '.join(names)} FROM jobs") == [("A", "A", "A")]
+
+
+def test_a_python_extractors_feed_is_followed_by_its_link_header(workspace, site):
+    write(workspace, "sources/x.py", "def extract(page):\n for key in page.json():\n  yield {'source_id': key}")
+    fetch = f"[fetch]\ndelay = 0\nretries = 0\nurls = ['{site.url}/all']\n"
+    write_source(workspace, f"delist_after_days = 0\n{fetch}[extract]\npython = 'x.py'\n")
+    site.routes = {"/all": Answer.json(["A"]), "/all?page=2": Answer.json(["B"])}
+    site.routes["/all"].headers["Link"] = '</all?page=2>; rel="next"'
+    first = Workspace(workspace.root).run()
+    assert (first.ok, first.items) == (True, 2)
+    site.routes["/all"] = Answer(status=503)
+    assert "partial run" in [finding.rule for finding in Workspace(workspace.root).run().findings]
+    assert change_log(workspace) == []

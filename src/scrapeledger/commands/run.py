@@ -139,7 +139,8 @@ def _host(source: Source) -> str:
 def _item_probe(workspace: Layout, source: Source) -> Iterator[ItemProbe | None]:
     """The extractor tells an empty or a repeated page: in a `pages` count, and where no rule finds a list's items."""
     fetch = source.fetch or FetchSettings()
-    if not fetch.pages and (not fetch.follow or fetch.links or source.extract.items):
+    may_lead_on = fetch.follow or source.extract.python
+    if not fetch.pages and (not may_lead_on or fetch.links or source.extract.items):
         yield None
         return
     from scrapeledger.extract.extractor import load_extractor

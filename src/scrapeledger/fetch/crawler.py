@@ -19,6 +19,7 @@ from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
 from scrapeledger.fetch.discovery import Discovery, Leads, Request
 from scrapeledger.fetch.forms import URL_ENCODED
+from scrapeledger.fetch.link_header import is_paged_feed
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.recall import Recall
 from scrapeledger.fetch.session import Session
@@ -124,7 +125,7 @@ class Crawler:
 
     def _queue_starts(self, finished: Iterable[PageNote]) -> None:
         """Queue the start URLs, and all that an interrupted crawl found and did not finish."""
-        pending = list(self._discovery.starts())
+        pending = []
         for note in finished:
             if note.role is Role.ROBOTS or not self._frontier.mark_seen(note.request_key, note.role):
                 continue
@@ -138,7 +139,11 @@ class Crawler:
             self._discovery.remember(leads)
             self._recall.add(note, leads)
             pending += leads.requests
-        self._queue(pending)
+        starts = list(self._discovery.starts())
+        for number, request in enumerate(starts):
+            if self._discovery.may_be_a_list(request) and self._recall.was_a_list(request):
+                starts[number] = replace(request, role=Role.LIST)
+        self._queue(starts + pending)
 
     async def _fetch_all(self) -> None:
         try:
@@ -262,6 +267,10 @@ class Crawler:
         exchange = await self._load(request, key)
         if exchange.status and not exchange.private:
             self._public_sites.add(origin_of(exchange.url).site)
+        is_whole = exchange.status == 200 and not exchange.failure
+        if is_whole and not from_memory and self._discovery.may_be_a_list(request) and is_paged_feed(exchange.page()):
+            request = replace(request, role=Role.LIST)
+            self._frontier.mark_seen(request.key, request.role)
         page, leads = await self._read(request, exchange, unchanged=exchange.status == 304, wants_page=from_memory)
         route = Route()
         if from_memory and exchange.failure and exchange.status in REDIRECTS and not exchange.signed_out:

@@ -121,6 +121,7 @@ class Discovery:
         self._follow = LinkReader(source, "fetch.follow", settings.follow)
         self._links = LinkReader(source, "fetch.links", settings.links)
         self.list_role = Role.LINKS if settings.links else Role.LIST
+        self._undecided = frozenset(plan.urls if source.extract.python and not settings.links else ())
         self._pager = _Pager(plan, settings.pages, self.list_role) if settings.pages else None
 
     def start(self, url: str) -> Request:
@@ -140,6 +141,10 @@ class Discovery:
                 url = with_login_of(url, f"{root}robots.txt")
             yield Request(url, Role.SITEMAP, may_be_private=True)
         yield from (self.start(url) for url in self._plan.urls if not self._plan.scope.denies(url))
+
+    def may_be_a_list(self, request: Request) -> bool:
+        """Whether it is a start URL of a Python extractor, which has no `items` to say that it reads lists."""
+        return request.role is Role.ITEM and request.url in self._undecided
 
     async def examine(self, request: Request, page: Page, *, private: bool) -> Leads:
         """As `read`, after asking for the page's items where the way on depends on them."""

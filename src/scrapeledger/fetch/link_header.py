@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve, split_login_tag
+from scrapeledger.formats.text import is_markup
 from scrapeledger.page.page import Page
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
@@ -21,6 +22,11 @@ def next_page(page: Page) -> str | None:
         if is_about_page and "next" in params.get("rel", "").lower().split():
             return resolve(page.url, target)
     return None
+
+
+def is_paged_feed(page: Page) -> bool:
+    """Whether it is JSON or CSV with a next page. An article in HTML may name the next article."""
+    return next_page(page) is not None and not is_markup(page.body)
 
 
 def with_secrets_of(page_url: str, url: str) -> str:

@@ -113,6 +113,10 @@ class Recall:
         self._keys_seen: set[str] | None = None
         """The keys on this crawl's list pages. They are read only once a remembered page has some to compare."""
 
+    def was_a_list(self, request: Request) -> bool:
+        """Whether this crawl or the last has read the page as a list."""
+        return request.key in self.reached.lists or request.key in self._memory.lists
+
     # Each page of the crawl
 
     async def examine(self, request: Request, page: Page, leads: Leads, *, private: bool) -> None:
