@@ -203,6 +203,17 @@ def test_an_item_page_that_the_settings_leave_out(shop, narrower):
     assert shop.delisted["C"] == "unasked" != shop.delisted["D"]
 
 
+def test_a_narrower_links_rule_is_not_the_sites_doing(shop):
+    shop.set_up(fetch=LINKS, extract="", grace=3)
+    shop.run(0)
+    shop.set_up(fetch=LINKS.replace("p a", "p:first-of-type a"), extract="", grace=3)
+    shop.run(1)
+    shop.pages["/b"] = listing("X")
+    for day in (2, 5):
+        shop.run(day)
+    assert shop.delisted == {"B": "unknown", "C": "site", "D": "unknown"}
+
+
 def test_adding_a_url_blurs_nothing(shop):
     shop.set_up(extract=CARDS + EMPTY)
     shop.run(0)

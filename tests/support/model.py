@@ -522,7 +522,7 @@ class Model:
         if item.unasked:
             self._reach("delisted, unasked")
             cause = "unasked"
-        elif run.batch.version == item.batch.version:
+        elif run.batch.version == item.batch.version and sift_alike(run.batch, item.batch):
             self._reach("delisted")
             cause = "site"
         elif self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
@@ -574,6 +574,11 @@ def rows_of(batch, outcome):
 
 def list_page(row):
     return row.linked_from or row.url
+
+
+def sift_alike(*batches):
+    """After two dots, a scope has the settings that can change what one list page leads to."""
+    return len({batch.about_run.get("scope", "").partition("..")[2] for batch in batches} - {""}) < 2
 
 
 def list_of(page):

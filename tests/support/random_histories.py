@@ -185,7 +185,7 @@ class ListHistory(RandomHistory):
         pages = ["pans?page=1", "pans?page=2", "pans?page=3", pots, "lids"]
         page_of = dict(zip(KEYS[shift:], [page for page in pages for _ in range(3)], strict=False))
         bare = choice([[], ["pans?page=2"], ["pans?page=2", pots], ["pans?page=2", pots], ["pans?page=3"]])
-        scope = choice(["all", "all", "no lids"])
+        scope = choice(["all..links", "all..other links", "no lids"])
         left_out = [*bare, "lids"] if scope == "no lids" else bare
         rows = []
         for row in run.rows:

@@ -55,6 +55,16 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """When the `import` that kept that version began."""
 
     @property
+    def steps(self) -> str:
+        """The part of `scope` for the steps before the crawl. Empty if there were none."""
+        return "".join((self.scope or "").split(".")[1:2])
+
+    @property
+    def sifting(self) -> str:
+        """The part of `scope` for the settings that can change what one list page leads to. Empty if not known."""
+        return "".join((self.scope or "").split(".")[2:])
+
+    @property
     def archives(self) -> tuple[str, ...]:
         """All that must be kept for the run to be parsed again."""
         return self.file, *self.needs

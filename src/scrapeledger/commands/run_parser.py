@@ -298,8 +298,8 @@ def _scope(run: Run, source: Source) -> str | None:
     """The pages that the crawl wanted, and those of them that `match` lets by."""
     if run.scope is None:
         return None
-    pages, dot, steps = run.scope.partition(".")
-    return hashlib.sha256(f"{pages} {source.extract.match or ''}".encode()).hexdigest()[:16] + dot + steps
+    pages, dot, rest = run.scope.partition(".")
+    return hashlib.sha256(f"{pages} {source.extract.match or ''}".encode()).hexdigest()[:16] + dot + rest
 
 
 def _may_hold_true(batch: Batch, field: str) -> bool:

@@ -102,16 +102,17 @@ class CrawlPlan:
     def scope_hash(self) -> str:
         """A hash of all that says which pages are wanted. Pace, limits, order and the values of secrets are no part.
 
-        Steps can change what every page shows, as by choosing a store, so their hash follows apart, after a dot.
+        Two more follow, each after a dot: that of any steps, which can change what every page shows, as by choosing a
+        store, and that of the settings which can change what one and the same list page leads to.
         """
         settings = self.settings
         lists = (self.urls, self.sitemaps, settings.hosts, settings.deny, settings.strip_params)
         pages = settings.pages and msgspec.structs.replace(settings.pages, ends_with=None)
         rules = (settings.follow, settings.links, pages, self.body)
         wanted = _short_hash([[sorted(set(each)) for each in lists], rules])
-        if not self.steps:
-            return wanted
-        return f"{wanted}.{_short_hash([(step.url, step.form, step.body) for step in self.steps])}"
+        steps = _short_hash([(step.url, step.form, step.body) for step in self.steps]) if self.steps else ""
+        sifting = [settings.links, sorted(set(settings.hosts)), sorted(set(settings.strip_params)), self.body]
+        return f"{wanted}.{steps}.{_short_hash(sifting)}"
 
     def stored_url(self, written: str) -> str:
         """A URL that is not one of the source's, with placeholders for its secrets."""

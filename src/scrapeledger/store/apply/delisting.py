@@ -42,7 +42,7 @@ def apply_misses(work: WorkTables, plan: Plan, run: OpenRun) -> None:
     _count_held(work, run, held=held)
     if run.outcome.delisted:
         run.outcome.changes += run.outcome.delisted
-        _delist(work, run)
+        _delist(work, plan, run)
 
 
 def _heeds_bare_pages(batch: Batch) -> bool:
@@ -105,7 +105,7 @@ def _mark_unasked(work: WorkTables, plan: Plan, batch: Batch) -> None:
     elsewhere = [
         choice.counted.info.id
         for choice in plan.choices
-        if choice.counted.run.scope and _steps_in(choice.counted.run.scope) != _steps_in(run.scope)
+        if choice.counted.run.scope and choice.counted.run.steps != run.steps
     ]
     if elsewhere:
         work.db.execute(f"UPDATE missed SET unasked = true WHERE {one_of('_batch', elsewhere)}")
@@ -122,11 +122,6 @@ def _mark_unasked(work: WorkTables, plan: Plan, batch: Batch) -> None:
                 WHERE page IN (missed.list_page, missed.requested_url)))""",
         {"left_out": left_out, "rowless": list(run.rowless_lists)},
     )
-
-
-def _steps_in(scope: str) -> str:
-    """The part of a scope that stands for the `[[fetch.setup]]` steps."""
-    return scope.partition(".")[2]
 
 
 def _leaves_out(batch: Batch, addresses: list[str]) -> bool:
@@ -192,16 +187,21 @@ def _count_held(work: WorkTables, run: OpenRun, *, held: bool) -> None:
         run.outcome.held_misses += count(work.db, "SELECT count(*) FROM missing WHERE is_first AND held")
 
 
-def _delist(work: WorkTables, run: OpenRun) -> None:
+def _delist(work: WorkTables, plan: Plan, run: OpenRun) -> None:
     ended_at = literal(run.batch.run.ended_at)
     work.db.execute(f"UPDATE {work.items} SET delisted_at = {ended_at} WHERE id IN (SELECT id FROM overdue)")
-    # A new version that no longer finds an item may be at fault itself, unless the page says that it is gone.
+    # A new version or `links` rule that no longer finds an item may be why, unless the page says that it is gone.
+    read_alike = f"_version = {literal(run.batch.version)}"
+    sifting = run.batch.run.sifting
+    others = [each.counted.info.id for each in plan.choices if each.counted.run.sifting not in ("", sifting)]
+    if sifting and others:
+        read_alike += f" AND NOT coalesce({one_of('_batch', others)}, false)"
     work.db.execute(
         f"""INSERT INTO {work.events} BY NAME
             SELECT id AS item_id, source_id, 'listed' AS field, 'true' AS old_value, 'false' AS new_value,
                 {Kind.CHANGE} AS kind, 0 AS step,
                 CASE WHEN all_unasked THEN 'unasked'
-                    WHEN gone_in IS NOT NULL OR _version = {literal(run.batch.version)} THEN 'site'
+                    WHEN gone_in IS NOT NULL OR ({read_alike}) THEN 'site'
                     ELSE 'unknown' END AS cause,
                 {ended_at} AS changed_at, last_seen AS previous_seen_at, url, gone_in AS capture_id,
                 {event_stamps(run.batch)}
