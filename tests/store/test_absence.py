@@ -180,6 +180,21 @@ def test_a_bare_page_in_another_tools_archive(workspace, answer):
         assert select(workspace, "SELECT count(*) FROM products WHERE delisted_at IS NULL") == [(listed,)]
 
 
+@pytest.mark.parametrize(
+    ("home", "aisle", "complete"),
+    [
+        (listing(""), listing("A"), True),
+        ('<html>Hold tight <a href="https://guard.example/why">Why?</a>', listing("A"), False),
+        (listing(""), listing(""), False),
+    ],
+)
+def test_a_menu_leaves_another_tools_crawl_complete(workspace, home, aisle, complete):
+    write_source(workspace, f"whole_crawls = true\n[extract]\n{CARDS}{FIELDS}")
+    write_archive(workspace, on_day(0), {"https://shop.example/": home, "https://shop.example/a": aisle})
+    load(workspace)
+    assert select(workspace, "SELECT complete FROM runs") == [(complete,)]
+
+
 @STYLES
 def test_a_start_url_that_is_removed_is_not_the_sites_doing(shop, style):
     shop.pages |= {"/a": listing("AB", []), "/b": listing("CD", [])}

@@ -319,6 +319,8 @@ def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None
         return f"{counted(counts.failed_list_count, 'list page')} failed: {counts.failed_lists[0]}"
     if not counts.pages:
         return "it holds no page to read"
+    if not run.own and counts.bare and not counts.items:
+        return "no page gave an item. Mend `items`, or if such a page is just an empty list, add an `empty` rule"
     return counts.totals.shortfall()
 
 

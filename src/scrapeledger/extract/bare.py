@@ -1,13 +1,15 @@
 """List pages that give nothing of their own: only a menu, or the page that they redirect up to."""
 
 import re
+from contextlib import suppress
 from urllib.parse import parse_qsl, urlsplit
 
 from scrapeledger.archive.model import Capture, Role
 from scrapeledger.batch.columns import BARE, ITEM, MOVED
 from scrapeledger.extract.rows import PageReading, Row
 from scrapeledger.extract.verdicts import PageJudge
-from scrapeledger.page.page import Page
+from scrapeledger.formats.text import is_markup
+from scrapeledger.page.page import Page, PageLimitError
 
 _HOME = re.compile(r"(/[a-z]{2}([-_][a-z]{2})?)?(/home)?", re.IGNORECASE)
 _INDEX = re.compile(r"/((index|default)\.\w+)?$", re.IGNORECASE)
@@ -27,6 +29,20 @@ def add_bare_row(reading: PageReading, capture: Capture, role: Role, page: Page,
         return
     if any(row.outcome == ITEM for row in reading.rows) or not judge.says_empty(page):
         reading.rows.append(Row().reject(reason, BARE))
+
+
+def is_menu(reading: PageReading, page: Page) -> bool:
+    """Whether a list page failed only for want of items, and links to its own site.
+
+    Another tool's archive does not say which links were followed, so any such link stands for them.
+    """
+    if not (reading.failure and reading.bare and is_markup(page.body)):
+        return False
+    with suppress(ValueError, PageLimitError):
+        site = urlsplit(page.url).netloc
+        links = (urlsplit(link) for link in page.css("a::attr(href)"))
+        return any(link.path and link.netloc in ("", site) and link.scheme in ("", "http", "https") for link in links)
+    return False
 
 
 def is_rowless_list(reading: PageReading, capture: Capture, role: Role) -> bool:

@@ -18,7 +18,7 @@ from msgspec import structs
 from scrapeledger.archive.model import GIT_SCHEME, Capture, PageCards, Role
 from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
-from scrapeledger.batch.columns import FAILED, GONE, ITEM, PAGE_ERROR
+from scrapeledger.batch.columns import BARE, FAILED, GONE, ITEM, PAGE_ERROR
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import RowGroups
 from scrapeledger.errors import Error
@@ -59,6 +59,7 @@ class ParseCounts:
     """Rows."""
     unreadable: Counter[str] = field(default_factory=Counter)
     """Values of items, by field."""
+    bare: int = 0
     failed_list_count: int = 0
     """Any makes the run partial."""
     failed_lists: list[str] = field(default_factory=list)
@@ -107,6 +108,7 @@ class ParseCounts:
             self.items += outcomes.count(ITEM)
             self.gone += outcomes.count(GONE)
             self.failed += outcomes.count(FAILED)
+            self.bare += outcomes.count(BARE)
             if len(batch["errors"].keys):
                 self._count_errors(outcomes, batch)
 

@@ -28,7 +28,7 @@ from scrapeledger.archive.model import (
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import BY_FIELD, ITEM, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
-from scrapeledger.extract.bare import add_bare_row, is_rowless_list, leads_back
+from scrapeledger.extract.bare import add_bare_row, is_menu, is_rowless_list, leads_back
 from scrapeledger.extract.card_pages import CutCard
 from scrapeledger.extract.claims import Claim, ClaimReader
 from scrapeledger.extract.extractor import Extractor
@@ -239,6 +239,8 @@ class _JobReader:
             )
             if capture.cards.may_be_list and not any(row.outcome == ITEM for row in reading.rows):
                 reading = PageReading([])
+            elif capture.role is None and self._job.extractor.source.whole_crawls and is_menu(reading, page):
+                reading = PageReading([], bare=True)
             add_bare_row(reading, capture, role, page, self._judge)
         if self._claims.applies_to(role) and not (reading.failure or capture.ends_count or capture.route.recheck):
             with time_limit(self._limits.page_seconds):
