@@ -45,6 +45,7 @@ PRICES = {
     "$24.50$24.50": "24.50",
     "Price: 640": "640",
     "640 so'm": "640",
+    "24,50 netto €": "24.50",
     "Free": "0",
 }
 NOT_PRICES = [
@@ -269,6 +270,7 @@ def test_a_conversion_into_the_rows_currency_is_not_the_price():
         *("(£1,200.00)", "$(5.00)", "(1.200,00 €)", "(1,200.00)", "( USD 12 )", "(12.50) €"),
         *("45 Tsd.", "45 Tsd. €", "3 Mio", "2 lakh", "1.5 bn", "45 тыс.", "£1.2m", "£1.2 m", "1,2 M€", "45 k€"),
         *("$5MM", "₹45 L", "₹1.2 Cr", "2 Mrd.", "45 TEUR", "45 tkr", "3 milhões", "12万", "1.2m views", "€45 K"),
+        *("45 Tsde. €", "1,25 milj. EUR", "45 elf €/Jahr"),
     ],
 )
 def test_brackets_and_words_for_size_are_not_passed_over(read, text):

@@ -37,6 +37,10 @@ _SIZE_WORD = re.compile(
 )
 # Beside a plain number these are metres, miles, bytes or tonnes.
 _SIZE_OF_MONEY = re.compile(r"\+? ?(?i:m|mm|b|t|mi|bi|md|cr|tr)\b(?!-\w|/\.)|L\b")
+# These currencies take no adjective, as dollars do, so a word before one is taken for a size that we don't know.
+_WORD_BEFORE_SIGN = re.compile(
+    r" ?(?!(?i:net|netto|brutto|ttc|ht|in|en)\b)[^\W\d]+(?:\.? ?[€£]|\.? (?:EUR|GBP|CHF|USD|[Ee]uros?)\b)"
+)
 _SIZE_OF_COUNT = re.compile(r" ?[mbB]\b")
 _RUPEES = re.compile(r"₹|\b(?:Rs|INR)\b")
 _SIGN_SOON_AFTER = re.compile(rf"\)?(?: ?[^\W\d]{{1,2}}\.?)? ?(?!ft\b)(?:{SIGN})")
@@ -145,13 +149,20 @@ def _is_money(before: str, after: str) -> bool:
 
 def _is_abbreviated(before: str, after: str, *, is_money: bool) -> bool:
     """Whether a word for thousands, millions or the like follows the numeral."""
-    if _SIZE_WORD.match(after):
+    if _SIZE_WORD.match(after) or _is_sized_by_a_word(before, after):
         return True
     if is_money:
         in_lakhs = _RUPEES.search(before) and after.split()[:1] == ["L"]
         return bool(in_lakhs or _SIZE_OF_MONEY.match(after))
     letter = _SIZE_OF_COUNT.match(after)
     return bool(letter and _COUNTED.match(after, letter.end()))
+
+
+def _is_sized_by_a_word(before: str, after: str) -> bool:
+    """Whether a word parts the numeral from its currency, as in "45 Tsde. €"."""
+    if not _WORD_BEFORE_SIGN.fullmatch(after.partition("/")[0].rstrip(" .*")):
+        return False
+    return not (_SIGN_BEFORE.search(before[-16:]) or _SIGN_AFTER.match(after))
 
 
 def _is_bracketed(before: str, after: str) -> bool:
