@@ -17,6 +17,7 @@ from scrapeledger.audit.health.status import status
 from scrapeledger.commands.importing import git_history
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.fetch.memory import load_memory
+from scrapeledger.workspace.times import now
 
 from support.command import select
 from support.folders import on_day, write
@@ -184,7 +185,7 @@ def test_a_crawl_goes_on_from_the_history(shop, workspace, repo, site):
     write(workspace, "sources/shop.toml", source)
     repo.commit(1, page, "page.html")
     assert move_in(shop, repo.folder, "page.html").items == 1
-    assert not load_memory(workspace, "shop").lists
+    assert not load_memory(workspace, "shop", now()).lists
     assert shop.run().ok
     assert logged(workspace) == [] and len(select(workspace, "FROM products")) == 1
     assert shop.status().ok

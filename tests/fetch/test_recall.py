@@ -2,12 +2,14 @@
 
 import shutil
 import threading
+from datetime import timedelta
 
 import pytest
 
 from scrapeledger.archive import writer
+from scrapeledger.archive.storage import run_id_in
 from scrapeledger.audit.health.status import status
-from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.files import list_batches, set_void
 from scrapeledger.commands.run import fetch, run
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawl import fetch_source
@@ -70,6 +72,20 @@ def test_a_lost_link_is_gone_through_and_told_until_it_is_back(shop, rules):
     shop.routes["/3"] = page("EF", "/4")
     shop.crawl(rules)
     assert shop.rules == []
+
+
+@pytest.mark.parametrize("bad_run", ["void", "ahead"])
+def test_a_run_that_does_not_count_is_not_remembered(shop, workspace, bad_run):
+    shop.crawl(FOLLOW + CARDS)
+    healthy = dict(shop.routes)
+    shop.routes.update({"/4": page("GH"), "/5": Answer(status=404)})
+    error = timedelta(days=365 if bad_run == "ahead" else 0)
+    path = fetch_source(workspace, shop.source(FOLLOW + CARDS), Reporter(), clock=lambda: now() + error)
+    if bad_run == "void":
+        set_void(workspace, "shop", run_id_in(path.name), void=True)
+    shop.routes["/5"] = healthy["/5"]
+    shop.crawl(FOLLOW + CARDS)
+    assert shop.lists[-1] == "/5" and len(shop.lost) == 1
 
 
 def test_status_tells_of_a_lost_link_and_each_run_knows_its_scope(shop, workspace):

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -67,15 +68,20 @@ def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
     return (entry.facts.key for _, entry in own.latest_entries(workspace, workspace.captures(source_name)))
 
 
-def earlier_crawls(workspace: Layout, source_name: str) -> tuple[bytes, Iterator[Iterator[PageNote]]]:
+def earlier_crawls(
+    workspace: Layout, source_name: str, today: datetime, void: Container[str]
+) -> tuple[bytes, Iterator[Iterator[PageNote]]]:
     """The newest memory that a crawl stored on this disk, if any, and the pages of each crawl since, oldest first.
 
     A crawl that was interrupted stores none, nor does one in format 1, and so a whole one of those ends the search.
+    The runs in `void` are passed over, and so are those from a clock that was ahead, which would stay the newest.
     """
+    newest = own.new_run_id(today + timedelta(days=1), b"")
     memory = None
     later: list[Path] = []
     for path in reversed(archives_in(workspace.captures(source_name))):
-        if not run_id_in(path.name) or not path.exists():
+        run_id = run_id_in(path.name)
+        if not run_id or run_id > newest or run_id in void or not path.exists():
             continue
         with suppress(Error, OSError), path.open("rb") as file:
             run = own.as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))

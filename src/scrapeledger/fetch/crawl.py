@@ -87,7 +87,8 @@ def fetch_source(
         return writer, ()
 
     def recall() -> Recall:
-        return Recall(load_memory(workspace, name), plan, discovery, judge, clock())
+        today = clock()
+        return Recall(load_memory(workspace, name, today), plan, discovery, judge, today)
 
     crawler = Crawler(name, plan, discovery, reporter, clock)
     with locks.fetching(workspace, name), locks.using_files(workspace):

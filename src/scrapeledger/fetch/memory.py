@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.archive.runs import earlier_crawls
+from scrapeledger.batch.files import void_runs
 from scrapeledger.config.source import Rules
 from scrapeledger.fetch.discovery import Leads, Request
 from scrapeledger.workspace.layout import Layout
@@ -86,9 +87,9 @@ class Reached:
         self.linked_from.update(dict.fromkeys(page.items, url))
 
 
-def load_memory(workspace: Layout, source_name: str) -> Memory:
+def load_memory(workspace: Layout, source_name: str, today: datetime) -> Memory:
     """What the source's archives on this disk remember. Empty if there are none."""
-    stored, later_crawls = earlier_crawls(workspace, source_name)
+    stored, later_crawls = earlier_crawls(workspace, source_name, today, void_runs(workspace, source_name))
     memory = Memory()
     with suppress(msgspec.DecodeError):
         memory = msgspec.json.decode(stored, type=Memory)
