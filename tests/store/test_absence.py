@@ -5,6 +5,7 @@ import json
 import pytest
 
 from scrapeledger.commands.parse import parse
+from scrapeledger.commands.run import run
 from scrapeledger.fetch.crawl import fetch_source
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
@@ -113,6 +114,19 @@ def test_the_grace_starts_when_the_page_speaks_again(shop, back, gone):
     shop.pages["/b"] = back
     assert shop.run(5) == "" and shop.delisted == {}
     assert shop.run(7) == "" and sorted(shop.delisted) == list(gone)
+
+
+@STYLES
+@pytest.mark.parametrize(("answer", "delisted"), [(listing("", ["/"]), ""), (Answer(status=404), "CD")])
+def test_a_page_that_its_menu_dropped_is_still_bare(workspace, shop, style, answer, delisted):
+    shop.set_up(["/"], **style)
+    shop.pages |= {"/": listing("", ["/a", "/hub"]), "/a": listing("AB", ["/"]), "/hub": listing("", ["/b", "/"])}
+    for day in range(3):
+        reporter = Reporter()
+        run(workspace, ["shop"], reporter, clock=lambda day=day: on_day(day))
+        assert reporter.result.ok == bool(day == 0 or delisted)
+        shop.pages |= {"/hub": listing("", ["/"]), "/b": answer}
+    assert "".join(sorted(shop.delisted)) == delisted
 
 
 def paged(*pages):

@@ -349,11 +349,19 @@ class Recall:
                 # The same error page as the one before it, so no evidence against its items either.
                 if leads.doubted and above.leads.doubted and above.leads.gave_links:
                     return leads, Route()
+                # A menu that has lost a link is no list that has become shorter, so this page is bare like any other.
+                if leads.doubted and leads.gave_links and self._is_menu(anchor):
+                    return leads, Route()
             if await self._state(page, request.role) == "blocked":
                 return Leads(problem="it is a block page"), recheck
         except Error as error:
             return Leads(problem=f"it cannot be read: {error}"), recheck
         return Leads(), recheck
+
+    def _is_menu(self, key: str) -> bool:
+        """Whether a page of this crawl gave no item, as in the last one."""
+        known = self._memory.lists.get(key)
+        return known is not None and known.gave_items is False and not self.reached.lists[key].gave_items
 
     def forget(self, request: Request) -> None:
         """Take the word of its list for an item that may not be asked."""
