@@ -95,6 +95,16 @@ def test_another_list_is_still_believed_and_status_tells_of_the_bare_one(shop):
     assert "/b gave no item" in cli(shop.workspace, "status", "--json", exits=3).stdout
 
 
+@pytest.mark.parametrize(("parent", "delisted"), [("category", {"B": "site"}), ("pans", {})])
+def test_a_last_number_may_be_a_lists_own(shop, parent, delisted):
+    first, second = paths = [f"/{parent}/1", f"/{parent}/2"]
+    shop.set_up(paths)
+    for day, (one, two) in enumerate([("AB", "CD"), ("A", "")]):
+        shop.pages |= {first: listing(one, paths), second: listing(two, paths)}
+        shop.run(day)
+    assert shop.delisted == delisted
+
+
 def test_an_accept_ends_the_hold_for_good_and_leaves_the_grace(shop):
     shop.set_up(grace=2)
     shop.run(0)

@@ -15,6 +15,7 @@ LIST_PAGE = "coalesce(_linked_from, url)"
 
 # Later pages often name a size, or a number by a rarer name. In doubt they are one list, which only holds more.
 _ABOUT_PAGES = r"(?i)[?&](\w*page[^=&]*|limit)=[^&]*"
+_NUMBERED_LIST = r"(?i)/(c|cat|categor\w+|kategorie|collections?|brands?|tags?|groups?|departments?|stores?)/(\d)"
 _LAST_PART = r"(?i)/(page[/_-]?|p|index)?\d*(\.html?|\.php)?/?($|\?)"
 
 
@@ -86,6 +87,7 @@ def _with_any_cursor(url: str) -> str:
 
 def _list_of(url: str) -> str:
     """Equal for the pages of one list, such as `/pans`, `/pans?page=2`, `/pans/2` and `/pans/page-2.html`."""
+    url = rf"regexp_replace({url}, {literal(_NUMBERED_LIST)}, '/\1-\2', 'g')"
     for pattern in (PAGING, _ABOUT_PAGES, _LAST_PART, "[/?&]"):
         url = f"regexp_replace({url}, {literal(pattern)}, '', 'g')"
     return url
