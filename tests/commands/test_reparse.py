@@ -197,3 +197,15 @@ def test_an_archive_with_no_batch_is_scanned_once(workspace, since, batches):
 
     result = Workspace(workspace.root, listener=Scans()).reparse("shop", since=since)
     assert (len(scans), len(result.files), result.items) == (2, batches, batches)
+
+
+def test_an_accept_outlasts_a_reparse_that_loses_nothing(workspace):
+    write_source(workspace, SOURCE)
+    write_day(workspace, 1, dict.fromkeys("ABCDEFGHIJKLMN", 1))
+    write_day(workspace, 2, {"A": 1})
+    shop = Workspace(workspace.root)
+    shop.ingest(shop.run().files[-1], accept=True)
+    for old, new, accepted in (('"h1"', '"body h1"', True), ('"h1"', '"h9"', False)):
+        write_source(workspace, SOURCE.replace(old, new))
+        shop.ingest(shop.reparse("shop", since=on_day(2)).files)
+        assert select(workspace, "SELECT count(delisted_at) FROM products") == [(13 if accepted else 0,)]

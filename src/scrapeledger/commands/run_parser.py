@@ -14,7 +14,7 @@ from msgspec.structs import asdict, astuple, replace
 from scrapeledger.archive.model import Capture, Run
 from scrapeledger.archive.runs import signature
 from scrapeledger.archive.storage import is_kept
-from scrapeledger.batch.files import check_intact
+from scrapeledger.batch.files import accept, check_intact, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.rows import read_columns, rows_of
 from scrapeledger.batch.writer import drafting, new_batch_id
@@ -138,6 +138,9 @@ class RunParser:
             if last and not force and _say_the_same(self._workspace, last, draft):
                 return last
             batch = publish_with_readings(self.stored, draft, self._extractor, self.executor)
+            if last and last.accepted and _has_all_of(last, batch):
+                accept(batch.path)
+                batch = read_batch(batch.path)
 
         self.stored.batches.append(batch)
         counts.totals.clear()
@@ -322,6 +325,12 @@ def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None
     if not run.own and counts.bare and not counts.items:
         return "no page gave an item. Mend `items`, or if such a page is just an empty list, add an `empty` rule"
     return counts.totals.shortfall()
+
+
+def _has_all_of(old: Batch, new: Batch) -> bool:
+    """Whether `new` loses no row or value. Then what a person accepted of the run is no less true."""
+    had, has = old.info.counts, new.info.counts
+    return has.items >= had.items and all(has.filled.get(field, 0) >= filled for field, filled in had.filled.items())
 
 
 def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:
