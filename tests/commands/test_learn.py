@@ -6,6 +6,8 @@ from scrapeledger import UsageError, Workspace
 
 from support.archives import SHOP, crawl
 from support.command import cli
+from support.folders import write
+from support.products import json_ld
 
 SOURCE = "# Ours.\n[extract.fields]\nsource_id = {url=true}  # the address\n\n[limits]\nbody_mb = 5\n"
 
@@ -58,3 +60,26 @@ def test_a_mistake_in_the_examples_names_its_line(shop, text, message):
     (shop.root / "e.csv").write_text(text)
     with pytest.raises(UsageError, match=message):
         Workspace(shop.root).learn("shop", "e.csv")
+
+
+@pytest.mark.parametrize("text", ["", '[extract]\nreader = "product"\n', '[extract.fields]\ngtin = { css = "q" }\n'])
+@pytest.mark.parametrize(("field", "key"), [("category", "K7"), ("source_id", "Range 7")])
+def test_rules_add_to_a_reader_that_works(workspace, text, field, key):
+    def marked(n):
+        data = {"@type": "Product", "name": f"Pan {n}", "sku": f"K{n}", "offers": {"price": "12.00"}}
+        return f'{json_ld(data)}<h1>Pan {n}</h1><p class="range">Range {n}</p>'
+
+    write(workspace, "sources/shop.toml", text)
+    crawl(workspace, {f"/p/{n}": marked(n).encode() for n in range(3)})
+    write(workspace, "e.csv", f"url,{field}\n{SHOP}/p/0,Range 0\n{SHOP}/p/1,Range 1\n")
+    shop = Workspace(workspace.root)
+    assert list(shop.learn("shop", "e.csv", write=True).rules) == [f"extract.fields.{field}"]
+    (row,) = shop.extract("shop", marked(7), url=f"{SHOP}/p/7")
+    assert (row["source_id"], row[field], row["title"], row["price_cents"]) == (key, "Range 7", "Pan 7", 1200)
+
+
+def test_a_key_is_added_where_the_reader_finds_nothing(workspace):
+    write(workspace, "sources/shop.toml", "")
+    crawl(workspace, {f"/p/{n}": f"<h1>Pan {n}</h1>".encode() for n in range(3)})
+    write(workspace, "e.csv", f"url,title\n{SHOP}/p/0,Pan 0\n{SHOP}/p/1,Pan 1\n")
+    assert Workspace(workspace.root).learn("shop", "e.csv").rules["extract.fields.source_id"] == [{"url": True}]

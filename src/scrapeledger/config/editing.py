@@ -13,8 +13,13 @@ from scrapeledger.config.source import Rule, Rules
 _WIDEST_LINE = 110
 
 
-def with_rules_written(text: str, before: Mapping[str, Rules], after: Mapping[str, Rules]) -> str:
-    """The file's text, with the rules `after` in place of those `before` under keys such as `extract.items`."""
+def with_rules_written(
+    text: str, before: Mapping[str, Rules], after: Mapping[str, Rules], *, reader: str | None = None
+) -> str:
+    """The file's text, with the rules `after` in place of those `before` under keys such as `extract.items`.
+
+    `reader` is added to `[extract]`, unless that names one.
+    """
     line_end = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
     document = tomlkit.parse(re.sub(r"\r\n?", "\n", text))
     for key, rules in after.items():
@@ -26,6 +31,8 @@ def with_rules_written(text: str, before: Mapping[str, Rules], after: Mapping[st
                 table[step] = tomlkit.inline_table() if is_inline else tomlkit.table()
             table = table[step]
         _write(table, name, before[key], rules)
+    if reader:
+        document["extract"].setdefault("reader", reader)
     return tomlkit.dumps(document).replace("\n", line_end)
 
 

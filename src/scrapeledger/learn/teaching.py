@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
+
+from msgspec import structs
 
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Rule, Rules, Source
@@ -41,20 +43,30 @@ class Example:
 
 
 def learn_rules(
-    source: Source, examples: Sequence[Example], others: Sequence[Page] = (), *, is_list: bool | None = None
+    source: Source,
+    examples: Sequence[Example],
+    others: Sequence[Page] = (),
+    *,
+    is_list: bool | None = None,
+    reader_works: bool = False,
 ) -> Lesson:
     """Find a rule for each field that the examples give, and `items` if they lie in a list.
 
     The rules are tried on the `others`, and on the other items of a list. Without `is_list`, the source and the pages
-    say whether a page holds many items. Raises UsageError for a value that does not suit its field.
+    say whether a page holds many items. With `reader_works`, the product reader gives the source's items: their keys
+    stay, and it goes on filling what the rules don't. Raises UsageError for a value that does not suit its field.
     """
     teacher = _Teacher(source, examples, others)
     teacher.find_items(is_list)
     for name in field_types(source.schema):
         if any(name in example.values for example in examples):
             teacher.find_field(name)
-    teacher.find_key()
-    return teacher.lesson
+    lesson = teacher.lesson
+    if not reader_works or ITEMS in lesson.rules:
+        teacher.find_key()
+    if reader_works and not lesson.source.extract.uses_reader:
+        lesson.source = replace(lesson.source, extract=structs.replace(lesson.source.extract, reader="product"))
+    return lesson
 
 
 class _Teacher:

@@ -45,7 +45,8 @@ def edit_source(workspace: Layout, source: Source, lesson: Lesson, findings: lis
     if lesson.rules:
         if load_source(workspace, source.name) != source:
             raise Error(f"{source.path} was edited while its rules were sought. Run the command again.")
-        new = with_rules_written(old, {key: rules_under(source, key) for key in lesson.rules}, lesson.rules)
+        before = {key: rules_under(source, key) for key in lesson.rules}
+        new = with_rules_written(old, before, lesson.rules, reader=lesson.source.extract.reader)
     if write and new != old:
         path = source.path.resolve()
         has_bom = path.read_bytes().startswith(codecs.BOM_UTF8)

@@ -1,5 +1,6 @@
 """`learn`: rules from a file of examples."""
 
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -8,9 +9,12 @@ from scrapeledger.commands.learning.examples import ExampleLine, read_examples
 from scrapeledger.commands.learning.samples import Sampler, open_samples
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
+from scrapeledger.extract.product_rows import ProductRows
+from scrapeledger.extract.rows import SOURCE_ID
+from scrapeledger.extract.rule_rows import ItemFinder
 from scrapeledger.learn.lessons import RuleEvidence
 from scrapeledger.learn.teaching import Example, learn_rules
-from scrapeledger.page.page import Page
+from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.results import Finding
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -30,11 +34,23 @@ def learn(workspace: Layout, source: Source, path: Path, reporter: Reporter, *, 
         shown = {page.url for page in pages.values()}
         others = sampler.pages((each for each in captures if each.url not in shown), _OTHER_PAGES)
     examples = [Example(pages[line.url], line.values, f"{path.name}: line {line.number}") for line in lines]
-    lesson = learn_rules(source, examples, others)
+    lesson = learn_rules(source, examples, others, reader_works=_reader_works(source, [*pages.values(), *others]))
     for evidence in lesson.evidence:
         if evidence.problem or evidence.disagreeing:
             reporter.warn(_finding(source, evidence))
     return edit_source(workspace, source, lesson, reporter.result.findings, write=write)
+
+
+def _reader_works(source: Source, pages: list[Page]) -> bool:
+    """Whether the source takes its keys from the product reader, and that finds an item on any of these pages."""
+    if SOURCE_ID in source.extract.fields or "price_cents" not in source.schema.fields:
+        return False
+    reader = ProductRows(source, ItemFinder(source) if source.extract.items else None)
+    for page in pages:
+        with suppress(ValueError, PageLimitError):
+            if any(row.values.get(SOURCE_ID) for row in reader.rows(page)):
+                return True
+    return False
 
 
 def _pages_of(
