@@ -3,6 +3,7 @@ import pytest
 from scrapeledger import Workspace
 
 from support.command import change_log
+from support.folders import write
 
 SOURCE = """\
 [fetch]
@@ -70,3 +71,22 @@ def test_the_store_stands_in_for_captures_that_are_gone(workspace, shop, site):
     site.routes["/list"] = cards(20).replace('"price', '"amount')
     shop.run()
     assert shop.mend("shop").rules["extract.fields.price_cents"][1]["css"] == ".amount"
+
+
+def test_a_cards_rule_is_called_broken_only_when_it_is(workspace, site):
+    rules = 'source_id = { url = true }\ntitle = { css = "h1" }\nprice_cents = { from = "card", css = ".pay" }'
+    fetch = f'urls = ["{site.url}/list"]\ndelay = 0\nlinks = {{ css = "li a", attr = "href" }}'
+    write(
+        workspace,
+        "sources/shop.toml",
+        f'[fetch]\n{fetch}\n[extract]\ncard = {{ css = "li" }}\n[extract.fields]\n{rules}',
+    )
+    site.routes["/list"] = "".join(f'<li><a href="/p/{n}">See</a><b class="pay">${n + 10}</b></li>' for n in range(5))
+    site.routes |= {f"/p/{n}": f"<h1>Pan {n}</h1>" for n in range(5)}
+    shop = Workspace(workspace.root)
+    shop.run()
+    assert shop.mend("shop").findings == []
+    site.routes["/list"] = site.routes["/list"].replace("pay", "wage")
+    shop.run()
+    (finding,) = shop.mend("shop").findings
+    assert (finding.field, "card" in finding.remedy) == ("price_cents", True)

@@ -284,7 +284,7 @@ class _Mender:
 
     def _mend_field(self, target: Target) -> list[RuleEvidence]:
         """Gives what is worth saying of the field only if the layout proves to have changed."""
-        if not any(map(_reads_content, target.rules)):
+        if not any(_reads_content(rule) and rule.scope != "card" for rule in target.rules):
             return []
         history = self._history
         pairs_since = cache(partial(self._pairs, target, self._newest))
@@ -301,7 +301,10 @@ class _Mender:
         good = history.last_good(self._newest, lambda number: is_emptied(number) or is_astray(0.5, number))
         if good is None:
             good = history.last_good(self._newest, partial(is_astray, 0))
-        if good is None and not share_found(self._newest) and (self._uses_store or target.kind != "boolean"):
+        # A stored value may be from a card, which these pages lack.
+        is_comparable = target.name not in self.source.extract.card_fields
+        is_comparable &= self._uses_store or target.kind != "boolean"
+        if good is None and not share_found(self._newest) and is_comparable:
             good = self._from_store()
             self._uses_store |= good is not None and is_emptied(good)
         if good is None or not share_found(good):

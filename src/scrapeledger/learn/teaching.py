@@ -125,6 +125,8 @@ class _Teacher:
             problem = "no rule gives most of the examples"
             if not any(sightings_of(target, each.value, self._pages[each.area.page]) for each in known):
                 problem = "the pages do not show these values"
+                if name in self.source.extract.card_fields:
+                    problem += ", and their cards are not looked at"
             self.lesson.evidence.append(RuleEvidence(target.key, "not found", len(known), problem=problem))
             return
         self.lesson.evidence.append(evidence_for(target, rules, known, names, others))

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from itertools import zip_longest
 
 from scrapeledger.archive.model import Capture
+from scrapeledger.batch.files import list_batches
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.commands.learning.edit import RuleEdit, edit_source
 from scrapeledger.commands.learning.samples import KeptRun, Sampler, identity, open_samples
@@ -20,6 +21,7 @@ from scrapeledger.page.page import Page
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted
 from scrapeledger.sql import column, commas, in_memory, literal, name
+from scrapeledger.store.plan import choose
 from scrapeledger.store.read.item import stored_items
 from scrapeledger.workers.cluster import open_executor
 from scrapeledger.workers.pool import WorkerDiedError
@@ -42,7 +44,7 @@ _SIGNS_OF_A_REDESIGN = frozenset(
 
 def mend(workspace: Layout, source: Source, reporter: Reporter, *, write: bool, wait: float) -> RuleEdit:
     """Find the rules that stopped working, and a fallback for each."""
-    load_extractor(workspace, source)
+    version = load_extractor(workspace, source).version
     lesson = _lesson(workspace, source, wait)
     if not source.extract.fields:
         reporter.note(f"{source.name} has no [extract.fields], so only the rules of [fetch] were looked at.")
@@ -53,7 +55,34 @@ def mend(workspace: Layout, source: Source, reporter: Reporter, *, write: bool, 
             problem = f"{evidence.key} stays broken: {evidence.problem}."
             remedy = f"See `scrape-cli try {source.name}`, and give `scrape-cli learn` an example or write the rule."
             reporter.warn(Finding("broken rule", problem, remedy, evidence.field, source.name))
+    judged = {evidence.field for evidence in lesson.evidence if evidence.outcome != "unchecked"}
+    for field in _emptied_card_fields(workspace, source, version):
+        if field not in judged:
+            problem = f"extract.fields.{field} stays broken: most items lost their value, which is read from a card."
+            remedy = f"Check `card` and that rule against the list page, with `scrape-cli try {source.name}`."
+            reporter.warn(Finding("broken rule", problem, remedy, field, source.name))
     return edit_source(workspace, source, lesson, reporter.result.findings, write=write)
+
+
+def _emptied_card_fields(workspace: Layout, source: Source, version: str) -> list[str]:
+    """Those that most items once had, and that these rules fill half as often in the newest run."""
+    if not source.extract.card_fields:
+        return []
+    choices = choose(list_batches(workspace, source.name, lambda _: None))
+    batches = [choice.counted for choice in choices if choice.counted.info.counts.items and choice.counted.run.ended_at]
+    recent = []
+    for batch in sorted(batches, key=lambda batch: (batch.run.ended_at, batch.run.id), reverse=True):
+        recent.append(batch)
+        if batch.accepted:
+            break
+    if not recent or recent[0].version != version:
+        return []
+    emptied = []
+    for field in source.extract.card_fields:
+        shares = [batch.info.counts.filled.get(field, 0) / batch.info.counts.items for batch in recent]
+        if max(shares) >= 0.5 and shares[0] * 2 < max(shares):
+            emptied.append(field)
+    return emptied
 
 
 def mend_advice(workspace: Layout, source_name: str, findings: list[Finding]) -> list[Finding]:
