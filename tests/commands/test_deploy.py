@@ -150,3 +150,16 @@ def test_parse_compares_the_runs_that_a_void_leaves_side_by_side(workspace):
     cli(workspace, "void", "shop", "--since", str(on_day(1).date()), "--until", str(on_day(1).date()))
     load(workspace)
     assert change_log(workspace) == [] and ("parser", 1000, 800, on_day(2)) in corrections(workspace)
+
+
+def test_a_whole_reparse_makes_no_plan_for_each_run(workspace, monkeypatch):
+    write_source(workspace, SOURCE)
+    for day in range(4):
+        write_day(workspace, day, {"A": (10, 8)})
+    load(workspace)
+    searched = []
+    monkeypatch.setattr(deploy, "find_neighbours", lambda *arguments: searched.append(arguments))
+    write_source(workspace, SALE_AWARE)
+    repair(workspace)
+    assert (searched, change_log(workspace)) == ([], [])
+    assert select(workspace, "SELECT price_cents FROM products") == [(800,)]

@@ -42,7 +42,7 @@ _POINTERS_AT_ONCE = 10_000
 
 def publish_with_readings(stored: SourceBatches, draft: Batch, extractor: Extractor, executor: Executor) -> Batch:
     """Publish `draft` with its version's readings of the neighbouring captures, as far as those can be had."""
-    if stored.all_read_by(draft.version):
+    if not stored.may_have_neighbours(draft):
         return publish_batch(stored.workspace, draft)
     try:
         return _read_and_publish(stored, draft, extractor, executor)

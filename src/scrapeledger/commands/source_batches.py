@@ -45,6 +45,8 @@ class SourceBatches:
         self.side_readings = [batch for batch in listed if batch.info.side_reading]
         self._last: dict[str, Batch] = {}
         self._versions: set[str] = set()
+        self._versions_by_run: dict[str, set[str]] = {}
+        self._starts: dict[str, datetime] = {}
         self._indexed = 0
         check_owner(workspace, source.name, [*self.batches, *self.pruned])
         self._check_schema()
@@ -54,10 +56,22 @@ class SourceBatches:
         self._index()
         return self._last.get(run_id)
 
-    def all_read_by(self, version: str) -> bool:
-        """Whether no batch is of another version."""
+    def may_have_neighbours(self, draft: Batch) -> bool:
+        """False if each other run was read by the draft's version, or is later and by one that read the draft's run.
+
+        So it is throughout a reparse from the oldest run on, which is thus spared a plan for each run.
+        """
         self._index()
-        return self._versions <= {version}
+        version, end = draft.version, draft.run.ended_at
+        if self._versions <= {version} or end is None:
+            return False
+        own = self._versions_by_run.get(draft.run.id, set())
+        for run_id, versions in self._versions_by_run.items():
+            if version in versions or run_id == draft.run.id:
+                continue
+            if not versions <= own or self._starts[run_id] <= end:
+                return True
+        return False
 
     def next_parse_time(self, run_id: str) -> datetime:
         """When the run's next batch is parsed. The last counts, so a clock that was set back must not reorder them."""
@@ -102,6 +116,10 @@ class SourceBatches:
         for batch in self.batches[self._indexed :]:
             self._last[batch.run.id] = batch
             self._versions.add(batch.version)
+            run = batch.run
+            if run.started_at and not batch.void and batch.table == self.source.schema.table:
+                self._versions_by_run.setdefault(run.id, set()).add(batch.version)
+                self._starts[run.id] = min(run.started_at, self._starts.get(run.id, run.started_at))
         self._indexed = len(self.batches)
 
     def _warn_of_unreadable(self, problem: str) -> None:
