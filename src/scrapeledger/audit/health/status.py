@@ -181,7 +181,10 @@ def _source_file(workspace: Layout, source: str, *, has_data: bool) -> Iterator[
         fetches = load_extractor(workspace, load_source(workspace, source)).source.fetch is not None
     except Error as error:
         remedy = f"Mend it, and run `scrape-cli run {source}`."
-        yield Finding("source file", f"{str(error).rstrip('.')}.", remedy, source=source)
+        problem = str(error)
+        if not problem.endswith((".", "?")):
+            problem += "."
+        yield Finding("source file", problem, remedy, source=source)
         return
     if not has_data:
         first = "Run" if fetches else f"Put its archives in captures/{source}/ and run"
