@@ -130,6 +130,12 @@ _AMOUNT_BEFORE = re.compile(r"\d(?:[.,:] ?-+)? ?$")
 _AMOUNT_AFTER = re.compile(r"[.:]? ?-?\d")
 
 _LARGEST = 2**63 - 1
+
+_LOCAL_CODES = "ARS AUD BYN CAD CHF CLP CNY DKK HKD INR ISK JPY LKR MDL MXN NOK NZD PKR RON RSD RUB SEK SGD TWD USD ZAR"
+CURRENCY_BY_COUNTRY = {code[:2].lower(): code for code in _LOCAL_CODES.split()}
+"""For the currencies whose sign others share, by the country's code as a domain ends in it."""
+CURRENCY_BY_LANGUAGE = {"da": "DKK", "is": "ISK", "ja": "JPY", "nb": "NOK", "nn": "NOK", "no": "NOK", "sv": "SEK"}
+"""For the languages that have just one such home."""
 # Single-precision floats, the coarsest that reach a page, are right to one part in 16 million.
 _FLOAT_NOISE = Decimal("1e-7")
 _MOST_NOISE = Decimal("0.05")

@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 from urllib.parse import SplitResult, urljoin, urlsplit
 
+from scrapeledger.formats.money import CURRENCY_BY_COUNTRY, CURRENCY_BY_LANGUAGE
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
 from scrapeledger.products.scan import scan
@@ -23,10 +24,6 @@ _AFTER_HEADING = 20_000
 _PRODUCT_TEMPLATES = frozenset({"catalog-product-view", "single-product", "template-product", "page-product"})
 _PAGE_TYPE = re.compile(r"""age_?[tT]ype["']? ?: ?["'](?i:product|pdp|product[ _-]?(?:details?|page))["']""")
 _LANGUAGE = re.compile(r"""<html[^>]* lang=["']?([\w-]+)""", re.IGNORECASE)
-# For the currencies whose sign others share. A language counts only if it has one such home.
-_LOCAL_CODES = "ARS AUD BYN CAD CHF CLP CNY DKK HKD INR ISK JPY LKR MDL MXN NOK NZD PKR RON RSD RUB SEK SGD TWD ZAR"
-_CURRENCY_BY_DOMAIN = {code[:2].lower(): code for code in _LOCAL_CODES.split()}
-_CURRENCY_BY_LANGUAGE = {"da": "DKK", "is": "ISK", "ja": "JPY", "nb": "NOK", "no": "NOK", "sv": "SEK"}
 _WORD = re.compile(r"\w+")
 
 
@@ -99,8 +96,8 @@ class Identity:
         """What a sign such as kr or ¥ would mean here, going by the site's country, or else the page's language."""
         domain = _parts(self.page.url).netloc.partition(":")[0].rpartition(".")[2]
         language = _LANGUAGE.search(self.page.text, 0, _BEFORE_HEADING)
-        by_language = _CURRENCY_BY_LANGUAGE.get(language[1].lower().partition("-")[0]) if language else None
-        return _CURRENCY_BY_DOMAIN.get(domain, by_language)
+        by_language = CURRENCY_BY_LANGUAGE.get(language[1].lower().partition("-")[0]) if language else None
+        return CURRENCY_BY_COUNTRY.get(domain, by_language)
 
     @cached_property
     def headings(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from scrapeledger.commands.init.proposal import SettingLine
-from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean
+from scrapeledger.formats.money import CURRENCY_BY_COUNTRY, CURRENCY_BY_LANGUAGE, SIGN, currency_of_sign, may_mean
 from scrapeledger.page.page import Page
 
 _BESIDE_A_NUMBER = re.compile(rf"({SIGN})\.? ?\d|\d[.,:–-]* ?({SIGN})")
@@ -15,13 +15,6 @@ _DECLARED = re.compile(
     r"""(?:\\?["']|&quot;)([A-Z]{3})\b"""
 )
 _COUNTRY = re.compile(r"""(?:og:locale["'] content=["'][a-z]{2}_|"(?:addressCountry|countryCode)": ?")([A-Z]{2})\b""")
-_BY_COUNTRY = {
-    **{"us": "USD", "ca": "CAD", "au": "AUD", "nz": "NZD", "sg": "SGD", "hk": "HKD", "tw": "TWD", "mx": "MXN"},
-    **{"ar": "ARS", "cl": "CLP", "se": "SEK", "no": "NOK", "dk": "DKK", "is": "ISK", "jp": "JPY", "cn": "CNY"},
-    **{"in": "INR", "pk": "PKR", "lk": "LKR", "ch": "CHF", "ro": "RON", "md": "MDL", "za": "ZAR", "ru": "RUB"},
-    **{"by": "BYN", "rs": "RSD"},
-}
-_COUNTRY_BY_LANGUAGE = {"sv": "se", "nb": "no", "nn": "no", "no": "no", "da": "dk", "is": "is", "ja": "jp"}
 
 
 def currency_line(page: Page, texts: list[str]) -> SettingLine:
@@ -49,13 +42,14 @@ def _evidence(page: Page) -> Iterator[tuple[str, str]]:
         if count > declared.total() * 0.6:
             yield code, "the page's data"
     ending = (urlsplit(page.url).hostname or "").rpartition(".")[2]
-    if ending in _BY_COUNTRY:
-        yield _BY_COUNTRY[ending], "the site's domain"
+    if ending in CURRENCY_BY_COUNTRY:
+        yield CURRENCY_BY_COUNTRY[ending], "the site's domain"
     found = re.search(r"""<html[^>]*\slang=["']?([a-z]{2})(?:[-_]([a-z]{2}))?\b""", page.text, re.IGNORECASE)
     if found:
-        country = (found[2] or _COUNTRY_BY_LANGUAGE.get(found[1].lower(), "")).lower()
-        if country in _BY_COUNTRY:
-            yield _BY_COUNTRY[country], "the page's language; check it"
+        language, country = found[1].lower(), (found[2] or "").lower()
+        local = CURRENCY_BY_COUNTRY.get(country) if country else CURRENCY_BY_LANGUAGE.get(language)
+        if local:
+            yield local, "the page's language; check it"
     countries = {country.lower() for country in _COUNTRY.findall(page.text)}
-    if len(countries) == 1 and countries <= _BY_COUNTRY.keys():
-        yield _BY_COUNTRY[countries.pop()], "the country that the page names; check it"
+    if len(countries) == 1 and countries <= CURRENCY_BY_COUNTRY.keys():
+        yield CURRENCY_BY_COUNTRY[countries.pop()], "the country that the page names; check it"
