@@ -73,7 +73,7 @@ def test_ordinary_text_is_left_alone(text):
     ],
 )
 def test_a_link_is_a_plain_url_on_the_site(fetched, stated, link):
-    assert link_to(fetched, stated) == link
+    assert link_to(fetched, [page for page in (stated, fetched) if page]) == link
 
 
 def test_without_the_extra_nothing_is_lost(hooks, workspace, monkeypatch):

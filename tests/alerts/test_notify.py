@@ -218,3 +218,23 @@ def test_a_count_of_what_is_taken_back_admits_what_was_forgotten(hooks, workspac
         hooks.notify()
     take(workspace, *(day(number, **{f"K{key}": 100 for key in range(30)}) for number in (1, 2)))
     assert hooks.notify()["hook"].startswith("a: at least 16 taken back\n")
+
+
+@pytest.mark.parametrize(
+    ("address", "keys", "link"),
+    [
+        ("all", ["A", "B"], None),
+        ("api/A", ["A"], None),
+        ("all", ["https://shop.example/p/a", "B"], "https://shop.example/p/a"),
+        ("all", ["https://other.example/p/a", "B"], None),
+    ],
+)
+def test_a_link_is_the_items_own_page_and_no_list_or_api(hooks, workspace, address, keys, link):
+    rules = 'source_id = { json = "id" }\nprice_cents = { json = "price" }'
+    write_source(workspace, f'[extract]\nitems = {{ json = "@" }}\n[extract.fields]\n{rules}')
+    for number, price in enumerate((30, 20)):
+        items = [{"id": key, "price": price if key == keys[0] else 5} for key in keys]
+        write_archive(workspace, on_day(number), {f"https://shop.example/{address}": Answer.json(items)})
+        shop.load(workspace)
+        sent = hooks.watch(DROPS)
+    assert sent["hook"].splitlines()[2:] == ([link] if link else [])

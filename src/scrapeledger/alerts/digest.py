@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from scrapeledger.alerts.inert import inert, link_to
 from scrapeledger.alerts.state import FindingKey
+from scrapeledger.audit.report.naming import own_pages
 from scrapeledger.config.schema import Schema
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, decode_value, percent, shortened, show_value
@@ -112,7 +113,9 @@ def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
         line += ", the lowest yet"
     if match.current_value != news.new_value:
         line += ", and has changed again since"
-    return line, link_to(match.url, match.own_page)
+    named = [match.own_page, news.source_id]
+    pages = own_pages(named, match.url, is_list=False, is_alone=not match.is_from_list)
+    return line, link_to(match.url, pages)
 
 
 def _withdrawal(due: Due, told: ItemNews, instead: ItemNews | None) -> str:

@@ -31,11 +31,10 @@ def inert(text: str) -> str:
     return text
 
 
-def link_to(fetched: str | None, stated: str | None) -> str | None:
-    """The address that a page `stated` for its item, if that is on the same site, or else the `fetched` one."""
-    if _site(stated) == _site(fetched):
-        return _plain(stated) or _plain(fetched)
-    return _plain(fetched)
+def link_to(fetched: str | None, pages: list[str]) -> str | None:
+    """The first of an item's pages that is plain, and on the site that was `fetched`."""
+    links = (_plain(page) for page in pages if _site(page) == _site(fetched))
+    return next(filter(None, links), None)
 
 
 def _site(url: str | None) -> str | None:

@@ -47,14 +47,22 @@ def link(line: ListLine, batches: Mapping[int, BatchInfo]) -> str | None:
 
     A list page or an API is none. `batches` has those that count, by id.
     """
-    pages = [web_link(line["stated_page"]), web_link(line["source_id"])]
     batch = batches.get(line["batch_id"])
-    if batch is None or _reads_lists_or_data(batch.extractor.extract):
+    is_list = batch is None or _reads_lists_or_data(batch.extractor.extract)
+    named = [line["stated_page"], line["source_id"]]
+    pages = own_pages(named, line["url"], is_list=is_list, is_alone=not is_list and line["has_page_to_itself"])
+    return next(iter(pages), None)
+
+
+def own_pages(named: list[str | None], read_from: str | None, *, is_list: bool, is_alone: bool) -> list[str]:
+    """Of the addresses that an item's row names, and then the one it was read from, those that can be its own page."""
+    pages = [web_link(each) for each in named]
+    if is_list:
         # A key such as `/list?page=2#7` leads to the list as well.
-        pages = [page for page in pages if page and urldefrag(page).url != line["url"]]
-    elif line["has_page_to_itself"]:
-        pages.append(web_link(line["url"]))
-    return next((page for page in pages if page and not _DATA_ADDRESS.search(page)), None)
+        pages = [page for page in pages if page and urldefrag(page).url != read_from]
+    elif is_alone:
+        pages.append(web_link(read_from))
+    return [page for page in pages if page and not _DATA_ADDRESS.search(page)]
 
 
 def _reads_lists_or_data(extract: dict[str, Any]) -> bool:

@@ -58,6 +58,8 @@ class Match:
     is_lowest: bool
     share: float | None
     """By how much a number moved: -0.2 is a fall of a fifth."""
+    is_from_list: bool
+    """Other items were read from `url` too."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,8 @@ def find_matches(
         rows = found.to_arrow_table().to_pylist()
         if rows:
             total += rows[0]["total"]
-        matches += map(_match, rows)
+            lists = _shared_pages(db, scope, {row["url"] for row in rows if row["url"]})
+            matches += [_match(row, is_from_list=(row["source"], row["url"]) in lists) for row in rows]
     matches.sort(key=lambda match: abs(match.share or 0), reverse=True)
     return matches[:most], total
 
@@ -395,9 +398,17 @@ def _as_news(schema: Schema, conditions: Conditions) -> str:
         FROM due WHERE _kind <> 'change'"""
 
 
-def _match(values: dict[str, Any]) -> Match:
+def _shared_pages(db: Connection, scope: Scope, urls: set[str]) -> set[tuple[str, str]]:
+    """Those of these URLs from which a source read several items, each with that source."""
+    shared = f"""SELECT source, url FROM {all_items(scope.timelines)} WHERE {one_of("url", urls)}
+                 GROUP BY ALL HAVING count(*) > 1"""
+    return set(db.execute(shared).fetchall())
+
+
+def _match(values: dict[str, Any], *, is_from_list: bool) -> Match:
     news = ItemNews(**{key: values[key] for key in ItemNews.__struct_fields__})
-    return Match(news, *(values[key] for key in ("url", "own_page", "current_value", "is_lowest", "share")))
+    beside = {key: values[key] for key in ("url", "own_page", "current_value", "is_lowest", "share")}
+    return Match(news, **beside, is_from_list=is_from_list)
 
 
 # Checking what was told, in the table `told`
