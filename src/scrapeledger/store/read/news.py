@@ -15,6 +15,7 @@ from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits
 from scrapeledger.sql import DECIMAL, Connection, column, count, literal, name, one_of, to_json
+from scrapeledger.store import ledger
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.feed import Cursor, feed_query
 from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, title_of
@@ -116,7 +117,7 @@ def find_matches(
     most: int,
 ) -> tuple[list[Match], int]:
     """The `most` biggest matches since `cursor` that are not `told`, and how many there are in all."""
-    db.execute("SET enable_external_access = false")
+    _shut_out_files(db, workspace)
     _hold(db, told)
     matches: list[Match] = []
     total = 0
@@ -361,6 +362,13 @@ def _mark_lowest(db: Connection, schema: Schema, is_number: str) -> None:
                     AND event.changed_at <= due.changed_at AND event.old_currency IS NOT DISTINCT FROM due.currency
                     AND {ON_TIMELINE})"""
     )
+
+
+def _shut_out_files(db: Connection, workspace: Layout) -> None:
+    """A `where` may read no file. The batches stay open to the feed, which takes stamps from them."""
+    if column(db, "SELECT current_setting('enable_external_access')") == [True]:
+        folders = [literal(str(workspace.rows(timeline.source))) for timeline in ledger.timelines(db)]
+        db.execute(f"SET allowed_directories = [{', '.join(folders)}]; SET enable_external_access = false")
 
 
 def _keep_where(db: Connection, alert: Alert, columns: list[str]) -> None:
