@@ -15,7 +15,6 @@ from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits
 from scrapeledger.sql import DECIMAL, Connection, column, count, literal, name, one_of, to_json
-from scrapeledger.store import ledger
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.feed import Cursor, feed_query
 from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, title_of
@@ -367,8 +366,8 @@ def _mark_lowest(db: Connection, schema: Schema, is_number: str) -> None:
 def _shut_out_files(db: Connection, workspace: Layout) -> None:
     """A `where` may read no file. The batches stay open to the feed, which takes stamps from them."""
     if column(db, "SELECT current_setting('enable_external_access')") == [True]:
-        folders = [literal(str(workspace.rows(timeline.source))) for timeline in ledger.timelines(db)]
-        db.execute(f"SET allowed_directories = [{', '.join(folders)}]; SET enable_external_access = false")
+        paths = [literal(str(workspace.root / file)) for file in column(db, "SELECT file FROM _ledger.batches")]
+        db.execute(f"SET allowed_paths = [{', '.join(paths)}]; SET enable_external_access = false")
 
 
 def _keep_where(db: Connection, alert: Alert, columns: list[str]) -> None:
