@@ -17,6 +17,7 @@ __all__ = [
     "health.runs",
     "health.status",
     "report.gather",
+    "report.naming",
     "report.render",
     "stats",
     "trace",

@@ -30,6 +30,7 @@ __all__ = [
     "claims",
     "extractor",
     "field_types",
+    "product_rows",
     "rows",
     "rule_rows",
     "stage",
