@@ -169,3 +169,11 @@ def test_total_is_a_key_like_any_other_in_json(read):
 def test_a_csv_feed_that_gives_nothing_shows_its_header(read):
     found = read('items = { json = "@" }' + FIELDS, "Date,May\ncode,cost\nA,1\n", content_type="text/csv")
     assert "header was read as ['Date', 'May']" in found.failure
+
+
+@pytest.mark.parametrize("items", ["rows", "tables[*].rows"])
+def test_rows_that_are_lists_are_read_by_position(read, items):
+    rules = f'items = {{ json = "{items}" }}\n[extract.fields]\nsource_id = {{ json = "[0]" }}\n'
+    rows = [["A", ["a tag"], 2], ["B", None, 3]]
+    page = read(rules + 'price = { json = "[2]" }', {"rows": rows, "tables": [{"rows": rows}]})
+    assert [row.values["price"] for row in page.rows] == [200, 300]

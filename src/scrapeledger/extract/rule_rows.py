@@ -1,7 +1,8 @@
 """Rows by rules: `items` finds each item, and `[extract.fields]` reads it. Compiling a rule finds its mistakes."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from scrapeledger.products.reader import FoundValue
 
 NOTHING_MATCHED = "no rule matched the content"
 
+_BY_POSITION = re.compile(r"\s*@?\s*\[-?\d+\]")
 _PLAIN_TYPES = frozenset({int, Decimal, bool, type(None)})
 _TYPES_FOR = {
     "scale": ("integer", "decimal", "money", "timestamp"),
@@ -103,6 +105,9 @@ class _Level:
         self._matcher = Matcher(source, key, rule)
         self._gives_elements = bool(rule.selector) and not (rule.json or rule.attr or rule.regex)
         self._inner = _Level(source, f"{key}.each", rule.each) if rule.each else None
+        scope = "card" if key.startswith("extract.card") else "item"
+        queries = [each.json for rules in source.extract.fields.values() for each in rules if each.scope == scope]
+        self._gives_lists = not rule.each and any(_BY_POSITION.match(query or "") for query in queries)
 
     def find(self, outer: Place) -> list[Place]:
         places = self._own(outer)
@@ -139,7 +144,17 @@ class _Level:
                 elif not (outer.parent and markup.is_same(found, outer.node)):
                     places.append(Place(page, outer, found))
             return places
-        return [Place(page, outer, None, data) for data in flattened(self._matcher.values(outer))]
+        opened = _table_rows if self._gives_lists else flattened
+        return [Place(page, outer, None, data) for data in opened(self._matcher.values(outer))]
+
+
+def _table_rows(values: Iterable[Any]) -> Iterator[Any]:
+    """As `flattened`, but a list that holds anything other than lists is a row of cells, and stays whole."""
+    for value in values:
+        if isinstance(value, list) and all(isinstance(member, list) for member in value):
+            yield from _table_rows(value)
+        elif value is not None:
+            yield value
 
 
 class _UnusableError(ValueError):
