@@ -35,6 +35,7 @@ _MOST_HOSTS_AT_ONCE = 64
 _FLUSH_SECONDS = 1
 _GAPS_SHOWN = 3
 _GONE = (404, 410)
+_UNLINKED = ". No link led to it in this run: if it is gone for good, add it to fetch.deny"
 _NO_LEADS = Leads()
 
 
@@ -158,7 +159,7 @@ class Crawler:
             self._counts.add_gap(self._loader.session.failure)
         for site, why in self._loader.visitor.closed_hosts():
             if site in self._plan.scope.own.sites:
-                self._counts.add_gap(f"{site} was given up: {why}")
+                self._counts.add_closed_host(site, why)
 
     async def _empty_queue(self) -> None:
         while True:
@@ -287,7 +288,7 @@ class Crawler:
             if exchange.moved or not exchange.redirects:
                 route = replace(route, former_url=self._recall.former_urls.get(request.url))
         if route.recheck and leads.problem and request.role is not Role.ITEM:
-            leads.problem += ". No link led to it in this run: if it is gone for good, add it to fetch.deny"
+            leads.problem += _UNLINKED
         if page and not route.recheck:
             await self._recall.count_keys(request, page)
 
@@ -460,9 +461,9 @@ class _Counts:
     def __init__(self) -> None:
         self.pages = self.failed = self.bytes = 0
         self.first_failure = ""
-        self._gaps: dict[str, None] = {}
-        self._gone_lists: dict[str, str] = {}
-        """The gap of each list page that is gone, by its URL."""
+        self._failed_lists: dict[str, str] = {}
+        """The problem of each list page that failed, by its URL."""
+        self._other_gaps: dict[str, None] = {}
 
     def add_page(self, url: str, role: Role, problem: str | None) -> None:
         self.pages += 1
@@ -471,25 +472,37 @@ class _Counts:
         self.failed += 1
         self.first_failure = self.first_failure or f"{url}: {problem}"
         if role is not Role.ITEM:
-            self.add_gap(f"{url}: {problem}")
-            if problem.startswith(tuple(f"status {status}" for status in _GONE)):
-                self._gone_lists[url] = f"{url}: {problem}"
+            self._failed_lists[url] = problem
 
     def add_repeat(self, note: PageNote, problem: str | None) -> None:
         """The page has been counted. If it is gone, that is news of an item, and no list is missing."""
         url = note.requested_url
-        if problem:
-            self.add_gap(f"{url}: {problem}")
-        if url in self._gone_lists:
-            self._gaps.pop(self._gone_lists.pop(url), None)
+        if self._failed_lists.get(url, "").startswith(tuple(f"status {status}" for status in _GONE)):
+            del self._failed_lists[url]
             self.failed -= 1
+        elif problem:
+            self._failed_lists[url] = problem
+
+    def add_closed_host(self, site: str, why: str) -> None:
+        if not any(why in problem for problem in self._failed_lists.values()):
+            self.add_gap(f"{site} was given up: {why}")
 
     def add_gap(self, reason: str) -> None:
-        self._gaps[reason] = None
+        self._other_gaps[reason] = None
 
     def why_partial(self) -> str | None:
-        """None for a complete run."""
-        reasons = list(self._gaps)[:_GAPS_SHOWN]
-        if len(self._gaps) > _GAPS_SHOWN:
-            reasons.append(f"and {len(self._gaps) - _GAPS_SHOWN:,} more")
+        """Each cause once, with the first page that it befell. None for a complete run."""
+        # Behind a page that failed, it is no wonder that no link led on, and no reason to deny anything.
+        a_linked_page_failed = not all(problem.endswith(_UNLINKED) for problem in self._failed_lists.values())
+        urls_by_cause: dict[str, list[str]] = {}
+        for url, problem in self._failed_lists.items():
+            cause = problem.removesuffix(_UNLINKED) if a_linked_page_failed else problem
+            urls_by_cause.setdefault(cause, []).append(url)
+        reasons = []
+        for cause, (url, *others) in urls_by_cause.items():
+            more = f" (and {counted(len(others), 'more list page')})" if others else ""
+            reasons.append(f"{url}{more}: {cause}")
+        reasons += self._other_gaps
+        if len(reasons) > _GAPS_SHOWN:
+            reasons[_GAPS_SHOWN:] = [f"and {len(reasons) - _GAPS_SHOWN:,} more"]
         return "; ".join(reasons) or None

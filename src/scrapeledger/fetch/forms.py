@@ -93,7 +93,8 @@ def fill_in(page: Page, css: str, table: Mapping[str, Any]) -> FilledForm:
     """What a browser sends once `table` is entered in the form. Raises ValueError, whose text is a clause."""
     form = find_form(page, css)
     if form is None:
-        raise ValueError(f"its page has no form at {css!r}. Mend `submit`; a form that a script builds needs `form`")
+        remedy = "The site may be down. If it is not, mend `submit`; a form that a script builds needs `form`"
+        raise ValueError(f"its page has no form at {css!r}. {remedy}")
     controls = [node for node in page.html.css("input, select, textarea, button") if _belongs(node, form, page)]
     _check_names(table, controls)
     button = _pressed(controls, table)

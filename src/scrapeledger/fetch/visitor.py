@@ -197,9 +197,11 @@ class Visitor:
         rules = self._read_robots(exchange) or self._robots.get(origin.url)
         if isinstance(rules, Robots):
             self.pace(origin).obey_crawl_delay(rules.crawl_delay)
+        elif exchange.status is None:
+            rules = f"the site cannot be reached ({exchange.failure}, on asking for robots.txt)"
         else:
             why = exchange.failure or f"status {exchange.status}"
-            rules = f"robots.txt could not be read ({why}), so nothing is allowed"
+            rules = f"the site's robots.txt failed ({why}), and no page is asked for without it"
         self._robots[origin.url] = rules
         self._robots_expire[origin.url] = time.monotonic() + robots.LIFETIME_SECONDS
         self._on_the_way(exchange, True)

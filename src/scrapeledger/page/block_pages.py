@@ -27,6 +27,7 @@ unusual (traffic|activity).*|enable (javascript|js|cookies).*|javascript is (req
 ((the |our |this )?(web ?site|site|store|shop|page|service) (is )?|we re |we are )?(currently |temporarily )?\
 ((under|undergoing|down for|closed for) (scheduled )?maintenance|under construction|unavailable|not available|offline)
 (scheduled|site) maintenance|maintenance (mode|in progress)|(we ll|we will)? ?be (right )?back( soon| shortly)?
+back (soon|shortly)
 something went wrong.*|an? (\\w+ )?error (has )?occurred
 (internal )?server error|(application|database) error|error establishing a database connection|bad (gateway|request)
 gateway time ?out|technical difficulties
