@@ -216,3 +216,52 @@ def test_a_python_extractors_feed_is_followed_by_its_link_header(workspace, site
     site.routes["/all"] = Answer(status=503)
     assert "partial run" in [finding.rule for finding in Workspace(workspace.root).run().findings]
     assert change_log(workspace) == []
+
+
+PAGED = """[fetch]
+delay = 0
+retries = 0
+urls = ["SITE/1"]
+follow = { css = "a", attr = "href" }
+[extract]
+items = { css = "li" }
+[extract.fields]
+source_id = { css = "b" }
+title = { css = "i" }
+"""
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [
+        dict.fromkeys(["/1", "/2", "/3"], Answer(status=503)),
+        {"/robots.txt": Answer(status=503)},
+        dict.fromkeys(["/1", "/2", "/3"], "<title>Stocktaking</title>"),
+    ],
+)
+def test_an_outage_is_one_finding_that_advises_no_deny(workspace, site, outage):
+    write_source(workspace, PAGED.replace("SITE", site.url))
+    site.routes = {f"/{n}": f'<li><b>{n}</b><i>Pan</i></li><a href="/{min(n + 1, 3)}">Next</a>' for n in (1, 2, 3)}
+    shop = Workspace(workspace.root)
+    assert shop.run().ok
+    site.routes = outage
+    for (finding,) in (shop.run().findings, shop.status().findings):
+        assert finding.rule == "partial run"
+        assert str(finding).count(site.url) == 1
+        assert "deny" not in str(finding)
+
+
+def test_a_reparse_does_not_warn_again_of_what_is_over(workspace, site):
+    shop = Workspace(workspace.root)
+    whole = "".join(f"<li><b>{n}</b><i>Pan {n}</i><u>9</u></li>" for n in range(12))
+    with_price = PAGED.replace("SITE", site.url) + 'currency = { value = "EUR" }\nprice_cents = { css = "u" }\n'
+    write_source(workspace, with_price)
+    days = [whole, "<title>Stocktaking</title>", whole.replace("<u>9</u>", ""), whole]
+    said = []
+    for page in days:
+        site.routes["/1"] = page
+        said.append([finding.rule for finding in shop.run().findings])
+    assert said == [[], ["partial run"], ["held field"], []]
+    write_source(workspace, with_price + 'brand = { css = "em" }')
+    assert shop.reparse("shop").findings == []
+    assert shop.ingest().findings == []

@@ -145,6 +145,11 @@ class Batch:
     """A person set its run aside."""
 
     @property
+    def is_outage(self) -> bool:
+        """Its run is partial and gave no item. That is one problem, however many pages it befell."""
+        return bool(self.run.problem) and not self.info.counts.items
+
+    @property
     def version(self) -> str:
         return self.info.extractor.version
 

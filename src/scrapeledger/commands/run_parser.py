@@ -145,7 +145,7 @@ class RunParser:
         self.stored.batches.append(batch)
         counts.totals.clear()
         self._counts.append(counts)
-        self._warn(batch.run, counts, damage)
+        self._warn(batch.run, counts, damage, was_partial=bool(last and last.run.problem))
         return batch
 
     def summarise(self, command: str) -> None:
@@ -240,7 +240,11 @@ class RunParser:
         # Another tool's run lasts as long as its pages do.
         return replace(info, started_at=counts.first_at, ended_at=counts.last_at)
 
-    def _warn(self, run: RunInfo, counts: ParseCounts, damage: list[str]) -> None:
+    def _has_later_run(self, run: RunInfo) -> bool:
+        starts = (batch.run.started_at for batch in self.stored.batches)
+        return any(start and run.started_at and start > run.started_at for start in starts)
+
+    def _warn(self, run: RunInfo, counts: ParseCounts, damage: list[str], *, was_partial: bool) -> None:
         def warn(rule: str, problem: str, remedy: str = "") -> None:
             self._reporter.warn(Finding(rule, problem, remedy, source=self._source.name))
 
@@ -258,9 +262,13 @@ class RunParser:
             return
 
         said = self._said_of.get(run.file, ())
-        if run.problem and _PARTIAL_RUN not in said:
+        try_it = f"`scrape-cli try {self._source.name} URL` shows what a page gives."
+        # An outage of last week is no news, and must not stop `reparse && ingest`.
+        is_old_news = was_partial and self._has_later_run(run)
+        if run.problem and _PARTIAL_RUN not in said and not is_old_news:
             cause = run.problem.rstrip(".")
-            warn(_PARTIAL_RUN, f"{run.file} is a partial run, so only a page that is gone can delist an item: {cause}.")
+            problem = f"{run.file} is a partial run, so only a page that is gone can delist an item: {cause}."
+            warn(_PARTIAL_RUN, problem, try_it if counts.failed_list_count else "")
 
         rows = counts.items + counts.gone + counts.failed
         shares = [(counts.failed_pages, counts.pages, "page"), (counts.failed, rows, "row")]
@@ -270,11 +278,14 @@ class RunParser:
             told = self._failed_requests
         elif run.problem and counts.failed_list_count == 1 and not damage:
             told = 1  # It is why the run is partial.
+        only_lists_failed = counts.failed_list_count >= max(counts.failed_pages, 1) and not counts.items
+        if run.problem and only_lists_failed and len(counts.reasons) == 1 and next(iter(counts.reasons)) in run.problem:
+            told = failed
         if (failed - told) * 10 > total:
             commonest = counts.reasons.most_common(3)
             reasons = "; ".join(f"{why} ({number:,}, such as {counts.examples[why]})" for why, number in commonest)
             problem = f"{run.file}: {failed:,} of {counted(total, noun)} failed: {reasons}."
-            warn("failed run", problem, f"`scrape-cli try {self._source.name} URL` shows what a page gives.")
+            warn("failed run", problem, try_it)
 
 
 class _CaptureFacts:

@@ -212,7 +212,7 @@ class _TimelineIntake:
         self.rows_taken += _item_rows(news)
         moves = _moves(entries) - _moves(self.known.values())
         _report_counts(self.source, news, update.learned, moves, self.reporter)
-        self._report_findings(changed, plan)
+        self._report_findings(changed, entries, plan)
         for finding in future_runs(entries, update.commit.at):
             self.reporter.warn(finding)
 
@@ -221,7 +221,32 @@ class _TimelineIntake:
         ends = [entry.batch.run.ended_at for entry in self.known.values() if entry.batch.run.ended_at]
         return [batch for batch in news if ends and batch.run.started_at and batch.run.started_at > max(ends)]
 
-    def _report_findings(self, changed: list[IngestedBatch], plan: Plan) -> None:
+    def _report_holds(self, changed: list[IngestedBatch], entries: list[IngestedBatch]) -> None:
+        """A reparse says nothing of what an older run held before: that is over, and accepting it would do harm."""
+        if not changed:
+            return
+        newest = max(run_order(entry.batch) for entry in entries if entry.standing == "counted")
+        counted_before = {entry.batch.run.id: entry for entry in self.known.values() if entry.standing == "counted"}
+        holding = []
+        for entry in changed:
+            before = self.known.get(entry.batch.info.id)
+            is_past = run_order(entry.batch) < newest
+            if is_past and not before:
+                before = counted_before.get(entry.batch.run.id)
+            said = {finding.problem for finding in _held_by_guards(self.workspace, before)} if before else set()
+            for finding in _held_by_guards(self.workspace, entry):
+                if finding.problem not in said:
+                    self.reporter.warn(finding)
+            if entry.bare_pages and not (is_past and before and before.bare_pages):
+                holding.append(entry)
+        # A bare page holds its items in run after run, and only the newest of those is news.
+        if holding:
+            last = max(holding, key=lambda entry: run_order(entry.batch))
+            rules_said = {finding.rule for finding in self.reporter.of(self.source).findings}
+            if not (last.batch.is_outage and "partial run" in rules_said):
+                self.reporter.warn(held_by_bare_pages(self.workspace, last.batch, last.bare_pages))
+
+    def _report_findings(self, changed: list[IngestedBatch], entries: list[IngestedBatch], plan: Plan) -> None:
         # Batches that only the base remembers were reported before they were pruned.
         changed = [entry for entry in changed if entry.batch.exists()]
         arrived = [entry for entry in changed if entry.batch.info.id not in self.known]
@@ -232,17 +257,7 @@ class _TimelineIntake:
         refused = [entry.batch for entry in arrived if entry.standing == "refused"]
         if refused:
             self.reporter.warn(_refused_reparse(self.workspace, refused, plan))
-        for entry in changed:
-            before = self.known.get(entry.batch.info.id)
-            said = {finding.problem for finding in _held_by_guards(self.workspace, before)} if before else set()
-            for finding in _held_by_guards(self.workspace, entry):
-                if entry.standing == "counted" and finding.problem not in said:
-                    self.reporter.warn(finding)
-        # A bare page holds its items in run after run, and only the newest of those is news.
-        holding = [entry for entry in changed if entry.standing == "counted" and entry.bare_pages]
-        if holding:
-            newest = max(holding, key=lambda entry: run_order(entry.batch))
-            self.reporter.warn(held_by_bare_pages(self.workspace, newest.batch, newest.bare_pages))
+        self._report_holds([entry for entry in changed if entry.standing == "counted"], entries)
         conflicts = sum(entry.outcome.conflicts for entry in arrived if entry.outcome)
         if conflicts:
             self.reporter.note(

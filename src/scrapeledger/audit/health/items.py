@@ -67,7 +67,7 @@ class ItemRules:
 
     def _held_misses(self) -> Iterator[Finding]:
         last = self.runs[-1]
-        if last.bare_pages:
+        if last.bare_pages and not last.batch.is_outage:
             yield held_by_bare_pages(self.workspace, last.batch, last.bare_pages)
         held = self.timeline.held_misses()
         for run in self.runs:

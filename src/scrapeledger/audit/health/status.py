@@ -223,7 +223,7 @@ def _last_run(run: PastRun) -> Iterator[Finding]:
         yield Finding("damaged run", problem, "`scrape-cli verify` lists them.", source=info.source)
     if info.run.lost_link:
         yield lost_link(info.source, *info.run.lost_link, pages=info.run.lost_pages)
-    if run.mostly_failed:
+    if run.mostly_failed and not run.batch.is_outage:
         yield Finding(
             "failed run",
             f"{last} failed in {info.counts.failed:,} of {counted(run.rows, 'row')}.",
