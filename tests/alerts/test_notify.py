@@ -15,6 +15,7 @@ from support import shop
 from support.batches import DOZEN, day_of, take, write_batch
 from support.command import cli
 from support.folders import on_day, write, write_archive, write_source
+from support.histories import take_in, write_run
 from support.site import Answer
 
 DROPS = 'drop = "10%"'
@@ -176,6 +177,21 @@ def test_what_a_guard_holds_is_sent_once_accepted_as_one_digest(hooks, workspace
     assert text.startswith("a: 12 taken back\n") and text.endswith("… and 2 more")
 
 
+def test_a_drop_that_a_broken_rule_hid_is_sent_once_it_is_mended(hooks, workspace):
+    def priced(cents):
+        return {key: values | {"price_cents": cents} for key, values in DOZEN.items()}
+
+    take(workspace, day_of(0, priced(100)))
+    hooks.watch(DROPS)
+    take(workspace, day_of(1, priced(None)))
+    assert hooks.lines() == []
+    key = next(iter(DOZEN))
+    take(workspace, day_of(1, priced(100) | {key: priced(50)[key]}))
+    (line,) = hooks.lines()
+    assert line.endswith("(-50%)")
+    assert hooks.lines() == []
+
+
 def test_a_finding_is_told_when_it_begins_and_when_it_ends(hooks, workspace, monkeypatch):
     write_source(workspace, shop.SOURCE)
     take(workspace, *(day(number, A=100) for number in range(3)))
@@ -190,6 +206,20 @@ def test_a_finding_is_told_when_it_begins_and_when_it_ends(hooks, workspace, mon
     assert on(6) == []
     take(workspace, day(7, A=50))
     assert on(7) == ["Resolved: shop: stopped."]
+
+
+def test_an_outage_resolves_nothing(hooks, workspace, monkeypatch):
+    def after(number, items, **run):
+        write_run(workspace, number, items, **run)
+        take_in(workspace)
+        monkeypatch.setattr(notify, "now", lambda: on_day(number) + timedelta(hours=1))
+        return [line.partition(".")[0] for line in hooks.lines()]
+
+    write(workspace, "alerts.toml", f'[a]\nto = "{hooks.url()}"\nhealth = true')
+    items = {"A": {"title": "Kettle", "price_cents": 100}}
+    assert after(0, items, damaged=1) == ["shop: damaged run"]
+    assert after(1, {}, failed=1, problem="status 503") == ["shop: partial run"]
+    assert after(2, items) == ["Resolved: shop: damaged run", "Resolved: shop: partial run"]
 
 
 def test_an_item_is_followed_across_a_move(hooks, workspace):

@@ -24,7 +24,7 @@ from scrapeledger.alerts.state import (
     subscribe,
     write_state,
 )
-from scrapeledger.audit.health.status import status
+from scrapeledger.audit.health.status import SourceStatus, status
 from scrapeledger.config.alerts import Alert, load_alerts
 from scrapeledger.errors import BusyError, Error, Failures, UsageError
 from scrapeledger.results import Finding
@@ -187,12 +187,10 @@ class _Notifier:
                 if conditions.watches_items:
                     self._find_news(db, alert, subscription, batches, due)
                 subscription = _caught_up(db, subscription, batches)
-        standing: dict[FindingKey, Finding] = {}
+        standing: frozenset[FindingKey] = frozenset()
         if conditions.health:
-            standing = {key: found for key, found in self._findings.items() if _is_wanted(alert, key)}
-            due.begun = [found for key, found in standing.items() if key not in subscription.findings]
-            due.ended = sorted(key for key in subscription.findings - set(standing) if _is_wanted(alert, key))
-        return due, replace(subscription, findings=frozenset(standing))
+            standing = self._find_health(alert, subscription.findings, due)
+        return due, replace(subscription, findings=standing)
 
     @contextmanager
     def _store(self) -> Iterator[Connection]:
@@ -205,12 +203,23 @@ class _Notifier:
             raise
 
     @cached_property
-    def _findings(self) -> dict[FindingKey, Finding]:
-        return {
+    def _statuses(self) -> list[SourceStatus]:
+        return status(self.workspace, [], now())
+
+    def _find_health(self, alert: Alert, told: frozenset[FindingKey], due: Due) -> frozenset[FindingKey]:
+        """Add to `due` the findings that have begun or ended. Gives those that stand."""
+        standing = {
             (each.source, finding.rule, finding.field or ""): finding
-            for each in status(self.workspace, [], now())
+            for each in self._statuses
             for finding in each.findings
         }
+        standing = {key: finding for key, finding in standing.items() if _is_wanted(alert, key)}
+        due.begun = [finding for key, finding in standing.items() if key not in told]
+        # A run that saw no item cannot show that anything is mended.
+        unseen = {each.source for each in self._statuses if each.findings and each.last_run_items == 0}
+        unfound = {key for key in told - set(standing) if _is_wanted(alert, key)}
+        due.ended = sorted(key for key in unfound if key[0] not in unseen)
+        return frozenset({*standing, *unfound} - {*due.ended})
 
     def _check_told(
         self,

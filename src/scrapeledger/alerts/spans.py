@@ -62,8 +62,8 @@ def news_spans(
     for previous, run in pairwise(runs):
         run_id = run.batch.run.id
         with_new_items = run.started_at > first_look.ended_at and not _widens(previous, run)
-        # What an accepted run sets free may fall in a later one, as a delisting does after its grace.
-        released = released or bool(reached and run_id in reached.held and run.batch.accepted)
+        # What an accepted or mended run sets free may fall in a later one, as a delisting does after its grace.
+        released = released or bool(reached and run_id in reached.held and not _holds(run))
         if released:
             yield NewsSpan(source, run.started_at, run.ended_at, with_new_items)
             continue
