@@ -10,6 +10,7 @@ from scrapeledger.fetch.crawl import fetch_source
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
+from support.batches import Reading, Row, take
 from support.command import cli, select
 from support.crawling import redirect
 from support.folders import on_day, write_archive, write_source
@@ -269,3 +270,14 @@ def test_a_watch_list(shop):
     shop.set_up([f"/item/{key}" for key in "ABC"], fetch="", extract="")
     shop.run(1)
     assert shop.delisted == {"B": "site", "D": "unasked"}
+
+
+def test_a_page_that_was_gone_before_a_deploy_is_still_the_sites_doing(workspace):
+    def run(day, version, **outcomes):
+        rows = [Row(key, on_day(day), outcome=outcome) for key, outcome in outcomes.items()]
+        return Reading(f"day-{day}", rows, version=version, delist_after_days=1)
+
+    take(workspace, run(0, "v1", A="item", B="item", C="item"), run(1, "v1", A="item", B="gone"))
+    take(workspace, run(2, "v2", A="item"))
+    causes = "SELECT source_id, cause FROM product_changes JOIN products p ON p.id = product_id ORDER BY 1"
+    assert select(workspace, causes) == [("B", "site"), ("C", "unknown")]

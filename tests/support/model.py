@@ -525,7 +525,7 @@ class Model:
         elif run.batch.version == item.batch.version and sift_alike(run.batch, item.batch):
             self._reach("delisted")
             cause = "site"
-        elif self._has_page_of(item, rows_of(run.batch, "gone"), "gone"):
+        elif item.surely_missing:
             self._reach("delisted by another version, page gone")
             cause = "site"
         else:

@@ -190,7 +190,8 @@ def _count_held(work: WorkTables, run: OpenRun, *, held: bool) -> None:
 def _delist(work: WorkTables, plan: Plan, run: OpenRun) -> None:
     ended_at = literal(run.batch.run.ended_at)
     work.db.execute(f"UPDATE {work.items} SET delisted_at = {ended_at} WHERE id IN (SELECT id FROM overdue)")
-    # A new version or `links` rule that no longer finds an item may be why, unless the page says that it is gone.
+    # A new version or `links` rule that no longer finds an item may be why, unless its page was gone at one of the
+    # misses, or a person has accepted them.
     read_alike = f"_version = {literal(run.batch.version)}"
     sifting = run.batch.run.sifting
     others = [each.counted.info.id for each in plan.choices if each.counted.run.sifting not in ("", sifting)]
@@ -201,7 +202,7 @@ def _delist(work: WorkTables, plan: Plan, run: OpenRun) -> None:
             SELECT id AS item_id, source_id, 'listed' AS field, 'true' AS old_value, 'false' AS new_value,
                 {Kind.CHANGE} AS kind, 0 AS step,
                 CASE WHEN all_unasked THEN 'unasked'
-                    WHEN gone_in IS NOT NULL OR ({read_alike}) THEN 'site'
+                    WHEN gone_in IS NOT NULL OR basis = 'sure' OR ({read_alike}) THEN 'site'
                     ELSE 'unknown' END AS cause,
                 {ended_at} AS changed_at, last_seen AS previous_seen_at, url, gone_in AS capture_id,
                 {event_stamps(run.batch)}
