@@ -3,11 +3,16 @@
 `Workspace` has a method for each command. `Amount`, `Branch` and `Cents` are for Python extractors.
 """
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from scrapeledger.errors import BusyError, Error, UsageError
 from scrapeledger.values import Amount, Branch, Cents
+
+# Conda's SQLite needs conda's C++ library, and does not load once pyarrow has brought in the system's older one.
+with suppress(ImportError):
+    import_module("_sqlite3")
 
 __version__ = "0.1.0"
 __all__ = [

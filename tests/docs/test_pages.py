@@ -37,7 +37,9 @@ def test_the_walk_through_prints_what_the_readme_shows_and_the_ready_queries_run
     assert blocks(walk, "text")[0].strip() in printed
     sample = Layout.at(checkout / "captures_fixture")
     for query in blocks(page("store.md") + page("formats.md"), "sql"):
-        then = query.replace("now()", "TIMESTAMPTZ '2026-12-27 12:00Z'")
+        # The sample's pages are old, but its store has only just learnt of them.
+        then = query.replace("known_at := now() - INTERVAL 3 DAY", "known_at := current_timestamp")
+        then = then.replace("now()", "TIMESTAMPTZ '2026-12-27 12:00Z'")
         answer = cli(sample, "sql", then, "--format", "jsonl").stdout
         assert bool(answer) != ("product_corrections" in query), query
 

@@ -3,7 +3,6 @@
 import fnmatch
 import hashlib
 import pickle
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import partial
@@ -47,6 +46,8 @@ class CardJoin:
     """Call `hold` with a run, `add` with the cards on each of its `list_pages`, `settle`, and then `with_cards`."""
 
     def __init__(self, source: Source) -> None:
+        import sqlite3  # Not every Python can load it, and only cards need it.
+
         self._db = sqlite3.connect("")
         self._db.executescript(_TABLES)
         self._address = partial(_address, source)
