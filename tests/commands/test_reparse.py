@@ -135,7 +135,7 @@ def batch_count(workspace):
 
 def test_a_raised_limit(workspace):
     write_source(workspace, SOURCE + "[limits]\nnesting = 20")
-    pages = {url_of("A"): product_page("A", 1), url_of("B"): product_page("B", 2) + "<div>" * 40}
+    pages = {url_of("A"): product_page("A", 1), url_of("B"): product_page("B", 2) + "<div>" * 40 + "</div>" * 40}
     write_archive(workspace, on_day(1), pages)
     load(workspace)
     repair(workspace)

@@ -112,7 +112,7 @@ def busy():
     return "A"
 """
     loaded = load(top, "busy()")
-    rows, _ = extract(loaded, captures({"a": "<b>"}))
+    rows, _ = extract(loaded, captures({"a": "<b></b>"}))
     assert [(row["source_id"], row["errors"]) for row in rows] == [("A", {})]
     assert load(top, "busy()").version == loaded.version
 
@@ -126,7 +126,7 @@ def test_a_file_that_is_edited_after_hashing_gives_no_rows(workspace, load, extr
     loaded = load(
         "import sqlite3", "sqlite3.connect(HERE.parent / 'names.db').execute('SELECT * FROM t').fetchone()[0]"
     )
-    pages = captures({"a": "<b>"})
+    pages = captures({"a": "<b></b>"})
     assert extract(loaded, pages)[0][0]["source_id"] == "Mugs"
     save("Cups")
     assert "names.db changed while it was in use" in key_of(pickle.loads(pickle.dumps(loaded)))
