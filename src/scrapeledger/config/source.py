@@ -94,6 +94,7 @@ class FetchSettings(Struct, frozen=True):
     sitemaps: tuple[str, ...] = ()
     follow: Rules = ()
     links: Rules = ()
+    walk: bool = False
     pages: Paging | None = None
     body: dict[str, Any] | None = None
     form: dict[str, Any] | None = None
