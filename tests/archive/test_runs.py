@@ -110,7 +110,7 @@ def test_a_file_that_is_no_archive_is_named(workspace, content):
 def test_a_newer_format_is_refused(workspace):
     ours = gzip.decompress(crawl(workspace, PAGES, compression="gzip").read_bytes())
     with pytest.raises(Error, match="format version 99"):
-        listed(workspace, archive(workspace, ours.replace(b"Scrape-Format: 2", b"Scrape-Format: 99")))
+        listed(workspace, archive(workspace, ours.replace(b"Scrape-Format: 3", b"Scrape-Format: 99")))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -44,8 +44,7 @@ def test_it_leads_on_from_a_list_and_not_from_an_item(workspace, site):
     ("followed", "is_taken"),
     [
         (["/l/page/2", "/hats"], False),
-        (["/l?page=2&sort=new", "/hats"], False),
-        (["/l/2"], False),
+        (["/l?cat=2&page=1"], True),
         (["/l?after=x"], False),
         (["/hats"], True),
         (["/l?cat=2", "/l?cat=3", "/"], True),

@@ -14,6 +14,9 @@ from scrapeledger.errors import Error
 
 Headers = list[tuple[str, str]]
 
+GONE_STATUSES = (404, 410)
+ASK_LATER_STATUSES = frozenset({408, 429, *range(500, 600)})
+
 
 def header(headers: Headers, name: str) -> str | None:
     """The last value of the header whose lower-case name is `name`."""
@@ -30,6 +33,8 @@ class Role(StrEnum):
     """A list page that gives links only."""
     SITEMAP = "sitemap"
     ROBOTS = "robots"
+    OTHER = "other"
+    """A page that a walk of the site came by, and that is no product. It gives no rows."""
 
 
 class Pointer(NamedTuple):
@@ -66,6 +71,8 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     """For a list page that still gives items and was reached only from memory, the page that used to link to it."""
     repeated: bool = False
     """The page is both a list page and an item page. This is a copy of the capture that it has as the other."""
+    vouched: bool = False
+    """The site has shown that this is a product's page: a card that links here has its title and price."""
 
 
 class Card(NamedTuple):

@@ -24,7 +24,7 @@ from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, Walk, par
 from scrapeledger.errors import Error, newer_format
 from scrapeledger.workspace.layout import Layout
 
-VERSION = 2
+VERSION = 3
 VERSION_FIELD = "Scrape-Format"
 RUN_FIELD = "Scrape-Run"
 SCOPE_FIELD = "Scrape-Scope"
@@ -142,14 +142,14 @@ class OwnRun(Run):
             if moment := capture.fetched_at:
                 self.started_at = self.started_at or moment
                 self.ended_at = max(self.ended_at or moment, moment)
-            if capture.role is not Role.ROBOTS:
+            if capture.role not in (Role.ROBOTS, Role.OTHER):
                 yield capture
 
     def needs(self) -> set[str]:
         return {capture.body_at.file for capture in self.all_captures() if capture.body_at}
 
     def all_captures(self) -> Iterator[Capture]:
-        """The captures with those of robots.txt, which is no page."""
+        """The captures, with those that are never parsed: of robots.txt, and of the other pages of a walk."""
         for entry in self.entries():
             capture = entry.capture(self.file)
             if capture.body_at:

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -104,15 +104,6 @@ class ArchiveWriter:
         if not last:
             raise UnreadableCaptureError(f"No earlier response to {key} is kept.")
         return self._reader.read(self._reader.locate(last.at))
-
-    def read_back(self, role: Role) -> Iterator[tuple[str, Response]]:
-        """The URL and response of each sound page of this role so far. Write nothing until it ends."""
-        run = own.OwnRun(self._workspace, self._workspace.relative(self.path), self.run_id, None, None)
-        with CaptureReader(self._workspace, max_body_bytes=sys.maxsize // 2) as reader:
-            for capture in run.captures():
-                if capture.role is role and not (capture.failure or capture.route.recheck):
-                    with suppress(UnreadableCaptureError):
-                        yield capture.url, reader.read(capture)
 
     def capture_of(self, key: str) -> Capture | None:
         """The page's capture in this run, if it has one. `key` is as `PageNote.request_key` gives it."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +22,8 @@ from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawler import Crawler, open_loader
 from scrapeledger.fetch.discovery import Discovery, ItemProbe, Request
-from scrapeledger.fetch.memory import load_memory
+from scrapeledger.fetch.guide import Guide
+from scrapeledger.fetch.memory import Memory, load_memory
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.recall import ListJudge, Recall
 from scrapeledger.fetch.urls import origin_of
@@ -89,21 +91,22 @@ def fetch_source(
         )
         return writer, ()
 
-    def recall() -> Recall:
-        today = clock()
-        return Recall(load_memory(workspace, name, today), plan, discovery, judge, today)
+    def make_guide(memory: Memory) -> Guide:
+        return Recall(memory, plan, discovery, judge, clock())
 
-    crawler = Crawler(name, plan, discovery, reporter, clock)
+    crawler = Crawler(name, plan, reporter, clock)
     with locks.fetching(workspace, name), locks.using_captures(workspace):
         began = time.monotonic()
         try:
-            path = _in_own_loop(crawler.crawl(open_archive, recall), stop)
+            path = _in_own_loop(
+                crawler.crawl(open_archive, partial(load_memory, workspace, name, clock()), make_guide), stop
+            )
         except asyncio.CancelledError:
             raise Error(
                 f"The fetch of {name!r} was stopped. Its pages are kept: `scrape-cli fetch {name} --resume` "
                 f"goes on from them, and `scrape-cli parse {name}` takes them as a partial run."
             ) from None
-    crawler.report(time.monotonic() - began)
+    crawler.report(time.monotonic() - began, discovery.other_hosts)
     reporter.wrote(name, path)
     return path
 

@@ -1,8 +1,8 @@
-"""The crawl's loop: take a page from the frontier, load it, write its capture, and queue the pages that it leads to."""
+"""The crawl's loop: take a page from the queue, load it, write its capture, and queue the pages that it leads to."""
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,22 +10,20 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
-from scrapeledger.archive.model import Capture, PageNote, Role, Route, UnreadableCaptureError
+from scrapeledger.archive.model import GONE_STATUSES, PageNote, Role, UnreadableCaptureError
 from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
-from scrapeledger.fetch.discovery import Discovery, Leads, Request
+from scrapeledger.fetch.discovery import Request
 from scrapeledger.fetch.forms import URL_ENCODED
-from scrapeledger.fetch.link_header import is_paged_feed
+from scrapeledger.fetch.guide import UNLINKED, Answer, Guide
+from scrapeledger.fetch.memory import Memory
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.recall import Recall
 from scrapeledger.fetch.session import Session
 from scrapeledger.fetch.urls import origin_of
-from scrapeledger.fetch.visitor import FORBIDDEN, REDIRECTS, OnTheWay, Trip, Visitor, open_visitor
-from scrapeledger.page.block_pages import with_words
+from scrapeledger.fetch.visitor import OnTheWay, Trip, Visitor, open_visitor
 from scrapeledger.page.page import Page
 from scrapeledger.results import Finding, after_failed_pages, lost_link
 from scrapeledger.showing import byte_size, counted
@@ -34,9 +32,6 @@ from scrapeledger.workspace.reporting import Reporter
 _MOST_HOSTS_AT_ONCE = 64
 _FLUSH_SECONDS = 1
 _GAPS_SHOWN = 3
-_GONE = (404, 410)
-_UNLINKED = ". No link led to it in this run: if it is gone for good, add it to fetch.deny"
-_NO_LEADS = Leads()
 
 
 class Crawler:
@@ -44,15 +39,12 @@ class Crawler:
 
     _loader: "Loader"
     _writer: ArchiveWriter
-    _recall: Recall
+    _guide: Guide
 
-    def __init__(
-        self, source: str, plan: CrawlPlan, discovery: Discovery, reporter: Reporter, clock: Callable[[], datetime]
-    ) -> None:
+    def __init__(self, source: str, plan: CrawlPlan, reporter: Reporter, clock: Callable[[], datetime]) -> None:
         self._source = source
         self._label = f"fetch {source}"
         self._plan = plan
-        self._discovery = discovery
         self._reporter = reporter
         self._clock = clock
         self._asked_with = plan.header_digits() if plan.settings.conditional else ""
@@ -65,24 +57,29 @@ class Crawler:
         self._waiting_sites: dict[str, None] = {}
         self._all_done = asyncio.Event()
         self._public_sites: set[str] = set()
+        self._lost_links: list[tuple[str, str]] = []
 
     async def crawl(
-        self, open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]], recall: Callable[[], Recall]
+        self,
+        open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]],
+        load_memory: Callable[[], Memory],
+        make_guide: Callable[[Memory], Guide],
     ) -> Path:
         """Ask for every page, and give the finished archive. `open_archive` also gives the pages that it holds."""
         # The loader opens first, so that a browser that will not start leaves no file behind.
         async with open_loader(self._plan, self._clock, self._write_on_the_way) as self._loader:
             self._writer, finished = open_archive()
             try:
-                self._recall = recall()  # By now an abandoned archive is sealed, and so remembered.
+                memory = load_memory()  # By now an abandoned archive is sealed, and so remembered.
+                self._guide = make_guide(memory)
                 self._queue_starts(finished)
                 session = self._loader.session
-                session.recall(self._recall.marks)
+                session.recall(memory.marks)
                 await session.open()
                 if session.failure:
                     return self._give_up(session.failure)
                 await self._fetch_all()
-                memory = replace(self._recall.memory(), marks=session.memory())
+                memory = replace(self._guide.memory(), marks=session.memory())
                 return self._writer.finish(ended_at=self._clock(), stopped=self._counts.why_partial(), memory=memory)
             except asyncio.CancelledError:
                 self._writer.flush()
@@ -90,9 +87,12 @@ class Crawler:
             finally:
                 self._writer.abandon()
 
-    def report(self, seconds: float) -> None:
-        """Give the reporter the finished crawl's counts, its summary and any finding."""
-        counts, reporter, other_hosts = self._counts, self._reporter, self._discovery.other_hosts
+    def report(self, seconds: float, other_hosts: Counter[str]) -> None:
+        """Give the reporter the finished crawl's counts, its summary and any finding.
+
+        `other_hosts` counts the links that were left out, by the host that they lead to.
+        """
+        counts, reporter = self._counts, self._reporter
         result = reporter.of(self._source)
         result.pages = counts.pages
         result.failed_pages = counts.failed
@@ -105,7 +105,7 @@ class Crawler:
             summary += f"; left out {counted(other_hosts.total(), 'link')} to hosts such as {host} (see fetch.hosts)"
         reporter.note(f"{self._label}: {summary}")
 
-        if lost := self._recall.lost_links:
+        if lost := self._lost_links:
             reporter.warn(lost_link(self._source, *lost[0], pages=len(lost)))
         if why := counts.why_partial():
             remedy = after_failed_pages(self._source, why)
@@ -131,31 +131,25 @@ class Crawler:
         for note in finished:
             if note.role is Role.ROBOTS or not self._frontier.mark_seen(note.request_key, note.role):
                 continue
-            leads = Leads.of(note)
-            if note.route.repeated:
-                self._counts.add_repeat(note, leads.problem)
-            else:
-                self._counts.add_page(note.requested_url, note.role, leads.problem)
             if note.role is not Role.SITEMAP and not note.route.repeated:
                 self._pages_taken += 1
-            self._discovery.remember(leads)
-            self._recall.add(note, leads)
-            pending += leads.requests
-        starts = list(self._discovery.starts())
-        for number, request in enumerate(starts):
-            if self._discovery.may_be_a_list(request) and self._recall.was_a_list(request):
-                starts[number] = replace(request, role=Role.LIST)
-        self._queue(starts + pending)
+            pending += self._add(note)
+        self._queue(self._guide.starts() + pending)
 
     async def _fetch_all(self) -> None:
         try:
             async with self._group:
                 flushing = self._group.create_task(self._flush_regularly())
                 await self._empty_queue()
-                await self._ask_from_memory()
+                for requests in self._guide.more(self._has_room, self._stored_page):
+                    self._queue(requests)
+                    await self._empty_queue()
+                    await asyncio.sleep(0)
                 flushing.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        for gap in self._guide.gaps():
+            self._counts.add_gap(gap)
         if self._loader.session.failure:
             self._counts.add_gap(self._loader.session.failure)
         for site, why in self._loader.visitor.closed_hosts():
@@ -172,52 +166,35 @@ class Crawler:
             if not repeats:
                 return
             for request in repeats:
-                if capture := self._writer.capture_of(request.key):
-                    await self._repeat(request, capture)
+                await self._repeat(request)
                 await asyncio.sleep(0)
 
-    async def _repeat(self, request: Request, capture: Capture) -> None:
+    async def _repeat(self, request: Request) -> None:
         """Serve a page in its second role from the capture that it has in its first."""
-        leads = _NO_LEADS
-        linked_from = None
-        if request.role is Role.ITEM:
-            linked_from = self._recall.reached.linked_from.get(request.url)
-        elif capture.status not in _GONE:
-            leads = await self._examine_stored(request, capture)
-        found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
-        key = self._stored_key(request)
-        note = PageNote(request.role, request.url, key, capture.redirects, leads.gave_links, leads.ends_count, found)
-        note.route = Route(
-            linked_from, moved=capture.route.moved, menu_only=leads.menu_only, led_back=leads.led_back, repeated=True
-        )
-        self._writer.repeat(capture, note)
-        self._recall.add(note, leads)
-        self._counts.add_repeat(note, leads.problem)
-        self._discovery.remember(leads)
-        self._queue(leads.requests)
-
-    async def _examine_stored(self, request: Request, capture: Capture) -> Leads:
-        try:
-            page = Page(capture.url, *self._writer.response_of(capture))
-        except UnreadableCaptureError as error:
-            return Leads(problem=capture.failure or str(error))
+        capture = self._writer.capture_of(request.key)
+        if capture is None:
+            return
         # A capture does not say whether its address was private, so the host's other answers must.
-        private = request.may_be_private and origin_of(page.url).site not in self._public_sites
-        leads = await self._discovery.examine(request, page, private=private)
-        await self._recall.examine(request, page, leads, private=private)
-        return leads
+        private = request.may_be_private and origin_of(capture.url).site not in self._public_sites
+        answer = Answer(capture.url, capture.status, None, capture.redirects, capture.route.moved, private)
+        # A page that is gone is news of an item, and no list is missing.
+        if capture.status not in GONE_STATUSES and self._guide.reads(request):
+            answer.page = self._stored_page(request.key)
+            if answer.page is None:
+                answer.failure = capture.failure or "its capture cannot be read"
+        if note := await self._guide.examine(request, answer):
+            note.key = self._stored_key(request)
+            note.route = replace(note.route, repeated=True)
+            self._writer.repeat(capture, note)
+            self._queue(self._add(note))
 
-    async def _ask_from_memory(self) -> None:
-        for request in self._recall.questions():
-            # The lists are all read by the time that items are asked for, so leaving those is no gap.
-            if request.role is Role.ITEM and self._pages_taken == self._plan.settings.max_pages:
-                continue
-            if self._frontier.mark_seen(request.key, request.role) and self._has_room_for(request):
-                await self._fetch(request, from_memory=True)
-                await self._empty_queue()
-            await asyncio.sleep(0)
-        for url in self._recall.holes():
-            self._counts.add_gap(f"{url}: it has lost its items, though the next page of its count has some")
+    def _stored_page(self, key: str) -> Page | None:
+        """A page of this crawl, read back from the archive."""
+        capture = self._writer.capture_of(key)
+        try:
+            return capture and Page(capture.url, *self._writer.response_of(capture))
+        except UnreadableCaptureError:
+            return None
 
     async def _flush_regularly(self) -> None:
         while True:
@@ -251,66 +228,53 @@ class Crawler:
     def _take(self, site: str) -> Request | None:
         """The host's next page, if it has one and `max_pages` leaves room."""
         request = self._frontier.take(site)
-        if request and self._has_room_for(request):
-            return request
-        return None
-
-    def _has_room_for(self, request: Request) -> bool:
-        """Whether `max_pages` lets it by. If so, it is counted."""
-        if self._pages_taken == self._plan.settings.max_pages:
+        if request is None:
+            return None
+        if not self._has_room():
             self._counts.add_gap(f"it reached fetch.max_pages ({self._pages_taken:,})")
-            return False
+            return None
         if request.role is not Role.SITEMAP:
             self._pages_taken += 1
-        return True
+        return request
 
-    async def _fetch(self, request: Request, *, from_memory: bool = False) -> None:
+    def _has_room(self) -> bool:
+        return self._pages_taken != self._plan.settings.max_pages
+
+    async def _fetch(self, request: Request) -> None:
         key = self._stored_key(request)
         exchange = await self._load(request, key)
         if exchange.status and not exchange.private:
             self._public_sites.add(origin_of(exchange.url).site)
-        is_whole = exchange.status == 200 and not exchange.failure
-        if is_whole and not from_memory and self._discovery.may_be_a_list(request) and is_paged_feed(exchange.page()):
-            request = replace(request, role=Role.LIST)
-            self._frontier.mark_seen(request.key, request.role)
-        page, leads = await self._read(request, exchange, unchanged=exchange.status == 304, wants_page=from_memory)
-        route = Route()
-        if from_memory and exchange.failure and exchange.status in REDIRECTS and not exchange.signed_out:
-            # It leads somewhere that the crawl does not go, which is answer enough.
-            exchange.failure, exchange.moved = None, False
-            leads, route = _NO_LEADS, Route(recheck=True)
-        elif from_memory and exchange.failure == FORBIDDEN and request.role is Role.ITEM:
-            self._recall.forget(request)
+        answer = Answer.of(exchange, with_page=self._guide.reads(request))
+        if answer.page and exchange.status == 304:
+            try:
+                answer.page = Page(exchange.url, *self._writer.earlier_response(key))
+            except UnreadableCaptureError as error:
+                answer.page, answer.failure = None, str(error)
+        note = await self._guide.examine(request, answer)
+        if note is None:
             return
-        elif from_memory:
-            leads, route = await self._recall.weigh(request, page, leads, self._lists_so_far)
-        elif request.role is Role.ITEM:
-            route = Route(self._recall.reached.linked_from.get(request.url))
-            if exchange.moved or not exchange.redirects:
-                route = replace(route, former_url=self._recall.former_urls.get(request.url))
-        if route.recheck and leads.problem and request.role is not Role.ITEM:
-            leads.problem += _UNLINKED
-        if page and not route.recheck:
-            await self._recall.count_keys(request, page)
-
-        found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
-        note = PageNote(request.role, request.url, key, exchange.redirects, leads.gave_links, leads.ends_count, found)
-        moved = exchange.moved or route.former_url is not None
-        note.route = replace(route, moved=moved, menu_only=leads.menu_only, led_back=leads.led_back)
-        note.asked_with = self._asked_with
+        if answer.failure is None:
+            exchange.failure = None  # The guide may have taken a refused redirect for an answer.
+        note.key, note.asked_with = key, self._asked_with
         self._writer.write(exchange, note)
-        self._recall.add(note, leads)
-
+        self._frontier.mark_seen(request.key, note.role)
         self._counts.bytes += exchange.body_size()
-        self._counts.add_page(request.url, request.role, leads.problem)
-        self._discovery.remember(leads)
-        if leads.requests:
-            self._queue(leads.requests)
+        if requests := self._add(note):
+            self._queue(requests)
             self._start_tasks()
         self._reporter.progress(self._label, self._counts.pages, self._frontier.total)
 
-    def _lists_so_far(self) -> Iterator[Page]:
-        return (Page(url, *response) for url, response in self._writer.read_back(Role.LIST))
+    def _add(self, note: PageNote) -> list[Request]:
+        """Count a page that is in the archive, and give the pages that it leads to."""
+        requests, problem = self._guide.add(note)
+        if note.route.repeated:
+            self._counts.add_repeat(note, problem)
+        else:
+            self._counts.add_page(note.requested_url, note.role, problem)
+        if note.route.lost_from:
+            self._lost_links.append((note.requested_url, note.route.lost_from))
+        return requests
 
     async def _load(self, request: Request, key: str) -> LiveExchange:
         """The page's last exchange. A 304 that has not failed confirms the response that is kept for `key`."""
@@ -331,29 +295,6 @@ class Crawler:
     def _stored_key(self, request: Request) -> str:
         """In another run, the same placeholder may stand for another value, and so for another page."""
         return " ".join([request.key, *self._plan.check_digits(request.url)])
-
-    async def _read(
-        self, request: Request, exchange: LiveExchange, *, unchanged: bool, wants_page: bool
-    ) -> tuple[Page | None, Leads]:
-        """The page and what it leads to. An item's page is made only if it is wanted."""
-        if exchange.failure or exchange.status is None:
-            return None, Leads(problem=exchange.failure)
-        if request.role is Role.ITEM and not wants_page:
-            if unchanged or exchange.status < 300 or exchange.status in _GONE:
-                return None, _NO_LEADS
-            return None, Leads(problem=with_words(f"status {exchange.status}", exchange.page()))
-        if unchanged:
-            try:
-                page = Page(exchange.url, *self._writer.earlier_response(self._stored_key(request)))
-            except UnreadableCaptureError as error:
-                return None, Leads(problem=str(error))
-        else:
-            page = exchange.page()
-        if request.role is Role.ITEM:
-            return page, _NO_LEADS
-        leads = await self._discovery.examine(request, page, private=exchange.private)
-        await self._recall.examine(request, page, leads, private=exchange.private)
-        return page, leads
 
     def _write_on_the_way(self, exchange: LiveExchange, is_robots: bool) -> None:
         note = None
@@ -478,7 +419,7 @@ class _Counts:
     def add_repeat(self, note: PageNote, problem: str | None) -> None:
         """The page has been counted. If it is gone, that is news of an item, and no list is missing."""
         url = note.requested_url
-        if self._failed_lists.get(url, "").startswith(tuple(f"status {status}" for status in _GONE)):
+        if self._failed_lists.get(url, "").startswith(tuple(f"status {status}" for status in GONE_STATUSES)):
             del self._failed_lists[url]
             self.failed -= 1
         elif problem:
@@ -494,10 +435,10 @@ class _Counts:
     def why_partial(self) -> str | None:
         """Each cause once, with the first page that it befell. None for a complete run."""
         # Behind a page that failed, it is no wonder that no link led on, and no reason to deny anything.
-        a_linked_page_failed = not all(problem.endswith(_UNLINKED) for problem in self._failed_lists.values())
+        a_linked_page_failed = not all(problem.endswith(UNLINKED) for problem in self._failed_lists.values())
         urls_by_cause: dict[str, list[str]] = {}
         for url, problem in self._failed_lists.items():
-            cause = problem.removesuffix(_UNLINKED) if a_linked_page_failed else problem
+            cause = problem.removesuffix(UNLINKED) if a_linked_page_failed else problem
             urls_by_cause.setdefault(cause, []).append(url)
         reasons = []
         for cause, (url, *others) in urls_by_cause.items():

@@ -21,6 +21,7 @@ from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.fetch.urls import normalise, origin_of, split_login_tag, with_login_of, with_param
+from scrapeledger.formats.paging import PAGING
 from scrapeledger.page.block_pages import with_words
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page, PageLimitError
@@ -261,7 +262,7 @@ class Discovery:
                 leads.problem = leads.problem or problem
             return
         (url,) = self._own([url])
-        if link_header.is_among(url, lists, page.url):
+        if any(list_of(link) == list_of(url) and self._dead_ends.is_new(link) for link in lists if link != page.url):
             return
         # At the same address the body still says what is asked for. Another address stands for the whole query.
         is_same_address = url.partition("?")[0] == request.url.partition("?")[0]
@@ -437,6 +438,11 @@ def _encoded(plan: CrawlPlan, body: dict[str, Any] | None) -> str | None:
 def _fingerprint(count: PlaceInCount, entries: list[str]) -> str:
     """Equal for two pages of one count that hold the same links or keys, whatever tokens and times surround them."""
     return hashlib.sha256(repr((count.start_url, sorted(entries))).encode()).hexdigest()[:32]
+
+
+def list_of(url: str) -> frozenset[str]:
+    """The segments and parameters of a URL, less its page number or cursor. They are equal for the pages of a list."""
+    return frozenset(re.findall(r"[^/?&]+", re.sub(PAGING, "", url.removeprefix(origin_of(url).url))))
 
 
 def _place_in_list(url: str) -> list[str]:

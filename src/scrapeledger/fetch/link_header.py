@@ -1,8 +1,6 @@
 """The next page of a list, as a `Link` header names it (RFC 8288)."""
 
 import re
-from collections.abc import Iterable
-from urllib.parse import unquote
 
 from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve, split_login_tag
 from scrapeledger.formats.text import is_markup
@@ -41,32 +39,3 @@ def with_secrets_of(page_url: str, url: str) -> str:
     if not lacking:
         return url
     return f"{address}?{'&'.join(pairs + lacking)}"
-
-
-def is_among(url: str, links: Iterable[str], page_url: str) -> bool:
-    """Whether one of a page's own links leads where its header's `url` does, in any spelling.
-
-    In doubt it does not: a page that is asked for twice costs less than one that is missed.
-    """
-    links = set(links)
-    here, there = _parts(page_url), _parts(url)
-    for parts in map(_parts, links):
-        if there <= parts or (parts <= there and parts - here):
-            return True
-    if len(links) != 1:
-        return False
-    # A page's only link is its "next", if it keeps to the same list or has the same new number or cursor.
-    (link,) = links
-    if link.partition("?")[0] == url.partition("?")[0]:
-        return True
-    return bool(_values(_parts(link) - here) & _values(there - here))
-
-
-def _parts(url: str) -> set[str]:
-    """Its path's segments and its parameters, with `/page/2` as `page=2`."""
-    place = unquote(url.removeprefix(origin_of(url).url))
-    return set(re.findall(r"[^/?&]+", re.sub(r"/page[/-](?=\d)", "/page=", place)))
-
-
-def _values(parts: set[str]) -> set[str]:
-    return {part.rpartition("=")[2] for part in parts}

@@ -68,7 +68,7 @@ class Reached:
         self._led_to: dict[str, tuple[Request, str]] = {}
 
     def add(self, note: PageNote, leads: Leads) -> None:
-        if note.role in (Role.ITEM, Role.ROBOTS) or note.route.recheck:
+        if note.role in (Role.ITEM, Role.ROBOTS, Role.OTHER) or note.route.recheck:
             return
         key, url = note.request_key, note.requested_url
         request, parent = leads.recalled or self._led_to.get(key) or (Request(url, note.role), None)
