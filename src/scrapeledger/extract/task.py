@@ -67,7 +67,13 @@ class ParseJob:
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
         setting = (self.extractor.version, self.extractor.source.limits)
         role = (capture.role.value, capture.gave_links, capture.ends_count)
-        route = (capture.route.recheck, capture.route.moved, capture.route.menu_only, leads_back(capture))
+        route = (
+            capture.route.recheck,
+            capture.route.moved,
+            capture.route.menu_only,
+            capture.route.vouched,
+            leads_back(capture),
+        )
         cards = ([card.digest for card in capture.cards.found], capture.cards.some_lost)
         return hashlib.blake2b(ascii((seen, setting, role, route, cards)).encode(), digest_size=16).digest()
 
@@ -257,6 +263,7 @@ class _JobReader:
                 damage.append(loss_of(capture, str(error)))
             return failed_page(role, str(error)), None
         page = Page(self._address(capture), capture.status, response.headers, response.body, capture.fetched_at)
+        page.vouched = capture.route.vouched
         with time_limit(self._limits.page_seconds):
             reading = self._judge.read(
                 page,

@@ -92,6 +92,10 @@ def fetch_source(
         return writer, ()
 
     def make_guide(memory: Memory) -> Guide:
+        if plan.settings.walk:
+            from scrapeledger.fetch.walk import Walk
+
+            return Walk(memory, plan, discovery, source.extract.locale, clock())
         return Recall(memory, plan, discovery, judge, clock())
 
     crawler = Crawler(name, plan, reporter, clock)

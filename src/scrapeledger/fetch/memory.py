@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
+from enum import StrEnum
 
 import msgspec
 from msgspec import Struct
@@ -44,6 +45,41 @@ class KnownList(Struct, omit_defaults=True):
         self.unsure_since = earlier.unsure_since
 
 
+class Shows(StrEnum):
+    """What a walk found on a page."""
+
+    PRODUCT = "product"
+    CARDS = "cards"
+    SITEMAP = "sitemap"
+    NOTHING = "nothing"
+
+
+class WalkedPage(Struct, omit_defaults=True, gc=False):
+    """A page that a walk has asked for."""
+
+    asked_on: date
+    linked_on: date
+    shows: Shows = Shows.NOTHING
+    kind: str = ""
+    """Of the link that led to it."""
+    parent: str | None = None
+    idle: int = 0
+    """How many pages in a row before it found nothing."""
+    found: bool = False
+    """It was the first to show a product, or it led to a page that was."""
+    requests: int = 1
+    """What it costs, with its redirects and its list's further pages."""
+    title: str = ""
+    same_as: str | None = None
+    """For another URL of a product, the one that is asked for."""
+    gone_on: date | None = None
+    """When it first ceased to show its product."""
+    has_failed: bool = False
+    private: bool = False
+    """It may be at a private address."""
+    leads_private: bool = False
+
+
 class Memory(Struct, omit_defaults=True):
     """Stored at the end of each archive, so the names of its fields are a format."""
 
@@ -56,6 +92,7 @@ class Memory(Struct, omit_defaults=True):
     """The rules that found these pages, if they are known."""
     marks: dict[str, dict[str, bool]] = {}
     """For each step's `check`, which kinds of page show it."""
+    walked: dict[str, WalkedPage] = {}
 
 
 class Reached:

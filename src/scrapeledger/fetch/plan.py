@@ -83,6 +83,8 @@ class CrawlPlan:
         plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
         if plan.settings.urls_file is not None:
             plan._add_url_list(source, plan.settings.urls_file)
+        if plan.settings.walk:
+            _check_walk(source, plan)
         plan._add_hosts()
         plan._names = PlaceholderNames(earlier_keys)
         lists = set(plan.sitemaps)
@@ -108,7 +110,7 @@ class CrawlPlan:
         settings = self.settings
         lists = (self.urls, self.sitemaps, settings.hosts, settings.deny, settings.strip_params)
         pages = settings.pages and msgspec.structs.replace(settings.pages, ends_with=None)
-        rules = (settings.follow, settings.links, pages, self.body)
+        rules = (settings.follow, settings.links, pages, self.body, *["walk"] * settings.walk)
         wanted = _short_hash([[sorted(set(each)) for each in lists], rules])
         steps = _short_hash([(step.url, step.form, step.body) for step in self.steps]) if self.steps else ""
         sifting = [settings.links, sorted(set(settings.hosts)), sorted(set(settings.strip_params)), self.body]
@@ -231,10 +233,18 @@ def _matchers(source: Source, key: str, rules: Rules) -> list[Matcher]:
     return [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]
 
 
+def _check_walk(source: Source, plan: CrawlPlan) -> None:
+    for key in ("links", "follow", "pages", "body", "form"):
+        if getattr(plan.settings, key):
+            raise source.mistake(f"fetch.{key}", "`walk` finds the pages by itself. Remove one of the two")
+    if not plan.urls:
+        raise source.mistake("fetch.walk", "it starts from the shop's home page. Put that in fetch.urls")
+
+
 def _starts_at_lists(source: Source) -> bool:
     """Whether the start URLs are lists. `items` may also be a product's variants, whose rules then read its URL."""
     fetch = source.fetch or FetchSettings()
-    if fetch.links or fetch.follow or fetch.pages:
+    if fetch.walk or fetch.links or fetch.follow or fetch.pages:
         return True
     reads_url = any(rule.url for rules in source.extract.fields.values() for rule in rules)
     return bool(source.extract.items) and not reads_url

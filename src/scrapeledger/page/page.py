@@ -69,6 +69,8 @@ class Page:
         self.time_was_read = False
         """If so, what was read from this page may not hold for the same body on another day."""
         self.card_was_read = False
+        self.vouched = False
+        """The site has shown that this is a product's page, so the page itself need not."""
         self._card_page: Page | None = None
         self._fetched_at = fetched_at or datetime.now(UTC)
         self._headers = PageHeaders(headers)

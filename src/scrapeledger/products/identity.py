@@ -11,12 +11,12 @@ from scrapeledger.page.page import Page
 from scrapeledger.products.scan import scan
 from scrapeledger.products.values import text_of
 
-_TRACKING = re.compile(
+TRACKING = re.compile(
     r"(?:utm_\w+|mc_\w+|pk_\w+|mtm_\w+|gad_\w+|\w*clid|[gw]braid|srsltid|igshid|ref_?|referrer|affid|spm"
     r"|_(?:ga|gl|pos|sid|ss|psq|fid|v)|sid|\w*sess(?:ion)?_?id|oscsid|zenid)(?:=|$)",
     re.IGNORECASE,
 )
-_PATH_SESSION = re.compile(r";jsessionid=[^/]*", re.IGNORECASE)
+PATH_SESSION = re.compile(r";jsessionid=[^/]*", re.IGNORECASE)
 _CODE = re.compile(r"(?<![A-Za-z0-9%])(?:(?=[A-Z]*\d)[A-Z0-9]{6,20}|[a-z]{0,2}(\d{5,20}))(?![A-Za-z0-9])")
 _ID_PARAMETER = re.compile(r"(?:^|&)(?:p|prod|products?|item|goods)?_?(?:id|sku|no|code)=([^&]*)", re.IGNORECASE)
 _ABSOLUTE = re.compile(r"https?://[\w.-]+(?:[:/?#]|$)")
@@ -159,8 +159,8 @@ def _is_home(url: str) -> bool:
 
 def _untracked(url: str) -> str:
     base, _, query = url.partition("#")[0].partition("?")
-    kept = "&".join(pair for pair in query.split("&") if pair and not _TRACKING.match(pair))
-    return _PATH_SESSION.sub("", base) + (f"?{kept}" if kept else "")
+    kept = "&".join(pair for pair in query.split("&") if pair and not TRACKING.match(pair))
+    return PATH_SESSION.sub("", base) + (f"?{kept}" if kept else "")
 
 
 def _place(url: str) -> tuple[str, set[str]]:

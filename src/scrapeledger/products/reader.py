@@ -65,7 +65,7 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
         rows = sorted((common | row for row in rows), key=lambda row: not _is_requested(row, identity))
     elif rows:
         rows = _completed(filled(rows[0], tagged), identity, locale, declared=True)
-    elif not graph.is_story(identity) and not graph.is_listing(identity):
+    elif (page.vouched or not graph.is_story(identity)) and not graph.is_listing(identity):
         declared = identity.claims_product or (is_priced(tagged) and identity.kind != "article")
         rows = _completed(tagged, identity, locale, declared=declared)
     if len(rows) == 1:
@@ -110,7 +110,7 @@ def _completed(row: ProductValues, identity: Identity, locale: str | None, *, de
     stock = ShownStock(regions)
     is_marked_up = evident or _is_sole_subject(row, identity, name)
     # In these two tests, the signs that take a search of the whole page come last.
-    if not (is_marked_up or stock.has_signs or identity.is_typed_as_product or data.amounts):
+    if not (is_marked_up or identity.page.vouched or stock.has_signs or identity.is_typed_as_product or data.amounts):
         return []
     title = row_of(title=ValueReader("visible").text(name))
     row = title | row if declared else row | title

@@ -1,0 +1,277 @@
+"""What a walk makes of one HTML page: the product that it shows, or else where its links lead."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import cached_property
+
+from msgspec import Struct
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.fetch.site_links import language_of, links_on, parameters, segments
+from scrapeledger.fetch.urls import resolve, with_param
+from scrapeledger.page.markup import visible_text
+from scrapeledger.page.page import Page
+from scrapeledger.products.identity import likeness
+from scrapeledger.products.listing import Listing, figures_of, place_of
+from scrapeledger.products.reader import ProductValues, is_priced, read_products
+from scrapeledger.products.regions import labels
+from scrapeledger.products.values import value_in
+
+_LIKE_TITLE = 0.7
+_FULL_PAGE = 6
+"""The fewest cards that a shop puts on a page before it starts another."""
+_DIGITS = re.compile(r"\d+")
+_ONWARD = re.compile(
+    r"\b(?:next|weiter|nächste|suivante?|siguiente|successiv[ao]|próxim[ao]|volgende|następna|nästa|(?:load|show) more)\b"
+    r"|^[>›»→]$|次",
+    re.IGNORECASE,
+)
+_VIEW = re.compile(
+    r"(?:.*(?:sort|order|limit|per.?page|page.?size|search|keyword|price|rating).*|dir|direction|filter[._\[%].*)=.*"
+    r"|.*=(?:grid|list|table|asc|desc|all)",
+    re.IGNORECASE,
+)
+_PAGING_NAME = re.compile(r"[?&;](page\w{0,7}|current_?page|pg|pn|p|start|offset)=", re.IGNORECASE)
+_IN_PATH = "/page/"
+
+
+class Way(IntEnum):
+    """How a walk comes to a page, in the order in which it takes them."""
+
+    NEXT = 0
+    """A further page of a list."""
+    LINK = 1
+    SITEMAP = 2
+    GUESS = 3
+    """A list's next page by a usual URL, where the pager is a script."""
+    VIEW = 4
+    """A list in another order or size, where its further pages cannot be had."""
+    CARD = 5
+    SITEMAP_ENTRY = 6
+
+
+class Lead(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A page that a walk has heard of. It is stored with the page that led to it."""
+
+    url: str
+    way: Way = Way.LINK
+    kind: str = ""
+    """The same for links that stand or fall together. Empty for one that is always followed."""
+    title: str = ""
+    prices: frozenset[str] = frozenset()
+    narrows: bool = False
+    """It adds a parameter to a list, as a filter does."""
+    number: int = 1
+    """For a guess, which page of its list it is."""
+
+
+class Product(Struct, frozen=True, gc=False):
+    """What tells the product on a page from others."""
+
+    keys: tuple[str, ...]
+    title: str
+    address: str
+    """The URL that its page declares, or else the page's own."""
+    prices: frozenset[str]
+    values: int
+    """A checksum of all that was read, apart from where."""
+    has_code: bool
+    is_marked_up: bool
+
+
+class WalkedHtml:
+    """One page of a walk. `own_link` gives a link as it would be asked for, or None if the source leaves it out."""
+
+    def __init__(self, page: Page, lead: Lead, own_link: Callable[[str], str | None], locale: str | None) -> None:
+        self._page = page
+        self._lead = lead
+        self._own_link = own_link
+        self._locale = locale
+
+    @cached_property
+    def _links(self) -> dict[str, list[LexborNode]]:
+        return links_on(self._page, self._lead.url, self._own_link)
+
+    @cached_property
+    def listing(self) -> Listing:
+        return Listing(self._page, self._links)
+
+    @cached_property
+    def entries(self) -> list[int]:
+        """A checksum for each card of the main list. A card's URL may differ from page to page, so that is no part."""
+        cards = Counter(self.listing.cards[url] for url in self.listing.entries)
+        return [_checksum(card.title, sorted(card.prices), n) for card, times in cards.items() for n in range(times)]
+
+    def product(self, former_title: str | None) -> Product | None:
+        """The page's own product, if it has one. `former_title` is that of the product it showed to an earlier walk.
+
+        It sets `Page.vouched` if that title, or the card that led here, speaks for the page.
+        """
+        page, lead = self._page, self._lead
+        if former_title or lead.prices:
+            page.vouched = True
+            rows = read_products(page, locale=self._locale)
+            if rows and former_title and is_like(former_title, _title(rows)):
+                return _product(rows)
+            if rows and is_like(lead.title, _title(rows)) and _prices(rows) & lead.prices and not self._is_list(rows):
+                return _product(rows)
+            page.vouched = False
+            if not rows:
+                return None
+        rows = read_products(page, locale=self._locale)
+        if not rows or self._is_list(rows):
+            return None
+        is_on_a_card = lead.way is Way.CARD and is_like(lead.title, _title(rows))
+        return _product(rows) if is_on_a_card or _is_marked_up(rows) or is_priced(rows[0]) else None
+
+    def _is_list(self, rows: list[ProductValues]) -> bool:
+        """Whether what the reader took for the page's product is only one of its cards."""
+        listing = self.listing
+        if _is_marked_up(rows):
+            is_a_card = any(is_like(listing.cards[url].title, _title(rows)) for url in listing.entries)
+            headings = map(visible_text, self._page.html.css("h1"))
+            return is_a_card and len(listing.entries) > 1 and not any(is_like(_title(rows), each) for each in headings)
+        return bool(listing.entries) and not _prices(rows) & listing.other_prices
+
+    def is_translation(self, language: str) -> bool:
+        """Whether it names another page as its version in the walk's own language."""
+        if not language or language_of(self._page) == language:
+            return False
+        for link in self._page.html.css("link[rel~=alternate][hreflang][href]"):
+            is_ours = language.startswith((link.attributes["hreflang"] or "-").lower())
+            if is_ours and resolve(self._page.url, link.attributes["href"] or "") != self._page.url:
+                return True
+        return False
+
+    def cards(self) -> Iterator[Lead]:
+        for url, card in self.listing.cards.items():
+            if not self._is_view(url):
+                yield Lead(url, Way.CARD, "card", card.title, card.prices)
+
+    @cached_property
+    def further_pages(self) -> list[Lead]:
+        """The links of the list's pager: its "next", and the numbered ones that have the same form."""
+        if not self.entries:
+            return []
+        links = {url: anchors for url, anchors in self._links.items() if url not in self.listing.cards}
+        numbered = {url: text for url, anchors in links.items() if (text := visible_text(anchors[0])).isdecimal()}
+        onward = [url for url, anchors in links.items() if any(map(_leads_onward, anchors))]
+        samples = onward or [url for url, text in numbered.items() if text == "2" and not self._is_view(url)]
+        if self._lead.way is Way.NEXT:
+            samples = [*samples, self._lead.url]
+        forms = set(map(_form, samples))
+        urls = onward + [url for url, text in numbered.items() if text != "1" and _form(url) in forms]
+        return [Lead(url, Way.NEXT) for url in dict.fromkeys(urls) if url != self._page.url]
+
+    def guesses(self, first_url: str) -> Iterator[Lead]:
+        """Where the next page may be, for a list that has no link to it. The page's scripts may name the parameter."""
+        if self._lead.way is Way.GUESS:
+            names = [self._lead.kind]
+        elif self._lead.way is Way.LINK and (self.listing.claimed_total or len(self.entries) >= _FULL_PAGE):
+            names = list(dict.fromkeys([*_PAGING_NAME.findall(self._page.text)[:50], "page", "p", _IN_PATH]))
+        else:
+            return
+        number = self._lead.number + 1
+        for name in names:
+            if name == _IN_PATH:
+                address, mark, query = first_url.partition("?")
+                url = f"{address.rstrip('/')}{_IN_PATH}{number}{'/' * address.endswith('/')}{mark}{query}"
+            elif name.lower() in ("start", "offset"):
+                url = with_param(first_url, name, (number - 1) * len(self.entries))
+            else:
+                url = with_param(first_url, name, number)
+            if own := self._own_link(url):
+                yield Lead(own, Way.GUESS, name, number=number)
+
+    def other_links(self, *, is_start: bool) -> Iterator[Lead]:
+        """The links that are neither cards nor part of the pager."""
+        has_pager = bool(self.further_pages) or self._lead.way is Way.NEXT
+        hides_more = bool(self.entries) and not has_pager and self.listing.claimed_total is not None
+        here = segments(self._page.url)
+        for url, anchors in self._links.items():
+            title = visible_text(anchors[0])[:200]
+            if url in self.listing.cards or (has_pager and not any(map(str.isalpha, title))):
+                continue
+            added = [pair for pair in parameters(url) if pair not in parameters(self._page.url)]
+            names = "&".join(sorted(pair.partition("=")[0] for pair in added))
+            if self._is_view(url):
+                if hides_more:
+                    yield Lead(url, Way.VIEW, f"?{names}", narrows=True)
+                continue
+            parts = segments(url)
+            narrows = parts == here and bool(self.entries) and set(parameters(url)) > set(parameters(self._page.url))
+            if narrows:
+                kind = f"?{names}"
+            else:
+                is_below = bool(here) and parts[: len(here)] == here
+                kind = f"{_checksum(place_of(anchors[0])):x} {len(parts) if is_below else form_of_path(url)} {names}"
+            yield Lead(url, Way.LINK, "" if is_start else kind, title, narrows=narrows and not is_start)
+
+    def _is_view(self, url: str) -> bool:
+        """Whether the link only sorts, sizes or searches this page."""
+        added = [pair for pair in parameters(url) if pair not in parameters(self._page.url)]
+        views = list(filter(_VIEW.fullmatch, added))
+        rest = [pair for pair in added if pair not in views and not _PAGING_NAME.match(f"?{pair}")]
+        return bool(views) and not rest and segments(url) == segments(self._page.url)
+
+
+def is_like(title: str, other: str) -> bool:
+    """Whether either title has most of the other's words. A card often cuts a title short."""
+    return max(likeness(title, [other]), likeness(other, [title])) >= _LIKE_TITLE
+
+
+def form_of_path(url: str) -> str:
+    """Its depth and its top folder, which pages of one sort share."""
+    parts = segments(url)
+    return f"{_DIGITS.sub('0', parts[0]) if len(parts) > 1 else ''}/{len(parts)}"
+
+
+def _form(url: str) -> str:
+    return _DIGITS.sub("0", url)
+
+
+def _leads_onward(anchor: LexborNode) -> bool:
+    attributes = anchor.attributes
+    if "next" in (attributes.get("rel") or "").lower().split():
+        return True
+    if not _DIGITS.search(attributes.get("href") or "") and "?" not in (attributes.get("href") or ""):
+        return False
+    texts = (visible_text(anchor), attributes.get("aria-label") or "", attributes.get("title") or "", labels(anchor))
+    return any(len(text) <= 30 and _ONWARD.search(text.strip()) for text in texts)
+
+
+def _product(rows: list[ProductValues]) -> Product:
+    values = sorted((name, str(found.value)) for name, found in rows[0].items() if name not in _PLACE_FIELDS)
+    return Product(
+        keys=tuple(sorted(str(value_in(row, "source_id")) for row in rows)),
+        title=_title(rows),
+        address=str(value_in(rows[0], "product_url")),
+        prices=_prices(rows),
+        values=_checksum(values),
+        has_code="sku" in rows[0] or "gtin" in rows[0],
+        is_marked_up=_is_marked_up(rows),
+    )
+
+
+_PLACE_FIELDS = ("source_id", "product_url", "category")
+
+
+def _title(rows: list[ProductValues]) -> str:
+    return str(value_in(rows[0], "title") or "")
+
+
+def _prices(rows: list[ProductValues]) -> frozenset[str]:
+    return frozenset(figures_of(str(value_in(row, "price_cents"))) for row in rows if is_priced(row))
+
+
+def _is_marked_up(rows: list[ProductValues]) -> bool:
+    """Whether the page declares an offer, and does not only show one."""
+    found = (rows[0][name] for name in ("price_cents", "in_stock", "sku") if name in rows[0])
+    return any(each.branch not in ("visible", "url") for each in found)
+
+
+def _checksum(*values: object) -> int:
+    return zlib.crc32(ascii(values).encode())

@@ -1,0 +1,240 @@
+"""The products that a page lists: its cards, and how many more it claims to have.
+
+A card is found from its price, as the nearest link that names something. No class name of any theme is needed.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from selectolax.lexbor import LexborNode
+
+from scrapeledger.formats.money import SIGN
+from scrapeledger.page.markup import visible_text
+from scrapeledger.page.page import Page
+from scrapeledger.products.regions import ancestors, is_among_related
+from scrapeledger.products.words import BUY, BUYING, PRICE_NAMES
+
+_NUMBER = r"\d(?:[\d.,'’]|\s(?=\d{3}\b))*"
+_AMOUNT = re.compile(rf"(?:{SIGN})\.?\s?({_NUMBER})|({_NUMBER})[-–:]*\s?(?:{SIGN})")
+_DIGIT = re.compile(r"\d")
+_WORD = re.compile(r"[^\W\d]{2}|[^\W\d]\d")
+_PRICE_CLASS = re.compile("|".join(PRICE_NAMES.split()), re.IGNORECASE)
+_HEADINGS = ("h2", "h3", "h4", "h5", "h6")
+_NAMING = f":is({', '.join(_HEADINGS)}, [class*=title i], [class*=name i], [itemprop=name])"
+_FRAME = frozenset({"aside", "nav", "header", "footer"})
+_UNSEEN = frozenset({"script", "style", "option", "noscript", "template"})
+_PRICE_CHARACTERS = 80
+_TITLE_CHARACTERS = 250
+_CARD_DEPTH = 8
+_LINKS_ON_A_CARD = 8
+_TITLE_MERIT = 4
+
+_COUNT = r"(\d{1,3}(?:[,. ]\d{3})+|\d+)"
+_OF = r"\(?(?:of|von|sur|van|de|di|av|af|z|из|/)(?: \w+)? "
+_THINGS = r"(?:results?|items?|products?|articles?|artikel\w*|produ[ck]\w+|prodotti|résultats|ergebnisse|resultados)"
+_RANGE = re.compile(rf"(?:(\d+) ?(?:[-–—]|to|bis|à|a) ?)?(\d+) (?:{_THINGS} )?{_OF}{_COUNT}", re.IGNORECASE)
+_TOTAL = re.compile(rf"(?:there are |\()?{_COUNT} {_THINGS}(?: found| gefunden| trouvés)?[.)]?", re.IGNORECASE)
+
+
+class Card(NamedTuple):
+    """The part of a page that offers one product, and links to that product's own page."""
+
+    title: str
+    prices: frozenset[str]
+    """Each amount on it, as `figures_of` gives it. None at all where it shows no price, though its neighbours do."""
+
+
+class Listing:
+    """A page's cards. `links` are the anchors that a visitor might follow, by the URL that each leads to."""
+
+    def __init__(self, page: Page, links: Mapping[str, list[LexborNode]]) -> None:
+        self._page = page
+        self._links = links
+        self._texts = [node for node in _text_nodes(page) if _DIGIT.search(node.text_content or "")]
+        self.cards: dict[str, Card] = {}
+        self.entries: list[str] = []
+        """The URLs of the cards in the page's main list."""
+        prices: dict[str, set[str]] = {}
+        anchors: dict[str, LexborNode] = {}
+        places: dict[tuple[str, ...], dict[str, None]] = {}
+        self.other_prices: set[str] = set()
+        """The amounts that are on no card of the main list."""
+        for node, figures in self._prices():
+            found = self._card_around(node)
+            if found is None:
+                self.other_prices |= figures
+                continue
+            url, anchor, box = found
+            prices.setdefault(url, set()).update(figures)
+            anchors.setdefault(url, box)
+            if not _is_beside_the_content(box):
+                places.setdefault(place_of(anchor), {})[url] = None
+        for url, box in anchors.items():
+            if title := self._title(url, box):
+                self.cards[url] = Card(title, frozenset(prices[url]))
+        if places:
+            self._take_list_at(max(places, key=lambda place: len(places[place])), places)
+        for url in prices.keys() - set(self.entries):
+            self.other_prices |= prices[url]
+
+    @cached_property
+    def claimed_total(self) -> int | None:
+        """The length that the page gives its list, if that shows that there is more after these entries."""
+        shown = len(self.entries)
+        lines = {node.mem_id: node for text in self._texts for node in islice(_around(text), 2)}
+        for node in lines.values():
+            if len(node.text(strip=True)) > _PRICE_CHARACTERS or _is_beside_the_content(node):
+                continue
+            line = visible_text(node)
+            # The range must be this page's own, as in "13-24 of 30" over twelve cards.
+            if (found := _RANGE.search(line)) and int(found[2]) - int(found[1] or 1) + 1 == shown:
+                total = int(re.sub(r"\D", "", found[3]))
+                return total if total > int(found[2]) else None
+            if (found := _TOTAL.fullmatch(line)) and all(each.tag != "a" for each in _around(node)):
+                total = int(re.sub(r"\D", "", found[1]))
+                if total >= shown + max(3, shown // 4):
+                    return total
+        return None
+
+    def _take_list_at(self, place: tuple[str, ...], places: dict[tuple[str, ...], dict[str, None]]) -> None:
+        """Links in the same place as the priced cards are cards too, as where a price is given only on request."""
+        is_named = any("." in step for step in place[:3])
+        for url, anchors in self._links.items():
+            if url in places[place] and url in self.cards:
+                self.entries.append(url)
+            elif is_named and len(places[place]) > 1:
+                anchor = next((each for each in anchors if each.tag == "a" and _has_place(each, place)), None)
+                if anchor and (title := self._title(url, anchor.parent or anchor)):
+                    self.cards.setdefault(url, Card(title, frozenset()))
+                    self.entries.append(url)
+
+    def _prices(self) -> Iterator[tuple[LexborNode, set[str]]]:
+        """Each element that shows an amount. The sign may have an element of its own, or be drawn by a style."""
+        for text in self._texts:
+            for node in islice(_around(text), 3):
+                line = node.text(strip=True) if node.css_first("a") is None or node.tag == "a" else text.text()
+                if len(line) > _PRICE_CHARACTERS:
+                    line = text.text()[:_PRICE_CHARACTERS]
+                amounts = ["".join(found) for found in _AMOUNT.findall(line)]
+                if not amounts and _PRICE_CLASS.search(node.attributes.get("class") or "") and not _WORD.search(line):
+                    amounts = re.findall(_NUMBER, line)
+                if amounts:
+                    yield text.parent or node, set(map(figures_of, amounts))
+                    break
+
+    @cached_property
+    def _links_within(self) -> dict[int, list[tuple[str, LexborNode]]]:
+        within: dict[int, list[tuple[str, LexborNode]]] = {}
+        for url, anchors in self._links.items():
+            for anchor in anchors:
+                for node in islice(_around(anchor), _CARD_DEPTH):
+                    within.setdefault(node.mem_id, []).append((url, anchor))
+        return within
+
+    @cached_property
+    def _around_heading(self) -> set[int]:
+        return {node.mem_id for heading in self._page.html.css("h1") for node in ancestors(heading)}
+
+    def _card_around(self, price: LexborNode) -> tuple[str, LexborNode, LexborNode] | None:
+        """The URL, anchor and box of the card that a price is on.
+
+        The nearest link may be to the brand or the shipping terms, so a wider box counts if it has a better one.
+        """
+        best, best_merit = None, 0
+        for box in islice(_around(price), _CARD_DEPTH):
+            links = self._links_within.get(box.mem_id, [])
+            if box.mem_id in self._around_heading or len({url for url, _ in links}) > _LINKS_ON_A_CARD:
+                break
+            merits: Counter[str] = Counter()
+            anchors = {}
+            for url, anchor in links:
+                merit = _merit(anchor)
+                merits[url] += merit
+                if url not in anchors or merit > _merit(anchors[url]):
+                    anchors[url] = anchor
+            ranked = merits.most_common(2)
+            if len(ranked) == 2 and place_of(anchors[ranked[0][0]]) == place_of(anchors[ranked[1][0]]):
+                if ranked[0][1] == ranked[1][1] or best:
+                    break  # The box holds the next card too.
+            if ranked and ranked[0][1] > best_merit:
+                url, best_merit = ranked[0]
+                best = (url, anchors[url], box)
+            if best_merit >= _TITLE_MERIT:
+                break
+        return best
+
+    def _title(self, url: str, box: LexborNode) -> str | None:
+        """The text of the best link, else the box's heading, else what describes the picture."""
+        anchors = sorted(self._links[url], key=_merit, reverse=True)
+        texts = [visible_text(anchor.css_first(_NAMING) or anchor) for anchor in anchors if _names_something(anchor)]
+        texts += [visible_text(node) for node in box.css(_NAMING)[:1]]
+        texts += [visible_text(anchor) for anchor in anchors]
+        texts += [image.attributes.get("alt") or "" for anchor in anchors for image in anchor.css("img")]
+        for text in texts:
+            name = _AMOUNT.sub("", text).strip()
+            if _WORD.search(name) and not (BUY.fullmatch(name) or BUYING.fullmatch(name)):
+                return name[:_TITLE_CHARACTERS]
+        return None
+
+
+def figures_of(amount: str | Decimal) -> str:
+    """An amount's digits, equal however it is written: 1.299,00 and 1299 both give "1299"."""
+    return re.sub(r"\D", "", str(amount)).strip("0")
+
+
+def place_of(element: LexborNode) -> tuple[str, ...]:
+    """The tags that lead up from an element. They are equal for the links of one list, menu or filter."""
+    own, *above = _around(element)
+    return _step(own), *map(_step, above[:1]), *(node.tag or "" for node in above[1:])
+
+
+def _has_place(element: LexborNode, place: tuple[str, ...]) -> bool:
+    return _step(element) == place[0] and place_of(element) == place
+
+
+def _step(node: LexborNode) -> str:
+    """The tag, with the first class if that has no number in it."""
+    name = "".join((node.attributes.get("class") or "").split()[:1])
+    return f"{node.tag}.{name}" if name and not _DIGIT.search(name) else node.tag or ""
+
+
+def _merit(anchor: LexborNode) -> int:
+    """How likely it is to be a card's own link."""
+    if _names_something(anchor):
+        return _TITLE_MERIT
+    return 2 if anchor.css_first("img") else 1
+
+
+def _names_something(anchor: LexborNode) -> bool:
+    """Whether it holds a heading or a name, or is all that one holds."""
+    if anchor.css_first(_NAMING):
+        return True
+    parent = anchor.parent
+    named = parent.css_first(_NAMING) if parent else None
+    return bool(parent and named and named.mem_id == parent.mem_id)
+
+
+def _is_beside_the_content(element: LexborNode) -> bool:
+    """A `header` within an article or a card is not the site's."""
+    around = [node.tag for node in _around(element)]
+    is_in_frame = not _FRAME.isdisjoint(around) and "main" not in around and "article" not in around
+    return is_in_frame or "aside" in around or is_among_related(element)
+
+
+def _around(node: LexborNode) -> Iterator[LexborNode]:
+    """An element and its ancestors, or a text's ancestors."""
+    if not node.is_text_node:
+        yield node
+    yield from ancestors(node)
+
+
+def _text_nodes(page: Page) -> Iterator[LexborNode]:
+    body = page.html.body
+    for node in body.traverse(include_text=True) if body else ():
+        if node.is_text_node and node.parent and node.parent.tag not in _UNSEEN:
+            yield node
