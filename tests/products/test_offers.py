@@ -170,7 +170,7 @@ def test_a_sold_out_page_keeps_its_own_price(own):
         ("<p><del>€1,080.00</del> <ins>€60.00</ins></p>", (60, 1080)),
         ('<p class="price"><s>1.080,00 €</s> 60,00 €</p>', (60, 1080)),
         ('<p class="old-price"><b>€1080</b></p><p><b>€60</b></p><p>You save <b>€1020</b></p>', (60, 1080)),
-        ("<p><del>€1,200.00</del> <ins>€1,080.00</ins></p>", (1080, None)),
+        ("<p><del>€1,200.00</del> <ins>€1,080.00</ins></p>", (1080, 1200)),
         ("<p><del>€1,080.00</del> <ins>£60.00</ins></p>", (1080, None)),
         ('<p>€1,080.00</p><div class="related"><del>€1,080.00</del> <ins>€60.00</ins></div>', (1080, None)),
     ],

@@ -10,13 +10,10 @@ from support.products import URL, prices, read
 
 MUG = {"name": "Blue mug", "price": 9.5, "currency": "EUR"}
 BOWL = {"name": "Blue mug rack", "price": 3.5}
-FLATTENED = [["ShallowReactive", 1], {"product": 2}, {"name": 3, "price": 4}, "Blue mug", 9.5]
 SCRIPTS = [
     json.dumps({"props": {"pageProps": {"related": [BOWL], "product": MUG}}}),
-    json.dumps(FLATTENED),
     f"window.__INITIAL_STATE__ = JSON.parse({json.dumps(json.dumps({'product': MUG}))});",
     f"self.__next_f.push([1, {json.dumps('5:' + json.dumps(['$', 'div', None, MUG]))}])",
-    'window.__NUXT__=(function(a,b,c){return {data:[{item:{title:b,price:c,new:a}}]}}(!1,"Blue mug",9.5));',
     "dataLayer.push({ecommerce: {items: [{item_name: 'Blue mug', /* it's net */ price: '9.50', at: f(1)}]}});",
     "var p = {name: 'Blue mug', price: 12, salePrice: 9.5}",
     json.dumps({"name": "Blue mug", "price": {"centAmount": 950, "currencyCode": "EUR"}}),

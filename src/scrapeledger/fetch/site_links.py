@@ -38,8 +38,8 @@ _ACTING_PLACE = _words(
 )
 _NAMES_A_PAGE = _words(r"c|p|categor\w+|product category|collections?|products?|tags?|brands?|cat|name|slug")
 _ACTING_PARAMETER = _words(
-    r"(?:add|remove|delete|del|undo|buy|wish|compare|submit|set|vote)(?:[-_A-Z].*|to.*|list.*|currency)?|.*log (?:out|off)",
-    r".*nonce|.*csrf.*|form key|uenc|qty|quantity|replytocom|.*ajax|print",
+    r"(?:add|remove|delete|del|undo|buy|wish|compare|submit|set|vote)(?:[-_].*|to.*|list.*|currency)?",
+    r".*log (?:out|off)|.*nonce|.*csrf.*|form key|uenc|qty|quantity|replytocom|.*ajax|print",
 )
 _COMMAND_PARAMETER = _words("action|act|do|cmd|fnc|op")
 _LOOKS_ONLY = _words(r"(?:(?:view|show|list|browse|display|index|details?|page|products?|items?|catalog|categor\w+) )+")

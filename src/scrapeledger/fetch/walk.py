@@ -169,14 +169,14 @@ class Walk:
             yield requests
 
     def _take(self, way: Way) -> list[Request]:
-        """A few new pages of each kind. Links with one title take turns, since the first may show the others' product."""
+        """A few new pages of each kind. Links with one title take turns, since they may all be to one product."""
         taken: list[_Origin] = []
         titles = set()
         for kind, heap in self._waiting[way].items():
             room = min(
                 self._may_ask(kind, way), _AT_A_TIME * (self._plan.settings.concurrency if way > Way.VIEW else 1)
             )
-            later = []
+            later: list[tuple[int, int, str]] = []
             while heap and room > 0 and len(later) < _AT_A_TIME:
                 entry = heapq.heappop(heap)
                 origin = self._origins[entry[-1]]
@@ -238,6 +238,8 @@ class Walk:
         kind = before.kind if before else lead.kind
         record = WalkedPage(self._today, self._today, kind=kind, parent=origin.parent, idle=origin.idle)
         record.private, record.requests = origin.private, 1 + len(answer.redirects)
+        if lead.way is Way.SITEMAP:
+            record.shows = Shows.SITEMAP
         visit = _Visit(record, request.url)
         trouble = answer.problem
         is_gone = answer.status in GONE_STATUSES
@@ -265,7 +267,6 @@ class Walk:
 
     def _read_sitemap(self, request: Request, page: Page, private: bool, visit: _Visit) -> None:
         for each in self._discovery.read(request, page, private=private).requests:
-            visit.page.shows = Shows.SITEMAP
             if each.role is Role.SITEMAP:
                 visit.leads.append(Lead(each.url, Way.SITEMAP))
             elif is_only_a_page(url := without_session(each.url, set()), set(parameters(self._plan.urls[0]))):
@@ -321,7 +322,7 @@ class Walk:
             if lead.way is Way.LINK:
                 visit.claimed_total = html.listing.claimed_total
         if record.found or origin.idle < _MOST_IDLE:
-            visit.leads += html.other_links(is_start=is_start)
+            visit.leads += html.other_links(is_start=is_start, found=record.found)
 
     def _settle(self, visit: _Visit, origin: _Origin, answer: Answer, trouble: str | None, *, is_gone: bool) -> bool:
         """Say what a page's failure means, and whether `parse` should read the page as an item's."""
@@ -372,7 +373,7 @@ class Walk:
             self._record(visit.url, replace(page, requests=1))
         else:
             self._record(url, page)
-        if page.found and (visit.entries or visit.product and origin.lead.way is not Way.CARD):
+        if page.found and (visit.entries or origin.lead.way is not Way.CARD):
             self._give_credit(first if first != url else page.parent)
         if visit.product:
             self._products.add(visit.url, visit.product)
@@ -485,7 +486,7 @@ class _Products:
         for known_url, known in self._by_title.get(product.title, ()):
             if set(product.keys) <= set(known.keys):
                 return known_url
-            if product.values == known.values and (product.has_code or self._name_one_thing(known, product, url)):
+            if product.values == known.values and self._name_one_thing(known, product, url):
                 return known_url
         return None
 

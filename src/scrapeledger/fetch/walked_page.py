@@ -25,8 +25,8 @@ _FULL_PAGE = 6
 """The fewest cards that a shop puts on a page before it starts another."""
 _DIGITS = re.compile(r"\d+")
 _ONWARD = re.compile(
-    r"\b(?:next|weiter|nächste|suivante?|siguiente|successiv[ao]|próxim[ao]|volgende|następna|nästa|(?:load|show) more)\b"
-    r"|^[>›»→]$|次",
+    r"\b(?:next|weiter|nächste|suivante?|siguiente|successiv[ao]|próxim[ao]|volgende|następna|nästa)\b"
+    r"|(?:load|show) more|^[>›»→]$|次",
     re.IGNORECASE,
 )
 _VIEW = re.compile(
@@ -36,6 +36,7 @@ _VIEW = re.compile(
 )
 _PAGING_NAME = re.compile(r"[?&;](page\w{0,7}|current_?page|pg|pn|p|start|offset)=", re.IGNORECASE)
 _IN_PATH = "/page/"
+_PLACE_FIELDS = ("source_id", "product_url", "category")
 
 
 class Way(IntEnum):
@@ -78,7 +79,6 @@ class Product(Struct, frozen=True, gc=False):
     prices: frozenset[str]
     values: int
     """A checksum of all that was read, apart from where."""
-    has_code: bool
     is_marked_up: bool
 
 
@@ -131,9 +131,10 @@ class WalkedHtml:
         """Whether what the reader took for the page's product is only one of its cards."""
         listing = self.listing
         if _is_marked_up(rows):
-            is_a_card = any(is_like(listing.cards[url].title, _title(rows)) for url in listing.entries)
-            headings = map(visible_text, self._page.html.css("h1"))
-            return is_a_card and len(listing.entries) > 1 and not any(is_like(_title(rows), each) for each in headings)
+            names = map(visible_text, self._page.html.css("h1, title"))
+            return len(listing.entries) > 1 and not any(is_like(_title(rows), name) for name in names)
+        if not is_priced(rows[0]) and ("sku" in rows[0] or (self._lead.way is Way.CARD and not self._lead.prices)):
+            return False
         return bool(listing.entries) and not _prices(rows) & listing.other_prices
 
     def is_translation(self, language: str) -> bool:
@@ -186,8 +187,8 @@ class WalkedHtml:
             if own := self._own_link(url):
                 yield Lead(own, Way.GUESS, name, number=number)
 
-    def other_links(self, *, is_start: bool) -> Iterator[Lead]:
-        """The links that are neither cards nor part of the pager."""
+    def other_links(self, *, is_start: bool, found: bool) -> Iterator[Lead]:
+        """The links that are neither cards nor part of the pager. `found` says whether the page had a new card."""
         has_pager = bool(self.further_pages) or self._lead.way is Way.NEXT
         hides_more = bool(self.entries) and not has_pager and self.listing.claimed_total is not None
         here = segments(self._page.url)
@@ -203,11 +204,15 @@ class WalkedHtml:
                 continue
             parts = segments(url)
             narrows = parts == here and bool(self.entries) and set(parameters(url)) > set(parameters(self._page.url))
+            place = f"{_checksum(place_of(anchors[0])):x}"
             if narrows:
                 kind = f"?{names}"
+            elif self.entries and not found:
+                kind = place  # Filters in the path have a new form at each level.
+            elif here and parts[: len(here)] == here:
+                kind = f"{place} {len(parts)} {names}"
             else:
-                is_below = bool(here) and parts[: len(here)] == here
-                kind = f"{_checksum(place_of(anchors[0])):x} {len(parts) if is_below else form_of_path(url)} {names}"
+                kind = f"{place} {form_of_path(url)} {names}"
             yield Lead(url, Way.LINK, "" if is_start else kind, title, narrows=narrows and not is_start)
 
     def _is_view(self, url: str) -> bool:
@@ -251,12 +256,8 @@ def _product(rows: list[ProductValues]) -> Product:
         address=str(value_in(rows[0], "product_url")),
         prices=_prices(rows),
         values=_checksum(values),
-        has_code="sku" in rows[0] or "gtin" in rows[0],
         is_marked_up=_is_marked_up(rows),
     )
-
-
-_PLACE_FIELDS = ("source_id", "product_url", "category")
 
 
 def _title(rows: list[ProductValues]) -> str:

@@ -9,36 +9,40 @@ from scrapeledger.page.markup import visible_text
 from scrapeledger.products.identity import Identity
 from scrapeledger.products.regions import Regions
 from scrapeledger.products.values import FoundValue, ProductValues, row_of, sku_of
-from scrapeledger.products.words import GTIN_CAPTION, SKU_CAPTION
+from scrapeledger.products.words import GTIN_CAPTION, MODEL_CAPTION, SKU_CAPTION
 
 _CAPTIONS = ":is(div, span, li, p, td, th, dt, b, strong, label, small):not(:has(> * > *), :is(nav, footer) *)"
 _LINE_CHARACTERS = 70
 _MOST_CAPTIONS = 4_000
 _PADDING = "[ .\u200e\u200f]*"
 _CAPTIONED_LINE = re.compile(
-    rf"{_PADDING}(?:(?P<gtin>{GTIN_CAPTION.pattern})|{SKU_CAPTION.pattern}){_PADDING}"
+    rf"{_PADDING}(?:(?P<gtin>{GTIN_CAPTION.pattern})|(?P<sku>{SKU_CAPTION.pattern})|{MODEL_CAPTION.pattern})"
+    rf"{_PADDING}"
     r"(?:$|[:：]| (?=\d{8,14}$))(?P<value>.*)",
     re.IGNORECASE,
 )
 _DIGITS = re.compile(r"\d{8}|\d{12,14}")
-_CODE = re.compile(r"(?=.*\d)[A-Za-z0-9][\w./-]{2,39}", re.ASCII)
+# A model may be a name, such as "Galaxy" or "Series 7", so it takes more to pass for a code.
+_MODEL = re.compile(r"(?=.*\d|.+[A-Z])[A-Za-z0-9][\w./-]{2,39}", re.ASCII)
+_SKU = re.compile(rf"{_MODEL.pattern}|(?=.*\d)[\w./-]{{1,20}} [\w./-]{{1,20}}", re.ASCII)
 _GLANCE_WORDS = ("EAN", "GTIN", "UPC", "ISBN", "JAN", "Barcode")
 _GLANCE = re.compile(r"[^<>\"=]{0,10}(?:<[^<>]*>\s*){0,6}[:\s]*\d[\d -]{7}")
 _GLANCE_REACH = 50_000
 
 
 def shown_codes(regions: Regions) -> ProductValues:
-    """The GTIN and SKU. Several different ones are those of variants or of other products, so none counts."""
-    gtins = set()
-    skus = set()
-    for element, is_gtin, value in _captioned(regions.circles[-1]):
-        if is_gtin:
+    """The GTIN, and the SKU or else the model. Several of one kind are those of variants or of other products."""
+    gtins: set[str] = set()
+    skus: set[str] = set()
+    models: set[str] = set()
+    for element, caption, value in _captioned(regions.circles[-1]):
+        if caption["gtin"]:
             digits = re.sub(r"[\s\u200e\u200f-]", "", value)
             if _is_gtin(digits) and regions.is_detail(element):
                 gtins.add(digits)
-        elif _CODE.fullmatch(value) and sku_of(value) and regions.is_detail(element):
-            skus.add(value)
-    return row_of(gtin=_only(gtins), sku=_only(skus))
+        elif (_SKU if caption["sku"] else _MODEL).fullmatch(value) and sku_of(value) and regions.is_detail(element):
+            (skus if caption["sku"] else models).add(value)
+    return row_of(gtin=_only(gtins), sku=_only(skus or models))
 
 
 def may_show_gtin(identity: Identity) -> bool:
@@ -54,15 +58,15 @@ def may_show_gtin(identity: Identity) -> bool:
     return False
 
 
-def _captioned(body: LexborNode) -> Iterator[tuple[LexborNode, bool, str]]:
-    """Each element with a code's caption, whether that is a GTIN's, and the text that comes after it."""
+def _captioned(body: LexborNode) -> Iterator[tuple[LexborNode, re.Match[str], str]]:
+    """Each element with a code's caption, that caption, and the text that comes after it."""
     for element in body.css(_CAPTIONS)[:_MOST_CAPTIONS]:
         line = element.text(separator=" ", strip=True)
         if not line or len(line) > _LINE_CHARACTERS:
             continue
         found = _CAPTIONED_LINE.match(" ".join(line.split()))
         if found:
-            yield element, bool(found["gtin"]), found["value"].strip() or _text_after(element)
+            yield element, found, found["value"].strip() or _text_after(element)
 
 
 def _text_after(caption: LexborNode) -> str:

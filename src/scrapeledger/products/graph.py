@@ -33,19 +33,20 @@ _A_CATEGORY_OF_OFFERS = 20
 
 
 class Graph:
-    """A page's schema.org markup. It gives out nodes with property names in lower case, and @id references followed."""
+    """A page's schema.org markup. It gives out nodes with property names in lower case."""
 
     def __init__(self, roots: list[Any], beside: "Graph | None" = None) -> None:
         """What kind of page this is may also be declared in the graph `beside` it."""
         self._top = list(self._walk(roots, 0))
         self._kinds: set[str] = set().union(*map(types, self._top), beside._kinds if beside else ())
+        # A page that is a review has one, and says what of. Customers' reviews only stand under a product.
+        reviews = [node for node in self._top if "review" in types(node)]
+        if reviews and (len(reviews) > 1 or "itemreviewed" not in reviews[0]):
+            self._kinds.discard("review")
 
     def nodes(self, value: object) -> list[GraphNode]:
-        """The nodes that a property's value holds or refers to."""
-        if value is None:
-            return []
-        flat = [self._named(each) for item in listed(value) for each in listed(item)]
-        return [self._resolved(_lowered(node)) for node in flat if isinstance(node, dict)]
+        """The nodes that a property's value holds."""
+        return [_lowered(node) for item in listed(value) for node in listed(item) if isinstance(node, dict)]
 
     def node(self, value: object) -> GraphNode:
         """One of them, or an empty one."""
@@ -53,7 +54,7 @@ class Graph:
 
     def products(self) -> list[GraphNode]:
         """The nodes for any product that may be the subject."""
-        return [node if "offers" in node else self._whole(node) for node in self._top if _is_product(node)]
+        return list(filter(_is_product, self._top))
 
     def own_products(self, identity: Identity) -> list[GraphNode]:
         """The nodes for the page's product. Several may describe it, or each describe one of its variants."""
@@ -87,31 +88,6 @@ class Graph:
                 for name in _TOWARDS_SUBJECT:
                     if name in node:
                         yield from self._walk(node[name], depth + 1)
-
-    @cached_property
-    def _by_id(self) -> dict[str, GraphNode]:
-        """A node may be defined at any depth, and in several parts."""
-        by_id: dict[str, GraphNode] = {}
-        seen: set[int] = set()
-        values: list[Any] = list(self._top)
-        for value in values:
-            if isinstance(value, dict | list) and id(value) not in seen:
-                seen.add(id(value))
-                values += value.values() if isinstance(value, dict) else value
-                if isinstance(value, dict) and isinstance(name := value.get("@id"), str):
-                    by_id[name] = _lowered(value) | by_id.get(name, {})
-        return by_id
-
-    def _named(self, value: object) -> object:
-        """A bare @id stands for its node."""
-        return self._by_id.get(value) if isinstance(value, str) and "#" in value else value
-
-    def _resolved(self, node: GraphNode) -> GraphNode:
-        return self._whole(node) if node.keys() <= {"@id", "@type"} else node
-
-    def _whole(self, node: GraphNode) -> GraphNode:
-        name = node.get("@id")
-        return self._by_id.get(name, {}) | node if isinstance(name, str) else node
 
     def _closest(self, groups: list[list[GraphNode]], identity: Identity) -> list[list[GraphNode]]:
         """Narrow several products down by their URLs, then by their names."""

@@ -59,26 +59,21 @@ class Listing:
         self.cards: dict[str, Card] = {}
         self.entries: list[str] = []
         """The URLs of the cards in the page's main list."""
-        prices: dict[str, set[str]] = {}
-        anchors: dict[str, LexborNode] = {}
-        places: dict[tuple[str, ...], dict[str, None]] = {}
         self.other_prices: set[str] = set()
         """The amounts that are on no card of the main list."""
+        found: dict[str, tuple[LexborNode, LexborNode]] = {}
+        prices: dict[str, set[str]] = {}
         for node, figures in self._prices():
-            found = self._card_around(node)
-            if found is None:
+            if card := self._card_around(node):
+                url, anchor, box = card
+                found.setdefault(url, (anchor, box))
+                prices.setdefault(url, set()).update(figures)
+            else:
                 self.other_prices |= figures
-                continue
-            url, anchor, box = found
-            prices.setdefault(url, set()).update(figures)
-            anchors.setdefault(url, box)
-            if not _is_beside_the_content(box):
-                places.setdefault(place_of(anchor), {})[url] = None
-        for url, box in anchors.items():
+        for url, (_, box) in found.items():
             if title := self._title(url, box):
                 self.cards[url] = Card(title, frozenset(prices[url]))
-        if places:
-            self._take_list_at(max(places, key=lambda place: len(places[place])), places)
+        self._find_entries({url: found[url][0] for url in self.cards})
         for url in prices.keys() - set(self.entries):
             self.other_prices |= prices[url]
 
@@ -95,27 +90,40 @@ class Listing:
             if (found := _RANGE.search(line)) and int(found[2]) - int(found[1] or 1) + 1 == shown:
                 total = int(re.sub(r"\D", "", found[3]))
                 return total if total > int(found[2]) else None
-            if (found := _TOTAL.fullmatch(line)) and all(each.tag != "a" for each in _around(node)):
+            if (
+                (found := _TOTAL.fullmatch(line))
+                and not node.css_first("a")
+                and all(each.tag != "a" for each in ancestors(node))
+            ):
                 total = int(re.sub(r"\D", "", found[1]))
                 if total >= shown + max(3, shown // 4):
                     return total
         return None
 
-    def _take_list_at(self, place: tuple[str, ...], places: dict[tuple[str, ...], dict[str, None]]) -> None:
-        """Links in the same place as the priced cards are cards too, as where a price is given only on request."""
-        is_named = any("." in step for step in place[:3])
-        for url, anchors in self._links.items():
-            if url in places[place] and url in self.cards:
+    def _find_entries(self, anchors: dict[str, LexborNode]) -> None:
+        """The main list is the largest run of like cards, among those that stand closest to the heading."""
+        places: dict[tuple[int, tuple[str, ...]], list[str]] = {}
+        for url, anchor in anchors.items():
+            if not _is_beside_the_content(anchor):
+                closeness = sum(node.mem_id in self._around_heading for node in ancestors(anchor))
+                places.setdefault((closeness, place_of(anchor)), []).append(url)
+        if not places:
+            return
+        (_, place), self.entries = max(places.items(), key=lambda each: (each[0][0], len(each[1])))
+        if not any("." in step for step in place):
+            return
+        # A link in the same place is a card too, as where a price is given only on request.
+        for url in sorted(self._links.keys() - set(self.entries)):
+            alike = [anchor for anchor in self._links[url] if _has_place(anchor, place)]
+            if alike and (title := self._title(url, alike[0].parent or alike[0])):
+                self.cards.setdefault(url, Card(title, frozenset()))
                 self.entries.append(url)
-            elif is_named and len(places[place]) > 1:
-                anchor = next((each for each in anchors if each.tag == "a" and _has_place(each, place)), None)
-                if anchor and (title := self._title(url, anchor.parent or anchor)):
-                    self.cards.setdefault(url, Card(title, frozenset()))
-                    self.entries.append(url)
 
     def _prices(self) -> Iterator[tuple[LexborNode, set[str]]]:
         """Each element that shows an amount. The sign may have an element of its own, or be drawn by a style."""
         for text in self._texts:
+            if _is_in_a_name(text):
+                continue
             for node in islice(_around(text), 3):
                 line = node.text(strip=True) if node.css_first("a") is None or node.tag == "a" else text.text()
                 if len(line) > _PRICE_CHARACTERS:
@@ -151,16 +159,16 @@ class Listing:
             if box.mem_id in self._around_heading or len({url for url, _ in links}) > _LINKS_ON_A_CARD:
                 break
             merits: Counter[str] = Counter()
-            anchors = {}
+            anchors: dict[str, LexborNode] = {}
             for url, anchor in links:
                 merit = _merit(anchor)
                 merits[url] += merit
                 if url not in anchors or merit > _merit(anchors[url]):
                     anchors[url] = anchor
             ranked = merits.most_common(2)
-            if len(ranked) == 2 and place_of(anchors[ranked[0][0]]) == place_of(anchors[ranked[1][0]]):
-                if ranked[0][1] == ranked[1][1] or best:
-                    break  # The box holds the next card too.
+            are_alike = len(ranked) == 2 and len({place_of(anchors[url]) for url, _ in ranked}) == 1
+            if are_alike and (best or ranked[0][1] == ranked[1][1]):
+                break  # The box holds the next card too.
             if ranked and ranked[0][1] > best_merit:
                 url, best_merit = ranked[0]
                 best = (url, anchors[url], box)
@@ -173,11 +181,12 @@ class Listing:
         anchors = sorted(self._links[url], key=_merit, reverse=True)
         texts = [visible_text(anchor.css_first(_NAMING) or anchor) for anchor in anchors if _names_something(anchor)]
         texts += [visible_text(node) for node in box.css(_NAMING)[:1]]
+        named = len(texts)  # A name may have an amount in it, as "$50 gift card" has.
         texts += [visible_text(anchor) for anchor in anchors]
         texts += [image.attributes.get("alt") or "" for anchor in anchors for image in anchor.css("img")]
-        for text in texts:
-            name = _AMOUNT.sub("", text).strip()
-            if _WORD.search(name) and not (BUY.fullmatch(name) or BUYING.fullmatch(name)):
+        for number, text in enumerate(texts):
+            name = text if number < named else " ".join(_AMOUNT.sub("", text).split())
+            if _WORD.search(_AMOUNT.sub("", name)) and not (BUY.fullmatch(name) or BUYING.fullmatch(name)):
                 return name[:_TITLE_CHARACTERS]
         return None
 
@@ -217,6 +226,17 @@ def _names_something(anchor: LexborNode) -> bool:
     parent = anchor.parent
     named = parent.css_first(_NAMING) if parent else None
     return bool(parent and named and named.mem_id == parent.mem_id)
+
+
+def _is_in_a_name(text: LexborNode) -> bool:
+    """Whether it is the page's heading, or all that a link in a menu says, as "Gifts under $50" is."""
+    for node in islice(ancestors(text), 3):
+        if node.tag == "h1":
+            return True
+        if node.tag == "a" and not node.css_first("img"):
+            words = _AMOUNT.sub("", text.text())
+            return bool(_WORD.search(words)) and node.text(strip=True) == text.text(strip=True)
+    return False
 
 
 def _is_beside_the_content(element: LexborNode) -> bool:

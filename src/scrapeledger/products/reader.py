@@ -1,5 +1,6 @@
 """The product reader's entry: each kind of evidence in turn, the most trusted first, merged into one answer."""
 
+import re
 from decimal import Decimal
 from functools import lru_cache
 
@@ -17,7 +18,7 @@ from scrapeledger.products.regions import Regions, find_heading
 from scrapeledger.products.scan import values_in
 from scrapeledger.products.schema_org import SchemaOrg
 from scrapeledger.products.script_data import ScriptData
-from scrapeledger.products.shown import may_strike_out, sale_prices, shown_prices, shows_an_amount
+from scrapeledger.products.shown import may_show_a_sale, sale_prices, shown_prices, shows_an_amount
 from scrapeledger.products.stock import ShownStock
 from scrapeledger.products.values import (
     SHARED,
@@ -168,11 +169,18 @@ def _with_price(
 
 
 def _with_sale(row: ProductValues, identity: Identity, locale: str | None) -> ProductValues:
-    """Markup often keeps the list price through a sale, while the page strikes it out beside a lower one."""
+    """Markup often gives only one of a sale's two prices, and it may be the one that the page strikes out."""
     price = value_in(row, "price_cents")
     if not isinstance(price, Decimal) or row["price_cents"].branch == "visible":
         return row
-    if not may_strike_out(identity.html_near_heading, price):
+    # A sum for tax may leave 19.812, which could also have a dot between thousands. The page shows which it is.
+    rounded = round(price, 2)
+    if rounded != price and re.search(
+        rf"(?<!\d){int(rounded)}[.,]{str(rounded)[-2:]}(?!\d)", identity.html_near_heading
+    ):
+        price = rounded
+        row = row | {"price_cents": row["price_cents"]._replace(value=price)}
+    if not may_show_a_sale(identity.html_near_heading, price):
         return row
     heading = find_heading(identity)
     if heading is None:

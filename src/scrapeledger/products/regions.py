@@ -31,9 +31,12 @@ _OUTSIDE = frozenset({"header", "nav", "footer", "label", "option", "noscript", 
 _UNSEEN = frozenset({"option", "noscript", "script", "style"})
 _HIDDEN = re.compile(r"display: ?none|visibility: ?hidden")
 # A short prefix is a site's own, as in u-hidden, unless it names a width of screen.
-_HIDING_CLASS = re.compile(r"(?<!\S)(?:(?!xs|sm|md|lg|xl)[a-z]{1,3}[-_])?(?:hidden|hide)(?!\S)|(?<!\S)d-none(?!\S)")
+_HIDING_CLASS = re.compile(
+    r"(?<!\S)(?:(?!xs|sm|md|lg|xl)[a-z]{1,3}[-_])?(?:hidden|hide)(?!\S)|(?<!\S)(?:d-none|[iu]nvisible)(?!\S)"
+)
 _SHOWN_WHEN_WIDE = re.compile(r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table)")
 _CARD_LINKS = "a[href]:is(:has(img, h2, h3, h4), :is(h2, h3, h4) a, [class*=title], [class*=name])"
+_ROW_LINKS = ":is(h2, h3, h4) > a[href]"
 _SOLD_OUT = re.compile(
     r"sold.out|out of stock|unavailable|not available|no longer|discontinued|replaced (?:by|with)|superseded|successor"
     r"|ausverkauft|nicht (?:mehr )?(?:verfügbar|lieferbar)|nachfolge|épuisé|indisponible|plus disponible|rupture"
@@ -58,6 +61,7 @@ _NOTICE_CHARACTERS = 200
 _NOTICE_REACH = 3_000
 _MAX_FOLLOWING = 300
 _CARD_CHARACTERS = 400
+_ROW_CHARACTERS = 1_000
 _CARD_DEPTH = 6
 _MAX_DEPTH = 60
 _LIKE_TITLE = 0.7
@@ -130,7 +134,7 @@ class Regions:
     def is_alternative(self, element: LexborNode) -> bool:
         """Whether the page says that its product is sold out, and this element is among what it offers instead."""
         notice = self._sold_out_notice
-        if notice is None:
+        if notice is None or element in ancestors(notice):
             return False
         for box in self.branch_to(element):
             if len(box.text(strip=True)) > _CARD_CHARACTERS:
@@ -196,11 +200,15 @@ class Regions:
         )
 
     def _is_in_card(self, element: LexborNode) -> bool:
-        """Another product's card is a small box whose picture or name links to its page."""
+        """Another product's card is a small box whose picture or name links to its page.
+
+        A list's row may have a description too, and then it takes a heading of its own that is a link.
+        """
         for box in self.branch_to(element)[1 : _CARD_DEPTH + 1]:
-            if len(box.text(strip=True)) > _CARD_CHARACTERS:
+            length = len(box.text(strip=True))
+            if length > _ROW_CHARACTERS:
                 break
-            links = filter(self._leads_away, box.css(_CARD_LINKS))
+            links = filter(self._leads_away, box.css(_CARD_LINKS if length <= _CARD_CHARACTERS else _ROW_LINKS))
             if any(not _SERVICE_PAGE.search(link.attributes.get("href") or "") for link in links):
                 return True
         return False
@@ -267,20 +275,6 @@ def is_former_price(element: LexborNode) -> bool:
         if node.tag not in _STRUCK and re.findall(r"\d", node.text()[:200]) != re.findall(r"\d", text[:200]):
             break
     return False
-
-
-def is_struck_by_style(identity: Identity, element: LexborNode) -> bool:
-    """Whether a style in the page strikes out one of the element's classes, whose names a tool may have made."""
-    classes = f"{element.attributes.get('class')} {element.parent and element.parent.attributes.get('class')}"
-    return not _struck_classes(identity).isdisjoint(classes.split())
-
-
-@lru_cache(maxsize=1)
-def _struck_classes(identity: Identity) -> set[str]:
-    rules = (rule for style in identity.page.html.css("style") for rule in style.text().split("}"))
-    selectors = (rule.partition("{")[0] for rule in rules if "line-through" in rule)
-    names = (name.strip() for selector in selectors for name in selector.split(","))
-    return {name[1:] for name in names if re.fullmatch(r"\.[\w-]+", name)}
 
 
 def current_text(element: LexborNode) -> str:

@@ -16,12 +16,19 @@ from scrapeledger.products.regions import (
     current_text,
     is_among_related,
     is_former_price,
-    is_struck_by_style,
     labels,
 )
 from scrapeledger.products.script_data import ScriptData
 from scrapeledger.products.values import FoundValue, ProductValues, ShownText, ValueReader, is_priced, row_of, value_in
-from scrapeledger.products.words import FORMER_PRICE, OTHER_SUM_AFTER, OTHER_SUM_BEFORE, PRICE, PRICE_NAMES, TAX
+from scrapeledger.products.words import (
+    FORMER_PRICE,
+    OTHER_SUM_AFTER,
+    OTHER_SUM_BEFORE,
+    PRICE,
+    PRICE_NAMES,
+    SALE_PRICE,
+    TAX,
+)
 
 _SIGN = re.compile(SIGN)
 _NUMBER = r"\d(?:[\d.,'’⁰¹²³⁴⁵⁶⁷⁸⁹]| (?=\d{3}\b))*"
@@ -53,6 +60,8 @@ _INSTALMENT = re.compile(
     re.IGNORECASE,
 )
 _CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|actual|new|offer|deal|discounted)\b")
+_USUAL = re.compile(r"normal|regular|standard|usual|ordinary")
+"""Beside a price that is named as the sale's, such a name marks the list price."""
 _MODEL = re.compile(r"(?<=[A-Za-z] )(?<![Ff]rom )(?<![Nn]ow )(?<![Ww]as )(?<![Oo]nly )R\d+\b(?![.,]\d)")
 """The R of "EOS R100" is no rand."""
 _DIGIT = re.compile(r"\d")
@@ -64,13 +73,15 @@ _MAX_UNNAMED = 150
 
 _MAY_BE_STRUCK = (
     ":is(del, s, strike, [style*=line-through], [class*=line-through], [class*=strik i], [class*=cross i], "
-    "[class*=old i], [class*=was i], [class*=compare i], [class*=original i], [class*=before i], [class*=previous i])"
+    "[class*=old i], [class*=was i], [class*=compare i], [class*=original i], [class*=before i], [class*=previous i], "
+    "[id*=old i], [id*=was i])"
 )
 _STRIKING = re.compile(
-    r"<(?:del|s|strike)[ >]|line-through|(?:(?<![a-z])(?:old|was)|Old|Was|(?i:strik|crossed|compare|original|previous))"
-    r"[^<>]*>"
+    r"(?:<(?:del|s|strike)(?=[ >])|line-through|(?<![a-z])(?:old|was)|Old|Was"
+    r"|(?i:strik|crossed|compare|original|previous))"
+    r"[^<>]*>(?:\s*+<[^<>]*+>){0,4}[^<>\d]{0,30}+(?:</?\w[^<>]*+>[^<>\d]{0,9}+){0,3}\d"
 )
-_BEFORE_AMOUNT = 250
+_SALE_REACH = 400
 _BOX_DEPTH = 3
 _SALE_DEPTH = 6
 
@@ -87,7 +98,7 @@ def shown_prices(
             tags = _tags(regions, next(rings, []), fits, read, currency)
             former = list(filter(_is_former, tags))
             if current := [tag for tag in tags if not any(tag is old for old in former)]:
-                current = _narrowed(regions, current, former, data)
+                current = _narrowed(current, former, data)
                 # One that is struck out within the price's own element needs no name.
                 within = [node for tag in current for node in tag.element.css("del, s, strike")]
                 return _agreed(current, former or _tags(regions, within, _is_short, read, currency))
@@ -114,17 +125,17 @@ def _unsigned_price(regions: Regions, read: ValueReader, currency: object) -> Pr
     return {}
 
 
-def may_strike_out(text: str, price: Decimal) -> bool:
-    """A glance at some HTML, which spares most pages their DOM."""
+def may_show_a_sale(text: str, price: Decimal) -> bool:
+    """Whether some HTML strikes out an amount close to where it shows this price. It spares most pages their DOM."""
     digits = str(int(price))[-3:]
     start = text.find(digits, 1)
     while start > 0:
         after = start + len(digits)
         is_whole = not text[after : after + 1].isdecimal() and (price >= 1000 or not text[start - 1].isdecimal())
-        if is_whole:
-            lead = text[max(start - _BEFORE_AMOUNT, 0) : start]
-            if lead.rfind(">") > lead.rfind("<") and _STRIKING.search(lead):
-                return True
+        lead = text[max(start - _TAG_CHARACTERS, 0) : start]
+        is_shown = is_whole and lead.rfind(">") > lead.rfind("<")
+        if is_shown and _STRIKING.search(text, max(start - _SALE_REACH, 0), start + 2 * _SALE_REACH):
+            return True
         start = text.find(digits, after)
     return False
 
@@ -141,7 +152,7 @@ def shows_an_amount(regions: Regions) -> bool:
 
 
 def sale_prices(regions: Regions, price: object, currency: object, locale: str | None) -> ProductValues:
-    """The lower price that is shown beside this one, where the page strikes this one out; else nothing."""
+    """The price and list price of a sale that the page shows, if this price is one of the two; else nothing."""
     if not isinstance(price, Decimal):
         return {}
     read = ValueReader("visible", locale)
@@ -151,11 +162,18 @@ def sale_prices(regions: Regions, price: object, currency: object, locale: str |
         if len(text) > _TAG_CHARACTERS or not _DIGIT.search(text) or not is_former_price(element):
             continue
         struck = read.prices(ShownText(visible_text(element, mark_raised=True)), None, currency)
-        if value_in(struck, "price_cents") == price and regions.is_own(element):
+        was = value_in(struck, "price_cents")
+        if (
+            isinstance(was, Decimal)
+            and was >= price
+            and regions.is_own(element)
+            and not _is_other_sum(regions, element)
+        ):
             row = _beside(regions, element, read, currency)
-            lower = value_in(row, "price_cents")
-            if isinstance(lower, Decimal) and lower < price and currency in (None, value_in(row, "currency")):
-                return row
+            now = value_in(row, "price_cents")
+            is_sale = isinstance(now, Decimal) and now < was and price in (now, was)
+            if is_sale and currency in (None, value_in(row, "currency")):
+                return row | {"list_price_cents": struck["price_cents"]}
     return {}
 
 
@@ -267,16 +285,15 @@ def _compares_products(row: LexborNode) -> bool:
     return len(cells) > 3 and len(priced) > 1 and bool(PRICE.search(cells[0]))
 
 
-def _narrowed(regions: Regions, current: list[_Tag], former: list[_Tag], data: ScriptData | None) -> list[_Tag]:
+def _narrowed(current: list[_Tag], former: list[_Tag], data: ScriptData | None) -> list[_Tag]:
     """Of tags that disagree, those that other evidence points to. Those that prove old are added to `former`."""
     tags = [tag for tag in current if is_priced(tag.row)]
     if len(_amounts(tags)) < 2:
         return current
-    struck = [tag for tag in tags if is_struck_by_style(regions.identity, tag.element)]
-    if len(struck) < len(tags):
-        former += struck
-        tags = [tag for tag in tags if not any(tag is old for old in struck)]
-    tags = [tag for tag in tags if _is_named_current(tag.element)] or tags
+    named = [tag for tag in tags if _is_named_current(tag.element)]
+    if named:
+        former += [tag for tag in tags if _USUAL.search(labels(tag.element)) and not _is_named_current(tag.element)]
+    tags = [tag for tag in tags if SALE_PRICE.search(_caption_of(tag.element).before)] or named or tags
     if len(_amounts(tags)) < 2:
         return tags
     # They were found from the last to the first.
@@ -341,9 +358,8 @@ def _is_said_twice(text: str) -> bool:
 def _agreed(current: list[_Tag], former: list[_Tag]) -> ProductValues:
     """The price on which the tags agree; unreadable if nothing chooses between them."""
     tags = [tag for tag in current if is_priced(tag.row)] or current
-    named = [tag for tag in tags if _is_named_current(tag.element)]
-    if named and len(_amounts(tags)) > 1:
-        tags = named
+    if len(_amounts(tags)) > 1:
+        tags = [tag for tag in tags if _is_named_current(tag.element)] or tags
     if len(_amounts(tags)) > 1:
         raw = " | ".join(dict.fromkeys(tag.text for tag in reversed(tags)))
         return {"price_cents": FoundValue(None, "visible", raw, "the page shows more than one price")}

@@ -24,6 +24,7 @@ from scrapeledger.products.words import (
     NOT_A_STATEMENT,
     NOTIFYING,
     SOLD_OUT,
+    STOCK_CAPTION,
 )
 
 _CONTROLS = (
@@ -95,6 +96,10 @@ class ShownStock:
         return any(node.mem_id in near for node in (*self._buttons, *self._said))
 
     def _orderable(self, data: ScriptData | None) -> bool | None:
+        # Some shops never take the button away, and a line such as "Availability: Out of stock" is all that they say.
+        captioned = {state for node, state in self._said.items() if _has_caption(node)}
+        if len(captioned) == 1 and not captioned.pop():
+            return False
         said = set(self._said.values())
         buttons = set(self._buttons.values())
         if _Button.BUYS in buttons:
@@ -102,7 +107,7 @@ class ShownStock:
                 return None
             if said != {False}:
                 return True
-            # Some shops never take the button away. Others keep a notice named for sold out, which their styles hide.
+            # Some shops keep a notice named for sold out, which their styles hide.
             named = {
                 node.mem_id for node in self._named if not re.search("sold|out", labels(node).replace("out of", ""))
             }
@@ -169,6 +174,14 @@ def _seen_text(regions: Regions, element: LexborNode) -> str:
     texts = filter(has_words, element.traverse(include_text=True))
     seen = [node.text() for node in texts if not regions.is_hidden(node.parent or node)]
     return " ".join(" ".join(seen).split())
+
+
+def _has_caption(statement: LexborNode) -> bool:
+    """The caption is in the statement's own element, or in the line or table row around it."""
+    lines = (
+        node for node in (statement, statement.parent) if node and len(node.text(strip=True)) <= _STATEMENT_CHARACTERS
+    )
+    return any(STOCK_CAPTION.match(visible_text(line)) for line in lines)
 
 
 def _stated(text: str) -> bool | None:

@@ -69,6 +69,8 @@ def is_for_trade_or_rent(node: GraphNode) -> bool:
 def is_by_measure(node: GraphNode, graph: Graph) -> bool:
     """Whether a price is for a weight, a length, a time or several pieces, and not for one."""
     quantity = graph.node(node.get("referencequantity"))
+    if "valuereference" in quantity:
+        return False  # The quantity is what the item holds, and the reference is only what it is compared by.
     if not _AT_MOST_ONE.fullmatch(text_of(quantity.get("value")) or ""):
         return True
     units = [text_of(holder.get("unitcode") or holder.get("unittext")) for holder in (quantity, node)]

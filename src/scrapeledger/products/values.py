@@ -82,9 +82,9 @@ def is_answered(row: ProductValues) -> bool:
 
 
 def on_sale(row: ProductValues, sale: ProductValues) -> ProductValues:
-    """The row with the price of `sale`, if that has one, and its own as the list price."""
-    if not sale:
-        return row
+    """The row with a sale that the page shows, in which the row's own price is either the new one or the old."""
+    if value_in(sale, "price_cents") in (None, value_in(row, "price_cents")):
+        return sale | row
     return sale | row | {"price_cents": sale["price_cents"], "list_price_cents": row["price_cents"]}
 
 

@@ -29,7 +29,7 @@ BUY = _any_of(
 """Words that mean buying only when they are all that a button says."""
 
 SOLD_OUT = _any_of(
-    r"sold.?out|out.of.stock|unavailable|not (?:currently )?(?:available|in stock)|no longer (?:available|sold)",
+    r"sold.?out|out.of.stock|unavailable|(?:not(?: currently)?|no longer) (?:available|in stock)|no longer sold",
     r"no stock|discontinued|ausverkauft|vergriffen|nicht (?:mehr )?(?:verfügbar|lieferbar|vorrätig|auf lager)|épuisé",
     r"indisponible|(?:plus|non|pas) (?:disponible|en stock)|rupture|hors stock|agotado|no (?:está )?disponible",
     r"(?:sin|fuera de) (?:stock|exist)|esaurito|non (?:è )?(?:più )?disponibile|esgotado|indisponível",
@@ -52,6 +52,11 @@ IN_STOCK = _any_of(
     r"有[库庫]存|재고 ?있음|còn hàng|stok tersedia|มีสินค้า|स्टॉक में है",
 )
 """To be tried after `SOLD_OUT`, whose phrases often hold one of these."""
+STOCK_CAPTION = _any_of(
+    r"availability|stock(?: status)?|status|verfügbarkeit|lagerbestand|disponibilit[éà]|disponibilidade?",
+    r"beschikbaarheid|dostępność|dostupnost|lagerstatus|наличие|在庫(?:状況)?",
+    after=r" ?[:：]",
+)
 NONE_LEFT = re.compile(r"(?<![\d.,])0 (?:\w+ )?(?:available|in stock|left)|stock: ?0(?![\d.,])", re.IGNORECASE)
 NEGATION = re.compile(r"\b(?:not?|back|soon|nicht|wieder|bald|pas|bientôt|non|não|niet|nie|не)\b", re.IGNORECASE)
 LATER = _any_of(
@@ -88,6 +93,8 @@ PRICE = _any_of(
     after=r"(?:\W|\d+ ?折|税込)*$",
 )
 """A caption that calls the amount after it the price."""
+SALE_PRICE = _any_of(r"^(?:sale|now|(?:sale|special|our|your) price|jetzt|ahora|maintenant|nu)", after=r"\W*$")
+"""A caption that calls the amount after it the one to pay."""
 FORMER_PRICE = _any_of(
     r"\b(?:was|rrp|msrp|m\.?r\.?p|uvp|pvpr|originally|(?:list|original|old|retail) price|compare at|statt|vorher",
     r"bisher|(?:alter|ursprünglicher) preis|antes|precio (?:anterior|original)|au lieu de|avant|ancien prix",
@@ -122,6 +129,7 @@ GTIN_CAPTION = _any_of(
     r"(?:ean|gtin|upc) ?/ ?(?:ean|gtin|upc|isbn)|bar ?code|barkod|code.barres?|código de barras|штрих.?код",
     r"[条條]形?[码碼]|바코드",
 )
+MODEL_CAPTION = _any_of(r"mod(?:el+o?|èle)(?: ?(?:code|number|no|nr|#))?|mpn|модель|型番")
 SKU_CAPTION = _any_of(
     r"sku|(?:item|product|article|part|stock) ?(?:code|number|no|#)|art(?:ikel)?\.?[- ]?(?:nr|nummer)|bestellnummer",
     r"r[ée]f(?:[ée]renc(?:e|ia))?|code (?:article|produit)|c[óo]digo(?: d\w+ produc?to)?",
