@@ -26,3 +26,18 @@ def test_a_gtin_under_its_caption(markup, details, gtin):
 def test_a_shown_sku_is_not_the_key():
     [row] = read(BOX, "<p>Артикул: <b>M-100</b></p>")
     assert (row["source_id"], row["sku"]) == (URL, "M-100")
+
+
+@pytest.mark.parametrize(
+    ("lines", "sku"),
+    [
+        (["Product Code: Product 17"], "Product 17"),
+        (["Model: DVD-RPMK", 'Brand: <a href="/acme"><img alt="Acme"></a>'], "DVD-RPMK"),
+        (["Model: X100", "SKU: M-100"], "M-100"),
+        (["Model: Galaxy"], None),
+        (["Model: Series 7"], None),
+    ],
+)
+def test_a_code_or_else_a_model(lines, sku):
+    [row] = read(BOX, "<ul>", *(f"<li>{line}</li>" for line in lines), "</ul>")
+    assert row.get("sku") == sku

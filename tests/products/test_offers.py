@@ -234,3 +234,14 @@ def test_a_saved_page_is_read_as_of_the_time_given(tmp_path):
     assert workspace.extract("shop", saved.read_text())[0]["price_cents"] == 2000
     assert workspace.extract("shop", saved.read_text(), fetched_at="2024-03-15")[0]["price_cents"] == 1500
     assert workspace.try_("shop", saved, fetched_at="2024-03-15").rows[0].fields["price_cents"].value == 1500
+
+
+def test_a_price_for_the_whole_bottle():
+    quantity = {"value": 200, "unitCode": "ML", "valueReference": {"value": 100, "unitCode": "ML"}}
+    whole = {"price": 80, "priceCurrency": "EUR", "referenceQuantity": quantity}
+    assert prices(json_ld(product("A", {"priceSpecification": whole}))) == {"A": "80.00"}
+
+
+def test_a_sum_for_tax_is_rounded_as_the_page_shows_it():
+    [row] = read(json_ld(product("A", offer("19.812"))), "<h1>Mug A</h1><p>19,81 €</p>")
+    assert str(row["price_cents"]) == "19.81"

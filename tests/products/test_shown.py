@@ -132,3 +132,21 @@ def test_a_form_of_its_own_tells_a_product_with_no_price_from_a_list():
     others = '<h1>Blue mug</h1><i data-id="123456"></i>' + '<form action="/cart/add"></form>' * 4
     assert prices(others, '<form id="addToCart"></form>', url=url) == {url: None}
     assert prices(others, url=url) == {}
+
+
+@pytest.mark.parametrize(
+    ("tags", "price"),
+    [
+        ('<span class="normalprice">$12.00</span> <span class="productSpecialPrice">$9.00</span>', 9),
+        ('<b class="normalprice">$12.00</b><b class="special-price">$9.00</b><b class="sale-price">Sale: $8.00</b>', 8),
+    ],
+)
+def test_a_list_price_that_only_its_name_marks(tags, price):
+    [row] = read(buy_box(tags))
+    assert (row["price_cents"], row["list_price_cents"]) == (price, 12)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_customers_reviews_make_no_article(count):
+    review = '<div itemscope itemtype="https://schema.org/Review"><p itemprop="reviewBody">Holds tea.</p></div>'
+    assert prices(buy_box('<p class="price">$9.00</p>'), review * count) == {URL: "9.00"}

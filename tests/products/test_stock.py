@@ -22,6 +22,8 @@ OTHER = '<article><a href="/p/bowl"><img src="b.jpg"></a><p class="availability"
         (f'<form><select name="qty"><option>1</select>{DISABLED}</form>', False),
         (f"<p>In stock</p>{DISABLED}", True),
         (f'<p class="stock">Out of stock</p>{BUY}', False),
+        (f'<ul><li>Brand: <a href="/acme">Acme</a><li>Availability: Out Of Stock</ul>{BUY}', False),
+        (f'<p id="availability">This product is no longer in stock</p><p class="unvisible">{BUY}</p>', False),
         (f'<span class="badge">Sold out</span>{BUY}', None),
         (f'<p class="stock"><b hidden>Out of stock</b><b>In stock</b></p>{BUY}', True),
         (f'<ul class="sizes"><li>Sold out</li></ul><p>Not available in stores</p>{BUY}', True),

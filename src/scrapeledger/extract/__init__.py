@@ -5,7 +5,6 @@ task            what a worker does with them
 extractor       a source's extractor, checked and versioned
 version         the hash of all that decides the rows
 verdicts        what a page comes to: items, gone, empty or failed
-bare            list pages that give nothing of their own
 claims          what a list page says of its list's length, and gives towards it
 totals          whether a run's lists gave what they claim
 broken_pages    those that answer 200 and are broken all the same

@@ -1,11 +1,12 @@
 """Pages that answer 200 and are broken all the same: an API's error, a block page, a feed that was cut."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
+from itertools import islice
 
 from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import PAGE_ERROR
@@ -16,10 +17,8 @@ from scrapeledger.formats.csv import CUT_ROW, CsvRow, CutRow, folded
 from scrapeledger.page.api_errors import declared_error
 from scrapeledger.page.block_pages import (
     block_sign,
-    missing_page_heading,
+    error_heading,
     quoted,
-    says_not_found,
-    sure_error_heading,
     with_words,
 )
 from scrapeledger.page.page import Page
@@ -27,6 +26,7 @@ from scrapeledger.page.page import Page
 _CODES = (SOURCE_ID, "sku", "gtin", "mpn")
 # A site's frame gives any page a description and an image, but seldom more.
 _TEXTS_OF_A_REAL_PAGE = 4
+_ROWS_COMPARED = 20
 _PRODUCT_MARKUP = re.compile(r'"@type"\s*:\s*"(Product|Book)"|schema\.org/(Product|Book)\b')
 
 
@@ -48,28 +48,17 @@ class BrokenPages:
 
     def block_page(self, page: Page, rows: Rows, gave_links: bool) -> str | None:
         """Why the page has failed, if it is a block, consent or error page. `rows` are what was read from it."""
-        sign = None
-        if not any(self._has_substance(row, page) for row in rows):
+        if any(self._has_substance(row, page) for row in rows):
+            texts = self._all_texts(islice(rows, _ROWS_COMPARED))
+            heading = error_heading(page, texts)
+            # Its prices are those of products that it suggests, unless a product has that very name.
+            is_a_name = heading in texts and (len(rows) > 1 or _is_marked_up_as(heading or "", page))
+            sign = quoted(heading) if heading and not is_a_name else None
+        else:
             sign = block_sign(page, self._all_texts(rows), gave_links=gave_links)
             if sign and rows.has_item and _PRODUCT_MARKUP.search(page.text):
                 return None
-        elif len(rows) > 1:
-            heading = sure_error_heading(page)
-            if heading and not any(heading in text for text in self._all_texts(rows)):
-                sign = quoted(heading)
-        else:
-            texts = self._texts(rows[0])
-            heading = missing_page_heading(page, texts)
-            # Its price is that of a product which it suggests, unless it is marked up as a product of that name.
-            if heading and not (heading in texts and _is_marked_up_as(heading, page)):
-                sign = quoted(heading)
         return f"it is a block, consent or error page: {sign}" if sign else None
-
-    def barred(self, page: Page, read_rows: Callable[[Page], Rows]) -> str | None:
-        """As `block_page`, for a page that may well have ceased to exist: "not found" is an answer."""
-        if not block_sign(page) or says_not_found(page):
-            return None
-        return self.block_page(page, read_rows(page), gave_links=False)
 
     def with_cut_rows(self, page: Page, role: Role, reading: PageReading) -> PageReading:
         """The reading, failed as a page if it is of a CSV feed that may have lost rows or keys."""
@@ -100,7 +89,7 @@ class BrokenPages:
                 return True
         return len({text for text in self._texts(row) if text not in page.url}) >= _TEXTS_OF_A_REAL_PAGE
 
-    def _all_texts(self, rows: Rows) -> list[str]:
+    def _all_texts(self, rows: Iterable[Row]) -> list[str]:
         return [text for row in rows for text in self._texts(row)]
 
     def _texts(self, row: Row) -> list[str]:

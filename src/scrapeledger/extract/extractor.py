@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from scrapeledger.archive.model import NO_CARDS, PageCards, Role
+from scrapeledger.batch.columns import BARE
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.config.source import Source
 from scrapeledger.extract.claims import ClaimReader
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.rows import PageReading
-from scrapeledger.extract.verdicts import PageJudge
+from scrapeledger.extract.verdicts import PageJudge, Reached
 from scrapeledger.extract.version import git_commit, libraries_for, version_of
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
@@ -84,7 +85,10 @@ class Extractor:
         self, page: Page, role: Role | None = None, gave_links: bool = False, cards: PageCards = NO_CARDS
     ) -> PageReading:
         """Reads one page in this process, and so without the limits on time and memory."""
-        return self.judge.read(page, self.role_of(role), gave_links=gave_links, cards=cards)
+        reading = self.judge.read(page, Reached(self.role_of(role), gave_links, cards))
+        # The row that marks a bare page is for the store, and a person is told by `reading.bare`.
+        reading.rows = reading.rows.without(at for at, outcome in enumerate(reading.rows.outcomes) if outcome == BARE)
+        return reading
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_judge": None}

@@ -27,15 +27,15 @@ from scrapeledger.archive.model import (
     loss_of,
 )
 from scrapeledger.archive.reader import CaptureReader
-from scrapeledger.batch.columns import STAMP_COLUMNS, arrow_schema
+from scrapeledger.batch.columns import MOVED, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
-from scrapeledger.extract.bare import add_bare_row, is_menu, is_rowless_list, leads_back
 from scrapeledger.extract.card_pages import CutCard
 from scrapeledger.extract.claims import Claim, ClaimReader
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.row_arrays import row_arrays
 from scrapeledger.extract.rows import PageReading, Rows, failed_page, storable
+from scrapeledger.extract.verdicts import Reached
 from scrapeledger.extract.version import libraries_for, look_up_libraries
 from scrapeledger.formats.text import decode_text
 from scrapeledger.page.page import Page
@@ -66,14 +66,9 @@ class ParseJob:
             return None
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
         setting = (self.extractor.version, self.extractor.source.limits)
-        role = (capture.role.value, capture.gave_links, capture.ends_count)
-        route = (
-            capture.route.recheck,
-            capture.route.moved,
-            capture.route.menu_only,
-            capture.route.vouched,
-            leads_back(capture),
-        )
+        how = Reached.of(capture, capture.role)
+        role = (how.role.value, how.gave_links, how.ends_count, how.led_back)
+        route = (how.route.recheck, how.route.moved, how.route.menu_only, how.route.vouched)
         cards = ([card.digest for card in capture.cards.found], capture.cards.some_lost)
         return hashlib.blake2b(ascii((seen, setting, role, route, cards)).encode(), digest_size=16).digest()
 
@@ -141,7 +136,8 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
         reading, digest = reader.read(capture, damage, claims)
         if reading.rows:
             pages.append(_PageRows(capture, digest, reading.rows))
-        if is_rowless_list(reading, capture, job.extractor.role_of(capture.role)):
+        is_list = job.extractor.role_of(capture.role) is not Role.ITEM and not capture.route.recheck
+        if is_list and not reading.failure and set(reading.rows.outcomes) <= {MOVED}:
             rowless_lists += map(storable, {capture.requested_url, capture.url})
         results.append(PageResult(reading.failure, len(reading.rows), damage, claims, rowless_lists))
         row_count += len(reading.rows)
@@ -196,11 +192,11 @@ def _state(pickled: bytes, page: Page, role: Role) -> Literal["empty", "blocked"
     extractor = _unpickled(pickled)
     judge = extractor.judge
     with time_limit(extractor.source.limits.page_seconds):
-        if judge.read(page, role, gave_links=False, route=Route(recheck=True)).failure:
+        if judge.read(page, Reached(role, route=Route(recheck=True))).failure:
             return "blocked"
         if role is Role.ITEM:
             return None
-        reading = judge.read(page, role, gave_links=False)
+        reading = judge.read(page, Reached(role))
     return None if reading.failure or reading.rows else "empty"
 
 
@@ -249,7 +245,7 @@ class _JobReader:
             cards = self._judge.cards_on(page)
             if cards or capture.role is None:
                 return cards, None
-            return [], self._judge.read(page, capture.role, gave_links=capture.gave_links, route=capture.route).failure
+            return [], self._judge.read(page, Reached.of(capture, capture.role)).failure
 
     def read(self, capture: Capture, damage: list[str], claims: list[Claim]) -> tuple[PageReading, bytes | None]:
         """The reading, and its input digest if it may stand for the same page in a later run."""
@@ -263,21 +259,8 @@ class _JobReader:
                 damage.append(loss_of(capture, str(error)))
             return failed_page(role, str(error)), None
         page = Page(self._address(capture), capture.status, response.headers, response.body, capture.fetched_at)
-        page.vouched = capture.route.vouched
         with time_limit(self._limits.page_seconds):
-            reading = self._judge.read(
-                page,
-                role,
-                gave_links=capture.gave_links,
-                ends_count=capture.ends_count,
-                route=capture.route,
-                cards=capture.cards,
-            )
-            if capture.cards.may_be_list and not reading.rows.has_item:
-                reading = PageReading()
-            elif capture.role is None and self._job.extractor.source.whole_crawls and is_menu(reading, page):
-                reading = PageReading(bare=True)
-            add_bare_row(reading, capture, role, page, self._judge)
+            reading = self._judge.read(page, Reached.of(capture, role))
         if self._claims.applies_to(role) and not (reading.failure or capture.ends_count or capture.route.recheck):
             with time_limit(self._limits.page_seconds):
                 claim = self._claims.read(page, role, reading.rows)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import urlsplit
 
-from scrapeledger.archive.model import NO_CARDS, PageCards, Role, Route
-from scrapeledger.batch.columns import GONE, MOVED
+from scrapeledger.archive.model import ASK_LATER_STATUSES, GONE_STATUSES, NO_CARDS, Capture, PageCards, Role, Route
+from scrapeledger.batch.columns import BARE, GONE, MOVED
 from scrapeledger.config.schema import BUILT_IN
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.extract.broken_pages import BrokenPages, quoting_the_page
@@ -18,16 +19,48 @@ from scrapeledger.extract.rule_fields import stored_constant
 from scrapeledger.extract.rule_rows import ItemFinder, RuleRows, check_finding_rule, is_blank
 from scrapeledger.formats.csv import CsvRow, has_total, is_total
 from scrapeledger.formats.json import write_json
+from scrapeledger.formats.text import is_markup
 from scrapeledger.page.api_errors import message_of
+from scrapeledger.page.block_pages import block_sign, says_not_found
+from scrapeledger.page.links import leads_up
 from scrapeledger.page.numbers import check_locale
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, keyed
 
-_GONE_STATUSES = (404, 410)
 _PARTIAL_CONTENT = 206
-_ASK_LATER = (408, 429)
-_NO_ROUTE = Route()
+_GONE_RULE = "the `gone` rule matched"
 _SITEMAP_ADVICE = "If it is meant to be empty, leave it out with fetch.deny, or add an `empty` rule to [extract]"
+
+
+class Reached(NamedTuple):
+    """How a crawl came to a page, which has a say in its verdict."""
+
+    role: Role
+    gave_links: bool = False
+    cards: PageCards = NO_CARDS
+    ends_count: bool = False
+    route: Route = Route()
+    led_back: bool = False
+    """It redirected to a home page, to a page above it, or to a list page that the crawl had read."""
+    is_from_elsewhere: bool = False
+    """It is in another tool's archive."""
+
+    @classmethod
+    def of(cls, capture: Capture, role: Role) -> "Reached":
+        route = capture.route
+        led_back = capture.requested_url != capture.url and (
+            route.led_back or leads_up(capture.requested_url, capture.url)
+        )
+        return cls(role, capture.gave_links, capture.cards, capture.ends_count, route, led_back, capture.role is None)
+
+    @property
+    def gives_rows(self) -> bool:
+        return self.role in (Role.ITEM, Role.LIST)
+
+    @property
+    def is_also_item(self) -> bool:
+        """Whether a page of links is an item's page too."""
+        return self.route.repeated and self.role is Role.LINKS
 
 
 class _RowSource(Protocol):
@@ -46,6 +79,7 @@ class PageJudge:
         _check_settings(source)
         settings = source.extract
         self._limits = source.limits
+        self._whole_crawls = source.whole_crawls
         self._items = ItemFinder(source) if settings.items else None
         self._row_source = _row_source(source, code, self._items)
         self._cards = ItemFinder(source, "card")
@@ -57,34 +91,19 @@ class PageJudge:
         self._required = (SOURCE_ID, *settings.required)
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
-    def read(
-        self,
-        page: Page,
-        role: Role,
-        *,
-        gave_links: bool,
-        ends_count: bool = False,
-        route: Route = _NO_ROUTE,
-        cards: PageCards = NO_CARDS,
-    ) -> PageReading:
-        """The page's verdict and rows, by the table in `docs/extracting.md`. An error fails the page."""
-        page.limits = self._limits
+    def read(self, page: Page, how: Reached) -> PageReading:
+        """The page's verdict and rows. An error fails the page."""
+        page.limits, page.vouched = self._limits, how.route.vouched
         try:
-            if route.recheck:
-                reading = self._judge_recheck(page, role)
-            else:
-                reading = self._judge(page, role, gave_links, ends_count, cards)
-        except (PageLimitError, ValueError) as error:
-            return quoting_the_page(failed_page(role, str(error)), page)
+            reading = self._verdict(page, how)
+            self._add_marks(reading, page, how)
         except MemoryError:
             raise
         except Exception as error:
-            return quoting_the_page(failed_page(role, f"{type(error).__name__}: {error}"), page)
-        if route.repeated and role is Role.LINKS and (reading.bare or page.status in _GONE_STATUSES):
-            # It is an item page too, and a product need have no variants.
-            reading = PageReading(bare=reading.bare)
-        if route.moved and role in (Role.ITEM, Role.LIST) and page.status not in _GONE_STATUSES:
-            reading.rows.append(Row(outcome=MOVED))
+            is_expected = isinstance(error, PageLimitError | ValueError)
+            reading = failed_page(how.role, str(error) if is_expected else f"{type(error).__name__}: {error}")
+        if how.cards.may_be_list and not reading.rows.has_item:
+            return PageReading()
         return quoting_the_page(reading, page)
 
     def cards_on(self, page: Page) -> list[CutCard]:
@@ -95,19 +114,12 @@ class PageJudge:
                 return cut_cards(page, self._cards.find(page))
         return []
 
-    def says_empty(self, page: Page) -> bool:
-        """Whether an `empty` rule matches a page that has been read."""
-        try:
-            return self._empty.holds(page)
-        except PageLimitError:
-            return False
-
     def item_keys(self, page: Page) -> list[str]:
         """The keys on a list page, by which a crawl sees where a count ends.
 
         Rows that fail count too, since they show that the list goes on. One with no key is known by its values.
         """
-        rows = self.read(page, Role.LIST, gave_links=False).rows
+        rows = self.read(page, Reached(Role.LIST)).rows
         keys = []
         for at, (key, reason) in enumerate(zip(rows.keys, rows.reasons, strict=True)):
             if is_blank(reason):
@@ -118,83 +130,93 @@ class PageJudge:
                 keys.append(rows[at].content)
         return keys
 
-    def _judge(self, page: Page, role: Role, gave_links: bool, ends_count: bool, cards: PageCards) -> PageReading:
+    def _verdict(self, page: Page, how: Reached) -> PageReading:
+        """The table of verdicts in `docs/extracting.md`, in its order.
+
+        A page that was asked for only from memory gives no item, and any plain answer will do for it.
+        """
+        role, status, from_memory = how.role, page.status, how.route.recheck
         if self._blocked.holds(page):
             return failed_page(role, "the `blocked` rule matched")
-        if ends_count:
+        if how.ends_count:
             return PageReading()
-        if page.status in _GONE_STATUSES:
-            return _gone_page(role, f"status {page.status}")
-        if not 200 <= page.status < 300 or page.status == _PARTIAL_CONTENT:
-            return failed_page(role, f"status {page.status}")
-        if self._gone.holds(page):
-            return _gone_page(role, "the `gone` rule matched")
-        if role in (Role.ITEM, Role.LIST):
-            return self._broken.with_cut_rows(page, role, self._judge_rows(page, role, gave_links, cards))
-        breakage = self._broken.api_error(page, role) or self._broken.block_page(page, Rows(), gave_links)
-        if breakage and not self._empty.holds(page):
-            return failed_page(role, breakage)
-        if gave_links or self._empty.holds(page):
+        if status in GONE_STATUSES and role is Role.ITEM:
+            return _gone_page(f"status {status}")
+        if not 200 <= status < 300 or status == _PARTIAL_CONTENT:
+            is_answer = (from_memory and status not in ASK_LATER_STATUSES) or (
+                how.is_also_item and status in GONE_STATUSES
+            )
+            return PageReading() if is_answer else failed_page(role, f"status {status}")
+        is_gone = self._gone.holds(page)
+        if from_memory and (is_gone or not block_sign(page) or says_not_found(page)):
             return PageReading()
-        is_bare = not message_of(page)
-        if is_bare and role is Role.SITEMAP:
-            return failed_page(role, f"it gave no link. {_SITEMAP_ADVICE}", bare=True)
-        return failed_page(role, "it gave no link", bare=is_bare)
+        if is_gone:
+            return _gone_page(_GONE_RULE) if role is Role.ITEM else failed_page(role, _GONE_RULE)
 
-    def _judge_recheck(self, page: Page, role: Role) -> PageReading:
-        """A page asked only from memory gives no item: one that its list dropped is missed, though its page lingers."""
-        if self._blocked.holds(page):
-            return failed_page(role, "the `blocked` rule matched")
-        if page.status >= 500 or page.status in _ASK_LATER:
-            return failed_page(role, f"status {page.status}")
-        if role is Role.ITEM and page.status in _GONE_STATUSES:
-            return _gone_page(role, f"status {page.status}")
-        if 200 <= page.status < 300 and not (self._gone.holds(page) or self._empty.holds(page)):
-            barred = self._broken.barred(page, self._checked_rows)
-            if barred:
-                return failed_page(role, barred)
-        return PageReading()
-
-    def _judge_rows(self, page: Page, role: Role, gave_links: bool, cards: PageCards) -> PageReading:
-        error = self._broken.api_error(page, role)
+        api_error = self._broken.api_error(page, role)
         try:
-            rows = self._checked_rows(page, cards)
+            rows = self._checked_rows(page, how.cards) if how.gives_rows or from_memory else Rows()
         except ValueError:
-            if self._empty.holds(page):
-                return PageReading()
-            if error:
-                return failed_page(role, error)
-            raise
-        breakage = error or self._broken.block_page(page, rows, gave_links)
+            if not (api_error or self._empty.holds(page)):
+                raise
+            rows = Rows()
+        breakage = api_error or self._broken.block_page(page, rows, how.gave_links)
         if breakage and not self._empty.holds(page):
             # The keys in an API's partial data let a count go on.
-            keyed_rows = [Row(row.values).reject(breakage) for row in rows if error and SOURCE_ID in row.values]
-            return PageReading(Rows.of(keyed_rows or [Row().reject(breakage)]), as_note(breakage))
-        if breakage and not error:
+            keyed_rows = [Row(row.values).reject(breakage) for row in rows if api_error and SOURCE_ID in row.values]
+            return PageReading(Rows.of(keyed_rows), as_note(breakage)) if keyed_rows else failed_page(role, breakage)
+        if from_memory or (breakage and not api_error):
             return PageReading()
         if rows.has_item:
-            return PageReading(rows)
+            return self._broken.with_cut_rows(page, role, PageReading(rows))
         if self._empty.holds(page):
             return PageReading()
-        return self._judge_without_items(page, role, gave_links, rows)
+        if not how.gives_rows:
+            return self._without_links(page, how)
+        return self._broken.with_cut_rows(page, role, self._without_items(page, how, rows))
 
-    def _judge_without_items(self, page: Page, role: Role, gave_links: bool, rows: Rows) -> PageReading:
-        reason = self._row_source.nothing_found
-        if rows and rows[0].reason:
-            reason = rows[0].reason
+    def _without_links(self, page: Page, how: Reached) -> PageReading:
+        """The last lines of the table, for a page that is meant to give links only."""
+        if how.gave_links:
+            return PageReading()
+        is_bare = not message_of(page)
+        if is_bare and how.is_also_item:
+            return PageReading(bare=True)  # A product need have no variants.
+        advice = f". {_SITEMAP_ADVICE}" if is_bare and how.role is Role.SITEMAP else ""
+        return failed_page(how.role, f"it gave no link{advice}", bare=is_bare)
+
+    def _without_items(self, page: Page, how: Reached, rows: Rows) -> PageReading:
+        """The last lines of the table, for a page that is meant to give items."""
+        is_list = how.role is Role.LIST
+        reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
         if columns := _csv_columns(page):
             reason = as_note(f"{reason} (the feed's header was read as {columns})")
         if not all(map(is_blank, rows.reasons)) or (rows and self._items):
             # With the keys of the failed rows and the way onward, nothing is missing from the list.
-            accounted_for = role is Role.LIST and gave_links and None not in rows.keys
+            accounted_for = is_list and how.gave_links and None not in rows.keys
             return PageReading(rows, None if accounted_for else reason)
-        if self._list_is_empty(page, role):
+        if self._list_is_empty(page, how.role):
             return PageReading()
-        if role is Role.LIST and gave_links:
+        if not is_list:
+            return PageReading(rows or Rows.of([Row().reject(reason)]), reason)
+        # Another tool's archive does not say which links were followed, so any link to the site stands for them.
+        if how.gave_links or (how.is_from_elsewhere and self._whole_crawls and _links_to_its_site(page)):
             return PageReading(bare=True)
-        if role is Role.LIST:
-            return failed_page(role, reason, bare=not message_of(page))
-        return PageReading(rows or Rows.of([Row().reject(reason)]), reason)
+        return failed_page(how.role, reason, bare=not message_of(page))
+
+    def _add_marks(self, reading: PageReading, page: Page, how: Reached) -> None:
+        """Add the rows that tell the store of a page that has moved, and of a list page with nothing of its own."""
+        route = how.route
+        if route.moved and how.gives_rows and page.status not in GONE_STATUSES:
+            reading.rows.append(Row(outcome=MOVED))
+        is_list = how.role in (Role.LIST, Role.LINKS) and not (route.recheck or how.ends_count)
+        if not is_list or (reading.failure and not reading.bare):
+            return
+        # A page that always redirects may hold the whole list, so it keeps its other rows.
+        if (how.led_back or reading.bare or route.menu_only) and (reading.rows.has_item or not self._empty.holds(page)):
+            reading.rows.append(
+                Row().reject(f"it redirects to {page.url}" if how.led_back else "it gave no item", BARE)
+            )
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:
         if self._items:
@@ -210,7 +232,7 @@ class PageJudge:
             return True
         return not all(map(is_blank, rows.reasons))
 
-    def _checked_rows(self, page: Page, cards: PageCards = NO_CARDS) -> Rows:
+    def _checked_rows(self, page: Page, cards: PageCards) -> Rows:
         rows = self._card_rows.rows(page, cards) if self._card_rows else self._row_source.rows(page)
         if has_total(rows.keys) and _csv_columns(page):
             rows = rows.without(at for at, key in enumerate(rows.keys) if is_total(key))
@@ -229,11 +251,19 @@ class PageJudge:
         return rows
 
 
-def _gone_page(role: Role, reason: str) -> PageReading:
-    """A list page is never gone: its items may well be somewhere else."""
-    if role is Role.ITEM:
-        return PageReading(Rows.of([Row().reject(reason, GONE)]))
-    return failed_page(role, reason)
+def _gone_page(reason: str) -> PageReading:
+    """Only an item's page can be gone. A list's items may well be somewhere else."""
+    return PageReading(Rows.of([Row().reject(reason, GONE)]))
+
+
+def _links_to_its_site(page: Page) -> bool:
+    if not is_markup(page.body):
+        return False
+    with suppress(ValueError):
+        site = urlsplit(page.url).netloc
+        links = (urlsplit(link) for link in page.css("a::attr(href)"))
+        return any(link.path and link.netloc in ("", site) and link.scheme in ("", "http", "https") for link in links)
+    return False
 
 
 class _VerdictRules:

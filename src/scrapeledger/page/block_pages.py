@@ -10,7 +10,6 @@ from itertools import islice
 
 from scrapeledger.formats.text import is_markup
 from scrapeledger.page.api_errors import message_of
-from scrapeledger.page.markup import Selector
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.showing import shortened
 
@@ -86,6 +85,7 @@ _MOST_HEADING_MARKUP = 2000
 _CONSENT_HOST = re.compile(r"https?://(consent|guce|myprivacy)\.")
 _LOGIN_URL = re.compile(r"[^?]*(log|sign)[-_]?in[^?]*", re.I)
 _TAG = re.compile(r"<[^<>]*>")
+_NOT_SHOWN = (("<!--", "-->"), ("<script", "</script"), ("<template", "</template"), ("<svg", "</svg"))
 _TITLE_PARTS = re.compile(r" [-–—·•»:]+ |\|")
 
 
@@ -100,8 +100,7 @@ def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = Fa
             return quoted(text)
     if not _is_html(page):
         return None
-    heading = _blocking_heading(page, texts, gave_links) if _may_tell_of_trouble(page) else None
-    if heading:
+    if heading := _blocking_heading(page, texts, gave_links):
         return quoted(heading)
     is_check = len(page.text) < _LARGEST_CHECK and any(mark in page.text for mark in _CHECK_MARKS)
     if is_check or _CONSENT_HOST.match(page.url):
@@ -109,28 +108,26 @@ def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = Fa
     return None
 
 
-def sure_error_heading(page: Page) -> str | None:
-    """The heading of a page whose title and heading both tell of an error, whatever products it suggests."""
-    if not (_is_html(page) and _has_error(_glance(page, "title")) and _has_error(_title(page))):
+def error_heading(page: Page, texts: Collection[str]) -> str | None:
+    """The heading of an error page that suggests products. A real page's title names one of its `texts`."""
+    heading = _first(page, "h1") if _is_html(page) else ""
+    if not (_is_error(heading) and all(map(_is_error, _headings(page, "h1")))):
         return None
-    return next(filter(_is_error, _headings(page, "h1")), None)
-
-
-def missing_page_heading(page: Page, texts: Collection[str]) -> str | None:
-    """The heading of a page that says it was not found, unless its title names one of `texts`, as real ones do."""
-    if not (_is_html(page) and _is_missing(_glance(page, "h1"))):
+    title = _first(page, "title")
+    if any(text in title for text in texts if text != heading):
         return None
-    headings = list(_headings(page, "h1"))
-    if not headings or not all(map(_is_missing, headings)):
-        return None
-    if any(text in _title(page) for text in texts if text not in headings):
-        return None
-    return headings[0]
+    # One word, such as "Error" or "404", may be a product's name.
+    is_missing = " " in heading and _consists_of(_MISSING_PHRASES, heading)
+    return (
+        heading
+        if is_missing or (len(set(texts) - {heading}) > 1 and any(map(_is_error, _TITLE_PARTS.split(title))))
+        else None
+    )
 
 
 def says_not_found(page: Page) -> bool:
     """Whether an error page says only that there is no such page."""
-    headings = [*_TITLE_PARTS.split(_title(page)), *_headings(page, "h1")]
+    headings = [*_TITLE_PARTS.split(_first(page, "title")), *_headings(page, "h1")]
     return any(_consists_of(_MISSING_PHRASES, heading) for heading in headings)
 
 
@@ -139,7 +136,7 @@ def page_words(page: Page) -> str | None:
     with suppress(ValueError, PageLimitError):
         words = message_of(page)
         if not words and _is_html(page):
-            words, heading = _glance(page, "title"), _glance(page, "h1")
+            words, heading = _first(page, "title"), _first(page, "h1")
             # The title may be the site's name alone.
             if words in heading:
                 words = heading
@@ -172,7 +169,7 @@ def _is_html(page: Page) -> bool:
 
 def _blocking_heading(page: Page, texts: Collection[str], gave_links: bool) -> str | None:
     """The title or heading that tells of an error, or of a gate before the real page."""
-    title = _title(page)
+    title = _first(page, "title")
     headings = list(_headings(page, "h1")) or list(islice(_headings(page, "h2"), 1))
     # A link to the site's login page is no gate. A gate redirects there, and says where to come back to.
     heeds_gates = not (gave_links and _LOGIN_URL.fullmatch(page.url))
@@ -189,53 +186,29 @@ def _blocking_heading(page: Page, texts: Collection[str], gave_links: bool) -> s
     return None
 
 
-def _may_tell_of_trouble(page: Page) -> bool:
-    texts = [*_TITLE_PARTS.split(_glance(page, "title")), _glance(page, "h1") or _glance(page, "h2")]
-    return any(_is_error(text) or _is_gate(text) for text in texts)
-
-
-def _title(page: Page) -> str:
-    return next(_headings(page, "title"), "")
+def _first(page: Page, tag: str) -> str:
+    return next(_headings(page, tag), "")
 
 
 def _headings(page: Page, tag: str) -> Iterator[str]:
-    """The texts of the elements with this tag, without an icon's own title."""
-    nodes = Selector.of(f"{tag}:not(svg *)").select(page.html.root)
-    return filter(None, (" ".join(node.text(separator=" ").split()) for node in nodes))
-
-
-def _glance(page: Page, tag: str) -> str:
-    """The first of `_headings`, which clears most pages. No tree is built for it, so it may be from a comment."""
-    if page.is_parsed():
-        return next(_headings(page, tag), "")
-    # Icons in the body have titles too.
-    for start in _tag_pattern("(title|body|svg)" if tag == "title" else f"({tag})").finditer(page.text):
-        if start[1].lower() != tag:
-            break
-        markup = page.text[start.end() : start.end() + _MOST_HEADING_MARKUP]
-        inner = re.split(f"</{tag}", markup, maxsplit=1, flags=re.I)[0]
-        text = " ".join(html.unescape(_TAG.sub(" ", inner)).split())
-        if text:
-            return text
-    return ""
+    """The texts of the elements with this tag. They are found without a tree, which many pages never need."""
+    text = page.text
+    for start in _tag_pattern(tag).finditer(text):
+        at = start.start()
+        if not any(text.rfind(opening, 0, at) > text.rfind(closing, 0, at) for opening, closing in _NOT_SHOWN):
+            markup = text[start.end() : start.end() + _MOST_HEADING_MARKUP]
+            inner = re.split(f"</{tag}", markup, maxsplit=1, flags=re.I)[0]
+            if words := " ".join(html.unescape(_TAG.sub(" ", inner)).split()):
+                yield words
 
 
 @cache
-def _tag_pattern(names: str) -> re.Pattern[str]:
-    return re.compile(rf"<(?i:{names})(?:\s[^<>]*)?>")
+def _tag_pattern(tag: str) -> re.Pattern[str]:
+    return re.compile(rf"<(?i:{tag})(?:\s[^<>]*)?>")
 
 
 def _is_error(heading: str) -> bool:
     return _consists_of(_ERROR_PHRASES, heading)
-
-
-def _has_error(title: str) -> bool:
-    return any(map(_is_error, _TITLE_PARTS.split(title)))
-
-
-def _is_missing(heading: str) -> bool:
-    """One word, such as "Error" or "404", may be a product's name."""
-    return " " in heading and _consists_of(_MISSING_PHRASES, heading)
 
 
 def _is_gate(heading: str) -> bool:

@@ -209,7 +209,7 @@ class Regions:
             if length > _ROW_CHARACTERS:
                 break
             links = filter(self._leads_away, box.css(_CARD_LINKS if length <= _CARD_CHARACTERS else _ROW_LINKS))
-            if any(not _SERVICE_PAGE.search(link.attributes.get("href") or "") for link in links):
+            if not all(map(_is_a_service_or_detail, links)):
                 return True
         return False
 
@@ -254,6 +254,12 @@ def regions_if_sold_out(identity: Identity) -> Regions | None:
         return None
     heading = find_heading(identity)
     return Regions(identity, heading) if heading else None
+
+
+def _is_a_service_or_detail(link: LexborNode) -> bool:
+    """Whether it leads to the shop's terms or the like, or has a caption, as the logo after "Brand:" does."""
+    is_captioned = link.parent is not None and link.parent.text(strip=True).endswith(":")
+    return is_captioned or bool(_SERVICE_PAGE.search(link.attributes.get("href") or ""))
 
 
 def is_among_related(element: LexborNode) -> bool:
