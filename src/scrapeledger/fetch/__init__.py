@@ -4,10 +4,14 @@ From the top down:
 
 crawl        The ways in: a whole crawl, one page, and what a crawl would ask for.
 crawler      The loop that takes each page from the queue, has it loaded, and writes its capture.
-discovery    Where a crawl starts, and where each list page or sitemap leads.
+guide        What that loop needs from the guide that chooses its pages.
+recall       The guide of a crawl by rules. It also asks for the pages that only the last crawl reached.
+discovery    Where such a crawl starts, and where each list page or sitemap leads.
 link_header  The next page that a `Link` header names.
 dead_ends    When "next" links that lead to nothing are given up.
-recall       Asking for the pages that the last crawl reached, and this one did not.
+walk         The guide of a crawl with `walk`, which finds a shop's products with no rule.
+walked_page  The product on one page of a walk, or else where its links lead.
+site_links   Which links only show a page, and which act.
 memory       What one crawl hands on to the next.
 session      Noticing that what the steps opened has ended, and taking them again.
 steps        The requests before a crawl: a store, a token, a sign-in.

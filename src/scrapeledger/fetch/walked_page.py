@@ -129,13 +129,14 @@ class WalkedHtml:
 
     def _is_list(self, rows: list[ProductValues]) -> bool:
         """Whether what the reader took for the page's product is only one of its cards."""
-        listing = self.listing
+        entries = self.listing.entries
+        if not entries or _prices(rows) & self.listing.other_prices:
+            return False
         if _is_marked_up(rows):
             names = map(visible_text, self._page.html.css("h1, title"))
-            return len(listing.entries) > 1 and not any(is_like(_title(rows), name) for name in names)
-        if not is_priced(rows[0]) and ("sku" in rows[0] or (self._lead.way is Way.CARD and not self._lead.prices)):
-            return False
-        return bool(listing.entries) and not _prices(rows) & listing.other_prices
+            return len(entries) > 1 and not any(is_like(_title(rows), name) for name in names)
+        is_on_a_card_with_no_price = self._lead.way is Way.CARD and not self._lead.prices
+        return is_priced(rows[0]) or not ("sku" in rows[0] or is_on_a_card_with_no_price)
 
     def is_translation(self, language: str) -> bool:
         """Whether it names another page as its version in the walk's own language."""

@@ -16,8 +16,9 @@ details     the codes that are shown under a caption
 words       what shops say of these, in many languages
 script_data the product in an application's state, or in events for analytics
 literals    the objects in a script
+listing     the cards on a page, and the length that their list claims
 card        the product on one card of a list
 values      raw values as typed ones, each with its branch
 """
 
-__all__ = ["reader", "words"]
+__all__ = ["identity", "listing", "reader", "regions", "values", "words"]

@@ -110,6 +110,10 @@ class Listing:
         if not places:
             return
         (_, place), self.entries = max(places.items(), key=lambda each: (each[0][0], len(each[1])))
+        is_in_a_row = any(step.partition(".")[0] in ("li", "tr", "article") for step in place[:4])
+        if len(self.entries) == 1 and not is_in_a_row and _merit(anchors[self.entries[0]]) == 1:
+            self.entries = []  # It is the page's own price, beside some link.
+            return
         if not any("." in step for step in place):
             return
         # A link in the same place is a card too, as where a price is given only on request.
