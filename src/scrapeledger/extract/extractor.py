@@ -14,7 +14,7 @@ from scrapeledger.config.source import Source
 from scrapeledger.extract.claims import ClaimReader
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.rows import PageReading
-from scrapeledger.extract.verdicts import PageJudge, Reached
+from scrapeledger.extract.verdicts import Arrival, PageJudge
 from scrapeledger.extract.version import git_commit, libraries_for, version_of
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
@@ -85,7 +85,7 @@ class Extractor:
         self, page: Page, role: Role | None = None, gave_links: bool = False, cards: PageCards = NO_CARDS
     ) -> PageReading:
         """Reads one page in this process, and so without the limits on time and memory."""
-        reading = self.judge.read(page, Reached(self.role_of(role), gave_links, cards))
+        reading = self.judge.read(page, Arrival(self.role_of(role), gave_links, cards))
         # The row that marks a bare page is for the store, and a person is told by `reading.bare`.
         reading.rows = reading.rows.without(at for at, outcome in enumerate(reading.rows.outcomes) if outcome == BARE)
         return reading

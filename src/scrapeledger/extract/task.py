@@ -35,7 +35,7 @@ from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.row_arrays import row_arrays
 from scrapeledger.extract.rows import PageReading, Rows, failed_page, storable
-from scrapeledger.extract.verdicts import Reached
+from scrapeledger.extract.verdicts import Arrival
 from scrapeledger.extract.version import libraries_for, look_up_libraries
 from scrapeledger.formats.text import decode_text
 from scrapeledger.page.page import Page
@@ -66,7 +66,7 @@ class ParseJob:
             return None
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
         setting = (self.extractor.version, self.extractor.source.limits)
-        how = Reached.of(capture, capture.role)
+        how = Arrival.of(capture, capture.role)
         role = (how.role.value, how.gave_links, how.ends_count, how.led_back)
         route = (how.route.recheck, how.route.moved, how.route.menu_only, how.route.vouched)
         cards = ([card.digest for card in capture.cards.found], capture.cards.some_lost)
@@ -192,11 +192,11 @@ def _state(pickled: bytes, page: Page, role: Role) -> Literal["empty", "blocked"
     extractor = _unpickled(pickled)
     judge = extractor.judge
     with time_limit(extractor.source.limits.page_seconds):
-        if judge.read(page, Reached(role, route=Route(recheck=True))).failure:
+        if judge.read(page, Arrival(role, route=Route(recheck=True))).failure:
             return "blocked"
         if role is Role.ITEM:
             return None
-        reading = judge.read(page, Reached(role))
+        reading = judge.read(page, Arrival(role))
     return None if reading.failure or reading.rows else "empty"
 
 
@@ -245,7 +245,7 @@ class _JobReader:
             cards = self._judge.cards_on(page)
             if cards or capture.role is None:
                 return cards, None
-            return [], self._judge.read(page, Reached.of(capture, capture.role)).failure
+            return [], self._judge.read(page, Arrival.of(capture, capture.role)).failure
 
     def read(self, capture: Capture, damage: list[str], claims: list[Claim]) -> tuple[PageReading, bytes | None]:
         """The reading, and its input digest if it may stand for the same page in a later run."""
@@ -260,7 +260,7 @@ class _JobReader:
             return failed_page(role, str(error)), None
         page = Page(self._address(capture), capture.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
-            reading = self._judge.read(page, Reached.of(capture, role))
+            reading = self._judge.read(page, Arrival.of(capture, role))
         if self._claims.applies_to(role) and not (reading.failure or capture.ends_count or capture.route.recheck):
             with time_limit(self._limits.page_seconds):
                 claim = self._claims.read(page, role, reading.rows)

@@ -32,7 +32,7 @@ _GONE_RULE = "the `gone` rule matched"
 _SITEMAP_ADVICE = "If it is meant to be empty, leave it out with fetch.deny, or add an `empty` rule to [extract]"
 
 
-class Reached(NamedTuple):
+class Arrival(NamedTuple):
     """How a crawl came to a page, which has a say in its verdict."""
 
     role: Role
@@ -46,7 +46,7 @@ class Reached(NamedTuple):
     """It is in another tool's archive."""
 
     @classmethod
-    def of(cls, capture: Capture, role: Role) -> "Reached":
+    def of(cls, capture: Capture, role: Role) -> "Arrival":
         route = capture.route
         led_back = capture.requested_url != capture.url and (
             route.led_back or leads_up(capture.requested_url, capture.url)
@@ -91,7 +91,7 @@ class PageJudge:
         self._required = (SOURCE_ID, *settings.required)
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
-    def read(self, page: Page, how: Reached) -> PageReading:
+    def read(self, page: Page, how: Arrival) -> PageReading:
         """The page's verdict and rows. An error fails the page."""
         page.limits, page.vouched = self._limits, how.route.vouched
         try:
@@ -119,7 +119,7 @@ class PageJudge:
 
         Rows that fail count too, since they show that the list goes on. One with no key is known by its values.
         """
-        rows = self.read(page, Reached(Role.LIST)).rows
+        rows = self.read(page, Arrival(Role.LIST)).rows
         keys = []
         for at, (key, reason) in enumerate(zip(rows.keys, rows.reasons, strict=True)):
             if is_blank(reason):
@@ -130,7 +130,7 @@ class PageJudge:
                 keys.append(rows[at].content)
         return keys
 
-    def _verdict(self, page: Page, how: Reached) -> PageReading:
+    def _verdict(self, page: Page, how: Arrival) -> PageReading:
         """The table of verdicts in `docs/extracting.md`, in its order.
 
         A page that was asked for only from memory gives no item, and any plain answer will do for it.
@@ -175,7 +175,7 @@ class PageJudge:
             return self._without_links(page, how)
         return self._broken.with_cut_rows(page, role, self._without_items(page, how, rows))
 
-    def _without_links(self, page: Page, how: Reached) -> PageReading:
+    def _without_links(self, page: Page, how: Arrival) -> PageReading:
         """The last lines of the table, for a page that is meant to give links only."""
         if how.gave_links:
             return PageReading()
@@ -185,7 +185,7 @@ class PageJudge:
         advice = f". {_SITEMAP_ADVICE}" if is_bare and how.role is Role.SITEMAP else ""
         return failed_page(how.role, f"it gave no link{advice}", bare=is_bare)
 
-    def _without_items(self, page: Page, how: Reached, rows: Rows) -> PageReading:
+    def _without_items(self, page: Page, how: Arrival, rows: Rows) -> PageReading:
         """The last lines of the table, for a page that is meant to give items."""
         is_list = how.role is Role.LIST
         reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
@@ -204,7 +204,7 @@ class PageJudge:
             return PageReading(bare=True)
         return failed_page(how.role, reason, bare=not message_of(page))
 
-    def _add_marks(self, reading: PageReading, page: Page, how: Reached) -> None:
+    def _add_marks(self, reading: PageReading, page: Page, how: Arrival) -> None:
         """Add the rows that tell the store of a page that has moved, and of a list page with nothing of its own."""
         route = how.route
         if route.moved and how.gives_rows and page.status not in GONE_STATUSES:

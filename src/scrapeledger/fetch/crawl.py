@@ -93,9 +93,9 @@ def fetch_source(
 
     def make_guide(memory: Memory) -> Guide:
         if plan.settings.walk:
-            from scrapeledger.fetch.walk import Walk
+            from scrapeledger.fetch.walk import ShopWalk
 
-            return Walk(memory, plan, discovery, source.extract.locale, clock())
+            return ShopWalk(memory, plan, discovery, source.extract.locale, clock())
         return Recall(memory, plan, discovery, judge, clock())
 
     crawler = Crawler(name, plan, reporter, clock)

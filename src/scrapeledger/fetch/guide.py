@@ -1,4 +1,4 @@
-"""What a crawl's loop needs from the guide that chooses its pages. There are two guides: `Recall` and `Walk`."""
+"""What a crawl's loop needs from the guide that chooses its pages. There are two guides: `Recall` and `ShopWalk`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

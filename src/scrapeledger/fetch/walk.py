@@ -27,7 +27,7 @@ from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.site_links import is_only_a_page, language_of, parameters, segments, without_session
 from scrapeledger.fetch.urls import origin_of
 from scrapeledger.fetch.visitor import FORBIDDEN
-from scrapeledger.fetch.walked_page import Lead, Product, WalkedHtml, Way, form_of_path
+from scrapeledger.fetch.walked_page import FoundProduct, Lead, WalkedHtml, Way, form_of_path
 from scrapeledger.formats.text import is_markup
 from scrapeledger.page.block_pages import block_sign, says_not_found
 from scrapeledger.page.links import leads_up
@@ -58,7 +58,7 @@ class _Visit(Struct, omit_defaults=True):
     """Where the page is remembered: for a product, after any redirect."""
     leads: list[Lead] = []
     """Those that were new to the walk."""
-    product: Product | None = None
+    product: FoundProduct | None = None
     entries: list[int] = []
     claimed_total: int | None = None
     language: str = ""
@@ -84,7 +84,7 @@ class _List:
     claimed_total: int | None = None
 
 
-class Walk:
+class ShopWalk:
     """A `Guide` that needs no rule. The product reader says which pages are products."""
 
     def __init__(self, memory: Memory, plan: CrawlPlan, discovery: Discovery, locale: str | None, today: datetime):
@@ -454,14 +454,14 @@ class _Products:
         self.urls: set[str] = set()
         """Where each was read, and the address that it declares."""
         self._count = 0
-        self._by_title: defaultdict[str, list[tuple[str, Product]]] = defaultdict(list)
+        self._by_title: defaultdict[str, list[tuple[str, FoundProduct]]] = defaultdict(list)
         self._title_by_part: dict[str, str | None] = {}
         """For each part of the cards' URLs, the title that it goes with. None if it goes with several."""
 
     def __len__(self) -> int:
         return self._count
 
-    def add(self, url: str, product: Product) -> None:
+    def add(self, url: str, product: FoundProduct) -> None:
         self._count += 1
         self.urls.update((url, product.address))
         self._by_title[product.title].append((url, product))
@@ -481,7 +481,7 @@ class _Products:
                 return True
         return False
 
-    def url_of(self, product: Product, url: str) -> str | None:
+    def url_of(self, product: FoundProduct, url: str) -> str | None:
         """Where the product on the page at `url` has been read already, if it has."""
         for known_url, known in self._by_title.get(product.title, ()):
             if set(product.keys) <= set(known.keys):
@@ -490,7 +490,7 @@ class _Products:
                 return known_url
         return None
 
-    def _name_one_thing(self, known: Product, product: Product, url: str) -> bool:
+    def _name_one_thing(self, known: FoundProduct, product: FoundProduct, url: str) -> bool:
         """Whether two URLs differ only in parts that other products have too. It is for pages that declare none."""
         if without_session(product.address, set()) != url:
             return False

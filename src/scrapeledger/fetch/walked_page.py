@@ -15,7 +15,7 @@ from scrapeledger.fetch.urls import resolve, with_param
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
 from scrapeledger.products.identity import likeness
-from scrapeledger.products.listing import Listing, figures_of, place_of
+from scrapeledger.products.listing import ProductList, figures_of, place_of
 from scrapeledger.products.reader import ProductValues, is_priced, read_products
 from scrapeledger.products.regions import labels
 from scrapeledger.products.values import value_in
@@ -69,7 +69,7 @@ class Lead(Struct, frozen=True, omit_defaults=True, gc=False):
     """For a guess, which page of its list it is."""
 
 
-class Product(Struct, frozen=True, gc=False):
+class FoundProduct(Struct, frozen=True, gc=False):
     """What tells the product on a page from others."""
 
     keys: tuple[str, ...]
@@ -96,8 +96,8 @@ class WalkedHtml:
         return links_on(self._page, self._lead.url, self._own_link)
 
     @cached_property
-    def listing(self) -> Listing:
-        return Listing(self._page, self._links)
+    def listing(self) -> ProductList:
+        return ProductList(self._page, self._links)
 
     @cached_property
     def entries(self) -> list[int]:
@@ -105,7 +105,7 @@ class WalkedHtml:
         cards = Counter(self.listing.cards[url] for url in self.listing.entries)
         return [_checksum(card.title, sorted(card.prices), n) for card, times in cards.items() for n in range(times)]
 
-    def product(self, former_title: str | None) -> Product | None:
+    def product(self, former_title: str | None) -> FoundProduct | None:
         """The page's own product, if it has one. `former_title` is that of the product it showed to an earlier walk.
 
         It sets `Page.vouched` if that title, or the card that led here, speaks for the page.
@@ -249,9 +249,9 @@ def _leads_onward(anchor: LexborNode) -> bool:
     return any(len(text) <= 30 and _ONWARD.search(text.strip()) for text in texts)
 
 
-def _product(rows: list[ProductValues]) -> Product:
+def _product(rows: list[ProductValues]) -> FoundProduct:
     values = sorted((name, str(found.value)) for name, found in rows[0].items() if name not in _PLACE_FIELDS)
-    return Product(
+    return FoundProduct(
         keys=tuple(sorted(str(value_in(row, "source_id")) for row in rows)),
         title=_title(rows),
         address=str(value_in(rows[0], "product_url")),

@@ -41,7 +41,7 @@ _RANGE = re.compile(rf"(?:(\d+) ?(?:[-–—]|to|bis|à|a) ?)?(\d+) (?:{_THINGS}
 _TOTAL = re.compile(rf"(?:there are |\()?{_COUNT} {_THINGS}(?: found| gefunden| trouvés)?[.)]?", re.IGNORECASE)
 
 
-class Card(NamedTuple):
+class ShownCard(NamedTuple):
     """The part of a page that offers one product, and links to that product's own page."""
 
     title: str
@@ -49,14 +49,14 @@ class Card(NamedTuple):
     """Each amount on it, as `figures_of` gives it. None at all where it shows no price, though its neighbours do."""
 
 
-class Listing:
+class ProductList:
     """A page's cards. `links` are the anchors that a visitor might follow, by the URL that each leads to."""
 
     def __init__(self, page: Page, links: Mapping[str, list[LexborNode]]) -> None:
         self._page = page
         self._links = links
         self._texts = [node for node in _text_nodes(page) if _DIGIT.search(node.text_content or "")]
-        self.cards: dict[str, Card] = {}
+        self.cards: dict[str, ShownCard] = {}
         self.entries: list[str] = []
         """The URLs of the cards in the page's main list."""
         self.other_prices: set[str] = set()
@@ -72,7 +72,7 @@ class Listing:
                 self.other_prices |= figures
         for url, (_, box) in found.items():
             if title := self._title(url, box):
-                self.cards[url] = Card(title, frozenset(prices[url]))
+                self.cards[url] = ShownCard(title, frozenset(prices[url]))
         self._find_entries({url: found[url][0] for url in self.cards})
         for url in prices.keys() - set(self.entries):
             self.other_prices |= prices[url]
@@ -120,7 +120,7 @@ class Listing:
         for url in sorted(self._links.keys() - set(self.entries)):
             alike = [anchor for anchor in self._links[url] if _has_place(anchor, place)]
             if alike and (title := self._title(url, alike[0].parent or alike[0])):
-                self.cards.setdefault(url, Card(title, frozenset()))
+                self.cards.setdefault(url, ShownCard(title, frozenset()))
                 self.entries.append(url)
 
     def _prices(self) -> Iterator[tuple[LexborNode, set[str]]]:
