@@ -201,3 +201,17 @@ def test_a_steps_cookie_reaches_scripts_and_is_renewed_after_their_401(workspace
     }
     done = crawl(workspace, [f"{site.url}/a"], f'render = {{}}\nsetup = [{{ url = "{site.url}/in" }}]')
     assert b"Trade sid=${cookie.sid}" in done.body("/a") and "9c8b7a" not in done.everything
+
+
+def test_pages_share_only_what_may_be_cached_and_a_module_imports_from_where_it_landed(workspace, site, chromium):
+    def own_price(visit):
+        answer = script(f"document.body.append('own:{visit.headers['Referer'][-1]} ')")
+        return Answer(answer.body, headers=answer.headers | {"Cache-Control": "no-store"})
+
+    page = '<body><script src="/own.js"></script><script type="module" src="/lib"></script>'
+    site.routes = {"/a": page, "/b": page, "/own.js": own_price, "/lib": redirect("/lib@2/index.js")}
+    site.routes["/lib@2/index.js"] = script('import {word} from "./word.js"; document.body.append(word)')
+    site.routes["/lib@2/word.js"] = script('export const word = "landed"')
+    done = crawl(workspace, [f"{site.url}/a", f"{site.url}/b"], "render = {}\nconcurrency = 1")
+    assert b"own:a" in done.body("/a") and b"own:b" in done.body("/b") and b"landed" in done.body("/b")
+    assert site.paths.count("/lib@2/word.js") == 1

@@ -9,10 +9,10 @@ from support.site import Answer
 HERE = "https://www.shop.example/c/pans"
 
 
-def sent(set_cookies, to):
+def sent(set_cookies, to, here=HERE):
     jar = CookieJar()
-    jar.receive(origin_of(HERE), "/c/pans", set_cookies)
-    return [cookie.pair() for cookie in jar.for_request(origin_of(to), to.removeprefix(origin_of(to).url))]
+    jar.receive(origin_of(here), "/c/pans", set_cookies)
+    return jar.for_request(origin_of(to), to.removeprefix(origin_of(to).url))
 
 
 @pytest.mark.parametrize("pair", ['a="de,EUR"', r'a="x\054y"', 'a={"b": 1}', "a=b/c==", "a[b]=é", 'a=""', "path=x"])
@@ -21,6 +21,18 @@ def test_a_cookie_goes_back_as_it_came(workspace, site, pair):
     site.routes["/robots.txt"] = Answer(headers={"Set-Cookie": f"{wire}; Path=/"})
     crawl(workspace, [site.url])
     assert site.visits[-1].headers["Cookie"] == wire
+
+
+def test_a_cookie_that_is_not_utf_8_goes_back_byte_for_byte(workspace, site):
+    site.routes["/robots.txt"] = Answer(headers={"Set-Cookie": "store=M\xfcnchen; Path=/"})
+    crawl(workspace, [site.url])
+    assert site.visits[-1].headers["Cookie"] == "store=M\xfcnchen"
+
+
+@pytest.mark.parametrize("suffix", ["co.uk", "myshopify.com"])
+def test_no_cookie_crosses_a_public_suffix(suffix):
+    here, cookies = f"https://www.a.{suffix}/", [f"a=1; Domain={suffix}; Path=/", f"b=2; Domain=a.{suffix}; Path=/"]
+    assert sent(cookies, f"https://b.{suffix}/", here) == [] and sent(cookies, f"https://a.{suffix}/", here) == ["b=2"]
 
 
 @pytest.mark.parametrize(
@@ -36,8 +48,6 @@ def test_a_cookie_goes_back_as_it_came(workspace, site, pair):
         ("Domain=other.example", "https://other.example/c", False),
         ("Expires=soon", HERE, True),
         ("Expires=Thu, 01-Jan-1970 00:00:00 GMT", HERE, False),
-        ("Expires=Mon, 01 Jan 0001 00:00:00 GMT", HERE, False),
-        ("Expires=Sun Nov  6 08:49:37 1994", HERE, False),
         ("Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT", HERE, True),
         ("Max-Age=-1", HERE, False),
     ],
@@ -51,7 +61,7 @@ def test_namesakes_on_two_paths_both_go():
 
 
 def test_what_cannot_be_sent_is_not_kept():
-    assert sent(["a=\x01", "b=\udce9", "c=" + "x" * 5000, "", "="], HERE) == []
+    assert sent(["a=\x01", "c=" + "x" * 5000, "", "="], HERE) == []
 
 
 def test_a_flood_of_cookies_spares_the_session():

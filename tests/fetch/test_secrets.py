@@ -141,21 +141,6 @@ def test_each_of_many_keys_reaches_its_own_pages_and_is_not_stored(workspace, si
     assert sorted(site.paths) == sorted([*site.routes, "/robots.txt"])
 
 
-@pytest.mark.parametrize("shape", ["http://{host}/p?api_key={key}", "http://ann:{key}@{host}/p"])
-def test_a_url_stays_as_it_was_stored_when_keys_come_and_go(workspace, site, shape):
-    def stored(day, names):
-        urls = [shape.format(host=site.url[7:], key=name + TOKEN) for name in names]
-        done = crawl(workspace, urls, "concurrency = 1", clock=lambda: on_day(day))
-        assert TOKEN not in done.everything
-        return [capture.requested_url for capture in done.captures if "/p" in capture.requested_url]
-
-    (first,) = stored(0, "a")
-    second, again = stored(1, "ba")
-    assert first == again != second
-    assert stored(2, "abc")[:2] == [first, second]
-    assert stored(3, "b") == [second]
-
-
 def test_each_login_on_a_host_gets_its_own_links_and_redirects(workspace, site):
     def user(visit):
         return base64.b64decode(visit.headers["Authorization"][6:])[:3].decode()
@@ -176,18 +161,16 @@ def test_a_products_key_in_a_start_url_stays_in_its_page(workspace, site, query,
     assert sorted(done.body(url).decode() for url in pages) == SKUS[:count]
 
 
+def test_keys_that_are_uuids_are_not_stored_in_urls(workspace, site):
+    site.routes = {f"/p?key={key}": "Kettles" for key in SKUS}
+    done = crawl(workspace, [site.url + route for route in site.routes])
+    assert set(site.routes) <= set(site.paths) and not any(key in done.everything for key in SKUS)
+
+
 @pytest.mark.parametrize(
-    ("path", "more", "is_stored"),
-    [("/p", "", True), ("/feed", "", False), ("/all.csv", "", False), ("/p", LINKS, False)],
+    ("name", "value"),
+    [("SHOP_KEY", "correcthorse"), ("TOKEN", "opensesame"), ("SHOP_TOKEN", "48210937"), ("SHOP_PW", "hunter2-long")],
 )
-def test_keys_that_are_uuids_are_stored_only_where_they_may_name_products(workspace, site, path, more, is_stored):
-    site.routes = {f"{path}?key={key}": "Kettles" for key in SKUS}
-    done = crawl(workspace, [site.url + route for route in site.routes], more)
-    assert set(site.routes) <= set(site.paths)
-    assert [key in done.everything for key in SKUS] == [is_stored] * len(SKUS)
-
-
-@pytest.mark.parametrize(("name", "value"), [("SHOP_KEY", "t0p-s3cret"), ("SHOP_TOKEN", "opensesame")])
 def test_a_short_secret_is_hidden_by_its_name(workspace, site, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     site.routes["/p"] = value
@@ -197,14 +180,14 @@ def test_a_short_secret_is_hidden_by_its_name(workspace, site, monkeypatch, name
 
 def test_words_and_ids_that_the_user_gave_stay_in_the_page(workspace, site, monkeypatch):
     monkeypatch.setenv("STORE_ID", "123456")
-    monkeypatch.setenv("BRANCH_ID", TOKEN)
-    monkeypatch.setenv("STORE_KEY", "berlin-mitte")
-    text = f"123456 SKU-123456 ethereum berlin-mitte de-DE,de {TOKEN} {SKUS[0]}"
+    monkeypatch.setenv("BRANCH_ID", SKUS[1])
+    monkeypatch.setenv("CITY", "berlin-mitte")
+    text = f"123456 SKU-123456 ethereum berlin-mitte de-DE,de {SKUS[1]} {SKUS[0]}"
     site.routes["/p?token=ethereum&store=123456"] = text
     more = f"""[fetch.headers]
 Cookie = "currency=EUR; last=SKU-123456; seen={SKUS[0]}"
 Accept-Language = "de-DE,de"
-X-Store = "${{STORE_KEY}} ${{BRANCH_ID}}"
+X-Store = "${{CITY}} ${{BRANCH_ID}}"
 """
     assert crawl(workspace, [site.url + "/p?token=ethereum&store=${STORE_ID}"], more).body("") == text.encode()
 

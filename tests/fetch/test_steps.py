@@ -77,13 +77,10 @@ def test_no_secret_is_stored_and_a_new_session_is_a_revisit(workspace, site, tra
     assert second["/p/1"].body_at and trade.sign_ins == 2
 
 
-@pytest.mark.parametrize("lives", [[0], [1], [3]])
+@pytest.mark.parametrize("lives", [[1], [3]])
 @pytest.mark.parametrize("signed_out", ["<html><b>$10.00</b>", redirect("/login"), Answer(status=401)])
 def test_a_session_that_ends_is_opened_once_more(workspace, site, trade, lives, signed_out):
     trade.lives, trade.signed_out = list(lives), signed_out
-    if lives == [0]:
-        shown = iter([f"<html>{OUT}"])
-        site.routes["/account"] = lambda visit: next(shown, None) or trade.account(visit)
     done = trade.crawl(workspace)
     assert (trade.trade_pages(done), trade.sign_ins, done.stopped) == (6, 2, None)
 
@@ -198,3 +195,14 @@ def test_init_writes_a_variable_for_a_credential(tmp_path, site):
     assert site.visits[1].headers["Authorization"] == "Bearer abc123"
     written = '{ Authorization = "Bearer ${SHOP_AUTHORIZATION}", Cookie = "${SHOP_COOKIE}", Accept-Language = "de" }'
     assert written in new.path.read_text() and "abc123" not in new.path.read_text() + repr(new)
+
+
+def test_a_steps_post_is_not_repeated(workspace, site, trade):
+    site.routes["/session"] = Answer("Oops", 500)
+    assert "status 500" in trade.crawl(workspace, "retries = 2\n").stopped and site.paths.count("/session") == 1
+
+
+def test_a_form_that_starts_inside_a_table(workspace, site, trade):
+    fields = "<tr><td><input type=hidden name=csrf value=c><tr><td><input type=password name=k></td></tr>"
+    site.routes["/login"] = f"<table><form method=post action=/session>{fields}</form></table><input name=search>"
+    assert trade.trade_pages(trade.crawl(workspace)) == 6

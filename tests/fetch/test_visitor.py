@@ -156,3 +156,19 @@ def test_a_host_that_will_not_have_us_is_given_up_and_others_go_on(workspace, si
 def test_a_dead_host_is_recorded_for_each_page(workspace):
     done = crawl(workspace, [f"http://127.0.0.1:{closed_port()}/p"])
     assert done["/p"].status is None and "cannot connect: refused" in done["/p"].failure and done.stopped
+
+
+@pytest.mark.parametrize(
+    ("head", "landing", "moved"),
+    [
+        ('<meta http-equiv="refresh" content="0; url=/new">', "/new", True),
+        ("<META HTTP-EQUIV=Refresh CONTENT=\"3;URL='new'\">", "/new", False),
+        ('<meta http-equiv="refresh" content="1800; url=/new">', "/old", False),
+        ('<meta http-equiv="refresh" content="5">', "/old", False),
+        ('<noscript><meta http-equiv="refresh" content="0; url=/new"></noscript>', "/old", False),
+    ],
+)
+def test_a_refresh_is_followed_like_a_redirect(workspace, site, head, landing, moved):
+    site.routes = {"/old": f"<html><head>{head}</head>", "/new": "Here"}
+    capture = crawl(workspace, [f"{site.url}/old"])["/old"]
+    assert (capture.url, capture.route.moved) == (site.url + landing, moved)

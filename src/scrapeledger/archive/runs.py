@@ -63,11 +63,6 @@ def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str
     return ForeignRun(workspace, path, source_name, reporter)
 
 
-def last_keys(workspace: Layout, source_name: str) -> Iterator[str]:
-    """The keys of the pages in a source's last whole run on this disk, and in any partial ones since."""
-    return (entry.facts.key for _, entry in own.latest_entries(workspace, workspace.captures(source_name)))
-
-
 def earlier_crawls(
     workspace: Layout, source_name: str, today: datetime, void: Container[str]
 ) -> tuple[bytes, Iterator[Iterator[PageNote]]]:

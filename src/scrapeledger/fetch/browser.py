@@ -5,6 +5,7 @@ pace, the address rules and the care of secrets hold for it too.
 """
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -42,6 +43,10 @@ _TRACKER = re.compile(
     r"analytics|telemetry|doubleclick|\b(ads?|beacon|collect|metrics|pixel|sentry|track(er|ing)?)\b", re.IGNORECASE
 )
 _CACHED = ("script", "stylesheet")
+_NOT_CACHED = re.compile(r"no-store|no-cache|\bmax-age=0\b", re.IGNORECASE)
+_MODULE = re.compile(
+    rb"""(?:^|[;}])\s*(?:import\s*[{*"']|import \w+[ ,]|export\s*[{*]|export \w+ )|import\.meta\b""", re.M
+)
 _OUR_HEADERS = ("host", "cookie", "user-agent", "accept-encoding", "content-length", "connection")
 _WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding", "set-cookie", "link")
 _MOST_TABS = 4
@@ -86,6 +91,18 @@ class _Resource(NamedTuple):
         page = exchange.page()
         headers = {name: value for name, value in page.headers.items() if name not in _WIRE_HEADERS}
         return cls(page.status, headers | exchange.issued, page.body)
+
+    @property
+    def may_be_shared(self) -> bool:
+        """Whether a browser would use it again for another page without asking."""
+        varies_by = set(re.findall(r"[^,\s]+", self.headers.get("vary", "").lower())) - {"accept-encoding", "origin"}
+        return self.status == 200 and not varies_by and not _NOT_CACHED.search(self.headers.get("cache-control", ""))
+
+    def standing_for(self, url: str) -> "_Resource":
+        """A module that hands on to the one at `url`, whose own imports then start from there."""
+        name = json.dumps(url)
+        body = f"import * as module from {name}; export * from {name}; export default module.default;"
+        return self._replace(body=body.encode())
 
 
 class Renderer:
@@ -316,14 +333,14 @@ class _Rendering:
         await self._cookies.share()
         resource = await self._fetch(hop, request.resource_type)
         await self._cookies.share()
-        if resource and resource.status == 200 and request.resource_type in _CACHED:
+        if resource and resource.may_be_shared and request.resource_type in _CACHED:
             self._renderer.remember(key, resource)
         return resource
 
     async def _fetch(self, hop: Hop, kind: str) -> _Resource | None:
         visitor = self._renderer.visitor
         self._allow(visitor.pace(origin_of(hop.url)).delay * _MOST_TABS)
-        visit = asyncio.create_task(visitor.visit(hop, Trip(self._answer.private)))
+        visit = asyncio.create_task(visitor.visit(hop, Trip(self._answer.private, for_script=True)))
         self._visits.add(visit)
         visit.add_done_callback(self._visits.discard)
         exchange = await visit
@@ -333,7 +350,11 @@ class _Rendering:
             why = exchange.failure or f"status {exchange.status}"
             advice = "If the page is whole without it, add it to fetch.deny, or set render.wait_for"
             self._lost = self._plan.secrets.hide(f"{hop.url} failed: {why}. {advice}")
-        return None if exchange.failure else _Resource.of(exchange)
+        if exchange.failure:
+            return None
+        resource = _Resource.of(exchange)
+        is_moved_module = kind == "script" and exchange.url != hop.url and _MODULE.search(resource.body)
+        return resource.standing_for(exchange.url) if is_moved_module else resource
 
     def _is_needed(self, url: str, kind: str, exchange: LiveExchange) -> bool:
         """Whether the page may lack content without it. Data may come from any host, but so do trackers."""

@@ -2,6 +2,8 @@
 
 import asyncio
 import io
+import os
+import re
 import ssl
 import tempfile
 import threading
@@ -9,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 from urllib.parse import quote_from_bytes
@@ -25,7 +27,7 @@ from scrapeledger.archive.model import BrokenError, Exchange, TooLargeError
 from scrapeledger.fetch.addresses import AddressGuard
 from scrapeledger.fetch.cookies import CookieJar, names_in
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.secrets import Echoes, is_credential_name, is_secret_field
+from scrapeledger.fetch.secrets import SHORTEST_ECHO, Echoes, has_credential_name
 from scrapeledger.fetch.urls import UrlOrigin, origin_of, split_login_tag
 from scrapeledger.formats.gzip import GzipError, gunzip_chunks, is_gzip
 from scrapeledger.page.page import Page
@@ -33,6 +35,8 @@ from scrapeledger.page.page import Page
 CHUNK = 1 << 18
 _MOST_IN_MEMORY = 1 << 20
 _HIDDEN = "[hidden]"
+_BYTE_MARK = "\uffff" + os.urandom(8).hex()
+"""It is random, so that no site can write one, and with it a line break into a request."""
 _PRINTABLE = bytes(range(0x21, 0x7F))
 _COOKIE_HEADERS = ("set-cookie", "set-cookie2")
 _MOST_HEADER_BYTES = 1 << 17
@@ -194,19 +198,18 @@ class Client:
         sent = stored.copy()
         if self._secrets:
             sent = CIMultiDict((name, self._secrets.reveal(value, origin.url)) for name, value in stored.items())
-        for name, value in hop.headers.items():
-            if is_secret_field(name, value):
-                stored[name] = _HIDDEN
         cookies = self.cookies.for_request(origin, _path_of(url))
         if cookies and "Cookie" in sent:
             configured = names_in(sent["Cookie"])
-            cookies = [each for each in cookies if each.name not in configured]
-        if cookies:
+            cookies = [pair for pair in cookies if pair.partition("=")[0] not in configured]
+        for name, value in hop.headers.items():
             # A script may copy a cookie into a header of any name.
-            copied = [name for name, value in hop.headers.items() if any(each.shows_in(value) for each in cookies)]
-            stored.update(dict.fromkeys(copied, _HIDDEN))
-            stored["Cookie"] = "; ".join([*stored.getall("Cookie", []), *(each.pair(_HIDDEN) for each in cookies)])
-            sent["Cookie"] = "; ".join([*sent.getall("Cookie", []), *(each.pair() for each in cookies)])
+            if has_credential_name(name) or any(_shows_cookie(value, pair) for pair in cookies):
+                stored[name] = _HIDDEN
+        if cookies:
+            names = (pair[: pair.find("=") + 1].encode(errors="replace").decode() for pair in cookies)
+            stored["Cookie"] = "; ".join([*stored.getall("Cookie", []), *(name + _HIDDEN for name in names)])
+            sent["Cookie"] = _sendable("; ".join([*sent.getall("Cookie", []), *cookies]))
         return stored, sent
 
     def _read_head(
@@ -228,13 +231,13 @@ class Client:
         if echoes:
             exchange.headers = [(name, echoes.hide(value)) for name, value in exchange.headers]
         for number, (name, value) in enumerate(exchange.headers):
-            if not _may_be_secret(name):
+            header = name.decode("latin-1")
+            if not has_credential_name(header):
                 continue
-            header, text = name.decode("latin-1"), value.decode("latin-1")
             if header.lower() in _COOKIE_HEADERS:
                 exchange.headers[number] = (name, _without_value(value))
-            elif is_secret_field(header, text) and header.lower() != self._cursor_header:
-                exchange.issued[header.lower()] = text
+            elif header.lower() != self._cursor_header and not header.lower().startswith("access-control-"):
+                exchange.issued[header.lower()] = value.decode("latin-1")
                 exchange.headers[number] = (name, _HIDDEN.encode())
 
 
@@ -315,9 +318,28 @@ def _path_of(url: URL) -> str:
     return url.raw_path.removesuffix("?")
 
 
-@lru_cache(maxsize=1024)
-def _may_be_secret(header: bytes) -> bool:
-    return is_credential_name(header.decode("latin-1")) or header.lower().decode("latin-1") in _COOKIE_HEADERS
+def _shows_cookie(text: str, pair: str) -> bool:
+    """A short value may be there by chance, so it counts only with its name."""
+    value = pair.partition("=")[2]
+    return pair in text or (len(value) >= SHORTEST_ECHO and value in text)
+
+
+def _sendable(header: str) -> str:
+    """The header with a mark for each byte that is not UTF-8, which aiohttp would drop."""
+    if header.isascii():
+        return header
+    _send_marked_bytes()
+    return re.sub("[\udc80-\udcff]", lambda byte: f"{_BYTE_MARK}{ord(byte[0]) & 0xFF:x}", header)
+
+
+@cache
+def _send_marked_bytes() -> None:
+    """aiohttp writes headers only as UTF-8, and has no public way round that."""
+    serialize = aiohttp.http_writer._serialize_headers
+    marked = re.compile(_BYTE_MARK.encode() + b"(..)")
+    aiohttp.http_writer._serialize_headers = lambda status_line, headers: marked.sub(
+        lambda byte: bytes.fromhex(byte[1].decode()), serialize(status_line, headers)
+    )
 
 
 def _header_text(raw: bytes) -> str:

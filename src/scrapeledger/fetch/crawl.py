@@ -16,7 +16,6 @@ import msgspec
 
 from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.archive.recovery import seal_abandoned
-from scrapeledger.archive.runs import last_keys
 from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.errors import Error
@@ -68,17 +67,11 @@ def fetch_source(
     name = source.name
     if source.fetch is None:
         raise source.mistake("fetch", "there is no [fetch] table. Add one with `urls`, or give `parse` an archive")
-    plan = CrawlPlan.of(source, lambda: last_keys(workspace, name))
+    plan = CrawlPlan.of(source)
     discovery = Discovery(source, plan, item_keys)
     if not any(discovery.starts()):
         raise source.mistake(
             "fetch", "there is no start URL. Add `urls`, `urls_file` or `sitemaps` that `deny` lets by"
-        )
-
-    for param in sorted(plan.credentials.taken_for_products):
-        reporter.note(
-            f"fetch {name}: each `{param}=` in the start URLs is taken for a product's id, and stored as written. "
-            "If it is a credential, put it in a variable like ${SHOP_API_KEY}."
         )
 
     def open_archive() -> tuple[ArchiveWriter, Iterable[PageNote]]:

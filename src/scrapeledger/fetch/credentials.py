@@ -7,23 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from scrapeledger.errors import UsageError
-from scrapeledger.fetch.secrets import (
-    UUID,
-    Secrets,
-    is_credential,
-    is_issued_secret,
-    is_marked,
-    is_password_field,
-    is_secret_field,
-    is_token,
-    may_name_a_thing,
-    usable_name,
-)
+from scrapeledger.fetch.secrets import Secrets, has_credential_name, is_secret, looks_random, usable_name
 from scrapeledger.fetch.urls import (
     PLACEHOLDER,
     OwnHosts,
@@ -44,9 +33,7 @@ _PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
 _OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
-_FEED_PATH = re.compile(r"(?<![a-z])(feeds?|exports?|rss|atom)(\.\w+)*/?$|/feeds?/|\.([ct]sv|xml)(\.gz)?$", re.I)
-_MOST_COMPARED = 500
-_CHECK_DIGITS = 6
+_UUID = re.compile(r"[a-f\d]{8}(-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
 _STAND_IN = "0"
 """For a value that a step has yet to get."""
 
@@ -72,8 +59,6 @@ class Credentials:
         self.secrets = Secrets()
         self.logins: dict[str, str] = {}
         """By site, the placeholder for the `user:password@` of the URLs that have no login tag."""
-        self.taken_for_products: set[str] = set()
-        """The parameters that are named like a credential, and are stored as written."""
         self._tagged: dict[str, str] = {}
         """By login tag, its `user:password`."""
         self._own = own
@@ -88,7 +73,6 @@ class Credentials:
         """By a secret's name, the hosts of the steps that send it."""
         self._kept: dict[str, set[str]] = {}
         """By each variable that a step defines, the headers and fields that it goes into."""
-        self._kept_params: dict[str, str] = {}
         self._step_cookies: set[str] = set()
 
     def expect(self, names: Iterable[str]) -> None:
@@ -105,13 +89,9 @@ class Credentials:
     def keep(self, name: str, value: str) -> None:
         """Define a variable from a step's answer."""
         token = _without_scheme(value)
-        goes_as_secret = any(is_secret_field(field, token) and _is_sought(field, token) for field in self._kept[name])
-        is_secret = goes_as_secret or is_issued_secret(name, token)
-        param = self._kept_params.get(name, "")
-        if not is_secret_field(param, value):
-            param = ""
-        self.secrets.add(name, value, self._audience(name), hide_echoes=is_secret, param=param, is_issued=True)
-        if is_secret and token != value:
+        is_hidden = any(is_secret(each, token) for each in (name, *self._kept[name]))
+        self.secrets.add(name, value, self._audience(name), hide_echoes=is_hidden, is_issued=True)
+        if is_hidden and token != value:
             self.secrets.add(f"{name}.token", token, self._audience(name), is_issued=True)
 
     def forget_kept(self) -> None:
@@ -121,9 +101,7 @@ class Credentials:
 
     def notice(self, field: str, value: str) -> None:
         """Hide a token that a step was given and does not keep, such as a refresh token."""
-        is_token_field = is_secret_field(field, value) and not may_name_a_thing(field)
-        is_no_word = is_token(value) or re.fullmatch(r"\S*\d\S*", value)
-        if is_token_field and is_no_word and is_issued_secret(field, value):
+        if has_credential_name(field) and is_secret(field, value):
             self.secrets.add(f"setup.{field}", value, self._own, is_issued=True)
 
     def notice_cookie(self, set_cookie: str, *, in_step: bool) -> None:
@@ -131,7 +109,7 @@ class Credentials:
         name, _, value = (part.strip(' "') for part in set_cookie.partition(";")[0].partition("="))
         if in_step:
             self._step_cookies.add(name)
-        if name in self._step_cookies and is_issued_secret(name, unquote(value)):
+        if name in self._step_cookies and is_secret(name, unquote(value)):
             for spelling in (value, unquote(value)):
                 self.secrets.add(f"cookie.{name}", spelling, self._own, in_url=quote(value, "%"), is_issued=True)
 
@@ -148,20 +126,17 @@ class Credentials:
         url, tag = split_login_tag(url)
         origin = origin_of(url)
         for param in _secret_params(url):
-            self._add_param(f"setup.{param[1]}", param, origin, _is_sought(param[1], unquote(param[2])))
+            self._add_param(f"setup.{param[1]}", param, origin)
         if not tag:
             return url, ""
         name = f"setup.login.{len(self._step_hosts)}"
         self._step_hosts[name].add(origin)
         return url, self._add_basic(name, self._tagged[tag], self._step_hosts[name])
 
-    def tell_step(self, origin: UrlOrigin, stored: str, fields: Iterable[tuple[str, str]]) -> None:
-        """Let a step's host know the secrets that the step names. `fields` are those of its form."""
+    def tell_step(self, origin: UrlOrigin, stored: str) -> None:
+        """Let a step's host know the secrets that the step names."""
         for name in PLACEHOLDER.findall(stored):
             self._step_hosts[name].add(origin)
-        for field, value in fields:
-            if is_password_field(field):
-                self.conceal(value)
 
     def url(self, key: str, written: str) -> str | None:
         """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
@@ -182,13 +157,9 @@ class Credentials:
         self._tagged[tag] = authority[1]
         return with_login_tag(url, tag)
 
-    def with_placeholders(self, urls: list[str], names: "PlaceholderNames", lists: Iterable[str] = ()) -> list[str]:
-        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host.
-
-        `lists` are those of the URLs that are known to be no product's page.
-        """
-        untagged = {split_login_tag(url)[0] for url in lists}
-        return self._without_params(self._without_logins(urls, names), names, untagged)
+    def with_placeholders(self, urls: list[str]) -> list[str]:
+        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
+        return self._without_params(self._without_logins(urls))
 
     def header(self, name: str, written: str, table: str = "fetch") -> str:
         """A header's value. Any that is written out gets a placeholder, unless the header is a harmless one."""
@@ -204,7 +175,7 @@ class Credentials:
         if "${" in written or _HARMLESS_HEADER.fullmatch(name):
             return written
         token = _without_scheme(written)
-        return written.removesuffix(token) + self._literal(f"header.{name}", token, is_credential(name, token))
+        return written.removesuffix(token) + self._literal(f"header.{name}", name, token)
 
     def body(self, key: str, written: Any, name: str = "") -> Any:
         """A `body` or `form`, or the part of it in the field called `name`."""
@@ -215,9 +186,9 @@ class Credentials:
         if not isinstance(written, str):
             return written
         self._add_variables(key, written, name)
-        if not written or "${" in written or not is_secret_field(name, written):
+        if not written or "${" in written or not _is_credential(name, written):
             return written
-        return self._literal(f"body.{name}", written, _is_sought(name, written))
+        return self._literal(f"body.{name}", name, written)
 
     def proxy(self, written: str) -> str:
         """The real address. Its login goes to no site, and is hidden wherever it is echoed."""
@@ -266,10 +237,10 @@ class Credentials:
                 continue
             value = self._variable(key, name)
             token = _without_scheme(value)
-            is_secret = _is_secret_variable(name, field, token)
+            is_hidden = _is_secret_variable(name, field, token)
             self._sent_to_all.add(name)
-            self.secrets.add(name, value, self._audience(name), hide_echoes=is_secret)
-            if is_secret and token != value:
+            self.secrets.add(name, value, self._audience(name), hide_echoes=is_hidden)
+            if is_hidden and token != value:
                 self.secrets.add(f"{name}.token", token, self._own)
 
     def _with_variables(self, key: str, written: str, origin: UrlOrigin, path_start: int) -> str:
@@ -291,52 +262,41 @@ class Credentials:
         """The placeholder for a variable in a URL. It is not `whole` if it gave the host as well."""
         if name in self._kept:
             self._kept[name].add(param_name)
-            self._kept_params[name] = param_name
             return f"${{{name}}}"
         self._audiences[name].add(origin)
         audience: Container[str] = self._audiences[name]
         if whole:
             if name in self._sent_to_all:
                 audience = self._audience(name)
-            is_secret = _is_secret_variable(name, param_name, value)
-            param = param_name if is_secret_field(param_name, value) else ""
-            return self.secrets.add(name, value, audience, hide_echoes=is_secret, param=param)
+            return self.secrets.add(name, value, audience, hide_echoes=_is_secret_variable(name, param_name, value))
         for found in _secret_params(value):
-            self._add_param(f"{name}.{found[1]}", found, origin, _is_sought(found[1], unquote(found[2])))
+            self._add_param(f"{name}.{found[1]}", found, origin)
         sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
-        return self.secrets.add(name, value, audience, hide_echoes=is_token(value), in_url=sent)
+        return self.secrets.add(name, value, audience, hide_echoes=looks_random(value), in_url=sent)
 
-    def _without_params(self, urls: list[str], names: "PlaceholderNames", lists: Container[str]) -> list[str]:
+    def _without_params(self, urls: list[str]) -> list[str]:
         """The URLs with a placeholder for the value of each secret parameter."""
-        chosen = _name_params(urls, names)
-        if not chosen:
-            return urls
+        chosen = _name_params(urls)
 
         def stored(url: str) -> str:
             origin = origin_of(url)
-            may_be_a_product = split_login_tag(url)[0] not in lists and not _FEED_PATH.search(urlsplit(url).path)
             for param in reversed(list(_secret_params(url))):
-                field, value = param[1], unquote(param[2])
-                on_this_host = chosen[field, origin.site]
-                name = on_this_host[value]
-                may_be_an_id = may_name_a_thing(field) and len(on_this_host) > 1
-                is_lone_uuid = UUID.fullmatch(value) and url.endswith(f"?{param[0]}")
-                if may_be_a_product and may_be_an_id and is_marked(name) and is_lone_uuid:
-                    self.taken_for_products.add(field)
-                    continue  # `/product?key=UUID`, in a list of such, names a product.
-                placeholder = self._add_param(name, param, origin, _is_sought(field, value) and not may_be_an_id)
+                placeholder = self._add_param(chosen[param[1], origin.site][unquote(param[2])], param, origin)
                 url = url[: param.start(2)] + placeholder + url[param.end() :]
             return url
 
-        return list(map(stored, urls))
+        return list(map(stored, urls)) if chosen else urls
 
-    def _add_param(self, name: str, param: re.Match[str], origin: UrlOrigin, hide_echoes: bool) -> str:
+    def _add_param(self, name: str, param: re.Match[str], origin: UrlOrigin) -> str:
         value = unquote(param[2])
         audience = self._audiences[value]  # A key for two hosts may have two names, and an echo takes either.
         audience.add(origin)
-        return self.secrets.add(name, value, audience, hide_echoes=hide_echoes, in_url=param[2], param=param[1])
+        # In `/product?key=UUID`, the page may well show that as its SKU. So it is hidden only in links.
+        may_be_an_id = param[1].lower() == "key" and _UUID.fullmatch(value)
+        is_hidden = is_secret(param[1], value) and not may_be_an_id
+        return self.secrets.add(name, value, audience, hide_echoes=is_hidden, in_url=param[2], param=param[1])
 
-    def _without_logins(self, urls: list[str], names: "PlaceholderNames") -> list[str]:
+    def _without_logins(self, urls: list[str]) -> list[str]:
         """`url` tags every login. The one with the plain name is its host's own, and needs no tag."""
         if not self._tagged:
             return urls
@@ -344,9 +304,7 @@ class Credentials:
         for url in urls:
             if login := self._tagged.get(split_login_tag(url)[1]):
                 by_site[origin_of(url).site][_basic(login)] = None
-        chosen = {}
-        for site, logins in by_site.items():
-            chosen[site] = names.choose("login", site, logins, [usable_name(f"login.{site}")])
+        chosen = {site: _names("login", usable_name(f"login.{site}"), logins) for site, logins in by_site.items()}
 
         def stored(url: str) -> str:
             untagged, tag = split_login_tag(url)
@@ -364,26 +322,26 @@ class Credentials:
 
         return list(map(stored, urls))
 
-    def _literal(self, label: str, value: str, hide_echoes: bool) -> str:
+    def _literal(self, label: str, name: str, value: str) -> str:
         """The placeholder for a value that is written out. A label's second value is `LABEL.2`."""
         label = usable_name(label)
         names = self._literals[label]
         if value not in names:
             names[value] = f"{label}.{len(names) + 1}" if names else label
-        return self.secrets.add(names[value], value, self._audience(names[value]), hide_echoes=hide_echoes)
+        return self.secrets.add(names[value], value, self._audience(names[value]), hide_echoes=is_secret(name, value))
 
     def _cookie(self, key: str, pair: str) -> str:
         name, equals, value = pair.partition("=")
         if "${" not in pair and equals:
-            return f"{name}={self._literal(f'header.Cookie.{name}', value, is_credential(name, value))}"
+            return f"{name}={self._literal(f'header.Cookie.{name}', name, value)}"
         if "${" not in pair:
-            return self._literal("header.Cookie", pair, is_credential("Cookie", pair))
+            return self._literal("header.Cookie", "Cookie", pair)
         self._add_variables(key, pair, name if equals else "")
         # A variable may hold many cookies, and a page echoes one value alone.
         for cookie in self._expand(key, pair).split(";"):
             name, _, value = (part.strip(' "') for part in cookie.partition("="))
-            if is_credential(name, value):
-                self._literal(f"header.Cookie.{name}", value, True)
+            if is_secret(name, value):
+                self._literal(f"header.Cookie.{name}", name, value)
         return pair
 
     def _add_basic(self, name: str, login: str, origins: Container[str]) -> str:
@@ -393,53 +351,20 @@ class Credentials:
         return self.secrets.add(name, _basic(login), origins)
 
 
-class PlaceholderNames:
-    """Chooses the placeholders' names for the logins and parameters of start URLs.
-
-    A host's only value gets a plain name, such as `param.key`, and each of several gets one with a mark.
-    A value keeps the name that the last run stored it under, whatever has been added or removed since.
-    """
-
-    def __init__(self, earlier_keys: Callable[[], Iterable[str]]) -> None:
-        self._earlier_keys = earlier_keys
-        self._holders: dict[str, str] = {}
-
-    def choose(self, stem: str, site: str, values: Collection[str], plain: list[str]) -> dict[str, str]:
-        """The name for each of a host's values. `plain` lists the names without a mark, the best first."""
-        earlier = self._earlier[site]
-        names = {value: _marked_name(stem, value) for value in values}
-        unmarked = [value for value in values if names[value] not in earlier]
-        if len(values) > 1:
-            # Of several, only the one that had the plain name keeps it. Its check digits tell which that was.
-            has_holder = any(len(word) == _CHECK_DIGITS for word in earlier)
-            compared = unmarked[:_MOST_COMPARED] if has_holder else []
-            unmarked = [value for value in compared if check_digits(value) in earlier]
-        for value in unmarked[:1]:
-            for name in sorted(plain, key=lambda name: name not in earlier):
-                if self._holders.setdefault(name, value) == value:
-                    names[value] = name
-                    break
-        return names
-
-    @cached_property
-    def _earlier(self) -> defaultdict[str, set[str]]:
-        """By site, the names and check digits that the last run stored."""
-        found: defaultdict[str, set[str]] = defaultdict(set)
-        for key in self._earlier_keys():
-            url, *digits = key.split(" ")
-            found[origin_of(url).site].update(PLACEHOLDER.findall(url), digits)
-        return found
+def _names(stem: str, plain: str, values: Collection[str]) -> dict[str, str]:
+    """The placeholder's name for each of a host's values: a plain one for its only value, else one with a hash."""
+    return {value: plain if len(values) == 1 else _marked_name(stem, value) for value in values}
 
 
 @lru_cache(maxsize=1024)
 def check_digits(value: str) -> str:
     """They tell when a plain name stands for a new value. Short and slow to make, they are a poor test of guesses."""
-    return _digest(value, 20_000, _CHECK_DIGITS // 2)
+    return _digest(value, 20_000, 3)
 
 
 def _marked_name(stem: str, value: str) -> str:
     """A name for this value alone. A list may hold 100,000, so only one that could be guessed is hashed slowly."""
-    rounds = 1 if is_token(value) else 500
+    rounds = 1 if looks_random(value) or _UUID.fullmatch(value) else 500
     return usable_name(f"{stem}.{_digest(value, rounds, 6)}")
 
 
@@ -447,7 +372,7 @@ def _digest(value: str, rounds: int, size: int) -> str:
     return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"scrape-cli", rounds, size).hex()
 
 
-def _name_params(urls: list[str], names: PlaceholderNames) -> dict[tuple[str, str], dict[str, str]]:
+def _name_params(urls: list[str]) -> dict[tuple[str, str], dict[str, str]]:
     """By secret parameter and site, the placeholder's name for each of its values."""
     values: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for url in urls:
@@ -458,24 +383,21 @@ def _name_params(urls: list[str], names: PlaceholderNames) -> dict[tuple[str, st
         stem = usable_name(f"param.{field}")
         differs = len(set().union(*by_site.values())) > 1
         for site, own in by_site.items():
-            plain = [stem, usable_name(f"{stem}.{site}")]
-            if differs:
-                plain.reverse()
-            chosen[field, site] = names.choose(stem, site, own, plain)
+            chosen[field, site] = _names(stem, usable_name(f"{stem}.{site}") if differs else stem, own)
     return chosen
 
 
 def _secret_params(url: str) -> Iterator[re.Match[str]]:
-    return (param for param in _PARAM.finditer(url) if is_secret_field(unquote(param[1]), unquote(param[2])))
+    return (param for param in _PARAM.finditer(url) if _is_credential(unquote(param[1]), unquote(param[2])))
 
 
-def _is_sought(field: str, value: str) -> bool:
-    """Whether a parameter's or body field's value is looked for anywhere in a page."""
-    return is_credential(field, value) and not (may_name_a_thing(field) and UUID.fullmatch(value))
+def _is_credential(field: str, value: str) -> bool:
+    """Whether a value that no variable holds is treated as if one did. A random look alone may be a product's id."""
+    return has_credential_name(field) and (is_secret(field, value) or field.lower() == "token")
 
 
 def _is_secret_variable(name: str, field: str, value: str) -> bool:
-    return is_credential(name, value) or (is_secret_field(field, value) and _is_sought(field, value))
+    return is_secret(name, value, is_variable=True) or is_secret(field, value)
 
 
 def _basic(login: str) -> str:

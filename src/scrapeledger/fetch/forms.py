@@ -21,6 +21,8 @@ from scrapeledger.page.rules import base_url
 URL_ENCODED = "application/x-www-form-urlencoded"
 _MULTIPART = "multipart/form-data"
 _PLAIN = "text/plain"
+_IN_A_TABLE = ":is(table, thead, tbody, tfoot, tr) > form"
+_TABLE_TAG = re.compile(r"</?(?:table|thead|tbody|tfoot|tr|td|th)(?:\s[^>]*)?>", re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _BUTTONS = ("submit", "image")
 _BOXES = ("checkbox", "radio")
@@ -91,14 +93,19 @@ def find_form(page: Page, css: str) -> LexborNode | None:
 
 def fill_in(page: Page, css: str, table: Mapping[str, Any]) -> FilledForm:
     """What a browser sends once `table` is entered in the form. Raises ValueError, whose text is a clause."""
-    form = find_form(page, css)
+    form, encoding = find_form(page, css), page.query_encoding
+    if page.html.css_first(_IN_A_TABLE) and (form is None or form.first_child is None):
+        # The parser closes a form that starts among a table's rows, though a browser still sends the fields after it.
+        forms = page.html.css("form")
+        page = _without_tables(page)
+        form = page.html.css("form")[forms.index(form)] if form else find_form(page, css)
     if form is None:
         remedy = "The site may be down. If it is not, mend `submit`; a form that a script builds needs `form`"
         raise ValueError(f"its page has no form at {css!r}. {remedy}")
     controls = [node for node in page.html.css("input, select, textarea, button") if _belongs(node, form, page)]
     _check_names(table, controls)
     button = _pressed(controls, table)
-    charset = _charset(attribute(form, "accept-charset") or "", page.query_encoding)
+    charset = _charset(attribute(form, "accept-charset") or "", encoding)
 
     def setting(name: str) -> str:
         own = None if button is None else attribute(button, f"form{name}")
@@ -129,6 +136,11 @@ def fill_in(page: Page, css: str, table: Mapping[str, Any]) -> FilledForm:
         hidden=[(name, value) for name, value in fields if kinds.get(name) == "hidden" and name not in table],
         passwords=[value for name, value in fields if kinds.get(name) == "password"],
     )
+
+
+def _without_tables(page: Page) -> Page:
+    text = _TABLE_TAG.sub("", page.text)
+    return Page(page.url, page.status, [("Content-Type", "text/html; charset=utf-8")], text.encode())
 
 
 def _check_names(table: Mapping[str, Any], controls: list[LexborNode]) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,7 @@ from yarl import URL
 from scrapeledger import __version__
 from scrapeledger.config.source import FetchSettings, Limits, Rules, SetupStep, Source
 from scrapeledger.errors import UsageError
-from scrapeledger.fetch.credentials import Credentials, Mistake, PlaceholderNames, check_digits
-from scrapeledger.fetch.forms import fields_of
+from scrapeledger.fetch.credentials import Credentials, Mistake, check_digits
 from scrapeledger.fetch.robots import product_token
 from scrapeledger.fetch.secrets import is_marked
 from scrapeledger.fetch.url_list import read_url_list
@@ -61,7 +60,6 @@ class CrawlPlan:
         self.credentials = Credentials(self.scope.own, mistake)
         self.credentials.expect(name for step in settings.setup for name in step.keep)
         self.steps: list[PlannedStep] = []
-        self._names = PlaceholderNames(tuple)
         self.secrets = self.credentials.secrets
         self.logins = self.credentials.logins
         self.urls = [self._own_url("fetch.urls", url) for url in settings.urls]
@@ -78,19 +76,15 @@ class CrawlPlan:
             self._check_selector("fetch.render.wait_for", settings.render.wait_for)
 
     @classmethod
-    def of(cls, source: Source, earlier_keys: Callable[[], Iterable[str]] = tuple) -> "CrawlPlan":
-        """The source's plan. `earlier_keys` gives the pages of the last run, whose placeholders are kept."""
+    def of(cls, source: Source) -> "CrawlPlan":
+        """The source's plan."""
         plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
         if plan.settings.urls_file is not None:
             plan._add_url_list(source, plan.settings.urls_file)
         if plan.settings.walk:
             _check_walk(source, plan)
         plan._add_hosts()
-        plan._names = PlaceholderNames(earlier_keys)
-        lists = set(plan.sitemaps)
-        if _starts_at_lists(source):
-            lists.update(plan.urls)
-        stored = plan.credentials.with_placeholders([*plan.urls, *plan.sitemaps], plan._names, lists)
+        stored = plan.credentials.with_placeholders([*plan.urls, *plan.sitemaps])
         plan.urls, plan.sitemaps = stored[: len(plan.urls)], stored[len(plan.urls) :]
         for number, step in enumerate(plan.settings.setup):
             plan._add_step(source, f"fetch.setup[{number}]", step)
@@ -118,7 +112,7 @@ class CrawlPlan:
 
     def stored_url(self, written: str) -> str:
         """A URL that is not one of the source's, with placeholders for its secrets."""
-        return self.credentials.with_placeholders([self._checked_url("", written)], self._names)[0]
+        return self.credentials.with_placeholders([self._checked_url("", written)])[0]
 
     def check_digits(self, url: str) -> list[str]:
         """For each secret that `url` is asked for with and whose name has no mark, digits that change with it."""
@@ -156,7 +150,7 @@ class CrawlPlan:
         for name in credentials.awaited_in(sent):
             if not any(name in earlier.keep for earlier in self.steps):
                 raise self.mistake(key, f"${{{name}}} is used before the step that keeps it. Put that step first")
-        credentials.tell_step(origin_of(url), sent, fields_of(form or body or {}))
+        credentials.tell_step(origin_of(url), sent)
         if step.submit is not None:
             self._check_selector(f"{key}.submit", step.submit)
         check = _matchers(source, f"{key}.check", step.check)
@@ -239,15 +233,6 @@ def _check_walk(source: Source, plan: CrawlPlan) -> None:
             raise source.mistake(f"fetch.{key}", "`walk` finds the pages by itself. Remove one of the two")
     if not plan.urls:
         raise source.mistake("fetch.walk", "it starts from the shop's home page. Put that in fetch.urls")
-
-
-def _starts_at_lists(source: Source) -> bool:
-    """Whether the start URLs are lists. `items` may also be a product's variants, whose rules then read its URL."""
-    fetch = source.fetch or FetchSettings()
-    if fetch.walk or fetch.links or fetch.follow or fetch.pages:
-        return True
-    reads_url = any(rule.url for rules in source.extract.fields.values() for rule in rules)
-    return bool(source.extract.items) and not reads_url
 
 
 def _short_hash(settings: object) -> str:

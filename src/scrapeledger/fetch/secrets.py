@@ -16,30 +16,22 @@ from urllib.parse import quote, quote_plus, unquote_to_bytes
 from scrapeledger.fetch.forms import URL_ENCODED, form_escaped
 from scrapeledger.fetch.urls import PLACEHOLDER
 
-# What a secret's name looks like, once it is split into words.
+# Names are matched as words in lower case, so that `apiKey` and `API_KEY` are both "api key".
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_CREDENTIAL_WORD = re.compile(
-    r"\w*(token|secret|passw|sess|cookie|signature|credential|[cx]srf)\w*|\w*(?<!mon|tur|hoc|hot)key|\w*sid"
-    r"|o?auth|authori[sz]ation|authentication|pass|passphrase|pwd|jwt|sig|hmac"
+_PASSWORD = r"\w*(?:passw|secret)\w*|pass|passphrase|passcode|pwd?|pin"
+_CREDENTIAL = re.compile(
+    rf"\b(?:{_PASSWORD}|\w*(?:token|sess|cookie|signature|credential|[cx]srf)\w*|\w*sid|o?auth|authori[sz]ation"
+    r"|authentication|jwt|sig|hmac|\w*(?<!mon|tur|hoc|hot)key)\b"
 )
-_ALWAYS_SECRET = re.compile(
-    r"(token|secret|passw(or)?d|pwd|\bauth|authori[sz]ation|(api|access|secret|private|auth|app) ?key)$"
-)
-_IDENTIFYING_KEY = re.compile(r"(product|item|sku|variant|category|sort|page|cache|surrogate) ?key")
-_IDENTIFIER = re.compile(r"(?<!app )(?<!client )\b(id|sku|uuid|guid|ean|isbn)$")
-_PLACE_KEY = re.compile(r"(store|branch|market|region|location) key$")
-_PLACE = re.compile(r"\b(store|branch|market|region|location|warehouse|zone|postcode|zip|category)( (id|key|code))?$")
-_PASSWORD = re.compile(r"pass(w|ph|code|$)|pwd|secret|\b(pw|pin)$")
-
-# What a secret's value looks like, and what it does not.
+_KEY_OF_A_THING = re.compile(r"(?:product|item|sku|variant|category|sort|page|cache|surrogate) ?key")
+_NOTHING_ELSE = re.compile(rf"\b(?:{_PASSWORD}|(?:api|access|private|auth|app) ?key|\w+ ?token|authori[sz]ation)$")
+_PLAIN_WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12})"
+_PLAIN_WORDS = re.compile(rf"{_PLAIN_WORD}(?:(?:[ _.,/-]{_PLAIN_WORD})+(?:[ _-]\d{{1,4}})?)?|\d{{1,5}}")
 _RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}", re.IGNORECASE)
-UUID = re.compile(r"[a-f\d]{8}(-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
 _HUMP = re.compile(r"[a-z][A-Z]")
-_SLUG = re.compile(r"(([A-Za-z]++|\d++)([ _.,/-]|$))+")
-_WORD_OR_NUMBER = re.compile(r"[A-Za-z _-]{,12}|[\d.-]{,13}")
 
 _MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
-_SHORTEST_ECHO = 6
+SHORTEST_ECHO = 6
 """A shorter value would be found in ordinary text."""
 _MOST_SOUGHT = 64
 _MOST_ISSUED = 16
@@ -95,7 +87,7 @@ class Secrets:
         """
         name = usable_name(name)
         placeholder = f"${{{name}}}"
-        hide_echoes = hide_echoes and len(value) >= _SHORTEST_ECHO
+        hide_echoes = hide_echoes and len(value) >= SHORTEST_ECHO
         in_url = in_url or quote(value, safe="/%", errors="replace")
         self._secrets[name] = _Secret(value, origins, in_url, hide_echoes, is_issued)
         if is_issued and hide_echoes and value not in self._sought:
@@ -265,65 +257,27 @@ def is_marked(name: str) -> bool:
     return bool(_MARKED.fullmatch(name))
 
 
-def is_secret_field(name: str, value: str) -> bool:
-    """Whether it is stored as a placeholder. A site chose the name, so `key` or `session` may as well hold a word."""
-    if not is_credential_name(name):
-        return False
-    if _ALWAYS_SECRET.search(_words(name)) or is_token(value):
+def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
+    """Whether a page that echoes the value is stored with a placeholder: it has a credential's name, or looks random.
+
+    The user names a variable, but a site names its own fields, and its `token` or `session` may hold a plain word.
+    """
+    if looks_random(value):
         return True
-    return len(value) >= 12 and not _SLUG.fullmatch(value)
-
-
-def is_credential(name: str, value: str) -> bool:
-    """Whether a value that the user gave is looked for in pages. A word, number or id is a page's own text."""
-    words = _words(name)
-    if not is_credential_name(name):
-        return is_token(value) and not UUID.search(value) and not _IDENTIFIER.search(words)
-    if re.search(r"pass|pwd|secret", words):
-        return True
-    if _ALWAYS_SECRET.search(words) and words != "token":
-        return not re.fullmatch(r"\d{,8}", value)
-    if _PLACE_KEY.search(words) and _SLUG.fullmatch(value):
+    if not has_credential_name(name):
         return False
-    return not _WORD_OR_NUMBER.fullmatch(value)
+    return is_variable or bool(_NOTHING_ELSE.search(_words(name))) or not _PLAIN_WORDS.fullmatch(value)
 
 
-def is_issued_secret(name: str, value: str) -> bool:
-    """Whether a cookie or value that a step got is looked for in pages. A store or a postcode is a page's own text."""
-    words = _words(name)
-    is_a_place = _PLACE.search(words) and not is_credential_name(words.removesuffix(" key"))
-    if is_a_place or "consent" in words:
-        return False
-    has_digits_and_letters = bool(re.search(r"\d", value) and re.search("[A-Za-z]", value))
-    looks_random = is_token(value) or (len(value) >= 12 and has_digits_and_letters and not _SLUG.fullmatch(value))
-    return looks_random or is_credential(name, value) or (is_credential_name(name) and bool(re.search(r"\d{9}", value)))
-
-
-def is_password_field(name: str) -> bool:
-    """Whether a step's field is named like a password."""
-    return bool(_PASSWORD.search(_words(name)))
-
-
-def is_credential_header(name: str, value: str) -> bool:
-    """Whether a header's value must stay out of a source file."""
-    return is_credential_name(name) or is_token(value)
-
-
-def may_name_a_thing(name: str) -> bool:
-    """Whether a parameter such as `key` or `offerKey` could be a product's as well as an account's."""
-    words = _words(name)
-    return words.endswith("key") and not _ALWAYS_SECRET.search(words)
-
-
-def is_token(value: str) -> bool:
-    """Whether it looks random, as no slug, article number or path does."""
-    return len(value) >= 16 and bool(_RANDOM.search(value) or UUID.search(value) or len(_HUMP.findall(value)) >= 4)
+def looks_random(value: str) -> bool:
+    """Whether it has a long run of letters and digits, as no slug, article number or UUID has."""
+    return len(value) >= 16 and bool(_RANDOM.search(value) or len(_HUMP.findall(value)) >= 4)
 
 
 @lru_cache(maxsize=1024)
-def is_credential_name(name: str) -> bool:
-    """Whether a field of this name may hold a secret."""
-    return any(map(_CREDENTIAL_WORD.fullmatch, _IDENTIFYING_KEY.sub("", _words(name)).split()))
+def has_credential_name(name: str) -> bool:
+    """Whether the name has a word such as key, token, secret, password or session."""
+    return bool(_CREDENTIAL.search(_KEY_OF_A_THING.sub("", _words(name))))
 
 
 def _words(name: str) -> str:

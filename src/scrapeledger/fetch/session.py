@@ -1,7 +1,7 @@
 """The session that a source's steps open: noticing that it has ended, and opening it again.
 
-A site seldom says that a session has ended. It shows other prices. So a step's `check` is taken as a mark, and a page
-that lacks it is signed out if pages of its kind have shown it.
+A page is signed out if it answers 401, redirects to a step's form, or lacks the step's `check` though pages of its kind
+have shown it. The steps are then taken again, and the page gets one more try.
 """
 
 import asyncio
@@ -15,19 +15,17 @@ from functools import cached_property
 import msgspec
 
 from scrapeledger.archive.model import Role
-from scrapeledger.fetch.client import Hop, LiveExchange
+from scrapeledger.fetch.client import LiveExchange
 from scrapeledger.fetch.discovery import Request
 from scrapeledger.fetch.forms import find_form
 from scrapeledger.fetch.plan import CrawlPlan, PlannedStep
 from scrapeledger.fetch.steps import StepError, shows, take_step
 from scrapeledger.fetch.urls import origin_of, resolve
-from scrapeledger.fetch.visitor import REDIRECTS, OnTheWay, Trip, Visitor
+from scrapeledger.fetch.visitor import REDIRECTS, OnTheWay, Visitor
 from scrapeledger.page.page import Page, PageLimitError
 
 _MOST_KINDS = 100
 _UNAUTHORIZED = "status 401"
-_NO_MARK = "no mark"
-_MAY_HIDE_A_PAGE = (403, 404, 410)
 _HEAD_BYTES = 8192
 _DOCUMENT = re.compile(rb"<(!doctype html|html|head|body)\b", re.IGNORECASE)
 _FIRST_BYTE = re.compile(rb"[<{\[]")
@@ -48,8 +46,6 @@ class _Mark:
         """What the step's answer is written in. No other page can show the mark."""
         self.kinds: dict[str, bool] = {}
         """Whether pages of each kind show it while the session lasts."""
-        self.witness: Ask | None = None
-        """A page that has shown it, and so can tell whether the session still lasts."""
 
     def kind_of(self, url: str, shape: str) -> str:
         """Pages of one shape in one folder at the top of a host are taken to share a template."""
@@ -85,34 +81,15 @@ class _Outcome:
 
     def signed_out(self) -> str | None:
         """Why the page must be taken for signed out, if so."""
-        if self.refusal:
+        if self.refusal or not self.is_ok:
             return self.refusal
-        for mark in self._judged():
+        for mark in self.lacking:
             if mark.kinds.get(mark.kind_of(self.request.url, self.shape)):
                 return (
                     f"signed out: it does not match {mark.step.key}.check, as pages of its kind do. "
                     "If the site has changed, mend that rule"
                 )
         return None
-
-    def doubts(self) -> list[_Mark]:
-        """The marks that it may lack for either reason: its kind is new, or it is missing for those signed out."""
-        if self.exchange.status in _MAY_HIDE_A_PAGE:
-            return [mark for mark in self.lacking if mark.witness and any(mark.kinds.values())]
-        return [mark for mark in self._judged() if self._kind(mark) not in mark.kinds]
-
-    def accept(self) -> None:
-        """Note that its kind lacks the marks even while the session lasts."""
-        for mark in self._judged():
-            mark.kinds.setdefault(self._kind(mark), False)
-
-    def _kind(self, mark: _Mark) -> str:
-        return mark.kind_of(self.exchange.url, self.shape)
-
-    def _judged(self) -> list[_Mark]:
-        if not self.is_ok or (self.request.role is Role.SITEMAP and not self.exchange.redirects):
-            return []
-        return [mark for mark in self.lacking if mark.is_in_header or mark.medium == self.medium]
 
 
 class Session:
@@ -130,8 +107,8 @@ class Session:
         self._marks = {step.key: _Mark(step) for step in plan.steps if step.check}
         self._openings = 0
         self._was_in_vain = False
-        """No page has been helped by the last opening, so the next needs a witness. Accounts get locked."""
-        self._last_answered: Ask | None = None
+        """No page has been helped by the last opening. Accounts get locked, so the next takes more evidence."""
+        self._last_sound: tuple[Request, Ask] | None = None
         self._turn = asyncio.Lock()
         self._in_flight = 0
         self._all_landed = asyncio.Event()
@@ -155,7 +132,6 @@ class Session:
                 answer = await take_step(self._plan, self._visitor, step)
                 if step.check and self._openings == 1:
                     self._marks[step.key].medium = _medium(answer.page())
-                    self._marks[step.key].witness = self._as_witness(answer)
         except StepError as error:
             self.failure = str(error)
 
@@ -166,10 +142,11 @@ class Session:
         outcome = await self._try(request, ask)
         if await self._needs_another_try(outcome):
             self._on_the_way(outcome.exchange, False)
-            first, outcome = outcome, await self._try(request, ask)
-            await self._settle(outcome, was_suspect=bool(first.refusal) or first.lacking != outcome.lacking)
+            outcome = await self._try(request, ask)
+            if outcome.is_ok and not outcome.signed_out():
+                self._was_in_vain = False
         why = outcome.signed_out()
-        if self.failure and (why or outcome.doubts()):
+        if why and self.failure:
             why = self.failure
         if why and why != _UNAUTHORIZED:
             outcome.exchange.failure = why
@@ -200,13 +177,11 @@ class Session:
         outcome.refusal = self._refusal(exchange, outcome.lacking)
         if exchange.failure or outcome.refusal or not outcome.is_ok:
             return
-        if role is not Role.SITEMAP:
-            self._last_answered = ask
+        if role is not Role.SITEMAP and not outcome.signed_out():
+            self._last_sound = outcome.request, ask
         for mark in self._marks.values():
             if mark not in outcome.lacking:
                 mark.kinds[mark.kind_of(exchange.url, outcome.shape)] = True
-                if self._was_in_vain or not mark.witness:
-                    mark.witness = ask
 
     def _lacking(self, exchange: LiveExchange, medium: str) -> list[_Mark]:
         """A step's answer is not rendered, so the response counts as well as the document."""
@@ -249,93 +224,30 @@ class Session:
 
     async def _needs_another_try(self, outcome: _Outcome) -> bool:
         """Whether the session has ended, and been opened again, since the page was asked for."""
-        is_suspect = bool(outcome.signed_out() or outcome.doubts())
-        if not is_suspect and not any(any(mark.kinds.values()) for mark in outcome.lacking):
+        if not outcome.signed_out():
             return False
         async with self._turn:
             if self.failure:
                 return False
             if outcome.opening != self._openings:
                 return True
-            if not (outcome.signed_out() or outcome.doubts()):
-                return False
-            await self._let_all_land()
-            if not await self._has_ended(outcome):
-                if not outcome.signed_out():
-                    outcome.accept()
+            if self._in_flight:
+                self._all_landed.clear()
+                await self._all_landed.wait()
+            if self._was_in_vain and not await self._has_ended():
                 return False
             self._was_in_vain = True
             await self.open()
             return not self.failure
 
-    async def _has_ended(self, outcome: _Outcome) -> bool:
-        """Whether the page is reason to take the steps again."""
-        is_certain = outcome.signed_out()
-        if is_certain and not self._was_in_vain:
-            return True
-        for mark in outcome.lacking if is_certain else outcome.doubts():
-            if mark.witness is None:
-                # Only a new session can tell. An API's answers seldom have a mark, and are not worth one.
-                if mark.medium == "html" and not self._was_in_vain:
-                    return True
-            elif await self._denies(mark.witness, mark):
-                if self._was_in_vain:
-                    mark.witness = None
-                return True
-        if outcome.refusal and self._last_answered:
-            witness, self._last_answered = self._last_answered, None
-            if await self._denies(witness, None):
-                return True
-            self._last_answered = witness
-        return False
-
-    async def _settle(self, outcome: _Outcome, *, was_suspect: bool) -> None:
-        """Learn from a page's second try. One that `was_suspect` and is sound shows that the steps have helped."""
-        if outcome.signed_out() or outcome.exchange.failure:
-            return
-        if outcome.doubts():
-            async with self._turn:
-                await self._let_all_land()
-                for mark in outcome.doubts():
-                    await self._test_witness(mark)
-            if self.failure or outcome.signed_out():
-                return
-            outcome.accept()
-        elif outcome.is_ok and was_suspect:
-            self._was_in_vain = False
-
-    async def _test_witness(self, mark: _Mark) -> None:
-        """In a new session, one that is refused shows that none lasts. One without the mark had a greeting for it."""
-        if mark.witness is None or self.failure:
-            return
-        refusal = await self._denies(mark.witness, mark)
-        if refusal == _NO_MARK:
-            mark.witness = None
-        elif refusal:
-            self.failure = f"the session that {mark.step.label} opens does not last"
-
-    async def _denies(self, witness: Ask, mark: _Mark | None) -> str | None:
-        """How a page that was signed in shows that it is not. None if it is, or gave no answer."""
-        exchange = await witness()
-        if exchange.status is None:
-            return None
-        lacking = [] if exchange.failure else self._lacking(exchange, _medium(exchange.page()))
-        if refusal := self._refusal(exchange, lacking):
-            return refusal
-        is_answer = 200 <= exchange.status < 300 or exchange.status in _MAY_HIDE_A_PAGE
-        return _NO_MARK if is_answer and mark in lacking else None
-
-    async def _let_all_land(self) -> None:
-        if self._in_flight:
-            self._all_landed.clear()
-            await self._all_landed.wait()
-
-    def _as_witness(self, answer: LiveExchange) -> Ask | None:
-        """The page at which a step ended, if asking for it does nothing but show it."""
-        is_plain = bool(answer.redirects) or "?" not in answer.url
-        if not (is_plain and answer.request_head.startswith(b"GET ")):
-            return None
-        return lambda: self._visitor.visit(Hop(answer.url, is_step=True), Trip(answer.private))
+    async def _has_ended(self) -> bool:
+        """Whether the last page that was sound is signed out now. Some pages are barred in any session."""
+        if self._last_sound is None:
+            return False
+        (request, ask), self._last_sound = self._last_sound, None
+        outcome = _Outcome(request, await ask(), self._openings)
+        self._examine(outcome, ask)
+        return bool(outcome.signed_out())
 
 
 def _medium(page: Page) -> str:

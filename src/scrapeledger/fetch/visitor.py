@@ -6,7 +6,7 @@ import random
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -17,6 +17,8 @@ from scrapeledger.fetch.client import Client, Hop, LiveExchange, SizeLimit, open
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.urls import UrlOrigin, origin_of, resolve, split_login_tag, with_login_of
+from scrapeledger.formats.text import is_markup
+from scrapeledger.page.page import PageLimitError
 from scrapeledger.workspace import times
 
 # A host's pace. Slowdowns are in seconds.
@@ -33,6 +35,9 @@ _SAME_METHOD = frozenset({307, 308})
 _STAYS_BEHIND = re.compile(r"content-type$|if-", re.IGNORECASE)
 _RETRIED = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
 FORBIDDEN = "robots.txt forbids it"
+_REFRESH = re.compile(r"""\s*(\d{1,9}(?:\.\d*)?)\s*[;,]\s*(?:url\s*=\s*)?['"]?(.+?)['"]?\s*""", re.IGNORECASE)
+_LONGEST_REFRESH = 10
+_HEAD_BYTES = 8192
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 60.0
 
@@ -47,6 +52,7 @@ class Trip:
     may_be_private: bool
     for_sitemap: bool = False
     for_robots: bool = False
+    for_script: bool = False
     may_post_to: Callable[[str], bool] | None = None
     """For a step, whether an origin may be sent its fields."""
 
@@ -85,11 +91,12 @@ class Visitor:
         statuses: set[int] = set()
         limit = robots.MOST_REDIRECTS if trip.for_robots else self._plan.limits.redirects
         exchange = await self._with_retries(hop, trip)
-        while exchange.status in REDIRECTS and exchange.location:
-            target = resolve(hop.url, exchange.location)
+        while onward := _onward(exchange, trip):
+            status, location = onward
+            target = resolve(hop.url, location)
             if target is None:
                 exchange.failure = "it redirects to something that is not an http or https URL"
-            elif hop.body is not None and exchange.status in _SAME_METHOD and trip.objection(hop.url, target):
+            elif hop.body is not None and status in _SAME_METHOD and trip.objection(hop.url, target):
                 exchange.failure = f"its redirect {trip.objection(hop.url, target)}"
             elif not (trip.for_robots or hop.is_step) and self._plan.scope.denies(target):
                 exchange.failure = f"it redirects to {target}, which fetch.deny leaves out"
@@ -101,8 +108,8 @@ class Visitor:
                 break
             self._pass_on(hop, exchange)
             passed.append(hop.url)
-            statuses.add(exchange.status)
-            hop = _redirected(hop, with_login_of(hop.url, target), exchange.status)
+            statuses.add(status)
+            hop = _redirected(hop, with_login_of(hop.url, target), status)
             trip.may_be_private = exchange.private
             exchange = await self._with_retries(hop, trip)
         exchange.redirects = tuple(passed)
@@ -139,7 +146,9 @@ class Visitor:
         origin = origin_of(hop.url)
         pace = self.pace(origin)
         exchange = await self._try_once(hop, trip, origin, pace)
-        for number in range(self._plan.settings.retries):
+        # The server may have acted on it, and a sign-in that is repeated can lock an account.
+        is_steps_post = hop.is_step and hop.method == "POST"
+        for number in range(0 if is_steps_post else self._plan.settings.retries):
             if pace.given_up or not (exchange.transient or exchange.status in _RETRIED):
                 break
             self._pass_on(hop, exchange)
@@ -226,6 +235,26 @@ async def open_visitor(plan: CrawlPlan, clock: Callable[[], datetime], on_the_wa
     guard = AddressGuard(proxied=plan.proxy is not None, written_hosts=plan.written_hosts)
     async with open_client(plan, guard, clock) as client:
         yield Visitor(plan, client, guard, on_the_way)
+
+
+def _onward(exchange: LiveExchange, trip: Trip) -> tuple[int, str] | None:
+    """The status and target of a redirect. As for search engines, a refresh with no wait is a permanent one."""
+    if exchange.status in REDIRECTS and exchange.location:
+        return exchange.status, exchange.location
+    if exchange.status != 200 or exchange.failure or trip.for_robots or trip.for_sitemap or trip.for_script:
+        return None
+    content = exchange.header(b"refresh")
+    head = exchange.read_body(_HEAD_BYTES)
+    if not content and (b"efresh" in head or b"EFRESH" in head) and is_markup(head):
+        page = exchange.response()
+        with suppress(PageLimitError):
+            tag = page.html.css_first("meta[http-equiv=refresh i][content]:not(noscript *)")
+            content = (tag and tag.attributes["content"]) or ""
+    refresh = _REFRESH.fullmatch(content)
+    # A longer wait is a page's time-out, or its way of staying fresh.
+    if not refresh or float(refresh[1]) > _LONGEST_REFRESH or resolve(exchange.url, refresh[2]) in (None, exchange.url):
+        return None
+    return 302 if float(refresh[1]) else 301, refresh[2]
 
 
 def _redirected(hop: Hop, target: str, status: int | None) -> Hop:

@@ -12,7 +12,7 @@ from scrapeledger.config.schema import BUILT_IN, Schema, built_in_file, load_sch
 from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawl import fetch_page, stored_url
-from scrapeledger.fetch.secrets import is_credential_header
+from scrapeledger.fetch.secrets import has_credential_name, is_secret
 from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
@@ -109,7 +109,7 @@ class SitePreview:
         for name, value in headers.items():
             scheme = "".join(_SCHEME.findall(value))
             written_out = _ONLY_A_VARIABLE.sub("", value.removeprefix(scheme))
-            if written_out and is_credential_header(name, written_out):
+            if written_out and (has_credential_name(name) or is_secret(name, written_out)):
                 what = f"what follows {scheme.strip()} in" if scheme else "the value of"
                 headers[name] = scheme + variable(name, f"{what} the header {name}")
         return url, headers, variables
