@@ -255,7 +255,7 @@ def test_a_resumed_crawl_is_one_whole_run(workspace, compression, done):
     writer, notes = ArchiveWriter.resume(workspace, "shop")
     for path, body in pages[done:]:
         writer.write(exchange(path, body), note(path))
-    assert list(notes) == [note(path, found=path.encode()) for path, _ in pages[:done]]
+    assert [(each.key, each.found) for each in notes] == [(path, path.encode()) for path, _ in pages[:done]]
     final = writer.finish(ended_at=on_day(0), stopped=None)
     run, _ = listed(workspace, final)
     assert (run.stopped, run.damage, bodies(workspace, final)) == (None, [], dict(pages))

@@ -37,7 +37,7 @@ def exchange(path, body=b"", day=0, status=200, headers=(), **more):
 
 
 def note(path, role=Role.ITEM, **more):
-    return PageNote(role, SHOP + path, path, **more)
+    return PageNote(role, path, SHOP + path, **more)
 
 
 def start(workspace, day=0, compression="zstd"):

@@ -8,12 +8,11 @@ import hashlib
 from posixpath import basename, dirname, join
 
 import zstandard
-from msgspec.structs import replace
 
 from scrapeledger.archive import own
 from scrapeledger.archive.model import BrokenError, Damage, DamagedCaptureError, Pointer
 from scrapeledger.archive.seek import RecordReader
-from scrapeledger.archive.warc.records import DELTA_FIELD, Record, build_head, parse_headers
+from scrapeledger.archive.warc.records import DELTA_FIELD, Record, changed
 
 LARGEST_BODY = 64 << 20
 """Both bodies are held in memory, with tables of several times their size."""
@@ -115,15 +114,12 @@ def _as_dictionary(original: bytes) -> zstandard.ZstdCompressionDict:
 
 def _in_full(delta: Record, size: int) -> Record:
     """The reverse of `delta_fields`."""
-    fields: dict[str, str | None] = dict(parse_headers(delta.head))
-    fields |= dict.fromkeys(("WARC-Profile", DELTA_FIELD, _ORIGINAL_FIELD, "Content-Length"))
-    fields["WARC-Type"] = delta.full_type
+    changes: dict[str, str | None] = {"WARC-Type": delta.full_type}
+    changes |= dict.fromkeys(("WARC-Profile", DELTA_FIELD, _ORIGINAL_FIELD))
     if delta.full_type == "conversion":
-        fields["WARC-Refers-To"] = fields.pop("WARC-Concurrent-To", None)
+        changes |= {"WARC-Refers-To": delta.fields.get("warc-concurrent-to"), "WARC-Concurrent-To": None}
     if entry := own.entry_of(delta):
-        fields[own.PAGE_FIELD] = own.page_field(replace(entry.facts, body_at=None, is_delta=False, growth=0))
+        changes[own.PAGE_FIELD] = own.page_field(entry.facts.in_full())
         if delta.full_type != "response":
-            fields["Content-Type"] = entry.facts.content_type
-    length = len(delta.http_head) + size
-    by_lower_name = {name.lower(): value for name, value in fields.items() if value} | {"content-length": str(length)}
-    return Record(delta.offset, build_head(fields, length), by_lower_name, delta.http_head, delta.payload_digest, True)
+            changes["Content-Type"] = entry.facts.content_type
+    return changed(delta, changes, delta.http_head, size)

@@ -3,10 +3,11 @@
 import io
 from dataclasses import replace
 
+from msgspec import structs
+
 from scrapeledger.archive import own
-from scrapeledger.archive.model import Exchange, PageNote, Route, UnreadableCaptureError
+from scrapeledger.archive.model import NO_ROUTE, Exchange, PageNote, UnreadableCaptureError
 from scrapeledger.archive.originals import KeptResponse, Originals, refer
-from scrapeledger.archive.own import PageFacts
 from scrapeledger.archive.revisits import updated_by_304
 from scrapeledger.archive.run_file import NewRecord, RunFile, encodable
 from scrapeledger.archive.warc.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, one_line, parse_headers
@@ -87,25 +88,23 @@ def _confirmed(
     return replace(exchange, status=200, reason="OK", headers=sent, body=io.BytesIO(body))
 
 
-def _facts(exchange: Exchange, page: PageNote) -> PageFacts:
+def _facts(exchange: Exchange, page: PageNote) -> PageNote:
     failure = exchange.failure
     if exchange.truncated:
         failure = failure or f"the response is cut short ({exchange.truncated})"
     if exchange.status is None:
         failure = failure or "no response came"
     content_type = next((value for name, value in reversed(exchange.headers) if name.lower() == b"content-type"), None)
-    return PageFacts(
-        page.role,
-        encodable(page.key),
-        encodable(page.requested_url),
-        tuple(map(encodable, page.redirects)),
-        page.gave_links,
-        page.ends_count,
-        exchange.status,
-        one_line(content_type[:256].decode(errors="replace")) if content_type else None,
-        one_line(failure[:_MAX_FAILURE]) if failure else None,
-        asked_with=page.asked_with,
-        route=None if page.route == Route() else page.route,
+    return structs.replace(
+        page,
+        key=encodable(page.key),
+        requested_url=encodable(page.requested_url),
+        redirects=tuple(map(encodable, page.redirects)),
+        route=NO_ROUTE if page.route == NO_ROUTE else page.route,  # Only that very object is left out when stored.
+        found=b"",
+        status=exchange.status,
+        content_type=one_line(content_type[:256].decode(errors="replace")) if content_type else None,
+        failure=one_line(failure[:_MAX_FAILURE]) if failure else None,
     )
 
 
@@ -131,7 +130,7 @@ def _response(exchange: Exchange, file: RunFile) -> NewRecord:
     return record
 
 
-def _document(exchange: Exchange, facts: PageFacts, response: NewRecord, file: RunFile) -> NewRecord:
+def _document(exchange: Exchange, facts: PageNote, response: NewRecord, file: RunFile) -> NewRecord:
     facts.content_type = exchange.rendered_type
     about = {"WARC-Refers-To": response.fields["WARC-Record-ID"], "Content-Type": facts.content_type}
     record = NewRecord(file.fields_for("conversion") | _when_and_where(response) | about, facts=facts)

@@ -1,9 +1,8 @@
 """A run as one `.warc.gz` that any WARC tool reads, and that needs no other file."""
 
-import gzip
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,19 +12,17 @@ from scrapeledger.archive import own
 from scrapeledger.archive.deltas import original_of
 from scrapeledger.archive.model import Damage, Pointer, Run, UnreadableCaptureError
 from scrapeledger.archive.own import OwnRun
-from scrapeledger.archive.revisits import NO_ORIGINAL, Resolved, resolve
+from scrapeledger.archive.revisits import NO_ORIGINAL, load
 from scrapeledger.archive.runs import ForeignRun, open_run
-from scrapeledger.archive.seek import RecordReader, gzip_member
+from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import is_cold, open_warc, warc_names
-from scrapeledger.archive.warc.records import END, HTTP_RESPONSE, Fault, Record, Walk, build_head, parse_headers
+from scrapeledger.archive.warc.records import Fault, Record, Sink, Walk, changed, write_gzipped
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted
 from scrapeledger.workspace.files import atomic
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-
-_OF_A_REVISIT = ("warc-profile", "warc-refers-to", "warc-truncated", "warc-block-digest")
 
 
 def export_run(workspace: Layout, path: Path, output: Path, reporter: Reporter, source: str | None = None) -> None:
@@ -51,8 +48,8 @@ def export_run(workspace: Layout, path: Path, output: Path, reporter: Reporter, 
             for done, (at, record) in enumerate(_good_records(workspace, path, report_damage), 1):
                 part = own.part_of(record)
                 if part == own.CLOSING:
-                    file.write(_closing(record, run))
-                elif not part and not _copy(records, at, record, _body_at(run, at, record, bodies), file):
+                    write_gzipped(file, partial(_closing, record, run))
+                elif not part and not _copy(records, at, _body_at(run, at, record, bodies), file):
                     orphans += 1
                 reporter.progress("Exporting records", done)
     except OSError as error:
@@ -97,50 +94,21 @@ def _good_records(
                     yield Pointer(name, found.offset), found
 
 
-def _copy(records: RecordReader, at: Pointer, record: Record, body_at: Pointer | None, file: BinaryIO) -> bool:
+def _copy(records: RecordReader, at: Pointer, body_at: Pointer | None, file: BinaryIO) -> bool:
     """Write a record, and a revisit as a full response. False if it had to stay a revisit."""
-    if not body_at:
-        records.copy(at, record, file)
-        return True
-    try:
-        resolved = resolve(records, record, at, body_at)
-    except UnreadableCaptureError:
-        records.copy(at, record, file)
-        return False
-    with gzip_member(_in_full(record, resolved), file) as sink:
-        resolve(records, record, at, body_at, sink)
-    return True
+    if body_at:
+        with suppress(UnreadableCaptureError):
+            write_gzipped(file, partial(load, records, at, body_at))
+            return True
+    write_gzipped(file, partial(records.read, at))
+    return body_at is None
 
 
-def _in_full(revisit: Record, resolved: Resolved) -> Record:
-    """The heads of the full response that a revisit stands for."""
-    if revisit.is_delta:
-        return resolved.full
-    original, status, headers = resolved
-    changes = {"WARC-Type": "response", "Content-Type": HTTP_RESPONSE, "WARC-Payload-Digest": original.payload_digest}
-    if original.type == "resource" and not revisit.http_head:
-        changes |= {"WARC-Type": "resource", "Content-Type": original.fields.get("content-type")}
-        http_head = b""
-    else:
-        speaker = revisit if revisit.status == status else original
-        first_line = speaker.http_head.partition(b"\n")[0].rstrip() or b"HTTP/1.1 200 OK"
-        http_head = b"\r\n".join([first_line, *(f"{name}: {value}".encode() for name, value in headers)]) + END
-    if entry := own.entry_of(revisit):
-        changes[own.PAGE_FIELD] = own.page_field(msgspec.structs.replace(entry.facts, body_at=None, growth=0))
-    length = len(http_head) + original.length - len(original.http_head)
-    return replace(revisit, head=_changed_head(revisit, changes, length), http_head=http_head)
-
-
-def _closing(record: Record, run: Run) -> bytes:
+def _closing(record: Record, run: Run, sink: Sink) -> Record:
     """The index is of no use in the copy, and a copy with records left out must not pass for a whole crawl."""
     stopped = run.stopped or None
     if run.damage and not stopped:
         stopped = "it was exported from a damaged file"
     content = msgspec.json.encode(own.ClosingSummary(finished=stopped is None))
-    return gzip.compress(_changed_head(record, {own.STOPPED_FIELD: stopped}, len(content)) + content + END, mtime=0)
-
-
-def _changed_head(record: Record, changes: dict[str, str | None], length: int) -> bytes:
-    dropped = (*_OF_A_REVISIT, "content-length", *map(str.lower, changes))
-    kept = {name: value for name, value in parse_headers(record.head) if not name.lower().startswith(dropped)}
-    return build_head(changes | kept, length)
+    sink(content)
+    return changed(record, {own.STOPPED_FIELD: stopped}, b"", len(content))

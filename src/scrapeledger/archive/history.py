@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from scrapeledger.archive import own
-from scrapeledger.archive.model import GIT_SCHEME, GitOrigin, Role
+from scrapeledger.archive.model import GIT_SCHEME, GitOrigin, PageNote, Role
 from scrapeledger.archive.originals import Originals
 from scrapeledger.archive.run_file import PACKINGS, NewRecord, RunFile, WriteState, encodable
 from scrapeledger.archive.warc.records import format_date
@@ -91,7 +91,7 @@ class HistoryWriter:
         suffix = path.lower().removesuffix(".gz").rpartition(".")[2]
         content_type = _FILE_TYPES.get(suffix, "application/octet-stream")
         about = {"WARC-Date": format_date(moment), "WARC-Target-URI": url, "Content-Type": content_type}
-        facts = own.PageFacts(Role.LIST, self._key, url, status=200, content_type=content_type)
+        facts = PageNote(Role.LIST, self._key, url, status=200, content_type=content_type)
         record = NewRecord(file.fields_for("resource") | about, facts=facts)
         record.set_body(body)
         return record

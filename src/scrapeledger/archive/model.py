@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from scrapeledger.errors import Error
 
@@ -73,6 +74,9 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     """The page is both a list page and an item page. This is a copy of the capture that it has as the other."""
     vouched: bool = False
     """The site has shown that this is a product's page: a card that links here has its title and price."""
+
+
+NO_ROUTE = Route()
 
 
 class Card(NamedTuple):
@@ -140,7 +144,7 @@ class Capture(NamedTuple):
     """The answer past the last page of a `pages` count, such as a 404 or a repeat: the end, not a failure."""
     failure: str | None = None
     """Why there is no whole response: a timeout, robots.txt, a cut body, damage."""
-    route: Route = Route()
+    route: Route = NO_ROUTE
     cards: PageCards = NO_CARDS
     """No archive records these. `parse` finds them."""
 
@@ -182,22 +186,37 @@ class Exchange:
     """The browser's document in UTF-8, which readers then get in place of the body."""
 
 
-@dataclass
-class PageNote:
-    """What the crawl knows of a page beyond its last exchange."""
+class PageNote(Struct, omit_defaults=True):
+    """What we know of a capture beyond the standard fields of its record. It is stored, so its names are a format.
+
+    The crawl fills in the fields up to `found`, and the archive the rest.
+    """
 
     role: Role
-    requested_url: str
     key: str
     """The page's identity from run to run."""
+    requested_url: str
     redirects: tuple[str, ...] = ()
     gave_links: bool = False
     ends_count: bool = False
-    found: bytes = b""
-    """What the crawl discovered here, for resuming. Opaque to the archive."""
-    route: Route = field(default_factory=Route)
+    route: Route = NO_ROUTE
     asked_with: str = ""
     """In a conditional crawl, check digits of the request's headers, for a response that has `Vary`."""
+    found: bytes = b""
+    """What the crawl discovered here, for resuming. It is stored in a record of its own."""
+    status: int | None = None
+    content_type: str | None = None
+    failure: str | None = None
+    has_validators: bool = False
+    body_at: tuple[str, int] | None = None
+    """For a revisit: the name of a file in the same folder, and an offset in it."""
+    is_delta: bool = False
+    growth: int = 0
+    """The bytes of this page's deltas since its original that a newer original would have saved."""
+
+    def in_full(self) -> "PageNote":
+        """The note of the full response that a revisit stands for."""
+        return replace(self, body_at=None, is_delta=False, growth=0)
 
     @property
     def request_key(self) -> str:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from posixpath import basename, dirname, join
 from typing import BinaryIO, TypeVar
@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
-from scrapeledger.archive.model import Capture, Damage, GitOrigin, Pointer, Role, Route, Run
+from scrapeledger.archive.model import Capture, Damage, GitOrigin, PageNote, Pointer, Role, Run
 from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import RUN_ID, archives_in, is_cold, open_warc, run_id_in
 from scrapeledger.archive.warc.frames import CHUNK
@@ -34,7 +34,7 @@ GIT_FIELD = "Scrape-Git"
 """A `GitOrigin`, on the first record and the capture of a run that came from git."""
 IMPORTED_FIELD = "Scrape-Imported"
 PAGE_FIELD = "Scrape-Page"
-"""Marks the record that is a page's capture, and holds its `PageFacts`."""
+"""Marks the record that is a page's capture, and holds its `PageNote`."""
 PART_FIELD = "Scrape-Part"
 """Says which of the following a `metadata` record is."""
 STOPPED_FIELD = "Scrape-Stopped"
@@ -45,28 +45,6 @@ _TAIL_BYTES = 1 << 20
 _Part = TypeVar("_Part")
 
 
-class PageFacts(Struct, omit_defaults=True):
-    """What we know of a capture beyond the standard fields of its record."""
-
-    role: Role
-    key: str
-    requested_url: str
-    redirects: tuple[str, ...] = ()
-    gave_links: bool = False
-    ends_count: bool = False
-    status: int | None = None
-    content_type: str | None = None
-    failure: str | None = None
-    has_validators: bool = False
-    asked_with: str = ""
-    body_at: tuple[str, int] | None = None
-    """For a revisit: the name of a file in the same folder, and an offset in it."""
-    route: Route | None = None
-    is_delta: bool = False
-    growth: int = 0
-    """The bytes of this page's deltas since its original that a newer original would have saved."""
-
-
 class IndexEntry(Struct, array_like=True):
     """One capture as the index lists it."""
 
@@ -75,7 +53,7 @@ class IndexEntry(Struct, array_like=True):
     url: str
     date: str
     payload_digest: str | None
-    facts: PageFacts
+    facts: PageNote
 
     def capture(self, file: str) -> Capture:
         """The capture, given the name of the file that holds this entry."""
@@ -99,7 +77,7 @@ class IndexEntry(Struct, array_like=True):
             facts.gave_links,
             facts.ends_count,
             facts.failure,
-            facts.route or Route(),
+            facts.route,
         )
 
 
@@ -236,24 +214,26 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
     return OwnRun(workspace, file, stem, None, source_name) if RUN_ID.fullmatch(stem) else None
 
 
-def latest_entries(workspace: Layout, folder: Path, since: datetime | None = None) -> Iterator[tuple[str, IndexEntry]]:
-    """The captures of the last whole crawl on this disk and of any partial ones since, newest run first.
-
-    Each comes with the name of its file in `folder`. A run that cannot be read is passed over.
-    """
-    oldest = new_run_id(since, b"") if since else ""
-    # A run from a clock that was far ahead would otherwise stay the last one.
-    newest = new_run_id(datetime.now(UTC) + timedelta(days=1), b"")
+def crawls_in(workspace: Layout, folder: Path, today: datetime) -> Iterator[OwnRun]:
+    """Our crawls on this disk, newest first. One from a clock that was ahead would stay the newest, and is left out."""
+    newest = new_run_id(today + timedelta(days=1), b"")
     for path in reversed(archives_in(folder)):
-        if not run_id_in(path.name) or not oldest <= path.name <= newest or not path.exists():
-            continue
+        if run_id_in(path.name) and path.name <= newest and path.exists():
+            with suppress(Error, OSError):
+                run = as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
+                if run and not run.from_git:
+                    yield run
+
+
+def latest_entries(
+    workspace: Layout, folder: Path, since: datetime, today: datetime
+) -> Iterator[tuple[str, IndexEntry]]:
+    """The captures of the last whole crawl and of any partial ones since, each with the name of its file."""
+    for run in crawls_in(workspace, folder, today):
+        if run.id < new_run_id(since, b""):
+            return
         with suppress(Error, OSError):
-            run = as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
-            if run is None or run.from_git:
-                continue
-            name = path.name
-            for entry in run.entries():
-                yield name, entry
+            yield from ((basename(run.file), entry) for entry in run.entries())
             if not run.stopped and not run.damage:
                 return
 
@@ -336,14 +316,14 @@ def stopped_of(closing: Record) -> str | None:
     return closing.fields.get(STOPPED_FIELD.lower())
 
 
-def page_field(facts: PageFacts) -> str:
+def page_field(facts: PageNote) -> str:
     """The value of PAGE_FIELD."""
     return msgspec.json.encode(facts).decode()
 
 
 def entry_of(record: Record) -> IndexEntry | None:
     """The index entry of a record that is a capture, else None."""
-    facts = _decode(record.fields.get(PAGE_FIELD.lower(), "").encode(), PageFacts)
+    facts = _decode(record.fields.get(PAGE_FIELD.lower(), "").encode(), PageNote)
     if not facts:
         return None
     digest = record.fields.get("warc-payload-digest")

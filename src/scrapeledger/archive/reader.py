@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from scrapeledger.archive import own
 from scrapeledger.archive.bodies import check_ending, decode_body
-from scrapeledger.archive.deltas import original_of, restore
 from scrapeledger.archive.model import (
     BrokenError,
     Capture,
@@ -20,9 +20,9 @@ from scrapeledger.archive.model import (
     UnreadableCaptureError,
     header,
 )
-from scrapeledger.archive.revisits import Resolved, resolve
-from scrapeledger.archive.seek import RecordReader, gzip_member
-from scrapeledger.archive.warc.records import Record
+from scrapeledger.archive.revisits import load
+from scrapeledger.archive.seek import RecordReader
+from scrapeledger.archive.warc.records import Record, Sink, write_gzipped
 from scrapeledger.showing import byte_size
 from scrapeledger.workspace.layout import Layout
 
@@ -67,16 +67,16 @@ class CaptureReader:
         if entry := own.entry_of(record):
             capture = entry.capture(at.file)
             return capture._replace(body_at=body_at or capture.body_at)
-        resolved = resolve(self._records, record, at, body_at) if body_at else Resolved.by_itself(record)
+        full = load(self._records, at, body_at) if body_at else record
         return Capture(
             capture_id=record.id,
             at=at,
             requested_url=record.url,
             url=record.url,
             fetched_at=record.date,
-            status=resolved.status,
-            content_type=header(resolved.headers, "content-type"),
-            payload_digest=resolved.full.payload_digest,
+            status=full.status,
+            content_type=header(full.headers, "content-type"),
+            payload_digest=full.payload_digest,
             body_at=body_at,
         )
 
@@ -85,11 +85,10 @@ class CaptureReader:
         with suppress(UnreadableCaptureError):
             if not is_ours and self._records.read(body_at).payload_digest == payload_digest:
                 return True  # Spares a second way through a file that may not be seekable.
-            record = self._records.read(at)
-            if record.full_type == "conversion":  # The response behind it may be a delta too.
+            if self._records.read(at).full_type == "conversion":  # The response behind it may be a delta too.
                 for companion in self._records.companions(at):
-                    self._restored(companion, body_at)
-            return resolve(self._records, record, at, body_at).full.payload_digest == payload_digest
+                    self._as_sent_on(companion, body_at)
+            return load(self._records, at, body_at).payload_digest == payload_digest
         return False
 
     def records(self, capture: Capture) -> bytes:
@@ -101,41 +100,33 @@ class CaptureReader:
         return self._gzipped(capture, [], _masked)
 
     def _gzipped(self, capture: Capture, companions: list[Pointer], shown: Callable[[Record], Record]) -> bytes:
+        def read(at: Pointer, sink: Sink) -> Record:
+            return shown(self._as_sent_on(at, capture.body_at, sink))
+
         places = [capture.at, *companions]
         # A delta's original is the page of another day, which is not for sending on.
         if capture.body_at and not self._records.read(capture.at).is_delta:
             places.insert(0, capture.body_at)
         output = io.BytesIO()
         for at in places:
-            if restored := self._restored(at, capture.body_at or at):
-                with gzip_member(shown(restored[0]), output) as sink:
-                    sink(restored[1])
-            else:
-                self._records.copy(at, shown(self._records.read(at)), output)
+            write_gzipped(output, partial(read, at))
         return output.getvalue()
 
-    def _restored(self, at: Pointer, body_at: Pointer) -> tuple[Record, bytes] | None:
-        """A record of a capture's exchange in full, if it is a delta. Their originals are all in one file."""
-        record = self._records.read(at)
-        if not record.is_delta:
-            return None
-        return restore(self._records, at, Pointer(body_at.file, original_of(record, at.file).offset))
+    def _as_sent_on(self, at: Pointer, body_at: Pointer | None, sink: Sink | None = None) -> Record:
+        """A record of a capture's exchange as it was written, or in full if it is a delta."""
+        return load(self._records, at, (body_at or at) if self._records.read(at).is_delta else None, sink)
 
     def _read(self, capture: Capture, status: int) -> Response:
         payload = _Payload(self._limit)
-        if capture.body_at:
-            record = self._records.read(capture.at)
-            full, _, headers = resolve(self._records, record, capture.at, capture.body_at, payload.add)
-        else:
-            record = full = self._records.read(capture.at, payload.add)
-            headers = record.headers
+        full = load(self._records, capture.at, capture.body_at, payload.add)
+        headers = full.headers
         if full.type == "revisit":
             raise BrokenError("it repeats an earlier response that was not found")
-        if record.id != capture.capture_id or capture.payload_digest not in (None, full.payload_digest):
+        if full.id != capture.capture_id or capture.payload_digest not in (None, full.payload_digest):
             raise BrokenError("the file has changed since it was parsed")
         if "warc-truncated" in full.fields:
             raise BrokenError("the response is cut short")
-        if record.full_type == "conversion":
+        if full.type == "conversion":
             headers = self._headers_before_rendering(capture.at) + headers
         body = decode_body(b"".join(payload.parts), full.headers, self._limit)
         # Our own crawl has checked this, with the headers as they came.

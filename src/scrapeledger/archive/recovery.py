@@ -6,8 +6,10 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from scrapeledger.archive import own
-from scrapeledger.archive.model import PageNote, Route
+from scrapeledger.archive.model import PageNote
 from scrapeledger.archive.own import IndexEntry
 from scrapeledger.archive.run_file import INTERRUPTED, RunFile, WriteState, writing
 from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_superseded
@@ -111,17 +113,7 @@ def _notes(path: Path) -> Iterator[PageNote | None]:
                 walk.step(parts.append)
                 found = b"".join(parts)
             elif entry := own.entry_of(record):
-                facts = entry.facts
-                yield PageNote(
-                    facts.role,
-                    facts.requested_url,
-                    facts.key,
-                    facts.redirects,
-                    facts.gave_links,
-                    facts.ends_count,
-                    found,
-                    facts.route or Route(),
-                )
+                yield replace(entry.facts, found=found)
                 found = b""
 
 

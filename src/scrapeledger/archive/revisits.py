@@ -3,7 +3,7 @@
 A revisit's record holds its own date and HTTP head. Its capture's `body_at` points straight at a full record, never
 at another revisit. `originals` writes them. In the order of this file:
 
-- Reading: `resolve` joins a revisit to its original. Every reader of a revisit's body goes through it.
+- Reading: `load` joins a revisit to its original. Every reader of a body goes through it.
 - Other tools' archives hold no pointers, so `OriginalFinder` searches for what each revisit means.
 - Losses: `with_losses_failed` fails the revisits whose original is gone, damaged or out of reach.
 """
@@ -14,10 +14,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from scrapeledger.archive import own
-from scrapeledger.archive.deltas import restore
+from scrapeledger.archive.deltas import original_of, restore
 from scrapeledger.archive.foreign import ResponseRecord, read_responses
 from scrapeledger.archive.model import (
     Capture,
@@ -38,45 +37,48 @@ from scrapeledger.archive.storage import (
     stored_bytes,
     warc_names,
 )
-from scrapeledger.archive.warc.records import Record, Sink, Walk
+from scrapeledger.archive.warc.records import END, HTTP_RESPONSE, Record, Sink, Walk, changed
 from scrapeledger.workspace.layout import Layout
 
 NO_ORIGINAL = "it repeats an earlier response that is in no archive here"
 
+_OF_A_REVISIT = ("WARC-Profile", "WARC-Refers-To", "WARC-Refers-To-Date", "WARC-Refers-To-Target-URI")
 _FRAMING = {"content-encoding", "content-length", "transfer-encoding"}
 
 # Reading
 
 
-class Resolved(NamedTuple):
-    """What a record's response was. `full` describes its payload: the original, or a delta as a full record."""
+def load(records: RecordReader, at: Pointer, body_at: Pointer | None, sink: Sink | None = None) -> Record:
+    """The record at `at` in full: a revisit becomes the response that it stands for, with its own id and date.
 
-    full: Record
-    status: int | None
-    headers: Headers
-
-    @classmethod
-    def by_itself(cls, record: Record) -> "Resolved":
-        """For a record that is no revisit."""
-        return cls(record, record.status, record.headers)
-
-
-def resolve(
-    records: RecordReader, revisit: Record, at: Pointer, body_at: Pointer, sink: Sink | None = None
-) -> Resolved:
-    """The response of the revisit `at`, as of its own time. The payload goes to `sink`, and is good if this returns."""
+    The payload goes to `sink`, and is good if this returns. Raises DamagedCaptureError.
+    """
+    if body_at is None:
+        return records.read(at, sink)
+    revisit = records.read(at)
     if revisit.is_delta:
-        full, body = restore(records, at, body_at)
+        # It may be the response behind a rendered page, whose original is another record of the same file.
+        full, body = restore(records, at, Pointer(body_at.file, original_of(revisit, at.file).offset))
         if sink:
             sink(body)
-        return Resolved.by_itself(full)
+        return full
     original = records.read(body_at, sink)
+    changes: dict[str, str | None] = dict.fromkeys(_OF_A_REVISIT)
+    changes |= {name: original.fields.get(name.lower()) for name in ("WARC-Type", "Content-Type", "WARC-Truncated")}
+    changes["WARC-Payload-Digest"] = original.payload_digest
+    if entry := own.entry_of(revisit):
+        changes[own.PAGE_FIELD] = own.page_field(entry.facts.in_full())
     if revisit.status is None:
-        return Resolved.by_itself(original)
-    if revisit.status == 304:
-        return Resolved(original, original.status, updated_by_304(original.headers, revisit.headers))
-    framing = [(name, value) for name, value in original.headers if name.lower() in _FRAMING]
-    return Resolved(original, revisit.status, _without(revisit.headers, _FRAMING) + framing)
+        return changed(revisit, changes, original.http_head, original.payload_size)
+    speaker, headers = original, updated_by_304(original.headers, revisit.headers)
+    if revisit.status != 304:
+        framing = [(name, value) for name, value in original.headers if name.lower() in _FRAMING]
+        speaker, headers = revisit, _without(revisit.headers, _FRAMING) + framing
+    if original.type != "revisit":
+        changes |= {"WARC-Type": "response", "Content-Type": HTTP_RESPONSE}
+    first_line = speaker.http_head.partition(b"\n")[0].rstrip() or b"HTTP/1.1 200 OK"
+    http_head = b"\r\n".join([first_line, *(f"{name}: {value}".encode() for name, value in headers)]) + END
+    return changed(revisit, changes, http_head, original.payload_size)
 
 
 def updated_by_304(kept: Headers, not_modified: Headers) -> Headers:
@@ -190,8 +192,8 @@ def _neighbours(
                 out_of_reach.append(obstacle)
             continue
         try:
-            changed = other.stat().st_mtime_ns if other.exists() else 0
-            yield _candidates_in(workspace, other, (changed, stored_bytes(other)))
+            changed_at = other.stat().st_mtime_ns if other.exists() else 0
+            yield _candidates_in(workspace, other, (changed_at, stored_bytes(other)))
         except UnreadableCaptureError:
             continue  # That file is reported when its own turn comes.
 

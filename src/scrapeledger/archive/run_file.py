@@ -16,8 +16,8 @@ import zstandard
 from scrapeledger import __version__
 from scrapeledger.archive import own
 from scrapeledger.archive.dictionary import add_dictionary, is_sample
-from scrapeledger.archive.model import Role
-from scrapeledger.archive.own import ClosingSummary, IndexEntry, PageFacts, Span
+from scrapeledger.archive.model import PageNote, Role
+from scrapeledger.archive.own import ClosingSummary, IndexEntry, Span
 from scrapeledger.archive.warc.frames import CHUNK, Packer, Packing
 from scrapeledger.archive.warc.records import END, build_head, format_date, one_line, record_ids
 from scrapeledger.errors import Error
@@ -39,7 +39,7 @@ class NewRecord:
     """The block, or its HTTP head if `body` follows."""
     body: BinaryIO | None = None
     body_size: int = 0
-    facts: PageFacts | None = None
+    facts: PageNote | None = None
     """If it is a page's capture."""
 
     def set_body(self, body: BinaryIO | None) -> None:
@@ -179,7 +179,7 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _entry(record: NewRecord, facts: PageFacts, offset: int) -> IndexEntry:
+def _entry(record: NewRecord, facts: PageNote, offset: int) -> IndexEntry:
     fields = record.fields
     record_id, url, date = (str(fields[name]) for name in ("WARC-Record-ID", "WARC-Target-URI", "WARC-Date"))
     return IndexEntry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), facts)

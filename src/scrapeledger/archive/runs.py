@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -69,19 +69,15 @@ def earlier_crawls(
     """The newest memory that a crawl stored on this disk, if any, and the pages of each crawl since, oldest first.
 
     A crawl that was interrupted stores none, nor does one in format 1, and so a whole one of those ends the search.
-    The runs in `void` are passed over, and so are those from a clock that was ahead, which would stay the newest.
+    The runs in `void` are passed over.
     """
-    newest = own.new_run_id(today + timedelta(days=1), b"")
     memory = None
     later: list[Path] = []
-    for path in reversed(archives_in(workspace.captures(source_name))):
-        run_id = run_id_in(path.name)
-        if not run_id or run_id > newest or run_id in void or not path.exists():
+    for run in own.crawls_in(workspace, workspace.captures(source_name), today):
+        if run.id in void:
             continue
+        path = workspace.root / run.file
         with suppress(Error, OSError), path.open("rb") as file:
-            run = own.as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
-            if run is None or run.from_git:
-                continue
             walk = Walk(file, path.name)
             memory = own.stored_memory(walk)
             if memory is not None:

@@ -1,13 +1,11 @@
 """Getting one record back, checked, by seeking to its pointer."""
 
-import gzip
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO
+from contextlib import ExitStack, suppress
 
 from scrapeledger.archive.model import Damage, DamagedCaptureError, Pointer
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.warc.records import DOUBLED_LINE_ENDS, END, NUMBERED, Fault, Record, Sink, Walk
+from scrapeledger.archive.warc.records import DOUBLED_LINE_ENDS, NUMBERED, Fault, Record, Sink, Walk
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 
@@ -36,11 +34,6 @@ class RecordReader:
         problem = found.problem if isinstance(found, Fault) else "no record starts here"
         raise DamagedCaptureError(f"{Damage(at.file, at.offset, problem)}. Restore the file from a backup.")
 
-    def copy(self, at: Pointer, record: Record, output: BinaryIO) -> None:
-        """Write `record`'s heads and the payload at `at` as one gzip member."""
-        with gzip_member(record, output) as sink:
-            self.read(at, sink)
-
     def companions(self, at: Pointer) -> list[Pointer]:
         """The neighbouring records of the same exchange: its request, and any response that it stands before."""
         record = self.read(at)
@@ -63,15 +56,6 @@ class RecordReader:
         if len(self._files) > _OPEN_FILES:
             self._files.pop(next(iter(self._files))).close()
         return file
-
-
-@contextmanager
-def gzip_member(record: Record, output: BinaryIO) -> Iterator[Sink]:
-    """Write a record to a `.warc.gz`. The block gives its payload to the sink."""
-    with gzip.GzipFile("", "wb", 6, output, mtime=0) as member:
-        member.write(record.head + record.http_head)
-        yield member.write
-        member.write(END)
 
 
 def first_record(workspace: Layout, name: str) -> Record | None:

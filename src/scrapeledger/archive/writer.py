@@ -171,7 +171,7 @@ class ArchiveWriter:
     @cached_property
     def _originals(self) -> Originals:
         originals = Originals(self._workspace, self.path.parent, self._today)
-        originals.learn(own.latest_entries(self._workspace, self.path.parent, since=self._today - MAX_AGE))
+        originals.learn(own.latest_entries(self._workspace, self.path.parent, self._today - MAX_AGE, now()))
         return originals
 
     @contextmanager

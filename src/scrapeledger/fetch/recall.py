@@ -138,7 +138,14 @@ class Recall:
         moved = answer.moved or route.former_url is not None
         route = replace(route, moved=moved, menu_only=leads.menu_only, led_back=leads.led_back)
         return PageNote(
-            request.role, request.url, request.key, answer.redirects, leads.gave_links, leads.ends_count, found, route
+            request.role,
+            request.key,
+            request.url,
+            answer.redirects,
+            leads.gave_links,
+            leads.ends_count,
+            route,
+            found=found,
         )
 
     def add(self, note: PageNote) -> tuple[list[Request], str | None]:

@@ -263,7 +263,7 @@ class ShopWalk:
         is_item = self._settle(visit, origin, answer, trouble, is_gone=is_gone)
         route = Route(moved=answer.moved, vouched=bool(visit.product and page and page.vouched))
         role = Role.ITEM if is_item else Role.OTHER
-        return PageNote(role, request.url, request.key, answer.redirects, found=msgspec.json.encode(visit), route=route)
+        return PageNote(role, request.key, request.url, answer.redirects, found=msgspec.json.encode(visit), route=route)
 
     def _read_sitemap(self, request: Request, page: Page, private: bool, visit: _Visit) -> None:
         for each in self._discovery.read(request, page, private=private).requests:

@@ -2,11 +2,15 @@
 
 import base64
 import hashlib
+import io
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from shutil import copyfileobj
+from tempfile import SpooledTemporaryFile
 from typing import BinaryIO
 from urllib.parse import quote
 from uuid import NAMESPACE_URL, uuid4, uuid5
@@ -40,8 +44,8 @@ _DOUBLED = re.compile(rb"WARC/\d\.\d+\r(?:\r+\n|\n\r\n|\n\n)")
 _INNER_RECORD = re.compile(rb"WARC/1\.[01]\r\n(?:WARC|Content)-")
 _FIELD_LENGTH = re.compile("[0-9]{1,18}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_ARC_2_FIELDS = ["uri", "ip-address", "archive-date", "content-type", "status", "sum", "to", "at", "file", "length"]
 _STATUS = re.compile(rb"HTTP/\S+ +(\d{3})\b", re.IGNORECASE)
-_ARC_LINE = re.compile(rb"([a-zA-Z][\w+.-]*:.*?) (\S+) (\d{12,17}) (\S+)(?: .*)? (\d{1,15})\r?\n")
 
 
 @dataclass
@@ -86,6 +90,10 @@ class Record:
     @property
     def length(self) -> int:
         return int(self.fields["content-length"])
+
+    @property
+    def payload_size(self) -> int:
+        return self.length - len(self.http_head)
 
     @property
     def size(self) -> int:
@@ -346,32 +354,9 @@ class _Digest:
 
 def parse_headers(head: bytes) -> Headers:
     """The fields of a WARC or HTTP head, without its first line. Folded lines are joined; one with no colon is lost."""
-    lines = head.decode("latin-1").split("\n")
-    if not head.isascii():
-        lines = list(map(_as_utf8, lines))
-    if not lines[0].strip():
-        return []
-    headers: Headers = []
-    colon = None  # That of the last field. Without one, its folded lines are lost with it.
-    for line in map(str.rstrip, lines[1:]):
-        if not line:
-            break
-        if colon is None or line[0] not in " \t":
-            name, colon, value = line.partition(":")
-            if colon:
-                headers.append((name.rstrip(" \t"), value.lstrip()))
-        elif colon:
-            name, value = headers.pop()
-            headers.append((name, value + line))
-    return headers
+    from warcio.statusandheaders import StatusAndHeadersParser
 
-
-def _as_utf8(line: str) -> str:
-    """WARC's fields are UTF-8, and HTTP's were Latin-1. Sites send both, even in one head."""
-    try:
-        return line.encode("latin-1").decode()
-    except UnicodeDecodeError:
-        return line
+    return list(StatusAndHeadersParser([], verify=False).parse(io.BytesIO(head or b"\n")).headers)
 
 
 def parse_date(text: str) -> datetime | None:
@@ -411,11 +396,49 @@ def build_head(fields: Mapping[str, str | None], length: int) -> bytes:
     return f"WARC/1.1\r\n{lines}Content-Length: {length}\r\n\r\n".encode()
 
 
+def changed(record: Record, changes: Mapping[str, str | None], http_head: bytes, payload_size: int) -> Record:
+    """The record with other fields and another block. A field that is changed to None is left out."""
+    dropped = {"content-length", "warc-block-digest", *map(str.lower, changes)}
+    fields = {**changes, **{name: value for name, value in parse_headers(record.head) if name.lower() not in dropped}}
+    length = len(http_head) + payload_size
+    by_lower_name = {name.lower(): value for name, value in fields.items() if value} | {"content-length": str(length)}
+    digest = by_lower_name.get("warc-payload-digest", record.payload_digest)
+    return Record(record.offset, build_head(fields, length), by_lower_name, http_head, digest, True)
+
+
+def write_gzipped(output: BinaryIO, read: Callable[[Sink], Record]) -> None:
+    """Append a record to a `.warc.gz`. `read` gives the record's heads, and passes its payload to the sink."""
+    from warcio.recordloader import ArcWarcRecord
+    from warcio.statusandheaders import StatusAndHeadersParser
+    from warcio.warcwriter import WARCWriter
+
+    with SpooledTemporaryFile(_MAX_PUT_OFF) as payload, SpooledTemporaryFile(_MAX_PUT_OFF) as block:
+        record = read(payload.write)
+        block.write(record.http_head)
+        payload.seek(0)
+        copyfileobj(payload, block)
+        block.seek(0)
+        fields = StatusAndHeadersParser(["WARC/"], verify=False).parse(io.BytesIO(record.head))
+        # Told any other type, or given the HTTP head apart, warcio would add digests and rewrite non-ASCII headers.
+        as_it_is = ArcWarcRecord("warc", "warcinfo", fields, block, None, None, record.length)
+        WARCWriter(output, gzip=True).write_record(as_it_is)
+
+
 def _head_from_arc(line: bytes) -> bytes | None:
     """The WARC head that says what an ARC record's first line says."""
-    if not (found := _ARC_LINE.fullmatch(line)):
+    from warcio.recordloader import ARCHeadersParser
+    from warcio.statusandheaders import StatusAndHeadersParserException
+
+    parser = ARCHeadersParser()
+    for names in (parser.ARC_HEADERS, _ARC_2_FIELDS):
+        parser.headernames = names
+        with suppress(StatusAndHeadersParserException, EOFError):
+            arc = parser.parse(io.BytesIO(), line)
+            url, address, stamp, content_type, length = map(arc.get_header, parser.ARC_HEADERS)
+            if ":" in url and re.fullmatch("[0-9]{12,17}", stamp) and _FIELD_LENGTH.fullmatch(length):
+                break
+    else:
         return None
-    url, address, stamp, content_type, length = (part.decode(errors="replace") for part in found.groups())
     moment = parse_date(stamp)
     is_http = url.lower().startswith("http")
     fields = {
