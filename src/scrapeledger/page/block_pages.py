@@ -110,8 +110,11 @@ def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = Fa
 
 def error_heading(page: Page, texts: Collection[str]) -> str | None:
     """The heading of an error page that suggests products. A real page's title names one of its `texts`."""
-    heading = _first(page, "h1") if _is_html(page) else ""
-    if not (_is_error(heading) and all(map(_is_error, _headings(page, "h1")))):
+    # This runs for every sound page, and to tell whether a heading is shown costs more than to read it.
+    if not (_is_html(page) and _is_error(next(_headings(page, "h1", shown_only=False), ""))):
+        return None
+    heading = _first(page, "h1")
+    if not (heading and all(map(_is_error, _headings(page, "h1")))):
         return None
     title = _first(page, "title")
     if any(text in title for text in texts if text != heading):
@@ -190,12 +193,13 @@ def _first(page: Page, tag: str) -> str:
     return next(_headings(page, tag), "")
 
 
-def _headings(page: Page, tag: str) -> Iterator[str]:
+def _headings(page: Page, tag: str, *, shown_only: bool = True) -> Iterator[str]:
     """The texts of the elements with this tag. They are found without a tree, which many pages never need."""
     text = page.text
     for start in _tag_pattern(tag).finditer(text):
         at = start.start()
-        if not any(text.rfind(opening, 0, at) > text.rfind(closing, 0, at) for opening, closing in _NOT_SHOWN):
+        is_inside = (text.rfind(opening, 0, at) > text.rfind(closing, 0, at) for opening, closing in _NOT_SHOWN)
+        if not (shown_only and any(is_inside)):
             markup = text[start.end() : start.end() + _MOST_HEADING_MARKUP]
             inner = re.split(f"</{tag}", markup, maxsplit=1, flags=re.I)[0]
             if words := " ".join(html.unescape(_TAG.sub(" ", inner)).split()):
