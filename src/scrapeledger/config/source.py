@@ -37,7 +37,9 @@ class Rule(Struct, frozen=True, omit_defaults=True):
     url: bool = False
     value: Any = None
     scope: Literal["item", "parent", "page", "card"] = field(name="from", default="item")
+    during: "Rule | None" = None
     regex: str | None = None
+    unescape: bool = False
     exists: bool = False
     map: dict[str, Any] | None = None
     scale: float | None = None
@@ -325,8 +327,9 @@ def _rules(path: Path, key: str, written: object) -> Rules:
 def _rule(path: Path, key: str, table: object) -> Rule:
     if not isinstance(table, dict):
         raise mistake(path, key, 'a rule is a table, such as { css = ".price" } or { json = "price" }')
-    if "each" in table:
-        _rule(path, f"{key}.each", table["each"])
+    for inner in ("each", "during"):
+        if inner in table:
+            _rule(path, f"{key}.{inner}", table[inner])
     rule = convert(table, Rule, path, key)
     if rule.css and rule.xpath:
         raise mistake(path, key, "a rule has either `css` or `xpath`. For a fallback, write a list of two rules")
@@ -346,6 +349,8 @@ def _rule(path: Path, key: str, table: object) -> Rule:
         raise mistake(path, f"{key}.after", "needs `json`, to say what to read from the value that starts there")
     if rule.each and not key.startswith(("extract.items", "extract.card")):
         raise mistake(path, f"{key}.each", "only `items` and `card` nest. Remove it")
+    if (rule.during or rule.unescape) and not key.startswith("extract.fields."):
+        raise mistake(path, key, "only a field's rule can have `during` or `unescape`. Remove it")
     if rule.scope == "card" and not key.startswith("extract.fields."):
         raise mistake(path, f"{key}.from", "only a field's rule can read from a card. Remove it")
     if rule.scope == "card" and (rule.header or rule.product):
