@@ -1,9 +1,11 @@
 """One field by its rules, for many items at once. Compiling a rule finds its mistakes."""
 
+import html
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from functools import partial
 from itertools import chain, compress
@@ -27,8 +29,9 @@ from scrapeledger.extract.rows import (
     currency_conflict,
     quoting,
 )
-from scrapeledger.formats.dates import check_format
+from scrapeledger.formats.dates import check_format, read_time
 from scrapeledger.formats.json import write_json
+from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, Places, flattened, is_something, keyed
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ _TYPES_FOR = {
     "scale": ("integer", "decimal", "money", "timestamp"),
     "format": ("timestamp",),
     "all": ("json",),
+    "unescape": ("text",),
 }
 _SCALARS = frozenset({str, int, Decimal, bool})
 _MOST_REMEMBERED = 50_000
@@ -123,7 +127,14 @@ class FieldReader:
                 # A later rule might say something else than the card would have, and that is no change.
                 troubles |= dict.fromkeys(waiting, _Trouble(NO_CARD))
                 break
-            found = branch.pick(places, waiting, currencies)
+            current, unclear = branch.in_its_period(places, waiting)
+            if unclear:
+                # A later rule would give the price outside a sale that may be on.
+                troubles |= unclear
+                waiting = [at for at in waiting if at not in unclear]
+            if not current:
+                continue
+            found = branch.pick(places, current, currencies)
             typed = branch.typed(found, _at(currencies, found.positions))
             matched.append(branch.showing_content(found))
             troubles = found.troubles | typed.troubles | troubles
@@ -236,6 +247,8 @@ class _Branch:
         self._kind = kind
         self._locale = source.extract.locale
         self._matcher = Matcher(source, key, rule, mark_raised=kind == "money")
+        self._period = Matcher(source, f"{key}.during", rule.during) if rule.during else None
+        self._timezone = source.extract.timezone
         self._by_folded_key = {text.casefold(): value for text, value in (rule.map or {}).items()}
         scale = None if rule.scale is None else Decimal(str(rule.scale))
         structured = bool(rule.product or rule.map or rule.value is not None)
@@ -244,6 +257,20 @@ class _Branch:
         self._is_typed = partial(notation.leaves_alone, field, kind)
         self._takes_text = kind == "text" and field != CURRENCY and not rule.map
         self._memory = _Memory(self._typed)
+
+    def in_its_period(self, places: Places, positions: Sequence[int]) -> tuple[Sequence[int], dict[int, _Trouble]]:
+        """Of these positions, those at which `during` lets the rule count, and those at which that is not clear."""
+        if self._period is None:
+            return positions, {}
+        current, unclear = [], {}
+        for at in positions:
+            try:
+                period = next(filter(None, flattened(self._period.values(places[at]))), None)
+                if period is None or _is_during(places.page, str(period), self._timezone):
+                    current.append(at)
+            except ValueError as error:
+                unclear[at] = _Trouble(f"its `during` is unreadable: {error}")
+        return current, unclear
 
     def pick(self, places: Places, positions: Sequence[int], currencies: list[str | None]) -> _Column:
         """What the rule finds at these positions."""
@@ -270,7 +297,9 @@ class _Branch:
 
     def typed(self, found: _Column, currencies: list[str | None]) -> _Column:
         """The values in the field's type."""
-        if not found.values or (not self.rule.map and self._is_typed(found.values, found.types)):
+        if not found.values or (
+            not (self.rule.map or self.rule.unescape) and self._is_typed(found.values, found.types)
+        ):
             return _Column(found.positions, found.values, found.types, {})
         if self._takes_text or not found.types <= _SCALARS:
             return _Column.of(found.positions, list(map(self._typed, found.values, currencies)))
@@ -323,6 +352,8 @@ class _Branch:
     def _typed(self, value: Any, currency: str | None) -> Any:
         if currency == _UNREADABLE_CURRENCY:
             return _Trouble(NO_CURRENCY, value)
+        if self.rule.unescape and isinstance(value, str):
+            value = html.unescape(value)
         try:
             if not self.rule.map:
                 return self._convert(value, currency)
@@ -387,6 +418,15 @@ class _Branch:
         from scrapeledger.products.reader import FoundValue
 
         return product_at(self._matcher.start(place), self._locale).get(name or "", FoundValue(None, ""))
+
+
+def _is_during(page: Page, period: str, timezone: str | None) -> bool:
+    """Whether the page was captured in a period, START/END. That takes in the whole minute or day of its end."""
+    first, slash, last = (part.strip() for part in period.partition("/"))
+    if not slash:
+        raise ValueError("not two times with a / between them")
+    start, end = (read_time(text, None, None, timezone) for text in (first, last))
+    return start <= page.fetched_at < end + (timedelta(minutes=1) if ":" in last else timedelta(days=1))
 
 
 def _only_member(values: list[Any]) -> Any:
