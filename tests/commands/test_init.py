@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from scrapeledger.commands.init import proposal
+from scrapeledger.commands.init import site as preview
 from scrapeledger.commands.init.new_source import init
 from scrapeledger.commands.run import run
 from scrapeledger.config.editing import toml_value
@@ -22,7 +22,7 @@ from support.site import Answer
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(proposal, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(preview, "PAUSE_SECONDS", 0)
 
 
 def product(sku, price):

@@ -33,9 +33,7 @@ def mended(*days, rules=CARDS):
     """`days` are pages or lists of them, oldest first."""
     runs = [each if isinstance(each, list) else [each] for each in reversed(days)]
     samples = [RunSample(f"day-{len(runs) - n}", lambda each=each: (each, each)) for n, each in enumerate(runs)]
-    return mend_rules(
-        rules, RunHistory(samples), lambda first: [(n, p) for n in range(first, len(runs)) for p in runs[n]]
-    )
+    return mend_rules(rules, RunHistory(samples), lambda first: [p for n in range(first, len(runs)) for p in runs[n]])
 
 
 def broken(lesson):

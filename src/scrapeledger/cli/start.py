@@ -33,6 +33,8 @@ def init(
 
     A shop needs no examples. For anything else, give one item's values with --example.
 
+    It tries its source on a sample of the site. If that fails a check, it says what to do and exits 3.
+
     It also writes the schema and .gitignore if they are missing. It replaces nothing.
 
     Each --header goes into the source file, with a variable in place of a credential.
@@ -51,9 +53,11 @@ def init(
     written = ", ".join(str(path.relative_to(workspace.path)) for path in new.written)
     terminal.note(f"This is {new.kind}. Wrote {written}.")
     print_first_rows(new.rows, new.schema)
+    if new.rows:
+        terminal.note(f"It expects to cover {new.coverage}.")
     if new.unfilled:
         terminal.note(f"Nothing was found for {', '.join(new.unfilled)}.")
-    for task in new.to_do:
+    for task in new.to_do[len(new.problems) :]:
         terminal.note(f"To do, for sources/{name}.toml: {task}")
     command = "scrape-cli"
     if workspace.path != Path.cwd():

@@ -1,22 +1,32 @@
 """The learner: ordinary rules from pages and the values that stand on them. Nothing here does I/O.
 
-teaching    rules from a person's examples
-mending     fallbacks for rules that stopped working, from what earlier runs read
+teaching    the values come from a person's examples
+mending     the values come from the last run in which a rule worked, which `past` finds
 lessons     what either comes to: rules, and the evidence for them
+
+search      the one search for a field's rules
+lists       `items`, in HTML, JSON, CSV and XML
+keys        a key for a list's items
+links       `links` and `follow`
 
 targets     a field whose rule is sought, read by the real extractor
 areas       a page or an item, with every value in it
 candidates  the rules that might read a known value
-selectors   their CSS, paths their JMESPath, and cuts their regular expressions
-presence    `exists` rules
+selectors   their CSS, `paths` their JMESPath, and `cuts` their regular expressions
+presence    rules for booleans
 decoys      former prices, and the values of related items
-fits        trying candidates, and putting them in order
-lists       `items`, and a key for them
-links       `links` and `follow`
-
-past        a source's runs, and the last in which a rule worked
-fallbacks   the rules that bring one field's values back
-trust       whether such a rule agrees by chance
 """
 
-__all__ = ["areas", "decoys", "fits", "lessons", "lists", "mending", "past", "selectors", "targets", "teaching"]
+__all__ = [
+    "areas",
+    "decoys",
+    "keys",
+    "lessons",
+    "lists",
+    "mending",
+    "past",
+    "search",
+    "selectors",
+    "targets",
+    "teaching",
+]

@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from selectolax.lexbor import LexborNode
 
@@ -19,12 +19,16 @@ from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Place
 
 JsonPath = tuple[str | int, ...]
+_Member = TypeVar("_Member")
 
 _LONGEST_TEXT = 20_000
-_MOST_JSON_VALUES = 200_000
+_MOST_VALUES = 200_000
 _MOST_ASSIGNMENTS = 30
 _NO_VALUES = frozenset({"style", "template", "svg", "noscript"})
-_NO_VALUE_ATTRIBUTES = re.compile(r"class|style|width|height|type|rel|target|role|tabindex|(col|row)span|sizes|on\w+")
+_VALUE_ATTRIBUTE = re.compile(
+    r"content|datetime|href|src|value|title|alt|label|name|id|action|sku|price|\w+-.*|\w+_?id"
+)
+"""Any other, such as `rows` or `width`, says how the element looks, and has a value's text only by chance."""
 _ASSIGNMENT = re.compile(r"(?<![\w$])([A-Za-z_$][\w$]{1,40} ?=|JSON\.parse\()\s*(?=[{\[]\s*[\"{]|\"[{\[])")
 _TYPED = str.maketrans("‘’“”–—", "''\"\"--")
 
@@ -49,7 +53,9 @@ class Spot(NamedTuple):
     document: JsonDocument | None = None
     path: JsonPath = ()
     value: Any = None
-    """The JSON value."""
+    """The JSON value, or the XML element."""
+    xml: str | None = None
+    """In XML, the selector that leads from the area's element to this one."""
 
 
 class Area:
@@ -113,6 +119,8 @@ class Area:
     @cached_property
     def spots(self) -> list[Spot]:
         """Every text, attribute and JSON value."""
+        if self._xml is not None:
+            return list(islice(_xml_spots(self._xml, xml_name(self._xml)), _MOST_VALUES))
         spots = []
         for node in self.elements:
             if node.tag not in ("script", "html", "head") and len(node.text(strip=True)) <= _LONGEST_TEXT:
@@ -120,10 +128,10 @@ class Area:
                 if text:
                     spots.append(Spot(text, loosely(text), node))
             for name, value in node.attributes.items():
-                if value and not _NO_VALUE_ATTRIBUTES.fullmatch(name) and not value.startswith(("{", "[")):
+                if value and _VALUE_ATTRIBUTE.fullmatch(name) and not value.startswith(("{", "[")):
                     spots.append(Spot(value.strip(), loosely(value), node, name))
         for document in self.documents:
-            spots += islice(_spots_in(document), _MOST_JSON_VALUES)
+            spots += islice(_spots_in(document), _MOST_VALUES)
         return spots
 
     @cached_property
@@ -131,6 +139,26 @@ class Area:
         """Each text that stands between two tags, as `loosely` gives it."""
         nodes = self.node.traverse(include_text=True) if self.node else []
         return {loosely(node.text_content or "") for node in nodes if node.is_text_node}
+
+    @property
+    def identity(self) -> object:
+        """Equal for one item, whichever rule found it."""
+        if self.node:
+            return self.node.mem_id
+        return self._xml if self._xml is not None else (self.page.url, str(self.place.own_data)[:200])
+
+    @property
+    def written(self) -> str:
+        """Its source, or something like it, for a quick search."""
+        if self._xml is not None:
+            return "".join(self._xml.itertext()) + str(self._xml.attrib)
+        return (self.node.html or "") if self.node else str(self.place.own_data)
+
+    @cached_property
+    def _xml(self) -> Any:
+        with suppress(ValueError, PageLimitError):
+            return self.place.node if self.page.is_xml() else None
+        return None
 
     @cached_property
     def _own_data(self) -> Any:
@@ -142,6 +170,13 @@ class Area:
 
     def _is_element(self) -> bool:
         return self.place.own_data is Place(self.page).own_data
+
+
+def spread(members: Sequence[_Member], count: int) -> list[_Member]:
+    """At most so many of them, evenly spaced."""
+    if len(members) <= count:
+        return list(members)
+    return [members[number * len(members) // count] for number in range(count)]
 
 
 def loosely(text: str) -> str:
@@ -190,6 +225,21 @@ def text_beside(node: LexborNode, *, after: bool, top: LexborNode | None, levels
                 return text
             sibling = sibling.next if after else sibling.prev
     return ""
+
+
+def xml_name(element: Any) -> str:
+    """An XML element's name as a selector writes it."""
+    name = element.tag.rpartition("}")[2].replace(".", r"\.")
+    return f"{element.prefix}:{name}" if element.prefix else name
+
+
+def _xml_spots(element: Any, path: str) -> Iterator[Spot]:
+    texts = {name: text for name, text in element.attrib.items() if "{" not in name}
+    for attr, text in (texts if len(element) else {None: element.text or ""} | texts).items():
+        if text.strip():
+            yield Spot(" ".join(text.split()), loosely(text), attr=attr, value=element, xml=path)
+    for child in element.iterchildren("{*}*"):
+        yield from _xml_spots(child, f"{path} > {xml_name(child)}")
 
 
 def _documents_in(node: LexborNode) -> Iterator[JsonDocument]:

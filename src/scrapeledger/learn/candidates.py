@@ -1,4 +1,4 @@
-"""The rules that might read a known value in one area, each with its cost. `fits` finds which of them do."""
+"""The rules that might read a known value in one area, each with its cost. `search` finds which of them do."""
 
 import re
 from collections.abc import Iterator
@@ -83,11 +83,10 @@ def candidates_for(target: Target, known: Known) -> list[Candidate]:
 
 def sightings_of(target: Target, value: Any, area: Area) -> list[Sighting]:
     """Where the area shows a value: first as a spot's whole text, then as a part, shortest first."""
-    currency = target.currency(area)
     if target.name == CURRENCY:
         found = _currency_sightings(value, area)
     elif target.is_number:
-        found = _number_sightings(target, value, area, currency)
+        found = _number_sightings(target, value, area, target.currency(area))
     elif target.kind == "timestamp":
         found = _time_sightings(target, value, area)
     elif target.kind == "boolean":
@@ -96,16 +95,19 @@ def sightings_of(target: Target, value: Any, area: Area) -> list[Sighting]:
         found = _first_member_sightings(value, area)
     else:
         found = _text_sightings(value, area)
-    sightings = [*found, *_as_before(target, value, area, currency)]
-    return sorted(sightings, key=lambda each: (each.span is not None, len(each.spot.text)))
+    return sorted(found, key=lambda each: (each.span is not None, len(each.spot.text)))
 
 
 def _within(target: Target, known: Known, area: Area) -> Iterator[Candidate]:
     sightings = sightings_of(target, known.value, area)
     whole = [each for each in sightings if each.span is None]
     parts = [each for each in sightings if each.span]
-    if area.node and area.node.tag == "tr" and any(each.spot.node and not each.spot.attr for each in whole):
-        # A table's column outlasts any pattern in the text of its rows.
+    bare = [each for each in whole if not each.spot.attr and _NUMERAL.fullmatch(each.spot.text)]
+    if bare and target.kind in ("integer", "decimal"):
+        # A short number is also part of other texts, such as "2 Mill Lane".
+        whole, parts = bare, []
+    elif area.outer and (area.node is None or area.node.tag == "tr") and any(not each.spot.attr for each in whole):
+        # A column outlasts any pattern in the text of its rows.
         parts = []
     for spot, options, span in whole[:_MOST_SIGHTINGS] + parts[: _MOST_SIGHTINGS // 3]:
         cuts = {options.get("regex"): 0.3 * len(options)}
@@ -114,8 +116,6 @@ def _within(target: Target, known: Known, area: Area) -> Iterator[Candidate]:
         for rule, cost in _pointing_at(target, spot, area, is_cut=bool(span or "regex" in options)):
             for regex, cut_cost in cuts.items():
                 yield Candidate(structs.replace(rule, **options | {"regex": regex}), cost + cut_cost)
-    if target.kind == "text" and not whole:
-        yield from _in_script_code(known.value, area)
 
 
 def _pointing_at(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Iterator[Candidate]:
@@ -126,6 +126,9 @@ def _pointing_at(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Ite
         for rule, cost in document_rules(spot.document, area):
             for path, path_cost in paths.items():
                 yield Candidate(structs.replace(rule, json=path), 0.5 + cost + path_cost)
+        return
+    if spot.xml:
+        yield Candidate(Rule(css=spot.xml, attr=spot.attr), 1.0)
         return
     assert spot.node and area.node
     extra = 0.0
@@ -185,19 +188,7 @@ def _from_url(target: Target, known: Known) -> Iterator[Candidate]:
     elif target.name == SOURCE_ID and known.value in url:
         start = url.rindex(known.value)
         for regex, cost in cuts_for(url, start, start + len(known.value)).items():
-            yield Candidate(Rule(url=True, regex=regex), 1.5 + cost)
-
-
-def _in_script_code(value: str, area: Area) -> Iterator[Candidate]:
-    """A string in JavaScript that is not JSON."""
-    assignment = re.compile(rf"""(\w{{2,30}})(["']?)\s*([:=])\s*(["']){re.escape(value)}\4""")
-    for node in area.elements:
-        script = node.text() if node.tag == "script" else ""
-        at = script.find(value)
-        found = assignment.search(script, max(at - 60, 0)) if at >= 0 else None
-        if found:
-            name, closing, sign, quote = found.groups()
-            yield Candidate(Rule(css="script", regex=rf"\b{name}{closing} ?{sign} ?{quote}(.*?){quote}"), 5.0)
+            yield Candidate(Rule(url=True, regex=regex), 0.5 + cost)
 
 
 def _text_sightings(value: str, area: Area) -> Iterator[Sighting]:
@@ -296,30 +287,11 @@ def _first_member_sightings(value: str, area: Area) -> Iterator[Sighting]:
             yield Sighting(spot, {"all": True} if isinstance(whole, list) and not spot.document else {})
 
 
-def _as_before(target: Target, value: Any, area: Area, currency: str | None) -> Iterator[Sighting]:
-    """Spots that give the value by the `regex`, `map`, `scale` and `format` of a rule that the field has."""
-    for rule in target.rules:
-        options = {name: getattr(rule, name) for name in ("regex", "map", "scale", "format") if getattr(rule, name)}
-        if not options or rule.exists or rule.all:
-            continue
-        by_text = {text.casefold(): mapped for text, mapped in (rule.map or {}).items()}
-        for spot in area.spots:
-            found = re.search(rule.regex or ".+", spot.text) if len(spot.text) <= 200 else None
-            if not found:
-                continue
-            text = next((group for group in found.groups() if group is not None), found[0]).strip()
-            written = by_text.get(text.casefold()) if by_text else text
-            if written is not None and _converted(target, written, currency, rule.scale, rule.format) == value:
-                yield Sighting(spot, options)
-
-
-def _converted(
-    target: Target, written: Any, currency: str | None, scale: float | None = None, pattern: str | None = None
-) -> Any:
+def _converted(target: Target, written: Any, currency: str | None, scale: float | None = None) -> Any:
     """The value that the field would take from a text, for people or for machines, or None."""
     exact_scale = Decimal(str(scale)) if scale else None
     is_plain = isinstance(written, str) and bool(re.fullmatch(r"\d+\.(\d|\d{4,})", written))
-    notation = Notation(target.source.extract.locale, is_plain, exact_scale, pattern)
+    notation = Notation(target.source.extract.locale, is_plain, exact_scale)
     try:
         return notation.converter(target.name, target.kind)(written, currency)
     except ValueError:

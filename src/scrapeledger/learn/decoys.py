@@ -1,37 +1,28 @@
-"""Values that look right and are not the item's own today: a former price, or a related product's."""
+"""Decoys: values that look right and are not the item's own today, such as a former price or a related product's."""
 
 import re
 from decimal import Decimal
-from functools import lru_cache
 from itertools import islice
 
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.formats.money import SIGN
-from scrapeledger.learn.areas import Area, ancestors, element_before, text_beside
+from scrapeledger.learn.areas import Area, ancestors, text_beside
 from scrapeledger.page.markup import folded_text
 from scrapeledger.page.numbers import read_price
+from scrapeledger.products.regions import is_among_related, is_former_price, labels
+from scrapeledger.products.words import FORMER_PRICE
 
-STRUCK_TAGS = ("del", "s", "strike")
-
+# The product reader knows such elements. These are for the names of fields, keys and attributes.
 _FORMER_NAME = re.compile(
-    r"\b(?:was|old|former|previous|prev|before|orig|original|compare|strike|strikethrough|struck|crossed|line through"
-    r"|msrp|rrp|uvp|yesterday|lowest|highest|(?:list|retail|old|was) ?price|price list)\b"
-)
-_FORMER_CAPTION = re.compile(
-    r"(?<![^\W\d])(?:was|were|previous(?:ly)?|formerly|originally|before|last (?:seen|sold|week|month)|yesterday"
-    r"|rrp|msrp|uvp|statt|vorher|avant|antes|prima|før|było|(?:list|old|original|retail|previous|lowest|last) price|"
-    r"compare at)(?: (?:at|for))?\W{0,4}$",
-    re.IGNORECASE,
+    r"\b(?:was|old|former|prev\w*|before|orig\w*|compare|msrp|rrp|lowest|(?:list|retail) ?price)\b"
 )
 _OTHERS_NAME = re.compile(r"\b(?:related|recommend\w*|similar|up ?sells?|cross ?sells?|also|recently|suggest\w*)\b")
-_OTHERS_HEADING = re.compile(
-    r"\b(?:related|recommended|similar|(?:may|might) (?:also )?like|also (?:bought|viewed|like)|recently viewed)\b",
-    re.I,
+_ASIDE_NAME = re.compile(
+    r"\b(?:carousel|slider|swiper|slick|splide|owl|flickity|glide|featured|bestsellers?|sidebar"
+    r"|(?:mega ?|sub)?menu|navbar|navigation|drawer|mini ?cart|dropdown)\b"
 )
 _BARE_AMOUNT = re.compile(rf"(?i:(?:now|only|sale|sale price):? )?(?:(?:{SIGN}) ?\d[\d., ]*|\d[\d., ]*(?:{SIGN}))")
-_STRIKING_STYLE = re.compile(r"\.([\w-]+)\s*\{[^{}]*line-through")
-_HEADINGS = ("h2", "h3", "h4", "h5", "h6")
 
 
 def words_of(name: str) -> str:
@@ -49,29 +40,28 @@ def names_others(name: str) -> bool:
     return bool(_OTHERS_NAME.search(words_of(name)))
 
 
-def is_former_caption(text: str) -> bool:
-    """Whether a number that follows this text is one that no longer holds."""
-    return bool(_FORMER_CAPTION.search(text[-40:]))
-
-
-def is_former(node: LexborNode, area: Area) -> bool:
-    """Whether the number in an element is marked as an earlier one, or stands beside a lower price."""
-    return is_struck(node, area) or lower_price_beside(node, area) is not None
+def is_aside(node: LexborNode) -> bool:
+    """Whether an element lies beside the page's main list: among suggestions, or in a carousel or a menu."""
+    for each in [node, *ancestors(node)]:
+        names = labels(each)
+        is_one_product = each.tag == "li" and "product" in names.split()
+        if _ASIDE_NAME.search(names) and not is_one_product and each.css_first("h1, main") is None:
+            return each.tag != "body"
+    return is_among_related(node)
 
 
 def is_struck(node: LexborNode, area: Area) -> bool:
     """Whether the number in an element is struck out, or is called an earlier one."""
-    text = folded_text(node, mark_raised=False)
+    text = node.text().strip()
     # An element that holds nothing but a struck-out price is one too.
-    inner = [each for each in islice(node.traverse(), 1, 6) if each.is_element_node and each.text().strip() == text]
-    for depth, each in enumerate([node, *islice(ancestors(node, area.node), 4), *inner]):
-        if each.tag in STRUCK_TAGS or "line-through" in (each.attributes.get("style") or ""):
-            return True
-        is_near = depth < 3 and len(each.text(strip=True)) <= len(text) + 20
-        if (is_near or each in inner) and (names_former(_names(each)) or _is_styled_struck(each, area)):
-            return True
-    before = text_beside(node, after=False, top=area.node, levels=2)
-    return is_former_caption(before) or is_former_caption(re.split(r"\d", text)[0])
+    innermost = [each for each in node.css("*")[:6] if each.text().strip() == text][-1:]
+    captions = text_beside(node, after=False, top=area.node, levels=2), re.split(r"\d", text)[0]
+    return any(map(is_former_price, [node, *innermost])) or any(map(is_former_caption, captions))
+
+
+def is_former_caption(text: str) -> bool:
+    """Whether a number that follows this text is one that no longer holds."""
+    return bool(FORMER_PRICE.search(text[-40:]))
 
 
 def lower_price_beside(node: LexborNode, area: Area) -> str | None:
@@ -85,32 +75,6 @@ def lower_price_beside(node: LexborNode, area: Area) -> str | None:
         if other is not None and own / 5 < other < own:
             return text
     return None
-
-
-def is_of_others(node: LexborNode, area: Area) -> bool:
-    """Whether an element lies among related, recommended or recently viewed items."""
-    for each in [node, *ancestors(node, area.node)]:
-        if each.tag in ("main", "body", "html") or (area.node and each.mem_id == area.node.mem_id):
-            break
-        headings = [element_before(each), next((child for child in each.iter() if child.is_element_node), None)]
-        is_headed = any(h and h.tag in _HEADINGS and _OTHERS_HEADING.search(h.text()[:60]) for h in headings)
-        if (is_headed or names_others(_names(each))) and each.css_first("h1") is None:
-            return True
-    return False
-
-
-def _names(node: LexborNode) -> str:
-    attributes = node.attributes
-    return " ".join(attributes.get(name) or "" for name in ("class", "id", "data-testid", "data-test", "itemprop"))
-
-
-def _is_styled_struck(node: LexborNode, area: Area) -> bool:
-    return not _struck_classes(area.page.text).isdisjoint((node.attributes.get("class") or "").split())
-
-
-@lru_cache(maxsize=64)
-def _struck_classes(page_text: str) -> frozenset[str]:
-    return frozenset(_STRIKING_STYLE.findall(page_text) if "line-through" in page_text else ())
 
 
 def _amount(text: str) -> Decimal | None:

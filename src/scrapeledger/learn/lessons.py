@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.learn.areas import Area
-from scrapeledger.learn.targets import FIELDS, Known, Target
+from scrapeledger.learn.targets import FIELDS, Known, Target, with_rules
 from scrapeledger.showing import show_value
 
 _MOST_SHOWN = 3
@@ -56,6 +56,15 @@ class Lesson:
     evidence: list[RuleEvidence] = field(default_factory=list)
     pages_checked: int = 0
     """The earlier pages that were found to read as before."""
+
+    def adopt(self, key: str, rules: Rules) -> None:
+        """Makes these the rules under a key of the source file."""
+        self.rules[key] = rules
+        self.source = with_rules(self.source, key, rules)
+
+    def give_up(self, key: str, known: int, problem: str) -> None:
+        """Records why no rule was found for a key, of which so many values were `known`."""
+        self.evidence.append(RuleEvidence(key, "not found", known, problem=problem))
 
 
 def evidence_for(

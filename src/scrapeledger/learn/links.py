@@ -3,20 +3,22 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 from msgspec import structs
 
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.errors import UsageError
 from scrapeledger.learn import decoys
-from scrapeledger.learn.areas import Area, Spot
+from scrapeledger.learn.areas import Area, Spot, spread
 from scrapeledger.learn.candidates import Candidate
-from scrapeledger.learn.fits import spread, words_in
 from scrapeledger.learn.paths import document_rules, path_to_all
 from scrapeledger.learn.selectors import selectors_for, with_text
+from scrapeledger.learn.targets import words_in
+from scrapeledger.page.links import web_link
 from scrapeledger.page.page import PageLimitError
-from scrapeledger.page.rules import LinkReader
+from scrapeledger.page.rules import LinkReader, base_url
+from scrapeledger.products.regions import is_among_related
 
 _ONWARD = {"next", "more", "older", "weiter", "suivant", "siguiente"}
 _BY_PLACE = re.compile(r":(?:nth|first)-|\+")
@@ -63,9 +65,7 @@ def _candidates(spot: Spot, page: Area) -> Iterator[Candidate]:
             for rule, cost in document_rules(spot.document, page):
                 yield Candidate(structs.replace(rule, json=path), 2 + cost)
         return
-    assert spot.node
-    assert page.node
-    if decoys.is_of_others(spot.node, page):
+    if not (spot.node and page.node) or is_among_related(spot.node):
         return
     selectors = dict(islice(selectors_for(spot.node, page.node).items(), 40))
     text = spot.node.text().strip()
@@ -79,14 +79,12 @@ def _candidates(spot: Spot, page: Area) -> Iterator[Candidate]:
 
 
 def _spots_of(page: Area, links: set[str]) -> Iterator[tuple[str, Spot]]:
+    base = base_url(page.page) if page.node else page.page.url
     for spot in page.spots:
         if (spot.attr or spot.document) and " " not in spot.text and re.search(r"[/?.]", spot.text):
-            try:
-                link = _address(urljoin(page.page.url, spot.text))
-            except ValueError:
-                continue
-            if link in links:
-                yield link, spot
+            link = web_link(base, spot.text, page.page.query_encoding)
+            if link and _address(link) in links:
+                yield _address(link), spot
 
 
 def _address(link: str) -> str:

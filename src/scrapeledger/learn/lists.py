@@ -1,8 +1,9 @@
-"""Finding `items`: the cards, table rows or JSON objects in which known values lie together."""
+"""Finding `items`: the cards, table rows, JSON objects or XML elements in which known values lie together."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice, pairwise
 from typing import Any
 
@@ -10,21 +11,21 @@ from msgspec import structs
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.config.source import Rule, Source
-from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.learn import decoys
-from scrapeledger.learn.areas import Area, JsonPath, Spot, ancestors, children
+from scrapeledger.learn.areas import Area, JsonPath, Spot, ancestors, children, spread, xml_name
 from scrapeledger.learn.candidates import Candidate, sightings_of
-from scrapeledger.learn.fits import spread
 from scrapeledger.learn.paths import document_rules, path_to_all
-from scrapeledger.learn.selectors import selectors_for
+from scrapeledger.learn.selectors import POSITION, selectors_for
 from scrapeledger.learn.targets import ITEMS, Target, with_rules
+from scrapeledger.products.regions import is_among_related
 
 Values = dict[str, Any]
 """One item's values, by field."""
 
 _MOST_SEEDS = 3
 _MOST_SIGHTINGS = 6
-_ID_NAME = re.compile(r"(?:^|[-_.])(?:id|sku|uuid|key|code|slug|handle|url)$|[a-z]Id$", re.IGNORECASE)
+_MOST_LEVELS = 14
+_PASSING_STATE = re.compile(r"stock|sale\b|sold|availab|purchasable|discount|taxable|simple|\bnew\b|loaded|-of-type")
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,12 @@ def lists_for(source: Source, known: list[tuple[Area, Values]]) -> list[ListFit]
     for rule, cost in sorted(distinct.values(), key=lambda each: each.cost)[:40]:
         listed = with_rules(source, ITEMS, (rule,))
         items = {page: page.items(listed) for page in pages}
-        same_items = tuple(identity_of(area) for areas in items.values() for area in areas)
+        same_items = tuple(area.identity for areas in items.values() for area in areas)
         if same_items not in outcomes:
             places = [locate(listed, items[page], values) for page, values in known]
             located = [(area, values) for area, (_, values) in zip(places, known, strict=True) if area]
             shown = sum(_share_shown(listed, area, values) for area, values in located) / max(len(located), 1)
-            others = [area.node and area.outer and decoys.is_of_others(area.node, area.outer) for area, _ in located]
+            others = [area.node and is_among_related(area.node) for area, _ in located]
             is_decoy = all(others) or decoys.names_others(rule.json or "")
             outcomes[same_items] = len({area for area, _ in located}), is_decoy, shown
         count, is_decoy, shown = outcomes[same_items]
@@ -72,7 +73,7 @@ def locate(source: Source, items: list[Area], values: Values) -> Area | None:
     texts = [str(value) for target, value in wanted if target.kind == "text"]
     if len(items) > 300 and texts:
         # Reading every spot of a long feed is slow.
-        items = [area for area in items if any(text in _written(area) for text in texts)]
+        items = [area for area in items if any(text in area.written for text in texts)]
     scores = [sum(_showing(target, value, area) for target, value in wanted) for area in items]
     best = max(scores, default=0)
     if best < 1 or (scores.count(best) > 1 and best < len(wanted)):
@@ -80,30 +81,41 @@ def locate(source: Source, items: list[Area], values: Values) -> Area | None:
     return items[scores.index(best)]
 
 
-def key_for(source: Source, items: list[Area]) -> Rule | None:
-    """A rule that gives each of a list's items a key of its own: an id, or else its link."""
-    rules = []
-    for spot in items[0].spots:
-        if spot.document and spot.document.node is None and all(isinstance(key, str) for key in spot.path):
-            path = path_to_all(spot.path)
-            if _ID_NAME.search(path):
-                rules.append((len(spot.path) + ("id" not in path.lower()), Rule(json=path)))
-        elif spot.attr and spot.attr.startswith("data-") and _ID_NAME.search(spot.attr):
-            rules.append((1, Rule(css=f"[{spot.attr}]", attr=spot.attr)))
-        elif spot.node and spot.attr == "href" and items[0].node:
-            selectors = ["a", *islice(selectors_for(spot.node, items[0].node), 5)]
-            rules += [(3, Rule(css=css, attr="href")) for css in selectors]
-    target = Target(source, SOURCE_ID)
-    for _, rule in sorted(rules, key=lambda entry: entry[0]):
-        if tells_apart(target, (rule,), items):
-            return rule
-    return None
+def lists_around(node: LexborNode, page: Area) -> Iterator[tuple[LexborNode, list[LexborNode]]]:
+    """Each element around `node`, from the nearest, with its list: those to which the same tags lead, built like it."""
+    assert page.node
+    around = [node, *ancestors(node)]
+    for depth, card in enumerate(around[:_MOST_LEVELS]):
+        if card.tag not in ("td", "th", "body", "html", "head"):
+            tags = [each.tag or "" for each in reversed(around[depth:])]
+            path = " > ".join(tag if tag.isalnum() else "*" for tag in tags)
+            yield card, list(filter(_likeness_to(card), page.node.css(path)[:2000]))
 
 
-def tells_apart(target: Target, rules: tuple[Rule, ...], items: list[Area]) -> bool:
-    """Whether nearly all of one page's items get different values from these rules."""
-    read = target.reader(rules)
-    return len({read(area).value for area in items} - {None}) >= 0.9 * len(items)
+def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list[Candidate]:
+    """The best selectors for the list of which `card` is one of the `members`."""
+    assert page.node
+    wanted = {each.mem_id for each in members}
+    is_alike = _likeness_to(card)
+    inner = next((child.tag for child in children(card) if child.tag != "th"), None)
+    found = []
+    for css, cost in islice(selectors_for(card, page.node).items(), 120):
+        last_step = css.rpartition(" ")[2].lower()
+        if "lexbor-contains" in last_step or _PASSING_STATE.search(last_step):
+            continue
+        if re.search("product|card|tile|item", last_step):
+            cost -= 0.3
+        if ":nth-" in css:
+            cost += POSITION
+        for selector, more in [(css, 0.0), (f"{css}:has(> {inner})", 0.7)][: 2 if inner else 1]:
+            matches = page.node.css(selector)
+            strangers = [each for each in matches if each.mem_id not in wanted]
+            missed = len(wanted) - (len(matches) - len(strangers))
+            # A card like these in another part of the page is an item too.
+            faults = missed + len(strangers) - sum(map(is_alike, strangers[:40]))
+            penalty = 4 + 20 * min(faults / len(wanted), 2) if faults else 0
+            found.append(Candidate(Rule(css=selector), cost + more + penalty + len(selector) / 200))
+    return sorted(found, key=lambda each: each.cost)[:8]
 
 
 def _telling(source: Source, values: Values) -> list[tuple[Target, Any]]:
@@ -127,15 +139,6 @@ def _share_shown(source: Source, area: Area, values: Values) -> float:
     return sum(_showing(target, value, area) > 0 for target, value in wanted) / len(wanted)
 
 
-def _written(area: Area) -> str:
-    return area.node.html or "" if area.node else str(area.place.own_data)
-
-
-def identity_of(area: Area) -> object:
-    """Equal for one item, whichever rule found it."""
-    return area.node.mem_id if area.node else (area.page.url, str(area.place.own_data)[:200])
-
-
 def _candidates(source: Source, page: Area, values: Values) -> Iterator[Candidate]:
     spots = []
     for target, value in _telling(source, values):
@@ -148,6 +151,8 @@ def _candidates(source: Source, page: Area, values: Values) -> Iterator[Candidat
         for spot in rare[:_MOST_SIGHTINGS]:
             if spot.document:
                 yield from _json_lists(spot, page)
+            elif spot.xml:
+                yield from _xml_lists(spot)
             elif spot.node:
                 yield from _cards(spot.node, page, spots)
 
@@ -167,60 +172,40 @@ def _json_lists(spot: Spot, page: Area) -> Iterator[Candidate]:
             yield Candidate(structs.replace(rule, json=path_to_all(spot.path[:outer]), each=each), 0.9 + cost)
 
 
+def _xml_lists(spot: Spot) -> Iterator[Candidate]:
+    """The elements around a value that are repeated, or that feeds name their entries. The nearest comes first."""
+    for depth, element in enumerate([spot.value, *spot.value.iterancestors()][:-1]):
+        name = xml_name(element)
+        if name in ("item", "entry") or len(element.getparent().findall(element.tag)) > 1:
+            yield Candidate(Rule(css=name), 1.0 + 0.1 * depth)
+
+
 def _cards(node: LexborNode, page: Area, spots: list[list[Spot]]) -> Iterator[Candidate]:
-    """Selectors for the widest element around `node` that is one of a kind with others, and holds none of them."""
-    assert page.node
-    around = [node, *ancestors(node)]
+    """Selectors for the widest element around `node` that is one of a list, and shows most of the values."""
     holders = [{each.mem_id for s in group if s.node for each in [s.node, *ancestors(s.node)]} for group in spots]
-    levels = []
-    for each in around[:12]:
-        if each.tag not in ("td", "th", "body", "html", "head") and each.parent:
-            shown = sum(each.mem_id in ids for ids in holders)
-            levels.append((each, shown, _kin(each, page.node)))
+    levels = [(card, sum(card.mem_id in ids for ids in holders), each) for card, each in lists_around(node, page)]
     levels = [level for level in levels if len(level[2]) > 1] or levels[:3]
-    if not levels:
-        return
-    most_shown = max(shown for _, shown, _ in levels)
-    levels = [level for level in levels if level[1] == most_shown]
-    most_kin = max(len(kin) for _, _, kin in levels)
-    widest_first = [(card, kin) for card, _, kin in reversed(levels) if len(kin) >= 0.9 * most_kin]
-    for rank, (card, kin) in enumerate(widest_first[:3]):
-        extra = 0.6 * rank + (4.0 if decoys.is_of_others(card, page) else 0.0) + 4 / len(kin)
-        yield from sorted(_selecting(card, kin, page, extra), key=lambda each: each.cost)[:8]
+    most_shown = max((shown for _, shown, _ in levels), default=0)
+    lists = [(card, members) for card, shown, members in reversed(levels) if shown == most_shown and members]
+    longest = max((len(members) for _, members in lists), default=0)
+    for rank, (card, members) in enumerate([each for each in lists if len(each[1]) >= 0.9 * longest][:3]):
+        extra = 0.6 * rank + (4.0 if decoys.is_aside(card) else 0.0) + 4 / len(members)
+        yield from (Candidate(rule, cost + extra) for rule, cost in items_rules(card, members, page))
 
 
-def _selecting(card: LexborNode, kin: set[int], page: Area, extra: float) -> Iterator[Candidate]:
-    assert page.node
-    looks = _looks(card)
-    inner = next((child.tag for child in children(card) if child.tag != "th"), None)
-    for css, cost in islice(selectors_for(card, page.node).items(), 60):
-        if "lexbor-contains" in css.rpartition(" ")[2]:
-            continue
-        for selector, more in [(css, 0.0), (f"{css}:has(> {inner})", 0.7)][: 2 if inner else 1]:
-            matches = page.node.css(selector)
-            strangers = [each for each in matches if each.mem_id not in kin]
-            missed = len(kin) - (len(matches) - len(strangers))
-            # A card like these in another part of the page is an item too, unless it is only recommended.
-            wrong = sum(not _is_alike(looks, each) or decoys.is_of_others(each, page) for each in strangers[:40])
-            faults = missed + wrong + max(len(strangers) - 40, 0)
-            penalty = 2 + 10 * min(faults / len(kin), 2) if faults else 0
-            yield Candidate(Rule(css=selector), cost + more + extra + penalty)
+def _likeness_to(card: LexborNode) -> Callable[[LexborNode], bool]:
+    """The test for a card of the same list: it is built alike, and only in a carousel or the like if this one is."""
+    looks, is_aside = _looks(card), decoys.is_aside(card)
 
+    @cache
+    def is_alike(node: LexborNode) -> bool:
+        other = _looks(node)
+        return len(looks & other) >= 0.5 * max(len(looks), len(other)) and decoys.is_aside(node) == is_aside
 
-def _kin(card: LexborNode, root: LexborNode) -> set[int]:
-    """The elements at the same depth of the same tags as `card` that are built like it."""
-    tags = [each.tag or "" for each in [card, *ancestors(card)]]
-    path = " > ".join(tag if tag.isalnum() else "*" for tag in reversed(tags))
-    looks = _looks(card)
-    return {each.mem_id for each in root.css(path)[:2000] if _is_alike(looks, each)}
+    return is_alike
 
 
 def _looks(node: LexborNode) -> set[tuple[object, ...]]:
     """The tags in an element, each with its first class."""
     elements = (each for each in islice(node.traverse(), 80) if each.is_element_node)
     return {(each.tag, *(each.attributes.get("class") or "").split()[:1]) for each in elements}
-
-
-def _is_alike(looks: set[tuple[object, ...]], node: LexborNode) -> bool:
-    other = _looks(node)
-    return len(looks & other) >= 0.5 * max(len(looks), len(other))

@@ -1,76 +1,64 @@
-"""Fallbacks for the rules that stopped working, learned on the newest run from what the last good one read."""
+"""Mending: finding which rules stopped working, and learning new ones from what the last good run read."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
-from itertools import count
+from statistics import median
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from scrapeledger.config.source import Rule, Rules, Source
-from scrapeledger.extract.field_types import field_types
+from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import SOURCE_ID
-from scrapeledger.learn.areas import Area
-from scrapeledger.learn.candidates import truth_of
-from scrapeledger.learn.fallbacks import FallbackSearch, astray, sampled, with_sales
-from scrapeledger.learn.fits import spread
+from scrapeledger.learn import decoys
+from scrapeledger.learn.areas import Area, spread
+from scrapeledger.learn.candidates import sightings_of, truth_of
 from scrapeledger.learn.lessons import Lesson, RuleEvidence, evidence_for
 from scrapeledger.learn.links import link_rules_for, links_on, still_shown
-from scrapeledger.learn.lists import Values, identity_of, lists_for, locate
+from scrapeledger.learn.lists import Values, lists_for, locate
 from scrapeledger.learn.past import RunHistory, SeenItem
+from scrapeledger.learn.search import CHANGES_THE_PAST, FEWEST_AGREEING, EarlierRun, find_rules, missed
 from scrapeledger.learn.targets import FIELDS, FOLLOW, ITEMS, LINKS, Known, Target, rules_under, with_rules
-from scrapeledger.learn.trust import FEWEST_AGREEING, ItemPair, Suspicion
 from scrapeledger.page.page import Page
 
-EarlierPages = Callable[[int], Iterable[tuple[int, Page]]]
-"""Gives pages of the runs from that number back, each with its run's number."""
+EarlierPages = Callable[[int], Iterable[Page]]
+"""Gives pages of the runs from that number back."""
 
-_MOST_ATTEMPTS = 4
+_MOST_KNOWN = 40
 _MOST_OTHERS = 200
 _MOST_LOCATED = 24
-_CHANGES_THE_PAST = "each rule that was found would also change what earlier pages read"
 _CLASS = re.compile(r"""\bclass=["']?([^"'<>]*)""")
 
 
 def mend_rules(source: Source, history: RunHistory, earlier: EarlierPages = lambda _: ()) -> Lesson:
     """Add a fallback to each rule that stopped working, such that the `earlier` pages read as before."""
-    witnesses: list[tuple[int, Page]] = []
-    given_up: set[str] = set()
-    for attempt in count(1):
-        mender = _Mender(source, history, witnesses, given_up)
-        mender.mend()
-        differences = mender.check(earlier)
-        if not differences:
-            break
-        witnesses += [witness for _, witness in differences]
-        if attempt >= _MOST_ATTEMPTS:
-            given_up |= {key for key, _ in differences}
+    mender = _Mender(source, history, earlier)
+    mender.mend()
     return mender.lesson
 
 
-@dataclass
-class _Break:
-    """Where a key's rules stopped working."""
+class _Pair(NamedTuple):
+    """One item in the newest run, with what it was in the last good one."""
 
-    key: str
-    good: int
-    """The number of the last good run."""
-    novel: set[str] = field(default_factory=set)
-    """The class names that only the new layout has."""
+    known: Known
+    """Its earlier value, in its area of today."""
+    name: str
+    then: Area | None
+    now: Any
+    """What the field's own rules give today."""
 
 
 class _Mender:
-    def __init__(
-        self, source: Source, history: RunHistory, witnesses: list[tuple[int, Page]], given_up: set[str]
-    ) -> None:
+    def __init__(self, source: Source, history: RunHistory, earlier: EarlierPages) -> None:
         self.lesson = Lesson(source)
-        self._original = source
         self._history = history
-        self._witnesses = witnesses
-        self._given_up = given_up
-        self._mended: list[_Break] = []
+        self._earlier = earlier
+        self._changed_pages: list[tuple[int, Area]] = []
+        """Earlier pages that some rule would have changed, with the run from which they count. They are tried first."""
         self._uses_store = False
         self._newest = 0
 
@@ -82,7 +70,7 @@ class _Mender:
         source, history = self.source, self._history
         numbers = range(min(len(history.runs), 8))
         for key in (FOLLOW, LINKS):
-            if any(_reads_content(rule) for rule in rules_under(source, key)):
+            if any(map(_reads_content, rules_under(source, key))):
                 newest = next((number for number in numbers if history.list_pages(source, number)), None)
                 if newest is not None:
                     self._mend_links(key, newest)
@@ -101,73 +89,56 @@ class _Mender:
         if self.lesson.evidence:
             self.lesson.evidence += quiet
 
-    def check(self, earlier: EarlierPages) -> list[tuple[str, tuple[int, Page]]]:
-        """The keys under which some earlier page would read differently, each with such a page."""
-        differences = {}
-        for number, page in earlier(min(each.good for each in self._mended)) if self._mended else ():
-            self.lesson.pages_checked += 1
-            area = Area.of(page)
-            for each in self._mended:
-                is_due = number >= each.good and each.key not in differences
-                if is_due and not self._reads_alike(each, rules_under(self.source, each.key), area):
-                    differences[each.key] = number, page
-        return list(differences.items())
-
     # What all keys share
 
-    def _break_at(self, key: str, good: int, new_pages: list[Area], working: Iterable[Area]) -> _Break:
+    def _test_of_the_past(
+        self, key: str, good: int, new_pages: list[Area], working: Iterable[Area]
+    ) -> Callable[[Rules], bool]:
+        """Whether the pages of the `good` run and before read under new rules as they did.
+
+        A redesign may reach some pages before the rest, and those are meant to read differently. They are known by
+        the class names that the `new_pages` have and the `working` ones lack.
+        """
+        source, history = self.source, self._history
         names = Counter(name for page in new_pages for name in _class_names(page))
-        usual = {name for name, pages in names.items() if pages * 2 >= len(new_pages)}
-        return _Break(key, good, usual.difference(*map(_class_names, working)))
+        new_names = {name for name, pages in names.items() if pages * 2 >= len(new_pages)}
+        new_names.difference_update(*map(_class_names, working))
 
-    def _keeps_the_past(self, found: _Break, rules: Rules) -> bool:
-        if found.key in self._given_up:
-            return False
-        history = self._history
-        pages = [history.area(page) for number, page in self._witnesses if number >= found.good]
-        if found.key in (LINKS, FOLLOW):
-            pages += history.list_pages(self.source, found.good)
-        else:
-            pages += history.item_pages(self.source, found.good)
-        return all(self._reads_alike(found, rules, page) for page in pages)
+        def reads_alike(rules: Rules) -> bool:
+            before, after = _reader(source, key, rules_under(source, key)), _reader(source, key, rules)
 
-    def _reads_alike(self, found: _Break, rules: Rules, page: Area) -> bool:
-        key, source = found.key, self.source
-        old = rules_under(self._original, key)
-        if key in (LINKS, FOLLOW):
-            if page not in self._history.list_pages(source, found.good):
-                return True  # Links are read once, by the crawl.
-            is_alike = links_on(source, key, old, page) == links_on(source, key, rules, page)
-        elif key == ITEMS:
-            before, after = (list(map(identity_of, page.items(with_rules(source, key, each)))) for each in (old, rules))
-            is_alike = before == after
-        else:
-            target = Target(source, key.removeprefix(FIELDS))
-            readers = target.reader(old), target.reader(rules)
-            readings = ([read(area)._replace(branch=None) for read in readers] for area in page.items(source))
-            is_alike = all(was == now for was, now in readings)
-        # A redesign may reach some pages before the rest, and those are meant to read differently.
-        return is_alike or (len(found.novel) >= 3 and len(found.novel & _class_names(page)) >= 0.8 * len(found.novel))
+            def is_changed(page: Area) -> bool:
+                is_new = len(new_names) >= 3 and len(new_names & _class_names(page)) >= 0.8 * len(new_names)
+                return not is_new and before(page) != after(page)
 
-    def _adopt(self, found: _Break, rules: Rules, evidence: RuleEvidence) -> None:
+            if key in (LINKS, FOLLOW):
+                return not any(map(is_changed, history.list_pages(source, good)))  # A crawl reads links only once.
+            changed_before = [page for number, page in self._changed_pages if number >= good]
+            if any(map(is_changed, [*changed_before, *history.item_pages(source, good)])):
+                return False
+            for count, page in enumerate(map(Area.of, self._earlier(good)), 1):
+                if is_changed(page):
+                    self._changed_pages.append((good, page))
+                    return False
+                self.lesson.pages_checked = max(count, self.lesson.pages_checked)
+            return True
+
+        return reads_alike
+
+    def _adopt(self, good: int, rules: Rules, evidence: RuleEvidence) -> None:
         """Names each new rule for the first day of the new layout. An old one that moves keeps its branch's name."""
-        old = rules_under(self.source, found.key)
-        day = self._history.runs[min(found.good, len(self._history.runs)) - 1].day
+        old = rules_under(self.source, evidence.key)
+        day = self._history.runs[min(good, len(self._history.runs)) - 1].day
         taken = {rule.name for rule in old}
         free = (name for name in (day, *(f"{day}-{number}" for number in range(2, 99))) if name not in taken)
         named = []
         for place, rule in enumerate(rules):
             name = rule.name if rule in old else next(free)
-            if name is None and found.key.startswith(FIELDS) and old.index(rule) != place:
+            if name is None and evidence.field and old.index(rule) != place:
                 name = str(old.index(rule))
             named.append(structs.replace(rule, name=name))
-        self.lesson.rules[found.key] = tuple(named)
-        self.lesson.source = with_rules(self.source, found.key, tuple(named))
+        self.lesson.adopt(evidence.key, tuple(named))
         self.lesson.evidence.append(evidence)
-        self._mended.append(found)
-
-    def _give_up(self, key: str, known: int, problem: str) -> None:
-        self.lesson.evidence.append(RuleEvidence(key, "not found", known, problem=problem))
 
     def _from_store(self) -> int | None:
         """The store's number, if it has values."""
@@ -201,16 +172,17 @@ class _Mender:
         if missing < (1 if key == FOLLOW else FEWEST_AGREEING):
             # A list that has shrunk to one page rightly has no way on.
             if is_dead and (key == LINKS or sum(map(bool, given(good).values())) > 2):
-                self._give_up(key, sum(map(len, lost.values())), "the pages do not show the earlier links")
+                self.lesson.give_up(key, sum(map(len, lost.values())), "the pages do not show the earlier links")
             return
-        found = self._break_at(key, good, list(known), (page for page, links in given(good).items() if links))
+        working = [page for page, links in given(good).items() if links]
+        reads_alike = self._test_of_the_past(key, good, list(known), working)
         choices = link_rules_for(source, key, known, set().union(*given(good).values()))
-        rule = next((rule for rule in choices if self._keeps_the_past(found, (*old, rule))), None)
+        rule = next((rule for rule in choices if reads_alike((*old, rule))), None)
         if rule:
             agreeing = sum(len(links & links_on(source, key, (*old, rule), page)) for page, links in known.items())
-            self._adopt(found, (*old, rule), RuleEvidence(key, "found", total, agreeing))
+            self._adopt(good, (*old, rule), RuleEvidence(key, "found", total, agreeing))
         elif is_dead:
-            self._give_up(key, total, _CHANGES_THE_PAST if choices else "no rule gives just the earlier links")
+            self.lesson.give_up(key, total, CHANGES_THE_PAST if choices else "no rule gives just the earlier links")
 
     # Items
 
@@ -239,25 +211,20 @@ class _Mender:
         if len(known) >= FEWEST_AGREEING and located * 2 <= len(known):
             problem = "no list was found that has the earlier items"
             working = {history.area(item.area.page) for item in history.items(source, good) if item.area}
-            found = self._break_at(ITEMS, good, pages, working)
+            reads_alike = self._test_of_the_past(ITEMS, good, pages, working)
             for fit in lists_for(source, known):
                 if fit.is_decoy or fit.located < max(FEWEST_AGREEING, min(len(known), 12) * 0.6, located + 1):
                     continue
-                problem = _CHANGES_THE_PAST
-                rules = self._items_with(fit.rule, pages)
-                if self._keeps_the_past(found, rules):
+                problem = CHANGES_THE_PAST
+                rules = (fit.rule, *source.extract.items) if has_items else (*source.extract.items, fit.rule)
+                if reads_alike(rules):
                     listed = with_rules(source, ITEMS, rules)
                     agreeing = sum(bool(locate(listed, history.items_on(listed, page), each)) for page, each in known)
-                    self._adopt(found, rules, RuleEvidence(ITEMS, "found", len(known), agreeing))
+                    self._adopt(good, rules, RuleEvidence(ITEMS, "found", len(known), agreeing))
                     return True
         if not has_items:
-            self._give_up(ITEMS, len(known), problem)
+            self.lesson.give_up(ITEMS, len(known), problem)
         return has_items
-
-    def _items_with(self, rule: Rule, pages: list[Area]) -> Rules:
-        old = self.source.extract.items
-        still_matches = any(self._history.items_on(self.source, page) for page in pages)
-        return (rule, *old) if still_matches else (*old, rule)
 
     def _values_of(self, items: list[SeenItem], names: Iterable[str] = (SOURCE_ID,)) -> list[Values]:
         readers = {name: Target(self.source, name).reader() for name in names}
@@ -287,20 +254,19 @@ class _Mender:
         if not any(_reads_content(rule) and rule.scope != "card" for rule in target.rules):
             return []
         history = self._history
-        pairs_since = cache(partial(self._pairs, target, self._newest))
+        pairs_since = cache(partial(self._pairs, target))
         share_found = cache(partial(self._share_found, target))
 
         def is_emptied(number: int) -> bool:
             return share_found(self._newest) * 2 < share_found(number)
 
-        def is_astray(share: float, number: int) -> bool:
+        def has_lost(share: float, number: int) -> bool:
             pairs = pairs_since(number)
-            lost = astray(target, pairs, [pair.now for pair in pairs])
-            return len(lost) >= max(FEWEST_AGREEING, share * len(pairs))
+            return len(_lost(target, pairs)) >= max(FEWEST_AGREEING, share * len(pairs))
 
-        good = history.last_good(self._newest, lambda number: is_emptied(number) or is_astray(0.5, number))
+        good = history.last_good(self._newest, lambda number: is_emptied(number) or has_lost(0.5, number))
         if good is None:
-            good = history.last_good(self._newest, partial(is_astray, 0))
+            good = history.last_good(self._newest, partial(has_lost, 0))
         # A stored value may be from a card, which these pages lack.
         is_comparable = target.name not in self.source.extract.card_fields
         is_comparable &= self._uses_store or target.kind != "boolean"
@@ -310,9 +276,7 @@ class _Mender:
         if good is None or not share_found(good):
             return [] if share_found(self._newest) else [RuleEvidence(target.key, "unchecked")]
         pairs = pairs_since(good)
-        if not is_emptied(good) and self._has_drifted(target, good, pairs):
-            return []
-        problem = self._add_fallbacks(target, good, pairs)
+        problem = self._learn(target, good, pairs)
         if problem is None or not is_emptied(good):
             return []
         evidence = RuleEvidence(target.key, "not found", len(pairs), problem=problem)
@@ -322,25 +286,25 @@ class _Mender:
         self.lesson.evidence.append(evidence)
         return []
 
-    def _add_fallbacks(self, target: Target, good: int, pairs: list[ItemPair]) -> str | None:
-        """Gives what stands in the way, if it adds none."""
+    def _learn(self, target: Target, good: int, pairs: list[_Pair]) -> str | None:
+        """Hands the earlier values to the search. Gives what stands in the way, if that finds no rule."""
         if len(pairs) < FEWEST_AGREEING:
             return "fewer than two items have an earlier value to go by"
         history = self._history
-        lost = astray(target, pairs, [pair.now for pair in pairs])
+        lost = _lost(target, pairs)
         new_pages = list({history.area(pair.known.area.page) for pair in lost})
-        found = self._break_at(target.key, good, new_pages, {history.area(p.then.page) for p in lost if p.then})
+        working = {history.area(pair.then.page) for pair in lost if pair.then}
         paired = {pair.known.area for pair in pairs}
         areas = [item.area for item in history.items(self.source, self._newest) if item.area]
         others = spread([area for area in areas if area not in paired], _MOST_OTHERS)
-        suspicion = Suspicion(target, with_sales(target, sampled(target, pairs)), bool(self.lesson.evidence))
-        search = FallbackSearch(suspicion, others, partial(self._keeps_the_past, found))
-        rules = search.rules()
-        if rules == target.rules:
-            return search.obstacle
-        known, names = [pair.known for pair in pairs], [pair.name for pair in pairs]
-        self._adopt(found, rules, evidence_for(target, rules, known, names, others))
-        return None
+        sample = _sample(target, pairs)
+        reads_alike = self._test_of_the_past(target.key, good, new_pages, working)
+        earlier = EarlierRun([pair.then for pair in sample if pair.then], reads_alike, bool(self.lesson.evidence))
+        rules, problem = find_rules(target, [_value_to_find(target, pair) for pair in sample], others, earlier)
+        if problem is None:
+            known, names = [pair.known for pair in pairs], [pair.name for pair in pairs]
+            self._adopt(good, rules, evidence_for(target, rules, known, names, others))
+        return problem
 
     def _share_found(self, target: Target, number: int) -> float:
         """Of a run's items, the share in which the field's rules find anything."""
@@ -349,35 +313,27 @@ class _Mender:
         nothing = (target.rules[0].map or {}).get("false", False) if _is_presence(target) else None
         return sum(value is not None and value != nothing for value in values) / max(len(values), 1)
 
-    def _has_drifted(self, target: Target, good: int, pairs: list[ItemPair]) -> bool:
-        """Whether the values came apart bit by bit, as prices do, and not from one run to the next."""
-        if good - 1 == self._newest or any(pair.now.value is None for pair in pairs):
-            return False
-        step = self._pairs(target, good - 1, good)
-        moved = len(astray(target, step, [pair.now for pair in step]))
-        return moved * 2 < len(astray(target, pairs, [pair.now for pair in pairs]))
-
-    def _may_be_so(self, pairs: list[ItemPair]) -> bool:
+    def _may_be_so(self, pairs: list[_Pair]) -> bool:
         """Whether the items may really have lost an element: they are few, or say that they are sold out."""
         if self.lesson.evidence:
             return False
         spots = (spot for pair in pairs[:3] for spot in pair.known.area.spots)
         return len(pairs) < 5 or any(truth_of(spot.text) is False for spot in spots)
 
-    def _pairs(self, target: Target, new: int, old: int) -> list[ItemPair]:
-        """The items of one run that had a value in an earlier one."""
+    def _pairs(self, target: Target, old: int) -> list[_Pair]:
+        """The items of the newest run that had a value in an earlier one."""
         read = target.reader()
         pairs = []
-        for name, before, after in self._same_items(new, old, by_key=target.name != SOURCE_ID):
+        for name, before, after in self._same_items(old, by_key=target.name != SOURCE_ID):
             then = before.reading(target.name, read)
             if then.value is not None:
-                pairs.append(ItemPair(Known(after, then.value), name, before.area, then.branch, read(after)))
+                pairs.append(_Pair(Known(after, then.value, then.branch), name, before.area, read(after).value))
         return pairs
 
-    def _same_items(self, new: int, old: int, *, by_key: bool) -> list[tuple[str, SeenItem, Area]]:
-        """Each item of an earlier run, with its name and its area in a later one."""
+    def _same_items(self, old: int, *, by_key: bool) -> list[tuple[str, SeenItem, Area]]:
+        """Each item of an earlier run, with its name and its area in the newest."""
         source, history = self.source, self._history
-        before, after = history.items(source, old), history.items(source, new)
+        before, after = history.items(source, old), history.items(source, self._newest)
         keys_before = [values[SOURCE_ID] for values in self._values_of(before)]
         keys_after = [values[SOURCE_ID] for values in self._values_of(after)]
         areas = {key: item.area for key, item in zip(keys_after, after, strict=True) if key is not None}
@@ -391,11 +347,57 @@ class _Mender:
             by_url = {item.url: item.area for item in after}
             return [(key, item, area) for key, item in keyed.items() if (area := by_url.get(item.url))]
         located = []
-        for page, values in self._shown_items(before, history.item_pages(source, new)):
+        for page, values in self._shown_items(before, history.item_pages(source, self._newest)):
             area = locate(source, history.items_on(source, page), values)
             if area and values.get(SOURCE_ID) in keyed:
                 located.append((values[SOURCE_ID], keyed[values[SOURCE_ID]], area))
         return located
+
+
+def _lost(target: Target, pairs: list[_Pair]) -> list[_Pair]:
+    """The items whose value the field's rules no longer find. Prices that have all fallen a little are a sale."""
+    areas = {each.area for each in missed(target, [pair.known for pair in pairs], [pair.now for pair in pairs])}
+    lost = [pair for pair in pairs if pair.known.area in areas]
+    read = [pair for pair in lost if pair.now is not None]
+    if target.kind == "money" and len({pair.now for pair in read}) > 1:
+        has_fallen = 0.3 <= median(pair.now / (pair.known.value or 1) for pair in read) <= 1
+        if has_fallen and not any(target.reads_decoy(rule, read[0].known.area) for rule in target.rules):
+            return [pair for pair in lost if pair.now is None]
+    return lost
+
+
+def _sample(target: Target, pairs: list[_Pair]) -> list[_Pair]:
+    """A few dozen of them, with some of each kind."""
+    kinds: dict[object, list[_Pair]] = {}
+    for pair in pairs:
+        truth = pair.known.value if target.kind == "boolean" else None
+        kinds.setdefault((truth, pair.known.branch, pair.now is None), []).append(pair)
+    return [pair for each in kinds.values() for pair in spread(each, max(_MOST_KNOWN * len(each) // len(pairs), 6))]
+
+
+def _value_to_find(target: Target, pair: _Pair) -> Known:
+    """The earlier value, unless that is a price which is now struck out beside a lower one."""
+    area = pair.known.area
+    if target.kind != "money" or pair.now is not None or decoys.names_former(target.name):
+        return pair.known
+    for spot, _, span in sightings_of(target, pair.known.value, area):
+        if spot.node and not span and decoys.is_struck(spot.node, area):
+            with suppress(ValueError):
+                lower = decoys.lower_price_beside(spot.node, area) or ""
+                return pair.known._replace(
+                    value=Notation(target.source.extract.locale).money(lower, target.currency(area))
+                )
+    return pair.known
+
+
+def _reader(source: Source, key: str, rules: Rules) -> Callable[[Area], object]:
+    """All that these rules read on a page."""
+    if key in (LINKS, FOLLOW):
+        return partial(links_on, source, key, rules)
+    if key == ITEMS:
+        return lambda page: [item.identity for item in page.items(with_rules(source, key, rules))]
+    read = Target(source, key.removeprefix(FIELDS)).reader(rules)
+    return lambda page: [read(item)._replace(branch=None) for item in page.items(source)]
 
 
 def _reads_content(rule: Rule) -> bool:

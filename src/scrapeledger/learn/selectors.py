@@ -126,7 +126,7 @@ def _names(node: LexborNode) -> Costs:
         if name == "class":
             costs |= _by_class(tag, (value or "").split())
         elif name == "id" and value and _IDENTIFIER.fullmatch(value):
-            costs[f"#{value}"] = _GENERATED_NAME if is_generated(value) else 1.2
+            costs[f"#{value}"] = _GENERATED_NAME if is_generated(value) or re.search(r"\d\d", value) else 1.2
         else:
             costs |= _by_attribute(tag, name, value or "")
     return costs
@@ -172,7 +172,9 @@ def _by_caption(node: LexborNode, top: LexborNode) -> Costs:
     """By the words that stand before the element's value: in the element before it, or at its own start."""
     costs = {}
     tag = _tag(node)
-    before = element_before(node) if node.mem_id != top.mem_id else None
+    # The cell before an item's cell is another of its values.
+    is_cell = top.tag == "tr" and node.tag == "td"
+    before = None if is_cell or node.mem_id == top.mem_id else element_before(node)
     if before is not None and len(before.text(strip=True)) <= _LONGEST_CAPTION:
         text = folded_text(before, mark_raised=False)
         selector = with_text(before, text) if _is_caption(text) else None

@@ -19,11 +19,16 @@ from scrapeledger.learn.areas import Area, loosely
 from scrapeledger.page import markup
 from scrapeledger.page.page import PageLimitError
 from scrapeledger.page.rules import Matcher
+from scrapeledger.products.regions import is_among_related
 
 ITEMS, LINKS, FOLLOW = "extract.items", "fetch.links", "fetch.follow"
 FIELDS = "extract.fields."
 
 _PRICE = rf"(?:{SIGN}) ?\d[\d.,]*|\d[\d.,]* ?(?:{SIGN})|\d+[.,]\d\d"
+_VAGUE_WORDS = {
+    *("a", "b", "p", "s", "d", "w", "div", "span", "script", "button", "class", "data", "lexbor", "contains", "has"),
+    *("not", "nth", "of", "type", "first", "count", "text", "value", "item", "content"),
+}
 _OTHER_NAMES = {
     "source_id": "id sku",
     "title": "name headline",
@@ -35,10 +40,12 @@ _OTHER_NAMES = {
 
 
 class Known(NamedTuple):
-    """A value that a field is known to have, or to have had, in an area."""
+    """A value that a field is known to have, or to have had, in an area. None says that it has none there."""
 
     area: Area
     value: Any
+    branch: str | None = None
+    """The rule that gave it in an earlier run."""
 
 
 class FieldReading(NamedTuple):
@@ -69,6 +76,13 @@ def with_rules(source: Source, key: str, rules: Rules) -> Source:
     return replace(source, fetch=structs.replace(source.fetch, **{key.removeprefix("fetch."): rules}))
 
 
+def words_in(rule: Rule) -> set[str]:
+    """The words by which a rule calls its value."""
+    last_step = re.split(r"(?<!\)) (?![^(\[]*[)\]])", rule.css or "")[-2:]
+    names = " ".join([rule.json or " ".join(last_step), rule.attr or ""])
+    return set(decoys.words_of(names).split())
+
+
 class Target:
     """One field of a source."""
 
@@ -83,9 +97,14 @@ class Target:
         self.words = set(f"{decoys.words_of(name)} {_OTHER_NAMES.get(name, '')}".split()) - {"cents", "in", "source"}
         """What a page might call it."""
         self._currencies: dict[Area, str | None] = {}
+        self._decoys: dict[tuple[str, Area], bool] = {}
         self._read_currency = None
         if self.kind == "money" and CURRENCY in source.extract.fields:
             self._read_currency = Target(source, CURRENCY).reader()
+
+    def is_named_by(self, rule: Rule) -> bool:
+        """Whether a rule calls its value as the field is called, or as the field's own rules do."""
+        return bool(words_in(rule) & (self.words.union(*map(words_in, self.rules)) - _VAGUE_WORDS))
 
     def as_text(self) -> "Target":
         """A field of the same source that takes any text as it stands."""
@@ -115,7 +134,7 @@ class Target:
 
     def agrees(self, value: Any, known: Known) -> bool:
         """Whether a value that was read is the known one. In text, spacing and case don't count."""
-        if self.kind != "text" or value is None or known.value is None:
+        if not (self.kind == "text" and isinstance(value, str) and known.value):
             return bool(value == known.value)
         if value.startswith("/") and known.value.startswith("http"):
             return len(value) > 1 and bool(known.value.endswith(value))
@@ -129,6 +148,12 @@ class Target:
 
     def reads_decoy(self, rule: Rule, area: Area) -> bool:
         """Whether a rule takes a former value there, or another item's."""
+        key = repr(rule), area
+        if key not in self._decoys:
+            self._decoys[key] = self._reads_decoy(rule, area)
+        return self._decoys[key]
+
+    def _reads_decoy(self, rule: Rule, area: Area) -> bool:
         minds_former = self.is_number and not decoys.names_former(self.name)
         names = f"{rule.json or ''} {rule.attr or ''}"
         if decoys.names_others(names) or (minds_former and decoys.names_former(names)):
@@ -139,9 +164,11 @@ class Target:
         before = ""
         if not rule.attr:
             node, before = self._innermost(rule, node)
-        if decoys.is_of_others(node, area):
+        if is_among_related(node):
             return True
-        return minds_former and (decoys.is_former_caption(before) or decoys.is_former(node, area))
+        return minds_former and bool(
+            decoys.is_former_caption(before) or decoys.is_struck(node, area) or decoys.lower_price_beside(node, area)
+        )
 
     def _innermost(self, rule: Rule, node: LexborNode) -> tuple[LexborNode, str]:
         """The element within `node` that shows the value itself, and the text before the value."""

@@ -17,25 +17,25 @@ from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json
 from scrapeledger.formats.money import SIGN, currency_of_sign
-from scrapeledger.learn.areas import Area
-from scrapeledger.learn.candidates import Candidate, sightings_of, truth_of
-from scrapeledger.learn.fits import Fit, fits_for, spread, words_in
+from scrapeledger.learn.areas import Area, spread
+from scrapeledger.learn.candidates import sightings_of, truth_of
+from scrapeledger.learn.keys import key_for
 from scrapeledger.learn.lessons import Lesson, RuleEvidence, evidence_for
-from scrapeledger.learn.lists import Values, key_for, lists_for, locate, tells_apart
-from scrapeledger.learn.presence import presence_candidates, short_text, speaks_of_stock
-from scrapeledger.learn.targets import FIELDS, ITEMS, Known, Target, with_rules
+from scrapeledger.learn.lists import Values, lists_for, locate
+from scrapeledger.learn.search import find_rules
+from scrapeledger.learn.targets import ITEMS, Known, Target, with_rules
 from scrapeledger.page.page import Page
 
 _MOST_OTHERS = 200
-_MOST_ASKED = 30
-_MOST_FALLBACKS = 2
-_DEAREST_FOR_ONE = 3.3
 _SHORTEST_LIST = 3
 
 
 @dataclass(frozen=True)
 class Example:
-    """One item's values, as they stand on its page: `$1,299.00` or `1299`. Examples from one page share its `Page`."""
+    """One item's values, as they stand on its page: `$1,299.00`, `1299`, or `none` for one that it lacks.
+
+    Examples from one page share its `Page`.
+    """
 
     page: Page
     values: Mapping[str, Any]
@@ -70,7 +70,14 @@ def learn_rules(
     return lesson
 
 
+def says_none(written: object, *, is_text: bool) -> bool:
+    """Whether an example says that its item has no such value. In a text field, `None` is the word itself."""
+    return isinstance(written, str) and (written if is_text else written.lower()).strip() == "none"
+
+
 class _Teacher:
+    """Finds the examples' items on their pages, and hands each field's values to the search."""
+
     def __init__(self, source: Source, examples: Sequence[Example], others: Sequence[Page]) -> None:
         self.lesson = Lesson(source)
         self._examples = examples
@@ -100,13 +107,12 @@ class _Teacher:
         if is_list is None and not (fits and self._is_plainly_a_list(fits[0].rule)):
             return
         if not fits:
-            problem = "no list was found in which each example is an item"
-            self.lesson.evidence.append(RuleEvidence(ITEMS, "not found", len(pages), problem=problem))
+            self.lesson.give_up(ITEMS, len(pages), "no list was found in which each example is an item")
             self._areas = [None] * len(pages)
             return
         best = fits[0]
         is_dead = not any(self._items[page] for page in pages)
-        self._adopt(ITEMS, (*self.source.extract.items, best.rule) if is_dead else (best.rule,))
+        self.lesson.adopt(ITEMS, (*self.source.extract.items, best.rule) if is_dead else (best.rule,))
         self._place_examples()
         others = sum(map(len, self._items.values())) - best.located
         located_count = sum(area is not None for area in self._areas)
@@ -121,18 +127,21 @@ class _Teacher:
                 names.append(example.origin)
         given = {each.area for each in known}
         others = spread([area for areas in self._items.values() for area in areas if area not in given], _MOST_OTHERS)
+        shown = [each for each in known if each.value is not None]
         rules = _rules_for(target, known, others) if known else ()
         if not rules:
             problem = "no rule gives most of the examples"
-            if not any(sightings_of(target, each.value, self._pages[each.area.page]) for each in known):
+            if known and not shown:
+                problem = "each example says `none`"
+            elif not any(sightings_of(target, each.value, self._pages[each.area.page]) for each in shown):
                 problem = "the pages do not show these values"
                 if name in self.source.extract.card_fields:
                     problem += ", and their cards are not looked at"
-            self.lesson.evidence.append(RuleEvidence(target.key, "not found", len(known), problem=problem))
+            self.lesson.give_up(target.key, len(known), problem)
             return
         self.lesson.evidence.append(evidence_for(target, rules, known, names, others))
         if rules != target.rules:
-            self._adopt(target.key, rules)
+            self.lesson.adopt(target.key, rules)
 
     def find_key(self) -> None:
         """Rules need a key, and one that tells a list's items apart."""
@@ -140,24 +149,16 @@ class _Teacher:
         if not self.lesson.rules or any(SOURCE_ID in values for values in self._values):
             return
         items = max(self._items.values(), key=len)
-        if target.rules and (ITEMS not in self.lesson.rules or tells_apart(target, target.rules, items)):
-            return
-        choices: list[Rules] = [(Rule(url=True),)]
-        if self.source.extract.items:
-            rule = key_for(self.source, items)
-            texts = [name for name, kind in field_types(self.source.schema).items() if kind == "text"]
-            choices = [(rule,)] if rule else [self.lesson.rules.get(FIELDS + name, ()) for name in texts]
-        for rules in choices:
-            if rules and tells_apart(target, rules, items):
-                self.lesson.evidence.append(evidence_for(target, rules, [], [], items))
-                self._adopt(target.key, rules)
+        if target.rules:
+            keys = {reading.value for reading in map(target.reader(), items)} - {None}
+            if ITEMS not in self.lesson.rules or len(keys) >= 0.9 * len(items):
                 return
-        problem = "nothing was found that tells the items apart"
-        self.lesson.evidence.append(RuleEvidence(target.key, "not found", problem=problem))
-
-    def _adopt(self, key: str, rules: Rules) -> None:
-        self.lesson.rules[key] = rules
-        self.lesson.source = with_rules(self.source, key, rules)
+        rules = key_for(self.source, items) if self.source.extract.items else (Rule(url=True),)
+        if rules:
+            self.lesson.evidence.append(evidence_for(target, rules, [], [], items))
+            self.lesson.adopt(target.key, rules)
+        else:
+            self.lesson.give_up(target.key, 0, "nothing was found that tells the items apart")
 
     def _place_examples(self) -> None:
         self._items = {page: area.items(self.source) for page, area in self._pages.items()}
@@ -175,6 +176,8 @@ class _Teacher:
         if item is None or (page.node and len(items) < _SHORTEST_LIST):
             return False
         for name, value in self._values[0].items():
+            if value is None:
+                continue
             target = Target(listed, name)
             on_page = sightings_of(target, value, page)
             if any(each.spot.node and each.spot.node.tag == "h1" and not each.span for each in on_page):
@@ -188,7 +191,12 @@ class _Teacher:
         typed: list[Values] = [{} for _ in self._examples]
         for name in field_types(self.source.schema):
             target = Target(self.source, name)
-            given = [(each, values) for each, values in zip(self._examples, typed, strict=True) if name in each.values]
+            given = []
+            for example, values in zip(self._examples, typed, strict=True):
+                if says_none(example.values.get(name), is_text=target.kind == "text"):
+                    values[name] = None
+                elif name in example.values:
+                    given.append((example, values))
             pattern = _time_format([each for each, _ in given], target)
             counts_minor_units = self._counts_minor_units(target, given)
             for example, values in given:
@@ -204,7 +212,7 @@ class _Teacher:
 
     def _currency(self, target: Target, example: Example, values: Values) -> str | None:
         """The one in which the rules that are found will count the example's money."""
-        if CURRENCY in values:
+        if values.get(CURRENCY):
             return str(values[CURRENCY])
         items = self._pages[example.page].items(self.source) if target.kind == "money" else []
         return target.currency(items[0]) if items else None
@@ -268,62 +276,16 @@ def _rules_for(target: Target, known: list[Known], others: list[Area]) -> Rules:
     """The field's rules once it has learned: its own if they are right, and none if nothing fits."""
     if target.rules and _agreeing(target, target.rules, known) == len(known):
         return target.rules
-    more = presence_candidates(target, known, set())
-    if target.name == CURRENCY:
-        more.append(Candidate(Rule(value=known[0].value), 2.0))
-    fits = fits_for(target, known, others, seeds=known, more=more)
-    if target.kind == "boolean":
-        fits = [fit for fit in fits if _is_no_coincidence(target, fit, known)]
-        areas = [*(each.area for each in known), *spread(others, _MOST_ASKED)]
-        fits = [fit for fit in fits if not _ignores_a_label(target, fit.rule, areas)]
-    if not fits:
-        return ()
-    rules: Rules = (fits[0].rule,)
-    for _ in range(_MOST_FALLBACKS):
-        rules = _with_fallback(target, rules, known, others)
-    if _agreeing(target, rules, known) * 2 <= len(known):
+    rules = find_rules(target, known, others).rules
+    shown = [each for each in known if each.value is not None]
+    if not rules or _agreeing(target, rules, shown) * 2 <= len(shown):
         return ()
     # Rules that find nothing here may be those of an earlier layout, so they stay.
     kept = (*target.rules, *rules)
-    is_silent = all(target.reader()(each.area).value is None for each in known)
+    is_silent = not target.rules or all(target.reader()(each.area).value is None for each in known)
     return kept if is_silent or _agreeing(target, kept, known) > _agreeing(target, rules, known) else rules
-
-
-def _with_fallback(target: Target, rules: Rules, known: list[Known], others: list[Area]) -> Rules:
-    """The rules with one more, before or after them, if that gives more of the examples."""
-    read = target.reader(rules)
-    missed = [each for each in known if not target.agrees(read(each.area).value, each)]
-    if not missed or target.kind == "boolean":
-        return rules
-    choices = [rules]
-    for fit in fits_for(target, missed, others, seeds=missed):
-        # Some rule gives any one value. Only a good one says that the site has a second way of showing it.
-        if fit.agreeing > 1 or fit.own_cost <= _DEAREST_FOR_ONE:
-            choices += [(*rules, fit.rule), (fit.rule, *rules)]
-    return max(choices, key=lambda choice: _agreeing(target, choice, known))
 
 
 def _agreeing(target: Target, rules: Rules, known: list[Known]) -> int:
     read = target.reader(rules)
     return sum(target.agrees(read(each.area).value, each) for each in known)
-
-
-def _ignores_a_label(target: Target, rule: Rule, areas: list[Area]) -> bool:
-    """Whether an `exists` rule goes by a label of stock, whatever that says: it is always there, or may disagree."""
-    if not rule.exists or "stock" not in target.words or "lexbor-contains" in (rule.css or ""):
-        return False
-    elements = [target.element_read(rule, area) for area in areas]
-    said = [truth_of(short_text(node)) if node else None for node in elements]
-    when_there = (rule.map or {}).get("true", True)
-    return None not in said or (not when_there) in said
-
-
-def _is_no_coincidence(target: Target, fit: Fit, known: list[Known]) -> bool:
-    """Any element agrees with a few booleans. It must be called like the field, or agree with many of both kinds."""
-    if target.words & words_in(fit.rule) or ("stock" in target.words and fit.rule.map and not fit.rule.exists):
-        return True
-    elements = [target.element_read(fit.rule, each.area) for each in known]
-    if "stock" in target.words and any(node and speaks_of_stock(node) for node in elements):
-        return True
-    trues = sum(each.value for each in known)
-    return fit.agreeing == len(known) and min(trues, len(known) - trues) >= 2

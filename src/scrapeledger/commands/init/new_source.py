@@ -1,32 +1,50 @@
-"""The `init` command: looking at a URL, and writing the files that a new source needs."""
+"""The `init` command: trying ideas for a new source, and writing the files of the first that passes its checks."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from scrapeledger.commands.init.examples import Examples, propose_for_examples
-from scrapeledger.commands.init.feeds import json_data, propose_for_json, propose_for_merchant_feed
-from scrapeledger.commands.init.pages import RULES_TO_FINISH, as_sitemap, propose_for_html, propose_for_sitemap
-from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview
-from scrapeledger.commands.init.schemas import schema_text
+from scrapeledger.commands.init import pages
+from scrapeledger.commands.init.checks import Checked, check
+from scrapeledger.commands.init.examples import Examples, from_examples
+from scrapeledger.commands.init.feeds import from_objects
+from scrapeledger.commands.init.proposal import Proposal, SettingLine
+from scrapeledger.commands.init.schemas import without_tracking_ages
+from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.commands.init.templates import from_template
 from scrapeledger.commands.trial import TrialRow, is_url, saved_page
-from scrapeledger.config.schema import BUILT_IN, Schema, built_in_file, find_schema, load_schema
+from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import SOURCE_NAME, Limits, load_source
 from scrapeledger.errors import Error, UsageError
-from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.fetch.crawl import stored_url
 from scrapeledger.formats.json import is_meant_as_json
 from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.results import Finding
 from scrapeledger.workspace.files import atomic
 from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
 
+Idea = Callable[[SitePreview], Iterable[Proposal]]
+"""Gives its proposals for a site, the best first, and none for a start page of another kind."""
+
+_IDEAS: tuple[Idea, ...] = (
+    from_template,
+    from_objects,
+    pages.from_sitemap,
+    pages.from_product_page,
+    pages.from_list,
+    pages.from_robots,
+    pages.from_browser,
+    pages.from_nothing,
+)
 _USUAL_FIELDS = ("title", "price_cents", "currency", "in_stock")
 _IGNORED = "# Data: back it up, and keep it out of git.\n/captures/\n/rows/\n/base/\n/store.duckdb*\n"
 
 
 @dataclass(frozen=True)
 class NewSource:
-    """What `init` wrote, and what the new source file reads from a first page."""
+    """What `init` wrote, and what the new source file reads from a sample."""
 
     path: Path
     """The source file."""
@@ -35,11 +53,20 @@ class NewSource:
     written: list[Path]
     """The source file, and the schema and .gitignore if they were missing."""
     rows: list[TrialRow]
+    coverage: str
+    """How much it is expected to read, such as "the 120 items that the site claims"."""
+    problems: list[str]
+    """The checks that it did not pass, each with what to do."""
     to_do: list[str]
-    """What a person must still do before the source works."""
+    """What a person must still do before the source works. The problems come first."""
     unfilled: list[str]
     """Those of a product's main fields, or of a new schema's, that none of the rows has."""
     schema: Schema = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """The source passed its checks: the command would exit 0."""
+        return not self.problems
 
 
 def init(
@@ -50,52 +77,67 @@ def init(
     *,
     url: str | None = None,
     examples: Examples | None = None,
+    reporter: Reporter | None = None,
 ) -> NewSource:
     """Write a source file for a URL, or for a saved page whose address is `url`.
 
     Nothing is written unless the page comes and shows the examples, and no file is replaced.
     """
     _check_name(workspace, name)
-    schema = load_schema(find_schema(workspace, BUILT_IN))
+    reporter = reporter or Reporter()
     saved = _saved(Path(target), url) if isinstance(target, Path) or url else None
-    site = SitePreview(workspace, name, url or str(target), headers or {}, saved)
-    site.source = replace(site.source, schema=schema)
+    site = SitePreview(workspace, name, url or str(target), headers or {}, reporter, saved)
     try:
         if is_meant_as_json(site.page.text) and "<html" not in site.page.text[:1000].lower():
             site.page.json()  # If that is not valid, say so: rules for it as text would be nonsense.
-        proposal = propose_for_examples(workspace, site, examples) if examples else _propose(workspace, site)
+        best = _best(site, [partial(from_examples, examples)] if examples else _IDEAS)
     except (PageLimitError, ValueError) as error:
         raise Error(f"{site.url} cannot be read: {error}. Start from another page.") from None
-    schema = proposal.schema or schema
-    proposal.fields = [rule for rule in proposal.fields if rule.key == "source_id" or rule.key in schema.fields]
-    if RULES_TO_FINISH[0] in proposal.fields and "price_cents" in schema.fields:
-        # A block page has a URL and a heading too.
-        proposal.extract.append(SettingLine("required", ["price_cents"], "so that a block page changes nothing"))
-    if proposal.sample and any(rule.key == "currency" and not rule.active for rule in proposal.fields):
-        proposal.to_do.append("fill in currency. Until then, prices are kept with two decimals and no unit.")
+    finally:
+        site.finish()
+    for problem in best.problems:
+        reporter.warn(Finding("failed check", problem, source=name))
+    return _write(site, best)
+
+
+def _best(site: SitePreview, ideas: Iterable[Idea]) -> Checked:
+    """The first proposal that passes. Failing that, the nearest: a later one must do better than an earlier one."""
+    tried = []
+    for idea in ideas:
+        for proposal in idea(site):
+            tried.append(check(site, proposal))
+            if not tried[-1].problems:
+                return tried[-1]
+    return max(tried, key=lambda each: (bool(each.items), -len(each.problems), each.coverage.count or 0))
+
+
+def _write(site: SitePreview, checked: Checked) -> NewSource:
+    workspace, proposal, items = site.workspace, checked.proposal, checked.items
+    to_do = list(checked.problems)
+    if proposal.schema:
+        proposal.schema = without_tracking_ages(proposal.schema, [row.values for row in items])
+    if items and any(line.key == "currency" and not line.active for line in proposal.fields):
+        to_do.append("fill in currency. Until then, prices are kept with two decimals and no unit.")
     if site.moved_to:
         proposal.fetch.append(SettingLine("hosts", [site.moved_to], "where the start URL redirects"))
-    start_url, stored_headers, variables = site.to_write()
-    if stored_headers:
-        proposal.fetch.append(SettingLine("headers", stored_headers))
-    proposal.to_do += [f"set the environment variable {key} to {what}." for key, what in variables.items()]
-    fields = schema_text(schema) if proposal.schema else built_in_file().read_text(encoding="utf-8")
-    files = {
-        workspace.schema_file(schema.name): fields,
-        workspace.root / ".gitignore": _IGNORED,
-        workspace.source_file(name): proposal.text(name, start_url),
-    }
-    written = [path for path, text in files.items() if _create(path, text)]
-    source = load_source(workspace, name)
-    rows = list(load_extractor(workspace, source).read(proposal.sample).rows) if proposal.sample else []
-    expected = [key for key in schema.fields if proposal.schema or key in _USUAL_FIELDS]
+    start_url, headers, variables = site.to_write()
+    if headers:
+        proposal.fetch.append(SettingLine("headers", headers))
+    to_do += [f"set the environment variable {key} to {what}." for key, what in variables.items()]
+    schema_file, source_file = proposal.files(workspace, site.source, start_url, to_do).items()
+    files = [schema_file, (workspace.root / ".gitignore", _IGNORED), source_file]
+    written = [path for path, text in files if _create(path, text)]
+    source = load_source(workspace, site.source.name)
+    expected = [key for key in source.schema.fields if proposal.schema or key in _USUAL_FIELDS]
     return NewSource(
         path=source.path,
         kind=proposal.kind,
         written=written,
-        rows=[TrialRow.of(row, source.schema) for row in rows],
-        to_do=proposal.to_do,
-        unfilled=[key for key in expected if rows and not any(key in row.values for row in rows)],
+        rows=[TrialRow.of(row, source.schema) for row in items],
+        coverage=str(checked.coverage),
+        problems=checked.problems,
+        to_do=to_do,
+        unfilled=[key for key in expected if items and not any(key in row.values for row in items)],
         schema=source.schema,
     )
 
@@ -114,18 +156,6 @@ def _saved(path: Path, url: str | None) -> Page:
     if not path.is_file():
         raise UsageError(f"There is no file {path}. --url goes with a saved page; to fetch a page, give only its URL.")
     return saved_page(path, stored_url(url), Limits())
-
-
-def _propose(workspace: Layout, site: SitePreview) -> Proposal:
-    page = site.page
-    if feed := propose_for_merchant_feed(page):
-        return feed
-    data = json_data(page)
-    if data is not None:
-        return propose_for_json(workspace, site, data)
-    if sitemap := as_sitemap(page):
-        return propose_for_sitemap(site, sitemap)
-    return propose_for_html(site)
 
 
 def _create(path: Path, text: str) -> bool:

@@ -12,7 +12,8 @@ from typing import Any
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.commands.init.proposal import Proposal, SettingLine, SitePreview, json_path
+from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine, json_path
+from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.source import Rule
 from scrapeledger.extract.claims import read_total
 from scrapeledger.fetch.urls import with_param
@@ -22,7 +23,7 @@ from scrapeledger.learn.selectors import quoted, selectors_for
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.markup import folded_text
 from scrapeledger.page.page import Page
-from scrapeledger.page.rules import LinkReader, Matcher, Place
+from scrapeledger.page.rules import LinkReader
 
 _NEXT = ("a[rel~=next]", "link[rel~=next]", "a.next", ".next > a", '[class*=pagina] a[class*="next" i]')
 _NEXT_WORDS = re.compile(
@@ -31,17 +32,17 @@ _NEXT_WORDS = re.compile(
     re.IGNORECASE,
 )
 _PAGE_NUMBERS = ":is([class*=pagina], [class*=pager], [class*=paging]) a"
-_NUMBER = r"(\d+(?:[,. ]\d{3})*)"
-_THINGS = "result|product|item|job|listing|record|entrie|row|artikel|produkt|ergebnis|r[ée]sultat"
-_OUT_OF = re.compile(
-    rf"\d ?(?:[-–]|to) ?\d+ (?:\w+ )?(of|von|sur|van) \d|\d (of|von|sur|van) [\d,. ]+(?:{_THINGS})", re.IGNORECASE
+_SPEAKS_OF_A_COUNT = re.compile(
+    r"\d ?(?:[-–]|to) ?\d+ \W?(?:\w+ )?(?:of|von|sur|van) \d"
+    r"|\d (?:result|product|item|job|listing|record|entrie|row|artikel|produkt|ergebnis|r[ée]sultat)"
+    r"(?:s|e|se)?\b(?! per)",
+    re.IGNORECASE,
 )
-_SO_MANY = re.compile(rf"\d ({_THINGS})(?:s|e|se)?\b(?! per)", re.IGNORECASE)
 _NO_CLAIM = (
     ":is(header, footer, aside, a, button, label, select, script, style, [class*=cart i], [class*=basket i], "
     "[id*=cart i]):not(body, :has(h1))"
 )
-_MOST_PAGES_COUNTED = 3
+_MOST_PAGES = 4
 TABLE_QUERY = "to_objects(columns, rows)"
 _DEEPEST = 5
 _NEXT_KEY = re.compile(r"next(page)?(url|link|href)?")
@@ -52,26 +53,26 @@ _PAGED = re.compile(
 )
 
 
-def add_html_paging(site: SitePreview, page: Page, proposal: Proposal, items: Rule) -> None:
-    """Adds `follow`, and `total` if the page claims one that fits the number of its items."""
-    follow = next((rule for rule in _follow_rules(page) if _onward(site, page, rule)), None)
-    if follow:
-        proposal.fetch.insert(0, SettingLine("follow", follow, "more list pages"))
-    else:
-        example = Rule(css="a.next", attr="href")
-        proposal.fetch.insert(0, SettingLine("follow", example, "if the list gets more pages", active=False))
+def add_html_paging(site: SitePreview, proposal: Proposal, items: Rule) -> list[Page]:
+    """Adds `follow`, the list's `total` and the coverage. Gives the first few pages of the list."""
+    start = site.page
+    follow = next((rule for rule in _follow_rules(start) if _onward(site, start, rule)), None)
+    line = SettingLine("follow", Rule(css="a.next", attr="href"), "if the list gets more pages", active=False)
+    proposal.fetch.insert(0, SettingLine("follow", follow, "more list pages") if follow else line)
+    pages, goes_on = _first_pages(site, follow) if follow else ([start], False)
+    proposal.coverage = Coverage(goes_on=goes_on)
     if not items.css or items.json:
-        return
-    nodes = page.html.css(items.css)
-    claims = list(_claims(site, page, nodes))
+        return pages
+    counts = [len(page.html.css(items.css)) for page in pages]
+    claims = [(total, rule) for total, rule in _claims(start, start.html.css(items.css)) if total >= sum(counts)]
     for total, rule in claims:
-        if _counts_the_items(site, page, total, items.css, follow):
+        if _fits_the_pager(start, total, counts[0]) if goes_on else total == sum(counts):
             proposal.extract.append(SettingLine("total", rule, "a run that gives fewer is partial"))
-            return
-    longer = [total for total, _ in claims if total > len(nodes)]
-    if longer and not follow:
-        problem = f"the list claims {longer[0]:,} items and shows {len(nodes):,}, with no link to more"
-        proposal.to_do.append(f"{problem}. Fill in follow or pages.")
+            proposal.coverage = Coverage(claimed=total, goes_on=goes_on)
+            return pages
+    if claims and not goes_on:
+        proposal.coverage = Coverage(claimed=claims[0][0])
+    return pages
 
 
 def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pages: bool = False) -> None:
@@ -99,7 +100,9 @@ def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pag
     goes_on |= bool(way and way.active)
     # Beside a way to more pages, a number that equals this page's length may be just that.
     is_of_page = goes_on and total_rule.json and total_rule.json.endswith("count") and total == count
+    proposal.coverage = Coverage(goes_on=goes_on)
     if total and not is_of_page and (total == count or (total > count and goes_on)):
+        proposal.coverage = Coverage(count, total, goes_on)
         proposal.extract.append(SettingLine("total", total_rule, "a run that gives fewer is partial"))
 
 
@@ -122,58 +125,43 @@ def _onward(site: SitePreview, page: Page, rule: Rule) -> list[str]:
     return [url for url in urls if url and url != page.url]
 
 
-def _claims(site: SitePreview, page: Page, items: list[LexborNode]) -> Iterator[tuple[int, Rule]]:
+def _first_pages(site: SitePreview, follow: Rule) -> tuple[list[Page], bool]:
+    """The pages of the list that can be looked at, and whether there are more."""
+    pages = [site.page]
+    asked = {site.page.url}
+    while waiting := [url for page in pages for url in _onward(site, page, follow) if url not in asked]:
+        asked.add(waiting[0])
+        page = site.look_at(waiting[0]) if len(asked) <= _MOST_PAGES else None
+        if page is None:
+            return pages, True
+        # A row of page numbers leads back to the first page, under another address.
+        if not re.search(r"(?:[?&](?:page|p)=|/page/)1\b", waiting[0]):
+            pages.append(page)
+    return pages, False
+
+
+def _claims(page: Page, items: list[LexborNode]) -> Iterator[tuple[int, Rule]]:
     """Each number that the page gives as a list's length, with a rule that reads it."""
     barred = {node.mem_id for node in [*items, *page.html.css(_NO_CLAIM)]}
-    holding = {each.mem_id for node in items[:1] for each in ancestors(node)}
-    worded = [node for node in page.html.css("body *") if re.search(r"(?i)\bof\b|[a-z]{3}", node.text(deep=False))]
-    for node in worded:
-        if node.mem_id in holding or len(node.text(strip=True)) > 300 or not re.search(r"\d", node.text()):
+    for node in page.html.css("body *"):
+        if not node.text(deep=False).strip() or len(node.text(strip=True)) > 100:
             continue
         text = folded_text(node, mark_raised=False)
-        pattern = _claim_pattern(text)
-        if pattern is None or any(each.mem_id in barred for each in [node, *ancestors(node)]):
+        total = read_total(text) if _SPEAKS_OF_A_COUNT.search(text) else None
+        if not total or any(each.mem_id in barred for each in [node, *ancestors(node)]):
             continue
-        total = read_total(re.findall(pattern, text)[0])
-        for css in islice(selectors_for(node, page.html.root or node), 20):
-            rule = Rule(css=css, regex=pattern)
-            read = map(read_total, Matcher(site.source, "extract.total", rule).values(Place(page)))
-            if total and "lexbor-contains" not in css and next(read, None) == total:
-                yield total, rule
+        for css in islice(selectors_for(node, page.html.root or node), 40):
+            if "lexbor-contains" not in css and [each.mem_id for each in page.html.css(css)[:1]] == [node.mem_id]:
+                yield total, Rule(css=css)
                 break
 
 
-def _claim_pattern(text: str) -> str | None:
-    """A regex for the total in "1-20 of 1,204" or "1,204 results"."""
-    found = _OUT_OF.search(text)
-    if found:
-        return rf"\b{found[1] or found[2]} {_NUMBER}"
-    found = _SO_MANY.search(text)
-    return f"{_NUMBER} {found[1]}" if found else None
-
-
-def _counts_the_items(site: SitePreview, page: Page, total: int, css: str, follow: Rule | None) -> bool:
-    """Some lists count their variants, or the whole shop. So the pager must agree, or else a count of the pages."""
-    count = len(page.html.css(css))
-    if follow is None or total <= count:
-        return follow is None and total == count
-    last = math.ceil(total / count)
+def _fits_the_pager(page: Page, total: int, per_page: int) -> bool:
+    """Some lists count their variants, or the whole shop. Then the pager ends at another number than it should."""
     pager = " ".join(node.text(separator=" ") for node in page.html.css("[class*=pagina], [class*=pager]"))
     numbers = {int(number) for number in re.findall(r"\b\d{1,6}\b", pager)}
-    if last in numbers or re.search(rf"\b1 ?(?:[-–]|to) ?{count}\b", page.html.text()):
-        return True
-    seen = {page.url}
-    for _ in range(_MOST_PAGES_COUNTED):
-        urls = [url for url in _onward(site, page, follow) if url not in seen]
-        if not urls:
-            return count == total
-        seen.add(urls[0])
-        further = site.look_at(urls[0])
-        if further is None:
-            break
-        page = further
-        count += len(page.html.css(css))
-    return count <= total and not numbers
+    names_the_range = re.search(rf"\b1 ?(?:[-–]|to) ?{per_page}\b", page.html.text())
+    return not numbers or math.ceil(total / per_page) in numbers or bool(names_the_range)
 
 
 def _scalars(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -213,7 +201,7 @@ def _numbered(site: SitePreview, proposal: Proposal, path: str, *, has_pages: bo
         return by_number
     if start and _objects_at(site, with_param(site.url, "offset", len(start)), path) not in (None, [], start):
         return SettingLine("pages", {"param": "offset", "from": 0, "step": len(start)}, "until a page is empty")
-    proposal.to_do.append("the list may have more pages, and no way to them was found. Fill in pages.")
+    proposal.problems.append("the list may have more pages, and no way to them was found. Fill in pages.")
     return SettingLine("pages", {"param": "page"}, 'for a cursor, add json = "next"', active=False)
 
 

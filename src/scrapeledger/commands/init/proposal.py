@@ -1,118 +1,23 @@
-"""What `init` works with: a look at a site, and a source file in the making."""
+"""A proposal: a source file in the making, with the pages on which to check it."""
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
-from urllib.parse import urlsplit
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from scrapeledger.commands.init.schemas import schema_text
 from scrapeledger.config.editing import toml_value
-from scrapeledger.config.schema import BUILT_IN, Schema, built_in_file, load_schema
-from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
-from scrapeledger.errors import Error
-from scrapeledger.fetch.crawl import fetch_page, stored_url
-from scrapeledger.fetch.secrets import has_credential_name, is_secret
-from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve
+from scrapeledger.config.schema import Schema
+from scrapeledger.config.source import Source
 from scrapeledger.page.page import Page
+from scrapeledger.showing import counted
+from scrapeledger.workspace.files import read_text
 from scrapeledger.workspace.layout import Layout
 
-PAUSE_SECONDS = 1.0
-_MOST_LOOKS = 8
-_SCHEME = re.compile(r"^(?:Bearer|Basic|Token) +", re.IGNORECASE)
-_ONLY_A_VARIABLE = re.compile(r"(^|; *)([\w.-]+=)?\$\{\w+\}(?=;|$)")
-
-
-class SitePreview:
-    """The start page, and a few more on request, fetched politely and stored nowhere."""
-
-    def __init__(
-        self, workspace: Layout, name: str, given: str, headers: Mapping[str, str], saved: Page | None = None
-    ) -> None:
-        """Fetches the start page, and raises `Error` unless it comes. With a `saved` one, nothing is ever fetched."""
-        self.is_saved = saved is not None
-        self.url = stored_url(given)
-        """With placeholders in place of its secrets."""
-        self._name = name
-        self._given = given.strip()
-        self._headers = dict(headers)
-        self._looks = 0
-        self.source = Source(
-            name=name,
-            path=workspace.source_file(name),
-            schema=load_schema(built_in_file()),
-            schema_path=built_in_file(),
-            delist_after_days=0,
-            whole_crawls=False,
-            fetch=FetchSettings(urls=(given,), headers=self._headers, delay=PAUSE_SECONDS, retries=0),
-            extract=ExtractSettings(),
-            limits=Limits(),
-        )
-        """A source with no rules yet."""
-        self.sitemaps: list[str] = []
-        if saved:
-            self.page = saved
-        else:
-            self.page, sitemaps = fetch_page(self.url, self.source)
-            self.sitemaps += sitemaps
-        if not 200 <= self.page.status < 300:
-            raise Error(f"{self.url} answered with status {self.page.status}. Check it in a browser.")
-        self._sites = {origin_of(url).site for url in (self.url, self.page.url)}
-
-    @property
-    def moved_to(self) -> str | None:
-        """The other host that the start URL redirects to."""
-        return origin_of(self.page.url).site if len(self._sites) > 1 else None
-
-    def own_link(self, base: str, link: str | None) -> str | None:
-        """Only links within the site are looked at, and none that would have a variable of ours filled in."""
-        url = resolve(base, link) if link and not link.strip().startswith("#") else None
-        return url if url and "${" not in url and origin_of(url).site in self._sites else None
-
-    def look_at(self, url: str) -> Page | None:
-        """Another page, unless it fails or too many were asked for."""
-        self._looks += 1
-        if self.is_saved or self._looks > _MOST_LOOKS:
-            return None
-        try:
-            return fetch_page(url, self.source)[0]
-        except Error:
-            return None
-
-    def rendered(self) -> Page:
-        """The start page as a browser shows it. Raises `Error` where there is no browser."""
-        if self.is_saved:
-            raise Error("its scripts have not run. Save the page as the browser shows it, or give init the URL.")
-        settings = FetchSettings(
-            urls=(self._given,), headers=self._headers, delay=PAUSE_SECONDS, retries=0, render=Rendering()
-        )
-        return fetch_page(self.url, replace(self.source, fetch=settings))[0]
-
-    def to_write(self) -> tuple[str, dict[str, str], dict[str, str]]:
-        """The start URL and the headers with variables for their secrets, and what each variable must hold."""
-        variables: dict[str, str] = {}
-
-        def variable(label: str, meaning: str) -> str:
-            name = re.sub(r"\W", "_", f"{self._name}_{label}", flags=re.ASCII).upper().lstrip("_0123456789")
-            variables[name] = meaning
-            return f"${{{name}}}"
-
-        def for_parameter(found: re.Match[str]) -> str:
-            label = found[1].removeprefix("param.")
-            return found[0] if label == found[1] else variable(label, f"the value of the URL's {label}")
-
-        url = PLACEHOLDER.sub(for_parameter, self.url)
-        if login := urlsplit(self._given).netloc.rpartition("@")[0]:
-            has_no_secret = PLACEHOLDER.fullmatch(login.split(":", 1)[-1])
-            url = url.replace("://", f"://{login if has_no_secret else variable('login', 'USER:PASSWORD')}@", 1)
-        headers = dict(self._headers)
-        for name, value in headers.items():
-            scheme = "".join(_SCHEME.findall(value))
-            written_out = _ONLY_A_VARIABLE.sub("", value.removeprefix(scheme))
-            if written_out and (has_credential_name(name) or is_secret(name, written_out)):
-                what = f"what follows {scheme.strip()} in" if scheme else "the value of"
-                headers[name] = scheme + variable(name, f"{what} the header {name}")
-        return url, headers, variables
+if TYPE_CHECKING:
+    from scrapeledger.commands.init.cards import Card
 
 
 class SettingLine(NamedTuple):
@@ -123,6 +28,33 @@ class SettingLine(NamedTuple):
     comment: str = ""
     active: bool = True
     """If not, it is written as a comment, for a person to finish."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many items a source is expected to give."""
+
+    count: int | None = None
+    """As far as was looked. None stands for the items of the sample."""
+    claimed: int | None = None
+    """What the site says it has."""
+    goes_on: bool = False
+    """The source leads to more pages than were looked at."""
+    is_estimate: bool = False
+
+    @property
+    def is_short(self) -> bool:
+        """Whether the site claims more than the source can reach."""
+        return not self.goes_on and (self.claimed or 0) > (self.count or 0)
+
+    def __str__(self) -> str:
+        if self.claimed:
+            share = f"{self.count:,} of " if self.is_short else ""
+            return f"{share}the {counted(self.claimed, 'item')} that the site claims"
+        items = counted(self.count or 0, "item")
+        if self.goes_on:
+            return f"{items} or more"
+        return f"about {items}" if self.is_estimate else items
 
 
 @dataclass
@@ -137,25 +69,36 @@ class Proposal:
     start_key: str = "urls"
     start_urls: list[str] = field(default_factory=list)
     """If not the URL that was given."""
-    sample: Page | None = None
-    """A page that gives rows."""
-    to_do: list[str] = field(default_factory=list)
+    sample: list[Page] = field(default_factory=list)
+    """Pages that the source would read, each of which should give items."""
+    cards: list["Card"] = field(default_factory=list)
+    """The rows of the start page's main list, all of which `items` or `links` should take."""
+    coverage: Coverage = Coverage()
+    problems: list[str] = field(default_factory=list)
+    """What the idea itself could not settle, each with what to do. With any, it does not pass."""
     schema: Schema | None = None
     """A new one, for items that are not products."""
     page_size: tuple[str, int] | None = None
     """A parameter for the start URL, which makes the list's pages longer."""
 
-    def text(self, name: str, url: str) -> str:
-        """The source file, with `url` as its start."""
+    def files(self, workspace: Layout, blank: Source, url: str, to_do: Sequence[str] = ()) -> dict[Path, str]:
+        """The schema's file and the source's, for a source that starts at `url` and is named like the `blank` one."""
+        schema = self.schema or blank.schema
+        return {
+            workspace.schema_file(schema.name): schema_text(schema) if self.schema else read_text(blank.schema_path),
+            workspace.source_file(blank.name): self._text(blank.name, schema, url, to_do),
+        }
+
+    def _text(self, name: str, schema: Schema, url: str, to_do: Sequence[str]) -> str:
         lines = [f"# Made by `scrape-cli init` from {self.kind}. After an edit, check it with `scrape-cli try {name}`."]
-        lines += [f"# To do: {''.join(filter(str.isprintable, task))}" for task in self.to_do]
-        schema = self.schema.name if self.schema else BUILT_IN
-        lines.append(_line(SettingLine("schema", schema, f"the fields are in schema/{schema}.toml")))
+        lines += [f"# To do: {''.join(filter(str.isprintable, task))}" for task in to_do]
+        lines.append(_line(SettingLine("schema", schema.name, f"the fields are in schema/{schema.name}.toml")))
+        fields = [line for line in self.fields if line.key == "source_id" or line.key in schema.fields]
         if self.page_size:
             url += f"{'&' if '?' in url else '?'}{self.page_size[0]}={self.page_size[1]}"
         fetch = [SettingLine(self.start_key, self.start_urls or [url]), *self.fetch]
         fetch.append(SettingLine("delay", 1.0, "seconds between requests"))
-        for title, settings in (("fetch", fetch), ("extract", self.extract), ("extract.fields", self.fields)):
+        for title, settings in (("fetch", fetch), ("extract", self.extract), ("extract.fields", fields)):
             if settings:
                 is_used = any(setting.active for setting in settings) or title == "extract"
                 lines += ["", f"{'' if is_used else '# '}[{title}]", *map(_line, settings)]

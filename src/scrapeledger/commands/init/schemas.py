@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+
+from msgspec import structs
 
 from scrapeledger.config.schema import BUILT_IN, CURRENCY, OUR_COLUMNS, Field, FieldType, Schema, load_schema
 from scrapeledger.errors import UsageError
@@ -16,6 +19,12 @@ _MONEY = re.compile(rf"(?:{SIGN})(?<!R)\.? ?\d[\d.,' ]*|\d[\d.,' ]*(?:[,:]-)? ?(
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,8}|[1-9]\d{0,2}(?:,\d{3})+)")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,14}|[1-9]\d{0,2}(?:,\d{3})+)\.\d{1,18}")
 _LABEL = re.compile(r"(?:^|_)(?:id|no|nr|number|code|zip|postcode|plz|phone|tel|ref|sku|isbn|version|name|title)$")
+_SPAN = r"(?:\d+\+?|an?|one|few) ?(?:sec(?:ond)?|min(?:ute)?|h(?:ou)?r|day|w(?:ee)?k|mo(?:nth)?|y(?:ea)?r|[smhdwy])s?"
+_AGE = re.compile(
+    rf"\b(?:{_SPAN} (?:ago|left|remaining)|in {_SPAN}|today|yesterday|tomorrow|just (?:now|posted)|heute|gestern"
+    r"|(?:vor|il y a|hace|há) (?:\d+|eine[mr]|une?|una) \w+|\d+ \w+ (?:fa|geleden|sedan|siden|temu))\b",
+    re.IGNORECASE,
+)
 _TAKEN = {BUILT_IN, "products", "runs", "run", "source", "capture", "batch"}
 
 
@@ -55,6 +64,18 @@ def new_schema(workspace: Layout, source: str, types: dict[str, FieldType]) -> S
     return Schema(name, name, 1, fields)
 
 
+def without_tracking_ages(schema: Schema, items: Sequence[Mapping[str, object]]) -> Schema:
+    """The schema, in which a field such as "3 days ago" is not tracked: it changes daily while the item does not."""
+    fields = dict(schema.fields)
+    for name, spec in schema.fields.items():
+        texts = [str(values[name]) for values in items if name in values]
+        ages = sum(len(text) <= 40 and bool(_AGE.search(text)) for text in texts)
+        # Older items often show a date instead.
+        if ages * 4 > len(texts):
+            fields[name] = structs.replace(spec, track=False)
+    return structs.replace(schema, fields=fields)
+
+
 def schema_text(schema: Schema) -> str:
     """The schema's file."""
     lines = [
@@ -66,9 +87,9 @@ def schema_text(schema: Schema) -> str:
         "",
         "[fields]",
     ]
-    lines += [
-        f'{name} = {{ type = "{each.type}", meaning = "{each.meaning}" }}' for name, each in schema.fields.items()
-    ]
+    for name, each in schema.fields.items():
+        track = "" if each.track else ", track = false"
+        lines.append(f'{name} = {{ type = "{each.type}", meaning = "{each.meaning}"{track} }}')
     return "\n".join(lines) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""A rule for `in_stock`, from a column of a feed or of an HTML table: a flag, or else the units in stock."""
+"""A rule for `in_stock`, from a column of a feed or of an HTML table, or from the words on cards."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.config.source import Rule
 from scrapeledger.formats.csv import folded
 from scrapeledger.learn.areas import ancestors
+from scrapeledger.page.markup import visible_text
 
 _Columns = Mapping[str, Sequence[object]]
 
@@ -15,6 +16,9 @@ _FLAG_NAME = re.compile("(is)?(instock|available)")
 _FLAG = re.compile("true|false|yes|no|y|n|0|1", re.IGNORECASE)
 _UNITS_NAME = re.compile("(num|units|qty|quantity)?(in)?stock(count|level|qty|quantity)?|available")
 _UNITS = re.compile(r"-?\d+")
+_SOLD_OUT = (
+    r"(?i)\b(?:sold out|out of stock|not in stock|unavailable|ausverkauft|épuisé|agotado|esaurito|uitverkocht)\b"
+)
 
 
 def stock_in_objects(columns: _Columns) -> dict[str, str] | None:
@@ -45,6 +49,14 @@ def stock_in_table(rows: list[LexborNode]) -> Rule | None:
     above = f"(ancestor::table[1]//tr)[1]/*[normalize-space() = '{heading}']"
     cell = f"*[{above} and position() = count({above}/preceding-sibling::*) + 1]"
     return Rule(xpath=cell if flag else f"{cell} > 0")
+
+
+def stock_by_words(cards: list[LexborNode], read: list[bool | None]) -> Rule | None:
+    """For cards that say only when they are sold out, so that the reader has `read` nothing for the others."""
+    by_words = [False if re.search(_SOLD_OUT, visible_text(card)) else None for card in cards]
+    if False in read and by_words == read:
+        return Rule(xpath=".", regex=_SOLD_OUT, exists=True, map={"true": False, "false": True})
+    return None
 
 
 def _cells(row: LexborNode) -> list[str]:

@@ -137,24 +137,21 @@ class _PagePicker:
                 break
         return samples
 
-    def earlier(self, first: int) -> Iterator[tuple[int, Page]]:
+    def earlier(self, first: int) -> Iterator[Page]:
         """The different pages of the runs from that number back, up to a limit. The unusual ones come first."""
         runs = list(enumerate(self._sampler.runs))[first:]
         runs = runs[:: -(-len(runs) // _MOST_RUNS_CHECKED)] if runs else []
-        queues = [
-            [(number, capture) for capture in _first(self._unusual(number), self._sampler.with_items(run))]
-            for number, run in runs
-        ]
+        queues = [_first(self._unusual(number), self._sampler.with_items(run)) for number, run in runs]
         seen: set[object] = set()
         size = 0
-        for number, capture in (entry for turn in zip_longest(*queues) for entry in turn if entry):
+        for capture in (each for turn in zip_longest(*queues) for each in turn if each):
             if len(seen) >= _MOST_PAGES_CHECKED or size >= _MOST_BYTES_CHECKED:
                 return
             page = None if identity(capture) in seen else self._sampler.read(capture)
             if page:
                 seen.add(identity(capture))
                 size += len(page.body)
-                yield number, page
+                yield page
 
     @cached_property
     def urls(self) -> list[str]:
