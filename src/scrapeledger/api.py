@@ -98,7 +98,8 @@ class Workspace:
             target: str | Path = str(url)
             if "://" not in str(url) and (saved_from or Path(url).is_file()):
                 target = self._find(url)
-            return init(self._layout, name, target, headers, url=saved_from, examples=examples)
+            reporter = Reporter(self._listener)
+            return init(self._layout, name, target, headers, url=saved_from, examples=examples, reporter=reporter)
 
     def learn(self, source: str, examples: AnyPath, *, write: bool = False) -> RuleEdit:
         """Find rules from a CSV or JSON Lines file of examples. Only `write` puts them into the source file."""
