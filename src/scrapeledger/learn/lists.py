@@ -99,7 +99,12 @@ def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list
     is_alike = _likeness_to(card)
     inner = next((child.tag for child in children(card) if child.tag != "th"), None)
     found = []
-    for css, cost in islice(selectors_for(card, page.node).items(), 120):
+    costs = dict(islice(selectors_for(card, page.node).items(), 120))
+    # The rows of a striped list have one of a few classes.
+    classes = sorted({name for each in members for name in (each.attributes.get("class") or "").split()[:1]})
+    if 1 < len(classes) <= 3 and all(re.fullmatch(r"[A-Za-z][\w-]*", name) for name in classes):
+        costs[f":is(.{', .'.join(classes)})"] = POSITION
+    for css, cost in costs.items():
         last_step = css.rpartition(" ")[2].lower()
         if "lexbor-contains" in last_step or _PASSING_STATE.search(last_step):
             continue

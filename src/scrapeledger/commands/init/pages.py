@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
-from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, link_rule
+from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, likeness, link_rule
 from scrapeledger.commands.init.paging import add_html_paging
 from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine
 from scrapeledger.commands.init.site import SitePreview
@@ -20,6 +20,7 @@ from scrapeledger.products.reader import ProductValues, is_priced, read_products
 _PRODUCT_FOLDER = re.compile(r"/(?:p|dp|products?|produkte?|produits?|productos?|prodott[oi]|items?)/")
 _DEEPEST_INDEX = 2
 _SAMPLE_PAGES = 5
+_SAME_TITLE = 0.8
 _RENDER = SettingLine("render", {}, 'load each page in a browser; { wait_for = ".price" } waits for an element')
 _POINT = "no product was found. Fill in [extract.fields], or remove the file and run init with --example FIELD=VALUE."
 
@@ -28,15 +29,15 @@ _lists_on = lru_cache(maxsize=2)(find_lists)
 
 def from_product_page(site: SitePreview) -> Iterator[Proposal]:
     """A source that reads the start page's own product."""
-    if read_products(site.page) and not _is_list(site.page):
+    # A list that shows no price may be a mere menu, which `from_list` will find out.
+    is_priced_list = _is_list(site.page) and _lists_on(site.page)[0].is_priced
+    if read_products(site.page) and not is_priced_list:
         yield Proposal("a product page", sample=[site.page])
 
 
 def from_list(site: SitePreview) -> Iterator[Proposal]:
     """Sources that read the products of the start page's list, from their cards or from their own pages."""
-    if _priced_products(site.page) and not _is_list(site.page):
-        return
-    for found in _lists_on(site.page):
+    for found in _lists_on(site.page) if _is_list(site.page) else []:
         by_links = list(_by_links(site, found))
         by_cards = _by_cards(site, found) if found.is_priced else []
         # Cards take fewer requests, but a page's markup is the better evidence.
@@ -104,14 +105,25 @@ def _priced_products(page: Page) -> list[ProductValues]:
 
 def _is_list(page: Page) -> bool:
     """A product's page may have cards too, and on a list the reader may take a card or the whole range for one."""
-    main = next((found for found in _lists_on(page) if found.is_priced and not found.is_aside), None)
-    products = _priced_products(page)
-    if main is None or not products:
-        return main is not None
-    product, price = products[0], products[0]["price_cents"]
-    if "title" in product and product["title"].value in [card.value("title") for card in main.cards]:
+    lists, products = _lists_on(page), read_products(page)
+    if not lists:
+        return False
+    cards = lists[0].cards
+
+    def is_on_a_card(title: str) -> bool:
+        return lists[0].is_priced and any(likeness(title, card.value("title")) > _SAME_TITLE for card in cards)
+
+    # A product is among those "often bought together". But a short name, such as "Gift card", may be a range's too.
+    headings = [node.text(separator=" ") for node in page.html.css("h1")]
+    if len(headings) < len(cards) and any(is_on_a_card(text) for text in headings if products or len(text.split()) > 3):
+        return False
+    if not products or ("title" in products[0] and is_on_a_card(str(products[0]["title"].value))):
         return True
-    return price.branch == "visible" and price.value in [card.value("price_cents") for card in main.cards]
+    if not is_priced(products[0]):
+        return not lists[0].is_aside
+    price = products[0]["price_cents"]
+    is_a_cards = price.branch == "visible" and price.value in [card.value("price_cents") for card in cards]
+    return is_a_cards and len(cards) > 2 and not lists[0].is_aside
 
 
 def _by_cards(site: SitePreview, found: CardList) -> Iterator[Proposal]:

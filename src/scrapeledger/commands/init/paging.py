@@ -16,10 +16,12 @@ from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine,
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.source import Rule
 from scrapeledger.extract.claims import read_total
+from scrapeledger.extract.rule_rows import ItemFinder
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.csv import folded
 from scrapeledger.learn.areas import ancestors
 from scrapeledger.learn.selectors import quoted, selectors_for
+from scrapeledger.learn.targets import ITEMS, with_rules
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.markup import folded_text
 from scrapeledger.page.page import Page
@@ -59,7 +61,7 @@ def add_html_paging(site: SitePreview, proposal: Proposal, items: Rule) -> list[
     follow = next((rule for rule in _follow_rules(start) if _onward(site, start, rule)), None)
     line = SettingLine("follow", Rule(css="a.next", attr="href"), "if the list gets more pages", active=False)
     proposal.fetch.insert(0, SettingLine("follow", follow, "more list pages") if follow else line)
-    pages, goes_on = _first_pages(site, follow) if follow else ([start], False)
+    pages, goes_on = _first_pages(site, follow, items) if follow else ([start], False)
     proposal.coverage = Coverage(goes_on=goes_on)
     if not items.css or items.json:
         return pages
@@ -125,8 +127,9 @@ def _onward(site: SitePreview, page: Page, rule: Rule) -> list[str]:
     return [url for url in urls if url and url != page.url]
 
 
-def _first_pages(site: SitePreview, follow: Rule) -> tuple[list[Page], bool]:
+def _first_pages(site: SitePreview, follow: Rule, items: Rule) -> tuple[list[Page], bool]:
     """The pages of the list that can be looked at, and whether there are more."""
+    finder = ItemFinder(with_rules(site.source, ITEMS, (items,)))
     pages = [site.page]
     asked = {site.page.url}
     while waiting := [url for page in pages for url in _onward(site, page, follow) if url not in asked]:
@@ -135,7 +138,7 @@ def _first_pages(site: SitePreview, follow: Rule) -> tuple[list[Page], bool]:
         if page is None:
             return pages, True
         # A row of page numbers leads back to the first page, under another address.
-        if not re.search(r"(?:[?&](?:page|p)=|/page/)1\b", waiting[0]):
+        if finder.outer_keys(page) not in map(finder.outer_keys, pages):
             pages.append(page)
     return pages, False
 
