@@ -19,6 +19,14 @@ def test_init_makes_the_folder_shows_rows_and_says_what_is_next(workspace, site)
     assert "Verdict: 1 item" in cli(workspace, "-C", "new/prices", "try", "shop").stdout
 
 
+def test_init_exits_3_if_no_idea_passes_and_says_what_to_do(workspace):
+    cards = "".join(f'<li><a href="/p/{n}">Lamp {n}</a><b>£5.00</b></li>' for n in range(3))
+    write(workspace, "saved.html", f"<p>30 products</p><ul>{cards}</ul>")
+    said = cli(workspace, "init", "shop", "saved.html", "--url", "https://shop.example/all", exits=3).stderr
+    assert said.count("Fill in follow or pages") == 1
+    assert "It expects to cover 3 of the 30 items that the site claims." in said
+
+
 def test_try_reads_the_newest_capture_and_writes_nothing(workspace):
     write_source(workspace, SALE_AWARE)
     write_day(workspace, 0, {"A": 9})

@@ -11,8 +11,9 @@ from scrapeledger.config.editing import toml_value
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import load_extractor
+from scrapeledger.fetch.browser import find_chromium
 from scrapeledger.page.page import Page
-from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.reporting import Listener, Reporter
 
 from support.command import select
 from support.findings import warnings
@@ -143,11 +144,75 @@ def test_a_feed(workspace, site, kind, body):
     assert prices_after(workspace, site.url + "/feed") == {"A": 250}
 
 
-def test_a_page_that_scripts_fill_in_gets_render(workspace, site):
-    site.routes["/p"] = '<html><body><div id="app"></div><script>start()</script></body></html>'
-    start = init(workspace, "shop", site.url + "/p")
-    assert load_source(workspace, "shop").fetch.render is not None
-    assert start.to_do
+@pytest.mark.parametrize(("script", "is_rendered"), [("start()", False), ("app.innerHTML = cards", True)])
+def test_a_browser_is_chosen_only_if_it_gives_more(workspace, site, script, is_rendered):
+    try:
+        find_chromium()
+    except Error:
+        pytest.skip("needs Chromium")
+    cards = json.dumps(listing([(key, "<b>£5.00</b>") for key in "ABC"]))
+    site.routes["/all"] = f'<html><body><div id="app"></div><script>cards = {cards}; {script}</script></body></html>'
+    new = init(workspace, "shop", site.url + "/all")
+    assert (load_source(workspace, "shop").fetch.render is not None, new.ok) == (is_rendered, is_rendered)
+    assert len(new.rows) == 3 * is_rendered
+
+
+def test_cards_are_read_where_the_products_pages_share_one_key(workspace, site):
+    site.routes = {f"/p/{key}?pos=1": product("N/A", n + 1) for n, key in enumerate("ABC")}
+    site.routes["/all"] = listing([(key, f"<b>{n + 1},00 €</b>") for n, key in enumerate("ABC")])
+    assert sorted(prices_after(workspace, site.url + "/all").values()) == [100, 200, 300]
+
+
+def test_the_products_pages_are_read_where_the_cards_leave_the_price_open(workspace, site):
+    page = '<h1>Thing {}</h1><p class="price">£7.00</p><button>Add to cart</button>'
+    site.routes = {f"/p/{key}?pos=1": page.format(key) for key in "ABC"}
+    site.routes["/all"] = listing([(key, "<b>£9.00</b><b>£7.00</b>") for key in "ABC"])
+    assert list(prices_after(workspace, site.url + "/all").values()) == [700] * 3
+
+
+@pytest.mark.parametrize(
+    ("pages", "claim", "coverage", "ok"),
+    [
+        (2, "", "4 items", True),
+        (2, "4 products", "the 4 items that the site claims", True),
+        (2, "9 products", "4 of the 9 items that the site claims", False),
+        (50, "", "8 items or more", True),
+        (50, "1-2 of 100", "the 100 items that the site claims", True),
+    ],
+)
+def test_coverage_is_told_from_a_bounded_sample(workspace, site, pages, claim, coverage, ok):
+    for n in range(pages):
+        onward = f'<a rel="next" href="/{n + 1}">More</a>' * (n + 1 < pages)
+        site.routes[f"/{n}"] = listing([(f"{key}{n}", "<b>£5.00</b>") for key in "AB"], f"<p>{claim}</p>{onward}")
+    heard = []
+    listener = Listener()
+    listener.progress = lambda label, done, total: heard.append((done, total))
+    new = init(workspace, "shop", site.url + "/0", reporter=Reporter(listener))
+    assert (new.coverage, new.ok) == (coverage, ok)
+    assert heard[0] == (1, None) and heard[-1][0] == heard[-1][1] <= 5
+
+
+def test_a_sitemap_of_mostly_other_pages_does_not_pass(workspace, site):
+    site.routes = {f"/{key}": "<h1>Our story</h1>" for key in "abc"} | {"/pan": product("A", 3)}
+    site.routes["/map.xml"] = sitemap("urlset", "url", [site.url + path for path in site.routes])
+    (problem,) = init(workspace, "shop", site.url + "/map.xml").problems
+    assert "3 of 4 pages gave no item" in problem and "fetch.deny" in problem
+
+
+def test_a_title_that_is_not_the_pages_heading_does_not_pass(workspace, site):
+    site.routes["/p"] = product("A", 3).replace('"Thing A"', '"Acme Stores"')
+    assert "not the heading" in init(workspace, "shop", site.url + "/p").problems[0]
+
+
+@pytest.mark.parametrize(("market", "cart", "code"), [("", None, "USD"), ("/ja", "JPY", "JPY"), ("/ja", None, None)])
+def test_shopifys_currency_is_the_markets(workspace, site, market, cart, code):
+    products = [{"handle": "hat", "title": "Hat", "variants": [{"id": 1, "price": "3100"}]}]
+    site.routes = {f"{market}/products.json": Answer.json({"products": products})}
+    site.routes["/meta.json"] = Answer.json({"currency": "USD"})
+    if cart:
+        site.routes[f"{market}/cart.js"] = Answer.json({"currency": cart})
+    (row,) = init(workspace, "shop", f"{site.url}{market}/products.json").rows
+    assert row.fields["currency"].value == code
 
 
 def test_a_page_of_prose_says_what_to_fill_in(workspace, site):

@@ -1,15 +1,20 @@
 """The rules that `init` writes for a saved page, on that page and on a later day's."""
 
 import json
+from datetime import datetime
 
 import pytest
 
+from scrapeledger.commands.init.checks import check
 from scrapeledger.commands.init.new_source import init
+from scrapeledger.commands.init.pages import from_list
+from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import UsageError
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import LinkReader
+from scrapeledger.workspace.reporting import Reporter
 
 from support.folders import write
 
@@ -20,8 +25,8 @@ def start(workspace, body, examples=None, *, file="saved.html", name="shop", url
     return init(workspace, name, write(workspace, file, body), url=url, examples=examples)
 
 
-def read(workspace, body, *fields):
-    rows = load_extractor(workspace, load_source(workspace, "shop")).read(Page(URL, 200, [], body.encode())).rows
+def read(workspace, body, *fields, at=None):
+    rows = load_extractor(workspace, load_source(workspace, "shop")).read(Page(URL, 200, [], body.encode(), at)).rows
     return [tuple(row.values.get(name) for name in fields) for row in rows]
 
 
@@ -220,3 +225,101 @@ def test_a_price_struck_out_within_the_new_one_is_the_list_price(workspace, tag)
     start(workspace, shop([price("£30.00")] * 3))
     later = shop([price(f"<{tag}>£30.00</{tag}> £21.00"), price("£30.00")])
     assert read(workspace, later, "price_cents", "list_price_cents") == [(2100, 3000), (3000, None)]
+
+
+def test_every_row_of_a_striped_list_is_taken(workspace):
+    rows = (
+        f'<div class="{("dark", "light")[n % 2]}row"><a href="/p/{n}">Lamp {n}</a><b>£5.00</b></div>' for n in range(6)
+    )
+    new = start(workspace, f"<div><h1>Lamps</h1></div>{''.join(rows)}")
+    assert (len(new.rows), new.ok) == (6, True)
+
+
+def test_a_selector_that_misses_rows_does_not_pass(workspace):
+    rows = "".join(f'<p><a href="/p/{n}">Lamp {n}</a><b>£5.00</b></p>' for n in range(4))
+    site = SitePreview(workspace, "shop", URL, {}, Reporter(), Page(URL, 200, [], rows.encode()))
+    proposal = next(from_list(site))
+    assert check(site, proposal).problems == []
+    proposal.extract[0] = proposal.extract[0]._replace(value={"css": "p:nth-child(odd)"})
+    assert "items misses 2 of the list's 4 rows. Correct its selector." in check(site, proposal).problems
+
+
+def test_a_brand_in_the_heading_is_not_the_title(workspace):
+    names = ["Steel kettle", "Iron wok", "Oak board"]
+    card = '<li><h3>Acme</h3><a href="/p/{}"><p class="what">{}</p></a><b>£5.00</b></li>'
+    new = start(workspace, "".join(card.format(name.lower().replace(" ", "-"), name) for name in names))
+    assert ([row.fields["title"].value for row in new.rows], new.ok) == (names, True)
+
+
+def test_a_product_among_its_own_companions_is_no_list(workspace):
+    page = f"<h1>EOS R100</h1>{price('£30.00')}<button>Add to cart</button><h2>Often bought together</h2>"
+    assert start(workspace, shop([price("£30.00")] * 3).replace("<h1>Cameras</h1>", page)).kind == "a product page"
+
+
+def test_a_rule_that_reads_too_few_of_the_rows_does_not_pass(workspace):
+    rows = "".join(
+        f'<li><a href="/j/{n}">Job {n}</a><p>{"Remote 1" if n else "Based in York"}</p></li>' for n in range(9)
+    )
+    unread = start(workspace, rows, {"title": "Job 0", "town": "York"})
+    assert unread.problems == ["town is read for 1 of 9 items. Fill in town."]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "is_key"),
+    [
+        ("F_OUTAGE_ID", [7, 8, 9], True),
+        ("ref", ["AB-1", "AB-2", "CD-1"], True),
+        ("serial", [2378901, 2378902, 2378907], True),
+        ("customers", [12, 340, 7], False),
+        ("paid", [10.5, 11.25, 3.0], False),
+    ],
+)
+def test_the_key_is_a_column_that_names_its_row(workspace, column, values, is_key):
+    new = start(workspace, json.dumps([{"city": "Napa", column: value} for value in values]), file="a.json")
+    assert [row.fields["source_id"].value for row in new.rows] == list(map(str, values)) * is_key
+    assert new.ok == is_key
+
+
+def test_an_age_is_kept_but_not_tracked(workspace):
+    jobs = [{"id": n, "role": f"Baker {n}", "posted": age} for n, age in enumerate(["Today", "3 days ago", "2w ago"])]
+    schema = start(workspace, json.dumps(jobs), file="a.json").schema
+    assert {name: field.track for name, field in schema.fields.items()} == {"role": True, "posted": False}
+
+
+def test_woocommerces_names_and_its_products_with_no_price(workspace):
+    def feed(price, digits=2, **more):
+        prices = {"price": price, "regular_price": price, "currency_code": "USD", "currency_minor_unit": digits}
+        return json.dumps([{"id": 1, "name": "Salt &#038; pepper", "prices": prices, **more}])
+
+    start(workspace, feed("1999"), file="products.json")
+    assert read(workspace, feed("1999"), "title", "price_cents") == [("Salt & pepper", 1999)]
+    assert read(workspace, feed("20", digits=0), "price_cents") == [(2000,)]
+    assert read(workspace, feed("0", is_purchasable=False), "price_cents") == [(None,)]
+    assert read(workspace, feed("0", is_purchasable=True), "price_cents") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    ("dates", "at", "prices"),
+    [
+        ("", "2026-01-01T00:00Z", (6000, 10000)),
+        ("2026-03-02T00:00-0800/2026-03-04T23:59-0800", "2026-03-02T07:59Z", (10000, None)),
+        ("2026-03-02T00:00-0800/2026-03-04T23:59-0800", "2026-03-02T08:00Z", (6000, 10000)),
+        ("2026-03-02/2026-03-04", "2026-03-04T23:00Z", (6000, 10000)),
+        ("2026-03-02/2026-03-04", "2026-03-05T00:00Z", (10000, None)),
+        ("until Easter", "2026-03-05T00:00Z", (None, None)),
+    ],
+)
+@pytest.mark.parametrize(
+    "form", ["<rss {}><item>{}</item></rss>", '<feed xmlns="urn:atom" {}><entry>{}</entry></feed>']
+)
+def test_a_merchants_sale_counts_within_its_dates(workspace, form, dates, at, prices):
+    item = (
+        "<g:id>A</g:id><title>Pan</title><g:shipping><g:price>4.95 GBP</g:price></g:shipping>"
+        "<g:price>100.00 USD</g:price><g:availability>out of stock</g:availability>"
+        "<g:sale_price>60.00 USD</g:sale_price>"
+        f"<g:sale_price_effective_date>{dates}</g:sale_price_effective_date>"
+    )
+    body = form.format('xmlns:g="urn:g"', item)
+    start(workspace, body, file="feed.xml")
+    fields = "title", "currency", "in_stock", "price_cents", "list_price_cents"
+    assert read(workspace, body, *fields, at=datetime.fromisoformat(at)) == [("Pan", "USD", False, *prices)]

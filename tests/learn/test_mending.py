@@ -54,6 +54,7 @@ def test_all_is_found_again_days_after_the_redesign():
         shop(),
         shop('<b class="price">${1}.00</b><b class="faded">${0}.00</b>'),
         shop(lambda n: f'<b class="price">${n + 10}.00</b>' * (n > 2)),
+        shop('<b class="price">${1}.00</b><i>Over $5</i><script type="application/json">{{"price": {0}}}</script>'),
         shop(button="<p>Sold out</p><button class=add-wish>Add to wishlist</button>"),
     ],
 )
@@ -122,3 +123,42 @@ def test_links_and_the_way_on():
     crawl = source(links={"css": "a.item"}, follow={"css": "a.next"})
     found = written(mended(listing("item", "next"), listing("tile", "pager-next"), rules=crawl))
     assert (found["links"][1]["css"], found["follow"][1]["css"]) == (".tile", ".pager-next")
+
+
+def test_links_are_found_under_a_base_element():
+    def listing(name):
+        return page('<base href="/shop/">' + "".join(f'<a class="{name}" href="p/{n}">Pan</a>' for n in range(6)))
+
+    lesson = mended(listing("item"), listing("tile"), rules=source(links={"css": "a.item"}))
+    assert written(lesson)["links"][1]["css"] == ".tile"
+
+
+def test_a_sales_rule_that_broke_is_mended_though_the_next_rule_still_reads():
+    def price(name):
+        return lambda n: (
+            f'<s class="price">$50.00</s><b class="{name}">${n + 10}.00</b>' if n < 3 else usual.format(n + 10)
+        )
+
+    usual = '<b class="price">${}.00</b>'
+    rules = source(FIELDS | {"price_cents": [{"css": ".sale"}, {"css": ".price"}]}, items={"css": ".card"})
+    new = shop(price("offer"))
+    assert column(mended(shop(price("sale")), new, rules=rules).source, "price_cents", new) == PRICES
+
+
+def test_an_element_that_every_page_has_does_not_stand_in_for_a_button():
+    def item(n, box):
+        return page(f'<button class="cart">Cart</button><i class="sku">K{n}</i>{box}', f"/p/{n}")
+
+    rules = source({name: FIELDS[name] for name in ("source_id", "in_stock")})
+    days = ([item(n, box) for n in range(6)] for box in ('<button class="add">Add</button>', "<p>Sold out</p>"))
+    assert mended(*days, rules=rules).rules == {}
+
+
+def test_renamed_elements_of_an_xml_feed():
+    def feed(item, price):
+        items = "".join(f"<{item}><id>K{n}</id><{price}>{n + 10}.00</{price}></{item}>" for n in range(12))
+        return page(f'<?xml version="1.0"?><feed>{items}</feed>'.encode())
+
+    rules = source({"source_id": {"css": "id"}, "price_cents": {"css": "price"}}, items={"css": "offer"})
+    new = feed("product", "cost")
+    assert column(mended(feed("offer", "price"), new, rules=rules).source, "price_cents", new) == PRICES

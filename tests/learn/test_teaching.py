@@ -162,3 +162,28 @@ def test_a_label_that_has_only_ever_said_in_stock_is_still_read_by_its_words():
     rules, read = taught(lambda n: '<p class="stock">In stock</p>', "in_stock", ["yes", "yes"])
     assert read == [True] * 6
     assert column(source(BY_URL | {"in_stock": rules}), "in_stock", page('<p class="stock">Sold out</p>')) != [True]
+
+
+@pytest.mark.parametrize("nothing", ["none", "None"])
+def test_an_example_can_say_none(nothing):
+    def template(n):
+        sale = f'<span class="normal">${n + 30}.00</span> <span class="special">${n + 20}.00</span>'
+        return f"<h2>{f'<span>${n + 20}.00</span>' if n % 2 else sale}</h2>"
+
+    assert taught(template, "list_price_cents", ["$30.00", nothing])[1] == [3000, None, 3200, None, 3400, None]
+
+
+def test_a_capital_none_is_a_text_and_examples_that_all_say_none_give_no_rule():
+    assert taught(lambda n: "<p class=nuts>None</p>", "nuts", ["None"], "text")[1] == ["None"] * 6
+    assert taught(lambda n: "<p class=nuts>None</p>", "nuts", ["none"], "text")[0] is None
+
+
+def test_a_key_is_not_an_attribute_that_happens_to_match():
+    read = taught(lambda n: '<textarea rows="0"></textarea>', "source_id", ["0"])[1]
+    assert read == [str(n) for n in range(6)]
+
+
+def test_a_tables_cell_is_no_caption_for_the_next():
+    table = page("<table>" + "".join(f"<tr><td>C{n}<td>Crate number {n}" for n in range(20)) + "</table>")
+    learned = learn_rules(source(), [Example(table, {"source_id": "C1", "title": "Crate number 1"})]).source
+    assert column(learned, "title", table) == [f"Crate number {n}" for n in range(20)]

@@ -27,9 +27,10 @@ def source(fields=None, *, items=(), types=None, **fetch):
 
 
 def page(body, path="/list"):
+    """`body` is the inside of an HTML page, the bytes of any other, or a JSON value."""
     if isinstance(body, str):
-        return Page(f"https://shop.example{path}", 200, [], f"<!doctype html><body>{body}".encode())
-    return Page(f"https://shop.example{path}", 200, [], json.dumps(body).encode())
+        body = f"<!doctype html><body>{body}".encode()
+    return Page(f"https://shop.example{path}", 200, [], body if isinstance(body, bytes) else json.dumps(body).encode())
 
 
 def column(source, name, *pages):

@@ -25,6 +25,7 @@ __all__ = [
     "lists",
     "mending",
     "past",
+    "paths",
     "search",
     "selectors",
     "targets",

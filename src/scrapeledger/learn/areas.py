@@ -162,14 +162,11 @@ class Area:
 
     @cached_property
     def _own_data(self) -> Any:
-        if self.outer and self.place.parent and self._is_element():
+        if self.place.own_node is not None:
             return None
         with suppress(ValueError, PageLimitError):
             return self.place.data
         return None
-
-    def _is_element(self) -> bool:
-        return self.place.own_data is Place(self.page).own_data
 
 
 def spread(members: Sequence[_Member], count: int) -> list[_Member]:

@@ -21,7 +21,7 @@ from scrapeledger.formats.json import read_json, write_json
 from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean, minor_digits
 from scrapeledger.learn import decoys
 from scrapeledger.learn.areas import Area, Spot, loosely
-from scrapeledger.learn.cuts import cuts_for
+from scrapeledger.learn.cuts import NUMERAL, cuts_for
 from scrapeledger.learn.paths import document_rules, path_to_all, paths_to
 from scrapeledger.learn.selectors import cheapest, selectors_for
 from scrapeledger.learn.targets import Known, Target
@@ -31,7 +31,6 @@ from scrapeledger.products.words import IN_STOCK, NEGATION, NONE_LEFT, SOLD_OUT
 _MOST_SIGHTINGS = 24
 _MOST_SELECTORS = 30
 _LONGEST_AROUND = 600
-_NUMERAL = re.compile(r"\d(?:[\d.,]*\d)?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\.? \w{3,} \d{4}|\w{3,} \d\d?, \d{4}")
 _VALUE_ATTRIBUTES = ("content", "datetime", "href", "src", "value")
 
@@ -102,7 +101,7 @@ def _within(target: Target, known: Known, area: Area) -> Iterator[Candidate]:
     sightings = sightings_of(target, known.value, area)
     whole = [each for each in sightings if each.span is None]
     parts = [each for each in sightings if each.span]
-    bare = [each for each in whole if not each.spot.attr and _NUMERAL.fullmatch(each.spot.text)]
+    bare = [each for each in whole if not each.spot.attr and NUMERAL.fullmatch(each.spot.text)]
     if bare and target.kind in ("integer", "decimal"):
         # A short number is also part of other texts, such as "2 Mill Lane".
         whole, parts = bare, []
@@ -222,7 +221,7 @@ def _number_sightings(target: Target, value: Any, area: Area, currency: str | No
                 yield Sighting(spot, {"scale": scale} if scale else {})
                 break
         else:
-            for numeral in _NUMERAL.finditer(spot.text):
+            for numeral in NUMERAL.finditer(spot.text):
                 if spot.attr not in ("href", "src") and _converted(target, numeral[0], currency) == value:
                     yield Sighting(spot, {}, numeral.span())
 
@@ -267,7 +266,7 @@ def _currency_sightings(code: str, area: Area) -> Iterator[Sighting]:
             yield Sighting(spot, {})
             continue
         sign = re.search(SIGN, spot.text)
-        if sign and _NUMERAL.search(spot.text) and may_mean(sign[0], code):
+        if sign and NUMERAL.search(spot.text) and may_mean(sign[0], code):
             options: dict[str, Any] = {"regex": r"[^\d\s.,]+"}
             if not re.match(r"[\d\s.,]*" + re.escape(sign[0]), spot.text):
                 options["regex"] = re.escape(sign[0])

@@ -5,8 +5,7 @@ import re
 from scrapeledger.learn.selectors import Costs
 
 _TOKEN = re.compile(r"\d+|[^\W\d]+|\S")
-_NUMERAL = re.compile(r"\d(?:[\d.,]*\d)?")
-_AMOUNT = r"\d(?:[\d.,]*\d)?"
+NUMERAL = re.compile(r"\d(?:[\d.,]*\d)?")
 _MOST_TOKENS = 3
 
 
@@ -31,13 +30,13 @@ def cuts_for(text: str, start: int, end: int) -> Costs:
 
 def _bodies(value: str) -> Costs:
     bodies = {".+?": 0.0}
-    if _NUMERAL.fullmatch(value):
-        bodies[_AMOUNT] = 0.0
+    if NUMERAL.fullmatch(value):
+        bodies[NUMERAL.pattern] = 0.0
         bodies[r"\d+"] = 0.05
     elif re.fullmatch(r"[\w-]+", value):
         bodies[r"[\w-]+"] = 0.4
     elif re.search(r"\d", value) and len(_TOKEN.findall(value)) <= 8:
-        shape = _generalised(_NUMERAL.sub("0", value), words=True).replace(r"\d+", r"\d[\d.,]*")
+        shape = _generalised(NUMERAL.sub("0", value), words=True).replace(r"\d+", r"\d[\d.,]*")
         bodies[shape if re.search(r"\d[.,]\d", value) else _generalised(value, words=True)] = 0.3
     elif " " not in value:
         bodies[r"\S+"] = 0.5

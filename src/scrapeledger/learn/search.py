@@ -59,14 +59,16 @@ class EarlierRun(NamedTuple):
     """Other rules of the source have stopped working since."""
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """All of a field's rules after a search, and what stood in the way if none is new."""
 
     rules: Rules
     problem: str | None = None
 
 
-def find_rules(target: Target, known: list[Known], others: list[Area], earlier: EarlierRun | None = None) -> Found:
+def find_rules(
+    target: Target, known: list[Known], others: list[Area], earlier: EarlierRun | None = None
+) -> SearchResult:
     """Rules that give the `known` values, and values like them in the `others`.
 
     The values of an `earlier` run may have changed since, and nobody has checked them. So the field then keeps its
@@ -117,7 +119,7 @@ class _Search:
             was_decoy = [any(target.reads_decoy(rule, area) for rule in self._own) for area in earlier.items[:6]]
             self._refuses_decoys = sum(was_decoy) * 2 <= len(was_decoy)
 
-    def run(self) -> Found:
+    def run(self) -> SearchResult:
         rules = self._own
         for _ in range(1 if self._target.kind == "boolean" else _MOST_RULES):
             choices = (choice for *_, choice in sorted(self._choices(rules), key=lambda each: each[:2]))
@@ -126,8 +128,8 @@ class _Search:
                 break
             rules = more
         if _DECOY in self._values(rules, [*self._areas, *self._others]):
-            return Found(self._own, _ONLY_DECOYS)
-        return Found(rules, self._problem if rules == self._own else None)
+            return SearchResult(self._own, _ONLY_DECOYS)
+        return SearchResult(rules, self._problem if rules == self._own else None)
 
     def _keeps_the_past(self, rules: Rules) -> bool:
         if self._earlier is None or self._earlier.reads_alike(rules):

@@ -73,9 +73,6 @@ def selectors_for(node: LexborNode, top: LexborNode) -> Costs:
                 # Two names must both last, but a vague one is the better for a good one around it.
                 cost = 0.7 * max(anchor_cost, tail_cost) + 0.3 * min(anchor_cost, tail_cost) + 0.5 + 0.05 * depth
                 _offer(costs, f"{anchor} {tail}", cost)
-        if depth < 3:
-            for anchor, anchor_cost in _by_position(ancestor, top).items():
-                _offer(costs, f"{anchor} {tails[0][0]}", anchor_cost + 0.3 * tails[0][1])
         below = ancestor
     return cheapest(costs, len(costs))
 
@@ -194,14 +191,6 @@ def _by_caption(node: LexborNode, top: LexborNode) -> Costs:
 def _is_caption(text: str) -> bool:
     is_short = 1 < len(text) <= _LONGEST_CAPTION and text.isprintable()
     return is_short and any(map(str.isalpha, text)) and not re.search(r"\d{3}|^\W*\d", text)
-
-
-def _by_position(node: LexborNode, top: LexborNode) -> Costs:
-    parent = next(ancestors(node, top), None)
-    step, cost = _step(node)
-    if parent is None or ":" not in step:
-        return {}
-    return {f"{name} > {step}": cost + name_cost for name, name_cost in cheapest(_names(parent), 1).items()}
 
 
 def _step(node: LexborNode) -> tuple[str, float]:

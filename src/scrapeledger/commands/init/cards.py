@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -14,11 +13,10 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.proposal import SettingLine
 from scrapeledger.commands.init.stock import stock_by_words, stock_in_table
-from scrapeledger.config.source import Rule, Rules, Source
-from scrapeledger.extract.field_types import Notation
+from scrapeledger.config.source import Rule, Source
 from scrapeledger.formats.money import SIGN
 from scrapeledger.learn import decoys
-from scrapeledger.learn.areas import Area, ancestors, loosely, spread
+from scrapeledger.learn.areas import Area, ancestors, spread
 from scrapeledger.learn.keys import key_for
 from scrapeledger.learn.lists import items_rules, lists_around
 from scrapeledger.learn.search import find_rules
@@ -37,13 +35,13 @@ MOST = 0.7
 _AMOUNT = re.compile(rf"(?:{SIGN})(?<!R)\.? ?\d|\d[.,:–-]* ?(?:{SIGN})(?<!R)|\bR ?\d[\d ,]*[.,]\d\d\b")
 _FRAME = "nav, footer, aside, dialog, template, noscript, body > header, [role=navigation], [role=banner]"
 _HEADINGS = ":is(h2, h3, h4, h5, a, p, [class*=title i], [class*=name i])"
-_OTHER_SUM = re.compile(r"(?i)ship|deliver|sav(?:e|ing)|month|/ ?mo|unit|\bper\b|\bwas\b|rrp")
+_TITLED_LINK = ":is(h2, h3, h4) a[title]"
 _MOST_SEEDS = 8
 _MOST_EXAMPLES = 20
 
 
 @dataclass
-class Card:
+class ProductCard:
     """A row of a list, and what the product reader makes of it."""
 
     page: Page
@@ -78,18 +76,21 @@ class Card:
 
         texts = [text for text in map(visible_text, self.node.css(_HEADINGS)) if not _AMOUNT.search(text)]
         heading = max([title, *texts], key=merit)
-        # A link repeats the heading in an attribute because long ones are cut, even if none is today.
-        link = self.node.css_first(":is(h2, h3, h4) a[title]")
-        whole = " ".join((link.attributes["title"] or "").split()) if link else ""
         start = heading.removesuffix("...").removesuffix("…")
-        return whole if start != heading and loosely(whole).startswith(loosely(start)) else heading
+        return self.whole_title if start != heading and self.whole_title.startswith(start.strip()) else heading
+
+    @property
+    def whole_title(self) -> str:
+        """A link repeats the heading in an attribute because long ones are cut, even if none is today."""
+        link = self.node.css_first(_TITLED_LINK)
+        return " ".join((link.attributes["title"] or "").split()) if link else ""
 
 
 class CardList(NamedTuple):
     """A page's cards, and the `items` rule that finds them."""
 
     rule: Rule
-    cards: list[Card]
+    cards: list[ProductCard]
     is_priced: bool
     is_aside: bool
     """It is a carousel or the like."""
@@ -109,9 +110,9 @@ def find_lists(page: Page) -> list[CardList]:
 
 
 def fields_for(source: Source, found: CardList) -> Iterator[list[SettingLine]]:
-    """Ways to read each product from its card: by the product reader, and then with more and more learned rules.
+    """Ways to read each product from its card: by the product reader, and then with a learned rule for the title.
 
-    The reader takes the prices if it can: it knows a sale when it meets one, where a rule knows only today's cards.
+    The reader takes the prices: it knows a sale when it meets one, where a rule knows only today's cards.
     """
     source = replace(source, extract=structs.replace(source.extract, items=(found.rule,), reader="product"))
     cards, page = found.cards, found.cards[0].page
@@ -126,20 +127,15 @@ def fields_for(source: Source, found: CardList) -> Iterator[list[SettingLine]]:
     stock = stock_in_table(nodes) or stock_by_words(nodes, [card.value("in_stock") for card in cards])
     if stock:
         fields.append(SettingLine("in_stock", stock))
-    examples = spread(examples, _MOST_EXAMPLES)
-    whole = Rule(name="whole", css=":is(h2, h3, h4) a[title]", attr="title")
-    read_whole = Target(source, "title").reader((whole,))
-    if all(read_whole(area).value == card.heading for card, area in examples):
+    whole = Rule(name="whole", css=_TITLED_LINK, attr="title")
+    if all(card.whole_title == card.heading for card in cards):
         fields.append(SettingLine("title", (whole, Rule(name="shown", product="title"))))
     yield fields
-    price = _learned(source, "price_cents", [Known(area, _only_amount(area)) for _, area in examples])
-    if price and len(priced) < MOST * len(cards):
-        reader_first = Rule(name="reader", product="price_cents"), structs.replace(price[0], name="only")
-        fields = [*fields, SettingLine("price_cents", reader_first)]
-        yield fields
-    title = _learned(source, "title", [Known(area, card.heading or None) for card, area in examples])
-    if title and not any(line.key == "title" for line in fields):
-        yield [*fields, SettingLine("title", title)]
+    known = [Known(area, card.heading) for card, area in spread(examples, _MOST_EXAMPLES)]
+    if "title" in source.schema.fields and any(card.heading != card.value("title") for card in cards):
+        title = find_rules(Target(source, "title"), known, []).rules
+        if title:
+            yield [*(line for line in fields if line.key != "title"), SettingLine("title", title)]
 
 
 def link_rule(found: CardList) -> Rule | None:
@@ -179,7 +175,7 @@ def _lists_holding(page: Page, elements: list[LexborNode], *, is_priced: bool) -
     lists = {}
     for nodes in ranked[:_MOST_SEEDS]:
         for card, members in lists_around(nodes[len(nodes) // 2], area):
-            cards = [Card(page, each) for each in members]
+            cards = [ProductCard(page, each) for each in members]
             if not is_priced or sum(each.shows_amount for each in cards) * 3 > len(cards):
                 lists[tuple(each.mem_id for each in members)] = card, cards
     merits = [(_merit(cards) / (20 if decoys.is_aside(card) else 1), card, cards) for card, cards in lists.values()]
@@ -195,7 +191,7 @@ def _lists_holding(page: Page, elements: list[LexborNode], *, is_priced: bool) -
         merits = [each for each in merits if each[0] < 0.95 * best]
 
 
-def _merit(cards: list[Card]) -> float:
+def _merit(cards: list[ProductCard]) -> float:
     """How many of these are each a product of its own. One with its price and its picture counts most."""
     sample = spread(cards, 10)
     products = {card.value("source_id") or card.value("title"): card for card in sample if card.is_product}.values()
@@ -206,30 +202,8 @@ def _merit(cards: list[Card]) -> float:
     return len(cards) * (0.5 * len(products) + 0.3 * with_price + 0.2 * with_picture) / len(sample)
 
 
-def _own_links(card: Card) -> list[LexborNode]:
+def _own_links(card: ProductCard) -> list[LexborNode]:
     address = str(card.value("product_url")).partition("?")[0]
     base = base_url(card.page)
     links = [link for link in card.node.css("a[href]") if not (link.attributes["href"] or "#").startswith("#")]
     return [link for link in links if (web_link(base, link.attributes["href"] or "") or "").startswith(address)]
-
-
-def _learned(source: Source, name: str, examples: list[Known]) -> Rules:
-    """The search's rules for a field, if most cards have a value for it."""
-    known = [each for each in examples if each.value is not None]
-    if name not in source.schema.fields or len(known) < MOST * len(examples):
-        return ()
-    return find_rules(Target(source, name), known, []).rules
-
-
-def _only_amount(card: Area) -> int | None:
-    """A card's one amount, if that is called a price."""
-    showing = list(filter(_shows_amount, card.elements))
-    if not (showing and card.node) or len(_AMOUNT.findall(visible_text(card.node))) != 1:
-        return None
-    node = showing[0]
-    names = " ".join(each.attributes.get("class") or "" for each in [node, *islice(ancestors(node, card.node), 1)])
-    text = visible_text(node, mark_raised=True)
-    if "price" in names.lower() and not decoys.is_struck(node, card) and not _OTHER_SUM.search(f"{names} {text}"):
-        with suppress(ValueError):
-            return Notation().money(text, None)
-    return None

@@ -143,7 +143,7 @@ def _unfilled_fields(source: Source, proposal: Proposal, items: list[Row]) -> It
 def _share_showing(target: Target, page: Page) -> float:
     """Of a list's items, the share that has some text where the field's rule finds its first value."""
     rule = target.rules[0]
-    if rule.regex or rule.exists or rule.scope != "item":
+    if rule.exists or rule.scope != "item":
         return 0.0
     areas = spread(Area.of(page).items(target.source), _MOST_ITEMS)
     for area in areas:

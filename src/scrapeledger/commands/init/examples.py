@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from msgspec import structs
 
-from scrapeledger.commands.init.cards import Card
+from scrapeledger.commands.init.cards import ProductCard
 from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.feeds import json_data, table_query
 from scrapeledger.commands.init.paging import add_html_paging, add_json_paging
@@ -166,12 +166,13 @@ def _proposal(site: SitePreview, source: Source, values: dict[str, list[str]]) -
     return proposal
 
 
-def _rows_of_list(source: Source, page: Page) -> list[Card]:
-    """The rows that are built like the first item, whether `items` takes them or not."""
+def _rows_of_list(source: Source, page: Page) -> list[ProductCard]:
+    """The rows that are built like a middle item, whether `items` takes them or not."""
     area = Area.of(page)
-    first = area.items(source)[0].node
-    _, members = next(lists_around(first, area)) if first else (None, [])
-    return [Card(page, node) for node in members if node.text(strip=True) and node.css_first("th + th") is None]
+    items = area.items(source)
+    middle = items[len(items) // 2].node
+    _, members = next(lists_around(middle, area)) if middle else (None, [])
+    return [ProductCard(page, node) for node in members if node.text(strip=True) and node.css_first("th + th") is None]
 
 
 def _for_sales(source: Source, page: Page, name: str) -> Rules:

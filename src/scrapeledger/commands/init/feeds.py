@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from scrapeledger.commands.init.paging import TABLE_QUERY, add_json_paging
-from scrapeledger.commands.init.proposal import Proposal, SettingLine, json_path
+from scrapeledger.commands.init.proposal import Proposal, SettingLine
 from scrapeledger.commands.init.schemas import field_name, new_schema, type_of
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.commands.init.stock import stock_in_objects
@@ -16,6 +16,7 @@ from scrapeledger.formats.csv import folded
 from scrapeledger.formats.money import currency_of_sign, minor_digits
 from scrapeledger.learn.areas import Area
 from scrapeledger.learn.keys import MOST_ITEMS, key_for
+from scrapeledger.learn.paths import path_to_all
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Place
@@ -144,7 +145,7 @@ class _ObjectList:
         paths = {name: self._named(keys) for name, keys in _TEXTS.items()}
         paths["currency"] = self._currency_paths()
         rules = [_rule(name, found[0]) for name, found in paths.items() if found]
-        stock = stock_in_objects({json_path(path): values for path, values in self._values.items()})
+        stock = stock_in_objects({path_to_all(path): values for path, values in self._values.items()})
         if stock:
             rules.append(SettingLine("in_stock", stock))
         return rules
@@ -160,7 +161,7 @@ class _ObjectList:
             return rule._replace(comment="there are several prices; name the one to pay", active=False)
         values = self._values[path]
         if named[4] and self._has_hundredths() and all(str(value).isdecimal() for value in values):
-            return rule._replace(value={"json": json_path(path), "scale": 0.01})
+            return rule._replace(value={"json": path_to_all(path), "scale": 0.01})
         if not named[4] and any(map(_is_plainly_amount, values)):
             return rule
         return rule._replace(comment="whole numbers: add scale = 0.01 if they count cents", active=False)
@@ -177,7 +178,7 @@ class _ObjectList:
 
 
 def _rule(name: str, path: tuple[str, ...]) -> SettingLine:
-    return SettingLine(name, {"json": json_path(path)})
+    return SettingLine(name, {"json": path_to_all(path)})
 
 
 def _is_plainly_amount(value: object) -> bool:
@@ -207,7 +208,7 @@ def main_list(data: Any) -> tuple[str, list[_Object]]:
 def _lists(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[_Object]]]:
     if records := _objects(value):
         nodes = _objects([record.get("node") for record in records])
-        yield (f"{json_path(path)}[].node", nodes) if nodes else (json_path(path) or "@", records)
+        yield (f"{path_to_all(path)}[].node", nodes) if nodes else (path_to_all(path), records)
     elif isinstance(value, dict) and len(path) < _DEEPEST:
         for key, member in value.items():
             yield from _lists(member, (*path, key))

@@ -8,7 +8,7 @@ from pathlib import Path
 from scrapeledger.commands.init import pages
 from scrapeledger.commands.init.checks import Checked, check
 from scrapeledger.commands.init.examples import Examples, from_examples
-from scrapeledger.commands.init.feeds import from_objects
+from scrapeledger.commands.init.feeds import from_objects, json_data
 from scrapeledger.commands.init.proposal import Proposal, SettingLine
 from scrapeledger.commands.init.schemas import without_tracking_ages
 from scrapeledger.commands.init.site import SitePreview
@@ -28,9 +28,8 @@ from scrapeledger.workspace.reporting import Reporter
 Idea = Callable[[SitePreview], Iterable[Proposal]]
 """Gives its proposals for a site, the best first, and none for a start page of another kind."""
 
-_IDEAS: tuple[Idea, ...] = (
-    from_template,
-    from_objects,
+_FOR_DATA: tuple[Idea, ...] = (from_template, from_objects, pages.from_sitemap, pages.from_nothing)
+_FOR_HTML: tuple[Idea, ...] = (
     pages.from_sitemap,
     pages.from_product_page,
     pages.from_list,
@@ -90,7 +89,8 @@ def init(
     try:
         if is_meant_as_json(site.page.text) and "<html" not in site.page.text[:1000].lower():
             site.page.json()  # If that is not valid, say so: rules for it as text would be nonsense.
-        best = _best(site, [partial(from_examples, examples)] if examples else _IDEAS)
+        ideas = _FOR_DATA if site.page.is_xml() or json_data(site.page) is not None else _FOR_HTML
+        best = _best(site, [partial(from_examples, examples)] if examples else ideas)
     except (PageLimitError, ValueError) as error:
         raise Error(f"{site.url} cannot be read: {error}. Start from another page.") from None
     finally:

@@ -12,7 +12,7 @@ from typing import Any
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine, json_path
+from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.source import Rule
 from scrapeledger.extract.claims import read_total
@@ -20,6 +20,7 @@ from scrapeledger.extract.rule_rows import ItemFinder
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.csv import folded
 from scrapeledger.learn.areas import ancestors
+from scrapeledger.learn.paths import path_to_all
 from scrapeledger.learn.selectors import quoted, selectors_for
 from scrapeledger.learn.targets import ITEMS, with_rules
 from scrapeledger.page.json_query import compile_query
@@ -83,7 +84,7 @@ def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pag
     count = len(compile_query(path)(data) or ())
     around = dict(_scalars(data, ()))
     totals = [
-        (value, Rule(json=json_path(place)))
+        (value, Rule(json=path_to_all(place)))
         for place, value in around.items()
         if _TOTAL_KEY.fullmatch(folded(place[-1])) and type(value) is int
     ]
@@ -181,7 +182,7 @@ def _link_or_cursor(site: SitePreview, path: str, around: dict[tuple[str, ...], 
         # A list that fits one page today has a null there.
         is_kept_for_one = value is None and re.fullmatch(r"next(page)?(url|link)", folded(place[-1]))
         if is_kept_for_one or (is_link and any(_NEXT_KEY.fullmatch(folded(key)) for key in place[-2:])):
-            return SettingLine("follow", Rule(json=json_path(place)), "the next page")
+            return SettingLine("follow", Rule(json=path_to_all(place)), "the next page")
     if ("ok",) in around and ("next",) in around and path in ("rows", TABLE_QUERY):
         return SettingLine("pages", {"param": "_next", "json": "next"}, "Datasette's cursor")
     first = compile_query(path)(site.page.json())
@@ -189,7 +190,7 @@ def _link_or_cursor(site: SitePreview, path: str, around: dict[tuple[str, ...], 
         if value and isinstance(value, str) and _CURSOR_KEY.fullmatch(folded(place[-1])):
             for param in dict.fromkeys(("cursor", "after", place[-1])):
                 if _objects_at(site, with_param(site.url, param, value), path) not in (None, first):
-                    return SettingLine("pages", {"param": param, "json": json_path(place)}, "until no cursor comes")
+                    return SettingLine("pages", {"param": param, "json": path_to_all(place)}, "until no cursor comes")
     return None
 
 

@@ -1,7 +1,5 @@
 """A proposal: a source file in the making, with the pages on which to check it."""
 
-import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +15,7 @@ from scrapeledger.workspace.files import read_text
 from scrapeledger.workspace.layout import Layout
 
 if TYPE_CHECKING:
-    from scrapeledger.commands.init.cards import Card
+    from scrapeledger.commands.init.cards import ProductCard
 
 
 class SettingLine(NamedTuple):
@@ -71,7 +69,7 @@ class Proposal:
     """If not the URL that was given."""
     sample: list[Page] = field(default_factory=list)
     """Pages that the source would read, each of which should give items."""
-    cards: list["Card"] = field(default_factory=list)
+    cards: list["ProductCard"] = field(default_factory=list)
     """The rows of the start page's main list, all of which `items` or `links` should take."""
     coverage: Coverage = Coverage()
     problems: list[str] = field(default_factory=list)
@@ -105,11 +103,6 @@ class Proposal:
         if not self.fields:
             lines += ["", "# With no [extract.fields], the built-in reader takes each product from its page."]
         return "\n".join(lines) + "\n"
-
-
-def json_path(keys: tuple[str, ...]) -> str:
-    """The query for the value under these keys."""
-    return ".".join(key if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) else json.dumps(key) for key in keys)
 
 
 def _line(setting: SettingLine) -> str:
