@@ -38,7 +38,7 @@ _IDS_IN_URLS = (
     r"[/-]p?(\d{5,})(?:/|\.html?)?(?:[?#]|$)",
     r"/(\d{5,})[/-]",
 )
-_MEASURE = re.compile(r"[\W\d]*|\W*\d[\d.,]* ?\w{0,5}|\d{4}-\d\d-\d\d.*|true|false", re.IGNORECASE)
+_MEASURE = re.compile(r"[\W\d]*|\W*\d[\d.,]* ?\w{0,5}|\d{4}-\d\d-\d\d.*|true|false|.{120,}", re.IGNORECASE)
 
 
 def key_for(source: Source, items: list[Area]) -> Rules:
@@ -46,6 +46,8 @@ def key_for(source: Source, items: list[Area]) -> Rules:
 
     It is a value that is called an id, else the item's link, else any text or long number that no two items share.
     """
+    if not items:
+        return ()
     items = items[:MOST_ITEMS]
     target = Target(source, SOURCE_ID)
     for rank, rule in sorted(_candidates(source, items[0]), key=lambda each: each[0]):
@@ -86,7 +88,7 @@ def _rank(name: str) -> int:
 
 
 def _may_be_names(values: list[str]) -> bool:
-    """Amounts, counts and times may differ today, but they change. A serial number is long, and of one length."""
+    """Amounts, times and prose may differ today, but they change. A serial number is long, and of one length."""
     are_serial = all(value.isdecimal() and len(value) == len(values[0]) > 4 for value in values)
     return len(values) > 1 and (
         are_serial or sum(bool(_MEASURE.fullmatch(value)) for value in values) * 2 < len(values)

@@ -92,7 +92,7 @@ def from_objects(site: SitePreview) -> Iterator[Proposal]:
 def _key(site: SitePreview, records: list[_Object]) -> Rules:
     page = Area.of(site.page)
     items = [Area(Place(site.page, page.place, None, record), page) for record in records[:MOST_ITEMS]]
-    return key_for(site.source, items) if items else ()
+    return key_for(site.source, items)
 
 
 def _has_price(record: _Object) -> bool:
