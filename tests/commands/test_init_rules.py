@@ -244,6 +244,19 @@ def test_a_selector_that_misses_rows_does_not_pass(workspace):
     assert "items misses 2 of the list's 4 rows. Correct its selector." in check(site, proposal).problems
 
 
+def test_a_featured_card_is_a_row_too(workspace):
+    featured = (
+        '<li class="big tile"><div><div><a href="/p/camera_9/"><h2>EOS R9</h2></a></div><em>£90.00</em></div></li>'
+    )
+    body = shop([price("£30.00")] * 4).replace("<ul>", f"<ul>{featured}").replace('"tile"', '"small tile"')
+    assert len(start(workspace, body).rows) == 5
+
+
+def test_a_cards_only_price_is_learned_where_the_reader_passes_it_over(workspace):
+    new = start(workspace, shop([f'<p class="original-price">£{n}.00</p>' for n in (5, 6, 7)]))
+    assert [row.fields["price_cents"].value for row in new.rows] == [500, 600, 700]
+
+
 def test_a_brand_in_the_heading_is_not_the_title(workspace):
     names = ["Steel kettle", "Iron wok", "Oak board"]
     card = '<li><h3>Acme</h3><a href="/p/{}"><p class="what">{}</p></a><b>£5.00</b></li>'

@@ -19,7 +19,7 @@ _FORMER_NAME = re.compile(
 )
 _OTHERS_NAME = re.compile(r"\b(?:related|recommend\w*|similar|up ?sells?|cross ?sells?|also|recently|suggest\w*)\b")
 _ASIDE_NAME = re.compile(
-    r"\b(?:carousel|slider|swiper|slick|splide|owl|flickity|glide|featured|bestsellers?|side ?(?:bar|box)"
+    r"\b(?:carousel|slider|swiper|slick|splide|owl|flickity|glide|featured|bestsellers?|sidebar|side ?box"
     r"|(?:mega ?|sub)?menu|navbar|navigation|drawer|mini ?cart|dropdown)\b"
 )
 _BARE_AMOUNT = re.compile(rf"(?i:(?:now|only|sale|sale price):? )?(?:(?:{SIGN}) ?\d[\d., ]*|\d[\d., ]*(?:{SIGN}))")

@@ -25,6 +25,7 @@ Values = dict[str, Any]
 _MOST_SEEDS = 3
 _MOST_SIGHTINGS = 6
 _MOST_LEVELS = 14
+_CARD_NAME = re.compile("product|card|tile|item", re.IGNORECASE)
 _PASSING_STATE = re.compile(r"stock|sale\b|sold|availab|purchasable|discount|taxable|simple|\bnew\b|loaded|-of-type")
 
 
@@ -101,14 +102,14 @@ def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list
     found = []
     costs = dict(islice(selectors_for(card, page.node).items(), 120))
     # The rows of a striped list have one of a few classes.
-    classes = sorted({name for each in members for name in (each.attributes.get("class") or "").split()[:1]})
+    classes = sorted({name for each in members for name in _classes(each)[:1]})
     if 1 < len(classes) <= 3 and all(re.fullmatch(r"[A-Za-z][\w-]*", name) for name in classes):
         costs[f":is(.{', .'.join(classes)})"] = POSITION
     for css, cost in costs.items():
         last_step = css.rpartition(" ")[2].lower()
         if "lexbor-contains" in last_step or _PASSING_STATE.search(last_step):
             continue
-        if re.search("product|card|tile|item", last_step):
+        if _CARD_NAME.search(last_step):
             cost -= 0.3
         if ":nth-" in css:
             cost += POSITION
@@ -201,11 +202,15 @@ def _cards(node: LexborNode, page: Area, spots: list[list[Spot]]) -> Iterator[Ca
 def _likeness_to(card: LexborNode) -> Callable[[LexborNode], bool]:
     """The test for a card of the same list: it is built alike, and only in a carousel or the like if this one is."""
     looks, is_aside = _looks(card), decoys.is_aside(card)
+    names = set(filter(_CARD_NAME.search, _classes(card)))
 
     @cache
     def is_alike(node: LexborNode) -> bool:
         other = _looks(node)
-        return len(looks & other) >= 0.5 * max(len(looks), len(other)) and decoys.is_aside(node) == is_aside
+        is_built_alike = len(looks & other) >= 0.5 * max(len(looks), len(other))
+        # A featured card has other insides, but is called a card too.
+        is_featured = node.tag == card.tag and node.css_first("a[href]") and not names.isdisjoint(_classes(node))
+        return bool(is_built_alike or is_featured) and decoys.is_aside(node) == is_aside
 
     return is_alike
 
@@ -213,4 +218,8 @@ def _likeness_to(card: LexborNode) -> Callable[[LexborNode], bool]:
 def _looks(node: LexborNode) -> set[tuple[object, ...]]:
     """The tags in an element, each with its first class."""
     elements = (each for each in islice(node.traverse(), 80) if each.is_element_node)
-    return {(each.tag, *(each.attributes.get("class") or "").split()[:1]) for each in elements}
+    return {(each.tag, *_classes(each)[:1]) for each in elements}
+
+
+def _classes(node: LexborNode) -> list[str]:
+    return (node.attributes.get("class") or "").split()

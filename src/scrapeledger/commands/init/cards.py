@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -13,7 +14,8 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.proposal import SettingLine
 from scrapeledger.commands.init.stock import stock_by_words, stock_in_table
-from scrapeledger.config.source import Rule, Source
+from scrapeledger.config.source import Rule, Rules, Source
+from scrapeledger.extract.field_types import Notation
 from scrapeledger.formats.money import SIGN
 from scrapeledger.learn import decoys
 from scrapeledger.learn.areas import Area, ancestors, spread
@@ -36,6 +38,7 @@ _AMOUNT = re.compile(rf"(?:{SIGN})(?<!R)\.? ?\d|\d[.,:–-]* ?(?:{SIGN})(?<!R)|\
 _FRAME = "nav, footer, aside, dialog, template, noscript, body > header, [role=navigation], [role=banner]"
 _HEADINGS = ":is(h2, h3, h4, h5, a, p, [class*=title i], [class*=name i])"
 _TITLED_LINK = ":is(h2, h3, h4) a[title]"
+_OTHER_SUM = re.compile(r"(?i)ship|deliver|sav(?:e|ing)|month|/ ?mo|unit|\bper\b|\bwas\b|rrp")
 _MOST_SEEDS = 8
 _MOST_EXAMPLES = 20
 
@@ -67,14 +70,16 @@ class ProductCard:
     @cached_property
     def heading(self) -> str:
         """The reader's title, unless another text has clearly more words of the card's link or of its picture."""
-        names = [str(self.value("product_url")).partition("?")[0].rstrip("/").rpartition("/")[2]]
-        names += [picture.attributes["alt"] or "" for picture in self.node.css("img[alt]")[:1]]
+        slug = str(self.value("product_url")).partition("?")[0].rstrip("/").rpartition("/")[2]
+        pictures = [picture.attributes["alt"] or "" for picture in self.node.css("img[alt]")[:1]]
         title = self.value("title") or ""
+        texts = [text for text in map(visible_text, self.node.css(_HEADINGS)) if not _AMOUNT.search(text)]
 
         def merit(text: str) -> float:
+            # The reader's title may itself be the picture's.
+            names = [slug, *(alt for alt in pictures if alt != text or text in texts)]
             return max(likeness(text, name) for name in names) + 0.2 * (text == title)
 
-        texts = [text for text in map(visible_text, self.node.css(_HEADINGS)) if not _AMOUNT.search(text)]
         heading = max([title, *texts], key=merit)
         start = heading.removesuffix("...").removesuffix("…")
         return self.whole_title if start != heading and self.whole_title.startswith(start.strip()) else heading
@@ -110,9 +115,9 @@ def find_lists(page: Page) -> list[CardList]:
 
 
 def fields_for(source: Source, found: CardList) -> Iterator[list[SettingLine]]:
-    """Ways to read each product from its card: by the product reader, and then with a learned rule for the title.
+    """Ways to read each product from its card: by the product reader, and then with learned rules as well.
 
-    The reader takes the prices: it knows a sale when it meets one, where a rule knows only today's cards.
+    The reader takes the prices if it can: it knows a sale when it meets one, where a rule knows only today's cards.
     """
     source = replace(source, extract=structs.replace(source.extract, items=(found.rule,), reader="product"))
     cards, page = found.cards, found.cards[0].page
@@ -131,9 +136,15 @@ def fields_for(source: Source, found: CardList) -> Iterator[list[SettingLine]]:
     if all(card.whole_title == card.heading for card in cards):
         fields.append(SettingLine("title", (whole, Rule(name="shown", product="title"))))
     yield fields
-    known = [Known(area, card.heading) for card, area in spread(examples, _MOST_EXAMPLES)]
-    if "title" in source.schema.fields and any(card.heading != card.value("title") for card in cards):
-        title = find_rules(Target(source, "title"), known, []).rules
+    examples = spread(examples, _MOST_EXAMPLES)
+    if len(priced) < MOST * len(cards):
+        price = _learned(source, "price_cents", [Known(area, _only_amount(card)) for card, area in examples])
+        if price:
+            rules = Rule(name="reader", product="price_cents"), structs.replace(price[0], name="only")
+            fields = [*fields, SettingLine("price_cents", rules)]
+            yield fields
+    if any(card.heading != card.value("title") for card in cards):
+        title = _learned(source, "title", [Known(area, card.heading) for card, area in examples])
         if title:
             yield [*(line for line in fields if line.key != "title"), SettingLine("title", title)]
 
@@ -207,3 +218,22 @@ def _own_links(card: ProductCard) -> list[LexborNode]:
     base = base_url(card.page)
     links = [link for link in card.node.css("a[href]") if not (link.attributes["href"] or "#").startswith("#")]
     return [link for link in links if (web_link(base, link.attributes["href"] or "") or "").startswith(address)]
+
+
+def _learned(source: Source, name: str, examples: list[Known]) -> Rules:
+    """The search's rules for a field, if most cards have a value for it."""
+    known = [each for each in examples if each.value]
+    if name not in source.schema.fields or len(known) < MOST * len(examples):
+        return ()
+    return find_rules(Target(source, name), known, []).rules
+
+
+def _only_amount(card: ProductCard) -> int | None:
+    """A card's one amount, if that is called a price and is not struck out."""
+    if len(_AMOUNT.findall(visible_text(card.node))) == 1 and not card.node.css_first("del, s, strike"):
+        for node in [each for each in card.node.css("[class*=price i]") if _AMOUNT.search(visible_text(each))][-1:]:
+            text = visible_text(node, mark_raised=True)
+            if not _OTHER_SUM.search(f"{node.attributes['class']} {text}"):
+                with suppress(ValueError):
+                    return Notation().money(text, None)
+    return None
