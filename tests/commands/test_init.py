@@ -199,6 +199,11 @@ def test_a_sitemap_of_mostly_other_pages_does_not_pass(workspace, site):
     assert "3 of 4 pages gave no item" in problem and "fetch.deny" in problem
 
 
+def test_a_page_with_no_heading_passes(workspace, site):
+    site.routes["/p"] = product("A", 3).replace("<h1>Thing A</h1>", "<title>Shop</title>")
+    assert init(workspace, "shop", site.url + "/p").ok
+
+
 def test_a_title_that_is_not_the_pages_heading_does_not_pass(workspace, site):
     site.routes["/p"] = product("A", 3).replace('"Thing A"', '"Acme Stores"')
     assert "not the heading" in init(workspace, "shop", site.url + "/p").problems[0]

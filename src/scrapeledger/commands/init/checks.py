@@ -117,8 +117,10 @@ def _wrong_titles(source: Source, proposal: Proposal, items_on: dict[Page, list[
 
 
 def _is_a_heading(title: str, page: Page) -> bool:
-    headings = [node.text(separator=" ") for node in page.html.css("h1, h2, h3, title")]
-    return bool(title) and (not headings or any(likeness(title, heading) > 0.2 for heading in headings))
+    if page.html.css_first("h1") is None:
+        return bool(title)
+    headings = page.html.css("h1, h2, h3, title, [class*=title i], [class*=name i]")
+    return any(likeness(title, node.text(separator=" ")) > 0.2 for node in headings)
 
 
 def _unfilled_fields(source: Source, proposal: Proposal, items: list[Row]) -> Iterator[str]:
