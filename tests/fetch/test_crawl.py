@@ -151,8 +151,8 @@ def test_one_page_with_the_sitemaps_of_its_host(workspace, site):
     site.routes = {"/robots.txt": "Sitemap: /map.xml\nUser-agent: *\nDisallow: /no", "/old": redirect("/p"), "/p": "P"}
     source = source_for(workspace, [f"{site.url}/old"] * 2)
     (url,) = start_urls(source)
-    page, sitemaps = fetch_page(url, source)
-    assert (page.url, page.body, sitemaps) == (f"{site.url}/p", b"P", [f"{site.url}/map.xml"])
+    page = fetch_page(url, source)
+    assert (page.url, page.body) == (f"{site.url}/p", b"P")
     with pytest.raises(Error, match=r"robots\.txt forbids"):
         fetch_page(f"{site.url}/no")
     with pytest.raises(Error, match="refused"):
@@ -193,7 +193,7 @@ def test_fetching_inside_a_running_loop(workspace, site):
     site.routes["/"] = "A"
 
     async def notebook_cell():
-        return crawl(workspace, [site.url]).body("/"), fetch_page(site.url, source_for(workspace, []))[0].body
+        return crawl(workspace, [site.url]).body("/"), fetch_page(site.url, source_for(workspace, [])).body
 
     assert asyncio.run(notebook_cell()) == (b"A", b"A")
 

@@ -312,3 +312,21 @@ def test_an_interrupted_walk_goes_on(shop):
 def test_walk_does_not_go_with_rules_for_links(shop):
     with pytest.raises(Error, match=r"fetch\.links"):
         fetch(shop.workspace, shop.source('links = { css = "a" }'), Reporter())
+
+
+def test_init_on_a_home_page_writes_a_walk_and_not_the_featured_list(shop, monkeypatch):
+    monkeypatch.setattr("scrapeledger.commands.init.site.PAUSE_SECONDS", 0)
+    shop.prices = {number: 10 + number for number in range(90)}
+    shop.lists, shop.size = {"desk": range(45), "floor": range(45, 90)}, 15
+    shop.pages["/"] = shop.framed(f"<h1>Welcome</h1><ul>{''.join(shop.card(n, '') for n in range(6))}</ul>")
+    new = Workspace(shop.workspace.root).init("new", f"{shop.site.url}/")
+    assert new.ok and "walk = true" in new.path.read_text() and "css" not in new.path.read_text()
+    assert new.coverage == "90 items or more" and len(shop.site.paths) < 50
+
+
+def test_init_says_so_if_it_can_read_only_the_home_pages_cards(shop, monkeypatch):
+    monkeypatch.setattr("scrapeledger.commands.init.site.PAUSE_SECONDS", 0)
+    shop.pages["/"] = shop.framed(f"<h1>Welcome</h1><ul>{''.join(shop.card(n, '') for n in range(6))}</ul>")
+    shop.product_page = lambda _: "<p>Loading</p>"
+    (problem,) = Workspace(shop.workspace.root).init("new", f"{shop.site.url}/").problems
+    assert "the site shows 24 products, and this reads 6" in problem

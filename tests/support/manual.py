@@ -33,7 +33,7 @@ class Product:
 
 
 class Shop:
-    """Two list pages, and a page with markup for each product. Tests change it between days."""
+    """A home page, two list pages, and a page with markup for each product. Tests change it between days."""
 
     def __init__(self):
         self.price_class = "price"
@@ -51,6 +51,7 @@ class Shop:
     def routes(self):
         cards = [self._card(sku, product) for sku, product in self.products.items()]
         pages = {f"/p/{product.slug}": self._page(sku, product) for sku, product in self.products.items()}
+        pages["/"] = '<h1>Welcome</h1><a href="/catalog">Kitchen</a>'
         pages["/catalog"] = f'<h1>Kitchen</h1>{"".join(cards[:3])}<a rel="next" href="/catalog?page=2">Next</a>'
         pages["/catalog?page=2"] = f"<h1>Kitchen</h1>{''.join(cards[3:])}"
         return pages

@@ -307,7 +307,7 @@ def _fetched(source: Source, url: str | None) -> _FoundPage:
         role = Role.SITEMAP
     elif url in starts and settings and settings.links:
         role = Role.LINKS
-    return _FoundPage(fetch_page(url, source)[0], "fetched now", role)
+    return _FoundPage(fetch_page(url, source), "fetched now", role)
 
 
 def saved_page(path: Path, url: str | None, limits: Limits, fetched_at: datetime | None = None) -> Page:

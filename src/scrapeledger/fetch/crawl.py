@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -21,7 +22,7 @@ from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawler import Crawler, open_loader
 from scrapeledger.fetch.discovery import Discovery, ItemProbe, Request
-from scrapeledger.fetch.guide import Guide
+from scrapeledger.fetch.guide import Answer, Guide
 from scrapeledger.fetch.memory import Memory, load_memory
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.recall import ListJudge, Recall
@@ -34,11 +35,13 @@ from scrapeledger.workspace.reporting import Reporter
 __all__ = [
     "ItemProbe",
     "ListJudge",
+    "WalkSample",
     "fetch_page",
     "fetch_pages",
     "fetch_source",
     "first_site",
     "links_from",
+    "sample_walk",
     "start_urls",
     "stored_url",
     "with_headers",
@@ -108,20 +111,13 @@ def fetch_source(
     return path
 
 
-def fetch_page(url: str, source: Source | None = None) -> tuple[Page, list[str]]:
-    """One page as a crawl would get it after its steps, and the sitemaps that its host's robots.txt names.
-
-    Nothing is written.
-    """
-    return _fetched([url], source)[0]
+def fetch_page(url: str, source: Source | None = None) -> Page:
+    """One page as a crawl would get it after its steps. Nothing is written."""
+    return fetch_pages([url], source)[0]
 
 
-def fetch_pages(urls: list[str], source: Source) -> list[Page]:
+def fetch_pages(urls: list[str], source: Source | None) -> list[Page]:
     """As `fetch_page`, one after another and with the source's delay between them."""
-    return [page for page, _ in _fetched(urls, source)]
-
-
-def _fetched(urls: list[str], source: Source | None) -> list[tuple[Page, list[str]]]:
     plan = CrawlPlan.default() if source is None else CrawlPlan.of(source)
     requests = []
     for given in urls:
@@ -131,7 +127,7 @@ def _fetched(urls: list[str], source: Source | None) -> list[tuple[Page, list[st
         else:
             requests.append(Request(url, Role.ITEM, may_be_private=True))
 
-    async def load() -> list[tuple[Page, list[str]]]:
+    async def load() -> list[Page]:
         pages = []
         async with open_loader(plan, times.now, lambda *_: None) as loader:
             await loader.session.open()
@@ -139,10 +135,50 @@ def _fetched(urls: list[str], source: Source | None) -> list[tuple[Page, list[st
                 exchange = await loader.load(request, {})
                 if exchange.failure:
                     raise Error(f"Cannot fetch {request.url}: {exchange.failure.rstrip('.')}.")
-                pages.append((exchange.page(), loader.visitor.sitemaps_of(exchange.url)))
+                pages.append(exchange.page())
         return pages
 
     return _in_own_loop(load())
+
+
+class WalkSample(NamedTuple):
+    """The first pages of a walk."""
+
+    products: list[Page]
+    expected: int
+    """The products that it has read, or seen on a card."""
+    is_whole: bool
+    gaps: list[str]
+    """If it is whole, the reasons why its run would be partial."""
+
+
+def sample_walk(source: Source, seconds: float, on_page: Callable[[], None]) -> WalkSample:
+    """Walk the source's site as far as its `max_pages`, or for so many seconds. Nothing is written."""
+    from scrapeledger.fetch.walk import ShopWalk
+
+    plan = CrawlPlan.of(source)
+    walk = ShopWalk(Memory(), plan, Discovery(source, plan), source.extract.locale, times.now())
+    products: list[Page] = []
+
+    async def go() -> bool:
+        deadline = time.monotonic() + seconds
+        async with open_loader(plan, times.now, lambda *_: None) as loader:
+            await loader.session.open()
+            requests = chain(walk.starts(), chain.from_iterable(walk.more(lambda: False, lambda _: None)))
+            for number, request in enumerate(requests):
+                if number == plan.settings.max_pages or time.monotonic() > deadline:
+                    return False
+                answer = Answer.of(await loader.load(request, {}), with_page=True)
+                note = await walk.examine(request, answer)
+                walk.add(note)
+                on_page()
+                if note.role is Role.ITEM and answer.page:
+                    products.append(answer.page)
+        return True
+
+    is_whole = _in_own_loop(go())
+    expected = len(products) if is_whole and products else walk.products_in_sight()
+    return WalkSample(products, expected, is_whole, list(walk.gaps()) if is_whole else [])
 
 
 def with_headers(source: Source, headers: Mapping[str, str], url: str | None = None) -> Source:

@@ -116,11 +116,6 @@ class Visitor:
         exchange.moved = bool(statuses) and statuses <= _PERMANENT
         return exchange
 
-    def sitemaps_of(self, url: str) -> list[str]:
-        """The sitemaps that the robots.txt of a visited URL names."""
-        rules = self._robots.get(origin_of(url).url)
-        return rules.sitemaps(url) if isinstance(rules, Robots) else []
-
     def closed_hosts(self) -> Iterator[tuple[str, str]]:
         """Each host that was given up or whose robots.txt was unreachable, and why."""
         yield from ((site, pace.given_up) for site, pace in self._paces.items() if pace.given_up)

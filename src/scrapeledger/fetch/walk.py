@@ -162,7 +162,7 @@ class ShopWalk:
             # A walk that `max_pages` will cut short leaves half of its pages for products.
             most = self._plan.settings.max_pages
             is_hurried = most is not None and len(self._asked) - len(self._products) >= most // 2
-            ways = [Way.CARD, Way.SITEMAP_ENTRY, *Way] if is_hurried else Way
+            ways = [Way.CARD, Way.SITEMAP_ENTRY, Way.SITEMAP, *Way] if is_hurried else Way
             requests = next(filter(None, map(self._take, ways)), None)
             if requests is None:
                 return
@@ -419,6 +419,13 @@ class ShopWalk:
             return False
         given = set().union(*(each.entries for other, each in self._lists.items() if parts <= list_of(other)))
         return len(given) < total
+
+    def products_in_sight(self) -> int:
+        """How many products the shop has at least, going by its cards, sitemap and totals so far."""
+        claimed = (each.claimed_total or 0 for each in self._lists.values())
+        entries = (origin.lead for origin in self._origins.values() if origin.lead.way is Way.SITEMAP_ENTRY)
+        in_sitemap = sum(self._credit[lead.kind] > 0 for lead in entries)
+        return max(len(self._products), sum(map(len, self._cards.values())) + in_sitemap, *claimed)
 
     def gaps(self) -> Iterator[str]:
         if not self._products and self._pages:

@@ -71,6 +71,12 @@ def without_dots(path: str) -> str:
     return "/" + "/".join(kept)
 
 
+def is_home_page(url: str) -> bool:
+    """Whether it is the top of a site, or of one of the site's languages."""
+    parts = urlsplit(url)
+    return not parts.query and bool(_HOME.fullmatch(_INDEX.sub("", parts.path)))
+
+
 def leads_up(requested_url: str, url: str) -> bool:
     """Whether `url`, where a redirect ended, is a home page or a page above the one that was asked for."""
     try:

@@ -10,6 +10,7 @@ The ideas:
 - `examples`: values that a person points at
 - `templates`: WooCommerce's, Shopify's and Google's feeds
 - `feeds`: any other JSON or CSV
+- `shop`: a walk from a home page
 - `pages`: a product, a list, a sitemap, and pages that scripts fill in
 
 What they share:

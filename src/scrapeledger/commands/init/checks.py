@@ -55,6 +55,11 @@ def check(site: SitePreview, proposal: Proposal) -> Checked:
             f"{len(empty)} of {counted(len(readings), 'page')} gave no item, such as {empty[0].url}. "
             "Leave such pages out with fetch.deny, or fill in [extract.fields]."
         )
+    if not coverage.goes_on and (coverage.count or 0) < _NEARLY_ALL * site.products_in_sight:
+        shown = counted(site.products_in_sight, "product")
+        problems.append(
+            f"the site shows {shown}, and this reads {coverage.count:,}. Add its other lists to fetch.urls."
+        )
     if items:
         problems += _clashing_keys(items, tolerance=0.1 if proposal.cards else 0)
         problems += _rows_left_out(source, proposal, coverage)

@@ -11,6 +11,7 @@ from scrapeledger.commands.init.examples import Examples, from_examples
 from scrapeledger.commands.init.feeds import from_objects, json_data
 from scrapeledger.commands.init.proposal import Proposal, SettingLine
 from scrapeledger.commands.init.schemas import without_tracking_ages
+from scrapeledger.commands.init.shop import from_home_page
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.commands.init.templates import from_template
 from scrapeledger.commands.trial import TrialRow, is_url, saved_page
@@ -31,9 +32,10 @@ Idea = Callable[[SitePreview], Iterable[Proposal]]
 _FOR_DATA: tuple[Idea, ...] = (from_template, from_objects, pages.from_sitemap, pages.from_nothing)
 _FOR_HTML: tuple[Idea, ...] = (
     pages.from_sitemap,
+    from_home_page,
     pages.from_product_page,
     pages.from_list,
-    pages.from_robots,
+    pages.from_menu,
     pages.from_browser,
     pages.from_nothing,
 )

@@ -9,6 +9,7 @@ from itertools import chain
 from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, likeness, link_rule
 from scrapeledger.commands.init.paging import add_html_paging
 from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine
+from scrapeledger.commands.init.shop import from_home_page, from_walk
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.errors import Error
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
@@ -58,17 +59,15 @@ def from_sitemap(site: SitePreview) -> Iterator[Proposal]:
         yield _by_sitemap(site, sitemap)
 
 
-def from_robots(site: SitePreview) -> Iterator[Proposal]:
-    """The same for the sitemap that robots.txt names. Only a home page stands for the whole site."""
-    urls = _own(site, site.sitemaps) if site.url.count("/") == 3 and site.url.endswith("/") else []
-    page = site.look_at(urls[0]) if urls else None
-    sitemap = _as_sitemap(page) if page else None
-    if sitemap:
-        yield replace(_by_sitemap(site, sitemap), kind="a site whose robots.txt names a sitemap", start_urls=urls)
+def from_menu(site: SitePreview) -> Iterator[Proposal]:
+    """A walk from a page that has no product or price of its own, as where a shop is in a folder of its site."""
+    has_prices = read_products(site.page) or any(found.is_priced for found in _lists_on(site.page))
+    if not (site.is_home_page or has_prices):
+        yield from from_walk(site)
 
 
 def from_browser(site: SitePreview) -> Iterator[Proposal]:
-    """The ideas for a product and for a list again, on the pages as their scripts leave them."""
+    """The ideas for a shop, a product and a list again, on the pages as their scripts leave them."""
     if not site.page.html.css_first("script:not([type*=json])"):
         return
     unfinished = _unfinished("a page with no product in sight", _POINT)
@@ -78,7 +77,7 @@ def from_browser(site: SitePreview) -> Iterator[Proposal]:
     except Error as error:
         unfinished.problems = [f"{_POINT} If scripts fill the page in: {' '.join(str(error).split())}"]
     else:
-        for proposal in chain(from_product_page(rendered), from_list(rendered)):
+        for proposal in chain(from_home_page(rendered), from_product_page(rendered), from_list(rendered)):
             yield replace(proposal, kind=f"{proposal.kind} that scripts fill in", fetch=[*proposal.fetch, _RENDER])
     yield unfinished
 

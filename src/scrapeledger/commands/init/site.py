@@ -13,15 +13,17 @@ from msgspec import structs
 from scrapeledger.config.schema import BUILT_IN, find_schema, load_schema
 from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Rendering, Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.crawl import fetch_page, stored_url
+from scrapeledger.fetch.crawl import WalkSample, fetch_page, sample_walk, stored_url
 from scrapeledger.fetch.secrets import has_credential_name, is_secret
 from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve
+from scrapeledger.page.links import is_home_page
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 PAUSE_SECONDS = 1.0
 _MOST_PAGES = 30
+_MOST_WALKED = 40
 _MOST_SECONDS = 50
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token) +", re.IGNORECASE)
 _ONLY_A_VARIABLE = re.compile(r"(^|; *)([\w.-]+=)?\$\{\w+\}(?=;|$)")
@@ -51,6 +53,7 @@ class SitePreview:
         self._deadline = time.monotonic() + _MOST_SECONDS
         self._pages: dict[tuple[str, bool], Page | None] = {}
         """By their URL, and whether a browser loaded them."""
+        self._asked = 0
         schema_path = find_schema(workspace, BUILT_IN)
         self._fetch = FetchSettings(urls=(given,), headers=self._headers, delay=PAUSE_SECONDS, retries=0)
         self.source = Source(
@@ -65,7 +68,9 @@ class SitePreview:
             limits=Limits(),
         )
         """A source with no rules yet."""
-        self.page, self.sitemaps = (saved, []) if saved else fetch_page(self.url, self.source)
+        self.page = saved or fetch_page(self.url, self.source)
+        self.products_in_sight = 0
+        """How many a walk has shown the site to have."""
         if not 200 <= self.page.status < 300:
             raise Error(f"{self.url} answered with status {self.page.status}. Check it in a browser.")
         self._sites = {origin_of(url).site for url in (self.url, self.page.url)}
@@ -86,14 +91,32 @@ class SitePreview:
         may_fetch = not self.is_saved and len(self._pages) < _MOST_PAGES and time.monotonic() < self._deadline
         if may_fetch and key not in self._pages:
             self._pages[key] = None
-            self.reporter.progress(f"init {self._name}", len(self._pages))
+            self._count_page()
             with suppress(Error):
-                self._pages[key] = fetch_page(url, self.source)[0]
+                self._pages[key] = fetch_page(url, self.source)
         return self._pages.get(key)
+
+    @property
+    def is_home_page(self) -> bool:
+        return not self.is_saved and is_home_page(self.url)
+
+    def walk(self) -> WalkSample:
+        """The first pages of a walk from the start page."""
+        if self.is_saved:
+            return WalkSample([], 0, True, [])
+        hosts = tuple(filter(None, [self.moved_to]))
+        settings = structs.replace(self._fetch, walk=True, hosts=hosts, max_pages=_MOST_WALKED)
+        sample = sample_walk(replace(self.source, fetch=settings), self._deadline - time.monotonic(), self._count_page)
+        self.products_in_sight = max(self.products_in_sight, sample.expected)
+        return sample
+
+    def _count_page(self) -> None:
+        self._asked += 1
+        self.reporter.progress(f"init {self._name}", self._asked)
 
     def finish(self) -> None:
         """Ends the display of progress."""
-        self.reporter.progress(f"init {self._name}", len(self._pages), len(self._pages))
+        self.reporter.progress(f"init {self._name}", self._asked, self._asked)
 
     def in_browser(self) -> "SitePreview":
         """The same site, with each page as a browser shows it. Raises `Error` where there is no browser."""
@@ -102,7 +125,7 @@ class SitePreview:
         site = copy(self)
         site._fetch = structs.replace(self._fetch, render=Rendering())
         site.source = replace(self.source, fetch=site._fetch)
-        site.page = fetch_page(self.url, site.source)[0]
+        site.page = fetch_page(self.url, site.source)
         return site
 
     def to_write(self) -> tuple[str, dict[str, str], dict[str, str]]:
