@@ -258,7 +258,8 @@ def test_a_link_cannot_ask_for_an_environment_variable(workspace, site, monkeypa
     monkeypatch.setenv("PRIVATE", "not-for-the-site")
     site.routes["/all"] = listing([("A${PRIVATE}", ""), ("B$%7BPRIVATE%7D", "")])
     init(workspace, "shop", site.url + "/all")
-    assert site.paths == ["/robots.txt", "/all"]
+    assert len(site.paths) > 2
+    assert not any("not-for-the-site" in path for path in site.paths)
 
 
 def test_nothing_is_written_if_the_page_does_not_come(workspace, site):

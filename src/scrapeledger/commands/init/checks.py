@@ -51,8 +51,9 @@ def check(site: SitePreview, proposal: Proposal) -> Checked:
     problems = list(proposal.problems)
     empty = [page for page in proposal.sample if not items_on[page]]
     if len(empty) > (1 - _NEARLY_ALL) * len(readings) + 0.01:
+        pages = counted(len(readings), "page")
         problems.append(
-            f"{len(empty)} of {counted(len(readings), 'page')} gave no item, such as {empty[0].url}. "
+            f"{len(empty)} of {pages} gave no item, such as {empty[0].url}. "
             "Leave such pages out with fetch.deny, or fill in [extract.fields]."
         )
     if not coverage.goes_on and (coverage.count or 0) < _NEARLY_ALL * site.products_in_sight:
