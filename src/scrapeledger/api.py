@@ -511,9 +511,10 @@ class Workspace:
         time_from_name: str | None = None,
         map: Mapping[str, str] = {},
         amount: Mapping[str, str] = {},
+        encoding: str | None = None,
         git: AnyPath | None = None,
     ) -> StageResult:
-        """Turn old CSV, JSON or Parquet snapshots into batches. `map` and `amount` give a column for a field.
+        """Turn old CSV, Excel, JSON or Parquet snapshots into batches. `map` and `amount` give a column for a field.
 
         With `git`, the folder of a repository, `files` is one path in it, and each version of that file becomes a run.
         """
@@ -521,7 +522,7 @@ class Workspace:
         from scrapeledger.commands.importing.importer import import_files
         from scrapeledger.commands.importing.options import ImportOptions
 
-        options = ImportOptions(time_field, time_format, time_from_name, dict(map), dict(amount))
+        options = ImportOptions(time_field, time_format, time_from_name, dict(map), dict(amount), encoding)
         with self._stage_of(source) as reporter:
             if git is None:
                 import_files(self._layout, self._source(source), self._find_all(files) or [], options, reporter)

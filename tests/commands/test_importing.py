@@ -18,7 +18,7 @@ from scrapeledger.workspace.reporting import Reporter
 
 from support.command import change_log, select
 from support.findings import warnings
-from support.folders import on_day, write, write_source
+from support.folders import on_day, workbook, write, write_source
 from support.shop import SOURCE, load, write_day
 
 DAY = datetime(2024, 1, 2, tzinfo=UTC)
@@ -56,6 +56,12 @@ SAVED = {
     "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "BOM": CLEAN.encode("utf-8-sig"),
     "Windows": CLEAN.encode("cp1252"),
+    "workbook": workbook(
+        ["title", "source_id", "price_cents", "in_stock", "seen"],
+        ["Crème pot", "007", 1999, True, "2024-01-02"],
+        ["Pan", 8, 500, False, "2024-01-02"],
+        ["Total", None, 2499],
+    ),
     "gzip": gzip.compress(CLEAN.encode()),
     "titles and blanks": "Prices, as exported, by me, for you, on Monday, at noon\n\n"
     + CLEAN.replace("\n", "\n,,,,\n"),
@@ -118,7 +124,7 @@ def test_no_capture_is_invented_and_lacking_fields_are_omitted(workspace):
         ("// exported\n" + SAVED["JSON Lines"], {}, "line 1.*not valid JSON"),
         (SAVED["gzip"][:-12], {}, "cut short"),
         (SAVED["Parquet"][:-12], {}, "cut short"),
-        (b"PK\x03\x04sheet", {}, "Save the table as CSV"),
+        (b"PK\x03\x04sheet", {}, "not a workbook that can be read"),
     ],
 )
 def test_what_is_in_doubt_is_refused_with_a_remedy(workspace, content, options, message):
@@ -289,3 +295,10 @@ def test_only_times_with_no_zone_are_in_the_sources(workspace, zone, hour):
 def test_an_hour_that_comes_twice_refuses_the_file(workspace):
     with pytest.raises(Error, match=r"line 2: .* twice"):
         take(workspace, "source_id,title,seen\nA,Pan,2024-10-27 02:30\n", source='[extract]\ntimezone = "Europe/Paris"')
+
+
+def test_a_file_in_another_encoding(workspace):
+    content = CLEAN.replace("Crème pot", "Čaj").encode("cp1250")
+    assert rows_of(take(workspace, content, encoding="windows-1250"), "title")[0] == ("Čaj",)
+    with pytest.raises(UsageError, match="--encoding: 'czech' is not an encoding"):
+        take(workspace, content, encoding="czech")

@@ -59,7 +59,7 @@ def test_a_page_that_is_not_kept_is_fetched(shop, site):
         (f"url,price_cents\n{SHOP}/p/0,cheap\n", "line 2: 'cheap' does not suit"),
         (f"url,price_cents\n{SHOP}/p/0,$1,299\n", "line 2 has more cells"),
         (f'```\n{{"url": "{SHOP}/p/0", "title": "Pan"}}\n```\n', "line 1: .* is not valid JSON"),
-        ("PK\x05\x06" + "\0" * 18, "a workbook"),
+        ("%PDF-1.7\n", "it is not text"),
         ("url,title\np/0,Pan\n", "line 2: "),
     ],
 )

@@ -3,6 +3,8 @@ from decimal import Decimal
 
 import pytest
 
+from support.folders import workbook
+
 KEY = '[extract.fields]\nsource_id = { value = "A" }\n'
 FIELDS = '\n[extract.fields]\nsource_id = { json = "id" }\nprice = { json = "price" }\n'
 UNREADABLE = object()
@@ -160,6 +162,7 @@ def test_a_csv_row_with_a_stray_delimiter_fails_alone(read):
         "id,price\nA,19.99\nTotal,19.99\n",
         "Price list\n\nid,price\nA,19.99\n",
         "Prices, May;\nAll in EUR;\nid;price\nA;19,99\n",
+        "name,id,price\nTotal,A,19.99\nTotal,,19.99\n",
         "ID,Price\nA,19.99\n",
         "id,price\nA,1.999E+01\n",
     ],
@@ -167,6 +170,24 @@ def test_a_csv_row_with_a_stray_delimiter_fails_alone(read):
 def test_a_csv_feed_as_a_spreadsheet_saves_it(read, feed):
     found = read('items = { json = "@" }' + FIELDS, feed, content_type="text/csv")
     assert values(found) == [{"source_id": "A", "price": 1999}]
+
+
+def test_a_number_in_a_workbook_follows_no_locale(read):
+    feed = workbook(["id", "price"], [7, 1.25], ["B", "1.250"])
+    found = read('locale = "de_DE"\nitems = { json = "@" }' + FIELDS, feed)
+    assert values(found) == [{"source_id": "7", "price": 125}, {"source_id": "B", "price": 125000}]
+
+
+@pytest.mark.parametrize(("setting", "key"), [("", "Èaj"), ('encoding = "windows-1250"\n', "Čaj")])
+def test_a_feed_that_is_not_utf_8(read, setting, key):
+    found = read(setting + 'items = { json = "@" }' + FIELDS, "id\nČaj".encode("cp1250"), content_type="text/csv")
+    assert values(found) == [{"source_id": key}]
+    assert ("Windows-1252" in (found.note or "")) == (not setting)
+
+
+@pytest.mark.parametrize("body", [b"%PDF-1.7\nPan", b"\x89PNG\r\n\x1a\n\0Pan", b"\xff\xd8\xff\xe0\0\x10JFIF"])
+def test_a_pdf_or_an_image_is_not_text(read, body):
+    assert "PDF or an image" in read('fields.source_id = { css = "body" }', body).failure
 
 
 def test_total_is_a_key_like_any_other_in_json(read):

@@ -3,7 +3,7 @@ import pytest
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.crawl import start_urls
 
-from support.folders import write, write_source
+from support.folders import workbook, write, write_source
 
 A, B = "https://shop.example/p/a?size=1,2", "https://shop.example/p/b;v=1"
 
@@ -35,8 +35,10 @@ def read(workspace, content):
         f'Name,URL\nPan\tbig,"{A}"\nPot\tsmall,{B}\n',
         f'Pan\tbig,"{A}"\nPot,{B}\n',
         f'"{A}",Pan\tbig\n{B},Pot\n',
+        f"{A}\tPan\n{B}\tPot\n",
+        workbook(["Name", "Link"], ["Pan", A], ["Pot", f'=HYPERLINK("{B}","see")']),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_a_list_as_people_save_it(workspace, content):
     assert read(workspace, content) == [A, B]
@@ -65,7 +67,7 @@ def test_columns_after_the_url_without_titles(workspace, delimiter):
         (f'Name;URL\n"Pan;{A}\nPot;{A}\n', "quote"),
         (f"{A}\t{B}\n", "columns 1 and 2"),
         ("Name\nPan\n", "holds no URL"),
-        (b"PK\x03\x04\x14\x00", "Save it as CSV"),
+        (b"PK\x03\x04\x14\x00", "not a workbook that can be read"),
     ],
 )
 def test_what_cannot_be_read_is_named(workspace, content, said):

@@ -1,15 +1,17 @@
 import io
+from datetime import date
 
+import openpyxl
 import pytest
 
-from scrapeledger.formats.csv import CsvRow, CsvTable, CutRow, LongRow, read_csv
+from scrapeledger.formats.csv import CsvRow, CsvTable, CutRow, LongRow, feed_rows, read_table
 
 TABLE = "Code,Name,Cost\nA,Pan,1.50\nB,Pot,2\n"
 ROWS = [{"Code": "A", "Name": "Pan", "Cost": "1.50"}, {"Code": "B", "Name": "Pot", "Cost": "2"}]
 
 
 def read(text):
-    return read_csv(text, declared=True)
+    return feed_rows(CsvTable.of_text(text), declared=True)
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
@@ -75,3 +77,23 @@ def test_a_cell_that_a_row_lacks_is_not_taken_from_a_column_of_a_like_name():
 def test_rows_with_too_many_and_too_few_cells_are_told_apart():
     rows = read("id,name,price\nA,Pan,1\nB,Pot,2,50\nC,Lid\nD,Cup,3,\nE,Jug,")
     assert list(map(type, rows)) == [CsvRow, LongRow, CutRow, CsvRow, CsvRow]
+
+
+def test_a_workbook_gives_its_table_as_text(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"] = "Read me"
+    book.create_sheet("Old").append(["id", "price"])
+    book["Old"].sheet_state = "hidden"
+    sheet = book.create_sheet("Prices")
+    sheet.append(["Price list"]), sheet.append([]), sheet.append(["id", "price", "seen", "link"])
+    sheet.append([4006381333931, 0.1 + 0.2, date(2026, 1, 2), "see"])
+    sheet.append(["007", "#N/A", True, '=HYPERLINK("https://shop.example/b?x=1&y=2","see")'])
+    sheet["D4"].hyperlink = "https://shop.example/a"
+    book.save(tmp_path / "list")
+    table = read_table(tmp_path / "list")
+    assert table.names == ["id", "price", "seen", "link"]
+    assert [(line, table.with_links(line, cells)) for line, cells in table.rows()] == [
+        (4, ["4006381333931", "0.3", "2026-01-02", "https://shop.example/a"]),
+        (5, ["007", "#N/A", "TRUE", "https://shop.example/b?x=1&y=2"]),
+    ]
+    assert table.note == "of its 2 sheets, only 'Prices' was read"

@@ -1,8 +1,11 @@
 """Filling a workspace: source files, and archives as another crawler writes them."""
 
 import gzip
+import io
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
+
+import xlsxwriter
 
 from scrapeledger.config.source import load_source
 
@@ -20,6 +23,15 @@ def write(workspace, name, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def workbook(*rows):
+    """The bytes of an .xlsx file."""
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)
+    return file.getvalue()
 
 
 def write_source(workspace, text, name="shop"):

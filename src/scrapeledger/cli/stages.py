@@ -40,6 +40,9 @@ Mapped = Annotated[
 Amounts = Annotated[
     list[str] | None, typer.Option("--amount", metavar="FIELD=COLUMN", help="Read money from amounts such as 19.99.")
 ]
+Encoding = Annotated[
+    str | None, typer.Option("--encoding", metavar="NAME", help="That of text that is not UTF-8, such as windows-1250.")
+]
 Git = Annotated[
     Path | None, typer.Option("--git", metavar="REPO", help="Read every version of FILE in this local repository.")
 ]
@@ -54,9 +57,10 @@ def import_(
     time_from_name: TimeFromName = None,
     mapped: Mapped = None,
     amounts: Amounts = None,
+    encoding: Encoding = None,
     git: Git = None,
 ) -> None:
-    """Bring in old CSV, JSON or Parquet files, or git history.
+    """Bring in old CSV, Excel, JSON or Parquet files, or git history.
 
     It prints the batches' paths, for ingest.
 
@@ -81,6 +85,7 @@ def import_(
         time_from_name=time_from_name,
         map=_pairs("--map", mapped or []),
         amount=_pairs("--amount", amounts or []),
+        encoding=encoding,
         git=git,
     )
 

@@ -87,6 +87,8 @@ class ParseLog:
         if result.items and (unmatched := self._never_matched()):
             summary += f"; no rule has ever matched for {', '.join(unmatched)}"
         self._reporter.note(f"{label}: {read}: {summary} (extractor {self._version})")
+        for note, url in {note: url for run in runs for note, url in run.notes.items()}.items():
+            self._reporter.note(f"{label}: {url}: {note}.")
         if self._failed_versions:
             problem = f"{counted(len(self._failed_versions), 'version')} from git failed in whole or in part: "
             problem += "; ".join(self._failed_versions[:_VERSIONS_NAMED])

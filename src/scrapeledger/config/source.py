@@ -129,6 +129,7 @@ class ExtractSettings(Struct, frozen=True, omit_defaults=True):
     total: Rules = ()
     locale: str | None = None
     timezone: str | None = None
+    encoding: str | None = None
     required: tuple[str, ...] = ()
     expect: dict[str, Any] = {}
     gone: Rules = ()

@@ -217,6 +217,8 @@ class PageReading:
     """Why the page as a whole has failed. A page that gives links only can fail with no row."""
     bare: bool = False
     """A list page that gave no item, and says neither that it is empty nor that something is wrong."""
+    note: str | None = None
+    """What to tell the user of a choice that was made in reading the page."""
 
 
 def failed_page(role: Role, reason: str, *, bare: bool = False) -> PageReading:

@@ -72,6 +72,8 @@ class ParseCounts:
     """A URL for each reason, with what that page says."""
     damage: list[str] = field(default_factory=list)
     """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """The choices that were made in reading pages, each with a URL."""
     totals: Totals = field(default_factory=Totals, compare=False)
     rowless_lists: set[str] = field(default_factory=set)
     """The addresses of the sound list pages and sitemaps that have no row of their own."""
@@ -93,6 +95,8 @@ class ParseCounts:
         """Counts a page that was read, with the reason if it failed."""
         self.pages += 1
         self.damage += page.damage
+        if page.note:
+            self.notes.setdefault(page.note, storable(capture.url))
         self.rowless_lists.update(page.rowless_lists)
         for claim in page.claims:
             self.totals.add(claim)

@@ -85,6 +85,8 @@ class PageResult(NamedTuple):
     """Its addresses, if it is a sound list page or sitemap that has no row of its own."""
     cards: list[CutCard] | None = None
     """Only if the job finds cards."""
+    note: str | None = None
+    """What to tell the user of a choice that was made in reading it."""
     was_stopped: bool = False
     """It failed by ending its worker, as only the sender knows."""
 
@@ -139,7 +141,7 @@ def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[P
         is_list = job.extractor.role_of(capture.role) is not Role.ITEM and not capture.route.recheck
         if is_list and not reading.failure and set(reading.rows.outcomes) <= {MOVED}:
             rowless_lists += map(storable, {capture.requested_url, capture.url})
-        results.append(PageResult(reading.failure, len(reading.rows), damage, claims, rowless_lists))
+        results.append(PageResult(reading.failure, len(reading.rows), damage, claims, rowless_lists, note=reading.note))
         row_count += len(reading.rows)
         if row_count >= _ENOUGH_ROWS:
             break

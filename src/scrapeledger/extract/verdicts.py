@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
@@ -17,9 +18,9 @@ from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, Rows, as_note, failed_page
 from scrapeledger.extract.rule_fields import stored_constant
 from scrapeledger.extract.rule_rows import ItemFinder, RuleRows, check_finding_rule, is_blank
-from scrapeledger.formats.csv import CsvRow, has_total, is_total
+from scrapeledger.formats.csv import CsvRow, is_total, may_have_total
 from scrapeledger.formats.json import write_json
-from scrapeledger.formats.text import is_markup
+from scrapeledger.formats.text import check_encoding, is_markup
 from scrapeledger.page.api_errors import message_of
 from scrapeledger.page.block_pages import block_sign, says_not_found
 from scrapeledger.page.links import leads_up
@@ -78,7 +79,7 @@ class PageJudge:
     def __init__(self, source: Source, code: PythonCode | None) -> None:
         _check_settings(source)
         settings = source.extract
-        self._limits = source.limits
+        self._limits, self._encoding = source.limits, settings.encoding
         self._whole_crawls = source.whole_crawls
         self._items = ItemFinder(source) if settings.items else None
         self._row_source = _row_source(source, code, self._items)
@@ -93,7 +94,7 @@ class PageJudge:
 
     def read(self, page: Page, how: Arrival) -> PageReading:
         """The page's verdict and rows. An error fails the page."""
-        page.limits, page.vouched = self._limits, how.route.vouched
+        page.limits, page.encoding, page.vouched = self._limits, self._encoding, how.route.vouched
         try:
             reading = self._verdict(page, how)
             self._add_marks(reading, page, how)
@@ -104,11 +105,12 @@ class PageJudge:
             reading = failed_page(how.role, str(error) if is_expected else f"{type(error).__name__}: {error}")
         if how.cards.may_be_list and not reading.rows.has_item:
             return PageReading()
+        reading.note = page.note
         return quoting_the_page(reading, page)
 
     def cards_on(self, page: Page) -> list[CutCard]:
         """The cards on a page that may be a list."""
-        page.limits = self._limits
+        page.limits, page.encoding = self._limits, self._encoding
         with suppress(PageLimitError, ValueError):
             if 200 <= page.status < 300 and not self._blocked.holds(page):
                 return cut_cards(page, self._cards.find(page))
@@ -189,8 +191,10 @@ class PageJudge:
         """The last lines of the table, for a page that is meant to give items."""
         is_list = how.role is Role.LIST
         reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
-        if columns := _csv_columns(page):
-            reason = as_note(f"{reason} (the feed's header was read as {columns})")
+        if feed := _csv_rows(page):
+            reason = as_note(f"{reason} (the feed's header was read as {list(feed[0])})")
+        elif page.body and not page.text:
+            reason = as_note(f"{reason} (it is a file such as a PDF or an image, not a page)")
         if not all(map(is_blank, rows.reasons)) or (rows and self._items):
             # With the keys of the failed rows and the way onward, nothing is missing from the list.
             accounted_for = is_list and how.gave_links and None not in rows.keys
@@ -234,16 +238,18 @@ class PageJudge:
 
     def _checked_rows(self, page: Page, cards: PageCards) -> Rows:
         rows = self._card_rows.rows(page, cards) if self._card_rows else self._row_source.rows(page)
-        if has_total(rows.keys) and _csv_columns(page):
-            rows = rows.without(at for at, key in enumerate(rows.keys) if is_total(key))
+        if may_have_total(rows.keys) and (feed := _csv_rows(page)):
+            # A row's cells are known only if each row of the feed gave one.
+            cells = map(dict.values, feed) if len(feed) == len(rows) else repeat(())
+            rows = rows.without(compress(count(), list(map(is_total, rows.keys, cells))))
         for name in self._required:
             for at in [at for at, value in enumerate(rows.column(rows.values, name)) if value is None]:
                 state = "unreadable" if rows.column(rows.errors, name)[at] else "absent"
                 rows.reject(at, f"{name} is required, and is {state}")
         for name, allowed in self._expected.items():
             wanted = " or ".join(map(str, allowed))
-            cells = zip(rows.column(rows.values, name), rows.column(rows.errors, name), strict=True)
-            for at, (value, error) in enumerate(cells):
+            found = zip(rows.column(rows.values, name), rows.column(rows.errors, name), strict=True)
+            for at, (value, error) in enumerate(found):
                 if error:
                     rows.reject(at, f"{name} is unreadable, not {wanted}")
                 elif value is not None and value not in allowed:
@@ -291,6 +297,10 @@ def _check_settings(source: Source) -> None:
             check_locale(settings.locale)
         except ValueError as error:
             raise source.mistake("extract.locale", str(error)) from None
+    try:
+        check_encoding(settings.encoding or "utf-8")
+    except ValueError as error:
+        raise source.mistake("extract.encoding", str(error)) from None
     for key, names in (("required", settings.required), ("expect", settings.expect)):
         for name in names:
             if settings.fields and not settings.uses_reader and name not in settings.fields:
@@ -326,11 +336,11 @@ def _allowed_values(source: Source, name: str) -> list[object]:
     return [stored_constant(source, f"extract.expect.{name}", choice, name, stored_as) for choice in choices]
 
 
-def _csv_columns(page: Page) -> list[str]:
+def _csv_rows(page: Page) -> list[CsvRow]:
     with suppress(ValueError):
-        match page.json():
-            case [CsvRow() as first, *_]:
-                return list(first)
+        data = page.json()
+        if isinstance(data, list) and data and isinstance(data[0], CsvRow):
+            return data
     return []
 
 

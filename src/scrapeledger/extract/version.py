@@ -19,7 +19,7 @@ OUR_CODE = "scrapeledger"
 # frostwork is w3lib's decoder, and pyarrow unpacks Brotli.
 LIBRARIES = (
     *("babel", "beautifulsoup4", "cssselect", "frostwork", "iso4217", "jmespath", "lxml", "msgspec", "pyarrow"),
-    *("selectolax", "w3lib", "zstandard"),
+    *("python-calamine", "selectolax", "w3lib", "zstandard"),
 )
 _PACKAGE = Path(__file__).parents[1]
 # These are the starts of module names, below the package.

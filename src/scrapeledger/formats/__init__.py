@@ -2,7 +2,8 @@
 
 text    bytes as text, in the encodings that people save
 gzip    gzip data, in bounded memory
-csv     CSV and TSV, with titles above the header and the like
+csv     a table in CSV, TSV or a workbook, with titles above the header and the like
+workbook the cells of its sheets
 json    JSON and JSON Lines, with exact numbers
 cuts    whether a text ends before its end
 dates   dates and times

@@ -1,18 +1,20 @@
-"""CSV and TSV, as spreadsheets and scripts save them. Feeds, imports and URL lists are all read here."""
+"""A table in CSV, TSV or a workbook, as people save them. Feeds, imports, examples and URL lists are read here."""
 
 import csv
 import io
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from scrapeledger.formats.cuts import is_stump
-from scrapeledger.formats.text import BOM
+from scrapeledger.formats.gzip import open_unpacked
+from scrapeledger.formats.text import BOM, TextFile, is_binary
+from scrapeledger.formats.workbook import Sheet, is_workbook, read_sheets
 
 CUT_ROW = "a CSV row has fewer cells than the header"
 
@@ -20,6 +22,7 @@ _DELIMITERS = ",;\t|"
 _TOTALS = frozenset({"Total", "TOTAL", "Total:", "Totals", "Grand Total", "Grand total", "Sum"})
 _USUAL_KEYS = frozenset({"id", "sourceid", "productid", "sku", "gtin", "ean"})
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t|]*\s*', re.IGNORECASE)
+_LINK_FORMULA = re.compile(r'=HYPERLINK\("([^"]+)" *[,;)].*', re.IGNORECASE)
 _VALUE = re.compile(r"\W*\d[\d\W]*(T[\d\W]+)?(Z|UTC|[AP]M)?")
 _DATE = re.compile(r"\d+[-/. ]+\w+[-/. ]+\d\d|\w+ \d\d?, \d{4}")
 _WRITER_FAILED = re.compile(r"\berror\b|exception\b|\btimed? ?out|truncated|^\s*<", re.IGNORECASE)
@@ -62,20 +65,25 @@ class CutRow(CsvRow):
     __slots__ = ()
 
 
-def read_csv(text: str, *, declared: bool) -> list[CsvRow]:
-    """All the rows of a text. One that is not `declared` as CSV must look like it, since any message has commas."""
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    lines = io.StringIO(text, newline="")
+def read_table(path: Path, key: str | None = None, encoding: str | None = None) -> "CsvTable":
+    """The table in a CSV file or a workbook: its `names` and its `rows()` of text. Raises ValueError.
 
-    @contextmanager
-    def rewound() -> Iterator[Iterable[str]]:
-        # A short row starts a second pass in the middle of the first.
-        place = lines.tell()
-        lines.seek(0)
-        yield lines
-        lines.seek(place)
+    `key` is as for `CsvTable`, and `encoding` is that of text that is not UTF-8.
+    """
+    with open_unpacked(path) as file:
+        if is_workbook(start := file.read(8)):
+            return SheetTable(start + file.read(), key)
+    text = TextFile(path, encoding)
+    with text.open() as file:
+        if is_binary(file.read(64)):
+            raise ValueError("it is not text, but a file such as a PDF or an image. Save the table as CSV or .xlsx")
+    table = CsvTable(text.open, key)
+    table.note = text.note
+    return table
 
-    table = CsvTable(rewound)
+
+def feed_rows(table: "CsvTable", *, declared: bool) -> list[CsvRow]:
+    """All the rows of a feed. One that is not `declared` as a table must look like one: any message has commas."""
     names = table.names
     columns = _Columns(names)
     rows = []
@@ -105,18 +113,45 @@ class CsvTable:
     header is expected to have, which tells it from a title beyond doubt.
     """
 
+    note: str | None = None
+    """What to tell the user of a choice that was made in reading it."""
+
     def __init__(self, open_lines: Callable[[], AbstractContextManager[Iterable[str]]], key: str | None = None) -> None:
         self._open_lines = open_lines
         with open_lines() as lines:
             sample = list(islice(lines, _SAMPLE_LINES))
-        stated = stated_delimiter(sample[0]) if sample else None
+        stated = _DELIMITER_LINE.fullmatch(sample[0]) if sample else None
         if stated:
             sample[0] = "\n"
         sample_text = "".join(sample)
         present = [delimiter for delimiter in _DELIMITERS if delimiter in sample_text or delimiter == ","]
-        guesses = (_guess_header(sample, delimiter, key) for delimiter in stated or present)
-        _, self.delimiter, self._header_line, self._header = max(guesses, key=lambda guess: guess.fit)
-        self.names = [name.strip() for name in self._header]
+        guesses = {
+            delimiter: _guess_header(_numbered_rows(sample, delimiter, strict=False), key)
+            for delimiter in (stated[1] if stated else present)
+        }
+        self.delimiter = max(guesses, key=lambda delimiter: guesses[delimiter].fit)
+        _, self._header_line, self._header = guesses[self.delimiter]
+
+    @staticmethod
+    def of_text(text: str, key: str | None = None) -> "CsvTable":
+        """The table in a text that is in memory."""
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+        lines = io.StringIO(text, newline="")
+
+        @contextmanager
+        def rewound() -> Iterator[Iterable[str]]:
+            # A short row starts a second pass in the middle of the first.
+            place = lines.tell()
+            lines.seek(0)
+            yield lines
+            lines.seek(place)
+
+        return CsvTable(rewound, key)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The header's cells."""
+        return [name.strip() for name in self._header]
 
     def rows(self) -> Iterator[NumberedRow]:
         """The rows under the header, with as many cells as each has. See `surplus`, `is_note` and `is_cut`."""
@@ -125,13 +160,19 @@ class CsvTable:
         # Files that were appended to each other repeat their header, and their BOM. Pasted ones may end in a fence.
         first, *others = self._header
         no_rows = (self._header, [BOM + first, *others], [f'{BOM}"{first}"', *others], ["```"])
+        for row in islice(self.rows_from(self._header_line), 1, None):
+            if row[1] not in no_rows:
+                yield row
+
+    def rows_from(self, line: int, *, strict: bool = True) -> Iterator[NumberedRow]:
+        """Every row from a line on, be it a title or the header. Unless `strict`, a stray quote swallows rows."""
         quoted = self._has_quoting()
         with self._open_lines() as lines:
-            from_header = islice(lines, self._header_line - 1, None)
-            found = numbered_rows(from_header, self.delimiter, first_line=self._header_line, quoted=quoted)
-            for row in islice(found, 1, None):
-                if row[1] not in no_rows:
-                    yield row
+            yield from _numbered_rows(islice(lines, line - 1, None), self.delimiter, line, quoted, strict)
+
+    def with_links(self, line: int, cells: list[str]) -> list[str]:
+        """A row's cells, with the address of each hyperlink in place of the words that it shows."""
+        return [link[1] if (link := _LINK_FORMULA.fullmatch(cell.strip())) else cell for cell in cells]
 
     def surplus(self, cells: list[str]) -> str:
         """The text that a row has past the last column. If there is any, its values may have slipped."""
@@ -162,6 +203,21 @@ class CsvTable:
         is_the_exception = habits.short_rows.total() == 1 and habits.full_rows >= _ROWS_OF_A_HABIT
         return is_the_exception or is_stump(cells[-1], habits.others_like_the_last(cells))
 
+    def ends_early(self, *, declared: bool) -> bool:
+        """Whether the last row looks cut. Unless the text is `declared` as CSV, the others must fit the header."""
+        if len(self.names) < 2:
+            return False
+        try:
+            line, cells = self._habits.last_row
+        except ValueError as error:
+            return declared and "unexpected end" in str(error)  # It stops within quotes.
+        habits = self._habits
+        if not (declared or (habits.full_rows and not habits.odd_rows)) or self.is_note(line, cells):
+            return False
+        if self._is_short(cells):
+            return self.is_cut(line, cells)
+        return len(cells) == len(self.names) and is_stump(cells[-1], habits.others_like_the_last(cells))
+
     def _is_short(self, cells: list[str]) -> bool:
         return any(self.names[len(cells) :])
 
@@ -170,8 +226,11 @@ class CsvTable:
         """It takes a pass of its own, which only a file with a short row needs."""
         habits = _Habits([Counter() for _ in self.names])
         line, cells = 0, self.names
-        for line, cells in self.rows():  # noqa: B007 - the last row is needed below
+        for row in self.rows():
+            habits.odd_rows += len(cells) != len(self.names)
+            line, cells = row
             habits.add(cells, is_short=self._is_short(cells))
+        habits.last_row = line, cells
         with self._open_lines() as lines:
             last_line = deque(lines, maxlen=1)[0]
         if last_line.strip() and not last_line.endswith(("\n", "\r")):
@@ -196,10 +255,29 @@ class CsvTable:
         return True
 
 
-def numbered_rows(
-    lines: Iterable[str], delimiter: str, *, first_line: int = 1, quoted: bool = True, strict: bool = True
+class SheetTable(CsvTable):
+    """The table in a workbook: on the first sheet that has the `key` column, or else on the first with columns."""
+
+    def __init__(self, data: bytes, key: str | None = None) -> None:
+        sheets = [sheet for sheet in read_sheets(data) if sheet.rows] or [Sheet("", [], {})]
+        self._sheet = max(sheets, key=lambda sheet: _guess_header(sheet.rows, key).fit[:2])
+        _, self._header_line, self._header = _guess_header(self._sheet.rows, key)
+        if len(sheets) > 1:
+            self.note = f"of its {len(sheets)} sheets, only {self._sheet.name!r} was read"
+
+    def rows_from(self, line: int, *, strict: bool = True) -> Iterator[NumberedRow]:
+        return (row for row in self._sheet.rows if row[0] >= line)
+
+    def with_links(self, line: int, cells: list[str]) -> list[str]:
+        # A cell that was typed over keeps its old link, so an address that it shows comes first.
+        links = [cell if "://" in cell else self._sheet.links.get((line, at), cell) for at, cell in enumerate(cells)]
+        return super().with_links(line, links)
+
+
+def _numbered_rows(
+    lines: Iterable[str], delimiter: str, first_line: int = 1, quoted: bool = True, strict: bool = True
 ) -> Iterator[NumberedRow]:
-    """The rows that are not blank. Unless `strict`, a stray quote silently swallows the rows that follow it."""
+    """The rows that are not blank."""
     reader = _reader(lines, delimiter, quoted, strict)
     line = first_line
     try:
@@ -216,20 +294,36 @@ def folded(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 
-def is_total(key: object) -> bool:
-    """Whether this is what a spreadsheet has in place of a key, in the row under its table."""
-    return key in _TOTALS
+def is_total(key: object, cells: Iterable[str] = ()) -> bool:
+    """Whether a row is the sum under a table: its key says so, or it has none and one of its `cells` does."""
+    return key in _TOTALS if key else not _TOTALS.isdisjoint(map(str.strip, cells))
 
 
-def has_total(keys: Iterable[object]) -> bool:
-    """Whether any of these keys `is_total`."""
-    return not _TOTALS.isdisjoint(keys)
+def may_have_total(keys: Iterable[object]) -> bool:
+    """Whether any of these keys may be that of such a row."""
+    return not (_TOTALS | {None}).isdisjoint(keys)
 
 
-def stated_delimiter(first_line: str) -> str | None:
-    """The delimiter that a line such as `sep=;` names."""
-    stated = _DELIMITER_LINE.fullmatch(first_line)
-    return stated[1] if stated else None
+def is_stump(value: str, others: Collection[str]) -> bool:
+    """Whether a value looks like the mere start of one of its kind, as `12` does among `10.00` and `8.50`."""
+    if not others or value in others:
+        return False
+    form = _form(value)
+    forms = set(map(_form, others))
+    if form not in forms:
+        return any(other.startswith(form) for other in forms)
+    if value.isalpha():
+        return any(other.startswith(value) and other.isalpha() for other in others)
+    # Numbers that end a code or a URL are often of one length.
+    lengths = set(map(len, others))
+    is_code = value[-1:].isdigit() and not re.fullmatch(r"\W*[\d.,]+", value)
+    return is_code and len(lengths) == 1 and len(value) < min(lengths)
+
+
+def _form(value: str) -> str:
+    """`$129.99` has the form `$9.00`, and `AB-12` the form `a-9`."""
+    form = re.sub(r"(?<![\d.,])\d+", "#", re.sub(r"[^\W\d]+(?: [^\W\d]+)*", "a", value))
+    return re.sub(r"\d", "0", form).replace("#", "9")
 
 
 def _kind_of_row(table: CsvTable, line: int, cells: list[str]) -> type[CsvRow]:
@@ -247,6 +341,9 @@ class _Habits:
     short_rows: Counter[int] = field(default_factory=Counter)
     """By their number of cells, without notes and the `unended_line`."""
     full_rows: int = 0
+    odd_rows: int = 0
+    """Those before the last that are not as wide as the header."""
+    last_row: NumberedRow = (0, [])
     writes_empty_ends: bool = False
     unended_line: int | None = None
     """Where the last row starts, if no line end follows it."""
@@ -295,18 +392,17 @@ def _reader(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool) ->
 
 
 class _HeaderGuess(NamedTuple):
-    """Where the header is if the file has this delimiter, and how well that fits: the greater, the better."""
+    """Where the header is among some rows, and how well that fits: the greater, the better."""
 
     fit: tuple[int, ...]
-    delimiter: str
     header_line: int
     header: list[str]
 
 
-def _guess_header(sample: list[str], delimiter: str, key: str | None) -> _HeaderGuess:
-    found = list(islice(numbered_rows(sample, delimiter, strict=False), _SAMPLE_LINES if key else _SAMPLE_ROWS))
+def _guess_header(numbered: Iterable[NumberedRow], key: str | None) -> _HeaderGuess:
+    found = list(islice(numbered, _SAMPLE_LINES if key else _SAMPLE_ROWS))
     if not found:
-        return _HeaderGuess((), delimiter, 1, [])
+        return _HeaderGuess((), 1, [])
     rows = [cells for _, cells in found]
     with_key = [at for at, cells in enumerate(rows) if key and _names_any(cells, {folded(key)})]
     start = max(with_key, key=lambda at: _count_names(rows[at])) if with_key else _count_titles(rows)
@@ -314,7 +410,7 @@ def _guess_header(sample: list[str], delimiter: str, key: str | None) -> _Header
     widths = [len(cells) for cells in rows[start:]]
     agreeing = widths.count(len(header))
     fit = (bool(with_key), len(header) > 1, agreeing, agreeing == len(widths), len(header))
-    return _HeaderGuess(fit, delimiter, line, header)
+    return _HeaderGuess(fit, line, header)
 
 
 def _count_titles(rows: list[list[str]]) -> int:

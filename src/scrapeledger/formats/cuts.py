@@ -1,14 +1,12 @@
 """Whether a text ends before its end, as far as the text itself can show it."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Collection
 
+from scrapeledger.formats.csv import CsvTable, is_stump
 from scrapeledger.formats.text import is_markup
 
 _TAIL = 1024
-_SAMPLE = 1 << 16
 _LAST_TAG = re.compile(r"</(html|body|urlset|sitemapindex|rss|feed)\s*>\s*\Z", re.I)
 _MARKUP = re.compile(r"""<!--|<!\[cdata\[|<(/?)([a-z][^\s/>]*+)(?:=\s*+"[^"]*+"|=\s*+'[^']*+'|[^>])*+(>?)""")
 _SECTION_ENDS = {"<!--": "-->", "<![cdata[": "]]>"}
@@ -19,7 +17,7 @@ _END_IS_OPTIONAL = re.compile("html|head|body|p|li|d[td]|r[tp]|opt(ion|group)|ca
 
 def ends_early(body: bytes, content_type: str) -> bool:
     """Whether a body of HTML, XML, JSON, CSV or URLs stops in mid-text. It is for one whose length nobody gave."""
-    if b"\0" in body[:_TAIL] or body.startswith(b"\x1f\x8b"):
+    if b"\0" in body[:_TAIL] or body.startswith((b"\x1f\x8b", b"%PDF-")):
         return False
     # The signs that count are ASCII in every other encoding.
     text = body.removeprefix(b"\xef\xbb\xbf").decode("latin-1").lstrip()
@@ -30,28 +28,6 @@ def ends_early(body: bytes, content_type: str) -> bool:
     if "script" in content_type or "css" in content_type or text.endswith(("\n", "\r")):
         return False
     return _last_line_ends_early(text, "csv" in content_type)
-
-
-def is_stump(value: str, others: Collection[str]) -> bool:
-    """Whether a value looks like the mere start of one of its kind, as `12` does among `10.00` and `8.50`."""
-    if not others or value in others:
-        return False
-    form = _form(value)
-    forms = set(map(_form, others))
-    if form not in forms:
-        return any(other.startswith(form) for other in forms)
-    if value.isalpha():
-        return any(other.startswith(value) and other.isalpha() for other in others)
-    # Numbers that end a code or a URL are often of one length.
-    lengths = set(map(len, others))
-    is_code = value[-1:].isdigit() and not re.fullmatch(r"\W*[\d.,]+", value)
-    return is_code and len(lengths) == 1 and len(value) < min(lengths)
-
-
-def _form(value: str) -> str:
-    """`$129.99` has the form `$9.00`, and `AB-12` the form `a-9`."""
-    form = re.sub(r"(?<![\d.,])\d+", "#", re.sub(r"[^\W\d]+(?: [^\W\d]+)*", "a", value))
-    return re.sub(r"\d", "0", form).replace("#", "9")
 
 
 def _markup_ends_early(text: str) -> bool:
@@ -92,25 +68,8 @@ def _markup_ends_early(text: str) -> bool:
 
 def _last_line_ends_early(text: str, is_csv: bool) -> bool:
     """Many whole files have no line end after the last line, so that line must look cut too."""
-    before, _, last = text.rpartition("\n")
-    lines = before[:_SAMPLE].splitlines()
-    if len(before) > _SAMPLE:
-        lines.pop()
-    if not lines:
-        return False
-    if all(line.startswith(("http://", "https://")) for line in lines if line):
-        return is_stump(last, lines) or (last not in lines and all(line.startswith(last) for line in lines))
-    delimiter = max(",;\t|", key=lines[0].count)
-    try:
-        header, *rows, cells = filter(None, csv.reader([*lines, last], delimiter=delimiter))
-    except (csv.Error, ValueError):
-        return False
-    widths = set(map(len, rows))
-    if len(header) < 2 or not (is_csv or widths == {len(header)}):
-        return False
-    if delimiter != "\t" and text.count('"') % 2 and last.count('"') % 2:
-        return True
-    if len(cells) < min(widths, default=len(header)):
-        is_note = len(cells) == 1 and " " in last
-        return not is_note
-    return is_stump(cells[-1], {row[len(cells) - 1] for row in rows if len(row) >= len(cells)})
+    *lines, last = text.split("\n")
+    urls = [line.strip() for line in lines if line.strip()]
+    if all(url.startswith(("http://", "https://")) for url in urls):
+        return is_stump(last, urls) or bool(urls and last not in urls and all(url.startswith(last) for url in urls))
+    return CsvTable.of_text(text).ends_early(declared=is_csv)

@@ -5,9 +5,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
+
+from scrapeledger.formats.gzip import open_unpacked
+from scrapeledger.formats.text import decode_text, is_binary
 
 _STRICT_DECODER = msgspec.json.Decoder(float_hook=Decimal)
 # Not strict, because sites put raw line breaks in their strings.
@@ -22,6 +26,13 @@ _LONGEST_OBJECT = 64 << 20
 
 class TooDeepError(ValueError):
     """JSON is nested more deeply than Python can follow."""
+
+
+def is_json_file(path: Path) -> bool:
+    """Whether a file, which may be gzipped, `is_meant_as_json`."""
+    with open_unpacked(path) as file:
+        text = decode_text(file.read(4096))
+    return not is_binary(text) and is_meant_as_json(text)
 
 
 def is_meant_as_json(text: str) -> bool:

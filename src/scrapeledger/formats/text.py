@@ -5,16 +5,14 @@ import logging
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import NamedTuple, TextIO
 
 from scrapeledger.formats.gzip import open_unpacked
-
-if TYPE_CHECKING:
-    from bs4.dammit import UnicodeDammit
 
 BOM = "\ufeff"
 
 _BLOCK = 1 << 20
+_NOT_TEXT = re.compile(r"\s*%PDF-|GIF8[79]a|\{\\rtf|[^<\n]{0,32}\0|.PNG\r\n")
 _NOT_ASCII = bytes(range(128, 256))
 _MARKUP_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 
@@ -22,9 +20,51 @@ _MARKUP_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
+class StructuredText(str):
+    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
+
+    __slots__ = ()
+
+
+class Decoded(NamedTuple):
+    """A text, and the encoding that it was read in."""
+
+    encoding: str
+    text: str
+    note: str | None = None
+    """What to tell the user, if nothing named that encoding."""
+
+
+def decode(data: bytes, encoding: str | None = None) -> Decoded:
+    """The text by its BOM, else as UTF-8 if it is that, else in `encoding` or Windows-1252. Latin-1 takes any bytes.
+
+    Nothing that it says about its own encoding counts, as it would in HTML.
+    """
+    from bs4.dammit import UnicodeDammit  # Slow to load.
+
+    read = UnicodeDammit(data, user_encodings=["utf-8", encoding or "windows-1252", "latin-1"])
+    found = read.original_encoding or "utf-8"
+    is_assumed = found == "latin-1" != encoding or (found == "windows-1252" and not encoding)
+    note = f"its encoding is not {encoding or 'UTF-8'}, and was taken to be {found.title()}"
+    return Decoded(found, read.unicode_markup or "", note if is_assumed else None)
+
+
 def decode_text(data: bytes) -> str:
-    """The text, without its BOM. Nothing that it says about its own encoding counts, as it would in HTML."""
-    return _decoded(data).unicode_markup or ""
+    """The text, without its BOM."""
+    return decode(data).text
+
+
+def check_encoding(name: str) -> None:
+    """Raises ValueError, with the remedy, unless this names an encoding."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not an encoding. Name one such as windows-1250 or shift_jis") from None
+
+
+def is_binary(text: str) -> bool:
+    """Whether what was decoded is no text at all, but a file such as a PDF, an image or a workbook."""
+    return _NOT_TEXT.match(text) is not None
 
 
 def is_markup(data: bytes) -> bool:
@@ -35,9 +75,9 @@ def is_markup(data: bytes) -> bool:
 class TextFile:
     """A text file that may be gzipped, and larger than memory."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self._path = path
-        self._encoding = _decoded(_sample(path)).original_encoding
+        self._encoding, _, self.note = decode(_sample(path), encoding)
 
     def open(self) -> TextIO:
         """The text from its start, with line ends as they are. Reading raises ValueError where it is damaged."""
@@ -50,12 +90,6 @@ class TextFile:
 
     def _open(self) -> TextIO:
         return io.TextIOWrapper(open_unpacked(self._path), self._encoding, newline="")
-
-
-def _decoded(data: bytes) -> "UnicodeDammit":
-    from bs4.dammit import UnicodeDammit  # Slow to load.
-
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
 
 
 def _sample(path: Path) -> bytes:

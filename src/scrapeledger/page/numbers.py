@@ -15,6 +15,7 @@ from scrapeledger.formats.money import (
     minor_digits,
     names_currency,
 )
+from scrapeledger.formats.text import StructuredText as StructuredText
 
 _COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
 # With two decimals, a number reads the same in every locale.
@@ -74,12 +75,6 @@ _COUNTED = re.compile(
     r"\+?\)? (?:\w+ )?(?:reviews|ratings|votes|views|comments|likes|followers|results|items|products|sold|in stock)\b",
     re.IGNORECASE,
 )
-
-
-class StructuredText(str):
-    """Text that is written for machines, as in JSON-LD, so that its numbers follow no locale."""
-
-    __slots__ = ()
 
 
 def read_price(text: str, *, locale: str | None = None, currency: str | None = None) -> Decimal:

@@ -11,11 +11,12 @@ from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNod
 from w3lib.encoding import html_to_unicode, http_content_type_encoding, resolve_encoding
 
 from scrapeledger.config.source import Limits
-from scrapeledger.formats.csv import read_csv
+from scrapeledger.formats.csv import CsvTable, SheetTable, feed_rows
 from scrapeledger.formats.dates import in_utc
 from scrapeledger.formats.gzip import GzipError, gunzip, is_gzip
 from scrapeledger.formats.json import TooDeepError, read_json
-from scrapeledger.formats.text import decode_text, is_markup
+from scrapeledger.formats.text import Decoded, decode, is_binary, is_markup
+from scrapeledger.formats.workbook import is_workbook
 from scrapeledger.page.markup import Fragment, Node, Selector
 from scrapeledger.page.nesting import is_nested_deeper
 
@@ -55,7 +56,10 @@ class Page:
     """
 
     limits = Limits()
-    """Whoever reads the page for a source sets that source's."""
+    encoding: str | None = None
+    """That of text that is not UTF-8, whatever it declares. Whoever reads the page for a source sets these two."""
+    note: str | None = None
+    """What to tell the user of a choice that was made in reading it."""
 
     def __init__(
         self, url: str, status: int, headers: Iterable[tuple[str, str]], body: bytes, fetched_at: datetime | None = None
@@ -99,10 +103,9 @@ class Page:
 
     @cached_property
     def text(self) -> str:
-        """The body, decoded as HTML if it is HTML or XML, and else as plain text."""
-        if "html" in self._content_type.lower() or is_markup(self._content):
-            return self._as_html[1]
-        return self._as_plain_text
+        """The body, decoded as HTML if it is HTML or XML, and else as plain text. A PDF or an image has none."""
+        is_html = "html" in self._content_type.lower() or is_markup(self._content)
+        return self._as_html.text if is_html else self._as_plain_text
 
     @cached_property
     def query_encoding(self) -> str:
@@ -110,14 +113,14 @@ class Page:
         is_html = "html" in self._content_type.lower() and not self.text.lstrip().startswith(("{", "["))
         if not is_html and not is_markup(self._content):
             return "utf-8"
-        encoding = self._as_html[0]
+        encoding = self._as_html.encoding
         # A rendered document is stored in UTF-8, and its type names the encoding that the page came in.
         if original := _QUERIES.search(self._content_type):
             encoding = resolve_encoding(original[1]) or encoding
         return "utf-8" if encoding.startswith("utf") else encoding
 
     def json(self) -> Any:
-        """The body as JSON, with `Decimal` for fractions, or the rows of a CSV feed. Raises ValueError."""
+        """The body as JSON, with `Decimal` for fractions, or the rows of CSV or a workbook. Raises ValueError."""
         if isinstance(self._data, ValueError):
             raise ValueError(f"the body is {self._data}")
         return self._data
@@ -144,11 +147,11 @@ class Page:
     @cached_property
     def html(self) -> LexborHTMLParser:
         """The body's DOM, as a browser would build it."""
-        encoding, text = self._as_html
+        encoding, text, _ = self._as_html
         if is_nested_deeper(text, self.limits.nesting):
             raise PageLimitError(f"its elements are nested more than {self.limits.nesting:,} deep (limits.nesting)")
         # Lexbor reads UTF-8. Where the body is just that, it saves a fifth of the time not to encode the text again.
-        is_plain = encoding == "utf-8" and "\ufffd" not in text and not self._content.startswith(BOM_UTF8)
+        is_plain = encoding == "utf-8" and text and "\ufffd" not in text and not self._content.startswith(BOM_UTF8)
         # Its events go through all the options of a <select> for each one, only to fill in a <selectedcontent>.
         return LexborHTMLParser(self._content if is_plain else text, options=LexborDocumentOptions.WO_EVENTS)
 
@@ -173,16 +176,25 @@ class Page:
         return _unpack(self.body, self.limits) if is_gzip(self.body) else self.body
 
     @cached_property
-    def _as_html(self) -> tuple[str, str]:
+    def _as_html(self) -> Decoded:
         """The encoding and the text, as a browser finds them."""
-        return html_to_unicode(self._content_type or None, self._content, url=self.url)
+        if self.encoding:
+            return self._noted(decode(self._content, self.encoding))
+        return self._noted(Decoded(*html_to_unicode(self._content_type or None, self._content, url=self.url)))
 
     @cached_property
     def _as_plain_text(self) -> str:
         # Under a declared charset a browser looks for no other in the body, so its reading holds for plain text too.
-        if http_content_type_encoding(self._content_type):
-            return self._as_html[1]
-        return decode_text(self._content)
+        if self.encoding or http_content_type_encoding(self._content_type):
+            return self._as_html.text
+        return self._noted(decode(self._content)).text
+
+    def _noted(self, decoded: Decoded) -> Decoded:
+        if is_binary(decoded.text):
+            return Decoded("utf-8", "")
+        if decoded.note:
+            self.note = f"{decoded.note}. If letters come out wrong, name its `encoding` under [extract]"
+        return decoded
 
     def is_xml(self) -> bool:
         """Servers mislabel both feeds and error pages, so the root element has the last word."""
@@ -199,19 +211,22 @@ class Page:
     @cached_property
     def _data(self) -> Any:
         """The JSON value or CSV rows, or else the error, which is kept because each rule asks again."""
-        # Scripts often send their JSON or CSV as text/html.
-        text = self.text if is_markup(self._content) else self._as_plain_text
-        first = _FIRST_CHARACTER.search(text)
-        if first is None:
-            return ValueError("empty")
-        if first[0] == "<":
-            return ValueError("HTML or XML, not JSON")
-        label = self._content_type.lower()
-        is_csv = self._is_labelled_csv()
         try:
-            if first[0] in "{[" or ("json" in label and not is_csv):
+            if is_workbook(self._content):
+                table = SheetTable(self._content)
+                self.note = table.note
+                return feed_rows(table, declared=True)
+            # Scripts often send their JSON or CSV as text/html.
+            text = self.text if is_markup(self._content) else self._as_plain_text
+            first = _FIRST_CHARACTER.search(text)
+            if first is None:
+                return ValueError("not text" if self._content and not text else "empty")
+            if first[0] == "<":
+                return ValueError("HTML or XML, not JSON")
+            is_csv = self._is_labelled_csv()
+            if first[0] in "{[" or ("json" in self._content_type.lower() and not is_csv):
                 return read_json(text)
-            return read_csv(text, declared=is_csv)
+            return feed_rows(CsvTable.of_text(text), declared=is_csv)
         except TooDeepError as error:
             raise PageLimitError(str(error)) from None
         except ValueError as error:

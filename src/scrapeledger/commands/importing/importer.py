@@ -46,6 +46,7 @@ def import_files(
     reporter: Reporter,
 ) -> None:
     """Make a batch of each snapshot. One bad file does not stop the rest, and leaves nothing behind."""
+    options = dataclasses.replace(options, encoding=options.encoding or source.extract.encoding)
     options.check(source.schema)
     try:
         check_locale(source.extract.locale or "en")
@@ -130,7 +131,7 @@ class _Importer:
         parsed_at = self.stored.next_parse_time(run.id)
         times: set[datetime | None] = set()
         with (
-            open_snapshot(path, self.options.key_column) as snapshot,
+            open_snapshot(path, self.options.key_column, self.options.encoding) as snapshot,
             drafting(self.workspace, source.name, source.schema) as writer,
         ):
             if moment and source.whole_crawls and self._is_empty_list(path, snapshot):
@@ -151,7 +152,7 @@ class _Importer:
                 raise Error(problems or f"{path} has a header and no rows. Leave it out.")
             run = replace(run, complete=self._is_whole(len(times) == 1, reader.failed))
             batch = publish_batch(self.workspace, writer.seal(self._info(run, parsed_at, reader.bound)))
-        self._report(batch, reader, snapshot.columns)
+        self._report(batch, reader, snapshot)
         return batch
 
     def _is_empty_list(self, path: Path, snapshot: Snapshot) -> bool:
@@ -210,18 +211,21 @@ class _Importer:
             libraries=libraries,
         )
 
-    def _report(self, batch: Batch, reader: ColumnReader, columns: list[str]) -> None:
+    def _report(self, batch: Batch, reader: ColumnReader, snapshot: Snapshot) -> None:
         run = batch.run
         fields = batch.info.fields_read
         span = " to ".join(dict.fromkeys(show_time(at) for at in (run.started_at, run.ended_at) if at))
         summary = f"{counted(batch.info.counts.items, 'row')}, {span}, with {', '.join(fields) or 'keys only'}"
-        unused = [column for column in columns if column and column not in reader.bound.values()]
+        unused = [column for column in snapshot.columns if column and column not in reader.bound.values()]
         if unused:
             named = ", ".join(unused[:_COLUMNS_NAMED])
             if len(unused) > _COLUMNS_NAMED:
                 named += ", …"
             summary += f". Not used: {named} (see --map and --amount)"
         self.reporter.note(f"import {self.source.name}: {run.file}: {summary}")
+        if snapshot.note:
+            remedy = " If letters come out wrong, give --encoding." if "encoding" in snapshot.note else ""
+            self.reporter.note(f"import {self.source.name}: {run.file}: {snapshot.note}.{remedy}")
         for finding in reader.findings():
             self.reporter.warn(finding)
 

@@ -10,6 +10,7 @@ from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.formats.csv import folded
 from scrapeledger.formats.dates import check_format
+from scrapeledger.formats.text import check_encoding
 
 TIME = "fetched_at"
 """The name under which a row's time is read, as if it were a field."""
@@ -26,6 +27,7 @@ class ImportOptions:
     """By field, its column."""
     amounts: dict[str, str] = field(default_factory=dict)
     """The same, for columns of money in major units."""
+    encoding: str | None = None
 
     @property
     def key_column(self) -> str:
@@ -43,6 +45,10 @@ class ImportOptions:
                 check_format(pattern or "%Y")
             except ValueError as error:
                 raise UsageError(f"{option}: {error}.") from None
+        try:
+            check_encoding(self.encoding or "utf-8")
+        except ValueError as error:
+            raise UsageError(f"--encoding: {error}.") from None
         types = field_types(schema)
         for name in (*self.mapped, *self.amounts):
             if name not in types:
@@ -56,8 +62,8 @@ class ImportOptions:
         """The one file of `import --git`, which takes none of these options."""
         if self != ImportOptions():
             raise UsageError(
-                "With --git, the commits give the times and the source's [extract] gives the fields. "
-                "Leave out --map, --amount and the --time options."
+                "With --git, the commits give the times and the source's [extract] gives the fields and the encoding. "
+                "Leave out --map, --amount, --encoding and the --time options."
             )
         if len(files) != 1:
             raise UsageError(f"--git takes the path of one file, not {len(files)}. Give each file a source of its own.")

@@ -11,15 +11,14 @@ import pyarrow.parquet as pq
 
 from scrapeledger.batch.container import METADATA_KEY
 from scrapeledger.errors import Error
-from scrapeledger.formats.csv import CsvTable, NumberedRow, folded, is_total
+from scrapeledger.formats.csv import CsvTable, NumberedRow, folded, is_total, read_table
 from scrapeledger.formats.gzip import GzipError, open_unpacked
-from scrapeledger.formats.json import is_meant_as_json, read_objects
+from scrapeledger.formats.json import is_json_file, read_objects
 from scrapeledger.formats.text import TextFile
 
 CHUNK_ROWS = 20_000
 
 _NOT_SNAPSHOTS = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a zip file. Save the table as CSV, and import that",
     (b"WARC/",): "an archive of pages. Read it with `scrape-cli parse`",
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"): "compressed, and not with gzip. Unpack it first",
 }
@@ -43,16 +42,18 @@ class Snapshot(Protocol):
     """False for a file that does not even show that it is a list, as one of no bytes does not."""
     line_word: str
     """What messages call a row's place: a line or a row."""
+    note: str | None
+    """What to tell the user of a choice that was made in reading it."""
 
     def chunks(self, columns: set[str]) -> Iterator[Chunk]: ...
 
 
 @contextmanager
-def open_snapshot(path: Path, key_column: str) -> Iterator[Snapshot]:
+def open_snapshot(path: Path, key_column: str, encoding: str | None) -> Iterator[Snapshot]:
     """The snapshot in a file. Whatever is wrong with the file, then or while it is read, raises `Error`."""
     try:
         with _naming(path):
-            snapshot = _by_content(path, key_column)
+            snapshot = _by_content(path, key_column, encoding)
         yield snapshot
     except pa.ArrowException as error:
         raise _damaged(path, error) from None
@@ -76,7 +77,7 @@ def _damaged(path: Path, error: Exception) -> Error:
     return Error(f"{path} is cut short or damaged ({error}). Import a whole copy.")
 
 
-def _by_content(path: Path, key_column: str) -> Snapshot:
+def _by_content(path: Path, key_column: str, encoding: str | None) -> Snapshot:
     with open_unpacked(path) as file:
         start = file.read(8)
     if start.startswith(b"PAR1"):
@@ -84,19 +85,19 @@ def _by_content(path: Path, key_column: str) -> Snapshot:
     for marks, problem in _NOT_SNAPSHOTS.items():
         if start.startswith(marks):
             raise Error(f"{path} is {problem}.")
-    text_file = TextFile(path)
-    with text_file.open() as text:
-        is_json = is_meant_as_json(text.read(4096))
-    return _JsonFile(path, text_file) if is_json else _CsvFile(path, text_file, key_column)
+    if is_json_file(path):
+        return _JsonFile(path, TextFile(path, encoding))
+    return _TableFile(path, read_table(path, key_column, encoding), key_column)
 
 
-class _CsvFile:
+class _TableFile:
     line_word = "line"
 
-    def __init__(self, path: Path, text: TextFile, key_column: str) -> None:
+    def __init__(self, path: Path, table: CsvTable, key_column: str) -> None:
         self._path = path
         self._key_column = key_column
-        self._table = CsvTable(text.open, key_column)
+        self._table = table
+        self.note = table.note
         self._cut_lines: set[int] = set()
         self.columns = self._table.names
         self.is_table = any(self.columns)
@@ -113,7 +114,7 @@ class _CsvFile:
         key_at = self._key_position()
         with _naming(self._path):
             for line, cells in self._table.rows():
-                if key_at < len(cells) and is_total(cells[key_at].strip()):
+                if is_total(cells[key_at].strip() if key_at < len(cells) else "", cells):
                     continue
                 if len(cells) == width:
                     yield line, cells
@@ -146,6 +147,7 @@ class _JsonFile:
     def __init__(self, path: Path, text: TextFile) -> None:
         self._path = path
         self._text = text
+        self.note = text.note
         # Any object may be the first to have a key.
         self.columns = list({name: None for _, row in self._rows() for name in row})
 
@@ -162,6 +164,7 @@ class _JsonFile:
 class _ParquetFile:
     is_table = True
     line_word = "row"
+    note: str | None = None
 
     def __init__(self, path: Path) -> None:
         self._path = path

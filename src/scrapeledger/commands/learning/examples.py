@@ -1,17 +1,16 @@
-"""A person's examples: CSV or JSON Lines, with a `url` and some fields' values."""
+"""A person's examples: CSV, a workbook or JSON Lines, with a `url` and some fields' values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 from scrapeledger.config.source import Source
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.extract.field_types import field_types
-from scrapeledger.formats.csv import CsvTable, folded, is_total
-from scrapeledger.formats.json import is_meant_as_json, read_objects
+from scrapeledger.formats.csv import folded, is_total, read_table
+from scrapeledger.formats.json import is_json_file, read_objects
 from scrapeledger.formats.text import TextFile
 from scrapeledger.workspace.reporting import Reporter
 
@@ -34,7 +33,7 @@ def read_examples(path: Path, source: Source, reporter: Reporter) -> list[Exampl
     lines = []
     left_out: dict[str, None] = {}
     try:
-        for number, row in _rows(path):
+        for number, row in _rows(path, reporter):
             values = {}
             for column, value in row.items():
                 if value is None or str(value).strip() == "":
@@ -49,9 +48,11 @@ def read_examples(path: Path, source: Source, reporter: Reporter) -> list[Exampl
                     raise UsageError(f"{path}: line {number}: {problem}")
                 values[by_folded[folded(column)]] = value
             url = str(values.pop(_URL, "")).strip()
+            if is_total(url, map(str, row.values())):
+                continue
             if values and not url:
                 raise ValueError(f"line {number} has no `url`. Give the address of the page that shows its values")
-            if values and not is_total(url):
+            if values:
                 lines.append(ExampleLine(number, url, values))
     except ValueError as error:
         raise UsageError(f"{path}: {str(error).rstrip('.')}.") from None
@@ -62,21 +63,19 @@ def read_examples(path: Path, source: Source, reporter: Reporter) -> list[Exampl
     return lines
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    if is_zipfile(path):
-        raise ValueError("this is a workbook or a zip file. Save the table as CSV")
-    file = TextFile(path)
-    with file.open() as text:
-        is_json = is_meant_as_json(text.read(4096))
-    if is_json:
-        with file.open() as text:
+def _rows(path: Path, reporter: Reporter) -> Iterator[tuple[int, dict[str, Any]]]:
+    if is_json_file(path):
+        with TextFile(path).open() as text:
             yield from read_objects(text)
         return
-    table = CsvTable(file.open, _URL)
+    table = read_table(path, _URL)
+    if table.note:
+        reporter.note(f"{path}: {table.note}.")
     named = [folded(name) for name in table.names if name]
     if len(set(named)) < len(named):
         raise ValueError("two columns have the same name. Remove one")
     for number, cells in table.rows():
         if table.surplus(cells):
             raise ValueError(f"line {number} has more cells than the header. Put quotes around a value with a comma")
-        yield number, dict(zip(table.names, cells, strict=False))
+        columns = zip(table.names, cells, table.with_links(number, cells), strict=False)
+        yield number, {name: link if folded(name) == _URL else cell for name, cell, link in columns}

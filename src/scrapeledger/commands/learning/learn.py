@@ -79,7 +79,7 @@ def _pages_of(
         for url, page in zip(to_fetch, fetch_pages(list(to_fetch.values()), source), strict=True):
             if not 200 <= page.status < 300:
                 raise Error(f"{url} answered with status {page.status}. Correct its line in {path}, or remove it.")
-            page.limits = source.limits
+            page.limits, page.encoding = source.limits, source.extract.encoding
             found[url] = page
     return {written: found[url] for written, url in stored.items()}
 

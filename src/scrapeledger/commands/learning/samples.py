@@ -119,7 +119,7 @@ class Sampler:
         except Error:
             return None
         page = Page(capture.url, response.status, response.headers, response.body, capture.fetched_at)
-        page.limits = self._source.limits
+        page.limits, page.encoding = self._source.limits, self._source.extract.encoding
         return page
 
 
