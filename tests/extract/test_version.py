@@ -135,3 +135,9 @@ def test_the_commit_is_dirty_only_for_the_extractors_own_files(workspace, extrac
     assert extractor('python = "shop.py"').git_commit == commit
     write(workspace, "names.csv", "changed")
     assert extractor('python = "shop.py"').git_commit == f"{commit}-dirty"
+
+
+def test_a_source_that_went_to_another_process_has_the_same_version(workspace, extractor):
+    here = extractor('total = { css = "h2" }\n' + TABLE)
+    there = load_extractor(workspace, pickle.loads(pickle.dumps(here.source)))
+    assert there.info == here.info

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from scrapeledger.archive.model import NO_CARDS, PageCards, Role
 from scrapeledger.batch.columns import BARE
 from scrapeledger.batch.info import ExtractorInfo
@@ -15,7 +13,7 @@ from scrapeledger.extract.claims import ClaimReader
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.rows import PageReading
 from scrapeledger.extract.verdicts import Arrival, PageJudge
-from scrapeledger.extract.version import git_commit, libraries_for, version_of
+from scrapeledger.extract.version import git_commit, libraries_for, settings_of, version_of
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
 
@@ -35,7 +33,7 @@ class Extractor:
     @property
     def extract_table(self) -> dict[str, Any]:
         """The source file's `[extract]`, as plain JSON values."""
-        return msgspec.json.decode(msgspec.json.encode(self.source.extract), type=dict[str, Any])
+        return settings_of(self.source)
 
     @property
     def python_files(self) -> dict[str, str]:

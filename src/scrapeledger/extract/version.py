@@ -8,8 +8,10 @@ import sys
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import msgspec
+from msgspec.structs import fields
 
 from scrapeledger.config.source import Source
 from scrapeledger.extract.python_files import PythonCode
@@ -19,7 +21,7 @@ OUR_CODE = "scrapeledger"
 # frostwork is w3lib's decoder, and pyarrow unpacks Brotli.
 LIBRARIES = (
     *("babel", "beautifulsoup4", "cssselect", "frostwork", "iso4217", "jmespath", "lxml", "msgspec", "pyarrow"),
-    *("python-calamine", "selectolax", "w3lib", "zstandard"),
+    *("python_calamine", "selectolax", "w3lib", "warcio", "zstandard"),
 )
 _PACKAGE = Path(__file__).parents[1]
 # These are the starts of module names, below the package.
@@ -38,8 +40,24 @@ def version_of(source: Source, code: PythonCode | None, libraries: dict[str, str
     if code:
         modules = {module: file.digest for module, file in code.files.items()}
         inputs = _placeless_inputs(code)
-    deciding = msgspec.json.encode([source.extract, source.schema, modules, inputs, libraries], order="sorted")
+    deciding = msgspec.json.encode([_stated(source.extract), source.schema, modules, inputs, libraries], order="sorted")
     return hashlib.sha256(deciding).hexdigest()[:12]
+
+
+def settings_of(source: Source) -> dict[str, Any]:
+    """The source's `[extract]` as plain JSON values, without the keys that have their defaults."""
+    return msgspec.json.decode(msgspec.json.encode(_stated(source.extract)), type=dict[str, Any])
+
+
+def _stated(value: Any) -> Any:
+    """msgspec's `omit_defaults` goes by identity, which a value loses on its way to another process."""
+    if isinstance(value, msgspec.Struct):
+        blank = type(value)()
+        stated = [each for each in fields(value) if getattr(value, each.name) != getattr(blank, each.name)]
+        return {each.encode_name: _stated(getattr(value, each.name)) for each in stated}
+    if isinstance(value, dict):
+        return {key: _stated(member) for key, member in value.items()}
+    return list(map(_stated, value)) if isinstance(value, tuple) else value
 
 
 def libraries_for(source: Source, code: PythonCode | None) -> dict[str, str]:
