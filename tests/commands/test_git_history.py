@@ -157,8 +157,21 @@ def test_merges_renames_and_odd_names(shop, workspace, repo):
     repo.commit(5, prices(A=2, **others), "data/-[ab]*.json")
     repo.commit(6, prices(A=77), "data/-a.json")
     repo.commit(7, gzip.compress(prices(A=3, **others).encode()), "data/-[ab]*.json")
-    assert len(move_in(shop, repo.folder / "data", "-[ab]*.json").files) == 3
-    assert logged(workspace) == [("A", "200", on_day(4)), ("A", "300", on_day(7))]
+    assert len(move_in(shop, repo.folder / "data", "-[ab]*.json").files) == 4
+    assert logged(workspace) == [("A", "9900", on_day(2)), ("A", "200", on_day(3)), ("A", "300", on_day(7))]
+
+
+def test_a_pull_that_merges_two_edits_of_the_file_follows_the_longer_side(shop, workspace, repo):
+    others = dict.fromkeys("BCDEFG", 9)
+    repo.commit(1, prices(A=1, **others, Z=1))
+    repo.git("checkout", "-b", "job")
+    repo.commit(2, prices(A=2, **others, Z=1))
+    repo.commit(4, prices(A=3, **others, Z=1))
+    repo.git("checkout", "main")
+    repo.commit(3, prices(A=1, **others, Z=2))
+    repo.git("merge", "-m", "Pull", "job", day=5)
+    move_in(shop, repo.folder)
+    assert logged(workspace) == [("A", "200", on_day(2)), ("A", "300", on_day(4)), ("Z", "200", on_day(5))]
 
 
 def test_the_order_of_commits_outranks_their_dates(shop, workspace, repo):

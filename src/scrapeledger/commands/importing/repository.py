@@ -5,6 +5,7 @@ import posixpath
 import re
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -17,7 +18,17 @@ from scrapeledger.errors import Error, UsageError
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 """A partial clone fetches what it lacks. The second stops a git that is too old to know the first."""
 _LOG = (
-    *("-c", "log.follow=false", "log", "--first-parent", "--diff-merges=first-parent", "--root", "--raw", "-z"),
+    *(
+        "-c",
+        "log.follow=false",
+        "log",
+        "--no-walk=unsorted",
+        "--stdin",
+        "--diff-merges=first-parent",
+        "--root",
+        "--raw",
+        "-z",
+    ),
     *("--no-renames", "--no-abbrev", "--no-relative", "--no-color", "--no-show-signature", "--encoding=UTF-8"),
     "--format=%H %at %ct",
 )
@@ -77,7 +88,7 @@ class Repository:
         return inner
 
     def versions(self, path: str) -> list[FileVersion]:
-        """Those of the branch that is checked out, by first parents and through renames. Oldest first."""
+        """Those of the branch that is checked out, through merges and renames. Oldest first."""
         try:
             self._git("rev-parse", "--verify", "HEAD")
         except Error:
@@ -114,7 +125,9 @@ class Repository:
         """Newest first, each with whether it added the file."""
         commit, authored, committed = "", 0, 0
         has_file = has_folder = False
-        for entry in _ENTRY.finditer(self._git(*_LOG, start, "--", f":(top,literal){path}")):
+        only_the_file = ("--", f":(top,literal){path}")
+        commits = _longest_line(self._git("rev-list", "--topo-order", "--parents", start, *only_the_file))
+        for entry in _ENTRY.finditer(commits and self._git(*_LOG, *only_the_file, given=commits)):
             if entry[1]:
                 commit, authored, committed = entry[1], int(entry[2] or 0), int(entry[3] or 0)
             mode, blob, change, name = entry.groups()[3:]
@@ -135,14 +148,32 @@ class Repository:
             return dict(zip(names[2::3], names[1::3], strict=True)).get(version.path)
         return None
 
-    def _git(self, *arguments: str) -> str:
+    def _git(self, *arguments: str, given: str = "") -> str:
         done = subprocess.run(
-            ["git", *arguments], cwd=self._folder, env=self._environment, stdin=subprocess.DEVNULL, capture_output=True
+            ["git", *arguments], cwd=self._folder, env=self._environment, input=given.encode(), capture_output=True
         )
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").replace("fatal: ", "").split())
             raise Error(f"git cannot read {self._folder}: {said.rstrip('.')}.")
         return os.fsdecode(done.stdout)
+
+
+def _longest_line(graph: str) -> str:
+    """One line of descent, a commit on each line of text. `graph` lists the file's commits, each before its parents.
+
+    Git has left out the side of a merge whose file was not taken. Where both sides went into it, their versions in
+    turn would look like changes, so only the side with more of them is followed.
+    """
+    commits = [line.split() for line in graph.splitlines()]
+    length: Counter[str] = Counter()
+    before = {}
+    for commit, *parents in reversed(commits):
+        before[commit] = max(parents, key=length.__getitem__, default="")
+        length[commit] = length[before[commit]] + 1
+    line = commits[0][:1] if commits else []
+    while line and before.get(line[-1]):
+        line.append(before[line[-1]])
+    return "\n".join(line)
 
 
 class BlobReader:
