@@ -23,6 +23,7 @@ from support.docs import blocks as blocks_in
 from support.folders import on_day, response_record, write
 from support.histories import take_in, write_run
 from support.repositories import Repo, prices
+from support.shop import SALE_AWARE, SOURCE, write_day
 from support.site import Answer
 
 PAGES = (CHECKOUT / "docs" / "recipes.md").read_text() + (CHECKOUT / "docs" / "importing.md").read_text()
@@ -183,3 +184,16 @@ def test_keeping_the_spider(workspace, site):
             wacz.writestr("archive/shop.warc.gz", b"".join(records))
     (change,) = follow("Keeping the spider", workspace, site)
     assert (change["source_id"], change["old_value"], change["new_value"]) == ("K1", "4500", "3900")
+
+
+def test_checking_a_pull_request(tmp_path, site):
+    base = Repo(tmp_path / "base")
+    write_day(Layout.at(base.folder), 0, {"A": (5, 4)})
+    base.commit(1, SOURCE, "sources/shop.toml")
+    base.git("clone", ".", "../checkout")
+    checkout = Layout.at(tmp_path / "checkout")
+    follow("Checking a pull request", checkout, site)
+    write(checkout, "sources/shop.toml", SALE_AWARE)
+    with pytest.raises(AssertionError, match="100% of the rows differ"):
+        follow("Checking a pull request", checkout, site)
+    assert not (checkout.root / "rows").exists()

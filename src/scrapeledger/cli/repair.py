@@ -50,12 +50,14 @@ def compare_versions(
 
     By default, the newest stored version against the one on disk, or if those are the same, the two newest.
 
+    A git commit's extractor is run over the captures, so it needs no batch or store.
+
     No batch is written. --output lists each affected row and field.
 
     \b
     Examples:
       scrape-cli compare-versions shop
-      scrape-cli compare-versions shop 3fa1 working --since 7d --fail-over 5%
+      scrape-cli compare-versions shop origin/main --since 7d --fail-over 5%
       scrape-cli compare-versions shop 3fa1 9c07 --output affected.csv
     """
     from scrapeledger.cli.comparison import print_comparison

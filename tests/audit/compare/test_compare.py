@@ -139,7 +139,7 @@ def test_versions_with_nothing_in_common_say_how_to_get_some(workspace, missed_s
     load(workspace)
     found = compare(workspace)
     write_source(workspace, THIRD)
-    with pytest.raises(Error, match=r"(?s)no capture in common.*put one of them back on disk"):
+    with pytest.raises(Error, match=r"(?s)no capture in common.*name the git commit of one"):
         compare(workspace, found.old, found.new)
 
 

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext, suppress
 from fractions import Fraction
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
 
+from scrapeledger.archive.model import Run
+from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
+from scrapeledger.archive.storage import is_cold
 from scrapeledger.audit.compare.comparison import (
     Comparison,
     ExampleRow,
@@ -18,7 +22,7 @@ from scrapeledger.audit.compare.comparison import (
     RunsLeftOut,
     how_to_get_common_captures,
 )
-from scrapeledger.audit.compare.pairs import Pairing, WorkingReader
+from scrapeledger.audit.compare.pairs import Pairing, RunReader
 from scrapeledger.audit.compare.versions import ComparedVersion, choose_versions, differing_settings
 from scrapeledger.audit.tallies import IS_ITEM, FieldTally, RowCounts, add_up, tally_rows
 from scrapeledger.batch.base import pruned_batches
@@ -60,17 +64,22 @@ def compare_versions(
 ) -> Comparison:
     """Compare the versions named `old` and `new`. `on_lines` is handed a line for each affected row and field."""
     allowed = None if fail_over is None else _allowed_share(fail_over)
-    with locks.using_files(workspace), in_memory(workspace) as db:
+    with locks.using_files(workspace), in_memory(workspace) as db, scratch_folder(workspace) as scratch:
         stored = list_batches(
             workspace, workspace.check_source(source), lambda error: reporter.warn(unreadable(source, error))
         )
-        stored = [batch for batch in stored if not batch.void]
-        batches = sorted([*pruned_batches(workspace, source), *stored], key=parse_order)
-        versions = choose_versions(workspace, source, batches, old, new)
+        with_void = sorted([*pruned_batches(workspace, source), *stored], key=parse_order)
+        batches = [batch for batch in with_void if not batch.void]
+        versions = choose_versions(workspace, source, batches, old, new, scratch)
         totals = _Totals(db, *versions)
-        with _working_reader(workspace, versions, batches, cluster) as working:
-            pairing = Pairing(db, versions, batches, window, working, reporter)
-            for pair in pairing.pairs():
+        with _workers(versions, cluster) as executor:
+            readers = [
+                RunReader(workspace, version.extractor, executor, scratch) if version.extractor and executor else None
+                for version in versions
+            ]
+            pairing = Pairing(db, workspace, source, versions, batches, window, readers, reporter)
+            unparsed = _unparsed_runs(workspace, source, with_void, window) if all(readers) else ()
+            for pair in pairing.pairs(unparsed):
                 totals.add(*pair)
         if not totals.runs:
             raise _nothing_in_common(source, versions, pairing.left_out())
@@ -82,6 +91,8 @@ def compare_versions(
             f"{percent(comparison.share_affected)} of the rows differ, which is more than --fail-over {fail_over}."
         )
         reporter.warn(Finding("versions differ", problem, source=source))
+    elif allowed is not None and not comparison.rows_total:
+        reporter.warn(Finding("nothing compared", comparison.summary, source=source))
     return replace(comparison, findings=reporter.result.findings)
 
 
@@ -93,23 +104,31 @@ def _allowed_share(text: str) -> Fraction:
     raise UsageError(f"--fail-over {text} is not a percentage. Write one from 0% to 100% with its sign, as in 5%.")
 
 
-@contextmanager
-def _working_reader(
-    workspace: Layout, versions: tuple[ComparedVersion, ComparedVersion], batches: list[Batch], cluster: str | None
-) -> Iterator[WorkingReader | None]:
-    extractor = versions[0].extractor or versions[1].extractor
-    if extractor is None:
-        yield None
-        return
-    with scratch_folder(workspace) as folder, open_executor(extractor.source.limits, cluster) as executor:
-        yield WorkingReader(workspace, extractor, executor, folder, batches)
+def _workers(versions: tuple[ComparedVersion, ...], cluster: str | None) -> AbstractContextManager[Executor | None]:
+    extractor = versions[1].extractor or versions[0].extractor
+    return open_executor(extractor.source.limits, cluster) if extractor else nullcontext()
+
+
+def _unparsed_runs(workspace: Layout, source: str, batches: list[Batch], window: Window) -> Iterator[Run]:
+    """The runs on this disk that have no batch, as all of them have none in a fresh checkout."""
+    parsed = ParsedFiles(workspace, (batch.run for batch in batches))
+    seen = {batch.run.id for batch in batches}
+    for path in find_runs(workspace, source):
+        if parsed.run_in(path) or is_cold(path):
+            continue
+        run = open_run(workspace, path, Reporter(), source)
+        if any(window):
+            run.read_through()
+        if run.id not in seen and (not any(window) or window.overlaps(run.started_at, run.ended_at)):
+            seen.add(run.id)
+            yield run
 
 
 def _nothing_in_common(
     source: str, versions: tuple[ComparedVersion, ComparedVersion], left_out: list[RunsLeftOut]
 ) -> Error:
     if not left_out:
-        return Error(f"No parsed run of {source!r} falls within --since and --until. Widen them.")
+        return Error(f"Nothing was compared: {source!r} has no run here, or none within --since and --until.")
     if any(runs.reason is Obstacle.ONE_VERSION for runs in left_out):
         remedy = how_to_get_common_captures(source)
     else:
@@ -172,7 +191,7 @@ class _Totals:
             new=new.id,
             old_commit=old.info.git_commit,
             new_commit=new.info.git_commit,
-            working=next((version.id for version in (old, new) if version.extractor), None),
+            working=next((version.id for version in (old, new) if version.is_working), None),
             runs_compared=self.runs,
             rows_compared=self._old.counts.rows - rows[_LOST],
             rows_changed=rows[_CHANGED],

@@ -144,7 +144,9 @@ class Comparison(Struct, frozen=True, kw_only=True):
         """The whole in one sentence."""
         total = f"{counted(self.rows_total, 'row')} of {self.source}"
         if self.old == self.new:
-            return f"There is only one version here, {self.old}, so none of the {total} is affected."
+            return f"Nothing was compared: both sides are the same version, {self.old}."
+        if not self.rows_total:
+            return f"Nothing was compared: neither version read a row of {self.source}."
         if not (self.first_affected_at and self.last_affected_at):
             return f"None of the {total} is affected: both versions read them alike."
         first, last = self.first_affected_at.date(), self.last_affected_at.date()
@@ -159,6 +161,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     def advice(self) -> list[str]:
         """What was left out, and what to mind before a reparse."""
         advice = [str(runs) for runs in self.not_compared]
+        if self.old == self.new and self.working:
+            advice.append("To test a change of the rules, name a git commit from before it, such as origin/main.")
         reasons = {runs.reason for runs in self.not_compared}
         if not self.working and reasons & {Obstacle.ONE_VERSION, Obstacle.IN_PART}:
             advice.append(how_to_get_common_captures(self.source))
@@ -198,7 +202,6 @@ class Comparison(Struct, frozen=True, kw_only=True):
 def how_to_get_common_captures(source: str) -> str:
     """The remedy when each version has read runs of its own."""
     return (
-        "To have both versions read the same captures, put one of them back on disk (from git, say) and run this "
-        f"again: nothing is written. `scrape-cli reparse {source}` stores that version's reading, and the next ingest "
-        "applies it."
+        "To have both versions read the same captures, name the git commit of one, or put it back on disk: nothing is "
+        f"written. `scrape-cli reparse {source}` stores the reading of the one on disk, and the next ingest applies it."
     )

@@ -6,8 +6,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-
-from msgspec.structs import replace
+from typing import cast
 
 from scrapeledger.archive.model import Run, UnreadableCaptureError
 from scrapeledger.archive.runs import RunFinder
@@ -16,13 +15,13 @@ from scrapeledger.audit.compare.versions import ComparedVersion
 from scrapeledger.audit.tallies import IS_ITEM
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.files import check_intact, run_order
-from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.rows import (
     other_readings_of,
     rows_of,
     unpacked,
 )
-from scrapeledger.batch.writer import BatchWriter
+from scrapeledger.batch.writer import BatchWriter, new_batch_id
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
@@ -43,23 +42,27 @@ class Pairing:
     def __init__(
         self,
         db: Connection,
+        workspace: Layout,
+        source: str,
         versions: tuple[ComparedVersion, ComparedVersion],
         batches: list[Batch],
         window: Window,
-        working: "WorkingReader | None",
+        readers: "list[RunReader | None]",
         reporter: Reporter,
     ) -> None:
-        """`batches` are in the order of parsing, pruned ones included."""
+        """`batches` are in the order of parsing, pruned ones included. Each version that can be run has a reader."""
         self._db = db
         self._versions = versions
         self._batches = batches
         self._window = window
-        self._working = working
+        self._readers = readers
+        self._source = source
+        self._finder = RunFinder(workspace, source, (batch.run.file for batch in batches))
         self._reporter = reporter
         self._left_out: defaultdict[Obstacle, list[RunInfo]] = defaultdict(list)
 
-    def pairs(self) -> Iterator[RowPair]:
-        """Oldest first. Each pair is good only until the next is asked for."""
+    def pairs(self, unparsed: Iterable[Run]) -> Iterator[RowPair]:
+        """Oldest first, and then the runs that have no batch. Each pair is good until the next is asked for."""
         runs: defaultdict[str, dict[str, Batch]] = defaultdict(dict)
         for batch in sorted(self._batches, key=run_order):
             if self._window.overlaps(batch.run.started_at, batch.run.ended_at):
@@ -71,6 +74,13 @@ class Pairing:
             else:
                 yield found
             self._reporter.progress("compare runs", done, len(runs))
+        for run in unparsed:
+            info = RunInfo(id=run.id, origin="fetch", file=run.file)
+            found = self._completed([None, None], info, run)
+            if isinstance(found, Obstacle):
+                self._left_out[found].append(info)
+            else:
+                yield found
 
     def _unpacking(self, runs: Iterable[dict[str, Batch]]) -> Iterator[dict[str, Batch]]:
         compared = {version.id for version in self._versions}
@@ -93,8 +103,7 @@ class Pairing:
         old, new = (by_version.get(version.id) for version in self._versions)
         if any(batch.run.origin == "import" for batch in by_version.values()):
             return Obstacle.IMPORTED
-        stored = old or new
-        if stored is None:
+        if not (old or new or all(self._readers)):
             return Obstacle.OTHER_VERSION
         if not all(batch.exists() for batch in (old, new) if batch):
             return Obstacle.ROWS_PRUNED
@@ -102,30 +111,28 @@ class Pairing:
             return Obstacle.DAMAGED
         if old and new:
             return self._rows(old), self._rows(new)
-        if old:
-            return self._complete(old, self._versions[1])
-        found = self._complete(stored, self._versions[0])
-        if isinstance(found, Obstacle):
-            return found
-        new_rows, old_rows = found
-        return old_rows, new_rows
-
-    def _complete(self, stored: Batch, other: ComparedVersion) -> RowPair | Obstacle:
-        """The stored rows, and then the other version's, which has no batch of this run."""
-        working = self._working if other.extractor else None
-        try:
-            run = working.find(stored) if working else None
-            if working and run:
-                return self._rows(stored), self._rows(working.read(run, stored, self._reporter))
-        except UnreadableCaptureError as error:
-            self._warn_once(error, stored.info.source)
-            return Obstacle.DAMAGED
+        found: RowPair | Obstacle = Obstacle.ONE_VERSION
+        if self._readers[1 if old else 0]:
+            found = self._completed([old, new], (old or new or next(iter(by_version.values()))).run)
         # What OLD read only on the side was never stored, so it would overstate the damage.
-        if other is self._versions[1]:
-            in_part = self._read_at_deploy(stored, other)
-            if in_part:
-                return in_part
-        return Obstacle.CAPTURES_GONE if working else Obstacle.ONE_VERSION
+        if old and found in (Obstacle.ONE_VERSION, Obstacle.CAPTURES_GONE):
+            return self._read_at_deploy(old, self._versions[1]) or found
+        return found
+
+    def _completed(self, batches: list[Batch | None], info: RunInfo, run: Run | None = None) -> RowPair | Obstacle:
+        """The two versions' rows, where each that has no batch reads the run now."""
+        try:
+            run = run or self._finder.find(info.id, info.file, info.needs)
+            if run is None:
+                return Obstacle.CAPTURES_GONE
+            old, new = (
+                self._rows(batch or cast(RunReader, reader).read(run, info, self._reporter))
+                for batch, reader in zip(batches, self._readers, strict=True)
+            )
+        except UnreadableCaptureError as error:
+            self._warn_once(error)
+            return Obstacle.DAMAGED
+        return old, new
 
     def _read_at_deploy(self, stored: Batch, other: ComparedVersion) -> RowPair | None:
         """The stored rows that `other` also read when it took over, and how it read them."""
@@ -151,13 +158,13 @@ class Pairing:
         try:
             check_intact(batch)
         except Error as error:
-            self._warn_once(error, batch.info.source)
+            self._warn_once(error)
             return False
         return True
 
-    def _warn_once(self, error: Error, source: str) -> None:
+    def _warn_once(self, error: Error) -> None:
         """One damaged file may stand in the way of many runs."""
-        finding = Finding("damaged file", str(error), source=source)
+        finding = Finding("damaged file", str(error), source=self._source)
         if finding not in self._reporter.result.findings:
             self._reporter.warn(finding)
 
@@ -177,28 +184,31 @@ def _pair_with_other_readings(rows: str, carriers: list[Batch]) -> RowPair:
     )
 
 
-class WorkingReader:
-    """Reads kept runs with the extractor on disk, into drafts in a scratch `folder`."""
+class RunReader:
+    """Reads kept runs with one extractor, into drafts in a scratch `folder`."""
 
-    def __init__(
-        self, workspace: Layout, extractor: Extractor, executor: Executor, folder: Path, batches: list[Batch]
-    ) -> None:
+    def __init__(self, workspace: Layout, extractor: Extractor, executor: Executor, folder: Path) -> None:
         self._workspace = workspace
         self._extractor = extractor
         self._executor = executor
         self._folder = folder
-        self._finder = RunFinder(workspace, extractor.source.name, (batch.run.file for batch in batches))
         self._previous: Batch | None = None
 
-    def find(self, stored: Batch) -> Run | None:
-        """The run that `stored` was read from, if all its captures are still kept."""
-        return self._finder.find(stored.run.id, stored.run.file, stored.run.needs)
-
-    def read(self, run: Run, stored: Batch, reporter: Reporter) -> Batch:
-        """A draft, which lasts until the next is read. Raises if the run has been damaged since `stored`."""
-        schema = self._extractor.source.schema
+    def read(self, run: Run, known: RunInfo, reporter: Reporter) -> Batch:
+        """A draft, which lasts until the next is read. Raises if the run has more damage than is `known`."""
+        source = self._extractor.source
+        schema = source.schema
+        info = BatchInfo(
+            id=new_batch_id(),
+            source=source.name,
+            run=known,
+            extractor=self._extractor.info,
+            parsed_at=now(),
+            schema=schema,
+            delist_after_days=0,
+        )
         counts = ParseCounts()
-        path = self._folder / f"{stored.info.id}.parquet"
+        path = self._folder / f"{info.id}.parquet"
         reuse = self._previous if run.own else None
         with closing(BatchWriter(path, schema, arrow_schema(schema))) as writer:
             captures = run.captures(self._executor)
@@ -208,11 +218,11 @@ class WorkingReader:
                 writer.write(table)
                 reporter.progress("read pages", counts.pages)
             reporter.progress("read pages", counts.pages, counts.pages)
-            draft = writer.seal(replace(stored.info, schema=schema))
+            draft = writer.seal(info)
         if self._previous:
             self._previous.path.unlink()
         self._previous = draft
         damage = [*map(str, run.damage), *counts.damage]
-        if len(damage) > stored.run.damaged:
+        if len(damage) > known.damaged:
             raise UnreadableCaptureError(f"{min(damage).rstrip('.')}. `scrape-cli verify` tells more.")
         return draft

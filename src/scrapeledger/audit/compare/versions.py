@@ -1,9 +1,11 @@
 """Which two versions a comparison is of, and how their settings differ."""
 
-import re
+import io
 import subprocess
+import tarfile
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,17 +21,17 @@ from scrapeledger.workspace.layout import Layout
 
 _WORKING = "working"
 _COMMIT_LENGTH = 7
-_WHOLE_HASH = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
 class ComparedVersion:
-    """One side of a comparison: a version that has batches, or the one on disk."""
+    """One side of a comparison: a version that has batches, the one on disk, or that of a git commit."""
 
     info: ExtractorInfo
     schema: Schema
     extractor: Extractor | None = None
-    """Only the version on disk can be run."""
+    """None for a version that is known only from its batches, and so cannot be run."""
+    is_working: bool = False
 
     @property
     def id(self) -> str:
@@ -37,7 +39,7 @@ class ComparedVersion:
 
     def __str__(self) -> str:
         details = []
-        if self.extractor:
+        if self.is_working:
             details.append(_WORKING)
         if self.info.git_commit:
             details.append(f"commit {self.info.git_commit}")
@@ -45,10 +47,13 @@ class ComparedVersion:
 
 
 def choose_versions(
-    workspace: Layout, source: str, batches: list[Batch], old: str | None, new: str | None
+    workspace: Layout, source: str, batches: list[Batch], old: str | None, new: str | None, scratch: Path
 ) -> tuple[ComparedVersion, ComparedVersion]:
-    """The old version and the new, by their names or by default. OLD alone is compared with the working extractor."""
-    versions = _Versions(workspace, source, batches)
+    """The old version and the new, by their names or by default. OLD alone is compared with the working extractor.
+
+    The files of a commit are put under `scratch`.
+    """
+    versions = _Versions(workspace, source, batches, scratch)
     chosen = (versions.named(old), versions.named(new or _WORKING)) if old else versions.default()
     if problem := breach(chosen[0].schema, chosen[1].schema):
         raise UsageError(f"The schema of {chosen[1]} breaks the contract: {problem}")
@@ -58,13 +63,12 @@ def choose_versions(
 class _Versions:
     """The versions that a source has had, and the names that they go by."""
 
-    def __init__(self, workspace: Layout, source: str, batches: list[Batch]) -> None:
+    def __init__(self, workspace: Layout, source: str, batches: list[Batch], scratch: Path) -> None:
+        self._scratch = scratch
         self._workspace = workspace
         self._source = source
         parsed = [batch for batch in batches if batch.run.origin != "import"]
         newest_first = sorted(parsed, key=parse_order, reverse=True)
-        if not newest_first:
-            raise Error(f"No capture of {source!r} has been parsed yet. Run `scrape-cli run {source}` first.")
         self._stamps = [batch.info.extractor for batch in newest_first]
         self._by_id: dict[str, ComparedVersion] = {}
         for batch in newest_first:
@@ -78,47 +82,76 @@ class _Versions:
 
     def default(self) -> tuple[ComparedVersion, ComparedVersion]:
         """The newest stored version and the working one, or if those are the same, the two newest."""
+        if not self._stored:
+            raise Error(
+                f"No capture of {self._source!r} has been parsed yet, so there is no version to compare with. "
+                f"Name a git commit, as in `scrape-cli compare-versions {self._source} origin/main`."
+            )
         newest, *earlier = (self._by_id[version] for version in self._stored)
-        if newest.extractor or not self._workspace.source_file(self._source).exists():
+        if newest.is_working or not self._workspace.source_file(self._source).exists():
             return next(iter(earlier), newest), newest
         return newest, self.named(_WORKING)
 
     def named(self, name: str) -> ComparedVersion:
         """The one version that a prefix, a git commit or `working` means."""
         if name == _WORKING:
-            return next((version for version in self._by_id.values() if version.extractor), None) or self._working()
-        found = {version for version in self._by_id if version.startswith(name.lower())} | self._at_commit(name)
-        found = found or self._at_commit(self._resolved_by_git(name))
+            return next((version for version in self._by_id.values() if version.is_working), None) or self._working()
+        found = {version for version in self._by_id if version.startswith(name.lower())}
+        if committed := self._committed(name):
+            if found <= {committed.id}:
+                return committed
+            self._by_id.setdefault(committed.id, committed)
+            found.add(committed.id)
+        else:
+            found |= self._stamped(name)
         if len(found) > 1:
             rivals = ", ".join(str(self._by_id[version]) for version in sorted(found))
             raise UsageError(f"{name!r} fits more than one version of {self._source!r}: {rivals}. Name one of them.")
         if not found:
             names = [_WORKING, *self._by_id, *(stamp.git_commit for stamp in self._stamps if stamp.git_commit)]
-            raise UsageError(f"No version of {self._source!r} is known as {name!r}. {suggest(name, names)}")
+            raise UsageError(f"{name!r} is no version of {self._source!r}, and no git commit. {suggest(name, names)}")
         return self._by_id[found.pop()]
 
-    def _at_commit(self, name: str | None) -> set[str]:
-        """A commit means the extractor as it was committed, rather than the edits that were made on top of it."""
-        if not name:
-            return set()
-        stamped = [(stamp.git_commit, stamp.version) for stamp in self._stamps if stamp.git_commit]
-        short = name[:_COMMIT_LENGTH] if _WHOLE_HASH.fullmatch(name) else name
-        fitting = [(commit, version) for commit, version in stamped if commit.startswith((name, short))]
+    def _stamped(self, name: str) -> set[str]:
+        """The versions that record a commit which git cannot give. Those with no edits on top of it come first."""
+        short = name[:_COMMIT_LENGTH] if name.isalnum() else name
+        stamps = [(stamp.git_commit, stamp.version) for stamp in self._stamps if stamp.git_commit]
+        fitting = [(commit, version) for commit, version in stamps if commit.startswith(short)]
         clean = {version for commit, version in fitting if not commit.endswith("-dirty")}
         return clean or {version for _, version in fitting}
 
-    def _resolved_by_git(self, name: str) -> str | None:
-        """A tag, a branch or `HEAD~2`, as the short commit that stamps hold."""
-        command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
+    def _committed(self, name: str) -> ComparedVersion | None:
+        """The extractor as a commit, a tag, a branch or `HEAD~2` has it. None if git knows no such name."""
         try:
-            done = subprocess.run(command, cwd=self._workspace.root, capture_output=True, check=True, text=True)
+            commit = self._git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").decode().strip()
         except (OSError, subprocess.CalledProcessError):
             return None
-        return done.stdout[:_COMMIT_LENGTH]
+        folder = self._scratch / commit
+        try:
+            files = self._git("archive", "--format=tar", commit, "--", ".", ":!captures", ":!rows", ":!store.duckdb")
+            with tarfile.open(fileobj=io.BytesIO(files)) as archive:
+                archive.errorlevel = 0  # A link that leads outside is left out.
+                archive.extractall(folder, filter="data")
+            if not Layout.at(folder).source_file(self._source).exists():
+                raise UsageError(f"it has no source {self._source!r}. Name a later commit.")
+            extractor = _load(Layout.at(folder), self._source)
+        except (UsageError, subprocess.CalledProcessError) as error:
+            raise UsageError(
+                f"The extractor of {name} cannot be loaded: {str(error).replace(f'{folder}/', '')}"
+            ) from None
+        extractor.git_commit = commit[:_COMMIT_LENGTH]
+        return ComparedVersion(extractor.info, extractor.source.schema, extractor)
+
+    def _git(self, *arguments: str) -> bytes:
+        return subprocess.run(["git", *arguments], cwd=self._workspace.root, capture_output=True, check=True).stdout
 
     def _working(self) -> ComparedVersion:
-        extractor = load_extractor(self._workspace, load_source(self._workspace, self._source))
-        return ComparedVersion(extractor.info, extractor.source.schema, extractor)
+        extractor = _load(self._workspace, self._source)
+        return ComparedVersion(extractor.info, extractor.source.schema, extractor, is_working=True)
+
+
+def _load(workspace: Layout, source: str) -> Extractor:
+    return load_extractor(workspace, load_source(workspace, source))
 
 
 def differing_settings(old: ComparedVersion, new: ComparedVersion) -> list[SettingDifference]:
