@@ -34,11 +34,12 @@ def extractor(workspace):
 
 @pytest.fixture
 def read(extractor):
-    """Reads one page in this process. A body that is not text is sent as JSON."""
+    """Reads one page in this process. A body that is not text or bytes is sent as JSON."""
 
     def read_page(table, body, *, status=200, content_type="text/html", schema="thing", **role):
-        text = body if isinstance(body, str) else json.dumps(body)
-        page = Page("https://shop.example/p/A", status, [("Content-Type", content_type)], text.encode())
+        if not isinstance(body, bytes):
+            body = (body if isinstance(body, str) else json.dumps(body)).encode()
+        page = Page("https://shop.example/p/A", status, [("Content-Type", content_type)], body)
         return extractor(table, schema).read(page, **role)
 
     return read_page

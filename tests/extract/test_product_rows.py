@@ -54,6 +54,13 @@ def test_cards(values, rules):
     ]
 
 
+def test_cards_that_differ_from_their_page_only_in_the_query(values):
+    card = '<li><a href="?id={0}"><h3>Pan {0}</h3></a><span class="price">${0}.00</span></li>'
+    page = json_ld(product("OWN", offer(9))) + card.format(1) + card.format(2)
+    rules = 'items = { css = "li" }\nfields.source_id.css = "h3"\nfields.price_cents = { product = "price_cents" }'
+    assert values(rules, page, "price_cents") == [(100,), (200,)]
+
+
 def test_items_that_are_schema_org_products(values):
     listed = json_ld({"itemListElement": [{"@type": "ListItem", "item": product("M", offer(3))}]})
     rules = 'reader = "product"\nitems = { css = "script", json = "itemListElement" }'

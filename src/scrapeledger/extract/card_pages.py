@@ -10,8 +10,8 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.archive.model import Card
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
+from scrapeledger.page.found import Node
 from scrapeledger.page.links import join_link
-from scrapeledger.page.markup import Node
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Place, base_url
 

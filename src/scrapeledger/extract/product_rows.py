@@ -1,8 +1,4 @@
-"""The built-in product reader, as a source of rows, to which rules may add, and of single values."""
-
-from functools import lru_cache
-
-from selectolax.lexbor import LexborNode
+"""The built-in product reader, as a source of rows, to which rules may add."""
 
 from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.config.source import Source
@@ -12,7 +8,8 @@ from scrapeledger.extract.rule_fields import FieldReader
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Place
-from scrapeledger.products.reader import ProductValues, read_card, read_product, read_products
+from scrapeledger.products.places import card_at, own_product
+from scrapeledger.products.reader import ProductValues, read_products
 
 
 class ProductRows:
@@ -38,10 +35,10 @@ class ProductRows:
 
     def _rows(self, page: Page) -> list[Row]:
         if self._items:
-            return [self._row(place, _card_at(place, self._locale)) for place in self._items.find(page)]
+            return [self._row(place, card_at(place, self._locale)) for place in self._items.find(page)]
         if self._has_key_rule:
             # The rule would give each variant the same key.
-            return [self._row(Place(page), _own_product(page, self._locale))]
+            return [self._row(Place(page), own_product(page, self._locale))]
         return [self._row(Place(page), product) for product in read_products(page, locale=self._locale)]
 
     def _row(self, place: Place, product: ProductValues) -> Row:
@@ -77,44 +74,3 @@ class _FoundField:
             row.fill(self._name, self._kind, self._convert, found.value, found.branch, found.raw)
         except ValueError as error:
             row.mark_unreadable(self._name, error, found.raw or found.value)
-
-
-def product_at(place: Place, locale: str | None) -> ProductValues:
-    """What `product` rules read: the card that they stand in, else the page's own product.
-
-    An item with neither a link nor a SKU, on a product's page, is a part of that product, such as one of its sizes.
-    """
-    known = _products_on(place.page, locale)
-    if place not in known:
-        known[place] = _product_at(place, locale)
-    return known[place]
-
-
-@lru_cache(maxsize=1)
-def _products_on(page: Page, locale: str | None) -> dict[Place, ProductValues]:
-    """Those that have been read on the page in hand, since each field asks for all of them again."""
-    return {}
-
-
-def _product_at(place: Place, locale: str | None) -> ProductValues:
-    card = _card_at(place, locale)
-    if SOURCE_ID in card:
-        key = card[SOURCE_ID].value
-        if not isinstance(key, str) or key.partition("?")[0] != place.page.url.partition("?")[0]:
-            return card
-    return _own_product(place.page, locale) or card
-
-
-def _card_at(place: Place, locale: str | None) -> ProductValues:
-    if place.parent is None:
-        return {}
-    if place.own_node is None:
-        return read_card(place.page, place.own_data, locale=locale) or _card_at(place.parent, locale)
-    if isinstance(place.own_node, LexborNode):
-        return read_card(place.page, place.own_node, locale=locale)
-    return {}
-
-
-@lru_cache(maxsize=1)
-def _own_product(page: Page, locale: str | None) -> ProductValues:
-    return read_product(page, locale=locale)

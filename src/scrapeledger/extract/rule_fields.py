@@ -414,7 +414,7 @@ class _Branch:
 
     def _found(self, place: Place, name: str | None) -> "FoundValue":
         # Imported late, since most rules never need the product reader.
-        from scrapeledger.extract.product_rows import product_at
+        from scrapeledger.products.places import product_at
         from scrapeledger.products.reader import FoundValue
 
         return product_at(self._matcher.start(place), self._locale).get(name or "", FoundValue(None, ""))

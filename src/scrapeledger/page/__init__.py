@@ -4,6 +4,7 @@ page        `Page`, which decodes a body as HTML, XML, JSON or CSV on demand
 nesting     tells whether HTML is too deep, before its tree is built
 rules       finds what a source file's rule points at, and a crawl's links
 links       where a link leads, as a browser resolves it
+found       what selectors and XPath find
 markup      CSS selectors and the text of elements, alike for HTML and XML
 xml         the XML side of that, apart because lxml is slow to load
 xpath       XPath, on XML and on a mirror of the HTML tree
@@ -13,4 +14,4 @@ block_pages block, consent and error pages, and what a failed page says
 numbers     prices and other numbers, from text
 """
 
-__all__ = ["api_errors", "block_pages", "json_query", "links", "markup", "numbers", "page", "rules"]
+__all__ = ["api_errors", "block_pages", "found", "json_query", "links", "markup", "numbers", "page", "rules"]

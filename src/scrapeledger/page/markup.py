@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-Node = Any
-"""A Lexbor node, or an lxml element."""
+from scrapeledger.page.found import CONTAINS_MARK, RAISED, CssChoice, Found, Fragment, Node
 
 _UNSEEN = frozenset({"script", "style", "template"})
 _BLOCK_NAMES = (
@@ -18,11 +15,6 @@ _BLOCK_NAMES = (
     "h1 h2 h3 h4 h5 h6 header hr legend li main nav ol option p pre section summary table td th title tr ul"
 )
 _BLOCKS = frozenset(_BLOCK_NAMES.split())
-RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-CONTAINS_MARK = "scrape-cli-contains-"
-"""The start of the attributes that stand in for `:contains()`, which Lexbor lacks."""
-
 _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _LITERAL = rf"\\.|{_QUOTED}|\[(?:{_QUOTED}|[^\]])*\]"
 _PREFIXED_TAG = re.compile(rf"{_LITERAL}|(?<![^\s>+~,(])([\w-]+)[:|]([A-Za-z_][\w-]*+)(?!\()")
@@ -35,41 +27,6 @@ _CENTS = re.compile(r"[.,]?\d\d")
 _PSEUDO_CLASS = re.compile(r"(first|last|only)-(child|of-type)|empty|root")
 # Before a colon, these show a mistaken pseudo-class. `s` is left out, since it is the prefix in Shopify's feeds.
 _HTML_TAG = re.compile(r"[abipu]|h[1-6]|[ou]l|li|t[dhr]|d[dlt]|div|span|img|input|button|option|table|section|article")
-
-
-@dataclass(frozen=True, slots=True)
-class Fragment:
-    """Text that a selector gives in place of an element: a text node, an attribute's value or a function's result."""
-
-    text: str
-    owner: Node = None
-    """The element that it belongs to, if any."""
-    attribute: str | None = None
-    following: LexborNode | None = None
-    """The node straight after a text node."""
-
-    def folded(self, *, mark_raised: bool) -> str:
-        """The text on one line. With `mark_raised`, an amount takes along the cents in a <sup> that follows it."""
-        text = " ".join(self.text.split())
-        if mark_raised and self.following is not None and self.following.tag == "sup" and _LACKS_CENTS.search(text):
-            cents = visible_text(self.following)
-            if _CENTS.fullmatch(cents):
-                return text + cents.translate(RAISED)
-        return text
-
-
-Found = Node | Fragment | bool | int | Decimal
-"""One result of a selector. Only XPath computes numbers and truths."""
-
-
-class CssChoice(NamedTuple):
-    """One selector of a comma list, and what its `::text` or `::attr()` takes from each match."""
-
-    css: str
-    takes_text: bool = False
-    attribute: str | None = None
-    is_deep: bool = False
-    """It takes from the match's descendants too, as `a ::text` does."""
 
 
 class Selector:
@@ -188,6 +145,16 @@ def folded_text(node: Node, *, mark_raised: bool) -> str:
     if isinstance(node, LexborNode) and node.tag not in ("script", "style", "title"):
         return visible_text(node, mark_raised=mark_raised)
     return " ".join(source_text(node).split())
+
+
+def folded_fragment(fragment: Fragment, *, mark_raised: bool) -> str:
+    """A fragment's text on one line. With `mark_raised`, an amount takes along the cents in a <sup> that follows it."""
+    text, following = " ".join(fragment.text.split()), fragment.following
+    if mark_raised and following is not None and following.tag == "sup" and _LACKS_CENTS.search(text):
+        cents = visible_text(following)
+        if _CENTS.fullmatch(cents):
+            return text + cents.translate(RAISED)
+    return text
 
 
 def visible_text(node: LexborNode, *, mark_raised: bool = False) -> str:

@@ -17,7 +17,8 @@ from scrapeledger.formats.gzip import GzipError, gunzip, is_gzip
 from scrapeledger.formats.json import TooDeepError, read_json
 from scrapeledger.formats.text import Decoded, decode, is_binary, is_markup
 from scrapeledger.formats.workbook import is_workbook
-from scrapeledger.page.markup import Fragment, Node, Selector
+from scrapeledger.page.found import Fragment, Node
+from scrapeledger.page.markup import Selector
 from scrapeledger.page.nesting import is_nested_deeper
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)

@@ -11,9 +11,10 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.formats.json import write_json
 from scrapeledger.page import markup
+from scrapeledger.page.found import Found, Fragment, Node
 from scrapeledger.page.json_query import PlainPath, compile_list_query, compile_query, embedded_json
 from scrapeledger.page.links import is_well_formed, join_link, web_link
-from scrapeledger.page.markup import Found, Fragment, Node, Selector
+from scrapeledger.page.markup import Selector
 from scrapeledger.page.numbers import LOWERED, StructuredText
 from scrapeledger.page.page import Page
 
@@ -103,7 +104,7 @@ class Matcher:
             if found.attribute:
                 return _attribute_text(found.attribute, found.text)
             if not name or found.owner is None:
-                return found.folded(mark_raised=self._mark_raised)
+                return markup.folded_fragment(found, mark_raised=self._mark_raised)
             found = found.owner
         elif not markup.is_element(found):
             return found

@@ -9,7 +9,7 @@ from cssselect.parser import Attrib, Element
 from cssselect.xpath import XPathExpr
 from lxml import etree
 
-from scrapeledger.page.markup import CssChoice, Found
+from scrapeledger.page.found import CssChoice, Found
 from scrapeledger.page.xpath import as_found
 
 XmlNode = Any

@@ -2,6 +2,7 @@
 
 reader      asks each kind of evidence in turn, and merges the answers
 scan        finds JSON-LD and meta tags in the text, without a DOM
+places      the product at a place on a page, for `product` rules
 identity    what the page says it is: its address, titles and product code
 graph       the schema.org nodes, and which of them are the page's own product
 microdata   microdata and RDFa, as such nodes

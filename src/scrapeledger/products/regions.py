@@ -7,7 +7,8 @@ from itertools import dropwhile, islice, takewhile
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.page.markup import RAISED, visible_text
+from scrapeledger.page.found import RAISED
+from scrapeledger.page.markup import visible_text
 from scrapeledger.products.identity import Identity, likeness
 from scrapeledger.products.words import SOLD_OUT
 
