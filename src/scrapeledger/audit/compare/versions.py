@@ -136,9 +136,8 @@ class _Versions:
                 raise UsageError(f"it has no source {self._source!r}. Name a later commit.")
             extractor = _load(Layout.at(folder), self._source)
         except (UsageError, subprocess.CalledProcessError) as error:
-            raise UsageError(
-                f"The extractor of {name} cannot be loaded: {str(error).replace(f'{folder}/', '')}"
-            ) from None
+            problem = str(error).replace(f"{folder}/", "")
+            raise UsageError(f"The extractor of {name} cannot be loaded: {problem}") from None
         extractor.git_commit = commit[:_COMMIT_LENGTH]
         return ComparedVersion(extractor.info, extractor.source.schema, extractor)
 

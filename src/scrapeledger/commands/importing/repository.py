@@ -18,19 +18,9 @@ from scrapeledger.errors import Error, UsageError
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 """A partial clone fetches what it lacks. The second stops a git that is too old to know the first."""
 _LOG = (
-    *(
-        "-c",
-        "log.follow=false",
-        "log",
-        "--no-walk=unsorted",
-        "--stdin",
-        "--diff-merges=first-parent",
-        "--root",
-        "--raw",
-        "-z",
-    ),
+    *("-c", "log.follow=false", "log", "--no-walk=unsorted", "--stdin", "--diff-merges=first-parent", "--root"),
     *("--no-renames", "--no-abbrev", "--no-relative", "--no-color", "--no-show-signature", "--encoding=UTF-8"),
-    "--format=%H %at %ct",
+    *("--raw", "-z", "--format=%H %at %ct"),
 )
 _ENTRY = re.compile(r"(?:(\w+) (\d*) (\d*)\0\n)?:\d+ (\d+) \w+ (\w+) (\w)\0([^\0]*)\0")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:([0-9a-f]{64})\s+size (\d+)\s*")
