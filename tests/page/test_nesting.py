@@ -27,7 +27,7 @@ def dom_of(html, limit):
     ],
 )
 def test_a_long_untidy_page_is_not_deep(repeated):
-    assert not is_nested_deeper("<table><ul>" + repeated * 2000, 100)
+    assert not is_nested_deeper(("<table><ul>" + repeated * 2000).encode(), 100)
 
 
 @pytest.mark.parametrize(

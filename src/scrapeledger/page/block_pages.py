@@ -10,6 +10,7 @@ from itertools import islice
 
 from scrapeledger.formats.text import is_markup
 from scrapeledger.page.api_errors import message_of
+from scrapeledger.page.markup import Selector
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.showing import shortened
 
@@ -111,7 +112,7 @@ def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = Fa
 def error_heading(page: Page, texts: Collection[str]) -> str | None:
     """The heading of an error page that suggests products. A real page's title names one of its `texts`."""
     # This runs for every sound page, and to tell whether a heading is shown costs more than to read it.
-    if not (_is_html(page) and _is_error(next(_headings(page, "h1", shown_only=False), ""))):
+    if not (_is_html(page) and _is_error(_first_heading(page))):
         return None
     heading = _first(page, "h1")
     if not (heading and all(map(_is_error, _headings(page, "h1")))):
@@ -187,6 +188,14 @@ def _blocking_heading(page: Page, texts: Collection[str], gave_links: bool) -> s
             if _is_error(heading) or is_all_there_is:
                 return heading
     return None
+
+
+def _first_heading(page: Page) -> str:
+    """The first <h1> with text, shown or not. Where the tree is there, it is the quicker way."""
+    if not page.is_parsed():
+        return next(_headings(page, "h1", shown_only=False), "")
+    texts = (heading.text(separator=" ") for heading in Selector.of("h1").select(page.root))
+    return next(filter(None, (" ".join(text.split()) for text in texts)), "")
 
 
 def _first(page: Page, tag: str) -> str:

@@ -13,24 +13,24 @@ _ENDED_BY_THE_NEXT = {"a", "button", "dd", "dt", "form", "li", "option", "optgro
 _CONTAINERS = ("dl", "ol", "table", "ul")
 
 
-def is_nested_deeper(html: str, limit: int) -> bool:
+def is_nested_deeper(html: bytes, limit: int) -> bool:
     """Whether more than `limit` elements are ever open at once."""
-    return _may_be_deeper(html, limit) and _is_deeper(html, limit)
+    return _may_be_deeper(html, limit) and _is_deeper(html.decode("latin-1"), limit)
 
 
-def _may_be_deeper(html: str, limit: int) -> bool:
+def _may_be_deeper(html: bytes, limit: int) -> bool:
     """Clears most pages at a glance. Of a large one, evenly spread samples are enough: deep nesting is long."""
     if len(html) < 32 * limit:
-        return html.count("<") > limit
+        return html.count(b"<") > limit
     stride = min(limit | 1, _LONGEST_STRIDE)
     size = stride // _SAMPLING + 2
     tags = unclosed = 0
     for start in range(0, len(html), stride):
-        in_sample = html.count("<", start, start + size)
+        in_sample = html.count(b"<", start, start + size)
         if not in_sample:
             continue
         tags += in_sample
-        unclosed = max(unclosed + in_sample - 2 * html.count("</", start, start + size), 0)
+        unclosed = max(unclosed + in_sample - 2 * html.count(b"</", start, start + size), 0)
         # Stray end tags hide open ones from this count, so it clears no page that has very many tags.
         if unclosed * _SAMPLING > limit / 2 or tags * _SAMPLING > 8 * limit:
             return True

@@ -22,6 +22,7 @@ from scrapeledger.page.markup import Selector
 from scrapeledger.page.nesting import is_nested_deeper
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
+_HTML_START = re.compile(rb"(?:\s|<!--.*?-->)*+<(?:!DOCTYPE\s+)?html[\s>]", re.I | re.S)
 _CSV_FILE = re.compile(r"\.[ct]sv(\.gz)?$", re.I)
 _QUERIES = re.compile(r"; queries=([\w-]+)")
 _FIRST_CHARACTER = re.compile(r"\S")
@@ -148,13 +149,12 @@ class Page:
     @cached_property
     def html(self) -> LexborHTMLParser:
         """The body's DOM, as a browser would build it."""
-        encoding, text, _ = self._as_html
-        if is_nested_deeper(text, self.limits.nesting):
+        # Lexbor reads UTF-8 itself, so most pages need never be decoded whole.
+        markup = self._content if self._is_utf_8_markup else self._as_html.text.encode()
+        if is_nested_deeper(markup, self.limits.nesting):
             raise PageLimitError(f"its elements are nested more than {self.limits.nesting:,} deep (limits.nesting)")
-        # Lexbor reads UTF-8. Where the body is just that, it saves a fifth of the time not to encode the text again.
-        is_plain = encoding == "utf-8" and text and "\ufffd" not in text and not self._content.startswith(BOM_UTF8)
         # Its events go through all the options of a <select> for each one, only to fill in a <selectedcontent>.
-        return LexborHTMLParser(self._content if is_plain else text, options=LexborDocumentOptions.WO_EVENTS)
+        return LexborHTMLParser(markup, options=LexborDocumentOptions.WO_EVENTS)
 
     def is_parsed(self) -> bool:
         """Whether `html` has been built, and so costs nothing more."""
@@ -175,6 +175,12 @@ class Page:
     @cached_property
     def _content(self) -> bytes:
         return _unpack(self.body, self.limits) if is_gzip(self.body) else self.body
+
+    @cached_property
+    def _is_utf_8_markup(self) -> bool:
+        """Whether it is HTML or XML, with no BOM, that the server says is in UTF-8."""
+        is_declared = not self.encoding and http_content_type_encoding(self._content_type) == "utf-8"
+        return is_declared and is_markup(self._content) and not self._content.startswith(BOM_UTF8)
 
     @cached_property
     def _as_html(self) -> Decoded:
@@ -199,6 +205,8 @@ class Page:
 
     def is_xml(self) -> bool:
         """Servers mislabel both feeds and error pages, so the root element has the last word."""
+        if _HTML_START.match(self._content):
+            return False
         root = _ROOT_TAG.match(self.text)
         if root is None or root[1].lower() == "html":
             return False

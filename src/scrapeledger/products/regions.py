@@ -7,7 +7,7 @@ from itertools import dropwhile, islice, takewhile
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.page.found import RAISED
+from scrapeledger.page.found import RAISED, Node
 from scrapeledger.page.markup import visible_text
 from scrapeledger.products.identity import Identity, likeness
 from scrapeledger.products.words import SOLD_OUT
@@ -65,6 +65,7 @@ _CARD_CHARACTERS = 400
 _ROW_CHARACTERS = 1_000
 _CARD_DEPTH = 6
 _MAX_DEPTH = 60
+_INNER_CIRCLES = 4
 _LIKE_TITLE = 0.7
 _MAX_HEADINGS = 100
 _IN_LOGO = "[class*=logo i], [id*=logo i], :is(a, div)[class*=logo i] > *, :is(a, div)[id*=logo i] > *"
@@ -102,13 +103,23 @@ class Regions:
 
     def rings(self, selector: str, most: int) -> Iterator[list[LexborNode]]:
         """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
-        inner: set[int] = set()
-        for circle in self.circles:
-            elements = circle.css(selector)
-            if len(elements) > most:
-                return
-            yield [element for element in elements if element.mem_id not in inner]
-            inner = {element.mem_id for element in elements}
+        seen: set[int] = set()
+        count = 0
+        # The outer circles are much alike, and each search costs nearly as much as one of the whole page.
+        for circles in (*zip(self.circles[:_INNER_CIRCLES]), self.circles[_INNER_CIRCLES:]):
+            rings: dict[int, list[LexborNode]] = {circle.mem_id: [] for circle in circles}
+            for element in circles[-1].css(selector) if circles else ():
+                if element.mem_id not in seen:
+                    seen.add(element.mem_id)
+                    node: Node = element
+                    while node.mem_id not in rings:
+                        node = node.parent
+                    rings[node.mem_id].append(element)
+            for ring in rings.values():
+                count += len(ring)
+                if count > most:
+                    return
+                yield ring
 
     def branch_to(self, element: LexborNode) -> list[LexborNode]:
         """The element and its ancestors, as far as they do not hold the heading."""
