@@ -20,6 +20,9 @@ _LONGEST_VALUE = 60
 def print_comparison(comparison: Comparison) -> None:
     """The summary, the counts, each field with its examples, how the extractors differ, and advice."""
     print_heading(comparison.summary)
+    if comparison.old == comparison.new:
+        _print_block(None, *comparison.advice)
+        return
     _print_block(
         None,
         f"old  {_label(comparison, comparison.old, comparison.old_commit)}",

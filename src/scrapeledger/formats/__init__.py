@@ -3,7 +3,7 @@
 text    bytes as text, in the encodings that people save
 gzip    gzip data, in bounded memory
 csv     a table in CSV, TSV or a workbook, with titles above the header and the like
-workbook the cells of its sheets
+sheets  the cells of a workbook
 json    JSON and JSON Lines, with exact numbers
 cuts    whether a text ends before its end
 dates   dates and times

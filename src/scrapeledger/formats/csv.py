@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scrapeledger.formats.gzip import open_unpacked
+from scrapeledger.formats.sheets import Sheet, is_workbook, read_sheets
 from scrapeledger.formats.text import BOM, TextFile, is_binary
-from scrapeledger.formats.workbook import Sheet, is_workbook, read_sheets
 
 CUT_ROW = "a CSV row has fewer cells than the header"
 

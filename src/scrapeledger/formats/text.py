@@ -42,7 +42,9 @@ def decode(data: bytes, encoding: str | None = None) -> Decoded:
     """
     from bs4.dammit import UnicodeDammit  # Slow to load.
 
-    read = UnicodeDammit(data, user_encodings=["utf-8", encoding or "windows-1252", "latin-1"])
+    # UTF-16 with no BOM can pass for UTF-8.
+    first = encoding if encoding and b"\0" in data[:2] else "utf-8"
+    read = UnicodeDammit(data, user_encodings=[first, encoding or "windows-1252", "latin-1"])
     found = read.original_encoding or "utf-8"
     is_assumed = found == "latin-1" != encoding or (found == "windows-1252" and not encoding)
     note = f"its encoding is not {encoding or 'UTF-8'}, and was taken to be {found.title()}"

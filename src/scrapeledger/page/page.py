@@ -15,8 +15,8 @@ from scrapeledger.formats.csv import CsvTable, SheetTable, feed_rows
 from scrapeledger.formats.dates import in_utc
 from scrapeledger.formats.gzip import GzipError, gunzip, is_gzip
 from scrapeledger.formats.json import TooDeepError, read_json
+from scrapeledger.formats.sheets import is_workbook
 from scrapeledger.formats.text import Decoded, decode, is_binary, is_markup
-from scrapeledger.formats.workbook import is_workbook
 from scrapeledger.page.found import Fragment, Node
 from scrapeledger.page.markup import Selector
 from scrapeledger.page.nesting import is_nested_deeper

@@ -89,7 +89,8 @@ def init(
     saved = _saved(Path(target), url) if isinstance(target, Path) or url else None
     site = SitePreview(workspace, name, url or str(target), headers or {}, reporter, saved)
     try:
-        if is_meant_as_json(site.page.text) and "<html" not in site.page.text[:1000].lower():
+        is_json = is_meant_as_json(site.page.text) and "<html" not in site.page.text[:1000].lower()
+        if is_json or (site.page.body and not site.page.text):
             site.page.json()  # If that is not valid, say so: rules for it as text would be nonsense.
         ideas = _FOR_DATA if site.page.is_xml() or json_data(site.page) is not None else _FOR_HTML
         best = _best(site, [partial(from_examples, examples)] if examples else ideas)
@@ -97,6 +98,8 @@ def init(
         raise Error(f"{site.url} cannot be read: {error}. Start from another page.") from None
     finally:
         site.finish()
+    if site.page.note:
+        reporter.note(f"init {name}: {site.url}: {site.page.note}.")
     for problem in best.problems:
         reporter.warn(Finding("failed check", problem, source=name))
     return _write(site, best)
