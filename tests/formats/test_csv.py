@@ -1,10 +1,13 @@
 import io
+from contextlib import suppress
 from datetime import date
 
 import openpyxl
 import pytest
 
-from scrapeledger.formats.csv import CsvRow, CsvTable, CutRow, LongRow, feed_rows, read_table
+from scrapeledger.formats.csv import CsvRow, CsvTable, CutRow, LongRow, SheetTable, feed_rows, read_table
+
+from support.folders import workbook
 
 TABLE = "Code,Name,Cost\nA,Pan,1.50\nB,Pot,2\n"
 ROWS = [{"Code": "A", "Name": "Pan", "Cost": "1.50"}, {"Code": "B", "Name": "Pot", "Cost": "2"}]
@@ -97,3 +100,12 @@ def test_a_workbook_gives_its_table_as_text(tmp_path):
         (5, ["007", "#N/A", "TRUE", "https://shop.example/b?x=1&y=2"]),
     ]
     assert table.note == "of its 2 sheets, only 'Prices' was read"
+
+
+def test_a_damaged_workbook_gives_no_wrong_cell():
+    data = workbook(["id", "price"], *([f"K{number}", number * 1.5] for number in range(9)))
+    whole = list(SheetTable(data).rows())
+    start = data.index(b"xl/worksheets/sheet1.xml")
+    for at in range(start, start + 500):
+        with suppress(ValueError):
+            assert list(SheetTable(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]).rows()) == whole

@@ -13,4 +13,4 @@ percent a share, as people type it
 units   which numbers in a result are money
 """
 
-__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "paging", "percent", "text", "units"]
+__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "paging", "percent", "sheets", "text", "units"]

@@ -3,8 +3,8 @@
 import html
 import io
 import re
+import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
@@ -13,7 +13,8 @@ from scrapeledger.formats.text import StructuredText
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
-_LINK_FORMULA = re.compile(r'<c r="([A-Z]+)(\d+)"[^<>]*><f[^<>]*>(HYPERLINK\([^<]*)')
+_MOST_BYTES = 10**9
+_LINK_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"[^<>]*><f[^<>]*>(HYPERLINK\([^<]*)')
 
 
 class Sheet(NamedTuple):
@@ -35,18 +36,29 @@ def read_sheets(data: bytes) -> list[Sheet]:
     """The sheets that are not hidden, in their order. Raises ValueError."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    has_links = b"xl/workbook.xml" in data  # Only .xlsx gives them.
     sheets = []
     try:
+        parts = _checked_parts(data)
+        has_links = "xl/workbook.xml" in parts  # Only .xlsx gives them.
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for number, about in enumerate(book.sheets_metadata, 1):
             if about.visible == SheetVisibleEnum.Visible:
                 sheet = book.get_sheet_by_name(about.name, load_merged_cells=False, load_hyperlinks=has_links)
-                links = dict(_links(sheet, data, number)) if has_links else {}
+                links = dict(_links(sheet, parts.get(f"xl/worksheets/sheet{number}.xml", b""))) if has_links else {}
                 sheets.append(Sheet(about.name, list(_rows(sheet)), links))
-    except (CalamineError, OSError) as error:
+    except (CalamineError, BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise ValueError(f"not a workbook that can be read ({error}). Save it again as .xlsx or CSV") from None
     return sheets
+
+
+def _checked_parts(data: bytes) -> dict[str, bytes]:
+    """The files in a zip. The library tests no checksum, and so would give wrong cells for a damaged one."""
+    if not data.startswith(b"PK"):
+        return {}
+    with ZipFile(io.BytesIO(data)) as parts:
+        if sum(part.file_size for part in parts.infolist()) > _MOST_BYTES:
+            raise ValueError("it unpacks to more than 1 GB")
+        return {name: parts.read(name) for name in parts.namelist()}
 
 
 def _rows(sheet: "CalamineSheet") -> Iterator[tuple[int, list[str]]]:
@@ -65,13 +77,12 @@ def _as_text(value: object) -> str:
     return str(value).upper() if isinstance(value, bool) else str(getattr(value, "value", value))
 
 
-def _links(sheet: "CalamineSheet", data: bytes, number: int) -> Iterator[tuple[tuple[int, int], str]]:
+def _links(sheet: "CalamineSheet", xml: bytes) -> Iterator[tuple[tuple[int, int], str]]:
     for link in sheet.hyperlinks:
         (row, column), _ = link.range
         if link.target:
             yield (row + 1, column), f"{link.target}#{link.location}" if link.location else link.target
     # The library gives only what a formula shows.
-    with suppress(KeyError, BadZipFile), ZipFile(io.BytesIO(data)) as parts:
-        for letters, line, formula in _LINK_FORMULA.findall(parts.read(f"xl/worksheets/sheet{number}.xml").decode()):
-            column = sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1
-            yield (int(line), column), "=" + html.unescape(formula)
+    for letters, line, formula in _LINK_FORMULA.findall(xml) if b"HYPERLINK(" in xml else ():
+        column = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1
+        yield (int(line), column), "=" + html.unescape(formula.decode())

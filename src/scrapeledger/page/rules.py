@@ -10,12 +10,13 @@ from selectolax.lexbor import LexborNode
 
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.formats.json import write_json
+from scrapeledger.formats.text import StructuredText
 from scrapeledger.page import markup
 from scrapeledger.page.found import Found, Fragment, Node
 from scrapeledger.page.json_query import PlainPath, compile_list_query, compile_query, embedded_json
 from scrapeledger.page.links import is_well_formed, join_link, web_link
 from scrapeledger.page.markup import Selector
-from scrapeledger.page.numbers import LOWERED, StructuredText
+from scrapeledger.page.numbers import LOWERED
 from scrapeledger.page.page import Page
 
 _BODY = object()

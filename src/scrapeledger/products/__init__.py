@@ -22,4 +22,4 @@ card        the product on one card of a list
 values      raw values as typed ones, each with its branch
 """
 
-__all__ = ["identity", "listing", "reader", "regions", "values", "words"]
+__all__ = ["identity", "listing", "places", "reader", "regions", "values", "words"]
