@@ -14,6 +14,10 @@ MARCH_4 = datetime(2026, 3, 4, tzinfo=UTC)
     ("kind", "notation", "value", "expected"),
     [
         ("text", {}, Decimal("7.0"), "7"),
+        ("text", {}, "\u200b Wasser\xadkocher\xa0 1\u202fl\u200d", "Wasserkocher 1 l"),
+        ("text", {}, "👩\u200d🍳 می\u200cروم", "👩\u200d🍳 می\u200cروم"),
+        ("json", {}, {"a": "x\xady"}, '{"a":"xy"}'),
+        ("money", {}, "\u200b$1\xad9.99\u2060", 1999),
         ("text", {}, 2**70, "1180591620717411303424"),
         ("integer", {}, "1,204 reviews", 1204),
         ("integer", {}, Decimal("1e3"), 1000),

@@ -1,7 +1,6 @@
 """From what a page says to a value of the field's type. What cannot be read for certain raises ValueError."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Context, Decimal
@@ -13,6 +12,7 @@ from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
 from scrapeledger.formats.dates import from_epoch, in_utc, read_time, start_of_day
 from scrapeledger.formats.json import write_json
 from scrapeledger.formats.money import currency_code, minor_digits, to_minor_units
+from scrapeledger.formats.text import one_form
 from scrapeledger.page.numbers import StructuredText, read_machine_number, read_number, read_price
 from scrapeledger.values import Amount, Cents
 
@@ -54,14 +54,17 @@ class Notation:
         """Whether the field's reader is sure to give each of these values back as it is. `types` are theirs."""
         if kind == "text" and types == {str} and name != CURRENCY:
             whole = "\n".join(values)
-            return _composed(whole) == whole
+            return _in_one_form(whole) == whole
         if kind == "integer" and types == {int} and self.scale is None:
             return min(values) in _INTEGERS and max(values) in _INTEGERS
         return kind == "boolean" and types == {bool}
 
     def text(self, value: Any, currency: str | None) -> str:
         if isinstance(value, str):
-            return _composed(value)
+            text = _in_one_form(value)
+            if text != value and not (text := text.strip()):
+                raise ValueError("only characters that cannot be seen")
+            return text
         if type(value) is int:
             return str(value)
         if isinstance(value, int | float | Decimal):
@@ -116,7 +119,7 @@ class Notation:
 
     def json(self, value: Any, currency: str | None) -> str:
         # An accent must not join the letter of an escape such as \n.
-        return _BETWEEN_ESCAPES.sub(lambda part: part[1] or _composed(part[0]), write_json(value))
+        return _BETWEEN_ESCAPES.sub(lambda part: part[1] or _in_one_form(part[0]), write_json(value))
 
     def _number(self, value: Any, *, whole: bool = False, currency: str | None = None) -> Decimal:
         if isinstance(value, Decimal):
@@ -143,9 +146,9 @@ class Notation:
 _AS_WRITTEN = Notation(structured=True)
 
 
-def _composed(text: str) -> str:
-    """An accent has two spellings, and a site that goes from one to the other has changed nothing."""
-    return unicodedata.normalize("NFC", storable(text))
+def _in_one_form(text: str) -> str:
+    """A site that goes from one spelling of an accent or a space to another has changed nothing."""
+    return one_form(storable(text))
 
 
 def _wrong_kind(value: object, wanted: str) -> ValueError:

@@ -4,6 +4,7 @@ text    bytes as text, in the encodings that people save
 gzip    gzip data, in bounded memory
 csv     CSV and TSV, with titles above the header and the like
 json    JSON and JSON Lines, with exact numbers
+feeds   whether XML is a news feed
 cuts    whether a text ends before its end
 dates   dates and times
 paging  which page of a list a URL is
@@ -12,4 +13,4 @@ percent a share, as people type it
 units   which numbers in a result are money
 """
 
-__all__ = ["csv", "cuts", "dates", "gzip", "json", "money", "paging", "percent", "text", "units"]
+__all__ = ["csv", "cuts", "dates", "feeds", "gzip", "json", "money", "paging", "percent", "text", "units"]

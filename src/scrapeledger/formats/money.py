@@ -173,10 +173,8 @@ def currency_code(text: str) -> str:
 @lru_cache(maxsize=1024)
 def may_mean(mark: str, currency: str) -> bool:
     """Whether a sign, code or name can stand for this currency. One that we do not know may stand for any."""
-    users = _USERS_BY_MARK.get(mark.lower())
-    if users:
-        return currency.upper() in users
-    return currency_of_sign(mark) in (None, currency.upper())
+    users = _users_of(mark)
+    return not users or currency.upper() in users
 
 
 def check_currency(text: str, currency: str | None) -> None:
@@ -186,6 +184,24 @@ def check_currency(text: str, currency: str | None) -> None:
     for mark in _marks_in(text):
         if not may_mean(mark, currency):
             raise UnreadableError(f"the text has {mark}, and the row's currency is {currency}")
+
+
+@lru_cache(maxsize=1024)
+def different_currencies(one: str | None, other: str | None) -> tuple[str, str] | None:
+    """If two texts, each a code or a price, cannot be in one currency, the marks that show it: `$` and `£`."""
+    if not one or not other or one == other:
+        return None
+    marks = [[text] if text in _digits_by_code() else list(_marks_in(text)) for text in (one, other)]
+    users = [{code for mark in own for code in _users_of(mark)} for own in marks]
+    if not all(users) or users[0] & users[1]:
+        return None
+    first, second = (next(filter(_users_of, own)) for own in marks)
+    return currency_of_sign(first) or first, currency_of_sign(second) or second
+
+
+def _users_of(mark: str) -> frozenset[str]:
+    """The currencies that a sign, code or name can stand for. Empty if we do not know it."""
+    return _USERS_BY_MARK.get(mark.lower()) or frozenset(filter(None, [currency_of_sign(mark)]))
 
 
 def _marks_in(text: str) -> Iterator[str]:

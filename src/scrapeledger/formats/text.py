@@ -3,6 +3,7 @@
 import io
 import logging
 import re
+import unicodedata
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -18,6 +19,14 @@ _BLOCK = 1 << 20
 _NOT_ASCII = bytes(range(128, 256))
 _MARKUP_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 
+# Soft hyphens, zero-width spaces, word joiners and marks of direction. Joiners shape emoji and some scripts, so they
+# go only where they can shape nothing: beside a Latin letter, a digit, a space or an end.
+_UNSEEN = re.compile(
+    "[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]"
+    "|(?<![^\0-\u024f])[\u200c\u200d]+|[\u200c\u200d]+(?![^\0-\u024f])"
+)
+_SPACES = re.compile("[\t \u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]+")
+
 # The library logs a warning for empty input, which Python would print.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
@@ -25,6 +34,13 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 def decode_text(data: bytes) -> str:
     """The text, without its BOM. Nothing that it says about its own encoding counts, as it would in HTML."""
     return _decoded(data).unicode_markup or ""
+
+
+def one_form(text: str) -> str:
+    """The text without the differences that nobody can see: hidden characters, kinds of space, spellings of accents."""
+    if text.isascii() and "  " not in text and "\t" not in text:
+        return text
+    return unicodedata.normalize("NFC", _SPACES.sub(" ", _UNSEEN.sub("", text)))
 
 
 def is_markup(data: bytes) -> bool:
