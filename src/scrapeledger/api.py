@@ -187,15 +187,27 @@ class Workspace:
             parse(self._layout, self._source(source), reporter, files=self._find_all(files), cluster=cluster)
         return reporter.result
 
-    def ingest(self, files: Paths | None = None, *, accept: bool = False) -> StageResult:
-        """Apply these batches to the store, or else all that it lacks. `accept` lifts the guards for those named."""
+    def ingest(self, files: Paths | None = None, *, accept: bool = False, source: Names = ()) -> StageResult:
+        """Apply these batches to the store, or else all that it lacks, of `source` if that is given.
+
+        `accept` lifts the guards for the batches named, or for those of `source` that are held now.
+        """
         from scrapeledger.store.ingest import ingest
 
-        if accept and files is None:
-            raise UsageError("--accept needs a batch: give the file that the guard's warning named.")
+        sources = _names(source)
+        if files is not None and sources:
+            raise UsageError("Give either batches or --source, and not both.")
+        if accept and files is None and not sources:
+            raise UsageError("Say what to accept: --source with a source's name, or a batch.")
         # Batches alone make a workspace of any folder.
         with self._stage(in_any_folder=files is not None and self.path.is_dir()) as reporter:
-            ingest(self._layout, reporter, files=self._find_all(files), lift_guards=accept, wait=self._wait)
+            sources = [self._layout.check_source(name) for name in sources]
+            if accept and sources:
+                from scrapeledger.commands.accept import accept_held
+
+                accept_held(self._layout, sources, reporter, self._wait)
+            paths = self._find_all(files)
+            ingest(self._layout, reporter, files=paths, sources=sources or None, lift_guards=accept, wait=self._wait)
         return reporter.result
 
     def notify(self, *, dry_run: bool = False, test: bool = False) -> Results[Message]:

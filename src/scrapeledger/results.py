@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 _Entry = TypeVar("_Entry")
 
@@ -39,24 +39,28 @@ def unreadable(source: str, error: str) -> Finding:
     return Finding("unreadable", error, "`scrape-cli verify` checks the other files.", source=source)
 
 
-def after_failed_pages(source: str, problem: str, *, gave_items: bool = False) -> str:
-    """The remedy that `fetch`, `parse` and `status` give for a partial run.
+Cause = Literal["bare list", "refused", "failed list", "other"]
+"""Why a run is partial. A list is `bare` only where others gave items: if none did, the site is more likely down."""
 
-    Where no page gave an item, or a list led elsewhere, the site is more likely down than empty. An `empty` rule for
-    its notice would delist every item.
-    """
-    showed_nothing = re.search("(matched|yielded) nothing|gave no link", problem)
-    if showed_nothing and gave_items and ": redirected to " not in problem:
-        return (
-            "If the list is really empty, add an `empty` rule that matches its page. "
-            "Until then, what it showed is delisted only a week after the grace."
-        )
-    if re.search(r"status 40[13]\b", problem):
-        return "If the site wants you to sign in, that takes `setup` steps or `headers` in the source file."
-    return (
-        "If the trouble passes, the next run catches up. "
-        f"If it lasts, mend the source file: `scrape-cli try {source} URL` shows what a page gives."
-    )
+_REMEDIES: dict[Cause | None, str] = {
+    "bare list": "If the list is really empty, add an `empty` rule that matches its page. "
+    "Until then, what it showed is delisted only a week after the grace.",
+    "refused": "If the site wants you to sign in, that takes `setup` steps or `headers` in the source file.",
+}
+_GENERAL_REMEDY = (
+    "If the trouble passes, the next run catches up. "
+    "If it lasts, mend the source file: `scrape-cli try {source} URL` shows what a page gives."
+)
+
+
+def remedy_for(source: str, cause: Cause | None) -> str:
+    """What to do about a partial run."""
+    return _REMEDIES.get(cause, _GENERAL_REMEDY).format(source=source)
+
+
+def after_failed_pages(source: str, problem: str) -> str:
+    """The same for `fetch`, which has only the words of a failure to go by."""
+    return remedy_for(source, "refused" if re.search(r"status 40[13]\b", problem) else "failed list")
 
 
 @dataclass

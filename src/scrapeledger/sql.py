@@ -73,6 +73,14 @@ def transaction(db: Connection) -> Iterator[None]:
 
 
 @contextmanager
+def registered(db: Connection, table: str, rows: object) -> Iterator[None]:
+    """Within the block, queries can read the Arrow table `rows` by that name."""
+    db.register(table, rows)
+    yield
+    db.unregister(table)
+
+
+@contextmanager
 def translated(path: Path) -> Iterator[None]:
     """Turn DuckDB's errors into ours, which name `path` and a remedy."""
     try:

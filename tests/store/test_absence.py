@@ -10,8 +10,9 @@ from scrapeledger.fetch.crawl import fetch_source
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
-from support.batches import Reading, Row, take
-from support.command import cli, select
+from support.archives import response
+from support.batches import DOZEN, Reading, Row, day_of, take
+from support.command import change_log, cli, select
 from support.crawling import redirect
 from support.folders import on_day, write_archive, write_source
 from support.shop import load
@@ -282,3 +283,40 @@ def test_a_page_that_was_gone_before_a_deploy_is_still_the_sites_doing(workspace
     take(workspace, run(2, "v2", A="item"))
     causes = "SELECT source_id, cause FROM product_changes JOIN products p ON p.id = product_id ORDER BY 1"
     assert select(workspace, causes) == [("B", "site"), ("C", "unknown")]
+
+
+@pytest.mark.parametrize(("format", "seconds", "day"), [(3, -40, 4), (3, 40, 4), (2, -40, 5)])
+def test_a_grace_of_days_ends_on_the_same_run_whatever_the_seconds(workspace, format, seconds, day):
+    days = [0, 1, 2, 3, 4 + seconds / 86400, 5]
+    runs = [day_of(each, {"B" if each else "A": {}}, delist_after_days=3, format=format) for each in days]
+    take(workspace, *runs)
+    assert [change[4] for change in change_log(workspace)] == [on_day(days[day])]
+
+
+def test_nothing_is_missed_where_items_are_never_delisted(workspace):
+    runs = [day_of(0, DOZEN), day_of(30, {"Z": {}}), day_of(60, {"Y": {}})]
+    for each in runs:
+        each.delist_after_days = "never"
+    assert take(workspace, *runs) == [] and change_log(workspace) == []
+
+
+@pytest.mark.parametrize(
+    ("root", "setting", "delisted"),
+    [
+        ('rss version="2.0"', "", 0),
+        ('feed xmlns="http://www.w3.org/2005/Atom"', "", 0),
+        ('rss xmlns:g="http://base.google.com/ns/1.0"', "", 1),
+        ("catalogue", "", 1),
+        ("rss", "delist_after_days = 3\n", 1),
+    ],
+)
+def test_a_news_feed_delists_nothing_by_default(workspace, root, setting, delisted):
+    rules = '[extract]\nitems = { css = "item" }\n[extract.fields]\nsource_id = { css = "id" }\n'
+    write_source(workspace, f"whole_crawls = true\n{setting}{rules}")
+    for day, key in [(0, "old"), (1, "new"), (9, "new")]:
+        feed = f'<?xml version="1.0"?><!-- a > b --><{root}><item><id>{key}</id></item></{root.split()[0]}>'
+        archive = workspace.captures("shop") / f"{day}.warc"
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        archive.write_bytes(response("/feed", feed.encode(), day, headers="Content-Type: application/xml"))
+    load(workspace)
+    assert select(workspace, "SELECT count(*), count(delisted_at) FROM products") == [(2, delisted)]

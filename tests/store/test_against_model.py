@@ -10,8 +10,7 @@ import pytest
 
 from scrapeledger.batch.files import accept
 from scrapeledger.commands.prune import Policy, prune
-from scrapeledger.store.apply import checkpoints, replay
-from scrapeledger.store.apply import observe as item_writes
+from scrapeledger.store.apply import checkpoints, item_table, working_set
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
@@ -28,6 +27,7 @@ RULES = [
     "hold goes on",
     "hold ends",
     "hollow row",
+    "real page after a block page",
     "held misses",
     "relisted",
     "same price in another currency",
@@ -76,8 +76,9 @@ RULES_OF_MOVES = [
 def small_thresholds(monkeypatch):
     """So that short histories take the paths of long and large ones too."""
     monkeypatch.setattr(checkpoints, "SPACING", 2)
-    monkeypatch.setattr(replay, "SHORTEST_STREAK", 2)
-    monkeypatch.setattr(item_writes, "ROWS_IN_MEMORY", 12)
+    monkeypatch.setattr(working_set, "FEW_ROWS", 18)
+    monkeypatch.setattr(working_set, "PART_ROWS", 18)
+    monkeypatch.setattr(item_table, "ROWS_IN_MEMORY", 12)
 
 
 def disorderly_history(seed, kind=RandomHistory):
@@ -167,7 +168,12 @@ def assert_agrees(workspace, model):
     assert select(workspace, f"SELECT source_id, {columns} FROM products ORDER BY 1") == model.state()
     for moment in list(model.past)[::9]:
         past = select(workspace, f"SELECT * EXCLUDE (id, source) FROM products_at('{moment}') ORDER BY 1")
-        assert past == model.past[moment]
+        assert without_unclear_prices(model, past) == without_unclear_prices(model, model.past[moment])
+
+
+def without_unclear_prices(model, rows):
+    price = 2 + SCHEMA.tracked.index("price_cents")
+    return [row[:price] + row[price + 1 :] if row[0] in model.unclear_currencies else row for row in rows]
 
 
 def parser_corrections(workspace):

@@ -10,7 +10,7 @@ def test_each_guard_says_why_once(workspace):
     (emptied,) = take(workspace, day_of(2, {key: {} for key in DOZEN}))
     (missed,) = take(workspace, day_of(3, {"K0": DOZEN["K0"]}))
     (refused,) = take(workspace, day_of(0, {"K0": {}}, version="v2"))
-    assert "old price_cents of 12 items, because it turned to null" in emptied and "11 items went missing" in missed
+    assert "price_cents turned to null in 12 items" in emptied and "11 items went missing" in missed
     assert "loses 11 of 12 rows" in refused and "ingest --accept" in refused
     assert take(workspace, day_of(1, DOZEN)) == []
     assert select(workspace, "SELECT list(held ORDER BY started_at) FROM runs") == [([True, False, True, True],)]
@@ -40,7 +40,7 @@ def test_findings_have_the_rules_of_status_and_the_command_that_accepts(workspac
 def test_a_currency_that_goes_with_its_prices_is_not_told_as_well(workspace):
     take(workspace, day_of(0, {key: {"price_cents": 100, "currency": "EUR"} for key in DOZEN}))
     (warning,) = take(workspace, day_of(1, {key: {} for key in DOZEN}))
-    assert "old price_cents of 12 items" in warning
+    assert "price_cents turned to null in 12 items" in warning
     (warning,) = take(workspace, day_of(2, DOZEN))
-    assert "old currency of 12 items" in warning
+    assert "currency turned to null in 12 items" in warning
     assert select(workspace, "SELECT DISTINCT price_cents, currency FROM products") == [(100, "EUR")]

@@ -32,9 +32,10 @@ def moved(old, new):
     return Row(None, None, outcome="moved", page=new, asked=old)
 
 
-def runs(*days):
+def runs(*days, **settings):
+    settings["extract"] = {"items": ["a rule"]} if days[0][0].page == "list" else {}
     return [
-        Reading(f"day-{day}", [replace(row, at=on_day(day)) for row in rows], schema=WITH_CODES)
+        Reading(f"day-{day}", [replace(row, at=on_day(day)) for row in rows], schema=WITH_CODES, **settings)
         for day, rows in enumerate(days)
     ]
 
@@ -64,6 +65,8 @@ MOVES = {
     "trailing id": renamed(page("catalogue/kettle_7/"), page("catalogue/pot_7/", "Pot")),
     "id as a folder": renamed(page("c/12/41/kettle"), page("shop/41/pot.html", "Pot")),
     "code as an id": renamed(page("kettle/dp/B08XYZ1234"), page("pot/dp/B08XYZ1234", "Pot")),
+    "keyed by sku": renamed(page("p/kettle", key="old-code"), page("p/pot", key="new-code")),
+    "sku in the path": renamed(page("p/KT-100", key="KT-100"), page("p/KT-200", key="KT-200")),
     "query": renamed(page("?p=41"), page("kettle")),
     "another query": renamed(page("item.php?id=41"), page("item.php?id=97")),
     "canonical link": renamed(page("x?n=1", key=SHOP + "p/kettle"), page("x?n=2", key="https://new.example/k")),
@@ -77,8 +80,6 @@ NO_MOVES = {
     "successor": renamed(page("p/kettle"), page("p/kettle-2", "Kettle 2")),
     "another gtin": renamed(page("p/41-a", gtin="1"), page("p/41-b", gtin="2")),
     "another sku": renamed(page("p/a", sku="1"), page("p/b", sku="2")),
-    "keyed by sku": renamed(page("p/kettle", key="old-code"), page("p/pot", key="new-code")),
-    "sku in the path": renamed(page("p/KT-100", key="KT-100"), page("p/KT-200", key="KT-200")),
     "year": renamed(page("p/kettle-2024"), page("p/pot-2024", "Pot")),
     "size": renamed(page("p/kettle-500-ml"), page("p/pot-500-ml", "Pot")),
     "joined size": renamed(page("p/rug-160x230cm"), page("p/mat-160x230cm", "Mat")),
@@ -110,6 +111,13 @@ def test_any_other_redirect_is_a_delisting(workspace, name):
     take(workspace, *runs(before, after))
     assert log(workspace) == [(before[0].key.removeprefix(SHOP), "listed", "false")]
     assert list(items(workspace)) == [after[0].key.removeprefix(SHOP)]
+
+
+@pytest.mark.parametrize("name", ["keyed by sku", "sku in the path"])
+def test_batches_of_format_2_move_only_keys_that_are_urls(workspace, name):
+    before, after = MOVES[name]
+    take(workspace, *runs(before, after, format=2))
+    assert log(workspace) == [(before[0].key, "listed", "false")]
 
 
 def test_a_number_that_another_item_has_is_no_id(workspace):

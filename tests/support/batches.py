@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
+from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.config.schema import Field, Schema
 from scrapeledger.store.ingest import ingest
@@ -50,6 +51,7 @@ class Row:
     """The page that was requested, if that redirected."""
     linked_from: str | None = None
     """The URL of the list page that led to it."""
+    price_text: str | None = None
 
     @property
     def url(self):
@@ -78,11 +80,14 @@ class Reading:
     complete: bool = True
     origin: str = "fetch"
     version: str = "v1"
-    delist_after_days: float = 0
+    delist_after_days: float | str = 0
     schema: Schema = SCHEMA
     accepted: bool = False
     other_readings: list[OtherReading] = field(default_factory=list)
     side_reading: bool = False
+    format: int = FORMAT
+    extract: dict = field(default_factory=dict)
+    """Its `[extract]` table."""
     about_run: dict = field(default_factory=dict)
     """More of its `RunInfo`, such as `scope`."""
 
@@ -102,10 +107,11 @@ def write_batch(workspace, reading, source="shop"):
         carrier = next(record for record in records if (record["outcome"], record["source_id"]) == ("item", other.key))
         carrier.setdefault("other_readings", []).append(_readable(other.values) | {"capture_id": other.capture_id})
     info = BatchInfo(
+        format=reading.format,
         id=new_batch_id(),
         source=source,
         run=RunInfo(id=reading.run, origin=reading.origin, file=f"{reading.run}.warc", complete=reading.complete),
-        extractor=ExtractorInfo(version=reading.version, fixed_fields=()),
+        extractor=ExtractorInfo(version=reading.version, fixed_fields=(), extract=reading.extract),
         parsed_at=on_day(300) + timedelta(seconds=next(_parse_order)),
         schema=reading.schema,
         delist_after_days=reading.delist_after_days,
@@ -130,6 +136,7 @@ def _record(reading, row, source):
         "_linked_from": row.linked_from,
         "fetched_at": row.at,
         "capture_id": reading.capture_id(row),
+        "raw": [("price_cents", row.price_text)] if row.price_text else [],
         "errors": [(name, "unreadable") for name, value in row.values.items() if value is UNREADABLE],
     }
 

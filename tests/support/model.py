@@ -1,4 +1,4 @@
-"""The store's rules, a row at a time and as plainly as they can be written. The SQL must agree with it.
+"""The store's rules, a row at a time and as plainly as they can be written. The store must agree with it.
 
 `Model` takes each run through three steps, in the order of time: `_begin` at its first fetch, `_observe` for each item
 row, and `_end` at its last fetch. A rule calls `_reach` when it decides something, so that a test can tell whether its
@@ -78,6 +78,10 @@ class Item:
     delisted_at: datetime | None = None
     lost_values: bool = False
 
+    @property
+    def has_foreign_price(self):
+        return self.fields[PRICE].stale and len({self.priced_in, self.fields[CURRENCY].newest} - {None}) == 2
+
 
 @dataclass
 class Run:
@@ -89,6 +93,8 @@ class Run:
     """The suspect value of each."""
     hollow: set = field(default_factory=set)
     present_before: int = 0
+    gap: timedelta = timedelta()
+    """Since the start of the run before."""
 
     @property
     def started_at(self):
@@ -119,8 +125,11 @@ class Model:
         self.corrections = []
         self.past = {}
         """By moment, what `products_at` gives."""
+        self.unclear_currencies = set()
+        """The items for which the log cannot tell in which currency a stale price was."""
         self.reached = Counter()
         self._batches = batches
+        self._last_start = None
         self._moves = Moves(self.items, self._reach)
 
         steps = []
@@ -139,7 +148,7 @@ class Model:
         rows = []
         for key, item in sorted(self.items.items()):
             values = {name: item.fields[name].newest for name in SCHEMA.fields}
-            if item.fields[PRICE].stale and len({item.priced_in, values[CURRENCY]} - {None}) == 2:
+            if item.has_foreign_price:
                 values[PRICE] = None
             stale = [name for name in SCHEMA.fields if item.fields[name].stale]
             times = [item.first_seen, item.row.at, item.delisted_at]
@@ -149,8 +158,10 @@ class Model:
     def _logged_state(self):
         rows = []
         for key, item in sorted(self.items.items()):
-            logged = [item.fields[name].logged for name in SCHEMA.tracked]
-            rows.append((key, item.delisted_at is None, *logged))
+            logged = {name: item.fields[name].logged for name in SCHEMA.tracked}
+            if item.has_foreign_price:
+                logged[PRICE] = None
+            rows.append((key, item.delisted_at is None, *logged.values()))
         return rows
 
     def _reach(self, rule):
@@ -159,6 +170,8 @@ class Model:
     # The start of a run: duplicates and guards, judged against the state before it.
 
     def _begin(self, run):
+        run.gap = run.started_at - (self._last_start or run.started_at)
+        self._last_start = run.started_at
         self._moves.follow(run)
         duplicates = defaultdict(list)
         for row in rows_of(run.batch, "item"):
@@ -247,6 +260,17 @@ class Model:
         had_more = item.lost_values and item.batch.version == run.batch.version
         return had_more or any(self._stored(row, name) for name in others)
 
+    def _was_hollow(self, run, row):
+        """The item has never had more than a title, and now has another one with values."""
+        old_title, title = self._stored(row, TITLE), readable(row, TITLE)
+        if run.batch.format < 3 or self.items[row.key].lost_values or title is None or title in (old_title or ""):
+            return False
+        others = [name for name in SCHEMA.tracked if name not in (TITLE, CURRENCY)]
+        views = self._stored(row, "views")
+        if any(self._stored(row, name) for name in others) or (views and views == readable(row, "views")):
+            return False
+        return any(readable(row, name) for name in others)
+
     def _remoteness(self, row):
         """Of duplicates, the one nearest to the stored values wins."""
         differing = 0
@@ -276,8 +300,18 @@ class Model:
             self._reach("relisted")
             self.changes.append(Change(row.key, "listed", False, True, row.at, item.row.at, "site"))
 
+        if item.row is not row and self._was_hollow(run, row):
+            self._reach("real page after a block page")
+            for value in item.fields.values():
+                value.read_at, value.stale = None, True
+
         for name in SCHEMA.tracked:
-            if item.fields[name].newest and row.values.get(name) is None and not is_unread(run, row, name):
+            if (
+                item.fields[name].newest
+                and item.fields[name].read_at
+                and row.values.get(name) is None
+                and not is_unread(run, row, name)
+            ):
                 item.lost_values = True
 
         comparisons = {}
@@ -289,6 +323,8 @@ class Model:
                 self._take_value(item, row, name, comparisons)
         currency = item.fields[CURRENCY].newest
         self._update_currency_of_price(item, comparisons[CURRENCY].new, currency)
+        if item.fields[PRICE].stale and item.fields[PRICE].newest and currency and not item.priced_in:
+            self.unclear_currencies.add(row.key)
 
         if run.batch.version != item.batch.version:
             item.version_since = row.at
@@ -416,6 +452,8 @@ class Model:
         value = item.fields[name]
         if name in SCHEMA.tracked and reading != value.logged:
             self.corrections.append(Correction(row.key, name, value.logged, reading, row.at))
+            if name == CURRENCY:
+                self.unclear_currencies.add(row.key)
         value.logged = reading
 
     def _update_currency_of_price(self, item, old, new):
@@ -460,7 +498,10 @@ class Model:
         if is_hidden and not rows_of(run.batch, "item"):
             return
         extra_grace = EXTRA_GRACE if is_hidden else item.extra_grace
-        if run.ended_at - item.missing_since >= timedelta(days=run.batch.delist_after_days) + extra_grace:
+        grace = timedelta(days=run.batch.delist_after_days) + extra_grace
+        if run.batch.format > 2 and grace:
+            grace -= min(timedelta(minutes=90), run.gap / 2)
+        if run.ended_at - item.missing_since >= grace:
             self._delist(run, item)
 
     def _doubted_lists(self, run, missed):

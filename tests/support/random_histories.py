@@ -1,11 +1,16 @@
 """Random batches of one shop, with the accidents that the store's rules are about."""
 
 import random
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
+from itertools import count
 
-from support.batches import UNREADABLE, OtherReading, Reading, Row
+from msgspec.structs import replace as with_changes
+
+from scrapeledger.config.schema import Field
+
+from support.batches import SCHEMA, UNREADABLE, OtherReading, Reading, Row
 from support.folders import on_day
 from support.model import rows_of
 
@@ -111,6 +116,7 @@ class RandomHistory:
         rows = [first, *(self._read(run, row, version) for row in rest if self._chance(share_kept))]
         batch = replace(run, rows=rows, version=version, accepted=accepted)
         batch.other_readings = list(self._other_readings(batch))
+        batch.format = 2 if self._seed % 4 == 1 else batch.format
         self.batches.append(batch)
 
     def _read(self, run, row, version):
@@ -303,3 +309,157 @@ class CalmHistory:
 
     def _with_another_scope(self, run):
         self._scope += " and more"
+
+
+@dataclass
+class Thing:
+    """A product as it truly is, whatever its key and its page."""
+
+    number: int
+    key: str
+    page: str
+    price: int
+    gtin: str | None
+    title: str
+    list_price: int | None = None
+
+
+class RekeyingHistory:
+    """A shop whose keys and numbers go wrong in a new way each day, with the changes that truly happened in it.
+
+    A thing is known by its `views`. `changes` has its number, the field, the old and new values and the day.
+    """
+
+    SCHEMA = with_changes(
+        SCHEMA,
+        fields=SCHEMA.fields | {"gtin": Field("text", "Barcode."), "list_price_cents": Field("money", "Full price.")},
+    )
+
+    def __init__(self, seed):
+        self._random = random.Random(seed)
+        self._numbers = count()
+        self._things = []
+        self._day = 0
+        self.made = 0
+        self.changes = []
+        self.days = {}
+        """The day of each accident."""
+        for _ in range(16):
+            self._add()
+        self.batches = [self._crawl(self._rows())]
+        accidents = [name for name in dir(self) if name.startswith("_with_")]
+        self._random.shuffle(accidents)
+        for accident in accidents:
+            self._next_day(getattr(self, accident))
+            self.days[accident.removeprefix("_with_")] = self._day
+            self._next_day(self._rows)
+
+    def _next_day(self, accident):
+        self._day += 1
+        before = {thing.number: (thing.price, thing.list_price, thing.title) for thing in self._things}
+        rows = accident()
+        if rows is None:
+            for thing in self._random.sample(self._things, 6):
+                thing.price += self._random.choice([-7, 11])
+        for thing in self._things:
+            now = thing.price, thing.list_price, thing.title
+            for name, old, new in zip(
+                ("price_cents", "list_price_cents", "title"), before.pop(thing.number, now), now, strict=True
+            ):
+                if old != new:
+                    self.changes.append((thing.number, name, old, new, self._day))
+        self.changes += [(number, "listed", True, False, self._day) for number in before]
+        self.batches.append(self._crawl(rows or self._rows()))
+
+    def _crawl(self, rows):
+        return Reading(f"day-{self._day}", rows, schema=self.SCHEMA)
+
+    def _rows(self):
+        rows = []
+        for thing in self._things:
+            values = {"title": thing.title, "price_cents": thing.price, "list_price_cents": thing.list_price}
+            values |= {"gtin": thing.gtin, "currency": "EUR", "views": thing.number}
+            rows.append(Row(thing.key, on_day(self._day), values, page=thing.page))
+        return rows
+
+    def _fresh(self, prefix):
+        return f"{prefix}{next(self._numbers)}"
+
+    def _add(self, **given):
+        number, self.made = self.made, self.made + 1
+        usual = {"key": self._fresh("https://shop.example/k"), "page": self._fresh("p") if number % 4 else "list"}
+        usual |= {"gtin": self._fresh("4") if number % 2 else None, "title": f"Lamp no. {number}"}
+        self._things.append(Thing(number, price=1000 + 50 * number, **(usual | given)))
+        return self._things[-1]
+
+    def _one(self, fits=lambda thing: True):
+        return self._random.choice([thing for thing in self._things if fits(thing)])
+
+    def _with_the_same_barcode(self):
+        thing = self._one(lambda thing: thing.gtin)
+        thing.key, thing.page, thing.title = self._fresh("K"), self._fresh("p"), f"{thing.title}, new"
+
+    def _with_the_same_page(self):
+        self._one(lambda thing: thing.page != "list").key = self._fresh("K")
+
+    def _with_another_host(self):
+        thing = self._one(lambda thing: "//" in thing.key)
+        thing.key, thing.page = thing.key.replace("https://", "http://www."), self._fresh("p")
+
+    def _with_a_redirect(self):
+        thing = self._one(lambda thing: thing.page != "list" and not thing.gtin)
+        old, thing.page, thing.key = thing.page, self._fresh("p"), self._fresh("K")
+        return [*self._rows(), Row(None, on_day(self._day), outcome="moved", page=thing.page, asked=old)]
+
+    def _with_all_keys_new(self):
+        for thing in self._things:
+            thing.key = self._fresh("https://shop.example/k")
+            thing.page = "list" if thing.page == "list" else self._fresh("p")
+
+    def _with_a_new_ad_of_an_old_title(self):
+        old = self._one(lambda thing: thing.page == "list" and not thing.gtin)
+        self._things.remove(old)
+        self._add(title=old.title, page="list", gtin=None)
+
+    def _with_a_reused_key(self):
+        old = self._one(lambda thing: thing.gtin)
+        self._things.remove(old)
+        self._add(key=old.key, page=old.page, gtin=self._fresh("5"))
+
+    def _with_a_new_name(self):
+        self._one().title = self._fresh("Boiler ")
+
+    def _with_keys_that_slide(self):
+        place = self._random.randrange(len(self._things) - 1)
+        keys = [thing.key for thing in self._things]
+        if self._random.random() < 0.5:
+            del self._things[place]
+        else:
+            self._add()
+            self._things.insert(place, self._things.pop())
+        for thing, key in zip(self._things, [*keys, self._fresh("K")], strict=False):
+            thing.key = key
+
+    def _with_a_block_page_first(self):
+        self._add(page=self._fresh("p"))
+        rows = self._rows()
+        rows[-1].values = {"title": "One moment, please"}
+        return rows
+
+    def _with_a_shared_key(self):
+        rows = self._rows()
+        twin = self._random.choice(rows)
+        return [
+            *rows,
+            replace(twin, values=twin.values | {"title": "Ticket", "price_cents": 5, "gtin": None}, page="z"),
+        ]
+
+    def _with_another_unit(self):
+        return [
+            replace(row, values=row.values | {"price_cents": row.values["price_cents"] * 100}) for row in self._rows()
+        ]
+
+    def _with_a_sale(self):
+        for thing in self._things:
+            thing.list_price, thing.price = thing.price, thing.price // 3
+        return self._rows()

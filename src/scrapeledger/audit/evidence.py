@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from scrapeledger.archive.model import Response
-from scrapeledger.audit.lineage import NOT_READ
 from scrapeledger.formats.json import write_json
 from scrapeledger.showing import byte_size, counted, printable, show_value
+from scrapeledger.store.read.sightings import NOT_READ
 
 if TYPE_CHECKING:
     from scrapeledger.audit.trace import Trace

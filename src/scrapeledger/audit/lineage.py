@@ -1,31 +1,25 @@
 """The search through an item's batches for the observation behind each of its values."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from scrapeledger.batch.info import Batch, Origin
-from scrapeledger.batch.rows import (
-    items_of,
-)
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.json import read_json
 from scrapeledger.showing import show_time
-from scrapeledger.sql import Connection, one_of
+from scrapeledger.sql import Connection
 from scrapeledger.store.ingested import IngestedBatch
-from scrapeledger.store.plan import choose, split_into_sightings
+from scrapeledger.store.plan import choose
 from scrapeledger.store.read.item import Item
+from scrapeledger.store.read.sightings import NOT_READ, sightings_in
 from scrapeledger.workspace.layout import Layout
 
-NOT_READ = "the run did not read this field"
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
-_Row = dict[str, Any]
 
 
 class Observation(Struct, frozen=True, kw_only=True):
@@ -70,13 +64,18 @@ class TracedValue(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Place:
     """An item's place in a batch."""
 
     batch: Batch
-    row: _Row | None
+    row: dict[str, Any] | None
     """None if the batch's file is gone, so that nobody can say whether it held the item."""
     duplicates: int = 0
+    unread: dict[str, str] | None = None
+
+    def why_unread(self, field: str) -> str | None:
+        """Why the store took no value of `field` from it, if it took none."""
+        return (self.unread or {}).get(field) if field in self.batch.info.fields_read else NOT_READ
 
     @property
     def order(self) -> tuple[Any, str]:
@@ -120,7 +119,7 @@ class Tracer:
 
     def follow(self, field: str) -> TracedValue:
         """The value that stood at that time, from the last observation that could read it."""
-        stale = self._sightings.why_unread(field, self._newest)
+        stale = self._newest.why_unread(field)
         last_read = self._present.last_read[field] if self._present else self._until
         sighting = self._sightings.latest(min(last_read, self._until), field) if last_read else None
         if sighting is None:
@@ -137,7 +136,7 @@ class Tracer:
             observation=self._observation(sighting, field),
         )
 
-    def _observation(self, sighting: _Sighting, field: str | None = None) -> Observation:
+    def _observation(self, sighting: _Place, field: str | None = None) -> Observation:
         batch, present = sighting.batch, self._item.present
         stamps: dict[str, Any] = {
             "origin": batch.run.origin,
@@ -158,7 +157,7 @@ class Tracer:
             stamps |= {"extractor_version": batch.version, "git_commit": batch.info.extractor.git_commit}
         return msgspec.convert(stamps, Observation)
 
-    def _from_store(self, field: str, lost: _Sighting, stale: str | None) -> TracedValue:
+    def _from_store(self, field: str, lost: _Place, stale: str | None) -> TracedValue:
         """The newest reading if that is the one asked for, or else the logged value with the stamps of its change."""
         item, observation = self._item, self._observation(lost)
         value = None
@@ -203,7 +202,7 @@ class _Sightings:
         self._item = item
         self._known_at = known_at
         self._ingested = {entry.batch.info.id: entry for entry in ingested}
-        self._opened: dict[int, list[_Sighting]] = {}
+        self._opened: dict[int, list[_Place]] = {}
         known_then = [
             replace(entry.batch, accepted=self._by_then(entry.accepted_at), void=self._by_then(entry.voided_at))
             for entry in ingested
@@ -220,109 +219,29 @@ class _Sightings:
             spans = [span for span in spans if span[1] >= item.present.first_seen]
         self._last_ended_first = sorted(spans, key=lambda span: span[1], reverse=True)
 
-    def latest(self, until: datetime, field: str | None = None) -> _Sighting | None:
+    def latest(self, until: datetime, field: str | None = None) -> _Place | None:
         """The last sighting up to `until`, or with `field`, the last that read it."""
-        best: _Sighting | None = None
+        best: _Place | None = None
         for started_at, ended_at, batch in self._last_ended_first:
             if best and ended_at < best.order[0]:
                 break
             if started_at > until or (field and field not in batch.info.fields_read):
                 continue
             for sighting in self._in(batch):
-                if sighting.order[0] > until or (field and self.why_unread(field, sighting)):
+                if sighting.order[0] > until or (field and sighting.why_unread(field)):
                     continue
                 if best is None or sighting.order > best.order:
                     best = sighting
         return best
 
-    def why_unread(self, field: str, sighting: _Sighting) -> str | None:
-        """Why the store took no value of `field` from the sighting, if it took none."""
-        row = sighting.row
-        if field not in sighting.batch.info.fields_read:
-            return NOT_READ
-        if row is None:
-            return None
-        if row[field] is None and field in (row["errors"] or {}):
-            return f"it was unreadable: {row['errors'][field]}"
-        if self._was_held(field, sighting.batch, row):
-            value = "empty" if row[field] is None else str(row[field]).lower()
-            return f"it was {value}, and a guard held that back"
-        return None
-
     def _by_then(self, moment: datetime | None) -> bool:
         return moment is not None and (self._known_at is None or moment <= self._known_at)
 
-    def _was_held(self, field: str, batch: Batch, row: _Row) -> bool:
-        entry = self._ingested[batch.info.id]
-        if row[field] is not None and not isinstance(row[field], bool):
-            return False
-        if entry.accepted_at and not batch.accepted:
-            # Accepting the batch erased its outcome, and logged at once what the guard had held.
-            moments = (field, row["fetched_at"], entry.accepted_at)
-            return any((event.field, event.changed_at, event.recorded_at) == moments for event in self._item.events)
-        if entry.outcome is None or field not in entry.outcome.held_fields:
-            return False
-        return row[field] is entry.outcome.held_flips.get(field)
-
-    def _was_hollow(self, batch: Batch, row: _Row) -> bool:
-        """The store keeps no list of hollow rows. They are those with a title that it did not take."""
-        entry = self._ingested[batch.info.id]
-        was_accepted_later = entry.accepted_at and not batch.accepted
-        if not was_accepted_later and not (entry.outcome and entry.outcome.hollow):
-            return False
-        present = self._item.present
-        if present and present.last_seen < row["fetched_at"]:
-            return True
-        return any(
-            row[field] != self._item.logged_at(field, row["fetched_at"], self._known_at)
-            for field in batch.info.title_fields
-            if batch.info.schema.fields[field].track and not self.why_unread(field, _Sighting(batch, row))
-        )
-
-    def _in(self, batch: Batch) -> list[_Sighting]:
-        if batch.info.id not in self._opened:
-            self._opened[batch.info.id] = self._read(batch) if batch.exists() else [_Sighting(batch, None)]
-        return self._opened[batch.info.id]
-
-    def _read(self, batch: Batch) -> list[_Sighting]:
-        """A crawl sees an item once, whatever its duplicates. Another tool's archive or a snapshot may see it again."""
-        keys = self._item.keys_in(batch.run.started_at or _END_OF_TIME, batch.run.ended_at or _END_OF_TIME)
-        result = self._db.execute(
-            f"FROM {items_of(batch)} WHERE {one_of('source_id', keys)} ORDER BY fetched_at, url, position"
-        )
-        columns = [column[0] for column in result.description]
-        rows = [dict(zip(columns, values, strict=True)) for values in result.fetchall()]
-        visits = ((number, row["url"], row["fetched_at"]) for number, row in enumerate(rows))
-        duplicates: dict[object, list[_Row]] = defaultdict(list)
-        for number, sighting in split_into_sightings(visits):
-            duplicates[None if batch.run.origin == "fetch" else sighting].append(rows[number])
-        winners = [(self._winner(batch, rivals), len(rivals) - 1) for rivals in duplicates.values()]
-        return [_Sighting(batch, row, others) for row, others in winners if not self._was_hollow(batch, row)]
-
-    def _winner(self, batch: Batch, rivals: list[_Row]) -> _Row:
-        """The store keeps only the values of the duplicate that won, so it is the one that agrees with them."""
-        if len(rivals) == 1:
-            return rivals[0]
-        present = self._item.present
-        kept = present.capture_id if present and present.batch_id == batch.info.id else None
-
-        def rank(row: _Row) -> tuple[object, ...]:
-            is_another_capture = not self._known_at and row["capture_id"] != kept
-            return is_another_capture, *self._disagreement(batch, row), row["url"] or "", row["position"] or 0
-
-        return min(rivals, key=rank)
-
-    def _disagreement(self, batch: Batch, row: _Row) -> tuple[int, Decimal]:
-        """How many of the row's tracked fields differ from the log, and how far its numbers are from it in all."""
-        differing, distance = 0, Decimal(0)
-        for field in batch.info.fields_read:
-            spec = batch.info.schema.fields[field]
-            if not spec.track:
-                continue
-            read, logged = row[field], self._item.logged_at(field, row["fetched_at"], self._known_at)
-            if spec.numeric and None not in (read, logged):
-                differing += abs(read - logged) > spec.tolerance
-                distance += abs(read - logged)
-            else:
-                differing += read != logged
-        return differing, distance
+    def _in(self, batch: Batch) -> list[_Place]:
+        batch_id = batch.info.id
+        if not batch.exists():
+            return [_Place(batch, None)]
+        if batch_id not in self._opened:
+            found = sightings_in(self._db, self._item, self._ingested[batch_id], batch, self._known_at)
+            self._opened[batch_id] = [_Place(batch, each.row, each.duplicates, each.unread) for each in found]
+        return self._opened[batch_id]

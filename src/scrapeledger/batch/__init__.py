@@ -2,6 +2,7 @@
 
 columns      the columns of a batch
 info         `Batch`, and what it says about itself
+versions     what differs between the formats of a batch
 files        finding, checking, naming and accepting the batches in `rows/`
 void         the runs that a person has set aside
 rows         reading batches' rows, as SQL or as Arrow
@@ -15,4 +16,16 @@ encodings    choosing each column's Parquet encoding
 base         what stands in for the batches that were pruned
 """
 
-__all__ = ["base", "columns", "container", "files", "info", "pack_writer", "packing", "rows", "void", "writer"]
+__all__ = [
+    "base",
+    "columns",
+    "container",
+    "files",
+    "info",
+    "pack_writer",
+    "packing",
+    "rows",
+    "versions",
+    "void",
+    "writer",
+]

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import msgspec
@@ -16,7 +16,7 @@ from scrapeledger.sql import Connection, copy_to, parquet
 from scrapeledger.workspace.files import atomic, decode_versioned, sha256_of, sync
 from scrapeledger.workspace.layout import Layout
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 _ITEMS = "items.parquet"
 _EVENTS = "events.parquet"
@@ -34,12 +34,17 @@ class Outcome(msgspec.Struct, kw_only=True):
     held_fields: dict[str, int] = {}
     held_flips: dict[str, bool] = {}
     """The suspect value of each held field for which that is not null."""
+    held_jumps: list[str] = []
+    """The held fields whose numbers more than halved or doubled."""
     held_misses: int = 0
     bare_pages: dict[str, int] = {}
     """Of the held misses, how many each bare page accounts for, most first. The rest are the miss guard's."""
     hollow: int = 0
     """Items that had a hollow row."""
     hollow_example: str | None = None
+    shared_keys: int = 0
+    """Keys under which it had different things."""
+    shared_example: str | None = None
 
     def suspect_value(self, field: str) -> str:
         """What a held field turned to, in a word that is also SQL."""
@@ -76,6 +81,10 @@ class Base:
     @property
     def batches(self) -> list[Batch]:
         return [Batch(self.workspace.root / entry.file, entry.info, entry.accepted) for entry in self.manifest.entries]
+
+    @cached_property
+    def batch_ids(self) -> set[int]:
+        return {entry.info.id for entry in self.manifest.entries}
 
     @property
     def table(self) -> str:

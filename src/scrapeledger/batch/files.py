@@ -1,7 +1,6 @@
 """Finding, reading, naming and accepting the batches in `rows/`."""
 
 import re
-import shlex
 import shutil
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
@@ -13,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scrapeledger.batch.container import METADATA_KEY, REMEDY, belies_its_name, has_hashed_name, hashed_name
-from scrapeledger.batch.info import FORMAT, Batch, BatchInfo
+from scrapeledger.batch.info import Batch, BatchInfo
 from scrapeledger.batch.packs import FolderNames, Pack, is_pack, pack_of, read_pack
+from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.void import void_runs
 from scrapeledger.config.source import SOURCE_NAME
 from scrapeledger.errors import Error
@@ -213,6 +213,6 @@ def accept(path: Path) -> None:
             draft.write_text("The guards are lifted for this batch. Delete this file to put them back.\n")
 
 
-def accept_command(workspace: Layout, batch: Batch) -> str:
-    """The command that accepts `batch`, as a remedy quotes it."""
-    return f"`scrape-cli ingest --accept {shlex.quote(workspace.relative(batch.path))}`"
+def accept_command(source: str) -> str:
+    """The command that accepts what is held now, as a remedy quotes it."""
+    return f"`scrape-cli ingest --accept --source {source}`"

@@ -1,6 +1,5 @@
 """What a batch says about itself: every setting that `ingest` needs, and where its rows came from."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from scrapeledger.batch.packs import pack_of
-from scrapeledger.config.schema import CURRENCY, Schema
-from scrapeledger.config.source import Limits
-
-FORMAT = 2
+from scrapeledger.batch.versions import FORMAT, RULES, FormatRules
+from scrapeledger.config.schema import CURRENCY, TITLES, Schema
+from scrapeledger.config.source import Grace, Limits
+from scrapeledger.results import Cause
 
 Origin = Literal["fetch", "archive", "git", "import"]
 """Our own crawl, another tool's archive, a version of a file in git, or old snapshots with no capture."""
@@ -33,6 +32,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     complete: bool = False
     problem: str | None = None
     """Why a run that should have been complete is not."""
+    cause: Cause | None = None
+    """The kind of that problem. Formats 1 and 2 do not say."""
     needs: tuple[str, ...] = ()
     """The other archives that hold bodies for its revisits."""
     damaged: int = 0
@@ -111,7 +112,7 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     schema: Schema
     omitted: tuple[str, ...] = ()
     """Fields that an imported file lacks. They are outside the batch's schema."""
-    delist_after_days: float
+    delist_after_days: Grace
     limits: Limits | None = None
     """What its pages were read under, if that is known."""
     worth_retrying: bool = False
@@ -124,6 +125,11 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     """A fingerprint of the source's other batches, if no comparison among them was missing when it was parsed."""
 
     @property
+    def rules(self) -> FormatRules:
+        """The rules by which the store judges it."""
+        return RULES[self.format]
+
+    @property
     def fields_read(self) -> list[str]:
         """The schema's fields that this batch has a reading of."""
         return [name for name in self.schema.fields if name not in self.omitted]
@@ -132,7 +138,7 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     def title_fields(self) -> list[str]:
         """The field that names an item. If the schema does not show which that is, any text from the page may be."""
         texts = [name for name in self.fields_read if self.schema.fields[name].type == "text"]
-        for name in ("title", "name", "headline"):
+        for name in TITLES:
             if name in texts:
                 return [name]
         return [name for name in texts if name not in (CURRENCY, *(self.extractor.fixed_fields or ()))]
@@ -151,15 +157,6 @@ class Batch:
     """A person set its run aside."""
     copies: list[Path] = field(default_factory=list, compare=False, repr=False)
     """Scratch files with its rows, for as long as `batch.rows.unpacked` keeps them."""
-
-    @property
-    def is_outage(self) -> bool:
-        """Its run is partial and gave no item. That is one problem, however many pages it befell."""
-        return bool(self.run.problem) and not self.info.counts.items
-
-    def is_partial_by(self, pages: Iterable[str]) -> bool:
-        """Whether the finding of its partial run tells of these pages too."""
-        return self.is_outage or any(f"{page}: " in (self.run.problem or "") for page in pages)
 
     @property
     def version(self) -> str:

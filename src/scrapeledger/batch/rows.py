@@ -164,7 +164,7 @@ def _copy_out(pack: Path, batches: list[Batch], columns: list[str], folder: Path
 
 def linked_from(batch: Batch) -> str:
     """SQL for that column of the batch's rows. Format 1 lacks it."""
-    return "_linked_from" if batch.info.format > 1 else "NULL::VARCHAR"
+    return "_linked_from" if batch.info.rules.has_linked_from else "NULL::VARCHAR"
 
 
 def items_of(batch: Batch, *, numbered: bool = False) -> str:

@@ -11,6 +11,7 @@ from scrapeledger.cli.options import (
     AsJson,
     Cluster,
     Files,
+    OnlySources,
     Resume,
     Since,
     SourceName,
@@ -172,7 +173,10 @@ def parse(context: typer.Context, source: SourceName, files: Files = None, clust
 def ingest(
     context: typer.Context,
     files: Files = None,
-    accept: Annotated[bool, typer.Option("--accept", help="Lift the guards for the batches named.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Accept what --source has on hold, or these batches.")
+    ] = False,
+    source: OnlySources = None,
     wait: Wait = DEFAULT_WAIT,
 ) -> None:
     """Apply batches to the store, and log what changed.
@@ -183,9 +187,9 @@ def ingest(
     \b
     Examples:
       scrape-cli ingest
-      scrape-cli ingest --accept rows/shop/2026-12/BATCH.parquet
+      scrape-cli ingest --accept --source shop
     """
-    workspace_of(context, wait=wait).ingest(file_names(files), accept=accept)
+    workspace_of(context, wait=wait).ingest(file_names(files), accept=accept, source=source or ())
 
 
 def reparse(

@@ -7,6 +7,7 @@
 - `parse`, `reparse`: which runs get a batch
 - `run_parser`: making one run's batch
 - `small_runs`: making many small runs' batches together
+- `shared_skus`: keeping apart the products that share a SKU
 - `parse_log`: what is told of those runs
 - `deploy`: what a new extractor version reads from the captures around its batch
 - `source_batches`: the batches that a source has, and the runs that lack one
@@ -14,6 +15,7 @@
 - `export`: copies of runs for other tools
 - `mirror`: `deliver`, which keeps a copy in Postgres
 - `prune`: removing old captures and batches
+- `accept`: lifting the guards for what a source has on hold
 - `void`: setting runs aside
 - `init`: a first source file from one URL
 - `learning`: `learn` and `mend`, which find rules
@@ -21,6 +23,7 @@
 """
 
 __all__ = [
+    "accept",
     "export",
     "fetch",
     "importing.git_history",

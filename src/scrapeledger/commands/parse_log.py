@@ -7,13 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scrapeledger.archive.model import Run
-from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import read_columns
 from scrapeledger.commands.source_batches import SourceBatches
 from scrapeledger.errors import Error
 from scrapeledger.extract.stage import ParseCounts
-from scrapeledger.results import Finding, after_failed_pages
+from scrapeledger.results import Finding
 from scrapeledger.showing import counted
+from scrapeledger.store.troubles import troubles
 
 _PARTIAL_RUN = "partial run"
 _DAMAGE_NAMED = 5
@@ -51,13 +52,14 @@ class ParseLog:
             self._versions_read += 1
             self._reporter.progress(self._label, self._versions_read, self.versions_to_read)
 
-    def add(self, run: RunInfo, counts: ParseCounts, damage: list[str], *, was_partial: bool) -> None:
+    def add(self, batch: Batch, counts: ParseCounts, damage: list[str], *, was_partial: bool) -> None:
         """Count a run that has got a new batch, and warn of what is wrong with it."""
+        run = batch.run
         counts.totals.clear()
         self._counts.append(counts)
         if run.started_at:
             self._latest_start = max(self._latest_start or run.started_at, run.started_at)
-        self._warn(run, counts, damage, was_partial=was_partial)
+        self._warn(batch, counts, damage, was_partial=was_partial)
 
     def summarise(self, command: str) -> None:
         """Put the totals in the result, and in one line for the log."""
@@ -111,7 +113,9 @@ class ParseLog:
                 unmatched.append(field)
         return unmatched
 
-    def _warn(self, run: RunInfo, counts: ParseCounts, damage: list[str], *, was_partial: bool) -> None:
+    def _warn(self, batch: Batch, counts: ParseCounts, damage: list[str], *, was_partial: bool) -> None:
+        run = batch.run
+
         def warn(rule: str, problem: str, remedy: str = "") -> None:
             self._reporter.warn(Finding(rule, problem, remedy, source=self._source.name))
 
@@ -133,10 +137,7 @@ class ParseLog:
         # An outage of last week is no news, and must not stop `reparse && ingest`.
         is_old_news = was_partial and run.started_at not in (None, self._latest_start)
         if run.problem and _PARTIAL_RUN not in said and not is_old_news:
-            cause = run.problem.rstrip(".")
-            problem = f"{run.file} is a partial run, so only a page that is gone can delist an item: {cause}."
-            remedy = after_failed_pages(self._source.name, cause, gave_items=counts.items > 0)
-            warn(_PARTIAL_RUN, problem, remedy if counts.failed_list_count else "")
+            self._reporter.warn(next(troubles(batch)).finding())
 
         rows = counts.items + counts.gone + counts.failed
         shares = [(counts.failed_pages, counts.pages, "page"), (counts.failed, rows, "row")]

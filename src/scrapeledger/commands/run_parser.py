@@ -2,31 +2,37 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 
 import pyarrow as pa
 from msgspec.structs import asdict, astuple, replace
 
-from scrapeledger.archive.model import Capture, Run
+from scrapeledger.archive.model import Capture, Role, Run, UnreadableCaptureError
+from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import signature
 from scrapeledger.archive.storage import is_kept
 from scrapeledger.batch.files import accept, check_intact, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.pack_writer import publish_as_pack
 from scrapeledger.batch.rows import rows_of
+from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.void import void_runs
 from scrapeledger.batch.writer import drafting, new_batch_id
 from scrapeledger.commands.deploy import Backlog, fingerprint, make_up_comparisons, publish_with_readings, with_reading
 from scrapeledger.commands.parse_log import ParseLog
+from scrapeledger.commands.shared_skus import with_own_keys
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
 from scrapeledger.commands.source_pool import pool_for
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor, load_extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures, load_in_worker
+from scrapeledger.formats.feeds import is_news_feed
+from scrapeledger.results import Cause
 from scrapeledger.showing import counted
 from scrapeledger.sql import commas, count, in_memory, name
 from scrapeledger.workers.cluster import open_executor
@@ -35,6 +41,7 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 _MOST_ROWLESS_LISTS = 1000
+_LISTS_LOOKED_AT = 20
 
 
 @contextmanager
@@ -67,6 +74,7 @@ class Reading:
         self.body_files: set[str] = set()
         self.has_future_date = False
         self.lost_links: list[tuple[str, str]] = []
+        self.first_lists: list[Capture] = []
 
     @property
     def damage(self) -> list[str]:
@@ -79,6 +87,8 @@ class Reading:
                 self.body_files.add(capture.body_at.file)
             if capture.fetched_at and capture.fetched_at > self.parsed_at:
                 self.has_future_date = True
+            if capture.role not in (Role.ITEM, Role.ROBOTS) and len(self.first_lists) < _LISTS_LOOKED_AT:
+                self.first_lists.append(capture)
             if capture.route.lost_from:
                 self.lost_links.append((capture.requested_url, capture.route.lost_from))
             yield capture
@@ -108,7 +118,8 @@ class RunParser:
         was_whole_crawl = bool(batch.run.complete or batch.run.problem)
         return (
             batch.version == self.extractor.version
-            and batch.info.delist_after_days == self._source.delist_after_days
+            and batch.info.format == FORMAT
+            and batch.info.delist_after_days in {self._source.grace(is_news_feed=each) for each in (False, True)}
             and (batch.run.origin not in ("archive", "git") or was_whole_crawl == self._source.whole_crawls)
             and not batch.info.worth_retrying
             and not self._may_have_met_a_lower_limit(batch)
@@ -148,9 +159,8 @@ class RunParser:
         """The second half of `parse`, for rows that have been asked for."""
         source, run = self._source, reading.run
         with drafting(self._workspace, source.name, source.schema) as writer:
-            for rows in tables:
+            for rows in with_own_keys(self._workspace, source, self._with_progress(reading, tables)):
                 writer.write(rows)
-                self.log.progress(run, reading.counts, is_done=False)
             self.log.progress(run, reading.counts, is_done=True)
             draft = writer.seal(self._info(reading, self._compared_among))
             last = self.stored.last_of(run.id)
@@ -177,12 +187,30 @@ class RunParser:
         for reading, tables in runs:
             info = self._info(reading, among)
             among = with_reading(among, info)
-            drafts.append((info, tables))
+            drafts.append((info, list(with_own_keys(self._workspace, self._source, tables))))
         batches = publish_as_pack(self._workspace, drafts)
         for batch, (reading, _) in zip(batches, runs, strict=True):
             self.log.progress(reading.run, reading.counts, is_done=True)
             self._add(batch, reading, was_partial=False)
         return batches
+
+    def _with_progress(self, reading: Reading, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for rows in tables:
+            self.log.progress(reading.run, reading.counts, is_done=False)
+            yield rows
+
+    def _reads_news_feeds(self, reading: Reading) -> bool:
+        """Whether the run's lists are all news feeds. Their bodies are read only if that decides anything."""
+        lists = [capture for capture in reading.first_lists if capture.status == 200 and not capture.failure]
+        is_plainly_not = any(re.search("html|json|csv", capture.content_type or "") for capture in lists)
+        if not lists or is_plainly_not or self._source.delist_after_days is not None:
+            return False
+        with (
+            CaptureReader(self._workspace, max_body_bytes=self._source.limits.body_bytes) as reader,
+            suppress(UnreadableCaptureError),
+        ):
+            return all(is_news_feed(reader.read(capture).body) for capture in lists)
+        return False
 
     def _info(self, reading: Reading, compared_among: int | None) -> BatchInfo:
         source = self._source
@@ -193,7 +221,7 @@ class RunParser:
             extractor=self._extractor_info,
             parsed_at=reading.parsed_at,
             schema=source.schema,
-            delist_after_days=source.delist_after_days,
+            delist_after_days=source.grace(is_news_feed=self._reads_news_feeds(reading)),
             limits=source.limits,
             worth_retrying=bool(reading.damage or reading.counts.stopped_pages or reading.has_future_date),
             compared_among=compared_among,
@@ -204,7 +232,7 @@ class RunParser:
         self.stored.batches.append(batch)
         self._note_crawl(batch)
         self._compared_among = with_reading(self._compared_among, batch.info)
-        self.log.add(batch.run, reading.counts, reading.damage, was_partial=was_partial)
+        self.log.add(batch, reading.counts, reading.damage, was_partial=was_partial)
 
     def _note_crawl(self, batch: Batch) -> None:
         run, newest = batch.run, self._newest_crawl
@@ -232,6 +260,7 @@ class RunParser:
             file_signature=signature(root / run.file),
             complete=should_be_whole and not problem,
             problem=problem,
+            cause=_cause(counts) if problem else None,
             needs=tuple(sorted(file for file in reading.body_files - {run.file} if is_kept(root / file))),
             damaged=len(damage),
             rowless_lists=tuple(sorted(counts.rowless_lists - counts.linking_lists)[:_MOST_ROWLESS_LISTS]),
@@ -269,6 +298,17 @@ def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None
     return counts.totals.shortfall()
 
 
+def _cause(counts: ParseCounts) -> Cause:
+    page = counts.first_failed_list
+    if page is None:
+        return "other"
+    if page.status in (401, 403):
+        return "refused"
+    # An `empty` rule for the notice of a site that is down, or for the page that a list led to, would delist all.
+    is_bare = page.url in counts.bare_pages and page.url == page.requested_url
+    return "bare list" if is_bare and counts.items else "failed list"
+
+
 def _has_all_of(old: Batch, new: Batch) -> bool:
     """Whether `new` loses no row or value. Then what a person accepted of the run is no less true."""
     had, has = old.info.counts, new.info.counts
@@ -278,7 +318,7 @@ def _has_all_of(old: Batch, new: Batch) -> bool:
 def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:
     def gist(batch: Batch) -> tuple[object, ...]:
         info = batch.info
-        return batch.version, info.delist_after_days, info.counts, replace(info.run, file_signature="")
+        return batch.version, info.format, info.delist_after_days, info.counts, replace(info.run, file_signature="")
 
     if gist(last) != gist(draft) or not _is_intact(last):
         return False

@@ -19,6 +19,8 @@ BUILT_IN = "product"
 """The name of the schema that comes with the package."""
 CURRENCY = "currency"
 """The field that gives the money fields their unit."""
+TITLES = ("title", "name", "headline")
+"""The fields that may name an item, the likeliest first."""
 DECIMAL_DIGITS, DECIMAL_PLACES = 38, 18
 
 # Batches and the store have these columns beside the fields. Any further one starts with _, as no field can.

@@ -165,6 +165,9 @@ class Limits(Struct, frozen=True):
         return self.body_mb * 10**6
 
 
+Grace = float | Literal["never"]
+"""How many days an item may be missing before it is delisted."""
+
 _Table = TypeVar("_Table", FetchSettings, SetupStep, ExtractSettings)
 
 
@@ -176,11 +179,18 @@ class Source:
     path: Path
     schema: Schema
     schema_path: Path
-    delist_after_days: float
+    delist_after_days: Grace | None
+    """None leaves it to `grace`."""
     whole_crawls: bool
     fetch: FetchSettings | None
     extract: ExtractSettings
     limits: Limits
+
+    def grace(self, *, is_news_feed: bool = False) -> Grace:
+        """`delist_after_days`, or its default. A news feed shows only its newest posts, so it delists none."""
+        if self.delist_after_days is not None:
+            return self.delist_after_days
+        return "never" if is_news_feed else 3.0
 
     def mistake(self, key: str, problem: str) -> UsageError:
         """The error for a problem under `key` in this file."""
@@ -189,7 +199,7 @@ class Source:
 
 class _SourceFile(Struct):
     schema: str = BUILT_IN
-    delist_after_days: Annotated[float, Meta(ge=0, le=36500)] = 3.0
+    delist_after_days: Annotated[float, Meta(ge=0, le=36500)] | Literal["never"] | None = None
     whole_crawls: bool = False
     fetch: dict[str, Any] | None = None
     extract: dict[str, Any] = {}

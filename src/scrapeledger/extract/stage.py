@@ -66,6 +66,8 @@ class ParseCounts:
     """Any makes the run partial."""
     failed_lists: list[str] = field(default_factory=list)
     """The first few, as "URL: reason"."""
+    first_failed_list: Capture | None = field(default=None, compare=False)
+    bare_pages: set[str] = field(default_factory=set)
     reasons: Counter[str] = field(default_factory=Counter)
     """Of failed rows, and of failed pages that have no row."""
     examples: dict[str, str] = field(default_factory=dict)
@@ -104,6 +106,7 @@ class ParseCounts:
         self.failed_pages += 1
         if role is not Role.ITEM:
             self.failed_list_count += 1
+            self.first_failed_list = self.first_failed_list or capture
             if len(self.failed_lists) < _LISTS_NAMED:
                 place = capture.url
                 if capture.requested_url != capture.url:
@@ -116,6 +119,7 @@ class ParseCounts:
         """Counts rows by outcome, with the reasons for failed ones and the unreadable values."""
         self.linking_lists.update(pc.unique(table["_linked_from"]).drop_null().to_pylist())
         for batch in table.select(["outcome", "errors", "url"]).to_batches():
+            self.bare_pages.update(batch["url"].filter(pc.equal(batch["outcome"], BARE)).to_pylist())
             counted = pc.value_counts(batch["outcome"]).to_pylist()
             outcomes = Counter({each["values"]: each["counts"] for each in counted})
             self.items += outcomes[ITEM]

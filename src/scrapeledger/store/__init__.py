@@ -6,7 +6,8 @@ store_file   closing its file without losing a lock
 undo         taking back a checkpoint that was cut off
 plan         which batch of each run counts, and the order of the runs
 ingested     the batches that the store has taken in, and what came of each
-holds        what to tell a person of all that the guards hold
+troubles     what can be wrong with a run, and the words for it
+things       telling things apart by their titles and codes
 neighbours   the comparison at a deploy, for `parse`
 horizon      closing old history into a base, for `prune`
 check        comparing the store with a replay, for `verify`
@@ -22,7 +23,6 @@ read/        answering questions
 __all__ = [
     "check",
     "connection",
-    "holds",
     "horizon",
     "ingest",
     "ingested",
@@ -38,5 +38,8 @@ __all__ = [
     "read.news",
     "read.query",
     "read.scopes",
+    "read.sightings",
     "read.timelines",
+    "things",
+    "troubles",
 ]

@@ -41,7 +41,8 @@ def reading(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
             _pause(workspace.store, holder, deadline)
             _undo_if_abandoned(workspace, path)
         try:
-            ledger.check_format(db, workspace.store)
+            if not ledger.check_format(db, workspace.store):
+                _use_upgraded_copy(db, path, spill)
             yield db
         finally:
             store_file.close_reader(db, path)
@@ -79,14 +80,29 @@ def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Con
             _pause(path, holder, began + wait)
         if _write_ahead_log(path).exists():
             save_undo(db)
-        ledger.check_format(db, path)
-        upgrade(db)
+        if not ledger.check_format(db, path):
+            save_undo(db)
+            upgrade(db)
         yield db
         if _write_ahead_log(path).exists():
             save_undo(db)
             # Closing would do this too, but would hide a failure.
             db.execute("CHECKPOINT")
         undo_file(path).unlink(missing_ok=True)
+
+
+def _use_upgraded_copy(db: Connection, path: Path, folder: Path) -> None:
+    """A reader changes nothing, and may not be allowed to. So until the next `ingest`, it upgrades a copy."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    copy = folder / "upgraded.duckdb"
+    with store_file.opened(path) as original:
+        _copy(original, copy)
+    if _write_ahead_log(path).exists():
+        shutil.copyfile(_write_ahead_log(path), _write_ahead_log(copy))
+    attach = f"ATTACH {literal(copy)} AS upgraded"
+    db.execute(f"{attach}; USE upgraded")
+    upgrade(db)
+    db.execute(f"USE store; DETACH upgraded; {attach} (READ_ONLY); USE upgraded")
 
 
 def _undo_if_abandoned(workspace: Layout, path: Path) -> None:

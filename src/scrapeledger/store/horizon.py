@@ -15,12 +15,11 @@ from scrapeledger.batch.base import Base, Outcome, PrunedBatch, read_bases, writ
 from scrapeledger.batch.files import batch_paths, read_batch
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.errors import Error
-from scrapeledger.sql import column, in_memory
-from scrapeledger.store.apply.observe import readings_in
+from scrapeledger.sql import in_memory
+from scrapeledger.store.apply.readings import readings_to_keep
 from scrapeledger.store.apply.replay import replay, require_batches, scratch_work, start_from_files
 from scrapeledger.store.ingested import IngestedBatch
 from scrapeledger.store.plan import Plan, make_plan
-from scrapeledger.store.tables import WorkTables, capture_id_of
 from scrapeledger.workspace.files import sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -94,25 +93,8 @@ def _replay_into_base(workspace: Layout, closing: Closing, reporter: Reporter) -
             for batch in closing.batches
         ]
         items, events = f"FROM {work.items}", f"FROM {work.events}"
-        readings = _readings_needed(work, plan)
+        readings = readings_to_keep(work, plan)
         return write_base(db, workspace, folder, horizon, entries, items=items, events=events, readings=readings)
-
-
-def _readings_needed(work: WorkTables, plan: Plan) -> str | None:
-    """What the next observation of each item may ask of the batches that are about to go."""
-    last_seen_in = set(column(work.db, f"SELECT DISTINCT _batch FROM {work.items}"))
-    choices = [choice for choice in plan.choices if choice.counted.info.id in last_seen_in]
-    rivals = [
-        batch
-        for choice in choices
-        for batch in choice.batches
-        if batch.version != choice.counted.version and batch is choice.reading_by(batch.version)
-    ]
-    readings = readings_in(work, plan, (choice.counted for choice in choices), rivals)
-    if not readings:
-        return None
-    return f"""SELECT reading.* FROM ({readings}) reading JOIN {work.items} item USING (source_id)
-               WHERE (reading.capture_id = {capture_id_of("item")}) <> (reading._version = item._version)"""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """`ingest`: taking in the batches that the store lacks, a source at a time."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
+from shlex import quote
 
 from scrapeledger.batch.base import Base, Outcome, newest_schemas, read_bases
 from scrapeledger.batch.files import (
@@ -28,7 +30,7 @@ from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days, show_time
 from scrapeledger.sql import Connection, translated
-from scrapeledger.store import connection, holds, ledger
+from scrapeledger.store import connection, ledger
 from scrapeledger.store.apply.replay import UnusableBatchError
 from scrapeledger.store.apply.update import CommitCounts, TimelineUpdate
 from scrapeledger.store.horizon import lost_bases, record_base
@@ -41,6 +43,7 @@ from scrapeledger.store.ingested import (
     save_batches,
 )
 from scrapeledger.store.plan import Plan, make_plan
+from scrapeledger.store.troubles import Trouble, troubles
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -227,29 +230,38 @@ class _TimelineIntake:
         return [batch for batch in news if ends and batch.run.started_at and batch.run.started_at > max(ends)]
 
     def _report_holds(self, changed: list[IngestedBatch], entries: list[IngestedBatch]) -> None:
-        """A reparse says nothing of what an older run held before: that is over, and accepting it would do harm."""
-        if not changed:
-            return
-        newest = max(run_order(entry.batch) for entry in entries if entry.standing == "counted")
+        """Tell what the guards hold of these batches, unless that was told before."""
+        runs = sorted(
+            (entry for entry in entries if entry.standing == "counted"), key=lambda entry: run_order(entry.batch)
+        )
+        previous = {later.batch.info.id: earlier for earlier, later in pairwise(runs)}
         counted_before = {entry.batch.run.id: entry for entry in self.known.values() if entry.standing == "counted"}
-        holding = []
-        for entry in changed:
+        partial_is_told = any(finding.rule == "partial run" for finding in self.reporter.of(self.source).findings)
+
+        def held(entry: IngestedBatch | None) -> dict[tuple[str, str | None], Trouble]:
+            found = troubles(entry.batch, entry.outcome, partial_is_told=partial_is_told) if entry else ()
+            return {(each.kind, each.field): each for each in found if each.is_held}
+
+        news: list[Trouble] = []
+        for entry in sorted(changed, key=lambda entry: run_order(entry.batch)):
             before = self.known.get(entry.batch.info.id)
-            is_past = run_order(entry.batch) < newest
-            if is_past and not before:
+            if entry is not runs[-1] and not before:
+                # A reparse says nothing of what an older run held before: that is over.
                 before = counted_before.get(entry.batch.run.id)
-            said = {finding.problem for finding in _held_by_guards(self.workspace, before)} if before else set()
-            for finding in _held_by_guards(self.workspace, entry):
-                if finding.problem not in said:
-                    self.reporter.warn(finding)
-            if entry.bare_pages and not (is_past and before and before.bare_pages):
-                holding.append(entry)
-        # A bare page holds its items in run after run, and only the newest of those is news.
-        if holding:
-            last = max(holding, key=lambda entry: run_order(entry.batch))
-            rules_said = {finding.rule for finding in self.reporter.of(self.source).findings}
-            if not (last.batch.is_partial_by(last.bare_pages) and "partial run" in rules_said):
-                self.reporter.warn(holds.held_by_bare_pages(self.workspace, last.batch, last.bare_pages))
+            told = held(before)
+            for what, trouble in held(entry).items():
+                if trouble.kind == "shared":
+                    earlier = held(previous.get(entry.batch.info.id)).get(what)
+                    if earlier and earlier.number >= trouble.number:
+                        continue
+                if what not in told or (told[what].number != trouble.number and not trouble.is_of_bare_pages):
+                    # A bare page holds its items in run after run, and only the newest of those is news.
+                    news = [each for each in news if not (each.is_of_bare_pages and trouble.is_of_bare_pages)]
+                    news.append(trouble)
+        for trouble in news:
+            # What an older run held may not be held now, so only its own name is sure to accept it.
+            by_name = f"`scrape-cli ingest --accept {quote(self.workspace.relative(trouble.batch.path))}`"
+            self.reporter.warn(trouble.finding(None if trouble.batch is runs[-1].batch else by_name))
 
     def _report_findings(self, changed: list[IngestedBatch], entries: list[IngestedBatch], plan: Plan) -> None:
         # Batches that only the base remembers were reported before they were pruned.
@@ -261,7 +273,7 @@ class _TimelineIntake:
             self.reporter.warn(Finding("skipped run", problem, source=self.source))
         refused = [entry.batch for entry in arrived if entry.standing == "refused"]
         if refused:
-            self.reporter.warn(_refused_reparse(self.workspace, refused, plan))
+            self.reporter.warn(_refused_reparse(refused, plan))
         self._report_holds([entry for entry in changed if entry.standing == "counted"], entries)
         conflicts = sum(entry.outcome.conflicts for entry in arrived if entry.outcome)
         if conflicts:
@@ -334,27 +346,11 @@ def _item_rows(batches: list[Batch]) -> int:
     return sum(batch.info.counts.items for batch in batches if not batch.info.side_reading)
 
 
-def _held_by_guards(workspace: Layout, entry: IngestedBatch) -> Iterator[Finding]:
-    """What the field guard and the miss guard held back of a batch."""
-    if entry.outcome is None:
-        return
-    for field, items in holds.fields_to_tell(entry.batch, entry.outcome).items():
-        yield holds.held_field(workspace, entry.batch, field, entry.outcome.suspect_value(field), items)
-    if entry.outcome.hollow:
-        yield holds.hollow_pages(workspace, entry.batch, entry.outcome)
-    missed_at_once = entry.outcome.held_misses - sum(entry.outcome.bare_pages.values())
-    if missed_at_once:
-        yield holds.held_misses(workspace, entry.batch, missed_at_once)
-
-
-def _refused_reparse(workspace: Layout, refused: list[Batch], plan: Plan) -> Finding:
+def _refused_reparse(refused: list[Batch], plan: Plan) -> Finding:
     source = refused[0].info.source
     why = next(choice.refusal for choice in plan.choices if choice.batches[-1] is refused[0])
-    command = f"`scrape-cli reparse {source} | scrape-cli ingest --accept -`"
-    if len(refused) == 1:
-        command = accept_command(workspace, refused[0])
     problem = f"{_runs_were(refused)} not repaired: the reparse {why}."
-    return Finding("refused reparse", problem, f"If that is right, run {command}.", source=source)
+    return Finding("refused reparse", problem, f"If that is right, run {accept_command(source)}.", source=source)
 
 
 def _runs_were(batches: list[Batch]) -> str:

@@ -33,19 +33,12 @@ class IngestedBatch:
     outcome: Outcome | None = None
     voided_at: datetime | None = None
 
-    @property
-    def bare_pages(self) -> dict[str, int]:
-        """The bare pages for which its run held misses, each with the number of items."""
-        return self.outcome.bare_pages if self.outcome else {}
-
 
 def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
     """A source's batches in the order of parsing, whether they count or not."""
     found = db.execute(
         """SELECT file, info, recorded_at, accepted_at, standing, outcome, voided_at
-           -- A store of format 1 lacks that column.
-           FROM (FROM _ledger.batches UNION ALL BY NAME SELECT NULL::TIMESTAMPTZ AS voided_at)
-           WHERE source = ? ORDER BY parsed_at, id""",
+           FROM _ledger.batches WHERE source = ? ORDER BY parsed_at, id""",
         [source],
     ).fetchall()
     return [

@@ -12,7 +12,7 @@ from scrapeledger.errors import Error, newer_format
 from scrapeledger.sql import Connection, column, count, row
 from scrapeledger.workspace.times import now
 
-FORMAT = 2
+FORMAT = 3
 
 _CREATE = f"""
 CREATE SCHEMA _ledger;
@@ -126,14 +126,15 @@ def create_runs_view(db: Connection) -> None:
     db.execute(_RUNS_VIEW)
 
 
-def check_format(db: Connection, path: Path) -> None:
-    """Refuse a file that is not a store, or that a newer release wrote."""
+def check_format(db: Connection, path: Path) -> bool:
+    """Whether the store is of today's format. A file that is no store, or that a newer release wrote, is an error."""
     if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'store'"):
         if count(db, "SELECT count(*) FROM duckdb_tables()") or _read_only(db):
             raise Error(f"{path} was not made by scrape-cli. Move it aside, and run `scrape-cli ingest`.")
         create(db)  # `duckdb store.duckdb` before the first ingest leaves an empty file.
     if (found := count(db, "SELECT format FROM _ledger.store")) > FORMAT:
         raise newer_format(path, found, FORMAT)
+    return found == FORMAT
 
 
 def _read_only(db: Connection) -> bool:

@@ -18,7 +18,7 @@ from scrapeledger.batch.rows import items_of, numbered_rows_of, other_readings_o
 from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, column, count, name
 from scrapeledger.store.apply.checkpoints import Checkpoints
-from scrapeledger.store.apply.moves import redirected_keys
+from scrapeledger.store.apply.redirects import redirected_keys
 from scrapeledger.store.plan import HISTORY_GAP, Choice, Plan
 from scrapeledger.store.tables import PRESENT_KEY
 from scrapeledger.workspace.layout import Layout

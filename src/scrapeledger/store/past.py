@@ -4,10 +4,20 @@ An item's past is its last logged values with later events undone. A new run onl
 what was known before it. A replay can change anything, so it first saves the items that it alters as *former items*.
 """
 
-from scrapeledger.config.schema import FieldType, Schema
+from scrapeledger.config.schema import CURRENCY, FieldType, Schema
 from scrapeledger.sql import Connection, commas, from_json, literal, name, to_json
 from scrapeledger.store.ledger import Commit, Timeline
-from scrapeledger.store.tables import IS_NOTICE, NEVER_EXISTED, TIMELINE_ORDER, WorkTables, log_table, logged_value
+from scrapeledger.store.tables import (
+    IS_NOTICE,
+    NEVER_EXISTED,
+    TIMELINE_ORDER,
+    Kind,
+    WorkTables,
+    log_table,
+    logged_value,
+    stale,
+    stale_currency,
+)
 
 _END = "'infinity'::TIMESTAMPTZ"
 _OF_TIMELINE = f"NOT {IS_NOTICE} AND NOT ({NEVER_EXISTED})"
@@ -23,15 +33,23 @@ def table_at(schema: Schema, timelines: list[Timeline], items: str) -> str:
     )
     # The events that were known come first, and then each later commit's.
     order = f"(greatest(event.recorded_at, {known_at}), event.changed_at, event.run_id, event.step)"
-    undone = commas(
-        f"arg_min({{'value': old_value}}, {order}) FILTER (field = {literal(field)}) AS {name(field)}"
-        for field in kinds
-    )
-    values = commas(
-        f"""CASE WHEN undone.{name(field)} IS NULL THEN item.{name(field)}
-            ELSE {from_json(f"undone.{name(field)}.value", kind)} END AS {name(field)}"""
+    moves = {field: ("old_value", field) for field in kinds}
+    moves |= {_currency_of(field): ("to_json(old_currency)", field) for field in _amounts(schema)}
+    undone = [
+        f"arg_min({{'value': {old}}}, {order}) FILTER (field = {literal(field)}) AS {name(each)}"
+        for each, (old, field) in moves.items()
+    ]
+    undone.append(f"bool_or(field = {literal(CURRENCY)} AND kind = {Kind.PARSER}) AS _currency_was_misread")
+    then = {
+        field: f"""CASE WHEN undone.{name(field)} IS NULL THEN item.{name(field)}
+            ELSE {from_json(f"undone.{name(field)}.value", kind)} END"""
         for field, kind in kinds.items()
-    )
+    }
+    for field in _amounts(schema):
+        # As in the table itself, a stale amount is left out while the item has another currency.
+        is_foreign = f"{then.pop(_currency_of(field))} <> {then[CURRENCY]} AND _currency_was_misread IS NOT TRUE"
+        then[field] = f"CASE WHEN {is_foreign} THEN NULL ELSE {then[field]} END"
+    values = commas(f"{value} AS {name(field)}" for field, value in then.items())
     return f"""
         WITH _former AS (
             FROM _ledger.former_items
@@ -46,7 +64,7 @@ def table_at(schema: Schema, timelines: list[Timeline], items: str) -> str:
             SELECT id, source, source_id, first_seen, learned, {saved} FROM _former
         ) item
         LEFT JOIN (
-            SELECT item_id AS _item, {undone}
+            SELECT item_id AS _item, {commas(undone)}
             FROM {log_table(schema.table)} event LEFT JOIN _former ON _former.id = item_id
             WHERE (changed_at > _time::TIMESTAMPTZ OR recorded_at > {known_at}) AND {_OF_TIMELINE}
                 AND recorded_at < coalesce(replaced_at, {_END})
@@ -94,7 +112,7 @@ def recover_former_items(db: Connection, schema: Schema, timeline: Timeline) -> 
     stood = f"{_OF_TIMELINE} AND recorded_at < replaced_at AND coalesce(retracted_at >= replaced_at, true)"
     came = f"recorded_at >= replaced_at AND NOT ({NEVER_EXISTED})"
     first = f"(recorded_at, NOT {IS_NOTICE}, changed_at, run_id, step)"
-    present = _last_json(schema, "item")
+    present = {field: value for field, value in _last_json(schema, "item").items() if ":" not in field}
     told = commas(
         f"""coalesce(arg_max({{'value': new_value}}, {TIMELINE_ORDER}) FILTER (field = {literal(field)} AND {stood}),
                      arg_min({{'value': old_value}}, {first}) FILTER (field = {literal(field)} AND {came})
@@ -124,6 +142,9 @@ def recover_former_items(db: Connection, schema: Schema, timeline: Timeline) -> 
 def _last_values(schema: Schema, item: str) -> dict[str, str]:
     """SQL for the last logged values of the row `item`."""
     values = {field: logged_value(schema, field, item) for field in schema.tracked}
+    for field in _amounts(schema):
+        own = f"{item}.{stale_currency(field)}"
+        values[_currency_of(field)] = f"if({item}.{stale(field)} IS NULL, {values[CURRENCY]}, {own})"
     return {"listed": f"{item}.delisted_at IS NULL"} | values
 
 
@@ -133,7 +154,20 @@ def _last_json(schema: Schema, item: str) -> dict[str, str]:
 
 
 def _kinds(schema: Schema) -> dict[str, FieldType]:
-    return {"listed": "boolean", **{field: schema.fields[field].type for field in schema.tracked}}
+    kinds: dict[str, FieldType] = {
+        "listed": "boolean",
+        **{field: schema.fields[field].type for field in schema.tracked},
+    }
+    return kinds | dict.fromkeys(map(_currency_of, _amounts(schema)), "text")
+
+
+def _amounts(schema: Schema) -> list[str]:
+    return [field for field in schema.tracked if schema.is_priced(field) and CURRENCY in schema.tracked]
+
+
+def _currency_of(field: str) -> str:
+    """The name under which the currency of an amount is kept beside the fields."""
+    return f"currency:{field}"
 
 
 def _as_map(values: dict[str, str]) -> str:

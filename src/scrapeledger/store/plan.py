@@ -5,17 +5,19 @@ Both depend on the batches alone, not on when they were ingested.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from scrapeledger.batch.base import Base
 from scrapeledger.batch.files import parse_order
 from scrapeledger.batch.info import Batch
-from scrapeledger.store.apply.guards import refuses_reparse
 
 HISTORY_GAP = timedelta(days=1)
 """Rows of one item that lie further apart in one run are its history, and not duplicates."""
+GUARD_MINIMUM = 10
+"""Half of fewer items than this means little."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,31 @@ def _choose_one(batches: list[Batch]) -> Choice:
     had = {counted.version}
     for batch in rivals[1:]:
         # Going back to a version that has counted before is never refused.
-        refusal = None if batch.version in had else refuses_reparse(counted, batch)
+        refusal = None if batch.version in had else _refuses_reparse(counted, batch)
         if refusal is None:
             counted = batch
             had.add(batch.version)
     return Choice((*side_readings, *rivals), counted, refusal)
+
+
+def _refuses_reparse(old: Batch, new: Batch) -> str | None:
+    """The reparse guard: why `new` may not take the place of `old`, as in "loses 11 of 12 rows"."""
+    if new.accepted:
+        return None
+    had, has = old.info.counts, new.info.counts
+    lost = had.items - has.items
+    if is_over_half(lost, had.items):
+        return f"loses {lost:,} of {had.items:,} rows"
+    for field, filled in had.filled.items():
+        emptied = filled - has.filled.get(field, 0)
+        if is_over_half(emptied, filled):
+            return f"empties {field} in {emptied:,} of the {filled:,} rows that have it"
+    return None
+
+
+def is_over_half(affected: int, total: int) -> bool:
+    """The test that all guards share: over half, and enough items to mean something."""
+    return affected >= GUARD_MINIMUM and affected * 2 > total
 
 
 Moment = tuple[datetime, str]
@@ -77,6 +99,8 @@ class PlannedRun:
     end: Moment
     tracking_turned: dict[str, bool]
     """Fields whose `track` differs from the run before, and its new value."""
+    previous_start: datetime
+    """When the run before it began, or it did itself if it is the first."""
 
     @property
     def batch(self) -> Batch:
@@ -111,6 +135,11 @@ class Plan:
     def keys(self) -> list[str]:
         return [stretch.key for stretch in self.stretches]
 
+    @cached_property
+    def choice_of(self) -> dict[int, Choice]:
+        """By the id of the batch that counts."""
+        return {choice.counted.info.id: choice for choice in self.choices}
+
     @property
     def stretches_in_base(self) -> int:
         """How many of the first stretches the base stands in for."""
@@ -141,13 +170,12 @@ def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base]) -> Pl
 def _split_at_horizon(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:
     if base is None:
         return batches, []
-    in_base = {entry.info.id for entry in base.manifest.entries}
     closed_runs = {entry.info.run.id for entry in base.manifest.entries}
 
     def too_old(batch: Batch) -> bool:
         run = batch.run
         early = run.started_at is not None and (run.started_at, run.id) <= base.manifest.horizon
-        return batch.info.id not in in_base and (early or run.id in closed_runs)
+        return batch.info.id not in base.batch_ids and (early or run.id in closed_runs)
 
     return [batch for batch in batches if not too_old(batch)], [batch for batch in batches if too_old(batch)]
 
@@ -163,7 +191,7 @@ def _runs(choices: list[Choice]) -> list[PlannedRun]:
     for start, end, choice in sorted(dated, key=lambda entry: entry[0]):
         now = {name: field.track for name, field in choice.counted.info.schema.fields.items()}
         turned = {name: tracked for name, tracked in now.items() if tracking.get(name, tracked) != tracked}
-        runs.append(PlannedRun(choice, start, end, turned))
+        runs.append(PlannedRun(choice, start, end, turned, (runs[-1].start if runs else start)[0]))
         tracking |= now
     return runs
 
@@ -177,17 +205,3 @@ def _overlapping(runs: list[PlannedRun]) -> list[list[PlannedRun]]:
         groups[-1].append(run)
         reach = max(reach or run.end, run.end)
     return groups
-
-
-def split_into_sightings(rows: Iterable[tuple[int, str, datetime]]) -> Iterator[tuple[int, int]]:
-    """Give each of an item's rows (its number, URL and time, in time order) the number of its sighting.
-
-    A sighting ends when one of its pages comes again, or a day after it began.
-    """
-    number = 0
-    pages: dict[str, datetime] = {}
-    for row, url, moment in rows:
-        if not pages or pages.get(url, moment) != moment or moment - next(iter(pages.values())) > HISTORY_GAP:
-            number, pages = number + 1, {}
-        pages[url] = moment
-        yield row, number

@@ -5,14 +5,14 @@ Our own columns start with `_` or hold a `:`, so no field can collide with them.
 
 from dataclasses import dataclass
 
-from scrapeledger.config.schema import Schema
+from scrapeledger.config.schema import Field, Schema
 from scrapeledger.sql import TYPES, Connection, column, commas, name
 
 NEVER = "'-infinity'::TIMESTAMPTZ"
 
 KEYS_TYPE = "STRUCT(key VARCHAR, since TIMESTAMPTZ, until TIMESTAMPTZ)[]"
-"""The keys that a moved item's rows have come under, the present one last. `until` is when another item took one."""
-PRESENT_KEY = "coalesce(_keys[-1].key, source_id)"
+"""The keys that a moved item's rows have come under, the present one last. `until` is when one stopped naming it."""
+PRESENT_KEY = "CASE WHEN _keys IS NULL THEN source_id WHEN _keys[-1].until IS NULL THEN _keys[-1].key END"
 
 _ITEM_COLUMNS = {
     "id": "BIGINT",
@@ -34,6 +34,7 @@ _ITEM_COLUMNS = {
     "_miss_basis": "VARCHAR",  # 'bare' if only bare pages gave its misses; 'sure' once gone or accepted; else null.
     "_miss_unasked": "BOOLEAN",  # True if at each miss, the settings had stopped asking for it.
     "_lost_values": "BOOLEAN",  # True once a tracked value has turned to null.
+    "_price_form": "VARCHAR",  # Its price as the page wrote it, such as '$1', if the page named no currency.
     "_digest": "UBIGINT",  # Of the last observation: an equal one only moves the stamps.
     "_learned": "BIGINT",  # The commit that first had the item.
 }
@@ -100,7 +101,7 @@ def stale(field: str) -> str:
 
 
 def held_at(field: str) -> str:
-    """The suspect value to which the field moved, as text, while the field guard's hold lasts."""
+    """What the field turned to, as text, while the field guard's hold lasts."""
     return name(f"held:{field}")
 
 
@@ -112,6 +113,11 @@ def drifted_from(field: str) -> str:
 def stale_currency(field: str) -> str:
     """The currency that a stale money field was read in."""
     return name(f"currency:{field}")
+
+
+def jumps(field: str) -> str:
+    """How often the number has more than halved or doubled, up to the count at which that is usual."""
+    return name(f"jumps:{field}")
 
 
 def capture_columns(capture_id: str) -> str:
@@ -157,17 +163,17 @@ def create_log(db: Connection, table: str) -> None:
 def item_columns(schema: Schema) -> dict[str, str]:
     """The quoted name and the definition of each column of an items table."""
     columns = {name(ours): definition for ours, definition in _ITEM_COLUMNS.items()}
-    for field in schema.fields:
-        columns |= field_columns(schema, field)
+    for field, spec in schema.fields.items():
+        columns |= field_columns(field, spec)
     return columns
 
 
-def field_columns(schema: Schema, field: str) -> dict[str, str]:
+def field_columns(field: str, spec: Field) -> dict[str, str]:
     """Those of `item_columns` that belong to one field."""
-    spec = schema.fields[field]
     columns = {name(field): TYPES[spec.type], stale(field): f"TIMESTAMPTZ DEFAULT {NEVER}", held_at(field): "VARCHAR"}
     if spec.numeric:
         columns[drifted_from(field)] = TYPES[spec.type]
+        columns[jumps(field)] = "TINYINT"
     if spec.type == "money":
         columns[stale_currency(field)] = "VARCHAR"
     return columns

@@ -47,7 +47,7 @@ def find_deploys(workspace: Layout, timeline: TimelineReader, runs: list[PastRun
             # An item that was not seen on the day shows the difference later, and is the same news.
             onsets = [next((run for run in each.runs if run.batch.run.id in run_ids), None) for each in deploys]
             latest = [run for run in onsets if run][-1]
-            yield Onset(_finding(workspace, deploys[0], latest, altered), latest, frozenset(altered))
+            yield Onset(_finding(deploys[0], latest, altered), latest, frozenset(altered))
 
 
 def _unsettled(runs: list[PastRun]) -> list[list[_Deploy]]:
@@ -61,19 +61,20 @@ def _unsettled(runs: list[PastRun]) -> list[list[_Deploy]]:
         if any(run.batch.accepted for run in later):
             deploys.clear()
         # Once its rows are pruned, it can be neither repaired nor accepted.
-        elif first.info.format > 1 and first.exists():
+        elif first.info.rules.tells_of_deploys and first.exists():
             deploys.append(deploy)
     return [deploys for deploys in by_versions.values() if deploys]
 
 
 def _count_rekeyed(workspace: Layout, old: Batch, run: PastRun) -> int:
-    """How many of the run's new items are old ones under another key, if most are.
+    """How many of the run's new keys belong to old items, if most do.
 
     Those have the same place on an unchanged page, or the same page and values that no other item has.
     """
     new = run.batch
     items = new.info.counts.items
-    if not items or run.new_items < max(min(_FEWEST_KEYS, items), _SHARE_OF_KEYS * items):
+    new_keys = run.new_items + run.outcome.moves
+    if not items or new_keys < max(min(_FEWEST_KEYS, items), _SHARE_OF_KEYS * items):
         return 0
     try:
         check_intact(old)
@@ -96,10 +97,10 @@ def _count_rekeyed(workspace: Layout, old: Batch, run: PastRun) -> int:
                     SELECT source_id FROM came SEMI JOIN went USING (payload_digest, position)
                     UNION SELECT source_id FROM came SEMI JOIN went USING (likeness, alike) WHERE alike = 1)""",
         )
-    return rekeyed if rekeyed * 2 > run.new_items else 0
+    return rekeyed if rekeyed * 2 > new_keys else 0
 
 
-def _finding(workspace: Layout, first: _Deploy, latest: PastRun, altered: dict[str, int]) -> Finding:
+def _finding(first: _Deploy, latest: PastRun, altered: dict[str, int]) -> Finding:
     source = latest.batch.info.source
     old, new = first.versions
     fields = ", ".join(f"{field} in {counted(items, 'item')}" for field, items in altered.items())
@@ -109,7 +110,7 @@ def _finding(workspace: Layout, first: _Deploy, latest: PastRun, altered: dict[s
         f"reads the same pages differently: it changed {fields}.",
         f"See `scrape-cli compare-versions {source} {old} {new}`. With the right extractor in place, "
         f"`scrape-cli reparse {source} | scrape-cli ingest -` repairs history. "
-        f"To leave history as it is, run {accept_command(workspace, latest.batch)}.",
+        f"To leave history as it is, run {accept_command(source)}.",
         next(iter(altered)) if len(altered) == 1 else None,
         source,
     )

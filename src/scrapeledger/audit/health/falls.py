@@ -15,7 +15,6 @@ from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import show_time
 from scrapeledger.store.read.timelines import GUARD_MINIMUM
-from scrapeledger.workspace.layout import Layout
 
 FALL = "fall in rows"
 
@@ -29,10 +28,10 @@ _FEED_TURNOVER = 0.2
 """With this share of new items in a run, a source lists the news and not a catalogue."""
 
 
-def find_fall(workspace: Layout, runs: list[PastRun]) -> Iterator[Onset]:
+def find_fall(runs: list[PastRun]) -> Iterator[Onset]:
     """The newest fall in the recent runs that has lasted until the last of them."""
     runs = _comparable(since_last_accepted(runs))
-    if not runs:
+    if not runs or runs[-1].batch.info.delist_after_days == "never":
         return
     most_since = 0
     for at in reversed(range(max(len(runs) - len(recent(runs)), 1), len(runs))):
@@ -48,7 +47,7 @@ def find_fall(workspace: Layout, runs: list[PastRun]) -> Iterator[Onset]:
             if _may_rest_at_weekends(baseline):
                 telling = [each for each in telling if not _is_at_weekend(each)]
             if telling:
-                yield Onset(_finding(workspace, before, run), telling[0])
+                yield Onset(_finding(before, run), telling[0])
                 return
 
 
@@ -94,13 +93,13 @@ def _is_far_below(size: int, baseline: list[PastRun], run: PastRun) -> bool:
     return size <= _SHARE_LEFT * low and low - size >= max(GUARD_MINIMUM, swing)
 
 
-def _finding(workspace: Layout, before: PastRun, run: PastRun) -> Finding:
+def _finding(before: PastRun, run: PastRun) -> Finding:
     source = run.batch.info.source
     return Finding(
         FALL,
         f"The rows fell from {_size(before):,} to {_size(run):,} "
         f"in the run of {show_time(run.started_at)}, {deploy_between(before, run)}.",
         f"See `scrape-cli stats {source}`, and check that the run still covers the whole site. "
-        f"If the items are really gone, run {accept_command(workspace, run.batch)}.",
+        f"If the items are really gone, run {accept_command(source)}.",
         source=source,
     )

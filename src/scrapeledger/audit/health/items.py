@@ -1,26 +1,22 @@
 """The rules that look at one source's items and changes in the store."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import timedelta
+from itertools import dropwhile, takewhile
 
 from scrapeledger.audit.health.deploys import find_deploys
 from scrapeledger.audit.health.runs import Onset, PastRun, deploy_between, recent, since_last_accepted
 from scrapeledger.batch.files import accept_command
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
-from scrapeledger.store.holds import (
-    fields_to_tell,
-    held_by_bare_pages,
-    held_field,
-    held_misses,
-    hollow_pages,
-    how_to_mend,
-)
 from scrapeledger.store.read.timelines import GUARD_MINIMUM, TimelineReader
+from scrapeledger.store.troubles import Trouble, how_to_mend, troubles
 from scrapeledger.workspace.layout import Layout
 
 STALE_FIELD = "stale field"
+UNSEEN = "unseen items"
 
 _FEWEST_STALE = 3
 _LONG_UNSEEN = timedelta(days=14)
@@ -42,40 +38,40 @@ class ItemRules:
         self.source = timeline.source
         self.listed = timeline.count_listed()
 
-    def findings(self) -> list[Finding]:
-        """What the guards hold, which `ingest` says too."""
-        return [*self._held_fields(), *self._hollow_pages(), *self._held_misses()]
+    def held(self) -> list[tuple[Trouble, list[PastRun]]]:
+        """What the guards still hold, in the words of `ingest`, each with the runs to accept if the site is right."""
+        last = self.runs[-1]
+        of_runs = [(each, run) for run in self.runs for each in troubles(run.batch, run.outcome) if each.is_held]
+        found = list(self._held_fields([(each, run) for each, run in of_runs if each.kind in ("emptied", "jumped")]))
+        missing = self.timeline.held_misses()
+        first = since_last_accepted(self.runs)[0]
+        accepted_as_shared = first.outcome.shared_keys if first.batch.accepted else 0
+        for trouble, run in of_runs:
+            if trouble.kind == "vanished":
+                trouble = replace(trouble, number=missing.pop(run.ended_at, 0))
+                stands = trouble.number >= GUARD_MINIMUM
+            elif trouble.kind == "shared":
+                stands = run is last and trouble.number > accepted_as_shared
+            else:
+                stands = run is last and (trouble.kind == "hollow" or trouble.is_of_bare_pages)
+            if stands:
+                found.append((trouble, [run]))
+        return found
 
     def onsets(self) -> list[Onset]:
         """What no stage says."""
         deploys = find_deploys(self.workspace, self.timeline, self.runs)
         return [*deploys, *self._stale_fields(), *self._price_factor(), *self._unseen()]
 
-    def _held_fields(self) -> Iterator[Finding]:
-        holds: dict[tuple[str, str], dict[int, PastRun]] = {}
-        for run in self.runs:
-            for field in fields_to_tell(run.batch, run.outcome):
-                holds.setdefault((field, run.outcome.suspect_value(field)), {})[run.batch.info.id] = run
-        for (field, suspect), holding in holds.items():
+    def _held_fields(self, holds: list[tuple[Trouble, PastRun]]) -> Iterator[tuple[Trouble, list[PastRun]]]:
+        by_turn: dict[tuple[str, str, str], dict[int, Trouble]] = {}
+        for trouble, run in holds:
+            by_turn.setdefault((trouble.kind, trouble.field or "", trouble.example), {})[run.batch.info.id] = trouble
+        for (_, field, suspect), holding in by_turn.items():
             held, newest = self.timeline.count_stale(field, suspect, holding)
             # A few items that no run has given since the hold ended are no cause for alarm.
-            if held >= GUARD_MINIMUM or (held and holding[newest] is self.runs[-1]):
-                yield held_field(self.workspace, holding[newest].batch, field, suspect, held)
-
-    def _hollow_pages(self) -> Iterator[Finding]:
-        last = self.runs[-1]
-        if last.outcome.hollow:
-            yield hollow_pages(self.workspace, last.batch, last.outcome)
-
-    def _held_misses(self) -> Iterator[Finding]:
-        last = self.runs[-1]
-        if last.bare_pages and not last.batch.is_partial_by(last.bare_pages):
-            yield held_by_bare_pages(self.workspace, last.batch, last.bare_pages)
-        held = self.timeline.held_misses()
-        for run in self.runs:
-            missing = held.pop(run.ended_at, 0)
-            if missing >= GUARD_MINIMUM:
-                yield held_misses(self.workspace, run.batch, missing)
+            if held >= GUARD_MINIMUM or (held and newest == self.runs[-1].batch.info.id):
+                yield replace(holding[newest], number=held), _unbroken(self.runs, newest, holding)
 
     def _stale_fields(self) -> Iterator[Onset]:
         """Each run says so anew, as of a held field: the store falls further behind for as long as it lasts."""
@@ -93,8 +89,7 @@ class ItemRules:
                     STALE_FIELD,
                     f"{field} was unreadable in the run of {show_time(last.started_at)}, "
                     f"so {counted(stale, 'item')} keep an older value.",
-                    f"{how_to_mend(last.batch)} "
-                    f"To hear no more of it, run {accept_command(self.workspace, last.batch)}.",
+                    f"{how_to_mend(last.batch)} To hear no more of it, run {accept_command(self.source)}.",
                     field,
                     self.source,
                 )
@@ -124,7 +119,7 @@ class ItemRules:
                     f"in {move.items:,} of {counted(max(priced, move.items), 'item')} "
                     f"on {show_time(run.started_at)}, {deploy_between(runs[number - 1], run)}.",
                     f"Check the unit, tax and market with `scrape-cli try {self.source}`. "
-                    f"If the prices are right, run {accept_command(self.workspace, run.batch)}.",
+                    f"If the prices are right, run {accept_command(self.source)}.",
                     move.field,
                     self.source,
                 )
@@ -141,7 +136,7 @@ class ItemRules:
             else:
                 remedy = "Their pages fail or the runs are partial: see `failed` and `problem` in the table `runs`."
             finding = Finding(
-                "unseen items",
+                UNSEEN,
                 f"{unseen:,} of {counted(self.listed, 'listed item')}, such as {example!r}, went unseen for over "
                 f"{_LONG_UNSEEN.days} days with no evidence of being gone.",
                 remedy,
@@ -156,9 +151,15 @@ class ItemRules:
 
     def _count_unseen(self, runs: list[PastRun]) -> tuple[int, str | None]:
         """Of the items that are unseen today, those that had long been so at the last of `runs`."""
-        if len(runs) < 2:
+        if len(runs) < 2 or runs[-1].batch.info.delist_after_days == "never":
             return 0, None
         return self.timeline.count_unseen(min(runs[-1].started_at - _LONG_UNSEEN, runs[-2].started_at))
+
+
+def _unbroken(runs: list[PastRun], last_id: int, ids: Collection[int]) -> list[PastRun]:
+    """The run whose batch has `last_id`, and those just before it whose batches are among `ids`."""
+    backwards = dropwhile(lambda run: run.batch.info.id != last_id, reversed(runs))
+    return list(takewhile(lambda run: run.batch.info.id in ids, backwards))
 
 
 def _mostly_lacks(run: PastRun, field: str) -> bool:

@@ -32,7 +32,6 @@ class PastRun:
     ended_at: datetime
     new_items: int
     outcome: Outcome
-    bare_pages: dict[str, int]
 
     @property
     def rows(self) -> int:
@@ -54,15 +53,15 @@ class Onset:
     """The fields whose other moves in that run need no finding of their own."""
 
 
-def past_runs(known: list[IngestedBatch]) -> list[PastRun]:
+def past_runs(known: list[IngestedBatch], *, with_imports: bool = False) -> list[PastRun]:
     """Oldest first. An import is not a run of the source's schedule, and has no pages to judge."""
     runs = []
     for entry in known:
         run = entry.batch.run
-        if entry.standing == "counted" and run.origin != "import" and run.started_at and run.ended_at:
+        if entry.standing == "counted" and (with_imports or run.origin != "import") and run.started_at and run.ended_at:
             new_items = entry.outcome.new_items if entry.outcome else 0
             outcome = entry.outcome or Outcome()
-            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, outcome, entry.bare_pages))
+            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, outcome))
     return sorted(runs, key=lambda run: (run.started_at, run.batch.run.id))
 
 

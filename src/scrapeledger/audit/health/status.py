@@ -9,22 +9,23 @@ from pathlib import Path
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import all_kept, is_cold, is_dead_copy, unfinished_files
 from scrapeledger.audit.health.falls import FALL, find_fall
-from scrapeledger.audit.health.items import STALE_FIELD, ItemRules
+from scrapeledger.audit.health.items import STALE_FIELD, UNSEEN, ItemRules
 from scrapeledger.audit.health.runs import VISIBLE_FOR, Onset, PastRun, past_runs, rhythm_of, schedule_of
 from scrapeledger.audit.health.steps import FAILURE_RATE, FILL_RATE, TRUE_RATE, find_steps
-from scrapeledger.batch.files import accept_command, batch_paths, check_owner, read_batch, run_order
+from scrapeledger.batch.files import accept_command, batch_paths, check_owner, existing, read_batch, run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error, Failures
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.results import Finding, after_failed_pages, lost_link, unreadable
+from scrapeledger.results import Finding, lost_link, unreadable
 from scrapeledger.showing import counted, show_days, show_span, show_time
 from scrapeledger.sql import Connection, in_memory, translated
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, future_runs, ingested_batches
 from scrapeledger.store.plan import choose
 from scrapeledger.store.read.timelines import read_timelines
+from scrapeledger.store.troubles import troubles
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -111,6 +112,28 @@ def tell_news(
                             reporter.warn(onset.finding)
 
 
+def held_now(workspace: Layout, source: str, wait: float) -> list[Batch]:
+    """The batches behind each of the source's findings that accepting ends."""
+    with locks.using_files(workspace, wait):
+        with connection.reading(workspace, wait) as db:
+            known = ingested_batches(db, workspace, source)
+            runs = _of_current_table(past_runs(known, with_imports=True))
+            if not runs:
+                return []
+            place = source, runs[-1].batch.table
+            (timeline,) = (each for each in read_timelines(db) if (each.source, each.table) == place)
+            held = ItemRules(workspace, timeline, runs).held()
+            crawls = _of_current_table(past_runs(known))
+            in_store = ItemRules(workspace, timeline, crawls).onsets() if crawls else []
+        with in_memory(workspace) as db:
+            said = [trouble.finding() for trouble, _ in held]
+            onsets = _onsets(db, workspace, crawls, in_store, said) if crawls else []
+    batches = [entry.batch for entry in known if entry.standing == "refused"]
+    batches += [run.batch for _, own in held for run in own]
+    batches += [onset.run.batch for onset in onsets if onset.finding.rule not in (UNSEEN, "unreadable")]
+    return existing({batch.info.id: batch for batch in batches}.values())
+
+
 @dataclass
 class _Stored:
     """What the store knows of one source."""
@@ -130,7 +153,7 @@ def _look_in_store(workspace: Layout, statuses: list[SourceStatus]) -> dict[str,
                 runs = _of_current_table(past_runs(stored[found.source].batches))
                 if runs and runs[-1].batch.table == timeline.table and not found.retired:
                     rules = ItemRules(workspace, timeline, runs)
-                    found.findings += rules.findings()
+                    found.findings += [trouble.finding() for trouble, _ in rules.held()]
                     stored[found.source].onsets = rules.onsets()
     return stored
 
@@ -154,7 +177,7 @@ def _look_at_files(db: Connection, workspace: Layout, found: SourceStatus, store
     if runs:
         findings += _last_run(runs[-1])
     findings += future_runs(known, now)
-    findings += _refused_reparses(workspace, known, now)
+    findings += _refused_reparses(known, now)
     findings += found.findings
     if runs:
         onsets = _onsets(db, workspace, _of_current_table(runs), stored.onsets, findings)
@@ -223,29 +246,12 @@ def _stopped(found: SourceStatus, backlog: "_Backlog", now: datetime, *, from_gi
 
 def _last_run(run: PastRun) -> Iterator[Finding]:
     info = run.batch.info
-    last = f"The last run, of {show_time(run.started_at)},"
-    if run.batch.run.problem:
-        yield Finding(
-            "partial run",
-            f"{last} was partial: {run.batch.run.problem.rstrip('.')}.",
-            after_failed_pages(info.source, run.batch.run.problem, gave_items=info.counts.items > 0),
-            source=info.source,
-        )
-    elif run.batch.run.damaged:
-        problem = f"{last} has an archive that is damaged in {counted(run.batch.run.damaged, 'place')}."
-        yield Finding("damaged run", problem, "`scrape-cli verify` lists them.", source=info.source)
+    yield from (trouble.finding() for trouble in troubles(run.batch))
     if info.run.lost_link:
         yield lost_link(info.source, *info.run.lost_link, pages=info.run.lost_pages)
-    if run.mostly_failed and not run.batch.is_outage:
-        yield Finding(
-            "failed run",
-            f"{last} failed in {info.counts.failed:,} of {counted(run.rows, 'row')}.",
-            f"`scrape-cli try {info.source}` shows what the site serves; the batch's `errors` column has each cause.",
-            source=info.source,
-        )
 
 
-def _refused_reparses(workspace: Layout, known: list[IngestedBatch], now: datetime) -> Iterator[Finding]:
+def _refused_reparses(known: list[IngestedBatch], now: datetime) -> Iterator[Finding]:
     """A refusal is often right, as when new selectors meet an old layout, so it does not alarm for ever."""
     refused = [entry.batch for entry in known if entry.standing == "refused" and now - entry.recorded_at <= VISIBLE_FOR]
     if refused:
@@ -257,7 +263,7 @@ def _refused_reparses(workspace: Layout, known: list[IngestedBatch], now: dateti
             "refused reparse",
             f"A guard refused the reparse of {counted(len(refused), 'run')} ({days}): it {reason}.",
             "The earlier reading still counts. Mend the extractor and reparse, "
-            f"or accept each batch, as in {accept_command(workspace, last)}.",
+            f"or run {accept_command(last.info.source)}.",
             source=last.info.source,
         )
 
@@ -266,7 +272,7 @@ def _onsets(
     db: Connection, workspace: Layout, runs: list[PastRun], in_store: list[Onset], said: list[Finding]
 ) -> list[Onset]:
     """Those found `in_store`, the fall and the steps, less what is `said` already or another of them explains."""
-    onsets = [*in_store, *find_fall(workspace, runs)]
+    onsets = [*in_store, *find_fall(runs)]
     try:
         with translated(workspace.root):
             onsets += find_steps(db, workspace, runs)

@@ -94,7 +94,7 @@ def find_steps(db: Connection, workspace: Layout, runs: list[PastRun]) -> Iterat
         if step and points[-1][0] is chosen[-1] and _matters(metric, step):
             before, after = points[step.at - 1][0], points[step.at][0]
             if not _is_a_sale(metric, before, after):
-                yield Onset(_finding(workspace, metric, step, before, after), after)
+                yield Onset(_finding(metric, step, before, after), after)
 
 
 def find_step(samples: Sequence[Sample], earliest: int) -> Step | None:
@@ -180,7 +180,7 @@ def _is_a_sale(metric: _Metric, before: PastRun, after: PastRun) -> bool:
     return after.outcome.changes >= 1.5 * abs(has - had)
 
 
-def _finding(workspace: Layout, metric: _Metric, step: Step, before: PastRun, after: PastRun) -> Finding:
+def _finding(metric: _Metric, step: Step, before: PastRun, after: PastRun) -> Finding:
     source = after.batch.info.source
     old, new = before.batch.version, after.batch.version
     look = f"stats {source} --field {metric.field}" if metric.field else f"stats {source}"
@@ -190,7 +190,7 @@ def _finding(workspace: Layout, metric: _Metric, step: Step, before: PastRun, af
         f"{metric} went from {step.before:.0%} to {step.now:.0%}, "
         f"starting {show_time(after.started_at)}, {deploy_between(before, after)}.",
         f"See `scrape-cli {look}` and `scrape-cli {check}`, then mend the extractor and reparse. "
-        f"If the step is right, run {accept_command(workspace, after.batch)}.",
+        f"If the step is right, run {accept_command(source)}.",
         metric.field,
         source,
     )

@@ -18,6 +18,7 @@ from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.rows import (
     read_columns,
 )
+from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.importing.cells import ColumnReader, moment_in_name
 from scrapeledger.commands.importing.options import TIME, ImportOptions
@@ -115,8 +116,9 @@ class _Importer:
         is_one_moment = batch.run.started_at == batch.run.ended_at
         return (
             batch.version == self.extractor.version
+            and batch.info.format == FORMAT
             and not batch.run.replaced_by
-            and batch.info.delist_after_days == self.source.delist_after_days
+            and batch.info.delist_after_days == self.source.grace()
             and batch.run.complete == self._is_whole(is_one_moment, batch.info.counts.failed)
         )
 
@@ -174,7 +176,7 @@ class _Importer:
             parsed_at=parsed_at,
             schema=source.schema,
             omitted=tuple(name for name in source.schema.fields if name not in fields),
-            delist_after_days=source.delist_after_days,
+            delist_after_days=source.grace(),
         )
 
     def _stamped(self, columns: dict[str, pa.Array], parsed_at: datetime) -> pa.Table:

@@ -1,20 +1,22 @@
-"""Turning batches into items and events. From the outside in:
+"""Turning batches into items and events. Start with `rules`, which says how an observation becomes a change.
+
+The rules are plain Python, and each stands once:
+
+stretch       the order in which a run meets the rules
+identity      which item a row is about
+redirects     which keys a permanent redirect leads from and to
+guards        holding back a field that many items lose at once, or whose numbers all jump
+rules         how an observation becomes a change
+absence       misses, and the delisting that they lead to
+records       the items, rows, runs and events that all of these work on
+
+The rest carries data to them and back:
 
 update        one commit to one timeline: in place, or by a replay
 replay        applying many stretches in scratch tables
 checkpoints   saved items from which a replay can start
+working_set   choosing the rows and items that the rules must look at
+item_table    reading and writing those
+readings      finding how other versions read a page
 log           adding events to the log, and retracting those that a replay no longer gives
-stretch       runs that overlap in time, taken in the order in which things happened
-streak        many small runs at once
-open_run      a run while it is being applied
-moves         items whose URL moves, and the keys that their rows come under
-addresses     which keys a redirect leads from and to
-duplicates    rows of one run that share a key
-guards        holding back mass misses, and a reparse that loses data
-field_guard   holding back a field that many items lose at once
-hollow        rows with nothing left of what the item's page gave
-observe       one observation of each item
-field_rules   what an observation does to one field
-bare_pages    which misses a run's bare pages put in doubt
-delisting     misses, and the delisting that they lead to
 """

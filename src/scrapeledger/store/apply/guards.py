@@ -1,38 +1,283 @@
-"""The guards on misses and on a reparse, which hold back what looks like breakage until a person accepts the batch.
+"""The field guard: when many items lose a value at once, or their numbers all jump, a rule has more likely broken.
 
-Each depends only on the batches and on the state before the run, so a replay judges as the first ingest did.
+A run holds a field that turns to
+
+- null in over half of its items, and 10 or more;
+- null in a fifth of them, or all, where 80% had a value;
+- false or true in over half of them;
+- false in nine of ten that were true, if those are 10 or more, or a third of the run;
+- under half or over twice its number in most of the items that have one, and 10 or more, all in one direction.
+
+Under a hold that null, false or true counts as unreadable, and any other value is still news. After a jump no value of
+the field is believed. The items that moved are marked, so that the hold goes on in a run that gives only a few of them.
+
+A sale, an item that sells out and a change of currency are news. So is a boolean that turns true at a deploy, since a
+rule that begins to match has been mended. The guard looks only at the run and at the items before it, so a replay
+judges as the first ingest did.
 """
 
-from datetime import timedelta
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
 
-from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import CURRENCY
+from scrapeledger.formats.money import different_currencies
+from scrapeledger.store.apply.records import ItemRow, OpenRun, StoredItem
+from scrapeledger.store.apply.rules import (
+    USUAL_JUMPS,
+    OtherVersions,
+    count_jump,
+    is_hollow,
+    is_jump,
+    names_other_currency,
+)
+from scrapeledger.store.plan import GUARD_MINIMUM, is_over_half
 
-GUARD_MINIMUM = 10
-"""Half of fewer items than this means little."""
-EXTRA_GRACE = timedelta(days=7)
-"""How much longer a doubted miss must last."""
+FEWEST = 3
+"""The guard needs at least so many affected items."""
+_PRICE_STEP = 1.02
+"""Prices that follow an exchange rate move by less, and explain nothing."""
+_JUMP = "jump"
 
-
-def doubts_misses(batch: Batch, newly_missed: int, present_before: int) -> bool:
-    """The miss guard: over half of the items rarely go in a day; more often the crawl saw only part of the site."""
-    return not batch.accepted and is_over_half(newly_missed, present_before)
-
-
-def refuses_reparse(old: Batch, new: Batch) -> str | None:
-    """The reparse guard: why `new` may not take the place of `old`, as in "loses 11 of 12 rows"."""
-    if new.accepted:
-        return None
-    had, has = old.info.counts, new.info.counts
-    lost = had.items - has.items
-    if is_over_half(lost, had.items):
-        return f"loses {lost:,} of {had.items:,} rows"
-    for field, filled in had.filled.items():
-        emptied = filled - has.filled.get(field, 0)
-        if is_over_half(emptied, filled):
-            return f"empties {field} in {emptied:,} of the {filled:,} rows that have it"
-    return None
+_FindReadings = Callable[[OpenRun, StoredItem, ItemRow], OtherVersions | None]
 
 
-def is_over_half(affected: int, total: int) -> bool:
-    """The test that all guards share: over half, and enough items to mean something."""
-    return affected >= GUARD_MINIMUM and affected * 2 > total
+class _Suspect(NamedTuple):
+    """A field, and what a broken rule would turn it to."""
+
+    field: str
+    turn: bool | Literal["jump"] | None
+
+    @property
+    def can_turn(self) -> bool | None:
+        """The boolean that it would turn from. None stands for any value."""
+        return not self.turn if isinstance(self.turn, bool) else None
+
+    def has_marked(self, item: StoredItem) -> bool:
+        """A mark is the turn as text. That of a jump goes on with the number that was held."""
+        return item.held.get(self.field, "").startswith(str(self.turn))
+
+
+@dataclass
+class _Tally:
+    """Counts of a run's items, for one suspect. They leave out hollow rows."""
+
+    had: int = 0
+    """Those that had a value that could turn."""
+    have: int = 0
+    """Those that have such a value in this run."""
+    moved: dict[str, str] = field(default_factory=dict)
+    """Those that turned, each with its mark."""
+    excuses: Counter[frozenset[str]] = field(default_factory=Counter)
+    """How many of them each set of other fields explains, unless all of those fields are held."""
+    rose: int = 0
+    fell: int = 0
+    """How many of them got dearer or cheaper, or for a jump, went up or down."""
+    marked: int = 0
+    """Those under an earlier hold."""
+    still_marked: int = 0
+    """Those of them that have turned again."""
+
+
+class FieldGuard:
+    """Judges one run. It is shown each item with its rows, then decides, and is then shown the items to mark."""
+
+    def __init__(self, run: OpenRun) -> None:
+        self._run = run
+        self._given = self._known = 0
+        self._tallies = {suspect: _Tally() for suspect in _suspects(run)}
+        self._by_field: dict[str, list[tuple[_Suspect, _Tally]]] = {}
+        for suspect, tally in self._tallies.items():
+            self._by_field.setdefault(suspect.field, []).append((suspect, tally))
+        self._held: list[_Suspect] = []
+        self._ended: list[_Suspect] = []
+
+    def count(self, seen: list[tuple[StoredItem | None, list[ItemRow]]], readings: _FindReadings) -> None:
+        """Add some of the run's items to the counts, each with a row for each of its sightings."""
+        self._given += len(seen)
+        stored, given = [], []
+        for item, rows in seen:
+            if item and (item.held or len(rows) > 1 or rows[0].values != item.values):
+                rows = [row for row in rows if not is_hollow(self._run, item, row)]
+                if not rows:
+                    continue
+                self._count_turns(item, rows, readings)
+            if item:
+                stored.append(item.values)
+            given += rows
+        self._known += len(stored)
+        for suspect, tally in self._tallies.items():
+            name, flag = suspect.field, suspect.can_turn
+            if flag is None:
+                tally.had += len([1 for values in stored if values[name] is not None])
+            else:
+                tally.had += len([1 for values in stored if values[name] is flag])
+            if suspect.turn is None:
+                tally.have += len({row.source_id for row in given if row.values[name] is not None})
+            elif suspect.turn is False:
+                tally.have += len({row.source_id for row in given if row.values[name]})
+
+    def decide(self, count_steady: Callable[..., int]) -> bool:
+        """Put what is held in the run's outcome, and say whether any marks must change.
+
+        `count_steady` counts the known items that it was not shown, as `WorkingSet.count_steady` does.
+        """
+        run, outcome = self._run, self._run.outcome
+        not_shown = count_steady()
+        self._given += not_shown
+        self._known += not_shown
+        for suspect, tally in self._tallies.items():
+            if len(tally.moved) < FEWEST and not tally.marked:
+                continue
+            steady = count_steady(suspect.field, suspect.can_turn)
+            tally.had += steady
+            tally.have += steady
+            is_open = not run.batch.accepted and suspect.field not in outcome.held_fields
+            if is_open and (self._trips(suspect, tally) or self._goes_on(tally)):
+                outcome.held_fields[suspect.field] = len(tally.moved)
+                if suspect.turn == _JUMP:
+                    outcome.held_jumps.append(suspect.field)
+                elif suspect.turn is not None:
+                    outcome.held_flips[suspect.field] = bool(suspect.turn)
+                self._held.append(suspect)
+            elif tally.marked:
+                self._ended.append(suspect)
+        return run.rules.fine_field_guard and bool(self._held or self._ended)
+
+    def mark(self, item: StoredItem) -> None:
+        """Mark an item that has moved under a hold, and clear the marks of the holds that have ended."""
+        for suspect in self._ended:
+            if suspect.has_marked(item):
+                del item.held[suspect.field]
+                if suspect.turn == _JUMP and not self._run.batch.accepted:
+                    count_jump(item, suspect.field)
+        for suspect in self._held:
+            if mark := self._tallies[suspect].moved.get(item.source_id):
+                item.held[suspect.field] = mark
+
+    def _trips(self, suspect: _Suspect, tally: _Tally) -> bool:
+        moved, given = len(tally.moved), self._given
+        if not self._run.rules.fine_field_guard:
+            return is_over_half(moved, given)
+        if suspect.turn == _JUMP:
+            return is_over_half(max(tally.rose, tally.fell), tally.had)
+        if moved < FEWEST or self._follows_prices(suspect, tally):
+            return False
+        held = self._run.outcome.held_fields.keys()
+        unexplained = sum(items for fields, items in tally.excuses.items() if fields <= held)
+        is_small = self._known < GUARD_MINIMUM
+        if suspect.turn is None:
+            nearly_all_had = tally.had * 5 >= self._known * 4
+            in_a_fifth = not is_small and unexplained >= FEWEST and unexplained * 5 >= given
+            return is_over_half(moved, given) or (nearly_all_had and (in_a_fifth or not tally.have))
+        if not is_small and unexplained * 2 > given:
+            return True
+        if suspect.turn:
+            return False
+        # A button that is renamed is gone from every item, however few were in stock.
+        hardly_any_left = tally.have * 9 <= moved
+        are_many = moved >= GUARD_MINIMUM or moved * 3 >= given
+        return is_over_half(moved, given) or (hardly_any_left and are_many)
+
+    def _follows_prices(self, suspect: _Suspect, tally: _Tally) -> bool:
+        """A sale's list price and badge go as prices rise, and its flag turns with them."""
+        if suspect.field in ("in_stock", CURRENCY) or [suspect.field] == self._run.title_fields:
+            return False
+        repriced = tally.rose if suspect.turn is None else max(tally.rose, tally.fell)
+        return repriced * 3 > len(tally.moved) * 2
+
+    def _goes_on(self, tally: _Tally) -> bool:
+        """A hold ends when most of its items are read again, or a whole run shows that they were a rare few."""
+        are_rare = self._run.batch.run.complete and len(tally.moved) * 10 < tally.had
+        return self._run.rules.fine_field_guard and tally.still_marked * 2 > tally.marked and not are_rare
+
+    def _count_turns(self, item: StoredItem, rows: list[ItemRow], readings: _FindReadings) -> None:
+        """An item that the run sees several times has turned only if each sighting says so."""
+        first = rows[0].values
+        for name, old in item.values.items():
+            if first[name] == old and name not in item.held:
+                continue
+            for suspect, tally in self._by_field.get(name, ()):
+                has_turned = self._has_turned(suspect, item, rows[0], readings) and all(
+                    self._has_turned(suspect, item, row, readings) for row in rows[1:]
+                )
+                if item.held and suspect.has_marked(item):
+                    tally.marked += 1
+                    tally.still_marked += has_turned
+                if not has_turned or old is None or old is suspect.turn:
+                    continue
+                if suspect.turn == _JUMP:
+                    tally.moved[item.source_id] = f"{_JUMP} {first[name]}"
+                    tally.rose += abs(first[name]) > abs(old)
+                    tally.fell += abs(first[name]) < abs(old)
+                    continue
+                tally.moved[item.source_id] = str(suspect.turn)
+                tally.excuses[frozenset(name for row in rows for name in self._excuses(suspect, item, row))] += 1
+                prices = [(item.values[price], row.values[price]) for row in rows for price in self._run.amounts]
+                prices = [pair for pair in prices if None not in pair]
+                tally.rose += any(new > old * _PRICE_STEP for old, new in prices)
+                tally.fell += any(new * _PRICE_STEP < old for old, new in prices)
+
+    def _has_turned(self, suspect: _Suspect, item: StoredItem, row: ItemRow, readings: _FindReadings) -> bool:
+        name = suspect.field
+        value = row.values[name]
+        if suspect.turn == _JUMP:
+            return is_jump(item.values[name], value) and not self._is_expected(name, item, row, readings)
+        if value is not suspect.turn or (value is None and name in (row.unreadable or ())):
+            return False
+        return name != CURRENCY or not names_other_currency(item.values[name], row)
+
+    def _is_expected(self, name: str, item: StoredItem, row: ItemRow, readings: _FindReadings) -> bool:
+        """Whether something explains the jump of a number."""
+        run, old, new = self._run, item.values, row.values
+        if item.jumps.get(name, 0) >= USUAL_JUMPS:
+            return True
+        if item.held.get(name, "").startswith(_JUMP):
+            # A number that jumps on from the one that was held is not stuck in another unit or column.
+            if is_jump(Decimal(item.held[name].removeprefix(_JUMP)), new[name]):
+                return True
+        elif item.version != run.version:
+            # A new version may have mended the unit. It is the site's jump only if one version reads it so.
+            others = readings(run, item, row)
+            if not (others and is_jump(others.earlier.get(name), new[name])):
+                return True
+        if name not in run.amounts:
+            return False
+        was, now = item.currency.get(name) or old.get(CURRENCY), new.get(CURRENCY)
+        if different_currencies(was or item.price_form, now or row.price_form):
+            return True
+        return any(_is_a_sale(old[name], new[name], old[other], new[other]) for other in run.amounts if other != name)
+
+    def _excuses(self, suspect: _Suspect, item: StoredItem, row: ItemRow) -> Iterator[str]:
+        """An item that sells out loses its price and its button together, and gets both back together."""
+        run, old, new = self._run, item.values, row.values
+        prices = [price for price in run.amounts if price in run.fields_read]
+        price_went = any(old[price] is not None and new[price] is None for price in prices)
+        price_came = any(old[price] is None and new[price] is not None for price in prices)
+        if suspect.turn is not None:
+            if price_went or price_came or (suspect.turn and item.version != run.version):
+                yield ""  # No field has this name, so no hold takes the excuse away.
+        elif price_went:
+            for name in run.fields_read:
+                is_stock = run.fields[name].type == "boolean" or name == "availability"
+                if is_stock and None not in (old[name], new[name]) and old[name] != new[name]:
+                    yield name
+
+
+def _is_a_sale(old: Any, new: Any, old_list_price: Any, new_list_price: Any) -> bool:
+    """Whether a price fell from about what is now its list price, or rose to about what was."""
+    full_price, list_price = (old, new_list_price) if new < old else (new, old_list_price)
+    return bool(list_price) and list_price > min(old, new) and list_price * 2 >= full_price
+
+
+def _suspects(run: OpenRun) -> Iterator[_Suspect]:
+    """In the order in which they are judged. A field is held for the first that trips."""
+    tracked = {name: run.fields[name] for name in run.fields_read if run.fields[name].track}
+    if run.rules.fine_field_guard:
+        booleans = [name for name, spec in tracked.items() if spec.type == "boolean"]
+        yield from (_Suspect(name, turn) for name in booleans for turn in (False, True))
+    yield from (_Suspect(name, None) for name in tracked)
+    if run.rules.holds_jumps:
+        yield from (_Suspect(name, "jump") for name, spec in tracked.items() if spec.numeric)

@@ -7,7 +7,7 @@ moved with no event to say so gets a notice.
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.sql import Connection, commas, count, literal, name, to_json
-from scrapeledger.store.apply.open_run import event_stamps
+from scrapeledger.store.apply.item_table import event_stamps
 from scrapeledger.store.ledger import Commit, Timeline
 from scrapeledger.store.past import save_former_items
 from scrapeledger.store.plan import Moment
@@ -163,10 +163,7 @@ def _note_repairs(work: WorkTables, reparsed: list[Batch]) -> None:
 
     Each of those that fell within a reparsed run is compared with what history now says for that time.
     """
-    runs = " UNION ALL ".join(
-        f"SELECT {literal(each.run.started_at)} AS began, {literal(each.run.ended_at)} AS ended, {event_stamps(each)}"
-        for each in reparsed
-    )
+    work.db.register("reparsed", event_stamps(reparsed))
     work.db.execute(
         f"""
         INSERT INTO added BY NAME
@@ -187,10 +184,11 @@ def _note_repairs(work: WorkTables, reparsed: list[Batch]) -> None:
         )
         SELECT DISTINCT ON (source_id, field, moment)
             source_id, field, value AS old_value, repaired AS new_value, {Kind.REPAIR} AS kind, 1 AS step,
-            old_currency, new_currency, moment AS changed_at, url, reparsed.* EXCLUDE (began, ended)
-        FROM compared JOIN ({runs}) reparsed ON moment BETWEEN began AND ended
+            old_currency, new_currency, moment AS changed_at, url, reparsed.* EXCLUDE (batch, began, ended)
+        FROM compared JOIN reparsed ON moment BETWEEN began AND ended
         WHERE value IS DISTINCT FROM repaired"""
     )
+    work.db.unregister("reparsed")
 
 
 def _currency(work: WorkTables, field: str, side: str) -> str:

@@ -16,21 +16,19 @@ from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error
 from scrapeledger.showing import counted
 from scrapeledger.sql import Connection, count, literal, transaction
+from scrapeledger.store.apply import working_set
 from scrapeledger.store.apply.checkpoints import Checkpoints
-from scrapeledger.store.apply.streak import MOST_ROWS, apply_streak, streak_among
-from scrapeledger.store.apply.stretch import apply_stretch
+from scrapeledger.store.apply.stretch import apply_stretches
 from scrapeledger.store.connection import can_write_in
 from scrapeledger.store.plan import Plan, Stretch
 from scrapeledger.store.tables import EVENT_COLUMNS, WorkTables, create_items
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
-_NOT_READ = ("raw", "branches", "worker", "payload_digest", "input_digest", "capture_file", "capture_offset")
+_NOT_READ = ("branches", "worker", "payload_digest", "input_digest", "capture_file", "capture_offset")
 """The larger columns of a batch that a replay has no use for."""
-SHORTEST_STREAK = 3
-"""Fewer runs are quicker one by one."""
-_LONGEST_STREAK = 512
-_LONGEST_PAUSE = 64
+_SMALL_MONTH = 200_000
+MOST_STRETCHES = 512
 
 
 class UnusableBatchError(Error):
@@ -105,61 +103,45 @@ def replay(
 ) -> dict[int, Outcome]:
     """Apply these stretches of the plan, and give each batch's outcome by its id."""
     outcomes: dict[int, Outcome] = {}
-    pace = _Pace()
     done = stretches.start
-    for stop, large in _legs(plan, stretches):
+    for stop, large in _month_groups(plan, stretches):
         with unpacked(work.db, large, without=_NOT_READ):
             while done < stop:
-                end = min(done + pace.reach, stop)
+                end = done + _count_small(plan.stretches[done:stop])
                 if checkpoints:
                     end = checkpoints.last_stop(done, end)
                 with transaction(work.db):
-                    in_streak = pace.try_streak(work, plan, plan.stretches[done:end])
-                    outcomes |= in_streak or apply_stretch(work, plan, plan.stretches[done])
-                done += len(in_streak) or 1
+                    outcomes |= apply_stretches(work, plan, plan.stretches[done:end])
+                done = end
                 if checkpoints:
                     checkpoints.offer(work.db, work.items, done)
                 reporter.progress("apply runs", done - stretches.start, len(stretches))
     return outcomes
 
 
-def _legs(plan: Plan, stretches: range) -> list[tuple[int, list[Batch]]]:
-    """Where each leg of a replay ends, and its batches to unpack. A large month is a leg, and small ones share one."""
-    legs: list[tuple[int, list[Batch]]] = []
+def _count_small(stretches: list[Stretch]) -> int:
+    """How many of the first stretches to apply together, since loading and saving costs more than a small run does."""
+    rows = 0
+    for number, stretch in enumerate(stretches[:MOST_STRETCHES]):
+        own = sum(run.batch.info.counts.rows for run in stretch.runs)
+        rows += own
+        if own > working_set.FEW_ROWS or rows > working_set.PART_ROWS:
+            return max(number, 1)
+    return min(len(stretches), MOST_STRETCHES)
+
+
+def _month_groups(plan: Plan, stretches: range) -> list[tuple[int, list[Batch]]]:
+    """Group the stretches by month, so that each pack is read once. Small months share a group, and stay packed.
+
+    Gives where each group ends, and its batches to unpack.
+    """
+    groups: list[tuple[int, list[Batch]]] = []
     for _, of_month in groupby(stretches, lambda number: f"{plan.stretches[number].end[0]:%Y-%m}"):
         numbers = list(of_month)
         batches = [run.batch for number in numbers for run in plan.stretches[number].runs]
-        if sum(batch.info.counts.rows for batch in batches) <= MOST_ROWS:
+        if sum(batch.info.counts.rows for batch in batches) <= _SMALL_MONTH:
             batches = []
-            if legs and not legs[-1][1]:
-                legs.pop()
-        legs.append((numbers[-1] + 1, batches))
-    return legs
-
-
-class _Pace:
-    """When to try a streak, and how long a one. Work past the run that ends it is wasted."""
-
-    def __init__(self) -> None:
-        self.reach = _LONGEST_STREAK
-        self._pause = 1
-        self._waiting = 0
-
-    def try_streak(self, work: WorkTables, plan: Plan, stretches: list[Stretch]) -> dict[int, Outcome]:
-        """Apply some of the first stretches as a streak, or none, and give each batch's outcome by its id."""
-        if self._waiting:
-            self._waiting -= 1
-            return {}
-        runs = streak_among(work, stretches)
-        if len(runs) < SHORTEST_STREAK:
-            return {}
-        outcomes = apply_streak(work, plan, runs)
-        if len(outcomes) == len(runs):
-            self.reach = min(4 * self.reach, _LONGEST_STREAK)
-            return outcomes
-        self.reach = min(4 * max(len(outcomes), SHORTEST_STREAK), _LONGEST_STREAK)
-        # Where nearly every run needs a judgement, trying less and less often costs next to nothing.
-        was_worth_it = len(outcomes) > 2 * SHORTEST_STREAK
-        self._pause = 1 if was_worth_it else min(2 * self._pause, _LONGEST_PAUSE)
-        self._waiting = self._pause
-        return outcomes
+            if groups and not groups[-1][1]:
+                groups.pop()
+        groups.append((numbers[-1] + 1, batches))
+    return groups

@@ -1,109 +1,150 @@
-"""Taking a stretch of runs through the items in the order that things happened."""
+"""Taking runs through the rules in the order in which things happened.
+
+At a run's start its rows find their items, and the field guard judges it. At its end its misses are counted. Its
+observations fall in between, among those of any run that overlaps it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from operator import itemgetter
 
 from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.info import Batch
-from scrapeledger.sql import literal, name, to_json
-from scrapeledger.store.apply.delisting import apply_misses, count_present
-from scrapeledger.store.apply.duplicates import settle_duplicates
-from scrapeledger.store.apply.field_guard import hold_fields
-from scrapeledger.store.apply.moves import follow_moves
-from scrapeledger.store.apply.observe import observe
-from scrapeledger.store.apply.open_run import OpenRun, event_stamps, item_rows
-from scrapeledger.store.plan import Moment, Plan, Stretch
+from scrapeledger.sql import literal, name, registered, to_json
+from scrapeledger.store.apply import rules
+from scrapeledger.store.apply.absence import apply_misses
+from scrapeledger.store.apply.guards import FieldGuard
+from scrapeledger.store.apply.identity import identify
+from scrapeledger.store.apply.item_table import event_stamps
+from scrapeledger.store.apply.records import NEVER_READ, ItemRow, NewEvent, OpenRun, StoredItem, Time
+from scrapeledger.store.apply.working_set import Part, WorkingSet
+from scrapeledger.store.plan import Plan, PlannedRun, Stretch
 from scrapeledger.store.tables import Kind, WorkTables, logged_value
+from scrapeledger.store.things import are_different_things
 
-_FEW_ITEMS = 5_000
+_Moment = tuple[Time, str]
 
 
-def apply_stretch(work: WorkTables, plan: Plan, stretch: Stretch) -> dict[int, Outcome]:
-    """Apply the runs, and give each batch's outcome by its id.
-
-    A run meets the field guard at its start and counts its misses at its end. Observations fall in between.
-    """
-    runs = [OpenRun(run, _rows(work, run.batch, number)) for number, run in enumerate(stretch.runs)]
-    starts = [(run.planned.start, False, number) for number, run in enumerate(runs)]
-    ends = [(run.planned.end, True, number) for number, run in enumerate(runs)]
-    under_way: dict[int, OpenRun] = {}
-    since: Moment | None = None
-    for moment, is_end, number in sorted(starts + ends):
-        if len(runs) == 1 and is_end:
-            _observe_all(work, plan, runs[0])
-        elif under_way:
-            _observe_between(work, plan, under_way, since, moment)
-            since = moment
+def apply_stretches(work: WorkTables, plan: Plan, stretches: list[Stretch]) -> dict[int, Outcome]:
+    """Apply consecutive stretches, and give each batch's outcome by its id."""
+    planned = {run.batch.info.id: run for stretch in stretches for run in stretch.runs}
+    store = WorkingSet(work, plan, list(planned.values()))
+    steps = [((run.started_at, run.batch.run.id), False, run) for run in store.runs.values()]
+    steps += [((run.ended_at, run.batch.run.id), True, run) for run in store.runs.values()]
+    under_way: dict[OpenRun, _Moment | None] = {}
+    """Each with the moment up to which its rows have been observed."""
+    for moment, is_end, run in sorted(steps, key=itemgetter(0, 1)):
+        if under_way:
+            _observe_until(store, under_way, moment)
+            under_way = dict.fromkeys(under_way, moment)
         if is_end:
-            apply_misses(work, plan, under_way.pop(number))
+            del under_way[run]
+            _end(store, run, plan)
         else:
-            follow_moves(work, runs[number], number, under_way.values())
-            _begin(work, runs[number], number)
-            under_way[number] = runs[number]
-    return {run.batch.info.id: run.outcome for run in runs}
+            _begin(store, run, under_way)
+            if planned[run.id].tracking_turned:
+                store.save()
+                _mark_tracking(work, planned[run.id])
+            store.apply_unchanged(run)
+            under_way[run] = None
+    store.save()
+    return {batch_id: run.outcome for batch_id, run in store.runs.items()}
 
 
-def _rows(work: WorkTables, batch: Batch, number: int) -> str:
-    """A query for the batch's items. A few are quicker to copy once than to find in their file at each step."""
-    rows = item_rows(batch, work.schema)
-    if batch.info.counts.items > _FEW_ITEMS:
-        return rows
-    work.db.execute(f"CREATE OR REPLACE TEMP TABLE items_of_{number} AS {rows}")
-    return f"FROM items_of_{number}"
+def _begin(store: WorkingSet, run: OpenRun, under_way: Iterable[OpenRun]) -> None:
+    identify(run, store, under_way)
+    run.present_before = store.present
+    guard = FieldGuard(run)
+    for part in store.parts(for_guard=True):
+        guard.count(_settle_duplicates(store, run, part), part.readings.across)
+    if guard.decide(store.count_steady):
+        for part in store.parts():
+            for item in part.items.values():
+                guard.mark(item)
 
 
-def _begin(work: WorkTables, run: OpenRun, number: int) -> None:
-    settle_duplicates(work, run, number)
-    run.present_before = count_present(work)
-    hold_fields(work, run)
-    for field, tracked in run.planned.tracking_turned.items():
-        _mark_tracking(work, run, field, tracked)
+def _settle_duplicates(store: WorkingSet, run: OpenRun, part: Part) -> list[tuple[StoredItem | None, list[ItemRow]]]:
+    """Each item that the run has rows for, or None for a new one, with the rows that count."""
+    by_item = defaultdict(list)
+    for row in part.rows[run.id]:
+        by_item[row.source_id].append(row)
+    seen = []
+    outcome = run.outcome
+    for source_id, rows in by_item.items():
+        item = part.items.get(source_id)
+        if len(rows) > 1:
+            sightings = list(rules.winners(run, rows, item.values if item else None))
+            conflicts = [duplicates for _, duplicates in sightings if rules.in_conflict(run, duplicates)]
+            outcome.conflicts += len(conflicts)
+            if run.rules.checks_identity and any(
+                are_different_things(store.schema, (row.values for row in duplicates)) for duplicates in conflicts
+            ):
+                outcome.shared_keys += 1
+                outcome.shared_example = min(source_id, outcome.shared_example or source_id)
+            run.outvoted.update(row.number for won, duplicates in sightings for row in duplicates if row is not won)
+            rows = [won for won, _ in sightings]
+        seen.append((item, rows))
+    return seen
 
 
-def _mark_tracking(work: WorkTables, run: OpenRun, field: str, tracked: bool) -> None:
+def _observe_until(store: WorkingSet, runs: dict[OpenRun, _Moment | None], until: _Moment) -> None:
+    for part in store.parts():
+        due = []
+        for run in sorted(runs, key=lambda run: run.batch.run.id):
+            after, up_to = _last_time_of(run, runs[run]), _last_time_of(run, until)
+            due += [(row.at, run, row) for row in part.rows[run.id] if after < row.at <= up_to]
+        # Items do not depend on each other, and are quicker to visit in the order in which they were loaded.
+        if len({row.source_id for _, _, row in due}) < len(due):
+            due.sort(key=itemgetter(0))
+        for _, run, row in due:
+            if row.number not in run.outvoted:
+                _observe(store, part, run, row)
+
+
+def _last_time_of(run: OpenRun, moment: _Moment | None) -> Time:
+    """The latest time of the run's rows that lie at or before `moment`. Runs of one time go by their ids."""
+    if moment is None:
+        return NEVER_READ
+    return moment[0] if run.batch.run.id <= moment[1] else moment[0] - 1
+
+
+def _observe(store: WorkingSet, part: Part, run: OpenRun, row: ItemRow) -> None:
+    item = part.items.get(row.source_id)
+    if item is None:
+        item = part.items[row.source_id] = rules.new_item(run, row, store.next_item_id())
+        item.learned = store.commit
+        run.outcome.new_items += 1
+        store.present += 1
+    elif rules.is_unchanged(run, item, row):
+        rules.note_sighting(run, item, row)
+    elif rules.is_hollow(run, item, row):
+        run.hollow.add(item.source_id)
+    else:
+        store.present += item.missing_since is not None
+        _log(store, run, rules.observe(run, item, row, part.readings.across(run, item, row)))
+
+
+def _end(store: WorkingSet, run: OpenRun, plan: Plan) -> None:
+    run.outcome.hollow, run.outcome.hollow_example = len(run.hollow), min(run.hollow, default=None)
+    first_misses, events = apply_misses(run, store.resident.items.values(), plan)
+    store.present -= first_misses
+    _log(store, run, events)
+
+
+def _log(store: WorkingSet, run: OpenRun, events: list[NewEvent]) -> None:
+    for event in events:
+        run.outcome.changes += event.kind == "change"
+    store.events += events
+
+
+def _mark_tracking(work: WorkTables, run: PlannedRun) -> None:
     """While a field is untracked its history is unknown, and `products_at` must say so."""
-    side = "new_value" if tracked else "old_value"
-    value = to_json(logged_value(work.schema, field, "item"), work.schema.fields[field].type)
-    work.db.execute(
-        f"""INSERT INTO {work.events} BY NAME
-            SELECT id AS item_id, source_id, {literal(field)} AS field, {Kind.TRACKING} AS kind, -1 AS step,
-                {value} AS {side},
-                {literal(run.batch.run.started_at)} AS changed_at, {event_stamps(run.batch)}
-            FROM {work.items} item WHERE {name(field)} IS NOT NULL"""
-    )
-
-
-def _observe_all(work: WorkTables, plan: Plan, run: OpenRun) -> None:
-    if run.repeats:
-        _observe_in_rounds(work, plan, {0: run}, {0: run.rows})
-    elif run.batch.info.counts.items:
-        observe(work, plan, run, run.rows)
-
-
-def _observe_between(
-    work: WorkTables, plan: Plan, runs: dict[int, OpenRun], since: Moment | None, until: Moment
-) -> None:
-    """A run's first observation may share the moment of its start, so each run has its own lower bound."""
-    due = {}
-    for number, run in runs.items():
-        position = f"(fetched_at, {literal(run.batch.run.id)})"
-        due[number] = f"FROM ({run.rows}) WHERE {position} <= {_sql(until)}"
-        if since and since > run.planned.start:
-            due[number] += f" AND {position} > {_sql(since)}"
-    _observe_in_rounds(work, plan, runs, due)
-
-
-def _observe_in_rounds(work: WorkTables, plan: Plan, runs: dict[int, OpenRun], rows: dict[int, str]) -> None:
-    """Round k holds each item's k-th observation."""
-    together = " UNION ALL ".join(
-        f"SELECT *, {number} AS _run, {literal(run.batch.run.id)} AS _run_id FROM ({rows[number]})"
-        for number, run in runs.items()
-    )
-    work.db.execute(
-        f"""CREATE OR REPLACE TEMP TABLE due AS
-            SELECT *, row_number() OVER (PARTITION BY source_id ORDER BY fetched_at, _run_id, _row) AS _round
-            FROM ({together}) ORDER BY _round"""
-    )
-    for round_number, number in work.db.execute("SELECT DISTINCT _round, _run FROM due ORDER BY ALL").fetchall():
-        observe(work, plan, runs[number], f"FROM due WHERE _round = {round_number} AND _run = {number}")
-
-
-def _sql(moment: Moment) -> str:
-    return f"({literal(moment[0])}, {literal(moment[1])})"
+    with registered(work.db, "stamps", event_stamps([run.batch])):
+        for field, tracked in run.tracking_turned.items():
+            value = to_json(logged_value(work.schema, field, "item"), work.schema.fields[field].type)
+            work.db.execute(
+                f"""INSERT INTO {work.events} BY NAME
+                    SELECT id AS item_id, source_id, {literal(field)} AS field, {Kind.TRACKING} AS kind, -1 AS step,
+                        {value} AS {"new_value" if tracked else "old_value"},
+                        stamps.* EXCLUDE (batch, ended) RENAME (began AS changed_at)
+                    FROM {work.items} item, stamps WHERE item.{name(field)} IS NOT NULL"""
+            )

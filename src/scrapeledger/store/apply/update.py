@@ -13,7 +13,7 @@ from scrapeledger.store import ledger
 from scrapeledger.store.apply import log
 from scrapeledger.store.apply.checkpoints import Checkpoints
 from scrapeledger.store.apply.replay import ReplayStart, replay, require_batches, scratch_work, start_from_files
-from scrapeledger.store.apply.stretch import apply_stretch
+from scrapeledger.store.apply.stretch import apply_stretches
 from scrapeledger.store.ledger import Commit, Timeline
 from scrapeledger.store.plan import Moment, Plan
 from scrapeledger.store.tables import (
@@ -113,7 +113,7 @@ class TimelineUpdate:
         self.db.execute(f"CREATE OR REPLACE TEMP TABLE {work.events} ({EVENT_COLUMNS})")
         outcomes: dict[int, Outcome] = {}
         for number in stretches:
-            outcomes |= apply_stretch(work, self.plan, self.plan.stretches[number])
+            outcomes |= apply_stretches(work, self.plan, [self.plan.stretches[number]])
             self.checkpoints.offer(self.db, work.items, number + 1)
         self.commit.last_item_id = work.last_item_id
         log.append(self.db, self.timeline, self.commit, work.events)

@@ -16,7 +16,7 @@ from scrapeledger.sql import Connection, column, commas, count, name
 from scrapeledger.store import connection
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.read.changes import Selection, changes
-from scrapeledger.store.read.scopes import prices_to_pay, scopes_of, stated_page_of, text_of, title_of, with_keys
+from scrapeledger.store.read.scopes import prices_to_pay, scopes_of, stated_page_of, text_of, title_of
 from scrapeledger.store.tables import (
     IS_NOTICE,
     NEVER,
@@ -26,6 +26,7 @@ from scrapeledger.store.tables import (
     log_table,
     logged_value,
     stale,
+    stale_currency,
 )
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
@@ -47,6 +48,8 @@ class ItemEvent(msgspec.Struct, frozen=True):
     parsed_at: datetime | None
     extractor_version: str | None
     git_commit: str | None
+    old_currency: str | None
+    new_currency: str | None
 
     def stood(self, known_at: datetime | None) -> bool:
         """Whether the store held it true at that time, or else does today."""
@@ -70,6 +73,7 @@ class ItemState:
     """With `listed`. These differ from `values` by no more than the tolerance."""
     last_read: dict[str, datetime | None]
     """When each field was last readable."""
+    stale_currencies: dict[str, str | None]
 
 
 class HeldKey(msgspec.Struct, frozen=True):
@@ -129,6 +133,17 @@ class Item:
         if events:
             return events[0].old_value
         return self.present.logged[field] if self.present else None
+
+    def currency_at(self, field: str, moment: datetime) -> str | None:
+        """The currency in which the field's amount of that time was read. A stale one's may not be the item's."""
+        if self.schema.fields[field].type != "money":
+            return None
+        events = self.timeline(field)
+        read_in = [event.old_currency for event in events if event.changed_at > moment][:1]
+        if self.present and not read_in:
+            read_in = [self.present.stale_currencies.get(field), self.present.values.get(CURRENCY)]
+        read_in += [event.new_currency for event in events if event.changed_at <= moment][-1:]
+        return next(filter(None, read_in), None)
 
 
 @dataclass(frozen=True)
@@ -207,14 +222,12 @@ def load_item(db: Connection, workspace: Layout, source: str, source_id: str) ->
         ItemEvent(field, decode_value(schema, field, old), decode_value(schema, field, new), *rest)
         for field, old, new, *rest in found
     ]
-    held = column(db, f"SELECT unnest(_keys) FROM {with_keys(timeline.items)} WHERE source_id = ?", [source_id])
+    held = column(db, f"SELECT unnest(_keys) FROM {timeline.items} WHERE source_id = ?", [source_id])
     keys = [HeldKey(**entry) for entry in held]
-    former = []
-    if count(db, "SELECT format FROM _ledger.store") > 1:
-        former = db.execute(
-            "SELECT replaced_at, last_values FROM _ledger.former_items WHERE timeline = ? AND source_id = ? ORDER BY 1",
-            [timeline.number, source_id],
-        ).fetchall()
+    former = db.execute(
+        "SELECT replaced_at, last_values FROM _ledger.former_items WHERE timeline = ? AND source_id = ? ORDER BY 1",
+        [timeline.number, source_id],
+    ).fetchall()
     return Item(source, source_id, schema, _state(db, schema, timeline.items, source_id), events, keys, former)
 
 
@@ -230,11 +243,10 @@ def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
         return None
     start = max(present.first_seen, window.since or present.first_seen)
     end = min(present.last_seen, window.until or present.last_seen)
-    priced = schema.is_priced(field)
-    currency = item.logged_at(CURRENCY, end) if priced else None
+    currency = item.currency_at(field, end)
 
     def value_at(moment: datetime) -> Decimal | int | None:
-        comparable = not priced or item.logged_at(CURRENCY, moment) in (currency, None)
+        comparable = item.currency_at(field, moment) in (currency, None)
         return item.logged_at(field, moment) if comparable and item.logged_at("listed", moment) else None
 
     turns = {event.changed_at for name in (field, "listed", CURRENCY) for event in item.timeline(name)}
@@ -247,8 +259,9 @@ def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
 def _state(db: Connection, schema: Schema, items: str, source_id: str) -> ItemState | None:
     fields = "".join(
         f""", ({name(field)}, {logged_value(schema, field, "item")},
-            nullif(coalesce({stale(field)}, last_seen), {NEVER}))"""
-        for field in schema.fields
+            nullif(coalesce({stale(field)}, last_seen), {NEVER}),
+            {stale_currency(field) if spec.type == "money" else "NULL"})"""
+        for field, spec in schema.fields.items()
     )
     found = db.execute(
         f"""SELECT {title_of(schema)}, first_seen, last_seen, url, {capture_id_of("item")}, _batch,
@@ -258,11 +271,11 @@ def _state(db: Connection, schema: Schema, items: str, source_id: str) -> ItemSt
     ).fetchall()
     if not found:
         return None
-    title, first_seen, last_seen, url, capture_id, batch_id, listed, *triples = found[0]
-    values, logged, last_read = {}, {"listed": listed}, {}
-    for field, triple in zip(schema.fields, triples, strict=True):
-        values[field], logged[field], last_read[field] = triple
-    return ItemState(title, first_seen, last_seen, url, capture_id, batch_id, values, logged, last_read)
+    title, first_seen, last_seen, url, capture_id, batch_id, listed, *states = found[0]
+    values, logged, last_read, currencies = {}, {"listed": listed}, {}, {}
+    for field, state in zip(schema.fields, states, strict=True):
+        values[field], logged[field], last_read[field], currencies[field] = state
+    return ItemState(title, first_seen, last_seen, url, capture_id, batch_id, values, logged, last_read, currencies)
 
 
 def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, Timeline, str]:
@@ -280,7 +293,7 @@ def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tup
     if seen:
         return *seen[max(seen)], source_id
     for schema, timeline in places:
-        holders = f"SELECT source_id, unnest(_keys) AS held FROM {with_keys(timeline.items)}"
+        holders = f"SELECT source_id, unnest(_keys) AS held FROM {timeline.items}"
         first = column(
             db, f"SELECT source_id FROM ({holders}) WHERE held.key = ? ORDER BY held.since DESC", [source_id]
         )

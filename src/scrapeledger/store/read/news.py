@@ -17,7 +17,7 @@ from scrapeledger.formats.money import minor_digits
 from scrapeledger.sql import DECIMAL, Connection, column, count, literal, name, one_of, to_json
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.feed import Cursor, feed_query
-from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, stated_page_of, text_of, title_of, with_keys
+from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, stated_page_of, text_of, title_of
 from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table, logged_value, stale_currency
 from scrapeledger.store.views import LIVE_CHANGE, all_items
 from scrapeledger.workspace.layout import Layout
@@ -212,7 +212,7 @@ def _items(scope: Scope, price: str | None = None) -> str:
             {price_now} AS _price_now, {currency} AS _currency,
             list_concat([item.source_id, {text_of(schema, "sku")}], list_transform(_keys, lambda _held: _held.key))
                 AS _codes
-        FROM {with_keys(all_items(scope.timelines))} item)"""
+        FROM {all_items(scope.timelines)} item)"""
 
 
 def _is_one_of(keys: Sequence[str]) -> str:

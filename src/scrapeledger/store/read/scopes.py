@@ -8,7 +8,6 @@ from scrapeledger.errors import UsageError, suggest
 from scrapeledger.sql import Connection, name
 from scrapeledger.store import ledger
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.tables import KEYS_TYPE
 from scrapeledger.workspace.layout import Layout
 
 _PRICE = "price_cents"
@@ -61,8 +60,3 @@ def text_of(schema: Schema, field: str) -> str:
 def stated_page_of(schema: Schema) -> str:
     """SQL for the address of the row `item` as its page states it: `product_url`, `job_url` and so on."""
     return text_of(schema, f"{schema.entity}_url")
-
-
-def with_keys(items: str) -> str:
-    """SQL for a table of items that has the column `_keys`, which a store of format 1 lacks."""
-    return f"(FROM {items} UNION ALL BY NAME SELECT NULL::{KEYS_TYPE} AS _keys WHERE false)"

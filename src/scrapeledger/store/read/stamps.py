@@ -6,7 +6,7 @@ from scrapeledger.batch.rows import in_turn, items_of
 from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, commas, literal, name
 from scrapeledger.store.ingested import ingested_batches
-from scrapeledger.store.read.scopes import Scope, with_keys
+from scrapeledger.store.read.scopes import Scope
 from scrapeledger.store.tables import capture_id_of
 from scrapeledger.store.views import all_items
 from scrapeledger.workspace import locks
@@ -76,7 +76,7 @@ def _list_moments(db: Connection, scope: Scope, rows: str) -> None:
                 coalesce(list_filter(_keys, lambda past: past.since <= given.changed_at)[-1].key, _keys[1].key,
                     given.source_id) AS key
             FROM (SELECT DISTINCT item_id, changed_at, source, source_id FROM ({rows})) given
-            LEFT JOIN {with_keys(all_items(scope.timelines))} item ON item.id = item_id"""
+            LEFT JOIN {all_items(scope.timelines)} item ON item.id = item_id"""
     )
 
 

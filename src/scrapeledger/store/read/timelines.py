@@ -6,7 +6,7 @@ from datetime import datetime
 
 from scrapeledger.sql import Connection, count, name, one_of, row
 from scrapeledger.store import ledger
-from scrapeledger.store.apply.guards import GUARD_MINIMUM
+from scrapeledger.store.plan import GUARD_MINIMUM
 from scrapeledger.store.tables import Kind, log_table, stale
 
 __all__ = ["GUARD_MINIMUM", "CommonFactor", "TimelineReader", "read_timelines"]

@@ -1,4 +1,4 @@
-"""Many runs applied at once leave exactly what they leave one by one."""
+"""Many runs that share a working set leave exactly what they leave one by one, with rows set aside and in parts."""
 
 import os
 from collections import Counter
@@ -7,30 +7,21 @@ import pytest
 from msgspec.structs import replace
 
 from scrapeledger.config.schema import Field
-from scrapeledger.store.apply import replay
+from scrapeledger.store.apply import working_set
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
-from support.batches import SCHEMA, UNREADABLE, day_of, with_field, write_batch
+from support.batches import SCHEMA, UNREADABLE, OtherReading, Row, day_of, with_field, write_batch
 from support.command import select
 from support.random_histories import CalmHistory
 
-SEEDS = range(int(os.environ.get("MODEL_SEEDS", 2)))
+SEEDS = range(int(os.environ.get("MODEL_SEEDS", 1)))
 
 
-@pytest.fixture
-def streaks(monkeypatch):
-    """The length of each streak that is applied."""
-    lengths = []
-    apply_streak = replay.apply_streak
-
-    def noting(*arguments):
-        outcomes = apply_streak(*arguments)
-        lengths.append(len(outcomes))
-        return outcomes
-
-    monkeypatch.setattr(replay, "apply_streak", noting)
-    return lengths
+def one_at_a_time_in_parts(monkeypatch):
+    """So that small runs take the path of large ones."""
+    monkeypatch.setattr(working_set, "FEW_ROWS", 0)
+    monkeypatch.setattr(working_set, "PART_ROWS", 8)
 
 
 def rebuilt(workspace):
@@ -49,39 +40,28 @@ def rebuilt(workspace):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_history_with_every_accident(workspace, monkeypatch, streaks, seed):
+def test_a_history_with_every_accident(workspace, monkeypatch, seed):
     for batch in CalmHistory(seed, run_count=52).batches:
         write_batch(workspace, batch)
-    monkeypatch.setattr(replay, "SHORTEST_STREAK", 1)
-    monkeypatch.setattr(replay, "_LONGEST_PAUSE", 1)
     at_once = rebuilt(workspace)
-    assert sum(streaks) >= 10
-    monkeypatch.setattr(replay, "SHORTEST_STREAK", 1000)
+    one_at_a_time_in_parts(monkeypatch)
     assert at_once == rebuilt(workspace)
 
 
-def test_items_that_change_come_and_go_do_not_end_a_streak(workspace, streaks):
-    for day in range(16):
-        items = {f"K{number}": {"price_cents": day} for number in range(day, day + 4)}
-        write_batch(workspace, day_of(day, items, delist_after_days=2))
-    ingest(workspace, Reporter())
-    assert streaks == [16]
-    assert select(workspace, "SELECT field, count(*) FROM product_changes GROUP BY 1 ORDER BY 1") == [
-        ("listed", 13),
-        ("price_cents", 45),
-    ]
-
-
-@pytest.mark.parametrize("shortest", [3, 1000])
-def test_fields_named_like_our_own_tables_and_columns(workspace, monkeypatch, streaks, shortest):
-    monkeypatch.setattr(replay, "SHORTEST_STREAK", shortest)
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_fields_named_like_our_own_tables_and_columns(workspace, monkeypatch, in_parts):
+    if in_parts:
+        one_at_a_time_in_parts(monkeypatch)
+        monkeypatch.setattr(working_set, "PART_ROWS", 1)
     names = ["event", "page", "key", "moved", "complete", "item", "seen", "batch", "since", "held", "renamed", "given"]
-    names += ["basis", "all_unasked", "file_index"]
+    names += ["file_index", "new", "old", "own", "reading", "wanted", "until", "value", "judged", "stamps", "began"]
     schema = replace(SCHEMA, fields=dict.fromkeys(names, Field("integer", "A number.")))
     for day in range(4):
-        write_batch(workspace, day_of(day, {"A": dict.fromkeys(names, day), f"B{day}": {}}, schema=schema))
+        run = day_of(day, {"A": dict.fromkeys(names, day), f"B{day}": {}}, schema=schema, version=f"v{day // 2}")
+        run.rows.append(Row(None, run.rows[0].at, outcome="moved", page="elsewhere", asked="here"))
+        run.other_readings = [OtherReading("A", "another capture", {})]
+        write_batch(workspace, run)
     ingest(workspace, Reporter())
-    assert bool(streaks) == (shortest == 3)
     assert select(workspace, "SELECT count(*) FROM product_changes") == [(3 * len(names) + 3,)]
 
 

@@ -10,6 +10,11 @@ from itertools import pairwise
 from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from scrapeledger.batch.columns import MOVED
+from scrapeledger.batch.info import Batch
+from scrapeledger.batch.rows import rows_of
+from scrapeledger.sql import Connection, literal
+
 _EXTENSION = re.compile(r"\.(s?html?|php|aspx?|jsp|json)$")
 _NUMBER_AT_AN_END = re.compile(r"^\d+[-_]|[-_]\d+$")
 _TOKEN = re.compile(r"[^\W_]+")
@@ -24,7 +29,7 @@ _Query = frozenset[tuple[str, str]]
 _Label = TypeVar("_Label")
 
 
-class KeyedPage(NamedTuple):
+class _KeyedPage(NamedTuple):
     """A key, and the page that it was read from."""
 
     key: str
@@ -64,7 +69,35 @@ class _Address(NamedTuple):
         return sorted(found, key=lambda spelling: (-len(spelling), spelling))
 
 
-def pair_keys(led_from: Mapping[str, set[str]], old: Iterable[KeyedPage], new: Iterable[KeyedPage]) -> dict[str, str]:
+def redirected_keys(db: Connection, batch: Batch, old: str, new: str) -> dict[str, str]:
+    """The keys of `old` that the batch's permanent redirects lead to a key of `new`, with that key.
+
+    Both are relations with `key`, `url`, `requested_url`, `listed` and `wanted`, which marks the keys to look at.
+    """
+    new_pages = _keyed_pages(db, new)
+    if not new_pages:
+        return {}
+    led_from = defaultdict(set)
+    redirects = f"SELECT url, requested_url, redirects FROM {rows_of(batch)} WHERE outcome = {literal(MOVED)}"
+    for url, requested_url, hops in db.execute(redirects).fetchall():
+        led_from[url].update([requested_url, *(hops or ())])
+    return _pair_keys(led_from, _keyed_pages(db, old), new_pages)
+
+
+def _keyed_pages(db: Connection, keys: str) -> list[_KeyedPage]:
+    found = db.execute(
+        f"""WITH pages AS (SELECT *, regexp_replace(key, '[?#].*', '') AS place FROM {keys} WHERE url IS NOT NULL),
+            asked AS MATERIALIZED (FROM pages WHERE wanted)
+            SELECT key, url, requested_url, alone, listed FROM asked JOIN (
+                SELECT url, min(place) = max(place) AS alone FROM pages SEMI JOIN asked USING (url) GROUP BY url
+            ) USING (url)"""
+    )
+    return [_KeyedPage(*page) for page in found.fetchall()]
+
+
+def _pair_keys(
+    led_from: Mapping[str, set[str]], old: Iterable[_KeyedPage], new: Iterable[_KeyedPage]
+) -> dict[str, str]:
     """For each old key that a redirect leads to just one new key, that key. `led_from` has the hops to each URL."""
     old_pages, new_pages = _PageIndex(old), _PageIndex(new)
     pairs: set[tuple[str, str]] = set()
@@ -126,10 +159,10 @@ def _is_id(before: str, token: str, after: str) -> bool:
 class _PageIndex:
     """Keys by the addresses that they come from."""
 
-    def __init__(self, pages: Iterable[KeyedPage]) -> None:
-        self._alone: defaultdict[str, set[KeyedPage]] = defaultdict(set)
-        self._exact: defaultdict[tuple[str, _Query], list[KeyedPage]] = defaultdict(list)
-        self._variants: defaultdict[tuple[str, _Query], list[KeyedPage]] = defaultdict(list)
+    def __init__(self, pages: Iterable[_KeyedPage]) -> None:
+        self._alone: defaultdict[str, set[_KeyedPage]] = defaultdict(set)
+        self._exact: defaultdict[tuple[str, _Query], list[_KeyedPage]] = defaultdict(list)
+        self._variants: defaultdict[tuple[str, _Query], list[_KeyedPage]] = defaultdict(list)
         for page in pages:
             key = _address(page.key)
             if key.is_home or not (key.rooted or key.query or _has_a_word(key)):
@@ -141,11 +174,11 @@ class _PageIndex:
                 for url in filter(None, (page.url, page.requested_url)):
                     self._alone[url].add(page)
 
-    def alone_at(self, url: str) -> set[KeyedPage]:
+    def alone_at(self, url: str) -> set[_KeyedPage]:
         """Those read from that page. A canonical link need not look like it."""
         return set(self._alone.get(url, ()))
 
-    def named_by(self, url: str) -> set[KeyedPage]:
+    def named_by(self, url: str) -> set[_KeyedPage]:
         """Those that spell that address, wherever they were read."""
         address = _address(url)
         for spelling in address.spellings():

@@ -1,0 +1,342 @@
+"""Which item a row is about.
+
+Usually its key says so. But keys change, and come to name other things, so an item is also known by its page, its
+barcode and its title. Before anything else looks at a run, each key that is in doubt is settled, in this order:
+
+1. A former key of an item is still that item's, unless its row is plainly another thing.
+2. A key made from a URL follows a permanent redirect, if the title, a code or an id in the path agrees.
+3. A key has come to name another thing if the title and the barcode both differ, or if its title has slid to or from
+   another key. Its item is then left without a key, and its row without an item.
+4. An item that the run has lost and a key that it has gained are one thing if they pair off one to one by a barcode,
+   a URL but for its scheme and host, or a page, and have a like title. If most of the source changes keys at once,
+   the same title is enough.
+5. Any other key is a new item. If an earlier item has it as its `source_id`, it is numbered: `KEY (2)`.
+
+An item keeps its first `source_id` through all this, and remembers each key that it has had.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+from scrapeledger.batch.columns import MOVED
+from scrapeledger.formats.text import one_form
+from scrapeledger.sql import name
+from scrapeledger.store.apply.absence import PageVerdicts
+from scrapeledger.store.apply.guards import FEWEST
+from scrapeledger.store.apply.records import ItemKey, ItemRow, OpenRun, StoredItem, Values
+from scrapeledger.store.apply.redirects import path_of, shared_ids
+from scrapeledger.store.apply.working_set import SCHEME, WorkingSet
+from scrapeledger.store.things import Nameplate, nameplate, title_field
+
+_SCHEME_AND_HOST = re.compile(r"^(https?:)?//[^/?#]*", re.IGNORECASE)
+
+
+class _Side(NamedTuple):
+    """An item or a row that may pair off with one of the other kind."""
+
+    key: str
+    plate: Nameplate
+    url: str | None
+    values: Values
+
+
+_Pairs = dict[str, str]
+"""By an item's `source_id`, a key of the run."""
+
+
+def identify(run: OpenRun, store: WorkingSet, under_way: Iterable[OpenRun]) -> None:
+    """Give each of the run's rows the `source_id` of its item, and each item that has moved its new key."""
+    _Identifier(run, store, under_way).settle()
+
+
+class _Identifier:
+    def __init__(self, run: OpenRun, store: WorkingSet, under_way: Iterable[OpenRun]) -> None:
+        self._run = run
+        self._store = store
+        self._schema = store.schema
+        self._items = store.resident.items
+        self._rows: defaultdict[str, list[ItemRow]] = defaultdict(list)
+        for row in store.resident.rows[run.id]:
+            self._rows[row.key].append(row)
+        self._elsewhere = {row.source_id for other in under_way for row in store.resident.rows[other.id]}
+        """An overlapping run has these, and may yet make items of them."""
+        self._owners = {key: item for item in self._items.values() if (key := item.key) and key in self._rows}
+        """The item of each of the run's keys, as far as that is settled."""
+
+    def settle(self) -> None:
+        if strays := self._strays():
+            # The store answers this for the items as they were before the run.
+            redirects = self._store.redirected(self._run, set(strays) - self._elsewhere)
+            self._follow_former_keys()
+            self._follow_redirects(redirects)
+        if self._run.rules.checks_identity:
+            self._release_keys_of_other_things()
+            self._pair_off()
+        for key, rows in self._rows.items():
+            source_id = self._owners[key].source_id if key in self._owners else self._new_source_id(key)
+            for row in rows:
+                row.source_id = source_id
+
+    # 1. Former keys
+
+    def _follow_former_keys(self) -> None:
+        strays = set(self._strays())
+        former = {held.key: item for item in self._items.values() for held in item.keys if not held.until}
+        for key in sorted(strays & former.keys()):
+            item = former[key]
+            if not self._is_still_the_item(item, key):
+                self._release(item, key)
+            elif self._is_seen(item):
+                self._owners[key] = item
+            else:
+                self._move(item, key)
+
+    def _is_still_the_item(self, item: StoredItem, key: str) -> bool:
+        plate, stored = self._row(key).plate, self._plate(item.values)
+        if self._run.rules.checks_identity and plate.sku == key.lower():
+            plate = plate._replace(sku=None)  # It says no more than the key does.
+        today = self._rows[item.key or ""] if self._is_seen(item) else []
+        plates = [stored, *(self._plate(row.values) for row in today)]
+        if any(known.agrees_with(plate) for known in plates):
+            return True
+        if all(known.clashes_with(plate) for known in plates):
+            return False
+        if not (stored.title and plate.title):
+            return True
+        return not today and bool(shared_ids(item.key or "", key, [stored.title, plate.title]))
+
+    # 2. Redirects
+
+    def _follow_redirects(self, redirects: Mapping[str, str]) -> None:
+        """Shops also redirect to successors and siblings, so something must agree and no code may differ."""
+        in_doubt = []
+        for item in self._store.items_with_keys(redirects):
+            old_key = item.key or ""
+            key = redirects.get(old_key)
+            if key is None or key in self._owners or self._is_seen(item):
+                continue
+            stored = self._plate(self._store.resident.readings.carried(self._run, key, item) or item.values)
+            plate = self._row(key).plate
+            if stored.agrees_with(plate):
+                self._move(item, key)
+            elif not stored.clashes_with(plate):
+                in_doubt.append((item, key, shared_ids(old_key, key, [stored.title, plate.title])))
+        # A number that another page has too is no id.
+        pages = self._store.pages_with_ids(self._run, {found for *_, ids in in_doubt for found in ids})
+        for item, key, ids in in_doubt:
+            own = {path_of(key), *(path_of(held.key) for held in _keys_of(item))}
+            if any(pages[found] <= own for found in ids):
+                self._move(item, key)
+
+    # 3. Keys that name other things
+
+    def _release_keys_of_other_things(self) -> None:
+        retitled = self._retitled()
+        if not retitled:
+            return
+        rows = {key: self._row(key) for key in retitled}
+        items = {self._owners[key].source_id: side for key, side in retitled.items()}
+        unlike = {key for key, side in retitled.items() if side.plate.has_other_title(rows[key].plate)}
+        released = {key for key in unlike if retitled[key].plate.has_other_barcode(rows[key].plate)}
+
+        slid = self._slid(items | self._lost(), rows | self._gained(), unlike)
+        for source_id, key in slid.items():
+            released |= {key, self._items[source_id].key or ""} & retitled.keys()
+        if len(slid) >= FEWEST and len(slid) * 2 > len(retitled):
+            released |= unlike  # These keys are only places in a list.
+        for key in released:
+            self._release(self._owners.pop(key), key)
+        for source_id, key in slid.items():
+            item = self._items[source_id]
+            if item.key:
+                self._release(item, item.key)
+            self._move(item, key)
+
+    def _retitled(self) -> dict[str, _Side]:
+        """The items whose keys give another title, where no barcode or SKU shows that they were only renamed."""
+        title = title_field(self._schema)
+        found = {}
+        for key, item in self._owners.items() if title in self._run.fields_read else ():
+            assert title
+            rows = self._rows[key]
+            if rows[0].values[title] == item.values[title] or key != item.key or item.source_id in self._elsewhere:
+                continue
+            values = item.values
+            if item.version != self._run.version:
+                # It may be the new version that reads another title, so only its own reading of the last page tells.
+                others = self._store.resident.readings.across(self._run, item, rows[0])
+                values = others.earlier if others else {}
+            old = self._plate(values)
+            if old.words and all(_may_be_another(old, self._plate(row.values), key) for row in rows):
+                found[key] = _Side(key, old, item.url, values)
+        return found
+
+    def _slid(self, items: dict[str, _Side], rows: dict[str, _Side], unlike: set[str]) -> _Pairs:
+        """The items whose title has gone to just one other key, where either key has taken an unlike title."""
+        pairs = _one_to_one(items, rows, lambda side: side.plate.words)
+        pairs = {item: key for item, key in pairs.items() if key in unlike or items[item].key in unlike}
+        title = title_field(self._schema) or ""
+        titles = {key: str(rows[key].values[title]) for key in pairs.values()}
+        holders = self._run.count_keys_by(f"{name(title)}::VARCHAR", titles.values()) if pairs else {}
+        return {item: key for item, key in pairs.items() if holders[titles[key]] == 1}
+
+    # 4. Lost items and gained keys
+
+    def _pair_off(self) -> None:
+        gained = self._gained()
+        if not gained:
+            return
+        lost = self._lost()
+
+        def join(pairs: _Pairs) -> None:
+            for source_id, key in pairs.items():
+                self._move(self._items[source_id], key)
+                del lost[source_id], gained[key]
+
+        def by(label: Callable[[_Side], Hashable], fits: Callable[[Nameplate, Nameplate], bool]) -> _Pairs:
+            pairs = _one_to_one(lost, gained, label)
+            return {item: key for item, key in pairs.items() if fits(lost[item].plate, gained[key].plate)}
+
+        before = self._run.outcome.moves
+        join(by(lambda side: side.plate.gtin, Nameplate.has_like_title))
+        join(by(lambda side: _without_host(side.key), lambda old, new: not old.has_other_title(new)))
+        is_list = bool(self._run.batch.info.extractor.extract.get("items"))
+        join(self._by_page(lost, gained, "url", fewest=FEWEST if is_list else 1))
+        if (stated := f"{self._schema.entity}_url") in self._run.fields_read:
+            join(self._by_page(lost, gained, stated, fewest=1))
+
+        if self._run.is_meant_whole and gained:
+            lost = {item.source_id: self._side(item) for item in self._unseen()}
+            pairs = _one_to_one(lost, gained, lambda side: side.plate.words)
+            linked = self._run.outcome.moves - before
+            rekeyed = len(pairs) + linked
+            if rekeyed >= FEWEST and rekeyed * 2 > len(lost) + linked and rekeyed * 2 > self._run.count_keys():
+                join(pairs)
+
+    def _by_page(self, lost: dict[str, _Side], gained: dict[str, _Side], field: str, *, fewest: int) -> _Pairs:
+        """Pairs with one page and one title, if they are most of what the page gives. One ad on a list is not."""
+
+        def page_of(side: _Side) -> str:
+            return str((side.url if field == "url" else side.values.get(field)) or "")
+
+        def label(side: _Side) -> Hashable:
+            page = _without_host(self._redirects.get(page_of(side), page_of(side)))
+            is_home = not page.strip("/?")
+            # Variants that share a title are told apart by the fragments of their keys.
+            fragment = re.findall("#.*", side.key) if "/" in side.key else []
+            return side.plate.words and not is_home and (page, side.plate.words, *fragment)
+
+        pairs = _one_to_one(lost, gained, label)
+        pairs = {item: key for item, key in pairs.items() if not _has_other_sku(lost[item], gained[key])}
+        paired = Counter(page_of(gained[key]) for key in pairs.values())
+        pages = [page for page, number in paired.items() if number >= fewest]
+        sizes = self._run.count_keys_by(f"{name(field)}::VARCHAR", pages) if pages else {}
+        mostly_paired = {page for page in pages if paired[page] * 2 > sizes[page]}
+        return {item: key for item, key in pairs.items() if page_of(gained[key]) in mostly_paired}
+
+    def _gained(self) -> dict[str, _Side]:
+        return {key: self._row(key) for key in self._strays() if key not in self._elsewhere}
+
+    def _unseen(self) -> list[StoredItem]:
+        """The listed items that the run lacks. Where those are never delisted, only the ones of the run before."""
+        seen = {item.source_id for item in self._owners.values()} | self._elsewhere
+        since = self._run.lost_since
+        return [
+            item
+            for item in self._items.values()
+            if item.delisted_at is None and item.source_id not in seen and item.last_seen >= since
+        ]
+
+    def _lost(self) -> dict[str, _Side]:
+        """Those unseen items that the run would have found under their keys."""
+        verdicts = PageVerdicts(self._run)
+        read = {re.sub(SCHEME, "", side.url) for side in self._gained().values() if side.url}
+
+        def is_lost(item: StoredItem) -> bool:
+            has_answer = (
+                item.url in self._redirects or verdicts.gone_in(item) or re.sub(SCHEME, "", item.url or "") in read
+            )
+            return bool(self._run.batch.run.complete or has_answer) and not verdicts.has_failed(item)
+
+        return {item.source_id: self._side(item) for item in self._unseen() if is_lost(item)}
+
+    # 5. New items
+
+    def _new_source_id(self, key: str) -> str:
+        if key not in self._items:
+            return key
+        return next(f"{key} ({copy})" for copy in count(2) if f"{key} ({copy})" not in self._items)
+
+    # What the steps share
+
+    @cached_property
+    def _redirects(self) -> dict[str, str]:
+        """Where each address that has moved for good now leads."""
+        return {page.requested_url: page.url for page in self._run.pages if page.outcome == MOVED}
+
+    def _strays(self) -> list[str]:
+        """The run's keys that have no item so far."""
+        return [key for key in self._rows if key not in self._owners]
+
+    def _is_seen(self, item: StoredItem) -> bool:
+        return self._owners.get(item.key or "") is item
+
+    def _plate(self, values: Values) -> Nameplate:
+        return nameplate(self._schema, values)
+
+    def _row(self, key: str) -> _Side:
+        row = min(self._rows[key], key=lambda row: row.order)
+        return _Side(key, self._plate(row.values), row.url, row.values)
+
+    def _side(self, item: StoredItem) -> _Side:
+        return _Side(item.key or "", self._plate(item.values), item.url, item.values)
+
+    def _move(self, item: StoredItem, key: str) -> None:
+        keys = _keys_of(item)
+        had = [held for held in keys if held.key == key and not held.until]
+        item.keys = (*(held for held in keys if held not in had), *(had or [ItemKey(key, self._run.started_at)]))
+        self._owners[key] = item
+        self._run.outcome.moves += 1
+
+    def _release(self, item: StoredItem, key: str) -> None:
+        """The key no longer names the item."""
+        now = self._run.started_at
+        item.keys = tuple(
+            held._replace(until=now) if held.key == key and not held.until else held for held in _keys_of(item)
+        )
+
+
+def _keys_of(item: StoredItem) -> tuple[ItemKey, ...]:
+    return item.keys or (ItemKey(item.source_id, item.first_seen),)
+
+
+def _one_to_one(items: dict[str, _Side], rows: dict[str, _Side], label: Callable[[_Side], Hashable]) -> _Pairs:
+    """The items and rows that share a label with each other alone, unless their barcodes differ."""
+
+    def unique(sides: dict[str, _Side]) -> dict[Hashable, str]:
+        labels = {own: label(side) for own, side in sides.items()}
+        counts = Counter(labels.values())
+        return {found: own for own, found in labels.items() if found and counts[found] == 1}
+
+    keys = unique(rows)
+    pairs = {item: keys[found] for found, item in unique(items).items() if found in keys}
+    return {item: key for item, key in pairs.items() if not items[item].plate.has_other_barcode(rows[key].plate)}
+
+
+def _may_be_another(old: Nameplate, new: Nameplate, key: str) -> bool:
+    """A SKU that is also the key says no more than the key does."""
+    has_same_code = (old.gtin and old.gtin == new.gtin) or (old.sku and old.sku == new.sku != key.lower())
+    return bool(new.words) and new.words != old.words and (old.has_other_barcode(new) or not has_same_code)
+
+
+def _has_other_sku(old: _Side, new: _Side) -> bool:
+    skus = old.plate.sku, new.plate.sku
+    return all(skus) and skus[0] != skus[1] and skus != (old.key.lower(), new.key.lower())
+
+
+def _without_host(key: str) -> str:
+    return _SCHEME_AND_HOST.sub("", one_form(key))

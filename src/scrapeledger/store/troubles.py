@@ -1,0 +1,163 @@
+"""What can be wrong with a run, and the words for each thing. `parse`, `ingest` and `status` all go by these."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scrapeledger.batch.base import Outcome
+from scrapeledger.batch.files import accept_command, run_order
+from scrapeledger.batch.info import Batch
+from scrapeledger.config.schema import CURRENCY
+from scrapeledger.results import Finding, remedy_for
+from scrapeledger.showing import counted, show_time
+from scrapeledger.store.apply.absence import EXTRA_GRACE
+
+
+class _Wording(NamedTuple):
+    rule: str
+    problem: str
+    remedy: str
+
+
+_WORDING = {
+    "partial": _Wording(
+        "partial run",
+        "The run of {when} was partial, so only a page that is gone can delist an item: {example}.",
+        "{for_cause}",
+    ),
+    "damaged": _Wording(
+        "damaged run",
+        "The archive of the run of {when} is damaged in {number}.",
+        "`scrape-cli verify` lists them.",
+    ),
+    "failed": _Wording(
+        "failed run",
+        "The run of {when} failed in {number} of {example}.",
+        "`scrape-cli try {source}` shows what the site serves; the batch's `errors` column has each cause.",
+    ),
+    "emptied": _Wording(
+        "held field",
+        "{field} turned to {example} in {number} at once in the run of {when}, so their old values are kept.",
+        "{mend} If the site is right, run {accept}.",
+    ),
+    "jumped": _Wording(
+        "held field",
+        "{field} more than halved or doubled in {number} at once in the run of {when}, so the old values are kept.",
+        "A column may have shifted, or a unit changed. {mend} If the site is right, run {accept}.",
+    ),
+    "hollow": _Wording(
+        "hollow page",
+        "In the run of {when}, the page of {number}, such as {example!r}, had another title and no values, "
+        "so the old values are kept.",
+        "If a block or error page answered, a `blocked` rule makes `fetch` treat it as one. "
+        "If the pages are right, run {accept}.",
+    ),
+    "vanished": _Wording(
+        "held misses",
+        "{number} went missing at once in the run of {when}, so their delisting waits {days} more days.",
+        "Check that the crawl still reaches the whole site. If they are really gone, run {accept}.",
+    ),
+    "bare": _Wording(
+        "held misses",
+        "In the run of {when}, {example} gave no item or redirected away, so the delisting of {number} is held.",
+        "If the list is really empty, add an `empty` rule to [extract] that matches the page, or run {accept}. "
+        "Otherwise delisting follows {days} days after the grace.",
+    ),
+    "all bare": _Wording(
+        "held misses",
+        "In the run of {when}, {example} gave no item or redirected away, so the delisting of {number} is held.",
+        "No page gave an item, so waiting delists none of them. If the site was down, the next run catches up. "
+        "If it was redesigned, mend the rules. If all are really gone, run {accept}.",
+    ),
+    "shared": _Wording(
+        "shared key",
+        "In the run of {when}, different things had the same source_id ({number}, such as {example!r}), "
+        "so only one of each is kept.",
+        "Give source_id a rule that tells them apart, such as {{ url = true }}, and reparse. "
+        "If they are really the same, run {accept}.",
+    ),
+}
+_COUNTED = {"damaged": "place", "bare": "missing item", "all bare": "missing item", "shared": "key"}
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """One thing that is wrong with a run, or that a guard holds back of it."""
+
+    kind: str
+    batch: Batch
+    number: int = 0
+    example: str = ""
+    field: str | None = None
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it shows only once the run is ingested. Those are also the ones that a person can accept."""
+        return "{accept}" in _WORDING[self.kind].remedy
+
+    @property
+    def is_of_bare_pages(self) -> bool:
+        return self.kind in ("bare", "all bare")
+
+    def finding(self, accept: str | None = None) -> Finding:
+        """In words. `accept` is the command that accepts the run, if the source's will not do."""
+        batch, wording = self.batch, _WORDING[self.kind]
+        source = batch.info.source
+        number = f"{self.number:,}" if self.kind == "failed" else counted(self.number, _COUNTED.get(self.kind, "item"))
+        if self.is_of_bare_pages and batch.run.problem:
+            number = f"at least {number}"  # Those on the pages behind it were not even missed.
+        words = {"source": source, "when": show_time(run_order(batch)), "days": EXTRA_GRACE.days}
+        words |= {"number": number, "example": self.example, "field": self.field, "mend": how_to_mend(batch)}
+        words |= {"accept": accept or accept_command(source), "for_cause": remedy_for(source, batch.run.cause)}
+        problem, remedy = wording.problem.format_map(words), wording.remedy.format_map(words)
+        return Finding(wording.rule, problem, remedy, self.field, source)
+
+
+def troubles(batch: Batch, outcome: Outcome | None = None, *, partial_is_told: bool = True) -> Iterator[Trouble]:
+    """The troubles of a run. `outcome` is what came of it in the store, if it has been ingested.
+
+    One fault is one trouble: a partial run, if that is told, speaks for its failed rows and for its bare page.
+    """
+    run, counts = batch.run, batch.info.counts
+    is_outage = bool(run.problem) and not counts.items
+    rows = counts.items + counts.gone + counts.failed
+    if run.problem:
+        yield Trouble("partial", batch, example=run.problem.rstrip("."))
+    elif run.damaged:
+        yield Trouble("damaged", batch, run.damaged)
+    if counts.failed * 2 > rows and not is_outage:
+        yield Trouble("failed", batch, counts.failed, counted(rows, "row"))
+    if outcome is None:
+        return
+
+    lost_prices = max(
+        (items for field, items in outcome.held_fields.items() if batch.info.schema.is_priced(field)), default=-1
+    )
+    for field, items in outcome.held_fields.items():
+        if field in outcome.held_jumps:
+            yield Trouble("jumped", batch, items, "null", field)
+        elif field != CURRENCY or items > lost_prices:  # A currency that went with its prices is no second problem.
+            yield Trouble("emptied", batch, items, outcome.suspect_value(field), field)
+    if outcome.hollow:
+        yield Trouble("hollow", batch, outcome.hollow, outcome.hollow_example or "")
+    if outcome.shared_keys and not batch.accepted:
+        yield Trouble("shared", batch, outcome.shared_keys, outcome.shared_example or "", "source_id")
+    hidden = sum(outcome.bare_pages.values())
+    if outcome.held_misses > hidden:
+        yield Trouble("vanished", batch, outcome.held_misses - hidden)
+    made_it_partial = is_outage or any(f"{page}: " in (run.problem or "") for page in outcome.bare_pages)
+    if hidden and not (partial_is_told and made_it_partial):
+        pages, *others = outcome.bare_pages
+        if others:
+            pages += f" and {counted(len(others), 'other list page')}"
+        yield Trouble("bare" if counts.items else "all bare", batch, hidden, pages)
+
+
+def how_to_mend(batch: Batch) -> str:
+    """The remedy for a field that the site has broken."""
+    source = batch.info.source
+    if batch.run.origin == "import":
+        return f"Check that column of {batch.run.file}."
+    if batch.info.extractor.extract.get("fields"):
+        return f"See `scrape-cli try {source}` and `scrape-cli mend {source}`, then reparse."
+    return f"See `scrape-cli try {source}`, then mend the extractor and reparse."
