@@ -19,6 +19,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--items", type=int, default=1_000_000)
     parser.add_argument("--days", type=int, default=30)
+    parser.add_argument("--changing", type=float, default=0.02, help="the share of the prices that move each day")
+    parser.add_argument("--no-dlt", action="store_true")
     add_against_option(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -27,14 +29,15 @@ def main() -> None:
         workspace = catalogue.workspace
         ours, loop, scd2, earlier = [], [], [], []
         for day in range(options.days):
-            batch = catalogue.next_day()
+            batch = catalogue.next_day(options.changing)
             ours.append(measure(SCRAPE_CLI, "-C", workspace.root, "ingest"))
             add_snapshot(folder / "stamped.duckdb", batch, stamped=True)
             add_snapshot(folder / "bare.duckdb", batch, stamped=False)
             if day < PEER_DAYS:
                 loop.append(measure(sys.executable, PEERS / "sqlite_loop.py", folder / "loop.sqlite", batch))
-                scd2.append(measure(sys.executable, PEERS / "dlt_scd2.py", folder / "dlt.duckdb", batch))
                 check_same_changes(workspace.store, folder / "loop.sqlite")
+            if day < PEER_DAYS and not options.no_dlt:
+                scd2.append(measure(sys.executable, PEERS / "dlt_scd2.py", folder / "dlt.duckdb", batch))
             if day < PEER_DAYS and options.against:
                 copy_in_format_1(batch, folder / f"earlier/rows/shop/{day}.parquet")
                 earlier.append(measure(options.against, "-C", folder / "earlier", "ingest"))
@@ -46,13 +49,14 @@ def main() -> None:
             "scrape-cli, slowest day after the first": max(ours[1:]),
             "scrape-cli, first day": ours[0],
             "SQLite loop": typical(loop[1:]),
-            "dlt SCD2": typical(scd2[1:]),
         }
+        if scd2:
+            costs["dlt SCD2"] = typical(scd2[1:])
         if earlier:
             costs["the other release"] = typical(earlier[1:])
-        rows = [[label, *cost, cost.wall / early.wall] for label, cost in costs.items()]
-        header = ["", "wall s", "CPU s", "peak MB", "wall × ours"]
-        show(f"Daily ingest of {options.items:,} items, 2% changing", header, rows)
+        rows = [[label, *cost, cost.wall / early.wall, cost.cpu / early.cpu] for label, cost in costs.items()]
+        header = ["", "wall s", "CPU s", "peak MB", "wall × ours", "CPU × ours"]
+        show(f"Daily ingest of {options.items:,} items, {options.changing:.0%} changing", header, rows)
         places = {
             "store.duckdb": workspace.store,
             "snapshots with the same stamps": folder / "stamped.duckdb",
