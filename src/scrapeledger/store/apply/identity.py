@@ -29,7 +29,7 @@ from scrapeledger.store.apply.absence import PageVerdicts
 from scrapeledger.store.apply.guards import FEWEST
 from scrapeledger.store.apply.records import ItemKey, ItemRow, OpenRun, StoredItem, Values
 from scrapeledger.store.apply.redirects import path_of, shared_ids
-from scrapeledger.store.apply.working_set import SCHEME, WorkingSet
+from scrapeledger.store.apply.working_set import SCHEME, WorkingSet, covers_much
 from scrapeledger.store.things import Nameplate, nameplate, title_field
 
 _SCHEME_AND_HOST = re.compile(r"^(https?:)?//[^/?#]*", re.IGNORECASE)
@@ -209,7 +209,9 @@ class _Identifier:
         if (stated := f"{self._schema.entity}_url") in self._run.fields_read:
             join(self._by_page(lost, gained, stated, fewest=1))
 
-        if self._run.is_meant_whole and gained:
+        run = self._run.batch
+        is_telling = run.run.complete or (run.run.problem and covers_much(run.info.counts.items, self._store.present))
+        if is_telling and gained:
             lost = {item.source_id: self._side(item) for item in self._unseen()}
             pairs = _one_to_one(lost, gained, lambda side: side.plate.words)
             linked = self._run.outcome.moves - before

@@ -36,6 +36,11 @@ SCHEME = r"^https?://(www\.)?"
 """Python and DuckDB read this pattern alike."""
 
 
+def covers_much(rows: int, present: int) -> bool:
+    """Whether a partial run is large enough to show that most of its source has changed keys."""
+    return rows * 3 >= present
+
+
 class Part:
     """Some items by `source_id`, and the rows that may be theirs by the id of their run's batch."""
 
@@ -82,14 +87,14 @@ class WorkingSet:
             self.runs[run.batch.info.id] = OpenRun(work.db, run.batch, work.schema, own, run.previous_start)
         self._read_pages()
 
-        sizes = f"count(*), count(*) - count(delisted_at), count(*) - count(_missing_since) FROM {work.items}"
-        self._stored, self._listed, self.present = row(self._db, f"SELECT {sizes}")
+        sizes = f"SELECT count(*), count(*) - count(_missing_since) FROM {work.items}"
+        self._stored, self.present = row(self._db, sizes)
         to_judge = self._set_unchanged_aside() if is_large else self._create("to_judge", f"FROM {self._rows}")
         self.unchanged = self._item_count - to_judge
         self._create("wanted", f"SELECT id FROM {work.items} WHERE {self._is_wanted()}")
         items, rows = f"FROM {work.items} SEMI JOIN wanted USING (id)", "FROM to_judge"
         if to_judge > PART_ROWS:
-            self._put_in_parts("to_judge")
+            self._put_in_parts("to_judge", self._is_in_no_doubt())
             items += " ANTI JOIN in_parts ON _item = id"
             rows += " ANTI JOIN in_parts USING (source_id)"
         self.resident = Part(work, plan, work.schema, f"({items})", f"({rows})")
@@ -147,7 +152,7 @@ class WorkingSet:
         if not self.unchanged:
             return
         if run.outcome.held_fields:
-            self._put_in_parts(self._aside)
+            self._put_in_parts(self._aside, "true")
         elif self._stored:
             stamps = f"""last_seen = new.fetched_at, _batch = {run.id},
                 _capture_uuid = new._capture_uuid, _capture_name = new._capture_name"""
@@ -284,8 +289,7 @@ class WorkingSet:
         may_lose = []
         for run in self.runs.values():
             info = run.batch.info
-            # A partial run says little of what it lacks, unless most of the source has changed its keys.
-            may_hide_any = run.is_meant_whole and (info.counts.bare or self._listed <= 3 * self._item_count)
+            may_hide_any = run.is_meant_whole and (info.counts.bare or covers_much(self._item_count, self.present))
             if info.delist_after_days == "never":
                 may_lose.append(f"epoch_us(last_seen) >= {run.lost_since}")
             elif info.run.complete or may_hide_any:
@@ -299,14 +303,12 @@ class WorkingSet:
         matters += [f"{held_at(field)} IS NOT NULL" for field in self.schema.fields]
         return f"{PRESENT_KEY} IN (SELECT source_id FROM to_judge) OR ({is_unseen} AND ({' OR '.join(matters)}))"
 
-    def _put_in_parts(self, rows: str) -> None:
-        """Add to the table `in_parts` those of `rows` whose item is in no doubt, and that no run lacks.
+    def _put_in_parts(self, rows: str, is_plain: str) -> None:
+        """Add to the table `in_parts` the rows of each key that every run has, if all pass the test `is_plain`.
 
         A row is steady if it is its item's only one, and has nothing that the field guard could take for a fault.
         """
-        is_plain, part = "true", f"hash(source_id) % {ceil(self._item_count / PART_ROWS)}"
-        if self._stored or len(self.runs) > 1:
-            is_plain, part = f"id IS NOT NULL AND NOT ({self._may_be_another_thing()})", f"_item // {PART_ROWS}"
+        part = f"coalesce(_item // {PART_ROWS}, hash(source_id) % {ceil(self._item_count / PART_ROWS)})"
         steady = " AND ".join(
             ["id IS NOT NULL", *(_is_steady(field, spec) for field, spec in self.schema.fields.items())]
         )
@@ -314,9 +316,8 @@ class WorkingSet:
         keys = f"""
             SELECT seen.source_id, any_value(id) AS _item, count(*) = 1 AND bool_and({steady}) AS _is_steady,
                 [{commas(in_play)}] AS _in_play
-            FROM {rows} seen LEFT JOIN (
-                SELECT *, {PRESENT_KEY} AS _key FROM {self._work.items} WHERE NOT {self._had_a_key_to_judge}
-            ) item ON _key = seen.source_id
+            FROM {rows} seen LEFT JOIN (SELECT *, {PRESENT_KEY} AS _key FROM {self._work.items}) item
+                ON _key = seen.source_id
             GROUP BY seen.source_id HAVING bool_and({is_plain}) AND count(DISTINCT seen._batch) = {len(self.runs)}"""
         placed = f"SELECT *, {part} AS _part FROM {rows} JOIN ({keys}) USING (source_id) ORDER BY _part, _item"
         if self._has_parts:
@@ -324,6 +325,12 @@ class WorkingSet:
         else:
             self._create("in_parts", placed)
         self._has_parts = True
+
+    def _is_in_no_doubt(self) -> str:
+        """The test that `identity` has nothing to say about the row `seen` and its `item`."""
+        if not self._stored and len(self.runs) == 1:
+            return "true"
+        return f"id IS NOT NULL AND NOT {self._had_a_key_to_judge} AND NOT ({self._may_be_another_thing()})"
 
     def _may_be_another_thing(self) -> str:
         """A test that passes wherever `identity` might take the key of the row `seen` from its `item`."""
