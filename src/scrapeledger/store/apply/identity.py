@@ -182,7 +182,7 @@ class _Identifier:
         title = title_field(self._schema) or ""
         titles = {key: str(rows[key].values[title]) for key in pairs.values()}
         holders = self._run.count_keys_by(f"{name(title)}::VARCHAR", titles.values()) if pairs else {}
-        return {item: key for item, key in pairs.items() if holders[titles[key]] == 1}
+        return {item: key for item, key in pairs.items() if holders.get(titles[key]) == 1}
 
     # 4. Lost items and gained keys
 
@@ -237,7 +237,7 @@ class _Identifier:
         paired = Counter(page_of(gained[key]) for key in pairs.values())
         pages = [page for page, number in paired.items() if number >= fewest]
         sizes = self._run.count_keys_by(f"{name(field)}::VARCHAR", pages) if pages else {}
-        mostly_paired = {page for page in pages if paired[page] * 2 > sizes[page]}
+        mostly_paired = {page for page in pages if paired[page] * 2 > sizes.get(page, 0)}
         return {item: key for item, key in pairs.items() if page_of(gained[key]) in mostly_paired}
 
     def _gained(self) -> dict[str, _Side]:
