@@ -27,7 +27,7 @@ from scrapeledger.formats.text import one_form
 from scrapeledger.sql import name
 from scrapeledger.store.apply.absence import PageVerdicts
 from scrapeledger.store.apply.guards import FEWEST
-from scrapeledger.store.apply.records import ItemKey, ItemRow, OpenRun, StoredItem, Values
+from scrapeledger.store.apply.records import FieldValues, ItemKey, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.apply.redirects import path_of, shared_ids
 from scrapeledger.store.apply.working_set import SCHEME, WorkingSet, covers_much
 from scrapeledger.store.things import Nameplate, nameplate, title_field
@@ -41,7 +41,7 @@ class _Side(NamedTuple):
     key: str
     plate: Nameplate
     url: str | None
-    values: Values
+    values: FieldValues
 
 
 _Pairs = dict[str, str]
@@ -287,7 +287,7 @@ class _Identifier:
     def _is_seen(self, item: StoredItem) -> bool:
         return self._owners.get(item.key or "") is item
 
-    def _plate(self, values: Values) -> Nameplate:
+    def _plate(self, values: FieldValues) -> Nameplate:
         return nameplate(self._schema, values)
 
     def _row(self, key: str) -> _Side:

@@ -17,7 +17,7 @@ from scrapeledger.config.schema import CURRENCY, FieldType, Schema
 from scrapeledger.sql import Connection, column, commas, literal, name, registered, row, to_json
 from scrapeledger.store import tables
 from scrapeledger.store.apply.readings import typed_fields
-from scrapeledger.store.apply.records import NEVER_READ, ItemKey, ItemRow, NewEvent, StoredItem, Values
+from scrapeledger.store.apply.records import NEVER_READ, FieldValues, ItemKey, ItemRow, NewEvent, StoredItem
 from scrapeledger.store.tables import NEVER, WorkTables, capture_columns, capture_id_of, item_columns
 
 ROWS_IN_MEMORY = 2_000_000
@@ -128,7 +128,7 @@ def read_items(db: Connection, schema: Schema, items: str) -> list[StoredItem]:
     return made
 
 
-def _values(schema: Schema, found: pa.Table) -> Iterator[Values]:
+def _values(schema: Schema, found: pa.Table) -> Iterator[FieldValues]:
     """The first columns of `found` are the fields."""
     fields = list(schema.fields)
     columns = list(map(_as_list, found.columns[: len(fields)]))

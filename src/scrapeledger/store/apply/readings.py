@@ -13,12 +13,12 @@ from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, other_readings_of
 from scrapeledger.config.schema import Schema
 from scrapeledger.sql import TYPES, column, commas, literal, name, registered
-from scrapeledger.store.apply.records import ItemRow, OpenRun, StoredItem, Values
+from scrapeledger.store.apply.records import FieldValues, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.apply.rules import OtherVersions
 from scrapeledger.store.plan import Choice, Plan
 from scrapeledger.store.tables import WorkTables, capture_id_of
 
-_Index = dict[tuple[str, str | None, str], list[Values]]
+_Index = dict[tuple[str, str | None, str], list[FieldValues]]
 """Readings by key, capture and version."""
 
 
@@ -43,7 +43,7 @@ class Readings:
         relations, third = self._relations[item.batch, run.id]
         indexes = [self._index(relation) for relation in relations]
 
-        def reading(capture_id: str | None, at: int, version: str | None) -> Values:
+        def reading(capture_id: str | None, at: int, version: str | None) -> FieldValues:
             # Where keys slide, one that the item has given up names its neighbour on the same page.
             keys = {
                 held.key for held in item.keys if not (run.rules.checks_identity and held.until and held.until <= at)
@@ -60,7 +60,7 @@ class Readings:
         )
         return found if any(found) else None
 
-    def carried(self, run: OpenRun, key: str, item: StoredItem) -> Values | None:
+    def carried(self, run: OpenRun, key: str, item: StoredItem) -> FieldValues | None:
         """How the run's own batch reads the item's last page, under one of its keys."""
         if not run.batch.info.has_other_readings:
             return None
@@ -82,7 +82,7 @@ class Readings:
         return self._indexes[relation]
 
 
-def _agreed(readings: list[Values]) -> Values:
+def _agreed(readings: list[FieldValues]) -> FieldValues:
     """The values that they give. Duplicates on one page that disagree prove nothing."""
     given = defaultdict(set)
     for values in readings:

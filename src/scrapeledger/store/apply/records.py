@@ -20,7 +20,7 @@ from scrapeledger.sql import Connection, column, commas, count, literal, name, r
 Time = int
 NEVER_READ: Time = -(2**62)
 
-Values = dict[str, Any]
+FieldValues = dict[str, Any]
 """By field name. Every field of the table is there, with None for no value."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -43,7 +43,7 @@ class ItemKey(NamedTuple):
 class StoredItem(Struct, gc=False):
     """An item as its last observation and any misses since have left it. `store/tables.py` has its columns."""
 
-    values: Values
+    values: FieldValues
     id: int
     source_id: str
     first_seen: Time
@@ -68,7 +68,7 @@ class StoredItem(Struct, gc=False):
     # These say more about a few fields, and are mostly empty.
     stale: dict[str, Time] = {}
     held: dict[str, str] = {}
-    logged: Values = {}
+    logged: FieldValues = {}
     currency: dict[str, str] = {}
     jumps: dict[str, int] = {}
 
@@ -83,7 +83,7 @@ class StoredItem(Struct, gc=False):
 class ItemRow(Struct, gc=False):
     """One item as one page gave it."""
 
-    values: Values
+    values: FieldValues
     key: str
     source_id: str
     """Of the item that it belongs to. That is its key, unless `identity` finds otherwise."""
@@ -167,7 +167,7 @@ class OpenRun:
         self.numbers = {field for field, spec in self.fields.items() if spec.numeric and spec.track}
         """The tracked ones."""
         self.title_fields = info.title_fields
-        self.titles_in: Callable[[Values], object] = (
+        self.titles_in: Callable[[FieldValues], object] = (
             itemgetter(*self.title_fields) if self.title_fields else lambda _: None
         )
 

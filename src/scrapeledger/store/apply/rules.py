@@ -25,7 +25,16 @@ from msgspec import Struct
 from scrapeledger.config.schema import CURRENCY, Field
 from scrapeledger.formats.money import different_currencies
 from scrapeledger.formats.text import one_form
-from scrapeledger.store.apply.records import NEVER_READ, ItemKey, ItemRow, NewEvent, OpenRun, StoredItem, Values, micros
+from scrapeledger.store.apply.records import (
+    NEVER_READ,
+    FieldValues,
+    ItemKey,
+    ItemRow,
+    NewEvent,
+    OpenRun,
+    StoredItem,
+    micros,
+)
 from scrapeledger.store.plan import HISTORY_GAP
 
 PRICE = "price_cents"
@@ -59,7 +68,7 @@ def sightings(run: OpenRun, rows: list[ItemRow]) -> list[list[ItemRow]]:
     return groups
 
 
-def winners(run: OpenRun, rows: list[ItemRow], stored: Values | None) -> Iterator[tuple[ItemRow, list[ItemRow]]]:
+def winners(run: OpenRun, rows: list[ItemRow], stored: FieldValues | None) -> Iterator[tuple[ItemRow, list[ItemRow]]]:
     """For each sighting of an item, the row that counts and all of the sighting's rows.
 
     The closest to the values before it wins, so that two pages that disagree never look like a change.
@@ -79,7 +88,7 @@ def in_conflict(run: OpenRun, duplicates: Sequence[ItemRow]) -> bool:
     return len({tuple(row.values[field] for field in tracked) for row in duplicates}) > 1
 
 
-def _distance(run: OpenRun, old: Values, new: Values) -> tuple[int, float]:
+def _distance(run: OpenRun, old: FieldValues, new: FieldValues) -> tuple[int, float]:
     """How many tracked fields differ, and then how far apart the numbers are: from 0 each, to 1 if one is null."""
     differing, apart = 0, 0.0
     for field in run.fields_read:
@@ -117,7 +126,7 @@ def _is_retitled(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
     return run.titles_in(item.values) != run.titles_in(row.values)
 
 
-def _only_a_title_is_left(run: OpenRun, old: Values, new: Values, url: str | None, *, had_more: bool) -> bool:
+def _only_a_title_is_left(run: OpenRun, old: FieldValues, new: FieldValues, url: str | None, *, had_more: bool) -> bool:
     """From `old` to `new`, the title became another text or went, and every other value became null or false."""
     titles = run.title_fields
     telling = [field for field in run.fields_read if field != CURRENCY]
@@ -179,12 +188,12 @@ def new_item(run: OpenRun, row: ItemRow, item_id: int) -> StoredItem:
 class OtherVersions(NamedTuple):
     """How other versions read the two pages that are compared. A field is missing where that is not known."""
 
-    earlier: Values
+    earlier: FieldValues
     """The run's version, of the page that the item was last seen on."""
-    later: Values
+    later: FieldValues
     """The item's version, of the run's page."""
-    third_earlier: Values
-    third_later: Values
+    third_earlier: FieldValues
+    third_later: FieldValues
     """A third version, of each."""
 
 

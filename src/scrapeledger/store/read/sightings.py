@@ -13,7 +13,7 @@ from scrapeledger.batch.rows import items_of
 from scrapeledger.sql import Connection, one_of
 from scrapeledger.store.apply import rules
 from scrapeledger.store.apply.item_table import read_rows, typed_rows
-from scrapeledger.store.apply.records import ItemRow, OpenRun, StoredItem, Values
+from scrapeledger.store.apply.records import FieldValues, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.ingested import IngestedBatch
 from scrapeledger.store.read.item import Item
 
@@ -21,7 +21,7 @@ NOT_READ = "the run did not read this field"
 
 
 @dataclass(frozen=True)
-class Sighting:
+class CountedRow:
     """A row that counted, with all of its columns."""
 
     row: dict[str, Any]
@@ -33,7 +33,7 @@ class Sighting:
 
 def sightings_in(
     db: Connection, item: Item, entry: IngestedBatch, batch: Batch, known_at: datetime | None
-) -> list[Sighting]:
+) -> list[CountedRow]:
     """Those that counted at `known_at`. `batch` is the entry's, accepted or not as it was then."""
     assert batch.run.started_at and batch.run.ended_at
     own = one_of("source_id", item.keys_in(batch.run.started_at, batch.run.ended_at))
@@ -53,11 +53,11 @@ def sightings_in(
             continue
         reasons = {field: rules.why_unread(run, won, field, before and before[field]) for field in won.values}
         unread = {field: _in_words(reason, field, whole) for field, reason in reasons.items() if reason}
-        sightings.append(Sighting(whole, len(duplicates) - 1, unread))
+        sightings.append(CountedRow(whole, len(duplicates) - 1, unread))
     return sightings
 
 
-def _values_before(item: Item, moment: datetime, known_at: datetime | None) -> Values | None:
+def _values_before(item: Item, moment: datetime, known_at: datetime | None) -> FieldValues | None:
     """None if it had not been seen. The past of an untracked field is not known, so its newest value stands in."""
     if item.present and item.present.first_seen >= moment:
         return None
@@ -65,7 +65,7 @@ def _values_before(item: Item, moment: datetime, known_at: datetime | None) -> V
 
 
 def _was_hollow(
-    run: OpenRun, item: Item, before: Values, row: ItemRow, moment: datetime, known_at: datetime | None
+    run: OpenRun, item: Item, before: FieldValues, row: ItemRow, moment: datetime, known_at: datetime | None
 ) -> bool:
     events = [event for event in item.events if event.stood(known_at)]
     if any(event.changed_at == moment and event.capture_id == row.capture_id for event in events):
