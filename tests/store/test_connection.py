@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
+import msgspec
 import pytest
 
 from scrapeledger.errors import BusyError
-from scrapeledger.store import connection
 from scrapeledger.store.connection import reading, writing
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
@@ -103,27 +103,35 @@ def test_a_nested_reader_shares_no_settings_and_leaves_the_lock(waiting):
     assert another_process_can_write(waiting)
 
 
-def test_a_writer_waits_for_a_reader_in_another_thread(waiting, monkeypatch):
-    monkeypatch.setattr(connection, "_PATIENCE", 60)
+def test_readers_and_a_writer_never_wait_for_each_other(waiting):
+    with reading(waiting) as db:
+        ingest(waiting, Reporter(), wait=0)
+        assert price(db) == 1
+    with writing(waiting):
+        assert read_price(waiting, wait=0) == 2
+        assert not another_process_can_write(waiting)
+
+
+def test_the_store_is_replaced_whole_or_left_as_it_is(waiting):
+    before = waiting.store.read_bytes()
+    with waiting.store.open("rb") as old:
+        cli(waiting, "ingest")
+        assert old.read() == before
     file = waiting.store.stat().st_ino
-    with ThreadPoolExecutor(1) as threads:
-        with reading(waiting) as db:
-            job = threads.submit(ingest, waiting, Reporter())
-            time.sleep(0.5)
-            assert not job.done() and price(db) == 1
-            assert not another_process_can_write(waiting)
-        job.result(60)
-    assert read_price(waiting) == 2 and waiting.store.stat().st_ino == file
+    cli(waiting, "ingest")
+    assert waiting.store.stat().st_ino == file
+    assert [path.name for path in waiting.root.glob("*store*")] == ["store.duckdb"]
 
 
-def test_a_reader_waits_for_a_writer_of_this_process_and_leaves_its_lock(waiting):
-    with ThreadPoolExecutor(1) as threads:
-        with writing(waiting):
-            with pytest.raises(BusyError, match="close that connection"):
-                read_price(waiting, wait=0)
-            job = threads.submit(read_price, waiting)
-            assert not another_process_can_write(waiting)
-        assert job.result(60) == 1
+def test_a_store_that_an_earlier_release_left_torn_is_mended_from_its_undo_file(waiting):
+    whole, first_block, block_size = waiting.store.read_bytes(), 3 * 4096, 256 * 1024
+    blocks = {offset: whole[offset : offset + block_size] for offset in range(first_block, len(whole), block_size)}
+    undo = waiting.root / "store.duckdb.undo"
+    undo.write_bytes(msgspec.json.encode({"format": 1, "header": whole[:first_block], "blocks": blocks}))
+    waiting.store.write_bytes(whole[:first_block] + b"".join(b"torn" + block[4:] for block in blocks.values()))
+    assert read_price(waiting) == 1
+    cli(waiting, "ingest")
+    assert change_log(waiting) == THE_CHANGE and not undo.exists()
 
 
 def test_a_notebooks_connection_keeps_its_lock_and_stops_nothing(waiting):

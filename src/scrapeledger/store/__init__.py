@@ -2,8 +2,6 @@
 
 ingest       taking in the batches that the store lacks
 connection   opening the store beside other processes and threads
-store_file   closing its file without losing a lock
-undo         taking back a checkpoint that was cut off
 plan         which batch of each run counts, and the order of the runs
 ingested     the batches that the store has taken in, and what came of each
 troubles     what can be wrong with a run, and the words for it

@@ -1,9 +1,11 @@
 """Opening the store beside other processes and threads, some of which keep it open all day.
 
-Each connection is a DuckDB of its own with the store attached, so it shares no settings with any other, and always
-finds the file that is at the path now. Readers wait for a writer. A writer leaves readers behind on the old file.
+The store is never written in place. A writer works on a copy, which then takes the store's name, so every client finds
+a whole file and none has to wait. Each connection is a DuckDB of its own, and shares no settings with any other.
 """
 
+import fcntl
+import os
 import re
 import shutil
 import tempfile
@@ -13,104 +15,176 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
+import msgspec
 
 from scrapeledger.errors import BusyError, Error
-from scrapeledger.sql import Connection, connect, literal, translated
-from scrapeledger.store import ledger, store_file
-from scrapeledger.store.undo import save_undo, torn_blocks, undo_checkpoint, undo_file
+from scrapeledger.sql import Connection, connect, literal, row, translated
+from scrapeledger.store import ledger
 from scrapeledger.store.upgrade import upgrade
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.files import DRAFT_SUFFIX, atomic, sweep_drafts
+from scrapeledger.workspace.files import DRAFT_SUFFIX, decode_versioned, draft_for, publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout, scratch_folder
 
-_THIS_PROCESS = "another connection of this process"
-_PATIENCE = 1.0
-"""Seconds that a writer waits for this process's readers, before it goes to the cost of a copy."""
+_CLOSE_IT = "Nothing is lost: close that connection, and try again. A read-only one never gets in the way."
+
+
+class _Undo(msgspec.Struct):
+    """`store.duckdb.undo`, which release 0.2.0 left if it was killed while it wrote: the blocks as they were before."""
+
+    format: int
+    header: bytes
+    blocks: dict[int, bytes]
 
 
 @contextmanager
 def reading(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
-    """The store, read-only, once any writer has finished."""
+    """The store, read-only. It waits only for another program that has the store open for writing."""
     if not workspace.store.exists():
         raise Error(f"There is no store at {workspace.store}. Run `scrape-cli run`, or name the workspace with -C.")
     path = workspace.store.resolve()
-    deadline = time.monotonic() + wait
-    with translated(workspace.store), scratch_folder(workspace, make=False) as spill, connect(spill) as db:
-        _undo_if_abandoned(workspace, path)
-        while holder := _attach(db, path, read_only=True):
-            _pause(workspace.store, holder, deadline)
-            _undo_if_abandoned(workspace, path)
-        try:
-            if not ledger.check_format(db, workspace.store):
-                _use_upgraded_copy(db, path, spill)
+    with (
+        translated(workspace.store),
+        scratch_folder(workspace, make=False) as spill,
+        _held(path, spill, wait) as db,
+    ):
+        if db and ledger.check_format(db, workspace.store):
             yield db
-        finally:
-            store_file.close_reader(db, path)
+            return
+        # A reader changes nothing, and may not be allowed to. So until the next `ingest`, it upgrades a copy.
+        spill.mkdir(mode=0o700, exist_ok=True)
+        with _up_to_date_copy(path, spill / path.name, spill, is_torn=db is None):
+            pass
+        with _held(spill / path.name, spill, wait) as copy:
+            assert copy
+            yield copy
 
 
 @contextmanager
 def writing(workspace: Layout, wait: float = locks.DEFAULT_WAIT) -> Iterator[Connection]:
-    """The store, made if need be, for one writer at a time."""
+    """A copy of the store, or a new one, for one writer at a time. It becomes the store if the block succeeds."""
     path = workspace.store.resolve()
     with (
         locks.writing_store(workspace, wait),
         translated(path),
         scratch_folder(workspace, make=False) as spill,
-        ExitStack() as afterwards,
-        connect(spill) as db,
+        ExitStack() as stack,
     ):
         _sweep(workspace, path)
-        undo_checkpoint(path)
-        if not can_write_in(path.parent):
-            folder = Path(afterwards.enter_context(tempfile.TemporaryDirectory()))
-            path = afterwards.enter_context(_working_copy(path, folder))
-        if not path.exists():
-            _create(path, spill)
-        began = time.monotonic()
-        while holder := _attach(db, path, read_only=False):
-            out_of_patience = time.monotonic() - began >= min(wait, _PATIENCE)
-            if holder != _THIS_PROCESS:
-                if _leave_readers_behind(path, afterwards):
-                    continue
-            elif out_of_patience and _only_read_here(path, spill):
-                # DuckDB lets no one in a process write to a path that the process reads, whatever file is there.
-                folder = afterwards.enter_context(scratch_folder(workspace))
-                path = afterwards.enter_context(_working_copy(path, folder))
-                continue
-            _pause(path, holder, began + wait)
-        if _write_ahead_log(path).exists():
-            save_undo(db)
-        if not ledger.check_format(db, path):
-            save_undo(db)
-            upgrade(db)
-        yield db
-        if _write_ahead_log(path).exists():
-            save_undo(db)
+        before, is_torn = None, False
+        if path.exists():
+            original = stack.enter_context(_held(path, spill, wait))
+            is_torn = original is None
+            if original and ledger.check_format(original, path):
+                before = _progress(original)
+        draft = stack.enter_context(draft_for(path))
+        with _up_to_date_copy(path, draft, spill, is_torn=is_torn) as db:
+            yield db
+            has_changed = _progress(db) != before
+        if has_changed:
+            sync(draft)
+            # These are in the copy, and would stop it from opening.
+            for suffix in ("wal", "undo"):
+                _beside(path, suffix).unlink(missing_ok=True)
+            publish(draft, path, replace=True)
+
+
+def _progress(db: Connection) -> tuple[object, ...]:
+    return row(db, "FROM _ledger.store")
+
+
+@contextmanager
+def _held(path: Path, spill: Path, wait: float) -> Iterator[Connection | None]:
+    """The file, read-only, with the lock that keeps other programs from writing to it. None if it is torn."""
+    try:
+        with connect(spill) as db:
+            yield db if _attach_to_read(db, path, time.monotonic() + wait) else None
+    finally:
+        _lock_again(path)
+
+
+def _attach_to_read(db: Connection, path: Path, deadline: float) -> bool:
+    while True:
+        try:
+            _attach(db, path, "READ_ONLY")
+            return True
+        except duckdb.Error as error:
+            writer = _writer_in(str(error))
+            if not writer and _beside(path, "undo").exists():
+                return False
+            if not writer:
+                raise
+            if time.monotonic() >= deadline:
+                raise BusyError(f"{path} is open for writing in {writer}. {_CLOSE_IT}") from None
+            time.sleep(0.1)
+
+
+def _attach(db: Connection, path: Path, mode: str) -> None:
+    # Without the type, DuckDB opens and closes the file to find it out, which drops the process's lock.
+    db.execute(f"ATTACH {literal(path)} AS store (TYPE duckdb, {mode}); USE store")
+
+
+def _writer_in(message: str) -> str | None:
+    """Who has the file open for writing, if that is what DuckDB's message says."""
+    if "Unique file handle conflict" in message:
+        return "another connection of this process"
+    if "Could not set lock" not in message:
+        return None
+    holder = re.search(r"held in (.+?) \(PID (\d+)\)", message)
+    return f"process {holder[2]} ({holder[1]})" if holder else "another process"
+
+
+def _lock_again(path: Path) -> bool:
+    """Give the process's other readers of the file their lock back, and say whether no writer has got in first.
+
+    DuckDB's lock belongs to the process, and the kernel drops it when the process closes any descriptor of the file.
+    """
+    for descriptor in (int(entry.name) for entry in Path("/dev/fd").iterdir()):
+        try:
+            is_reader = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+            if is_reader and os.path.samestat(os.fstat(descriptor), path.stat()):
+                fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        except OSError:
+            continue  # It has been closed since it was listed.
+    return True
+
+
+@contextmanager
+def _up_to_date_copy(path: Path, target: Path, spill: Path, *, is_torn: bool) -> Iterator[Connection]:
+    """A copy of the store in today's format, open for writing. Afterwards all of it is in the file `target`."""
+    with ExitStack() as stack:
+        copy = target
+        if not can_write_in(target.parent):
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / target.name
+        stack.callback(_beside(copy, "wal").unlink, missing_ok=True)
+        if path.exists():
+            _copy(path, copy, is_torn=is_torn)
+        with connect(spill) as db:
+            _attach(db, copy, "READ_WRITE")
+            if not ledger.check_format(db, path):
+                upgrade(db)
+            yield db
             # Closing would do this too, but would hide a failure.
             db.execute("CHECKPOINT")
-        undo_file(path).unlink(missing_ok=True)
+        if copy != target:
+            shutil.copy(copy, target)
 
 
-def _use_upgraded_copy(db: Connection, path: Path, folder: Path) -> None:
-    """A reader changes nothing, and may not be allowed to. So until the next `ingest`, it upgrades a copy."""
-    folder.mkdir(mode=0o700, exist_ok=True)
-    copy = folder / "upgraded.duckdb"
-    with store_file.opened(path) as original:
-        _copy(original, copy)
-    if _write_ahead_log(path).exists():
-        shutil.copyfile(_write_ahead_log(path), _write_ahead_log(copy))
-    attach = f"ATTACH {literal(copy)} AS upgraded"
-    db.execute(f"{attach}; USE upgraded")
-    upgrade(db)
-    db.execute(f"USE store; DETACH upgraded; {attach} (READ_ONLY); USE upgraded")
-
-
-def _undo_if_abandoned(workspace: Layout, path: Path) -> None:
-    """For a reader, who may be the first to come after a writer was cut off, or may not be allowed to write."""
-    with suppress(BusyError, OSError):
-        if torn_blocks(path):
-            with locks.writing_store(workspace, 0):
-                undo_checkpoint(path)
+def _copy(path: Path, copy: Path, *, is_torn: bool) -> None:
+    shutil.copy(path, copy)
+    if not _lock_again(path):
+        raise BusyError(f"{path} is open for writing in another process. {_CLOSE_IT}")
+    copy.chmod(copy.stat().st_mode | 0o200)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(_beside(path, "wal"), _beside(copy, "wal"))
+    if is_torn:
+        with suppress(msgspec.MsgspecError), copy.open("r+b") as file:
+            undo = decode_versioned(_beside(path, "undo").read_bytes(), _Undo, 1, _beside(path, "undo"))
+            # The header is written last, so for as long as that is unchanged, the old blocks are the right ones.
+            if file.read(len(undo.header)) == undo.header:
+                for offset, block in undo.blocks.items():
+                    os.pwrite(file.fileno(), block, offset)
 
 
 def can_write_in(folder: Path) -> bool:
@@ -118,95 +192,8 @@ def can_write_in(folder: Path) -> bool:
     return "?" not in str(folder)
 
 
-def _attach(db: Connection, path: Path, *, read_only: bool) -> str | None:
-    """Make the store the database of `db`, or else say who has it open."""
-    mode = "READ_ONLY" if read_only else "READ_WRITE"
-    try:
-        with store_file.one_at_a_time:
-            # Without the type, DuckDB opens and closes the file to find it out, which drops the process's lock.
-            db.execute(f"ATTACH {literal(path)} AS store (TYPE duckdb, {mode}); USE store")
-    except duckdb.Error as error:
-        if "Unique file handle conflict" in str(error):
-            return _THIS_PROCESS
-        if "Could not set lock" not in str(error):
-            raise
-        holder = re.search(r"held in (.+?) \(PID (\d+)\)", str(error))
-        return f"process {holder[2]} ({holder[1]})" if holder else "another process"
-    return None
-
-
-def _pause(path: Path, holder: str, deadline: float) -> None:
-    if time.monotonic() < deadline:
-        time.sleep(0.1)
-    elif holder == _THIS_PROCESS:
-        raise BusyError(f"{path} is open in {holder}. Nothing is lost: close that connection, and try again.")
-    else:
-        raise BusyError(
-            f"{path} is open for writing in {holder}. Nothing is lost: try again when that has closed it. "
-            "A session opened with `duckdb -readonly` never gets in the way."
-        )
-
-
-def _create(path: Path, spill: Path) -> None:
-    # The log of a deleted store would stop the new one from opening.
-    _write_ahead_log(path).unlink(missing_ok=True)
-    with atomic(path) as draft, connect(spill) as db:
-        _attach(db, draft, read_only=False)
-        ledger.create(db)
-        db.execute("CHECKPOINT")
-
-
-def _leave_readers_behind(path: Path, afterwards: ExitStack) -> bool:
-    """If only readers hold the file, put an identical copy in its place; they keep the old one.
-
-    Because the copy is identical, a write-ahead log beside it stays valid, and a crash at any point loses nothing.
-    """
-    with ExitStack() as held:
-        old = held.enter_context(store_file.opened(path))
-        if not store_file.lock_as_reader(old):
-            return False
-        with atomic(path, replace=True) as draft:
-            _copy(old, draft)
-            shutil.copymode(path, draft)
-        # Stay locked to the end, so that no writer can start on the file that is being left.
-        afterwards.enter_context(held.pop_all())
-    return True
-
-
-def _only_read_here(path: Path, spill: Path) -> bool:
-    """Nobody has the store open for writing, and all of it is in the one file."""
-    with connect(spill) as db:
-        if _attach(db, path, read_only=True):
-            return False
-        store_file.close_reader(db, path)
-    return not _write_ahead_log(path).exists()
-
-
-@contextmanager
-def _working_copy(path: Path, folder: Path) -> Iterator[Path]:
-    """The store, copied into `folder`. The copy takes the original's place if the block succeeds."""
-    copy = folder / path.name
-    with ExitStack() as held:
-        if path.exists():
-            original = held.enter_context(store_file.opened(path))
-            # What another writer did to the original from now on would be lost.
-            if not store_file.lock_as_reader(original):
-                raise BusyError(f"{path} is open for writing in another process. Try again when that has closed it.")
-            _copy(original, copy)
-            shutil.copymode(path, copy)
-        yield copy
-        with atomic(path, replace=True) as draft:
-            shutil.copy(copy, draft)
-
-
-def _copy(descriptor: int, target: Path) -> None:
-    with open(descriptor, "rb", closefd=False) as original, target.open("wb") as copy:
-        original.seek(0)
-        shutil.copyfileobj(original, copy, 1 << 22)
-
-
-def _write_ahead_log(path: Path) -> Path:
-    return path.with_name(f"{path.name}.wal")
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f"{path.name}.{suffix}")
 
 
 def _sweep(workspace: Layout, path: Path) -> None:

@@ -129,16 +129,12 @@ def create_runs_view(db: Connection) -> None:
 def check_format(db: Connection, path: Path) -> bool:
     """Whether the store is of today's format. A file that is no store, or that a newer release wrote, is an error."""
     if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'store'"):
-        if count(db, "SELECT count(*) FROM duckdb_tables()") or _read_only(db):
+        if count(db, "SELECT count(*) FROM duckdb_tables()"):
             raise Error(f"{path} was not made by scrape-cli. Move it aside, and run `scrape-cli ingest`.")
-        create(db)  # `duckdb store.duckdb` before the first ingest leaves an empty file.
+        return False  # It is new, or `duckdb store.duckdb` has left it before the first ingest.
     if (found := count(db, "SELECT format FROM _ledger.store")) > FORMAT:
         raise newer_format(path, found, FORMAT)
     return found == FORMAT
-
-
-def _read_only(db: Connection) -> bool:
-    return bool(row(db, "SELECT readonly FROM duckdb_databases() WHERE database_name = current_database()")[0])
 
 
 def next_commit(db: Connection) -> Commit:

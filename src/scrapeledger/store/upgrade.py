@@ -7,7 +7,10 @@ from scrapeledger.store.views import create_views
 
 
 def upgrade(db: Connection) -> None:
-    """Add the tables and columns that it lacks, and make the views anew. No item or event changes."""
+    """Add the tables and columns that the store lacks, and make the views anew. No item or event changes."""
+    if not count(db, "SELECT count(*) FROM duckdb_tables()"):
+        ledger.create(db)
+        return
     found = count(db, "SELECT format FROM _ledger.store")
     with transaction(db):
         if found == 1:

@@ -25,7 +25,6 @@ from scrapeledger.store.tables import (
     log_table,
     widen_items,
 )
-from scrapeledger.store.undo import save_undo
 from scrapeledger.store.views import create_views
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -97,7 +96,6 @@ class TimelineUpdate:
 
     @contextmanager
     def _committing(self) -> Iterator[None]:
-        save_undo(self.db)
         with transaction(self.db):
             self.commit = ledger.next_commit(self.db)
             _prepare_tables(self.db, self.timeline, self.schema, self.schema_parsed_at, is_new=not self.stored)
