@@ -187,10 +187,13 @@ class Workspace:
             parse(self._layout, self._source(source), reporter, files=self._find_all(files), cluster=cluster)
         return reporter.result
 
-    def ingest(self, files: Paths | None = None, *, accept: bool = False, source: Names = ()) -> StageResult:
+    def ingest(
+        self, files: Paths | None = None, *, accept: bool = False, give_up: bool = False, source: Names = ()
+    ) -> StageResult:
         """Apply these batches to the store, or else all that it lacks, of `source` if that is given.
 
         `accept` lifts the guards for the batches named, or for those of `source` that are held now.
+        `give_up` stops asking for the batches and bases of `source` that are lost.
         """
         from scrapeledger.store.ingest import ingest
 
@@ -199,6 +202,8 @@ class Workspace:
             raise UsageError("Give either batches or --source, and not both.")
         if accept and files is None and not sources:
             raise UsageError("Say what to accept: --source with a source's name, or a batch.")
+        if give_up and not sources:
+            raise UsageError("Say whose lost files to give up: --source with a source's name.")
         # Batches alone make a workspace of any folder.
         with self._stage(in_any_folder=files is not None and self.path.is_dir()) as reporter:
             sources = [self._layout.check_source(name) for name in sources]
@@ -207,7 +212,15 @@ class Workspace:
 
                 accept_held(self._layout, sources, reporter, self._wait)
             paths = self._find_all(files)
-            ingest(self._layout, reporter, files=paths, sources=sources or None, lift_guards=accept, wait=self._wait)
+            ingest(
+                self._layout,
+                reporter,
+                files=paths,
+                sources=sources or None,
+                lift_guards=accept,
+                give_up=give_up,
+                wait=self._wait,
+            )
         return reporter.result
 
     def notify(self, *, dry_run: bool = False, test: bool = False) -> Results[Message]:
@@ -619,7 +632,7 @@ class Workspace:
         for place in places:
             if place.exists() or Path(f"{place}.cold").exists():
                 return place
-        from scrapeledger.batch.files import file_of
+        from scrapeledger.batch.packs import file_of
 
         for place in places:
             if file_of(place).exists():  # A batch that has been packed.

@@ -11,7 +11,7 @@ import pytest
 from scrapeledger import Workspace
 from scrapeledger.batch import pack_order, packing
 from scrapeledger.batch.container import METADATA_KEY
-from scrapeledger.batch.files import list_batches, read_batch
+from scrapeledger.batch.files import read_batch
 from scrapeledger.batch.packs import read_pack
 from scrapeledger.batch.rows import read_columns, rows_of, tagged_rows_of, unpacked
 from scrapeledger.config.schema import Field
@@ -21,7 +21,18 @@ from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
-from support.batches import DOZEN, OtherReading, Reading, Row, day_of, prices, take, with_field, write_batch
+from support.batches import (
+    DOZEN,
+    OtherReading,
+    Reading,
+    Row,
+    day_of,
+    prices,
+    stored_batches,
+    take,
+    with_field,
+    write_batch,
+)
 from support.command import change_log, select
 from support.folders import on_day, write_source
 from support.shop import SALE_AWARE, SOURCE, load, repair, write_day
@@ -120,7 +131,7 @@ def test_every_kind_of_batch_reads_the_same_from_a_pack(workspace, monkeypatch):
     write_all(workspace, readings)
 
     def read():
-        batches = list_batches(workspace, "shop", pytest.fail)
+        batches = stored_batches(workspace)
         with in_memory(workspace) as db:
             each = [db.sql(f"FROM {rows_of(batch)} ORDER BY ALL").to_arrow_table().to_pylist() for batch in batches]
             in_order = "SELECT _batch, price_cents FROM {} ORDER BY _batch, source_id, _row"
@@ -225,8 +236,8 @@ def test_packed_runs_are_reparsed_compared_and_voided(shop):
     pack(shop)
     write_source(shop, SALE_AWARE)
     repair(shop)
-    old, new = dict.fromkeys(batch.version for batch in list_batches(shop, "shop", pytest.fail))
-    reparsed_at = list_batches(shop, "shop", pytest.fail)[-1].info.parsed_at
+    old, new = dict.fromkeys(batch.version for batch in stored_batches(shop))
+    reparsed_at = stored_batches(shop)[-1].info.parsed_at
     assert (pack(shop, reparsed_at), shape(shop)) == ([], ([7], 9))
     assert (pack(shop, reparsed_at + timedelta(days=8)), shape(shop)) == ([], ([7, 7], 2))
     assert api.compare_versions("shop", old, new).rows_affected == 8

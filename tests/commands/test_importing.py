@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from scrapeledger.batch.files import batch_paths, read_batch
+from scrapeledger.batch.files import read_batch
 from scrapeledger.commands.importing import snapshots as snapshot
 from scrapeledger.commands.importing.importer import import_files
 from scrapeledger.commands.importing.options import ImportOptions
@@ -16,6 +16,7 @@ from scrapeledger.formats import json as json_format
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
+from support.batches import batch_paths
 from support.command import change_log, select
 from support.findings import warnings
 from support.folders import on_day, workbook, write, write_source

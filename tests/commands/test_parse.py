@@ -5,10 +5,10 @@ import duckdb
 import pytest
 
 from scrapeledger import Error, Workspace
-from scrapeledger.batch.files import list_batches
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.workspace.layout import Layout
 
+from support.batches import stored_batches
 from support.command import cli
 from support.folders import on_day, write, write_archive, write_source
 from support.shop import SOURCE, load_day, url_of
@@ -37,7 +37,7 @@ def extract(page):
 def readings(workspace):
     """What each batch says and holds, but for when and where it was made."""
     found = []
-    for batch in list_batches(workspace, "shop", pytest.fail):
+    for batch in stored_batches(workspace):
         rows = f"SELECT * EXCLUDE (parsed_at, worker), parsed_at = ? FROM {rows_of(batch)} ORDER BY url, position"
         rows = duckdb.execute(rows, [batch.info.parsed_at]).fetchall()
         found.append((batch.run, batch.info.counts, batch.info.worth_retrying, rows))

@@ -6,12 +6,13 @@ from datetime import timedelta
 import pytest
 
 from scrapeledger import Workspace
-from scrapeledger.batch.files import accept, batch_paths
+from scrapeledger.batch.files import accept
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.commands.run import run
 from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import crawl
+from support.batches import batch_paths
 from support.command import change_log, cli, select
 from support.findings import warnings
 from support.folders import on_day, write, write_source

@@ -7,7 +7,6 @@ import pytest
 
 from scrapeledger import Listener, Workspace
 from scrapeledger.archive.storage import move_to_cold
-from scrapeledger.batch.files import batch_paths
 from scrapeledger.commands import source_batches
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.commands.reparse import reparse
@@ -16,6 +15,7 @@ from scrapeledger.errors import Error
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
+from support.batches import batch_paths
 from support.command import change_log, cli, select
 from support.docs import run_shell
 from support.findings import warnings

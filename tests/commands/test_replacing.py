@@ -2,13 +2,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger.batch.container import METADATA_KEY
-from scrapeledger.batch.files import batch_paths
 from scrapeledger.commands.importing.importer import import_files
 from scrapeledger.commands.importing.options import ImportOptions
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
+from support.batches import batch_paths
 from support.command import cli, select
 from support.folders import on_day, write, write_source
 

@@ -9,7 +9,6 @@ import pytest
 from scrapeledger.archive import writer
 from scrapeledger.archive.storage import run_id_in
 from scrapeledger.audit.health.status import status
-from scrapeledger.batch.files import list_batches
 from scrapeledger.batch.void import set_void
 from scrapeledger.commands.fetch import fetch
 from scrapeledger.commands.run import run
@@ -18,6 +17,7 @@ from scrapeledger.fetch.crawl import fetch_source
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
+from support.batches import stored_batches
 from support.crawling import FOLLOW, LINKS, Crawl, Notes, links, redirect, source_for
 from support.site import Answer
 
@@ -95,7 +95,7 @@ def test_status_tells_of_a_lost_link_and_each_run_knows_its_scope(shop, workspac
         shop.source(more + FOLLOW + CARDS)
         run(workspace, ["shop"], Reporter())
         shop.routes["/3"] = page("EF")
-    first, second, third = (batch.run for batch in list_batches(workspace, "shop", print))
+    first, second, third = (batch.run for batch in stored_batches(workspace))
     assert first.scope == second.scope != third.scope
     assert first.lost_link is None and third.lost_link == (f"{shop.site.url}/4", f"{shop.site.url}/3")
     assert [finding.rule for finding in status(workspace, ["shop"], now())[0].findings] == ["lost link"]

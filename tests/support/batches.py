@@ -9,6 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from scrapeledger.batch.columns import arrow_schema
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
@@ -160,3 +161,15 @@ def prices(*by_day):
 
 def with_field(name, field, version=1):
     return replace(SCHEMA, version=version, fields=SCHEMA.fields | {name: field})
+
+
+def stored_batches(workspace, source="shop"):
+    """In the order of parsing."""
+    history = History(workspace, source)
+    assert not history.findings()
+    return history.batches
+
+
+def batch_paths(workspace, source="shop"):
+    """Oldest run first."""
+    return sorted(batch.path for batch in History(workspace, source).sound)

@@ -265,6 +265,8 @@ class Run(ABC):
         self.imported_at: datetime | None = None
         """For a version from git, when the `import` that kept it began."""
         self.damage: list[Damage] = []
+        self.unparsed_needs: set[str] = set()
+        """The files that hold bodies for the responses that are no pages, such as robots.txt."""
         self.insists_on_cold = True
         """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""
 

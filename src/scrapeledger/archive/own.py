@@ -122,6 +122,8 @@ class OwnRun(Run):
                 self.ended_at = max(self.ended_at or moment, moment)
             if capture.role not in (Role.ROBOTS, Role.OTHER):
                 yield capture
+            elif capture.body_at:
+                self.unparsed_needs.add(capture.body_at.file)
 
     def needs(self) -> set[str]:
         return {capture.body_at.file for capture in self.all_captures() if capture.body_at}

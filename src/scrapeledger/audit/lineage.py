@@ -239,7 +239,7 @@ class _Sightings:
 
     def _in(self, batch: Batch) -> list[_Place]:
         batch_id = batch.info.id
-        if not batch.exists():
+        if not batch.is_sound():
             return [_Place(batch, None)]
         if batch_id not in self._opened:
             found = sightings_in(self._db, self._item, self._ingested[batch_id], batch, self._known_at)

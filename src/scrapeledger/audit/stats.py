@@ -8,13 +8,12 @@ from decimal import Decimal, localcontext
 from typing import Any, Literal
 
 from scrapeledger.audit.tallies import IS_ITEM, RowCounts, add_up, tallies_by_day
-from scrapeledger.batch.base import read_bases
-from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.config.schema import CURRENCY, DECIMAL_DIGITS, Schema
 from scrapeledger.errors import UsageError, suggest
-from scrapeledger.results import Finding, Results, unreadable
+from scrapeledger.results import Finding, Results
 from scrapeledger.showing import counted
 from scrapeledger.sql import Connection, in_memory, name
 from scrapeledger.store.plan import make_plan
@@ -177,8 +176,10 @@ def measure_rates(
 
 def _batches_that_count(workspace: Layout, source: str, window: Window, reporter: Reporter) -> list[list[Batch]]:
     """A list for each table that the source has filled in the window."""
-    present = list_batches(workspace, source, lambda error: reporter.warn(unreadable(source, error)))
-    bases = read_bases(workspace, source)
+    history = History(workspace, source)
+    present, bases = history.batches, history.bases
+    for finding in history.findings():
+        reporter.warn(finding)
     by_table: list[list[Batch]] = []
     for table in sorted({each.table for each in present} | {base.table for base in bases}):
         plan = make_plan(table, present, bases)

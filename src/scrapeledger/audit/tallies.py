@@ -73,7 +73,7 @@ def tallies_by_day(
         uncounted = [batch for batch in of_month if batch.info.id not in known]
         fields = {field for batch in uncounted for field in batch.info.fields_read}
         for batch in in_turn(db, uncounted, only={"outcome", "fetched_at", "branches", *fields}):
-            check_intact(batch)
+            check_intact(batch.path)
             known[batch.info.id] = tally_rows(db, rows_of(batch), batch.info.schema, batch.info.fields_read)
         if uncounted:
             with suppress(OSError), atomic(cache, replace=True) as draft:  # The workspace may be read-only.

@@ -3,7 +3,8 @@
 columns      the columns of a batch
 info         `Batch`, and what it says about itself
 versions     what differs between the formats of a batch
-files        finding, checking, naming and accepting the batches in `rows/`
+history      what a source has stored, and what of it is damaged or lost
+files        reading, checking, naming and accepting one batch
 void         the runs that a person has set aside
 rows         reading batches' rows, as SQL or as Arrow
 writer       writing a batch
@@ -21,9 +22,11 @@ __all__ = [
     "columns",
     "container",
     "files",
+    "history",
     "info",
     "pack_writer",
     "packing",
+    "packs",
     "rows",
     "versions",
     "void",

@@ -150,11 +150,6 @@ def read_bases(workspace: Layout, source: str) -> list[Base]:
     return [Base(path.parent, _read_manifest(path), workspace) for path in newest.values()]
 
 
-def pruned_batches(workspace: Layout, source: str) -> list[Batch]:
-    """The batches that the source's bases stand in for."""
-    return [batch for base in read_bases(workspace, source) for batch in base.batches]
-
-
 def newest_schemas(workspace: Layout) -> list[Schema]:
     """The schema of each source's latest run. A source's own commands report its damaged files."""
     schemas = []
@@ -165,7 +160,7 @@ def newest_schemas(workspace: Layout) -> list[Schema]:
                 newest = [file for file in files if file.parent == files[-1].parent]
                 schemas.append(_last_schema(*((file, file.stat().st_ctime_ns) for file in newest)))
             else:
-                schemas += [batch.info.schema for batch in pruned_batches(workspace, source)[-1:]]
+                schemas += [base.batches[-1].info.schema for base in read_bases(workspace, source)]
     return schemas
 
 

@@ -4,13 +4,11 @@ import re
 from functools import cache
 from pathlib import Path
 
+from scrapeledger.errors import Error
 from scrapeledger.workspace.files import sha256_of
 
 METADATA_KEY = b"scrapeledger"
-REMEDY = (
-    "Restore it from a backup. Or, only if its captures are still kept, delete it and run `scrape-cli parse` to make "
-    "its rows again, with `reparse` if it held a repair, and `import` for any that were imported."
-)
+REMEDY = "Restore it from a backup, or if its captures are kept, `scrape-cli parse` makes its rows again."
 
 _HASH_LENGTH = 16
 _HASH_IN_NAME = re.compile(rf"(?:pack-)?\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{_HASH_LENGTH}}})\.parquet")
@@ -30,6 +28,11 @@ def belies_its_name(path: Path) -> bool:
     """Whether the name has a hash that the content does not match."""
     named = _HASH_IN_NAME.fullmatch(path.name)
     return named is not None and not _hash_once(path, path.stat().st_ctime_ns).startswith(named[1])
+
+
+def damage_error(path: Path) -> Error:
+    """The error for a file that belies its name."""
+    return Error(f"{path} is damaged: its content does not match the hash in its name. {REMEDY}")
 
 
 @cache

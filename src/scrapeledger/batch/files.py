@@ -1,9 +1,9 @@
-"""Finding, reading, naming and accepting the batches in `rows/`."""
+"""Reading, checking, naming and accepting one batch."""
 
 import re
 import shutil
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -11,11 +11,17 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scrapeledger.batch.container import METADATA_KEY, REMEDY, belies_its_name, has_hashed_name, hashed_name
+from scrapeledger.batch.container import (
+    METADATA_KEY,
+    REMEDY,
+    belies_its_name,
+    damage_error,
+    has_hashed_name,
+    hashed_name,
+)
 from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.batch.packs import FolderNames, Pack, is_pack, pack_of, read_pack
+from scrapeledger.batch.packs import Pack, file_of, is_pack, pack_of, read_pack
 from scrapeledger.batch.versions import FORMAT
-from scrapeledger.batch.void import void_runs
 from scrapeledger.config.source import SOURCE_NAME
 from scrapeledger.errors import Error
 from scrapeledger.showing import counted
@@ -23,12 +29,7 @@ from scrapeledger.workspace.files import atomic, decode_versioned
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import file_stamp
 
-_ACCEPTED = ".accepted"
-
-
-def batch_paths(workspace: Layout, source: str) -> list[Path]:
-    """The paths of the source's batches, packed or not, oldest run first. Only packs are opened."""
-    return sorted(batches_in(workspace.rows(source).rglob("[!.]*.parquet")), key=lambda path: path.parts)
+ACCEPTED = ".accepted"
 
 
 def batches_in(files: Iterable[Path]) -> list[Path]:
@@ -44,10 +45,11 @@ def batches_in(files: Iterable[Path]) -> list[Path]:
 
 def read_batch(path: Path) -> Batch:
     """What the batch says about itself. Its rows are not read."""
-    return Batch(path, _read_info(path, pack_of(path)), accepted=acceptance_marker(path).exists())
+    return Batch(path, read_info(path, pack_of(path)), accepted=acceptance_marker(path).exists())
 
 
-def _read_info(path: Path, pack: Pack | None) -> BatchInfo:
+def read_info(path: Path, pack: Pack | None) -> BatchInfo:
+    """What the batch says about itself in its own file, or in `pack`."""
     if is_pack(path):
         read_pack(path)
         raise Error(f"{path} is a pack of many batches. Give one of them, as `runs.batch_file` names it.")
@@ -69,30 +71,6 @@ def _read_info(path: Path, pack: Pack | None) -> BatchInfo:
     if not SOURCE_NAME.fullmatch(info.source):
         raise Error(f"{path} is damaged: {info.source!r} is not a source's name. {REMEDY}")
     return info
-
-
-def existing(batches: Iterable[Batch]) -> list[Batch]:
-    """Those for which `Batch.exists` holds, at less cost than asking each."""
-    listing = FolderNames()
-    return [batch for batch in batches if listing.has_file(batch.path) or listing.pack_of(batch.path)]
-
-
-def list_batches(
-    workspace: Layout, source: str, on_error: Callable[[str], None], *, side_readings: bool = False
-) -> list[Batch]:
-    """A source's readable batches in the order of parsing. One bad file does not hide the others."""
-    batches: dict[int, Batch] = {}
-    void = void_runs(workspace, source)
-    listing = FolderNames()
-    for path in batch_paths(workspace, source):
-        try:
-            info = _read_info(path, listing.pack_of(path))
-        except Error as error:
-            on_error(str(error))
-        else:
-            if side_readings or not info.side_reading:
-                batches.setdefault(info.id, Batch(path, info, listing.has_file(path, _ACCEPTED), info.run.id in void))
-    return sorted(batches.values(), key=parse_order)
 
 
 def check_owner(workspace: Layout, source: str, batches: Iterable[Batch]) -> None:
@@ -138,46 +116,20 @@ def _month_folder(workspace: Layout, info: BatchInfo) -> Path:
     return workspace.rows(info.source) / f"{info.run.started_at or info.parsed_at:%Y-%m}"
 
 
-def check_intact(batch: Batch) -> None:
-    """Raise an error, with its remedy, if the batch's rows are not as they were written."""
-    _check_hash(batch.path)
+def check_intact(path: Path) -> None:
+    """Raise an error, with its remedy, if the rows of the batch at `path` are not as they were written."""
+    if belies_its_name(file := file_of(path)):
+        raise damage_error(file)
 
 
-def _check_hash(path: Path) -> None:
-    pack = pack_of(path)
-    if pack:
-        pack.check_intact()
-    elif belies_its_name(path):
-        raise Error(f"{path} is damaged: its content does not match the hash in its name. {REMEDY}")
-
-
-def read_sound_batch(path: Path) -> Batch:
-    """The batch, or an error if any of it is damaged."""
-    if not is_pack(path):
-        _check_hash(path)
-    batch = read_batch(path)
-    holder = file_of(path)
-    if not has_hashed_name(holder):
-        # A file that a person renamed has lost the hash in its name, and this is the check that is left.
+def check_readable(file: Path) -> None:
+    """Read a file whole if a person has renamed it. It has lost the hash in its name, and this is the check left."""
+    if not has_hashed_name(file):
         try:
-            with pq.ParquetFile(holder) as file:
-                deque(file.iter_batches(), maxlen=0)
+            with pq.ParquetFile(file) as opened:
+                deque(opened.iter_batches(), maxlen=0)
         except (OSError, pa.ArrowException) as error:
-            raise Error(f"{holder} is damaged ({str(error).strip()}). {REMEDY}") from None
-    return batch
-
-
-def file_of(path: Path) -> Path:
-    """The file that holds the batch of that path, for a message that a person must act on."""
-    pack = pack_of(path)
-    return pack.path if pack else path
-
-
-def may_lie_in(batch: Batch, damaged: Collection[Path]) -> bool:
-    """Whether one of these files has the batch, or is a pack beside it that is too damaged to say."""
-    if batch.exists():
-        return file_of(batch.path) in damaged
-    return any(is_pack(file) and file.parent == batch.path.parent for file in damaged)
+            raise Error(f"{file} is damaged ({str(error).strip()}). {REMEDY}") from None
 
 
 def bring_in(workspace: Layout, path: Path) -> Batch:
@@ -186,7 +138,7 @@ def bring_in(workspace: Layout, path: Path) -> Batch:
     folder = workspace.rows(batch.info.source)
     if path.resolve().is_relative_to(folder.resolve()):
         return Batch(folder / path.resolve().relative_to(folder.resolve()), batch.info, batch.accepted)
-    _check_hash(path)
+    check_intact(path)
     file = file_of(path)
     if file == path:
         home = copy = home_of(workspace, batch.info, path)
@@ -203,7 +155,7 @@ def bring_in(workspace: Layout, path: Path) -> Batch:
 
 def acceptance_marker(path: Path) -> Path:
     """The file whose presence says that a person accepted the batch at `path`."""
-    return path.with_name(f"{path.name}{_ACCEPTED}")
+    return path.with_name(f"{path.name}{ACCEPTED}")
 
 
 def accept(path: Path) -> None:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from scrapeledger.batch.packs import pack_of
+from scrapeledger.batch.container import belies_its_name
+from scrapeledger.batch.packs import file_of
 from scrapeledger.batch.versions import FORMAT, RULES, FormatRules
 from scrapeledger.config.schema import CURRENCY, TITLES, Schema
 from scrapeledger.config.source import Grace, Limits
@@ -171,5 +172,10 @@ class Batch:
         return self.info.run
 
     def exists(self) -> bool:
-        """Its rows can still be read: they were neither pruned nor deleted."""
-        return self.path.exists() or pack_of(self.path) is not None
+        """Whether a file has its rows: they were neither pruned nor lost."""
+        return file_of(self.path).exists()
+
+    def is_sound(self) -> bool:
+        """Whether its rows exist, and are as they were written. This reads the whole file, once."""
+        file = file_of(self.path)
+        return file.exists() and not belies_its_name(file)

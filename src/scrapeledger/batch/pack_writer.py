@@ -70,7 +70,7 @@ def drafting_pack(workspace: Layout, batches: list[Batch]) -> Iterator[PackDraft
     """
     batches = sorted(batches, key=lambda batch: batch.path.name)
     for batch in batches:
-        check_intact(batch)
+        check_intact(batch.path)
     folder = batches[0].path.parent
     with draft_for(folder / "pack") as draft:
         with scratch_folder(workspace) as scratch:

@@ -11,7 +11,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from scrapeledger.batch.container import belies_its_name, has_hashed_name
-from scrapeledger.batch.files import acceptance_marker, list_batches, read_batch, run_order
+from scrapeledger.batch.files import acceptance_marker, read_batch, run_order
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.pack_writer import drafting_pack, remove_files
 from scrapeledger.batch.packs import PREFIX, Pack, is_pack, packs_in
@@ -26,8 +27,6 @@ _WEEKS_WORTH = 7
 """Batches. Hourly runs have that many sooner, and wait until they have a day's."""
 _MONTHS_WORTH = 4
 _DAY = timedelta(days=1)
-_SECOND_THOUGHTS = timedelta(days=7)
-"""How long a batch that replaces another keeps its file, so that a person can undo the reparse by deleting it."""
 _MOST_ROWS = 10_000_000
 """In a pack. They are sorted on disk, and a day's run should not wait long for that."""
 _MOST_BATCHES = 64
@@ -67,7 +66,7 @@ def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetim
             for folder in _folders_with_packs(workspace, source):
                 while _remove_a_double(workspace, folder, alone):
                     pass
-            batches = list_batches(workspace, source, lambda _: None, side_readings=True)
+            batches = History(workspace, source).sound
             due = list(_due([batch for batch in batches if batch.info.source == source], now))
             for done, holdings in enumerate(due):
                 with alone():
@@ -76,6 +75,8 @@ def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetim
                 with failures.caught():
                     _pack(workspace, source, holdings, alone, reporter)
                 reporter.progress(f"pack {source}", done + 1, len(due))
+            if due:
+                History(workspace, source, known=batches).save()
     for error in {str(error): error for error in failures.errors}.values():
         if isinstance(error, BusyError):
             reporter.note(f"pack {source}: left for the next run, since another command is at work.")
@@ -95,7 +96,8 @@ def _pack(workspace: Layout, source: str, holdings: list[_Holding], alone: _Alon
 def _due(batches: list[Batch], now: datetime) -> Iterator[list[_Holding]]:
     """The files that should each become one pack. `batches` come in the order of parsing."""
     newest = max((start for start in map(run_order, batches) if start <= now), default=now)
-    recent = _recent(batches, newest, now)
+    # These keep their files, since the next parse copies rows from the newest run's.
+    recent = {batch.info.id for batch in batches if run_order(batch) >= newest}
     open_folders = {batch.path.parent for batch in batches if batch.info.id in recent}
     alike: defaultdict[tuple[object, ...], list[Batch]] = defaultdict(list)
     for batch in batches:
@@ -110,18 +112,6 @@ def _due(batches: list[Batch], now: datetime) -> Iterator[list[_Holding]]:
             is_due = len(holdings) >= _WEEKS_WORTH and newest - run_order(holdings[0].batches[0]) >= _DAY
         if is_due:
             yield from (share for share in _shares(holdings) if len(share) > 1)
-
-
-def _recent(batches: list[Batch], newest: datetime, now: datetime) -> set[int]:
-    """The ids of the batches that keep their files. The next parse copies rows from the newest run's."""
-    recent = set()
-    read_before = set()
-    for batch in batches:
-        is_fresh_reparse = batch.run.id in read_before and now - batch.info.parsed_at < _SECOND_THOUGHTS
-        if run_order(batch) >= newest or is_fresh_reparse:
-            recent.add(batch.info.id)
-        read_before.add(batch.run.id)
-    return recent
 
 
 def _holdings(batches: list[Batch], recent: set[int]) -> list[_Holding]:

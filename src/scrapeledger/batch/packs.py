@@ -40,11 +40,6 @@ class Pack:
     def batch_paths(self) -> list[Path]:
         return [self.path.with_name(name) for name in self.batches]
 
-    def check_intact(self) -> None:
-        """Raise an error, with its remedy, if the rows are not as they were written."""
-        if belies_its_name(self.path):
-            raise Error(f"{self.path} is damaged: its content does not match the hash in its name. {REMEDY}")
-
 
 def is_pack(path: Path) -> bool:
     """Whether the file is named as a pack is."""
@@ -95,37 +90,13 @@ def pack_of(path: Path) -> Pack | None:
     """The pack from which the batch of that path is read. None if the batch has a file, or is gone."""
     if path.exists():
         return None
-    return _holder(packs_in(path.parent), path.name)
-
-
-class FolderNames:
-    """One look into each folder, for a caller that asks about thousands of batches while none is moved."""
-
-    def __init__(self) -> None:
-        self._folders: dict[str, tuple[set[str], list[Pack]]] = {}
-
-    def has_file(self, path: Path, suffix: str = "") -> bool:
-        return path.name + suffix in self._folder_of(path)[0]
-
-    def pack_of(self, path: Path) -> Pack | None:
-        """As the function of that name."""
-        names, packs = self._folder_of(path)
-        if path.name in names:
-            return None
-        return _holder(packs, path.name)
-
-    def _folder_of(self, path: Path) -> tuple[set[str], list[Pack]]:
-        folder = str(path).rpartition("/")[0]  # Making a Path would take longer than all the rest.
-        if folder not in self._folders:
-            names: set[str] = set()
-            with suppress(OSError):
-                names = {file.name for file in path.parent.iterdir()}
-            self._folders[folder] = (names, packs_in(path.parent))
-        return self._folders[folder]
-
-
-def _holder(packs: list[Pack], name: str) -> Pack | None:
-    holders = [pack for pack in packs if name in pack.batches]
+    holders = [pack for pack in packs_in(path.parent) if path.name in pack.batches]
     if len(holders) > 1:
         holders.sort(key=lambda pack: belies_its_name(pack.path))
     return next(iter(holders), None)
+
+
+def file_of(path: Path) -> Path:
+    """The file that holds the batch of that path: its own, or else its pack."""
+    pack = pack_of(path)
+    return pack.path if pack else path

@@ -32,6 +32,8 @@ class FormatRules:
     holds_jumps: bool
     reads_currency_signs: bool
     rounds_grace: bool
+    names_all_originals: bool
+    """Its run's `needs` has the file with the original of robots.txt too."""
 
 
 def _rules(format: int) -> FormatRules:
@@ -48,6 +50,7 @@ def _rules(format: int) -> FormatRules:
         holds_jumps=since_3,
         reads_currency_signs=since_3,
         rounds_grace=since_3,
+        names_all_originals=since_3,
     )
 
 

@@ -181,6 +181,9 @@ def ingest(
     accept: Annotated[
         bool, typer.Option("--accept", help="Accept what --source has on hold, or these batches.")
     ] = False,
+    give_up: Annotated[
+        bool, typer.Option("--give-up", help="Go on without the lost files of --source. What was logged stays.")
+    ] = False,
     source: OnlySources = None,
     wait: Wait = DEFAULT_WAIT,
 ) -> None:
@@ -194,7 +197,7 @@ def ingest(
       scrape-cli ingest
       scrape-cli ingest --accept --source shop
     """
-    workspace_of(context, wait=wait).ingest(file_names(files), accept=accept, source=source or ())
+    workspace_of(context, wait=wait).ingest(file_names(files), accept=accept, give_up=give_up, source=source or ())
 
 
 def reparse(

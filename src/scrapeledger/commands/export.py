@@ -5,8 +5,7 @@ from pathlib import Path
 from scrapeledger.archive.export import export_run
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import archive_stem
-from scrapeledger.batch.base import pruned_batches
-from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import RunInfo
 from scrapeledger.errors import Failures, UsageError
 from scrapeledger.showing import byte_size, counted
@@ -63,8 +62,8 @@ def _name_copies(folder: Path, paths: list[Path]) -> dict[Path, Path]:
 
 def _parsed_runs(workspace: Layout, source: str) -> list[RunInfo]:
     """A damaged batch only means that its archive is opened to learn its times."""
-    batches = [*pruned_batches(workspace, source), *list_batches(workspace, source, lambda problem: None)]
-    return [batch.run for batch in batches]
+    history = History(workspace, source)
+    return [batch.run for batch in (*history.pruned, *history.batches)]
 
 
 def _is_within(workspace: Layout, path: Path, window: Window, parsed: ParsedFiles[RunInfo]) -> bool:

@@ -7,6 +7,8 @@ from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import (
     all_kept,
@@ -23,15 +25,16 @@ from scrapeledger.archive.storage import (
     stored_bytes,
     unfinished_files,
 )
-from scrapeledger.batch.base import pruned_batches, read_bases
-from scrapeledger.batch.files import acceptance_marker, batch_paths, read_batch, read_sound_batch, run_order
+from scrapeledger.batch.files import run_order
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.batch.packing import remove_batches
 from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
 from scrapeledger.store import connection
-from scrapeledger.store.horizon import close, closings, lost_bases
+from scrapeledger.store.horizon import close, closings
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.losses import lost_bases
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -98,20 +101,23 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
     if workspace.store.exists():
         with connection.reading(workspace) as db:
             known = ingested_batches(db, workspace, source)
-    closed = {batch.info.id for batch in pruned_batches(workspace, source)}
+    history = History(workspace, source, thorough=True, known=[entry.batch for entry in known])
+    for error in (history.damaged | history.unreadable).values():
+        reporter.warn(Finding("damaged batch", f"prune keeps the capture of a damaged batch. {error}", source=source))
+    closed = {batch.info.id for batch in history.pruned}
     counting = [entry.batch for entry in known if entry.standing == "counted"]
-    damaged = _damaged_batches(workspace, source, known, closed, policy, reporter)
-    damaged_runs = {batch.run.id for batch in damaged}
     # A run whose batch is damaged or has vanished could be had again only from its capture.
+    safe = closed | history.file_of.keys() | {each.id for each in history.listed.values() if each.given_up}
     taken_in = [entry.batch for entry in known if entry.standing in ("counted", "void")]
-    present = [batch for batch in taken_in if batch.info.id in closed or batch.exists()]
-    applied = [batch for batch in present if batch.run.id not in damaged_runs]
+    damaged = [batch for batch in taken_in if batch.info.id not in safe]
+    damaged_runs = {batch.run.id for batch in damaged}
+    applied = [batch for batch in taken_in if batch.info.id in safe]
     archives = _survey(workspace, source, applied, reporter)
     _prune_captures(workspace, archives, damaged_runs, policy, result, reporter)
     if not (policy.dry_run or policy.cold_url):
         _write_off_missing(workspace, [batch.run for batch in applied], policy.before)
     if policy.rows:
-        closed |= _prune_rows(workspace, known, damaged, archives, policy, result, reporter)
+        closed |= _prune_rows(history, known, damaged, archives, policy, result, reporter)
     deleted = set() if policy.cold_url else set(result.captures)
 
     def repairable(batch: Batch) -> bool:
@@ -124,41 +130,13 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
     return result
 
 
-def _damaged_batches(
-    workspace: Layout, source: str, known: list[IngestedBatch], closed: set[int], policy: Policy, reporter: Reporter
-) -> list[Batch]:
-    """The store's damaged batches, of those whose files this prune could remove. Any damage that is met is reported."""
-    by_path = {entry.batch.path: entry.batch for entry in known}
-    damaged = []
-    told = set()
-    for path in batch_paths(workspace, source):
-        batch = by_path.get(path)
-        if batch and (batch.info.id in closed or not _is_at_stake(workspace, batch, policy)):
-            continue
-        try:
-            read_sound_batch(path)
-        except Error as error:
-            problem = f"prune keeps the capture of a damaged batch. {error}"
-            if problem not in told:  # The batches of one pack share theirs.
-                told.add(problem)
-                reporter.warn(Finding("damaged batch", problem, source=source))
-            if batch:
-                damaged.append(batch)
-    return damaged
-
-
-def _is_at_stake(workspace: Layout, batch: Batch, policy: Policy) -> bool:
-    """Hashing every batch of a long history at each prune would be slow, so only these are checked."""
-    if batch.run.ended_at and batch.run.ended_at < policy.before:
-        return policy.rows or (workspace.root / batch.run.file).exists()
-    # A newer run's bodies stay anyway, except that they may be moved to cold storage.
-    return bool(policy.cold_url and batch.run.needs)
-
-
 def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Reporter) -> list[_SurveyedRun]:
     """Every run's archive, and any interrupted crawl for what it needs. `applied` are the batches that count."""
     by_id = {batch.run.id: batch.run for batch in applied}
     parsed = ParsedFiles(workspace, by_id.values())
+    silent_on_robots = {
+        batch.run.id for batch in applied if batch.run.origin == "fetch" and not batch.info.rules.names_all_originals
+    }
     archives = []
     crawls = unfinished_files(workspace, source)
     # A stale copy of a run that has left is never read again, so it holds nothing back.
@@ -167,6 +145,8 @@ def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repo
         with suppress(Error):  # What cannot be opened stays, and `parse` reports it.
             known = parsed.run_in(path)
             if known:
+                if known.id in silent_on_robots and not is_cold(path):
+                    known = replace(known, needs=(*known.needs, *open_run(workspace, path, reporter, source).needs()))
                 archives.append(_ingested(path, known))
                 continue
             run = open_run(workspace, path, reporter, source)
@@ -255,7 +235,7 @@ def _write_off_missing(workspace: Layout, runs: list[RunInfo], before: datetime)
 
 
 def _prune_rows(
-    workspace: Layout,
+    history: History,
     known: list[IngestedBatch],
     damaged: list[Batch],
     archives: list[_SurveyedRun],
@@ -264,40 +244,33 @@ def _prune_rows(
     reporter: Reporter,
 ) -> set[int]:
     """Replace old batches by a base, and give the ids of those that it then covers."""
-    losses = lost_bases(workspace, result.source, read_bases(workspace, result.source), [each.batch for each in known])
+    workspace = history.workspace
+    losses = lost_bases(history, [each.batch for each in known])
     if losses:
         raise Error(f"{losses[0].folder} {losses[0].problem}, so no batch was removed. {losses[0].remedy}")
     to_remake = [batch.run.started_at for batch in damaged if batch.run.started_at]
-    before = min([policy.before, *to_remake, *_waiting_runs(workspace, result.source, known, archives)])
+    before = min([policy.before, *to_remake, *_waiting_runs(history, known, archives)])
     if before < policy.before:
         reporter.note(
             f"prune {result.source}: rows stay from {before:%Y-%m-%d} on, where a run waits to be ingested or remade."
         )
     closed: set[int] = set()
-    for closing in closings(workspace, result.source, known, before):
+    for closing in closings(history, known, before):
         if not policy.dry_run:
             with locks.writing_store(workspace):
                 result.bytes_freed -= close(workspace, closing, reporter)
         closed.update(batch.info.id for batch in closing.batches)
-        present = (batch for batch in closing.batches if batch.exists())
+        present = (batch for batch in closing.batches if batch.info.id in history.file_of)
         going = [batch for batch in present if batch.path.resolve().is_relative_to(workspace.root)]
         result.bytes_freed += remove_batches(workspace, going, dry_run=policy.dry_run)
         result.batches += [workspace.relative(batch.path) for batch in going]
     return closed
 
 
-def _waiting_runs(
-    workspace: Layout, source: str, known: list[IngestedBatch], archives: list[_SurveyedRun]
-) -> list[datetime]:
+def _waiting_runs(history: History, known: list[IngestedBatch], archives: list[_SurveyedRun]) -> list[datetime]:
     """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
-    paths = {entry.batch.path for entry in known}
+    accepted = {entry.batch.info.id: entry.batch.accepted for entry in known}
     runs = {entry.batch.run.id for entry in known}
-    starts = []
-    for path in batch_paths(workspace, source):
-        if path not in paths:
-            with suppress(Error):  # It has been reported as damaged. Its archive, if it has one, tells its time.
-                starts.append(read_batch(path).run.started_at)
-    batches = (entry.batch for entry in known if entry.batch.exists())
-    starts += [batch.run.started_at for batch in batches if batch.accepted != acceptance_marker(batch.path).exists()]
+    starts = [batch.run.started_at for batch in history.sound if batch.accepted != accepted.get(batch.info.id)]
     starts += [archive.started_at for archive in archives if archive.run_id not in runs]
     return [start for start in starts if start]

@@ -32,7 +32,7 @@ def reparse(
 
     Without `force`, runs that would come out the same are passed over, so an interrupted reparse goes on.
     """
-    with Failures() as failures, open_parser(workspace, source, reporter, cluster) as parser:
+    with Failures() as failures, open_parser(workspace, source, reporter, cluster, thorough=True) as parser:
         stored = parser.stored
         finder = RunFinder(workspace, source.name, (batch.run.file for batch in stored.batches))
         ingested = _ingested_ids(workspace, source.name)

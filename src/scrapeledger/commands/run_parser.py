@@ -15,7 +15,7 @@ from scrapeledger.archive.model import Capture, Role, Run, UnreadableCaptureErro
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import signature
 from scrapeledger.archive.storage import is_kept
-from scrapeledger.batch.files import accept, check_intact, read_batch
+from scrapeledger.batch.files import accept, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.pack_writer import publish_as_pack
 from scrapeledger.batch.rows import rows_of
@@ -46,7 +46,13 @@ _LISTS_LOOKED_AT = 20
 
 @contextmanager
 def open_parser(
-    workspace: Layout, source: Source, reporter: Reporter, cluster: str | None, workers: Workers | None = None
+    workspace: Layout,
+    source: Source,
+    reporter: Reporter,
+    cluster: str | None,
+    workers: Workers | None = None,
+    *,
+    thorough: bool = False,
 ) -> Iterator["RunParser"]:
     """A parser with today's extractor, which holds the source's lock and its workers until the block ends.
 
@@ -60,7 +66,7 @@ def open_parser(
         else:
             extractor = load_extractor(workspace, source)
             executor = stack.enter_context(open_executor(source.limits, cluster))
-        stored = stack.enter_context(open_batches(workspace, source, reporter))
+        stored = stack.enter_context(open_batches(workspace, source, reporter, thorough=thorough))
         yield RunParser(stored, extractor, executor)
 
 
@@ -118,6 +124,7 @@ class RunParser:
         was_whole_crawl = bool(batch.run.complete or batch.run.problem)
         return (
             batch.version == self.extractor.version
+            and batch.run.id not in self.stored.lost
             and batch.info.format == FORMAT
             and batch.info.delist_after_days in {self._source.grace(is_news_feed=each) for each in (False, True)}
             and (batch.run.origin not in ("archive", "git") or was_whole_crawl == self._source.whole_crawls)
@@ -139,7 +146,7 @@ class RunParser:
         if captures is None:
             captures = run.captures(self.executor)
         reuse = None
-        if run.own and not run.from_git and not force and self._newest_crawl and _is_intact(self._newest_crawl):
+        if run.own and not run.from_git and not force and self._newest_crawl and self._newest_crawl.is_sound():
             reuse = self._newest_crawl
         reading = Reading(run, self.stored.next_parse_time(run.id), ParseCounts())
         tables = extract_captures(
@@ -169,12 +176,13 @@ class RunParser:
                     f"{reading.damage[0]} It was sound when it was first parsed, so that reading stays. "
                     "Restore the archive from a backup to parse it again."
                 )
-            if last and not force and _say_the_same(self._workspace, last, draft):
+            lost = self.stored.lost.get(run.id)
+            if last and not (force or lost) and _say_the_same(self._workspace, last, draft):
                 return last
             if run.id in self._void:
                 backlog = None  # Its keys must not count as met.
             batch = publish_with_readings(self.stored, draft, self.extractor, self.executor, backlog)
-            if last and last.accepted and _has_all_of(last, batch):
+            if (lost and lost.accepted) or (last and last.accepted and _has_all_of(last, batch)):
                 accept(batch.path)
                 batch = read_batch(batch.path)
         self._add(batch, reading, was_partial=bool(last and last.run.problem))
@@ -230,6 +238,7 @@ class RunParser:
     def _add(self, batch: Batch, reading: Reading, *, was_partial: bool) -> None:
         batch = dataclasses.replace(batch, void=batch.run.id in self._void)
         self.stored.batches.append(batch)
+        self.stored.lost.pop(batch.run.id, None)
         self._note_crawl(batch)
         self._compared_among = with_reading(self._compared_among, batch.info)
         self.log.add(batch, reading.counts, reading.damage, was_partial=was_partial)
@@ -261,7 +270,9 @@ class RunParser:
             complete=should_be_whole and not problem,
             problem=problem,
             cause=_cause(counts) if problem else None,
-            needs=tuple(sorted(file for file in reading.body_files - {run.file} if is_kept(root / file))),
+            needs=tuple(
+                sorted(file for file in (reading.body_files | run.unparsed_needs) - {run.file} if is_kept(root / file))
+            ),
             damaged=len(damage),
             rowless_lists=tuple(sorted(counts.rowless_lists - counts.linking_lists)[:_MOST_ROWLESS_LISTS]),
             lost_link=next(iter(reading.lost_links), None),
@@ -320,7 +331,7 @@ def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:
         info = batch.info
         return batch.version, info.format, info.delist_after_days, info.counts, replace(info.run, file_signature="")
 
-    if gist(last) != gist(draft) or not _is_intact(last):
+    if gist(last) != gist(draft) or not last.is_sound():
         return False
     return _rows_hash(workspace, last) == _rows_hash(workspace, draft)
 
@@ -330,11 +341,3 @@ def _rows_hash(workspace: Layout, batch: Batch) -> int:
     columns = ["capture_id", "position", "outcome", "source_id", "fetched_at", "errors", *batch.info.fields_read]
     with in_memory(workspace) as db:
         return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {rows_of(batch)}")
-
-
-def _is_intact(batch: Batch) -> bool:
-    try:
-        check_intact(batch)
-    except Error:
-        return False
-    return True

@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 from scrapeledger.archive.model import Run
 from scrapeledger.archive.runs import ParsedFiles, find_runs, likely_ids, open_run
 from scrapeledger.archive.storage import ColdCheck, is_cold
-from scrapeledger.batch.base import newest_schemas, read_bases
-from scrapeledger.batch.files import check_owner, list_batches
+from scrapeledger.batch.base import newest_schemas
+from scrapeledger.batch.files import check_owner
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import first_breach
 from scrapeledger.config.source import Source
@@ -24,27 +25,31 @@ from scrapeledger.workspace.times import now
 
 
 @contextmanager
-def open_batches(workspace: Layout, source: Source, reporter: Reporter) -> Iterator["SourceBatches"]:
-    """A source's batches, to which no other process can add until the block ends."""
+def open_batches(
+    workspace: Layout, source: Source, reporter: Reporter, *, thorough: bool = False
+) -> Iterator["SourceBatches"]:
+    """A source's batches, to which no other process can add until the block ends. `thorough` is as for `History`."""
     with locks.using_captures(workspace), locks.parsing(workspace, source.name):
         sweep_drafts(workspace.rows(source.name))
-        yield SourceBatches(workspace, source, reporter)
+        yield SourceBatches(workspace, source, reporter, thorough=thorough)
 
 
 class SourceBatches:
     """What a source has stored so far: its batches, in the order of parsing, and the bases of those pruned."""
 
-    def __init__(self, workspace: Layout, source: Source, reporter: Reporter) -> None:
+    def __init__(self, workspace: Layout, source: Source, reporter: Reporter, *, thorough: bool) -> None:
         self.workspace = workspace
         self.source = source
         self.reporter = reporter
         self.cold = ColdCheck(workspace)
-        self.bases = read_bases(workspace, source.name)
-        self.pruned = [batch for base in self.bases for batch in base.batches]
+        history = History(workspace, source.name, thorough=thorough)
+        self.bases, self.pruned, self.batches = history.bases, history.pruned, history.batches
+        self.side_readings = [batch for batch in history.sound if batch.info.side_reading]
         self.closed_runs = {batch.run.id for batch in self.pruned}
-        listed = list_batches(workspace, source.name, self._warn_of_unreadable, side_readings=True)
-        self.batches = [batch for batch in listed if not batch.info.side_reading]
-        self.side_readings = [batch for batch in listed if batch.info.side_reading]
+        self.lost = {each.run: each for each in history.lost() if not history.is_made_again(each)}
+        """By their runs, the last batches that were ingested and are now missing or damaged."""
+        for error in history.unreadable.values():
+            reporter.warn(Finding("unreadable", str(error), source=source.name))
         self._last: dict[str, Batch] = {}
         self._versions: set[str] = set()
         self._versions_by_run: dict[str, frozenset[str]] = {}
@@ -83,19 +88,18 @@ class SourceBatches:
     def next_parse_time(self, run_id: str) -> datetime:
         """When the run's next batch is parsed. The last counts, so a clock that was set back must not reorder them."""
         last = self.last_of(run_id)
-        if last is None:
-            return now()
-        return max(now(), last.info.parsed_at + timedelta(microseconds=1))
+        before = self.lost.get(run_id) or (last.info if last else None)
+        return max(now(), before.parsed_at + timedelta(microseconds=1)) if before else now()
 
     def note_closed(self, file: str) -> None:
         """Say that the run in `file` is one of `closed_runs`, and so gets no batch."""
         self.reporter.note(f"{file} is skipped: `prune --rows` has closed the history of its time.")
 
     def unparsed_runs(self, failures: Failures, *, leave_cold: bool = False) -> Iterator[Run]:
-        """Open each run that has no batch. With `leave_cold`, one in cold storage is only named."""
+        """Open each run whose batch is lost or not yet made. With `leave_cold`, one in cold storage is only named."""
         workspace = self.workspace
         name = self.source.name
-        runs = [batch.run for batch in (*self.pruned, *self.batches)]
+        runs = [batch.run for batch in (*self.pruned, *self.batches) if batch.run.id not in self.lost]
         parsed = ParsedFiles(workspace, runs)
         seen = {run.id for run in runs}
         for path in find_runs(workspace, name):
@@ -137,9 +141,6 @@ class SourceBatches:
         versions |= {version}
         self._versions_by_run[run_id], self._starts[run_id] = versions, start
         insort(self._runs_by_versions[versions], (start, run_id))
-
-    def _warn_of_unreadable(self, problem: str) -> None:
-        self.reporter.warn(Finding("unreadable", problem, source=self.source.name))
 
     def _check_schema(self) -> None:
         """Refuse a schema that would change the meaning of rows that are stored."""

@@ -27,6 +27,8 @@ class TimelineCopy:
     schema: Schema
     items: Path
     events: Path
+    is_from_log: bool
+    """For some runs, a replay took the log's word."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def _copy(db: Connection, timeline: Timeline, folder: Path) -> TimelineCopy:
     events = folder / f"events-{timeline.number}.parquet"
     copy_to(db, f"FROM {timeline.items}", items)
     copy_to(db, f"FROM {log_table(timeline.table)} WHERE source = {literal(timeline.source)} AND {ON_TIMELINE}", events)
-    return TimelineCopy(timeline.table, timeline.applied, ledger.schemas(db)[timeline.table], items, events)
+    schema = ledger.schemas(db)[timeline.table]
+    return TimelineCopy(timeline.table, timeline.applied, schema, items, events, bool(timeline.from_log()))
 
 
 def _difference(db: Connection, what: str, replayed: str, stored: Path) -> str | None:

@@ -1,28 +1,24 @@
 """`ingest`: taking in the batches that the store lacks, a source at a time."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from shlex import quote
 
-from scrapeledger.batch.base import Base, Outcome, newest_schemas, read_bases
+from scrapeledger.batch.base import Base, Outcome, newest_schemas
 from scrapeledger.batch.files import (
     accept,
     accept_command,
-    acceptance_marker,
-    batch_paths,
     batches_in,
     bring_in,
-    check_intact,
     check_owner,
-    existing,
-    may_lie_in,
     parse_order,
     read_batch,
     run_order,
 )
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.void import void_runs
 from scrapeledger.config.schema import first_breach
@@ -31,17 +27,15 @@ from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days, show_time
 from scrapeledger.sql import Connection, translated
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.apply.replay import UnusableBatchError
 from scrapeledger.store.apply.update import CommitCounts, TimelineUpdate
-from scrapeledger.store.horizon import lost_bases, record_base
 from scrapeledger.store.ingested import (
     IngestedBatch,
     Standing,
-    forget_batches,
     future_runs,
     ingested_batches,
     save_batches,
 )
+from scrapeledger.store.losses import batches_to_list, give_up_batches, report_losses, require_bases
 from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.troubles import Trouble, troubles
 from scrapeledger.workspace import locks
@@ -56,93 +50,83 @@ def ingest(
     files: Iterable[Path] | None = None,
     sources: Iterable[str] | None = None,
     lift_guards: bool = False,
+    give_up: bool = False,
     wait: float = locks.DEFAULT_WAIT,
 ) -> None:
-    """Take in `files`, or else all that `rows/` holds for `sources`. What fails does not stop the rest."""
+    """Take in `files`, or else all that `rows/` holds for `sources`. What fails does not stop the rest.
+
+    With `give_up`, the batches and bases that are lost are never asked for again.
+    """
     with Failures() as failures, locks.using_files(workspace, wait):
-        offered: dict[str, list[Path]] = {}
+        offered: dict[str, set[Path] | None] = {}
         for path in batches_in(files or ()):
             with failures.caught():
                 _check_contract_if_outside(workspace, path)
                 batch = bring_in(workspace, path)
                 if lift_guards:
                     accept(batch.path)
-                offered.setdefault(batch.info.source, []).append(batch.path)
-        if files is None:
-            names = set(workspace.stored_source_names())
-            offered = {name: batch_paths(workspace, name) for name in sorted(names.intersection(sources or names))}
+                offered[batch.info.source] = {batch.path, *(offered.get(batch.info.source) or ())}
         worked = False
-        if offered:
+        if offered or (files is None and (workspace.stored_source_names() or workspace.store.exists())):
             with connection.writing(workspace, wait) as db:
+                if files is None:
+                    names = {*workspace.stored_source_names(), *(line.source for line in ledger.timelines(db))}
+                    offered = dict.fromkeys(sorted(names.intersection(sources or names)))
                 for source, paths in offered.items():
                     with reporter.carrying_on(failures, source), translated(workspace.store):
-                        worked |= _ingest_source(db, workspace, source, paths, reporter, failures)
-        if not (worked or failures):
+                        worked |= _ingest_source(db, workspace, source, paths, give_up, reporter, failures)
+        if not (worked or failures or give_up):
             reporter.note("ingest: nothing new")
 
 
 def _ingest_source(
-    db: Connection, workspace: Layout, source: str, paths: list[Path], reporter: Reporter, failures: Failures
+    db: Connection,
+    workspace: Layout,
+    source: str,
+    paths: set[Path] | None,
+    give_up: bool,
+    reporter: Reporter,
+    failures: Failures,
 ) -> bool:
-    """Take in what is new among `paths`, and say whether there was anything to do."""
+    """Take in what is new among `paths`, or else in `rows/`, and say whether there was anything to do."""
     known = {entry.batch.info.id: entry for entry in ingested_batches(db, workspace, source)}
-    bases = {base.table: base for base in read_bases(workspace, source)}
-    _require_bases(workspace, source, list(bases.values()), [entry.batch for entry in known.values()], reporter)
-    pruned = {batch.info.id: batch for base in bases.values() for batch in base.batches}
-    found = {batch.info.id: batch for batch in _differing(known.values(), paths, failures)}
+    batches = [entry.batch for entry in known.values()]
+    history = History(workspace, source, thorough=give_up, known=batches)
+    require_bases(history, batches, reporter, give_up=give_up)
+    history.add(batches_to_list(known.values()))
+    if give_up:
+        give_up_batches(history, reporter)
+    for file, error in history.unreadable.items():
+        if paths is None or file in paths:
+            failures.add(error)
+
+    # A store that has never seen a lost repair must not bring back the reading that it replaced.
+    unseen = {lost.run for lost in history.lost() if lost.id not in known and not history.is_made_again(lost)}
     void = void_runs(workspace, source)
-    for batch in ({key: entry.batch for key, entry in known.items()} | found).values():
-        if batch.void != (batch.run.id in void):
-            found[batch.info.id] = replace(batch, void=not batch.void)
-    found |= pruned
+    found = {batch.info.id: replace(batch, void=batch.run.id in void) for batch in batches}
+    offered = (batch for batch in history.sound if paths is None or batch.path in paths)
+    found |= {batch.info.id: batch for batch in offered if batch.run.id not in unseen or batch.info.id in known}
+    found |= {batch.info.id: batch for batch in history.pruned}
     check_owner(workspace, source, found.values())
     news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
     news = _keeping_contract(db, news, failures)
-    deleted = _deleted_rivals([found.get(key, entry.batch) for key, entry in known.items() if key not in pruned], news)
-    if deleted:
-        # Only a pack that cannot be opened is listed by its own path. Its batches are damaged, not deleted.
-        listed = batch_paths(workspace, source)
-        deleted = [batch for batch in deleted if not may_lie_in(batch, listed)]
+
     result = reporter.of(source)
     # In `run`, parse has counted the rows.
     rows_are_counted = result.items > 0
-    for table in sorted({batch.table for batch in (*news, *deleted)}):
+    bases = {base.table: base for base in history.bases}
+    for table in sorted({batch.table for batch in news}):
         intake = _TimelineIntake(db, workspace, source, table, known.values(), bases.get(table), reporter)
-        for_table = [batch for batch in news if batch.table == table]
-        try:
-            intake.take(for_table, {batch.info.id for batch in deleted if batch.table == table})
-        except UnusableBatchError as error:
-            failures.add(error)
-            # A repair that cannot be made must not hold up the daily runs.
-            if newest := intake.needing_no_replay(for_table):
-                intake.take(newest)
+        of_table = [batch for batch in news if batch.table == table]
+        known |= {entry.batch.info.id: entry for entry in intake.take(of_table)}
+        if intake.met_a_loss:
+            history = History(workspace, source, thorough=True, known=batches)
         if not rows_are_counted:
-            result.items += intake.rows_taken
-    return bool(news or deleted)
-
-
-def _require_bases(workspace: Layout, source: str, bases: list[Base], known: list[Batch], reporter: Reporter) -> None:
-    """Refuse to build a history that lacks its beginning. A store that has it already can take new runs."""
-    losses = lost_bases(workspace, source, bases, known)
-    for lost in losses:
-        if lost.stops_ingest:
-            raise Error(f"{lost.folder} {lost.problem}, so {source} was not ingested. {lost.remedy}")
-        problem = f"{lost.folder} {lost.problem}. The store cannot be rebuilt whole."
-        reporter.warn(Finding("lost base", problem, lost.remedy, source=source))
-    if not losses:
-        for base in bases:
-            record_base(base, source)
-
-
-def _deleted_rivals(known: list[Batch], news: list[Batch]) -> list[Batch]:
-    """Batches that a person deleted from a run that still has another. A rebuilt store would go by that one."""
-    present = {batch.info.id for batch in existing([*known, *news])}
-    missing = [batch for batch in known if batch.info.id not in present]
-    if not missing:
-        return []
-    rivals = [batch for batch in (*known, *news) if not batch.info.side_reading]
-    still_read = {(batch.table, batch.run.id) for batch in rivals if batch.info.id in present}
-    return [batch for batch in missing if (batch.table, batch.run.id) in still_read]
+            result.items += _item_rows(of_table)
+    history.add(batches_to_list(known.values()))
+    history.save()
+    report_losses(history, known, reporter)
+    return bool(news)
 
 
 def _check_contract_if_outside(workspace: Layout, path: Path) -> None:
@@ -151,23 +135,6 @@ def _check_contract_if_outside(workspace: Layout, path: Path) -> None:
         schema = read_batch(path).info.schema
         if problem := first_breach(newest_schemas(workspace), schema):
             raise Error(f"{path} breaks the schema contract: {problem}")
-
-
-def _differing(known: Iterable[IngestedBatch], paths: list[Path], failures: Failures) -> list[Batch]:
-    """Batches that are new, moved, or newly accepted. A known file is not opened, so old history costs nothing."""
-    by_path = {entry.batch.path: entry.batch for entry in known}
-    in_place = {batch.info.id for batch in existing(by_path.values())}
-    batches = []
-    for path in paths:
-        if path in by_path:
-            batches.append(replace(by_path[path], accepted=acceptance_marker(path).exists()))
-            continue
-        with failures.caught():
-            batch = read_batch(path)
-            check_intact(batch)
-            if batch.info.id not in in_place:
-                batches.append(batch)
-    return batches
 
 
 def _keeping_contract(db: Connection, batches: list[Batch], failures: Failures) -> list[Batch]:
@@ -204,11 +171,11 @@ class _TimelineIntake:
         self.known = {entry.batch.info.id: entry for entry in known if entry.batch.table == table}
         self.base = base
         self.reporter = reporter
-        self.rows_taken = 0
+        self.met_a_loss = False
 
-    def take(self, news: list[Batch], deleted: Collection[int] = ()) -> None:
-        """Add `news` and forget the batches with the ids `deleted`, in one commit."""
-        batches = {batch_id: entry.batch for batch_id, entry in self.known.items() if batch_id not in deleted}
+    def take(self, news: list[Batch]) -> list[IngestedBatch]:
+        """Add `news` in one commit, and give all of the timeline's batches."""
+        batches = {batch_id: entry.batch for batch_id, entry in self.known.items()}
         batches |= {batch.info.id: batch for batch in news}
         plan = make_plan(self.table, batches.values(), [self.base] if self.base else [])
         update = TimelineUpdate(self.db, self.workspace, self.source, self.table, plan)
@@ -216,18 +183,13 @@ class _TimelineIntake:
             entries = self._entries(plan, batches.values(), outcomes, update.commit.at)
             changed = [entry for entry in entries if entry != self.known.get(entry.batch.info.id)]
             save_batches(self.db, self.workspace, changed)
-            forget_batches(self.db, deleted)
-        self.rows_taken += _item_rows(news)
+        self.met_a_loss = update.met_a_loss
         moves = _moves(entries) - _moves(self.known.values())
         _report_counts(self.source, news, update.learned, moves, self.reporter)
         self._report_findings(changed, entries, plan)
         for finding in future_runs(entries, update.commit.at):
             self.reporter.warn(finding)
-
-    def needing_no_replay(self, news: list[Batch]) -> list[Batch]:
-        """Those of `news` that began after every known run had ended."""
-        ends = [entry.batch.run.ended_at for entry in self.known.values() if entry.batch.run.ended_at]
-        return [batch for batch in news if ends and batch.run.started_at and batch.run.started_at > max(ends)]
+        return entries
 
     def _report_holds(self, changed: list[IngestedBatch], entries: list[IngestedBatch]) -> None:
         """Tell what the guards hold of these batches, unless that was told before."""

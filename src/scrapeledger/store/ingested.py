@@ -1,6 +1,6 @@
 """The batches that the store has taken in, and what came of each."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -81,14 +81,9 @@ def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]
         for known in changed
     ]
     db.register("changed_batches", pa.Table.from_pylist(records))
-    forget_batches(db, [known.batch.info.id for known in changed])
+    db.execute("DELETE FROM _ledger.batches WHERE id IN (SELECT id FROM changed_batches)")
     db.execute("INSERT INTO _ledger.batches BY NAME FROM changed_batches")
     db.unregister("changed_batches")
-
-
-def forget_batches(db: Connection, ids: Collection[int]) -> None:
-    if ids:
-        db.execute("DELETE FROM _ledger.batches WHERE id IN (SELECT unnest(?::BIGINT[]))", [list(ids)])
 
 
 def _json(value: object) -> str:

@@ -13,6 +13,8 @@ from scrapeledger.sql import Connection, column, count, row
 from scrapeledger.workspace.times import now
 
 FORMAT = 3
+FROM_LOG = "~"
+"""It comes before the key of a stretch whose batches were lost, and for which a replay took the log's word."""
 
 _CREATE = f"""
 CREATE SCHEMA _ledger;
@@ -101,6 +103,10 @@ class Timeline:
     def items(self) -> str:
         return f"_ledger.items_{self.number}"
 
+    def from_log(self) -> set[int]:
+        """The numbers of the stretches that are marked with FROM_LOG."""
+        return {number for number, key in enumerate(self.applied) if key.startswith(FROM_LOG)}
+
 
 @dataclass
 class Commit:
@@ -174,6 +180,10 @@ def save_schema(db: Connection, schema: Schema, parsed_at: datetime) -> None:
 
 def timelines(db: Connection) -> list[Timeline]:
     return [Timeline(*values) for values in db.execute("FROM _ledger.timelines ORDER BY source, number").fetchall()]
+
+
+def timeline_of(db: Connection, source: str, table: str) -> Timeline | None:
+    return next((line for line in timelines(db) if (line.source, line.table) == (source, table)), None)
 
 
 def save_timeline(db: Connection, timeline: Timeline) -> None:

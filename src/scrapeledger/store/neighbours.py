@@ -12,10 +12,8 @@ from itertools import groupby
 import pyarrow as pa
 
 from scrapeledger.batch.columns import OTHER_READINGS
-from scrapeledger.batch.files import check_intact, existing
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, numbered_rows_of, other_readings_of, rows_of
-from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, column, count, name
 from scrapeledger.store.apply.checkpoints import Checkpoints
 from scrapeledger.store.apply.redirects import redirected_keys
@@ -33,9 +31,9 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
     if draft.run.started_at is None or draft.run.ended_at is None:
         return 0
     own = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
-    runs = [run for stretch in plan.stretches for run in stretch.runs if run.choice is not own]
-    present = {batch.info.id for batch in existing(run.batch for run in runs)}
-    runs = [run for run in runs if run.batch.info.id in present]
+    runs = [
+        run for stretch in plan.stretches[plan.stretches_in_base :] for run in stretch.runs if run.choice is not own
+    ]
 
     def unread(choice: Choice) -> bool:
         return choice.counted.run.origin != "import" and not choice.reading_by(draft.version)
@@ -131,13 +129,7 @@ def _spells(plan: Plan) -> list[list[Choice]]:
 
 def _can_be_searched(batch: Batch) -> bool:
     """A damaged batch is for `ingest` and `verify` to report, and must not hold up today's run."""
-    if batch.run.origin == "import" or not batch.exists():
-        return False
-    try:
-        check_intact(batch)
-    except Error:
-        return False
-    return True
+    return batch.run.origin != "import" and batch.is_sound()
 
 
 def _are_compared(db: Connection, one: Choice, other: Choice) -> bool:
@@ -176,7 +168,7 @@ def _since_checkpoint(
 def _search_moves(db: Connection, draft: Batch, other: Batch, *, is_later: bool) -> None:
     """An item that may have moved between the two runs has another key in each. The store judges whether it did."""
     before, after = (draft, other) if is_later else (other, draft)
-    if not after.info.counts.moved:
+    if not (after.info.counts.moved and other.is_sound()):
         return
 
     def keys(batch: Batch, absent_from: Batch) -> str:
@@ -198,6 +190,7 @@ def _search_moves(db: Connection, draft: Batch, other: Batch, *, is_later: bool)
 
 def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: list[Choice], side: str) -> None:
     """Pair each row with the nearest sighting in an `unread` run, unless another run saw the item in between."""
+    unread = [choice for choice in unread if choice.counted.is_sound()]
     if not unread:
         return
     sightings = " UNION ALL ".join(
@@ -215,6 +208,8 @@ def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: l
     for between in (choice.counted for choice in nearest_first if choice.counted.info.id not in unread_ids):
         if not pairs:
             return
+        if not between.is_sound():
+            continue
         pairs -= count(
             db,
             f"""DELETE FROM pairs USING {items_of(between)} seen

@@ -6,7 +6,7 @@ import pytest
 
 from scrapeledger.audit.verify import captures
 from scrapeledger.audit.verify.verify import verify
-from scrapeledger.batch.files import accept, batch_paths
+from scrapeledger.batch.files import accept
 from scrapeledger.commands.parse import parse
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.config.schema import built_in_file
@@ -15,6 +15,7 @@ from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import SHOP, crawl, exchange, note, response, shop_page, start
+from support.batches import batch_paths
 from support.folders import on_day, write, write_source
 from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, write_day
 

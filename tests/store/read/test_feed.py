@@ -8,11 +8,11 @@ from uuid import uuid4
 import pyarrow.parquet as pq
 import pytest
 
-from scrapeledger.batch.files import batch_paths
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.cursor_files import follow_cursor
 from scrapeledger.workspace.layout import Layout
 
+from support.batches import batch_paths
 from support.command import select
 from support.folders import on_day, write_archive, write_source
 from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, url_of, write_day

@@ -25,16 +25,16 @@ from scrapeledger.audit.compare.comparison import (
 from scrapeledger.audit.compare.pairs import Pairing, RunReader
 from scrapeledger.audit.compare.versions import ComparedVersion, choose_versions, differing_settings
 from scrapeledger.audit.tallies import IS_ITEM, FieldTally, RowCounts, add_up, tally_rows
-from scrapeledger.batch.base import pruned_batches
 from scrapeledger.batch.columns import PAGE_ERROR
-from scrapeledger.batch.files import list_batches, parse_order
+from scrapeledger.batch.files import parse_order
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY, Field, Schema
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.formats.json import read_json
 from scrapeledger.formats.percent import read_percent
 from scrapeledger.formats.units import Units, with_units
-from scrapeledger.results import Finding, unreadable
+from scrapeledger.results import Finding
 from scrapeledger.showing import decode_value, percent
 from scrapeledger.sql import Connection, count, in_memory, literal, name, row, to_json
 from scrapeledger.workers.cluster import open_executor
@@ -65,10 +65,10 @@ def compare_versions(
     """Compare the versions named `old` and `new`. `on_lines` is handed a line for each affected row and field."""
     allowed = None if fail_over is None else _allowed_share(fail_over)
     with locks.using_files(workspace), in_memory(workspace) as db, scratch_folder(workspace) as scratch:
-        stored = list_batches(
-            workspace, workspace.check_source(source), lambda error: reporter.warn(unreadable(source, error))
-        )
-        with_void = sorted([*pruned_batches(workspace, source), *stored], key=parse_order)
+        history = History(workspace, workspace.check_source(source))
+        for finding in history.findings():
+            reporter.warn(finding)
+        with_void = sorted([*history.pruned, *history.batches], key=parse_order)
         batches = [batch for batch in with_void if not batch.void]
         versions = choose_versions(workspace, source, batches, old, new, scratch)
         totals = _Totals(db, *versions)

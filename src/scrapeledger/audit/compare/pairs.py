@@ -156,7 +156,7 @@ class Pairing:
 
     def _is_intact(self, batch: Batch) -> bool:
         try:
-            check_intact(batch)
+            check_intact(batch.path)
         except Error as error:
             self._warn_once(error)
             return False

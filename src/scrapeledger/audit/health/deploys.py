@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from scrapeledger.audit.health.runs import Onset, PastRun
-from scrapeledger.batch.files import accept_command, check_intact
+from scrapeledger.batch.files import accept_command
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of
-from scrapeledger.errors import Error
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
 from scrapeledger.sql import commas, count, in_memory, name
@@ -76,11 +75,8 @@ def _count_rekeyed(workspace: Layout, old: Batch, run: PastRun) -> int:
     new_keys = run.new_items + run.outcome.moves
     if not items or new_keys < max(min(_FEWEST_KEYS, items), _SHARE_OF_KEYS * items):
         return 0
-    try:
-        check_intact(old)
-        check_intact(new)
-    except (Error, OSError):
-        return 0  # `verify` reports it.
+    if not (old.is_sound() and new.is_sound()):
+        return 0
     shared = [field for field in new.info.schema.tracked if old.info.counts.filled.get(field)]
     likeness = f"hash({commas(['url', *map(name, shared)])})"
 

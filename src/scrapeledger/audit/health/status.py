@@ -12,7 +12,8 @@ from scrapeledger.audit.health.falls import FALL, find_fall
 from scrapeledger.audit.health.items import STALE_FIELD, UNSEEN, ItemRules
 from scrapeledger.audit.health.runs import VISIBLE_FOR, Onset, PastRun, past_runs, rhythm_of, schedule_of
 from scrapeledger.audit.health.steps import FAILURE_RATE, FILL_RATE, TRUE_RATE, find_steps
-from scrapeledger.batch.files import accept_command, batch_paths, check_owner, existing, read_batch, run_order
+from scrapeledger.batch.files import accept_command, check_owner, run_order
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import load_source
@@ -131,7 +132,7 @@ def held_now(workspace: Layout, source: str, wait: float) -> list[Batch]:
     batches = [entry.batch for entry in known if entry.standing == "refused"]
     batches += [run.batch for _, own in held for run in own]
     batches += [onset.run.batch for onset in onsets if onset.finding.rule not in (UNSEEN, "unreadable")]
-    return existing({batch.info.id: batch for batch in batches}.values())
+    return list({batch.info.id: batch for batch in batches if batch.exists()}.values())
 
 
 @dataclass
@@ -327,20 +328,10 @@ class _Backlog:
 
 
 def _find_backlog(workspace: Layout, source: str, ingested: list[Batch]) -> _Backlog:
-    """A file that the store knows by name is not opened."""
-    backlog = _Backlog(source)
-    known_paths = {batch.path for batch in ingested}
+    history = History(workspace, source, known=ingested)
     known_ids = {batch.info.id for batch in ingested}
-    for path in batch_paths(workspace, source):
-        if path in known_paths:
-            continue
-        try:
-            batch = read_batch(path)
-        except Error as error:
-            backlog.unreadable.append(str(error))
-            continue
-        if batch.info.id not in known_ids:
-            backlog.batches.append(batch)
+    backlog = _Backlog(source, batches=[batch for batch in history.sound if batch.info.id not in known_ids])
+    backlog.unreadable = list(map(str, history.unreadable.values()))
     runs = [batch.run for batch in (*ingested, *backlog.batches)]
     parsed = ParsedFiles(workspace, runs)
     parsed_ids = {run.id for run in runs}

@@ -140,7 +140,7 @@ def _representative(runs: list[PastRun]) -> list[PastRun]:
     whole = [run for run in runs if not (run.batch.run.problem or run.mostly_failed)]
     last_of_day = {run.started_at.date(): run for run in whole[:-_NEWEST_RUNS]}
     chosen = [*list(last_of_day.values())[-_EARLIER_DAYS:], *whole[-_NEWEST_RUNS:]]
-    return [run for run in chosen if run.batch.exists()]
+    return [run for run in chosen if run.batch.is_sound()]
 
 
 def _measure(run: PastRun, tally: RowCounts, branches: list[tuple[str, str]]) -> Iterator[tuple[_Metric, int, int]]:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from scrapeledger.audit.verify.findings import FileFinding, Severity, from_error
 from scrapeledger.batch.base import MANIFEST, Base, read_bases
-from scrapeledger.batch.files import batch_paths, file_of, may_lie_in, read_sound_batch
+from scrapeledger.batch.history import History, loss_remedy
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.packing import doubled_files
 from scrapeledger.errors import Error
-from scrapeledger.store.horizon import lost_bases
 from scrapeledger.store.ingested import IngestedBatch
+from scrapeledger.store.losses import batches_to_list, lost_bases
 from scrapeledger.workspace.files import sha256_of
 from scrapeledger.workspace.layout import Layout
 
@@ -31,14 +31,16 @@ class Inventory:
         self.replayable = True
         """Every file that the store's history was worked out from is here and sound."""
         self._manifests_read = True
-        self.bases = self._read_bases()
-        self.pruned = {batch.info.id: batch for base in self.bases for batch in base.batches}
-        self._damaged: set[Path] = set()
-        self.sound = {batch.info.id: batch for batch in self._read_batches()}
+        self._history = history = History(workspace, source, thorough=True)
+        self.bases = history.bases = self._read_bases()
+        self.pruned = {batch.info.id: batch for batch in history.pruned}
+        self.sound = {batch.info.id: batch for batch in self._sound_batches()}
         for file in doubled_files(workspace, source):
             self._report(Severity.LEFTOVER, file, "has rows that another file has too", _TIDY)
-        self._find_lost_bases()
-        self._find_missing()
+        # Without the manifest, nothing tells a pruned batch from a missing one.
+        if self._manifests_read:
+            self._find_lost_bases()
+            self._find_missing()
         if known is not None:
             self._find_waiting()
 
@@ -68,19 +70,15 @@ class Inventory:
             self._report(Severity.LEFTOVER, other, f"is a base that an interrupted prune left {state}", _PRUNE_AGAIN)
         return bases
 
-    def _read_batches(self) -> Iterator[Batch]:
-        for path in batch_paths(self.workspace, self.source):
-            try:
-                batch = read_sound_batch(path)
-            except Error as error:
-                file = file_of(path)
-                if file not in self._damaged and all(file != batch.path for batch in self.pruned.values()):
-                    self.findings.append(from_error(self.workspace, file, error))
-                self._damaged.add(file)
-                continue
+    def _sound_batches(self) -> Iterator[Batch]:
+        left_by_prune = {batch.path for batch in self.pruned.values()}
+        for file, error in (self._history.damaged | self._history.unreadable).items():
+            if file not in left_by_prune:
+                self.findings.append(from_error(self.workspace, file, error))
+        for batch in self._history.sound:
             if batch.info.source != self.source:
                 self._report(
-                    Severity.LOSS, path, f"is a batch of {batch.info.source}", "Move it to that source's folder."
+                    Severity.LOSS, batch.path, f"is a batch of {batch.info.source}", "Move it to that source's folder."
                 )
             elif batch.info.id not in self.pruned:
                 yield batch
@@ -89,32 +87,18 @@ class Inventory:
                 self._report(Severity.LEFTOVER, batch.path, "was left by an interrupted prune", _PRUNE_AGAIN)
 
     def _find_lost_bases(self) -> None:
-        if self._manifests_read:
-            for lost in lost_bases(self.workspace, self.source, self.bases, [entry.batch for entry in self.known]):
-                self.findings.append(FileFinding(Severity.LOSS, lost.folder, lost.problem, lost.remedy))
-                self.replayable = False
+        for lost in lost_bases(self._history, [entry.batch for entry in self.known]):
+            self.findings.append(FileFinding(Severity.LOSS, lost.folder, lost.problem, lost.remedy))
+            self.replayable = False
 
     def _find_missing(self) -> None:
-        if not self._manifests_read:
-            return  # Without the manifest, nothing tells a pruned batch from a missing one.
-        readings = {(batch.run.id, batch.version) for batch in (*self.sound.values(), *self.pruned.values())}
-        for entry in self.known:
-            batch = entry.batch
-            if batch.info.id in self.sound or batch.info.id in self.pruned or entry.standing == "skipped":
-                continue
-            made_again = (batch.run.id, batch.version) in readings
-            if not made_again or entry.standing == "counted":
-                self.replayable = False
-            if not made_again and not may_lie_in(batch, self._damaged):
-                self._report(Severity.LOSS, batch.path, "is missing, and no base stands in for it", self._remedy(entry))
-
-    def _remedy(self, entry: IngestedBatch) -> str:
-        restore = "Restore it from a backup, alone or in its pack"
-        if entry.standing != "counted":
-            return f"{restore}. Without it, a rebuilt store lacks that earlier reading."
-        if entry.batch.run.origin == "import":
-            return f"{restore}, or import its file again."
-        return f"{restore}, or if its capture is still kept, make it again with `scrape-cli parse {self.source}`."
+        history = self._history
+        history.add(batches_to_list(self.known))
+        at_hand = self.sound.keys() | self.pruned.keys()
+        if any(entry.standing == "counted" and entry.batch.info.id not in at_hand for entry in self.known):
+            self.replayable = False
+        for file in sorted({lost.file for lost in history.lost() if history.state_of(lost) == "missing"}):
+            self._report(Severity.LOSS, history.folder / file, "is missing", loss_remedy(self.source))
 
     def _find_waiting(self) -> None:
         accepted = {entry.batch.info.id: entry.batch.accepted for entry in self.known}

@@ -73,7 +73,7 @@ def _verify_source(
         verification.batches += len(inventory.sound)
         verification.findings += [*inventory.findings, *leftover_files(workspace, source)]
         check_captures(inventory, verification, reporter)
-        if stored.copies and inventory.replayable:
+        if stored.copies and inventory.replayable and not any(copy.is_from_log for copy in stored.copies):
             verification.sources_replayed.append(source)
             for copy in stored.copies:
                 verification.findings += _check_history(inventory, copy, reporter)

@@ -39,7 +39,7 @@ def replace_earlier(stored: SourceBatches, new: Batch, file: str) -> Iterator[Ba
         gave_way_before = last is not readings[-1]
         if not (gave_way_before or _overlap(earlier, new)):
             continue
-        check_intact(earlier)
+        check_intact(earlier.path)
         with in_memory(stored.workspace) as db:
             standing = _standing_rows(db, earlier, new, file)
             kept = count(db, f"SELECT count(*) FROM ({standing})")

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import zip_longest
 
 from scrapeledger.archive.model import Capture
-from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.history import History
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.commands.learning.edit import RuleEdit, edit_source
 from scrapeledger.commands.learning.samples import KeptRun, Sampler, identity, open_samples
@@ -68,7 +68,7 @@ def _emptied_card_fields(workspace: Layout, source: Source, version: str) -> lis
     """Those that most items once had, and that these rules fill half as often in the newest run."""
     if not source.extract.card_fields:
         return []
-    choices = choose(list_batches(workspace, source.name, lambda _: None))
+    choices = choose(History(workspace, source.name).batches)
     batches = [choice.counted for choice in choices if choice.counted.info.counts.items and choice.counted.run.ended_at]
     recent = []
     for batch in sorted(batches, key=lambda batch: (batch.run.ended_at, batch.run.id), reverse=True):

@@ -13,7 +13,7 @@ from scrapeledger.archive.model import Capture, Role
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import is_cold
-from scrapeledger.batch.files import list_batches
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.void import void_runs
 from scrapeledger.config.source import Source
@@ -57,7 +57,7 @@ class Sampler:
     def runs(self) -> list[KeptRun]:
         """The newest first, without those that are void."""
         workspace, name = self._workspace, self._source.name
-        batches = {batch.run.id: batch for batch in list_batches(workspace, name, lambda _: None)}
+        batches = {batch.run.id: batch for batch in History(workspace, name).batches}
         parsed = ParsedFiles(workspace, [batch.run for batch in batches.values()])
         void = void_runs(workspace, name)
         runs = []

@@ -135,8 +135,8 @@ def typed_fields(batch: Batch, schema: Schema) -> list[str]:
 
 def _readings_in(schema: Schema, counted: Iterable[Batch], others: Iterable[Batch]) -> list[str]:
     """The `other_readings` of batches that count, and the rows of other batches."""
-    carried = [_carried_by(batch, schema) for batch in counted if batch.info.has_other_readings and batch.exists()]
-    return carried + [_as_readings(batch, schema, items_of(batch)) for batch in others if batch.exists()]
+    carried = [_carried_by(batch, schema) for batch in counted if batch.info.has_other_readings and batch.is_sound()]
+    return carried + [_as_readings(batch, schema, items_of(batch)) for batch in others if batch.is_sound()]
 
 
 def _carried_by(batch: Batch, schema: Schema) -> str:

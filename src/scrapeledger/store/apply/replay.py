@@ -9,17 +9,16 @@ from itertools import groupby
 from pathlib import Path
 
 from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import unpacked
 from scrapeledger.config.schema import Schema
-from scrapeledger.errors import Error
-from scrapeledger.showing import counted
 from scrapeledger.sql import Connection, count, literal, transaction
 from scrapeledger.store.apply import working_set
 from scrapeledger.store.apply.checkpoints import Checkpoints
+from scrapeledger.store.apply.rewind import lost_spans, take_from_log
 from scrapeledger.store.apply.stretch import apply_stretches
 from scrapeledger.store.connection import can_write_in
+from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.plan import Plan, Stretch
 from scrapeledger.store.tables import EVENT_COLUMNS, WorkTables, create_items
 from scrapeledger.workspace.layout import Layout
@@ -29,10 +28,6 @@ _NOT_READ = ("branches", "worker", "payload_digest", "input_digest", "capture_fi
 """The larger columns of a batch that a replay has no use for."""
 _SMALL_MONTH = 200_000
 MOST_STRETCHES = 512
-
-
-class UnusableBatchError(Error):
-    """History cannot be worked out again without every batch in it."""
 
 
 @dataclass(frozen=True)
@@ -53,23 +48,6 @@ def start_from_files(plan: Plan, *, with_events: bool) -> ReplayStart:
     plan.base.check_intact()
     events = plan.base.events if with_events else None
     return ReplayStart(plan.stretches_in_base, plan.base.items, events)
-
-
-def require_batches(plan: Plan, first: int, last: int | None = None) -> None:
-    """Raise UnusableBatchError unless the stretches from `first` up to `last` can be read."""
-    batches = [run.batch for stretch in plan.stretches[first:last] for run in stretch.runs]
-    missing = [batch.path for batch in batches if not batch.exists()]
-    if missing:
-        more = f" and {counted(len(missing) - 1, 'other batch', 'other batches')}" if len(missing) > 1 else ""
-        raise UnusableBatchError(
-            f"Replaying history needs {missing[0]}{more}, which the store has applied but rows/ no longer holds. "
-            "Restore the files from a backup, or make them again from their captures with `scrape-cli parse`."
-        )
-    try:
-        for batch in batches:
-            check_intact(batch)
-    except Error as error:
-        raise UnusableBatchError(str(error)) from None
 
 
 @contextmanager
@@ -96,6 +74,20 @@ def scratch_work(db: Connection, workspace: Layout, schema: Schema, start: Repla
             db.execute("DETACH DATABASE IF EXISTS replay")
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def replay_past_losses(
+    work: WorkTables, plan: Plan, stretches: range, stored: Timeline | None, reporter: Reporter
+) -> dict[int, Outcome]:
+    """As `replay`, where some batches may be lost. The connection has the store, whose log stands in for those."""
+    outcomes: dict[int, Outcome] = {}
+    done = stretches.start
+    for span in lost_spans(work, plan, stretches):
+        outcomes |= replay(work, plan, range(done, span.start), reporter)
+        if stored:
+            take_from_log(work, plan, span, stored)
+        done = span.stop
+    return outcomes | replay(work, plan, range(done, stretches.stop), reporter)
 
 
 def replay(

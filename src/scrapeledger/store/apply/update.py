@@ -12,9 +12,10 @@ from scrapeledger.sql import Connection, count, row, transaction
 from scrapeledger.store import ledger
 from scrapeledger.store.apply import log
 from scrapeledger.store.apply.checkpoints import Checkpoints
-from scrapeledger.store.apply.replay import ReplayStart, replay, require_batches, scratch_work, start_from_files
+from scrapeledger.store.apply.replay import ReplayStart, replay, replay_past_losses, scratch_work, start_from_files
+from scrapeledger.store.apply.rewind import is_lost
 from scrapeledger.store.apply.stretch import apply_stretches
-from scrapeledger.store.ledger import Commit, Timeline
+from scrapeledger.store.ledger import FROM_LOG, Commit, Timeline
 from scrapeledger.store.plan import Moment, Plan
 from scrapeledger.store.tables import (
     EVENT_COLUMNS,
@@ -56,34 +57,44 @@ class TimelineUpdate:
         self.db = db
         self.workspace = workspace
         self.plan = plan
-        timelines = ledger.timelines(db)
-        self.stored = next((line for line in timelines if (line.source, line.table) == (source, table)), None)
-        self.timeline = self.stored or Timeline(len(timelines) + 1, table, source, [])
+        self.stored = ledger.timeline_of(db, source, table)
+        self.timeline = self.stored or Timeline(len(ledger.timelines(db)) + 1, table, source, [])
         batches = [batch for choice in plan.choices for batch in choice.batches] + plan.void
         self.schema, self.schema_parsed_at = ledger.widest_schema(db, table, batches)
         self.checkpoints = Checkpoints(workspace, source, table, plan)
         self.learned = CommitCounts()
+        self.met_a_loss = False
+        self._from_log = self.timeline.from_log()
 
     @contextmanager
     def applying(self, reparsed: list[Batch], reporter: Reporter) -> Iterator[dict[int, Outcome]]:
         """Gives the outcome of each batch that was applied. The block runs within the transaction."""
         start = self._starting_point()
-        require_batches(self.plan, start.done)
         remaining = range(start.done, len(self.plan.stretches))
+        lost = {number for number in remaining if is_lost(self.plan.stretches[number])}
+        self.met_a_loss = bool(lost)
+        self._from_log = lost | {number for number in self._from_log if number < start.done}
         goes_on = start.done == len(self.timeline.applied) == self._stretches_still_right()
-        if goes_on and len(remaining) <= _MOST_STRETCHES_IN_PLACE:
+        if goes_on and len(remaining) <= _MOST_STRETCHES_IN_PLACE and not lost:
             with self._committing():
                 yield self._apply_in_place(remaining)
         else:
             with scratch_work(self.db, self.workspace, self.schema, start) as work:
-                outcomes = replay(work, self.plan, remaining, reporter, self.checkpoints)
+                if lost:
+                    outcomes = replay_past_losses(work, self.plan, remaining, self.stored, reporter)
+                else:
+                    outcomes = replay(work, self.plan, remaining, reporter, self.checkpoints)
                 with self._committing():
                     log.adopt(work, self.timeline, self.commit, self._log_kept_until(start), reparsed)
                     yield outcomes
         self.checkpoints.thin()
 
     def _stretches_still_right(self) -> int:
-        return sum(had == wanted for had, wanted in zip(self.timeline.applied, self.plan.keys, strict=False))
+        """What was taken from the log is replayed once its batches are back, since they say more."""
+        for number, (had, stretch) in enumerate(zip(self.timeline.applied, self.plan.stretches, strict=False)):
+            if had != stretch.key and not (had == FROM_LOG + stretch.key and is_lost(stretch)):
+                return number
+        return min(len(self.timeline.applied), len(self.plan.stretches))
 
     def _starting_point(self) -> ReplayStart:
         right = self._stretches_still_right()
@@ -100,7 +111,8 @@ class TimelineUpdate:
             self.commit = ledger.next_commit(self.db)
             _prepare_tables(self.db, self.timeline, self.schema, self.schema_parsed_at, is_new=not self.stored)
             yield
-            ledger.save_timeline(self.db, replace(self.timeline, applied=self.plan.keys))
+            keys = [FROM_LOG + key if number in self._from_log else key for number, key in enumerate(self.plan.keys)]
+            ledger.save_timeline(self.db, replace(self.timeline, applied=keys))
             ledger.save_commit(self.db, self.commit)
             self.learned = _learned_in(self.db, self.timeline, self.commit)
 
@@ -112,7 +124,8 @@ class TimelineUpdate:
         outcomes: dict[int, Outcome] = {}
         for number in stretches:
             outcomes |= apply_stretches(work, self.plan, [self.plan.stretches[number]])
-            self.checkpoints.offer(self.db, work.items, number + 1)
+            if not self._from_log:
+                self.checkpoints.offer(self.db, work.items, number + 1)
         self.commit.last_item_id = work.last_item_id
         log.append(self.db, self.timeline, self.commit, work.events)
         return outcomes

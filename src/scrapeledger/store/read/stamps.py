@@ -1,9 +1,7 @@
 """The stamps of past observations. The store has those of events and of each item's newest, and batches the rest."""
 
-from scrapeledger.batch.files import check_intact
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import in_turn, items_of
-from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, commas, literal, name
 from scrapeledger.store.ingested import ingested_batches
 from scrapeledger.store.read.scopes import Scope
@@ -52,7 +50,7 @@ def with_stamps(db: Connection, workspace: Layout, scope: Scope, rows: str, labe
         known = {entry.batch.info.id: entry.batch for entry in ingested_batches(db, workspace, source)}
         ranked = [known[batch_id] for _, batch_id in wanted if batch_id in known]
         with locks.using_rows(workspace):
-            for batch in in_turn(db, filter(_is_readable, ranked), only=_SOUGHT):
+            for batch in in_turn(db, filter(Batch.is_sound, ranked), only=_SOUGHT):
                 _add_from_batch(db, stamps, batch)
     db.execute(
         f"""INSERT INTO {stamps} BY NAME
@@ -90,12 +88,3 @@ def _add_from_batch(db: Connection, stamps: str, batch: Batch) -> None:
                 ON seen.source_id = key AND seen.fetched_at = changed_at
             QUALIFY row_number() OVER (PARTITION BY item_id, changed_at ORDER BY seen.url, seen.position) = 1"""
     )
-
-
-def _is_readable(batch: Batch) -> bool:
-    """`verify` reports a lost batch. It must not hold up the news."""
-    try:
-        check_intact(batch)
-    except (Error, OSError):
-        return False
-    return True

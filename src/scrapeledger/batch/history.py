@@ -1,0 +1,206 @@
+"""What a source has stored: its bases, its sound batches, and the files that are damaged or lost.
+
+A file that is gone is a loss, never a decision. So that a rebuilt store notices one too, `rows/SOURCE/.ingested/` lists
+the batches that were ingested, in a file for each month.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from scrapeledger.batch.base import Base, read_bases
+from scrapeledger.batch.container import belies_its_name, damage_error
+from scrapeledger.batch.files import ACCEPTED, check_readable, parse_order, read_info, run_order
+from scrapeledger.batch.info import Batch, BatchInfo
+from scrapeledger.batch.packs import is_pack, read_pack
+from scrapeledger.batch.void import void_runs
+from scrapeledger.errors import Error
+from scrapeledger.results import Finding, unreadable
+from scrapeledger.workspace.files import atomic, decode_versioned, sync
+from scrapeledger.workspace.layout import Layout
+
+_FORMAT = 1
+
+
+class ListedBatch(msgspec.Struct, frozen=True, gc=False):
+    """A batch as the list of ingested ones has it."""
+
+    id: int
+    run: str
+    started_at: datetime
+    parsed_at: datetime
+    file: str
+    """Its own file or its pack, within the source's folder."""
+    accepted: bool = False
+    given_up: bool = False
+    """It is lost, and nobody needs to hear of that again."""
+
+
+class _MonthList(msgspec.Struct):
+    format: int
+    batches: list[ListedBatch]
+
+
+class History:
+    """One look at a source's files. The caller holds a lock that keeps them in place.
+
+    Hashing years of rows at each run would be slow, so unless `thorough`, only the files that have been touched since
+    all were last found sound are checked. `known` batches, such as the store's, are not read from their files again.
+    """
+
+    def __init__(self, workspace: Layout, source: str, *, thorough: bool = False, known: Iterable[Batch] = ()) -> None:
+        self.workspace = workspace
+        self.source = source
+        self.folder = workspace.rows(source)
+        self.damaged: dict[Path, Error] = {}
+        """The files whose content does not match the hash in their names."""
+        self.unreadable: dict[Path, Error] = {}
+        """Any other that cannot be read, such as a newer release's."""
+        self.file_of: dict[int, Path] = {}
+        """By the id of a sound batch, its own file or its pack."""
+        self.sound = sorted(self._read_files(thorough, {batch.path: batch.info for batch in known}), key=parse_order)
+        """In the order of parsing, with the side readings."""
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        """The sound ones that are no side readings."""
+        return [batch for batch in self.sound if not batch.info.side_reading]
+
+    @cached_property
+    def bases(self) -> list[Base]:
+        return read_bases(self.workspace, self.source)
+
+    @cached_property
+    def pruned(self) -> list[Batch]:
+        """The batches that the bases stand in for."""
+        return [batch for base in self.bases for batch in base.batches]
+
+    def findings(self) -> list[Finding]:
+        """One for each file that a reader had to go on without."""
+        return [unreadable(self.source, str(error)) for error in (self.damaged | self.unreadable).values()]
+
+    def _read_files(self, thorough: bool, known: Mapping[Path, BatchInfo]) -> Iterator[Batch]:
+        last_check = self.workspace.scratch / "checked" / self.source
+        checked_until = 0
+        with suppress(OSError):  # The workspace may be read-only.
+            checked_until = 0 if thorough else last_check.stat().st_mtime_ns
+        void = void_runs(self.workspace, self.source)
+        accepted = {marker.with_suffix("") for marker in self.folder.rglob(f"*{ACCEPTED}")}
+        touched_until = checked_until
+        # A batch's own file is the batch, whatever packs there are.
+        for file in sorted(self.folder.rglob("[!.]*.parquet"), key=lambda file: (is_pack(file), file.parts)):
+            try:
+                touched = file.stat().st_ctime_ns
+                touched_until = max(touched, touched_until)
+                if touched >= checked_until and belies_its_name(file):
+                    self.damaged[file] = damage_error(file)
+                    continue
+                pack = read_pack(file) if is_pack(file) else None
+                paths = pack.batch_paths if pack else [file]
+                infos = {path: known.get(path) or read_info(path, pack) for path in paths}
+                if thorough:
+                    check_readable(file)
+            except (Error, OSError) as error:
+                self.unreadable[file] = error if isinstance(error, Error) else Error(f"{file}: {error.strerror}.")
+                continue
+            for path, info in infos.items():
+                if info.id not in self.file_of and path not in self.damaged:
+                    self.file_of[info.id] = file
+                    yield Batch(path, info, path in accepted, info.run.id in void)
+        with suppress(OSError):
+            if self.damaged:
+                last_check.unlink()
+            elif touched_until > checked_until and self.workspace.scratch.exists():
+                last_check.parent.mkdir(exist_ok=True)
+                last_check.touch()
+                os.utime(last_check, ns=(touched_until, touched_until))
+
+    # Losses
+
+    @cached_property
+    def listed(self) -> dict[int, ListedBatch]:
+        """The batches that were ingested, by their ids."""
+        listed: dict[int, ListedBatch] = {}
+        for path in sorted(self._lists.glob("[!.]*.json")):
+            # The next ingest writes a damaged list anew, from what the store knows.
+            with suppress(msgspec.MsgspecError, UnicodeError):
+                month = decode_versioned(path.read_bytes(), _MonthList, _FORMAT, path)
+                listed |= {each.id: each for each in month.batches}
+        return listed
+
+    def lost(self) -> list[ListedBatch]:
+        """The ingested batches that are missing or damaged, and have not been given up."""
+        gone = [each for each in self.listed.values() if each.id not in self.file_of and not each.given_up]
+        return [each for each in gone if not self._is_pruned(each)]
+
+    def is_made_again(self, lost: ListedBatch) -> bool:
+        """Whether a sound batch of its run was parsed after it."""
+        return self._last_parsed.get(lost.run, lost.parsed_at) > lost.parsed_at
+
+    @cached_property
+    def _last_parsed(self) -> dict[str, datetime]:
+        return {batch.run.id: batch.info.parsed_at for batch in self.batches}
+
+    def state_of(self, lost: ListedBatch) -> str:
+        """What became of the batch's file, in a word."""
+        return "damaged" if (self.folder / lost.file).exists() else "missing"
+
+    def add(self, ingested: Iterable[Batch]) -> None:
+        """Put these batches on the list, for `save` to write. One that has come back is no longer given up."""
+        for batch in ingested:
+            if batch.info.id not in self.listed or batch.info.id in self.file_of:
+                about = batch.run.id, run_order(batch), batch.info.parsed_at, self._name(batch.path), batch.accepted
+                self.listed[batch.info.id] = ListedBatch(batch.info.id, *about)
+
+    def give_up(self, lost: Iterable[ListedBatch]) -> None:
+        """Mark these as given up, and write the list."""
+        self.listed |= {each.id: replace(each, given_up=True) for each in lost}
+        self.save()
+
+    def save(self) -> None:
+        """Write the list, with the file that each batch is in now, and without those that were pruned."""
+        months: dict[str, list[ListedBatch]] = {path.stem: [] for path in self._lists.glob("[!.]*.json")}
+        for each in sorted(self.listed.values(), key=lambda each: (each.parsed_at, each.id)):
+            if not self._is_pruned(each):
+                file = self._name(self.file_of[each.id]) if each.id in self.file_of else each.file
+                months.setdefault(each.started_at.isoformat()[:7], []).append(replace(each, file=file))
+        for month, batches in months.items():
+            path, text = self._lists / f"{month}.json", msgspec.json.encode(_MonthList(_FORMAT, batches))
+            if not path.exists() or path.read_bytes() != text:
+                with atomic(path, replace=True) as draft:
+                    draft.write_bytes(text)
+
+    def _name(self, path: Path) -> str:
+        return str(path).removeprefix(f"{self.folder}/")
+
+    def _is_pruned(self, listed: ListedBatch) -> bool:
+        return any(listed.id in base.batch_ids for base in self.bases)
+
+    def set_aside(self, file: Path) -> Path:
+        """Rename a damaged file, so that nothing reads it, not even a user's query of `rows/`."""
+        aside = file.replace(file.with_name(f"{file.name}.damaged"))
+        sync(file.parent)
+        return aside
+
+    @property
+    def _lists(self) -> Path:
+        return self.folder / ".ingested"
+
+
+def loss_remedy(source: str) -> str:
+    """What to do about a batch that is lost."""
+    return (
+        f"Restore it from a backup, or if its captures are kept, make it again with `scrape-cli parse {source}`; "
+        f"failing both, {give_up_command(source)} goes on without it."
+    )
+
+
+def give_up_command(source: str) -> str:
+    """The command that gives up what is lost, as a remedy quotes it."""
+    return f"`scrape-cli ingest --give-up --source {source}`"

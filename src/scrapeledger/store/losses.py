@@ -1,0 +1,178 @@
+"""Noticing that a batch or a base is lost, saying so, and giving it up.
+
+Nothing can rebuild a base, so each leaves a marker in `rows/`, by which its loss is noticed.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from scrapeledger.archive.storage import is_kept, pruned_files, run_id_in
+from scrapeledger.batch.base import Base
+from scrapeledger.batch.history import History, give_up_command, loss_remedy
+from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.errors import Error
+from scrapeledger.results import Finding
+from scrapeledger.showing import counted, show_days
+from scrapeledger.store.ingested import IngestedBatch
+from scrapeledger.workspace.files import sync
+from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.times import file_stamp
+
+_GIVEN_UP = ".lost"
+
+
+# Batches
+
+
+def batches_to_list(entries: Iterable[IngestedBatch]) -> list[Batch]:
+    """Those of the store's batches whose loss would matter."""
+    return [entry.batch for entry in entries if entry.standing != "skipped" and not entry.batch.info.side_reading]
+
+
+def report_losses(history: History, known: Mapping[int, IngestedBatch], reporter: Reporter) -> None:
+    """Warn of each loss for as long as it matters, and once of any other. `known` are the store's batches."""
+    source = history.source
+    counting = {batch_id for batch_id, entry in known.items() if entry.standing == "counted"}
+    lost = [each for each in history.lost() if each.id in counting or not history.is_made_again(each)]
+    if lost:
+        files = sorted({each.file for each in lost})
+        first = next(each for each in lost if each.file == files[0])
+        others = f", with {counted(len(files) - 1, 'other file')}" if files[1:] else ""
+        runs = f"{counted(len({each.run for each in lost}), 'run')} ({show_days(each.started_at for each in lost)})"
+        effect = "keeps what it logged for" if all(each.id in known for each in lost) else "lacks"
+        file = history.workspace.relative(history.folder / first.file)
+        problem = f"{file} is {history.state_of(first)}{others}. The store {effect} {runs}."
+        reporter.warn(Finding("lost batch", problem, loss_remedy(source), source=source))
+
+    replaced = [each for each in history.lost() if each not in lost]
+    for file in sorted({each.file for each in replaced if history.state_of(each) == "missing"}):
+        reporter.note(f"{history.workspace.relative(history.folder / file)} is missing, but a later batch counts.")
+    if replaced:
+        history.give_up(replaced)
+    for path in history.damaged.keys() - {history.folder / each.file for each in lost}:
+        aside = history.set_aside(path)
+        problem = f"{history.workspace.relative(path)} is damaged, and is now {aside.name}."
+        remedy = f"No history depends on it. If it was new, `scrape-cli parse {source}` or `import` makes it again."
+        reporter.warn(Finding("damaged batch", problem, remedy, source=source))
+
+
+def give_up_batches(history: History, reporter: Reporter) -> None:
+    """Stop asking for the batches that are lost. What the store logged for them stays."""
+    lost = history.lost()
+    history.give_up(lost)
+    for path in history.damaged:
+        history.set_aside(path)
+    history.damaged.clear()
+    days = f" ({show_days(each.started_at for each in lost)})" if lost else ""
+    reporter.note(f"{history.source}: gave up {counted(len(lost), 'batch', 'batches')}{days}.")
+
+
+# Bases
+
+
+@dataclass(frozen=True)
+class LostBase:
+    """History that should be in `folder` and is not."""
+
+    source: str
+    folder: str
+    problem: str
+    marker: str
+    stops_ingest: bool
+    """The store lacks that history too, and has yet to be built without it."""
+
+    @property
+    def remedy(self) -> str:
+        return f"Restore {self.folder} from a backup. If it is gone for good, run {give_up_command(self.source)}."
+
+
+def require_bases(history: History, known: list[Batch], reporter: Reporter, *, give_up: bool) -> None:
+    """Refuse to build a history that lacks its beginning. A store that has it already can take new runs."""
+    source = history.source
+    for lost in lost_bases(history, known):
+        if give_up:
+            _mark(history.workspace, source, lost.marker + _GIVEN_UP)
+            reporter.note(f"{source}: gave up the history that {lost.folder} lacks.")
+        elif lost.stops_ingest:
+            raise Error(f"{lost.folder} {lost.problem}, so {source} was not ingested. {lost.remedy}")
+        else:
+            problem = f"{lost.folder} {lost.problem}. The store cannot be rebuilt whole."
+            reporter.warn(Finding("lost base", problem, lost.remedy, source=source))
+    for base in history.bases:
+        record_base(base, source)
+
+
+def record_base(base: Base, source: str) -> None:
+    """Leave the evidence that this base exists: an empty file named TABLE.HORIZON."""
+    _mark(base.workspace, source, f"{base.table}.{base.folder.name}")
+
+
+def _mark(workspace: Layout, source: str, name: str) -> None:
+    marker = _markers(workspace, source) / name
+    if not marker.exists():
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+        sync(marker.parent)
+        sync(marker.parent.parent)
+
+
+def lost_bases(history: History, known: list[Batch]) -> list[LostBase]:
+    """The bases that are missing, or older than the last prune made. `known` are the store's batches."""
+    workspace, source = history.workspace, history.source
+    folder = workspace.relative(workspace.base(source))
+    names = sorted(marker.name for marker in _markers(workspace, source).glob("[!.]*"))
+    if not names and (file := _pruned_without_trace(history, known)):
+        problem = f"has no base for the pruned run {file}, and rows/ has no batch of it"
+        return [LostBase(source, folder, problem, "history", stops_ingest=not known)]
+    newest = dict(name.split(".") for name in names if name.count(".") == 1 and not name.endswith(_GIVEN_UP))
+    present = {base.table: base.folder.name for base in history.bases}
+    lost = []
+    for table, horizon in newest.items():
+        if present.get(table, "") >= horizon or f"{table}.{horizon}{_GIVEN_UP}" in names:
+            continue
+        ends = (batch.run.ended_at for batch in known if batch.table == table)
+        in_store = any(end and horizon.startswith(file_stamp(end)) for end in ends)
+        problem = f"lacks {table}/{horizon}, the base that holds the history of the batches that prune removed"
+        lost.append(LostBase(source, folder, problem, f"{table}.{horizon}", stops_ingest=not in_store))
+    return lost
+
+
+def _pruned_without_trace(history: History, known: list[Batch]) -> str | None:
+    """Release 0.1.0 left no markers. But it pruned only ingested archives, so each has a batch or is in a base."""
+    if history.listed.keys() - history.file_of.keys() or history.damaged or history.unreadable:
+        return None  # A loss that is reported by itself may be the explanation.
+    workspace = history.workspace
+    folder = f"{workspace.relative(workspace.captures(history.source))}/"
+    pruned = {file for file in pruned_files(workspace) if file.startswith(folder)}
+    runs = (batch.run for batch in (*known, *history.pruned, *history.sound))
+    return next(iter(_unexplained(workspace, pruned, runs)), None) if pruned else None
+
+
+def _unexplained(workspace: Layout, pruned: set[str], runs: Iterable[RunInfo]) -> list[str]:
+    """The pruned archives that none of `runs` was read from."""
+    by_id = {run.id: run for run in runs if run.origin != "import"}
+    named = {run.file for run in by_id.values()}
+    folders = named | pruned
+    ours, foreign = [], []
+    for file in sorted(pruned - named):
+        if not folders.isdisjoint(parent.as_posix() for parent in Path(file).parents):
+            continue  # A folder is one run.
+        run_id = run_id_in(Path(file).name)
+        if not run_id:
+            foreign.append(file)
+        elif run_id not in by_id:
+            ours.append(file)
+    # Another tool's archive may be a renamed copy of a run whose own file has gone too, lies elsewhere, or
+    # was kept only for a newer run.
+    needed = {file for run in by_id.values() for file in run.needs}
+    for run in by_id.values():
+        is_in_place = run.file.startswith("captures/") and is_kept(workspace.root / run.file)
+        if not run_id_in(run.id) and (run.file in needed or not is_in_place):
+            return ours
+    return ours + foreign
+
+
+def _markers(workspace: Layout, source: str) -> Path:
+    return workspace.rows(source) / ".bases"
