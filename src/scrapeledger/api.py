@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
     from scrapeledger.alerts.notify import Message
     from scrapeledger.audit.compare.comparison import Comparison
+    from scrapeledger.audit.evidence import Trace
     from scrapeledger.audit.health.status import SourceStatus
     from scrapeledger.audit.stats import Stats
-    from scrapeledger.audit.trace import Trace
     from scrapeledger.audit.verify.findings import Verification
     from scrapeledger.commands.init.new_source import NewSource
     from scrapeledger.commands.learning.edit import RuleEdit

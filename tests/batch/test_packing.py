@@ -1,7 +1,6 @@
 """Packing, from what it leaves in `rows/` to the commands that read it."""
 
 import shutil
-from datetime import timedelta
 from pathlib import Path
 
 import duckdb
@@ -167,8 +166,7 @@ def test_a_pack_that_reads_back_wrong_replaces_nothing(workspace, monkeypatch):
 def test_a_damaged_batch_is_not_packed(workspace):
     paths = write_all(workspace, prices(*range(8)))
     damage(paths[2], 20)
-    (problem,) = pack(workspace)
-    assert f"{paths[2]} is damaged" in problem and files(workspace) == paths
+    assert pack(workspace) == [] and files(workspace) == paths
 
 
 def test_packing_waits_for_a_reader_but_not_for_another_sources_crawl(workspace):
@@ -238,8 +236,7 @@ def test_packed_runs_are_reparsed_compared_and_voided(shop):
     repair(shop)
     old, new = dict.fromkeys(batch.version for batch in stored_batches(shop))
     reparsed_at = stored_batches(shop)[-1].info.parsed_at
-    assert (pack(shop, reparsed_at), shape(shop)) == ([], ([7], 9))
-    assert (pack(shop, reparsed_at + timedelta(days=8)), shape(shop)) == ([], ([7, 7], 2))
+    assert (pack(shop, reparsed_at), shape(shop)) == ([], ([7, 7], 2))
     assert api.compare_versions("shop", old, new).rows_affected == 8
     api.void("shop", since=on_day(1), until=on_day(1))
     api.ingest()
@@ -275,10 +272,9 @@ def test_a_damaged_pack_is_named_once_keeps_its_captures_and_is_made_again(shop,
     (damaged,) = files(shop, "pack-*")
     damage(damaged, at)
     (finding,) = api.verify().findings
-    assert finding.file == shop.relative(damaged) and "delete it and run `scrape-cli parse`" in finding.remedy
+    assert finding.file == shop.relative(damaged) and "`scrape-cli parse`" in finding.remedy
     assert api.prune(older_than=on_day(5).date())[0].captures == []
-    damaged.unlink()
-    api.run()
+    assert [finding.rule for finding in api.run().findings if damaged.name in finding.problem] == ["damaged batch"]
     assert findings(shop) == [] and change_log(shop) == log and shape(shop) == ([7], 1)
 
 
@@ -294,8 +290,11 @@ def test_a_pack_that_does_not_open_undoes_no_repair(workspace):
     pack(workspace)
     (of_repair,) = set(files(workspace, "pack-*")).difference(before)
     of_repair.write_bytes(of_repair.read_bytes()[:-10])
-    with pytest.raises(Error, match="is damaged"):
-        api.ingest()
+    (finding,) = api.ingest().findings
+    assert f"{of_repair.name} is damaged" in finding.problem
+    assert change_log(workspace) == [("B", "price_cents", 500, 400, on_day(3))]
+    of_repair.unlink(), workspace.store.unlink()
+    assert api.run().items and api.ingest().ok
     assert change_log(workspace) == [("B", "price_cents", 500, 400, on_day(3))]
 
 

@@ -1,14 +1,16 @@
 import json
+import random
 import shutil
-import subprocess
 from datetime import timedelta
 
 import pytest
 
 from scrapeledger import Workspace
 from scrapeledger.batch.files import accept
+from scrapeledger.commands.fetch import fetch
 from scrapeledger.commands.prune import Policy, prune
 from scrapeledger.commands.run import run
+from scrapeledger.config.source import load_source
 from scrapeledger.workspace.reporting import Reporter
 
 from support.archives import crawl
@@ -17,6 +19,7 @@ from support.command import change_log, cli, select
 from support.findings import warnings
 from support.folders import on_day, write, write_source
 from support.shop import SALE_AWARE, SOURCE, load, product_page, repair, write_day
+from support.site import Answer
 
 
 def pruned(workspace, day, **options):
@@ -177,8 +180,8 @@ def test_a_rebuild_without_its_base_is_refused_until_that_is_given_up(workspace,
     workspace.store.unlink()
     shutil.rmtree(workspace.scratch)
     assert "base/shop" in cli(workspace, "verify", exits=3).stdout
-    said = cli(workspace, "ingest", exits=1).stderr
-    subprocess.run(said.partition("go on without it: ")[2], shell=True, check=True)
+    assert "ingest --give-up --source shop" in cli(workspace, "ingest", exits=1).stderr
+    cli(workspace, "ingest", "--give-up", "--source", "shop")
     cli(workspace, "ingest")
     cli(workspace, "verify")
 
@@ -202,3 +205,16 @@ def test_an_unreadable_batch_that_was_never_ingested_is_a_finding_and_holds_the_
     batch.unlink()
     load(workspace)
     assert 900 in [change[3] for change in change_log(workspace)]
+
+
+def test_prune_keeps_the_original_of_a_kept_runs_robots_txt(workspace, site):
+    site.routes["/robots.txt"] = Answer(body=b"User-agent: *\nAllow: /\n")
+    write_source(workspace, f'[fetch]\nurls = ["{site.url}/p"]\ndelay = 0\n')
+    archives = []
+    for day in (0, 10):
+        site.routes["/p"] = Answer(
+            body=product_page("A", 1).encode() + random.Random(day).randbytes(2000).hex().encode()
+        )
+        archives.append(fetch(workspace, load_source(workspace, "shop"), Reporter(), clock=lambda day=day: on_day(day)))
+    load(workspace)
+    assert list(pruned(workspace, 5).kept) == [workspace.relative(archives[0])]

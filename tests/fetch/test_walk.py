@@ -330,3 +330,13 @@ def test_init_says_so_if_it_can_read_only_the_home_pages_cards(shop, monkeypatch
     shop.product_page = lambda _: "<p>Loading</p>"
     (problem,) = Workspace(shop.workspace.root).init("new", f"{shop.site.url}/").problems
     assert "the site shows 24 products, and this reads 6" in problem
+
+
+def test_try_shows_where_a_walk_would_go_and_what_it_read(shop):
+    api = Workspace(shop.workspace.root)
+    home = api.try_("shop")
+    assert home.verdict == "links" and f"{shop.site.url}/c/desk" in home.links["walk"]
+    assert api.try_("shop", f"{shop.site.url}/p/3").rows[0].fields["price_cents"].value == 1300
+    shop.button = ""
+    shop.run()
+    assert api.try_("shop").verdict == "items"

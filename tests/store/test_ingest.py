@@ -8,7 +8,7 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 from support.batches import day_of, prices, take, with_field, write_batch
-from support.command import change_log, select
+from support.command import change_log, cli, select
 from support.folders import on_day
 
 
@@ -25,18 +25,9 @@ def test_a_damaged_batch_is_never_applied(workspace):
     content = bytearray(path.read_bytes())
     content[20] ^= 1
     path.write_bytes(content)
-    with pytest.raises(Error, match="does not match the hash"):
-        ingest(workspace, Reporter())
+    assert f"{path.name} is damaged" in cli(workspace, "ingest", exits=3).stderr
     assert select(workspace, "FROM runs") == []
-
-
-def test_deleting_a_reparse_undoes_it(workspace):
-    take(workspace, *prices(1))
-    reparsed = write_batch(workspace, day_of(0, {"A": {"price_cents": 2}}, version="v2"))
-    ingest(workspace, Reporter())
-    reparsed.unlink()
-    ingest(workspace, Reporter())
-    assert select(workspace, "SELECT price_cents, extractor_version FROM products") == [(1, "v1")]
+    assert path.with_name(f"{path.name}.damaged").read_bytes() == content
 
 
 def test_a_batch_from_elsewhere_that_breaks_the_contract_is_not_copied_in(workspace, tmp_path):
@@ -72,7 +63,7 @@ def test_rows_that_parse_has_counted_are_not_counted_again(workspace):
 
 
 def test_a_source_that_fails_says_so_in_its_result(workspace):
-    write_batch(workspace, *prices(1)).write_bytes(b"not Parquet")
+    write_batch(workspace, *prices(1)).with_name("other.parquet").write_bytes(b"not Parquet")
     reporter = Reporter()
     with pytest.raises(Error):
         ingest(workspace, reporter)

@@ -1,23 +1,21 @@
-"""A trace for other people: its summary in words, and the bundle that holds that with the page."""
-
-from __future__ import annotations
+"""What `trace` found: the record, its summary in words, and the bundle that holds that with the page."""
 
 import hashlib
 import io
 import zipfile
 from datetime import datetime
 from pathlib import PurePath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from scrapeledger.archive.model import Response
+from scrapeledger.audit.lineage import Observation, TracedValue
+from scrapeledger.config.schema import Schema
 from scrapeledger.formats.json import write_json
+from scrapeledger.results import Finding
 from scrapeledger.showing import byte_size, counted, printable, show_value
 from scrapeledger.store.read.sightings import NOT_READ
-
-if TYPE_CHECKING:
-    from scrapeledger.audit.trace import Trace
 
 _SUFFIXES = {"html": "html", "json": "json", "xml": "xml", "text": "txt"}
 """By a word in the content type. A CSV feed is `.txt`, so that no spreadsheet runs its cells."""
@@ -35,6 +33,67 @@ class SummarySection(NamedTuple):
         """The lines, indented, with their texts in one column."""
         width = max(len(label) for label, _ in self.lines)
         return "\n".join(f"  {label:<{width}}  {' '.join(text.splitlines())}" for label, text in self.lines)
+
+
+class Trace(Observation, frozen=True, kw_only=True):
+    """Where an item's values came from.
+
+    If one field was asked for, the stamps are those of its observation, and `value`, `currency`, `raw`, `branch` and
+    `stale` are its. Otherwise the stamps are the newest observation's, and those five are None.
+    """
+
+    source: str
+    source_id: str
+    schema: Schema
+    at: datetime | None
+    known_at: datetime | None
+    listed: bool
+    last_seen: datetime | None
+    """When the newest observation was fetched."""
+    field: str | None
+    fields: dict[str, TracedValue]
+    value: Any = None
+    currency: str | None = None
+    raw: str | None = None
+    branch: str | None = None
+    stale: str | None = None
+    status: int | None = None
+    headers: list[tuple[str, str]] | None = None
+    body_size: int | None = None
+    capture_problem: str | None = None
+    """Why the response cannot be shown."""
+    body: bytes | None = None
+    bundle: bytes | None = None
+    """A ZIP file of the capture, the page and a summary."""
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        """Nobody needs to look."""
+        return not self.findings
+
+    def summary(self) -> list[SummarySection]:
+        """The trace in words."""
+        return summarise(self)
+
+    def as_json(self) -> dict[str, Any]:
+        """What `trace --json` prints. A field has its own `observation` only where that is not the trace's."""
+        stamps = self._pick(*Observation.__struct_fields__)
+        data = self._pick("source", "source_id", "listed")
+        if self.field:
+            data |= self._pick("field", *OF_ONE_FIELD)
+        else:
+            data["fields"] = {field: asdict(traced) for field, traced in self.fields.items()}
+            for traced in data["fields"].values():
+                if traced["observation"] == Observation(**stamps):
+                    del traced["observation"]
+        return data | stamps | self._pick("status", "headers", "capture_problem")
+
+    def _pick(self, *attributes: str) -> dict[str, Any]:
+        return {attribute: getattr(self, attribute) for attribute in attributes}
+
+
+OF_ONE_FIELD = ("value", "currency", "raw", "branch", "stale")
 
 
 def summarise(trace: Trace) -> list[SummarySection]:

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from scrapeledger.archive.model import Capture, Response, UnreadableCaptureError, pointers_in
 from scrapeledger.archive.reader import CaptureReader, without_credentials
 from scrapeledger.archive.storage import is_kept
-from scrapeledger.audit.evidence import SummarySection, make_bundle, summarise
+from scrapeledger.audit.evidence import OF_ONE_FIELD, Trace, make_bundle
 from scrapeledger.audit.lineage import Observation, TracedValue, Tracer
-from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import Limits, load_source
 from scrapeledger.errors import Error, UsageError, suggest
 from scrapeledger.results import Finding
@@ -23,67 +21,6 @@ from scrapeledger.store.read.item import load_item
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-
-
-class Trace(Observation, frozen=True, kw_only=True):
-    """Where an item's values came from.
-
-    If one field was asked for, the stamps are those of its observation, and `value`, `currency`, `raw`, `branch` and
-    `stale` are its. Otherwise the stamps are the newest observation's, and those five are None.
-    """
-
-    source: str
-    source_id: str
-    schema: Schema
-    at: datetime | None
-    known_at: datetime | None
-    listed: bool
-    last_seen: datetime | None
-    """When the newest observation was fetched."""
-    field: str | None
-    fields: dict[str, TracedValue]
-    value: Any = None
-    currency: str | None = None
-    raw: str | None = None
-    branch: str | None = None
-    stale: str | None = None
-    status: int | None = None
-    headers: list[tuple[str, str]] | None = None
-    body_size: int | None = None
-    capture_problem: str | None = None
-    """Why the response cannot be shown."""
-    body: bytes | None = None
-    bundle: bytes | None = None
-    """A ZIP file of the capture, the page and a summary."""
-    findings: list[Finding]
-
-    @property
-    def ok(self) -> bool:
-        """Nobody needs to look."""
-        return not self.findings
-
-    def summary(self) -> list[SummarySection]:
-        """The trace in words."""
-        return summarise(self)
-
-    def as_json(self) -> dict[str, Any]:
-        """What `trace --json` prints. A field has its own `observation` only where that is not the trace's."""
-        stamps = self._pick(*Observation.__struct_fields__)
-        data = self._pick("source", "source_id", "listed")
-        if self.field:
-            data |= self._pick("field", *_OF_ONE_FIELD)
-        else:
-            data["fields"] = {field: asdict(traced) for field, traced in self.fields.items()}
-            for traced in data["fields"].values():
-                if traced["observation"] == Observation(**stamps):
-                    del traced["observation"]
-        return data | stamps | self._pick("status", "headers", "capture_problem")
-
-    def _pick(self, *attributes: str) -> dict[str, Any]:
-        return {attribute: getattr(self, attribute) for attribute in attributes}
-
-
-_OF_ONE_FIELD = ("value", "currency", "raw", "branch", "stale")
 
 
 class _NoCaptureError(Error):
@@ -158,7 +95,7 @@ def _follow_values(
         field=only_field,
         fields=values,
         findings=[],
-        **{attribute: getattr(only_value, attribute) for attribute in _OF_ONE_FIELD},
+        **{attribute: getattr(only_value, attribute) for attribute in OF_ONE_FIELD},
         **asdict(only_value.observation or newest),
     )
 

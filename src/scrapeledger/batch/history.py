@@ -1,7 +1,7 @@
 """What a source has stored: its bases, its sound batches, and the files that are damaged or lost.
 
-A file that is gone is a loss, never a decision. So that a rebuilt store notices one too, `rows/SOURCE/.ingested/` lists
-the batches that were ingested, in a file for each month.
+A file that is gone is a loss, never a decision. So that a rebuilt store notices one too, the batches that were ingested
+are listed in `rows/SOURCE/.ingested-MONTH.json`.
 """
 
 import os
@@ -26,6 +26,7 @@ from scrapeledger.workspace.files import atomic, decode_versioned, sync
 from scrapeledger.workspace.layout import Layout
 
 _FORMAT = 1
+_LIST = ".ingested-{}.json"
 
 
 class ListedBatch(msgspec.Struct, frozen=True, gc=False):
@@ -127,7 +128,7 @@ class History:
     def listed(self) -> dict[int, ListedBatch]:
         """The batches that were ingested, by their ids."""
         listed: dict[int, ListedBatch] = {}
-        for path in sorted(self._lists.glob("[!.]*.json")):
+        for path in sorted(self.folder.glob(_LIST.format("*"))):
             # The next ingest writes a damaged list anew, from what the store knows.
             with suppress(msgspec.MsgspecError, UnicodeError):
                 month = decode_versioned(path.read_bytes(), _MonthList, _FORMAT, path)
@@ -165,13 +166,13 @@ class History:
 
     def save(self) -> None:
         """Write the list, with the file that each batch is in now, and without those that were pruned."""
-        months: dict[str, list[ListedBatch]] = {path.stem: [] for path in self._lists.glob("[!.]*.json")}
+        months: dict[str, list[ListedBatch]] = {path.name: [] for path in self.folder.glob(_LIST.format("*"))}
         for each in sorted(self.listed.values(), key=lambda each: (each.parsed_at, each.id)):
             if not self._is_pruned(each):
                 file = self._name(self.file_of[each.id]) if each.id in self.file_of else each.file
-                months.setdefault(each.started_at.isoformat()[:7], []).append(replace(each, file=file))
-        for month, batches in months.items():
-            path, text = self._lists / f"{month}.json", msgspec.json.encode(_MonthList(_FORMAT, batches))
+                months.setdefault(_LIST.format(each.started_at.isoformat()[:7]), []).append(replace(each, file=file))
+        for name, batches in months.items():
+            path, text = self.folder / name, msgspec.json.encode(_MonthList(_FORMAT, batches))
             if not path.exists() or path.read_bytes() != text:
                 with atomic(path, replace=True) as draft:
                     draft.write_bytes(text)
@@ -187,10 +188,6 @@ class History:
         aside = file.replace(file.with_name(f"{file.name}.damaged"))
         sync(file.parent)
         return aside
-
-    @property
-    def _lists(self) -> Path:
-        return self.folder / ".ingested"
 
 
 def loss_remedy(source: str) -> str:

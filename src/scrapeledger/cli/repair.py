@@ -26,7 +26,7 @@ from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 
 if TYPE_CHECKING:
-    from scrapeledger.audit.trace import Trace
+    from scrapeledger.audit.evidence import Trace
 
 _VERSION = "A version's prefix, a git commit, or 'working' for the extractor on disk."
 

@@ -264,6 +264,8 @@ def _prune_rows(
         going = [batch for batch in present if batch.path.resolve().is_relative_to(workspace.root)]
         result.bytes_freed += remove_batches(workspace, going, dry_run=policy.dry_run)
         result.batches += [workspace.relative(batch.path) for batch in going]
+    if closed and not policy.dry_run:
+        History(workspace, result.source).save()
     return closed
 
 

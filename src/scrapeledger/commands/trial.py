@@ -208,6 +208,10 @@ def _read(
 ) -> tuple[PageReading, dict[str, list[str]]]:
     source = extractor.source
     with time_limit(source.limits.page_seconds):
+        if role is None and source.fetch and source.fetch.walk:
+            if links := _links(source, page, Role.LINKS):
+                return PageReading(), links
+            role = Role.ITEM
         if role is None and source.fetch and source.fetch.links:
             # Item pages link to other items too, so only a page with no item is taken for a list.
             as_item = extractor.read(page, Role.ITEM, cards=cards)
@@ -224,7 +228,8 @@ def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
     """As the crawl would take them: within the source's hosts, and less those that it denies."""
     if not source.fetch:
         return {}
-    if not (source.fetch.follow or source.fetch.links or role is Role.SITEMAP or "link" in page.headers):
+    leads_on = source.fetch.follow or source.fetch.links or source.fetch.walk
+    if not (leads_on or role is Role.SITEMAP or "link" in page.headers):
         return {}
     from scrapeledger.fetch.crawl import links_from
 
@@ -251,7 +256,7 @@ def _report(trial: Trial, source: Source, reporter: Reporter) -> None:
             reporter.note("A saved page has no address for the `url` rules to read. Give it with --url.")
     elif trial.rows and not re.search(source.extract.match or "", trial.url):
         reporter.note("extract.match does not match this URL, so `parse` would take no rows from it.")
-    item_pages = trial.links.get("links")
+    item_pages = trial.links.get("links") or trial.links.get("walk")
     if item_pages:
         reporter.note(f"To see an item's fields: scrape-cli try {source.name} {shlex.quote(item_pages[0])}")
 
@@ -338,6 +343,7 @@ def _captured(workspace: Layout, source: Source, path: Path, url: str | None) ->
         response = reader.read(chosen)
     when = f" {show_time(chosen.fetched_at)}" if chosen.fetched_at else ""
     page = Page(chosen.url, response.status, response.headers, response.body, chosen.fetched_at)
+    page.vouched = chosen.route.vouched
     return _FoundPage(page, f"captured{when}, in {chosen.at.file}", chosen.role, path, chosen)
 
 

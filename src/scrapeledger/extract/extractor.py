@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from scrapeledger.archive.model import NO_CARDS, PageCards, Role
+from scrapeledger.archive.model import NO_CARDS, PageCards, Role, Route
 from scrapeledger.batch.columns import BARE
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
@@ -83,7 +83,9 @@ class Extractor:
         self, page: Page, role: Role | None = None, gave_links: bool = False, cards: PageCards = NO_CARDS
     ) -> PageReading:
         """Reads one page in this process, and so without the limits on time and memory."""
-        reading = self.judge.read(page, Arrival(self.role_of(role), gave_links, cards))
+        reading = self.judge.read(
+            page, Arrival(self.role_of(role), gave_links, cards, route=Route(vouched=page.vouched))
+        )
         # The row that marks a bare page is for the store, and a person is told by `reading.bare`.
         reading.rows = reading.rows.without(at for at, outcome in enumerate(reading.rows.outcomes) if outcome == BARE)
         return reading

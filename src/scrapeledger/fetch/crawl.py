@@ -27,6 +27,7 @@ from scrapeledger.fetch.memory import Memory, load_memory
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.recall import ListJudge, Recall
 from scrapeledger.fetch.urls import origin_of
+from scrapeledger.fetch.walked_page import Lead, WalkedHtml
 from scrapeledger.page.page import Page
 from scrapeledger.workspace import locks, times
 from scrapeledger.workspace.layout import Layout
@@ -225,8 +226,13 @@ def links_from(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
     plan = CrawlPlan.of(source)
     if page.url.startswith("file:") and plan.urls:
         page = Page(plan.urls[0], page.status, page.headers.items(), page.body)
+    discovery, asked = Discovery(source, plan), Request(page.url, role)
+    if source.fetch and source.fetch.walk and role is not Role.SITEMAP:
+        html = WalkedHtml(page, Lead(page.url), partial(discovery.own_link, asked), source.extract.locale)
+        leads = [*html.cards(), *html.further_pages, *html.other_links(is_start=True, found=True)]
+        return {} if html.product(None) or not leads else {"walk": [lead.url for lead in leads]}
     links: dict[str, list[str]] = {}
-    for request in Discovery(source, plan).read(Request(page.url, role), page, private=False).requests:
+    for request in discovery.read(asked, page, private=False).requests:
         if role is Role.SITEMAP:
             key = "sitemaps"
         elif request.role is Role.ITEM:

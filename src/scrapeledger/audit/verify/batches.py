@@ -97,8 +97,13 @@ class Inventory:
         at_hand = self.sound.keys() | self.pruned.keys()
         if any(entry.standing == "counted" and entry.batch.info.id not in at_hand for entry in self.known):
             self.replayable = False
-        for file in sorted({lost.file for lost in history.lost() if history.state_of(lost) == "missing"}):
-            self._report(Severity.LOSS, history.folder / file, "is missing", loss_remedy(self.source))
+        missing = [lost for lost in history.lost() if history.state_of(lost) == "missing"]
+        needed = {lost.file for lost in missing if not history.is_made_again(lost)}
+        for file in sorted({lost.file for lost in missing}):
+            if file in needed:
+                self._report(Severity.LOSS, history.folder / file, "is missing", loss_remedy(self.source))
+            else:
+                self._report(Severity.LEFTOVER, history.folder / file, "is missing", "A later batch takes its place.")
 
     def _find_waiting(self) -> None:
         accepted = {entry.batch.info.id: entry.batch.accepted for entry in self.known}
