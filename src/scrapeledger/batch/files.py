@@ -5,6 +5,7 @@ import shutil
 from collections import deque
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -19,8 +20,8 @@ from scrapeledger.batch.container import (
     has_hashed_name,
     hashed_name,
 )
-from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.batch.packs import Pack, file_of, is_pack, pack_of, read_pack
+from scrapeledger.batch.info import Batch, BatchInfo, shared
+from scrapeledger.batch.packs import Pack, descriptions_in, file_of, is_pack, pack_of, read_pack
 from scrapeledger.batch.versions import FORMAT
 from scrapeledger.config.source import SOURCE_NAME
 from scrapeledger.errors import Error
@@ -45,23 +46,28 @@ def batches_in(files: Iterable[Path]) -> list[Path]:
 
 def read_batch(path: Path) -> Batch:
     """What the batch says about itself. Its rows are not read."""
-    return Batch(path, read_info(path, pack_of(path)), accepted=acceptance_marker(path).exists())
-
-
-def read_info(path: Path, pack: Pack | None) -> BatchInfo:
-    """What the batch says about itself in its own file, or in `pack`."""
     if is_pack(path):
         read_pack(path)
         raise Error(f"{path} is a pack of many batches. Give one of them, as `runs.batch_file` names it.")
-    described: bytes | None
+    pack = pack_of(path)
+    info = infos_in(pack)[path] if pack else read_info(path)
+    return Batch(path, info, accepted=acceptance_marker(path).exists())
+
+
+@cache
+def infos_in(pack: Pack) -> dict[Path, BatchInfo]:
+    """What each of a pack's batches says about itself, by its path."""
+    described = {pack.path.with_name(name): text for name, text in descriptions_in(pack.path).items()}
+    return {path: read_info(path, bytes(text)) for path, text in described.items()}
+
+
+def read_info(path: Path, described: bytes | None = None) -> BatchInfo:
+    """What the batch says about itself in its own file, unless a pack has `described` it."""
     try:
-        if pack:
-            described = bytes(pack.batches[path.name])
-        else:
-            described = (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
+        described = described or (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
         if described is None:
             raise Error(f"{path} is not a batch. To bring in other Parquet files, use `scrape-cli import`.")
-        info = decode_versioned(described, BatchInfo, FORMAT, path)
+        info = shared(decode_versioned(described, BatchInfo, FORMAT, path))
     except FileNotFoundError:
         raise Error(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError, pa.ArrowException, msgspec.MsgspecError) as error:

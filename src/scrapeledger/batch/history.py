@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from scrapeledger.batch.base import Base, read_bases
 from scrapeledger.batch.container import belies_its_name, damage_error
-from scrapeledger.batch.files import ACCEPTED, check_readable, parse_order, read_info, run_order
+from scrapeledger.batch.files import ACCEPTED, check_readable, infos_in, parse_order, read_info, run_order
 from scrapeledger.batch.info import Batch, BatchInfo
 from scrapeledger.batch.packs import is_pack, read_pack
 from scrapeledger.batch.void import void_runs
@@ -102,9 +102,7 @@ class History:
                 if touched >= checked_until and belies_its_name(file):
                     self.damaged[file] = damage_error(file)
                     continue
-                pack = read_pack(file) if is_pack(file) else None
-                paths = pack.batch_paths if pack else [file]
-                infos = {path: known.get(path) or read_info(path, pack) for path in paths}
+                infos = infos_in(read_pack(file)) if is_pack(file) else {file: known.get(file) or read_info(file)}
                 if thorough:
                     check_readable(file)
             except (Error, OSError) as error:

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
+from msgspec.json import decode, encode
+from msgspec.structs import replace
 
 from scrapeledger.batch.container import belies_its_name
 from scrapeledger.batch.packs import file_of
@@ -101,7 +105,7 @@ class Counts(Struct, frozen=True, kw_only=True):
         return self.items + self.gone + self.failed + self.bare + self.moved
 
 
-class BatchInfo(Struct, frozen=True, kw_only=True):
+class BatchInfo(Struct, frozen=True, kw_only=True, weakref=True):
     """The JSON in a batch's Parquet metadata."""
 
     format: int = FORMAT
@@ -145,7 +149,23 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
         return [name for name in texts if name not in (CURRENCY, *(self.extractor.fixed_fields or ()))]
 
 
-@dataclass(frozen=True)
+infos_in_use: WeakValueDictionary[int, BatchInfo] = WeakValueDictionary()
+"""By their ids, the infos that `shared` has given and that are still in use."""
+
+
+def shared(info: BatchInfo) -> BatchInfo:
+    """An equal one whose schema and extractor are also other batches'. Years of runs then take little memory."""
+    schema, extractor = (_one_copy(encode(part), type(part)) for part in (info.schema, info.extractor))
+    lean = infos_in_use[info.id] = replace(info, schema=schema, extractor=extractor)
+    return lean
+
+
+@lru_cache(maxsize=256)
+def _one_copy(text: bytes, kind: type) -> Any:
+    return decode(text, type=kind)
+
+
+@dataclass(frozen=True, slots=True)
 class Batch:
     """The rows that one version read from one run. `batch.rows` reads them."""
 

@@ -33,12 +33,12 @@ class Pack:
     """A file with the rows of many batches. No two of them have the same `parsed_at`, which tells their rows apart."""
 
     path: Path
-    batches: dict[str, msgspec.Raw]
-    """Each batch's metadata, by the name that its file had."""
+    batches: frozenset[str]
+    """The names that its batches' files had."""
 
     @property
     def batch_paths(self) -> list[Path]:
-        return [self.path.with_name(name) for name in self.batches]
+        return [self.path.with_name(name) for name in sorted(self.batches)]
 
 
 def is_pack(path: Path) -> bool:
@@ -59,14 +59,19 @@ def read_pack(path: Path) -> Pack:
 
 @cache
 def _read_once(path: Path, _last_touched: int, _size: int) -> Pack:
-    described = (pq.read_metadata(path).metadata or {})[METADATA_KEY]
-    packed = decode_versioned(described, _PackMetadata, FORMAT, path).batches
+    return Pack(path, frozenset(descriptions_in(path)))
+
+
+def descriptions_in(pack: Path) -> dict[str, msgspec.Raw]:
+    """Each batch's metadata by its name, in a file that `read_pack` has read."""
+    described = (pq.read_metadata(pack).metadata or {})[METADATA_KEY]
+    packed = decode_versioned(described, _PackMetadata, FORMAT, pack).batches
     text = pa.CompressedInputStream(pa.BufferReader(packed), "zstd").read()
     batches = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     for name in batches:
         if "/" in name or not name.endswith(".parquet") or name.startswith(PREFIX):
             raise ValueError(f"{name!r} is not a batch's name")
-    return Pack(path, batches)
+    return batches
 
 
 def pack_metadata(batches: dict[str, msgspec.Struct]) -> dict[bytes, bytes]:

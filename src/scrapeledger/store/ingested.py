@@ -10,19 +10,20 @@ import pyarrow as pa
 
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.files import run_order
-from scrapeledger.batch.info import Batch, BatchInfo
+from scrapeledger.batch.info import Batch, BatchInfo, infos_in_use, shared
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
-from scrapeledger.sql import Connection
+from scrapeledger.sql import Connection, column, one_of
 from scrapeledger.workspace.layout import Layout
 
+_INFOS_AT_ONCE = 2000
 _CLOCKS_MAY_DIFFER = timedelta(minutes=10)
 
 Standing = Literal["counted", "replaced", "refused", "skipped", "void"]
 """`refused` by the reparse guard; `skipped` because the base has closed its time; `void` by a person."""
 
 
-@dataclass
+@dataclass(slots=True)
 class IngestedBatch:
     """A batch that the store has taken in. Its file may be gone."""
 
@@ -37,25 +38,27 @@ class IngestedBatch:
 def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
     """A source's batches in the order of parsing, whether they count or not."""
     found = db.execute(
-        """SELECT file, info, recorded_at, accepted_at, standing, outcome, voided_at
+        """SELECT id, file, recorded_at, accepted_at, standing, outcome, voided_at
            FROM _ledger.batches WHERE source = ? ORDER BY parsed_at, id""",
         [source],
     ).fetchall()
+    # The infos are most of the table, and `run` has read nearly all of them from the packs.
+    infos = {batch_id: info for batch_id, *_ in found if (info := infos_in_use.get(batch_id))}
+    unread = [batch_id for batch_id, *_ in found if batch_id not in infos]
+    for start in range(0, len(unread), _INFOS_AT_ONCE):
+        chosen = f"SELECT info FROM _ledger.batches WHERE {one_of('id', unread[start : start + _INFOS_AT_ONCE])}"
+        decoded = (shared(msgspec.json.decode(text, type=BatchInfo)) for text in column(db, chosen))
+        infos |= {info.id: info for info in decoded}
     return [
         IngestedBatch(
-            Batch(
-                workspace.root / file,
-                msgspec.json.decode(info, type=BatchInfo),
-                accepted_at is not None,
-                voided_at is not None,
-            ),
+            Batch(workspace.root / file, infos[batch_id], accepted_at is not None, voided_at is not None),
             recorded_at,
             accepted_at,
             standing,
             outcome and msgspec.json.decode(outcome, type=Outcome),
             voided_at,
         )
-        for file, info, recorded_at, accepted_at, standing, outcome, voided_at in found
+        for batch_id, file, recorded_at, accepted_at, standing, outcome, voided_at in found
     ]
 
 
