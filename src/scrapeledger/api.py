@@ -356,13 +356,13 @@ class Workspace:
         with self._command():
             return stored_schemas(self._layout, self._wait)
 
-    def report(self, *, since: When | None = None, source: Names = ()) -> str:
+    def report(self, *, since: When | None = None, until: When | None = None, source: Names = ()) -> str:
         """One HTML page of changes, charts and data health. By default, for the seven days up to the newest run."""
         from scrapeledger.audit.report.gather import gather
         from scrapeledger.audit.report.render import render
 
         with self._command() as reporter:
-            return render(gather(self._layout, _names(source), _window(since, None).since, reporter))
+            return render(gather(self._layout, _names(source), _window(since, until), reporter))
 
     def deliver(self, url: str | None = None, *, source: Names = (), replace: bool = False) -> Delivery:
         """Bring a mirror in Postgres up to date. The `PG*` variables say what `url` does not.
@@ -456,10 +456,11 @@ class Workspace:
         known_at: When | None = None,
         body: bool = False,
         bundle: bool = False,
+        diff: bool = False,
     ) -> Trace:
         """Which code, which fetch and which page gave an item's values.
 
-        `body` and `bundle` fill the attributes of those names, and make it an error if the capture cannot be read.
+        `body`, `bundle` and `diff` fill the attributes of those names, and make an unreadable capture an error.
         """
         from scrapeledger.audit.trace import trace
 
@@ -474,6 +475,7 @@ class Workspace:
                 known_at=_window(None, known_at).until,
                 with_body=body,
                 with_bundle=bundle,
+                with_diff=diff,
                 wait=self._wait,
             )
 

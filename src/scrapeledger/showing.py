@@ -5,13 +5,18 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import islice
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
+from scrapeledger.formats.differences import differing_passages, removed_and_added
 from scrapeledger.formats.money import show_money
 
 NO_VALUE = "–"
+SITE_MOVE_CAUSES = "That may be tax, currency or a sale."
+_WORDS_AROUND = 3
 
 
 def show_value(schema: "Schema", field: str, value: object, currency: str | None) -> str:
@@ -28,6 +33,42 @@ def show_value(schema: "Schema", field: str, value: object, currency: str | None
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S} UTC"
     return str(value)
+
+
+def show_change(
+    schema: "Schema",
+    field: str,
+    old: str | None,
+    new: str | None,
+    currencies: tuple[str | None, str | None],
+    width: int,
+) -> tuple[str, str]:
+    """Two logged values, each in `width` characters. Of lists and long texts, only what differs."""
+    was, now = (
+        show_value(schema, field, decode_value(schema, field, logged), currency)
+        for logged, currency in zip((old, new), currencies, strict=True)
+    )
+    is_json = field in schema.fields and schema.fields[field].type == "json"
+    if old and new and is_json and (members := removed_and_added(old, new)):
+        was, now = (
+            f"{verb} {', '.join(some) or 'nothing'}" for verb, some in zip(("removed", "added"), members, strict=True)
+        )
+    elif old and new and max(len(was), len(now)) > width:
+        passages = list(islice(differing_passages(was, now, context=_WORDS_AROUND), width // 10))
+        if passages:
+            was, now = (" ".join(side).replace("… …", " … ") for side in zip(*passages, strict=True))
+    return shortened(was, width), shortened(now, width)
+
+
+def show_move(percent: float) -> str:
+    """By how much a number moved, with its sign. A small move is never shown as none."""
+    return f"{percent:+,.{1 if abs(percent) >= 0.1 else 3}f}%"
+
+
+def show_site_move(percent: float, moved: int, priced: int) -> str:
+    """That most of a site's prices moved by one factor, as the start of a sentence."""
+    verb = "rose" if percent > 0 else "fell"
+    return f"{moved:,} of {max(priced, moved):,} prices {verb} by {abs(percent):.1f}%"
 
 
 def show_field(field: str) -> str:
@@ -105,3 +146,15 @@ def decode_value(schema: "Schema", field: str, text: str | None) -> Any:
 
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def web_link(url: str | None) -> str | None:
+    """Only an ordinary web address: none with a password, a placeholder for a secret or a control character."""
+    try:
+        parts = urlsplit(url or "")
+    except ValueError:
+        return None
+    is_ordinary = parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc
+    if not is_ordinary or "${" in parts.geturl() or not parts.geturl().isprintable():
+        return None
+    return parts.geturl()

@@ -37,15 +37,17 @@ TODAY = STEADY | RETURNER | {
 }  # fmt: skip
 del TODAY["G"]
 KETTLE, PAN = "Steel Kéttles (shop): 20.00 EUR → 18.00 EUR (-10%)", "Japan pan (shop): 10.00 EUR → 8.00 EUR (-20%)"
+PAN += ", not under its 30-day low of 7.00 EUR"
+RETURNED = "Returner (shop): listed again, 5.00 EUR"
 NEWCOMER, RATING = "Newcomer (shop): new, 19.99 EUR", "Yen (shop): rating 4 → 3.5 (-12.5%)"
 EXPECTED = {
     'drop = "10%"': [PAN, KETTLE],
     'drop = "10.5 %"': [PAN],
     "rise = true": ["Yen (shop): 2,000 JPY → 2,500 JPY (+25%)"],
-    "below = 20.00": [KETTLE, NEWCOMER, "Returner (shop): listed again, 5.00 EUR"],
+    "below = 20.00": [KETTLE, NEWCOMER, RETURNED],
     "below = 18\nitem = ['K', 'Y']": [],
     "lowest = true": [f"{KETTLE}, the lowest yet"],
-    "sold_out = true\nback_in_stock = true": ["Back (shop): back in stock", "Seller (shop): sold out"],
+    "sold_out = true\nback_in_stock = true": ["Back (shop): back in stock", RETURNED, "Seller (shop): sold out"],
     "new = true\ndelisted = true": ["Goer (shop): delisted", NEWCOMER],
     'field = "rating"': [RATING],
     'field = "rating"\nbelow = 3.6': [RATING],

@@ -41,7 +41,10 @@ def test_no_service_gets_markup_or_more_than_it_takes(hooks, workspace, monkeypa
     mail = "mailto://127.0.0.1?from=a@shop.example&to=b@shop.example&format=html"
     write(workspace, "alerts.toml", f"[a]\nto = {json.dumps([*SERVICES, mail])}\ndrop = true")
     for number, cents in enumerate([100, 50]):
-        take(workspace, day_of(number, {f"K{key}": {"title": TITLE, "price_cents": cents} for key in range(30)}))
+        take(
+            workspace,
+            day_of(number, {f"K{key}": {"title": TITLE, "price_cents": cents + 9 * key} for key in range(30)}),
+        )
         hooks.notify()
     assert len(posted) == len(SERVICES)
     letter = message_from_string(server.return_value.sendmail.call_args.args[2], policy=policy.default)
@@ -105,3 +108,12 @@ def test_several_urls_in_one_place_are_refused_and_none_is_sent_to_another(hooks
     with pytest.raises(UsageError, match=r"a\.to\[0\]: holds several URLs"):
         hooks.api.notify(test=True)
     assert hooks.site.visits == []
+
+
+def test_a_finding_keeps_links_to_the_sources_own_site():
+    problem = "https://shop.example/list?page=2 failed, and https://e.test/x too."
+    remedy = "Raise limits.body_mb or fetch.pages.step, add an `empty` rule, or set `whole_crawls = true`."
+    assert inert_finding(Finding("partial run", problem, remedy), ["https://www.shop.example/"]) == (
+        "https://shop.example/list?page=2 failed, and https꞉//e․test/x too.",
+        remedy,
+    )

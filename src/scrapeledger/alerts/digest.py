@@ -1,21 +1,23 @@
 """One message: all that an alert has to say at one time, in words that fit a phone."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from scrapeledger.alerts.inert import inert, inert_finding, link_to
 from scrapeledger.alerts.state import FindingKey
 from scrapeledger.audit.report.naming import own_pages
 from scrapeledger.config.schema import Schema
+from scrapeledger.formats.money import show_money
 from scrapeledger.results import Finding
-from scrapeledger.showing import counted, decode_value, percent, shortened, show_field, show_value
-from scrapeledger.store.read.news import ItemNews, Match
+from scrapeledger.showing import SITE_MOVE_CAUSES, counted, percent, shortened, show_change, show_field, show_site_move
+from scrapeledger.store.read.news import ItemNews, Match, Matches, SiteMove
 
 _MOST_LINES = 10
 """Of each part of a message."""
 _LONGEST_MESSAGE = 1800
-_LONGEST_TITLE, _LONGEST_VALUE, _LONGEST_PROBLEM = 80, 50, 300
+_LONGEST_TITLE, _LONGEST_VALUE, _LONGEST_PROBLEM = 80, 80, 300
 
 
 @dataclass
@@ -23,16 +25,18 @@ class Due:
     """What one destination has yet to hear from one alert."""
 
     schemas: dict[str, Schema] = field(default_factory=dict)
-    matches: list[Match] = field(default_factory=list)
-    """The biggest, in order."""
-    total: int = 0
+    matches: Matches = field(default_factory=Matches)
     withdrawn: dict[ItemNews, ItemNews | None] = field(default_factory=dict)
     """What was told wrongly, and what is right instead."""
     withdrawn_unnamed: int = 0
     """How many proved wrong of those that a message only counted."""
+    restored: list[ItemNews] = field(default_factory=list)
+    """What was taken back, and stands after all."""
     has_forgotten: bool = False
     """More may have been told than is remembered."""
     begun: list[Finding] = field(default_factory=list)
+    own_sites: dict[str, list[str]] = field(default_factory=dict)
+    """For the source of each of those, the URLs that its file names."""
     ended: list[FindingKey] = field(default_factory=list)
 
 
@@ -53,7 +57,7 @@ class _Part:
     """Each with a link or a remedy, which is the first to go where room is short."""
 
 
-def compose(alert: str, due: Due, has_room_for: Callable[[str], bool]) -> Digest | None:
+def compose(alert: str, due: Due, has_room_for: Callable[[str, str], bool]) -> Digest | None:
     """The fullest message that there is room for. None if there is nothing to say."""
     parts = [part for part in _parts(due) if part.total]
     if not parts:
@@ -61,17 +65,17 @@ def compose(alert: str, due: Due, has_room_for: Callable[[str], bool]) -> Digest
     title = f"{shortened(inert(alert), _LONGEST_VALUE)}: {', '.join(part.summary for part in parts)}"
 
     def fits(body: str) -> bool:
-        # Services with no title put it in the body, with some markup.
-        return len(body) <= _LONGEST_MESSAGE and has_room_for(f"{title}{' ' * 10}\n{body}")
+        return len(body) <= _LONGEST_MESSAGE and has_room_for(title, body)
 
     for with_details in (True, False):
         for most in range(_MOST_LINES, 0, -1):
             body = "\n\n".join(_text(part, most, with_details) for part in parts)
             if fits(body):
-                return Digest(title, body, most)
+                return Digest(title, body, min(most, due.matches.total))
+    body = " ".join(body.split())
     while len(body) > 20 and not fits(body):
         body = shortened(body, len(body) - 5)
-    return Digest(title, body, 1)
+    return Digest(title, body, min(1, due.matches.total))
 
 
 def _text(part: _Part, most: int, with_details: bool) -> str:
@@ -87,7 +91,8 @@ def _text(part: _Part, most: int, with_details: bool) -> str:
 
 
 def _parts(due: Due) -> list[_Part]:
-    matches = due.matches[:_MOST_LINES]
+    total, moves = due.matches.total, due.matches.site_moves
+    matches = due.matches.biggest[: min(total, _MOST_LINES)]
     withdrawals: list[tuple[str, str | None]] = [(_withdrawal(due, *pair), None) for pair in due.withdrawn.items()]
     withdrawn = len(withdrawals) + due.withdrawn_unnamed
     number = f"{withdrawn:,}"
@@ -96,9 +101,15 @@ def _parts(due: Due) -> list[_Part]:
     if not withdrawals and withdrawn:
         withdrawals, withdrawn = [(f"Taken back: {number} of the changes that were only counted.", None)], 1
     return [
-        _Part(counted(due.total, "change"), due.total, [_match_line(due, match) for match in matches]),
+        _Part("most prices moved", len(moves), [(_site_move(move), None) for move in moves]),
+        _Part(
+            counted(total, "other change" if moves else "change"), total, [_match_line(due, match) for match in matches]
+        ),
+        _Part(
+            f"{len(due.restored):,} right after all", len(due.restored), [_restored(due, news) for news in due.restored]
+        ),
         _Part(f"{number} taken back", withdrawn, withdrawals),
-        _Part(counted(len(due.begun), "problem"), len(due.begun), [_problem(finding) for finding in due.begun]),
+        _Part(counted(len(due.begun), "problem"), len(due.begun), [_problem(due, finding) for finding in due.begun]),
         _Part(f"{len(due.ended):,} resolved", len(due.ended), [(_ending(*key), None) for key in due.ended]),
     ]
 
@@ -106,16 +117,35 @@ def _parts(due: Due) -> list[_Part]:
 def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     news = match.news
     schema = due.schemas[news.table_name]
-    line = f"{_item(news)}: {_what(schema, news)}"
-    if match.share and math.isfinite(match.share):
-        line += f" ({'+' if match.share > 0 else '-'}{percent(abs(match.share))})"
+    line = f"{_item(news)}: {_what(schema, replace(news, old_value=match.was))}"
+    if match.percent:
+        line += f" ({'+' if match.percent > 0 else '-'}{percent(abs(match.percent) / 100)})"
+    if match.price_on_offer:
+        line += f" at {inert(show_money(int(match.price_on_offer), match.price_currency))}"
+    if match.is_stale and news.new_value and (match.price_on_offer or news.kind == "back"):
+        line += " (stale)"
     if match.is_lowest:
         line += ", the lowest yet"
+    if match.is_absurd:
+        line += ", which may be a mistake"
+    if match.low_30d:
+        line += f", not under its 30-day low of {inert(show_money(int(match.low_30d), news.currency))}"
+    if match.is_sold_out:
+        line += ", but it is sold out"
     if match.current_value != news.new_value:
         line += ", and has changed again since"
     named = [match.own_page, news.source_id]
     pages = own_pages(named, match.url, is_list=False, is_alone=not match.is_from_list)
     return line, link_to(match.url, pages)
+
+
+def _site_move(move: SiteMove) -> str:
+    return f"{inert(move.source)}: {show_site_move(move.percent, move.moved, move.priced)}. {SITE_MOVE_CAUSES}"
+
+
+def _restored(due: Due, news: ItemNews) -> tuple[str, None]:
+    what = _what(due.schemas[news.table_name], news)
+    return f"Right after all: {_item(news)}: {what} on {news.changed_at:%Y-%m-%d}.", None
 
 
 def _withdrawal(due: Due, told: ItemNews, instead: ItemNews | None) -> str:
@@ -132,18 +162,17 @@ def _item(news: ItemNews) -> str:
 
 
 def _what(schema: Schema, news: ItemNews) -> str:
-    def shown(value: str | None, currency: str | None) -> str:
-        assert news.field
-        if value is None:
-            return "none"
-        text = show_value(schema, news.field, decode_value(schema, news.field, value), currency)
-        return shortened(inert(text), _LONGEST_VALUE)
-
+    was = now = "none"
+    if news.field:
+        currencies = news.old_currency, news.currency
+        shown = show_change(schema, news.field, news.old_value, news.new_value, currencies, _LONGEST_VALUE)
+        was, now = (
+            inert(text) if value else "none"
+            for text, value in zip(shown, (news.old_value, news.new_value), strict=True)
+        )
     if news.kind != "change":
         arrival = "new" if news.kind == "new" else "listed again"
-        if news.new_value is None:
-            return arrival
-        return f"{arrival}, {_label(news.field)}{shown(news.new_value, news.currency)}"
+        return f"{arrival}, {_label(news.field)}{now}" if news.new_value else arrival
     match news.field, news.old_value, news.new_value:
         case "listed", _, "false":
             return "delisted"
@@ -151,7 +180,6 @@ def _what(schema: Schema, news: ItemNews) -> str:
             return "sold out"
         case "in_stock", "false", "true":
             return "back in stock"
-    was, now = shown(news.old_value, news.old_currency), shown(news.new_value, news.currency)
     return f"{_label(news.field)}{was} → {now}"
 
 
@@ -162,8 +190,8 @@ def _label(name: str | None) -> str:
     return f"{show_field(name)} "
 
 
-def _problem(finding: Finding) -> tuple[str, str | None]:
-    problem, remedy = inert_finding(finding)
+def _problem(due: Due, finding: Finding) -> tuple[str, str | None]:
+    problem, remedy = inert_finding(finding, due.own_sites.get(finding.source or "", ()))
     return f"{finding.source}: {finding.rule}. {shortened(problem, _LONGEST_PROBLEM)}", remedy
 
 

@@ -9,25 +9,29 @@ import unicodedata
 from collections.abc import Iterable
 from urllib.parse import quote, unquote, urlsplit
 
-from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits
+from scrapeledger.config.source import ExtractSettings, FetchSettings, Limits, Paging, Rendering, SetupStep
 from scrapeledger.results import Finding
 
 _ALWAYS = str.maketrans("@<>[]{}*`~|\\", "＠‹›()()∗'∼¦∖")
 _WHERE_IT_ACTS = [
     (re.compile(r"(?<![^\W_])_|_(?![^\W_])"), "＿"),  # Emphasis, which never starts within a word.
-    (re.compile(r"&(?=#?\w+;)"), "＆"),  # An entity.
+    (re.compile(r"&(?=#|\w+;)"), "＆"),  # An entity.
     (re.compile(r"#(?=[^\W\d])"), "＃"),  # A channel or a tag.
     (re.compile(r"(?<=[^\W\d]):(?=\S)|:(?=[^\W\d]|/)"), "꞉"),  # A URL's scheme, or an emoji's name.
     (re.compile(r"(?<!\S)/(?=\S)"), "∕"),  # A bot's command.
-    (re.compile(r"(?<=\w)[.。．](?=[^\W\d_]{2})(?!(toml|parquet)\b)"), "․"),  # A host's name.
+    (re.compile(r"(?<=\w)[.。．](?=[^\W\d_]{2})(?!(toml|parquet|warc|zst|duckdb|xlsx|csv)\b)"), "․"),  # A host's name.
     (re.compile(r"(?<=\d)\.(?=\d+\.\d+\.\d)"), "․"),  # An IP address.
 ]
-_TABLES = {"fetch": FetchSettings, "extract": ExtractSettings, "limits": Limits}
-_SETTINGS = [
-    *(f"{table}.{key}" for table, kind in _TABLES.items() for key in kind.__struct_fields__),
-    *(f"[{table}]" for table in (*_TABLES, "extract.fields", "[fetch.setup]")),
-]
-_COMMAND = re.compile(r"`scrape-cli [\w ./:=%'|-]+`")
+_KEYS = "|".join(
+    key
+    for kind in (FetchSettings, Paging, Rendering, SetupStep, ExtractSettings, Limits)
+    for key in kind.__struct_encode_fields__
+)
+_SETTING = rf"\[*(?:fetch|extract|limits)(?:\.(?:{_KEYS})|\[\d+\])*\]*"
+_TO_TYPE = re.compile(r"`[\w ./:=%'\"|-]+`")
+"""A command or a setting, as a remedy quotes it."""
+_OUR_WORD = r"`\w+`"
+_URL = re.compile(r"https?://\S*[^\s.,:;)'\"]")
 _HOST = re.compile(r"[a-z0-9.-]+(:\d+)?", re.IGNORECASE)
 _LONGEST_LINK = 400
 
@@ -40,17 +44,25 @@ def inert(text: str) -> str:
     return text
 
 
-def inert_finding(finding: Finding) -> tuple[str, str]:
-    """Its problem and its remedy. What a person may copy stays as it is: our settings and commands, and their names."""
-    ours = [*_SETTINGS, *filter(None, [finding.source])]
+def inert_finding(finding: Finding, own_urls: Iterable[str] = ()) -> tuple[str, str]:
+    """Its problem and its remedy. What a person may copy or follow stays as it is.
+
+    That is our settings and commands, the source's name, and plain links to the sites of `own_urls`.
+    """
+    sites = set(map(_site, own_urls))
+    links = [
+        url for url in _URL.findall(f"{finding.problem} {finding.remedy}") if _site(url) in sites and _plain(url) == url
+    ]
+    ours = [*links, *filter(None, [finding.source])]
     if finding.field:
         ours.append(f"extract.fields.{finding.field}")
-    return _sparing(finding.problem, ours), _sparing(finding.remedy, [*ours, *_COMMAND.findall(finding.remedy)])
+    return _sparing(finding.problem, ours), _sparing(finding.remedy, [*ours, *_TO_TYPE.findall(finding.remedy)])
 
 
 def _sparing(text: str, spared: Iterable[str]) -> str:
     """A spared text counts only as a whole word, since `fetch.deny.example` would be a link."""
-    whole = re.compile(rf"(?<![^\s(`])(?:{'|'.join(map(re.escape, spared))})(?=(?:\[\d+\])?[.,:;)`]*(?:\s|$))")
+    choices = "|".join([*map(re.escape, spared), _SETTING, _OUR_WORD])
+    whole = re.compile(rf"(?<![^\s(`])(?:{choices})(?=[.,:;)`]*(?:\s|$))")
     text = _visible(text)
     signs = list(inert(text))
     for found in whole.finditer(text):

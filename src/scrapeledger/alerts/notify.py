@@ -1,8 +1,8 @@
 """`notify`: work out what is due to each destination, send it, and only then remember it as told."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from scrapeledger.alerts.digest import Digest, Due, compose
 from scrapeledger.alerts.inert import inert
 from scrapeledger.alerts.services import Destination
-from scrapeledger.alerts.spans import Headway, news_spans, reached_in
+from scrapeledger.alerts.spans import news_spans, reached_in
 from scrapeledger.alerts.state import (
     AlertState,
     FindingKey,
@@ -26,12 +26,15 @@ from scrapeledger.alerts.state import (
 )
 from scrapeledger.audit.health.status import SourceStatus, status
 from scrapeledger.config.alerts import Alert, load_alerts
-from scrapeledger.errors import BusyError, Error, Failures, UsageError
+from scrapeledger.config.schema import Schema
+from scrapeledger.config.source import load_source
+from scrapeledger.errors import Error, Failures, UsageError
+from scrapeledger.formats.money import minor_digits
 from scrapeledger.results import Finding
 from scrapeledger.sql import Connection
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
-from scrapeledger.store.read.feed import newest_cursor, why_void
+from scrapeledger.store.read.feed import Cursor, newest_cursor, why_void
 from scrapeledger.store.read.news import ItemNews, alert_scopes, find_matches, find_withdrawn, unknown_items
 from scrapeledger.store.read.scopes import scopes_of
 from scrapeledger.store.read.timelines import read_timelines
@@ -86,9 +89,11 @@ def notify(
     if not workspace.alerts_file.exists():
         raise UsageError(f"There is no {workspace.alerts_file}. `scrape-cli notify --help` shows one to start from.")
     alerts = load_alerts(workspace.alerts_file)
-    with Failures() as failures, locks.notifying(workspace):
-        notifier = _Notifier(workspace, reporter, _states_for(workspace, alerts, wait), adviser, dry_run, wait)
+    with Failures() as failures, locks.notifying(workspace), ExitStack() as stack:
+        states = _states_for(workspace, alerts, wait)
+        notifier = _Notifier(workspace, reporter, states, adviser, dry_run, _OpenStore(workspace, wait, stack))
         notifier.save()
+        stack.callback(notifier.save)
         for alert in alerts.values():
             if isinstance(alert, Error):
                 failures.add(alert)
@@ -100,31 +105,62 @@ def notify(
 
 def _states_for(workspace: Layout, alerts: dict[str, Alert | UsageError], wait: float) -> dict[str, AlertState]:
     states = carry_over(read_state(workspace.alerts_state), alerts)
-    start = None
-    if not all(has_begun(states.get(name), alert) for name, alert in alerts.items()):
-        start = Subscription(began=now())
-        if workspace.store.exists():
-            with connection.reading(workspace, wait) as db:
-                start = _caught_up(db, start, _batches(db, workspace))
-    return {name: subscribe(states.get(name), alert, start) for name, alert in alerts.items()}
+    subscribed = {}
+    with ExitStack() as stack:
+        store = _OpenStore(workspace, wait, stack)
+        for name, alert in alerts.items():
+            start = None
+            if not has_begun(states.get(name), alert):
+                start = Subscription(began=now())
+                if workspace.store.exists():
+                    start = store.caught_up(start, alert.conditions.sources if isinstance(alert, Alert) else ())
+            subscribed[name] = subscribe(states.get(name), alert, start)
+    return subscribed
 
 
-def _batches(db: Connection, workspace: Layout) -> dict[str, list[IngestedBatch]]:
-    return {line.source: ingested_batches(db, workspace, line.source) for line in read_timelines(db)}
+class _OpenStore:
+    """The store as all alerts see it. It is opened when first needed, and each thing is read from it once."""
 
+    def __init__(self, workspace: Layout, wait: float, stack: ExitStack) -> None:
+        self._workspace = workspace
+        self._wait = wait
+        self._stack = stack
+        self._batches: dict[str, list[IngestedBatch]] = {}
 
-def _caught_up(db: Connection, subscription: Subscription, batches: dict[str, list[IngestedBatch]]) -> Subscription:
-    """The subscription, moved past all that the store knows."""
-    reached: dict[str, Headway] = dict(subscription.reached)
-    for source, known in batches.items():
-        in_source = reached_in(known, reached.get(source), now())
-        if in_source:
-            reached[source] = in_source
-    return replace(subscription, cursor=newest_cursor(db), reached=reached)
+    @cached_property
+    def db(self) -> Connection:
+        # A busy store is waited for once.
+        wait, self._wait = self._wait, 0
+        return self._stack.enter_context(connection.reading(self._workspace, wait))
+
+    @cached_property
+    def cursor(self) -> Cursor:
+        return newest_cursor(self.db)
+
+    @cached_property
+    def schemas(self) -> dict[str, Schema]:
+        return {scope.schema.table: scope.schema for scope in scopes_of(self.db, self._workspace, ())}
+
+    @cached_property
+    def sources(self) -> set[str]:
+        return {line.source for line in read_timelines(self.db)}
+
+    def batches(self, source: str) -> list[IngestedBatch]:
+        if source not in self._batches:
+            self._batches[source] = ingested_batches(self.db, self._workspace, source)
+        return self._batches[source]
+
+    def caught_up(self, subscription: Subscription, sources: Collection[str]) -> Subscription:
+        """The subscription, moved past all that the store knows of these sources, or else of all."""
+        reached = dict(subscription.reached)
+        for source in sources or self.sources:
+            if in_source := reached_in(self.batches(source), reached.get(source)):
+                reached[source] = in_source
+        return replace(subscription, cursor=self.cursor, reached=reached)
 
 
 class _Notifier:
-    """One call of `notify`. The store is closed while a message is sent, so a slow service keeps no ingest waiting."""
+    """One call of `notify`."""
 
     def __init__(
         self,
@@ -133,14 +169,14 @@ class _Notifier:
         states: dict[str, AlertState],
         adviser: Adviser,
         dry_run: bool,
-        wait: float,
+        store: _OpenStore,
     ) -> None:
         self.workspace = workspace
         self.reporter = reporter
         self.states = states
         self.adviser = adviser
         self.dry_run = dry_run
-        self.wait = wait
+        self.store = store
         self.unresponsive: set[str] = set()
         self._advice: dict[str, list[Finding]] = {}
 
@@ -159,12 +195,11 @@ class _Notifier:
         if test:
             digest: Digest | None = Digest(f"{inert(alert.name)}: test", _TEST, 0)
         else:
-            digest = compose(alert.name, due, destination.has_room_for if destination else lambda _: True)
+            digest = compose(alert.name, due, destination.has_room_for if destination else lambda *_: True)
         sent = bool(digest and destination and not self.dry_run and self._send(alert, written, destination, digest))
         if not test and (sent or not digest):
-            after = _remember(after, due, digest)
-            if after != before:
-                subscriptions[destination_id(written)] = after
+            subscriptions[destination_id(written)] = _remember(after, due, digest)
+            if sent:
                 self.save()
         if not digest:
             return []
@@ -188,31 +223,22 @@ class _Notifier:
         conditions = alert.conditions
         for source in conditions.sources:
             try:
-                self.workspace.check_source(source)
+                if not self.workspace.source_file(source).exists():
+                    self.workspace.check_source(source)
             except UsageError as error:
                 raise alert.mistake("source", str(error)) from None
         due = Due()
         if self.workspace.store.exists():
-            with self._store() as db:
-                batches = _batches(db, self.workspace)
-                subscription = self._check_told(db, alert, subscription, batches, due)
-                if conditions.watches_items:
-                    self._find_news(db, alert, subscription, batches, due)
-                subscription = _caught_up(db, subscription, batches)
+            due.schemas = self.store.schemas
+            if subscription.cursor != self.store.cursor:
+                subscription = self._check_told(alert, subscription, due)
+            if conditions.watches_items:
+                self._find_news(alert, subscription, due)
+            subscription = self.store.caught_up(subscription, conditions.sources)
         standing: frozenset[FindingKey] = frozenset()
         if conditions.health:
             standing = self._find_health(alert, subscription.findings, due)
         return due, replace(subscription, findings=standing)
-
-    @contextmanager
-    def _store(self) -> Iterator[Connection]:
-        """A busy store is waited for once."""
-        try:
-            with connection.reading(self.workspace, self.wait) as db:
-                yield db
-        except BusyError:
-            self.wait = 0
-            raise
 
     @cached_property
     def _statuses(self) -> list[SourceStatus]:
@@ -223,11 +249,12 @@ class _Notifier:
         standing = {
             (each.source, finding.rule, finding.field or ""): finding
             for each in self._statuses
+            if not alert.conditions.sources or each.source in alert.conditions.sources
             for finding in each.findings
         }
-        standing = {key: finding for key, finding in standing.items() if _is_wanted(alert, key)}
         begun = {key: finding for key, finding in standing.items() if key not in told}
         due.begun = [*self._advice_on({source for source, _, _ in begun}), *begun.values()]
+        due.own_sites = {source: _own_urls(self.workspace, source) for source, _, _ in begun}
         # A run that saw no item cannot show that anything is mended.
         unseen = {each.source for each in self._statuses if each.findings and each.last_run_items == 0}
         unfound = {key for key in told - set(standing) if _is_wanted(alert, key)}
@@ -242,57 +269,63 @@ class _Notifier:
                     self._advice[each.source] = self.adviser(self.workspace, each.source, each.findings)
                 yield from self._advice[each.source]
 
-    def _check_told(
-        self,
-        db: Connection,
-        alert: Alert,
-        subscription: Subscription,
-        batches: dict[str, list[IngestedBatch]],
-        due: Due,
-    ) -> Subscription:
-        """Add to `due` what must be taken back. Gives the subscription with only what stands."""
-        due.schemas = {scope.schema.table: scope.schema for scope in scopes_of(db, self.workspace, ())}
-        if subscription.cursor == newest_cursor(db):
-            return subscription
-        told = [*subscription.named, *subscription.counted]
-        withdrawn = find_withdrawn(db, self.workspace, told, with_prices=alert.conditions.below is not None)
+    def _check_told(self, alert: Alert, subscription: Subscription, due: Due) -> Subscription:
+        """Add to `due` what must be taken back, or told again. Gives the subscription with what stands."""
+        told = [*subscription.named, *subscription.counted, *subscription.taken_back]
         # A store that has yet to take in the run, as after a restore, has not proved anything wrong.
-        newest = {source: _newest_end(known) for source, known in batches.items()}
-        withdrawn = {news: instead for news, instead in withdrawn.items() if news.changed_at <= newest[news.source]}
+        newest = {source: _newest_end(self.store.batches(source)) for source in {news.source for news in told}}
+        told = [news for news in told if news.changed_at <= newest[news.source]]
+        withdrawn = find_withdrawn(self.store.db, self.workspace, told, with_prices=alert.conditions.below is not None)
         for news in reversed(subscription.named):
-            if news in withdrawn and not _says_the_same(news, withdrawn[news]):
+            if news in withdrawn and not _has_the_same_figures(news, withdrawn[news]):
                 due.withdrawn[news] = withdrawn[news]
         due.withdrawn_unnamed = sum(withdrawn.get(news, news) is None for news in subscription.counted)
         due.has_forgotten = len(subscription.named) + len(subscription.counted) >= _MOST_REMEMBERED
+        checked = set(told)
+        restored = {news: withdrawn.get(news, news) for news in subscription.taken_back if news in checked}
+        restored = {news: stands for news, stands in restored.items() if _has_the_same_figures(news, stands)}
+        due.restored = list(filter(None, restored.values()))
 
         def standing(some: tuple[ItemNews, ...]) -> tuple[ItemNews, ...]:
             return tuple(filter(None, (withdrawn.get(news, news) for news in some)))
 
-        return replace(subscription, named=standing(subscription.named), counted=standing(subscription.counted))
+        taken_back = [news for news in subscription.taken_back if news not in restored]
+        taken_back += [news for news, instead in due.withdrawn.items() if instead is None]
+        return replace(
+            subscription,
+            named=(*standing(subscription.named), *due.restored),
+            counted=standing(subscription.counted),
+            taken_back=tuple(taken_back[-_MOST_REMEMBERED:]),
+        )
 
-    def _find_news(
-        self,
-        db: Connection,
-        alert: Alert,
-        subscription: Subscription,
-        batches: dict[str, list[IngestedBatch]],
-        due: Due,
-    ) -> None:
+    def _find_news(self, alert: Alert, subscription: Subscription, due: Due) -> None:
+        db, conditions = self.store.db, alert.conditions
         scopes = alert_scopes(db, self.workspace, alert)
         if scopes:
-            for key in unknown_items(db, scopes, alert.conditions):
+            for key in unknown_items(db, scopes, conditions):
                 self.reporter.note(f"The alert {alert.name!r} waits for {key!r}, which is no item's key or SKU so far.")
         cursor = subscription.cursor
+        if cursor == self.store.cursor and not conditions.where:
+            return
         if cursor and why_void(db, cursor):
             cursor = None
         learned_at = cursor.learned_at if cursor else None
         spans = [
             span
-            for source, known in batches.items()
-            for span in news_spans(source, known, subscription.reached.get(source), subscription.began, learned_at)
+            for source in conditions.sources or self.store.sources
+            for span in news_spans(
+                source, self.store.batches(source), subscription.reached.get(source), subscription.began, learned_at
+            )
         ]
         told = [*subscription.named, *subscription.counted]
-        due.matches, due.total = find_matches(db, self.workspace, alert, cursor, spans, told, _MOST_REMEMBERED)
+        due.matches = find_matches(db, self.workspace, alert, cursor, spans, told, _MOST_REMEMBERED)
+
+
+def _own_urls(workspace: Layout, source: str) -> list[str]:
+    with suppress(Error):
+        if fetch := load_source(workspace, source, fetch_only=True).fetch:
+            return [*fetch.urls, *fetch.sitemaps, *(f"//{host}" for host in fetch.hosts)]
+    return []
 
 
 def _is_wanted(alert: Alert, key: FindingKey) -> bool:
@@ -304,17 +337,20 @@ def _newest_end(known: list[IngestedBatch]) -> datetime:
     return max(ends, default=datetime.min.replace(tzinfo=UTC))
 
 
-def _says_the_same(told: ItemNews, instead: ItemNews | None) -> bool:
-    """A change that was only seen a little earlier or later needs no message."""
-    if instead is None:
+def _has_the_same_figures(told: ItemNews, instead: ItemNews | None) -> bool:
+    """A change that was only seen a little earlier or later, or whose currency has become known, needs no message."""
+    if instead is None or (told.old_value, told.new_value) != (instead.old_value, instead.new_value):
         return False
-    return replace(instead, changed_at=told.changed_at, previous_seen_at=told.previous_seen_at) == told
+    pairs = ((told.old_currency, instead.old_currency), (told.currency, instead.currency))
+    return all(
+        one == other or (not (one and other) and minor_digits(one) == minor_digits(other)) for one, other in pairs
+    )
 
 
 def _remember(subscription: Subscription, due: Due, digest: Digest | None) -> Subscription:
     if not digest:
         return subscription
-    news = [match.news for match in due.matches]
+    news = [match.news for match in due.matches.biggest]
     # The biggest go last, so that they are the last to be forgotten and the first to be taken back.
     named = (*subscription.named, *reversed(news[: digest.named]))
     counted = (*subscription.counted, *reversed(news[digest.named :]))

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from scrapeledger.config.alerts import Alert
 
 TIME_LIMIT = 20.0
+_NEEDS_MORE = "A few services also need a package, which Apprise's page for them names"
 _LOGGERS = ("apprise", "urllib3", "requests_oauthlib", "oauthlib")
 
 
@@ -35,18 +36,22 @@ class Destination:
             raise alert.mistake(alert.key_of(written), 'holds several URLs. Give each its own place: to = ["…", "…"]')
         if plugin is None:
             problem = "is not a URL that Apprise can send to. Write one such as ntfys://ntfy.sh/TOPIC"
-            raise alert.mistake(alert.key_of(written), f"{problem}, or jsons://HOST/PATH for a webhook")
+            raise alert.mistake(alert.key_of(written), f"{problem}, or jsons://HOST/PATH for a webhook. {_NEEDS_MORE}")
         self._plugin = plugin
+        self._apprise = apprise.Apprise(plugin, asset=asset)
         self.service = str(plugin.service_name)
 
-    def has_room_for(self, text: str) -> bool:
+    def has_room_for(self, title: str, body: str) -> bool:
         """Whether the service takes this much, once Apprise has escaped it."""
         from apprise import NotifyFormat
         from apprise.conversion import convert_between
 
         wanted = self._plugin.resolve_format(NotifyFormat.TEXT)
+        # Services with no title put it in the body, with some markup.
+        text = f"{title}{' ' * 10}\n{body}"
         escaped = convert_between(NotifyFormat.TEXT, wanted, text)  # type: ignore[no-untyped-call]
-        return bool(len(escaped) <= self._plugin.body_maxlen)
+        lines = len((body if self._plugin.title_maxlen > 0 else text).splitlines())
+        return bool(len(escaped) <= self._plugin.body_maxlen and lines <= (self._plugin.body_max_line_count or lines))
 
     def send(self, title: str, body: str) -> bool:
         """Whether the service took the message in time."""
@@ -56,7 +61,7 @@ class Destination:
 
         def post() -> None:
             with suppress(Exception):
-                if self._plugin.notify(title=title, body=body, body_format=NotifyFormat.TEXT):
+                if self._apprise.notify(title=title, body=body, body_format=NotifyFormat.TEXT):
                     taken.set()
 
         # Apprise's own time limit leaves a thread that the process waits for when it ends.

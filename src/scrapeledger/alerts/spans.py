@@ -13,6 +13,7 @@ import msgspec
 from scrapeledger.audit.health.runs import PastRun, past_runs
 from scrapeledger.store.ingested import IngestedBatch
 from scrapeledger.store.read.news import NewsSpan
+from scrapeledger.workspace.times import now
 
 _INSTANT = timedelta(microseconds=1)
 _STILL_NEWS = timedelta(days=1)
@@ -31,13 +32,14 @@ class Headway(msgspec.Struct, frozen=True, omit_defaults=True):
     """The runs in which a guard held something back, and the fields that runs could not read: see `_holds`."""
 
 
-def reached_in(known: list[IngestedBatch], before: Headway | None, now: datetime) -> Headway | None:
+def reached_in(known: list[IngestedBatch], before: Headway | None) -> Headway | None:
     """Where an alert stands once it has heard of these batches. None if the source has no run."""
+    today = now()
     runs = [entry.batch.run for entry in known if entry.batch.run.origin != "import"]
     # A run from a clock that was ahead must not make history of the days to come.
-    ends = [run.ended_at for run in runs if run.ended_at and run.ended_at <= now]
+    ends = [run.ended_at for run in runs if run.ended_at and run.ended_at <= today]
     held = _holds(past_runs(known))
-    if before:
+    if before and before.until <= today:
         # A store that was restored, or is being rebuilt, may lack runs for a while.
         ends.append(before.until)
         run_ids = {run.id for run in runs}
@@ -54,13 +56,15 @@ def news_spans(
 
     `learned_at` is its cursor's, if that still fits the store.
     """
+    if reached and reached.until > now():
+        reached = None  # The clock was ahead then, and must not silence the days until that date.
     runs = [run for run in past_runs(known) if _has_news(run)]
     if len(runs) < 2:
         return
     # Of a source that arrives with a history, only the last run can be news.
     start = reached.until + _INSTANT if reached else min(began, runs[-1].started_at)
     heard_of = {entry.batch.run.id for entry in known if learned_at and entry.recorded_at <= learned_at}
-    first_look = next((run for run in runs[:_RUNS_TO_SETTLE] if _is_sound(run)), runs[0])
+    first_look = next((run for run in runs[:_RUNS_TO_SETTLE] if run.went_well), runs[0])
     ended_holds = reached.held - _holds(past_runs(known)) if reached else frozenset()
     freed_runs = set(map(_run_of, ended_holds))
     released = False
@@ -103,10 +107,6 @@ def _has_news(run: PastRun) -> bool:
     """A run with no item may still end the grace of one whose page was gone."""
     counts = run.batch.info.counts
     return bool(counts.items or counts.gone or run.outcome.delisted)
-
-
-def _is_sound(run: PastRun) -> bool:
-    return not (run.batch.run.problem or run.mostly_failed)
 
 
 def _widens(previous: PastRun, run: PastRun) -> bool:

@@ -14,7 +14,7 @@ from scrapeledger.store.read.feed import Cursor
 from scrapeledger.store.read.news import ItemNews
 from scrapeledger.workspace.files import atomic, decode_versioned
 
-_FORMAT = 1
+_FORMAT = 2
 _NOBODY_YET = ""
 """Stands for the destinations of an alert that has had a mistake from the start. They begin where it did."""
 
@@ -32,6 +32,8 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """What its messages spelled out, oldest first."""
     counted: tuple[ItemNews, ...] = ()
     """What they gave only the number of."""
+    taken_back: tuple[ItemNews, ...] = ()
+    """What they spelled out and then took back, in case it stands after all."""
     findings: frozenset[FindingKey] = frozenset()
     """Those that it has heard begin, and not end."""
 

@@ -65,6 +65,10 @@ class Trace(Observation, frozen=True, kw_only=True):
     body: bytes | None = None
     bundle: bytes | None = None
     """A ZIP file of the capture, the page and a summary."""
+    diff: list[tuple[str, str]] | None = None
+    """Each passage of the page's visible text that changed, as it was and as it became."""
+    compared_with: datetime | None = None
+    """When the page before was fetched."""
     findings: list[Finding]
 
     @property
@@ -87,6 +91,8 @@ class Trace(Observation, frozen=True, kw_only=True):
             for traced in data["fields"].values():
                 if traced["observation"] == Observation(**stamps):
                     del traced["observation"]
+        if self.diff is not None:
+            data |= self._pick("diff", "compared_with")
         return data | stamps | self._pick("status", "headers", "capture_problem")
 
     def _pick(self, *attributes: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
 
@@ -13,7 +13,11 @@ from scrapeledger.audit.evidence import OF_ONE_FIELD, Trace, make_bundle
 from scrapeledger.audit.lineage import Observation, TracedValue, Tracer
 from scrapeledger.config.source import Limits, load_source
 from scrapeledger.errors import Error, UsageError, suggest
+from scrapeledger.formats.differences import differing_passages
+from scrapeledger.page.markup import visible_text
+from scrapeledger.page.page import Page
 from scrapeledger.results import Finding
+from scrapeledger.showing import show_time
 from scrapeledger.sql import in_memory
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import ingested_batches
@@ -21,6 +25,8 @@ from scrapeledger.store.read.item import load_item
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
+
+_WORDS_AROUND = 6
 
 
 class _NoCaptureError(Error):
@@ -38,15 +44,18 @@ def trace(
     known_at: datetime | None,
     with_body: bool,
     with_bundle: bool,
+    with_diff: bool,
     wait: float,
 ) -> Trace:
     """Follow an item's values to their rows, and check the capture behind them."""
     with locks.using_files(workspace, wait):
+        if with_diff and not at:
+            at = _last_change(workspace, source, source_id, fields, known_at, wait)
         traced = _follow_values(workspace, source, source_id, fields, at, known_at, wait)
         try:
             response = _read_response(workspace, traced)
         except Error as error:
-            if with_body or with_bundle:
+            if with_body or with_bundle or with_diff:
                 raise
             if not isinstance(error, _NoCaptureError):
                 reporter.warn(Finding("unreadable capture", str(error), source=source))
@@ -58,7 +67,44 @@ def trace(
             traced = replace(traced, body=response.body)
         if with_bundle:
             traced = replace(traced, bundle=make_bundle(traced, response, _read_records(workspace, traced)))
+        if with_diff:
+            traced = _with_differences(workspace, traced, response, wait)
     return traced
+
+
+def _last_change(
+    workspace: Layout, source: str, source_id: str, fields: Sequence[str], known_at: datetime | None, wait: float
+) -> datetime | None:
+    """When one of the fields, or else any, last changed. A delisting has no page to show."""
+    with connection.reading(workspace, wait) as db:
+        item = load_item(db, workspace, source, source_id)
+    events = (event for field in fields or item.schema.fields for event in item.timeline(field, known_at))
+    return max((event.changed_at for event in events), default=None)
+
+
+def _with_differences(workspace: Layout, traced: Trace, response: Response, wait: float) -> Trace:
+    """The trace, with how its page's visible text differs from that of the item's page before it."""
+    assert traced.last_seen
+    just_before = traced.last_seen - timedelta(microseconds=1)
+    try:
+        before = _follow_values(workspace, traced.source, traced.source_id, (), just_before, traced.known_at, wait)
+    except UsageError:
+        raise UsageError(
+            f"{traced.source_id!r} was first seen on {show_time(traced.last_seen)}, so it has no earlier page."
+        ) from None
+    old, new = _visible_text(_read_response(workspace, before)), _visible_text(response)
+    return replace(
+        traced, compared_with=before.fetched_at, diff=list(differing_passages(old, new, context=_WORDS_AROUND))
+    )
+
+
+def _visible_text(response: Response) -> str:
+    page = Page("", response.status, response.headers, response.body)
+    is_html = "html" in (response.content_type or "").lower() or page.text.lstrip()[:9].lower() in (
+        "<!doctype",
+        "<html>",
+    )
+    return visible_text(page.html.body) if is_html and page.html.body else " ".join(page.text.split())
 
 
 def _follow_values(

@@ -41,6 +41,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     """The kind of that problem. Formats 1 and 2 do not say."""
     needs: tuple[str, ...] = ()
     """The other archives that hold bodies for its revisits."""
+    pages: int | None = None
+    """How many were read. Formats 1 and 2 do not say."""
     damaged: int = 0
     """Places in the archive that could not be read."""
     replaced_by: str | None = None

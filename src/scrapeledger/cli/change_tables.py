@@ -14,7 +14,7 @@ from scrapeledger.cli.chart import step_chart
 from scrapeledger.cli.tables import print_heading, print_table
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.formats.units import Units, with_units
-from scrapeledger.showing import decode_value, printable, show_time, show_value
+from scrapeledger.showing import printable, shortened, show_change, show_move, show_time, show_value
 
 if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _WIDEST_PLOT = 100
 _FIELDS_AT_A_GLANCE = 4
+_WIDEST_NAME, _WIDEST_VALUE = 40, 80
 
 
 def print_changes(rows: pa.RecordBatchReader, schemas: dict[str, Schema], columns: list[str], file: TextIO) -> None:
@@ -34,11 +35,12 @@ def print_changes(rows: pa.RecordBatchReader, schemas: dict[str, Schema], column
 
 
 def with_field_types(rows: pa.RecordBatchReader, schemas: dict[str, Schema]) -> pa.RecordBatchReader:
-    """Rows of changes that say which of their values are money or times."""
+    """Rows of changes that say how a workbook is to show them."""
     types: dict[str, dict[str, str]] = {
         table: {field: spec.type for field, spec in schema.fields.items()} for table, schema in schemas.items()
     }
-    return with_units(rows, Units(field_types=types))
+    first = ["title", "sku", "field", "old_value", "new_value", "percent", "item_url", "changed_at", "source"]
+    return with_units(rows, Units(field_types=types, first=first, percents=["percent"], links=["item_url"]))
 
 
 def print_items(rows: pa.RecordBatchReader, schemas: dict[str, Schema], fields: list[str], file: TextIO) -> None:
@@ -55,44 +57,55 @@ def print_items(rows: pa.RecordBatchReader, schemas: dict[str, Schema], fields: 
     if not fields:
         shown = [field for field in shown if schema.fields[field].track][:_FIELDS_AT_A_GLANCE]
 
-    def line(item: dict[str, Any]) -> list[str]:
-        values = [show_value(schema, field, item[field], item.get("currency")) for field in shown]
-        seen = show_time(item["last_seen"]) + (" (delisted)" if item["delisted_at"] else "")
-        return [item["source"], item["source_id"], *values, seen]
+    def value(item: dict[str, Any], field: str) -> str:
+        text = shortened(show_value(schema, field, item[field], item.get("currency")), _WIDEST_VALUE)
+        return f"{text} (stale)" if item[field] is not None and field in item["stale_fields"] else text
 
-    print_table(["source", "id", *shown, "last seen"], map(line, chain([first], records)), file=file)
+    def line(item: dict[str, Any]) -> list[str]:
+        seen = show_time(item["last_seen"]) + (" (delisted)" if item["delisted_at"] else "")
+        return [item["source"], short_key(item["source_id"]), *(value(item, field) for field in shown), seen]
+
+    print_table(["source", "id", *map(_heading, shown), "last seen"], map(line, chain([first], records)), file=file)
 
 
 def print_item(item: ItemSummary, file: TextIO) -> None:
     """The heading of an item's history, with its chart."""
-    title = f": {item.title}" if item.title else ""
+    title = f": {shortened(item.title, _WIDEST_VALUE)}" if item.title else ""
     print_heading(f"{item.source} {item.source_id}{title}", file)
     if item.first_seen is None or item.last_seen is None:
         print("A repair withdrew this item.", file=file)
         return
     state = "" if item.listed else ", now delisted"
     lines = [item.url] if item.url else []
-    lines += [f"Seen from {show_time(item.first_seen)} to {show_time(item.last_seen)}{state}", ""]
+    lines += [f"Seen from {show_time(item.first_seen)} to {show_time(item.last_seen)}{state}"]
+    lines += [f"{_heading(field)} is stale: it was last read on {show_time(at)}" for field, at in item.stale.items()]
+    lines.append("")
     series = item.series
     if series:
         width = min(shutil.get_terminal_size().columns, _WIDEST_PLOT)
         label = partial(show_value, item.schema, series.field, currency=series.currency)
-        lines += [series.field, *step_chart(series.steps, label, width), ""]
+        lines += [_heading(series.field), *step_chart(series.steps, label, width), ""]
     print(printable("\n".join(lines)), file=file, flush=True)
 
 
 def _cells(record: dict[str, Any], schema: Schema) -> dict[str, object]:
-    cells = record | {"when": show_time(record["changed_at"]), "id": record["source_id"]}
+    title = shortened(record["title"] or "", _WIDEST_NAME)
+    cells = record | {"when": show_time(record["changed_at"]), "id": short_key(record["source_id"]), "title": title}
     if (field := record["field"]) is None:
         return cells | dict.fromkeys(("old", "new", "change"))
-    old, new = (decode_value(schema, field, record[side]) for side in ("old_value", "new_value"))
-    numeric = field in schema.fields and schema.fields[field].numeric
-    comparable = numeric and old and new is not None and record["old_currency"] == record["currency"]
+    currencies = record["old_currency"], record["currency"]
+    old, new = show_change(schema, field, record["old_value"], record["new_value"], currencies, _WIDEST_VALUE)
     # Another cause than the site is rare, so it goes beside the field and takes no column of its own.
     cause = f" (cause {record['cause']})" if record["cause"] in ("unknown", "unasked") else ""
-    return cells | {
-        "field": field + cause,
-        "old": show_value(schema, field, old, record["old_currency"]),
-        "new": show_value(schema, field, new, record["currency"]),
-        "change": f"{(new - old) / abs(old):+,.1%}" if comparable else None,
-    }
+    move = None if record["percent"] is None else show_move(record["percent"])
+    return cells | {"field": _heading(field) + cause, "old": old, "new": new, "change": move}
+
+
+def _heading(field: str) -> str:
+    """An amount is shown in euros or dollars, so its name must not say cents."""
+    return field.removesuffix("_cents")
+
+
+def short_key(key: str) -> str:
+    """A URL's end is what tells it from the others. `history` and `trace` find an item by that too."""
+    return key if len(key) <= _WIDEST_NAME else f"…{key[1 - _WIDEST_NAME :]}"

@@ -53,7 +53,14 @@ def stats(
         print_stats(periods, by, in_full=bool(fields))
 
 
-def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson = False) -> None:
+def status(
+    context: typer.Context,
+    sources: SourceNames = None,
+    as_json: AsJson = False,
+    prometheus: Annotated[
+        bool, typer.Option("--prometheus", help="Print metrics for node_exporter's textfile collector, and exit 0.")
+    ] = False,
+) -> None:
     """Show each source's health; exit 3 if one needs a look.
 
     Each finding goes to standard error with its remedy. A healthy source has none.
@@ -63,10 +70,15 @@ def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
       scrape-cli status
       scrape-cli -C /srv/prices status shop --json
     """
-    from scrapeledger.cli.health_tables import print_status
+    from scrapeledger.cli.health_tables import print_metrics, print_status
     from scrapeledger.cli.output import print_json
 
+    if prometheus and as_json:
+        raise UsageError("--prometheus and --json both want standard output. Choose one.")
     statuses = workspace_of(context).status(*sources or ())
+    if prometheus:
+        print_metrics(statuses)
+        return
     if as_json:
         print_json([{**asdict(status), "ok": status.ok} for status in statuses])
     elif statuses:
@@ -78,7 +90,11 @@ def status(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
 
 
 def report(
-    context: typer.Context, since: Since = None, sources: OnlySources = None, output: OutputOption = None
+    context: typer.Context,
+    since: Since = None,
+    until: Until = None,
+    sources: OnlySources = None,
+    output: OutputOption = None,
 ) -> None:
     """Write one HTML page of changes, charts and health.
 
@@ -87,14 +103,14 @@ def report(
     \b
     Examples:
       scrape-cli report --output week.html
-      scrape-cli report --since 30d --source shop --output month.html
+      scrape-cli report --since 2026-11-01 --until 2026-11-30 --source shop --output november.html
     """
     from scrapeledger.cli.output import refuse_misnamed, text_destination
 
     if output is None:
         raise UsageError("Name the page to write, as in --output report.html.")
     refuse_misnamed(output, ".html", "the report is a web page")
-    page = workspace_of(context).report(since=since, source=sources or ())
+    page = workspace_of(context).report(since=since, until=until, source=sources or ())
     with text_destination(output) as file:
         file.write(page)
     terminal.note(f"Wrote {output}")

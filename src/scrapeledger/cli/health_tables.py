@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -148,3 +149,32 @@ def _steps(rate: RateSeries) -> Iterator[tuple[int, str]]:
     for line, (old, new) in enumerate(pairwise(rate.values), 1):
         if old is not None and new is not None and round(abs(new - old), 6) >= _LISTED_STEP:
             yield line, f"{rate.field} {rate.measure}: {show_rate(old)} to {show_rate(new)}"
+
+
+_METRICS: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = {
+    "healthy": ("1 if the source has no finding, else 0.", lambda status: int(status.ok)),
+    "findings": ("How many findings need a look.", lambda status: len(status.findings)),
+    "last_run_timestamp_seconds": ("When the last run ended.", lambda status: _seconds(status.last_run_at)),
+    "last_success_timestamp_seconds": (
+        "When the last run ended that was not partial, and read most of its pages.",
+        lambda status: _seconds(status.last_success_at),
+    ),
+    "last_run_duration_seconds": ("From its first request to its last.", lambda status: status.last_run_seconds),
+    "last_run_pages": ("The pages that the last run read.", lambda status: status.last_run_pages),
+    "last_run_failures": ("Its pages and rows that failed.", lambda status: status.last_run_failed),
+    "last_run_items": ("The items that it saw.", lambda status: status.last_run_items),
+    "listed_items": ("The items that are listed now.", lambda status: status.listed),
+}
+
+
+def print_metrics(statuses: Sequence[SourceStatus]) -> None:
+    """In Prometheus's text format. A source that has had no run has only some of them."""
+    for name, (meaning, measure) in _METRICS.items():
+        print(f"# HELP scrape_cli_{name} {meaning}\n# TYPE scrape_cli_{name} gauge")
+        for status in statuses:
+            if (value := measure(status)) is not None:
+                print(f"scrape_cli_{name}{{source={json.dumps(status.source, ensure_ascii=False)}}} {value}")
+
+
+def _seconds(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None

@@ -23,7 +23,7 @@ from scrapeledger.cli.options import (
 )
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
-from scrapeledger.showing import printable
+from scrapeledger.showing import printable, show_time
 
 if TYPE_CHECKING:
     from scrapeledger.audit.evidence import Trace
@@ -112,6 +112,9 @@ def trace(
     known_at: Annotated[
         str | None, typer.Option("--known-at", metavar="TIME", help="What the store said then, before later repairs.")
     ] = None,
+    diff: Annotated[
+        bool, typer.Option("--diff", help="How the page's text changed at the item's last change, or at --at.")
+    ] = False,
     body: Annotated[bool, typer.Option("--body", help="Print only the response's body, byte for byte.")] = False,
     bundle: Annotated[
         Path | None, typer.Option("--bundle", metavar="FILE.zip", help="Write the capture, the page and a summary.")
@@ -125,17 +128,18 @@ def trace(
     Examples:
       scrape-cli trace shop K-100 --field price_cents --at 2026-12-03
       scrape-cli trace shop K-100 --at 2026-12-03 --known-at 2026-12-04
+      scrape-cli trace shop K-100 --diff
       scrape-cli trace shop K-100 --body > page.html
       scrape-cli trace shop K-100 --field price_cents --bundle evidence.zip
     """
     from scrapeledger.cli.output import destination, print_json, refuse_misnamed
 
-    if body and as_json:
-        raise UsageError("--body and --json both want standard output. Choose one.")
+    if body and (as_json or diff):
+        raise UsageError(f"--body and {'--json' if as_json else '--diff'} both want standard output. Choose one.")
     if bundle:
         refuse_misnamed(bundle, ".zip", "a bundle is a ZIP file")
     found = workspace_of(context, wait=wait).trace(
-        source, source_id, field=fields or (), at=at, known_at=known_at, body=body, bundle=bool(bundle)
+        source, source_id, field=fields or (), at=at, known_at=known_at, body=body, bundle=bool(bundle), diff=diff
     )
     if bundle and found.bundle:
         with destination(bundle) as path:
@@ -145,6 +149,8 @@ def trace(
         _print_body(found)
     elif as_json:
         print_json(found.as_json())
+    elif diff:
+        _print_diff(found)
     elif not bundle:
         _print_trace(found)
 
@@ -158,6 +164,17 @@ def _print_body(found: "Trace") -> None:
         print(printable(html_to_unicode(headers.get("content-type"), body)[1]))
     else:
         sys.stdout.buffer.write(body)
+
+
+def _print_diff(found: "Trace") -> None:
+    from scrapeledger.cli.tables import print_heading
+
+    assert found.compared_with and found.fetched_at
+    print_heading(f"{found.url}, from {show_time(found.compared_with)} to {show_time(found.fetched_at)}")
+    for old, new in found.diff or ():
+        print(printable(f"\n- {old}\n+ {new}"))
+    if not found.diff:
+        print("The visible text is the same. A value may come from the markup; --body gives the whole page.")
 
 
 def _print_trace(found: "Trace") -> None:

@@ -21,13 +21,16 @@ from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits, show_money
 from scrapeledger.formats.units import Units, units_of
-from scrapeledger.showing import counted, printable
+from scrapeledger.showing import counted, printable, web_link
 
 # Excel's limits. The header takes a row, and a cell's length is in UTF-16 units.
 MOST_ROWS = 1_048_575
 _MOST_COLUMNS = 16_384
 _LONGEST_TEXT = 32_767
 _MOST_DIGITS = 15
+_MOST_LINKS = 65_530
+_LONGEST_LINK = 600
+"""Excel takes 2,079 characters, and escaping may treble them."""
 _FIRST_YEAR = 1901
 
 _WIDEST_COLUMN = 60
@@ -48,17 +51,20 @@ class _Cell(NamedTuple):
     number_format: str
     shown: str
     """About what a person sees, for the column's width."""
+    is_link: bool = False
 
 
 def write_workbook(reader: pa.RecordBatchReader, file: BinaryIO) -> None:
     """One sheet, written a row at a time. A result that it cannot hold is refused before anything is written."""
     units = units_of(reader.schema)
     names = reader.schema.names
+    order = sorted(range(len(names)), key=lambda at: [*units.first, names[at]].index(names[at]))
     with _fitting_a_sheet(reader) as rows, TemporaryDirectory() as scratch:
         book = Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
         sheet = _Sheet(book)
         lines = (_cells(dict(zip(names, record, strict=True)), units) for record in records(rows))
-        sheet.fill([_heading(name, names, units) for name in names], lines)
+        headings = [_heading(names[at], names, units) for at in order]
+        sheet.fill(headings, ([line[at] for at in order] for line in lines))
         try:
             book.close()
         except FileCreateError as error:
@@ -95,6 +101,7 @@ class _Sheet:
         self._book = book
         self._sheet = book.add_worksheet()
         self._formats: dict[str, Any] = {}
+        self._links = 0
         self.texts_cut = 0
 
     def fill(self, headings: list[str], lines: Iterator[list[_Cell | None]]) -> None:
@@ -118,7 +125,10 @@ class _Sheet:
         if cell.number_format not in self._formats:
             self._formats[cell.number_format] = self._book.add_format({"num_format": cell.number_format})
         style = self._formats[cell.number_format]
-        if isinstance(cell.value, str):
+        if cell.is_link and self._links < _MOST_LINKS:
+            self._links += 1
+            self._sheet.write_url(row, column, cell.value)
+        elif isinstance(cell.value, str):
             self._write_text(row, column, cell.value, style)
         else:
             self._sheet.write(row, column, cell.value, style)
@@ -151,6 +161,12 @@ def _cells(record: dict[str, Any], units: Units) -> list[_Cell | None]:
             values[name] = _Amount(record[name], record[currency] if currency else None)
     if units.field_types:
         values |= _values_of_a_change(record, units)
+    for name in units.percents:
+        if record[name] is not None and math.isfinite(record[name]):
+            values[name] = _Cell(record[name] / 100, "+0.0%;-0.0%;0.0%", "+000.0%")
+    for name in units.links:
+        if (link := web_link(record[name])) and len(link) <= _LONGEST_LINK and link.isascii():
+            values[name] = _Cell(link, _TEXT, link, is_link=True)
     return [_cell(value) for value in values.values()]
 
 
@@ -185,8 +201,8 @@ def _decoded(raw: msgspec.Raw) -> Any:
 def _cell(value: object) -> _Cell | None:
     """What Excel would round or cannot hold is written as text."""
     match value:
-        case None:
-            return None
+        case None | _Cell():
+            return value
         case str():
             return _Cell(value, _TEXT, value[:_WIDEST_COLUMN])
         case msgspec.Raw():

@@ -273,6 +273,7 @@ class RunParser:
             needs=tuple(
                 sorted(file for file in (reading.body_files | run.unparsed_needs) - {run.file} if is_kept(root / file))
             ),
+            pages=counts.pages,
             damaged=len(damage),
             rowless_lists=tuple(sorted(counts.rowless_lists - counts.linking_lists)[:_MOST_ROWLESS_LISTS]),
             lost_link=next(iter(reading.lost_links), None),

@@ -66,6 +66,12 @@ class Schema(msgspec.Struct, frozen=True):
         """The fields whose changes are logged."""
         return [name for name, field in self.fields.items() if field.track]
 
+    @property
+    def title_field(self) -> str | None:
+        """The text field by which people call an item."""
+        texts = (name for name in ("title", "name", "headline") if name in self.fields)
+        return next((name for name in texts if self.fields[name].type == "text"), None)
+
     def is_priced(self, name: str) -> bool:
         """Whether a field is money, and rows say in which currency."""
         return self.fields[name].type == "money" and CURRENCY in self.fields

@@ -5,6 +5,7 @@ gzip    gzip data, in bounded memory
 csv     a table in CSV, TSV or a workbook, with titles above the header and the like
 sheets  the cells of a workbook
 json    JSON and JSON Lines, with exact numbers
+differences  how two texts or lists differ
 feeds   whether XML is a news feed
 cuts    whether a text ends before its end
 dates   dates and times
@@ -14,4 +15,18 @@ percent a share, as people type it
 units   which numbers in a result are money
 """
 
-__all__ = ["csv", "cuts", "dates", "feeds", "gzip", "json", "money", "paging", "percent", "sheets", "text", "units"]
+__all__ = [
+    "csv",
+    "cuts",
+    "dates",
+    "differences",
+    "feeds",
+    "gzip",
+    "json",
+    "money",
+    "paging",
+    "percent",
+    "sheets",
+    "text",
+    "units",
+]

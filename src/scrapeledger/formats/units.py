@@ -17,6 +17,10 @@ class Units(msgspec.Struct, frozen=True):
     """Each column of minor units, with the column of its currency, or None where the schema has no currency."""
     field_types: dict[str, dict[str, str]] = {}
     """For rows of changes: each field's type, by the row's `table_name`, or under "" if rows have none."""
+    percents: list[str] = []
+    links: list[str] = []
+    first: list[str] = []
+    """The columns that a person reads first."""
 
 
 def with_units(rows: "pa.RecordBatchReader", units: Units) -> "pa.RecordBatchReader":

@@ -7,6 +7,8 @@ ingested     the batches that the store has taken in, and what came of each
 troubles     what can be wrong with a run, and the words for it
 things       telling things apart by their titles and codes
 neighbours   the comparison at a deploy, for `parse`
+judging      what a change means, beside the item's past and its site
+losses       noticing a lost batch or base, and giving it up
 horizon      closing old history into a base, for `prune`
 check        comparing the store with a replay, for `verify`
 ledger       the private bookkeeping: timelines, schemas and commits
@@ -24,9 +26,9 @@ __all__ = [
     "horizon",
     "ingest",
     "ingested",
+    "losses",
     "neighbours",
     "plan",
-    "read.blocks",
     "read.changes",
     "read.cursor_files",
     "read.feed",
@@ -34,6 +36,7 @@ __all__ = [
     "read.items",
     "read.listings",
     "read.news",
+    "read.public_tables",
     "read.query",
     "read.scopes",
     "read.sightings",

@@ -1,5 +1,6 @@
 """The store's private bookkeeping, in the SQL schema `_ledger`: its tables, and how far it has come."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +10,7 @@ import msgspec
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import Schema
 from scrapeledger.errors import Error, newer_format
-from scrapeledger.sql import Connection, column, count, row
+from scrapeledger.sql import Connection, column, count, one_of, row
 from scrapeledger.workspace.times import now
 
 FORMAT = 3
@@ -178,12 +179,15 @@ def save_schema(db: Connection, schema: Schema, parsed_at: datetime) -> None:
     )
 
 
-def timelines(db: Connection) -> list[Timeline]:
-    return [Timeline(*values) for values in db.execute("FROM _ledger.timelines ORDER BY source, number").fetchall()]
+def timelines(db: Connection, sources: Collection[str] = ()) -> list[Timeline]:
+    """Those of these sources, or else all."""
+    chosen = one_of("source", sources) if sources else "true"
+    found = db.execute(f"FROM _ledger.timelines WHERE {chosen} ORDER BY source, number").fetchall()
+    return [Timeline(*values) for values in found]
 
 
 def timeline_of(db: Connection, source: str, table: str) -> Timeline | None:
-    return next((line for line in timelines(db) if (line.source, line.table) == (source, table)), None)
+    return next((line for line in timelines(db, [source]) if line.table == table), None)
 
 
 def save_timeline(db: Connection, timeline: Timeline) -> None:

@@ -3,6 +3,7 @@
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import Error
 from scrapeledger.sql import DECIMAL, TYPES, Connection, column, commas, literal, name, one_of
+from scrapeledger.store.judging import judged
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.past import table_at
 from scrapeledger.store.tables import Kind, capture_id_of, log_table, stale, stale_currency
@@ -89,17 +90,16 @@ def _corrections(schema: Schema) -> str:
 
 
 def _typed_changes(schema: Schema, kinds: set[str], sql_type: str) -> str:
-    """TRY_CAST, because DuckDB may cast before it has filtered out the text fields."""
+    """DuckDB works out `low_30d` only for a query that asks for it."""
     fields = (field for field, spec in schema.fields.items() if spec.type in kinds)
+    changes = f"(FROM {log_table(schema.table)} WHERE {LIVE_CHANGE} AND {one_of('field', fields)})"
+    # TRY_CAST, because DuckDB may cast before it has filtered out the text fields.
+    old, new = (f"TRY_CAST(event.{side}_value::VARCHAR AS {sql_type})" for side in ("old", "new"))
+    is_comparable = "old_currency IS NOT DISTINCT FROM new_currency"
     return f"""
-        SELECT id, {name(f"{schema.entity}_id")}, source, source_id, field, old_value, new_value,
-            CASE WHEN old_currency IS NOT DISTINCT FROM currency THEN TRY(new_value - old_value) END AS difference,
-            100 * difference::DOUBLE / nullif(abs(old_value), 0) AS percent,
-            old_currency, currency, changed_at, previous_seen_at, cause
-        FROM (
-            SELECT id, item_id AS {name(f"{schema.entity}_id")}, source, source_id, field,
-                TRY_CAST(old_value::VARCHAR AS {sql_type}) AS old_value,
-                TRY_CAST(new_value::VARCHAR AS {sql_type}) AS new_value,
-                old_currency, new_currency AS currency, changed_at, previous_seen_at, cause
-            FROM {log_table(schema.table)}
-            WHERE {LIVE_CHANGE} AND {one_of("field", fields)})"""
+        SELECT id, item_id AS {name(f"{schema.entity}_id")}, source, source_id, field,
+            {old} AS old_value, {new} AS new_value,
+            CASE WHEN {is_comparable} THEN TRY({new} - {old}) END AS difference, percent,
+            old_currency, new_currency AS currency, changed_at, previous_seen_at, cause,
+            CASE WHEN {is_comparable} THEN low_30d::{sql_type} END AS low_30d
+        FROM {judged(schema, changes)} event"""

@@ -42,6 +42,11 @@ class PastRun:
     def mostly_failed(self) -> bool:
         return self.batch.info.counts.failed * 2 > self.rows
 
+    @property
+    def went_well(self) -> bool:
+        """It was not partial, and most of its rows were read."""
+        return not (self.batch.run.problem or self.mostly_failed)
+
 
 @dataclass(frozen=True)
 class Onset:

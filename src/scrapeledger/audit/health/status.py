@@ -54,6 +54,9 @@ class SourceStatus:
     last_run_at: datetime | None = None
     usual_gap_seconds: int | None = None
     overdue_at: datetime | None = None
+    last_success_at: datetime | None = None
+    last_run_seconds: float | None = None
+    last_run_pages: int | None = None
     last_run_items: int | None = None
     last_run_failed: int | None = None
     listed: int = 0
@@ -195,6 +198,9 @@ def _describe(workspace: Layout, found: SourceStatus, runs: list[PastRun]) -> No
     found.runs = len(runs)
     found.extractor_version = last.version
     found.last_run_at = max(run.ended_at for run in runs)
+    found.last_success_at = max((run.ended_at for run in runs if run.went_well), default=None)
+    found.last_run_seconds = (runs[-1].ended_at - runs[-1].started_at).total_seconds()
+    found.last_run_pages = last.run.pages
     found.last_run_items = last.info.counts.items
     found.last_run_failed = last.info.counts.failed
     schedule = schedule_of(runs)

@@ -137,7 +137,7 @@ def _standard_error(rate: float, total: float, sample: Sample) -> float:
 
 def _representative(runs: list[PastRun]) -> list[PastRun]:
     """The newest runs, and one a day before them. A crawl that broke off is no fair sample of its site."""
-    whole = [run for run in runs if not (run.batch.run.problem or run.mostly_failed)]
+    whole = [run for run in runs if run.went_well]
     last_of_day = {run.started_at.date(): run for run in whole[:-_NEWEST_RUNS]}
     chosen = [*list(last_of_day.values())[-_EARLIER_DAYS:], *whole[-_NEWEST_RUNS:]]
     return [run for run in chosen if run.batch.is_sound()]

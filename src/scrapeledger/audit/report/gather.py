@@ -8,6 +8,7 @@ from pathlib import Path
 from scrapeledger.archive.storage import archives_with_stubs
 from scrapeledger.audit.report.lapses import Lapse, find_lapses
 from scrapeledger.audit.stats import Stats, measure_rates
+from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch
 from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, in_memory
@@ -70,29 +71,32 @@ class Report:
     storage: DiskUse
 
 
-def gather(workspace: Layout, names: Collection[str], since: datetime | None, reporter: Reporter) -> Report:
+def gather(workspace: Layout, names: Collection[str], period: Window, reporter: Reporter) -> Report:
     """The report on the sources of these names, or else on all. By default it covers the last seven days of runs."""
     for name in names:
         workspace.check_source(name)
     with locks.using_files(workspace):
         with connection.reading(workspace) as db:
             timelines = read_timelines(db)
-            sources = _source_runs(db, workspace, timelines, names)
+            sources = _source_runs(db, workspace, timelines, names, period.until)
             until = max(_ended(source.runs[-1].batch) for source in sources)
-            since = since or datetime.combine(until - timedelta(days=_DEFAULT_DAYS - 1), time.min, until.tzinfo)
-            lapses = _lapses(db, workspace, sources, since, until)
+            until = min(until, period.until or until)
+            since = period.since or datetime.combine(until - timedelta(days=_DEFAULT_DAYS - 1), time.min, until.tzinfo)
+            lapses = _lapses(db, workspace, sources, Window(since, period.until), until)
             history_start = min(since, until - _HISTORY_SHOWN)
             sections = []
             for table in sorted({source.table for source in sources}):
                 first_looks = {source.source: _first_look(source) for source in sources if source.table == table}
-                sections.append(read_listings(db, workspace, table, first_looks, since, history_start))
+                sections.append(
+                    read_listings(db, workspace, table, first_looks, Window(since, period.until), history_start)
+                )
         storage = _disk_use(workspace, sources, store_is_shared=len(timelines) > len(sources))
-        _add_health(workspace, sources, min(since, until - _HEALTH_SHOWN), reporter)
+        _add_health(workspace, sources, Window(min(since, until - _HEALTH_SHOWN), period.until), reporter)
     return Report(since, until, now(), lapses, sections, sources, storage)
 
 
 def _source_runs(
-    db: Connection, workspace: Layout, timelines: list[TimelineReader], names: Collection[str]
+    db: Connection, workspace: Layout, timelines: list[TimelineReader], names: Collection[str], until: datetime | None
 ) -> list[SourceRuns]:
     sources = []
     for timeline in timelines:
@@ -100,7 +104,7 @@ def _source_runs(
             continue
         runs = [
             entry
-            for entry in ingested_batches(db, workspace, timeline.source)
+            for entry in _begun_by(until, ingested_batches(db, workspace, timeline.source))
             if entry.standing == "counted" and entry.batch.run.ended_at and entry.batch.table == timeline.table
         ]
         if runs:
@@ -108,22 +112,29 @@ def _source_runs(
             sources.append(SourceRuns(timeline.source, timeline.table, runs, timeline.count_items()))
     if not sources:
         of_sources = f" of {' or '.join(map(repr, names))}" if names else ""
+        if until:
+            raise Error(f"The store has no runs{of_sources} from before --until. Give a later time.")
         raise Error(f"The store has no runs{of_sources} yet. Run `scrape-cli run` first.")
     return sources
 
 
+def _begun_by(until: datetime | None, known: list[IngestedBatch]) -> list[IngestedBatch]:
+    return [entry for entry in known if not until or run_order(entry.batch) <= until]
+
+
 def _lapses(
-    db: Connection, workspace: Layout, sources: list[SourceRuns], since: datetime, until: datetime
+    db: Connection, workspace: Layout, sources: list[SourceRuns], period: Window, last_run: datetime
 ) -> list[Lapse]:
-    """Crawls are expected up to this moment, files from elsewhere up to `until`, and nothing of a retired source."""
+    """Crawls are expected up to the period's end, other files up to `last_run`, and nothing of a retired source."""
+    assert period.since
     lapses = []
     for name in dict.fromkeys(source.source for source in sources):
-        known = ingested_batches(db, workspace, name)
+        known = _begun_by(period.until, ingested_batches(db, workspace, name))
         due_by = None
         if workspace.source_file(name).exists():
             crawls = any(entry.batch.run.origin == "fetch" for entry in known)
-            due_by = now() if crawls else until
-        lapses += find_lapses(name, known, since, due_by)
+            due_by = min(now(), period.until or now()) if crawls else last_run
+        lapses += find_lapses(name, known, period.since, due_by)
     return sorted(lapses, key=lambda lapse: (not lapse.goes_on, lapse.source, lapse.times[0]))
 
 
@@ -139,11 +150,12 @@ def _first_look(source: SourceRuns) -> datetime:
     return min(_ended(first), first.run.started_at + timedelta(hours=23))
 
 
-def _add_health(workspace: Layout, sources: list[SourceRuns], start: datetime, reporter: Reporter) -> None:
+def _add_health(workspace: Layout, sources: list[SourceRuns], period: Window, reporter: Reporter) -> None:
+    assert period.since
     with in_memory(workspace) as db:
         for source in sources:
-            batches = [entry.batch for entry in source.runs_since(start) if entry.batch.exists()]
-            source.days = measure_rates(db, workspace, batches, "day", Window(start), reporter)
+            batches = [entry.batch for entry in source.runs_since(period.since) if entry.batch.exists()]
+            source.days = measure_rates(db, workspace, batches, "day", period, reporter)
 
 
 def _disk_use(workspace: Layout, sources: list[SourceRuns], *, store_is_shared: bool) -> DiskUse:

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urldefrag, urlsplit
 
 from scrapeledger.batch.info import BatchInfo
+from scrapeledger.showing import web_link
 from scrapeledger.store.read.listings import ListLine
 
 _ADDRESS = re.compile(r"://|^\.{0,2}/|^www\.|^[\w.-]+\.[a-z]{2,}/|\.(html?|php|aspx?)($|[?#])")
@@ -75,15 +76,3 @@ def _reads_lists_or_data(extract: dict[str, Any]) -> bool:
             if rule.get("json") and not is_embedded and rule.get("from") != "card":
                 return True
     return False
-
-
-def web_link(url: str | None) -> str | None:
-    """Only an ordinary web address: none with a password, a placeholder for a secret or a control character."""
-    try:
-        parts = urlsplit(url or "")
-    except ValueError:
-        return None
-    is_ordinary = parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc
-    if not is_ordinary or "${" in parts.geturl() or not parts.geturl().isprintable():
-        return None
-    return parts.geturl()

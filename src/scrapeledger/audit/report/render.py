@@ -2,7 +2,6 @@
 
 from datetime import date, datetime
 from functools import partial
-from os.path import commonprefix
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -10,13 +9,16 @@ from scrapeledger.audit.report import charts, naming
 from scrapeledger.audit.report.gather import Report
 from scrapeledger.config.schema import Schema
 from scrapeledger.showing import (
+    SITE_MOVE_CAUSES,
     byte_size,
     counted,
-    decode_value,
     printable,
     shortened,
+    show_change,
     show_field,
+    show_move,
     show_rate,
+    show_site_move,
     show_time,
     show_value,
 )
@@ -47,14 +49,16 @@ def render(report: Report) -> str:
         "link": partial(naming.link, batches=batches),
         "logged": _show_logged,
         "number": "{:,}".format,
-        "percent": _show_percent,
+        "percent": lambda percent: show_move(percent).replace("-", "−"),
         "rate": show_rate,
         "text": _show_text,
         "time": show_time,
     }
     environment.globals |= {
         "charts": charts,
+        "show_site_move": show_site_move,
         "show_value": show_value,
+        "site_move_causes": SITE_MOVE_CAUSES,
     }
     return environment.get_template("page.html").render(report=report)
 
@@ -77,20 +81,8 @@ def _show_days(moments: list[datetime], *, usual_year: int) -> str:
     return f"on {', '.join(days[:-1])} and {days[-1]}"
 
 
-def _show_percent(percent: float) -> str:
-    places = 1 if abs(percent) >= 0.1 else 3
-    return f"{percent:+,.{places}f}%".replace("-", "−")
-
-
 def _show_logged(line: ListLine, side: str, schema: Schema) -> str:
-    """The `old` or `new` value of a change. Of two long texts, the part where they begin to differ."""
-    shown = {each: _show_side(line, each, schema) for each in ("old", "new")}
-    alike = len(commonprefix(list(shown.values())))  # noqa: RUF071 (these are texts, not paths)
-    skipped = alike - _LONGEST_TEXT // 4
-    is_cut = skipped > 0 and max(map(len, shown.values())) > _LONGEST_TEXT
-    return _show_text(f"…{shown[side][skipped:]}" if is_cut else shown[side])
-
-
-def _show_side(line: ListLine, side: str, schema: Schema) -> str:
-    value = decode_value(schema, line["field"], line[f"{side}_value"])
-    return show_value(schema, line["field"], value, line[f"{side}_currency"])
+    """The `old` or `new` value of a change."""
+    currencies = line["old_currency"], line["new_currency"]
+    old, new = show_change(schema, line["field"], line["old_value"], line["new_value"], currencies, _LONGEST_TEXT)
+    return _show_text(old if side == "old" else new)

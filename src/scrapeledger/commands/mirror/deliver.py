@@ -1,8 +1,9 @@
 """`deliver`: working out what the mirror lacks, and sending it in one transaction.
 
-What is due is written to files first, so the store is open only for that moment, however slow the server is.
+If the rows that a source delivered last time are as they were, only its newer ones are sent, and otherwise all.
 """
 
+import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -12,17 +13,18 @@ from scrapeledger.commands.mirror import positions, server, tables
 from scrapeledger.commands.mirror.positions import Position, Share
 from scrapeledger.commands.mirror.server import Database
 from scrapeledger.commands.mirror.tables import MirrorTable
-from scrapeledger.errors import Error
+from scrapeledger.errors import BusyError, Error
 from scrapeledger.results import Delivery
 from scrapeledger.showing import counted
 from scrapeledger.sql import Connection
 from scrapeledger.store import connection
-from scrapeledger.store.read import blocks
+from scrapeledger.store.read import public_tables
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.feed import newest_cursor, why_void
 from scrapeledger.workspace.layout import Layout, scratch_folder
 from scrapeledger.workspace.reporting import Reporter
 
+_PAUSE_SECONDS = 1
 _RUNS_KEPT = 20
 """Of a source's oldest runs, and of its newest."""
 
@@ -34,8 +36,10 @@ class _Parcel:
     table: MirrorTable
     present: dict[str, str]
     """The columns that Postgres has, if it has the table."""
-    blocks: dict[str, set[int]] = field(default_factory=dict)
-    """For each source, the blocks that differ."""
+    after: dict[str, int] = field(default_factory=dict)
+    """For each source that has rows due, the id after which they begin. With 0, all of its rows are."""
+    may_have_lost: list[str] = field(default_factory=list)
+    """The sources of which the mirror may have rows that the store has not."""
     file: Path | None = None
     rows: int = 0
 
@@ -54,28 +58,56 @@ def deliver(
     workspace: Layout, url: str | None, sources: Collection[str], reporter: Reporter, *, replace: bool, wait: float
 ) -> Delivery:
     """Bring the mirror into line with the store, for these sources or else all."""
-    with server.transaction(url, wait) as database, scratch_folder(workspace) as folder:
-        saved = positions.read_positions(database)
-        in_doubt = replace or _was_edited(database, saved)
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            with server.transaction(url, wait) as database:
+                if result := _try_delivery(workspace, database, sources, reporter, replace=replace, wait=wait):
+                    break
+        except BusyError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(_PAUSE_SECONDS)
+    reporter.note(f"deliver: {_summary(result)}")
+    return result
+
+
+def _try_delivery(
+    workspace: Layout, database: Database, sources: Collection[str], reporter: Reporter, *, replace: bool, wait: float
+) -> Delivery | None:
+    """None if columns had to be changed first. That locks readers out, so it has a short transaction to itself."""
+    saved = positions.read_positions(database)
+    in_doubt = replace or _was_edited(database, saved)
+    with scratch_folder(workspace) as folder:
         with connection.reading(workspace, wait) as db:
             if not replace:
                 _refuse_others_rows(db, workspace, database, saved, sources)
             plan = _plan(db, workspace, database, saved, sources, afresh=in_doubt)
+            if plan.afresh and not saved and not replace:
+                _refuse_rows_without_position(database, plan)
+            adapted = [tables.adapt(database, each.table, each.present) for each in plan.parcels if each.present]
+            if any(adapted):
+                # A column that was dropped or retyped is now empty, so all rows are due.
+                positions.save_positions(database, _in_doubt(saved) if plan.afresh else {}, forget_others=False)
+                return None
             for number, parcel in enumerate(plan.parcels):
-                if parcel.blocks:
-                    parcel.file = folder / f"{number}.csv"
-                    table = parcel.table
-                    parcel.rows = blocks.write_csv(db, table.origin, table.values, parcel.blocks, parcel.file)
-        if plan.afresh and not saved and not replace:
-            _refuse_rows_without_position(database, plan)
+                if parcel.after:
+                    table, parcel.file = parcel.table, folder / f"{number}.csv"
+                    parcel.rows = public_tables.write_csv(db, table.origin, table.values, parcel.after, parcel.file)
         result = _apply(database, plan, saved)
-        positions.save_positions(database, plan.reached, forget_others=plan.afresh)
+    positions.save_positions(database, plan.reached, forget_others=plan.afresh)
     if plan.afresh and saved and not replace:
         reporter.note(
             "deliver: the store was rebuilt or restored, or the mirror was edited, so all of it was compared."
         )
-    reporter.note(f"deliver: {_summary(result)}")
     return result
+
+
+def _in_doubt(saved: dict[str, Position]) -> dict[str, Position]:
+    """The positions, with a number of rows that no table has."""
+    for share in (share for position in saved.values() for share in position.tables.values()):
+        share.rows = -1
+    return saved
 
 
 def _was_edited(database: Database, saved: dict[str, Position]) -> bool:
@@ -108,7 +140,7 @@ def _refuse_others_rows(
     db: Connection, workspace: Layout, database: Database, saved: dict[str, Position], sources: Collection[str]
 ) -> None:
     """Ids are unique only within a store, so two stores cannot share tables."""
-    runs = blocks.runs_by_source(db)
+    runs = public_tables.runs_by_source(db)
     store = newest_cursor(db).store
     for source, position in saved.items():
         if source in runs:
@@ -145,11 +177,11 @@ def _plan(
 ) -> _Plan:
     scopes = Selection(sources=frozenset(sources)).scopes(db, workspace)
     chosen = {timeline.source for scope in scopes for timeline in scope.timelines}
-    runs = blocks.runs_by_source(db)
+    runs = public_tables.runs_by_source(db)
     cursor = newest_cursor(db)
     public = [
         (schema.table, table)
-        for schema, items, changes in blocks.public_tables(db)
+        for schema, items, changes in public_tables.public_tables(db)
         for table in tables.mirror_tables(schema, items, changes)
     ]
     afresh = afresh or any(_was_retyped(database, saved, table) for _, table in public)
@@ -165,15 +197,16 @@ def _plan(
     _refuse_shared_names(parcels)
     for parcel in parcels:
         table = parcel.table
-        found = blocks.survey(db, table.origin, due)
         for source in due:
-            rows, digests = found.get(source, (0, {}))
-            reached[source].tables[table.name] = Share(rows, digests, list(table.columns))
-            had: blocks.Digests = {}
-            if source in known and table.name in known[source].tables:
-                had = known[source].tables[table.name].digests
-            if differing := {block for block, _ in digests.items() ^ had.items()}:
-                parcel.blocks[source] = differing
+            had = known[source].tables.get(table.name) if source in known else None
+            then, today = public_tables.digests(db, table.origin, source, had.last_id if had else 0)
+            reached[source].tables[table.name] = Share(list(table.columns), *today)
+            if not had or then != (had.rows, had.last_id, had.ids, had.values):
+                parcel.after[source] = 0
+            elif today != then:
+                parcel.after[source] = had.last_id
+            if had and (then.ids, then.rows) != (had.ids, had.rows):
+                parcel.may_have_lost.append(source)
     return _Plan(parcels, reached, afresh)
 
 
@@ -201,7 +234,8 @@ def _apply(database: Database, plan: _Plan, saved: dict[str, Position]) -> Deliv
                 result.removed += database.execute(f"DELETE FROM {database.qualified(lost)}").rowcount
     for parcel in plan.parcels:
         if parcel.present:
-            tables.adapt(database, parcel.table, parcel.present, _our_columns(saved, parcel.table.name))
+            lost_columns = _our_columns(saved, parcel.table.name) - parcel.table.columns.keys()
+            tables.empty_columns(database, parcel.table, lost_columns & parcel.present.keys())
         else:
             tables.create(database, parcel.table)
     for parcel in plan.parcels:
@@ -211,8 +245,8 @@ def _apply(database: Database, plan: _Plan, saved: dict[str, Position]) -> Deliv
             written = parcel.rows
         elif plan.afresh:
             written, removed = tables.merge(database, parcel.table, parcel.file, None)
-        elif parcel.blocks:
-            written, removed = tables.merge(database, parcel.table, parcel.file, parcel.blocks)
+        elif parcel.after:
+            written, removed = tables.merge(database, parcel.table, parcel.file, parcel.may_have_lost)
         result.removed += removed
         if parcel.table.items:
             result.changes += written

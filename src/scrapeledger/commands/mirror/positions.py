@@ -4,19 +4,21 @@ import msgspec
 
 from scrapeledger.commands.mirror.server import Database
 from scrapeledger.errors import Error, newer_format
-from scrapeledger.store.read.blocks import Digests
 from scrapeledger.store.read.feed import Cursor
 
 TABLE = "scrape_cli_cursors"
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Share(msgspec.Struct):
     """What one source has in one of the mirror's tables."""
 
-    rows: int
-    digests: Digests
     columns: list[str]
+    rows: int
+    last_id: int = 0
+    ids: str = ""
+    values: str = ""
+    """The last four are its `Digest`. Format 1 has only `rows`, so all its rows are compared once."""
 
 
 class Position(msgspec.Struct):

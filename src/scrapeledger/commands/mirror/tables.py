@@ -11,7 +11,7 @@ from pathlib import Path
 from scrapeledger.commands.mirror.server import Database
 from scrapeledger.config.schema import Schema
 from scrapeledger.sql import commas, name, to_json
-from scrapeledger.store.read.blocks import BLOCK_SIZE, PublicTable
+from scrapeledger.store.read.public_tables import PublicTable
 
 _LONGEST_NAME = 63
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
@@ -96,23 +96,32 @@ def fill(database: Database, table: MirrorTable, rows: Path | None) -> None:
     database.execute(f"ANALYZE {target}")
 
 
-def adapt(database: Database, table: MirrorTable, present: dict[str, str], former: Iterable[str]) -> None:
-    """Bring the `present` columns into line. Of the `former` ones, those that the store has lost are emptied."""
-    target = database.qualified(table.name)
-    for column, kind in table.columns.items():
-        if column not in present:
-            database.execute(f"ALTER TABLE {target} ADD COLUMN {name(column)} {kind}")
-        elif present[column] != kind:
-            database.execute(f"ALTER TABLE {target} ALTER COLUMN {name(column)} TYPE {kind} USING NULL")
-    for column in former:
-        if column in present and column not in table.columns:
-            database.execute(f"UPDATE {target} SET {name(column)} = NULL WHERE {name(column)} IS NOT NULL")
+def adapt(database: Database, table: MirrorTable, present: dict[str, str]) -> bool:
+    """Add or retype columns until the `present` ones fit, and say whether any had to be.
+
+    Readers queue behind a statement that waits for its lock, so this raises LockNotAvailable if a reader is at work.
+    """
+    changes = [
+        f"ALTER COLUMN {name(column)} TYPE {kind} USING NULL"
+        if column in present
+        else f"ADD COLUMN {name(column)} {kind}"
+        for column, kind in table.columns.items()
+        if present.get(column) != kind
+    ]
+    if changes:
+        target = database.qualified(table.name)
+        database.execute(f"LOCK TABLE {target} NOWAIT; ALTER TABLE {target} {commas(changes)}")
+    return bool(changes)
 
 
-def merge(
-    database: Database, table: MirrorTable, rows: Path | None, blocks: dict[str, set[int]] | None
-) -> tuple[int, int]:
-    """Make `rows` all that the table has in these blocks of each source, or else in all of it.
+def empty_columns(database: Database, table: MirrorTable, columns: Iterable[str]) -> None:
+    """For those that the store has lost. None is dropped, since a view may use it."""
+    for column in map(name, columns):
+        database.execute(f"UPDATE {database.qualified(table.name)} SET {column} = NULL WHERE {column} IS NOT NULL")
+
+
+def merge(database: Database, table: MirrorTable, rows: Path | None, whole: list[str] | None) -> tuple[int, int]:
+    """Put `rows` in the table. They are all that it is to have of the sources in `whole`, or with None, of any.
 
     Gives the number of rows that were written, and of those that were removed. A row that is right is not rewritten.
     """
@@ -121,13 +130,7 @@ def merge(
     database.execute(f"CREATE TEMP TABLE _sent AS SELECT {commas(columns)} FROM {target} WITH NO DATA")
     if rows:
         _copy(database, table, "pg_temp._sent", rows)
-    database.execute(f"ANALYZE pg_temp._sent ({commas(map(name, table.identity))})")
-    same = " AND ".join(f"sent.{column} = kept.{column}" for column in map(name, table.identity))
-    gone = f"NOT EXISTS (SELECT FROM pg_temp._sent sent WHERE {same})"
-    if blocks is None:
-        removed = database.execute(f"DELETE FROM {target} kept WHERE {gone}").rowcount
-    else:
-        removed = _delete_in_blocks(database, table, gone, blocks)
+    removed = _remove_unsent(database, table, whole) if whole != [] else 0
     moving = [name(column) for column in table.columns if column not in table.identity]
     kept, sent = (commas(f"{side}.{column}" for column in moving) for side in ("kept", "excluded"))
     # This goes through the table once, in order. A join of such wide rows spills, and comes back to each page often.
@@ -139,23 +142,18 @@ def merge(
     return written, removed
 
 
-def _delete_in_blocks(database: Database, table: MirrorTable, condition: str, blocks: dict[str, set[int]]) -> int:
-    sources = [source for source, numbers in blocks.items() for _ in numbers]
-    numbers = [number for numbers in blocks.values() for number in numbers]
-    source = "kept.source"
+def _remove_unsent(database: Database, table: MirrorTable, sources: list[str] | None) -> int:
+    database.execute(f"ANALYZE pg_temp._sent ({commas(map(name, table.identity))})")
+    same = " AND ".join(f"sent.{column} = kept.{column}" for column in map(name, table.identity))
+    delete = f"DELETE FROM {database.qualified(table.name)} kept WHERE NOT EXISTS (SELECT FROM pg_temp._sent sent WHERE {same})"
+    if sources is None:
+        return database.execute(delete).rowcount
+    of_sources = "source = ANY($1)"
     if table.items:
-        item_id = name(table.identity[1])
-        source = f"(SELECT source FROM {database.qualified(table.items.name)} item WHERE item.id = kept.{item_id})"
-    # The least id spares Postgres the older part of the log.
-    return database.execute(
-        f"""WITH unsent AS MATERIALIZED (
-                SELECT {commas(map(name, table.identity))} FROM {database.qualified(table.name)} kept
-                WHERE id >= {min(numbers) * BLOCK_SIZE} AND {condition})
-            DELETE FROM {database.qualified(table.name)} WHERE id IN (
-                SELECT id FROM unsent kept WHERE id / {BLOCK_SIZE} = ANY($2::bigint[])
-                    AND ({source}, id / {BLOCK_SIZE}) IN (SELECT * FROM unnest($1::text[], $2::bigint[])))""",
-        [sources, numbers],
-    ).rowcount
+        of_sources = (
+            f"{name(table.identity[1])} IN (SELECT id FROM {database.qualified(table.items.name)} WHERE {of_sources})"
+        )
+    return database.execute(f"{delete} AND {of_sources}", [sources]).rowcount
 
 
 def _copy(database: Database, table: MirrorTable, target: str, rows: Path) -> None:

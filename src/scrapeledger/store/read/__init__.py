@@ -5,7 +5,7 @@ feed       the rows of the delivery feed, and whether a cursor still fits this s
 stamps     the stamps of the rows of the feed that the log has none for
 cursor_files  reading and saving a cursor file around those rows
 news       the rows of the feed that meet an alert's conditions, and those that it told wrongly
-blocks     digests and copies of the public tables, for a mirror
+public_tables  digests and copies of the public tables, for a mirror
 item       one item: its state, its events and its values at any time
 items      the current list of one table
 listings   the report's lists

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
-from fractions import Fraction
 
 import pyarrow as pa
 from duckdb import DuckDBPyRelation
@@ -13,9 +12,10 @@ from msgspec import Struct
 from scrapeledger.config.schema import Field, Schema
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.formats.percent import read_percent
-from scrapeledger.sql import DECIMAL, Connection, literal, one_of
+from scrapeledger.sql import Connection, literal, one_of
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, title_of
+from scrapeledger.store.judging import described, moved_by, prices_to_pay
+from scrapeledger.store.read.scopes import Scope, scopes_of, stated_page_of, text_of, title_of
 from scrapeledger.store.tables import EVENT_COLUMNS, log_table
 from scrapeledger.store.views import LIVE_CHANGE, all_items
 from scrapeledger.workspace.layout import Layout
@@ -24,10 +24,8 @@ COLUMNS = """id, source, source_id, title, field, old_value, new_value, old_curr
     changed_at, previous_seen_at, cause, recorded_at, url, extractor_version, capture_id, table_name"""
 IN_TIME_ORDER = "changed_at, run_id, source, source_id, step, field, id"
 
-# TRY_CAST, because DuckDB may cast before it has filtered out the text fields.
-_OLD = "TRY_CAST(old_value::VARCHAR AS BIGINT)"
-_NEW = "TRY_CAST(new_value::VARCHAR AS BIGINT)"
-BIGGEST_DROP_FIRST = f"({_NEW}::DOUBLE - {_OLD}) / abs({_OLD}::DOUBLE), {IN_TIME_ORDER}"
+LAST_COLUMNS = "sku, percent, coalesce(stated_page, url) AS item_url"
+BIGGEST_DROP_FIRST = f"percent, {IN_TIME_ORDER}"
 
 _ROWS_AT_ONCE = 20_000
 
@@ -83,17 +81,15 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return " AND ".join(conditions)
 
     def of_events(self, schema: Schema) -> str:
-        """SQL for whether an event passes every filter."""
+        """SQL for whether an event, as `judging.described` has it, passes every filter."""
         conditions = [self.of_items(), self.of_time("changed_at")]
         if self.is_of_moves:
             conditions.append(one_of("field", self._moving_fields(schema)))
-            conditions.append("old_currency IS NOT DISTINCT FROM new_currency")
+            conditions.append("what = 'drop'" if self.drops else "what IN ('drop', 'rise')")
         elif self.fields:
             conditions.append(one_of("field", self.fields))
-        if self.drops:
-            conditions.append(f"{_NEW} < {_OLD}")
         if self.min_percent is not None:
-            conditions.append(_moved_by(self.min_percent))
+            conditions.append(moved_by("percent", self.min_percent))
         return " AND ".join(conditions)
 
     def _moving_fields(self, schema: Schema) -> list[str]:
@@ -121,20 +117,6 @@ def parse_percent(text: str | None) -> Decimal | None:
         raise UsageError(f"--min: {error}.") from None
 
 
-def _moved_by(percent: Decimal) -> str:
-    """SQL for whether a number moved by that share or more: in whole numbers, unless even 128 bits overflow."""
-    share = Fraction(percent) / 100
-
-    def test(kind: str) -> str:
-        old, new = (
-            f"replace(TRY_CAST({side}::VARCHAR AS {DECIMAL})::VARCHAR, '.', '')::{kind}"
-            for side in ("old_value", "new_value")
-        )
-        return f"abs({new} - {old}) * {share.denominator} >= abs({old}) * {share.numerator}"
-
-    return f"coalesce(TRY({test('HUGEINT')}), {test('DOUBLE')})"
-
-
 @contextmanager
 def read_changes(
     workspace: Layout, selection: Selection, wait: float, *, biggest_drop_first: bool = False
@@ -155,21 +137,28 @@ def changes(
 ) -> pa.RecordBatchReader:
     """The selected changes, from a store that is open."""
     parts = [_changes_in(scope, selection) for scope in selection.scopes(db, workspace)]
-    return stream(db.sql(f"SELECT {COLUMNS} FROM ({union_of(db, parts)}) ORDER BY {order}"))
+    return stream(db.sql(f"SELECT {COLUMNS}, {LAST_COLUMNS} FROM ({union_of(db, parts)}) ORDER BY {order}"))
 
 
 def union_of(db: Connection, parts: list[str]) -> str:
     """SQL for the rows of all `parts`. An empty table gives every column its type, also where there are none."""
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE no_events ({EVENT_COLUMNS}, id BIGINT, source VARCHAR, recorded_at TIMESTAMPTZ,
-            title VARCHAR, table_name VARCHAR, op VARCHAR, current_value JSON, "values" JSON)"""
+            title VARCHAR, table_name VARCHAR, op VARCHAR, current_value JSON, "values" JSON,
+            sku VARCHAR, stated_page VARCHAR, percent DOUBLE)"""
     )
     return " UNION ALL BY NAME ".join(f"({part})" for part in ["FROM no_events", *parts])
 
 
 def labels(schema: Schema) -> str:
-    """SQL for the columns `title` and `table_name` of the row `item`."""
-    return f"{title_of(schema)} AS title, {literal(schema.table)} AS table_name"
+    """SQL for the columns that say which item the row `item` is."""
+    names = f"{title_of(schema)} AS title, {text_of(schema, 'sku')} AS sku, {stated_page_of(schema)} AS stated_page"
+    return f"{names}, {literal(schema.table)} AS table_name"
+
+
+def described_log(schema: Schema) -> str:
+    """A relation of the table's events, with what each means."""
+    return described(schema, log_table(schema.table))
 
 
 def stream(relation: DuckDBPyRelation) -> pa.RecordBatchReader:
@@ -185,7 +174,7 @@ def _changes_in(scope: Scope, selection: Selection) -> str:
     schema = scope.schema
     return f"""
         SELECT event.*, {labels(schema)}
-        FROM (FROM {log_table(schema.table)} WHERE {LIVE_CHANGE} AND {selection.of_events(schema)}) event
+        FROM (FROM {described_log(schema)} WHERE {LIVE_CHANGE} AND {selection.of_events(schema)}) event
         JOIN {all_items(scope.timelines)} item ON item.id = event.item_id"""
 
 

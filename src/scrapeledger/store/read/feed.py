@@ -13,8 +13,17 @@ import pyarrow as pa
 from scrapeledger.config.schema import Schema
 from scrapeledger.sql import Connection, commas, count, literal, name, row, to_json
 from scrapeledger.store import ledger
-from scrapeledger.store.read.changes import COLUMNS, IN_TIME_ORDER, Selection, labels, stream, union_of
-from scrapeledger.store.read.scopes import Scope, title_of
+from scrapeledger.store.read.changes import (
+    COLUMNS,
+    IN_TIME_ORDER,
+    LAST_COLUMNS,
+    Selection,
+    described_log,
+    labels,
+    stream,
+    union_of,
+)
+from scrapeledger.store.read.scopes import Scope
 from scrapeledger.store.read.stamps import CODE_STAMPS, with_stamps
 from scrapeledger.store.tables import IS_NOTICE, NEVER_EXISTED, ON_TIMELINE, VALUE_BEFORE, Kind, log_table, logged_value
 from scrapeledger.store.views import all_items
@@ -100,7 +109,8 @@ def _times_of_learning(db: Connection) -> str:
 
 def _as_feed(db: Connection, parts: list[str]) -> str:
     return f"""SELECT op, {COLUMNS}, current_value, "values",
-        changed_at AS fetched_at, parsed_at, git_commit, schema_version FROM ({union_of(db, parts)})"""
+        changed_at AS fetched_at, parsed_at, git_commit, schema_version, {LAST_COLUMNS}
+        FROM ({union_of(db, parts)})"""
 
 
 def _stamped(db: Connection, workspace: Layout, scope: Scope, selection: Selection, delivered: int) -> list[str]:
@@ -142,12 +152,12 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
         chosen = f"({chosen}) OR ({selection.of_items()} AND {NEVER_EXISTED})"
     values = _current_values(schema)
     # No field's own name may be in scope beside the event's columns: it could be `kind` or `op`.
-    items = f"""SELECT id AS _id, _learned, {title_of(schema)} AS title,
+    items = f"""SELECT id AS _id, _learned, {labels(schema)},
                     {commas(f"{value} AS {name(f'now:{field}')}" for field, value in values.items())}
                 FROM {all_items(scope.timelines)} item"""
     current = " ".join(f"WHEN {literal(field)} THEN {name(f'now:{field}')}" for field in values)
     return f"""
-        SELECT event.*, title, {literal(schema.table)} AS table_name,
+        SELECT event.*, title, sku, stated_page, {literal(schema.table)} AS table_name,
             CASE event.field {current} END AS current_value,
             CASE
                 WHEN kind = {Kind.CHANGE} THEN CASE WHEN unlearned IS NULL THEN 'change' ELSE 'retract' END
@@ -159,7 +169,7 @@ def _events(scope: Scope, selection: Selection, delivered: int) -> str:
                 WHEN new_value IS NOT NULL THEN 'new'
             END AS op
         FROM (
-            FROM {log_table(schema.table)}
+            FROM {described_log(schema)}
             WHERE ({chosen}) AND CASE WHEN learned > {delivered} THEN unlearned IS NULL ELSE unlearned > {delivered} END
         ) event
         LEFT JOIN ({items}) item ON _id = event.item_id

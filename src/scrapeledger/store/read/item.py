@@ -1,5 +1,6 @@
 """One item as the store knows it: its state, and the events that led there."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,11 +13,12 @@ import pyarrow as pa
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError, suggest
 from scrapeledger.showing import decode_value, printable
-from scrapeledger.sql import Connection, column, commas, count, name
+from scrapeledger.sql import Connection, column, commas, count, literal, name
 from scrapeledger.store import connection
+from scrapeledger.store.judging import prices_to_pay
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.read.changes import Selection, changes
-from scrapeledger.store.read.scopes import prices_to_pay, scopes_of, stated_page_of, text_of, title_of
+from scrapeledger.store.read.scopes import has_words, scopes_of, stated_page_of, text_of, title_of
 from scrapeledger.store.tables import (
     IS_NOTICE,
     NEVER,
@@ -169,6 +171,8 @@ class ItemSummary:
     first_seen: datetime | None = None
     last_seen: datetime | None = None
     series: Series | None = None
+    stale: dict[str, datetime] = dataclasses.field(default_factory=dict)
+    """The fields whose values could not be read last time, each with the time at which it was."""
 
 
 def summarise(
@@ -190,6 +194,11 @@ def summarise(
         first_seen=present.first_seen,
         last_seen=present.last_seen,
         series=series(item, fields, window),
+        stale={
+            field: read_at
+            for field, read_at in present.last_read.items()
+            if read_at and read_at < present.last_seen and present.values[field] is not None
+        },
     )
 
 
@@ -314,8 +323,8 @@ def _described(db: Connection, places: list[tuple[Schema, Timeline]], source: st
     for test in (_has_code, _has_words):
         titles: dict[str, str | None] = {}
         for schema, timeline in places:
-            matching = f"SELECT source_id, {title_of(schema)} FROM {timeline.items} item WHERE {test(schema)}"
-            titles.update(db.execute(matching, {"typed": typed.strip()}).fetchall())
+            matching = f"FROM {timeline.items} item WHERE {test(schema, typed.strip())}"
+            titles.update(db.execute(f"SELECT source_id, {title_of(schema)} {matching}").fetchall())
         if len(titles) == 1:
             return next(iter(titles))
         if titles:
@@ -327,18 +336,16 @@ def _described(db: Connection, places: list[tuple[Schema, Timeline]], source: st
     return None
 
 
-def _has_code(schema: Schema) -> str:
-    return (
-        f"$typed IN (url, requested_url, {stated_page_of(schema)}) OR lower({text_of(schema, 'sku')}) = lower($typed)"
-    )
+def _has_code(schema: Schema, typed: str) -> str:
+    """Tables show a long key by its end, after an ellipsis."""
+    if typed.startswith("…"):
+        return f"ends_with(source_id, {literal(typed[1:])})"
+    is_sku = f"lower({text_of(schema, 'sku')}) = lower({literal(typed)})"
+    return f"{literal(typed)} IN (url, requested_url, {stated_page_of(schema)}) OR {is_sku}"
 
 
-def _has_words(schema: Schema) -> str:
-    """Whole words, so that a mistyped key does not find a title by chance."""
-    title, typed = (
-        rf"regexp_extract_all(lower(strip_accents({text})), '[\pL\pN]+')" for text in (title_of(schema), "$typed")
-    )
-    return f"len({typed}) > 0 AND list_has_all({title}, {typed})"
+def _has_words(schema: Schema, typed: str) -> str:
+    return has_words(title_of(schema), typed)
 
 
 def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed: str) -> str:

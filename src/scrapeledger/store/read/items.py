@@ -11,10 +11,9 @@ from scrapeledger.errors import UsageError, suggest
 from scrapeledger.formats.units import Units, with_units
 from scrapeledger.sql import commas, literal, name
 from scrapeledger.store import connection
-from scrapeledger.store.read.changes import Selection, stream
+from scrapeledger.store.read.changes import Selection, described_log, stream
 from scrapeledger.store.read.money_columns import money_of
 from scrapeledger.store.read.scopes import Scope, scopes_of
-from scrapeledger.store.tables import log_table
 from scrapeledger.store.views import LIVE_CHANGE
 from scrapeledger.workspace.layout import Layout
 
@@ -63,7 +62,7 @@ def _columns(schema: Schema, fields: frozenset[str]) -> str:
         return "*"
     for field in sorted(fields - schema.fields.keys()):
         raise UsageError(f"There is no field {field!r} in {schema.table}. {suggest(field, schema.fields)}")
-    wanted = {"title", "name", *fields}
+    wanted = {schema.title_field, *fields}
     if any(schema.is_priced(field) for field in fields):
         wanted.add(CURRENCY)
     chosen = commas(name(field) for field in schema.fields if field in wanted)
@@ -71,7 +70,7 @@ def _columns(schema: Schema, fields: frozenset[str]) -> str:
 
 
 def _has_news(schema: Schema, selection: Selection) -> str:
-    changed = f"""id IN (SELECT item_id FROM {log_table(schema.table)}
+    changed = f"""id IN (SELECT item_id FROM {described_log(schema)}
                          WHERE {LIVE_CHANGE} AND {selection.of_events(schema)})"""
     if selection.is_of_moves:
         return changed

@@ -7,17 +7,19 @@ from typing import Any
 
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.sql import TYPES, Connection, literal, name, one_of
+from scrapeledger.store.judging import STOCK, has_stock, judged, prices_to_pay, site_moves
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, stated_page_of, text_of, title_of
-from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table
+from scrapeledger.store.read.scopes import Scope, scopes_of, stated_page_of, text_of, title_of
+from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table, stale
 from scrapeledger.store.views import LIVE_CHANGE, all_items, current_value
 from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.times import Window
 
+_END = "'infinity'::TIMESTAMPTZ"
 _MOST_LINES = 20
 _MOST_MOVERS = 6
 _MOST_POINTS = 400
-_STOCK = "in_stock"
-_IS_FLIP = "old_value IS NOT NULL AND new_value IS NOT NULL"
+_IS_FLIP = "what IN ('sold out', 'back in stock')"
 _NAMING = "title, sku, stated_page, url, batch_id"
 
 ListLine = dict[str, Any]
@@ -60,6 +62,8 @@ class TableListings:
     has_stock: bool
     listed: dict[str, int]
     """How many items each source lists now."""
+    site_moves: list[ListLine]
+    """Each run in which most of a source's prices moved by one factor. No other list has those changes."""
     drops: Listing
     rises: Listing
     sold_out: Listing
@@ -73,25 +77,26 @@ class TableListings:
 
 
 def read_listings(
-    db: Connection, workspace: Layout, table: str, first_looks: dict[str, datetime], since: datetime, start: datetime
+    db: Connection, workspace: Layout, table: str, first_looks: dict[str, datetime], period: Window, start: datetime
 ) -> TableListings:
-    """What happened in `table` from `since` on. The movers' courses go back to `start`.
+    """What happened in `table` in the period. The movers' courses go back to `start`.
 
     `first_looks` names the sources, each with the end of its first run: what that found was not new to the site.
     """
     (scope,) = (scope for scope in scopes_of(db, workspace, first_looks) if scope.schema.table == table)
-    lister = _Lister(db, scope, since)
+    lister = _Lister(db, scope, period)
     drops = lister.drops()
     rises = lister.rises()
     listings = TableListings(
         schema=scope.schema,
         headline=lister.headline,
-        has_stock=lister.has_stock,
+        has_stock=has_stock(scope.schema),
         listed=dict.fromkeys(first_looks, 0) | lister.listed(),
+        site_moves=lister.site_moves(),
         drops=drops,
         rises=rises,
-        sold_out=lister.turned_to("false"),
-        back_in_stock=lister.turned_to("true"),
+        sold_out=lister.turned("sold out"),
+        back_in_stock=lister.turned("back in stock"),
         new=lister.new(first_looks),
         delisted=lister.delisted(),
         other_changes=lister.other_changes(),
@@ -105,24 +110,29 @@ def read_listings(
 class _Lister:
     """The queries. `items`, `events`, `changes` and `flips` are SQL for what they choose from."""
 
-    def __init__(self, db: Connection, scope: Scope, since: datetime) -> None:
+    def __init__(self, db: Connection, scope: Scope, period: Window) -> None:
+        schema = self.schema = scope.schema
         self.db = db
-        self.schema = scope.schema
-        self.since = literal(since)
-        self.headline = _headline(scope.schema)
-        self.items = _named_items(scope.schema, scope.timelines, self.headline)
-        old, new = _typed("old", "DOUBLE"), _typed("new", "DOUBLE")
-        self.events = f"""(
-            SELECT *, CASE WHEN field = {literal(self.headline)} AND old_currency IS NOT DISTINCT FROM new_currency
-                           THEN 100 * ({new} - {old}) / nullif(abs({old}), 0) END AS percent
-            FROM {log_table(scope.schema.table)}
-            WHERE {one_of("source", (timeline.source for timeline in scope.timelines))})"""
-        self.changes = f"(FROM {self.events} WHERE {LIVE_CHANGE} AND changed_at >= {self.since})"
-        self.has_stock = _STOCK in self.schema.tracked and self.schema.fields[_STOCK].type == "boolean"
+        self.since, self.until = literal(period.since), literal(period.until) if period.until else _END
+        self.headline = _headline(schema)
+        self.items = _named_items(schema, scope.timelines, self.headline, period.until)
+        sources = one_of("source", (timeline.source for timeline in scope.timelines))
+        self.events = f"(FROM {log_table(schema.table)} WHERE {sources} AND changed_at <= {self.until})"
+        live = f"FROM {self.events} WHERE {LIVE_CHANGE}"
+        in_period = f"({live} AND changed_at >= {self.since})"
+        moved_alike = site_moves(schema, in_period, all_items(scope.timelines))
+        db.execute(
+            f"""CREATE OR REPLACE TEMP TABLE site_moves AS FROM {moved_alike};
+                CREATE OR REPLACE TEMP TABLE changes AS
+                SELECT *, field = {literal(self.headline)} AND true_percent <> 0 AND NOT is_absurd AS is_move
+                FROM {judged(schema, f"({live} AND (item_id, field) IN (SELECT (item_id, field) FROM {in_period}))")}
+                ANTI JOIN site_moves USING (id) WHERE changed_at >= {self.since}"""
+        )
+        self.changes = "temp.changes"
         # An item counts by its last change of stock, so one that came back is not said to be sold out.
         self.flips = f"""(
             FROM (SELECT *, count(*) OVER (PARTITION BY item_id) AS times FROM {self.changes}
-                  WHERE field = {literal(_STOCK)} AND {literal(self.has_stock)}
+                  WHERE field = {literal(STOCK)}
                   QUALIFY row_number() OVER (PARTITION BY item_id ORDER BY {TIMELINE_ORDER} DESC) = 1)
             WHERE {_IS_FLIP})"""
         self._lines: list[ListLine] = []
@@ -130,14 +140,26 @@ class _Lister:
     def listed(self) -> dict[str, int]:
         return self._count(f"FROM {self.items} WHERE delisted_at IS NULL")
 
+    def site_moves(self) -> list[ListLine]:
+        return self._dicts("SELECT DISTINCT * EXCLUDE (id) FROM site_moves ORDER BY site_moved_at, source")
+
     def drops(self) -> Listing:
-        return self._events(f"FROM {self.changes} WHERE percent < 0", "percent")
+        return self._moves("true_percent < 0", "percent")
 
     def rises(self) -> Listing:
-        return self._events(f"FROM {self.changes} WHERE percent > 0", "percent DESC")
+        return self._moves("true_percent > 0", "percent DESC")
 
-    def turned_to(self, in_stock: str) -> Listing:
-        return self._events(f"FROM {self.flips} WHERE new_value = {literal(in_stock)}", "changed_at DESC")
+    def _moves(self, direction: str, order: str) -> Listing:
+        """A move back from an absurd price is given from the price before that."""
+        kind = TYPES[self.schema.fields[self.headline].type] if self.headline else "BIGINT"
+        columns = f"true_percent AS percent, was::{kind}::VARCHAR AS old_value, low_30d::{kind} AS low_30d"
+        is_no_low = "_new >= low_30d AND true_percent < 0 AS is_no_low"
+        return self._events(
+            f"SELECT * REPLACE ({columns}), {is_no_low} FROM {self.changes} WHERE is_move AND {direction}", order
+        )
+
+    def turned(self, what: str) -> Listing:
+        return self._events(f"FROM {self.flips} WHERE what = {literal(what)}", "changed_at DESC")
 
     def delisted(self) -> Listing:
         """Not those that the user stopped asking for."""
@@ -152,10 +174,10 @@ class _Lister:
         """All that no other list counts. Fields take turns, so that a busy one does not crowd out the rest."""
         delistings = f"SELECT (id, delisted_at) FROM {self.items} WHERE delisted_at IS NOT NULL"
         flips = f"""SELECT (item_id, changed_at) FROM {self.changes}
-            WHERE field = {literal(_STOCK)} AND {_IS_FLIP} AND item_id IN (SELECT item_id FROM {self.flips})"""
-        others = f"""FROM {self.changes} WHERE coalesce(percent, 0) = 0
+            WHERE field = {literal(STOCK)} AND {_IS_FLIP} AND item_id IN (SELECT item_id FROM {self.flips})"""
+        others = f"""FROM {self.changes} WHERE is_move IS NOT TRUE
             AND NOT (field = 'listed' AND (item_id, changed_at) IN ({delistings}))
-            AND NOT (field IN ({literal(_STOCK)}, 'availability') AND (item_id, changed_at) IN ({flips}))"""
+            AND NOT (field IN ({literal(STOCK)}, 'availability') AND (item_id, changed_at) IN ({flips}))"""
         turn = "row_number() OVER (PARTITION BY field ORDER BY changed_at DESC, source, source_id)"
         found = self._events(f"SELECT *, {turn} AS turn FROM ({others})", "turn, field")
         return Listing(sorted(found.lines, key=lambda line: line["changed_at"], reverse=True), found.by_source)
@@ -163,7 +185,7 @@ class _Lister:
     def corrections(self) -> Listing:
         """Those made in the period, however old the value that they correct."""
         view = name(f"{self.schema.entity}_corrections")
-        made = f"SELECT id FROM main.{view} WHERE retracted_at >= {self.since}"
+        made = f"SELECT id FROM main.{view} WHERE retracted_at BETWEEN {self.since} AND {self.until}"
         corrections = f"""SELECT *, CASE WHEN retracted_at IS NULL THEN 'reread'
                 WHEN field = 'listed' AND old_value IS NULL THEN 'unlisted' ELSE 'withdrawn' END AS correction
             FROM {self.events} WHERE id IN ({made})"""
@@ -198,7 +220,7 @@ class _Lister:
         moves = self.db.execute(
             f"""SELECT changed_at, CASE WHEN old_currency IS NOT DISTINCT FROM $currency THEN {old} END,
                     CASE WHEN new_currency IS NOT DISTINCT FROM $currency THEN {new} END
-                FROM {log_table(self.schema.table)}
+                FROM {self.events}
                 WHERE item_id = $item AND field = $field AND changed_at >= $start AND {ON_TIMELINE}
                 ORDER BY {TIMELINE_ORDER} DESC LIMIT {_MOST_POINTS}""",
             {"item": line["item_id"], "field": self.headline, "start": start, "currency": line["new_currency"]},
@@ -211,7 +233,7 @@ class _Lister:
     def _events(self, select: str, order: str) -> Listing:
         """An item that a repair took away has no name left, and goes by its key."""
         order = f"{order}, source, source_id, id"
-        of_item = f"{_NAMING}, value, currency, first_seen, last_seen, delisted_at"
+        of_item = f"{_NAMING}, value, currency, is_stale, first_seen, last_seen, delisted_at"
         return self._listing(
             f"""FROM (SELECT * EXCLUDE (url) FROM ({select}) ORDER BY {order} LIMIT {_MOST_LINES})
                 LEFT JOIN (SELECT id AS item_id, {of_item} FROM {self.items}) USING (item_id)
@@ -224,11 +246,14 @@ class _Lister:
         return self._listing(f"{select} ORDER BY {time} DESC, source, source_id LIMIT {_MOST_LINES}", select)
 
     def _listing(self, lines: str, everything: str) -> Listing:
-        result = self.db.execute(lines)
-        names = [column[0] for column in result.description]
-        found = [dict(zip(names, values, strict=True)) for values in result.fetchall()]
+        found = self._dicts(lines)
         self._lines += found
         return Listing(found, self._count(everything))
+
+    def _dicts(self, select: str) -> list[ListLine]:
+        result = self.db.execute(select)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, values, strict=True)) for values in result.fetchall()]
 
     def _count(self, select: str) -> dict[str, int]:
         return dict(self.db.execute(f"SELECT source, count(*) FROM ({select}) GROUP BY source").fetchall())
@@ -244,11 +269,22 @@ def _typed(side: str, sql_type: str) -> str:
     return f"TRY_CAST({side}_value::VARCHAR AS {sql_type})"
 
 
-def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None) -> str:
-    """Items with their names, their page and their headline value, whatever the schema calls those."""
+def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None, until: datetime | None) -> str:
+    """Items with their names, their page and their headline value, as they are or as they were at `until`."""
+    value = current_value(schema, headline) if headline else "NULL"
+    is_stale = f"{stale(headline)} < least(last_seen, {literal(until)})" if headline else "false"
+    currency, delisted_at, past = text_of(schema, CURRENCY), "delisted_at", ""
+    if until:
+        value = f"past.{name(headline)}" if headline else value
+        currency = f"past.{name(CURRENCY)}" if CURRENCY in schema.tracked else currency
+        delisted_at = "if(past.listed, NULL, _delisted_at)"
+        past = f"""JOIN main.{name(f"{schema.table}_at")}({literal(until)}) past ON past.id = item.id
+            LEFT JOIN (SELECT item_id AS _item, max(changed_at) AS _delisted_at FROM {log_table(schema.table)}
+                       WHERE {LIVE_CHANGE} AND field = 'listed' AND changed_at <= {literal(until)} GROUP BY ALL)
+                ON _item = item.id"""
     return f"""(
-        SELECT id, source, source_id, first_seen, last_seen, delisted_at, url, _batch AS batch_id,
+        SELECT item.id, item.source, item.source_id, first_seen, least(last_seen, {literal(until)}) AS last_seen,
+            {delisted_at} AS delisted_at, url, _batch AS batch_id,
             {title_of(schema)} AS title, {text_of(schema, "sku")} AS sku, {stated_page_of(schema)} AS stated_page,
-            {current_value(schema, headline) if headline else "NULL"} AS value,
-            {CURRENCY if CURRENCY in schema.fields else "NULL"} AS currency
-        FROM {all_items(timelines)} item)"""
+            {value} AS value, {currency} AS currency, {is_stale} AS is_stale
+        FROM {all_items(timelines)} item {past})"""

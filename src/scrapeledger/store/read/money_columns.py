@@ -17,7 +17,12 @@ Money = dict[str, str | None]
 _Parsed = dict[str, Any]
 """A part of DuckDB's parse tree."""
 
-_OF_PRICE_CHANGES: Money = {"old_value": "old_currency", "new_value": "currency", "difference": "currency"}
+_OF_PRICE_CHANGES: Money = {
+    "old_value": "old_currency",
+    "new_value": "currency",
+    "difference": "currency",
+    "low_30d": "currency",
+}
 
 
 def money_of(schema: Schema) -> Money:

@@ -1,6 +1,6 @@
 """What an alert asks of the store: which rows of the delivery feed meet its conditions, and which it told wrongly."""
 
-import re
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,21 +14,24 @@ from scrapeledger.config.alerts import Alert, Conditions
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits
-from scrapeledger.sql import DECIMAL, Connection, column, count, literal, name, one_of, to_json
+from scrapeledger.sql import DECIMAL, Connection, column, commas, count, literal, name, one_of, to_json
+from scrapeledger.store.judging import STOCK, has_stock, judged, moved_by, prices_to_pay, site_moves
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.feed import Cursor, feed_query
-from scrapeledger.store.read.scopes import Scope, prices_to_pay, scopes_of, stated_page_of, text_of, title_of
-from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table, logged_value, stale_currency
+from scrapeledger.store.read.scopes import Scope, has_words, scopes_of, stated_page_of, text_of, title_of
+from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table, logged_value, stale, stale_currency
 from scrapeledger.store.views import LIVE_CHANGE, all_items
 from scrapeledger.workspace.layout import Layout
 
-_STOCK = "in_stock"
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u2e80-\ud7af]")
-"""Thai, Lao, Chinese, Japanese and Korean, where no space marks the end of a word."""
+_SAME_MOVE_AGAIN = "INTERVAL 7 DAY"
+"""A value that flaps is told once in this time."""
+_MOST_LISTED_OF_A_SITE_MOVE = 3
+_IS_LOWEST = "_new < _lowest_before AND NOT _is_absurd"
+_CAN_BE_BOUGHT = "_stock IS DISTINCT FROM 'false'"
 
 
 class ItemNews(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One thing that befell an item, in terms that outlast a rebuild. The alerts' state file keeps these names."""
+    """One thing that happened to an item, in terms that outlast a rebuild. The alerts' state file keeps these names."""
 
     kind: Literal["change", "new", "back"]
     """A field's change, a new item or a relisted one. For those two, `field` and `new_value` are its price, if any."""
@@ -55,11 +58,44 @@ class Match:
     own_page: str | None
     """The item's address as its page states it."""
     current_value: str | None
-    is_lowest: bool
-    share: float | None
-    """By how much a number moved: -0.2 is a fall of a fifth."""
     is_from_list: bool
     """Other items were read from `url` too."""
+    percent: float | None
+    was: str | None
+    """The old value, or if that was an absurd price, the one before it."""
+    is_absurd: bool
+    is_lowest: bool
+    low_30d: str | None
+    """For a drop that does not go under the lowest price of the 30 days before, that price."""
+    is_sold_out: bool
+    is_stale: bool
+    """Its price could not be read this time."""
+    price_on_offer: str | None
+    price_currency: str | None
+    """For an item that is back in stock under the price that `below` names."""
+    is_summed_up: bool
+    """It is one of many in a `SiteMove`, and needs no line of its own."""
+
+
+@dataclass(frozen=True)
+class SiteMove:
+    """A run in which most of a source's prices moved by one factor."""
+
+    source: str
+    percent: float
+    moved: int
+    priced: int
+
+
+@dataclass
+class Matches:
+    """What meets an alert's conditions."""
+
+    biggest: list[Match] = dataclasses.field(default_factory=list)
+    """In order, with those that are summed up last."""
+    total: int = 0
+    """How many there are that are not summed up."""
+    site_moves: list[SiteMove] = dataclasses.field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -90,9 +126,9 @@ def alert_scopes(db: Connection, workspace: Layout, alert: Alert) -> list[Scope]
         problem = "there is no tracked money field for it to look at. Name a money or number field with `field`"
         raise alert.mistake(conditions.on_price[0], problem)
     if conditions.on_stock and not any(_flags(schema, conditions) for schema in schemas):
-        problem = f"there is no tracked field {_STOCK!r}. Name the boolean that says so with `field`"
+        problem = f"there is no tracked field {STOCK!r}. Name the boolean that says so with `field`"
         raise alert.mistake(conditions.on_stock[0], problem)
-    if conditions.words and all(title_of(schema).startswith("NULL") for schema in schemas):
+    if conditions.words and not any(schema.title_field for schema in schemas):
         raise alert.mistake("title", "there is no text field called title or name. Use `item` or `where`")
     return scopes
 
@@ -114,36 +150,50 @@ def find_matches(
     spans: list[NewsSpan],
     told: Sequence[ItemNews],
     most: int,
-) -> tuple[list[Match], int]:
-    """The `most` biggest matches since `cursor` that are not `told`, and how many there are in all."""
-    _shut_out_files(db, workspace)
+) -> Matches:
+    """The matches since `cursor` that are not `told`, of which the `most` biggest are given."""
+    if alert.conditions.where:
+        _shut_out_files(db, workspace)
     _hold(db, told)
-    matches: list[Match] = []
-    total = 0
+    found = Matches()
     for scope in alert_scopes(db, workspace, alert):
         sources = frozenset(timeline.source for timeline in scope.timelines)
-        in_spans = _in_spans([span for span in spans if span.source in sources])
-        since = min((span.start for span in spans), default=None)
+        own_spans = [span for span in spans if span.source in sources]
+        since = min((span.start for span in own_spans), default=None)
         feed = feed_query(db, workspace, Selection(sources=sources, since=since), cursor)
-        _gather(db, scope, alert.conditions, feed, in_spans)
+        _gather(db, scope, alert.conditions, feed, _in_spans(own_spans))
         _keep_matches(db, scope.schema, alert.conditions)
         if alert.conditions.where:
             _keep_where(db, alert, column(db, f"DESCRIBE {feed}"))
-        found = db.sql(
-            f"""SELECT *, count(*) OVER () AS total FROM ({_as_news(scope.schema, alert.conditions)}) news
-                WHERE NOT EXISTS (
-                    FROM told WHERE (told.source, told.source_id, told.kind) = (news.source, news.source_id, news.kind)
-                        AND (news.kind = 'new' OR told.changed_at = news.changed_at)
-                        AND (news.kind <> 'change' OR told.field = news.field))
-                ORDER BY abs(share) DESC NULLS LAST, changed_at DESC, source, source_id, field LIMIT {most}"""
-        )
-        rows = found.to_arrow_table().to_pylist()
-        if rows:
-            total += rows[0]["total"]
-            lists = _shared_pages(db, scope, {row["url"] for row in rows if row["url"]})
-            matches += [_match(row, is_from_list=(row["source"], row["url"]) in lists) for row in rows]
-    matches.sort(key=lambda match: abs(match.share or 0), reverse=True)
-    return matches[:most], total
+        db.execute(f"CREATE OR REPLACE TEMP TABLE untold AS {_untold(_as_news(scope.schema, alert.conditions))}")
+        found.total += count(db, "SELECT count(*) FROM untold WHERE NOT is_summed_up")
+        moves = "SELECT DISTINCT source, site_percent, site_moved, site_priced FROM untold WHERE site_moved > 0"
+        found.site_moves += (SiteMove(*move) for move in db.execute(f"{moves} ORDER BY ALL").fetchall())
+        order = "is_summed_up, is_absurd, abs(percent) DESC NULLS LAST, changed_at DESC, source, source_id, field"
+        rows = db.sql(f"FROM untold ORDER BY {order} LIMIT {most}").to_arrow_table().to_pylist()
+        lists = _shared_pages(db, scope, {row["url"] for row in rows if row["url"]})
+        found.biggest += [_match(row, is_from_list=(row["source"], row["url"]) in lists) for row in rows]
+    found.biggest.sort(key=lambda match: (match.is_summed_up, match.is_absurd, -abs(match.percent or 0)))
+    del found.biggest[most:]
+    return found
+
+
+def _untold(news: str) -> str:
+    """SQL for the `news` that has not been told, at that time or as the same move in the week before."""
+    same_move = ("old_value", "new_value", "old_currency", "currency")
+    is_same_move = " AND ".join(f"told.{part} IS NOT DISTINCT FROM news.{part}" for part in same_move)
+    return f"""
+        SELECT *, may_sum_up AND count(*) FILTER (may_sum_up) OVER (PARTITION BY source, site_percent)
+            > {_MOST_LISTED_OF_A_SITE_MOVE} AS is_summed_up
+        FROM (
+            FROM ({news}) news WHERE NOT EXISTS (
+                FROM told WHERE (told.source, told.source_id, told.kind) = (news.source, news.source_id, news.kind)
+                    AND (news.kind <> 'change' OR told.field = news.field)
+                    AND (news.kind = 'new' OR told.changed_at = news.changed_at OR ({is_same_move}
+                        AND told.changed_at < news.changed_at
+                        AND news.changed_at < told.changed_at + {_SAME_MOVE_AGAIN})))
+            QUALIFY row_number() OVER (
+                PARTITION BY source, source_id, kind, field, {", ".join(same_move)} ORDER BY changed_at DESC) = 1)"""
 
 
 def find_withdrawn(
@@ -152,13 +202,13 @@ def find_withdrawn(
     """What the store does not bear out of `told`, each with what stands in its place, if anything does.
 
     The feed's retractions go by ids, which a rebuild changes, so this goes by the item, the field and the time.
-    `with_prices` counts the price of a new or relisted item as part of the claim.
+    The store must have their sources. `with_prices` counts the price of a new or relisted item as part of the claim.
     """
     if not told:
         return {}
     _hold(db, told)
     withdrawn: dict[ItemNews, ItemNews | None] = {}
-    for scope in scopes_of(db, workspace, ()):
+    for scope in scopes_of(db, workspace, {each.source for each in told}):
         sources = (timeline.source for timeline in scope.timelines)
         claims = f"(FROM told WHERE table_name = {literal(scope.schema.table)} AND {one_of('source', sources)})"
         queries = [_withdrawn_changes(scope, claims), _withdrawn_arrivals(scope, claims)]
@@ -189,7 +239,7 @@ def _flags(schema: Schema, conditions: Conditions) -> list[str]:
     """The fields that `back_in_stock` and `sold_out` look at."""
     booleans = [field for field in schema.tracked if schema.fields[field].type == "boolean"]
     named = [field for field in booleans if field in conditions.fields]
-    return named or [field for field in booleans if field == _STOCK]
+    return named or [field for field in booleans if field == STOCK]
 
 
 def _price(schema: Schema, conditions: Conditions) -> str | None:
@@ -201,7 +251,10 @@ def _items(scope: Scope, price: str | None = None) -> str:
     """SQL for the items, under names that no column of the feed has."""
     schema = scope.schema
     price_now = currency = "NULL::VARCHAR"
+    is_stale = "false"
+    stock = f"item.{name(STOCK)}::VARCHAR" if has_stock(schema) else "NULL::VARCHAR"
     if price:
+        is_stale = f"item.{stale(price)} IS NOT NULL"
         price_now = f"({to_json(logged_value(schema, price, 'item'), schema.fields[price].type)})::VARCHAR"
     if price and schema.is_priced(price):
         currency = f"coalesce(item.{stale_currency(price)}, {text_of(schema, CURRENCY)})"
@@ -209,7 +262,7 @@ def _items(scope: Scope, price: str | None = None) -> str:
         SELECT item.source AS _source, item.source_id AS _key,
             item.first_seen AS _first_seen, item.last_seen AS _last_seen,
             {title_of(schema)} AS _title, {stated_page_of(schema)} AS _own_page,
-            {price_now} AS _price_now, {currency} AS _currency,
+            {price_now} AS _price_now, {currency} AS _currency, {is_stale} AS _is_stale, {stock} AS _stock_now,
             list_concat([item.source_id, {text_of(schema, "sku")}], list_transform(_keys, lambda _held: _held.key))
                 AS _codes
         FROM {all_items(scope.timelines)} item)"""
@@ -217,15 +270,6 @@ def _items(scope: Scope, price: str | None = None) -> str:
 
 def _is_one_of(keys: Sequence[str]) -> str:
     return f"list_has_any(_codes, [{', '.join(map(literal, keys))}])"
-
-
-def _has_word(word: str) -> str:
-    """SQL for whether the title has the word or its plural, in any case and with any accents."""
-    title = "lower(strip_accents(_title))"
-    if _UNSPACED_SCRIPT.search(word):
-        return f"contains(lower(_title), lower({literal(word)}))"
-    pattern = rf"'(^|[^\pL\pN])' || regexp_escape(lower(strip_accents({literal(word)}))) || '(e?s)?($|[^\pL\pN])'"
-    return f"regexp_matches({title}, {pattern})"
 
 
 def _in_spans(spans: list[NewsSpan]) -> str:
@@ -240,17 +284,20 @@ def _in_spans(spans: list[NewsSpan]) -> str:
     return " OR ".join(tests)
 
 
-def _with_price_then(rows: str, scope: Scope, price: str | None) -> str:
-    """SQL for `rows`, which have an item's columns, with its `_price` and that one's `_unit` at `changed_at`."""
+def _with_value_then(rows: str, scope: Scope, field: str | None, value: str) -> str:
+    """SQL for `rows`, which have an item's columns, with the field as it was at `changed_at` as the column `value`.
+
+    Today's is in the column of that name with `_now`. The currency that goes with it is added with `_unit`.
+    """
     return f"""
-        SELECT given.*, CASE WHEN next.moment IS NULL THEN _price_now ELSE next.value END AS _price,
-            CASE WHEN next.moment IS NULL THEN _currency ELSE next.unit END AS _unit
+        SELECT given.*, CASE WHEN next.moment IS NULL THEN {value}_now ELSE next.value END AS {value},
+            CASE WHEN next.moment IS NULL THEN _currency ELSE next.unit END AS {value}_unit
         FROM ({rows}) given ASOF LEFT JOIN (
             SELECT source, source_id, changed_at AS moment,
                 arg_min_null(old_value::VARCHAR, {TIMELINE_ORDER}) AS value,
                 arg_min_null(old_currency, {TIMELINE_ORDER}) AS unit
             FROM {log_table(scope.schema.table)}
-            WHERE field = {literal(price)} AND {ON_TIMELINE} AND changed_at > (SELECT min(changed_at) FROM ({rows}))
+            WHERE field = {literal(field)} AND {ON_TIMELINE} AND changed_at > (SELECT min(changed_at) FROM ({rows}))
             GROUP BY ALL
         ) next ON next.source = given.source AND next.source_id = given.source_id AND given.changed_at < next.moment"""
 
@@ -259,25 +306,34 @@ def _with_price_then(rows: str, scope: Scope, price: str | None) -> str:
 
 
 def _gather(db: Connection, scope: Scope, conditions: Conditions, feed: str, in_spans: str) -> None:
-    """Fill `due` with what the site did to the chosen items."""
-    price = _price(scope.schema, conditions)
-    tests = ["(op = 'new' OR (op = 'change' AND cause = 'site'))", f"({in_spans})", *map(_has_word, conditions.words)]
+    """Fill `due` with what the site did to the chosen items, and what each item's past says of that."""
+    schema, price = scope.schema, _price(scope.schema, conditions)
+    tests = ["(op = 'new' OR (op = 'change' AND cause = 'site'))", f"({in_spans})"]
+    if conditions.words:
+        tests.append(has_words("_title", " ".join(conditions.words)))
     if conditions.items:
         tests.append(_is_one_of(conditions.items))
-    old, new = (f"TRY_CAST({side}_value::VARCHAR AS DOUBLE)" for side in ("old", "new"))
-    numbers = (field for field, spec in scope.schema.fields.items() if spec.numeric)
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE chosen AS
-            SELECT *,
-                CASE WHEN field IS NULL THEN 'new' WHEN field = 'listed' AND new_value = 'true' THEN 'back'
-                     ELSE 'change' END AS _kind,
-                CASE WHEN {one_of("field", numbers)} AND old_currency IS NOT DISTINCT FROM currency AND {new} <> {old}
-                     THEN ({new} - {old}) / abs({old}) END AS _share,
-                false AS _is_lowest
+            SELECT *, CASE WHEN field IS NULL THEN 'new' WHEN field = 'listed' AND new_value = 'true' THEN 'back'
+                           ELSE 'change' END AS _kind
             FROM ({feed}) JOIN {_items(scope, price)} ON source = _source AND source_id = _key
             WHERE {" AND ".join(tests)}"""
     )
-    db.execute(f"CREATE OR REPLACE TEMP TABLE due AS {_with_price_then('FROM chosen', scope, price)}")
+    log = f"FROM {log_table(schema.table)} WHERE {LIVE_CHANGE} AND source IN (SELECT source FROM chosen)"
+    of_items = f"({log} AND (source_id, field) IN (SELECT (source_id, field) FROM chosen))"
+    # A run's changes are not all made at one moment.
+    of_runs = f"({log} AND run_id IN (SELECT run_id {log} AND id IN (SELECT id FROM chosen)))"
+    meanings = ("what", "was", "true_percent", "is_absurd", "low_30d", "lowest_before")
+    with_values = _with_value_then(_with_value_then("FROM chosen", scope, price, "_price"), scope, STOCK, "_stock")
+    db.execute(
+        f"""CREATE OR REPLACE TEMP TABLE due AS
+            SELECT *, false AS _is_below FROM ({with_values})
+            LEFT JOIN (SELECT id, _new, {commas(f"{each} AS _{each}" for each in meanings)}
+                       FROM {judged(schema, of_items)}) USING (id)
+            LEFT JOIN (SELECT id, site_percent, site_moved, site_priced
+                       FROM {site_moves(schema, of_runs, all_items(scope.timelines))}) USING (id)"""
+    )
 
 
 def _keep_matches(db: Connection, schema: Schema, conditions: Conditions) -> None:
@@ -286,17 +342,16 @@ def _keep_matches(db: Connection, schema: Schema, conditions: Conditions) -> Non
     is_number, is_flag = one_of("field", numbers), one_of("field", flags)
     tests = []
     if conditions.below is not None:
-        tests += _below(db, schema, conditions)
-    # Rounded, so that a fall of exactly the share is not lost to a double's last digit.
-    if conditions.drop is not None:
-        tests.append(f"{is_number} AND _share < 0 AND round(-100 * _share, 9) >= {literal(conditions.drop)}")
-    if conditions.rise is not None:
-        tests.append(f"{is_number} AND _share > 0 AND round(100 * _share, 9) >= {literal(conditions.rise)}")
+        db.execute(f"UPDATE due SET _is_below = true WHERE {_below(db, schema, conditions)}")
+        tests.append("_is_below")
+    for least, direction in ((conditions.drop, "_new < _was"), (conditions.rise, "_new > _was")):
+        if least is not None:
+            tests.append(f"{is_number} AND {direction} AND {moved_by('_true_percent', least)}")
     if conditions.lowest:
-        _mark_lowest(db, schema, is_number)
-        tests.append("_is_lowest")
+        tests.append(f"{is_number} AND {_IS_LOWEST}")
     if conditions.back_in_stock:
         tests.append(f"{is_flag} AND old_value = 'false' AND new_value = 'true'")
+        tests.append(f"_kind = 'back' AND {_CAN_BE_BOUGHT}")
     if conditions.sold_out:
         tests.append(f"{is_flag} AND old_value = 'true' AND new_value = 'false'")
     if conditions.new:
@@ -312,11 +367,13 @@ def _keep_matches(db: Connection, schema: Schema, conditions: Conditions) -> Non
     if not conditions.names_what_happens:
         tests.append("op = 'change' OR _kind = 'new'")
     db.execute(f"DELETE FROM due WHERE ({' OR '.join(f'({test})' for test in tests)}) IS NOT TRUE")
+    restocked = "SELECT (source, source_id, changed_at) FROM due WHERE _what = 'back in stock'"
+    db.execute(f"DELETE FROM due WHERE _kind = 'back' AND (source, source_id, changed_at) IN ({restocked})")
 
 
-def _below(db: Connection, schema: Schema, conditions: Conditions) -> list[str]:
-    """SQL tests for a number that crosses the line, or that is under it when it or its item appears."""
-    currencies = column(db, "SELECT currency FROM due UNION SELECT _unit FROM due")
+def _below(db: Connection, schema: Schema, conditions: Conditions) -> str:
+    """The SQL test that an item can be had under the line: its number crosses that, or it appears or is restocked."""
+    currencies = column(db, "SELECT currency FROM due UNION SELECT _price_unit FROM due")
 
     def is_under(value: str, field: str, currency: str) -> str:
         assert conditions.below is not None
@@ -332,35 +389,25 @@ def _below(db: Connection, schema: Schema, conditions: Conditions) -> list[str]:
 
     tests = []
     for field in _numbers(schema, conditions):
-        was_over = f"old_currency IS NOT DISTINCT FROM currency AND NOT {is_under('old_value', field, 'currency')}"
+        was_over = f"old_currency IS NOT DISTINCT FROM currency AND ({is_under('_was', field, 'currency')}) IS NOT TRUE"
         is_below = f"field = {literal(field)} AND {is_under('new_value', field, 'currency')}"
-        tests.append(f"{is_below} AND (old_value IS NULL OR {was_over})")
+        tests.append(f"({is_below} AND (old_value IS NULL OR {was_over}))")
     price = _price(schema, conditions)
     if price:
         # An item that comes back with a price that has just crossed the line is told of once.
         crossed = f"SELECT (source, source_id, changed_at) FROM due WHERE {tests[0]}"
-        arrives = f"_kind <> 'change' AND (source, source_id, changed_at) NOT IN ({crossed})"
-        tests.append(f"{arrives} AND {is_under('_price', price, '_unit')}")
-    return tests
-
-
-def _mark_lowest(db: Connection, schema: Schema, is_number: str) -> None:
-    """Each earlier value is the old value of an event up to this one."""
-    db.execute(
-        f"""UPDATE due SET _is_lowest = true
-            WHERE op = 'change' AND {is_number} AND TRY_CAST(new_value::VARCHAR AS {DECIMAL}) < (
-                SELECT min(TRY_CAST(event.old_value::VARCHAR AS {DECIMAL})) FROM {log_table(schema.table)} event
-                WHERE event.source = due.source AND event.source_id = due.source_id AND event.field = due.field
-                    AND event.changed_at <= due.changed_at AND event.old_currency IS NOT DISTINCT FROM due.currency
-                    AND {ON_TIMELINE})"""
-    )
+        arrives = (
+            f"(_kind <> 'change' OR _what = 'back in stock') AND (source, source_id, changed_at) NOT IN ({crossed})"
+        )
+        tests.append(f"({arrives} AND {is_under('_price', price, '_price_unit')})")
+    return f"{_CAN_BE_BOUGHT} AND ({' OR '.join(tests)})"
 
 
 def _shut_out_files(db: Connection, workspace: Layout) -> None:
     """A `where` may read no file. The batches stay open to the feed, which takes stamps from them."""
     if column(db, "SELECT current_setting('enable_external_access')") == [True]:
-        paths = [literal(str(workspace.root / file)) for file in column(db, "SELECT file FROM _ledger.batches")]
-        db.execute(f"SET allowed_paths = [{', '.join(paths)}]; SET enable_external_access = false")
+        rows = literal(f"{workspace.root / 'rows'}/")
+        db.execute(f"SET allowed_directories = [{rows}]; SET enable_external_access = false")
 
 
 def _keep_where(db: Connection, alert: Alert, columns: list[str]) -> None:
@@ -387,14 +434,25 @@ def _keep_where(db: Connection, alert: Alert, columns: list[str]) -> None:
 
 def _as_news(schema: Schema, conditions: Conditions) -> str:
     """SQL for the rows of `due`, with the columns of `ItemNews` and `Match`."""
-    shared = """_kind AS kind, table_name, source, source_id, changed_at, previous_seen_at, title, url,
-        _own_page AS own_page, _is_lowest AS is_lowest, _share AS share"""
+    price = _price(schema, conditions)
+    is_money = one_of("field", (field for field, spec in schema.fields.items() if spec.type == "money"))
+    shared = f"""_kind AS kind, table_name, source, source_id, changed_at, previous_seen_at, title, url,
+        _own_page AS own_page, _true_percent AS percent, coalesce(_is_absurd, false) AS is_absurd,
+        {literal(conditions.lowest)} AND coalesce({_IS_LOWEST}, false) AS is_lowest,
+        if(_was <> TRY_CAST(old_value::VARCHAR AS {DECIMAL}), _was::HUGEINT::VARCHAR, old_value::VARCHAR) AS was,
+        if({is_money} AND _new < _was AND _new >= _low_30d, _low_30d::HUGEINT::VARCHAR, NULL) AS low_30d,
+        coalesce(_stock_now = 'false' AND ({is_money} OR _kind <> 'change'), false) AS is_sold_out,
+        _is_stale AS is_stale,
+        if(_is_below AND _what = 'back in stock' AND {literal(price in prices_to_pay(schema))}, _price, NULL)
+            AS price_on_offer,
+        _price_unit AS price_currency, site_percent, site_moved, site_priced,
+        site_moved IS NOT NULL AND NOT _is_below AS may_sum_up"""
     return f"""
         SELECT {shared}, field, old_value::VARCHAR AS old_value, new_value::VARCHAR AS new_value, old_currency,
             currency, current_value::VARCHAR AS current_value
         FROM due WHERE _kind = 'change'
         UNION ALL
-        SELECT {shared}, {literal(_price(schema, conditions))}, NULL, _price, NULL, _unit, _price_now
+        SELECT {shared}, {literal(price)}, NULL, _price, NULL, _price_unit, _price_now
         FROM due WHERE _kind <> 'change'"""
 
 
@@ -407,8 +465,8 @@ def _shared_pages(db: Connection, scope: Scope, urls: set[str]) -> set[tuple[str
 
 def _match(values: dict[str, Any], *, is_from_list: bool) -> Match:
     news = ItemNews(**{key: values[key] for key in ItemNews.__struct_fields__})
-    beside = {key: values[key] for key in ("url", "own_page", "current_value", "is_lowest", "share")}
-    return Match(news, **beside, is_from_list=is_from_list)
+    values = values | {"news": news, "is_from_list": is_from_list}
+    return Match(*(values[field.name] for field in dataclasses.fields(Match)))
 
 
 # Checking what was told, in the table `told`
@@ -469,6 +527,6 @@ def _wrong_prices(scope: Scope, claims: str, price: str) -> str:
     arrivals = f"""FROM {claims} JOIN {_items(scope, price)} ON source = _source AND source_id = _key
         WHERE kind <> 'change' AND field = {literal(price)}"""
     return f"""
-        SELECT number, changed_at, _price AS new_value, _unit AS currency
-        FROM ({_with_price_then(arrivals, scope, price)})
-        WHERE (_price, _unit) IS DISTINCT FROM (new_value, currency)"""
+        SELECT number, changed_at, _price AS new_value, _price_unit AS currency
+        FROM ({_with_value_then(arrivals, scope, price, "_price")})
+        WHERE (_price, _price_unit) IS DISTINCT FROM (new_value, currency)"""

@@ -1,6 +1,6 @@
 """Counts over one source's items and events, for `status` and `report` to judge and show."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -104,6 +104,6 @@ class TimelineReader:
         return [CommonFactor(*values) for values in found]
 
 
-def read_timelines(db: Connection) -> list[TimelineReader]:
-    """A reader for each timeline, in the order of their sources."""
-    return [TimelineReader(db, timeline) for timeline in ledger.timelines(db)]
+def read_timelines(db: Connection, sources: Collection[str] = ()) -> list[TimelineReader]:
+    """A reader for each timeline of these sources, or else of all, in the order of their sources."""
+    return [TimelineReader(db, timeline) for timeline in ledger.timelines(db, sources)]

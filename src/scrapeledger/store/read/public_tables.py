@@ -1,24 +1,27 @@
-"""The public tables in blocks of neighbouring ids, so that a mirror can be sent only the blocks that it lacks.
+"""Digests and copies of the public tables, for a mirror.
 
 The delivery feed tells of tracked values. A mirror also needs all that moves with no event: stamps, untracked fields,
 readings within a tolerance, and changes that a repair restamps. A digest of the rows themselves misses none of that.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import pyarrow as pa
+from typing import NamedTuple
 
 from scrapeledger.config.schema import Schema
-from scrapeledger.sql import Connection, commas, count, literal, name, one_of
+from scrapeledger.sql import Connection, commas, count, literal, name, row
 from scrapeledger.store import ledger
 
-BLOCK_SIZE = 1024
-"""A row's block is its id divided by this. Mirrors keep block numbers, so it is part of their format."""
 
-Digests = dict[int, str]
-"""A digest of one source's rows in each block that has any."""
+class Digest(NamedTuple):
+    """What stands for one source's rows in a table."""
+
+    rows: int
+    last_id: int
+    ids: str
+    values: str
+    """A checksum of their ids, and one of all that is in them."""
 
 
 @dataclass(frozen=True)
@@ -56,35 +59,26 @@ def runs_by_source(db: Connection) -> dict[str, list[str]]:
     return found
 
 
-def survey(db: Connection, table: PublicTable, sources: Collection[str]) -> dict[str, tuple[int, Digests]]:
-    """The number of rows and the digests of each of `sources` that has rows in the table."""
+def digests(db: Connection, table: PublicTable, source: str, last_id: int) -> tuple[Digest, Digest]:
+    """Of a source's rows up to that id, and of all of them."""
     # Hashed twice, since one hash of many columns mixes the last one too little to be summed.
-    blocks = db.execute(
-        f"""SELECT _source, id // {BLOCK_SIZE}, count(*), sum(hash(hash({commas(map(name, table.columns))})))
-            FROM ({table.rows}) WHERE {one_of("_source", sources)} GROUP BY ALL"""
-    ).fetchall()
-    found: dict[str, tuple[int, Digests]] = {}
-    for source, block, rows, digest in blocks:
-        total, digests = found.get(source, (0, {}))
-        digests[block] = f"{digest % 2**64:x}"
-        found[source] = total + rows, digests
-    return found
+    hashed = f"""SELECT id, hash(hash({commas(map(name, table.columns))})) AS _hash
+        FROM ({table.rows}) WHERE _source = {literal(source)}"""
+    measures = ("count(*)", "max(id)", "sum(hash(id))", "sum(_hash)")
+    both = commas(f"coalesce({each} FILTER ({test}), 0)" for test in (f"id <= {last_id}", "true") for each in measures)
+    found = row(db, f"SELECT {both} FROM ({hashed})")
+    then, today = (Digest(rows, last, str(ids), str(values)) for rows, last, ids, values in (found[:4], found[4:]))
+    return then, today
 
 
-def write_csv(db: Connection, table: PublicTable, values: list[str], blocks: Mapping[str, set[int]], path: Path) -> int:
-    """Write the SQL `values` of the rows in these blocks of each source, and count them. Only a null is unquoted."""
-    pairs = [{"_source": source, "_block": block} for source, numbers in blocks.items() for block in numbers]
-    db.register("wanted", pa.Table.from_pylist(pairs, pa.schema({"_source": pa.string(), "_block": pa.int64()})))
-    written = count(
+def write_csv(db: Connection, table: PublicTable, values: list[str], after: Mapping[str, int], path: Path) -> int:
+    """Write the SQL `values` of each source's rows `after` an id, and count them. Only a null is unquoted."""
+    wanted = " OR ".join(f"(_source = {literal(source)} AND id > {last_id})" for source, last_id in after.items())
+    return count(
         db,
-        f"""COPY (
-                SELECT {commas(values)}
-                FROM (SELECT *, id // {BLOCK_SIZE} AS _block FROM ({table.rows}) WHERE {one_of("_source", blocks)})
-                SEMI JOIN wanted USING (_source, _block)
-            ) TO {literal(path)} (FORMAT csv, HEADER false, FORCE_QUOTE *, PRESERVE_ORDER false, USE_TMP_FILE false)""",
+        f"""COPY (SELECT {commas(values)} FROM ({table.rows}) WHERE {wanted})
+            TO {literal(path)} (FORMAT csv, HEADER false, FORCE_QUOTE *, PRESERVE_ORDER false, USE_TMP_FILE false)""",
     )
-    db.unregister("wanted")
-    return written
 
 
 def _described(db: Connection, view: str, rows: str) -> PublicTable:

@@ -1,0 +1,54 @@
+"""How two texts or two JSON values differ, in few enough words to read."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+# A word with the space after it. Chinese and Japanese have no spaces, and a URL has none, so those come in pieces.
+_PIECE = re.compile(r"(?:[\u2e80-\ud7af]|[^\s\u2e80-\ud7af/&]{1,30}|\S)\s*")
+_MOST_PIECES_COMPARED = 2000
+"""Beyond this, difflib's shortcut for common words is needed for speed."""
+
+
+def differing_passages(old: str, new: str, *, context: int) -> Iterator[tuple[str, str]]:
+    """Each passage that differs, as it was and as it is, with `context` words around it and … for the rest."""
+    was, now = _PIECE.findall(old), _PIECE.findall(new)
+    # Most of a long text is the same at both ends, and finding that first is many times quicker.
+    start = _alike_at_start(was, now)
+    end = _alike_at_start(was[start:][::-1], now[start:][::-1])
+    start, end = max(start - context, 0), max(end - context, 0)
+    middles = was[start : len(was) - end], now[start : len(now) - end]
+    matcher = SequenceMatcher(None, *middles, autojunk=max(map(len, middles)) > _MOST_PIECES_COMPARED)
+    for steps in matcher.get_grouped_opcodes(context) if was != now else ():
+        first, last = steps[0], steps[-1]
+        yield _passage(was, start + first[1], start + last[2]), _passage(now, start + first[3], start + last[4])
+
+
+def _alike_at_start(one: list[str], other: list[str]) -> int:
+    differing = (number for number, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))
+
+
+def _passage(pieces: list[str], start: int, end: int) -> str:
+    return "…" * (start > 0) + "".join(pieces[start:end]).strip() + "…" * (end < len(pieces))
+
+
+def removed_and_added(old: str, new: str) -> tuple[list[str], list[str]] | None:
+    """The members that only the old or the new JSON list or object has. None if they are no such pair, or none does."""
+    was, now = json.loads(old, parse_float=str), json.loads(new, parse_float=str)
+    if type(was) is not type(now) or not isinstance(was, list | dict):
+        return None
+    had, has = Counter(_members(was)), Counter(_members(now))
+    return (list((had - has).elements()), list((has - had).elements())) if had != has else None
+
+
+def _members(value: list[object] | dict[str, object]) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{key}: {_text(member)}" for key, member in value.items()]
+    return list(map(_text, value))
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
