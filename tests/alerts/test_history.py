@@ -71,15 +71,6 @@ def test_a_move_of_most_prices_by_one_factor_is_one_line(hooks, workspace):
     assert "11 of 12 prices fell by 16.7%" in page and "K5" not in page
 
 
-def test_what_was_taken_back_and_stands_is_told_again(hooks):
-    told(hooks, "drop = true", 2000, 1000)
-    hooks.api.void("shop", since=on_day(1))
-    assert hooks.lines()[0].startswith("Taken back")
-    hooks.api.void("shop", since=on_day(1), undo=True)
-    assert hooks.lines() == ["Right after all: A (shop): 20.00 → 10.00 on 2026-03-02."]
-    assert hooks.lines() == []
-
-
 def test_a_repair_that_only_names_the_currency_sends_nothing(hooks, workspace):
     told(hooks, "drop = true", 2000, 1000)
     repaired = [{"A": {"price_cents": cents, "currency": "USD"}, "B": {"price_cents": 9999}} for cents in (2000, 1000)]

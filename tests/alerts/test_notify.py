@@ -83,8 +83,8 @@ def test_what_is_due_outlasts_a_new_name_and_a_mended_url(hooks, workspace):
     assert hooks.watch("drop = true", name="renamed", to=["hook", "added"]) == {}
     workspace.alerts_state.unlink()
     assert hooks.notify() == {}
-    workspace.alerts_state.write_text('{"format": 2}')
-    with pytest.raises(Error, match="format version 2"):
+    workspace.alerts_state.write_text('{"format": 3}')
+    with pytest.raises(Error, match="format version 3"):
         hooks.notify()
 
 
@@ -137,7 +137,7 @@ def test_a_late_run_corrects_an_alert_unless_only_its_time_moves(hooks, workspac
     assert hooks.lines() == [f"Corrected: B (shop): 0.90 → 0.50, and not “1.00 → 0.50” on {on_day(4):%Y-%m-%d}."]
 
 
-def test_a_void_takes_back_what_was_sent_and_its_undoing_is_not_news(hooks, workspace):
+def test_a_void_takes_back_what_was_sent_and_its_undoing_tells_it_again(hooks, workspace):
     shop.load_day(workspace, shop.SOURCE, 0, {"A": 100})
     hooks.watch("drop = true\nnew = true")
     shop.load_day(workspace, shop.SOURCE, 1, {"A": 50, "B": 1})
@@ -145,6 +145,7 @@ def test_a_void_takes_back_what_was_sent_and_its_undoing_is_not_news(hooks, work
     hooks.api.void("shop", since=on_day(1))
     assert [line[:19] for line in hooks.lines()] == ["Taken back: Thing A", "Taken back: Thing B"]
     hooks.api.void("shop", since=on_day(1), undo=True)
+    assert [line[:24] for line in hooks.lines()] == ["Right after all: Thing A", "Right after all: Thing B"]
     assert hooks.lines() == []
 
 
@@ -253,7 +254,7 @@ def test_a_count_of_what_is_taken_back_admits_what_was_forgotten(hooks, workspac
     take(workspace, day(0, **{f"K{key}": 100 for key in range(30)}))
     hooks.watch(DROPS)
     for number, falling in ((1, range(12)), (2, range(30))):
-        take(workspace, day(number, **{f"K{key}": 50 if key in falling else 100 for key in range(30)}))
+        take(workspace, day(number, **{f"K{key}": 20 + 2 * key if key in falling else 100 for key in range(30)}))
         hooks.notify()
     take(workspace, *(day(number, **{f"K{key}": 100 for key in range(30)}) for number in (1, 2)))
     assert hooks.notify()["hook"].startswith("a: at least 16 taken back\n")

@@ -37,7 +37,7 @@ def on_terminal(workspace, *words):
 
 def test_history_shows_money_as_people_read_it(shop):
     lines = cli(shop, "history", "shop", "A").stdout.splitlines()
-    assert lines[-1].split() == ["2026-03-02", "06:00", "price_cents", "1,200.00", "EUR", "900.00", "EUR", "-25.0%"]
+    assert lines[-1].split() == ["2026-03-02", "06:00", "price", "1,200.00", "EUR", "900.00", "EUR", "-25.0%"]
     assert any(line.startswith("1,200.00 EUR ┤──") for line in lines)
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from scrapeledger.workspace.times import Window
 from scrapeledger import Workspace
 from scrapeledger.audit.report.charts import step_plot
 from scrapeledger.audit.report.gather import gather
@@ -20,7 +21,7 @@ from support.histories import JOB, catalogue, take_in, write_run
 
 def page_of(workspace, sources=(), since=None):
     take_in(workspace)
-    return LexborHTMLParser(render(gather(workspace, sources, since, Reporter())))
+    return LexborHTMLParser(render(gather(workspace, sources, Window(since), Reporter())))
 
 
 def words(node):

@@ -145,7 +145,8 @@ def merge(database: Database, table: MirrorTable, rows: Path | None, whole: list
 def _remove_unsent(database: Database, table: MirrorTable, sources: list[str] | None) -> int:
     database.execute(f"ANALYZE pg_temp._sent ({commas(map(name, table.identity))})")
     same = " AND ".join(f"sent.{column} = kept.{column}" for column in map(name, table.identity))
-    delete = f"DELETE FROM {database.qualified(table.name)} kept WHERE NOT EXISTS (SELECT FROM pg_temp._sent sent WHERE {same})"
+    is_unsent = f"NOT EXISTS (SELECT FROM pg_temp._sent sent WHERE {same})"
+    delete = f"DELETE FROM {database.qualified(table.name)} kept WHERE {is_unsent}"
     if sources is None:
         return database.execute(delete).rowcount
     of_sources = "source = ANY($1)"
