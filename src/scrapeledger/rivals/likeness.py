@@ -1,0 +1,215 @@
+"""How alike two products are, by their titles, brands, model numbers, sizes and prices."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from sys import intern
+from typing import NamedTuple
+
+_UNITS: dict[str, tuple[str, float]] = {
+    **{"mg": ("g", 0.001), "g": ("g", 1), "kg": ("g", 1000), "oz": ("oz", 1), "lb": ("oz", 16), "lbs": ("oz", 16)},
+    **{"ml": ("ml", 1), "cl": ("ml", 10), "l": ("ml", 1000), "litre": ("ml", 1000), "liter": ("ml", 1000)},
+    **{"mm": ("mm", 1), "cm": ("mm", 10), "m": ("mm", 1000), "ft": ("ft", 1), "feet": ("ft", 1), "foot": ("ft", 1)},
+    **{"in": ("in", 1), "inch": ("in", 1), "inches": ("in", 1), "zoll": ("in", 1), '"': ("in", 1)},
+    **{"mb": ("gb", 0.001), "gb": ("gb", 1), "tb": ("gb", 1000), "mhz": ("mhz", 1), "ghz": ("mhz", 1000)},
+    **{"w": ("w", 1), "watt": ("w", 1), "v": ("v", 1), "volt": ("v", 1), "mah": ("mah", 1), "mp": ("mp", 1)},
+    **{"hz": ("hz", 1), "rpm": ("rpm", 1), "port": ("port", 1), "ports": ("port", 1)},
+}
+"""Each unit that a size may have, with the one that it is compared in."""
+_SIZE = re.compile(rf"(?<![\w.])(?:\d+ ?x ?)?(\d*[.,]?\d+)[ -]{{0,2}}({'|'.join(_UNITS)})(?![\w/]|-\d)")
+_NUMBERS = {"single": 1, "twin": 2, "dual": 2, "double": 2, "two": 2, "three": 3, "triple": 3, "four": 4, "five": 5, "six": 6, "ten": 10, "twelve": 12}
+_PACK = re.compile(
+    rf"\b(\d+|{'|'.join(_NUMBERS)})(?:er)?[ -]{{0,2}}(?:packs?|pk|pcs|pieces?|count|ct|stuck|stk)\b"
+    r"|\b(?:pack|set|box|case|lot) (?:of|de|von) (\d+)\b|\b(\d\d?) ?x ?\d[\d.,]* ?(?:ml|cl|l|g|kg|oz|gb)\b|^(\d\d?) ?x\b"
+    r"|\bx ?(\d{1,2})\)?$"
+)
+_WORD = re.compile(r"[\u2e80-\ud7af]|\d+(?:\.\d+)+|[^\W_\u2e80-\ud7af]+")
+_JOINED = re.compile(r"[a-z0-9]+(?:[-/.][a-z0-9]+)*")
+_NOT_A_SIGN = re.compile(r"[\W_]+")
+_COLOURS = frozenset(
+    "black white red blue green yellow pink purple orange grey silver gold brown beige cyan magenta navy violet".split()
+)
+_VERSIONS = frozenset(
+    """pro max plus mini lite ultra ti super xs xl xxl small medium large king queen men women kids left right ii iii iv
+    decaf""".split()
+)
+_SECOND_HAND = frozenset("refurbished renewed used remanufactured refurb gebraucht".split())
+_ACCESSORIES = frozenset(
+    """case cover sleeve skin pouch bag protector strap mount holder stand bracket charger adapter cable battery filter
+    refill replacement spare lid dock remote hulle tasche coque funda""".split()
+)
+_INCLUDED = re.compile(r"(\b(with|w|incl|includes|mit)\b|\+).*")
+_SPELLINGS = {"gray": "grey", "mens": "men", "womens": "women", "blk": "black"}
+_SHORTEST_CODE = 4
+
+
+class Product(NamedTuple):
+    """What `likeness` looks at, worked out once for each item."""
+
+    words: tuple[str, ...]
+    text: str
+    """The title, the brand and the SKU, with nothing between the letters and digits. `BX-200` is then `bx200`."""
+    codes: tuple[str, ...]
+    """The model numbers, in that form."""
+    sku: str
+    brand: str
+    is_accessory: bool
+    sizes: dict[str, set[float]]
+    pack: int | None
+    price: int | None
+    currency: str | None
+
+
+def product_of(title: str | None, brand: str | None, sku: str | None, price: int | None, currency: str | None) -> Product:
+    """Any part may be missing."""
+    title, brand, sku = (_plain(text or "") for text in (title, brand, sku))
+    title = re.sub(r"(?<=\w)\+(?!\w)", " plus", title)
+    sizes: dict[str, set[float]] = {}
+
+    def note_size(size: re.Match[str]) -> str:
+        unit, factor = _UNITS[size[2]]
+        amount = round(float(size[1].replace(",", ".")) * factor, 3)
+        sizes.setdefault(unit, set()).add(amount)
+        return " "
+
+    rest = _SIZE.sub(note_size, title)
+    words = [_SPELLINGS.get(word, word) for word in _WORD.findall(f"{rest} {brand}")]
+    words += [f"{amount:g}{unit}" for unit, amounts in sizes.items() for amount in amounts]
+    codes = (_squeezed(code) for code in (*_JOINED.findall(_PACK.sub(" ", rest)), sku))
+    return Product(
+        words=tuple(dict.fromkeys(map(intern, words))),
+        text=_squeezed(f"{title} {brand} {sku}"),
+        codes=tuple(dict.fromkeys(code for code in codes if len(code) >= _SHORTEST_CODE and not code.isalpha())),
+        sku=_squeezed(sku),
+        brand=_squeezed(brand),
+        is_accessory=not _ACCESSORIES.isdisjoint(_WORD.findall(_INCLUDED.sub("", title))),
+        sizes=sizes,
+        pack=_pack_of(title),
+        price=price,
+        currency=currency,
+    )
+
+
+def _plain(text: str) -> str:
+    """In lower case, with no accents."""
+    text = unicodedata.normalize("NFKD", text.casefold().replace("×", "x").replace("”", '"'))
+    return text if text.isascii() else unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", text))
+
+
+def _squeezed(text: str) -> str:
+    return _NOT_A_SIGN.sub("", text)
+
+
+def _pack_of(title: str) -> int | None:
+    found = _PACK.search(title)
+    number = next(filter(None, found.groups())) if found else None
+    return None if number is None else _NUMBERS.get(number) or int(number)
+
+
+class Likeness(NamedTuple):
+    """How alike two products are, and why."""
+
+    score: float
+    """About 1 for the same words, more with a model number in common, and less for each clash."""
+    words: float
+    code: str | None
+    clashes: list[str]
+    is_ruled_out: bool
+    """A six-pack is not a single, and a case is not its phone, however alike their titles are."""
+
+    def __str__(self) -> str:
+        reasons = [f"model number {self.code}"] * bool(self.code) + [f"{self.words:.0%} of the title"]
+        return ", ".join(reasons) + (f"; but another {' and '.join(self.clashes)}" if self.clashes else "")
+
+
+_CODE_BONUS = _SKU_BONUS = 0.3
+_TELLING_CODE = 6
+_SWAP_COST = 0.4
+"""For the share of words that each has in place of the other's. Words that only one adds say less."""
+_COSTS = {
+    "model number": 0.25,
+    "size": 0.35,
+    "number in the pack": 0.6,
+    "colour": 0.3,
+    "version": 0.1,
+    "number": 0.1,
+    "condition": 0.3,
+    "kind of thing": 0.15,
+    "brand": 0.3,
+}
+_PRICE_COST = 0.2
+"""For each doubling of the price beyond the first half."""
+
+
+def likeness(one: Product, other: Product, weights: Mapping[str, float]) -> Likeness:
+    """`weights` say how rare each word is."""
+    only_one, only_other = _lacking(one, other), _lacking(other, one)
+    found_one, found_other = _share_found(one, only_one, weights), _share_found(other, only_other, weights)
+    words = math.sqrt(found_one * found_other)
+    shared = {code for code in one.codes if _has_code(other, code)} | {c for c in other.codes if _has_code(one, c)}
+    code = max(sorted(shared), key=len, default=None)
+    clashes = _clashes(one, other, only_one, only_other)
+    if not (shared.issuperset(one.codes) or shared.issuperset(other.codes)):
+        clashes.append("model number")
+    score = words - sum(_COSTS[clash] for clash in clashes)
+    score -= _SWAP_COST * min(1 - found_one, 1 - found_other)
+    if code:
+        # A short code, or a shop's own SKU, can be the same by chance.
+        trust = min(len(code) / _TELLING_CODE, 1) * min(words * 3, 1)
+        score += trust * (_CODE_BONUS + _SKU_BONUS * _has_sku_of(one, other))
+    if one.price and other.price and one.currency == other.currency:
+        doublings = abs(math.log2(abs(one.price / other.price)))
+        score -= _PRICE_COST * min(max(doublings - 0.5, 0), 3)
+    has_same_sku = one.sku == other.sku and one.sku in one.codes
+    is_other_kind = "kind of thing" in clashes or ("version" in clashes and not code)
+    is_ruled_out = "number in the pack" in clashes or (is_other_kind and not has_same_sku)
+    return Likeness(score, words, code, clashes, is_ruled_out)
+
+
+def _has_sku_of(one: Product, other: Product) -> bool:
+    """Whether the SKU of either is a whole model number of the other, and the two do not have unlike SKUs."""
+    if one.sku in one.codes and other.sku in other.codes:
+        return one.sku == other.sku
+    return one.sku in other.codes or other.sku in one.codes
+
+
+def _lacking(one: Product, other: Product) -> set[str]:
+    """The words of one that the other has nowhere, not even as part of a longer word."""
+    return {word for word in one.words if word not in other.words and (len(word) < 4 or word not in other.text)}
+
+
+def _share_found(product: Product, lacking: set[str], weights: Mapping[str, float]) -> float:
+    whole = sum(map(weights.__getitem__, product.words))
+    return max(1 - sum(map(weights.__getitem__, lacking)) / whole, 0) if whole else 0
+
+
+def _has_code(product: Product, code: str) -> bool:
+    """`bx200` is not in `bx2000`."""
+    if code in product.codes:
+        return True
+    return code in product.text and not any(own.partition(code)[2][:1].isdigit() for own in product.codes)
+
+
+def _clashes(one: Product, other: Product, only_one: set[str], only_other: set[str]) -> list[str]:
+    differing = only_one | only_other
+    tests = {
+        "size": any(_differ(amounts, other.sizes.get(unit, amounts)) for unit, amounts in one.sizes.items()),
+        "number in the pack": (one.pack or 1) != (other.pack or 1),
+        "colour": not (_COLOURS.isdisjoint(only_one) or _COLOURS.isdisjoint(only_other)),
+        "version": not _VERSIONS.isdisjoint(differing),
+        "number": any(map(_has_digit, only_one)) and any(map(_has_digit, only_other)),
+        "condition": _SECOND_HAND.isdisjoint(one.words) != _SECOND_HAND.isdisjoint(other.words),
+        "kind of thing": one.is_accessory != other.is_accessory and not _ACCESSORIES.isdisjoint(differing),
+        "brand": one.brand not in other.text and other.brand not in one.text,
+    }
+    return [clash for clash, is_found in tests.items() if is_found]
+
+
+def _differ(amounts: set[float], others: set[float]) -> bool:
+    """One shop rounds what another does not."""
+    return not any(math.isclose(amount, other, rel_tol=0.025) for amount in amounts for other in others)
+
+
+def _has_digit(word: str) -> bool:
+    return not word.isalpha()
