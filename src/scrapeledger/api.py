@@ -88,6 +88,7 @@ class Workspace:
     ) -> NewSource:
         """Write a source file from one URL, making the folder if need be. No file is replaced.
 
+        A sheet of links in place of `url` makes a watchlist, with a source for each shop.
         With `saved_from`, `url` is a file that was saved from that address, and no request is made.
         `examples` are fields' values as the page shows them, for one item or, as lists, for several.
         `headers` are sent, and written to the file with a variable in place of each credential.
@@ -231,6 +232,7 @@ class Workspace:
         reporter = Reporter(self._listener)
         messages: Results[Message] = Results([], reporter.result.findings)
         with _translated(messages):
+            self._load_matches(reporter)
             notify(self._layout.require(), reporter, messages, mend_advice, dry_run=dry_run, test=test, wait=self._wait)
         return messages
 
@@ -362,6 +364,7 @@ class Workspace:
         from scrapeledger.audit.report.render import render
 
         with self._command() as reporter:
+            self._load_matches(reporter)
             return render(gather(self._layout, _names(source), _window(since, until), reporter))
 
     def deliver(self, url: str | None = None, *, source: Names = (), replace: bool = False) -> Delivery:
@@ -379,6 +382,25 @@ class Workspace:
 
         with self._command() as reporter:
             return deliver(self._layout, url, _names(source), reporter, replace=replace, wait=self._wait)
+
+    # Compare prices
+
+    def match(self, mine: str, *others: str, write: bool = False) -> pa.Table:
+        """Up to three candidates for each item of `mine` at these sources, or else at all, best first.
+
+        `write` adds the certain and the likely ones to `matches.csv`.
+        """
+        from scrapeledger.rivals.match import match
+
+        with self._command() as reporter:
+            return match(self._layout, mine, list(others), reporter, write=write, wait=self._wait)
+
+    def rivals(self, mine: str, *, cheaper: bool = False) -> pa.Table:
+        """Each pair that `matches.csv` says yes to, with the gap, and since when the rival is cheaper."""
+        from scrapeledger.rivals.match import rivals
+
+        with self._command() as reporter:
+            return rivals(self._layout, mine, reporter, cheaper=cheaper, wait=self._wait)
 
     # Repair and audit
 
@@ -609,6 +631,12 @@ class Workspace:
             yield rows
             with _translated():
                 stack.close()
+
+    def _load_matches(self, reporter: Reporter) -> None:
+        if self._layout.matches_file.exists():
+            from scrapeledger.rivals.matches_file import load_matches
+
+            load_matches(self._layout, reporter, self._wait)
 
     def _source(self, name: str) -> Source:
         from scrapeledger.config.source import load_source

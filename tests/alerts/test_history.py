@@ -4,7 +4,6 @@ import pytest
 
 from support.batches import day_of, take
 from support.command import select
-from support.folders import on_day
 
 
 def told(hooks, conditions, *days):

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from scrapeledger.extract.field_types import Notation
-from scrapeledger.page.numbers import StructuredText
+from scrapeledger.formats.text import StructuredText
 from scrapeledger.values import Amount, Cents
 
 MARCH_4 = datetime(2026, 3, 4, tzinfo=UTC)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from scrapeledger.alerts.inert import inert, inert_finding, link_to
 from scrapeledger.alerts.state import FindingKey
+from scrapeledger.alerts.undercuts import Undercut
 from scrapeledger.audit.report.naming import own_pages
 from scrapeledger.config.schema import Schema
 from scrapeledger.formats.money import show_money
@@ -26,6 +27,7 @@ class Due:
 
     schemas: dict[str, Schema] = field(default_factory=dict)
     matches: Matches = field(default_factory=Matches)
+    undercuts: list[Undercut] = field(default_factory=list)
     withdrawn: dict[ItemNews, ItemNews | None] = field(default_factory=dict)
     """What was told wrongly, and what is right instead."""
     withdrawn_unnamed: int = 0
@@ -101,6 +103,7 @@ def _parts(due: Due) -> list[_Part]:
     if not withdrawals and withdrawn:
         withdrawals, withdrawn = [(f"Taken back: {number} of the changes that were only counted.", None)], 1
     return [
+        _Part(counted(len(due.undercuts), "undercut"), len(due.undercuts), list(map(_undercut, due.undercuts))),
         _Part("most prices moved", len(moves), [(_site_move(move), None) for move in moves]),
         _Part(
             counted(total, "other change" if moves else "change"), total, [_match_line(due, match) for match in matches]
@@ -137,6 +140,14 @@ def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     named = [match.own_page, news.source_id]
     pages = own_pages(named, match.url, is_list=False, is_alone=not match.is_from_list)
     return line, link_to(match.url, pages)
+
+
+def _undercut(row: Undercut) -> tuple[str, str | None]:
+    title = shortened(inert(row["title"] or row["source_id"]), _LONGEST_TITLE)
+    ours, theirs = (inert(show_money(row[side], row["currency"])) for side in ("price_cents", "other_price_cents"))
+    gap = f" (-{percent(-row['gap_percent'] / 100)})" if row["gap_percent"] else ""
+    line = f"{title}: {theirs} at {inert(row['other_source'])}, against our {ours}{gap}"
+    return line, link_to(row["other_url"], [row["other_url"]])
 
 
 def _site_move(move: SiteMove) -> str:

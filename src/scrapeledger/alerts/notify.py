@@ -24,6 +24,7 @@ from scrapeledger.alerts.state import (
     subscribe,
     write_state,
 )
+from scrapeledger.alerts.undercuts import find_undercuts
 from scrapeledger.audit.health.status import SourceStatus, status
 from scrapeledger.config.alerts import Alert, load_alerts
 from scrapeledger.config.schema import Schema
@@ -234,6 +235,11 @@ class _Notifier:
                 subscription = self._check_told(alert, subscription, due)
             if conditions.watches_items:
                 self._find_news(alert, subscription, due)
+            if conditions.undercut:
+                due.undercuts, told = find_undercuts(
+                    self.store.db, self.workspace, alert, subscription.began, subscription.undercuts
+                )
+                subscription = replace(subscription, undercuts=told)
             subscription = self.store.caught_up(subscription, conditions.sources)
         standing: frozenset[FindingKey] = frozenset()
         if conditions.health:

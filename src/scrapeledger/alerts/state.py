@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from scrapeledger.alerts.spans import Headway
+from scrapeledger.alerts.undercuts import ToldUndercut
 from scrapeledger.config.alerts import Alert
 from scrapeledger.errors import Error
 from scrapeledger.store.read.feed import Cursor
@@ -34,6 +35,7 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """What they gave only the number of."""
     taken_back: tuple[ItemNews, ...] = ()
     """What they spelled out and then took back, in case it stands after all."""
+    undercuts: tuple[ToldUndercut, ...] = ()
     findings: frozenset[FindingKey] = frozenset()
     """Those that it has heard begin, and not end."""
 

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from scrapeledger.cli import demo, health, learning, notify, queries, repair, stages, start, upkeep
+from scrapeledger.cli import demo, health, learning, notify, queries, repair, rivals, stages, start, upkeep
 from scrapeledger.cli.options import choose_workspace
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -36,6 +36,10 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "trace": repair.trace,
         "sql": queries.sql,
         "report": health.report,
+    },
+    "Compare prices": {
+        "match": rivals.match,
+        "rivals": rivals.rivals,
     },
     "Send and receive": {
         "notify": notify.notify,

@@ -20,7 +20,10 @@ def init(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the new source.")],
     target: Annotated[
-        str, typer.Argument(metavar="URL|FILE", help="An item, a list, a sitemap or a feed, or a saved page.")
+        str,
+        typer.Argument(
+            metavar="URL|FILE", help="A shop, a list, a sitemap or a feed; a saved page; or a sheet of links."
+        ),
     ],
     example: Annotated[
         list[str] | None,
@@ -44,6 +47,7 @@ def init(
       scrape-cli init shop https://shop.example/p/kettle
       scrape-cli -C prices init outlet https://outlet.example/sitemap.xml
       scrape-cli init jobs https://jobs.example/ --example title=Baker --example city=Leeds
+      scrape-cli init watch links.xlsx
       scrape-cli init shop saved.html --url https://shop.example/kettles
     """
     from scrapeledger.cli.readings import print_first_rows
@@ -63,7 +67,7 @@ def init(
     if workspace.path != Path.cwd():
         command += f" -C {shlex.quote(str(workspace.path))}"
     terminal.note("Next:")
-    terminal.note(f"  {command} try {name}    # see where each value comes from")
+    terminal.note(f"  {command} try {new.path.stem}    # see where each value comes from")
     terminal.note(f"  {command} run {name}    # fetch, parse and ingest; repeat it daily")
 
 

@@ -15,15 +15,12 @@ from rich.table import Table
 from rich.text import Text
 
 from scrapeledger.errors import UsageError
+from scrapeledger.formats.csv import inert_cell
 from scrapeledger.showing import printable
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-# Signs alone, or a signed figure such as a phone number, and then perhaps plain words. A word straight after a figure
-# is a syntax error and never a cell's name, and there is no bracket after it to call with, nor any `|` or `!`.
-_HARMLESS = re.compile(r"[-+ ]+|[-+][-\d\xa0 (),./%$€£¥]*[\d%)][ \xa0]*+([^\W\d]|[°€£$¥]|$)[\w\xa0 °€£$¥.,%]*+")
 _ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
@@ -48,10 +45,7 @@ def as_text(value: object) -> str:
 
 
 def as_csv(value: object) -> str:
-    """Text with which a spreadsheet could call a function, start a program or read a cell gets a leading apostrophe."""
-    text = as_text(value)
-    may_run = _FORMULA.match(text) and not (isinstance(value, float) or _HARMLESS.fullmatch(text))
-    return f"'{text}" if may_run else text
+    return repr(value) if isinstance(value, float) else inert_cell(as_text(value))
 
 
 def records(reader: "pa.RecordBatchReader") -> Iterator[tuple[Any, ...]]:

@@ -18,6 +18,8 @@ from scrapeledger.commands.parse import parse
 from scrapeledger.config.source import Source, load_source
 from scrapeledger.errors import BusyError, Failures, UsageError
 from scrapeledger.fetch.crawl import first_site
+from scrapeledger.rivals.matches_file import load_matches
+from scrapeledger.rivals.watchlist import follow_sheets, with_shops
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workers.pool import Workers
 from scrapeledger.workspace import locks
@@ -43,12 +45,12 @@ def run(
 
     Last, when nobody is waiting for it, pack their older batches. A source or stage that fails does not stop the rest.
     """
-    names = list(dict.fromkeys(names or workspace.source_names()))
-    if not names:
-        raise UsageError(
-            f"There are no source files in {workspace.root / 'sources'}. Start one with `scrape-cli init`."
-        )
     with Failures() as failures, closing(Workers()) as workers:
+        follow_sheets(workspace, reporter, failures)
+        names = list(dict.fromkeys(with_shops(workspace, names) or workspace.source_names()))
+        if not names:
+            folder = workspace.root / "sources"
+            raise UsageError(f"There are no source files in {folder}. Start one with `scrape-cli init`.")
         sources: dict[str, Source] = {}
         for name in names:
             with reporter.carrying_on(failures, name):
@@ -70,6 +72,9 @@ def run(
         take_in(list(sources))
         if any(isinstance(error, BusyError) for error in failures.errors):
             wait = 0
+        if workspace.matches_file.exists():
+            with failures.caught():
+                load_matches(workspace, reporter, wait)
         if workspace.alerts_file.exists():
             with failures.caught():
                 notify(workspace, reporter, [], mend_advice, wait=wait)

@@ -36,6 +36,8 @@ class Conditions(_Switches, frozen=True, kw_only=True):
     drop: Decimal | None = None
     """The least fall, in percent. 0 is any fall."""
     rise: Decimal | None = None
+    undercut: str | None = None
+    """The source whose prices are ours."""
 
     @property
     def on_price(self) -> list[str]:
@@ -56,7 +58,9 @@ class Conditions(_Switches, frozen=True, kw_only=True):
 
     @property
     def watches_items(self) -> bool:
-        """Beside `health`, a source alone says whose health is wanted."""
+        """Beside `health`, a source alone says whose health is wanted. Beside `undercut`, the filters are its own."""
+        if self.undercut:
+            return self.names_what_happens
         return bool(self.names_what_happens or self.items or self.words or self.where or not self.health)
 
 
@@ -97,6 +101,7 @@ class _AlertTable(_Switches, frozen=True, kw_only=True):
     title: str | None = None
     field: str | list[str] | None = None
     where: str | None = None
+    undercut: str | None = None
     below: Decimal | None = None
     drop: bool | str | float = False
     rise: bool | str | float = False
@@ -117,7 +122,7 @@ def _alert(path: Path, name: str, written: object) -> Alert:
     if not isinstance(written, dict):
         raise mistake(path, name, "each alert is a table. Put its keys under a name, such as [big-drops]")
     table = convert(written, _AlertTable, path, name)
-    for key in ("to", "source", "item", "title", "field", "where"):
+    for key in ("to", "source", "item", "title", "field", "where", "undercut"):
         texts = _texts(written.get(key))
         if key in written and not (texts and all(texts)):
             raise mistake(path, f"{name}.{key}", "is empty. Give it a value")
@@ -129,6 +134,7 @@ def _alert(path: Path, name: str, written: object) -> Alert:
         words=tuple(word.strip(",.;:") or word for word in (table.title or "").split()),
         fields=_texts(table.field),
         where=table.where,
+        undercut=table.undercut,
         below=table.below,
         drop=_least_percent(path, f"{name}.drop", table.drop),
         rise=_least_percent(path, f"{name}.rise", table.rise),
@@ -136,9 +142,13 @@ def _alert(path: Path, name: str, written: object) -> Alert:
     )
     # With its only condition turned off, an alert must not fall back on every change.
     turned_off = [key for key, value in written.items() if value is False]
-    if turned_off and not (conditions.names_what_happens or conditions.health or conditions.where):
+    if turned_off and not (
+        conditions.names_what_happens or conditions.health or conditions.where or conditions.undercut
+    ):
         problem = "is false, which leaves nothing to watch for. Make it true, or remove the alert"
         raise mistake(path, f"{name}.{turned_off[0]}", problem)
+    if conditions.undercut and conditions.where:
+        raise mistake(path, f"{name}.where", "does not go with `undercut`. Use `source`, `item` or `title`")
     if conditions == Conditions():
         raise mistake(path, name, 'has no condition. Add one, such as drop = "10%" or health = true')
     return Alert(name, path, _texts(table.to), conditions)

@@ -68,9 +68,8 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def title_field(self) -> str | None:
-        """The text field by which people call an item."""
-        texts = (name for name in ("title", "name", "headline") if name in self.fields)
-        return next((name for name in texts if self.fields[name].type == "text"), None)
+        """The field by which people call an item."""
+        return next(filter(self.fields.__contains__, TITLES), None)
 
     def is_priced(self, name: str) -> bool:
         """Whether a field is money, and rows say in which currency."""

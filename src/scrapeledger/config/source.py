@@ -93,6 +93,7 @@ class FetchSettings(Struct, frozen=True):
 
     urls: tuple[str, ...] = ()
     urls_file: str | None = None
+    site: str | None = None
     sitemaps: tuple[str, ...] = ()
     follow: Rules = ()
     links: Rules = ()
@@ -202,6 +203,7 @@ class _SourceFile(Struct):
     schema: str = BUILT_IN
     delist_after_days: Annotated[float, Meta(ge=0, le=36500)] | Literal["never"] | None = None
     whole_crawls: bool = False
+    watchlist: str | None = None
     fetch: dict[str, Any] | None = None
     extract: dict[str, Any] = {}
     limits: dict[str, Any] = {}

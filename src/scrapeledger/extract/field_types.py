@@ -12,8 +12,8 @@ from scrapeledger.extract.rows import SOURCE_ID, Converter, storable
 from scrapeledger.formats.dates import from_epoch, in_utc, read_time, start_of_day
 from scrapeledger.formats.json import write_json
 from scrapeledger.formats.money import currency_code, minor_digits, to_minor_units
-from scrapeledger.formats.text import one_form
-from scrapeledger.page.numbers import StructuredText, read_machine_number, read_number, read_price
+from scrapeledger.formats.text import StructuredText, one_form
+from scrapeledger.page.numbers import read_machine_number, read_number, read_price
 from scrapeledger.values import Amount, Cents
 
 _EXACT = Context(prec=2 * DECIMAL_DIGITS)

@@ -33,4 +33,4 @@ url_list     Reading a `urls_file`.
 urls         One spelling for each URL, and which URLs are a source's own.
 """
 
-__all__ = ["crawl", "secrets", "sitemaps", "urls"]
+__all__ = ["crawl", "secrets", "sitemaps", "url_list", "urls"]

@@ -174,7 +174,10 @@ class CrawlPlan:
         if not path.is_file():
             raise self.mistake("fetch.urls_file", f"there is no file {path}. Paths are relative to the source file")
         before = len(self.urls)
-        self.urls += (self._own_url(f"fetch.urls_file: {name} line {line}", url) for line, url in read_url_list(path))
+        listed = read_url_list(path, self.settings.site)
+        self.urls += (self._own_url(f"fetch.urls_file: {name} line {line}", url) for line, url in listed)
+        if len(self.urls) == before and self.settings.site:
+            raise self.mistake("fetch.site", f"{path} has no link to it. Write a host, as in shop.example")
         if len(self.urls) == before:
             raise self.mistake("fetch.urls_file", f"{path} holds no URL. Each must start with https:// or http://")
 

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from pathlib import Path
 
 from scrapeledger.errors import UsageError
+from scrapeledger.fetch.urls import normalise, origin_of
 from scrapeledger.formats.csv import CsvTable, NumberedRow, SheetTable, folded, read_table
 from scrapeledger.workspace.files import read_text
 
@@ -19,8 +20,19 @@ _COMMENT = re.compile(r"^\s*#(?![\d\t;,|]).*|\s#\s.*")
 _SAMPLE_LINES = 2000
 
 
-def read_url_list(path: Path) -> Iterator[tuple[int, str]]:
-    """Each URL with its line number. Title rows, comments and other columns are passed over."""
+def read_url_list(path: Path, site: str | None = None) -> Iterator[tuple[int, str]]:
+    """Each URL with its line number, or only those of one `site`."""
+    return ((line, url) for line, url, _ in read_url_rows(path) if site is None or site_of(url) == site)
+
+
+def site_of(url: str) -> str | None:
+    """A written URL's host and port, without `www.`. None if it is no URL."""
+    whole = normalise(url)
+    return origin_of(whole).site if whole else None
+
+
+def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
+    """Each URL with its line number, and its row's cells by their titles. Title rows and comments are passed over."""
     try:
         table = read_table(path, "url")
     except (OSError, ValueError) as error:
@@ -33,16 +45,22 @@ def read_url_list(path: Path) -> Iterator[tuple[int, str]]:
         is_table = bool(table.delimiter)
     rows = list(_table(path, table) if is_table else _plain_list(path, lines))
     column = _url_column(path, rows)
+    titles: list[str] = []
+    has_begun = False
     for number, cells in rows:
         cell = cells[column] if column < len(cells) else cells[0]
         if _URL.match(cell):
-            yield number, cell
+            has_begun = True
+            named = enumerate(zip_longest(titles, cells, fillvalue=""), 1)
+            yield number, cell, {title or f"column {place}": text for place, (title, text) in named}
         elif _BARE_HOST_OR_PATH.fullmatch(cell) or (cell and any(map(_BROKEN_URL.search, cells))):
             where = f"column {column + 1} is " if is_table else ""
             raise UsageError(
                 f"{path}: line {number}: {where}not a whole URL. "
                 "Start it with https://, or leave the line out by starting it with #."
             )
+        elif not has_begun:
+            titles = cells
 
 
 def _delimiter(path: Path, table: CsvTable, lines: list[str]) -> str:

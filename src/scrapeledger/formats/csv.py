@@ -23,6 +23,10 @@ _TOTALS = frozenset({"Total", "TOTAL", "Total:", "Totals", "Grand Total", "Grand
 _USUAL_KEYS = frozenset({"id", "sourceid", "productid", "sku", "gtin", "ean"})
 _DELIMITER_LINE = re.compile(r'"?sep=(.)"?[,;\t|]*\s*', re.IGNORECASE)
 _LINK_FORMULA = re.compile(r'=HYPERLINK\("([^"]+)" *[,;)].*', re.IGNORECASE)
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+# Signs alone, or a signed figure such as a phone number, and then perhaps plain words. A word straight after a figure
+# is a syntax error and never a cell's name, and there is no bracket after it to call with, nor any `|` or `!`.
+_HARMLESS = re.compile(r"[-+ ]+|[-+][-\d\xa0 (),./%$€£¥]*[\d%)][ \xa0]*+([^\W\d]|[°€£$¥]|$)[\w\xa0 °€£$¥.,%]*+")
 _VALUE = re.compile(r"\W*\d[\d\W]*(T[\d\W]+)?(Z|UTC|[AP]M)?")
 _DATE = re.compile(r"\d+[-/. ]+\w+[-/. ]+\d\d|\w+ \d\d?, \d{4}")
 _WRITER_FAILED = re.compile(r"\berror\b|exception\b|\btimed? ?out|truncated|^\s*<", re.IGNORECASE)
@@ -287,6 +291,11 @@ def _numbered_rows(
             line = first_line + reader.line_num
     except csv.Error as error:
         raise ValueError(f'not valid CSV at line {line} ({error}). Close the quote, or write it as ""') from None
+
+
+def inert_cell(text: str) -> str:
+    """Text with which a spreadsheet could call a function, start a program or read a cell gets a leading apostrophe."""
+    return f"'{text}" if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
 
 
 def folded(name: str) -> str:

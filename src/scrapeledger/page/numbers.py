@@ -15,7 +15,6 @@ from scrapeledger.formats.money import (
     minor_digits,
     names_currency,
 )
-from scrapeledger.formats.text import StructuredText as StructuredText
 
 _COMMON_PRICE = re.compile(r"[$€£]?((?:0|[1-9]\d{0,8})(?:\.\d\d)?)")
 # With two decimals, a number reads the same in every locale.

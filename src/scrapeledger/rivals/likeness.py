@@ -7,6 +7,11 @@ from collections.abc import Mapping
 from sys import intern
 from typing import NamedTuple
 
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _UNITS: dict[str, tuple[str, float]] = {
     **{"mg": ("g", 0.001), "g": ("g", 1), "kg": ("g", 1000), "oz": ("oz", 1), "lb": ("oz", 16), "lbs": ("oz", 16)},
     **{"ml": ("ml", 1), "cl": ("ml", 10), "l": ("ml", 1000), "litre": ("ml", 1000), "liter": ("ml", 1000)},
@@ -18,26 +23,27 @@ _UNITS: dict[str, tuple[str, float]] = {
 }
 """Each unit that a size may have, with the one that it is compared in."""
 _SIZE = re.compile(rf"(?<![\w.])(?:\d+ ?x ?)?(\d*[.,]?\d+)[ -]{{0,2}}({'|'.join(_UNITS)})(?![\w/]|-\d)")
-_NUMBERS = {"single": 1, "twin": 2, "dual": 2, "double": 2, "two": 2, "three": 3, "triple": 3, "four": 4, "five": 5, "six": 6, "ten": 10, "twelve": 12}
+_COUNTING = "single two three four five six seven eight nine ten eleven twelve"
+_NUMBERS = {word: number for number, word in enumerate(_COUNTING.split(), 1)} | {"twin": 2, "dual": 2, "double": 2}
 _PACK = re.compile(
     rf"\b(\d+|{'|'.join(_NUMBERS)})(?:er)?[ -]{{0,2}}(?:packs?|pk|pcs|pieces?|count|ct|stuck|stk)\b"
-    r"|\b(?:pack|set|box|case|lot) (?:of|de|von) (\d+)\b|\b(\d\d?) ?x ?\d[\d.,]* ?(?:ml|cl|l|g|kg|oz|gb)\b|^(\d\d?) ?x\b"
-    r"|\bx ?(\d{1,2})\)?$"
+    r"|\b(?:pack|set|box|case|lot) (?:of|de|von) (\d+)\b|\b(\d\d?) ?x ?\d[\d.,]* ?(?:ml|cl|l|g|kg|oz|gb)\b"
+    r"|^(\d\d?) ?x\b|\bx ?(\d{1,2})\)?$"
 )
 _WORD = re.compile(r"[\u2e80-\ud7af]|\d+(?:\.\d+)+|[^\W_\u2e80-\ud7af]+")
 _JOINED = re.compile(r"[a-z0-9]+(?:[-/.][a-z0-9]+)*")
 _NOT_A_SIGN = re.compile(r"[\W_]+")
-_COLOURS = frozenset(
-    "black white red blue green yellow pink purple orange grey silver gold brown beige cyan magenta navy violet".split()
+_COLOURS = _words(
+    "black white red blue green yellow pink purple orange grey silver gold brown beige cyan magenta navy violet"
 )
-_VERSIONS = frozenset(
-    """pro max plus mini lite ultra ti super xs xl xxl small medium large king queen men women kids left right ii iii iv
-    decaf""".split()
+_VERSIONS = _words(
+    "pro max plus mini lite ultra ti super xs xl xxl small medium large king queen men women kids left right ii iii "
+    "iv decaf"
 )
-_SECOND_HAND = frozenset("refurbished renewed used remanufactured refurb gebraucht".split())
-_ACCESSORIES = frozenset(
-    """case cover sleeve skin pouch bag protector strap mount holder stand bracket charger adapter cable battery filter
-    refill replacement spare lid dock remote hulle tasche coque funda""".split()
+_SECOND_HAND = _words("refurbished renewed used remanufactured refurb gebraucht")
+_ACCESSORIES = _words(
+    "case cover sleeve skin pouch bag protector strap mount holder stand bracket charger adapter cable battery filter "
+    "refill replacement spare lid dock remote hulle tasche coque funda"
 )
 _INCLUDED = re.compile(r"(\b(with|w|incl|includes|mit)\b|\+).*")
 _SPELLINGS = {"gray": "grey", "mens": "men", "womens": "women", "blk": "black"}
@@ -61,7 +67,9 @@ class Product(NamedTuple):
     currency: str | None
 
 
-def product_of(title: str | None, brand: str | None, sku: str | None, price: int | None, currency: str | None) -> Product:
+def product_of(
+    title: str | None, brand: str | None, sku: str | None, price: int | None, currency: str | None
+) -> Product:
     """Any part may be missing."""
     title, brand, sku = (_plain(text or "") for text in (title, brand, sku))
     title = re.sub(r"(?<=\w)\+(?!\w)", " plus", title)

@@ -17,7 +17,7 @@ _MOST_LOOKED_UP = 1500
 """Each of ours is looked up by its rarest words, until those lead to this many of theirs."""
 _OURS_AT_ONCE = 5000
 _LEAST_SHOWN = -0.3
-_GOOD_SCORE, _SMALL_LEAD = 0.72, 0.01
+_GOOD_SCORE, _SMALL_LEAD = 0.8, 0.01
 _FAIR_SCORE, _WIDE_LEAD = 0.55, 0.42
 
 
@@ -40,7 +40,11 @@ def find_candidates(
     best: dict[int, list[tuple[int, Likeness]]] = {}
     scores_of_theirs: defaultdict[int, list[float]] = defaultdict(list)
     for number, others in _sharing_words(db, ours, theirs):
-        compared = [(other, likeness(ours[number], theirs[other], weights)) for other in others if (number, other) not in excluded]
+        compared = [
+            (other, likeness(ours[number], theirs[other], weights))
+            for other in others
+            if (number, other) not in excluded
+        ]
         best[number] = sorted(compared, key=lambda pair: -pair[1].score)[:MOST_CANDIDATES]
         for other, found in best[number]:
             scores_of_theirs[other].append(found.score)
@@ -86,7 +90,11 @@ def _sharing_words(db: Connection, ours: list[Product], theirs: list[Product]) -
 def _words_of(products: list[Product]) -> pa.Table:
     """A model number counts twice. Shops add to its end, so its start is a word too."""
     words = [
-        list({*product.words, *(mark + part for code in product.codes for mark, part in (("=", code), ("<", code[:6])))})
+        list(
+            {*product.words, *(mark + part for code in product.codes for mark, part in (("=", code), ("<", code[:6])))}
+        )
         for product in products
     ]
-    return pa.table({"number": pa.array(range(len(words)), pa.int32()), "words": pa.array(words, pa.list_(pa.string()))})
+    return pa.table(
+        {"number": pa.array(range(len(words)), pa.int32()), "words": pa.array(words, pa.list_(pa.string()))}
+    )

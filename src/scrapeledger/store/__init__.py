@@ -7,6 +7,7 @@ ingested     the batches that the store has taken in, and what came of each
 troubles     what can be wrong with a run, and the words for it
 things       telling things apart by their titles and codes
 neighbours   the comparison at a deploy, for `parse`
+rivals       matched pairs, and the view of who undercuts us
 judging      what a change means, beside the item's past and its site
 losses       noticing a lost batch or base, and giving it up
 horizon      closing old history into a base, for `prune`
@@ -41,6 +42,7 @@ __all__ = [
     "read.scopes",
     "read.sightings",
     "read.timelines",
+    "rivals",
     "things",
     "troubles",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from scrapeledger.config.schema import TITLES, Schema
+from scrapeledger.config.schema import Schema
 from scrapeledger.formats.text import one_form
 
 _SPACES = re.compile(r"\s+", re.ASCII)
@@ -43,12 +43,8 @@ class Nameplate(NamedTuple):
         return bool(self.words and other.words) and not self.has_like_title(other)
 
 
-def title_field(schema: Schema) -> str | None:
-    return next(filter(schema.fields.__contains__, TITLES), None)
-
-
 def nameplate(schema: Schema, values: Mapping[str, Any]) -> Nameplate:
-    title, gtin, sku = (_plain(values.get(field or "")) for field in (title_field(schema), "gtin", "sku"))
+    title, gtin, sku = (_plain(values.get(field or "")) for field in (schema.title_field, "gtin", "sku"))
     return Nameplate(title, gtin and gtin.lstrip("0"), sku, tuple(_WORD.findall(one_form(title or ""))))
 
 

@@ -32,6 +32,10 @@ class Layout:
         return self.root / "alerts.toml"
 
     @property
+    def matches_file(self) -> Path:
+        return self.root / "matches.csv"
+
+    @property
     def alerts_state(self) -> Path:
         return self.root / "alerts.state"
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
-from scrapeledger.workspace.times import Window
 from scrapeledger import Workspace
-from scrapeledger.audit.report.charts import step_plot
+from scrapeledger.audit.report.charts import step_plots
 from scrapeledger.audit.report.gather import gather
 from scrapeledger.audit.report.naming import link, web_link
 from scrapeledger.audit.report.render import render
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.workspace.reporting import Reporter
+from scrapeledger.workspace.times import Window
 
 from support.command import cli
 from support.folders import on_day
@@ -134,7 +134,7 @@ def test_only_ordinary_web_addresses_are_linked(url):
 
 def test_a_missing_value_is_a_gap_in_the_line():
     history = [(on_day(day), value) for day, value in ((0, Decimal(5)), (1, None), (2, Decimal(3)), (4, Decimal(3)))]
-    assert step_plot(history).line == "M0.0 10.0L25.0 10.0h0M50.0 90.0L100.0 90.0h0"
+    assert step_plots([history]).line == "M0.0 10.0L25.0 10.0h0M50.0 90.0L100.0 90.0h0"
 
 
 def test_an_item_that_is_not_asked_for_is_not_among_the_delistings(workspace):

@@ -20,18 +20,25 @@ class Plot:
     line: str
     area: str
     deploys: list[float]
+    others: tuple[str, ...] = ()
+    """Further lines, on the same scale."""
 
 
-def step_plot(history: list[TimedValue]) -> Plot:
-    """The course of a number. A value holds until the next one is seen."""
-    values = [value for _, value in history if value is not None]
+def step_plots(histories: list[list[TimedValue]]) -> Plot:
+    """The course of a number, and of others beside it. A value holds until the next one is seen."""
+    values = [value for history in histories for _, value in history if value is not None]
     low, high = min(values), max(values)
-    start, end = history[0][0].timestamp(), history[-1][0].timestamp()
-    points: list[_Point] = []
-    for (moment, value), (until, _) in pairwise(history):
-        height = None if value is None else _height(_share(float(value), float(low), float(high)))
-        points += [(100 * _share(each.timestamp(), start, end), height) for each in (moment, until)]
-    return _plot(points, [])
+    times = [moment.timestamp() for history in histories for moment, _ in history]
+    start, end = min(times), max(times)
+    plots = []
+    for history in histories:
+        points: list[_Point] = []
+        for (moment, value), (until, _) in pairwise(history):
+            height = None if value is None else _height(_share(float(value), float(low), float(high)))
+            points += [(100 * _share(each.timestamp(), start, end), height) for each in (moment, until)]
+        plots.append(_plot(points, []))
+    first, *others = plots
+    return Plot(first.line, "", [], tuple(each.line for each in others)) if others else first
 
 
 def rate_plot(days: list[PeriodStats], rate: RateSeries) -> Plot:

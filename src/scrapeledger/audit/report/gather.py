@@ -7,6 +7,7 @@ from pathlib import Path
 
 from scrapeledger.archive.storage import archives_with_stubs
 from scrapeledger.audit.report.lapses import Lapse, find_lapses
+from scrapeledger.audit.report.standing import OurStanding, find_standings
 from scrapeledger.audit.stats import Stats, measure_rates
 from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch
@@ -67,6 +68,7 @@ class Report:
     lapses: list[Lapse]
     """Those that go on come first."""
     sections: list[TableListings]
+    standings: list[OurStanding]
     sources: list[SourceRuns]
     storage: DiskUse
 
@@ -90,9 +92,11 @@ def gather(workspace: Layout, names: Collection[str], period: Window, reporter: 
                 sections.append(
                     read_listings(db, workspace, table, first_looks, Window(since, period.until), history_start)
                 )
+            # Matches are of today, and say nothing of a period that is over.
+            standings = [] if period.until else list(find_standings(db, workspace, names, history_start))
         storage = _disk_use(workspace, sources, store_is_shared=len(timelines) > len(sources))
         _add_health(workspace, sources, Window(min(since, until - _HEALTH_SHOWN), period.until), reporter)
-    return Report(since, until, now(), lapses, sections, sources, storage)
+    return Report(since, until, now(), lapses, sections, standings, sources, storage)
 
 
 def _source_runs(

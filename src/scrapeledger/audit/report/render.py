@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from scrapeledger.audit.report import charts, naming
 from scrapeledger.audit.report.gather import Report
 from scrapeledger.config.schema import Schema
+from scrapeledger.formats.money import show_money
 from scrapeledger.showing import (
     SITE_MOVE_CAUSES,
     byte_size,
@@ -21,6 +22,7 @@ from scrapeledger.showing import (
     show_site_move,
     show_time,
     show_value,
+    web_link,
 )
 from scrapeledger.store.read.listings import ListLine
 
@@ -53,9 +55,11 @@ def render(report: Report) -> str:
         "rate": show_rate,
         "text": _show_text,
         "time": show_time,
+        "web_link": web_link,
     }
     environment.globals |= {
         "charts": charts,
+        "show_money": show_money,
         "show_site_move": show_site_move,
         "show_value": show_value,
         "site_move_causes": SITE_MOVE_CAUSES,

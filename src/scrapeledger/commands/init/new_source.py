@@ -14,15 +14,17 @@ from scrapeledger.commands.init.schemas import without_tracking_ages
 from scrapeledger.commands.init.shop import from_home_page
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.commands.init.templates import from_template
-from scrapeledger.commands.trial import TrialRow, is_url, saved_page
-from scrapeledger.config.schema import Schema
+from scrapeledger.commands.trial import TrialRow, is_url, saved_page, try_page
+from scrapeledger.config.schema import BUILT_IN, Schema, find_schema, load_schema
 from scrapeledger.config.source import SOURCE_NAME, Limits, load_source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.fetch.crawl import stored_url
 from scrapeledger.formats.json import is_meant_as_json
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.results import Finding
-from scrapeledger.workspace.files import atomic
+from scrapeledger.rivals.watchlist import Watchlist, add_shops, find_watchlists, links_by_site
+from scrapeledger.showing import counted
+from scrapeledger.workspace.files import atomic, read_text
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
@@ -39,6 +41,7 @@ _FOR_HTML: tuple[Idea, ...] = (
     pages.from_browser,
     pages.from_nothing,
 )
+_MOST_SHOPS_TRIED = 20
 _USUAL_FIELDS = ("title", "price_cents", "currency", "in_stock")
 _IGNORED = "# Data: back it up, and keep it out of git.\n/captures/\n/rows/\n/base/\n/store.duckdb*\n"
 
@@ -86,6 +89,8 @@ def init(
     """
     _check_name(workspace, name)
     reporter = reporter or Reporter()
+    if isinstance(target, Path) and not url and target.suffix.lower() not in (".html", ".htm", ".xml", ".json"):
+        return _init_watchlist(workspace, name, target, reporter)
     saved = _saved(Path(target), url) if isinstance(target, Path) or url else None
     site = SitePreview(workspace, name, url or str(target), headers or {}, reporter, saved)
     try:
@@ -103,6 +108,42 @@ def init(
     for problem in best.problems:
         reporter.warn(Finding("failed check", problem, source=name))
     return _write(site, best)
+
+
+def _init_watchlist(workspace: Layout, name: str, sheet: Path, reporter: Reporter) -> NewSource:
+    """Write a source for each shop in a sheet of links, and try each on its first link."""
+    sites = links_by_site(sheet)
+    if any(each.name == name for each in find_watchlists(workspace)):
+        raise Error(f"The watchlist {name!r} exists already. Edit its sheet, and the next run follows that.")
+    schema_path = find_schema(workspace, BUILT_IN)
+    files = {workspace.schema_file(BUILT_IN): read_text(schema_path), workspace.root / ".gitignore": _IGNORED}
+    written = [path for path, text in files.items() if _create(path, text)]
+    shops = add_shops(workspace, Watchlist(name, sheet, {}), sites)
+    rows, problems = [], []
+    for done, path in enumerate(shops[:_MOST_SHOPS_TRIED], 1):
+        try:
+            trial = try_page(workspace, load_source(workspace, path.stem), None, Reporter())
+            items = [row for row in trial.rows if row.outcome == "item"]
+            reason = trial.reason
+        except Error as error:
+            items, reason = [], str(error)
+        rows += items[:1]
+        if not items:
+            problems.append(f"{path.stem} gave no product ({reason}). See `scrape-cli try {path.stem}`.")
+            reporter.warn(Finding("failed check", problems[-1], source=name))
+        reporter.progress(f"init {name}", done, min(len(shops), _MOST_SHOPS_TRIED))
+    links = counted(sum(map(len, sites.values())), "link")
+    return NewSource(
+        path=next(iter(shops), sheet),
+        kind=f"a sheet of links to {counted(len(sites), 'shop')}",
+        written=[*written, *shops],
+        rows=rows,
+        coverage=f"the sheet's {links}",
+        problems=problems,
+        to_do=problems,
+        unfilled=[],
+        schema=load_schema(schema_path),
+    )
 
 
 def _best(site: SitePreview, ideas: Iterable[Idea]) -> Checked:

@@ -30,7 +30,7 @@ from scrapeledger.store.apply.guards import FEWEST
 from scrapeledger.store.apply.records import FieldValues, ItemKey, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.apply.redirects import path_of, shared_ids
 from scrapeledger.store.apply.working_set import SCHEME, WorkingSet, covers_much
-from scrapeledger.store.things import Nameplate, nameplate, title_field
+from scrapeledger.store.things import Nameplate, nameplate
 
 _SCHEME_AND_HOST = re.compile(r"^(https?:)?//[^/?#]*", re.IGNORECASE)
 
@@ -158,7 +158,7 @@ class _Identifier:
 
     def _retitled(self) -> dict[str, _Side]:
         """The items whose keys give another title, where no barcode or SKU shows that they were only renamed."""
-        title = title_field(self._schema)
+        title = self._schema.title_field
         found = {}
         for key, item in self._owners.items() if title in self._run.fields_read else ():
             assert title
@@ -179,7 +179,7 @@ class _Identifier:
         """The items whose title has gone to just one other key, where either key has taken an unlike title."""
         pairs = _one_to_one(items, rows, lambda side: side.plate.words)
         pairs = {item: key for item, key in pairs.items() if key in unlike or items[item].key in unlike}
-        title = title_field(self._schema) or ""
+        title = self._schema.title_field or ""
         titles = {key: str(rows[key].values[title]) for key in pairs.values()}
         holders = self._run.count_keys_by(f"{name(title)}::VARCHAR", titles.values()) if pairs else {}
         return {item: key for item, key in pairs.items() if holders.get(titles[key]) == 1}

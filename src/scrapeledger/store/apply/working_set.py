@@ -25,7 +25,6 @@ from scrapeledger.store.apply.redirects import ids_in, path_of, redirected_keys
 from scrapeledger.store.apply.rules import JUMP_FACTOR
 from scrapeledger.store.plan import Plan, PlannedRun
 from scrapeledger.store.tables import NEVER, PRESENT_KEY, WorkTables, capture_columns, field_columns, held_at, stale
-from scrapeledger.store.things import title_field
 
 FEW_ROWS = 5_000
 """Fewer are quicker to judge than to set aside."""
@@ -334,7 +333,7 @@ class WorkingSet:
 
     def _may_be_another_thing(self) -> str:
         """A test that passes wherever `identity` might take the key of the row `seen` from its `item`."""
-        if not title_field(self.schema):
+        if not self.schema.title_field:
             return "false"
         title = self._title
         is_retitled = f"seen.{title} IS DISTINCT FROM item.{title}"
@@ -377,7 +376,7 @@ class WorkingSet:
 
     @property
     def _title(self) -> str:
-        field = title_field(self.schema)
+        field = self.schema.title_field
         return name(field) if field else "NULL"
 
 

@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+from scrapeledger import UsageError, Workspace
+
+from support.folders import write
+from support.products import json_ld, offer, product
+from support.site import Site
+
+
+def page(title, price):
+    return json_ld(product("1001", offer(price), name=title))
+
+
+@pytest.fixture
+def other():
+    with Site() as site:
+        yield site
+
+
+def run(workspace):
+    """With no delay, which a new shop's file has."""
+    for path in (workspace.root / "sources").glob("*.toml"):
+        path.write_text(path.read_text().replace("delay = 1.0", "delay = 0"))
+    return Workspace(workspace.root).run()
+
+
+def test_a_sheet_is_followed_and_an_undercut_is_told_once(workspace, site, other):
+    api, told = Workspace(workspace.root), []
+    site.routes["/a"], other.routes["/b"] = page("Water boiler", 45), page("Pitcher", 12)
+    site.routes["/hook"] = lambda visit: told.append(json.loads(visit.body)["message"]) or "ok"
+    north, south = f"1,M1,{site.url}/a\n", f"2,M2,{other.url}/b\n"
+    sheet = write(workspace, "links.csv", f"No.,Article,Link\n{north}")
+    assert api.init("watch", sheet).ok
+    write(workspace, "sources/mine.toml", "")
+    ours = write(
+        workspace, "2026-03-01.csv", "source_id,title,price_cents,currency\nM1,Kettle,4000,EUR\nM2,Jug,1000,EUR\n"
+    )
+    api.import_("mine", ours, time_from_name="%Y-%m-%d")
+    write(workspace, "alerts.toml", f'[a]\nto = "json://127.0.0.1:{site.server_port}/hook"\nundercut = "mine"')
+
+    sheet.write_text(f"No.,Article,Link\n{north}{south}")
+    assert run(workspace).ok
+    api.match("mine", "watch", write=True)
+    assert api.rivals("mine")["other_price_cents"].to_pylist() == [4500, 1200]
+
+    for price in (36, 35):
+        site.routes["/a"] = page("Water boiler", price)
+        run(workspace)
+    name = f"watch-127.0.0.1-{site.server_port}"
+    assert [text.replace("․", ".") for text in told] == [
+        f"• Kettle: 36.00 EUR at {name}, against our 40.00 EUR (-10%)\n{site.url}/a"
+    ]
+
+    sheet.write_text(f"No.,Article,Link\n{south}")
+    assert run(workspace).ok and api.rivals("mine")["source_id"].to_pylist() == ["M2"]
+    sheet.write_text(f"No.,Article,Link\n{north}{south}")
+    assert run(workspace).ok and len(api.rivals("mine")) == 2
+
+
+def test_a_sheet_with_no_link_is_refused(workspace):
+    with pytest.raises(UsageError, match=r"links\.csv has no link"):
+        Workspace(workspace.root).init("watch", write(workspace, "links.csv", "sku,name\n1,Kettle\n"))
