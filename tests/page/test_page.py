@@ -62,6 +62,9 @@ def test_html_that_is_labelled_xml_is_html():
         (b"\xef\xbb\xbfa", "utf-8", "a"),
         (b"a\xff", "utf-8", "a\ufffd"),
         (b"\x80", "latin1", "€"),
+        ("<p>é".encode(), "", "é"),
+        (b"<meta charset=latin1>\xc3\xa9", "", "Ã©"),
+        ("<?xml?><p>é".encode("utf-16-le"), "", "é"),
     ],
 )
 def test_the_tree_holds_the_decoded_text(body, charset, text):

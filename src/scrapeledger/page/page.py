@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
-from w3lib.encoding import html_to_unicode, http_content_type_encoding, resolve_encoding
+from w3lib.encoding import html_encoding, html_to_unicode, http_content_type_encoding, resolve_encoding
 
 from scrapeledger.config.source import Limits
 from scrapeledger.formats.csv import CsvTable, SheetTable, feed_rows
@@ -178,9 +178,10 @@ class Page:
 
     @cached_property
     def _is_utf_8_markup(self) -> bool:
-        """Whether it is HTML or XML, with no BOM, that the server says is in UTF-8."""
-        is_declared = not self.encoding and http_content_type_encoding(self._content_type) == "utf-8"
-        return is_declared and is_markup(self._content) and not self._content.startswith(BOM_UTF8)
+        """Whether it is HTML or XML, with no BOM, that a browser would read as UTF-8."""
+        if self.encoding or not is_markup(self._content) or self._content.startswith(BOM_UTF8):
+            return False
+        return html_encoding(self._content_type or None, self._content, url=self.url) == "utf-8"
 
     @cached_property
     def _as_html(self) -> Decoded:
