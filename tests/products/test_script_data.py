@@ -29,6 +29,11 @@ def test_the_price_of_the_object_with_the_pages_name(script):
     assert prices(page(script)) == {URL: "9.50"}
 
 
+def test_a_name_that_the_script_escapes():
+    script = json.dumps({"name": "Théière & TASSE", "price": 9.5}).replace("&", "&amp;")
+    assert prices(f"<div><h1>Théière &amp; tasse</h1></div><script>{script}</script>") == {URL: "9.50"}
+
+
 def test_magento_and_prestashop():
     config = {"[data-role=priceBox]": {"priceBox": {"priceConfig": {"prices": {"finalPrice": {"amount": 9.5}}}}}}
     assert prices('<body class="catalog-product-view">', page(json.dumps(config))) == {URL: "9.50"}

@@ -44,6 +44,8 @@ _SOLD_OUT = re.compile(
     r"|agotado|no disponible|esaurito|non disponibile|esgotado|uitverkocht|niet meer|нет в наличии"
 )
 """For a glance at any page, where `SOLD_OUT` in all its languages would take too long."""
+_NOTICE = re.compile(f"{_SOLD_OUT.pattern}|{SOLD_OUT.pattern}")
+"""For text in lower case: a search that ignores case takes several times as long."""
 _ONLY_IN_PART = re.compile(r"\b(?:sizes?|colou?rs?|in.stores?|pick.?up|collection|delivery|shipping)\b")
 _ABOUT_PRICE = re.compile(r"\d|\b(?:price|preis|prix|precio|prezzo)\b", re.IGNORECASE)
 _INSTEAD = re.compile(
@@ -187,7 +189,7 @@ class Regions:
     def _sold_out_notice(self) -> LexborNode | None:
         for node in self.texts_near_heading:
             text = node.text()[:_NOTICE_CHARACTERS].lower().strip()
-            says_so = (_SOLD_OUT.search(text) or SOLD_OUT.search(text)) and not _ONLY_IN_PART.search(text)
+            says_so = _NOTICE.search(text) and not _ONLY_IN_PART.search(text)
             if says_so and node.parent and not any(map(self._is_aside, self.branch_to(node.parent))):
                 return node
         return None

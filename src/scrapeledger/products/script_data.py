@@ -97,7 +97,14 @@ class ScriptData:
         # PrestaShop keeps its product in an attribute.
         texts = [node.attributes.get("data-product") or "" for node in html.css("[data-product^='{']")[:20]]
         texts += [node.text() for node in html.css("script:not([type*='ld+json' i], [type*=template], [type*=html])")]
-        return (text for text in texts if "rice" in text or "totalvalue" in text)
+        return (text for text in texts if "totalvalue" in text or ("rice" in text and self._may_name_it(text)))
+
+    def _may_name_it(self, script: str) -> bool:
+        """A glance for what `_own_offers` asks, since a script is slow to read. Letters beyond ASCII may be escaped."""
+        lower = script.lower()
+        clues = (*self._names, *map(_words, self._codes))
+        is_named = any(all(word in lower for word in clue if word.isascii()) for clue in clues)
+        return is_named or self._is_magento_product
 
     def _rows(
         self, fields: dict[str, Any], currency: str | None, *, is_analytics: bool
