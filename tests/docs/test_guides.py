@@ -80,6 +80,13 @@ def test_the_tutorial_and_the_guides_that_go_on_in_its_workspace(reader, site, m
     reader.follow("docs/importing.md")
 
 
+def test_seeing_who_undercuts_us(reader, workspace):
+    reader.follow("docs/rivals.md", Tuesday=lambda: reader.shop.reprice("K1", "32.00"))
+    (statement,) = blocks(page("rivals.md"), "sql")
+    assert [row[1:] for row in select(workspace, statement)] == [(1, pytest.approx(-15.8, abs=0.1))]
+    assert Path("undercuts.xlsx").exists()
+
+
 def test_starting_a_source(reader):
     def job(number, title, pay):
         return f'<li class="job"><a href="/jobs/{number}">{title}</a><span class="pay">{pay}</span></li>'

@@ -21,7 +21,6 @@ from support.command import SCRAPE_CLI, select
 from support.docs import CHECKOUT
 from support.docs import blocks as blocks_in
 from support.folders import on_day, response_record, write
-from support.histories import take_in, write_run
 from support.repositories import Repo, prices
 from support.shop import SALE_AWARE, SOURCE, write_day
 from support.site import Answer
@@ -64,28 +63,6 @@ def test_a_shopify_style_api(workspace, site):
         site.routes[f"/products.json?limit=250&page={number}"] = answer
     rows = follow("A Shopify-style API", workspace, site)
     assert values(rows) == [("A", "Cap", "2450", "true"), ("B", "Cap", "2450", "false"), ("C", "Cap", "2450", "true")]
-
-
-def test_who_undercuts_whom(workspace):
-    def offer(gtin, cents, currency="EUR"):
-        return {"K": {"gtin": gtin, "price_cents": cents, "currency": currency}}
-
-    offers = {
-        "upc": offer("036000291452", 900),
-        "ean": offer("0036000291452", 1000),
-        "long": offer("00036000291452", 1000),
-        "abroad": offer("036000291452", 5, "GBP"),
-        "gone": offer("036000291452", 1),
-        "stale": offer("036000291452", 2),
-    }
-    for source, items in offers.items():
-        write_run(workspace, 0, items, source=source)
-    write_run(workspace, 1, {"other": {"price_cents": 3}}, source="gone")
-    unread = offers["stale"]["K"] | {"price_cents": None, "errors": [("price_cents", "two prices")]}
-    write_run(workspace, 1, {"K": unread}, source="stale")
-    take_in(workspace)
-    (statement,) = re.findall(r"```sql\n(.*?)```", RECIPES["Who undercuts whom"], re.S)
-    assert select(workspace, statement) == [("00036000291452", "EUR", "upc", shop, 100) for shop in ("ean", "long")]
 
 
 def test_a_graphql_api(workspace, site, monkeypatch):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from scrapeledger import UsageError, Workspace
 from scrapeledger.config.schema import Field
-from scrapeledger.rivals.likeness import product_of
+from scrapeledger.rivals.likeness import describe
 from scrapeledger.rivals.search import find_candidates
 from scrapeledger.sql import connect
 
@@ -33,7 +33,7 @@ BARCODE = "4006381333931"
     ],
 )
 def test_what_is_likely(tmp_path, ours, theirs, is_likely):
-    one, other = ([product_of(title, None, None, None, None)] for title in (ours, theirs))
+    one, other = ([describe(title, None, None, None, None)] for title in (ours, theirs))
     assert any(each.is_likely for each in find_candidates(connect(tmp_path), one, other)) == is_likely
 
 

@@ -129,7 +129,8 @@ class Reader:
             assert code == (3 if "warning: " in printed else 0), printed
         host = EXAMPLE_HOST.search(command)
         printed = printed.replace(self.site.url, host[0] if host else "https://shop.example")
-        return printed.replace(f"{Path.cwd()}/", "")
+        in_a_name = f"127.0.0.1-{self.site.server_port}"
+        return printed.replace(in_a_name, "shop.example".ljust(len(in_a_name))).replace(f"{Path.cwd()}/", "")
 
     def _block(self, language, body, days):
         named = re.match(r"# ([\w/-]+\.\w+)\n", body)
@@ -153,10 +154,10 @@ class Reader:
         return EXAMPLE_HOST.sub(self.site.url, text)
 
     def _hurry(self):
-        """A second between requests would make these the slowest tests."""
+        """A second between requests would make these the slowest tests. One at a time, they keep their order."""
         for path in Path("sources").glob("*.toml"):
-            without_delay = re.sub(r"(?m)^delay = .*\n", "", path.read_text())
-            path.write_text(without_delay.replace("[fetch]\n", "[fetch]\ndelay = 0\n"))
+            without_delay = re.sub(r"(?m)^(delay|concurrency) = .*\n", "", path.read_text())
+            path.write_text(without_delay.replace("[fetch]\n", "[fetch]\ndelay = 0\nconcurrency = 1\n"))
 
 
 def steps(block):

@@ -14,6 +14,7 @@ report/   one HTML page about a period
 __all__ = [
     "compare.compare",
     "compare.comparison",
+    "evidence",
     "health.runs",
     "health.status",
     "report.gather",

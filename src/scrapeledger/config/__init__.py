@@ -7,4 +7,4 @@ schema   schemas, and which changes to one are allowed
 toml     TOML to types, and the wording of mistakes
 """
 
-__all__ = ["alerts", "editing", "schema", "source"]
+__all__ = ["alerts", "editing", "schema", "source", "toml"]

@@ -50,7 +50,7 @@ _SPELLINGS = {"gray": "grey", "mens": "men", "womens": "women", "blk": "black"}
 _SHORTEST_CODE = 4
 
 
-class Product(NamedTuple):
+class Description(NamedTuple):
     """What `likeness` looks at, worked out once for each item."""
 
     words: tuple[str, ...]
@@ -67,9 +67,9 @@ class Product(NamedTuple):
     currency: str | None
 
 
-def product_of(
+def describe(
     title: str | None, brand: str | None, sku: str | None, price: int | None, currency: str | None
-) -> Product:
+) -> Description:
     """Any part may be missing."""
     title, brand, sku = (_plain(text or "") for text in (title, brand, sku))
     title = re.sub(r"(?<=\w)\+(?!\w)", " plus", title)
@@ -85,7 +85,7 @@ def product_of(
     words = [_SPELLINGS.get(word, word) for word in _WORD.findall(f"{rest} {brand}")]
     words += [f"{amount:g}{unit}" for unit, amounts in sizes.items() for amount in amounts]
     codes = (_squeezed(code) for code in (*_JOINED.findall(_PACK.sub(" ", rest)), sku))
-    return Product(
+    return Description(
         words=tuple(dict.fromkeys(map(intern, words))),
         text=_squeezed(f"{title} {brand} {sku}"),
         codes=tuple(dict.fromkeys(code for code in codes if len(code) >= _SHORTEST_CODE and not code.isalpha())),
@@ -150,7 +150,7 @@ _PRICE_COST = 0.2
 """For each doubling of the price beyond the first half."""
 
 
-def likeness(one: Product, other: Product, weights: Mapping[str, float]) -> Likeness:
+def likeness(one: Description, other: Description, weights: Mapping[str, float]) -> Likeness:
     """`weights` say how rare each word is."""
     only_one, only_other = _lacking(one, other), _lacking(other, one)
     found_one, found_other = _share_found(one, only_one, weights), _share_found(other, only_other, weights)
@@ -175,31 +175,31 @@ def likeness(one: Product, other: Product, weights: Mapping[str, float]) -> Like
     return Likeness(score, words, code, clashes, is_ruled_out)
 
 
-def _has_sku_of(one: Product, other: Product) -> bool:
+def _has_sku_of(one: Description, other: Description) -> bool:
     """Whether the SKU of either is a whole model number of the other, and the two do not have unlike SKUs."""
     if one.sku in one.codes and other.sku in other.codes:
         return one.sku == other.sku
     return one.sku in other.codes or other.sku in one.codes
 
 
-def _lacking(one: Product, other: Product) -> set[str]:
+def _lacking(one: Description, other: Description) -> set[str]:
     """The words of one that the other has nowhere, not even as part of a longer word."""
     return {word for word in one.words if word not in other.words and (len(word) < 4 or word not in other.text)}
 
 
-def _share_found(product: Product, lacking: set[str], weights: Mapping[str, float]) -> float:
+def _share_found(product: Description, lacking: set[str], weights: Mapping[str, float]) -> float:
     whole = sum(map(weights.__getitem__, product.words))
     return max(1 - sum(map(weights.__getitem__, lacking)) / whole, 0) if whole else 0
 
 
-def _has_code(product: Product, code: str) -> bool:
+def _has_code(product: Description, code: str) -> bool:
     """`bx200` is not in `bx2000`."""
     if code in product.codes:
         return True
     return code in product.text and not any(own.partition(code)[2][:1].isdigit() for own in product.codes)
 
 
-def _clashes(one: Product, other: Product, only_one: set[str], only_other: set[str]) -> list[str]:
+def _clashes(one: Description, other: Description, only_one: set[str], only_other: set[str]) -> list[str]:
     differing = only_one | only_other
     tests = {
         "size": any(_differ(amounts, other.sizes.get(unit, amounts)) for unit, amounts in one.sizes.items()),

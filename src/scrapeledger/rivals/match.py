@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.units import Units, with_units
-from scrapeledger.rivals.likeness import Product, product_of
+from scrapeledger.rivals.likeness import Description, describe
 from scrapeledger.rivals.matches_file import MatchesFile, load_matches, offers_in
 from scrapeledger.rivals.search import MOST_CANDIDATES, find_candidates
 from scrapeledger.rivals.watchlist import find_watchlists, keys_beside_links, with_shops
@@ -145,8 +145,8 @@ class _Matcher:
                 yield _Found(ours[key], others[other], "confirmed in matches.csv")
 
 
-def _products(offers: list[Offer]) -> list[Product]:
-    return [product_of(each.title, each.brand, each.sku, each.price_cents, each.currency) for each in offers]
+def _products(offers: list[Offer]) -> list[Description]:
+    return [describe(each.title, each.brand, each.sku, each.price_cents, each.currency) for each in offers]
 
 
 def _barcode(offer: Offer) -> str | None:

@@ -22,14 +22,14 @@ _YES = re.compile("y|yes|x|1|true|ok|✓|✔|ja?|wahr|waar|oui|vrai|s[iíì]|sim
 _NO = re.compile("n|no|0|false|nein|falsch|nee|onwaar|non|faux|não|falso")
 _AS_A_NUMBER = re.compile(r"(\d)(?:[.,](\d+))?E\+(\d+)", re.IGNORECASE)
 
-Offers = Callable[[str], list[Offer]]
+OffersOf = Callable[[str], list[Offer]]
 """Gives a source's items."""
 
 
 class MatchesFile:
     """The file's rows, and what they say of each pair. Saving keeps every row and column that it had."""
 
-    def __init__(self, workspace: Layout, offers: Offers, reporter: Reporter) -> None:
+    def __init__(self, workspace: Layout, offers: OffersOf, reporter: Reporter) -> None:
         self._path = workspace.matches_file
         self._delimiter = ","
         self._rows = [list(_COLUMNS)]
@@ -146,7 +146,7 @@ def _rounds_to(key: str, rounded: re.Match[str]) -> bool:
     return f"{int(key):.{places}E}" == f"{float(rounded[0].replace(',', '.')):.{places}E}"
 
 
-def offers_in(db: Connection, workspace: Layout) -> Offers:
+def offers_in(db: Connection, workspace: Layout) -> OffersOf:
     """Each source's items, read once. A source that the store lacks has none."""
 
     @cache

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from scrapeledger.rivals.likeness import Likeness, Product, likeness
+from scrapeledger.rivals.likeness import Description, Likeness, likeness
 from scrapeledger.sql import Connection, registered
 
 MOST_CANDIDATES = 3
@@ -21,7 +21,7 @@ _GOOD_SCORE, _SMALL_LEAD = 0.8, 0.01
 _FAIR_SCORE, _WIDE_LEAD = 0.55, 0.42
 
 
-class Candidate(NamedTuple):
+class Partner(NamedTuple):
     """One of theirs that may be one of ours. Each is given by its place in its list."""
 
     ours: int
@@ -31,8 +31,8 @@ class Candidate(NamedTuple):
 
 
 def find_candidates(
-    db: Connection, ours: list[Product], theirs: list[Product], excluded: Collection[tuple[int, int]] = ()
-) -> Iterator[Candidate]:
+    db: Connection, ours: list[Description], theirs: list[Description], excluded: Collection[tuple[int, int]] = ()
+) -> Iterator[Partner]:
     """Up to three for each of ours, best first. One is likely if each is the other's best, by a margin."""
     counts = Counter(word for product in (*ours, *theirs) for word in product.words)
     # A few items say little of how rare a word is, so a hundred unseen ones are counted in.
@@ -54,7 +54,7 @@ def find_candidates(
             # Its own score is there twice.
             lead = found.score - scores[-3] if found.score == scores[-1] else 0
             if found.score > _LEAST_SHOWN:
-                yield Candidate(number, other, found, _is_likely(found, lead))
+                yield Partner(number, other, found, _is_likely(found, lead))
 
 
 def _is_likely(found: Likeness, lead: float) -> bool:
@@ -64,7 +64,9 @@ def _is_likely(found: Likeness, lead: float) -> bool:
     return (found.score >= _GOOD_SCORE and lead >= _SMALL_LEAD) or (found.score >= _FAIR_SCORE and lead >= _WIDE_LEAD)
 
 
-def _sharing_words(db: Connection, ours: list[Product], theirs: list[Product]) -> Iterator[tuple[int, list[int]]]:
+def _sharing_words(
+    db: Connection, ours: list[Description], theirs: list[Description]
+) -> Iterator[tuple[int, list[int]]]:
     """For each of ours, those of theirs with which it has the most rare words and model numbers in common."""
     with registered(db, "our_words", _words_of(ours)), registered(db, "their_words", _words_of(theirs)):
         db.execute(
@@ -87,7 +89,7 @@ def _sharing_words(db: Connection, ours: list[Product], theirs: list[Product]) -
         ).fetchall()
 
 
-def _words_of(products: list[Product]) -> pa.Table:
+def _words_of(products: list[Description]) -> pa.Table:
     """A model number counts twice. Shops add to its end, so its start is a word too."""
     words = [
         list(

@@ -116,7 +116,7 @@ def test_sources_and_schemas_share_a_page_unless_one_is_named(workspace):
         write_run(workspace, day, jobs, source="board", schema=JOB)
     assert [words(heading) for heading in page_of(workspace).css("h2.table")] == ["Jobs", "Products"]
     page = page_of(workspace, ["board"])
-    assert lines(page, "Other changes") == [["Cook J0", "tags", '["day 0"]', '["day 1"]', "2 Mar"]]
+    assert lines(page, "Other changes") == [["Cook J0", "tags", "removed day 0", "added day 1", "2 Mar"]]
     assert "drops" not in words(page.body) and "Thing" not in words(page.body)
 
 

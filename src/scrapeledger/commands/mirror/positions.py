@@ -18,7 +18,7 @@ class Share(msgspec.Struct):
     last_id: int = 0
     ids: str = ""
     values: str = ""
-    """The last four are its `Digest`. Format 1 has only `rows`, so all its rows are compared once."""
+    """The last four are its `RowsDigest`. Format 1 has only `rows`, so all its rows are compared once."""
 
 
 class Position(msgspec.Struct):

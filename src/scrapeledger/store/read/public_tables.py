@@ -14,7 +14,7 @@ from scrapeledger.sql import Connection, commas, count, literal, name, row
 from scrapeledger.store import ledger
 
 
-class Digest(NamedTuple):
+class RowsDigest(NamedTuple):
     """What stands for one source's rows in a table."""
 
     rows: int
@@ -59,7 +59,7 @@ def runs_by_source(db: Connection) -> dict[str, list[str]]:
     return found
 
 
-def digests(db: Connection, table: PublicTable, source: str, last_id: int) -> tuple[Digest, Digest]:
+def digests(db: Connection, table: PublicTable, source: str, last_id: int) -> tuple[RowsDigest, RowsDigest]:
     """Of a source's rows up to that id, and of all of them."""
     # Hashed twice, since one hash of many columns mixes the last one too little to be summed.
     hashed = f"""SELECT id, hash(hash({commas(map(name, table.columns))})) AS _hash
@@ -67,7 +67,7 @@ def digests(db: Connection, table: PublicTable, source: str, last_id: int) -> tu
     measures = ("count(*)", "max(id)", "sum(hash(id))", "sum(_hash)")
     both = commas(f"coalesce({each} FILTER ({test}), 0)" for test in (f"id <= {last_id}", "true") for each in measures)
     found = row(db, f"SELECT {both} FROM ({hashed})")
-    then, today = (Digest(rows, last, str(ids), str(values)) for rows, last, ids, values in (found[:4], found[4:]))
+    then, today = (RowsDigest(rows, last, str(ids), str(values)) for rows, last, ids, values in (found[:4], found[4:]))
     return then, today
 
 
