@@ -2,8 +2,12 @@
 
 import pytest
 
+from scrapeledger.batch.void import set_void
+from scrapeledger.workspace.times import now
+
 from support.batches import day_of, take
 from support.command import select
+from support.folders import on_day
 
 
 def told(hooks, conditions, *days):
@@ -83,3 +87,13 @@ def test_long_text_shows_the_words_that_changed(hooks):
         hooks, 'field = "title"', {"title": terms}, {"title": terms.replace("21: the tenant", "21: the owner")}
     )
     assert line.endswith("title …Clause 21: the tenant keeps the garden.… → …Clause 21: the owner keeps the garden.…")
+
+
+def test_a_run_from_a_clock_that_was_ahead_silences_nothing_once_it_is_voided(hooks, workspace):
+    ahead = (now() - on_day(0)).days + 365
+    told(hooks, "drop = true", 2000)
+    take(workspace, day_of(ahead, {"A": {"price_cents": 2100}, "B": {"price_cents": 9999}}))
+    hooks.notify()
+    set_void(workspace, "shop", day_of(ahead, {}).run, void=True)
+    take(workspace, day_of(ahead - 365, {"A": {"price_cents": 1000}, "B": {"price_cents": 9999}}))
+    assert hooks.lines() == ["A (shop): 20.00 → 10.00 (-50%)"]

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from support.command import cli
+from support.folders import on_day
 from support.histories import catalogue, take_in, write_run
 
 
@@ -41,3 +42,19 @@ def test_report_needs_a_file_and_writes_it(deployed):
     assert "--output" in cli(deployed, "report", exits=2).stderr
     cli(deployed, "report", "--output", "out/week.html")
     assert "<title>What changed at shop, 24 Feb to 2 Mar 2026</title>" in (deployed.root / "out/week.html").read_text()
+
+
+def test_a_report_can_end_on_an_earlier_day(workspace):
+    for day, cents in enumerate([2000, 1500, 900]):
+        write_run(workspace, day, {"A": {"title": "Kettle", "price_cents": cents, "currency": "EUR"}})
+    take_in(workspace)
+    cli(workspace, "report", "--until", "2026-03-02", "--output", "week.html")
+    page = (workspace.root / "week.html").read_text()
+    assert "to 2 Mar 2026</title>" in page and "15.00" in page and "9.00" not in page
+
+
+def test_status_for_prometheus_has_samples_for_the_source(deployed):
+    lines = cli(deployed, "status", "--prometheus", exits=(0, 3)).stdout.splitlines()
+    samples = dict(line.split() for line in lines if not line.startswith("#"))
+    expected = {"healthy": 0, "last_run_items": 40, "last_success_timestamp_seconds": on_day(1).timestamp()}
+    assert {name: float(samples[f'scrape_cli_{name}{{source="shop"}}']) for name in expected} == expected

@@ -85,3 +85,26 @@ def test_filters_take_many(workspace):
     traced = json.loads(cli(workspace, "trace", "a", "A", *two_fields, "--json").stdout)
     first_day, _ = json.loads(cli(workspace, "stats", "a", *two_fields, "--json").stdout)
     assert set(traced["fields"]) == set(first_day["fields"]) == {"title", "in_stock"}
+
+
+def test_a_diff_shows_how_the_visible_text_changed(workspace):
+    write_source(workspace, SOURCE)
+    for day, price in enumerate([30, 20, 10, 10]):
+        page = f"<script>var token = {day}</script>{product_page('A', price)}"
+        write_archive(workspace, on_day(day), {url_of("A"): page})
+    load(workspace)
+
+    def changed(*words):
+        lines = cli(workspace, "trace", "shop", "A", "--diff", *words).stdout.splitlines()
+        return [line for line in lines if line.startswith(("- ", "+ "))]
+
+    assert changed() == ["- A Thing A 20 € Buy", "+ A Thing A 10 € Buy"]
+    assert changed("--at", "2026-03-02") == ["- A Thing A 30 € Buy", "+ A Thing A 20 € Buy"]
+
+
+def test_a_stale_value_is_marked(workspace):
+    write_source(workspace, SOURCE)
+    for day, price in enumerate([30, "ask"]):
+        write_archive(workspace, on_day(day), {url_of("A"): product_page("A", price)})
+    load(workspace)
+    assert "30.00 EUR (stale)" in cli(workspace, "items").stdout

@@ -104,3 +104,10 @@ def test_a_name_must_not_promise_another_format(tmp_path):
         choose_format(None, tmp_path / "a.ods")
     with pytest.raises(UsageError, match="end the name in"):
         refuse_misnamed(tmp_path / "a.xlsx", ".html", "the report is a web page")
+
+
+def test_a_workbook_of_changes_leads_with_what_a_manager_reads(shop, tmp_path):
+    found = columns(with_field_types(shop.changes().to_reader(), shop.schemas()), tmp_path)
+    assert list(found)[:7] == ["title", "sku", "field", "old_value", "new_value", "percent", "item_url"]
+    assert values(found["percent"]) == [-0.25] * 3
+    assert found["item_url"][0].hyperlink.target == "https://shop.example/EUR"

@@ -290,3 +290,19 @@ def test_errors_name_the_cause_and_never_the_password(workspace, mirror, monkeyp
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(UsageError, match=r"\[postgres\]"):
         mirror.deliver(workspace)
+
+
+def test_readers_do_not_queue_behind_a_delivery_that_must_add_a_column(workspace, mirror):
+    take(workspace, priced(0, A=1))
+    mirror.deliver(workspace)
+    mirror.db.execute("ALTER TABLE products DROP title; SET lock_timeout = '5s'")
+    with ThreadPoolExecutor() as pool, psycopg.connect(mirror.url) as long_reader:
+        long_reader.execute("SELECT FROM products")
+        delivery = pool.submit(mirror.deliver, workspace)
+        for _ in range(30):
+            time.sleep(0.05)
+            assert mirror.ask("SELECT price_cents FROM products") == [(1,)]
+        assert not delivery.done()
+        long_reader.rollback()
+        delivery.result()
+    mirror.check(workspace)

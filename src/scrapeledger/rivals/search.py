@@ -58,7 +58,7 @@ def find_candidates(
 
 
 def _is_likely(found: Likeness, lead: float) -> bool:
-    """A long title shares little with a short one, so a fair score will do if no other comes near it."""
+    """A long title shares little with a short one, so a fair score will do if no other is near."""
     if found.is_ruled_out:
         return False
     return (found.score >= _GOOD_SCORE and lead >= _SMALL_LEAD) or (found.score >= _FAIR_SCORE and lead >= _WIDE_LEAD)
