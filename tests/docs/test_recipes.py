@@ -17,8 +17,8 @@ from moto.server import ThreadedMotoServer
 from scrapeledger import Workspace
 from scrapeledger.workspace.layout import Layout
 
-from support.command import SCRAPE_CLI, select
-from support.docs import CHECKOUT
+from support.command import SCRAPE_CLI, change_log, select
+from support.docs import CHECKOUT, section
 from support.docs import blocks as blocks_in
 from support.folders import on_day, response_record, write
 from support.repositories import Repo, prices
@@ -52,6 +52,28 @@ def kettle(price, currency="EUR"):
     offer = {"@type": "Offer", "price": price, "priceCurrency": currency}
     data = {"@type": "Product", "sku": "K1", "name": "Kettle", "offers": offer}
     return f'<script type="application/ld+json">{json.dumps(data)}</script>'
+
+
+def test_only_what_changed_since_yesterday(workspace, site):
+    days = []
+    for price in (45, 39, 39):
+        site.routes["/p/kettle"] = kettle(price)
+        days.append([(row["op"], row["field"]) for row in follow("Only what changed since yesterday", workspace, site)])
+    assert days == [[("new", "")], [("change", "price_cents")], []]
+
+
+def test_removing_a_source_leaves_nothing_of_it(workspace):
+    for source, key in (("shop", "UNWANTED"), ("other", "A")):
+        write(workspace, f"sources/{source}.toml", SOURCE)
+        for day, price in enumerate((5, 4)):
+            write_day(workspace, day, {key: price}, source)
+    Workspace(workspace.root).run()
+    (commands,) = blocks_in(section("docs/operations.md", "Remove a source"), "sh")
+    env = os.environ | {"PATH": f"{Path(SCRAPE_CLI).parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", commands], cwd=workspace.root, env=env, check=True)
+    assert [(key, old, new) for key, _, old, new, _ in change_log(workspace)] == [("A", 500, 400)]
+    assert not [path for path in workspace.root.rglob("*") if "shop" in path.name]
+    assert Workspace(workspace.root).verify().ok
 
 
 def test_a_shopify_style_api(workspace, site):
