@@ -23,16 +23,16 @@ _TIME_TO_MEND = timedelta(days=30)
 """A field that has been lacking for longer is taken to be gone."""
 
 
-class Headway(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How far an alert has come in one source."""
+class LastNotified(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The newest run of one source that an alert has reported."""
 
     until: datetime
-    """The end of the newest run."""
+    """When that run ended."""
     held: frozenset[str] = frozenset()
     """The runs in which a guard held something back, and the fields that runs could not read: see `_holds`."""
 
 
-def reached_in(known: list[IngestedBatch], before: Headway | None) -> Headway | None:
+def reached_in(known: list[IngestedBatch], before: LastNotified | None) -> LastNotified | None:
     """Where an alert stands once it has heard of these batches. None if the source has no run."""
     today = now()
     runs = [entry.batch.run for entry in known if entry.batch.run.origin != "import"]
@@ -46,11 +46,11 @@ def reached_in(known: list[IngestedBatch], before: Headway | None) -> Headway | 
         held |= {hold for hold in before.held if _run_of(hold) not in run_ids}
     if not ends:
         return None
-    return Headway(max(ends), frozenset(held))
+    return LastNotified(max(ends), frozenset(held))
 
 
 def news_spans(
-    source: str, known: list[IngestedBatch], reached: Headway | None, began: datetime, learned_at: datetime | None
+    source: str, known: list[IngestedBatch], reached: LastNotified | None, began: datetime, learned_at: datetime | None
 ) -> Iterator[NewsSpan]:
     """The times of the runs that are news to an alert which `began` then, and has `reached` so far.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from scrapeledger.alerts.spans import Headway
+from scrapeledger.alerts.spans import LastNotified
 from scrapeledger.alerts.undercuts import ToldUndercut
 from scrapeledger.config.alerts import Alert
 from scrapeledger.errors import Error
@@ -28,7 +28,7 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
     began: datetime
     cursor: Cursor | None = None
-    reached: dict[str, Headway] = {}
+    reached: dict[str, LastNotified] = {}
     named: tuple[ItemNews, ...] = ()
     """What its messages spelled out, oldest first."""
     counted: tuple[ItemNews, ...] = ()

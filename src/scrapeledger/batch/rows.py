@@ -178,11 +178,6 @@ def other_readings_of(*batches: Batch) -> str:
     return f"(SELECT source_id, unnest({OTHER_READINGS}, recursive := true) FROM {rows_of(*batches)})"
 
 
-def has_error(errors: str, field: str) -> str:
-    """The SQL test, on the column `errors`, that tells an unreadable null from an absent one."""
-    return f"coalesce(map_contains({errors}, {literal(field)}), false)"
-
-
 def read_columns(batch: Batch, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """Some columns of every row, a few rows at a time."""
     pack = None if batch.copies else pack_of(batch.path)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import tomlkit
@@ -11,6 +11,16 @@ from tomlkit.items import AoT, Array, InlineTable, Item, Table
 from scrapeledger.config.source import Rule, Rules
 
 _WIDEST_LINE = 110
+
+
+class SettingLine(NamedTuple):
+    """One line of a source file."""
+
+    key: str
+    value: object
+    comment: str = ""
+    active: bool = True
+    """If not, it is written as a comment, for a person to finish."""
 
 
 def with_rules_written(

@@ -74,13 +74,13 @@ def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Ta
                 list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
             FROM {items_of(reread)} SEMI JOIN neighbours USING (source_id, capture_id)
             LEFT JOIN across_moves USING (source_id, capture_id) GROUP BY 1
-        ), carriers AS (
-            SELECT source_id, min(_row) AS _carrier FROM {items_of(draft, numbered=True)}
+        ), first_rows AS (
+            SELECT source_id, min(_row) AS _first_row FROM {items_of(draft, numbered=True)}
             GROUP BY source_id
         )
         SELECT draft.* EXCLUDE (_row), {OTHER_READINGS} FROM {numbered_rows_of(draft)} draft
-        LEFT JOIN (SELECT _carrier, {OTHER_READINGS} FROM readings JOIN carriers USING (source_id))
-            ON _carrier = draft._row"""
+        LEFT JOIN (SELECT _first_row, {OTHER_READINGS} FROM readings JOIN first_rows USING (source_id))
+            ON _first_row = draft._row"""
     )
     for rows in joined.to_arrow_reader(50_000):
         yield pa.Table.from_batches([rows])
@@ -90,15 +90,15 @@ def uncompared_runs(db: Connection, plan: Plan) -> list[tuple[Choice, Choice]]:
     """Each two runs of different versions that saw an item one after the other, and that nothing compares."""
     if len({run.batch.version for stretch in plan.stretches for run in stretch.runs}) < 2:
         return []
-    spells = _spells(plan)
-    runs = [choice for spell in spells for choice in spell]
+    groups = _groups_by_version(plan)
+    runs = [choice for group in groups for choice in group]
     numbers = {choice.counted.info.id: number for number, choice in enumerate(runs)}
     db.execute("CREATE OR REPLACE TEMP TABLE ends (source_id VARCHAR, seen STRUCT(moment TIMESTAMPTZ, run INTEGER))")
-    for spell in spells:
-        # Only an item's first and last sighting in a spell can have another version's beside it.
+    for group in groups:
+        # Only an item's first and last sighting in a group can have another version's beside it.
         sightings = " UNION ALL ".join(
             f"SELECT source_id, fetched_at, {numbers[choice.counted.info.id]} AS run FROM {items_of(choice.counted)}"
-            for choice in spell
+            for choice in group
         )
         db.execute(
             f"""INSERT INTO ends SELECT source_id, unnest([(min(fetched_at), arg_min(run, fetched_at)),
@@ -114,17 +114,17 @@ def uncompared_runs(db: Connection, plan: Plan) -> list[tuple[Choice, Choice]]:
     return [pair for pair in pairs if not _are_compared(db, *pair)]
 
 
-def _spells(plan: Plan) -> list[list[Choice]]:
+def _groups_by_version(plan: Plan) -> list[list[Choice]]:
     """The runs that can be read again, in groups of one version that no other run comes between."""
-    spells: list[list[Choice]] = []
+    groups: list[list[Choice]] = []
     for is_alone, stretches in groupby(plan.stretches, key=lambda stretch: len(stretch.runs) == 1):
         choices = [run.choice for stretch in stretches for run in stretch.runs]
         choices = [choice for choice in choices if _can_be_searched(choice.counted)]
         if is_alone:
-            spells += [list(spell) for _, spell in groupby(choices, key=lambda choice: choice.counted.version)]
+            groups += [list(group) for _, group in groupby(choices, key=lambda choice: choice.counted.version)]
         else:
-            spells += [[choice] for choice in choices]
-    return spells
+            groups += [[choice] for choice in choices]
+    return groups
 
 
 def _can_be_searched(batch: Batch) -> bool:
@@ -135,9 +135,9 @@ def _can_be_searched(batch: Batch) -> bool:
 def _are_compared(db: Connection, one: Choice, other: Choice) -> bool:
     if one.reading_by(other.counted.version) or other.reading_by(one.counted.version) or one.third_version(other):
         return True
-    for carrier, neighbour in ((one.counted, other.counted), (other.counted, one.counted)):
-        if carrier.info.has_other_readings:
-            shared = f"FROM {other_readings_of(carrier)} SEMI JOIN {items_of(neighbour)} USING (source_id, capture_id)"
+    for batch, neighbour in ((one.counted, other.counted), (other.counted, one.counted)):
+        if batch.info.has_other_readings:
+            shared = f"FROM {other_readings_of(batch)} SEMI JOIN {items_of(neighbour)} USING (source_id, capture_id)"
             if count(db, f"SELECT count(*) FROM ({shared} LIMIT 1)"):
                 return True
     return False

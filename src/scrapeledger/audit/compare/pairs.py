@@ -136,11 +136,11 @@ class Pairing:
 
     def _read_at_deploy(self, stored: Batch, other: ComparedVersion) -> RowPair | None:
         """The stored rows that `other` also read when it took over, and how it read them."""
-        carriers = [batch for batch in self._batches if batch.version == other.id and batch.info.has_other_readings]
-        carriers = [batch for batch in carriers if batch.exists() and self._is_intact(batch)]
-        if not carriers:
+        batches = [batch for batch in self._batches if batch.version == other.id and batch.info.has_other_readings]
+        batches = [batch for batch in batches if batch.exists() and self._is_intact(batch)]
+        if not batches:
             return None
-        pair = _pair_with_other_readings(self._rows(stored), carriers)
+        pair = _pair_with_other_readings(self._rows(stored), batches)
         if not count(self._db, f"SELECT count(*) FROM {pair[0]}"):
             return None
         self._left_out[Obstacle.IN_PART].append(stored.run)
@@ -169,10 +169,10 @@ class Pairing:
             self._reporter.warn(finding)
 
 
-def _pair_with_other_readings(rows: str, carriers: list[Batch]) -> RowPair:
+def _pair_with_other_readings(rows: str, batches: list[Batch]) -> RowPair:
     """Other readings record neither branches nor the order of duplicates, so both are left out on both sides."""
     only_once = "QUALIFY count(*) OVER (PARTITION BY capture_id, source_id) = 1"
-    readings = f"(FROM (SELECT DISTINCT * FROM {other_readings_of(*carriers)}) {only_once})"
+    readings = f"(FROM (SELECT DISTINCT * FROM {other_readings_of(*batches)}) {only_once})"
     items = f"(FROM {rows} WHERE {IS_ITEM} {only_once})"
     stamps = "outcome, capture_id, source_id, position, capture_offset, url, fetched_at"
     no_detail = "NULL::MAP(VARCHAR, VARCHAR) AS branches, NULL::MAP(VARCHAR, VARCHAR) AS errors"

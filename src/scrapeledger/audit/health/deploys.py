@@ -51,9 +51,9 @@ def find_deploys(workspace: Layout, timeline: TimelineReader, runs: list[PastRun
 
 def _unsettled(runs: list[PastRun]) -> list[list[_Deploy]]:
     """For each two versions, the deploys between them since the last that was accepted."""
-    spells = [list(spell) for _, spell in groupby(runs, key=lambda run: run.batch.version)]
+    groups = [list(group) for _, group in groupby(runs, key=lambda run: run.batch.version)]
     by_versions: dict[frozenset[str], list[_Deploy]] = {}
-    for earlier, later in pairwise(spells):
+    for earlier, later in pairwise(groups):
         deploy = _Deploy(earlier[-1], later)
         deploys = by_versions.setdefault(frozenset(deploy.versions), [])
         first = later[0].batch

@@ -1,4 +1,7 @@
-"""`status`: each source at a glance. The rules on its files and its last run are here; `docs/health.md` lists all."""
+"""`status`: each source at a glance, with the findings on its files and its last run.
+
+`docs/troubleshooting.md` lists every finding.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -12,8 +12,8 @@ from msgspec import structs
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.commands.init.currency import currency_line
-from scrapeledger.commands.init.proposal import SettingLine
 from scrapeledger.commands.init.stock import stock_by_words, stock_in_table
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.formats.money import SIGN

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from scrapeledger.commands.init.proposal import SettingLine
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.formats.money import CURRENCY_BY_COUNTRY, CURRENCY_BY_LANGUAGE, SIGN, currency_of_sign, may_mean
 from scrapeledger.page.page import Page
 

@@ -10,9 +10,10 @@ from scrapeledger.commands.init.cards import ProductCard
 from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.feeds import json_data, table_query
 from scrapeledger.commands.init.paging import add_html_paging, add_json_paging
-from scrapeledger.commands.init.proposal import Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import field_name, new_schema, type_of
 from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.schema import BUILT_IN, CURRENCY, FieldType, Schema
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.errors import UsageError

@@ -6,10 +6,11 @@ from decimal import Decimal
 from typing import Any
 
 from scrapeledger.commands.init.paging import TABLE_QUERY, add_json_paging
-from scrapeledger.commands.init.proposal import Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import field_name, new_schema, type_of
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.commands.init.stock import stock_in_objects
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.schema import FieldType
 from scrapeledger.config.source import Rule, Rules
 from scrapeledger.formats.csv import folded

@@ -9,12 +9,13 @@ from scrapeledger.commands.init import pages
 from scrapeledger.commands.init.checks import Checked, check
 from scrapeledger.commands.init.examples import Examples, from_examples
 from scrapeledger.commands.init.feeds import from_objects, json_data
-from scrapeledger.commands.init.proposal import Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import without_tracking_ages
 from scrapeledger.commands.init.shop import from_home_page
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.commands.init.templates import from_template
 from scrapeledger.commands.trial import TrialRow, is_url, saved_page, try_page
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.schema import BUILT_IN, Schema, find_schema, load_schema
 from scrapeledger.config.source import SOURCE_NAME, Limits, load_source
 from scrapeledger.errors import Error, UsageError

@@ -8,9 +8,10 @@ from itertools import chain
 
 from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, likeness, link_rule
 from scrapeledger.commands.init.paging import add_html_paging
-from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Coverage, Proposal
 from scrapeledger.commands.init.shop import from_home_page, from_walk
 from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.errors import Error
 from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.learn.areas import spread

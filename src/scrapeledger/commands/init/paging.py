@@ -12,8 +12,9 @@ from typing import Any
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Coverage, Proposal
 from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule
 from scrapeledger.extract.claims import read_total
 from scrapeledger.extract.rule_rows import ItemFinder

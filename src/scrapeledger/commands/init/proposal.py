@@ -3,29 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
+from scrapeledger.commands.init.cards import ProductCard
 from scrapeledger.commands.init.schemas import schema_text
-from scrapeledger.config.editing import toml_value
+from scrapeledger.config.editing import SettingLine, toml_value
 from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import Source
 from scrapeledger.page.page import Page
 from scrapeledger.showing import counted
 from scrapeledger.workspace.files import read_text
 from scrapeledger.workspace.layout import Layout
-
-if TYPE_CHECKING:
-    from scrapeledger.commands.init.cards import ProductCard
-
-
-class SettingLine(NamedTuple):
-    """One line of a source file."""
-
-    key: str
-    value: object
-    comment: str = ""
-    active: bool = True
-    """If not, it is written as a comment, for a person to finish."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +56,7 @@ class Proposal:
     """If not the URL that was given."""
     sample: list[Page] = field(default_factory=list)
     """Pages that the source would read, each of which should give items."""
-    cards: list["ProductCard"] = field(default_factory=list)
+    cards: list[ProductCard] = field(default_factory=list)
     """The rows of the start page's main list, all of which `items` or `links` should take."""
     coverage: Coverage = Coverage()
     problems: list[str] = field(default_factory=list)

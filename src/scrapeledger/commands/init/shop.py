@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from scrapeledger.commands.init.currency import currency_line
-from scrapeledger.commands.init.proposal import Coverage, Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Coverage, Proposal
 from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.products.reader import read_products
 
 

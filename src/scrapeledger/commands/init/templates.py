@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 from scrapeledger.commands.init.feeds import NO_CURRENCY, json_data, main_list
 from scrapeledger.commands.init.paging import add_json_paging
-from scrapeledger.commands.init.proposal import Proposal, SettingLine
+from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.config.editing import SettingLine
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.money import currency_of_sign
 
