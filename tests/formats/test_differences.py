@@ -32,3 +32,13 @@ def test_text_with_no_spaces_is_compared_by_its_characters():
 )
 def test_a_list_shows_what_was_removed_and_added(old, new, shown):
     assert show_change(SCHEMA, "tags", old, new, (None, None), 80) == shown
+
+
+def test_edits_all_over_a_text_come_in_short_passages():
+    old, new = (" ".join(f"Pot {n} has {n + more} reviews" for n in range(100, 140)) for more in (500, 600))
+    passages = list(differing_passages(old, new, context=3))
+    assert passages[0] == (
+        "Pot 100 has 600 reviews Pot 101 has 601 reviews Pot 102…",
+        "Pot 100 has 700 reviews Pot 101 has 701 reviews Pot 102…",
+    )
+    assert len(passages) == 20

@@ -5,11 +5,22 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 # A word with the space after it. Chinese and Japanese have no spaces, and a URL has none, so those come in pieces.
 _PIECE = re.compile(r"(?:[\u2e80-\ud7af]|[^\s\u2e80-\ud7af/&]{1,30}|\S)\s*")
 _MOST_PIECES_COMPARED = 2000
 """Beyond this, difflib's shortcut for common words is needed for speed."""
+_MOST_WORDS_JOINED = 10
+
+
+class _Edit(NamedTuple):
+    """Where some words of the old text gave way to others in the new."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
 
 
 def differing_passages(old: str, new: str, *, context: int) -> Iterator[tuple[str, str]]:
@@ -21,9 +32,21 @@ def differing_passages(old: str, new: str, *, context: int) -> Iterator[tuple[st
     start, end = max(start - context, 0), max(end - context, 0)
     middles = was[start : len(was) - end], now[start : len(now) - end]
     matcher = SequenceMatcher(None, *middles, autojunk=max(map(len, middles)) > _MOST_PIECES_COMPARED)
-    for steps in matcher.get_grouped_opcodes(context) if was != now else ():
-        first, last = steps[0], steps[-1]
-        yield _passage(was, start + first[1], start + last[2]), _passage(now, start + first[3], start + last[4])
+    # Edits that are close share a passage, but a page with edits all over must not become one long line.
+    edits = [_Edit(*places) for tag, *places in matcher.get_opcodes() if tag != "equal"]
+    groups: list[list[_Edit]] = []
+    for edit in edits:
+        is_close = groups and edit.old_start - groups[-1][-1].old_end <= 2 * context
+        if is_close and edit.old_end - groups[-1][0].old_start <= _MOST_WORDS_JOINED:
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+    for group in groups:
+        first, last = group[0], group[-1]
+        yield (
+            _passage(was, start + first.old_start - context, start + last.old_end + context),
+            _passage(now, start + first.new_start - context, start + last.new_end + context),
+        )
 
 
 def _alike_at_start(one: list[str], other: list[str]) -> int:
@@ -32,7 +55,7 @@ def _alike_at_start(one: list[str], other: list[str]) -> int:
 
 
 def _passage(pieces: list[str], start: int, end: int) -> str:
-    return "…" * (start > 0) + "".join(pieces[start:end]).strip() + "…" * (end < len(pieces))
+    return "…" * (start > 0) + "".join(pieces[max(start, 0) : end]).strip() + "…" * (end < len(pieces))
 
 
 def removed_and_added(old: str, new: str) -> tuple[list[str], list[str]] | None:
