@@ -126,7 +126,7 @@ def test_a_lost_batch_is_loss_until_it_is_made_again(workspace, runs):
     assert sorted(losses(workspace)) == [workspace.relative(damaged), workspace.relative(missing)]
     damaged.unlink()
     parse(workspace, load_source(workspace, "shop"), Reporter())
-    assert leftovers_only(workspace) == ["is missing"] * 2 + ["has not been ingested"] * 2
+    assert leftovers_only(workspace) == ["has not been ingested"] * 2 + ["is missing"] * 2
     ingest(workspace, Reporter())
     verdict = verify(workspace, [], Reporter())
     assert (verdict.findings, verdict.sources_replayed) == ([], ["shop"])

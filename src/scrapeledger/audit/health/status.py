@@ -341,6 +341,10 @@ def _find_backlog(workspace: Layout, source: str, ingested: list[Batch]) -> _Bac
     known_ids = {batch.info.id for batch in ingested}
     backlog = _Backlog(source, batches=[batch for batch in history.sound if batch.info.id not in known_ids])
     backlog.unreadable = list(map(str, history.unreadable.values()))
+    if history.damaged:
+        # One that was ingested is a loss, which `ingest` reports until it is made again or given up.
+        taken_in = {history.folder / each.file for each in history.listed.values()}
+        backlog.unreadable += [str(error) for file, error in history.damaged.items() if file not in taken_in]
     runs = [batch.run for batch in (*ingested, *backlog.batches)]
     parsed = ParsedFiles(workspace, runs)
     parsed_ids = {run.id for run in runs}
