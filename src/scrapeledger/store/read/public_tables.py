@@ -72,12 +72,12 @@ def digests(db: Connection, table: PublicTable, source: str, last_id: int) -> tu
 
 
 def write_csv(db: Connection, table: PublicTable, values: list[str], after: Mapping[str, int], path: Path) -> int:
-    """Write the SQL `values` of each source's rows `after` an id, and count them. Only a null is unquoted."""
+    """Write the SQL `values` of each source's rows `after` an id, and count them. Empty text is quoted."""
     wanted = " OR ".join(f"(_source = {literal(source)} AND id > {last_id})" for source, last_id in after.items())
     return count(
         db,
         f"""COPY (SELECT {commas(values)} FROM ({table.rows}) WHERE {wanted})
-            TO {literal(path)} (FORMAT csv, HEADER false, FORCE_QUOTE *, PRESERVE_ORDER false, USE_TMP_FILE false)""",
+            TO {literal(path)} (FORMAT csv, HEADER false, PRESERVE_ORDER false, USE_TMP_FILE false)""",
     )
 
 
