@@ -44,6 +44,11 @@ def test_the_low_is_that_of_thirty_days(workspace):
         ("drop = true", [6000, 99999900, 6000], ["", ""]),
         ("drop = true", [6000, 99999900, 4500], ["", "60.00 → 45.00 (-25%)"]),
         ("drop = true\nrise = true", [6000, 100, 6000], ["60.00 → 1.00 (-98.3%), which may be a mistake", ""]),
+        (
+            'source = "shop"',
+            [6000, 1, 6000],
+            ["60.00 → 0.01 (down over 99.9%), which may be a mistake", "0.01 → 60.00, back to its usual price"],
+        ),
         ("below = 50", [4000, 99999900, 4000], ["", ""]),
     ],
 )

@@ -120,9 +120,10 @@ def _parts(due: Due) -> list[_Part]:
 def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     news = match.news
     schema = due.schemas[news.table_name]
-    line = f"{_item(news)}: {_what(schema, replace(news, old_value=match.was))}"
-    if match.percent:
-        line += f" ({'+' if match.percent > 0 else '-'}{percent(abs(match.percent) / 100)})"
+    if match.percent == 0:
+        line = f"{_item(news)}: {_what(schema, news)}, back to its usual price"
+    else:
+        line = f"{_item(news)}: {_what(schema, replace(news, old_value=match.was))}{_move(match.percent)}"
     if match.price_on_offer:
         line += f" at {inert(show_money(int(match.price_on_offer), match.price_currency))}"
     if match.is_stale and news.new_value and (match.price_on_offer or news.kind == "back"):
@@ -142,11 +143,19 @@ def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     return line, link_to(match.url, pages)
 
 
+def _move(by_percent: float | None) -> str:
+    """A percentage in brackets, to follow a price."""
+    if not by_percent:
+        return ""
+    size = percent(abs(by_percent) / 100)
+    sign, word = ("+", "up") if by_percent > 0 else ("-", "down")
+    return f" ({sign}{size})" if size[0].isdigit() else f" ({word} {size})"
+
+
 def _undercut(row: Undercut) -> tuple[str, str | None]:
     title = shortened(inert(row["title"] or row["source_id"]), _LONGEST_TITLE)
     ours, theirs = (inert(show_money(row[side], row["currency"])) for side in ("price_cents", "other_price_cents"))
-    gap = f" (-{percent(-row['gap_percent'] / 100)})" if row["gap_percent"] else ""
-    line = f"{title}: {theirs} at {inert(row['other_source'])}, against our {ours}{gap}"
+    line = f"{title}: {theirs} at {inert(row['other_source'])}, against our {ours}{_move(row['gap_percent'])}"
     return line, link_to(row["other_url"], [row["other_url"]])
 
 
