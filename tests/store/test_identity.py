@@ -91,6 +91,13 @@ def test_titles_that_only_a_deploy_swaps_move_no_item(workspace):
     assert select(workspace, "SELECT source_id, price_cents FROM products ORDER BY 1") == [("A", 1), ("B", 2)]
 
 
+@pytest.mark.parametrize(("extract", "titles"), [({}, ["Pot", "Pan"]), ({"items": {"css": "li"}}, ["Pan", "Pot"])])
+def test_two_items_follow_their_swapped_titles_only_on_a_list(workspace, extract, titles):
+    first, second = {"A": {"title": "Pan"}, "B": {"title": "Pot"}}, {"A": {"title": "Pot"}, "B": {"title": "Pan"}}
+    take(workspace, day_of(0, first, extract=extract), day_of(1, second, extract=extract))
+    assert [title for (title,) in select(workspace, "SELECT title FROM products ORDER BY source_id")] == titles
+
+
 def test_a_shared_key_is_told_once_and_a_translation_never(workspace):
     def with_twin(day, **values):
         run = day_of(day, lamps("A"))

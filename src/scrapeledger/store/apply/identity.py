@@ -144,6 +144,9 @@ class _Identifier:
         released = {key for key in unlike if retitled[key].plate.has_other_barcode(rows[key].plate)}
 
         slid = self._slid(items | self._lost(), rows | self._gained(), unlike)
+        is_swap = len(slid) < FEWEST and all(source_id in items and key in retitled for source_id, key in slid.items())
+        if is_swap and not self._reads_lists:
+            slid = {}  # Each is still on its own page, so it is more likely that their titles were mixed up.
         for source_id, key in slid.items():
             released |= {key, self._items[source_id].key or ""} & retitled.keys()
         if len(slid) >= FEWEST and len(slid) * 2 > len(retitled):
@@ -204,8 +207,7 @@ class _Identifier:
         before = self._run.outcome.moves
         join(by(lambda side: side.plate.gtin, Nameplate.has_like_title))
         join(by(lambda side: _without_host(side.key), lambda old, new: not old.has_other_title(new)))
-        is_list = bool(self._run.batch.info.extractor.extract.get("items"))
-        join(self._by_page(lost, gained, "url", fewest=FEWEST if is_list else 1))
+        join(self._by_page(lost, gained, "url", fewest=FEWEST if self._reads_lists else 1))
         if (stated := f"{self._schema.entity}_url") in self._run.fields_read:
             join(self._by_page(lost, gained, stated, fewest=1))
 
@@ -279,6 +281,10 @@ class _Identifier:
     def _redirects(self) -> dict[str, str]:
         """Where each address that has moved for good now leads."""
         return {page.requested_url: page.url for page in self._run.pages if page.outcome == MOVED}
+
+    @property
+    def _reads_lists(self) -> bool:
+        return bool(self._run.batch.info.extractor.extract.get("items"))
 
     def _strays(self) -> list[str]:
         """The run's keys that have no item so far."""
