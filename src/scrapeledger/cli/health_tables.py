@@ -111,7 +111,7 @@ def _measures(periods: Stats, field: str) -> list[_Column]:
     ]
     medians = [_median(period, field) for period in periods]
     if set(medians) != {"-"}:
-        columns.insert(1, _Column(f"{field} median", medians))
+        columns.insert(1, _Column(f"{field.removesuffix('_cents')} median", medians))
     return columns
 
 

@@ -32,7 +32,7 @@ def print_first_rows(rows: list[TrialRow], schema: Schema) -> None:
         return
     print()
     lines = ([row.fields[name].error or _shown(row, name, schema) for name in names] for row in items[:_SHOWN])
-    print_table(names, lines)
+    print_table([name.removesuffix("_cents") for name in names], lines)
     if len(items) > _SHOWN:
         print(f"… and {len(items) - _SHOWN:,} more in the sample")
     print(flush=True)

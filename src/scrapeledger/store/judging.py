@@ -24,16 +24,16 @@ def described(schema: Schema, events: str) -> str:
     """
     numbers = one_of("field", (field for field, spec in schema.fields.items() if spec.numeric))
     # TRY_CAST, because DuckDB may cast before it has filtered out the text fields.
-    old, new = (f"if({numbers}, TRY_CAST({side}_value::VARCHAR AS {DECIMAL}), NULL)" for side in ("old", "new"))
+    old, new = (f"CASE WHEN {numbers} THEN TRY_CAST({side}_value::VARCHAR AS {DECIMAL}) END" for side in ("old", "new"))
     is_stock = f"field = {literal(STOCK)} AND old_value IS NOT NULL AND {literal(has_stock(schema))}"
     return f"""(
         SELECT *, {_percent("_old", "_new")} AS percent,
             CASE WHEN _new < _old THEN 'drop' WHEN _new > _old THEN 'rise'
-                 WHEN field = 'listed' THEN if(new_value = 'true', 'relisted', 'delisted')
+                 WHEN field = 'listed' THEN CASE WHEN new_value = 'true' THEN 'relisted' ELSE 'delisted' END
                  WHEN {is_stock} AND new_value = 'true' THEN 'back in stock'
                  WHEN {is_stock} AND new_value = 'false' THEN 'sold out'
                  ELSE 'changed' END AS what
-        FROM (SELECT *, {old} AS _old, if(old_currency IS NOT DISTINCT FROM new_currency, {new}, NULL) AS _new
+        FROM (SELECT *, {old} AS _old, CASE WHEN old_currency IS NOT DISTINCT FROM new_currency THEN {new} END AS _new
               FROM {events}))"""
 
 
@@ -55,7 +55,8 @@ def judged(schema: Schema, changes: str) -> str:
             SELECT *,
                 min(_sane) OVER ({of_field} ORDER BY changed_at RANGE INTERVAL 30 DAY PRECEDING) AS low_30d,
                 min(_sane) OVER so_far AS lowest_before,
-                if(_sane IS NULL AND {_are_far("_old", "_new")}, last(_sane IGNORE NULLS) OVER so_far, _old) AS was
+                CASE WHEN _sane IS NULL AND {_are_far("_old", "_new")}
+                     THEN last(_sane IGNORE NULLS) OVER so_far ELSE _old END AS was
             FROM (
                 SELECT *, CASE WHEN NOT {is_money} OR len(_near) < 2
                     OR 2 * len(list_filter(_near, lambda _each: {_are_far("_each", "_old")})) <= len(_near)

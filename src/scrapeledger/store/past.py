@@ -144,7 +144,7 @@ def _last_values(schema: Schema, item: str) -> dict[str, str]:
     values = {field: logged_value(schema, field, item) for field in schema.tracked}
     for field in _amounts(schema):
         own = f"{item}.{stale_currency(field)}"
-        values[_currency_of(field)] = f"if({item}.{stale(field)} IS NULL, {values[CURRENCY]}, {own})"
+        values[_currency_of(field)] = f"CASE WHEN {item}.{stale(field)} IS NULL THEN {values[CURRENCY]} ELSE {own} END"
     return {"listed": f"{item}.delisted_at IS NULL"} | values
 
 

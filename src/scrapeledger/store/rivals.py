@@ -114,7 +114,7 @@ def price_course(db: Connection, schema: Schema, line: dict[str, Any], side: str
     item = {"source": line[f"{side}source"], "key": line[f"{side}source_id"]}
     chosen = f"SELECT id FROM main.{name(schema.table)} WHERE source = $source AND source_id = $key"
     states = db.execute(
-        f"""SELECT moment, if(listed AND currency IS NOT DISTINCT FROM $currency, price, NULL), last_seen
+        f"""SELECT moment, CASE WHEN listed AND currency IS NOT DISTINCT FROM $currency THEN price END, last_seen
             FROM ({_states(schema, chosen)}) ORDER BY moment""",
         item | {"currency": line["currency"]},
     ).fetchall()
@@ -134,7 +134,7 @@ def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
     """A rival has been cheaper since the first moment after the last at which it was not."""
     stock = f"item.{name(STOCK)}" if has_stock(schema) else "NULL::BOOLEAN"
     stated = stated_page_of(schema)
-    page = f"if(url IS NULL OR {_host(stated)} = {_host('url')}, {stated}, url)"
+    page = f"CASE WHEN url IS NULL OR {_host(stated)} = {_host('url')} THEN {stated} ELSE url END"
     return f"""
         WITH _offers AS (
             SELECT id, source, source_id, {title_of(schema)} AS title, item.{PRICE} AS price, {stock} AS in_stock,
@@ -170,13 +170,13 @@ def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
         SELECT ours.source, ours.source_id, ours.title, ours.price AS price_cents, ours.currency,
             theirs.source AS other_source, theirs.source_id AS other_source_id, theirs.title AS other_title,
             theirs.price AS other_price_cents, theirs.currency AS other_currency,
-            if(ours.currency IS NOT DISTINCT FROM theirs.currency,
-                100 * (theirs.price::DOUBLE - ours.price) / nullif(ours.price, 0), NULL) AS gap_percent,
+            CASE WHEN ours.currency IS NOT DISTINCT FROM theirs.currency THEN
+                100 * (theirs.price::DOUBLE - ours.price) / nullif(ours.price, 0) END AS gap_percent,
             theirs.in_stock AS other_in_stock,
             coalesce(theirs.flaw, CASE WHEN NOT theirs.in_stock THEN 'sold out'
                 WHEN ours.currency IS DISTINCT FROM theirs.currency THEN 'other currency' END,
                 'ours: ' || ours.flaw) AS left_out,
-            if(left_out IS NULL, since, NULL) AS cheaper_since, theirs.page AS other_url
+            CASE WHEN left_out IS NULL THEN since END AS cheaper_since, theirs.page AS other_url
         FROM _pairs LEFT JOIN _since USING (our_id, their_id)"""
 
 
@@ -199,7 +199,7 @@ def _states(schema: Schema, ids: str) -> str:
     )
     following = commas(f"first(_{each} IGNORE NULLS) OVER later AS _{each}" for each in today)
     then = commas(
-        f"if(_{each} IS NULL, {now}, (_{each}.value ->> '$')::{kind}) AS {each}"
+        f"CASE WHEN _{each} IS NULL THEN {now} ELSE (_{each}.value ->> '$')::{kind} END AS {each}"
         for each, (_, now, kind) in today.items()
     )
     return f"""
