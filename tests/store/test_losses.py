@@ -98,6 +98,18 @@ def test_the_times_before_and_after_a_loss_can_be_repaired(workspace):
     assert change_log(workspace) == [("A", "price_cents", 10, 11, on_day(3))]
 
 
+@pytest.mark.parametrize(("late", "expected"), [(2, [(1, 2, 1), (2, 3, 2)]), (3, [(1, 3, 1)]), (1, [(1, 3, 2)])])
+def test_a_late_run_among_lost_ones_takes_its_place_in_the_history(workspace, late, expected):
+    first, second, *rest = prices(1, late, 3, 3)
+    paths = [write_batch(workspace, reading) for reading in (first, *rest)]
+    ingested(workspace)
+    for path in paths:
+        path.unlink()
+    assert ingested(workspace, files=[write_batch(workspace, second)]) == []
+    assert change_log(workspace) == [("A", "price_cents", old, new, on_day(day)) for old, new, day in expected]
+    assert "is missing" in ingested(workspace)[0]
+
+
 def test_a_deploy_just_after_a_loss_is_still_no_change(workspace):
     first, second, _ = prices(10, 10, 10)
     reread = OtherReading("A", second.capture_id(second.rows[0]), {"price_cents": 12})

@@ -125,7 +125,7 @@ def _ingest_source(
             result.items += _item_rows(of_table)
     history.add(batches_to_list(known.values()))
     history.save()
-    report_losses(history, known, reporter)
+    report_losses(history, known, reporter, as_warning=paths is None)
     return bool(news)
 
 

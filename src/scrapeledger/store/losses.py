@@ -31,8 +31,13 @@ def batches_to_list(entries: Iterable[IngestedBatch]) -> list[Batch]:
     return [entry.batch for entry in entries if entry.standing != "skipped" and not entry.batch.info.side_reading]
 
 
-def report_losses(history: History, known: Mapping[int, IngestedBatch], reporter: Reporter) -> None:
-    """Warn of each loss for as long as it matters, and once of any other. `known` are the store's batches."""
+def report_losses(
+    history: History, known: Mapping[int, IngestedBatch], reporter: Reporter, *, as_warning: bool
+) -> None:
+    """Tell of each loss for as long as it matters, and once of any other. `known` are the store's batches.
+
+    An ingest of named files answers only for those, so there a loss is a note, and changes no exit code.
+    """
     source = history.source
     counting = {batch_id for batch_id, entry in known.items() if entry.standing == "counted"}
     lost = [each for each in history.lost() if each.id in counting or not history.is_made_again(each)]
@@ -44,7 +49,11 @@ def report_losses(history: History, known: Mapping[int, IngestedBatch], reporter
         effect = "keeps what it logged for" if all(each.id in known for each in lost) else "lacks"
         file = history.workspace.relative(history.folder / first.file)
         problem = f"{file} is {history.state_of(first)}{others}. The store {effect} {runs}."
-        reporter.warn(Finding("lost batch", problem, loss_remedy(source), source=source))
+        finding = Finding("lost batch", problem, loss_remedy(source), source=source)
+        if as_warning:
+            reporter.warn(finding)
+        else:
+            reporter.note(str(finding))
 
     replaced = [each for each in history.lost() if each not in lost]
     for file in sorted({each.file for each in replaced if history.state_of(each) == "missing"}):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from scrapeledger.batch.columns import TIME
 from scrapeledger.config.schema import Schema
-from scrapeledger.sql import column, commas, count, from_json, literal, name, registered
+from scrapeledger.sql import column, commas, count, from_json, literal, name, registered, to_json
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.plan import Plan, Stretch
 from scrapeledger.store.tables import (
@@ -56,6 +56,7 @@ def take_from_log(work: WorkTables, plan: Plan, span: range, stored: Timeline) -
 
     present = set(column(db, f"DESCRIBE {stored.items}"))
     fields = [field for field in work.schema.fields if field in present]
+    _start_from_late_runs(work, fields, f"{place} >= {since}")
     first = f"arg_min({{'value': old_value, 'kind': kind}}, {TIMELINE_ORDER})"
     undone = [f"{first} FILTER (is_later AND field = {literal(field)}) AS {name(field)}" for field in fields]
     latest = f"arg_max({{'at': changed_at, 'listed': new_value::BOOLEAN}}, {TIMELINE_ORDER})"
@@ -86,6 +87,23 @@ def take_from_log(work: WorkTables, plan: Plan, span: range, stored: Timeline) -
                 DELETE FROM {work.items} WHERE source_id IN (SELECT source_id FROM rewound)"""
         )
     work.last_item_id += count(db, f"INSERT INTO {work.items} BY NAME FROM rewound")
+
+
+def _start_from_late_runs(work: WorkTables, fields: list[str], is_copied: str) -> None:
+    """A late run may have seen an item just before a copied change, which then starts from what that run saw."""
+    for field in fields:
+        logged = to_json(logged_value(work.schema, field, "item"), work.schema.fields[field].type)
+        work.db.execute(
+            f"""UPDATE {work.events} event SET old_value = {logged}, previous_seen_at = item.last_seen
+                FROM {work.items} item
+                WHERE item.source_id = event.source_id AND item.last_seen > event.previous_seen_at AND {is_copied}
+                    AND item._version = event.extractor_version AND event.kind = {Kind.CHANGE}
+                    AND event.field = {literal(field)} AND event.old_currency IS NOT DISTINCT FROM event.new_currency"""
+        )
+    work.db.execute(
+        f"""DELETE FROM {work.events} WHERE {is_copied} AND kind = {Kind.CHANGE}
+            AND old_value IS NOT DISTINCT FROM new_value AND old_currency IS NOT DISTINCT FROM new_currency"""
+    )
 
 
 def _columns(schema: Schema, fields: list[str], end: str) -> str:
