@@ -102,3 +102,13 @@ def test_a_run_from_a_clock_that_was_ahead_silences_nothing_once_it_is_voided(ho
     set_void(workspace, "shop", day_of(ahead, {}).run, void=True)
     take(workspace, day_of(ahead - 365, {"A": {"price_cents": 1000}, "B": {"price_cents": 9999}}))
     assert hooks.lines() == ["A (shop): 20.00 → 10.00 (-50%)"]
+
+
+def test_a_new_drop_after_a_voided_one_is_news_and_no_correction(hooks, workspace):
+    told(hooks, "drop = true", 2000, 1500)
+    set_void(workspace, "shop", day_of(1, {}).run, void=True)
+    take(workspace, day_of(2, {"A": {"price_cents": 1200}, "B": {"price_cents": 9999}}))
+    assert hooks.lines() == [
+        "A (shop): 20.00 → 12.00 (-40%)",
+        "Taken back: A (shop): “20.00 → 15.00” on 2026-03-02 proved wrong.",
+    ]

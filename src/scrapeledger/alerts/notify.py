@@ -282,6 +282,11 @@ class _Notifier:
         newest = {source: _newest_end(self.store.batches(source)) for source in {news.source for news in told}}
         told = [news for news in told if news.changed_at <= newest[news.source]]
         withdrawn = find_withdrawn(self.store.db, self.workspace, told, with_prices=alert.conditions.below is not None)
+        for news, instead in withdrawn.items():
+            # Another move, seen by a run that is still news, is told as news and not as a correction.
+            reached = subscription.reached.get(news.source)
+            if instead and reached and instead.changed_at > reached.until and not _has_the_same_figures(news, instead):
+                withdrawn[news] = None
         for news in reversed(subscription.named):
             if news in withdrawn and not _has_the_same_figures(news, withdrawn[news]):
                 due.withdrawn[news] = withdrawn[news]
