@@ -398,7 +398,8 @@ class ShopWalk:
         elif lead.way is Way.GUESS and origin.parent:
             rank = -len(self._lists[origin.parent].entries)
         # The checksum makes the pages that are tried a fair sample of their kind, in any order of links.
-        heapq.heappush(self._waiting[lead.way][lead.kind], (rank, zlib.crc32(lead.url.encode()), lead.url))
+        path = lead.url.split("/", 3)[-1]  # Without the host, so that a shop is walked in one order wherever it is.
+        heapq.heappush(self._waiting[lead.way][lead.kind], (rank, zlib.crc32(path.encode()), lead.url))
 
     def _record(self, url: str, page: WalkedPage) -> None:
         if old := self._pages.get(url):
