@@ -71,9 +71,14 @@ def show_site_move(percent: float, moved: int, priced: int) -> str:
     return f"{moved:,} of {max(priced, moved):,} prices {verb} by {abs(percent):.1f}%"
 
 
+def column_heading(field: str) -> str:
+    """A field's name above its values. `price_cents` would mislead beside an amount in euros."""
+    return field.removesuffix("_cents")
+
+
 def show_field(field: str) -> str:
-    """`price_cents` would mislead beside an amount in euros."""
-    return field.removesuffix("_cents").replace("_", " ")
+    """A field's name in a sentence."""
+    return column_heading(field).replace("_", " ")
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

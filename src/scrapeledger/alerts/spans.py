@@ -16,7 +16,7 @@ from scrapeledger.store.read.news import NewsSpan
 from scrapeledger.workspace.times import now
 
 _INSTANT = timedelta(microseconds=1)
-_STILL_NEWS = timedelta(days=1)
+STILL_NEWS = timedelta(days=1)
 """How late a run may come, as one shard of a crawl does."""
 _RUNS_TO_SETTLE = 3
 _TIME_TO_MEND = timedelta(days=30)
@@ -79,8 +79,8 @@ def news_spans(
         if run.ended_at >= start:
             yield NewsSpan(source, max(start, run.started_at), run.ended_at, with_new_items)
         is_late = reached and learned_at and run_id not in heard_of and run.started_at < start
-        if is_late and run.ended_at >= start - _STILL_NEWS:
-            yield NewsSpan(source, max(start - _STILL_NEWS, run.started_at), run.ended_at, with_new_items, late=True)
+        if is_late and run.ended_at >= start - STILL_NEWS:
+            yield NewsSpan(source, max(start - STILL_NEWS, run.started_at), run.ended_at, with_new_items, late=True)
 
 
 def _holds(runs: list[PastRun]) -> set[str]:

@@ -1,19 +1,17 @@
 """Which of the rivals that are under our price an alert has yet to tell of."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from scrapeledger.alerts.spans import STILL_NEWS
 from scrapeledger.config.alerts import Alert
 from scrapeledger.errors import UsageError
 from scrapeledger.sql import Connection
+from scrapeledger.store.read.news import SAME_MOVE_AGAIN
 from scrapeledger.store.rivals import Pair, rivals_query, schema_of
 from scrapeledger.workspace.layout import Layout
-
-_STILL_NEWS = timedelta(days=1)
-_SAME_AGAIN = timedelta(days=7)
-"""A rival that flaps between two prices is told once in this time."""
 
 Undercut = dict[str, Any]
 """A row of `rivals`."""
@@ -54,8 +52,8 @@ def find_undercuts(
             if before and row["left_out"] != "stale":
                 known[pair] = msgspec.structs.replace(before, goes_on=False)
             continue
-        is_wanted = since >= began - _STILL_NEWS and pair.other_source in (conditions.sources or [pair.other_source])
-        is_told = before and (before.goes_on or (before.prices == prices and since - before.since < _SAME_AGAIN))
+        is_wanted = since >= began - STILL_NEWS and pair.other_source in (conditions.sources or [pair.other_source])
+        is_told = before and (before.goes_on or (before.prices == prices and since - before.since < SAME_MOVE_AGAIN))
         if is_wanted and not is_told:
             news.append(row)
             known[pair] = ToldUndercut(pair, since, prices)

@@ -14,7 +14,7 @@ from scrapeledger.cli.chart import step_chart
 from scrapeledger.cli.tables import print_heading, print_table
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.formats.units import Units, with_units
-from scrapeledger.showing import printable, shortened, show_change, show_move, show_time, show_value
+from scrapeledger.showing import column_heading, printable, shortened, show_change, show_move, show_time, show_value
 
 if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
@@ -65,7 +65,9 @@ def print_items(rows: pa.RecordBatchReader, schemas: dict[str, Schema], fields: 
         seen = show_time(item["last_seen"]) + (" (delisted)" if item["delisted_at"] else "")
         return [item["source"], short_key(item["source_id"]), *(value(item, field) for field in shown), seen]
 
-    print_table(["source", "id", *map(_heading, shown), "last seen"], map(line, chain([first], records)), file=file)
+    print_table(
+        ["source", "id", *map(column_heading, shown), "last seen"], map(line, chain([first], records)), file=file
+    )
 
 
 def print_item(item: ItemSummary, file: TextIO) -> None:
@@ -78,13 +80,15 @@ def print_item(item: ItemSummary, file: TextIO) -> None:
     state = "" if item.listed else ", now delisted"
     lines = [item.url] if item.url else []
     lines += [f"Seen from {show_time(item.first_seen)} to {show_time(item.last_seen)}{state}"]
-    lines += [f"{_heading(field)} is stale: it was last read on {show_time(at)}" for field, at in item.stale.items()]
+    lines += [
+        f"{column_heading(field)} is stale: it was last read on {show_time(at)}" for field, at in item.stale.items()
+    ]
     lines.append("")
     series = item.series
     if series:
         width = min(shutil.get_terminal_size().columns, _WIDEST_PLOT)
         label = partial(show_value, item.schema, series.field, currency=series.currency)
-        lines += [_heading(series.field), *step_chart(series.steps, label, width), ""]
+        lines += [column_heading(series.field), *step_chart(series.steps, label, width), ""]
     print(printable("\n".join(lines)), file=file, flush=True)
 
 
@@ -98,12 +102,7 @@ def _cells(record: dict[str, Any], schema: Schema) -> dict[str, object]:
     # Another cause than the site is rare, so it goes beside the field and takes no column of its own.
     cause = f" (cause {record['cause']})" if record["cause"] in ("unknown", "unasked") else ""
     move = None if record["percent"] is None else show_move(record["percent"])
-    return cells | {"field": _heading(field) + cause, "old": old, "new": new, "change": move}
-
-
-def _heading(field: str) -> str:
-    """An amount is shown in euros or dollars, so its name must not say cents."""
-    return field.removesuffix("_cents")
+    return cells | {"field": column_heading(field) + cause, "old": old, "new": new, "change": move}
 
 
 def short_key(key: str) -> str:

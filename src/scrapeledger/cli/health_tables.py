@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from scrapeledger.cli.tables import print_table
-from scrapeledger.showing import printable, show_rate, show_span, show_value
+from scrapeledger.showing import column_heading, printable, show_rate, show_span, show_value
 
 if TYPE_CHECKING:
     from scrapeledger.audit.health.status import SourceStatus
@@ -111,7 +111,7 @@ def _measures(periods: Stats, field: str) -> list[_Column]:
     ]
     medians = [_median(period, field) for period in periods]
     if set(medians) != {"-"}:
-        columns.insert(1, _Column(f"{field.removesuffix('_cents')} median", medians))
+        columns.insert(1, _Column(f"{column_heading(field)} median", medians))
     return columns
 
 

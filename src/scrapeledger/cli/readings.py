@@ -9,7 +9,7 @@ import msgspec
 
 from scrapeledger.cli.tables import as_text, print_heading, print_table
 from scrapeledger.formats.money import show_money
-from scrapeledger.showing import counted, printable, shortened
+from scrapeledger.showing import column_heading, counted, printable, shortened
 
 if TYPE_CHECKING:
     from scrapeledger.commands.trial import Trial, TrialRow
@@ -32,7 +32,7 @@ def print_first_rows(rows: list[TrialRow], schema: Schema) -> None:
         return
     print()
     lines = ([row.fields[name].error or _shown(row, name, schema) for name in names] for row in items[:_SHOWN])
-    print_table([name.removesuffix("_cents") for name in names], lines)
+    print_table(list(map(column_heading, names)), lines)
     if len(items) > _SHOWN:
         print(f"… and {len(items) - _SHOWN:,} more in the sample")
     print(flush=True)

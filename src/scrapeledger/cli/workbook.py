@@ -21,7 +21,7 @@ from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits, show_money
 from scrapeledger.formats.units import Units, units_of
-from scrapeledger.showing import counted, printable, web_link
+from scrapeledger.showing import column_heading, counted, printable, web_link
 
 # Excel's limits. The header takes a row, and a cell's length is in UTF-16 units.
 MOST_ROWS = 1_048_575
@@ -150,7 +150,7 @@ def _heading(name: str, names: list[str], units: Units) -> str:
     """A column of amounts must not say that it holds cents."""
     if name not in units.money or not name.endswith("_cents"):
         return name
-    plain = name.removesuffix("_cents")
+    plain = column_heading(name)
     return f"{plain} (amount)" if plain in names else plain
 
 

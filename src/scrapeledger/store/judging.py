@@ -46,7 +46,7 @@ def judged(schema: Schema, changes: str) -> str:
 
     A past price is absurd if it is that far from most of the three before it and the two after it. It is no low.
     """
-    is_money = one_of("field", (field for field, spec in schema.fields.items() if spec.type == "money"))
+    is_money = is_of_money(schema)
     of_field = "PARTITION BY item_id, field, old_currency"
     return f"""(
         SELECT *, {_percent("was", "_new")} AS true_percent,
@@ -99,6 +99,11 @@ def moved_by(percent: str, least: Decimal) -> str:
     A move from zero has no percentage, and is large enough.
     """
     return f"coalesce(round(abs({percent}), 9) >= {literal(least)}, true)"
+
+
+def is_of_money(schema: Schema) -> str:
+    """SQL for whether a change is to a money field."""
+    return one_of("field", (field for field, spec in schema.fields.items() if spec.type == "money"))
 
 
 def prices_to_pay(schema: Schema) -> list[str]:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 import duckdb
@@ -15,7 +15,7 @@ from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits
 from scrapeledger.sql import DECIMAL, Connection, column, commas, count, literal, name, one_of, to_json
-from scrapeledger.store.judging import STOCK, has_stock, judged, moved_by, prices_to_pay, site_moves
+from scrapeledger.store.judging import STOCK, has_stock, is_of_money, judged, moved_by, prices_to_pay, site_moves
 from scrapeledger.store.read.changes import Selection
 from scrapeledger.store.read.feed import Cursor, feed_query
 from scrapeledger.store.read.scopes import Scope, has_words, scopes_of, stated_page_of, text_of, title_of
@@ -23,7 +23,7 @@ from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table, lo
 from scrapeledger.store.views import LIVE_CHANGE, all_items
 from scrapeledger.workspace.layout import Layout
 
-_SAME_MOVE_AGAIN = "INTERVAL 7 DAY"
+SAME_MOVE_AGAIN = timedelta(days=7)
 """A value that flaps is told once in this time."""
 _MOST_LISTED_OF_A_SITE_MOVE = 3
 _IS_LOWEST = "_new < _lowest_before AND NOT _is_absurd"
@@ -191,7 +191,7 @@ def _untold(news: str) -> str:
                     AND (news.kind <> 'change' OR told.field = news.field)
                     AND (news.kind = 'new' OR told.changed_at = news.changed_at OR ({is_same_move}
                         AND told.changed_at < news.changed_at
-                        AND news.changed_at < told.changed_at + {_SAME_MOVE_AGAIN})))
+                        AND news.changed_at < told.changed_at + INTERVAL {SAME_MOVE_AGAIN.days} DAY)))
             QUALIFY row_number() OVER (
                 PARTITION BY source, source_id, kind, field, {", ".join(same_move)} ORDER BY changed_at DESC) = 1)"""
 
@@ -435,7 +435,7 @@ def _keep_where(db: Connection, alert: Alert, columns: list[str]) -> None:
 def _as_news(schema: Schema, conditions: Conditions) -> str:
     """SQL for the rows of `due`, with the columns of `ItemNews` and `Match`."""
     price = _price(schema, conditions)
-    is_money = one_of("field", (field for field, spec in schema.fields.items() if spec.type == "money"))
+    is_money = is_of_money(schema)
     shared = f"""_kind AS kind, table_name, source, source_id, changed_at, previous_seen_at, title, url,
         _own_page AS own_page, _true_percent AS percent, coalesce(_is_absurd, false) AS is_absurd,
         {literal(conditions.lowest)} AND coalesce({_IS_LOWEST}, false) AS is_lowest,
