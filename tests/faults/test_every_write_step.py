@@ -192,6 +192,7 @@ def rows_on_disk(workspace):
     return [pq.read_metadata(path).num_rows for path in sorted(workspace.rows("shop").glob("*/*.parquet"))]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "prepare",
     [

@@ -115,7 +115,7 @@ def test_the_list_histories_reach_every_rule_of_lists():
 
 
 @pytest.mark.parametrize("kind", [RandomHistory, MovingHistory, ListHistory])
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in SEEDS[1:])])
 def test_late_overlapping_and_reparsed_batches(workspace, seed, kind):
     rng = random.Random(seed)
     batches = disorderly_history(seed, kind).batches
@@ -131,6 +131,7 @@ def test_late_overlapping_and_reparsed_batches(workspace, seed, kind):
     assert_agrees(workspace, Model(batches))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", [RandomHistory, MovingHistory, ListHistory])
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_pruned_rows_leave_history_whole(workspace, seed, kind):

@@ -39,6 +39,7 @@ def rebuilt(workspace):
     return [Counter(select(workspace, f"SELECT found::VARCHAR FROM ({query}) found")) for query in queries]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_history_with_every_accident(workspace, monkeypatch, seed):
     for batch in CalmHistory(seed, run_count=52).batches:

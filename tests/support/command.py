@@ -1,36 +1,71 @@
 """Driving the installed command, and looking at what it left."""
 
+import io
 import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+import tempfile
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 import duckdb
+import pytest
+
+from scrapeledger.cli import main
+from scrapeledger.cli.terminal import terminal
+from scrapeledger.sql import literal
 
 SCRAPE_CLI = str(Path(sys.executable).with_name("scrape-cli"))
 
 
 def cli(workspace, *words, exits=0, stdin="", env=None):
-    done = subprocess.run(
-        [SCRAPE_CLI, *map(str, words)],
-        cwd=workspace.root,
-        env=os.environ | {"COLUMNS": "200"} | (env or {}),
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    """Run a command. Given an `env`, even an empty one, it gets a process of its own, which takes half a second."""
+    command = [SCRAPE_CLI, *map(str, words)]
+    if env is None:
+        done = _in_this_process(command, workspace.root, stdin)
+    else:
+        env = os.environ | {"COLUMNS": "200"} | env
+        done = subprocess.run(
+            command, cwd=workspace.root, env=env, input=stdin, capture_output=True, text=True, timeout=120
+        )
     assert done.returncode in (exits if isinstance(exits, tuple) else (exits,)), done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
 
+def _in_this_process(command, folder, stdin):
+    with ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        streams = [stack.enter_context(tempfile.TemporaryFile("w+", buffering=1)) for _ in range(2)]
+        patch.chdir(folder)
+        patch.setenv("COLUMNS", "200")
+        patch.setattr(sys, "argv", command)
+        patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        patch.setattr(sys, "stdout", streams[0])
+        patch.setattr(sys, "stderr", streams[1])
+        patch.setattr(terminal, "has_findings", False)
+        patch.setattr(terminal, "prints_paths", False)
+        code = main._run()
+        for stream in streams:
+            stream.seek(0)
+        return subprocess.CompletedProcess(command, code, *(stream.read() for stream in streams))
+
+
 def select(workspace, statement):
-    with duckdb.connect(workspace.store, read_only=True) as db:
-        db.execute("SET TimeZone = 'UTC'")
+    db = _duckdb()
+    db.execute(f"ATTACH {literal(workspace.store)} AS store (READ_ONLY); USE store")
+    try:
         return db.execute(statement).fetchall()
+    finally:
+        db.execute("USE memory; DETACH store")
+
+
+@cache
+def _duckdb():
+    """One for all tests, since starting it takes longer than most queries."""
+    return duckdb.connect().execute("SET TimeZone = 'UTC'")
 
 
 def change_log(workspace):

@@ -12,6 +12,8 @@ import scrapeledger
 from scrapeledger.config.source import Limits
 from scrapeledger.workers.pool import WorkerDiedError, WorkerPool, Workers
 
+pytestmark = pytest.mark.own_workers
+
 
 @pytest.fixture
 def pool():
