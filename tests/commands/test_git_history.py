@@ -14,7 +14,7 @@ from fastwarc.warc import ArchiveIterator
 from scrapeledger import Workspace
 from scrapeledger.archive.warc.frames import Packer
 from scrapeledger.audit.health.status import status
-from scrapeledger.commands import small_runs
+from scrapeledger.commands import run_parser
 from scrapeledger.commands.importing import git_history
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.fetch.memory import load_memory
@@ -59,7 +59,7 @@ def logged(workspace):
 
 
 def test_a_long_history_goes_straight_into_a_pack_for_each_month(shop, workspace, repo, monkeypatch):
-    monkeypatch.setattr(small_runs, "_LONG_HISTORY", 10)
+    monkeypatch.setattr(run_parser, "_LONG_HISTORY", 10)
     days = range(0, 60, 5)
     for day in days:
         repo.commit(day, "{" if day == 10 else prices(A=day + 1, B=1))

@@ -41,6 +41,10 @@ _MOST_CRAWLS_READ = 14
 
 def find_runs(workspace: Layout, source_name: str) -> list[Path]:
     """The paths of a source's runs: each archive, and each folder of another tool's archives."""
+    if source_name in workspace.recent:
+        since = workspace.recent[source_name].archives_since
+        runs = find_runs(Layout(workspace.root), source_name)
+        return [run for run in runs if not is_cold(run) and _last_touched(run) >= since]
     runs = archives_in(workspace.captures(source_name))
     for folder in folders_in(workspace.captures(source_name)):
         members = archives_under(folder)
@@ -49,6 +53,10 @@ def find_runs(workspace: Layout, source_name: str) -> list[Path]:
         else:
             runs.append(folder)
     return sorted(runs)
+
+
+def _last_touched(run: Path) -> int:
+    return max(file.lstat().st_ctime_ns for file in (run, *files_of(run)) if not is_cold(file))
 
 
 def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str | None = None) -> Run:

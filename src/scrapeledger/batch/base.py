@@ -155,7 +155,7 @@ def newest_schemas(workspace: Layout) -> list[Schema]:
     schemas = []
     for source in workspace.stored_source_names():
         with suppress(Error, FileNotFoundError):
-            files = sorted(workspace.rows(source).rglob("[!.]*.parquet"), key=lambda file: file.parts)
+            files = sorted(workspace.row_files(source), key=lambda file: file.parts)
             if files:
                 newest = [file for file in files if file.parent == files[-1].parent]
                 schemas.append(_last_schema(*((file, file.stat().st_ctime_ns) for file in newest)))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -75,7 +76,7 @@ class History:
 
     @cached_property
     def bases(self) -> list[Base]:
-        return read_bases(self.workspace, self.source)
+        return [] if self.workspace.first_month(self.source) else read_bases(self.workspace, self.source)
 
     @cached_property
     def pruned(self) -> list[Batch]:
@@ -92,10 +93,10 @@ class History:
         with suppress(OSError):  # The workspace may be read-only.
             checked_until = 0 if thorough else last_check.stat().st_mtime_ns
         void = void_runs(self.workspace, self.source)
-        accepted = {marker.with_suffix("") for marker in self.folder.rglob(f"*{ACCEPTED}")}
+        accepted = {marker.with_suffix("") for marker in self.workspace.row_files(self.source, f"*{ACCEPTED}")}
         touched_until = checked_until
         # A batch's own file is the batch, whatever packs there are.
-        for file in sorted(self.folder.rglob("[!.]*.parquet"), key=lambda file: (is_pack(file), file.parts)):
+        for file in sorted(self.workspace.row_files(self.source), key=lambda file: (is_pack(file), file.parts)):
             try:
                 touched = file.stat().st_ctime_ns
                 touched_until = max(touched, touched_until)
@@ -125,13 +126,11 @@ class History:
     @cached_property
     def listed(self) -> dict[int, ListedBatch]:
         """The batches that were ingested, by their ids."""
-        listed: dict[int, ListedBatch] = {}
-        for path in sorted(self.folder.glob(_LIST.format("*"))):
-            # The next ingest writes a damaged list anew, from what the store knows.
-            with suppress(msgspec.MsgspecError, UnicodeError):
-                month = decode_versioned(path.read_bytes(), _MonthList, _FORMAT, path)
-                listed |= {each.id: each for each in month.batches}
-        return listed
+        return {each.id: each for path in self._list_files() for each in _read_list(path)}
+
+    def _list_files(self) -> list[Path]:
+        first = _LIST.format(self.workspace.first_month(self.source)).removesuffix(".json")
+        return sorted(path for path in self.folder.glob(_LIST.format("*")) if path.name >= first)
 
     def lost(self) -> list[ListedBatch]:
         """The ingested batches that are missing or damaged, and have not been given up."""
@@ -164,7 +163,7 @@ class History:
 
     def save(self) -> None:
         """Write the list, with the file that each batch is in now, and without those that were pruned."""
-        months: dict[str, list[ListedBatch]] = {path.name: [] for path in self.folder.glob(_LIST.format("*"))}
+        months: dict[str, list[ListedBatch]] = {path.name: [] for path in self._list_files()}
         for each in sorted(self.listed.values(), key=lambda each: (each.parsed_at, each.id)):
             if not self._is_pruned(each):
                 file = self._name(self.file_of[each.id]) if each.id in self.file_of else each.file
@@ -186,6 +185,23 @@ class History:
         aside = file.replace(file.with_name(f"{file.name}.damaged"))
         sync(file.parent)
         return aside
+
+
+def _read_list(path: Path) -> list[ListedBatch]:
+    try:
+        return decode_versioned(path.read_bytes(), _MonthList, _FORMAT, path).batches
+    except (msgspec.MsgspecError, UnicodeError):
+        return []  # The next ingest writes it anew, from what the store knows.
+
+
+def first_of_last_months(workspace: Layout, source: str, batches: int) -> str | None:
+    """The month from which on so many batches were ingested, in two months or more. None unless older ones are kept."""
+    newest_first = sorted(workspace.rows(source).glob(_LIST.format("*")), reverse=True)
+    for months, (path, earlier) in enumerate(pairwise(newest_first), 1):
+        batches -= len(_read_list(path))
+        if batches <= 0 and months >= 2:
+            return path.stem[-len("YYYY-MM") :] if _read_list(earlier) else None
+    return None
 
 
 def loss_remedy(source: str) -> str:

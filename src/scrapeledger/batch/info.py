@@ -1,11 +1,10 @@
 """What a batch says about itself: every setting that `ingest` needs, and where its rows came from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 from msgspec import Struct
 from msgspec.json import decode, encode
@@ -107,7 +106,7 @@ class Counts(Struct, frozen=True, kw_only=True):
         return self.items + self.gone + self.failed + self.bare + self.moved
 
 
-class BatchInfo(Struct, frozen=True, kw_only=True, weakref=True):
+class BatchInfo(Struct, frozen=True, kw_only=True):
     """The JSON in a batch's Parquet metadata."""
 
     format: int = FORMAT
@@ -151,15 +150,10 @@ class BatchInfo(Struct, frozen=True, kw_only=True, weakref=True):
         return [name for name in texts if name not in (CURRENCY, *(self.extractor.fixed_fields or ()))]
 
 
-infos_in_use: WeakValueDictionary[int, BatchInfo] = WeakValueDictionary()
-"""By their ids, the infos that `shared` has given and that are still in use."""
-
-
 def shared(info: BatchInfo) -> BatchInfo:
     """An equal one whose schema and extractor are also other batches'. Years of runs then take little memory."""
     schema, extractor = (_one_copy(encode(part), type(part)) for part in (info.schema, info.extractor))
-    lean = infos_in_use[info.id] = replace(info, schema=schema, extractor=extractor)
-    return lean
+    return replace(info, schema=schema, extractor=extractor)
 
 
 @lru_cache(maxsize=256)
@@ -178,8 +172,6 @@ class Batch:
     """A person lifted the guards for it."""
     void: bool = False
     """A person set its run aside."""
-    copies: list[Path] = field(default_factory=list, compare=False, repr=False)
-    """Scratch files with its rows, for as long as `batch.rows.unpacked` keeps them."""
 
     @property
     def version(self) -> str:

@@ -59,7 +59,7 @@ def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetim
 
     failures = Failures()
     with failures.caught():
-        files = list(workspace.rows(source).rglob("[!.]*.parquet"))
+        files = workspace.row_files(source)
         if len(files) <= _MONTHS_WORTH and not any(map(is_pack, files)):
             return
         with locks.using_captures(workspace, wait), locks.parsing(workspace, source, wait):
@@ -153,7 +153,7 @@ def _shares(holdings: list[_Holding]) -> Iterator[list[_Holding]]:
 
 
 def _folders_with_packs(workspace: Layout, source: str) -> list[Path]:
-    return sorted({file.parent for file in workspace.rows(source).rglob(f"{PREFIX}*.parquet")})
+    return sorted({file.parent for file in workspace.row_files(source, f"{PREFIX}*.parquet")})
 
 
 def doubled_files(workspace: Layout, source: str) -> Iterator[Path]:

@@ -27,6 +27,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _OPEN_FILES = 128
 _QUICKLY: dict[str, Any] = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
 
+_copies: dict[int, Path] = {}
+"""While `unpacked` keeps a scratch file with a batch's rows, that file, by the `id()` of the object it was given."""
+
 
 def rows_of(*batches: Batch) -> str:
     """A SQL relation of all the rows of `batches`."""
@@ -49,11 +52,10 @@ def _relation(batches: Sequence[Batch], *, numbered: bool, tagged: bool = False)
     copies: dict[Path, Batch] = {}
     packed: defaultdict[Path, list[Batch]] = defaultdict(list)
     for batch in batches:
-        pack = None if batch.copies else pack_of(batch.path)
-        if pack:
+        if id(batch) in _copies:
+            copies[_copies[id(batch)]] = batch
+        elif pack := pack_of(batch.path):
             packed[pack.path].append(batch)
-        elif batch.copies:
-            copies |= dict.fromkeys(batch.copies, batch)
         else:
             files[batch.path] = batch
     if not (numbered or packed or copies):
@@ -112,7 +114,7 @@ def unpacked(
     for batch in batches:
         pack = pack_of(batch.path)
         # Damage is for `check_intact` to tell, at the turn of the batch that has it.
-        if pack and batch.info.counts.rows and not batch.copies and not belies_its_name(pack.path):
+        if pack and batch.info.counts.rows and id(batch) not in _copies and not belies_its_name(pack.path):
             packed[pack.path].append(batch)
     if not packed:
         yield
@@ -131,7 +133,7 @@ def unpacked(
     finally:
         for members in packed.values():
             for batch in members:
-                batch.copies.clear()
+                _copies.pop(id(batch), None)
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -158,7 +160,7 @@ def _copy_out(pack: Path, batches: list[Batch], columns: list[str], folder: Path
                 if mark not in writers:
                     copy = folder / f"{batch.info.id}.parquet"
                     writers[mark] = opened.enter_context(pq.ParquetWriter(copy, rows.schema, **_QUICKLY))
-                    batch.copies[:] = [copy]
+                    _copies[id(batch)] = copy
                 writers[mark].write_table(rows.filter(pc.equal(marks, mark)))
 
 
@@ -180,15 +182,20 @@ def other_readings_of(*batches: Batch) -> str:
 
 def read_columns(batch: Batch, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """Some columns of every row, a few rows at a time."""
-    pack = None if batch.copies else pack_of(batch.path)
+    pack = None if id(batch) in _copies else pack_of(batch.path)
     if not pack:
-        for path in batch.copies or [batch.path]:
-            with pq.ParquetFile(path) as file:
-                yield from file.iter_batches(columns=columns)
+        with pq.ParquetFile(_copies.get(id(batch), batch.path)) as file:
+            yield from file.iter_batches(columns=columns)
     elif batch.info.counts.rows:
         with pq.ParquetFile(pack.path) as file:
             for rows in file.iter_batches(columns=list({*columns, "parsed_at"})):
                 yield rows.select(columns).filter(pc.equal(rows["parsed_at"], batch.info.parsed_at))
+
+
+def item_keys(batch: Batch) -> set[str]:
+    """The keys of the batch's items."""
+    parts = read_columns(batch, ["outcome", "source_id"])
+    return {key for rows in parts for key in rows["source_id"].filter(pc.equal(rows["outcome"], ITEM)).to_pylist()}
 
 
 def card_captures(batch: Batch) -> Iterator[list[dict[str, Any]]]:

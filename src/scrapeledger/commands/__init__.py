@@ -6,7 +6,6 @@
 - `list_judge`: what a crawl may ask the extractor about a page
 - `parse`, `reparse`: which runs get a batch
 - `run_parser`: making one run's batch
-- `small_runs`: making many small runs' batches together
 - `shared_skus`: keeping apart the products that share a SKU
 - `parse_log`: what is told of those runs
 - `deploy`: what a new extractor version reads from the captures around its batch

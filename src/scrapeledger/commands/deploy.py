@@ -1,14 +1,16 @@
-"""A deploy is not a change: a batch also holds its version's readings of the captures next to its own.
+"""Comparing versions of an extractor on the same pages, so that a new version is not taken for a change of the site.
 
-Where another version read an item just before or after, the store then compares like with like. Batches
-that were parsed apart and then merged lack those readings, and get a side reading each by today's version.
+Where another version read an item just before or after, a new batch also holds its own version's reading of that page.
+Batches that were parsed apart and then merged lack those readings, and get a side reading each by today's version.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,9 +20,9 @@ from scrapeledger.archive.model import Capture, ColdStorageError, UnreadableCapt
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import open_run
 from scrapeledger.archive.storage import is_kept
-from scrapeledger.batch.columns import ITEM
+from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch, BatchInfo
-from scrapeledger.batch.rows import read_columns, rows_of
+from scrapeledger.batch.rows import item_keys, rows_of
 from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.source_batches import SourceBatches
@@ -37,196 +39,195 @@ from scrapeledger.store.neighbours import (
     with_readings,
 )
 from scrapeledger.store.plan import make_plan
+from scrapeledger.store.recent import has_items_of_other_versions
+from scrapeledger.workspace.layout import OlderRunsNeeded
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
-_POINTERS_AT_ONCE = 10_000
+_FEW_ROWS = 10_000
+
+_Result = TypeVar("_Result")
 
 
-class Backlog:
-    """Spares most of many new runs the search for neighbours, each of which goes through the whole history.
+class Deploys:
+    """Publishes one parse's batches, each with the readings that link it to the runs of other versions."""
 
-    A run that follows one of its own version has neighbours only for the keys that no such run has had yet.
-    """
+    def __init__(self, stored: SourceBatches, extractor: Extractor, executor: Executor) -> None:
+        self._stored, self._extractor, self._executor = stored, extractor, executor
+        self._workspace, self._source = stored.workspace, stored.source
+        self._is_recent_only = bool(stored.workspace.first_month(stored.source.name))
+        if self._is_recent_only and stored.batches[-1].version != extractor.version:
+            raise OlderRunsNeeded
+        versions = {batch.version for batch in stored.batches}
+        self.may_have_other_versions = self._is_recent_only or not versions <= {extractor.version}
 
-    def __init__(self, stored: SourceBatches, version: str) -> None:
-        self._stored = stored
-        self._version = version
-        self._end: datetime | None = None
-        """That of the latest run."""
-        self._batches_seen = 0
-        self._unmet_keys: set[str] | None = None
-        """Those that other versions have read, less those of the runs that have passed here. None until the first."""
+        counting = [batch for batch in stored.batches if not batch.void and batch.table == self._source.schema.table]
+        read = {batch.run.id for batch in counting if batch.version == extractor.version}
+        self._unread: dict[str, list[Batch]] = {}
+        """The batches of each run that this version has not read, oldest run first."""
+        for batch in sorted(counting, key=run_order):
+            if batch.run.id not in read:
+                self._unread.setdefault(batch.run.id, []).append(batch)
+        self._unread_versions = Counter(batch.version for own in self._unread.values() for batch in own)
+        self._end = max(filter(None, (batch.run.ended_at for batch in counting)), default=None)
+        self._met_keys: set[str] = set()
+        """Those of the small runs that this parse has added at the end of the history."""
 
-    def may_have_neighbours(self, draft: Batch) -> bool:
-        """Whether the draft must be searched. Its keys then count as met, so it must be published."""
-        ends = [batch.run.ended_at for batch in self._stored.batches[self._batches_seen :]]
-        self._batches_seen = len(self._stored.batches)
-        self._end = max(filter(None, [self._end, *ends]), default=None)
-        if not (draft.run.started_at and self._end and draft.run.started_at > self._end):
-            return True
-        keys = {key for rows in read_columns(draft, ["outcome", "source_id"]) for key in _item_keys(rows)}
-        if self._unmet_keys is None:
+    def publish(self, draft: Batch) -> Batch:
+        """Publish `draft` with its version's readings of the neighbouring captures, as far as those can be had."""
+        run = draft.run
+        if self._is_recent_only and has_items_of_other_versions(self._workspace, draft):
+            raise OlderRunsNeeded
+        is_newest = bool(
+            run.started_at and self._end and run.started_at > self._end and run.id not in self._stored.void
+        )
+        keys = item_keys(draft) if is_newest and self._unread and draft.info.counts.rows <= _FEW_ROWS else None
+        if not self._is_recent_only and self._may_have_neighbours(draft, keys):
+            batch = self._past_cold_storage(partial(self._publish_with_readings, draft))
+        else:
+            batch = publish_batch(self._workspace, draft)
+        self._unread_versions -= Counter(each.version for each in self._unread.pop(run.id, ()))
+        self._end = max(filter(None, [self._end, run.ended_at]), default=None)
+        self._met_keys.update(keys or ())
+        return batch
+
+    def make_up_comparisons(self) -> int | None:
+        """Publish a side reading of each run that needs one, and give the `_fingerprint` of the source's batches.
+
+        Unless batches came from elsewhere, no row is read.
+        """
+        stored, version = self._stored, self._extractor.version
+        crawls = [batch for batch in stored.batches if batch.run.origin != "import"]
+        if self._is_recent_only:
+            return with_reading(stored.batches[-1].info.compared_among, stored.batches[-1].info)
+        has_deploys = len({batch.version for batch in crawls}) > 1
+        if has_deploys and crawls[-1].info.compared_among != _fingerprint([*stored.pruned, *crawls[:-1]]):
+            plan = make_plan(self._source.schema.table, [*stored.batches, *stored.side_readings], stored.bases)
+            with in_memory(self._workspace) as db:
+                runs = {choice.counted.info.id: choice for pair in uncompared_runs(db, plan) for choice in pair}
+            made = sum(
+                self._past_cold_storage(partial(self._publish_side_reading, choice.counted))
+                for choice in runs.values()
+                if version != choice.counted.version and version not in choice.side_readings
+            )
+            if made:
+                why = "to compare versions that were parsed apart"
+                stored.reporter.note(f"parse {self._source.name}: read {counted(made, 'run')} again, {why}")
+        return _fingerprint([*stored.pruned, *stored.batches])
+
+    def _may_have_neighbours(self, draft: Batch, keys: set[str] | None) -> bool:
+        """A search goes through the whole history, so a parse of many runs makes one only where it may find some."""
+        oldest = next((own[0] for run_id, own in self._unread.items() if run_id != draft.run.id), None)
+        if not (oldest and draft.run.ended_at):
+            return False
+        if run_order(oldest) > draft.run.ended_at:
+            # As in a reparse from the first run on. A later run needs no help if its version has read this one too.
+            return bool(self._unread_versions.keys() - {batch.version for batch in self._unread.get(draft.run.id, ())})
+        if keys is not None and self._met_keys:
+            # As in a backlog of new runs, of which only the first to have a key can follow an unread one.
             with suppress(Error):  # A damaged batch may be one that the search does not need.
-                self._unmet_keys = self._keys_of_other_versions() - keys
-            return True
-        has_unmet_key = not keys.isdisjoint(self._unmet_keys)
-        self._unmet_keys -= keys
-        return has_unmet_key
+                return not self._unread_keys.isdisjoint(keys - self._met_keys)
+        return True
 
-    def _keys_of_other_versions(self) -> set[str]:
-        others = [batch for batch in self._stored.batches if batch.version != self._version]
-        with in_memory(self._stored.workspace) as db:
-            return set(column(db, f"SELECT DISTINCT source_id FROM {rows_of(*others)}"))
+    @cached_property
+    def _unread_keys(self) -> set[str]:
+        rows = rows_of(*(batch for own in self._unread.values() for batch in own))
+        with in_memory(self._workspace) as db:
+            return set(column(db, f"SELECT DISTINCT source_id FROM {rows}"))
+
+    def _past_cold_storage(self, work: Callable[[], _Result]) -> _Result:
+        try:
+            return work()
+        except ColdStorageError as error:
+            # The storage failed after it had answered, and that must not hold up the run either.
+            self._stored.cold.give_up(error)
+            return work()
+
+    def _publish_with_readings(self, draft: Batch) -> Batch:
+        workspace, source = self._workspace, self._source
+        plan = make_plan(source.schema.table, self._stored.batches, self._stored.bases)
+        with in_memory(workspace) as db:
+            if not find_neighbours(db, workspace, draft, plan):
+                return publish_batch(workspace, draft)
+            with (
+                drafting(workspace, source.name, source.schema) as neighbours,
+                drafting(workspace, source.name, source.schema, other_readings=True) as whole,
+            ):
+                for rows in self._read_again(neighbour_pointers(db), ParseCounts(), draft.info.parsed_at):
+                    neighbours.write(rows)
+                for rows in with_readings(db, draft, neighbours.seal(draft.info)):
+                    whole.write(rows)
+                return publish_batch(workspace, whole.seal(draft.info))
+
+    def _publish_side_reading(self, batch: Batch) -> bool:
+        """Read the captures behind the items of `batch`, and say whether any could be had."""
+        workspace, source = self._workspace, self._source
+        with in_memory(workspace) as db:
+            pointers = item_pointers(db, batch)
+        info = replace(
+            batch.info,
+            format=FORMAT,
+            id=new_batch_id(),
+            extractor=self._extractor.info,
+            parsed_at=now(),
+            schema=source.schema,
+            limits=source.limits,
+            side_reading=True,
+            compared_among=None,
+        )
+        counts = ParseCounts()
+        with drafting(workspace, source.name, source.schema) as writer:
+            for rows in self._read_again(pointers, counts, info.parsed_at):
+                writer.write(rows)
+            if not counts.pages:
+                return False
+            reading = publish_batch(workspace, writer.seal(info))
+        self._stored.side_readings.append(reading)
+        self._stored.reporter.wrote(source.name, reading.path)
+        return True
+
+    def _read_again(self, pointers: pa.Table, counts: ParseCounts, parsed_at: datetime) -> Iterator[pa.Table]:
+        """The rows of the captures at `pointers`, each with the cards that this version finds in its own run."""
+        workspace, cold, executor = self._workspace, self._stored.cold, self._executor
+        read = partial(extract_captures, workspace, self._extractor, counts=counts, parsed_at=parsed_at)
+        if not self._source.extract.card:
+            yield from read(self._captures_at_hand(pointers), executor)
+            return
+        files = pc.unique(pointers["capture_file"]).to_pylist()
+        for run in {batch.run.file: batch.run for batch in self._stored.batches}.values():
+            own = [file for file in files if file == run.file or file.startswith((f"{run.file}#", f"{run.file}/"))]
+            if not own or any(not is_kept(workspace.root / file) or cold.obstacle(file) for file in run.archives):
+                continue
+            try:
+                whole_run = open_run(workspace, workspace.root / run.file, Reporter(), self._source.name)
+            except ColdStorageError:
+                raise
+            except Error:
+                continue  # A damaged archive is for `verify` to report.
+            wanted = pointers.filter(pc.is_in(pointers["capture_file"], pa.array(own)))
+            yield from read(self._captures_at_hand(wanted), executor, whole_run=whole_run.captures(executor))
+
+    def _captures_at_hand(self, pointers: pa.Table) -> Iterator[Capture]:
+        """Where a capture cannot be had, the store logs a difference with the cause `unknown`."""
+        with CaptureReader(self._workspace, max_body_bytes=self._source.limits.body_bytes) as reader:
+            for row in (row for rows in pointers.to_batches(_FEW_ROWS) for row in rows.to_pylist()):
+                at, body_at = pointers_in(row)
+                if any(self._stored.cold.obstacle(pointer.file) for pointer in (at, body_at) if pointer):
+                    continue
+                with suppress(UnreadableCaptureError):
+                    capture = reader.locate(at, body_at)
+                    if capture.capture_id == row["capture_id"]:
+                        yield capture._replace(requested_url=row["requested_url"])
 
 
-def _item_keys(rows: pa.RecordBatch) -> list[str]:
-    keys: list[str] = rows["source_id"].filter(pc.equal(rows["outcome"], ITEM)).to_pylist()
-    return keys
-
-
-def publish_with_readings(
-    stored: SourceBatches, draft: Batch, extractor: Extractor, executor: Executor, backlog: Backlog | None = None
-) -> Batch:
-    """Publish `draft` with its version's readings of the neighbouring captures, as far as those can be had."""
-    if not stored.may_have_neighbours(draft) or (backlog and not backlog.may_have_neighbours(draft)):
-        return publish_batch(stored.workspace, draft)
-    try:
-        return _read_and_publish(stored, draft, extractor, executor)
-    except ColdStorageError as error:
-        # The storage failed after it had answered, and that must not hold up the run either.
-        stored.cold.give_up(error)
-        return _read_and_publish(stored, draft, extractor, executor)
-
-
-def _read_and_publish(stored: SourceBatches, draft: Batch, extractor: Extractor, executor: Executor) -> Batch:
-    workspace = stored.workspace
-    source = stored.source
-    plan = make_plan(source.schema.table, stored.batches, stored.bases)
-    with in_memory(workspace) as db:
-        if not find_neighbours(db, workspace, draft, plan):
-            return publish_batch(workspace, draft)
-        with (
-            drafting(workspace, source.name, source.schema) as neighbours,
-            drafting(workspace, source.name, source.schema, other_readings=True) as whole,
-        ):
-            pointers = neighbour_pointers(db)
-            for rows in _read_again(stored, pointers, extractor, executor, ParseCounts(), draft.info.parsed_at):
-                neighbours.write(rows)
-            for rows in with_readings(db, draft, neighbours.seal(draft.info)):
-                whole.write(rows)
-            return publish_batch(workspace, whole.seal(draft.info))
-
-
-def fingerprint(batches: list[Batch]) -> int:
+def _fingerprint(batches: list[Batch]) -> int:
     """A number that changes when a run's reading is added, deleted or voided, and not when it is pruned."""
     readings = [batch for batch in batches if not (batch.void or batch.info.side_reading)]
     return sum({batch.info.id for batch in readings if batch.run.origin != "import"}) % 2**63
 
 
 def with_reading(among: int | None, new: BatchInfo) -> int | None:
-    """A `fingerprint`, if there is one, after a run's new reading has been added."""
+    """A `_fingerprint`, if there is one, after a run's new reading has been added."""
     if among is None:
         return None
     return (among + new.id) % 2**63
-
-
-def make_up_comparisons(stored: SourceBatches, extractor: Extractor, executor: Executor) -> None:
-    """Publish a side reading of each run that needs one. Unless batches came from elsewhere, no row is read."""
-    crawls = [batch for batch in stored.batches if batch.run.origin != "import"]
-    if len({batch.version for batch in crawls}) < 2:
-        return
-    if crawls[-1].info.compared_among == fingerprint([*stored.pruned, *crawls[:-1]]):
-        return
-    plan = make_plan(stored.source.schema.table, [*stored.batches, *stored.side_readings], stored.bases)
-    with in_memory(stored.workspace) as db:
-        pairs = uncompared_runs(db, plan)
-    version = extractor.version
-    wanted = {}
-    for pair in pairs:
-        for choice in pair:
-            if version != choice.counted.version and version not in choice.side_readings:
-                wanted[choice.counted.info.id] = choice.counted
-    made = 0
-    for batch in wanted.values():
-        try:
-            made += _publish_side_reading(stored, batch, extractor, executor)
-        except ColdStorageError as error:
-            stored.cold.give_up(error)
-            made += _publish_side_reading(stored, batch, extractor, executor)
-    if made:
-        stored.reporter.note(
-            f"parse {stored.source.name}: read {counted(made, 'run')} again, to compare versions that were parsed apart"
-        )
-
-
-def _publish_side_reading(stored: SourceBatches, batch: Batch, extractor: Extractor, executor: Executor) -> bool:
-    """Read the captures behind the items of `batch`, and say whether any could be had."""
-    workspace = stored.workspace
-    source = stored.source
-    with in_memory(workspace) as db:
-        pointers = item_pointers(db, batch)
-    info = replace(
-        batch.info,
-        format=FORMAT,
-        id=new_batch_id(),
-        extractor=extractor.info,
-        parsed_at=now(),
-        schema=source.schema,
-        limits=source.limits,
-        side_reading=True,
-        compared_among=None,
-    )
-    counts = ParseCounts()
-    with drafting(workspace, source.name, source.schema) as writer:
-        for rows in _read_again(stored, pointers, extractor, executor, counts, info.parsed_at):
-            writer.write(rows)
-        if not counts.pages:
-            return False
-        reading = publish_batch(workspace, writer.seal(info))
-    stored.side_readings.append(reading)
-    stored.reporter.wrote(source.name, reading.path)
-    return True
-
-
-def _read_again(
-    stored: SourceBatches,
-    pointers: pa.Table,
-    extractor: Extractor,
-    executor: Executor,
-    counts: ParseCounts,
-    parsed_at: datetime,
-) -> Iterator[pa.Table]:
-    """The rows of the captures at `pointers`, each with the cards that this version finds in its own run."""
-    workspace = stored.workspace
-    read = partial(extract_captures, workspace, extractor, executor=executor, counts=counts, parsed_at=parsed_at)
-    if not stored.source.extract.card:
-        yield from read(_captures_at_hand(stored, pointers))
-        return
-    files = pc.unique(pointers["capture_file"]).to_pylist()
-    for run in {batch.run.file: batch.run for batch in stored.batches}.values():
-        own = [file for file in files if file == run.file or file.startswith((f"{run.file}#", f"{run.file}/"))]
-        if not own or any(not is_kept(workspace.root / file) or stored.cold.obstacle(file) for file in run.archives):
-            continue
-        try:
-            whole_run = open_run(workspace, workspace.root / run.file, Reporter(), stored.source.name)
-        except ColdStorageError:
-            raise
-        except Error:
-            continue  # A damaged archive is for `verify` to report.
-        wanted = pointers.filter(pc.is_in(pointers["capture_file"], pa.array(own)))
-        yield from read(_captures_at_hand(stored, wanted), whole_run=whole_run.captures(executor))
-
-
-def _captures_at_hand(stored: SourceBatches, pointers: pa.Table) -> Iterator[Capture]:
-    """Where a capture cannot be had, the store logs a difference with the cause `unknown`."""
-    with CaptureReader(stored.workspace, max_body_bytes=stored.source.limits.body_bytes) as reader:
-        for rows in pointers.to_batches(_POINTERS_AT_ONCE):
-            for row in rows.to_pylist():
-                at, body_at = pointers_in(row)
-                if any(stored.cold.obstacle(pointer.file) for pointer in (at, body_at) if pointer):
-                    continue
-                with suppress(UnreadableCaptureError):
-                    capture = reader.locate(at, body_at)
-                    if capture.capture_id == row["capture_id"]:
-                        yield capture._replace(requested_url=row["requested_url"])

@@ -6,7 +6,6 @@ from pathlib import Path
 from scrapeledger.archive.runs import open_run
 from scrapeledger.archive.storage import is_kept, unfinished_files
 from scrapeledger.commands.run_parser import RunParser, open_parser
-from scrapeledger.commands.small_runs import parse_each
 from scrapeledger.config.source import Source
 from scrapeledger.errors import BusyError, Failures
 from scrapeledger.workers.pool import Workers
@@ -30,7 +29,7 @@ def parse(
             parser.make_up_comparisons()
         if files is None:
             _seal_abandoned_runs(workspace, source.name)
-            for batch in parse_each(parser, parser.stored.unparsed_runs(failures), failures):
+            for batch in parser.parse_each(parser.stored.unparsed_runs(failures), failures):
                 reporter.wrote(source.name, batch.path)
         else:
             for path in files:

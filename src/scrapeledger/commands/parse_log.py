@@ -101,6 +101,8 @@ class ParseLog:
 
     def _never_matched(self) -> list[str]:
         """The fields whose rules have found nothing in any batch of the source."""
+        if self._stored.workspace.first_month(self._source.name):
+            return []
         batches = [batch for batch in (*self._stored.pruned, *self._stored.batches) if batch.run.origin != "import"]
         unmatched = []
         for field, rules in self._source.extract.fields.items():

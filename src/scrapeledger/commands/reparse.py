@@ -8,7 +8,6 @@ from scrapeledger.archive.runs import RunFinder
 from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.commands.run_parser import RunParser, open_parser
-from scrapeledger.commands.small_runs import parse_each
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, Failures
 from scrapeledger.showing import counted, show_days
@@ -56,7 +55,7 @@ def reparse(
                     else:
                         lost.append(batch.run)
 
-        for batch in parse_each(parser, outdated_runs(), failures, force=force):
+        for batch in parser.parse_each(outdated_runs(), failures, force=force):
             give(batch)
         # A run in cold storage would have to be downloaded, only to learn whether it lies in the window.
         for run in stored.unparsed_runs(failures, leave_cold=any(window)):

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Generator
 from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from scrapeledger.alerts.notify import begin_alerts, notify
@@ -21,6 +22,7 @@ from scrapeledger.fetch.crawl import first_site
 from scrapeledger.rivals.matches_file import load_matches
 from scrapeledger.rivals.watchlist import follow_sheets, with_shops
 from scrapeledger.store.ingest import ingest
+from scrapeledger.store.recent import first_without_older_runs, only_recent
 from scrapeledger.workers.pool import Workers
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
@@ -30,6 +32,7 @@ from scrapeledger.workspace.times import now
 _MOST_AT_ONCE = 8
 _GATHERING_SECONDS = 5
 """How long a crawl that has ended waits for others, to be ingested with them."""
+_ABOUT_FILES = {"lost batch", "damaged batch", "lost base", "unreadable", "not parsed", "not packed", "future run"}
 
 
 def run(
@@ -45,7 +48,8 @@ def run(
 
     Last, when nobody is waiting for it, pack their older batches. A source or stage that fails does not stop the rest.
     """
-    with Failures() as failures, closing(Workers()) as workers:
+    workspace = Layout(workspace.root)  # What it leaves out of its listings is for this command alone.
+    with Failures() as failures, closing(Workers()) as workers, ExitStack() as long_histories:
         follow_sheets(workspace, reporter, failures)
         names = list(dict.fromkeys(with_shops(workspace, names) or workspace.source_names()))
         if not names:
@@ -60,6 +64,10 @@ def run(
 
         def take_in(names: list[str]) -> None:
             ready = [sources.pop(name) for name in names if name in sources]
+            for source in ready:
+                long_histories.enter_context(
+                    only_recent(workspace, source.name, partial(_is_in_order, reporter, source))
+                )
             if ready:
                 _parse_and_ingest(workspace, ready, reporter, failures, workers, wait)
 
@@ -77,9 +85,14 @@ def run(
                 load_matches(workspace, reporter, wait)
         if workspace.alerts_file.exists():
             with failures.caught():
-                notify(workspace, reporter, [], mend_advice, wait=wait)
+                notify(Layout(workspace.root), reporter, [], mend_advice, wait=wait)
         for name in sorted(set(names).intersection(workspace.stored_source_names())):
             pack_source(workspace, name, reporter, clock(), wait)
+
+
+def _is_in_order(reporter: Reporter, source: Source) -> bool:
+    result = reporter.of(source.name)
+    return not result.errors and _ABOUT_FILES.isdisjoint(finding.rule for finding in result.findings)
 
 
 def _parse_and_ingest(
@@ -89,7 +102,8 @@ def _parse_and_ingest(
     names = [source.name for source in sources]
     for source in sources:
         with reporter.carrying_on(failures, source.name):
-            parse(workspace, source, reporter, workers=workers)
+            work = partial(parse, workspace, source, reporter, workers=workers)
+            first_without_older_runs(workspace, source.name, work)
     if workspace.alerts_file.exists():
         begin_alerts(workspace, wait)
     began = now()
@@ -102,7 +116,7 @@ def _parse_and_ingest(
         tell_news(workspace, names, reporter, failures, began, wait)
     for name in names:
         with reporter.carrying_on(failures, name):
-            for finding in mend_advice(workspace, name, reporter.of(name).findings):
+            for finding in mend_advice(Layout(workspace.root), name, reporter.of(name).findings):
                 reporter.warn(finding)
 
 

@@ -1,12 +1,14 @@
-"""One run's batch, for `parse` and `reparse`: whether it is needed, and making it."""
+"""Making a batch of each of a source's runs, for `parse`, `reparse` and `import --git`."""
 
 import dataclasses
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
+from itertools import groupby, islice
 
 import pyarrow as pa
 from msgspec.structs import asdict, astuple, replace
@@ -15,22 +17,23 @@ from scrapeledger.archive.model import Capture, Role, Run, UnreadableCaptureErro
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import signature
 from scrapeledger.archive.storage import is_kept
+from scrapeledger.batch.columns import TIME
 from scrapeledger.batch.files import accept, read_batch
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
 from scrapeledger.batch.pack_writer import publish_as_pack
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.batch.versions import FORMAT
-from scrapeledger.batch.void import void_runs
 from scrapeledger.batch.writer import drafting, new_batch_id
-from scrapeledger.commands.deploy import Backlog, fingerprint, make_up_comparisons, publish_with_readings, with_reading
+from scrapeledger.commands.deploy import Deploys, with_reading
 from scrapeledger.commands.parse_log import ParseLog
 from scrapeledger.commands.shared_skus import with_own_keys
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
 from scrapeledger.commands.source_pool import pool_for
 from scrapeledger.config.source import Source
-from scrapeledger.errors import Error
+from scrapeledger.errors import Error, Failures
 from scrapeledger.extract.extractor import Extractor, load_extractor
-from scrapeledger.extract.stage import ParseCounts, extract_captures, load_in_worker
+from scrapeledger.extract.stage import ParseCounts, RunCaptures, extract_runs, load_in_worker
+from scrapeledger.extract.task import ParseJob
 from scrapeledger.formats.feeds import is_news_feed
 from scrapeledger.results import Cause
 from scrapeledger.showing import counted
@@ -42,6 +45,14 @@ from scrapeledger.workspace.reporting import Reporter
 
 _MOST_ROWLESS_LISTS = 1000
 _LISTS_LOOKED_AT = 20
+
+# Thousands of runs may be so small that a task or a file for each would cost more than their pages.
+_SMALL_ARCHIVE_BYTES = 300_000
+_FEW_CAPTURES = 8
+_FEW_ROWS = 500
+_MANY_RUNS = 8
+_LONG_HISTORY = 100
+_RUNS_AT_ONCE = 1000
 
 
 @contextmanager
@@ -70,17 +81,17 @@ def open_parser(
         yield RunParser(stored, extractor, executor)
 
 
-class Reading:
+@dataclasses.dataclass
+class _Reading:
     """One run as it is read: its counts, and what its captures show on their way to the workers."""
 
-    def __init__(self, run: Run, parsed_at: datetime, counts: ParseCounts) -> None:
-        self.run = run
-        self.parsed_at = parsed_at
-        self.counts = counts
-        self.body_files: set[str] = set()
-        self.has_future_date = False
-        self.lost_links: list[tuple[str, str]] = []
-        self.first_lists: list[Capture] = []
+    run: Run
+    parsed_at: datetime
+    counts: ParseCounts = dataclasses.field(default_factory=ParseCounts)
+    body_files: set[str] = dataclasses.field(default_factory=set)
+    has_future_date: bool = False
+    lost_links: list[tuple[str, str]] = dataclasses.field(default_factory=list)
+    first_lists: list[Capture] = dataclasses.field(default_factory=list)
 
     @property
     def damage(self) -> list[str]:
@@ -111,7 +122,7 @@ class RunParser:
         self._extractor_info = extractor.info
         self._workspace = stored.workspace
         self._source = stored.source
-        self._void = void_runs(stored.workspace, stored.source.name)
+        self._deploys = Deploys(stored, extractor, executor)
         self._compared_among: int | None = None
         """The fingerprint of the source's batches, once no comparison among them is missing."""
         self._newest_crawl: Batch | None = None
@@ -134,41 +145,88 @@ class RunParser:
 
     def make_up_comparisons(self) -> None:
         """Compare the versions that were parsed apart. New batches record it, so that it is not looked into again."""
-        make_up_comparisons(self.stored, self.extractor, self.executor)
-        self._compared_among = fingerprint([*self.stored.pruned, *self.stored.batches])
+        self._compared_among = self._deploys.make_up_comparisons()
 
     def parse(self, run: Run, *, force: bool = False, captures: Iterable[Capture] | None = None) -> Batch:
         """The run's new batch, or its last one if that says the same.
 
         `force` reads every page, and always writes. `captures` are the run's, if the caller has listed them.
         """
-        run.insists_on_cold = False
-        if captures is None:
-            captures = run.captures(self.executor)
-        reuse = None
-        if run.own and not run.from_git and not force and self._newest_crawl and self._newest_crawl.is_sound():
-            reuse = self._newest_crawl
-        reading = Reading(run, self.stored.next_parse_time(run.id), ParseCounts())
-        tables = extract_captures(
-            self._workspace,
-            self.extractor,
-            reading.gather(captures),
-            self.executor,
-            reading.counts,
-            parsed_at=reading.parsed_at,
-            reuse=reuse,
-        )
-        return self.write(reading, tables, force=force)
+        (batch,) = self._parse_together([(run, captures)], force)
+        return batch
 
-    def write(
-        self, reading: Reading, tables: Iterable[pa.Table], *, force: bool, backlog: Backlog | None = None
-    ) -> Batch:
-        """The second half of `parse`, for rows that have been asked for."""
+    def parse_each(self, runs: Iterable[Run], failures: Failures, *, force: bool = False) -> Iterator[Batch]:
+        """The batch of each run that can be read. Where many in a row are small, they are read together."""
+        listed = ((run, self._captures_if_few(run)) for run in runs)
+        for is_small, alike in groupby(listed, lambda each: each[1] is not None):
+            while waiting := deque(islice(alike, _RUNS_AT_ONCE if is_small else 1)):
+                if len(waiting) >= _MANY_RUNS:
+                    # It will go wrong again below, where it costs only its own run.
+                    with suppress(Error, OSError):
+                        for batch in self._parse_together(list(waiting), force):
+                            waiting.popleft()
+                            yield batch
+                for run, captures in waiting:
+                    with failures.caught():
+                        yield self.parse(run, force=force, captures=captures)
+
+    def _captures_if_few(self, run: Run) -> list[Capture] | None:
+        """Only a small archive is looked into, where that costs next to nothing."""
+        path = self._workspace.root / run.file
+        run.insists_on_cold = False
+        with suppress(Error, OSError):
+            if path.is_file() and path.stat().st_size <= _SMALL_ARCHIVE_BYTES:
+                captures = list(islice(run.captures(), _FEW_CAPTURES + 1))
+                if len(captures) <= _FEW_CAPTURES:
+                    return captures
+        return None
+
+    def _parse_together(self, runs: Sequence[tuple[Run, Iterable[Capture] | None]], force: bool) -> Iterator[Batch]:
+        readings, inputs = [], []
+        for run, captures in runs:
+            run.insists_on_cold = False
+            reading = _Reading(run, self.stored.next_parse_time(run.id))
+            readings.append(reading)
+            captures = run.captures(self.executor) if captures is None else captures
+            inputs.append(RunCaptures(reading.gather(captures), reading.counts))
+        first, newest = readings[0], self._newest_crawl
+        may_reuse = len(runs) == 1 and first.run.own and not first.run.from_git and not force
+        reuse = newest if may_reuse and newest and newest.is_sound() else None
+        job = ParseJob(self._workspace, self.extractor, first.parsed_at)
+        with closing(extract_runs(job, inputs, self.executor, reuse)) as results:
+            read = ((each, self._finished_rows(each, tables)) for each, tables in zip(readings, results, strict=True))
+            if len(runs) < _LONG_HISTORY or self._deploys.may_have_other_versions:
+                yield from (self._write(reading, tables, force) for reading, tables in read)
+                return
+            # A long history from git goes straight into the packs in which it would soon end up.
+            for month, alike in groupby(((reading, list(tables)) for reading, tables in read), self._month_of_pack):
+                if month:
+                    yield from self._write_pack(list(alike))
+                else:
+                    yield from (self._write(reading, tables, force) for reading, tables in alike)
+
+    def _finished_rows(self, reading: _Reading, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        def stamped() -> Iterator[pa.Table]:
+            for rows in tables:
+                self.log.progress(reading.run, reading.counts, is_done=False)
+                times = pa.repeat(pa.scalar(reading.parsed_at, TIME), len(rows))
+                yield rows.set_column(rows.column_names.index("parsed_at"), "parsed_at", times)
+            self.log.progress(reading.run, reading.counts, is_done=True)
+
+        return with_own_keys(self._workspace, self._source, stamped())
+
+    def _month_of_pack(self, read: tuple[_Reading, list[pa.Table]]) -> str | None:
+        reading, tables = read
+        run, start = reading.run, reading.counts.first_at
+        if run.from_git and start and not self.stored.last_of(run.id) and sum(map(len, tables)) <= _FEW_ROWS:
+            return f"{start:%Y-%m}"
+        return None
+
+    def _write(self, reading: _Reading, tables: Iterable[pa.Table], force: bool) -> Batch:
         source, run = self._source, reading.run
         with drafting(self._workspace, source.name, source.schema) as writer:
-            for rows in with_own_keys(self._workspace, source, self._with_progress(reading, tables)):
+            for rows in tables:
                 writer.write(rows)
-            self.log.progress(run, reading.counts, is_done=True)
             draft = writer.seal(self._info(reading, self._compared_among))
             last = self.stored.last_of(run.id)
             if last and draft.run.damaged > last.run.damaged:
@@ -179,35 +237,27 @@ class RunParser:
             lost = self.stored.lost.get(run.id)
             if last and not (force or lost) and _say_the_same(self._workspace, last, draft):
                 return last
-            if run.id in self._void:
-                backlog = None  # Its keys must not count as met.
-            batch = publish_with_readings(self.stored, draft, self.extractor, self.executor, backlog)
+            batch = self._deploys.publish(draft)
             if (lost and lost.accepted) or (last and last.accepted and _has_all_of(last, batch)):
                 accept(batch.path)
                 batch = read_batch(batch.path)
         self._add(batch, reading, was_partial=bool(last and last.run.problem))
         return batch
 
-    def write_pack(self, runs: list[tuple[Reading, list[pa.Table]]]) -> list[Batch]:
-        """As `write`, into one file. The runs are of one month, and no other version has read the source."""
+    def _write_pack(self, runs: list[tuple[_Reading, list[pa.Table]]]) -> list[Batch]:
+        """As `_write`, into one file. The runs are of one month, and no other version has read the source."""
         drafts = []
         among = self._compared_among
         for reading, tables in runs:
             info = self._info(reading, among)
             among = with_reading(among, info)
-            drafts.append((info, list(with_own_keys(self._workspace, self._source, tables))))
+            drafts.append((info, tables))
         batches = publish_as_pack(self._workspace, drafts)
         for batch, (reading, _) in zip(batches, runs, strict=True):
-            self.log.progress(reading.run, reading.counts, is_done=True)
             self._add(batch, reading, was_partial=False)
         return batches
 
-    def _with_progress(self, reading: Reading, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        for rows in tables:
-            self.log.progress(reading.run, reading.counts, is_done=False)
-            yield rows
-
-    def _reads_news_feeds(self, reading: Reading) -> bool:
+    def _reads_news_feeds(self, reading: _Reading) -> bool:
         """Whether the run's lists are all news feeds. Their bodies are read only if that decides anything."""
         lists = [capture for capture in reading.first_lists if capture.status == 200 and not capture.failure]
         is_plainly_not = any(re.search("html|json|csv", capture.content_type or "") for capture in lists)
@@ -220,12 +270,13 @@ class RunParser:
             return all(is_news_feed(reader.read(capture).body) for capture in lists)
         return False
 
-    def _info(self, reading: Reading, compared_among: int | None) -> BatchInfo:
-        source = self._source
+    def _info(self, reading: _Reading, compared_among: int | None) -> BatchInfo:
+        source, run = self._source, self._describe(reading)
+        self.stored.require_recent(run)
         return BatchInfo(
             id=new_batch_id(),
             source=source.name,
-            run=self._describe(reading),
+            run=run,
             extractor=self._extractor_info,
             parsed_at=reading.parsed_at,
             schema=source.schema,
@@ -235,10 +286,8 @@ class RunParser:
             compared_among=compared_among,
         )
 
-    def _add(self, batch: Batch, reading: Reading, *, was_partial: bool) -> None:
-        batch = dataclasses.replace(batch, void=batch.run.id in self._void)
-        self.stored.batches.append(batch)
-        self.stored.lost.pop(batch.run.id, None)
+    def _add(self, batch: Batch, reading: _Reading, *, was_partial: bool) -> None:
+        self.stored.add(batch)
         self._note_crawl(batch)
         self._compared_among = with_reading(self._compared_among, batch.info)
         self.log.add(batch, reading.counts, reading.damage, was_partial=was_partial)
@@ -257,7 +306,7 @@ class RunParser:
         limits = zip(astuple(batch.info.limits), astuple(self._source.limits), strict=True)
         return any(then < today for then, today in limits)
 
-    def _describe(self, reading: Reading) -> RunInfo:
+    def _describe(self, reading: _Reading) -> RunInfo:
         run, counts, damage = reading.run, reading.counts, reading.damage
         root = self._workspace.root
         should_be_whole = (run.own and not run.from_git) or self._source.whole_crawls

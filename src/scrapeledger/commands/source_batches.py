@@ -1,9 +1,8 @@
 """The batches that a source has, and the runs that lack one, for the commands that add batches."""
 
-from bisect import bisect_left, insort
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from scrapeledger.archive.model import Run
@@ -12,14 +11,15 @@ from scrapeledger.archive.storage import ColdCheck, is_cold
 from scrapeledger.batch.base import newest_schemas
 from scrapeledger.batch.files import check_owner
 from scrapeledger.batch.history import History
-from scrapeledger.batch.info import Batch
+from scrapeledger.batch.info import Batch, RunInfo
+from scrapeledger.batch.void import void_runs
 from scrapeledger.config.schema import first_breach
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Failures, UsageError
 from scrapeledger.results import Finding
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import sweep_drafts
-from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.layout import Layout, OlderRunsNeeded
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
@@ -50,40 +50,27 @@ class SourceBatches:
         """By their runs, the last batches that were ingested and are now missing or damaged."""
         for error in history.unreadable.values():
             reporter.warn(Finding("unreadable", str(error), source=source.name))
-        self._last: dict[str, Batch] = {}
-        self._versions: set[str] = set()
-        self._versions_by_run: dict[str, frozenset[str]] = {}
-        self._starts: dict[str, datetime] = {}
-        self._runs_by_versions: defaultdict[frozenset[str], list[tuple[datetime, str]]] = defaultdict(list)
-        """The starts and ids of the runs that just these versions have read, in order."""
-        self._indexed = 0
+        self.void = void_runs(workspace, source.name)
+        self._last = {batch.run.id: batch for batch in self.batches}
         check_owner(workspace, source.name, [*self.batches, *self.pruned])
         self._check_schema()
 
     def last_of(self, run_id: str) -> Batch | None:
         """The run's newest batch."""
-        self._index()
         return self._last.get(run_id)
 
-    def has_other_versions(self, version: str) -> bool:
-        """Whether any batch was made by another version than this."""
-        self._index()
-        return not self._versions <= {version}
+    def add(self, batch: Batch) -> None:
+        """Take note of a batch that has just been published."""
+        self.batches.append(replace(batch, void=batch.run.id in self.void))
+        self._last[batch.run.id] = self.batches[-1]
+        self.lost.pop(batch.run.id, None)
 
-    def may_have_neighbours(self, draft: Batch) -> bool:
-        """False if each other run was read by the draft's version, or is later and by one that read the draft's run.
-
-        So it is throughout a reparse from the oldest run on, which is thus spared a plan for each run.
-        """
-        version, end = draft.version, draft.run.ended_at
-        if not self.has_other_versions(version) or end is None:
-            return False
-        own = self._versions_by_run.get(draft.run.id, frozenset())
-        for versions, runs in self._runs_by_versions.items():
-            first_start = next((start for start, run_id in runs if run_id != draft.run.id), None)
-            if first_start and version not in versions and (not versions <= own or first_start <= end):
-                return True
-        return False
+    def require_recent(self, run: RunInfo) -> None:
+        """If only the recent months are in view, a late run needs more: it may be a copy of an older one."""
+        if self.workspace.first_month(self.source.name):
+            ends = [batch.run.ended_at for batch in self.batches if batch.run.ended_at]
+            if not run.started_at or run.started_at <= max(ends):
+                raise OlderRunsNeeded
 
     def next_parse_time(self, run_id: str) -> datetime:
         """When the run's next batch is parsed. The last counts, so a clock that was set back must not reorder them."""
@@ -121,26 +108,6 @@ class SourceBatches:
                 if run.id not in seen:
                     seen.add(run.id)
                     yield run
-
-    def _index(self) -> None:
-        """Take in what was appended to `batches`. A search for each run would be quadratic in a long history."""
-        for batch in self.batches[self._indexed :]:
-            self._last[batch.run.id] = batch
-            self._versions.add(batch.version)
-            run = batch.run
-            if run.started_at and not batch.void and batch.table == self.source.schema.table:
-                self._add_reading(run.id, run.started_at, batch.version)
-        self._indexed = len(self.batches)
-
-    def _add_reading(self, run_id: str, start: datetime, version: str) -> None:
-        versions = self._versions_by_run.get(run_id, frozenset())
-        if versions:
-            runs = self._runs_by_versions[versions]
-            del runs[bisect_left(runs, (self._starts[run_id], run_id))]
-            start = min(start, self._starts[run_id])
-        versions |= {version}
-        self._versions_by_run[run_id], self._starts[run_id] = versions, start
-        insort(self._runs_by_versions[versions], (start, run_id))
 
     def _check_schema(self) -> None:
         """Refuse a schema that would change the meaning of rows that are stored."""

@@ -1,15 +1,16 @@
 """A run's captures in, tables of stamped rows out: workers read the pages, and unchanged ones are copied."""
 
-import os
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import chain, islice
+from itertools import chain, groupby, islice, pairwise
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ from msgspec import structs
 from scrapeledger.archive.model import GIT_SCHEME, Capture, PageCards, Pointer, Role
 from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
-from scrapeledger.batch.columns import BARE, FAILED, GONE, ITEM, PAGE_ERROR, TIME
+from scrapeledger.batch.columns import BARE, FAILED, GONE, ITEM, PAGE_ERROR
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import RowGroups
 from scrapeledger.config.source import Source
@@ -47,7 +48,7 @@ _FEW_BYTES = 300_000
 
 @dataclass
 class ParseCounts:
-    """What became of a run's pages and rows. `extract_captures` fills it in as it goes."""
+    """What became of a run's pages and rows. `extract_runs` fills it in as it goes."""
 
     pages: int = 0
     """With list pages and sitemaps, and without what `match` leaves out."""
@@ -85,13 +86,12 @@ class ParseCounts:
     last_at: datetime | None = None
     """The times of the pages, with those that give no row."""
 
-    def timed(self, captures: Iterable[Capture]) -> Iterator[Capture]:
-        """Notes the captures' times as they pass."""
-        for capture in captures:
-            if capture.fetched_at:
-                self.first_at = min(self.first_at or capture.fetched_at, capture.fetched_at)
-                self.last_at = max(self.last_at or capture.fetched_at, capture.fetched_at)
-            yield capture
+    def timed(self, capture: Capture) -> Capture:
+        """Takes note of the capture's time."""
+        if capture.fetched_at:
+            self.first_at = min(self.first_at or capture.fetched_at, capture.fetched_at)
+            self.last_at = max(self.last_at or capture.fetched_at, capture.fetched_at)
+        return capture
 
     def count_page(self, capture: Capture, role: Role, page: PageResult) -> None:
         """Counts a page that was read, with the reason if it failed."""
@@ -151,6 +151,15 @@ class ParseCounts:
         self.examples.setdefault(reason, url)
 
 
+class RunCaptures(NamedTuple):
+    """The captures of one run, and the counts to fill in as they are read."""
+
+    captures: Iterable[Capture]
+    counts: ParseCounts
+    whole: Iterable[Capture] | None = None
+    """All of the run's captures, if only some are to be read."""
+
+
 def load_in_worker(executor: Executor, workspace: Layout, source: Source) -> Extractor:
     """As `load_extractor`. Loading a Python extractor runs it, which must not harm the command's other sources."""
     if not source.extract.python:
@@ -172,85 +181,68 @@ def extract_captures(
     reuse: Batch | None = None,
     whole_run: Iterable[Capture] | None = None,
 ) -> Iterator[pa.Table]:
-    """Tables of the captures' stamped rows, with only a few tasks in flight at a time.
+    """`extract_runs`, for one run. If `captures` are only part of it, their cards are sought in `whole_run`."""
+    job = ParseJob(workspace, extractor, parsed_at)
+    for tables in extract_runs(job, [RunCaptures(captures, counts, whole_run)], executor, reuse):
+        yield from tables
 
-    Rows come in the order of their captures, except those copied from `reuse`, an earlier batch.
-    If `captures` are only part of a run, their cards are sought in `whole_run`.
+
+def extract_runs(
+    job: ParseJob, runs: Sequence[RunCaptures], executor: Executor, reuse: Batch | None = None
+) -> Generator[Iterator[pa.Table], None, None]:
+    """For each run in turn, the tables of its stamped rows. Runs share tasks, which cost more than a small page does.
+
+    Rows come in the order of their captures, except those copied from `reuse`, an earlier batch, which is for one run.
     """
-    job = ParseJob(workspace, extractor, parsed_at, os.urandom(8).hex())
-    captures = _checked(workspace, captures, counts)
+    with closing(_numbered_tables(job, runs, executor, reuse)) as tables:
+        groups = groupby(tables, itemgetter(0))
+        group = next(groups, None)
+        for number in range(len(runs)):
+            if group and group[0] == number:
+                yield (rows for _, rows in group[1])
+                group = next(groups, None)
+            else:
+                yield iter(())
+
+
+def _numbered_tables(
+    job: ParseJob, runs: Sequence[RunCaptures], executor: Executor, reuse: Batch | None
+) -> Generator[tuple[int, pa.Table], None, None]:
+    run_of_file: dict[str, int] = {}
+
+    def pages() -> Iterator[Capture]:
+        for number, run in enumerate(runs):
+            for page in _pages(job, run, executor):
+                run_of_file[storable(page.at.file)] = number
+                yield page
 
     def count_page(capture: Capture, page: PageResult) -> None:
-        counts.count_page(capture, extractor.role_of(capture.role), page)
-
-    with ExitStack() as stack:
-        if extractor.source.extract.card:
-            join = stack.enter_context(closing(CardJoin(extractor.source)))
-            _find_cards(job, executor, join, captures if whole_run is None else whole_run)
-            captures = map(join.with_cards, join.captures() if whole_run is None else captures)
-        pages = _pages(job, captures, counts)
-        tasks = stack.enter_context(closing(_Tasks(job, executor, count_page)))
-        tables = _with_reuse(job, reuse, pages, tasks, counts) if reuse else tasks.read(pages)
-        for table in chain(tables, tasks.finish()):
-            if table.num_rows:
-                counts.count_rows(table)
-                yield table
-
-
-def extract_small_runs(
-    workspace: Layout, extractor: Extractor, runs: list[list[Capture]], executor: Executor
-) -> Generator[tuple[list[pa.Table], ParseCounts], None, None]:
-    """The rows and counts of each run in turn. The runs share tasks, since a task costs more than a small page does.
-
-    It is for an extractor without cards. The rows await `with_parse_time`.
-    """
-    job = ParseJob(workspace, extractor, now(), os.urandom(8).hex())
-    all_counts = [ParseCounts() for _ in runs]
-    pages = [
-        list(_pages(job, _checked(workspace, captures, counts), counts))
-        for captures, counts in zip(runs, all_counts, strict=True)
-    ]
-    run_of_page = (number for number, own in enumerate(pages) for _ in own)
-    rows_by_run: Counter[int] = Counter()
-    tables_by_run: defaultdict[int, list[pa.Table]] = defaultdict(list)
-
-    def count_page(capture: Capture, page: PageResult) -> None:
-        number = next(run_of_page)
-        all_counts[number].count_page(capture, extractor.role_of(capture.role), page)
-        rows_by_run[number] += page.row_count
-
-    def share_out(table: pa.Table) -> None:
-        start = 0
-        for number, row_count in rows_by_run.items():
-            if row_count:
-                rows = table.slice(start, row_count)
-                all_counts[number].count_rows(rows)
-                tables_by_run[number].append(rows)
-            start += row_count
-        rows_by_run.clear()
+        counts = runs[run_of_file[storable(capture.at.file)]].counts
+        counts.count_page(capture, job.extractor.role_of(capture.role), page)
 
     with closing(_Tasks(job, executor, count_page)) as tasks:
-        tables = chain(tasks.read(chain.from_iterable(pages)), tasks.finish())
-        for number, counts in enumerate(all_counts):
-            while counts.pages < len(pages[number]):
-                share_out(next(tables))
-            yield tables_by_run.pop(number, []), counts
+        tables = _with_reuse(job, reuse, pages(), tasks, runs[0].counts) if reuse else tasks.read(pages())
+        for table in chain(tables, tasks.finish()):
+            files = pc.run_end_encode(table["capture_file"].combine_chunks())
+            ends = dict(zip(map(run_of_file.get, files.values.to_pylist()), files.run_ends.to_pylist(), strict=True))
+            for number, (start, end) in zip(ends, pairwise([0, *ends.values()]), strict=True):
+                assert number is not None
+                runs[number].counts.count_rows(table[start:end])
+                yield number, table[start:end]
 
 
-def with_parse_time(rows: pa.Table, parsed_at: datetime) -> pa.Table:
-    """The rows with another `parsed_at`."""
-    at = rows.schema.get_field_index("parsed_at")
-    return rows.set_column(at, "parsed_at", pa.repeat(pa.scalar(parsed_at, TIME), rows.num_rows))
-
-
-def _checked(workspace: Layout, captures: Iterable[Capture], counts: ParseCounts) -> Iterator[Capture]:
-    """It comes before `match` and reuse, so that neither can hide a loss."""
-    return _with_both_roles_marked(with_losses_failed(workspace, captures, counts.damage.append))
-
-
-def _pages(job: ParseJob, captures: Iterable[Capture], counts: ParseCounts) -> Iterator[Capture]:
-    wanted = _matching(captures, job.extractor.source.extract.match)
-    return counts.timed(_dated(capture, job.parsed_at) for capture in wanted)
+def _pages(job: ParseJob, run: RunCaptures, executor: Executor) -> Iterator[Capture]:
+    """The captures that are to be read, each with its cards."""
+    source = job.extractor.source
+    # This comes before `match` and reuse, so that neither can hide a loss.
+    captures = _with_both_roles_marked(with_losses_failed(job.workspace, run.captures, run.counts.damage.append))
+    with ExitStack() as stack:
+        if source.extract.card:
+            join = stack.enter_context(closing(CardJoin(source)))
+            _find_cards(job, executor, join, captures if run.whole is None else run.whole)
+            captures = map(join.with_cards, join.captures() if run.whole is None else captures)
+        for capture in _matching(captures, source.extract.match):
+            yield run.counts.timed(_dated(capture, job.parsed_at))
 
 
 def cards_of(
@@ -258,7 +250,7 @@ def cards_of(
 ) -> PageCards:
     """The cards in `run` that link to one of its pages."""
     with closing(CardJoin(extractor.source)) as join:
-        _find_cards(ParseJob(workspace, extractor, now(), os.urandom(8).hex()), executor, join, run)
+        _find_cards(ParseJob(workspace, extractor, now()), executor, join, run)
         return join.with_cards(page).cards
 
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from importlib import import_module
@@ -52,7 +52,7 @@ class ParseJob:
     workspace: Layout
     extractor: Extractor
     parsed_at: datetime
-    id: str
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
     finds_cards: bool = False
     """The pages are only searched for cards, and give no rows."""
 

@@ -42,6 +42,7 @@ __all__ = [
     "read.scopes",
     "read.sightings",
     "read.timelines",
+    "recent",
     "rivals",
     "things",
     "troubles",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from shlex import quote
@@ -26,7 +27,7 @@ from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days, show_time
 from scrapeledger.sql import Connection, translated
-from scrapeledger.store import connection, ledger
+from scrapeledger.store import connection, ledger, recent
 from scrapeledger.store.apply.update import CommitCounts, TimelineUpdate
 from scrapeledger.store.ingested import (
     IngestedBatch,
@@ -39,7 +40,7 @@ from scrapeledger.store.losses import batches_to_list, give_up_batches, report_l
 from scrapeledger.store.plan import Plan, make_plan
 from scrapeledger.store.troubles import Trouble, troubles
 from scrapeledger.workspace import locks
-from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.layout import Layout, OlderRunsNeeded
 from scrapeledger.workspace.reporting import Reporter
 
 
@@ -74,7 +75,8 @@ def ingest(
                     offered = dict.fromkeys(sorted(names.intersection(sources or names)))
                 for source, paths in offered.items():
                     with reporter.carrying_on(failures, source), translated(workspace.store):
-                        worked |= _ingest_source(db, workspace, source, paths, give_up, reporter, failures)
+                        work = partial(_ingest_source, db, workspace, source, paths, give_up, reporter, failures)
+                        worked |= recent.first_without_older_runs(workspace, source, work)
         if not (worked or failures or give_up):
             reporter.note("ingest: nothing new")
 
@@ -92,7 +94,8 @@ def _ingest_source(
     known = {entry.batch.info.id: entry for entry in ingested_batches(db, workspace, source)}
     batches = [entry.batch for entry in known.values()]
     history = History(workspace, source, thorough=give_up, known=batches)
-    require_bases(history, batches, reporter, give_up=give_up)
+    if not workspace.first_month(source):
+        require_bases(history, batches, reporter, give_up=give_up)
     history.add(batches_to_list(known.values()))
     if give_up:
         give_up_batches(history, reporter)
@@ -177,7 +180,7 @@ class _TimelineIntake:
         """Add `news` in one commit, and give all of the timeline's batches."""
         batches = {batch_id: entry.batch for batch_id, entry in self.known.items()}
         batches |= {batch.info.id: batch for batch in news}
-        plan = make_plan(self.table, batches.values(), [self.base] if self.base else [])
+        plan = make_plan(self.table, batches.values(), [self.base] if self.base else [], self._older_keys())
         update = TimelineUpdate(self.db, self.workspace, self.source, self.table, plan)
         with update.applying(self._reparsed(plan), self.reporter) as outcomes:
             entries = self._entries(plan, batches.values(), outcomes, update.commit.at)
@@ -190,6 +193,16 @@ class _TimelineIntake:
         for finding in future_runs(entries, update.commit.at):
             self.reporter.warn(finding)
         return entries
+
+    def _older_keys(self) -> list[str]:
+        """Each key is a hash of those before it, so if these are the wrong ones, the plan will not fit the store."""
+        stored = ledger.timeline_of(self.db, self.source, self.table)
+        if not (stored and self.workspace.first_month(self.source)):
+            return []
+        in_view = make_plan(self.table, (entry.batch for entry in self.known.values()), []).stretches
+        if not in_view:
+            raise OlderRunsNeeded
+        return stored.applied[: -len(in_view)]
 
     def _report_holds(self, changed: list[IngestedBatch], entries: list[IngestedBatch]) -> None:
         """Tell what the guards hold of these batches, unless that was told before."""

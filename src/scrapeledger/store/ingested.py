@@ -9,14 +9,13 @@ import msgspec
 import pyarrow as pa
 
 from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.files import run_order
-from scrapeledger.batch.info import Batch, BatchInfo, infos_in_use, shared
+from scrapeledger.batch.files import parse_order, run_order
+from scrapeledger.batch.info import Batch, BatchInfo, shared
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
-from scrapeledger.sql import Connection, column, one_of
+from scrapeledger.sql import Connection
 from scrapeledger.workspace.layout import Layout
 
-_INFOS_AT_ONCE = 2000
 _CLOCKS_MAY_DIFFER = timedelta(minutes=10)
 
 Standing = Literal["counted", "replaced", "refused", "skipped", "void"]
@@ -37,29 +36,19 @@ class IngestedBatch:
 
 def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[IngestedBatch]:
     """A source's batches in the order of parsing, whether they count or not."""
+    first_month = workspace.first_month(source)
     found = db.execute(
-        """SELECT id, file, recorded_at, accepted_at, standing, outcome, voided_at
-           FROM _ledger.batches WHERE source = ? ORDER BY parsed_at, id""",
-        [source],
-    ).fetchall()
-    # The infos are most of the table, and `run` has read nearly all of them from the packs.
-    infos = {batch_id: info for batch_id, *_ in found if (info := infos_in_use.get(batch_id))}
-    unread = [batch_id for batch_id, *_ in found if batch_id not in infos]
-    for start in range(0, len(unread), _INFOS_AT_ONCE):
-        chosen = f"SELECT info FROM _ledger.batches WHERE {one_of('id', unread[start : start + _INFOS_AT_ONCE])}"
-        decoded = (shared(msgspec.json.decode(text, type=BatchInfo)) for text in column(db, chosen))
-        infos |= {info.id: info for info in decoded}
-    return [
-        IngestedBatch(
-            Batch(workspace.root / file, infos[batch_id], accepted_at is not None, voided_at is not None),
-            recorded_at,
-            accepted_at,
-            standing,
-            outcome and msgspec.json.decode(outcome, type=Outcome),
-            voided_at,
-        )
-        for batch_id, file, recorded_at, accepted_at, standing, outcome, voided_at in found
-    ]
+        """SELECT file, info, recorded_at, accepted_at, standing, outcome, voided_at
+           FROM _ledger.batches WHERE source = ? AND file >= ?""",
+        [source, f"{workspace.relative(workspace.rows(source))}/{first_month}" if first_month else ""],
+    )
+    entries = []
+    for file, text, recorded_at, accepted_at, standing, outcome, voided_at in iter(found.fetchone, None):
+        info = shared(msgspec.json.decode(text, type=BatchInfo))
+        batch = Batch(workspace.root / file, info, accepted_at is not None, voided_at is not None)
+        outcome = outcome and msgspec.json.decode(outcome, type=Outcome)
+        entries.append(IngestedBatch(batch, recorded_at, accepted_at, standing, outcome, voided_at))
+    return sorted(entries, key=lambda entry: parse_order(entry.batch))
 
 
 def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]) -> None:

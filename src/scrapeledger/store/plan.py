@@ -5,7 +5,7 @@ Both depend on the batches alone, not on when they were ingested.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -13,6 +13,7 @@ from functools import cached_property
 from scrapeledger.batch.base import Base
 from scrapeledger.batch.files import parse_order
 from scrapeledger.batch.info import Batch
+from scrapeledger.workspace.layout import OlderRunsNeeded
 
 HISTORY_GAP = timedelta(days=1)
 """Rows of one item that lie further apart in one run are its history, and not duplicates."""
@@ -107,11 +108,12 @@ class PlannedRun:
         return self.choice.counted
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stretch:
     """Runs that overlap in time; usually just one. Between stretches the state can be saved and resumed."""
 
-    runs: list[PlannedRun]
+    runs: Sequence[PlannedRun]
+    """Empty if they are older than the recent part of the history, and only that was planned."""
     key: str
     """A hash of every batch that decides the state at the end of this stretch."""
 
@@ -135,9 +137,14 @@ class Plan:
     def keys(self) -> list[str]:
         return [stretch.key for stretch in self.stretches]
 
+    def choice_of(self, batch_id: int) -> Choice:
+        """The run whose batch that counts has this id."""
+        if batch_id not in self._by_batch:
+            raise OlderRunsNeeded
+        return self._by_batch[batch_id]
+
     @cached_property
-    def choice_of(self) -> dict[int, Choice]:
-        """By the id of the batch that counts."""
+    def _by_batch(self) -> dict[int, Choice]:
         return {choice.counted.info.id: choice for choice in self.choices}
 
     @property
@@ -148,16 +155,16 @@ class Plan:
         return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches)
 
 
-def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base]) -> Plan:
-    """For one table, from one source's batches and bases."""
+def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base], older_keys: Iterable[str] = ()) -> Plan:
+    """For one table, from one source's batches and bases. `older_keys` are those of any stretches before them."""
     base = next((base for base in bases if base.table == table), None)
     by_id = {batch.info.id: batch for batch in batches if batch.table == table}
     if base:
         by_id |= {batch.info.id: batch for batch in base.batches}
     kept, skipped = _split_at_horizon(list(by_id.values()), base)
     choices = choose(kept)
-    stretches = []
-    key = ""
+    stretches = [Stretch((), key) for key in older_keys]
+    key = stretches[-1].key if stretches else ""
     for runs in _overlapping(_runs(choices)):
         deciding = [
             (run.batch.info.id, run.batch.accepted, [batch.info.id for batch in run.choice.batches]) for run in runs

@@ -5,10 +5,23 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from scrapeledger.errors import UsageError, suggest
+
+
+class RecentPart(NamedTuple):
+    """The part of a long history that `run` looks at, having found the rest in order before. See `store.recent`."""
+
+    first_month: str
+    archives_since: int
+    """Any archive that was last touched before this time, in nanoseconds, has been parsed."""
+
+
+class OlderRunsNeeded(Exception):
+    """The work cannot be done from the recent part of a history alone."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +30,8 @@ class Layout:
 
     root: Path
     """Absolute, with links resolved."""
+    recent: dict[str, RecentPart] = field(default_factory=dict, compare=False)
+    """For these sources, older batches and archives are left out of every listing."""
 
     @classmethod
     def at(cls, folder: Path | str) -> "Layout":
@@ -72,6 +87,16 @@ class Layout:
 
     def rows(self, source: str) -> Path:
         return self.root / "rows" / source
+
+    def first_month(self, source: str) -> str:
+        """The first month's folder in `rows/` that is listed. It is empty if all are."""
+        return self.recent[source].first_month if source in self.recent else ""
+
+    def row_files(self, source: str, pattern: str = "[!.]*.parquet") -> list[Path]:
+        """The files in the source's `rows/`, by default its batches and packs."""
+        folder = self.rows(source)
+        months = [month for month in folder.glob("[!.]*/") if month.name >= self.first_month(source)]
+        return [*folder.glob(pattern), *(file for month in months for file in month.rglob(pattern))]
 
     def base(self, source: str) -> Path:
         return self.root / "base" / source

@@ -13,7 +13,6 @@ from scrapeledger.archive.model import GitOrigin
 from scrapeledger.archive.storage import archives_in, pruned_files
 from scrapeledger.commands.importing.repository import FileVersion, Repository
 from scrapeledger.commands.run_parser import open_parser
-from scrapeledger.commands.small_runs import parse_each
 from scrapeledger.commands.source_batches import SourceBatches
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Failures
@@ -50,7 +49,7 @@ def import_history(workspace: Layout, source: Source, folder: Path, path: str, r
             _keep_new(parser.stored, repository, path, versions)
         runs = [run for run in parser.stored.unparsed_runs(failures, leave_cold=True) if run.from_git]
         parser.log.versions_to_read = len(runs)
-        for batch in parse_each(parser, runs, failures):
+        for batch in parser.parse_each(runs, failures):
             reporter.wrote(source.name, batch.path)
         if runs:
             parser.log.summarise("parse")

@@ -96,7 +96,7 @@ class _Importer:
             self.reporter.note(f"import {self.source.name}: {run.file} was imported this way before")
             return last
         batch = self._write(path, run, moment)
-        self.stored.batches.append(batch)
+        self.stored.add(batch)
         if last:
             self.reporter.note(f"import {self.source.name}: this replaces the earlier reading of {run.file}")
         return batch

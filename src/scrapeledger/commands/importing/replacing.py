@@ -46,7 +46,7 @@ def replace_earlier(stored: SourceBatches, new: Batch, file: str) -> Iterator[Ba
             if kept == earlier.info.counts.items and not gave_way_before:
                 continue
             batch = _write_rest(stored, db, earlier, new, standing, kept)
-        stored.batches.append(batch)
+        stored.add(batch)
         stored.reporter.note(f"import {stored.source.name}: {_describe(earlier, kept)}")
         yield batch
 

@@ -212,7 +212,7 @@ def _is_left_out(run: RunInfo, item: StoredItem) -> bool:
 
 
 def _last_run_of(item: StoredItem, plan: Plan) -> RunInfo:
-    return plan.choice_of[item.batch].counted.run
+    return plan.choice_of(item.batch).counted.run
 
 
 # Bare pages. One that is bare every day, such as a menu, has no items to doubt.

@@ -37,7 +37,7 @@ class Readings:
         if item.version == run.version:
             return None
         if (item.batch, run.id) not in self._relations:
-            before, now = self._plan.choice_of[item.batch], self._plan.choice_of[run.id]
+            before, now = self._plan.choice_of(item.batch), self._plan.choice_of(run.id)
             relations = readings_between(self._work.schema, self._plan, before, now)
             self._relations[item.batch, run.id] = relations, before.third_version(now)
         relations, third = self._relations[item.batch, run.id]
@@ -107,7 +107,7 @@ def readings_to_keep(work: WorkTables, plan: Plan) -> str | None:
     """A query for what each item's next observation may ask of the batches that `prune` is about to remove."""
     parts = []
     batch_ids = column(work.db, f"SELECT DISTINCT _batch FROM {work.items}")
-    for choice in (plan.choice_of[batch_id] for batch_id in batch_ids):
+    for choice in (plan.choice_of(batch_id) for batch_id in batch_ids):
         versions = {batch.version for batch in choice.batches} - {choice.counted.version}
         relations = _readings_in(work.schema, [choice.counted], filter(None, map(choice.reading_by, sorted(versions))))
         parts += [f"SELECT *, {choice.counted.info.id} AS _batch FROM ({relation})" for relation in relations]

@@ -27,7 +27,7 @@ from scrapeledger.store.tables import (
     widen_items,
 )
 from scrapeledger.store.views import create_views
-from scrapeledger.workspace.layout import Layout
+from scrapeledger.workspace.layout import Layout, OlderRunsNeeded
 from scrapeledger.workspace.reporting import Reporter
 
 _MOST_STRETCHES_IN_PLACE = 3
@@ -75,6 +75,8 @@ class TimelineUpdate:
         self.met_a_loss = bool(lost)
         self._from_log = lost | {number for number in self._from_log if number < start.done}
         goes_on = start.done == len(self.timeline.applied) == self._stretches_still_right()
+        if self.workspace.first_month(self.timeline.source) and (lost or not goes_on):
+            raise OlderRunsNeeded
         if goes_on and len(remaining) <= _MOST_STRETCHES_IN_PLACE and not lost:
             with self._committing():
                 yield self._apply_in_place(remaining)

@@ -188,8 +188,11 @@ class WorkingSet:
         # Counting hashes is quicker, and a collision only leads on to the exact test.
         if count(self._db, f"SELECT count(DISTINCT hash(source_id)) FROM {self._rows}") < self._item_count:
             also.append(f"SELECT source_id FROM {self._rows} GROUP BY source_id HAVING count(*) > 1")
-        self._deploys = column(self._db, f"SELECT DISTINCT _batch FROM {items} WHERE _version <> {version}")
-        choices = self._plan.choice_of
+        is_seen = f"{PRESENT_KEY} IN (SELECT source_id FROM {self._rows})"
+        if count(self._db, f"SELECT count(*) FROM {items} WHERE _version <> {version}"):
+            deploys = f"SELECT DISTINCT _batch FROM {items} WHERE _version <> {version} AND {is_seen}"
+            self._deploys = column(self._db, deploys)
+        choice_of = self._plan.choice_of
         differs = " OR ".join(
             f"coalesce(reading.{each}, item.{each}) IS DISTINCT FROM item.{each}"
             for each in map(name, self.schema.fields)
@@ -197,7 +200,7 @@ class WorkingSet:
         relations = {
             each
             for before in self._deploys
-            for each in readings_between(self.schema, self._plan, choices[before], choices[run.id])
+            for each in readings_between(self.schema, self._plan, choice_of(before), choice_of(run.id))
         }
         for readings in relations if differs else ():
             also.append(
