@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger import Workspace
-from scrapeledger.batch import pack_order, packing
+from scrapeledger.batch import pack_writer, packing
 from scrapeledger.batch.container import METADATA_KEY
 from scrapeledger.batch.files import read_batch
 from scrapeledger.batch.packs import read_pack
@@ -118,9 +118,9 @@ def test_packs_have_a_greatest_size_and_full_ones_are_left_alone(workspace, monk
 
 
 def test_every_kind_of_batch_reads_the_same_from_a_pack(workspace, monkeypatch):
-    monkeypatch.setattr(pack_order, "_ROWS_AT_ONCE", 2)
-    monkeypatch.setattr(pack_order, "_DEALT_BYTES", 1)
-    monkeypatch.setattr(pack_order, "_GROUP_BYTES", 1000)
+    monkeypatch.setattr(pack_writer, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(pack_writer, "_DEALT_BYTES", 1)
+    monkeypatch.setattr(pack_writer, "_GROUP_BYTES", 1000)
     wider = with_field("colour", Field("text", "Colour.", since=2), version=2)
     other = [OtherReading("A", "elsewhere", {"price_cents": 7})]
     twice = [Row("A", on_day(3), {"price_cents": cents}) for cents in (3, 1, 2)] + [Row(None, on_day(3), {}, "failed")]
@@ -146,7 +146,7 @@ def test_every_kind_of_batch_reads_the_same_from_a_pack(workspace, monkeypatch):
 
 
 def test_a_pack_has_each_keys_rows_together_in_time_order(workspace, monkeypatch):
-    monkeypatch.setattr(pack_order, "_GROUP_BYTES", 10_000)
+    monkeypatch.setattr(pack_writer, "_GROUP_BYTES", 10_000)
     write_all(workspace, (day_of(day, {key: {} for key in ("CAB", "BCA")[day % 2]}) for day in range(8)))
     pack(workspace)
     (path,) = files(workspace, "pack-*")
@@ -158,7 +158,7 @@ def test_a_pack_has_each_keys_rows_together_in_time_order(workspace, monkeypatch
 def test_a_pack_that_reads_back_wrong_replaces_nothing(workspace, monkeypatch):
     paths = write_all(workspace, prices(*range(8)))
     spoiled = "(SELECT * REPLACE (nullif(price_cents, 3) AS price_cents) FROM {})"
-    monkeypatch.setattr(pack_order, "tagged_rows_of", lambda *batches: spoiled.format(tagged_rows_of(*batches)))
+    monkeypatch.setattr(pack_writer, "tagged_rows_of", lambda *batches: spoiled.format(tagged_rows_of(*batches)))
     (problem,) = pack(workspace)
     assert "did not read back" in problem and sorted(paths[0].parent.iterdir()) == paths
 

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.history import History
-from scrapeledger.batch.info import BatchInfo, ExtractorInfo, RunInfo
-from scrapeledger.batch.versions import FORMAT
+from scrapeledger.batch.info import FORMAT, BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.config.schema import Field, Schema
 from scrapeledger.store.ingest import ingest

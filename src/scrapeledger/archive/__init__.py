@@ -15,11 +15,9 @@ export      a run as one `.warc.gz` for other tools
 own         what our archives add to WARC, and listing one from its index
 foreign     finding the pages in another tool's archive
 seek        one record, from its pointer
-exchanges   the records that an exchange becomes
 originals   whether a body is stored in full, as a delta or not at all
 deltas      making a delta, and restoring the full record
 run_file    appending records to a run's file, with its index and ending
-dictionary  a zstd dictionary made of a run's first pages
 warc/       the WARC format itself
 """
 

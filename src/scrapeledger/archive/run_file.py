@@ -1,9 +1,10 @@
 """The file of one run while it is written: appending records, the dictionary, the index and the closing record."""
 
 import hashlib
+import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
@@ -15,12 +16,12 @@ import zstandard
 
 from scrapeledger import __version__
 from scrapeledger.archive import own
-from scrapeledger.archive.dictionary import add_dictionary, is_sample
 from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.archive.own import ClosingSummary, IndexEntry, Span
-from scrapeledger.archive.warc.frames import CHUNK, Packer, Packing
-from scrapeledger.archive.warc.records import END, build_head, format_date, one_line, record_ids
+from scrapeledger.archive.warc.frames import CHUNK, DICTIONARY_MAGIC, ZSTD_LEVEL, Packer, Packing, Unpacker
+from scrapeledger.archive.warc.records import END, Record, Walk, build_head, format_date, one_line, record_ids
 from scrapeledger.errors import Error
+from scrapeledger.workspace.files import draft_for, publish
 
 PACKINGS = {"zstd": (Packing.ZSTD, ".warc.zst"), "gzip": (Packing.GZIP, ".warc.gz")}
 """By the value of `compression`, with the end of the file's name."""
@@ -28,6 +29,13 @@ INTERRUPTED = "it was interrupted"
 
 _SAMPLE_ITEMS = 8
 _SAMPLE_PAGES = 64
+
+_MAX_CONTENT = 1_000_000
+"""FastWARC refuses a dictionary of over 1 MiB."""
+_ENOUGH_CONTENT = 150_000
+_MAX_HEADS = 50_000
+_PAGES = 8
+_STORED_LEVEL = 9
 
 
 @dataclass
@@ -118,7 +126,7 @@ class RunFile:
             raise
         self.unindexed += entries
         if self._wants_dictionary:
-            self._samples.update(entry.facts.role for entry in entries if is_sample(entry))
+            self._samples.update(entry.facts.role for entry in entries if _is_sample(entry))
             if self._samples[Role.ITEM] >= _SAMPLE_ITEMS or self._samples.total() >= _SAMPLE_PAGES:
                 self.settle_dictionary()
         return entries
@@ -128,7 +136,7 @@ class RunFile:
         if not self._wants_dictionary:
             return
         self._wants_dictionary = False
-        if rewritten := add_dictionary(self.path):
+        if rewritten := _add_dictionary(self.path):
             self.packer.close()
             self.packer, moved = rewritten
             for entry in self.unindexed:
@@ -190,3 +198,86 @@ def _chunks_of(body: BinaryIO | None) -> Iterator[bytes]:
         body.seek(0)
         while chunk := body.read(CHUNK):
             yield chunk
+
+
+# The dictionary of a young `.warc.zst`. A site's pages share most of their bytes, so it is made of the file's own
+# first pages. They cost next to nothing there, since their own records then shrink to a few bytes.
+
+
+def _add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
+    """Rewrite the file if that makes it smaller. Returns a packer for the rest, and each record's new offset."""
+    with path.open("rb") as file, draft_for(path) as draft:
+        walk = Walk(file, path.name)
+        found = list(walk.scan())
+        records = [record for record in found if isinstance(record, Record)]
+        if len(records) < len(found):
+            return None
+        dictionary = _build(walk.bytes, records)
+        if not dictionary:
+            return None
+        with closing(Packer(draft, Packing.ZSTD, dictionary)) as packer:
+            stored = zstandard.ZstdCompressor(_STORED_LEVEL, write_checksum=True).compress(dictionary.as_bytes())
+            packer.append_raw(DICTIONARY_MAGIC + len(stored).to_bytes(4, "little") + stored)
+            moved = {}
+            for record in records:
+                walk.bytes.seek(record.offset)
+                walk.bytes.advance()
+                moved[record.offset] = packer.append(walk.bytes.chunks(record.size), record.size)
+        if packer.end >= walk.bytes.size:
+            return None
+        publish(draft, path, replace=True)
+    return Packer(path, Packing.ZSTD, dictionary, packer.end), moved
+
+
+def _is_sample(entry: own.IndexEntry) -> bool:
+    """A page that is stored in full, and likely to resemble those to come."""
+    facts = entry.facts
+    return facts.status == 200 and not facts.body_at and facts.role not in (Role.ROBOTS, Role.SITEMAP)
+
+
+def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDict | None:
+    # The last request and revisit of each kind teach it the headers, which are most of a run that has changed little.
+    small = (record for record in records if record.type in ("request", "revisit"))
+    last = {(record.full_type, record.fields.get("warc-profile")): record for record in small}
+    content = b"".join((record.head + record.http_head)[:_MAX_HEADS] for record in last.values())
+    pages = _typical_pages(records)
+    for page in pages:
+        if page is not pages[0] and len(content) + page.size > _ENOUGH_CONTENT:
+            break
+        content = _content(file, page)[: _MAX_CONTENT - len(content)] + content
+    if not (tables := _entropy_tables(content)):
+        return None
+    dictionary = zstandard.ZstdCompressionDict(tables + content)
+    dictionary.precompute_compress(level=ZSTD_LEVEL)
+    return dictionary
+
+
+def _typical_pages(records: list[Record]) -> list[Record]:
+    """Item pages if there are any, those nearest to the median size first."""
+    samples, items = [], []
+    for record in records:
+        entry = own.entry_of(record)
+        if entry and _is_sample(entry):
+            samples.append(record)
+            if entry.facts.role is Role.ITEM:
+                items.append(record)
+    pages = (items or samples)[-_PAGES:]
+    sizes = sorted(page.size for page in pages)
+    return sorted(pages, key=lambda page: abs(page.size - sizes[len(sizes) // 2]))
+
+
+def _entropy_tables(content: bytes) -> bytes | None:
+    """The start of a formatted dictionary, which only training makes. Other readers refuse one without it."""
+    step = max(64, len(content) // 32)
+    samples: list[bytes | bytearray | memoryview] = [content[at : at + 2048] for at in range(0, len(content), step)]
+    dictionary_id = 32768 + zlib.crc32(content) % (2**31 - 32768)  # The range that is free for private use.
+    try:
+        return zstandard.train_dictionary(512, samples, k=64, d=8, f=14, dict_id=dictionary_id).as_bytes()
+    except zstandard.ZstdError:
+        return None  # Too little to learn from.
+
+
+def _content(file: Unpacker, record: Record) -> bytes:
+    file.seek(record.offset)
+    file.advance()
+    return b"".join(file.chunks(min(record.size, _MAX_CONTENT)))

@@ -5,31 +5,43 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from scrapeledger.archive import own
-from scrapeledger.archive.exchanges import found_records, records_of
-from scrapeledger.archive.model import Capture, Exchange, PageNote, Pointer, Response, Role, UnreadableCaptureError
-from scrapeledger.archive.originals import MAX_AGE, Originals
+from scrapeledger.archive.model import (
+    NO_ROUTE,
+    Capture,
+    Exchange,
+    PageNote,
+    Pointer,
+    Response,
+    Role,
+    UnreadableCaptureError,
+)
+from scrapeledger.archive.originals import MAX_AGE, KeptResponse, Originals, refer
 from scrapeledger.archive.own import IndexEntry
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.recovery import abandoned, notes_in, recover
-from scrapeledger.archive.run_file import PACKINGS, NewRecord, RunFile, WriteState, writing
+from scrapeledger.archive.revisits import updated_by_304
+from scrapeledger.archive.run_file import PACKINGS, NewRecord, RunFile, WriteState, encodable, writing
 from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import OPEN_SUFFIX, finished_name
-from scrapeledger.archive.warc.records import parse_headers
+from scrapeledger.archive.warc.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, one_line, parse_headers
 from scrapeledger.errors import Error
 from scrapeledger.workspace.files import publish, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
 
 PAGES_PER_INDEX = 1000
+
+_MAX_FAILURE = 1000
 
 
 class ArchiveWriter:
@@ -129,17 +141,17 @@ class ArchiveWriter:
             record = records.read(capture.at, body.write)
         entry = own.entry_of(record)
         assert entry is not None
-        facts = replace(
+        facts = structs.replace(
             entry.facts, role=page.role, gave_links=page.gave_links, ends_count=page.ends_count, route=page.route
         )
         fields: dict[str, str | None] = dict(parse_headers(record.head))
         fields |= self._file.fields_for(record.type) | {"Content-Length": None}
         copy = NewRecord(fields, record.http_head, body, body.tell(), facts)
-        self._append([*found_records(page, copy, self._file), copy], capture.fetched_at or self._today)
+        self._append([*_found_records(page, copy, self._file), copy], capture.fetched_at or self._today)
 
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
         """Append an exchange. `page` is None for a redirect or a retried response, which is kept but is no capture."""
-        self._append(records_of(exchange, page, self._file, self._originals), exchange.started_at)
+        self._append(_records_of(exchange, page, self._file, self._originals), exchange.started_at)
 
     def flush(self) -> None:
         """Make what is written survive a power cut too."""
@@ -197,3 +209,152 @@ class ArchiveWriter:
 
 def _offsets_by_key(entries: Iterable[IndexEntry]) -> dict[str, int]:
     return {entry.facts.key.partition(" ")[0]: entry.offset for entry in entries if entry.facts.role is not Role.ROBOTS}
+
+
+# The records that one exchange becomes
+
+
+def _records_of(exchange: Exchange, page: PageNote | None, file: RunFile, originals: Originals) -> list[NewRecord]:
+    """The records in file order. What a capture's page led to comes first, so no crash keeps one without the other."""
+    response = _response(exchange, file)
+    records = [response]
+    if page:
+        capture = _capture(exchange, page, response, file, originals)
+        if capture is not response:
+            records.insert(0, capture)
+        records = _found_records(page, capture, file) + records
+    if exchange.request_head:
+        message = exchange.request_head.rstrip(b"\r\n") + b"\r\n\r\n" + exchange.request_body
+        about = {"WARC-Concurrent-To": response.fields["WARC-Record-ID"], "Content-Type": HTTP_REQUEST}
+        records.append(NewRecord(file.fields_for("request") | _when_and_where(response) | about, message))
+    return records
+
+
+def _found_records(page: PageNote, capture: NewRecord, file: RunFile) -> list[NewRecord]:
+    """The record of what the page led to, if it led to anything."""
+    if not page.found:
+        return []
+    about = {"WARC-Concurrent-To": capture.fields["WARC-Record-ID"], own.PART_FIELD: own.FOUND}
+    about["Content-Type"] = "application/octet-stream"
+    return [NewRecord(file.fields_for("metadata") | _when_and_where(capture) | about, page.found)]
+
+
+def _capture(exchange: Exchange, page: PageNote, response: NewRecord, file: RunFile, originals: Originals) -> NewRecord:
+    """The record that readers get for the page: the response, or one that stands before it."""
+    facts = _facts(exchange, page)
+    if exchange.rendered is not None and exchange.status is not None:
+        document = _document(exchange, facts, response, file)
+        if not facts.failure and (original := originals.shorten(document, file.packer)):
+            originals.shorten_behind(response, original, file.packer)
+        return document
+    if facts.failure:
+        response.facts = facts
+        return response
+    last = originals.last_response(facts.key) if exchange.status == 304 else None
+    if last and not last.can_validate(exchange.url):
+        last = None
+    if last and last.is_delta:
+        # A revisit of a delta would be a chain, so the response that the 304 confirms is stored again.
+        if confirmed := _confirmed(exchange, response, last, originals, facts.key):
+            again = _response(confirmed, file)
+            again.fields["WARC-Concurrent-To"] = response.fields["WARC-Record-ID"]
+            return _capture(confirmed, page, again, file, originals)
+        last = None
+    response.facts = facts
+    if last:
+        refer(response, last)
+    elif exchange.status != 304:
+        last = originals.shorten(response, file.packer)
+    # Validators go with the first request for a page, so those from the end of a redirect are of no use.
+    if not facts.redirects and exchange.request_head.startswith(b"GET ") and not _is_no_store(exchange):
+        if last and not facts.is_delta:
+            facts.has_validators = last.can_validate(exchange.url)
+        elif exchange.status == 200:
+            facts.has_validators = any(name.lower() in (b"etag", b"last-modified") for name, _ in exchange.headers)
+    return response
+
+
+def _confirmed(
+    exchange: Exchange, not_modified: NewRecord, last: KeptResponse, originals: Originals, key: str
+) -> Exchange | None:
+    """The exchange as it would have been without the condition. None if the body has been lost since it was asked."""
+    try:
+        body = originals.body_of_delta(key)
+    except UnreadableCaptureError:
+        return None
+    headers = updated_by_304(last.record.headers, parse_headers(not_modified.start))
+    sent = [(name.encode(), value.encode()) for name, value in headers]
+    return replace(exchange, status=200, reason="OK", headers=sent, body=io.BytesIO(body))
+
+
+def _facts(exchange: Exchange, page: PageNote) -> PageNote:
+    failure = exchange.failure
+    if exchange.truncated:
+        failure = failure or f"the response is cut short ({exchange.truncated})"
+    if exchange.status is None:
+        failure = failure or "no response came"
+    content_type = next((value for name, value in reversed(exchange.headers) if name.lower() == b"content-type"), None)
+    return structs.replace(
+        page,
+        key=encodable(page.key),
+        requested_url=encodable(page.requested_url),
+        redirects=tuple(map(encodable, page.redirects)),
+        route=NO_ROUTE if page.route == NO_ROUTE else page.route,  # Only that very object is left out when stored.
+        found=b"",
+        status=exchange.status,
+        content_type=one_line(content_type[:256].decode(errors="replace")) if content_type else None,
+        failure=one_line(failure[:_MAX_FAILURE]) if failure else None,
+    )
+
+
+def _no_response(exchange: Exchange, file: RunFile) -> NewRecord:
+    block = f"failure: {one_line(exchange.failure or 'no response came')}\r\n".encode()
+    about = {"WARC-Date": format_date(exchange.started_at), "WARC-Target-URI": exchange.url}
+    return NewRecord(file.fields_for("metadata") | about | {"Content-Type": "application/warc-fields"}, block)
+
+
+def _response(exchange: Exchange, file: RunFile) -> NewRecord:
+    if exchange.status is None:
+        return _no_response(exchange, file)
+    about = {
+        "WARC-Date": format_date(exchange.started_at),
+        "WARC-Target-URI": exchange.url,
+        "WARC-IP-Address": exchange.ip,
+        "WARC-Truncated": exchange.truncated,
+        "Content-Type": HTTP_RESPONSE,
+    }
+    record = NewRecord(file.fields_for("response") | about)
+    record.set_body(exchange.body)
+    record.start = _http_head(exchange, record.body_size)
+    return record
+
+
+def _document(exchange: Exchange, facts: PageNote, response: NewRecord, file: RunFile) -> NewRecord:
+    facts.content_type = exchange.rendered_type
+    about = {"WARC-Refers-To": response.fields["WARC-Record-ID"], "Content-Type": facts.content_type}
+    record = NewRecord(file.fields_for("conversion") | _when_and_where(response) | about, facts=facts)
+    record.set_body(io.BytesIO(exchange.rendered or b""))
+    return record
+
+
+def _when_and_where(record: NewRecord) -> dict[str, str | None]:
+    return {name: record.fields[name] for name in ("WARC-Date", "WARC-Target-URI")}
+
+
+def _is_no_store(exchange: Exchange) -> bool:
+    return any(name.lower() == b"cache-control" and b"no-store" in value.lower() for name, value in exchange.headers)
+
+
+def _http_head(exchange: Exchange, size: int) -> bytes:
+    """The head as it was sent, except that headers which do not describe the stored body are renamed."""
+    lines = [one_line(f"{exchange.http_version} {exchange.status} {exchange.reason}").encode()]
+    length = b"%d" % size
+    is_renamed = False
+    for name, value in exchange.headers:
+        key = name.lower()
+        if key in (b"content-encoding", b"transfer-encoding") or (key == b"content-length" and value != length):
+            name, is_renamed = b"X-Crawler-" + name, True
+        lines.append((name + b": " + value).replace(b"\r", b" ").replace(b"\n", b" "))
+    if is_renamed and exchange.status != 304 and not any(line.lower().startswith(b"content-length:") for line in lines):
+        lines.append(b"Content-Length: " + length)
+    return b"\r\n".join(lines) + b"\r\n\r\n"

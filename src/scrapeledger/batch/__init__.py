@@ -2,7 +2,6 @@
 
 columns      the columns of a batch
 info         `Batch`, and what it says about itself
-versions     what differs between the formats of a batch
 history      what a source has stored, and what of it is damaged or lost
 files        reading, checking, naming and accepting one batch
 void         the runs that a person has set aside
@@ -10,10 +9,8 @@ rows         reading batches' rows, as SQL or as Arrow
 writer       writing a batch
 packs        the files that hold many older batches each
 packing      which batches go into which pack, and when
-pack_order   sorting the rows for a pack
 pack_writer  writing a pack, and proving it equal to its batches
 container    what the file of a batch and that of a pack share
-encodings    choosing each column's Parquet encoding
 base         what stands in for the batches that were pruned
 """
 
@@ -28,7 +25,6 @@ __all__ = [
     "packing",
     "packs",
     "rows",
-    "versions",
     "void",
     "writer",
 ]

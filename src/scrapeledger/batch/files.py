@@ -20,9 +20,8 @@ from scrapeledger.batch.container import (
     has_hashed_name,
     hashed_name,
 )
-from scrapeledger.batch.info import Batch, BatchInfo, shared
+from scrapeledger.batch.info import FORMAT, Batch, BatchInfo, shared
 from scrapeledger.batch.packs import Pack, descriptions_in, file_of, is_pack, pack_of, read_pack
-from scrapeledger.batch.versions import FORMAT
 from scrapeledger.config.source import SOURCE_NAME
 from scrapeledger.errors import Error
 from scrapeledger.showing import counted

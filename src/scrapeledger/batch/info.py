@@ -1,4 +1,4 @@
-"""What a batch says about itself: every setting that `ingest` needs, and where its rows came from."""
+"""A batch, and what it says about itself: every setting that `ingest` needs, and where its rows came from."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,13 +12,38 @@ from msgspec.structs import replace
 
 from scrapeledger.batch.container import belies_its_name
 from scrapeledger.batch.packs import file_of
-from scrapeledger.batch.versions import FORMAT, RULES, FormatRules
 from scrapeledger.config.schema import CURRENCY, TITLES, Schema
 from scrapeledger.config.source import Grace, Limits
 from scrapeledger.results import Cause
 
+FORMAT = 3
+"""Format 1 is that of release 0.1.0, and format 2 that of 0.2.0."""
+
 Origin = Literal["fetch", "archive", "git", "import"]
 """Our own crawl, another tool's archive, a version of a file in git, or old snapshots with no capture."""
+
+
+class FormatRules:
+    """Which of the store's rules apply to the batches of one format. Each is stated where it is used.
+
+    A store is rebuilt from batches of every age, and must tell the history that it told before. So a batch is judged
+    by the rules of the release that wrote it, and `reparse` brings an old run under today's.
+    """
+
+    def __init__(self, format: int) -> None:
+        since_2, since_3 = format >= 2, format >= 3
+        self.has_linked_from = since_2  # Its rows have that column.
+        self.fine_field_guard = since_2  # The guard watches booleans and smaller shares, and its holds last.
+        self.skips_block_pages = since_2
+        self.keeps_list_prices = since_2  # A list price stays while the price beside it is unreadable.
+        self.gone_is_sure = since_2  # A page that was gone settles the cause of its item's delisting.
+        self.tells_of_deploys = since_2  # `status` says when a new version read the same pages differently.
+        self.checks_identity = since_3  # Items are known by page, barcode and title, as well as by key.
+        self.evens_text = since_3  # Its text has no hidden characters, and one kind of space.
+        self.holds_jumps = since_3
+        self.reads_currency_signs = since_3
+        self.rounds_grace = since_3
+        self.names_all_originals = since_3  # Its run's `needs` has the file with the original of robots.txt too.
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
@@ -133,7 +158,7 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     @property
     def rules(self) -> FormatRules:
         """The rules by which the store judges it."""
-        return RULES[self.format]
+        return FormatRules(self.format)
 
     @property
     def fields_read(self) -> list[str]:

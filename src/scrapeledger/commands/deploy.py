@@ -21,9 +21,8 @@ from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.archive.runs import open_run
 from scrapeledger.archive.storage import is_kept
 from scrapeledger.batch.files import run_order
-from scrapeledger.batch.info import Batch, BatchInfo
+from scrapeledger.batch.info import FORMAT, Batch, BatchInfo
 from scrapeledger.batch.rows import item_keys, rows_of
-from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.source_batches import SourceBatches
 from scrapeledger.errors import Error

@@ -19,10 +19,9 @@ from scrapeledger.archive.runs import signature
 from scrapeledger.archive.storage import is_kept
 from scrapeledger.batch.columns import TIME
 from scrapeledger.batch.files import accept, read_batch
-from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
+from scrapeledger.batch.info import FORMAT, Batch, BatchInfo, RunInfo
 from scrapeledger.batch.pack_writer import publish_as_pack
 from scrapeledger.batch.rows import rows_of
-from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id
 from scrapeledger.commands.deploy import Deploys, with_reading
 from scrapeledger.commands.parse_log import ParseLog
@@ -34,7 +33,6 @@ from scrapeledger.errors import Error, Failures
 from scrapeledger.extract.extractor import Extractor, load_extractor
 from scrapeledger.extract.stage import ParseCounts, RunCaptures, extract_runs, load_in_worker
 from scrapeledger.extract.task import ParseJob
-from scrapeledger.formats.feeds import is_news_feed
 from scrapeledger.results import Cause
 from scrapeledger.showing import counted
 from scrapeledger.sql import commas, count, in_memory, name
@@ -53,6 +51,9 @@ _FEW_ROWS = 500
 _MANY_RUNS = 8
 _LONG_HISTORY = 100
 _RUNS_AT_ONCE = 1000
+
+_FEED = re.compile(rb"\s*(?:<[?!](?:--.*?--|[^>]*)>\s*)*+<(?:rss|(?:\w+:)?feed|rdf:RDF)\b", re.DOTALL)
+_MERCHANT = b"base.google.com/ns"
 
 
 @contextmanager
@@ -391,3 +392,8 @@ def _rows_hash(workspace: Layout, batch: Batch) -> int:
     columns = ["capture_id", "position", "outcome", "source_id", "fetched_at", "errors", *batch.info.fields_read]
     with in_memory(workspace) as db:
         return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {rows_of(batch)}")
+
+
+def is_news_feed(body: bytes) -> bool:
+    """Whether this is RSS or Atom. A Merchant feed is written in those too, but lists a whole catalogue."""
+    return bool(_FEED.match(body.removeprefix(b"\xef\xbb\xbf"))) and _MERCHANT not in body

@@ -13,7 +13,6 @@ card_pages      cuts the cards out of a list page, and makes a page of each
 card_join       which of a run's cards belong to which of its pages
 card_rows       an item page's rows, read with its cards
 rows            what is read from one page
-row_arrays      rows as Arrow arrays
 field_types     from a page's text to a value of the field's type
 rule_rows       rows by `items` and `[extract.fields]`
 rule_fields     one field by its rules, for many items at once, and the mistakes that a rule can have

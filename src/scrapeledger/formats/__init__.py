@@ -6,7 +6,6 @@ csv     a table in CSV, TSV or a workbook, with titles above the header and the 
 sheets  the cells of a workbook
 json    JSON and JSON Lines, with exact numbers
 differences  how two texts or lists differ
-feeds   whether XML is a news feed
 cuts    whether a text ends before its end
 dates   dates and times
 paging  which page of a list a URL is
@@ -20,7 +19,6 @@ __all__ = [
     "cuts",
     "dates",
     "differences",
-    "feeds",
     "gzip",
     "json",
     "money",

@@ -16,7 +16,6 @@ ledger       the private bookkeeping: timelines, schemas and commits
 tables       the private tables of items and events
 views        the public views over them
 past         what the store said at an earlier time
-upgrade      bringing an earlier format up to date
 apply/       turning batches into items and events
 read/        answering questions
 """

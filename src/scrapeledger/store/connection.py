@@ -18,9 +18,10 @@ import duckdb
 import msgspec
 
 from scrapeledger.errors import BusyError, Error
-from scrapeledger.sql import Connection, connect, literal, row, translated
-from scrapeledger.store import ledger
-from scrapeledger.store.upgrade import upgrade
+from scrapeledger.sql import Connection, connect, count, literal, row, transaction, translated
+from scrapeledger.store import ledger, past
+from scrapeledger.store.tables import widen_items
+from scrapeledger.store.views import create_views
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.files import DRAFT_SUFFIX, decode_versioned, draft_for, publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout, scratch_folder
@@ -205,3 +206,26 @@ def _sweep(workspace: Layout, path: Path) -> None:
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > 86400:
                 shutil.rmtree(folder)
+
+
+def upgrade(db: Connection) -> None:
+    """Add the tables and columns that the store lacks, and make the views anew. No item or event changes."""
+    if not count(db, "SELECT count(*) FROM duckdb_tables()"):
+        ledger.create(db)
+        return
+    found = count(db, "SELECT format FROM _ledger.store")
+    with transaction(db):
+        if found == 1:
+            ledger.create_tables_for_known_at(db)
+            past.recover_commits(db, list(ledger.schemas(db).values()))
+        timelines = ledger.timelines(db)
+        for schema in ledger.schemas(db).values():
+            sharing = [timeline for timeline in timelines if timeline.table == schema.table]
+            for timeline in sharing:
+                widen_items(db, timeline.items, schema)
+                if found == 1:
+                    past.recover_former_items(db, schema, timeline)
+            create_views(db, schema, sharing, first_time=False)
+        db.execute("ALTER TABLE _ledger.batches ADD COLUMN IF NOT EXISTS voided_at TIMESTAMPTZ")
+        ledger.create_runs_view(db)
+        db.execute("UPDATE _ledger.store SET format = ?", [ledger.FORMAT])

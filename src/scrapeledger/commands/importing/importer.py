@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from scrapeledger.batch.columns import BY_FIELD, arrow_schema
-from scrapeledger.batch.info import Batch, BatchInfo, ExtractorInfo, RunInfo
+from scrapeledger.batch.info import FORMAT, Batch, BatchInfo, ExtractorInfo, RunInfo
 from scrapeledger.batch.rows import (
     read_columns,
 )
-from scrapeledger.batch.versions import FORMAT
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.importing.cells import ColumnReader, moment_in_name
 from scrapeledger.commands.importing.options import TIME, ImportOptions

@@ -12,8 +12,14 @@ from scrapeledger.sql import Connection, count, row, transaction
 from scrapeledger.store import ledger
 from scrapeledger.store.apply import log
 from scrapeledger.store.apply.checkpoints import Checkpoints
-from scrapeledger.store.apply.replay import ReplayStart, replay, replay_past_losses, scratch_work, start_from_files
-from scrapeledger.store.apply.rewind import is_lost
+from scrapeledger.store.apply.replay import (
+    ReplayStart,
+    is_lost,
+    replay,
+    replay_past_losses,
+    scratch_work,
+    start_from_files,
+)
 from scrapeledger.store.apply.stretch import apply_stretches
 from scrapeledger.store.ledger import FROM_LOG, Commit, Timeline
 from scrapeledger.store.plan import Moment, Plan
