@@ -48,6 +48,8 @@ def test_no_cookie_crosses_a_public_suffix(suffix):
         ("Domain=other.example", "https://other.example/c", False),
         ("Expires=soon", HERE, True),
         ("Expires=Thu, 01-Jan-1970 00:00:00 GMT", HERE, False),
+        ("Expires=Sun Nov  6 08:49:37 1994", HERE, False),
+        ("Expires=Sun Nov  6 08:49:37 2094", HERE, True),
         ("Max-Age=60; Expires=Thu, 01 Jan 1970 00:00:00 GMT", HERE, True),
         ("Max-Age=-1", HERE, False),
     ],

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.fetch.link_header import next_page
+from scrapeledger.fetch.paging import next_page
 from scrapeledger.page.page import Page
 
 from support.crawling import FOLLOW, LINKS, crawl, links

@@ -20,7 +20,7 @@ class AddressGuard(ThreadedResolver):
         self._private: dict[str, bool] = {}
 
     async def is_private(self, host: str) -> bool:
-        """Raises OSError if the name cannot be resolved."""
+        """Whether the host is at a private address. Raises OSError if the name cannot be resolved."""
         if host not in self._private:
             self._private.setdefault(host, await self._classify(host))
         return self._private[host]
@@ -47,7 +47,7 @@ class AddressGuard(ThreadedResolver):
             answers = await super().resolve(host, 0, socket.AF_UNSPEC)
         except OSError:
             if self._proxied:
-                return "." not in host  # Only the proxy knows it, and a bare name is a local one.
+                return "." not in host  # Only the proxy knows it, and a name with no dot is a local one.
             raise
         public = [is_public(answer["host"]) for answer in answers]
         if self._proxied:

@@ -1,7 +1,7 @@
-"""`render`: a page after its scripts have run.
+"""The browser behind `render`, which gives a page as it is after its scripts have run.
 
-The browser has no network of its own. Each request that it makes is answered through the visitor, so robots.txt, the
-pace, the address rules and the care of secrets hold for it too.
+It has no network of its own. Each request that it makes is answered through the downloader, so robots.txt, the delay,
+the address rules and the handling of secrets hold for it too.
 """
 
 import asyncio
@@ -22,9 +22,9 @@ from playwright.async_api import TimeoutError as BrowserTimeoutError
 from scrapeledger.errors import Error
 from scrapeledger.fetch.client import Hop, LiveExchange
 from scrapeledger.fetch.cookies import Cookie, CookieJar, CookieKey, names_in
+from scrapeledger.fetch.downloader import FORBIDDEN, Downloader
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.urls import UrlOrigin, normalise, origin_of, with_login_of
-from scrapeledger.fetch.visitor import FORBIDDEN, Trip, Visitor
 
 _FLAGS = [
     "--disable-gpu",
@@ -98,8 +98,8 @@ class _Resource(NamedTuple):
         varies_by = set(re.findall(r"[^,\s]+", self.headers.get("vary", "").lower())) - {"accept-encoding", "origin"}
         return self.status == 200 and not varies_by and not _NOT_CACHED.search(self.headers.get("cache-control", ""))
 
-    def standing_for(self, url: str) -> "_Resource":
-        """A module that hands on to the one at `url`, whose own imports then start from there."""
+    def forwarding_to(self, url: str) -> "_Resource":
+        """A JavaScript module that re-exports the one at `url`, whose own imports then start from there."""
         name = json.dumps(url)
         body = f"import * as module from {name}; export * from {name}; export default module.default;"
         return self._replace(body=body.encode())
@@ -108,9 +108,9 @@ class _Resource(NamedTuple):
 class Renderer:
     """The browser of one crawl, with the scripts and styles that its pages share."""
 
-    def __init__(self, plan: CrawlPlan, visitor: Visitor, browser: Browser) -> None:
+    def __init__(self, plan: CrawlPlan, downloader: Downloader, browser: Browser) -> None:
         self.plan = plan
-        self.visitor = visitor
+        self.downloader = downloader
         self.cache: dict[tuple[str, bool], _Resource] = {}
         """Scripts and styles, by URL and whether the page that asked was at a private address."""
         self.wait_for = plan.settings.render.wait_for if plan.settings.render else None
@@ -141,7 +141,7 @@ class Renderer:
         )
         origin = origin_of(exchange.url)
         configured = self.plan.secrets.reveal(CIMultiDict(self.plan.headers).get("Cookie", ""), origin.url)
-        cookies = _SharedCookies(self.visitor.cookies, context, origin, names_in(configured))
+        cookies = _SharedCookies(self.downloader.client.cookies, context, origin, names_in(configured))
         rendering = _Rendering(self, exchange, cookies)
         try:
             context.set_default_timeout(0)
@@ -163,12 +163,12 @@ class Renderer:
 
 
 @asynccontextmanager
-async def open_renderer(plan: CrawlPlan, visitor: Visitor) -> AsyncIterator[Renderer]:
+async def open_renderer(plan: CrawlPlan, downloader: Downloader) -> AsyncIterator[Renderer]:
     """A renderer whose browser runs for the block."""
     async with async_playwright() as playwright:
         browser = await _launch(playwright, find_chromium(), sandbox=os.geteuid() != 0)
         try:
-            yield Renderer(plan, visitor, browser)
+            yield Renderer(plan, downloader, browser)
         finally:
             await browser.close()
 
@@ -184,7 +184,7 @@ def find_chromium() -> str:
 
 
 async def _launch(playwright: Playwright, path: str, *, sandbox: bool) -> Browser:
-    """Chromium's sandbox does not start for root, nor in most containers."""
+    """Start Chromium, if need be without its sandbox, which does not start for root or in most containers."""
     try:
         return await playwright.chromium.launch(
             executable_path=path, args=_FLAGS, chromium_sandbox=sandbox, handle_sigint=False, handle_sigterm=False
@@ -256,7 +256,7 @@ def _changes(before: dict[CookieKey, Cookie], after: dict[CookieKey, Cookie]) ->
 
 
 async def _wait_for(tab: Tab, selector: str) -> None:
-    """Playwright looks into shadow roots, but does not find what a slot shows under that slot, as a rule will."""
+    """Wait until the selector matches. Unlike a rule, Playwright alone misses what a shadow root shows in a slot."""
     while True:
         with suppress(BrowserTimeoutError):
             await tab.wait_for_selector(f"css={selector}", state="attached", timeout=_LOOK_AGAIN_MS)
@@ -267,27 +267,27 @@ async def _wait_for(tab: Tab, selector: str) -> None:
 
 
 class _Rendering:
-    """One page in one tab."""
+    """The rendering of one page, in a tab of its own."""
 
     def __init__(self, renderer: Renderer, exchange: LiveExchange, cookies: _SharedCookies) -> None:
         self.problem: str | None = None
         """Why the document may lack something, which must not be taken for a change."""
         self._renderer = renderer
         self._plan = renderer.plan
-        self._answer = exchange
+        self._exchange = exchange
         self._cookies = cookies
         self._requests = 0
         self._lost: str | None = None
         """A needed request that failed. It is a problem only where no `wait_for` shows that the content came."""
         self._deadline = asyncio.timeout(None)
-        self._visits: set[asyncio.Task[LiveExchange]] = set()
+        self._downloads: set[asyncio.Task[LiveExchange]] = set()
 
     async def run(self, tab: Tab) -> bytes:
         """The document, once it is ready. Raises TimeoutError."""
         async with self._deadline:
             self._allow(self._plan.settings.timeout)
             await self._cookies.share()
-            await tab.goto(self._answer.url, wait_until="domcontentloaded")
+            await tab.goto(self._exchange.url, wait_until="domcontentloaded")
             if self._renderer.wait_for:
                 await _wait_for(tab, self._renderer.wait_for)
             else:
@@ -301,21 +301,21 @@ class _Rendering:
 
     def cancel(self) -> None:
         self._requests = _MOST_REQUESTS
-        for visit in self._visits:
-            visit.cancel()
+        for download in self._downloads:
+            download.cancel()
 
     async def serve(self, route: Route) -> None:
         """Answer one of the tab's requests. The first is for the page itself, which has been fetched."""
         self._requests += 1
         with suppress(BrowserError, asyncio.CancelledError):  # The tab may close at any moment.
-            resource = _Resource.of(self._answer) if self._requests == 1 else await self._resource(route)
+            resource = _Resource.of(self._exchange) if self._requests == 1 else await self._resource(route)
             if resource is None:
                 await route.abort()
             else:
                 await route.fulfill(status=resource.status, headers=resource.headers, body=resource.body)
 
     async def _resource(self, route: Route) -> _Resource | None:
-        """The browser is never shown a redirect, which it would follow without asking us."""
+        """The response to a script's request, after its redirects: the browser would follow those without us."""
         request = route.request
         url = normalise(request.url)
         if not url or request.resource_type not in _LOADED or self._plan.scope.denies(url):
@@ -323,13 +323,13 @@ class _Rendering:
         if self._requests > _MOST_REQUESTS:
             self.problem = f"it made over {_MOST_REQUESTS} requests"
             return None
-        url = with_login_of(self._answer.url, url)
-        key = (url, self._answer.private)
+        url = with_login_of(self._exchange.url, url)
+        key = (url, self._exchange.private)
         if resource := self._renderer.cache.get(key):
             return resource
         headers = {name: value for name, value in request.headers.items() if name not in _OUR_HEADERS}
-        body = request.post_data_buffer
-        hop = Hop(url, request.method, body.decode(errors="replace") if body else None, headers)
+        body = request.post_data_buffer.decode(errors="replace") if request.post_data_buffer else None
+        hop = Hop(url, request.method, body, headers, "script", self._exchange.private)
         await self._cookies.share()
         resource = await self._fetch(hop, request.resource_type)
         await self._cookies.share()
@@ -338,14 +338,14 @@ class _Rendering:
         return resource
 
     async def _fetch(self, hop: Hop, kind: str) -> _Resource | None:
-        visitor = self._renderer.visitor
-        self._allow(visitor.pace(origin_of(hop.url)).delay * _MOST_TABS)
-        visit = asyncio.create_task(visitor.visit(hop, Trip(self._answer.private, for_script=True)))
-        self._visits.add(visit)
-        visit.add_done_callback(self._visits.discard)
-        exchange = await visit
+        downloader = self._renderer.downloader
+        self._allow(downloader.throttle(origin_of(hop.url)).delay * _MOST_TABS)
+        download = asyncio.create_task(downloader.download(hop))
+        self._downloads.add(download)
+        download.add_done_callback(self._downloads.discard)
+        exchange = await download
         if exchange.status == 401 and self._plan.scope.owns(exchange.url):
-            self._answer.script_was_refused = True
+            self._exchange.script_was_refused = True
         if (exchange.failure or (exchange.status or 0) >= 400) and self._is_needed(hop.url, kind, exchange):
             why = exchange.failure or f"status {exchange.status}"
             advice = "If the page is whole without it, add it to fetch.deny, or set render.wait_for"
@@ -354,17 +354,17 @@ class _Rendering:
             return None
         resource = _Resource.of(exchange)
         is_moved_module = kind == "script" and exchange.url != hop.url and _MODULE.search(resource.body)
-        return resource.standing_for(exchange.url) if is_moved_module else resource
+        return resource.forwarding_to(exchange.url) if is_moved_module else resource
 
     def _is_needed(self, url: str, kind: str, exchange: LiveExchange) -> bool:
         """Whether the page may lack content without it. Data may come from any host, but so do trackers."""
-        site, home = origin_of(url).site, origin_of(self._answer.url).site
+        site, home = origin_of(url).site, origin_of(self._exchange.url).site
         is_own = self._plan.scope.owns(url) or f".{site}".endswith(f".{home}")
         if kind in _DATA:
             return is_own or not (exchange.failure == FORBIDDEN or _TRACKER.search(url.partition("?")[0]))
         return is_own and kind != "stylesheet" and exchange.failure != FORBIDDEN
 
     def _allow(self, seconds: float) -> None:
-        """Time spent waiting for a host's pace is not the page's fault."""
+        """Move the deadline back. Time spent waiting for a host's delay is not the page's fault."""
         with suppress(RuntimeError):  # The deadline has passed.
             self._deadline.reschedule((self._deadline.when() or asyncio.get_running_loop().time()) + seconds)

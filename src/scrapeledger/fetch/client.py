@@ -1,4 +1,7 @@
-"""One request and its response. Secrets go in as it leaves, and come out of the headers and body that return."""
+"""The HTTP client, which sends one request and reads its response.
+
+Secrets are filled in as the request leaves, and are removed from the headers and the body that come back.
+"""
 
 import asyncio
 import io
@@ -13,7 +16,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, Literal, cast
 from urllib.parse import quote_from_bytes
 
 import aiohttp
@@ -23,20 +26,21 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from scrapeledger.archive.bodies import check_ending, decode_body, has_marked_end
-from scrapeledger.archive.model import BrokenError, Exchange, TooLargeError
+from scrapeledger.archive.model import GONE_STATUSES, BrokenError, Exchange, TooLargeError
 from scrapeledger.fetch.addresses import AddressGuard
 from scrapeledger.fetch.cookies import CookieJar, names_in
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.secrets import SHORTEST_ECHO, Echoes, has_credential_name
 from scrapeledger.fetch.urls import UrlOrigin, origin_of, split_login_tag
 from scrapeledger.formats.gzip import GzipError, gunzip_chunks, is_gzip
+from scrapeledger.page.block_pages import with_words
 from scrapeledger.page.page import Page
 
 CHUNK = 1 << 18
 _MOST_IN_MEMORY = 1 << 20
 _HIDDEN = "[hidden]"
 _BYTE_MARK = "\uffff" + os.urandom(8).hex()
-"""It is random, so that no site can write one, and with it a line break into a request."""
+"""Stands for a byte that is not UTF-8. It is random, so that no site can use it to put a line break in a request."""
 _PRINTABLE = bytes(range(0x21, 0x7F))
 _COOKIE_HEADERS = ("set-cookie", "set-cookie2")
 _MOST_HEADER_BYTES = 1 << 17
@@ -58,22 +62,18 @@ _NETWORK_ERRORS = (
 
 @dataclass(slots=True)
 class Hop:
-    """One request. A page takes several if it redirects."""
+    """One HTTP request. A page that redirects takes several."""
 
     url: str
     method: str = "GET"
     body: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
-    is_step: bool = False
-    """Its exchange is never stored, and keeps its secrets for the step to read."""
+    purpose: Literal["page", "sitemap", "robots", "script", "step"] = "page"
+    """A step's exchange is never stored, so it keeps its secrets for the step to read."""
+    may_be_private: bool = False
     charset: str = "utf-8"
-
-
-class SizeLimit(NamedTuple):
-    """The largest body to take, and the setting that says so."""
-
-    name: str
-    megabytes: int
+    step_url: str = ""
+    """For a step, the URL that the user wrote. Its host is trusted with the step's fields."""
 
 
 @dataclass(kw_only=True)
@@ -105,6 +105,13 @@ class LiveExchange(Exchange):
         """Where it redirects to. Whatever its encoding, the same bytes go back to the site."""
         return quote_from_bytes(self.header(b"location").encode("latin-1"), safe=_PRINTABLE)
 
+    @property
+    def problem(self) -> str | None:
+        """Why it gives neither the page nor the news that the page is gone."""
+        if self.failure or (self.status or 0) < 300 or self.status in (304, *GONE_STATUSES):
+            return self.failure
+        return with_words(f"status {self.status}", self.page())
+
     def read_body(self, most_bytes: int = -1) -> bytes:
         return _rewound(self.body).read(most_bytes)
 
@@ -127,7 +134,10 @@ class LiveExchange(Exchange):
 class Client:
     """Sends the requests of one crawl, and keeps its cookies. It follows no redirect and tries nothing twice."""
 
-    def __init__(self, plan: CrawlPlan, session: aiohttp.ClientSession, clock: Callable[[], datetime]) -> None:
+    def __init__(
+        self, plan: CrawlPlan, session: aiohttp.ClientSession, guard: AddressGuard, clock: Callable[[], datetime]
+    ) -> None:
+        self.guard = guard
         self._plan = plan
         self._secrets = plan.secrets
         self._session = session
@@ -136,11 +146,14 @@ class Client:
         self._usual_headers = {"User-Agent": plan.user_agent, "Accept": "*/*", "Accept-Encoding": "gzip"}
         pages = plan.settings.pages
         self._cursor_header = pages.header.lower() if pages and pages.header else None
-        """It may be named like a token, but the crawl must read it, and it shows in the next page's URL anyway."""
+        """The header that holds the paging cursor. It is never hidden: it shows in the next page's URL anyway."""
 
-    async def send(self, hop: Hop, limit: SizeLimit) -> LiveExchange:
+    async def send(self, hop: Hop) -> LiveExchange:
         """Make one request. Whatever goes wrong on the network is the exchange's `failure`, and is not raised."""
-        most_bytes = limit.megabytes * 1_000_000
+        limit = "sitemap_mb" if hop.purpose == "sitemap" else "body_mb"
+        megabytes = getattr(self._plan.limits, limit)
+        most_bytes = megabytes * 1_000_000
+        is_step = hop.purpose == "step"
         origin = origin_of(hop.url)
         url = _as_sent(self._secrets.reveal_in_url(split_login_tag(hop.url)[0], origin.url))
         stored, sent = self._headers(hop, origin, url)
@@ -154,7 +167,7 @@ class Client:
                 asyncio.timeout(self._plan.settings.timeout),
                 self._session.request(hop.method, url, headers=sent, data=data, allow_redirects=False) as response,
             ):
-                self._read_head(response, exchange, origin, is_step=hop.is_step)
+                self._read_head(response, exchange, origin, is_step=is_step)
                 body = await _read_body(response, most_bytes)
             if encodings := response.headers.getall("Content-Encoding", None):
                 body = _decoded(body, ",".join(encodings), most_bytes)
@@ -163,17 +176,19 @@ class Client:
                 if not has_marked_end(headers):
                     check_ending(_rewound(body).read(), headers)
         except _NETWORK_ERRORS as error:
+            # aiohttp wraps a TLS error in one way for a direct connection, and in another for one through SOCKS.
+            cause = error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else error
             truncated = "time" if isinstance(error, TimeoutError) else "disconnect"
-            self._fail(exchange, _describe(error, self._plan.settings.timeout), truncated)
-            exchange.transient = _may_pass(error)
+            self._fail(exchange, _describe(cause, self._plan.settings.timeout), truncated)
+            exchange.transient = not isinstance(cause, aiohttp.InvalidURL | ssl.SSLCertVerificationError)
         except BrokenError as error:
             self._fail(exchange, str(error), "unspecified")
             exchange.transient = True
         except TooLargeError:
-            self._fail(exchange, f"the body is larger than {limit.name} ({limit.megabytes} MB)", "length")
+            self._fail(exchange, f"the body is larger than limits.{limit} ({megabytes} MB)", "length")
         else:
             # Only a whole body is kept: a part may be still compressed, or end in half a secret.
-            exchange.body = body if hop.is_step else _without_secrets(body, self._secrets.echoes(hop.url), most_bytes)
+            exchange.body = body if is_step else _without_secrets(body, self._secrets.echoes(hop.url), most_bytes)
         return exchange
 
     def not_sent(self, url: str, why: str, *, transient: bool = False) -> LiveExchange:
@@ -186,14 +201,14 @@ class Client:
             exchange.truncated = truncated
 
     def _headers(self, hop: Hop, origin: UrlOrigin, url: URL) -> tuple[CIMultiDict[str], CIMultiDict[str]]:
-        """As they are stored, and as they are sent."""
+        """The request's headers twice: as they are stored, and as they are sent."""
         stored = CIMultiDict(self._usual_headers)
         if hop.body is not None:
             stored["Content-Type"] = "application/json"
         if origin.url in self._plan.scope.own:
             if login := split_login_tag(hop.url)[1] or self._plan.logins.get(origin.site):
                 stored["Authorization"] = f"Basic {login}"
-            stored.update(self._plan.headers_at_hand())
+            stored.update(self._plan.available_headers())
         stored.update(hop.headers)
         sent = stored.copy()
         if self._secrets:
@@ -218,17 +233,15 @@ class Client:
         if set_cookies := response.headers.getall("Set-Cookie", None):
             self.cookies.receive(origin, _path_of(response.url), set_cookies)
             for set_cookie in set_cookies:
-                self._plan.credentials.notice_cookie(set_cookie, in_step=is_step)
+                self._plan.credentials.hide_cookie(set_cookie, in_step=is_step)
         exchange.status = response.status
         exchange.reason = self._secrets.hide(response.reason or "", exchange.url)
         exchange.http_version = "HTTP/{}.{}".format(*response.version or (1, 1))
         exchange.ip = None if self._plan.proxy else getattr(response, "ip", None)
-        if is_step:
-            exchange.headers = list(response.raw_headers)
-            return
-        echoes = self._secrets.echoes(exchange.url)
         exchange.headers = list(response.raw_headers)
-        if echoes:
+        if is_step:
+            return
+        if echoes := self._secrets.echoes(exchange.url):
             exchange.headers = [(name, echoes.hide(value)) for name, value in exchange.headers]
         for number, (name, value) in enumerate(exchange.headers):
             header = name.decode("latin-1")
@@ -242,8 +255,9 @@ class Client:
 
 
 @asynccontextmanager
-async def open_client(plan: CrawlPlan, guard: AddressGuard, clock: Callable[[], datetime]) -> AsyncIterator[Client]:
-    """A client whose connections last for the block. Without a proxy, `guard` resolves its hosts."""
+async def open_client(plan: CrawlPlan, clock: Callable[[], datetime]) -> AsyncIterator[Client]:
+    """A client whose connections last for the block. Without a proxy, the address guard resolves its hosts."""
+    guard = AddressGuard(proxied=plan.proxy is not None, written_hosts=plan.written_hosts)
     options: dict[str, Any] = {"ssl": _tls_context(), "limit": 0, "keepalive_timeout": _KEEPALIVE_SECONDS}
     http_proxy = None
     if plan.proxy is None:
@@ -267,11 +281,11 @@ async def open_client(plan: CrawlPlan, guard: AddressGuard, clock: Callable[[], 
     ) as session:
         # A second try must wait its turn and be recorded. There is no public switch.
         session._retry_connection = False
-        yield Client(plan, session, clock)
+        yield Client(plan, session, guard, clock)
 
 
 def _tls_context() -> ssl.SSLContext:
-    """aiohttp's own is made on import, and would miss a later SSL_CERT_FILE. Ours lasts until that file changes."""
+    """The TLS settings. aiohttp makes its own on import, and so would miss an SSL_CERT_FILE that is set later."""
     paths = ssl.get_default_verify_paths()
     changed_at = Path(paths.cafile).stat().st_mtime_ns if paths.cafile else 0
     with _LOADING_CERTIFICATES:
@@ -280,12 +294,12 @@ def _tls_context() -> ssl.SSLContext:
 
 @lru_cache(maxsize=1)
 def _tls_context_for(_paths: ssl.DefaultVerifyPaths, _changed_at: int) -> ssl.SSLContext:
-    """Reading the certificates takes longer than a small crawl does."""
+    """Cached until the certificates change, since reading them takes longer than a small crawl does."""
     return ssl.create_default_context()
 
 
 class _AddressedResponse(aiohttp.ClientResponse):
-    """The connection is gone by the time that a small response is handed over, so its address is noted early."""
+    """A response that knows the server's IP address. By the time a small one is handed over, its connection is gone."""
 
     ip: str | None = None
 
@@ -307,7 +321,7 @@ def _request_head(hop: Hop, origin: UrlOrigin, headers: CIMultiDict[str]) -> byt
 
 
 def _as_sent(url: str) -> URL:
-    """yarl drops a `?` with nothing after it, unless it takes it for a part of the path."""
+    """The URL for aiohttp. yarl would drop a `?` with nothing after it, unless that is made part of the path."""
     parsed = URL(url, encoded=True)
     if url.endswith("?") and not parsed.raw_query_string:
         return parsed.with_path(f"{parsed.raw_path}?", encoded=True)
@@ -319,7 +333,7 @@ def _path_of(url: URL) -> str:
 
 
 def _shows_cookie(text: str, pair: str) -> bool:
-    """A short value may be there by chance, so it counts only with its name."""
+    """Whether `text` holds the cookie. A short value may be there by chance, so it counts only with its name."""
     value = pair.partition("=")[2]
     return pair in text or (len(value) >= SHORTEST_ECHO and value in text)
 
@@ -334,7 +348,7 @@ def _sendable(header: str) -> str:
 
 @cache
 def _send_marked_bytes() -> None:
-    """aiohttp writes headers only as UTF-8, and has no public way round that."""
+    """Patch aiohttp to send the marked bytes as they are. It has no public way to write anything but UTF-8."""
     serialize = aiohttp.http_writer._serialize_headers
     marked = re.compile(_BYTE_MARK.encode() + b"(..)")
     aiohttp.http_writer._serialize_headers = lambda status_line, headers: marked.sub(
@@ -343,7 +357,7 @@ def _send_marked_bytes() -> None:
 
 
 def _header_text(raw: bytes) -> str:
-    """As an archive's reader decodes it, so that a page leads to the same URL fresh and stored."""
+    """Decode a header as the archive's reader does, so that a fresh page and a stored one lead to the same URL."""
     try:
         return raw.decode()
     except UnicodeDecodeError:
@@ -357,7 +371,7 @@ def _without_value(set_cookie: bytes) -> bytes:
 
 def _describe(error: Exception, timeout: float) -> str:
     """Why a request failed. The errors' own texts hold URLs and proxy passwords, so they are not used whole."""
-    match _tls_error(error) or error:
+    match error:
         case ssl.SSLCertVerificationError(verify_message=message):
             return f"bad TLS certificate: {message}"
         case ssl.SSLError() as cause:
@@ -382,15 +396,6 @@ def _describe(error: Exception, timeout: float) -> str:
             return "the connection was lost"
 
 
-def _may_pass(error: Exception) -> bool:
-    return not isinstance(error, aiohttp.InvalidURL) and not isinstance(_tls_error(error), ssl.SSLCertVerificationError)
-
-
-def _tls_error(error: BaseException) -> ssl.SSLError | None:
-    """aiohttp wraps it in one way for a direct connection, and in another for one through SOCKS."""
-    return error.__cause__ if isinstance(error.__cause__, ssl.SSLError) else None
-
-
 class _Spool(tempfile.SpooledTemporaryFile[bytes]):
     """A body, on disk once it is large. It goes with its last reference, so nobody has to close it."""
 
@@ -403,7 +408,7 @@ def _new_body() -> BinaryIO:
 
 
 async def _read_body(response: aiohttp.ClientResponse, most_bytes: int) -> BinaryIO:
-    """Most bodies come in a piece or two, and are spared the cost of a spool."""
+    """Read a whole body. Most are small, and are spared the cost of a temporary file."""
     chunks = []
     size = 0
     spool = None
@@ -420,7 +425,7 @@ async def _read_body(response: aiohttp.ClientResponse, most_bytes: int) -> Binar
 
 
 def _decoded(body: BinaryIO, encoding: str, most_bytes: int) -> BinaryIO:
-    """Raises TooLargeError and BrokenError. Only gzip is asked for, so only gzip is streamed."""
+    """Decompress a body, or raise TooLargeError or BrokenError. Only gzip is asked for, so only gzip is streamed."""
     if encoding.lower() == "gzip" and _is_gzip(body):
         return _gunzipped(body, most_bytes)
     return io.BytesIO(decode_body(_rewound(body).read(), [("Content-Encoding", encoding)], most_bytes))
@@ -439,7 +444,7 @@ def _gunzipped(body: BinaryIO, most_bytes: int) -> BinaryIO:
 
 
 def _without_secrets(body: BinaryIO, echoes: Echoes, most_bytes: int) -> BinaryIO:
-    """A gzip file that holds a secret, such as a sitemap, is kept unpacked."""
+    """The body with placeholders for its secrets. A gzip file that holds one, such as a sitemap, is unpacked."""
     if not echoes:
         return body
     if _is_gzip(body):
@@ -449,7 +454,7 @@ def _without_secrets(body: BinaryIO, echoes: Echoes, most_bytes: int) -> BinaryI
                 body = unpacked
     clean = _new_body()
     for chunk in echoes.hide_in_chunks(_chunks(body)):
-        clean.write(chunk)
+        clean.write(chunk)  # `writelines` would hold them all in memory first.
     return clean
 
 

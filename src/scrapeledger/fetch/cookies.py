@@ -21,6 +21,7 @@ from scrapeledger.fetch.urls import UrlOrigin, origin_of
 _MOST_BYTES = 4096
 _MOST_COOKIES = 180
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0a-\x1f\x7f]")
+_ASCTIME = re.compile(r"(;\s*expires=)\w{3} (\w{3}) +(\d+) ([\d:]{8}) (\d{4})", re.IGNORECASE)
 
 CookieKey = tuple[str, str, str]
 
@@ -44,7 +45,7 @@ class Cookie(NamedTuple):
         return self.domain, self.path, self.name
 
     def expired(self) -> "Cookie":
-        """What deletes it."""
+        """The cookie that deletes this one."""
         return self._replace(expires=1)
 
 
@@ -92,7 +93,7 @@ class CookieJar:
                 jar.clear(held.domain, held.path, held.name)
 
     def keep(self, origin: UrlOrigin, cookie: Cookie) -> None:
-        """Take a cookie that a script has set in a page at this origin. One that has expired deletes its namesake."""
+        """Take a cookie that a script has set in a page at this origin. If it has expired, it is deleted."""
         parts = [f"{cookie.name}={cookie.value}".removeprefix("="), f"Path={cookie.path}"]
         parts += [f"Domain={cookie.domain}"] * cookie.domain.startswith(".")
         parts += [f"Expires={formatdate(cookie.expires, usegmt=True)}"] * (cookie.expires is not None)
@@ -119,6 +120,7 @@ def _response(set_cookie: str) -> Any:
     """A header, in the shape of urllib's responses."""
     headers = Message()
     if not _CONTROL_CHARACTER.search(set_cookie):
+        set_cookie = _ASCTIME.sub(r"\1\3 \2 \5 \4 GMT", set_cookie)  # The jar cannot read this old form of a date.
         headers["Set-Cookie"] = set_cookie.encode(errors="surrogateescape").decode("latin-1")
     return SimpleNamespace(info=lambda: headers)
 

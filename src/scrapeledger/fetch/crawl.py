@@ -1,10 +1,10 @@
-"""The ways in to fetching: a source's crawl into one archive, one page into memory, and what a crawl would ask for."""
+"""The entry points of fetching: a whole crawl into an archive, single pages into memory, and previews of a crawl."""
 
 import asyncio
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import datetime
@@ -15,38 +15,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from scrapeledger.archive.model import PageNote, Role
-from scrapeledger.archive.recovery import seal_abandoned
-from scrapeledger.archive.writer import ArchiveWriter
+from scrapeledger.archive.model import Role
 from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.crawler import Crawler, open_loader
-from scrapeledger.fetch.discovery import Discovery, ItemProbe, Request
-from scrapeledger.fetch.guide import Answer, Guide
-from scrapeledger.fetch.memory import Memory, load_memory
+from scrapeledger.fetch.crawler import Crawler
+from scrapeledger.fetch.discovery import Discovery, ItemProbe
+from scrapeledger.fetch.memory import Memory, Request
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.recall import ListJudge, Recall
+from scrapeledger.fetch.rule_crawl import ListJudge
+from scrapeledger.fetch.session import open_session
 from scrapeledger.fetch.urls import origin_of
-from scrapeledger.fetch.walked_page import Lead, WalkedHtml
+from scrapeledger.fetch.walked_page import Link, WalkedHtml
 from scrapeledger.page.page import Page
 from scrapeledger.workspace import locks, times
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
-
-__all__ = [
-    "ItemProbe",
-    "ListJudge",
-    "WalkSample",
-    "fetch_page",
-    "fetch_pages",
-    "fetch_source",
-    "first_site",
-    "links_from",
-    "sample_walk",
-    "start_urls",
-    "stored_url",
-    "with_headers",
-]
 
 _Result = TypeVar("_Result")
 _STOP_CHECK_SECONDS = 0.1
@@ -65,49 +48,23 @@ def fetch_source(
 ) -> Path:
     """Crawl the source and give its finished archive. Threads may do this side by side, for different sources.
 
-    `item_keys` tells when a `pages` count has ended or repeats, and `judge` what a remembered page comes to.
+    `item_keys` tells when a `pages` count has ended or repeats, and `judge` whether a remembered page has items.
     Setting `stop` leaves the archive to be resumed.
     """
     name = source.name
     if source.fetch is None:
         raise source.mistake("fetch", "there is no [fetch] table. Add one with `urls`, or give `parse` an archive")
-    plan = CrawlPlan.of(source)
-    discovery = Discovery(source, plan, item_keys)
-    if not any(discovery.starts()):
-        raise source.mistake(
-            "fetch", "there is no start URL. Add `urls`, `urls_file` or `sitemaps` that `deny` lets by"
-        )
-
-    def open_archive() -> tuple[ArchiveWriter, Iterable[PageNote]]:
-        if resume and (resumed := ArchiveWriter.resume(workspace, name)):
-            return resumed
-        seal_abandoned(workspace, name)
-        settings, scope = plan.settings, plan.scope_hash()
-        writer = ArchiveWriter.create(
-            workspace, name, started_at=clock(), compression=settings.compression, scope=scope, deny=settings.deny
-        )
-        return writer, ()
-
-    def make_guide(memory: Memory) -> Guide:
-        if plan.settings.walk:
-            from scrapeledger.fetch.walk import ShopWalk
-
-            return ShopWalk(memory, plan, discovery, source.extract.locale, clock())
-        return Recall(memory, plan, discovery, judge, clock())
-
-    crawler = Crawler(name, plan, reporter, clock)
+    crawler = Crawler(source, reporter, clock, item_keys, judge)
     with locks.fetching(workspace, name), locks.using_captures(workspace):
         began = time.monotonic()
         try:
-            path = _in_own_loop(
-                crawler.crawl(open_archive, partial(load_memory, workspace, name, clock()), make_guide), stop
-            )
+            path = _in_own_loop(crawler.crawl(workspace, resume=resume), stop)
         except asyncio.CancelledError:
             raise Error(
                 f"The fetch of {name!r} was stopped. Its pages are kept: `scrape-cli fetch {name} --resume` "
                 f"goes on from them, and `scrape-cli parse {name}` takes them as a partial run."
             ) from None
-    crawler.report(time.monotonic() - began, discovery.other_hosts)
+    crawler.report(time.monotonic() - began)
     reporter.wrote(name, path)
     return path
 
@@ -130,10 +87,10 @@ def fetch_pages(urls: list[str], source: Source | None) -> list[Page]:
 
     async def load() -> list[Page]:
         pages = []
-        async with open_loader(plan, times.now, lambda *_: None) as loader:
-            await loader.session.open()
+        async with open_session(plan, times.now) as session:
+            await session.sign_in()
             for request in requests:
-                exchange = await loader.load(request, {})
+                exchange = await session.load(request)
                 if exchange.failure:
                     raise Error(f"Cannot fetch {request.url}: {exchange.failure.rstrip('.')}.")
                 pages.append(exchange.page())
@@ -147,7 +104,7 @@ class WalkSample(NamedTuple):
 
     products: list[Page]
     expected: int
-    """The products that it has read, or seen on a card."""
+    """How many products it has read, or seen on a card."""
     is_whole: bool
     gaps: list[str]
     """If it is whole, the reasons why its run would be partial."""
@@ -158,23 +115,24 @@ def sample_walk(source: Source, seconds: float, on_page: Callable[[], None]) -> 
     from scrapeledger.fetch.walk import ShopWalk
 
     plan = CrawlPlan.of(source)
-    walk = ShopWalk(Memory(), plan, Discovery(source, plan), source.extract.locale, times.now())
+    walk = ShopWalk(source, plan, Discovery(source, plan), Memory(), times.now())
     products: list[Page] = []
 
     async def go() -> bool:
         deadline = time.monotonic() + seconds
-        async with open_loader(plan, times.now, lambda *_: None) as loader:
-            await loader.session.open()
-            requests = chain(walk.starts(), chain.from_iterable(walk.more(lambda: False, lambda _: None)))
+        async with open_session(plan, times.now) as session:
+            await session.sign_in()
+            requests = chain(walk.starts(), chain.from_iterable(walk.more(lambda: False)))
             for number, request in enumerate(requests):
                 if number == plan.settings.max_pages or time.monotonic() > deadline:
                     return False
-                answer = Answer.of(await loader.load(request, {}), with_page=True)
-                note = await walk.examine(request, answer)
+                exchange = await session.load(request)
+                page = None if exchange.failure else exchange.page()
+                note = await walk.examine(request, exchange, page)
                 walk.add(note)
                 on_page()
-                if note.role is Role.ITEM and answer.page:
-                    products.append(answer.page)
+                if note.role is Role.ITEM and page:
+                    products.append(page)
         return True
 
     is_whole = _in_own_loop(go())
@@ -208,7 +166,7 @@ def start_urls(source: Source) -> list[str]:
 
 
 def first_site(source: Source) -> str | None:
-    """The host at which the source's crawl begins, as its pace counts hosts. None if it has no start."""
+    """The host at which the source's crawl begins, without any `www.`. None if it has no start."""
     plan = CrawlPlan.of(source)
     return next((origin_of(url).site for url in (*plan.sitemaps, *plan.urls)), None)
 
@@ -228,9 +186,9 @@ def links_from(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
         page = Page(plan.urls[0], page.status, page.headers.items(), page.body)
     discovery, asked = Discovery(source, plan), Request(page.url, role)
     if source.fetch and source.fetch.walk and role is not Role.SITEMAP:
-        html = WalkedHtml(page, Lead(page.url), partial(discovery.own_link, asked), source.extract.locale)
-        leads = [*html.cards(), *html.further_pages, *html.other_links(is_start=True, found=True)]
-        return {} if html.product(None) or not leads else {"walk": [lead.url for lead in leads]}
+        html = WalkedHtml(page, Link(page.url), partial(discovery.own_link, asked), source.extract.locale)
+        found = [*html.cards(), *html.further_pages, *html.other_links(is_start=True, found=True)]
+        return {} if html.product(None) or not found else {"walk": [link.url for link in found]}
     links: dict[str, list[str]] = {}
     for request in discovery.read(asked, page, private=False).requests:
         if role is Role.SITEMAP:

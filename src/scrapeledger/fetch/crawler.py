@@ -1,33 +1,47 @@
-"""The crawl's loop: take a page from the queue, load it, write its capture, and queue the pages that it leads to."""
+"""The crawl's loop: take a page from the queue, load it, write its capture, and queue the pages that it leads to.
+
+A strategy chooses the pages: `RuleCrawl`, or `ShopWalk` for a source with `walk`. Neither does I/O, and what they learn
+from a page is stored with it, so that a crawl can be resumed. Both have these methods:
+
+starts   The first requests.
+reads    Whether `examine` needs the page itself.
+examine  The note to store with a page's capture. None if there is nothing to store.
+add      Takes in a stored note, and gives the requests that the page leads to, and why it failed if it did.
+more     Further requests, each time that the queue is empty.
+gaps     The reasons, apart from failed pages, why the crawl may have left items out.
+memory   What the next crawl starts from.
+"""
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from scrapeledger.archive.model import GONE_STATUSES, PageNote, Role, UnreadableCaptureError
+from scrapeledger.archive.recovery import seal_abandoned
 from scrapeledger.archive.writer import ArchiveWriter
+from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.client import Hop, LiveExchange
-from scrapeledger.fetch.discovery import Request
-from scrapeledger.fetch.forms import URL_ENCODED
-from scrapeledger.fetch.guide import UNLINKED, Answer, Guide
-from scrapeledger.fetch.memory import Memory
+from scrapeledger.fetch.client import LiveExchange
+from scrapeledger.fetch.discovery import Discovery, ItemProbe
+from scrapeledger.fetch.memory import Memory, Request, load_memory
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.session import Session
+from scrapeledger.fetch.rule_crawl import UNLINKED, ListJudge, RuleCrawl
+from scrapeledger.fetch.session import Session, open_session
 from scrapeledger.fetch.urls import origin_of
-from scrapeledger.fetch.visitor import OnTheWay, Trip, Visitor, open_visitor
 from scrapeledger.page.page import Page
-from scrapeledger.results import Finding, after_failed_pages, lost_link
+from scrapeledger.results import Finding, lost_link, remedy_for
 from scrapeledger.showing import byte_size, counted
+from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
+
+if TYPE_CHECKING:
+    from scrapeledger.fetch.walk import ShopWalk
 
 _MOST_HOSTS_AT_ONCE = 64
 _FLUSH_SECONDS = 1
@@ -37,21 +51,33 @@ _GAPS_SHOWN = 3
 class Crawler:
     """One crawl of one source. Each host that has pages waiting gets `concurrency` tasks, which end with its queue."""
 
-    _loader: "Loader"
+    _session: Session
     _writer: ArchiveWriter
-    _guide: Guide
+    _strategy: "RuleCrawl | ShopWalk"
 
-    def __init__(self, source: str, plan: CrawlPlan, reporter: Reporter, clock: Callable[[], datetime]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        reporter: Reporter,
+        clock: Callable[[], datetime],
+        item_keys: ItemProbe | None,
+        judge: ListJudge | None,
+    ) -> None:
         self._source = source
-        self._label = f"fetch {source}"
-        self._plan = plan
+        self._label = f"fetch {source.name}"
         self._reporter = reporter
         self._clock = clock
+        self._judge = judge
+        self._plan = plan = CrawlPlan.of(source)
+        self._discovery = Discovery(source, plan, item_keys)
+        if not any(self._discovery.starts()):
+            problem = "there is no start URL. Add `urls`, `urls_file` or `sitemaps` that `deny` lets by"
+            raise source.mistake("fetch", problem)
         self._asked_with = plan.header_digits() if plan.settings.conditional else ""
         self._frontier = _Frontier()
         self._counts = _Counts()
         self._pages_taken = 0
-        """Towards `max_pages`."""
+        """How many count towards `max_pages`."""
         self._group = asyncio.TaskGroup()
         self._tasks_by_site: Counter[str] = Counter()
         self._waiting_sites: dict[str, None] = {}
@@ -59,27 +85,27 @@ class Crawler:
         self._public_sites: set[str] = set()
         self._lost_links: list[tuple[str, str]] = []
 
-    async def crawl(
-        self,
-        open_archive: Callable[[], tuple[ArchiveWriter, Iterable[PageNote]]],
-        load_memory: Callable[[], Memory],
-        make_guide: Callable[[Memory], Guide],
-    ) -> Path:
-        """Ask for every page, and give the finished archive. `open_archive` also gives the pages that it holds."""
-        # The loader opens first, so that a browser that will not start leaves no file behind.
-        async with open_loader(self._plan, self._clock, self._write_on_the_way) as self._loader:
-            self._writer, finished = open_archive()
+    async def crawl(self, workspace: Layout, *, resume: bool) -> Path:
+        """Ask for every page, and give the finished archive."""
+
+        def record(exchange: LiveExchange, note: PageNote | None) -> None:
+            self._writer.write(exchange, note)
+
+        # The session opens first, so that a browser that will not start leaves no file behind.
+        async with open_session(self._plan, self._clock, record) as session:
+            self._session = session
+            self._writer, finished = self._open_archive(workspace, resume=resume)
             try:
-                memory = load_memory()  # By now an abandoned archive is sealed, and so remembered.
-                self._guide = make_guide(memory)
+                # By now an abandoned archive is sealed, and so remembered.
+                memory = load_memory(workspace, self._source.name, self._clock())
+                self._strategy = self._new_strategy(memory)
                 self._queue_starts(finished)
-                session = self._loader.session
-                session.recall(memory.marks)
-                await session.open()
+                session.restore(memory.marks)
+                await session.sign_in()
                 if session.failure:
                     return self._give_up(session.failure)
                 await self._fetch_all()
-                memory = replace(self._guide.memory(), marks=session.memory())
+                memory = replace(self._strategy.memory(), marks=session.memory())
                 return self._writer.finish(ended_at=self._clock(), stopped=self._counts.why_partial(), memory=memory)
             except asyncio.CancelledError:
                 self._writer.flush()
@@ -87,38 +113,55 @@ class Crawler:
             finally:
                 self._writer.abandon()
 
-    def report(self, seconds: float, other_hosts: Counter[str]) -> None:
-        """Give the reporter the finished crawl's counts, its summary and any finding.
-
-        `other_hosts` counts the links that were left out, by the host that they lead to.
-        """
-        counts, reporter = self._counts, self._reporter
-        result = reporter.of(self._source)
+    def report(self, seconds: float) -> None:
+        """Give the reporter the finished crawl's counts, its summary and any finding."""
+        counts, reporter, name = self._counts, self._reporter, self._source.name
+        result = reporter.of(name)
         result.pages = counts.pages
         result.failed_pages = counts.failed
         reporter.progress(self._label, counts.pages, counts.pages)
 
         pages = counted(counts.pages, "page")
         summary = f"{pages}, {counts.failed:,} failed, {byte_size(counts.bytes)} in {seconds:.1f} s"
-        if other_hosts:
+        if other_hosts := self._discovery.other_hosts:
             ((host, _),) = other_hosts.most_common(1)
             summary += f"; left out {counted(other_hosts.total(), 'link')} to hosts such as {host} (see fetch.hosts)"
         reporter.note(f"{self._label}: {summary}")
 
         if lost := self._lost_links:
-            reporter.warn(lost_link(self._source, *lost[0], pages=len(lost)))
+            reporter.warn(lost_link(name, *lost[0], pages=len(lost)))
         if why := counts.why_partial():
-            remedy = after_failed_pages(self._source, why)
-            reporter.warn(Finding("partial run", f"the run is partial: {why}.", remedy, source=self._source))
+            remedy = remedy_for(name, "failed list" if counts.refused.isdisjoint(counts.failed_lists) else "refused")
+            reporter.warn(Finding("partial run", f"the run is partial: {why}.", remedy, source=name))
         elif counts.failed * 10 > counts.pages:
-            problem = f"{counts.failed:,} of {pages} failed. The first was {counts.first_failure}."
-            remedy = after_failed_pages(self._source, problem)
-            reporter.warn(Finding("failed requests", problem, remedy, source=self._source))
+            url, problem = counts.first_failure
+            problem = f"{counts.failed:,} of {pages} failed. The first was {url}: {problem}."
+            remedy = remedy_for(name, "refused" if url in counts.refused else "other")
+            reporter.warn(Finding("failed requests", problem, remedy, source=name))
+
+    def _open_archive(self, workspace: Layout, *, resume: bool) -> tuple[ArchiveWriter, Iterable[PageNote]]:
+        """The archive to write, and the pages that it holds already."""
+        name, settings, scope = self._source.name, self._plan.settings, self._plan.scope_hash()
+        if resume and (resumed := ArchiveWriter.resume(workspace, name)):
+            return resumed
+        seal_abandoned(workspace, name)
+        writer = ArchiveWriter.create(
+            workspace, name, started_at=self._clock(), compression=settings.compression, scope=scope, deny=settings.deny
+        )
+        return writer, ()
+
+    def _new_strategy(self, memory: Memory) -> "RuleCrawl | ShopWalk":
+        source, plan, discovery = self._source, self._plan, self._discovery
+        if not plan.settings.walk:
+            return RuleCrawl(source, plan, discovery, memory, self._judge, self._stored_page, self._clock())
+        from scrapeledger.fetch.walk import ShopWalk
+
+        return ShopWalk(source, plan, discovery, memory, self._clock())
 
     def _give_up(self, why: str) -> Path:
         """End a crawl whose steps failed. It is kept as a partial run, so that `status` can tell of it."""
         if self._counts.pages:
-            again = f"scrape-cli fetch {self._source} --resume"
+            again = f"scrape-cli fetch {self._source.name} --resume"
             raise Error(
                 f"Cannot resume: {why.rstrip('.')}. The pages so far are kept; once that is mended, run `{again}`."
             )
@@ -134,27 +177,28 @@ class Crawler:
             if note.role is not Role.SITEMAP and not note.route.repeated:
                 self._pages_taken += 1
             pending += self._add(note)
-        self._queue(self._guide.starts() + pending)
+        self._queue(self._strategy.starts() + pending)
 
     async def _fetch_all(self) -> None:
         try:
             async with self._group:
                 flushing = self._group.create_task(self._flush_regularly())
                 await self._empty_queue()
-                for requests in self._guide.more(self._has_room, self._stored_page):
+                for requests in self._strategy.more(self._has_room):
                     self._queue(requests)
                     await self._empty_queue()
                     await asyncio.sleep(0)
                 flushing.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        for gap in self._guide.gaps():
+        for gap in self._strategy.gaps():
             self._counts.add_gap(gap)
-        if self._loader.session.failure:
-            self._counts.add_gap(self._loader.session.failure)
-        for site, why in self._loader.visitor.closed_hosts():
-            if site in self._plan.scope.own.sites:
-                self._counts.add_closed_host(site, why)
+        if self._session.failure:
+            self._counts.add_gap(self._session.failure)
+        for site, why in self._session.downloader.closed_hosts():
+            is_said = any(why in problem for problem in self._counts.failed_lists.values())
+            if site in self._plan.scope.own.sites and not is_said:
+                self._counts.add_gap(f"{site} was given up: {why}")
 
     async def _empty_queue(self) -> None:
         while True:
@@ -170,19 +214,21 @@ class Crawler:
                 await asyncio.sleep(0)
 
     async def _repeat(self, request: Request) -> None:
-        """Serve a page in its second role from the capture that it has in its first."""
+        """Handle a page that is both a list page and an item page, from the capture that it already has."""
         capture = self._writer.capture_of(request.key)
         if capture is None:
             return
         # A capture does not say whether its address was private, so the host's other answers must.
         private = request.may_be_private and origin_of(capture.url).site not in self._public_sites
-        answer = Answer(capture.url, capture.status, None, capture.redirects, capture.route.moved, private)
+        exchange = LiveExchange(url=capture.url, started_at=self._clock(), request_head=b"", status=capture.status)
+        exchange.redirects, exchange.moved, exchange.private = capture.redirects, capture.route.moved, private
+        page = None
         # A page that is gone is news of an item, and no list is missing.
-        if capture.status not in GONE_STATUSES and self._guide.reads(request):
-            answer.page = self._stored_page(request.key)
-            if answer.page is None:
-                answer.failure = capture.failure or "its capture cannot be read"
-        if note := await self._guide.examine(request, answer):
+        if capture.status not in GONE_STATUSES and self._strategy.reads(request):
+            page = self._stored_page(request.key)
+            if page is None:
+                exchange.failure = capture.failure or "its capture cannot be read"
+        if note := await self._strategy.examine(request, exchange, page):
             note.key = self._stored_key(request)
             note.route = replace(note.route, repeated=True)
             self._writer.repeat(capture, note)
@@ -245,17 +291,18 @@ class Crawler:
         exchange = await self._load(request, key)
         if exchange.status and not exchange.private:
             self._public_sites.add(origin_of(exchange.url).site)
-        answer = Answer.of(exchange, with_page=self._guide.reads(request))
-        if answer.page and exchange.status == 304:
+        if exchange.status in (401, 403):
+            self._counts.refused.add(request.url)
+        page = None
+        if not exchange.failure and self._strategy.reads(request):
             try:
-                answer.page = Page(exchange.url, *self._writer.earlier_response(key))
+                is_unchanged = exchange.status == 304
+                page = Page(exchange.url, *self._writer.earlier_response(key)) if is_unchanged else exchange.page()
             except UnreadableCaptureError as error:
-                answer.page, answer.failure = None, str(error)
-        note = await self._guide.examine(request, answer)
+                exchange.failure = str(error)
+        note = await self._strategy.examine(request, exchange, page)
         if note is None:
             return
-        if answer.failure is None:
-            exchange.failure = None  # The guide may have taken a refused redirect for an answer.
         note.key, note.asked_with = key, self._asked_with
         self._writer.write(exchange, note)
         self._frontier.mark_seen(request.key, note.role)
@@ -267,7 +314,7 @@ class Crawler:
 
     def _add(self, note: PageNote) -> list[Request]:
         """Count a page that is in the archive, and give the pages that it leads to."""
-        requests, problem = self._guide.add(note)
+        requests, problem = self._strategy.add(note)
         if note.route.repeated:
             self._counts.add_repeat(note, problem)
         else:
@@ -282,67 +329,19 @@ class Crawler:
         # A rendered page may change while its HTML does not.
         is_conditional = settings.conditional and request.body is None and settings.render is None
         validators = self._writer.validators(key, self._asked_with) if is_conditional else {}
-        exchange = await self._loader.load(request, validators)
+        exchange = await self._session.load(request, validators)
         if exchange.status == 304 and validators:
             if not exchange.redirects and self._writer.is_confirmed(key, exchange):
                 return exchange
-            self._write_on_the_way(exchange, False)
-            exchange = await self._loader.load(request, {})
+            self._writer.write(exchange, None)
+            exchange = await self._session.load(request)
         if exchange.status == 304:
             exchange.failure = exchange.failure or "status 304, to a request that was not conditional"
         return exchange
 
     def _stored_key(self, request: Request) -> str:
-        """In another run, the same placeholder may stand for another value, and so for another page."""
+        """The key with a hash of its secrets: in another run, the same placeholder may stand for another page."""
         return " ".join([request.key, *self._plan.check_digits(request.url)])
-
-    def _write_on_the_way(self, exchange: LiveExchange, is_robots: bool) -> None:
-        note = None
-        if is_robots:
-            url = exchange.redirects[0] if exchange.redirects else exchange.url
-            note = PageNote(Role.ROBOTS, url, url, exchange.redirects)
-        self._writer.write(exchange, note)
-
-
-@dataclass
-class Loader:
-    """Gets one page as the source wants it: in its session, by HTTP, and through the browser if it has `render`."""
-
-    visitor: Visitor
-    session: Session
-    render: Callable[[LiveExchange], Awaitable[None]] | None = None
-
-    async def load(self, request: Request, validators: Mapping[str, str]) -> LiveExchange:
-        """The page's last exchange. `validators` are the headers that make the request conditional."""
-        return await self.session.load(request, lambda: self._ask(request, validators))
-
-    async def _ask(self, request: Request, headers: Mapping[str, str]) -> LiveExchange:
-        method = "GET" if request.body is None else "POST"
-        if request.body is not None:
-            # A remembered request may be from before the source went from `body` to `form`.
-            headers = {} if request.body.startswith("{") else {"Content-Type": URL_ENCODED}
-        is_sitemap = request.role is Role.SITEMAP
-        hop = Hop(request.url, method, request.body, headers)
-        exchange = await self.visitor.visit(hop, Trip(request.may_be_private, for_sitemap=is_sitemap))
-        if self.render and not is_sitemap:
-            await self.render(exchange)
-        return exchange
-
-
-@asynccontextmanager
-async def open_loader(plan: CrawlPlan, clock: Callable[[], datetime], on_the_way: OnTheWay) -> AsyncIterator[Loader]:
-    """A loader whose connections, and browser if it has one, last for the block."""
-    async with open_visitor(plan, clock, on_the_way) as visitor:
-        session = Session(plan, visitor, on_the_way)
-        if plan.settings.render is None:
-            yield Loader(visitor, session)
-            return
-        if find_spec("playwright") is None:
-            raise Error('`render` needs the browser extra. In the checkout, run: pip install ".[browser]"')
-        from scrapeledger.fetch.browser import open_renderer
-
-        async with open_renderer(plan, visitor) as renderer:
-            yield Loader(visitor, session, renderer.render)
 
 
 class _Frontier:
@@ -356,7 +355,7 @@ class _Frontier:
         self._queues: dict[str, tuple[deque[Request], deque[Request]]] = {}
 
     def mark_seen(self, key: str, role: Role) -> bool:
-        """Whether the page was new."""
+        """Note that the page has been seen in this role, and say whether that is new."""
         seen = self._seen_items if role is Role.ITEM else self._seen_lists
         if key in seen:
             return False
@@ -389,7 +388,7 @@ class _Frontier:
         return key in self._seen_items and key in self._seen_lists
 
     def take(self, site: str) -> Request | None:
-        """List pages go first: the longer a catalogue takes to read, the more its items shift between pages."""
+        """The host's next page. Lists go first: the longer they take to read, the more their items shift."""
         for queue in self._queues.get(site, ()):
             if queue:
                 return queue.popleft()
@@ -398,12 +397,15 @@ class _Frontier:
 
 
 class _Counts:
-    """How the crawl has gone. A gap is a reason why it may not have reached every page."""
+    """The counts of a crawl's pages and failures. A gap is a reason why it may not have reached every page."""
 
     def __init__(self) -> None:
         self.pages = self.failed = self.bytes = 0
-        self.first_failure = ""
-        self._failed_lists: dict[str, str] = {}
+        self.first_failure: tuple[str, ...] = ()
+        """Its URL and its problem."""
+        self.refused: set[str] = set()
+        """The URLs that answered 401 or 403."""
+        self.failed_lists: dict[str, str] = {}
         """The problem of each list page that failed, by its URL."""
         self._other_gaps: dict[str, None] = {}
 
@@ -412,32 +414,28 @@ class _Counts:
         if problem is None:
             return
         self.failed += 1
-        self.first_failure = self.first_failure or f"{url}: {problem}"
+        self.first_failure = self.first_failure or (url, problem)
         if role is not Role.ITEM:
-            self._failed_lists[url] = problem
+            self.failed_lists[url] = problem
 
     def add_repeat(self, note: PageNote, problem: str | None) -> None:
-        """The page has been counted. If it is gone, that is news of an item, and no list is missing."""
+        """Take in a page's second role. If it is gone, that is news of an item, and no list is missing."""
         url = note.requested_url
-        if self._failed_lists.get(url, "").startswith(tuple(f"status {status}" for status in GONE_STATUSES)):
-            del self._failed_lists[url]
+        if self.failed_lists.get(url, "").startswith(tuple(f"status {status}" for status in GONE_STATUSES)):
+            del self.failed_lists[url]
             self.failed -= 1
         elif problem:
-            self._failed_lists[url] = problem
-
-    def add_closed_host(self, site: str, why: str) -> None:
-        if not any(why in problem for problem in self._failed_lists.values()):
-            self.add_gap(f"{site} was given up: {why}")
+            self.failed_lists.setdefault(url, problem)
 
     def add_gap(self, reason: str) -> None:
         self._other_gaps[reason] = None
 
     def why_partial(self) -> str | None:
-        """Each cause once, with the first page that it befell. None for a complete run."""
+        """Why the run is partial: each cause once, with the first page that had it. None for a complete run."""
         # Behind a page that failed, it is no wonder that no link led on, and no reason to deny anything.
-        a_linked_page_failed = not all(problem.endswith(UNLINKED) for problem in self._failed_lists.values())
+        a_linked_page_failed = not all(problem.endswith(UNLINKED) for problem in self.failed_lists.values())
         urls_by_cause: dict[str, list[str]] = {}
-        for url, problem in self._failed_lists.items():
+        for url, problem in self.failed_lists.items():
             cause = problem.removesuffix(UNLINKED) if a_linked_page_failed else problem
             urls_by_cause.setdefault(cause, []).append(url)
         reasons = []

@@ -28,18 +28,18 @@ Mistake = Callable[[str, str], UsageError]
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}", re.ASCII)
 _AUTHORITY = re.compile(r"[^/?#]*//(?:([^/?#]*)@)?[^/?#]*/?")
-_UP_TO_PATH = re.compile(r"([^/?#]*//)?[^/?#]*")
+_UP_TO_PATH = re.compile(r"^(?:[^/?#]*//)?[^/?#]*")
 _PARAM = re.compile(r"(?<=[?&])([^&=?]+)=((?:(?!\$\{)[^&])+)(?=&|$)")
 _OPEN_PARAM = re.compile(r"[?&]([^&=?]+)=[^&]*$")
 _SCHEME = re.compile(r"^[A-Za-z]+ +(?=\S+$)")
 _HARMLESS_HEADER = re.compile(r"accept.*|content-type|cache-control|origin|referer|user-agent|x-requested-with", re.I)
 _UUID = re.compile(r"[a-f\d]{8}(-[a-f\d]{4}){3}-[a-f\d]{12}", re.IGNORECASE)
-_STAND_IN = "0"
-"""For a value that a step has yet to get."""
+_NOT_YET_KEPT = "0"
+"""Takes the place of a step's variable while the settings are checked."""
 
 
 @dataclass(frozen=True)
-class _Audience:
+class _AllowedHosts:
     """Where a secret may be sent: the source's own hosts, and those of the steps that name it."""
 
     own: OwnHosts
@@ -63,7 +63,7 @@ class Credentials:
         """By login tag, its `user:password`."""
         self._own = own
         self._mistake = mistake
-        self._audiences: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
+        self._url_hosts: defaultdict[str, OwnHosts] = defaultdict(OwnHosts)
         """By a URL's variable, parameter value or login tag, the hosts that it was written for."""
         self._sent_to_all: set[str] = set()
         """The variables in headers and the body, which go to all of the source's hosts."""
@@ -79,7 +79,7 @@ class Credentials:
         """Take these variables from the steps, and not from the environment."""
         self._kept |= {name: set() for name in names}
 
-    def awaited_in(self, text: str) -> list[str]:
+    def pending_in(self, text: str) -> list[str]:
         """The variables in `text` that a step has yet to define."""
         if not self._kept:
             return []
@@ -90,21 +90,21 @@ class Credentials:
         """Define a variable from a step's answer."""
         token = _without_scheme(value)
         is_hidden = any(is_secret(each, token) for each in (name, *self._kept[name]))
-        self.secrets.add(name, value, self._audience(name), hide_echoes=is_hidden, is_issued=True)
+        self.secrets.add(name, value, self._allowed_hosts(name), hide_echoes=is_hidden, is_issued=True)
         if is_hidden and token != value:
-            self.secrets.add(f"{name}.token", token, self._audience(name), is_issued=True)
+            self.secrets.add(f"{name}.token", token, self._allowed_hosts(name), is_issued=True)
 
     def forget_kept(self) -> None:
         """Leave the steps' variables undefined, as they were before the first step."""
         for name in self._kept:
             self.secrets.withdraw(name)
 
-    def notice(self, field: str, value: str) -> None:
+    def hide_token(self, field: str, value: str) -> None:
         """Hide a token that a step was given and does not keep, such as a refresh token."""
         if has_credential_name(field) and is_secret(field, value):
             self.secrets.add(f"setup.{field}", value, self._own, is_issued=True)
 
-    def notice_cookie(self, set_cookie: str, *, in_step: bool) -> None:
+    def hide_cookie(self, set_cookie: str, *, in_step: bool) -> None:
         """Hide a session's cookie: one that a step was given, or a later one of its name."""
         name, _, value = (part.strip(' "') for part in set_cookie.partition(";")[0].partition("="))
         if in_step:
@@ -113,7 +113,7 @@ class Credentials:
             for spelling in (value, unquote(value)):
                 self.secrets.add(f"cookie.{name}", spelling, self._own, in_url=quote(value, "%"), is_issued=True)
 
-    def conceal(self, stored: str) -> None:
+    def hide_password(self, stored: str) -> None:
         """Hide what goes into a password field, whatever its variable is called."""
         named = self.secrets.named_in(stored)
         for name, secret in named:
@@ -122,7 +122,7 @@ class Credentials:
             self.secrets.add("setup.password", stored, ())
 
     def step_url(self, url: str) -> tuple[str, str]:
-        """What `url` gave for a step, without its login, and the placeholder for that if it has one."""
+        """A step's URL, as `url` gave it, without its login. The second value is the login's placeholder, or ""."""
         url, tag = split_login_tag(url)
         origin = origin_of(url)
         for param in _secret_params(url):
@@ -133,14 +133,14 @@ class Credentials:
         self._step_hosts[name].add(origin)
         return url, self._add_basic(name, self._tagged[tag], self._step_hosts[name])
 
-    def tell_step(self, origin: UrlOrigin, stored: str) -> None:
+    def allow_for_step(self, origin: UrlOrigin, stored: str) -> None:
         """Let a step's host know the secrets that the step names."""
         for name in PLACEHOLDER.findall(stored):
             self._step_hosts[name].add(origin)
 
     def url(self, key: str, written: str) -> str | None:
-        """None if it is not a URL. A host is no secret, so a variable that gives one is expanded that far."""
-        self._refuse_kept(key, _UP_TO_PATH.match(written.strip())[0])  # type: ignore[index]
+        """A URL, or None if it is not one. A host is no secret, so a variable that gives one is expanded that far."""
+        self._refuse_kept(key, _UP_TO_PATH.findall(written.strip())[0])
         written = self._with_login(key, written.strip())
         real = self._expand(key, written)
         authority = _AUTHORITY.match(real)
@@ -153,12 +153,12 @@ class Credentials:
             url = self._with_variables(key, written, origin, authority.end())
         if not authority[1]:
             return url
-        tag = f"${{{_marked_name('login', _basic(authority[1]))}}}"
+        tag = f"${{{_hashed_name('login', _basic(authority[1]))}}}"
         self._tagged[tag] = authority[1]
         return with_login_tag(url, tag)
 
     def with_placeholders(self, urls: list[str]) -> list[str]:
-        """Takes all that `url` gave at once, since a placeholder's name depends on the other values on its host."""
+        """The URLs that `url` gave, as they are stored. A placeholder's name depends on the others on its host."""
         return self._without_params(self._without_logins(urls))
 
     def header(self, name: str, written: str, table: str = "fetch") -> str:
@@ -199,11 +199,11 @@ class Credentials:
             self._add_basic("proxy", authority[1], ())
         return real
 
-    def _audience(self, name: str) -> _Audience:
-        return _Audience(self._own, self._step_hosts[name])
+    def _allowed_hosts(self, name: str) -> _AllowedHosts:
+        return _AllowedHosts(self._own, self._step_hosts[name])
 
     def _refuse_kept(self, key: str, written: str) -> None:
-        for name in self.awaited_in(written):
+        for name in self.pending_in(written):
             raise self._mistake(
                 key, f"${{{name}}} comes from a step, and cannot give a host or its login. Write that out"
             )
@@ -221,7 +221,7 @@ class Credentials:
 
     def _variable(self, key: str, name: str) -> str:
         if name in self._kept:
-            return _STAND_IN
+            return _NOT_YET_KEPT
         value = os.environ.get(name, "").strip()
         if not value:
             state = "empty" if name in os.environ else "not set"
@@ -239,7 +239,7 @@ class Credentials:
             token = _without_scheme(value)
             is_hidden = _is_secret_variable(name, field, token)
             self._sent_to_all.add(name)
-            self.secrets.add(name, value, self._audience(name), hide_echoes=is_hidden)
+            self.secrets.add(name, value, self._allowed_hosts(name), hide_echoes=is_hidden)
             if is_hidden and token != value:
                 self.secrets.add(f"{name}.token", token, self._own)
 
@@ -263,16 +263,16 @@ class Credentials:
         if name in self._kept:
             self._kept[name].add(param_name)
             return f"${{{name}}}"
-        self._audiences[name].add(origin)
-        audience: Container[str] = self._audiences[name]
+        self._url_hosts[name].add(origin)
+        hosts: Container[str] = self._url_hosts[name]
         if whole:
             if name in self._sent_to_all:
-                audience = self._audience(name)
-            return self.secrets.add(name, value, audience, hide_echoes=_is_secret_variable(name, param_name, value))
+                hosts = self._allowed_hosts(name)
+            return self.secrets.add(name, value, hosts, hide_echoes=_is_secret_variable(name, param_name, value))
         for found in _secret_params(value):
             self._add_param(f"{name}.{found[1]}", found, origin)
         sent = (normalise(f"{origin.url}/{value}") or "").removeprefix(f"{origin.url}/")
-        return self.secrets.add(name, value, audience, hide_echoes=looks_random(value), in_url=sent)
+        return self.secrets.add(name, value, hosts, hide_echoes=looks_random(value), in_url=sent)
 
     def _without_params(self, urls: list[str]) -> list[str]:
         """The URLs with a placeholder for the value of each secret parameter."""
@@ -289,15 +289,15 @@ class Credentials:
 
     def _add_param(self, name: str, param: re.Match[str], origin: UrlOrigin) -> str:
         value = unquote(param[2])
-        audience = self._audiences[value]  # A key for two hosts may have two names, and an echo takes either.
-        audience.add(origin)
+        hosts = self._url_hosts[value]  # A key for two hosts may have two names, and an echo takes either.
+        hosts.add(origin)
         # In `/product?key=UUID`, the page may well show that as its SKU. So it is hidden only in links.
         may_be_an_id = param[1].lower() == "key" and _UUID.fullmatch(value)
         is_hidden = is_secret(param[1], value) and not may_be_an_id
-        return self.secrets.add(name, value, audience, hide_echoes=is_hidden, in_url=param[2], param=param[1])
+        return self.secrets.add(name, value, hosts, hide_echoes=is_hidden, in_url=param[2], param=param[1])
 
     def _without_logins(self, urls: list[str]) -> list[str]:
-        """`url` tags every login. The one with the plain name is its host's own, and needs no tag."""
+        """The URLs without their login tags where a host has only one login, which then needs no tag."""
         if not self._tagged:
             return urls
         by_site: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -313,8 +313,8 @@ class Credentials:
             origin = origin_of(url)
             login = self._tagged[tag]
             name = chosen[origin.site][_basic(login)]
-            self._audiences[tag].add(origin)
-            placeholder = self._add_basic(name, login, self._audiences[tag])
+            self._url_hosts[tag].add(origin)
+            placeholder = self._add_basic(name, login, self._url_hosts[tag])
             if placeholder == tag:
                 return url
             self.logins[origin.site] = placeholder
@@ -328,7 +328,9 @@ class Credentials:
         names = self._literals[label]
         if value not in names:
             names[value] = f"{label}.{len(names) + 1}" if names else label
-        return self.secrets.add(names[value], value, self._audience(names[value]), hide_echoes=is_secret(name, value))
+        return self.secrets.add(
+            names[value], value, self._allowed_hosts(names[value]), hide_echoes=is_secret(name, value)
+        )
 
     def _cookie(self, key: str, pair: str) -> str:
         name, equals, value = pair.partition("=")
@@ -353,16 +355,16 @@ class Credentials:
 
 def _names(stem: str, plain: str, values: Collection[str]) -> dict[str, str]:
     """The placeholder's name for each of a host's values: a plain one for its only value, else one with a hash."""
-    return {value: plain if len(values) == 1 else _marked_name(stem, value) for value in values}
+    return {value: plain if len(values) == 1 else _hashed_name(stem, value) for value in values}
 
 
 @lru_cache(maxsize=1024)
 def check_digits(value: str) -> str:
-    """They tell when a plain name stands for a new value. Short and slow to make, they are a poor test of guesses."""
+    """A hash that shows when a secret has changed. It is short and slow, so it is of little use for guessing one."""
     return _digest(value, 20_000, 3)
 
 
-def _marked_name(stem: str, value: str) -> str:
+def _hashed_name(stem: str, value: str) -> str:
     """A name for this value alone. A list may hold 100,000, so only one that could be guessed is hashed slowly."""
     rounds = 1 if looks_random(value) or _UUID.fullmatch(value) else 500
     return usable_name(f"{stem}.{_digest(value, rounds, 6)}")

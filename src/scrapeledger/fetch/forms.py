@@ -144,7 +144,7 @@ def _without_tables(page: Page) -> Page:
 
 
 def _check_names(table: Mapping[str, Any], controls: list[LexborNode]) -> None:
-    """Scripts add fields, so a name may be new. But a mistyped one is a failed sign-in, and those lock accounts."""
+    """Refuse a name that looks mistyped, since failed sign-ins lock accounts. Any other may be one that scripts add."""
     names = set(filter(None, map(_name, controls)))
     unfilled = sorted(names - set(table))
     lacks_password = any(_kind(node) == "password" and _name(node) in unfilled for node in controls)
@@ -177,12 +177,12 @@ def _button_fields(button: LexborNode, entered: Any) -> FormFields:
     return [(name, value)]
 
 
-def _entered(value: Any, namesakes: list[LexborNode]) -> FormFields:
-    """`true` and `false` tick a box or clear it. A hidden field of the same name goes either way."""
-    name = _name(namesakes[0])
-    if not isinstance(value, bool) or not any(_kind(node) == "checkbox" for node in namesakes):
+def _entered(value: Any, controls: list[LexborNode]) -> FormFields:
+    """What controls of one name send. `true` and `false` tick a box or clear it, and a hidden field goes either way."""
+    name = _name(controls[0])
+    if not isinstance(value, bool) or not any(_kind(node) == "checkbox" for node in controls):
         return fields_of({name: value})
-    sent = [node for node in namesakes if _kind(node) == "hidden" or (value and _kind(node) == "checkbox")]
+    sent = [node for node in controls if _kind(node) == "hidden" or (value and _kind(node) == "checkbox")]
     return [(name, _value(node)) for node in sent]
 
 

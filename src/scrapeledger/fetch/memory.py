@@ -1,5 +1,10 @@
-"""What a crawl hands on to the next: its list pages, how it came to each, and the items that each led to."""
+"""What a crawl stores so that it can be resumed, and so that the next one can compare itself with it.
 
+A `PageResult` is stored with each page, and a `Memory` at the end of the archive. The names of their fields are a
+stored format, and so is their order where they are `array_like`.
+"""
+
+import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime
@@ -13,11 +18,90 @@ from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.archive.runs import earlier_crawls
 from scrapeledger.batch.void import void_runs
 from scrapeledger.config.source import Rules
-from scrapeledger.fetch.discovery import Leads, Request
 from scrapeledger.workspace.layout import Layout
 
 Addresses = dict[str, str | None]
-"""Items by what they are known by, each with its URL. None where they are known by their URL."""
+"""Each item's URL by its key. It is None where the key is the URL."""
+
+
+class PlaceInCount(Struct, frozen=True, array_like=True, gc=False):
+    """Which page of a count a request is for. A count is the pages that `fetch.pages` makes of one start URL."""
+
+    start_url: str
+    number: int = 0
+    cursor: str | int | None = None
+    after_repeat: bool = False
+    """The page before repeated an earlier one. This one shows whether that was the end."""
+
+
+class Trail(Struct, frozen=True, array_like=True, gc=False):
+    """The chain of list pages that led to a request."""
+
+    length: int = 0
+    idle: int = 0
+    """How many of the last ones gave nothing, or the same as the one before."""
+    last_seen: str | None = None
+    """A fingerprint of the last items that were seen on the way."""
+
+
+class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A page to ask for."""
+
+    url: str
+    role: Role = Role.ITEM
+    may_be_private: bool = False
+    """True if the user wrote the URL, or if a private address led to it."""
+    body: str | None = None
+    count: PlaceInCount | None = None
+    trail: Trail | None = None
+
+    @property
+    def key(self) -> str:
+        """A page is known by its URL and request body."""
+        if self.body is None:
+            return self.url
+        return f"{self.url}#{hashlib.sha256(self.body.encode()).hexdigest()[:32]}"
+
+
+class PageResult(Struct, omit_defaults=True):
+    """What a crawl by rules learned from one page: where it leads, and how it differs from the last crawl's."""
+
+    requests: list[Request] = []
+    gave_links: bool = False
+    ends_count: bool = False
+    fingerprint: str | None = None
+    """A hash of the items on a page of a count, to notice another page that repeats it."""
+    list_url: str | None = None
+    """Where a list page was, after its redirects."""
+    problem: str | None = None
+    """Why the page failed, or why not all that it leads to is known."""
+    menu_only: bool = False
+    """It is meant to give links to item pages, and gave none."""
+    led_back: bool = False
+    """It redirects to another list page, which the crawl has read."""
+    gave_items: bool | None = None
+    """Whether it gave items, or links to them. None where only the extractor could tell."""
+    cards: dict[str, str] = {}
+    """The address of each item that is keyed by its link, by that key."""
+    private: bool = False
+    """It has cards, and came from a private address."""
+    doubted: bool = False
+    """It gave items before, and gives none without saying that it is empty."""
+    unfollowed: list[str] = []
+    """The links that only the last crawl's `follow` finds."""
+    former_urls: dict[str, str] = {}
+    """For each new link to an item that the last crawl had under another spelling, that spelling."""
+    recalled: tuple[Request, str] | None = None
+    """For a page that no link led to: its request, and the key of the page that used to."""
+
+    @classmethod
+    def of(cls, note: PageNote) -> "PageResult":
+        return msgspec.json.decode(note.found or b"{}", type=cls)
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether what the page no longer shows can be taken to be gone."""
+        return not (self.problem or self.doubted)
 
 
 class KnownList(Struct, omit_defaults=True):
@@ -30,14 +114,14 @@ class KnownList(Struct, omit_defaults=True):
     gave_items: bool | None = None
     """None where only the extractor could tell."""
     items: Addresses = {}
-    """Those that it was the first to lead to."""
+    """The items that it was the first to lead to."""
     private: bool = False
     """Its items may be at a private address."""
     unsure_since: datetime | None = None
     """When it first failed, or gave nothing without saying that it is empty."""
 
     def keep(self, earlier: "KnownList") -> None:
-        """Add what was known before, since this visit does not show all."""
+        """Add what was known before, since today's page does not show all."""
         self.items = earlier.items | self.items
         self.gave_items = self.gave_items or earlier.gave_items
         self.landed_at = earlier.landed_at
@@ -61,14 +145,14 @@ class WalkedPage(Struct, omit_defaults=True, gc=False):
     linked_on: date
     shows: Shows = Shows.NOTHING
     kind: str = ""
-    """Of the link that led to it."""
+    """That of the link that led to it."""
     parent: str | None = None
     idle: int = 0
     """How many pages in a row before it found nothing."""
     found: bool = False
     """It was the first to show a product, or it led to a page that was."""
     requests: int = 1
-    """What it costs, with its redirects and its list's further pages."""
+    """How many it takes, with its redirects and its list's further pages."""
     title: str = ""
     same_as: str | None = None
     """For another URL of a product, the one that is asked for."""
@@ -78,13 +162,14 @@ class WalkedPage(Struct, omit_defaults=True, gc=False):
     private: bool = False
     """It may be at a private address."""
     leads_private: bool = False
+    """The pages that it links to may be at a private address."""
 
 
 class Memory(Struct, omit_defaults=True):
-    """Stored at the end of each archive, so the names of its fields are a format."""
+    """What one crawl hands on to the next."""
 
     lists: dict[str, KnownList] = {}
-    """By key, each after its parent."""
+    """The list pages by their keys, each after its parent."""
     unanswered: dict[str, datetime] = {}
     """The vanished items that could not be asked, and since when."""
     follow: Rules | None = None
@@ -104,15 +189,17 @@ class Reached:
         """For each item, the requested URL of the first list page that led to it."""
         self._led_to: dict[str, tuple[Request, str]] = {}
 
-    def add(self, note: PageNote, leads: Leads) -> None:
+    def add(self, note: PageNote, result: PageResult) -> None:
         if note.role in (Role.ITEM, Role.ROBOTS, Role.OTHER) or note.route.recheck:
             return
         key, url = note.request_key, note.requested_url
-        request, parent = leads.recalled or self._led_to.get(key) or (Request(url, note.role), None)
-        page = KnownList(replace(request, trail=None), parent, leads.list_url, leads.gave_items, private=leads.private)
+        request, parent = result.recalled or self._led_to.get(key) or (Request(url, note.role), None)
+        page = KnownList(
+            replace(request, trail=None), parent, result.list_url, result.gave_items, private=result.private
+        )
         self.lists[key] = page
-        items: Addresses = dict(leads.cards)
-        for each in leads.requests:
+        items: Addresses = dict(result.cards)
+        for each in result.requests:
             if each.role is Role.ITEM:
                 items[each.url] = None
                 page.private |= each.may_be_private
@@ -140,7 +227,7 @@ def _replay(memory: Memory, notes: Iterable[PageNote]) -> None:
     reached = Reached()
     with suppress(OSError, msgspec.DecodeError):
         for note in notes:
-            reached.add(note, Leads.of(note))
+            reached.add(note, PageResult.of(note))
     earlier = memory.lists
     for key in reached.lists.keys() & earlier.keys():
         reached.lists[key].keep(earlier[key])

@@ -1,8 +1,9 @@
-"""A source's [fetch] table, checked, with its secrets set aside."""
+"""The plan of a crawl: a source's [fetch] table, checked, and with placeholders in place of its secrets."""
 
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +15,12 @@ from scrapeledger.config.source import FetchSettings, Limits, Rules, SetupStep, 
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.credentials import Credentials, Mistake, check_digits
 from scrapeledger.fetch.robots import product_token
-from scrapeledger.fetch.secrets import is_marked
+from scrapeledger.fetch.secrets import has_hash
 from scrapeledger.fetch.url_list import read_url_list
-from scrapeledger.fetch.urls import CrawlScope, normalise, origin_of, split_login_tag
+from scrapeledger.fetch.urls import CrawlScope, OwnHosts, normalise, origin_of, split_login_tag
 from scrapeledger.page.markup import Selector
-from scrapeledger.page.rules import Matcher, keyed
+from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.page.rules import Matcher, Place, keyed
 
 _USER_AGENT = f"scrape-cli/{__version__}"
 _PROXY_SCHEMES = ("http", "https", "socks4", "socks5", "socks5h")
@@ -37,11 +39,6 @@ class PlannedStep:
     submit: str | None
     check: list[Matcher]
     keep: dict[str, list[Matcher]]
-
-    @property
-    def label(self) -> str:
-        """How a message names it."""
-        return f"{self.key} ({self.url.partition('?')[0]})"
 
 
 class CrawlPlan:
@@ -77,12 +74,11 @@ class CrawlPlan:
 
     @classmethod
     def of(cls, source: Source) -> "CrawlPlan":
-        """The source's plan."""
         plan = cls(source.fetch or FetchSettings(), source.limits, source.mistake)
         if plan.settings.urls_file is not None:
             plan._add_url_list(source, plan.settings.urls_file)
         if plan.settings.walk:
-            _check_walk(source, plan)
+            plan._check_walk()
         plan._add_hosts()
         stored = plan.credentials.with_placeholders([*plan.urls, *plan.sitemaps])
         plan.urls, plan.sitemaps = stored[: len(plan.urls)], stored[len(plan.urls) :]
@@ -96,10 +92,11 @@ class CrawlPlan:
         return cls(FetchSettings(), Limits(), lambda _key, problem: UsageError(f"{problem[0].upper()}{problem[1:]}."))
 
     def scope_hash(self) -> str:
-        """A hash of all that says which pages are wanted. Pace, limits, order and the values of secrets are no part.
+        """Three hashes, with dots between them, which show whether two runs were meant to cover the same pages.
 
-        Two more follow, each after a dot: that of any steps, which can change what every page shows, as by choosing a
-        store, and that of the settings which can change what one and the same list page leads to.
+        The first is of all that says which pages are wanted, without delays, limits, order and the values of secrets.
+        The second is of the steps, which can change what every page shows, as by choosing a store. The third is of
+        the settings that can change where one and the same list page leads.
         """
         settings = self.settings
         lists = (self.urls, self.sitemaps, settings.hosts, settings.deny, settings.strip_params)
@@ -107,38 +104,47 @@ class CrawlPlan:
         rules = (settings.follow, settings.links, pages, self.body, *["walk"] * settings.walk)
         wanted = _short_hash([[sorted(set(each)) for each in lists], rules])
         steps = _short_hash([(step.url, step.form, step.body) for step in self.steps]) if self.steps else ""
-        sifting = [settings.links, sorted(set(settings.hosts)), sorted(set(settings.strip_params)), self.body]
-        return f"{wanted}.{steps}.{_short_hash(sifting)}"
+        link_settings = [settings.links, sorted(set(settings.hosts)), sorted(set(settings.strip_params)), self.body]
+        return f"{wanted}.{steps}.{_short_hash(link_settings)}"
 
     def stored_url(self, written: str) -> str:
         """A URL that is not one of the source's, with placeholders for its secrets."""
         return self.credentials.with_placeholders([self._checked_url("", written)])[0]
 
     def check_digits(self, url: str) -> list[str]:
-        """For each secret that `url` is asked for with and whose name has no mark, digits that change with it."""
+        """A short hash of each secret that `url` is sent with, unless the secret's name holds a hash already."""
         if not self.secrets:
             return []
         if not split_login_tag(url)[1]:
             url += self.logins.get(origin_of(url).site, "")
         named = self.secrets.named_in(url)
-        return [check_digits(secret.value) for name, secret in named if not is_marked(name) and not secret.is_issued]
+        return [check_digits(secret.value) for name, secret in named if not has_hash(name) and not secret.is_issued]
 
     def header_digits(self) -> str:
-        """Digits that change with the headers that the source sends."""
+        """A short hash of the headers that the source sends."""
         headers = repr((self.user_agent, sorted(self.headers.items())))
         values = [secret.value for _, secret in self.secrets.named_in(headers) if not secret.is_issued]
         return check_digits(repr((headers, values)))
 
-    def headers_at_hand(self) -> dict[str, str]:
+    def available_headers(self) -> dict[str, str]:
         """`headers`, without those that need what a step has yet to get."""
         if not self.steps:
             return self.headers
-        awaited_in = self.credentials.awaited_in
+        pending_in = self.credentials.pending_in
         headers = dict(self.headers)
-        if "Cookie" in headers and awaited_in(headers["Cookie"]):
-            pairs = [pair for pair in headers["Cookie"].split("; ") if not awaited_in(pair)]
+        if "Cookie" in headers and pending_in(headers["Cookie"]):
+            pairs = [pair for pair in headers["Cookie"].split("; ") if not pending_in(pair)]
             headers["Cookie"] = "; ".join(pairs) or headers["Cookie"]
-        return {name: value for name, value in headers.items() if not awaited_in(value)}
+        return {name: value for name, value in headers.items() if not pending_in(value)}
+
+    def objection_to_form(self, step_url: str, came_from: str, url: str) -> str | None:
+        """Why a step's fields may not be sent on to `url`, if so."""
+        origin = origin_of(url)
+        if origin_of(came_from).secure and not origin.secure:
+            return f"leads from https to {origin.url}, where nothing is sent"
+        if origin.url not in OwnHosts([origin_of(step_url)]) and origin.url not in self.scope.own:
+            return f"leads to {origin.url}, where nothing is sent. If you trust that, add it to fetch.hosts"
+        return None
 
     def _add_step(self, source: Source, key: str, step: SetupStep) -> None:
         credentials = self.credentials
@@ -147,10 +153,10 @@ class CrawlPlan:
         headers |= self._written_headers(key, step.headers)
         form, body = credentials.body(f"{key}.form", step.form), credentials.body(f"{key}.body", step.body)
         sent = repr((url, headers, form, body))
-        for name in credentials.awaited_in(sent):
+        for name in credentials.pending_in(sent):
             if not any(name in earlier.keep for earlier in self.steps):
                 raise self.mistake(key, f"${{{name}}} is used before the step that keeps it. Put that step first")
-        credentials.tell_step(origin_of(url), sent)
+        credentials.allow_for_step(origin_of(url), sent)
         if step.submit is not None:
             self._check_selector(f"{key}.submit", step.submit)
         check = _matchers(source, f"{key}.check", step.check)
@@ -205,6 +211,13 @@ class CrawlPlan:
                 )
             yield "User-Agent", self.credentials.header("User-Agent", user_agent)
 
+    def _check_walk(self) -> None:
+        for key in ("links", "follow", "pages", "body", "form"):
+            if getattr(self.settings, key):
+                raise self.mistake(f"fetch.{key}", "`walk` finds the pages by itself. Remove one of the two")
+        if not self.urls:
+            raise self.mistake("fetch.walk", "it starts from the shop's home page. Put that in fetch.urls")
+
     def _check_selector(self, key: str, css: str) -> None:
         try:
             selector = Selector.of(css)
@@ -224,18 +237,19 @@ class CrawlPlan:
         return proxy
 
 
+def any_matches(matchers: list[Matcher], page: Page) -> bool:
+    """Whether any of the rules matches. One that cannot read the page does not."""
+    for matcher in matchers:
+        with suppress(ValueError, PageLimitError):
+            if matcher.matches(Place(page)):
+                return True
+    return False
+
+
 def _matchers(source: Source, key: str, rules: Rules) -> list[Matcher]:
     if any(rule.product or rule.map or rule.scale or rule.format or rule.all for rule in rules):
         raise source.mistake(key, "`product`, `map`, `scale`, `format` and `all` are for fields. Remove them")
     return [Matcher(source, rule_key, rule) for rule_key, rule in keyed(key, rules)]
-
-
-def _check_walk(source: Source, plan: CrawlPlan) -> None:
-    for key in ("links", "follow", "pages", "body", "form"):
-        if getattr(plan.settings, key):
-            raise source.mistake(f"fetch.{key}", "`walk` finds the pages by itself. Remove one of the two")
-    if not plan.urls:
-        raise source.mistake("fetch.walk", "it starts from the shop's home page. Put that in fetch.urls")
 
 
 def _short_hash(settings: object) -> str:

@@ -82,7 +82,7 @@ def _lines_for(token: str, lines: list[str]) -> list[str]:
 
 
 def _for_protego(line: str) -> str:
-    """It takes `Allow: /index.html` to allow `/` as well, unless the rule ends in some other way."""
+    """A rule as Protego must be given it. It would take `Allow: /index.html` to allow `/` as well."""
     if allowed := _ALLOWED_INDEX.fullmatch(line):
         return f"{allowed[1]}*"
     return _with_plain_slashes(line)

@@ -1,7 +1,7 @@
-"""Keeping the user's secrets out of all that is stored or said, and telling which values are secret.
+"""Keeping the user's secrets out of all that is stored or printed, and telling which values are secret.
 
-The crawl handles only `${NAME}`. A value is filled in as a request leaves for a host that may know it, and taken
-out again as the response arrives, so nothing in between can leak one.
+The crawl handles only placeholders such as `${NAME}`. A value is filled in as a request leaves for a host that may know
+it. An echo, which is the value coming back in a response, is replaced as that arrives. Nothing in between can leak it.
 """
 
 import base64
@@ -24,16 +24,16 @@ _CREDENTIAL = re.compile(
     r"|authentication|jwt|sig|hmac|\w*(?<!mon|tur|hoc|hot)key)\b"
 )
 _KEY_OF_A_THING = re.compile(r"(?:product|item|sku|variant|category|sort|page|cache|surrogate) ?key")
-_NOTHING_ELSE = re.compile(rf"\b(?:{_PASSWORD}|(?:api|access|private|auth|app) ?key|\w+ ?token|authori[sz]ation)$")
+_ALWAYS_SECRET = re.compile(rf"\b(?:{_PASSWORD}|(?:api|access|private|auth|app) ?key|\w+ ?token|authori[sz]ation)$")
 _PLAIN_WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,12})"
 _PLAIN_WORDS = re.compile(rf"{_PLAIN_WORD}(?:(?:[ _.,/-]{_PLAIN_WORD})+(?:[ _-]\d{{1,4}})?)?|\d{{1,5}}")
 _RANDOM = re.compile(r"(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16}", re.IGNORECASE)
-_HUMP = re.compile(r"[a-z][A-Z]")
+_CAMEL_CASE = re.compile(r"[a-z][A-Z]")
 
-_MARKED = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
+_HASHED_NAME = re.compile(r".+\.[0-9a-f]{12}(\.password)?")
 SHORTEST_ECHO = 6
 """A shorter value would be found in ordinary text."""
-_MOST_SOUGHT = 64
+_MOST_SEARCHED = 64
 _MOST_ISSUED = 16
 _LONGEST_PARAM = 4096
 
@@ -48,7 +48,7 @@ class _Secret:
     in_url: str
     hide_echoes: bool
     is_issued: bool = False
-    """A step got it, so it may differ in each run and still stand for the same."""
+    """The site gave it to a step, so a new value does not mean a different page."""
 
 
 class Secrets:
@@ -56,7 +56,7 @@ class Secrets:
 
     def __init__(self) -> None:
         self._secrets: dict[str, _Secret] = {}
-        self._sought: dict[str, str] = {}
+        self._searched: dict[str, str] = {}
         """By value, the names of those that are looked for anywhere in every response."""
         self._in_params: dict[bytes, dict[bytes, bytes]] = {}
         """By parameter and value, the placeholders of those that are looked for in links."""
@@ -90,16 +90,16 @@ class Secrets:
         hide_echoes = hide_echoes and len(value) >= SHORTEST_ECHO
         in_url = in_url or quote(value, safe="/%", errors="replace")
         self._secrets[name] = _Secret(value, origins, in_url, hide_echoes, is_issued)
-        if is_issued and hide_echoes and value not in self._sought:
+        if is_issued and hide_echoes and value not in self._searched:
             values = self._issued.setdefault(name, [])
             values.append(value)
             if len(values) > _MOST_ISSUED:  # Some sites issue a new one with every page.
-                del self._sought[values.pop(1)]
+                del self._searched[values.pop(1)]
         if param:
             self._in_params.setdefault(param.encode(), {})[value.encode(errors="replace")] = placeholder.encode()
-        # Each one costs a pass over every body, so those of a long URL list are sought only in their own pages.
-        if hide_echoes and not (is_marked(name) and len(self._sought) >= _MOST_SOUGHT):
-            self._sought.setdefault(value, name)
+        # Each one costs a pass over every body, so those of a long URL list are looked for only in their own pages.
+        if hide_echoes and not (has_hash(name) and len(self._searched) >= _MOST_SEARCHED):
+            self._searched.setdefault(value, name)
         self._echoes = None
         return placeholder
 
@@ -144,11 +144,11 @@ class Secrets:
         """What to look for in the response to `url`."""
         if named := self.named_in(url):
             named += [password for name, _ in named for password in self.named_in(f"${{{name}.password}}")]
-            more = [(each.value, name) for name, each in named if each.hide_echoes and each.value not in self._sought]
+            more = [(each.value, name) for name, each in named if each.hide_echoes and each.value not in self._searched]
             if more:
-                return Echoes([*self._sought.items(), *more], self._in_params, self._charsets)
+                return Echoes([*self._searched.items(), *more], self._in_params, self._charsets)
         if self._echoes is None:
-            self._echoes = Echoes(self._sought.items(), self._in_params, self._charsets)
+            self._echoes = Echoes(self._searched.items(), self._in_params, self._charsets)
         return self._echoes
 
     def hide(self, text: str, url: str = "") -> str:
@@ -252,9 +252,9 @@ def usable_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
 
 
-def is_marked(name: str) -> bool:
-    """Whether it names one of several values that a host's start URLs have."""
-    return bool(_MARKED.fullmatch(name))
+def has_hash(name: str) -> bool:
+    """Whether a secret's name holds a hash, as it does where a host's start URLs have several values."""
+    return bool(_HASHED_NAME.fullmatch(name))
 
 
 def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
@@ -266,12 +266,12 @@ def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
         return True
     if not has_credential_name(name):
         return False
-    return is_variable or bool(_NOTHING_ELSE.search(_words(name))) or not _PLAIN_WORDS.fullmatch(value)
+    return is_variable or bool(_ALWAYS_SECRET.search(_words(name))) or not _PLAIN_WORDS.fullmatch(value)
 
 
 def looks_random(value: str) -> bool:
     """Whether it has a long run of letters and digits, as no slug, article number or UUID has."""
-    return len(value) >= 16 and bool(_RANDOM.search(value) or len(_HUMP.findall(value)) >= 4)
+    return len(value) >= 16 and bool(_RANDOM.search(value) or len(_CAMEL_CASE.findall(value)) >= 4)
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""The links on a shop's page that a polite guest may follow: none that acts, and none with a session id in it."""
+"""The links on a shop's page that a walk may follow: none that does something, such as add to a cart or sign out."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ def _words(*lines: str) -> re.Pattern[str]:
 _CART = "(?:shopping )?(?:cart|basket|trolley)|warenkorb|panier|carrito|carrello|carrinho|winkelwagen|koszyk|varukorg"
 _SETTING = "(?:currenc(?:y|ies)|lang(?:uages?)?|locale|country|store|waehrung|devise|sprache)"
 # All of a path's segment, or of one word of a parameter's value.
-_ACTING_PLACE = _words(
+_ACTION_IN_PATH = _words(
     rf"(?:my |view )?(?:{_CART}|check out|kasse|wish lists?|favou?rites?|merk(?:zettel|liste)|compar(?:e|ison))",
     rf"(?:add|remove|delete|update|empty|clear)(?: (?:to|from|2))?(?: (?:{_CART}|wish list|compare|product|item)\w*)*",
     r"buy now|(?:product )?compare(?: products)?|quick order|order|re order|(?:un)?subscribe|newsletter|vote|redirect",
@@ -37,14 +37,16 @@ _ACTING_PLACE = _words(
     r"(?:advanced |catalog )?search(?: results?)?|suche|recherche|tell a friend|ask a question|feed|print",
 )
 _NAMES_A_PAGE = _words(r"c|p|categor\w+|product category|collections?|products?|tags?|brands?|cat|name|slug")
-_ACTING_PARAMETER = _words(
+_ACTION_PARAMETER = _words(
     r"(?:add|remove|delete|del|undo|buy|wish|compare|submit|set|vote)(?:[-_].*|to.*|list.*|currency)?",
     r".*log (?:out|off)|.*nonce|.*csrf.*|form key|uenc|qty|quantity|replytocom|.*ajax|print",
 )
 _COMMAND_PARAMETER = _words("action|act|do|cmd|fnc|op")
-_LOOKS_ONLY = _words(r"(?:(?:view|show|list|browse|display|index|details?|page|products?|items?|catalog|categor\w+) )+")
+_HARMLESS_COMMAND = _words(
+    r"(?:(?:view|show|list|browse|display|index|details?|page|products?|items?|catalog|categor\w+) )+"
+)
 _SETTING_PARAMETER = _words(rf"_*(?:id )?{_SETTING}(?: id| code)?|curr?|ccy|(?:layout|theme|template|mobile).*|vat|tax")
-_ACTING_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b|\b(?:remove|delete)\b")
+_ACTION_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b|\b(?:remove|delete)\b")
 _SWITCHER = _words(r"\bcurrenc(?:y|ies)\b|\blang(?:uages?)? (?:switch|select|menu|block|list)|\blanguages?$")
 _NOT_A_PAGE = re.compile(
     r"\.(?:jpe?g|png|gif|webp|avif|svg|ico|pdf|zip|gz|rar|exe|dmg|mp[34]|mov|webm|docx?|xlsx?|csv|css|js|json|xml|rss)$",
@@ -78,7 +80,7 @@ def links_on(page: Page, asked_url: str, own_link: Callable[[str], str | None]) 
     return {
         url: anchors
         for url, anchors in links.items()
-        if is_only_a_page(url, settings) and not all(_acts(anchor, language) for anchor in anchors)
+        if is_only_a_page(url, settings) and not all(_is_button(anchor, language) for anchor in anchors)
     }
 
 
@@ -87,15 +89,15 @@ def is_only_a_page(url: str, settings: set[str]) -> bool:
     parts = segments(url)
     if parts and _NOT_A_PAGE.search(parts[-1]):
         return False
-    if any(_names_an_act(before, part) for before, part in zip(["", *parts], parts, strict=False)):
+    if any(_names_an_action(before, part) for before, part in zip(["", *parts], parts, strict=False)):
         return False
     for pair in parameters(url):
         name, _, value = unquote(pair).partition("=")
-        if _ACTING_PARAMETER.fullmatch(name) or (_SETTING_PARAMETER.fullmatch(name) and pair not in settings):
+        if _ACTION_PARAMETER.fullmatch(name) or (_SETTING_PARAMETER.fullmatch(name) and pair not in settings):
             return False
-        if _COMMAND_PARAMETER.fullmatch(name) and not _LOOKS_ONLY.fullmatch(value):
+        if _COMMAND_PARAMETER.fullmatch(name) and not _HARMLESS_COMMAND.fullmatch(value):
             return False
-        if any(_names_an_act(name, word) for word in re.split("[/.|]", value)):
+        if any(_names_an_action(name, word) for word in re.split("[/.|]", value)):
             return False
     return True
 
@@ -121,13 +123,13 @@ def segments(url: str) -> list[str]:
 
 
 def parameters(url: str) -> list[str]:
-    """Each as `name=value`."""
+    """The parameters of its query, each as `name=value`."""
     return [pair for pair in url.partition("?")[2].split("&") if pair]
 
 
-def _names_an_act(before: str, word: str) -> bool:
-    """A shop may sell baskets, so the word that comes before has a say."""
-    return bool(_ACTING_PLACE.fullmatch(re.sub(r"\.\w{2,5}$", "", word))) and not _NAMES_A_PAGE.fullmatch(before)
+def _names_an_action(before: str, word: str) -> bool:
+    """Whether a word of a URL names an action. A shop may sell baskets, so `/category/basket` names none."""
+    return bool(_ACTION_IN_PATH.fullmatch(re.sub(r"\.\w{2,5}$", "", word))) and not _NAMES_A_PAGE.fullmatch(before)
 
 
 def _carried_everywhere(urls: list[str]) -> set[str]:
@@ -148,7 +150,7 @@ def _is_session(pair: str, asked_url: str, landed_url: str) -> bool:
     return bool(re.search(r"\d", value)) and (is_long or pair not in parameters(landed_url))
 
 
-def _acts(anchor: LexborNode, language: str) -> bool:
+def _is_button(anchor: LexborNode, language: str) -> bool:
     """Whether the anchor shows itself to be a button, or a switch to another currency or language."""
     attributes = anchor.attributes
     if "data-method" in attributes or "data-confirm" in attributes or "download" in attributes:
@@ -164,4 +166,4 @@ def _acts(anchor: LexborNode, language: str) -> bool:
         text = ""
     if text.isupper() and names_currency(text) and text in (attributes.get("href") or ""):
         return True
-    return any(pattern.search(words) for pattern in (BUYING, _ACTING_LABEL) for words in (text, labels(anchor)))
+    return any(pattern.search(words) for pattern in (BUYING, _ACTION_LABEL) for words in (text, labels(anchor)))

@@ -14,7 +14,7 @@ from scrapeledger.formats.text import decode_text, is_markup
 
 _SITEMAPS = ("urlset", "sitemapindex")
 _ROOT_TAG = re.compile(r"<(\w+:|)(urlset|sitemapindex|rss|feed|RDF)[\s/>]")
-_BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[[^<]*?\]\]>)|&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);)")
+_UNESCAPED_AMPERSAND = re.compile(r"(<!\[CDATA\[[^<]*?\]\]>)|&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);)")
 
 
 @dataclass
@@ -52,7 +52,7 @@ def _read_text(text: str) -> Sitemap:
 
 def _read_xml(url: str, text: str, prefix: str, root: str) -> Sitemap:
     """`text` starts at the root element, so there is no DOCTYPE and no entity to expand."""
-    repaired = _BARE_AMPERSAND.sub(lambda match: match[1] or "&amp;", text).encode(errors="replace")
+    repaired = _UNESCAPED_AMPERSAND.sub(lambda match: match[1] or "&amp;", text).encode(errors="replace")
     entries = _Entries(url)
     with suppress(etree.XMLSyntaxError):  # Recovery hides most errors, so what was read is checked by counting.
         etree.fromstring(repaired, etree.XMLParser(target=entries, recover=True))
@@ -62,7 +62,7 @@ def _read_xml(url: str, text: str, prefix: str, root: str) -> Sitemap:
         written = len(re.findall(rf"<{prefix}(?:url|sitemap)[\s>]", _without_comments(text)))
     if not re.search(rf"</{prefix}{root}\s*>", text) and not re.match(r"<[^>]*/>", text):
         sitemap.problem = "it is cut short"
-    elif entries.strays or written > entries.read:
+    elif entries.misplaced or written > entries.read:
         sitemap.problem = "some of its entries are malformed"
     return sitemap
 
@@ -77,7 +77,7 @@ class _Entries:
 
     def __init__(self, url: str) -> None:
         self.sitemap = Sitemap()
-        self.read = self.strays = 0
+        self.read = self.misplaced = 0
         self._url = url
         self._path = [""]
         self._text: list[str] = []
@@ -102,7 +102,7 @@ class _Entries:
         elif parent in _SITEMAPS and name in ("url", "sitemap") and text.startswith("http"):
             self._add(name, text)
         elif parent in _SITEMAPS and name == "loc":
-            self.strays += 1
+            self.misplaced += 1
 
     def close(self) -> None:
         pass

@@ -12,7 +12,7 @@ from scrapeledger.workspace.files import read_text
 
 _URL = re.compile(r"https?://|\$\{\w+\}", re.IGNORECASE)
 _BROKEN_URL = re.compile(r"://|\bhttps?[:/]|\bwww\.|\b[\w-]+\.[a-z]{2,}(:\d+)?/|^[\d.]{7,}(:\d+)?/", re.IGNORECASE)
-_BARE_HOST_OR_PATH = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}|/\S+", re.IGNORECASE)
+_ONLY_HOST_OR_PATH = re.compile(r"[\w-]+(\.[\w-]+)*\.[a-z]{2,}|/\S+", re.IGNORECASE)
 _REST_OF_A_URL = re.compile(r"\S*([/=&?]|\.(html?|php|aspx?)\b)", re.IGNORECASE)
 _URL_TITLE = re.compile(r"(product|page|item)?(urls?|links?|address)")
 _SWALLOWED_ROW = re.compile(r"\n(.*[,;\t|])?https?://")
@@ -53,7 +53,7 @@ def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
             has_begun = True
             named = enumerate(zip_longest(titles, cells, fillvalue=""), 1)
             yield number, cell, {title or f"column {place}": text for place, (title, text) in named}
-        elif _BARE_HOST_OR_PATH.fullmatch(cell) or (cell and any(map(_BROKEN_URL.search, cells))):
+        elif _ONLY_HOST_OR_PATH.fullmatch(cell) or (cell and any(map(_BROKEN_URL.search, cells))):
             where = f"column {column + 1} is " if is_table else ""
             raise UsageError(
                 f"{path}: line {number}: {where}not a whole URL. "
@@ -64,7 +64,7 @@ def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
 
 
 def _delimiter(path: Path, table: CsvTable, lines: list[str]) -> str:
-    """The header's, or none for one URL a line. URLs hold commas too, so with no header it must stand outside them."""
+    """The delimiter, or "" for one URL a line. URLs hold commas too, so with no header it must stand outside them."""
     rows = [_COMMENT.sub("", line).strip(" ") for line in lines if _URL.search(line)]
 
     def is_usual(pattern: str) -> bool:
@@ -103,7 +103,7 @@ def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
 
 
 def _plain_list(path: Path, lines: list[str]) -> Iterator[NumberedRow]:
-    """A URL may have a bullet or a label before it, and a comment after it."""
+    """The rows of a list with one URL a line. It may have a bullet or a label before it, and a comment after it."""
     for number, line in enumerate(lines, 1):
         words = list(takewhile(lambda word: not word.startswith("#"), map(_clean, line.split())))
         if any(map(_URL.match, words[:-1])):
@@ -113,7 +113,7 @@ def _plain_list(path: Path, lines: list[str]) -> Iterator[NumberedRow]:
 
 
 def _table(path: Path, table: CsvTable) -> Iterator[NumberedRow]:
-    """A list need have no header. Only the URLs matter, so a stray quote is let be unless it swallows one."""
+    """A table's rows, the header too. Only the URLs matter, so an unclosed quote is an error only if it hides one."""
     for number, cells in table.rows_from(1, strict=False):
         if any(map(_SWALLOWED_ROW.search, cells)) and not isinstance(table, SheetTable):
             raise UsageError(f"{path}: line {number}: a quote is not closed. Close it.")

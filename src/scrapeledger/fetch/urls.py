@@ -55,7 +55,7 @@ def resolve(base: str, link: str) -> str | None:
 
 
 def loosely(url: str, encoding: str = "utf-8") -> str:
-    """Equal for URLs that differ only in empty path segments, a bare `?`, or the `encoding` of their queries."""
+    """Equal for URLs that differ only in empty path segments, an empty query, or the `encoding` of their queries."""
     address, _, query = url.partition("?")
     text = _REFERENCE.sub(lambda number: chr(int(number[1])), unquote(query, encoding))
     return f"{re.sub('//+', '/', address)}?{text}"
@@ -78,7 +78,7 @@ def with_param(url: str, name: str, value: object) -> str:
 
 
 def with_login_tag(url: str, tag: str) -> str:
-    """A placeholder in the query that says which of a host's several logins the page is asked for with."""
+    """Add a login tag: a placeholder in the query that says which of a host's several logins is to be sent."""
     return f"{url}&{tag}" if "?" in url else f"{url}?{tag}"
 
 
@@ -164,7 +164,7 @@ def _origin(scheme: str, authority: str) -> UrlOrigin | None:
 
 
 def _escaped(part: str) -> str:
-    """Escapes that are there stay as they are: a signed URL survives no other spelling."""
+    """Percent-encode a path or query. Existing escapes stay: a signed URL survives no other spelling."""
     if not _PLAIN.fullmatch(part):
         part = quote(part.encode(errors="surrogatepass"), safe="!$%&'()*+,/:;=?@[]")
     return _QUOTED_PLACEHOLDER.sub(r"${\1}", part) if "%7B" in part else part

@@ -1,4 +1,4 @@
-"""The guide of a crawl by rules: it follows their links, and then asks for what only the last crawl reached.
+"""The strategy of a crawl by rules: follow their links, and then ask for what only the last crawl reached.
 
 A page may go missing because a link broke, and not because its items did. So each such list page is asked for:
 
@@ -22,23 +22,29 @@ import msgspec
 from msgspec.structs import replace
 
 from scrapeledger.archive.model import ASK_LATER_STATUSES, GONE_STATUSES, PageNote, Role, Route
+from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.discovery import Discovery, Leads, Request
-from scrapeledger.fetch.guide import UNLINKED, Answer, StoredPage
-from scrapeledger.fetch.link_header import is_paged_feed
-from scrapeledger.fetch.memory import KnownList, Memory, Reached
+from scrapeledger.fetch.client import LiveExchange
+from scrapeledger.fetch.discovery import Discovery
+from scrapeledger.fetch.downloader import FORBIDDEN, REDIRECTS
+from scrapeledger.fetch.memory import KnownList, Memory, PageResult, Reached, Request
+from scrapeledger.fetch.paging import next_page
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.urls import loosely
-from scrapeledger.fetch.visitor import FORBIDDEN, REDIRECTS
+from scrapeledger.formats.text import is_markup
 from scrapeledger.page.links import leads_up
-from scrapeledger.page.page import Page
+from scrapeledger.page.page import Page, PageLimitError
+from scrapeledger.page.rules import LinkReader
+
+UNLINKED = ". No link led to it in this run: if it is gone for good, add it to fetch.deny"
+"""Ends the problem of a list page that was asked for only because an earlier crawl had it."""
 
 _MOST_USELESS = 2
 _MOST_ITEMS_IN_TROUBLE = 100
-_LIST_PATIENCE = timedelta(days=30)
-_ITEM_PATIENCE = timedelta(days=7)
+_RETRY_LISTS_FOR = timedelta(days=30)
+_RETRY_ITEMS_FOR = timedelta(days=7)
 _SESSION_PART = re.compile(r"[?;].*")
-_NO_LEADS = Leads()
+_NO_RESULT = PageResult()
 _RECHECK = Route(recheck=True)
 
 
@@ -59,7 +65,7 @@ class ListJudge(Protocol):
 class _Unreached:
     """What became of a remembered list page that no link led to."""
 
-    anchor: str
+    nearest: str
     """The key of the nearest page on the way to it that this crawl has."""
     useless: int = 0
     """The useless answers in a row, up to and with its own."""
@@ -68,14 +74,23 @@ class _Unreached:
     """It stays in memory, since nothing was learned of it."""
 
 
-class Recall:
-    """A `Guide`. `Discovery` says where each page leads, and this compares that with the last crawl."""
+class RuleCrawl:
+    """Chooses the pages of a crawl by rules. `Discovery` says where each leads, and this compares with the last crawl.
 
-    _stored: StoredPage
+    `stored_page` reads back a page of this crawl, given its request's key.
+    """
 
     def __init__(
-        self, memory: Memory, plan: CrawlPlan, discovery: Discovery, judge: ListJudge | None, today: datetime
+        self,
+        source: Source,
+        plan: CrawlPlan,
+        discovery: Discovery,
+        memory: Memory,
+        judge: ListJudge | None,
+        stored_page: Callable[[str], Page | None],
+        today: datetime,
     ) -> None:
+        self._stored_page = stored_page
         self._memory = memory
         self._plan = plan
         self._discovery = discovery
@@ -87,11 +102,11 @@ class Recall:
             self._children[known.parent].append(key)
         self._earlier_follow = None
         if memory.follow and memory.follow != plan.settings.follow:
-            self._earlier_follow = discovery.follower(memory.follow)
-        self._visits: dict[str, Leads] = {}
+            self._earlier_follow = LinkReader(source, "fetch.follow", memory.follow)
+        self._results: dict[str, PageResult] = {}
         """This crawl's list pages, without their requests."""
         self._unreached: dict[str, _Unreached] = {}
-        self._question: Request | None = None
+        self._rechecking: Request | None = None
         """The remembered page that is being asked for."""
         self._rechecks: dict[str, bool] = {}
         """For each page that was asked for and added nothing, whether it answered."""
@@ -111,80 +126,87 @@ class Recall:
         return starts
 
     def reads(self, request: Request) -> bool:
-        return request.role is not Role.ITEM or request is self._question or self._discovery.may_be_a_list(request)
+        return request.role is not Role.ITEM or request is self._rechecking or self._discovery.may_be_a_list(request)
 
-    async def examine(self, request: Request, answer: Answer) -> PageNote | None:
-        page, is_question = answer.page, request is self._question
-        may_be_a_list = not is_question and self._discovery.may_be_a_list(request)
-        if may_be_a_list and page and answer.status == 200 and is_paged_feed(page):
+    async def examine(self, request: Request, exchange: LiveExchange, page: Page | None) -> PageNote | None:
+        is_recheck = request is self._rechecking
+        may_be_a_list = not is_recheck and self._discovery.may_be_a_list(request)
+        # JSON or CSV with a next page is a list. An article in HTML may name the next article.
+        if may_be_a_list and page and exchange.status == 200 and next_page(page) and not is_markup(page.body):
             request = replace(request, role=Role.LIST)
         if page and request.role is not Role.ITEM:
-            leads = await self._discovery.examine(request, page, private=answer.private)
-            await self._compare(request, page, leads, private=answer.private)
+            result = await self._discovery.examine(request, page, private=exchange.private)
+            await self._compare(request, page, result, private=exchange.private)
         else:
-            leads = Leads(problem=answer.problem) if answer.problem else _NO_LEADS
+            result = PageResult(problem=problem) if (problem := exchange.problem) else _NO_RESULT
         route = Route()
-        if is_question and answer.failure == FORBIDDEN and request.role is Role.ITEM:
-            self._rechecks[request.key] = True  # Its list's word must do.
+        if is_recheck and exchange.failure == FORBIDDEN and request.role is Role.ITEM:
+            self._rechecks[request.key] = True  # It cannot be checked, so its list is believed.
             return None
-        if is_question:
-            leads, route = await self._weigh(request, answer, leads)
+        if is_recheck:
+            result, route = await self._judge_recheck(request, exchange, page, result)
         elif request.role is Role.ITEM:
-            former_url = self._former_urls.get(request.url) if answer.moved or not answer.redirects else None
+            former_url = self._former_urls.get(request.url) if exchange.moved or not exchange.redirects else None
             route = Route(self._reached.linked_from.get(request.url), former_url=former_url)
-        if route.recheck and leads.problem and request.role is not Role.ITEM:
-            leads.problem += UNLINKED
-        found = b"" if leads is _NO_LEADS else msgspec.json.encode(leads)
-        moved = answer.moved or route.former_url is not None
-        route = replace(route, moved=moved, menu_only=leads.menu_only, led_back=leads.led_back)
+        if route.recheck and result.problem and request.role is not Role.ITEM:
+            result.problem += UNLINKED
+        found = b"" if result is _NO_RESULT else msgspec.json.encode(result)
+        moved = exchange.moved or route.former_url is not None
+        route = replace(route, moved=moved, menu_only=result.menu_only, led_back=result.led_back)
         return PageNote(
             request.role,
             request.key,
             request.url,
-            answer.redirects,
-            leads.gave_links,
-            leads.ends_count,
+            exchange.redirects,
+            result.gave_links,
+            result.ends_count,
             route,
             found=found,
         )
 
     def add(self, note: PageNote) -> tuple[list[Request], str | None]:
-        leads = Leads.of(note) if note.found else _NO_LEADS
-        self._discovery.remember(leads)
-        self._reached.add(note, leads)
-        self._former_urls.update(leads.former_urls)
+        result = PageResult.of(note) if note.found else _NO_RESULT
+        self._discovery.remember(result)
+        self._reached.add(note, result)
+        self._former_urls.update(result.former_urls)
         key = note.request_key
         if note.route.recheck:
-            self._rechecks[key] = leads.problem is None
+            self._rechecks[key] = result.problem is None
             if note.route.moved:
                 self._moved.add(key)
         elif note.role is not Role.ITEM:
-            self._visits[key] = replace(leads, requests=[], cards={})
-        return leads.requests, leads.problem
+            self._results[key] = replace(result, requests=[], cards={})
+        return result.requests, result.problem
 
-    async def _compare(self, request: Request, page: Page, leads: Leads, *, private: bool) -> None:
-        """Add to a list page's `leads` how it differs from the last crawl's."""
-        if leads.problem or leads.ends_count:
+    async def _compare(self, request: Request, page: Page, result: PageResult, *, private: bool) -> None:
+        """Add to a list page's `result` how it differs from the last crawl's."""
+        if result.problem or result.ends_count:
             return
         if request.role is not Role.LIST:
-            leads.gave_items = any(each.role is Role.ITEM for each in leads.requests)
+            result.gave_items = any(each.role is Role.ITEM for each in result.requests)
         elif self._judge:
-            leads.gave_items, cards = self._judge.cards(page)
+            result.gave_items, cards = self._judge.cards(page)
             urls = {key: self._discovery.own_link(request, link) for key, link in cards.items()}
-            leads.cards = {key: url for key, url in urls.items() if url}
-            leads.private = private and bool(leads.cards)
+            result.cards = {key: url for key, url in urls.items() if url}
+            result.private = private and bool(result.cards)
         if self._earlier_follow and request.role is not Role.SITEMAP:
-            followed = {each.url for each in leads.requests}
-            leads.unfollowed = [url for url in self._earlier_follow(request, page) if url not in followed]
-        leads.former_urls = self._respelled(request, page, leads)
+            followed = {each.url for each in result.requests}
+            with suppress(PageLimitError, ValueError):
+                found = [self._discovery.own_link(request, link) for link in self._earlier_follow.read(page)]
+                result.unfollowed = [url for url in found if url and url not in followed]
+        result.former_urls = self._respelled(request, page, result)
         known = self._memory.lists.get(request.key)
-        if known and known.gave_items is not False and self._is_led_away(page, leads, known):
-            leads.doubted = True
-        elif known and not leads.gave_items:
-            leads.doubted = await self._is_doubted(request, page, leads, known)
+        if known is None:
+            return
+        has_moved = known.gave_items is not False and known.landed_at not in (None, page.url)
+        if has_moved and (result.led_back or leads_up(known.request.url, page.url)):
+            result.doubted = True  # It now redirects to another list or the home page, whose items are not its own.
+        elif not result.gave_items:
+            result.doubted = await self._is_doubted(request, page, result, known)
 
-    def _respelled(self, request: Request, page: Page, leads: Leads) -> dict[str, str]:
-        new = [each.url for each in leads.requests if each.role is Role.ITEM and each.url not in self._remembered]
+    def _respelled(self, request: Request, page: Page, result: PageResult) -> dict[str, str]:
+        """For each new link to an item that the last crawl had under another spelling, that spelling."""
+        new = [each.url for each in result.requests if each.role is Role.ITEM and each.url not in self._remembered]
         if not new or not self._remembered:
             return {}
         encoding = "utf-8" if request.role is Role.SITEMAP else page.query_encoding
@@ -200,43 +222,36 @@ class Recall:
     def _by_spelling(self) -> dict[str, str]:
         return {loosely(url): url for url in sorted(self._remembered)}
 
-    def _is_led_away(self, page: Page, leads: Leads, known: KnownList) -> bool:
-        """Whether it has begun to redirect to another list or the home page, whose items are not its own."""
-        if known.landed_at in (None, page.url):
-            return False
-        return leads.led_back or leads_up(known.request.url, page.url)
-
-    async def _is_doubted(self, request: Request, page: Page, leads: Leads, known: KnownList) -> bool:
-        linked = {each.key for each in leads.requests}
+    async def _is_doubted(self, request: Request, page: Page, result: PageResult, known: KnownList) -> bool:
+        """Whether a list page has lost its items or its links, and does not say that it is empty."""
+        linked = {each.key for each in result.requests}
         lost_a_link = not linked.issuperset(self._children.get(request.key, ()))
-        was_hub = known.gave_items is False and leads.gave_links
+        was_hub = known.gave_items is False and result.gave_links
         if not (known.gave_items or (lost_a_link and not was_hub)):
             return False
-        if request.role is Role.LINKS and not leads.menu_only:
+        if request.role is Role.LINKS and not result.menu_only:
             return False
         try:
-            if leads.gave_items is None and await self._keys(page):
+            if result.gave_items is None and await self._keys(page):
                 return False
-            return await self._state(page, request.role) != "empty"
+            return not self._judge or await self._judge.state(page, request.role) != "empty"
         except Error:
             return True
 
-    # The questions
+    # Asking for the remembered pages that no link led to
 
-    def more(self, has_room: Callable[[], bool], stored: StoredPage) -> Iterator[list[Request]]:
+    def more(self, has_room: Callable[[], bool]) -> Iterator[list[Request]]:
         """One remembered page at a time. The crawl goes as far as it can from each before it takes the next."""
-        self._stored = stored
         new_pages = self._count_new_pages()
         for key, known in self._memory.lists.items():
-            if key not in self._visits:
-                yield from map(self._ask, self._settle_list(key, known, new_pages))
-        for request in self._settle_items():
+            if key not in self._results:
+                for request in self._recheck_list(key, known, new_pages):
+                    self._rechecking = request
+                    yield [request]
+        for request in self._recheck_items():
             if has_room():  # The lists are all read by now, so leaving these is no gap.
-                yield self._ask(request)
-
-    def _ask(self, request: Request) -> list[Request]:
-        self._question = request
-        return [request]
+                self._rechecking = request
+                yield [request]
 
     def _count_new_pages(self) -> Counter[str]:
         """For each remembered page, how many pages of this crawl behind it have a URL that is new."""
@@ -246,25 +261,27 @@ class Recall:
                 anchors[key] = anchors.get(page.parent, page.parent)
         return Counter(anchors.values())
 
-    def _settle_list(self, key: str, known: KnownList, new_pages: Counter[str]) -> Iterator[Request]:
+    def _recheck_list(self, key: str, known: KnownList, new_pages: Counter[str]) -> Iterator[Request]:
         """Find out what became of the page, unless the user has stopped asking for it."""
-        if known.parent in self._visits:
+        if known.parent in self._results:
             above = _Unreached(known.parent)
         elif known.parent in self._unreached:
             above = self._unreached[known.parent]
         else:
             return
-        visit = self._visits[above.anchor]
-        if not self._is_wanted(known.request) or self._is_unfollowed(known.request, visit):
+        nearest_result = self._results[above.nearest]
+        if not self._is_wanted(known.request) or self._is_unfollowed(known.request, nearest_result):
             return
-        page = self._unreached[key] = _Unreached(above.anchor, above.useless)
+        page = self._unreached[key] = _Unreached(above.nearest, above.useless)
         # Cursors and session URLs are new each day, so each new page stands for an old one. Not so in a menu.
-        is_menu = visit.gave_items is False and any(each in self._visits for each in self._children[above.anchor])
-        if new_pages[above.anchor] and not is_menu:
-            new_pages[above.anchor] -= 1
+        is_menu = nearest_result.gave_items is False and any(
+            each in self._results for each in self._children[above.nearest]
+        )
+        if new_pages[above.nearest] and not is_menu:
+            new_pages[above.nearest] -= 1
             page.is_replaced = True
             return
-        if above.is_replaced and _is_sound(visit) and not self._children.get(key):
+        if above.is_replaced and nearest_result.is_reliable and not self._children.get(key):
             return  # Such a list is one page shorter, and its old last page could only give old items.
         if known.gave_items is False:
             page.is_kept = above.is_kept
@@ -274,16 +291,17 @@ class Recall:
                 yield known.request
             page.useless += 1
         is_answered = self._rechecks.get(key, above.useless >= _MOST_USELESS and not above.is_kept)
-        page.is_kept = not (is_answered and _is_sound(visit))
+        page.is_kept = not (is_answered and nearest_result.is_reliable)
 
-    def _is_unfollowed(self, request: Request, visit: Leads) -> bool:
+    def _is_unfollowed(self, request: Request, nearest_result: PageResult) -> bool:
         """Whether a change of `follow` is why nothing led to it. A link that neither rule finds is still lost."""
         if self._earlier_follow is None or request.count or request.role is Role.SITEMAP:
             return False
-        is_left_out = (url == request.url or url not in self._memory.lists for url in visit.unfollowed)
+        is_left_out = (url == request.url or url not in self._memory.lists for url in nearest_result.unfollowed)
         return not self._plan.settings.follow or any(is_left_out)
 
     def _is_wanted(self, request: Request) -> bool:
+        """Whether today's source file still covers a remembered page."""
         scope, url = self._plan.scope, request.url
         if scope.denies(url):
             return False
@@ -292,17 +310,18 @@ class Recall:
         is_of_today = request.role in (Role.ITEM, self._discovery.list_role)
         return is_of_today and scope.owns(url) and scope.stripped(url) == url
 
-    def _settle_items(self) -> Iterator[Request]:
+    def _recheck_items(self) -> Iterator[Request]:
+        """Ask for the items that their lists have dropped, and remember those that give no answer."""
         vanished = list(self._vanished())
         if not vanished:
             return
         linked = self._reached.linked_from
         remembered = (item for known in self._memory.lists.values() for item in known.items)
         all_are_new = bool(linked) and not any(item in linked for item in remembered)
-        is_sound = all(map(_is_sound, self._visits.values()))
-        in_trouble = not is_sound or any(page.is_kept for page in self._unreached.values())
+        are_reliable = all(each.is_reliable for each in self._results.values())
+        in_trouble = not are_reliable or any(page.is_kept for page in self._unreached.values())
         useless = 0
-        for number, (item, request, home) in enumerate(vanished):
+        for number, (item, request, known_list) in enumerate(vanished):
             url = request.url
             if all_are_new and useless >= _MOST_USELESS:
                 return
@@ -310,72 +329,75 @@ class Recall:
                 yield request
             useless = max(useless - 1, 0) if url in self._moved else useless + 1
             since = self._memory.unanswered.get(item, self._today)
-            if not self._rechecks.get(url) and self._today - since < _ITEM_PATIENCE:
+            if not self._rechecks.get(url) and self._today - since < _RETRY_ITEMS_FOR:
                 self._unanswered[item] = since
-                home.items[item] = url
-                home.private |= request.may_be_private
+                known_list.items[item] = url
+                known_list.private |= request.may_be_private
 
     def _vanished(self) -> Iterator[tuple[str, Request, KnownList]]:
         """Each item that its list has dropped, with the page of this crawl that stands for that list."""
         links_changed = self._memory.links not in (None, self._plan.settings.links)
         for key, known in self._memory.lists.items():
-            if key in self._visits:
-                anchor = key
+            if key in self._results:
+                nearest = key
             elif key in self._unreached and not self._unreached[key].is_kept:
-                anchor = self._unreached[key].anchor
+                nearest = self._unreached[key].nearest
             else:
                 continue
-            if not _is_sound(self._visits[anchor]) or (links_changed and known.request.role is not Role.SITEMAP):
+            if not self._results[nearest].is_reliable or (links_changed and known.request.role is not Role.SITEMAP):
                 continue
             for item, address in known.items.items():
                 if item in self._reached.linked_from:
                     continue
                 request = Request(address or item, Role.ITEM, known.private)
                 if self._is_wanted(request) and not self._linked_today.holds(request.url):
-                    yield item, request, self._reached.lists[anchor]
+                    yield item, request, self._reached.lists[nearest]
 
     @cached_property
     def _linked_today(self) -> "_ItemUrls":
-        """For use once the list pages are settled."""
+        """The items that this crawl's lists show. It is cached, so it is for use once those are all read."""
         lists = self._reached.lists.values()
         return _ItemUrls(address or item for known in lists for item, address in known.items.items())
 
-    # The answers
+    # Reading their answers
 
-    async def _weigh(self, request: Request, answer: Answer, leads: Leads) -> tuple[Leads, Route]:
-        """What a remembered page counts as: an ordinary page, with its `leads`, or else one that was only rechecked."""
-        page = answer.page
-        if answer.failure and answer.status in REDIRECTS and not answer.signed_out:
-            answer.failure, answer.moved = None, False  # It leads where the crawl does not go, which is answer enough.
+    async def _judge_recheck(
+        self, request: Request, exchange: LiveExchange, page: Page | None, result: PageResult
+    ) -> tuple[PageResult, Route]:
+        """What a remembered page counts as: an ordinary page with its `result`, or one that was only rechecked."""
+        if exchange.failure and exchange.status in REDIRECTS and not exchange.signed_out:
+            # It redirects to where the crawl does not go, which is answer enough.
+            exchange.failure, exchange.moved = None, False
         if page is None:
-            return Leads(problem=answer.failure), _RECHECK
+            return PageResult(problem=exchange.failure), _RECHECK
         if page.status in ASK_LATER_STATUSES:
-            return Leads(problem=f"status {page.status}"), _RECHECK
+            return PageResult(problem=f"status {page.status}"), _RECHECK
         if page.status in GONE_STATUSES:
-            return Leads(), _RECHECK
+            return PageResult(), _RECHECK
         try:
             if request.role is not Role.ITEM and 200 <= page.status < 300:
-                anchor = self._unreached[request.key].anchor
-                above = self._visits[anchor]
-                leads.recalled = (request, anchor)
-                if await self._adds_items(request, page, leads):
-                    lost_from = self._reached.lists[anchor].request.url
-                    return leads, Route(lost_from=lost_from if _is_sound(above) else None)
+                nearest = self._unreached[request.key].nearest
+                above = self._results[nearest]
+                result.recalled = (request, nearest)
+                if await self._adds_items(request, page, result):
+                    lost_from = self._reached.lists[nearest].request.url
+                    return result, Route(lost_from=lost_from if above.is_reliable else None)
                 # Only a page that has items can show that its list has become shorter.
-                if leads.doubted and leads.gave_links and (above.doubted or above.gave_items is False):
-                    return leads, Route()
-            if await self._state(page, request.role) == "blocked":
-                return Leads(problem="it is a block page"), _RECHECK
+                if result.doubted and result.gave_links and (above.doubted or above.gave_items is False):
+                    return result, Route()
+            if self._judge and await self._judge.state(page, request.role) == "blocked":
+                return PageResult(problem="it is a block page"), _RECHECK
         except Error as error:
-            return Leads(problem=f"it cannot be read: {error}"), _RECHECK
-        return Leads(), _RECHECK
+            return PageResult(problem=f"it cannot be read: {error}"), _RECHECK
+        return PageResult(), _RECHECK
 
-    async def _adds_items(self, request: Request, page: Page, leads: Leads) -> bool:
+    async def _adds_items(self, request: Request, page: Page, result: PageResult) -> bool:
+        """Whether a remembered list page gives items that this crawl has not seen."""
         usual_urls = (request.url, self._memory.lists[request.key].landed_at or page.url)
         if page.url.rstrip("/") not in (url.rstrip("/") for url in usual_urls):
             return False
         if request.role is not Role.LIST:
-            urls = [each.url for each in leads.requests if each.role is Role.ITEM]
+            urls = [each.url for each in result.requests if each.role is Role.ITEM]
             unseen = [url for url in urls if url not in self._reached.linked_from]
             if unseen and all(map(_SESSION_PART.search, unseen)):
                 seen = _ItemUrls(self._reached.linked_from)
@@ -394,32 +416,25 @@ class Recall:
         """The keys on a list page of this crawl. A healthy crawl never asks, so they are not read as it goes."""
         if list_key not in self._keys_by_list:
             self._keys_by_list[list_key] = []
-            if page := self._stored(list_key):
+            if page := self._stored_page(list_key):
                 with suppress(Error):
                     self._keys_by_list[list_key] = await self._keys(page)
         return self._keys_by_list[list_key]
 
     def gaps(self) -> Iterator[str]:
         """The pages of a count that have just lost their items, though a later page has some."""
-        for visit in self._visits.values():
-            if not (visit.recalled and visit.recalled[0].count):
+        for result in self._results.values():
+            if not (result.recalled and result.recalled[0].count):
                 continue
-            anchor = visit.recalled[1]
-            known, found = self._memory.lists.get(anchor), self._reached.lists[anchor]
-            is_empty = found.gave_items is False or self._visits[anchor].ends_count
+            nearest = result.recalled[1]
+            known, found = self._memory.lists.get(nearest), self._reached.lists[nearest]
+            is_empty = found.gave_items is False or self._results[nearest].ends_count
             if known and known.gave_items and is_empty:
                 yield f"{found.request.url}: it has lost its items, though the next page of its count has some"
 
     async def _keys(self, page: Page) -> list[str]:
-        """Without an extractor, a body counts as one item."""
-        if self._judge is None:
-            return [page.body.decode("latin-1")]
-        return await self._judge.keys(page)
-
-    async def _state(self, page: Page, role: Role) -> str | None:
-        if self._judge is None:
-            return None
-        return await self._judge.state(page, role)
+        """The keys of a list page's items. Without an extractor, its body counts as one item."""
+        return await self._judge.keys(page) if self._judge else [page.body.decode("latin-1")]
 
     # For the next crawl
 
@@ -429,12 +444,12 @@ class Recall:
         is_unsure = False
         for key, known in self._memory.lists.items():
             since = known.unsure_since or self._today
-            if self._today - since > _LIST_PATIENCE:
+            if self._today - since > _RETRY_LISTS_FOR:
                 continue
-            if key in self._visits and not _is_sound(self._visits[key]):
+            if key in self._results and not self._results[key].is_reliable:
                 lists[key].keep(known)
-            elif key not in self._visits and key in self._unreached and self._unreached[key].is_kept:
-                parent = known.parent if known.parent in lists else self._unreached[key].anchor
+            elif key not in self._results and key in self._unreached and self._unreached[key].is_kept:
+                parent = known.parent if known.parent in lists else self._unreached[key].nearest
                 lists[key] = replace(known, parent=parent)
             else:
                 continue
@@ -447,7 +462,7 @@ class Recall:
 
 
 class _ItemUrls:
-    """Item URLs. Where their paths alone tell them apart, a query is only a session or a tracker."""
+    """A set of item URLs. Where their paths alone tell them apart, a query is only a session or a tracker."""
 
     def __init__(self, urls: Iterable[str]) -> None:
         self._urls = set(urls)
@@ -457,7 +472,3 @@ class _ItemUrls:
 
     def holds(self, url: str) -> bool:
         return url in self._urls or _SESSION_PART.sub("", url) in self._paths
-
-
-def _is_sound(leads: Leads) -> bool:
-    return not (leads.problem or leads.doubted)

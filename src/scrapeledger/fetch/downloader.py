@@ -1,19 +1,22 @@
-"""One page: its redirects and retries, with the address rules, robots.txt and the host's pace at every hop."""
+"""The downloader, which gets one page through its redirects and retries.
+
+Before each request it checks the address and robots.txt, and waits for the host's delay.
+"""
 
 import asyncio
 import math
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.fetch import robots
-from scrapeledger.fetch.addresses import AddressGuard
-from scrapeledger.fetch.client import Client, Hop, LiveExchange, SizeLimit, open_client
+from scrapeledger.fetch.client import Client, Hop, LiveExchange
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
 from scrapeledger.fetch.urls import UrlOrigin, origin_of, resolve, split_login_tag, with_login_of
@@ -21,9 +24,9 @@ from scrapeledger.formats.text import is_markup
 from scrapeledger.page.page import PageLimitError
 from scrapeledger.workspace import times
 
-# A host's pace. Slowdowns are in seconds.
+# For `Throttle`. Slowdowns are in seconds.
 _MOST_REFUSALS = 10
-_MOST_SILENT_PAGES = 10
+_MOST_UNANSWERED_PAGES = 10
 _FIRST_SLOWDOWN = 0.25
 _LEAST_SLOWDOWN = 0.001
 _LONGEST_SLOWDOWN = 20.0
@@ -41,64 +44,38 @@ _HEAD_BYTES = 8192
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 60.0
 
-OnTheWay = Callable[[LiveExchange, bool], None]
-"""Takes each exchange that is not a page's last: a redirect, a failed try, or (with True) the last for a robots.txt."""
+Recorder = Callable[[LiveExchange, PageNote | None], None]
+"""Stores an exchange that is not a page's own: a redirect, a failed try, or with a note a robots.txt."""
 
 
-@dataclass(slots=True)
-class Trip:
-    """What holds for all the hops of one page."""
+class Downloader:
+    """Downloads pages politely. Every request of a crawl goes through it, also those of the browser."""
 
-    may_be_private: bool
-    for_sitemap: bool = False
-    for_robots: bool = False
-    for_script: bool = False
-    may_post_to: Callable[[str], bool] | None = None
-    """For a step, whether an origin may be sent its fields."""
-
-    def objection(self, came_from: str, url: str) -> str | None:
-        """Why a step's fields may not go to `url`, if so."""
-        if self.may_post_to is None:
-            return None
-        origin = origin_of(url)
-        if origin_of(came_from).secure and not origin.secure:
-            return f"leads from https to {origin.url}, where nothing is sent"
-        if not self.may_post_to(origin.url):
-            return f"leads to {origin.url}, where nothing is sent. If you trust that, add it to fetch.hosts"
-        return None
-
-
-class Visitor:
-    """Asks for pages as a polite guest does. Every request of a crawl goes through it, a browser's too."""
-
-    def __init__(self, plan: CrawlPlan, client: Client, guard: AddressGuard, on_the_way: OnTheWay) -> None:
+    def __init__(self, plan: CrawlPlan, client: Client, record: Recorder) -> None:
+        self.client = client
+        self.record = record
         self._plan = plan
-        self._client = client
-        self.cookies = client.cookies
-        self._guard = guard
-        self._on_the_way = on_the_way
-        self._body_limit = SizeLimit("limits.body_mb", plan.limits.body_mb)
-        self._sitemap_limit = SizeLimit("limits.sitemap_mb", plan.limits.sitemap_mb)
-        self._paces: dict[str, Pace] = {}
+        self._throttles: dict[str, Throttle] = {}
         self._robots: dict[str, Robots | str] = {}
         """By origin, its rules or why they could not be read."""
         self._robots_expire: dict[str, float] = {}
         self._robots_locks: dict[str, asyncio.Lock] = {}
 
-    async def visit(self, hop: Hop, trip: Trip) -> LiveExchange:
+    async def download(self, hop: Hop) -> LiveExchange:
         """The page's last exchange, after its redirects and retries."""
         passed: list[str] = []
         statuses: set[int] = set()
-        limit = robots.MOST_REDIRECTS if trip.for_robots else self._plan.limits.redirects
-        exchange = await self._with_retries(hop, trip)
-        while onward := _onward(exchange, trip):
-            status, location = onward
+        limit = robots.MOST_REDIRECTS if hop.purpose == "robots" else self._plan.limits.redirects
+        exchange = await self._with_retries(hop)
+        while redirect := _redirect_in(exchange, hop):
+            status, location = redirect
             target = resolve(hop.url, location)
+            resends_fields = hop.purpose == "step" and hop.body is not None and status in _SAME_METHOD
             if target is None:
                 exchange.failure = "it redirects to something that is not an http or https URL"
-            elif hop.body is not None and status in _SAME_METHOD and trip.objection(hop.url, target):
-                exchange.failure = f"its redirect {trip.objection(hop.url, target)}"
-            elif not (trip.for_robots or hop.is_step) and self._plan.scope.denies(target):
+            elif resends_fields and (objection := self._plan.objection_to_form(hop.step_url, hop.url, target)):
+                exchange.failure = f"its redirect {objection}"
+            elif hop.purpose not in ("robots", "step") and self._plan.scope.denies(target):
                 exchange.failure = f"it redirects to {target}, which fetch.deny leaves out"
             elif passed.count(hop.url) > 1:  # Coming back once or twice is how sites check for cookies.
                 exchange.failure = "its redirects go round in a loop"
@@ -106,106 +83,101 @@ class Visitor:
                 exchange.failure = f"it redirects more than {limit} times (limits.redirects)"
             if target is None or exchange.failure:
                 break
-            self._pass_on(hop, exchange)
+            self._record_unless_step(hop, exchange)
             passed.append(hop.url)
             statuses.add(status)
             hop = _redirected(hop, with_login_of(hop.url, target), status)
-            trip.may_be_private = exchange.private
-            exchange = await self._with_retries(hop, trip)
+            hop.may_be_private = exchange.private
+            exchange = await self._with_retries(hop)
         exchange.redirects = tuple(passed)
         exchange.moved = bool(statuses) and statuses <= _PERMANENT
         return exchange
 
     def closed_hosts(self) -> Iterator[tuple[str, str]]:
         """Each host that was given up or whose robots.txt was unreachable, and why."""
-        yield from ((site, pace.given_up) for site, pace in self._paces.items() if pace.given_up)
+        yield from ((site, throttle.given_up) for site, throttle in self._throttles.items() if throttle.given_up)
         for origin_url, rules in self._robots.items():
             if isinstance(rules, str):
                 yield origin_of(f"{origin_url}/").site, rules
 
-    def pace(self, origin: UrlOrigin) -> "Pace":
-        if origin.site not in self._paces:
+    def throttle(self, origin: UrlOrigin) -> "Throttle":
+        if origin.site not in self._throttles:
             settings = self._plan.settings
-            self._paces[origin.site] = Pace(settings.delay, settings.concurrency, self._plan.limits.wait_seconds)
-        return self._paces[origin.site]
+            self._throttles[origin.site] = Throttle(
+                settings.delay, settings.concurrency, self._plan.limits.wait_seconds
+            )
+        return self._throttles[origin.site]
 
-    def not_sent(self, url: str, why: str) -> LiveExchange:
-        """The record of a URL that was not asked for."""
-        return self._client.not_sent(url, why)
+    def _record_unless_step(self, hop: Hop, exchange: LiveExchange) -> None:
+        if hop.purpose != "step":
+            self.record(exchange, None)
 
-    def _pass_on(self, hop: Hop, exchange: LiveExchange) -> None:
-        if not hop.is_step:
-            self._on_the_way(exchange, False)
-
-    async def _with_retries(self, hop: Hop, trip: Trip) -> LiveExchange:
+    async def _with_retries(self, hop: Hop) -> LiveExchange:
         origin = origin_of(hop.url)
-        pace = self.pace(origin)
-        exchange = await self._try_once(hop, trip, origin, pace)
+        throttle = self.throttle(origin)
+        exchange = await self._try_once(hop, origin, throttle)
         # The server may have acted on it, and a sign-in that is repeated can lock an account.
-        is_steps_post = hop.is_step and hop.method == "POST"
+        is_steps_post = hop.purpose == "step" and hop.method == "POST"
         for number in range(0 if is_steps_post else self._plan.settings.retries):
-            if pace.given_up or not (exchange.transient or exchange.status in _RETRIED):
+            if throttle.given_up or not (exchange.transient or exchange.status in _RETRIED):
                 break
-            self._pass_on(hop, exchange)
+            self._record_unless_step(hop, exchange)
             backoff = min(_FIRST_BACKOFF * 2**number, _LONGEST_BACKOFF, self._plan.limits.wait_seconds)
             await asyncio.sleep(backoff * random.uniform(1, 1.25))
-            exchange = await self._try_once(hop, trip, origin, pace)
+            exchange = await self._try_once(hop, origin, throttle)
         if exchange.status is not None:
-            pace.note_page(silence=None)
+            throttle.unanswered_pages = 0
         elif exchange.transient:
-            pace.note_page(silence=exchange.failure)
+            throttle.note_no_response(exchange.failure)
         return exchange
 
-    async def _try_once(self, hop: Hop, trip: Trip, origin: UrlOrigin, pace: "Pace") -> LiveExchange:
-        if pace.given_up:
-            return self._given_up(hop, pace)
+    async def _try_once(self, hop: Hop, origin: UrlOrigin, throttle: "Throttle") -> LiveExchange:
+        if throttle.given_up:
+            return self._given_up(hop, throttle)
         try:
-            private = await self._guard.is_private(origin.host)
+            private = await self.client.guard.is_private(origin.host)
         except OSError as error:
-            return self._client.not_sent(hop.url, f"cannot look up {origin.host}: {error.strerror}", transient=True)
-        if private and not trip.may_be_private:
-            return self._client.not_sent(hop.url, "refused: a public site led to this private address")
-        if not trip.for_robots and (objection := await self._robots_objection(hop.url, origin, private)):
-            return self._client.not_sent(hop.url, objection)
-        async with pace.slots:
-            started = await pace.turn()
-            if pace.given_up:
-                return self._given_up(hop, pace)
-            exchange = await self._client.send(hop, self._sitemap_limit if trip.for_sitemap else self._body_limit)
+            return self.client.not_sent(hop.url, f"cannot look up {origin.host}: {error.strerror}", transient=True)
+        if private and not hop.may_be_private:
+            return self.client.not_sent(hop.url, "refused: a public site led to this private address")
+        if hop.purpose != "robots" and (objection := await self._robots_objection(hop.url, origin, private)):
+            return self.client.not_sent(hop.url, objection)
+        async with throttle.slots:
+            started = await throttle.turn()
+            if throttle.given_up:
+                return self._given_up(hop, throttle)
+            exchange = await self.client.send(hop)
         exchange.private = private
         if exchange.status is not None:
-            pace.note_status(exchange.status, started)
+            throttle.note_status(exchange.status, started)
         if exchange.status in REDIRECTS and exchange.location:
-            # Its head says all. Servers often get the length or the encoding of such a body wrong.
+            # The headers say all. Servers often get the length or the encoding of such a body wrong.
             exchange.failure, exchange.transient = None, False
         if exchange.status in _RETRIED or exchange.status in REDIRECTS:
-            pace.obey_retry_after(_retry_after_seconds(exchange))
+            throttle.obey_retry_after(_retry_after_seconds(exchange))
         return exchange
 
-    def _given_up(self, hop: Hop, pace: "Pace") -> LiveExchange:
-        return self._client.not_sent(hop.url, f"the host was given up: {pace.given_up}")
+    def _given_up(self, hop: Hop, throttle: "Throttle") -> LiveExchange:
+        return self.client.not_sent(hop.url, f"the host was given up: {throttle.given_up}")
 
     async def _robots_objection(self, url: str, origin: UrlOrigin, private: bool) -> str | None:
         """Why the URL may not be asked for, if so."""
-        if self._robots_are_due(origin):
-            async with self._robots_locks.setdefault(origin.url, asyncio.Lock()):
-                if self._robots_are_due(origin):
-                    await self._renew_robots(origin, private)
+        async with self._robots_locks.setdefault(origin.url, asyncio.Lock()):
+            if time.monotonic() > self._robots_expire.get(origin.url, -math.inf):
+                await self._renew_robots(origin, private)
         rules = self._robots[origin.url]
         if isinstance(rules, str):
             return rules
         sent = self._plan.secrets.reveal_in_url(split_login_tag(url)[0], origin.url)
         return None if rules.allows(sent) else FORBIDDEN
 
-    def _robots_are_due(self, origin: UrlOrigin) -> bool:
-        return time.monotonic() > self._robots_expire.get(origin.url, -math.inf)
-
     async def _renew_robots(self, origin: UrlOrigin, private: bool) -> None:
-        """If it has become unreachable, its earlier rules stand."""
-        exchange = await self.visit(Hop(f"{origin.url}/robots.txt"), Trip(private, for_robots=True))
+        """Fetch the host's robots.txt. If it has become unreachable, its earlier rules stand."""
+        url = f"{origin.url}/robots.txt"
+        exchange = await self.download(Hop(url, purpose="robots", may_be_private=private))
         rules = self._read_robots(exchange) or self._robots.get(origin.url)
         if isinstance(rules, Robots):
-            self.pace(origin).obey_crawl_delay(rules.crawl_delay)
+            self.throttle(origin).obey_crawl_delay(rules.crawl_delay)
         elif exchange.status is None:
             rules = f"the site cannot be reached ({exchange.failure}, on asking for robots.txt)"
         else:
@@ -213,10 +185,10 @@ class Visitor:
             rules = f"the site's robots.txt failed ({why}), and no page is asked for without it"
         self._robots[origin.url] = rules
         self._robots_expire[origin.url] = time.monotonic() + robots.LIFETIME_SECONDS
-        self._on_the_way(exchange, True)
+        self.record(exchange, PageNote(Role.ROBOTS, url, url, exchange.redirects))
 
     def _read_robots(self, exchange: LiveExchange) -> Robots | None:
-        """None if it is unreachable. One that is absent, or lost in redirects, allows everything."""
+        """The rules, or None if robots.txt is unreachable. One that is absent, or lost in redirects, allows everything."""
         status = exchange.status
         if status is None or status >= 500 or status == 429 or (status < 300 and exchange.failure):
             return None
@@ -224,19 +196,11 @@ class Visitor:
         return Robots(body, self._plan.robots_token)
 
 
-@asynccontextmanager
-async def open_visitor(plan: CrawlPlan, clock: Callable[[], datetime], on_the_way: OnTheWay) -> AsyncIterator[Visitor]:
-    """A visitor whose connections last for the block."""
-    guard = AddressGuard(proxied=plan.proxy is not None, written_hosts=plan.written_hosts)
-    async with open_client(plan, guard, clock) as client:
-        yield Visitor(plan, client, guard, on_the_way)
-
-
-def _onward(exchange: LiveExchange, trip: Trip) -> tuple[int, str] | None:
+def _redirect_in(exchange: LiveExchange, hop: Hop) -> tuple[int, str] | None:
     """The status and target of a redirect. As for search engines, a refresh with no wait is a permanent one."""
     if exchange.status in REDIRECTS and exchange.location:
         return exchange.status, exchange.location
-    if exchange.status != 200 or exchange.failure or trip.for_robots or trip.for_sitemap or trip.for_script:
+    if exchange.status != 200 or exchange.failure or hop.purpose not in ("page", "step"):
         return None
     content = exchange.header(b"refresh")
     head = exchange.read_body(_HEAD_BYTES)
@@ -253,18 +217,18 @@ def _onward(exchange: LiveExchange, trip: Trip) -> tuple[int, str] | None:
 
 
 def _redirected(hop: Hop, target: str, status: int | None) -> Hop:
-    """The hop's own headers go on within their origin, as a browser's do. A validator means nothing at another URL."""
+    """The request after a redirect. As in a browser, headers stay on their origin, and validators at their URL."""
     headers = {}
     if origin_of(target) == origin_of(hop.url):
         headers = {name: value for name, value in hop.headers.items() if not _STAYS_BEHIND.match(name)}
     if status in _SAME_METHOD:
         headers |= {name: value for name, value in hop.headers.items() if name.lower() == "content-type"}
         return replace(hop, url=target, headers=headers)
-    return Hop(target, headers=headers, is_step=hop.is_step)
+    return replace(hop, url=target, method="GET", body=None, headers=headers)
 
 
-class Pace:
-    """How fast one host may be asked: the source's delay, slowed by what the host asks for, until it is given up."""
+class Throttle:
+    """The delay between requests to one host. It grows when the host asks for that, and may end in giving up."""
 
     def __init__(self, delay: float, concurrency: int, longest_wait: float) -> None:
         self.given_up: str | None = None
@@ -272,10 +236,12 @@ class Pace:
         self.slots = asyncio.Semaphore(concurrency)
         self._delay = delay
         self._longest_wait = longest_wait
-        self._line = asyncio.Lock()
+        self._queue = asyncio.Lock()
         self._slowdown = 0.0
         self._last_start = self._paused_until = self._slowed_at = -math.inf
-        self._refusals = self._silent_pages = 0
+        self._refusals = 0
+        self.unanswered_pages = 0
+        """How many pages in a row got no response at all."""
 
     @property
     def delay(self) -> float:
@@ -283,7 +249,7 @@ class Pace:
 
     async def turn(self) -> float:
         """Wait until the next request may start, and give that moment."""
-        async with self._line:
+        async with self._queue:
             while not self.given_up and (wait := self._next_start() - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             self._last_start = time.monotonic()
@@ -306,7 +272,7 @@ class Pace:
     def note_status(self, status: int, started: float) -> None:
         """Slow down after a 429, and speed up again after any other status. `started` is what `turn` gave."""
         if started < self._slowed_at:
-            return  # It was already on its way, and says nothing of the new pace.
+            return  # It was already on its way, and says nothing of the new delay.
         if status != 429:
             self._refusals = 0
             self._slowdown *= _RECOVERY
@@ -319,14 +285,10 @@ class Pace:
         if self._refusals >= _MOST_REFUSALS:
             self.given_up = f"it answered 429 (too many requests) {_MOST_REFUSALS} times in a row. Raise fetch.delay"
 
-    def note_page(self, silence: str | None) -> None:
-        """Count the pages in a row that got no response at all. `silence` is why this one got none."""
-        if not silence:
-            self._silent_pages = 0
-            return
-        self._silent_pages += 1
-        if self._silent_pages >= _MOST_SILENT_PAGES:
-            self.given_up = f"{_MOST_SILENT_PAGES} pages in a row got no response ({silence})"
+    def note_no_response(self, why: str | None) -> None:
+        self.unanswered_pages += 1
+        if self.unanswered_pages >= _MOST_UNANSWERED_PAGES:
+            self.given_up = f"{_MOST_UNANSWERED_PAGES} pages in a row got no response ({why})"
 
     def _next_start(self) -> float:
         return max(self._last_start + self.delay, self._paused_until)
@@ -336,7 +298,7 @@ class Pace:
 
 
 def _retry_after_seconds(exchange: LiveExchange) -> float:
-    """0 for a value that cannot be read. A date is by the server's clock, which may be hours from ours."""
+    """The pause that Retry-After asks for, or 0. A date is by the server's clock, which may be hours from ours."""
     value = exchange.header(b"retry-after").strip()
     if re.fullmatch(r"[0-9]+\.?[0-9]*", value):
         return float(value)
