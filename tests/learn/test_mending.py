@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from scrapeledger.learn.history import RunHistory, RunSample
 from scrapeledger.learn.mending import mend_rules
-from scrapeledger.learn.past import RunHistory, RunSample
 
 from support.learning import column, page, source, written
 
@@ -36,16 +36,16 @@ def mended(*days, rules=CARDS):
     return mend_rules(rules, RunHistory(samples), lambda first: [p for n in range(first, len(runs)) for p in runs[n]])
 
 
-def broken(lesson):
-    return [each.field or each.key for each in lesson.evidence if each.outcome == "not found"]
+def broken(learned):
+    return [each.field or each.key for each in learned.evidence if each.outcome == "not found"]
 
 
 def test_all_is_found_again_days_after_the_redesign():
     old, new = shop(), shop(rename=True)
-    lesson = mended(old, old, old, *[new] * 5)
-    assert written(lesson)["items"] == [{"css": ".card"}, {"name": "day-4", "css": ".ui-drac"}]
+    learned = mended(old, old, old, *[new] * 5)
+    assert written(learned)["items"] == [{"css": ".card"}, {"name": "day-4", "css": ".ui-drac"}]
     for name in FIELDS:
-        assert column(lesson.source, name, new) == column(lesson.source, name, old) == column(CARDS, name, old)
+        assert column(learned.source, name, new) == column(learned.source, name, old) == column(CARDS, name, old)
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_real_changes_are_left_alone(today):
     ],
 )
 def test_a_price_that_was_only_once_right_is_no_rule(price):
-    lesson = mended(shop(), shop(price))
-    assert (lesson.rules, broken(lesson)) == ({}, ["price_cents"])
+    learned = mended(shop(), shop(price))
+    assert (learned.rules, broken(learned)) == ({}, ["price_cents"])
 
 
 def test_a_sale_on_the_day_of_the_redesign():
@@ -87,8 +87,8 @@ def test_a_sale_on_the_day_of_the_redesign():
 
 
 def test_a_constant_that_agrees_by_chance_is_no_rule():
-    lesson = mended(shop(), shop(count="<label>Quantity</label><output>1</output>"))
-    assert (lesson.rules, broken(lesson)) == ({}, ["review_count"])
+    learned = mended(shop(), shop(count="<label>Quantity</label><output>1</output>"))
+    assert (learned.rules, broken(learned)) == ({}, ["review_count"])
 
 
 def test_the_new_rule_goes_first_if_the_old_one_finds_something_else():
@@ -129,8 +129,8 @@ def test_links_are_found_under_a_base_element():
     def listing(name):
         return page('<base href="/shop/">' + "".join(f'<a class="{name}" href="p/{n}">Pan</a>' for n in range(6)))
 
-    lesson = mended(listing("item"), listing("tile"), rules=source(links={"css": "a.item"}))
-    assert written(lesson)["links"][1]["css"] == ".tile"
+    learned = mended(listing("item"), listing("tile"), rules=source(links={"css": "a.item"}))
+    assert written(learned)["links"][1]["css"] == ".tile"
 
 
 def test_a_sales_rule_that_broke_is_mended_though_the_next_rule_still_reads():

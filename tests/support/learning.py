@@ -38,6 +38,6 @@ def column(source, name, *pages):
     return [row.values.get(name) for each in pages for row in reader.rows(each)]
 
 
-def written(lesson):
+def written(learned):
     """The rules that changed, by the last part of their key."""
-    return {key.rpartition(".")[2]: msgspec.to_builtins(list(each)) for key, each in lesson.rules.items()}
+    return {key.rpartition(".")[2]: msgspec.to_builtins(list(each)) for key, each in learned.rules.items()}

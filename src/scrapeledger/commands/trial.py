@@ -82,10 +82,10 @@ class Trial:
     reason: str | None
     rows: list[TrialRow]
     links: dict[str, list[str]]
-    """By the key of [fetch] that leads there."""
+    """The URLs that it leads to, by the key of [fetch] that finds them."""
     schema: Schema = field(repr=False)
     expected_fields: frozenset[str] = field(repr=False)
-    """Those that have a rule or are required, and whose absence is therefore worth showing."""
+    """The fields that have a rule or are required, and whose absence is therefore worth showing."""
 
 
 def is_url(text: str) -> bool:
@@ -166,7 +166,7 @@ def extract_rows(
 
 
 def _as_bytes(body: bytes | str) -> bytes:
-    """The BOM outranks any charset that the page or its headers name."""
+    """Text is encoded with a BOM, which outranks any charset that the page or its headers name."""
     return body.removeprefix("\ufeff").encode("utf-8-sig") if isinstance(body, str) else body
 
 
@@ -225,7 +225,7 @@ def _read(
 
 
 def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
-    """As the crawl would take them: within the source's hosts, and less those that it denies."""
+    """The page's links as the crawl would take them: within the source's hosts, and less those that it denies."""
     if not source.fetch:
         return {}
     leads_on = source.fetch.follow or source.fetch.links or source.fetch.walk
@@ -237,7 +237,7 @@ def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
 
 
 def _verdict(reading: PageReading, links: dict[str, list[str]]) -> tuple[str, str | None]:
-    """What the page comes to, and why if that is no item."""
+    """The page's `Trial.verdict`, and the reason if it gives no item."""
     if reading.failure and reading.bare and "`empty`" not in reading.failure:
         return FAILED, f"{reading.failure}. If the list is really empty, add an `empty` rule to [extract]"
     if reading.failure:
@@ -281,7 +281,7 @@ class _FoundPage(NamedTuple):
 def _find_page(
     workspace: Layout, source: Source, target: str | Path | None, url: str | None, fetched_at: datetime | None
 ) -> _FoundPage:
-    """`url` is a saved page's address, or picks the page in an archive."""
+    """The page to try. `url` is a saved page's address, or picks the page in an archive."""
     if isinstance(target, str):
         return _fetched(source, target)
     if target and not (target.is_dir() or is_archive_name(target.name)):
@@ -325,18 +325,18 @@ def saved_page(path: Path, url: str | None, limits: Limits, fetched_at: datetime
 
 
 def _newest_first(runs: list[Path]) -> list[Path]:
-    """A run in cold storage has no file here, and comes last."""
+    """The runs, newest first. One in cold storage has no file here, and comes last."""
     return sorted(runs, key=lambda path: (path.stat().st_mtime if path.exists() else 0, path.name), reverse=True)
 
 
 def _captured(workspace: Layout, source: Source, path: Path, url: str | None) -> _FoundPage | None:
-    """A page that came whole is preferred, since the rules have nothing to show on any other."""
+    """A page from one run. One with status 200 is preferred, since the rules have nothing to show on any other."""
     chosen = None
     for capture in _candidates(workspace, source, path, url):
-        if capture.status == 200 or chosen is None:
-            chosen = capture
         if capture.status == 200:
+            chosen = capture
             break
+        chosen = chosen or capture
     if chosen is None:
         return None
     with CaptureReader(workspace, max_body_bytes=source.limits.body_bytes) as reader:

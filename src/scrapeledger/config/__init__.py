@@ -1,10 +1,6 @@
-"""What the user writes in TOML, as checked types. A mistake is refused with its file and key.
+"""The files that the user writes in TOML, as checked types: sources, schemas and alerts.
 
-alerts   alerts.toml: what to watch for, and whom to tell
-source   source files: what to fetch, how to read it, and the limits
-editing  writing rules, and putting them into one
-schema   schemas, and which changes to one are allowed
-toml     TOML to types, and the wording of mistakes
+A mistake is refused with its file and key (`toml`). `editing` writes rules into a source file.
 """
 
 __all__ = ["alerts", "editing", "schema", "source", "toml"]

@@ -188,7 +188,7 @@ class Downloader:
         self.record(exchange, PageNote(Role.ROBOTS, url, url, exchange.redirects))
 
     def _read_robots(self, exchange: LiveExchange) -> Robots | None:
-        """The rules, or None if robots.txt is unreachable. One that is absent, or lost in redirects, allows everything."""
+        """The rules, or None if robots.txt is unreachable. If it is absent or lost in redirects, all is allowed."""
         status = exchange.status
         if status is None or status >= 500 or status == 429 or (status < 300 and exchange.failure):
             return None

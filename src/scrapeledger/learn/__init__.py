@@ -1,33 +1,21 @@
-"""The learner: ordinary rules from pages and the values that stand on them. Nothing here does I/O.
+"""The learner, which finds ordinary rules from pages and the values that are known to be on them. It does no I/O.
 
-teaching    the values come from a person's examples
-mending     the values come from the last run in which a rule worked, which `past` finds
-lessons     what either comes to: rules, and the evidence for them
-
-search      the one search for a field's rules
-lists       `items`, in HTML, JSON, CSV and XML
-keys        a key for a list's items
-links       `links` and `follow`
-
-targets     a field whose rule is sought, read by the real extractor
-areas       a page or an item, with every value in it
-candidates  the rules that might read a known value
-selectors   their CSS, `paths` their JMESPath, and `cuts` their regular expressions
-presence    rules for booleans
-decoys      former prices, and the values of related items
+The values come from a person (`examples`) or from the last run in which a rule worked (`mending`, with `history`).
+`search` finds a field's rules among the `candidates`, and `lists`, `keys` and `links` find the other kinds of rule.
+Each candidate has a cost: the less likely it is to last, the more it costs.
 """
 
 __all__ = [
     "areas",
-    "decoys",
+    "examples",
+    "history",
     "keys",
     "lessons",
     "lists",
     "mending",
-    "past",
+    "misleading",
     "paths",
     "search",
     "selectors",
     "targets",
-    "teaching",
 ]

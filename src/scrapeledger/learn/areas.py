@@ -1,4 +1,4 @@
-"""A page, or one item on it, with every value that a rule could read there."""
+"""An area, which is a page or one item on it, with every value that a rule could read there."""
 
 import re
 import unicodedata
@@ -28,9 +28,9 @@ _NO_VALUES = frozenset({"style", "template", "svg", "noscript"})
 _VALUE_ATTRIBUTE = re.compile(
     r"content|datetime|href|src|value|title|alt|label|name|id|action|sku|price|\w+-.*|\w+_?id"
 )
-"""Any other, such as `rows` or `width`, says how the element looks, and has a value's text only by chance."""
+"""The attributes that can hold a value. Any other, such as `width`, matches one only by chance."""
 _ASSIGNMENT = re.compile(r"(?<![\w$])([A-Za-z_$][\w$]{1,40} ?=|JSON\.parse\()\s*(?=[{\[]\s*[\"{]|\"[{\[])")
-_TYPED = str.maketrans("‘’“”–—", "''\"\"--")
+_PLAIN_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 
 
 class JsonDocument(NamedTuple):
@@ -100,7 +100,7 @@ class Area:
 
     @cached_property
     def elements(self) -> list[LexborNode]:
-        """Those that can hold a value, in the order of the page."""
+        """The elements that can hold a value, in the order of the page."""
         found = []
         waiting = [self.node] if self.node else []
         while waiting:
@@ -142,7 +142,7 @@ class Area:
 
     @property
     def identity(self) -> object:
-        """Equal for one item, whichever rule found it."""
+        """A value that is equal for one item, whichever rule found it."""
         if self.node:
             return self.node.mem_id
         return self._xml if self._xml is not None else (self.page.url, str(self.place.own_data)[:200])
@@ -170,16 +170,16 @@ class Area:
 
 
 def spread(members: Sequence[_Member], count: int) -> list[_Member]:
-    """At most so many of them, evenly spaced."""
+    """At most `count` of the members, evenly spaced."""
     if len(members) <= count:
         return list(members)
     return [members[number * len(members) // count] for number in range(count)]
 
 
 def loosely(text: str) -> str:
-    """What texts are compared by where spacing, case and the style of quotes don't count."""
+    """The text in a form for comparing, in which spacing, case and the style of quotes don't count."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(_TYPED)
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION)
     return "".join(text.split()).casefold()
 
 

@@ -1,4 +1,4 @@
-"""The rules that might read a known value in one area, each with its cost. `search` finds which of them do."""
+"""The candidate rules that might read a known value in one area, each with its cost. `search` finds which do."""
 
 import re
 from collections.abc import Iterator
@@ -19,16 +19,16 @@ from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json, write_json
 from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean, minor_digits
-from scrapeledger.learn import decoys
+from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, Spot, loosely
 from scrapeledger.learn.cuts import NUMERAL, cuts_for
 from scrapeledger.learn.paths import document_rules, path_to_all, paths_to
 from scrapeledger.learn.selectors import cheapest, selectors_for
-from scrapeledger.learn.targets import Known, Target
+from scrapeledger.learn.targets import KnownValue, Target
 from scrapeledger.page.markup import attribute, folded_text
 from scrapeledger.products.words import IN_STOCK, NEGATION, NONE_LEFT, SOLD_OUT
 
-_MOST_SIGHTINGS = 24
+_MOST_OCCURRENCES = 24
 _MOST_SELECTORS = 30
 _LONGEST_AROUND = 600
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?\.? \w{3,} \d{4}|\w{3,} \d\d?, \d{4}")
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
     cost: float
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     """A spot that holds a value, and what a rule must do to its text to get the value."""
 
     spot: Spot
@@ -53,7 +53,7 @@ class Sighting(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def truth_of(text: str) -> bool | None:
-    """What a few words about stock come to, if that is plain."""
+    """Whether a few words say that an item is in stock. None if they don't plainly say either."""
     if len(text) > 40:
         return None
     # Beside the words of shops, there are those of markup, such as schema.org's OutOfStock.
@@ -64,7 +64,7 @@ def truth_of(text: str) -> bool | None:
     return None
 
 
-def candidates_for(target: Target, known: Known) -> list[Candidate]:
+def candidates_for(target: Target, known: KnownValue) -> list[Candidate]:
     """Rules that point at the value. One that is not in an item is sought in its parent, and then in the page."""
     area = known.area
     found = list(_within(target, known, area))
@@ -80,35 +80,35 @@ def candidates_for(target: Target, known: Known) -> list[Candidate]:
     return found
 
 
-def sightings_of(target: Target, value: Any, area: Area) -> list[Sighting]:
+def occurrences_of(target: Target, value: Any, area: Area) -> list[Occurrence]:
     """Where the area shows a value: first as a spot's whole text, then as a part, shortest first."""
     if target.name == CURRENCY:
-        found = _currency_sightings(value, area)
+        found = _currency_occurrences(value, area)
     elif target.is_number:
-        found = _number_sightings(target, value, area, target.currency(area))
+        found = _number_occurrences(target, value, area, target.currency(area))
     elif target.kind == "timestamp":
-        found = _time_sightings(target, value, area)
+        found = _time_occurrences(target, value, area)
     elif target.kind == "boolean":
-        found = _truth_sightings(value, area)
+        found = _truth_occurrences(value, area)
     elif target.kind == "json":
-        found = _first_member_sightings(value, area)
+        found = _first_member_occurrences(value, area)
     else:
-        found = _text_sightings(value, area)
+        found = _text_occurrences(value, area)
     return sorted(found, key=lambda each: (each.span is not None, len(each.spot.text)))
 
 
-def _within(target: Target, known: Known, area: Area) -> Iterator[Candidate]:
-    sightings = sightings_of(target, known.value, area)
-    whole = [each for each in sightings if each.span is None]
-    parts = [each for each in sightings if each.span]
-    bare = [each for each in whole if not each.spot.attr and NUMERAL.fullmatch(each.spot.text)]
-    if bare and target.kind in ("integer", "decimal"):
+def _within(target: Target, known: KnownValue, area: Area) -> Iterator[Candidate]:
+    occurrences = occurrences_of(target, known.value, area)
+    whole = [each for each in occurrences if each.span is None]
+    parts = [each for each in occurrences if each.span]
+    numbers = [each for each in whole if not each.spot.attr and NUMERAL.fullmatch(each.spot.text)]
+    if numbers and target.kind in ("integer", "decimal"):
         # A short number is also part of other texts, such as "2 Mill Lane".
-        whole, parts = bare, []
+        whole, parts = numbers, []
     elif area.outer and (area.node is None or area.node.tag == "tr") and any(not each.spot.attr for each in whole):
         # A column outlasts any pattern in the text of its rows.
         parts = []
-    for spot, options, span in whole[:_MOST_SIGHTINGS] + parts[: _MOST_SIGHTINGS // 3]:
+    for spot, options, span in whole[:_MOST_OCCURRENCES] + parts[: _MOST_OCCURRENCES // 3]:
         cuts = {options.get("regex"): 0.3 * len(options)}
         if span:
             cuts = dict(cheapest(cuts_for(spot.text, *span), 24).items())
@@ -141,7 +141,7 @@ def _pointing_at(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Ite
 
 
 def _selectors(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Iterator[tuple[str, float]]:
-    """Those by which a rule would come to the spot's text, and not to another first."""
+    """The selectors by which a rule would come to the spot's text, and not to another first."""
     assert spot.node and area.node
     for css, cost in islice(selectors_for(spot.node, area.node).items(), 150):
         first = area.node.css_first(css)
@@ -157,7 +157,7 @@ def _selectors(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Itera
             yield css, cost + (0.8 if is_one_of_many else 0.0)
         elif is_cut and len(matches) <= 30 and spot.text in texts and max(map(len, texts)) < 300:
             yield css, cost + 1.0
-        elif target.kind == "money" and len(matches) <= 3 and decoys.is_struck(matches[0], area):
+        elif target.kind == "money" and len(matches) <= 3 and misleading.is_struck(matches[0], area):
             yield css, cost
 
 
@@ -172,7 +172,7 @@ def _text_of(node: LexborNode, spot: Spot) -> str:
 
 
 def _paths_around(spot: Spot) -> dict[str, float]:
-    """For a `json` field: the objects and lists that hold the spot, and the list of all its like."""
+    """For a `json` field: the objects and lists that hold the spot, and the list of all values at such a path."""
     assert spot.document
     paths = {path_to_all(spot.path): 1.0}
     for length in range(len(spot.path) + 1):
@@ -180,7 +180,7 @@ def _paths_around(spot: Spot) -> dict[str, float]:
     return paths
 
 
-def _from_url(target: Target, known: Known) -> Iterator[Candidate]:
+def _from_url(target: Target, known: KnownValue) -> Iterator[Candidate]:
     url = known.area.page.url
     if url == known.value:
         yield Candidate(Rule(url=True), 0.0)
@@ -190,21 +190,21 @@ def _from_url(target: Target, known: Known) -> Iterator[Candidate]:
             yield Candidate(Rule(url=True, regex=regex), 0.5 + cost)
 
 
-def _text_sightings(value: str, area: Area) -> Iterator[Sighting]:
+def _text_occurrences(value: str, area: Area) -> Iterator[Occurrence]:
     loose = loosely(value)
     spaced = r"\s*".join(map(re.escape, value[:2000].split()))
     part = re.compile(rf"(?<![^\W\d]){spaced}(?![^\W\d])" if len(value) < 4 else spaced)
     for spot in area.spots:
         if spot.loose == loose:
-            yield Sighting(spot, {})
+            yield Occurrence(spot, {})
         elif spot.attr in ("href", "src") and len(spot.text) > 1 and loose.startswith("http"):
             if spot.text.startswith("/") and loose.endswith(spot.loose):
-                yield Sighting(spot, {})
+                yield Occurrence(spot, {})
         elif loose in spot.loose and len(spot.text) <= len(value) + _LONGEST_AROUND and len(value) <= 2000:
-            yield from (Sighting(spot, {}, found.span()) for found in islice(part.finditer(spot.text), 2))
+            yield from (Occurrence(spot, {}, found.span()) for found in islice(part.finditer(spot.text), 2))
 
 
-def _number_sightings(target: Target, value: Any, area: Area, currency: str | None) -> Iterator[Sighting]:
+def _number_occurrences(target: Target, value: Any, area: Area, currency: str | None) -> Iterator[Occurrence]:
     digits = re.sub(r"\D", "", f"{Decimal(value):f}").strip("0") or "0"
     scales: list[float | None] = [None]
     if target.kind == "money" and minor_digits(currency):
@@ -218,15 +218,15 @@ def _number_sightings(target: Target, value: Any, area: Area, currency: str | No
         is_for_machines = spot.text.isdecimal() and bool(spot.document or spot.attr)
         for scale in scales if is_for_machines else [None]:
             if _converted(target, written, currency, scale=scale) == value and len(spot.text) <= 60:
-                yield Sighting(spot, {"scale": scale} if scale else {})
+                yield Occurrence(spot, {"scale": scale} if scale else {})
                 break
         else:
             for numeral in NUMERAL.finditer(spot.text):
                 if spot.attr not in ("href", "src") and _converted(target, numeral[0], currency) == value:
-                    yield Sighting(spot, {}, numeral.span())
+                    yield Occurrence(spot, {}, numeral.span())
 
 
-def _time_sightings(target: Target, value: datetime, area: Area) -> Iterator[Sighting]:
+def _time_occurrences(target: Target, value: datetime, area: Area) -> Iterator[Occurrence]:
     seconds = str(int(value.timestamp()))
 
     def options_for(text: str) -> Iterator[dict[str, Any]]:
@@ -237,33 +237,33 @@ def _time_sightings(target: Target, value: datetime, area: Area) -> Iterator[Sig
 
     for spot in area.spots:
         if spot.text == seconds:
-            yield Sighting(spot, {"format": "%s"})
+            yield Occurrence(spot, {"format": "%s"})
         elif spot.text.isdecimal() and spot.text[:-3] == seconds:
-            yield Sighting(spot, {"scale": 0.001})
+            yield Occurrence(spot, {"scale": 0.001})
         elif len(spot.text) <= 200 and f"{value:%y}" in spot.text:
             whole = list(options_for(spot.text)) if len(spot.text) <= 40 else []
-            yield from (Sighting(spot, options) for options in whole)
+            yield from (Occurrence(spot, options) for options in whole)
             for date in [] if whole else _DATE.finditer(spot.text):
-                yield from (Sighting(spot, options, date.span()) for options in options_for(date[0]))
+                yield from (Occurrence(spot, options, date.span()) for options in options_for(date[0]))
 
 
-def _truth_sightings(value: bool, area: Area) -> Iterator[Sighting]:
+def _truth_occurrences(value: bool, area: Area) -> Iterator[Occurrence]:
     plain = Notation()
     for spot in area.spots:
         if truth_of(spot.text) is value:
-            yield Sighting(spot, {"map": {spot.text: value}})
+            yield Occurrence(spot, {"map": {spot.text: value}})
         elif len(spot.text) <= 5:
             with suppress(ValueError):
                 if plain.boolean(spot.text, None) is value:
-                    yield Sighting(spot, {})
+                    yield Occurrence(spot, {})
 
 
-def _currency_sightings(code: str, area: Area) -> Iterator[Sighting]:
+def _currency_occurrences(code: str, area: Area) -> Iterator[Occurrence]:
     for spot in area.spots:
         if len(spot.text) > 30:
             continue
         if currency_of_sign(spot.text) == code:
-            yield Sighting(spot, {})
+            yield Occurrence(spot, {})
             continue
         sign = re.search(SIGN, spot.text)
         if sign and NUMERAL.search(spot.text) and may_mean(sign[0], code):
@@ -272,18 +272,18 @@ def _currency_sightings(code: str, area: Area) -> Iterator[Sighting]:
                 options["regex"] = re.escape(sign[0])
             if currency_of_sign(sign[0]) != code:
                 options["map"] = {sign[0]: code}
-            yield Sighting(spot, options)
+            yield Occurrence(spot, options)
 
 
-def _first_member_sightings(value: str, area: Area) -> Iterator[Sighting]:
-    """A list or an object is found by its first plain value."""
+def _first_member_occurrences(value: str, area: Area) -> Iterator[Occurrence]:
+    """Where a list or an object is, going by its first plain value."""
     first = whole = read_json(value)
     while first and isinstance(first, dict | list):
         first = next(iter(first.values() if isinstance(first, dict) else first))
     loose = loosely(first if isinstance(first, str) else write_json(first))
     for spot in area.spots:
         if spot.loose == loose:
-            yield Sighting(spot, {"all": True} if isinstance(whole, list) and not spot.document else {})
+            yield Occurrence(spot, {"all": True} if isinstance(whole, list) and not spot.document else {})
 
 
 def _converted(target: Target, written: Any, currency: str | None, scale: float | None = None) -> Any:

@@ -13,10 +13,10 @@ def cuts_for(text: str, start: int, end: int) -> Costs:
     """Patterns whose first match in `text` gives `text[start:end]`."""
     value = text[start:end]
     costs: Costs = {}
-    for body, body_cost in _bodies(value).items():
+    for body, body_cost in _value_patterns(value).items():
         is_open = body == ".+?"
-        for left, left_cost in _lefts(text[:start]).items():
-            for right, right_cost in _rights(text[end:]).items():
+        for left, left_cost in _patterns_before(text[:start]).items():
+            for right, right_cost in _patterns_after(text[end:]).items():
                 if is_open and not (left and right):
                     continue
                 pattern = f"{left}({body}){right}" if left or right else body
@@ -28,7 +28,7 @@ def cuts_for(text: str, start: int, end: int) -> Costs:
     return costs
 
 
-def _bodies(value: str) -> Costs:
+def _value_patterns(value: str) -> Costs:
     bodies = {".+?": 0.0}
     if NUMERAL.fullmatch(value):
         bodies[NUMERAL.pattern] = 0.0
@@ -43,8 +43,8 @@ def _bodies(value: str) -> Costs:
     return bodies
 
 
-def _lefts(before: str) -> Costs:
-    """What may stand for the text before the value: a caption is best."""
+def _patterns_before(before: str) -> Costs:
+    """Patterns for the text before the value. A caption is best."""
     if not before.strip():
         return {"^": 0.0, "": 0.1}
     lefts = {"": 0.6}
@@ -58,7 +58,7 @@ def _lefts(before: str) -> Costs:
     return lefts
 
 
-def _rights(after: str) -> Costs:
+def _patterns_after(after: str) -> Costs:
     if not after.strip():
         return {"$": 0.0, "": 0.1}
     rights = {"": 0.2}

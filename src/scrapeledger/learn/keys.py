@@ -8,13 +8,13 @@ from msgspec import structs
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.learn.areas import Area
-from scrapeledger.learn.decoys import words_of
+from scrapeledger.learn.misleading import words_of
 from scrapeledger.learn.paths import path_to_all
 from scrapeledger.learn.selectors import cheapest, selectors_for
 from scrapeledger.learn.targets import Target
 
 MOST_ITEMS = 2000
-"""Of a list, that a key is tried on."""
+"""How many of a list's items a key is tried on."""
 
 _NAMES = [
     re.compile(name)
@@ -88,7 +88,7 @@ def _rank(name: str) -> int:
 
 
 def _may_be_names(values: list[str]) -> bool:
-    """Amounts, times and prose may differ today, but they change. A serial number is long, and of one length."""
+    """Whether the values could be keys: names or long serial numbers. Amounts, times and prose change."""
     are_serial = all(value.isdecimal() and len(value) == len(values[0]) > 4 for value in values)
     return len(values) > 1 and (
         are_serial or sum(bool(_MEASURE.fullmatch(value)) for value in values) * 2 < len(values)

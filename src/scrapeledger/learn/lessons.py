@@ -1,11 +1,11 @@
-"""What learning comes to: rules for a source file, with the evidence for each."""
+"""The learner's result: rules for a source file, with the evidence for each."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.learn.areas import Area
-from scrapeledger.learn.targets import FIELDS, Known, Target, with_rules
+from scrapeledger.learn.targets import FIELDS, KnownValue, Target, with_rules
 from scrapeledger.showing import show_value
 
 _MOST_SHOWN = 3
@@ -23,18 +23,18 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class RuleEvidence:
-    """What came of one key of the source file, such as `extract.fields.title`."""
+    """The outcome of learning for one key of the source file, such as `extract.fields.title`."""
 
     key: str
     outcome: Literal["found", "kept", "not found", "unchecked"]
     """`kept` rules give the examples already. `unchecked` ones find nothing after a redesign, which may be right."""
     known: int = 0
-    """The examples, or the items whose last good value is known."""
+    """How many examples there are, or items whose last good value is known."""
     agreeing: int = 0
     disagreeing: list[Disagreement] = field(default_factory=list)
     """A few of those that don't agree."""
     others: int = 0
-    """The other items on which the rule was tried."""
+    """How many other items the rule was tried on."""
     others_filled: int = 0
     samples: list[str] = field(default_factory=list)
     """A few of the values that it gives there."""
@@ -47,7 +47,7 @@ class RuleEvidence:
 
 
 @dataclass
-class Lesson:
+class LearnedRules:
     """A source with the rules that were found."""
 
     source: Source
@@ -55,7 +55,7 @@ class Lesson:
     """All the rules of each key that has changed."""
     evidence: list[RuleEvidence] = field(default_factory=list)
     pages_checked: int = 0
-    """The earlier pages that were found to read as before."""
+    """How many earlier pages were found to read as before."""
 
     def adopt(self, key: str, rules: Rules) -> None:
         """Makes these the rules under a key of the source file."""
@@ -68,7 +68,12 @@ class Lesson:
 
 
 def evidence_for(
-    target: Target, rules: Rules, known: list[Known], names: list[str], others: list[Area], problem: str | None = None
+    target: Target,
+    rules: Rules,
+    known: list[KnownValue],
+    names: list[str],
+    others: list[Area],
+    problem: str | None = None,
 ) -> RuleEvidence:
     """How a field's rules fare on the known values, whose items have these `names`, and in the other areas."""
     read = target.reader(rules)

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.errors import UsageError
-from scrapeledger.learn import decoys
+from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, Spot, spread
 from scrapeledger.learn.candidates import Candidate
 from scrapeledger.learn.paths import document_rules, path_to_all
@@ -20,7 +20,7 @@ from scrapeledger.page.page import PageLimitError
 from scrapeledger.page.rules import LinkReader, base_url
 from scrapeledger.products.regions import is_among_related
 
-_ONWARD = {"next", "more", "older", "weiter", "suivant", "siguiente"}
+_NEXT_WORDS = {"next", "more", "older", "weiter", "suivant", "siguiente"}
 _BY_PLACE = re.compile(r":(?:nth|first)-|\+")
 
 
@@ -52,16 +52,16 @@ def link_rules_for(source: Source, key: str, known: dict[Area, set[str]], earlie
         found = {page: links_on(source, key, (rule,), page) for page in known}
         missed = sum(len(links - found[page]) for page, links in known.items())
         new = [link for page, links in found.items() for link in links - known[page]]
-        strange = sum(_shape(link) not in shapes for link in new)
-        if missed <= total / 10 and strange <= total / 10:
-            fits.append((cost + 20 * (missed + strange) / total + min(len(new) / total, 2), rule))
+        unlike = sum(_shape(link) not in shapes for link in new)
+        if missed <= total / 10 and unlike <= total / 10:
+            fits.append((cost + 20 * (missed + unlike) / total + min(len(new) / total, 2), rule))
     return [rule for _, rule in sorted(fits, key=lambda fit: fit[0])]
 
 
 def _candidates(spot: Spot, page: Area) -> Iterator[Candidate]:
     if spot.document:
         path = path_to_all(spot.path)
-        if not decoys.names_others(path):
+        if not misleading.names_others(path):
             for rule, cost in document_rules(spot.document, page):
                 yield Candidate(structs.replace(rule, json=path), 2 + cost)
         return
@@ -73,9 +73,9 @@ def _candidates(spot: Spot, page: Area) -> Iterator[Candidate]:
         selectors[with_text(spot.node, text) or "a"] = 2.6
     for css, cost in selectors.items():
         rule = Rule(css=css, attr=spot.attr)
-        # The second link of a row of page numbers is the way on from the first page only.
+        # The second link of a row of page numbers is the next page only on the first.
         extra = 5.0 if _BY_PLACE.search(css) else 0.0
-        yield Candidate(rule, cost + extra - (1.0 if _ONWARD & words_in(rule) else 0.0))
+        yield Candidate(rule, cost + extra - (1.0 if _NEXT_WORDS & words_in(rule) else 0.0))
 
 
 def _spots_of(page: Area, links: set[str]) -> Iterator[tuple[str, Spot]]:
@@ -92,7 +92,7 @@ def _address(link: str) -> str:
 
 
 def _shape(link: str) -> tuple[object, ...]:
-    """Equal for `/p/kettle` and `/p/pan`, and for `/list?page=2` and `/list?page=3`."""
+    """The form of a URL. It is equal for `/p/kettle` and `/p/pan`, and for `/list?page=2` and `/list?page=3`."""
     parts = urlsplit(link)
     steps = parts.path.strip("/").split("/")
     return parts.netloc, len(steps), tuple(steps[:-1][:1]), frozenset(re.findall(r"([^&=]+)=", parts.query))

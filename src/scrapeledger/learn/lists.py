@@ -11,9 +11,9 @@ from msgspec import structs
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.config.source import Rule, Source
-from scrapeledger.learn import decoys
+from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, JsonPath, Spot, ancestors, children, spread, xml_name
-from scrapeledger.learn.candidates import Candidate, sightings_of
+from scrapeledger.learn.candidates import Candidate, occurrences_of
 from scrapeledger.learn.paths import document_rules, path_to_all
 from scrapeledger.learn.selectors import POSITION, selectors_for
 from scrapeledger.learn.targets import ITEMS, Target, with_rules
@@ -22,29 +22,29 @@ from scrapeledger.products.regions import is_among_related
 Values = dict[str, Any]
 """One item's values, by field."""
 
-_MOST_SEEDS = 3
-_MOST_SIGHTINGS = 6
+_MOST_STARTS = 3
+_MOST_OCCURRENCES = 6
 _MOST_LEVELS = 14
 _CARD_NAME = re.compile("product|card|tile|item", re.IGNORECASE)
-_PASSING_STATE = re.compile(r"stock|sale\b|sold|availab|purchasable|discount|taxable|simple|\bnew\b|loaded|-of-type")
+_TEMPORARY_STATE = re.compile(r"stock|sale\b|sold|availab|purchasable|discount|taxable|simple|\bnew\b|loaded|-of-type")
 
 
 @dataclass(frozen=True)
 class ListFit:
-    """An `items` rule, with how many of the known items it finds, and whether they are only recommended ones."""
+    """An `items` rule, with how many of the known items it finds, and whether those are only related products."""
 
     rule: Rule
     cost: float
     located: int
-    is_decoy: bool
+    is_related: bool
 
 
 def lists_for(source: Source, known: list[tuple[Area, Values]]) -> list[ListFit]:
     """The `items` rules under which each known item, given with its page, is one of its own. The best is first."""
     found: list[Candidate] = []
-    for page, values in spread(known, _MOST_SEEDS):
+    for page, values in spread(known, _MOST_STARTS):
         found += _candidates(source, page, values)
-    if len(known) > _MOST_SEEDS and not found:
+    if len(known) > _MOST_STARTS and not found:
         found = [each for page, values in known[1:8] for each in _candidates(source, page, values)]
     distinct = {repr(each.rule): each for each in sorted(found, key=lambda each: -each.cost)}
     known = spread(known, 12)
@@ -60,17 +60,17 @@ def lists_for(source: Source, known: list[tuple[Area, Values]]) -> list[ListFit]
             located = [(area, values) for area, (_, values) in zip(places, known, strict=True) if area]
             shown = sum(_share_shown(listed, area, values) for area, values in located) / max(len(located), 1)
             others = [area.node and is_among_related(area.node) for area, _ in located]
-            is_decoy = all(others) or decoys.names_others(rule.json or "")
-            outcomes[same_items] = len({area for area, _ in located}), is_decoy, shown
-        count, is_decoy, shown = outcomes[same_items]
+            is_related = all(others) or misleading.names_others(rule.json or "")
+            outcomes[same_items] = len({area for area, _ in located}), is_related, shown
+        count, is_related, shown = outcomes[same_items]
         if count:
-            fits.append(ListFit(rule, cost + 10 * (1 - shown), count, is_decoy))
+            fits.append(ListFit(rule, cost + 10 * (1 - shown), count, is_related))
     return sorted(fits, key=lambda fit: (-fit.located, fit.cost))
 
 
 def locate(source: Source, items: list[Area], values: Values) -> Area | None:
     """The item that shows most of these values, if they single one out or show in full."""
-    wanted = _telling(source, values)
+    wanted = _distinguishing(source, values)
     texts = [str(value) for target, value in wanted if target.kind == "text"]
     if len(items) > 300 and texts:
         # Reading every spot of a long feed is slow.
@@ -83,7 +83,7 @@ def locate(source: Source, items: list[Area], values: Values) -> Area | None:
 
 
 def lists_around(node: LexborNode, page: Area) -> Iterator[tuple[LexborNode, list[LexborNode]]]:
-    """Each element around `node`, from the nearest, with its list: those to which the same tags lead, built like it."""
+    """Each element around `node`, nearest first, with its list: the elements of the same tag path and structure."""
     assert page.node
     around = [node, *ancestors(node)]
     for depth, card in enumerate(around[:_MOST_LEVELS]):
@@ -107,7 +107,7 @@ def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list
         costs[f":is(.{', .'.join(classes)})"] = POSITION
     for css, cost in costs.items():
         last_step = css.rpartition(" ")[2].lower()
-        if "lexbor-contains" in last_step or _PASSING_STATE.search(last_step):
+        if "lexbor-contains" in last_step or _TEMPORARY_STATE.search(last_step):
             continue
         if _CARD_NAME.search(last_step):
             cost -= 0.3
@@ -115,16 +115,16 @@ def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list
             cost += POSITION
         for selector, more in [(css, 0.0), (f"{css}:has(> {inner})", 0.7)][: 2 if inner else 1]:
             matches = page.node.css(selector)
-            strangers = [each for each in matches if each.mem_id not in wanted]
-            missed = len(wanted) - (len(matches) - len(strangers))
+            extras = [each for each in matches if each.mem_id not in wanted]
+            missed = len(wanted) - (len(matches) - len(extras))
             # A card like these in another part of the page is an item too.
-            faults = missed + len(strangers) - sum(map(is_alike, strangers[:40]))
+            faults = missed + len(extras) - sum(map(is_alike, extras[:40]))
             penalty = 4 + 20 * min(faults / len(wanted), 2) if faults else 0
             found.append(Candidate(Rule(css=selector), cost + more + penalty + len(selector) / 200))
     return sorted(found, key=lambda each: each.cost)[:8]
 
 
-def _telling(source: Source, values: Values) -> list[tuple[Target, Any]]:
+def _distinguishing(source: Source, values: Values) -> list[tuple[Target, Any]]:
     """The values by which an item can be told from its neighbours."""
     targets = [(Target(source, name), value) for name, value in values.items() if value is not None]
     return [(target, value) for target, value in targets if target.kind != "boolean" and target.name != "currency"]
@@ -132,29 +132,29 @@ def _telling(source: Source, values: Values) -> list[tuple[Target, Any]]:
 
 def _showing(target: Target, value: Any, area: Area) -> float:
     """1 if the area shows a value, and less if only as part of a text: `Case 1` is also in `Case 10`."""
-    sightings = sightings_of(target, value, area)
-    if not sightings and area.outer and area.outer.outer:
+    occurrences = occurrences_of(target, value, area)
+    if not occurrences and area.outer and area.outer.outer:
         return _showing(target, value, area.outer) / 2
-    if not sightings:
+    if not occurrences:
         return 0.0
-    return 0.4 if sightings[0].span else 1.0
+    return 0.4 if occurrences[0].span else 1.0
 
 
 def _share_shown(source: Source, area: Area, values: Values) -> float:
-    wanted = _telling(source, values)
+    wanted = _distinguishing(source, values)
     return sum(_showing(target, value, area) > 0 for target, value in wanted) / len(wanted)
 
 
 def _candidates(source: Source, page: Area, values: Values) -> Iterator[Candidate]:
     spots = []
-    for target, value in _telling(source, values):
-        sightings = sightings_of(target, value, page)
-        whole = [each.spot for each in sightings if not each.span]
-        if sightings:
-            spots.append(whole or [each.spot for each in sightings])
+    for target, value in _distinguishing(source, values):
+        occurrences = occurrences_of(target, value, page)
+        whole = [each.spot for each in occurrences if not each.span]
+        if occurrences:
+            spots.append(whole or [each.spot for each in occurrences])
     # The rarest values say best where the item is.
     for rare in sorted(spots, key=len)[:2]:
-        for spot in rare[:_MOST_SIGHTINGS]:
+        for spot in rare[:_MOST_OCCURRENCES]:
             if spot.document:
                 yield from _json_lists(spot, page)
             elif spot.xml:
@@ -169,7 +169,7 @@ def _json_lists(spot: Spot, page: Area) -> Iterator[Candidate]:
     for rule, cost in document_rules(spot.document, page):
         for depth in lists:
             path: JsonPath = spot.path[:depth]
-            extra = 4.0 if decoys.names_others(path_to_all(path)) else 0.0
+            extra = 4.0 if misleading.names_others(path_to_all(path)) else 0.0
             # A script often holds only the first few items of a page.
             extra += 1.0 if rule.css else 0.0
             yield Candidate(structs.replace(rule, json=path_to_all(path)), 1.0 + cost + extra + 0.1 * depth)
@@ -195,27 +195,27 @@ def _cards(node: LexborNode, page: Area, spots: list[list[Spot]]) -> Iterator[Ca
     lists = [(card, members) for card, shown, members in reversed(levels) if shown == most_shown and members]
     longest = max((len(members) for _, members in lists), default=0)
     for rank, (card, members) in enumerate([each for each in lists if len(each[1]) >= 0.9 * longest][:3]):
-        extra = 0.6 * rank + (4.0 if decoys.is_aside(card) else 0.0) + 4 / len(members)
+        extra = 0.6 * rank + (4.0 if misleading.is_aside(card) else 0.0) + 4 / len(members)
         yield from (Candidate(rule, cost + extra) for rule, cost in items_rules(card, members, page))
 
 
 def _likeness_to(card: LexborNode) -> Callable[[LexborNode], bool]:
     """The test for a card of the same list: it is built alike, and only in a carousel or the like if this one is."""
-    looks, is_aside = _looks(card), decoys.is_aside(card)
+    structure, is_aside = _structure(card), misleading.is_aside(card)
     names = set(filter(_CARD_NAME.search, _classes(card)))
 
     @cache
     def is_alike(node: LexborNode) -> bool:
-        other = _looks(node)
-        is_built_alike = len(looks & other) >= 0.5 * max(len(looks), len(other))
+        other = _structure(node)
+        is_built_alike = len(structure & other) >= 0.5 * max(len(structure), len(other))
         # A featured card has other insides, but is called a card too.
         is_featured = node.tag == card.tag and node.css_first("a[href]") and not names.isdisjoint(_classes(node))
-        return bool(is_built_alike or is_featured) and decoys.is_aside(node) == is_aside
+        return bool(is_built_alike or is_featured) and misleading.is_aside(node) == is_aside
 
     return is_alike
 
 
-def _looks(node: LexborNode) -> set[tuple[object, ...]]:
+def _structure(node: LexborNode) -> set[tuple[object, ...]]:
     """The tags in an element, each with its first class."""
     elements = (each for each in islice(node.traverse(), 80) if each.is_element_node)
     return {(each.tag, *_classes(each)[:1]) for each in elements}

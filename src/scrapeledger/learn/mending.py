@@ -14,15 +14,15 @@ from msgspec import structs
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.rows import SOURCE_ID
-from scrapeledger.learn import decoys
+from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, spread
-from scrapeledger.learn.candidates import sightings_of, truth_of
-from scrapeledger.learn.lessons import Lesson, RuleEvidence, evidence_for
+from scrapeledger.learn.candidates import occurrences_of, truth_of
+from scrapeledger.learn.history import RunHistory, SeenItem
+from scrapeledger.learn.lessons import LearnedRules, RuleEvidence, evidence_for
 from scrapeledger.learn.links import link_rules_for, links_on, still_shown
 from scrapeledger.learn.lists import Values, lists_for, locate
-from scrapeledger.learn.past import RunHistory, SeenItem
-from scrapeledger.learn.search import CHANGES_THE_PAST, FEWEST_AGREEING, EarlierRun, find_rules, missed
-from scrapeledger.learn.targets import FIELDS, FOLLOW, ITEMS, LINKS, Known, Target, rules_under, with_rules
+from scrapeledger.learn.search import CHANGES_HISTORY, FEWEST_AGREEING, EarlierRun, find_rules, missed
+from scrapeledger.learn.targets import FIELDS, FOLLOW, ITEMS, LINKS, KnownValue, Target, rules_under, with_rules
 from scrapeledger.page.page import Page
 
 EarlierPages = Callable[[int], Iterable[Page]]
@@ -34,17 +34,17 @@ _MOST_LOCATED = 24
 _CLASS = re.compile(r"""\bclass=["']?([^"'<>]*)""")
 
 
-def mend_rules(source: Source, history: RunHistory, earlier: EarlierPages = lambda _: ()) -> Lesson:
+def mend_rules(source: Source, history: RunHistory, earlier: EarlierPages = lambda _: ()) -> LearnedRules:
     """Add a fallback to each rule that stopped working, such that the `earlier` pages read as before."""
     mender = _Mender(source, history, earlier)
     mender.mend()
-    return mender.lesson
+    return mender.learned
 
 
 class _Pair(NamedTuple):
     """One item in the newest run, with what it was in the last good one."""
 
-    known: Known
+    known: KnownValue
     """Its earlier value, in its area of today."""
     name: str
     then: Area | None
@@ -53,8 +53,10 @@ class _Pair(NamedTuple):
 
 
 class _Mender:
+    """The state of one call of `mend_rules`. Runs go by their numbers in the history."""
+
     def __init__(self, source: Source, history: RunHistory, earlier: EarlierPages) -> None:
-        self.lesson = Lesson(source)
+        self.learned = LearnedRules(source)
         self._history = history
         self._earlier = earlier
         self._changed_pages: list[tuple[int, Area]] = []
@@ -64,7 +66,7 @@ class _Mender:
 
     @property
     def source(self) -> Source:
-        return self.lesson.source
+        return self.learned.source
 
     def mend(self) -> None:
         source, history = self.source, self._history
@@ -83,18 +85,18 @@ class _Mender:
         kinds = field_types(source.schema)
         names = [name for name in kinds if name in source.extract.fields]
         # The key pairs the items. Booleans come last, since they need to know whether the layout has changed.
-        quiet = []
+        unchecked = []
         for name in sorted(names, key=lambda name: (name != SOURCE_ID, kinds[name] == "boolean")):
-            quiet += self._mend_field(Target(self.source, name))
-        if self.lesson.evidence:
-            self.lesson.evidence += quiet
+            unchecked += self._mend_field(Target(self.source, name))
+        if self.learned.evidence:
+            self.learned.evidence += unchecked
 
     # What all keys share
 
-    def _test_of_the_past(
+    def _history_check(
         self, key: str, good: int, new_pages: list[Area], working: Iterable[Area]
     ) -> Callable[[Rules], bool]:
-        """Whether the pages of the `good` run and before read under new rules as they did.
+        """A test of whether the pages of the `good` run and before read under new rules as they did.
 
         A redesign may reach some pages before the rest, and those are meant to read differently. They are known by
         the class names that the `new_pages` have and the `working` ones lack.
@@ -120,13 +122,13 @@ class _Mender:
                 if is_changed(page):
                     self._changed_pages.append((good, page))
                     return False
-                self.lesson.pages_checked = max(count, self.lesson.pages_checked)
+                self.learned.pages_checked = max(count, self.learned.pages_checked)
             return True
 
         return reads_alike
 
     def _adopt(self, good: int, rules: Rules, evidence: RuleEvidence) -> None:
-        """Names each new rule for the first day of the new layout. An old one that moves keeps its branch's name."""
+        """Take the rules. A new one is named after the new layout's first day, and one that moves keeps its name."""
         old = rules_under(self.source, evidence.key)
         day = self._history.runs[min(good, len(self._history.runs)) - 1].day
         taken = {rule.name for rule in old}
@@ -137,8 +139,8 @@ class _Mender:
             if name is None and evidence.field and old.index(rule) != place:
                 name = str(old.index(rule))
             named.append(structs.replace(rule, name=name))
-        self.lesson.adopt(evidence.key, tuple(named))
-        self.lesson.evidence.append(evidence)
+        self.learned.adopt(evidence.key, tuple(named))
+        self.learned.evidence.append(evidence)
 
     def _from_store(self) -> int | None:
         """The store's number, if it has values."""
@@ -168,26 +170,26 @@ class _Mender:
         known = {page: shown for page, links in lost.items() if (shown := still_shown(page, links))}
         missing = sum(len(links - given(newest)[page]) for page, links in known.items())
         total = sum(map(len, known.values()))
-        is_dead = not any(given(newest).values())
+        finds_nothing = not any(given(newest).values())
         if missing < (1 if key == FOLLOW else FEWEST_AGREEING):
-            # A list that has shrunk to one page rightly has no way on.
-            if is_dead and (key == LINKS or sum(map(bool, given(good).values())) > 2):
-                self.lesson.give_up(key, sum(map(len, lost.values())), "the pages do not show the earlier links")
+            # A list that has shrunk to one page rightly has no next page.
+            if finds_nothing and (key == LINKS or sum(map(bool, given(good).values())) > 2):
+                self.learned.give_up(key, sum(map(len, lost.values())), "the pages do not show the earlier links")
             return
         working = [page for page, links in given(good).items() if links]
-        reads_alike = self._test_of_the_past(key, good, list(known), working)
+        reads_alike = self._history_check(key, good, list(known), working)
         choices = link_rules_for(source, key, known, set().union(*given(good).values()))
         rule = next((rule for rule in choices if reads_alike((*old, rule))), None)
         if rule:
             agreeing = sum(len(links & links_on(source, key, (*old, rule), page)) for page, links in known.items())
             self._adopt(good, (*old, rule), RuleEvidence(key, "found", total, agreeing))
-        elif is_dead:
-            self.lesson.give_up(key, total, CHANGES_THE_PAST if choices else "no rule gives just the earlier links")
+        elif finds_nothing:
+            self.learned.give_up(key, total, CHANGES_HISTORY if choices else "no rule gives just the earlier links")
 
     # Items
 
     def _mend_items(self) -> bool:
-        """Says whether the newest run has items whose fields can be looked at."""
+        """Mend `items` if need be, and say whether the newest run has items whose fields can be looked at."""
         source, history = self.source, self._history
         pages = history.item_pages(source, self._newest)
         urls = {page.page.url for page in pages}
@@ -211,11 +213,11 @@ class _Mender:
         if len(known) >= FEWEST_AGREEING and located * 2 <= len(known):
             problem = "no list was found that has the earlier items"
             working = {history.area(item.area.page) for item in history.items(source, good) if item.area}
-            reads_alike = self._test_of_the_past(ITEMS, good, pages, working)
+            reads_alike = self._history_check(ITEMS, good, pages, working)
             for fit in lists_for(source, known):
-                if fit.is_decoy or fit.located < max(FEWEST_AGREEING, min(len(known), 12) * 0.6, located + 1):
+                if fit.is_related or fit.located < max(FEWEST_AGREEING, min(len(known), 12) * 0.6, located + 1):
                     continue
-                problem = CHANGES_THE_PAST
+                problem = CHANGES_HISTORY
                 rules = (fit.rule, *source.extract.items) if has_items else (*source.extract.items, fit.rule)
                 if reads_alike(rules):
                     listed = with_rules(source, ITEMS, rules)
@@ -223,7 +225,7 @@ class _Mender:
                     self._adopt(good, rules, RuleEvidence(ITEMS, "found", len(known), agreeing))
                     return True
         if not has_items:
-            self.lesson.give_up(ITEMS, len(known), problem)
+            self.learned.give_up(ITEMS, len(known), problem)
         return has_items
 
     def _values_of(self, items: list[SeenItem], names: Iterable[str] = (SOURCE_ID,)) -> list[Values]:
@@ -250,7 +252,7 @@ class _Mender:
     # Fields
 
     def _mend_field(self, target: Target) -> list[RuleEvidence]:
-        """Gives what is worth saying of the field only if the layout proves to have changed."""
+        """Mend one field. The evidence that it returns is to be shown only if the layout proves to have changed."""
         if not any(_reads_content(rule) and rule.scope != "card" for rule in target.rules):
             return []
         history = self._history
@@ -283,11 +285,11 @@ class _Mender:
         # Sales end and stock runs out, so a rule that found few values, or found a button, may rightly find none.
         if share_found(good) < 0.5 or (_is_presence(target) and self._may_be_so(pairs)):
             return [replace(evidence, outcome="unchecked")]
-        self.lesson.evidence.append(evidence)
+        self.learned.evidence.append(evidence)
         return []
 
     def _learn(self, target: Target, good: int, pairs: list[_Pair]) -> str | None:
-        """Hands the earlier values to the search. Gives what stands in the way, if that finds no rule."""
+        """Search for a rule that gives the earlier values, and take it. If there is none, say why."""
         if len(pairs) < FEWEST_AGREEING:
             return "fewer than two items have an earlier value to go by"
         history = self._history
@@ -298,8 +300,8 @@ class _Mender:
         areas = [item.area for item in history.items(self.source, self._newest) if item.area]
         others = spread([area for area in areas if area not in paired], _MOST_OTHERS)
         sample = _sample(target, pairs)
-        reads_alike = self._test_of_the_past(target.key, good, new_pages, working)
-        earlier = EarlierRun([pair.then for pair in sample if pair.then], reads_alike, bool(self.lesson.evidence))
+        reads_alike = self._history_check(target.key, good, new_pages, working)
+        earlier = EarlierRun([pair.then for pair in sample if pair.then], reads_alike, bool(self.learned.evidence))
         rules, problem = find_rules(target, [_value_to_find(target, pair) for pair in sample], others, earlier)
         if problem is None:
             known, names = [pair.known for pair in pairs], [pair.name for pair in pairs]
@@ -307,7 +309,7 @@ class _Mender:
         return problem
 
     def _share_found(self, target: Target, number: int) -> float:
-        """Of a run's items, the share in which the field's rules find anything."""
+        """The share of a run's items in which the field's rules find anything."""
         read = target.reader()
         values = [item.reading(target.name, read).value for item in self._history.items(self.source, number)]
         nothing = (target.rules[0].map or {}).get("false", False) if _is_presence(target) else None
@@ -315,7 +317,7 @@ class _Mender:
 
     def _may_be_so(self, pairs: list[_Pair]) -> bool:
         """Whether the items may really have lost an element: they are few, or say that they are sold out."""
-        if self.lesson.evidence:
+        if self.learned.evidence:
             return False
         spots = (spot for pair in pairs[:3] for spot in pair.known.area.spots)
         return len(pairs) < 5 or any(truth_of(spot.text) is False for spot in spots)
@@ -327,7 +329,7 @@ class _Mender:
         for name, before, after in self._same_items(old, by_key=target.name != SOURCE_ID):
             then = before.reading(target.name, read)
             if then.value is not None:
-                pairs.append(_Pair(Known(after, then.value, then.branch), name, before.area, read(after).value))
+                pairs.append(_Pair(KnownValue(after, then.value, then.branch), name, before.area, read(after).value))
         return pairs
 
     def _same_items(self, old: int, *, by_key: bool) -> list[tuple[str, SeenItem, Area]]:
@@ -361,13 +363,13 @@ def _lost(target: Target, pairs: list[_Pair]) -> list[_Pair]:
     read = [pair for pair in lost if pair.now is not None]
     if target.kind == "money" and len({pair.now for pair in read}) > 1:
         has_fallen = 0.3 <= median(pair.now / (pair.known.value or 1) for pair in read) <= 1
-        if has_fallen and not any(target.reads_decoy(rule, read[0].known.area) for rule in target.rules):
+        if has_fallen and not any(target.is_misled(rule, read[0].known.area) for rule in target.rules):
             return [pair for pair in lost if pair.now is None]
     return lost
 
 
 def _sample(target: Target, pairs: list[_Pair]) -> list[_Pair]:
-    """A few dozen of them, with some of each kind."""
+    """A few dozen of the pairs, with some of each kind."""
     kinds: dict[object, list[_Pair]] = {}
     for pair in pairs:
         truth = pair.known.value if target.kind == "boolean" else None
@@ -375,15 +377,15 @@ def _sample(target: Target, pairs: list[_Pair]) -> list[_Pair]:
     return [pair for each in kinds.values() for pair in spread(each, max(_MOST_KNOWN * len(each) // len(pairs), 6))]
 
 
-def _value_to_find(target: Target, pair: _Pair) -> Known:
+def _value_to_find(target: Target, pair: _Pair) -> KnownValue:
     """The earlier value, unless that is a price which is now struck out beside a lower one."""
     area = pair.known.area
-    if target.kind != "money" or pair.now is not None or decoys.names_former(target.name):
+    if target.kind != "money" or pair.now is not None or misleading.names_former(target.name):
         return pair.known
-    for spot, _, span in sightings_of(target, pair.known.value, area):
-        if spot.node and not span and decoys.is_struck(spot.node, area):
+    for spot, _, span in occurrences_of(target, pair.known.value, area):
+        if spot.node and not span and misleading.is_struck(spot.node, area):
             with suppress(ValueError):
-                lower = decoys.lower_price_beside(spot.node, area) or ""
+                lower = misleading.lower_price_beside(spot.node, area) or ""
                 return pair.known._replace(
                     value=Notation(target.source.extract.locale).money(lower, target.currency(area))
                 )

@@ -16,32 +16,33 @@ from msgspec import structs
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Rule, Rules
 from scrapeledger.errors import UsageError
+from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.learn.areas import Area, loosely, spread
+from scrapeledger.learn.booleans import is_about_the_field, presence_candidates, texts_found
 from scrapeledger.learn.candidates import Candidate, candidates_for, truth_of
-from scrapeledger.learn.presence import is_about_the_field, presence_candidates, texts_found
-from scrapeledger.learn.targets import Known, Target, words_in
+from scrapeledger.learn.targets import KnownValue, Target, words_in
 from scrapeledger.page.markup import Selector
 
 FEWEST_AGREEING = 2
-"""Of an earlier run's values. One alone may stand on the page by chance."""
+"""How many of an earlier run's values a new rule must give. One alone may be on the page by chance."""
 
-CHANGES_THE_PAST = "each rule that was found would also change what earlier pages read"
+CHANGES_HISTORY = "each rule that was found would also change what earlier pages read"
 
-_ONLY_DECOYS = "the earlier values stand only where they are struck out, called former, or among other items"
+_ONLY_MISLEADING = "the earlier values stand only where they are struck out, called former, or among other items"
 _MOST_RULES = 3
-_MOST_SEEDS = 4
+_MOST_STARTS = 4
 _MOST_CANDIDATES = 1200
 _MOST_FITS = 80
 _MOST_OTHERS = 30
 _WIDEST_CUT = 2500
-_DEAREST_FOR_ONE = 3.3
-_DECOY = object()
+_HIGHEST_COST_FOR_ONE = 3.3
+_MISLEADING = object()
 
 # What each of these adds to a rule's cost.
 _FITTING_NAME = -0.8
 _NOTHING_ELSEWHERE = 6.0
-_ANY_DECOY = 1.2
-_ALL_DECOYS = 3.0
+_EVER_MISLED = 1.2
+_ALWAYS_MISLED = 3.0
 _NEVER_VARIES = 3.0
 _INEXACT = 1.5
 _HOPELESS = 3.0
@@ -59,17 +60,10 @@ class EarlierRun(NamedTuple):
     """Other rules of the source have stopped working since."""
 
 
-class SearchResult(NamedTuple):
-    """All of a field's rules after a search, and what stood in the way if none is new."""
-
-    rules: Rules
-    problem: str | None = None
-
-
 def find_rules(
-    target: Target, known: list[Known], others: list[Area], earlier: EarlierRun | None = None
-) -> SearchResult:
-    """Rules that give the `known` values, and values like them in the `others`.
+    target: Target, known: list[KnownValue], others: list[Area], earlier: EarlierRun | None = None
+) -> tuple[Rules, str | None]:
+    """Rules that give the `known` values, and values like them in the `others`. If none is new, also why not.
 
     The values of an `earlier` run may have changed since, and nobody has checked them. So the field then keeps its
     rules, several items must agree with a new one, and a struck-out price is never taken for today's.
@@ -77,16 +71,18 @@ def find_rules(
     return _Search(target, known, spread(others, _MOST_OTHERS), earlier).run()
 
 
-def missed(target: Target, known: list[Known], values: list[Any]) -> list[Known]:
+def missed(target: Target, known: list[KnownValue], values: list[Any]) -> list[KnownValue]:
     """Those of an earlier run's values that are no longer read: they are lost, or most of their kind now differ."""
 
-    def kind(each: Known) -> object:
+    def kind(each: KnownValue) -> object:
         return each.value if target.kind == "boolean" else each.branch
 
     differing = [(each, value) for each, value in zip(known, values, strict=True) if not target.agrees(value, each)]
     sizes = Counter(map(kind, known))
     changed = Counter(kind(each) for each, _ in differing)
-    return [each for each, value in differing if value in (None, _DECOY) or changed[kind(each)] * 2 > sizes[kind(each)]]
+    return [
+        each for each, value in differing if value in (None, _MISLEADING) or changed[kind(each)] * 2 > sizes[kind(each)]
+    ]
 
 
 @dataclass
@@ -96,13 +92,15 @@ class _Fit:
     rule: Rule
     own_cost: float
     cost: float
-    """With what it reads weighed in."""
+    """Its own cost, adjusted by what it reads."""
     values: list[Any]
     agreeing: int
 
 
 class _Search:
-    def __init__(self, target: Target, known: list[Known], others: list[Area], earlier: EarlierRun | None) -> None:
+    """The state of one call of `find_rules`."""
+
+    def __init__(self, target: Target, known: list[KnownValue], others: list[Area], earlier: EarlierRun | None) -> None:
         self._target = target
         self._known = known
         self._others = others
@@ -111,34 +109,34 @@ class _Search:
         self._own = target.rules if earlier else ()
         self._problem = "no rule gives most of the examples"
         self._old_texts: set[str] = set()
-        self._refuses_decoys = False
+        self._refuses_misleading = False
         if earlier:
             self._problem = "no rule gives the earlier values of two or more items, beyond chance"
             self._old_texts = texts_found(target, earlier.items)
             # A field that always read a struck-out price, under whatever name, is meant to.
-            was_decoy = [any(target.reads_decoy(rule, area) for rule in self._own) for area in earlier.items[:6]]
-            self._refuses_decoys = sum(was_decoy) * 2 <= len(was_decoy)
+            was_misled = [any(target.is_misled(rule, area) for rule in self._own) for area in earlier.items[:6]]
+            self._refuses_misleading = sum(was_misled) * 2 <= len(was_misled)
 
-    def run(self) -> SearchResult:
+    def run(self) -> tuple[Rules, str | None]:
         rules = self._own
         for _ in range(1 if self._target.kind == "boolean" else _MOST_RULES):
             choices = (choice for *_, choice in sorted(self._choices(rules), key=lambda each: each[:2]))
-            more = next(filter(self._keeps_the_past, choices), None)
+            more = next(filter(self._keeps_history, choices), None)
             if more is None:
                 break
             rules = more
-        if _DECOY in self._values(rules, [*self._areas, *self._others]):
-            return SearchResult(self._own, _ONLY_DECOYS)
-        return SearchResult(rules, self._problem if rules == self._own else None)
+        if _MISLEADING in self._values(rules, [*self._areas, *self._others]):
+            return self._own, _ONLY_MISLEADING
+        return rules, self._problem if rules == self._own else None
 
-    def _keeps_the_past(self, rules: Rules) -> bool:
+    def _keeps_history(self, rules: Rules) -> bool:
         if self._earlier is None or self._earlier.reads_alike(rules):
             return True
-        self._problem = CHANGES_THE_PAST
+        self._problem = CHANGES_HISTORY
         return False
 
     def _choices(self, rules: Rules) -> Iterator[tuple[int, float, Rules]]:
-        """The rules with one more that is of use. Each choice comes with how often it breaks a `none`, and its cost."""
+        """Each useful way to add one rule, with how many `none` examples it contradicts, and its cost."""
         target, known = self._target, self._known
         before = self._values(rules, self._areas)
         wrong = [each for each, value in zip(known, before, strict=True) if not target.agrees(value, each)]
@@ -148,14 +146,14 @@ class _Search:
         is_first = rules == self._own
         for fit in self._fits(sought) if sought else []:
             # Some rule gives any one value. Only a good one says that the site has a second way of showing it.
-            needs_two = bool(self._earlier) if is_first else fit.own_cost > _DEAREST_FOR_ONE
+            needs_two = bool(self._earlier) if is_first else fit.own_cost > _HIGHEST_COST_FOR_ONE
             # The new rule goes last, unless one before it would find something else.
             for place in range(len(rules), -1, -1):
                 choice = (*rules[:place], fit.rule, *rules[place:])
                 after = self._values(choice, self._areas)
                 gain = self._agreeing(after) - self._agreeing(before)
-                if after.count(_DECOY) >= FEWEST_AGREEING:
-                    self._problem = _ONLY_DECOYS
+                if after.count(_MISLEADING) >= FEWEST_AGREEING:
+                    self._problem = _ONLY_MISLEADING
                 if gain >= (FEWEST_AGREEING if needs_two else 1) and self._is_no_chance(fit.rule, before, after, gain):
                     broken = sum(
                         each.value is None and value is not None for each, value in zip(known, after, strict=True)
@@ -181,36 +179,38 @@ class _Search:
         return sum(map(self._target.agrees, values, self._known))
 
     def _values(self, rules: Rules, areas: list[Area]) -> list[Any]:
-        """What the rules give. Where decoys are refused, one that a new rule takes is marked as such."""
+        """What the rules give. A misleading value that a new rule takes is marked, where those are refused."""
         if not rules:
             return [None] * len(areas)
         readings = list(map(self._target.reader(rules), areas))
         values = [each.value for each in readings]
         for number, rule in enumerate(rules):
-            if self._refuses_decoys and rule not in self._own:
+            if self._refuses_misleading and rule not in self._own:
                 for at, area in enumerate(areas):
-                    if readings[at].branch == (rule.name or str(number)) and self._target.reads_decoy(rule, area):
-                        values[at] = _DECOY
+                    if readings[at].branch == (rule.name or str(number)) and self._target.is_misled(rule, area):
+                        values[at] = _MISLEADING
         return values
 
-    def _fits(self, sought: list[Known]) -> list[_Fit]:
+    def _fits(self, sought: list[KnownValue]) -> list[_Fit]:
         """The rules that give most of these values, best first."""
         target = self._target
-        seeds = spread(list({str(each.value): each for each in sought}.values()), _MOST_SEEDS)
+        starts = spread(list({str(each.value): each for each in sought}.values()), _MOST_STARTS)
         candidates = presence_candidates(target, self._known, self._old_texts)
         if target.name == CURRENCY and not self._earlier:
             candidates.append(Candidate(Rule(value=sought[0].value), 2.0))
-        for seed in seeds:
-            candidates += candidates_for(target, seed)
+        for start in starts:
+            candidates += candidates_for(target, start)
         # A rule is judged also by where it must find nothing.
         is_presence = any(rule.exists for rule in target.rules)
         judged_by = self._known if is_presence else [*sought, *(each for each in self._known if each.value is None)]
-        fits = _varied(self._tried_on(judged_by, seeds, _distinct(target, candidates)))
+        fits = _varied(self._tried_on(judged_by, starts, _distinct(target, candidates)))
         for fit in fits:
             fit.cost += self._cost_of_readings(fit, judged_by)
         return sorted(fits, key=lambda fit: (-fit.agreeing, fit.cost))
 
-    def _tried_on(self, known: list[Known], seeds: list[Known], candidates: list[Candidate]) -> Iterator[_Fit]:
+    def _tried_on(
+        self, known: list[KnownValue], starts: list[KnownValue], candidates: list[Candidate]
+    ) -> Iterator[_Fit]:
         target = self._target
         areas = [*self._areas, *self._others]
         limit = _WIDEST_CUT + 3 * max(len(str(each.value)) for each in known)
@@ -218,7 +218,7 @@ class _Search:
         bound = math.inf
         for rule, cost in candidates:
             try:
-                # Patterns are many and slow, and in a long text a lottery.
+                # Patterns are many and slow, and in a long text they match by chance.
                 cuts_text = rule.css and not (rule.json or rule.attr)
                 if rule.regex and (cost > bound or (cuts_text and is_too_wide(rule.css))):
                     continue
@@ -227,7 +227,7 @@ class _Search:
                 read = target.reader((rule,))
             except (UsageError, ValueError):
                 continue  # A page can have names that no selector can spell.
-            if not any(target.agrees(read(each.area).value, each) for each in seeds):
+            if not any(target.agrees(read(each.area).value, each) for each in starts):
                 continue
             values = [read(each.area).value for each in known]
             pairs = zip(values, known, strict=True)
@@ -236,8 +236,8 @@ class _Search:
             if len(are_exact) == len(known):
                 bound = min(bound, cost + _HOPELESS)
 
-    def _cost_of_readings(self, fit: _Fit, known: list[Known]) -> float:
-        """A good rule finds a value in the other items too: one like the known ones, that varies, and is no decoy."""
+    def _cost_of_readings(self, fit: _Fit, known: list[KnownValue]) -> float:
+        """What its readings add to a rule's cost. In other items, it should find values like the known ones."""
         target, others = self._target, self._others
         given = [each for each in self._known if each.value is not None]
         # If each known text stands by itself between two tags, a cut that gives more or less than that is wrong.
@@ -255,9 +255,9 @@ class _Search:
         filled = [area for area, value in zip(areas, values, strict=True) if value is not None]
         if len(filled) > 3 and len(set(values) - {None}) == 1 and target.kind != "boolean":
             cost += _NEVER_VARIES
-        decoys = [target.reads_decoy(fit.rule, area) for area in (filled if target.is_number else filled[:3])]
-        if any(decoys):
-            cost += _ANY_DECOY + _ALL_DECOYS * sum(decoys) / len(decoys)
+        misled = [target.is_misled(fit.rule, area) for area in (filled if target.is_number else filled[:3])]
+        if any(misled):
+            cost += _EVER_MISLED + _ALWAYS_MISLED * sum(misled) / len(misled)
         return cost
 
 
@@ -276,7 +276,8 @@ def _length_of(css: str, area: Area) -> int:
 
 def _with_whole_map(target: Target, rule: Rule, areas: list[Area]) -> Rule:
     """The rule with each wording of the stock that it meets."""
-    read = target.as_text().reader((structs.replace(rule, map=None),))
+    as_text = Target(target.source, SOURCE_ID)  # The key takes any text as it stands.
+    read = as_text.reader((structs.replace(rule, map=None),))
     texts = {read(area).value or "" for area in areas}
     texts |= {text.replace("/InStock", "/OutOfStock") for text in texts}
     truths = {text: truth_of(text) for text in sorted(texts) if truth_of(text) is not None}
@@ -296,7 +297,7 @@ def _varied(fits: Iterator[_Fit]) -> list[_Fit]:
     return kept[: 2 * _MOST_FITS]
 
 
-def _is_like(value: Any, known: list[Known]) -> bool:
+def _is_like(value: Any, known: list[KnownValue]) -> bool:
     """Whether a text has about the length and the share of digits of some known one."""
     if not isinstance(value, str):
         return True

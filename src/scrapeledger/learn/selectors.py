@@ -78,7 +78,7 @@ def selectors_for(node: LexborNode, top: LexborNode) -> Costs:
 
 
 def cheapest(costs: Costs, count: int) -> Costs:
-    """So many of them, in order. Of two that cost the same, the shorter comes first."""
+    """The `count` cheapest, in order. Of two that cost the same, the shorter comes first."""
     return dict(sorted(costs.items(), key=lambda entry: (entry[1], len(entry[0])))[:count])
 
 
@@ -114,7 +114,7 @@ def _tag(node: LexborNode) -> str:
 
 
 def _names(node: LexborNode) -> Costs:
-    """What the element itself is called."""
+    """Selectors by the element's own tag, id, classes and attributes."""
     tag = _tag(node)
     costs = {tag: _TAG_COSTS.get(tag, 3.0)}
     for name, value in node.attributes.items():
@@ -166,7 +166,7 @@ def _by_attribute(tag: str, name: str, value: str) -> Costs:
 
 
 def _by_caption(node: LexborNode, top: LexborNode) -> Costs:
-    """By the words that stand before the element's value: in the element before it, or at its own start."""
+    """Selectors by the words before the element's value: in the element before it, or at its own start."""
     costs = {}
     tag = _tag(node)
     # The cell before an item's cell is another of its values.
@@ -194,7 +194,7 @@ def _is_caption(text: str) -> bool:
 
 
 def _step(node: LexborNode) -> tuple[str, float]:
-    """What tells an element from its siblings."""
+    """The selector that tells an element from its siblings, and its cost."""
     tag = _tag(node)
     alike = [child.mem_id for child in children(node.parent) if child.tag == node.tag] if node.parent else []
     if len(alike) < 2:

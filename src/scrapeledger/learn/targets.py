@@ -1,4 +1,4 @@
-"""A field whose rule is sought, and what any rules for it read. All reading is done by the real extractor."""
+"""The target of a search: a field whose rule is sought. What a rule reads is always found by the real extractor."""
 
 import re
 from collections.abc import Callable
@@ -11,10 +11,10 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.field_types import field_types
-from scrapeledger.extract.rows import SOURCE_ID, Row
+from scrapeledger.extract.rows import Row
 from scrapeledger.extract.rule_fields import FieldReader
 from scrapeledger.formats.money import SIGN
-from scrapeledger.learn import decoys
+from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, loosely
 from scrapeledger.page import markup
 from scrapeledger.page.page import PageLimitError
@@ -39,7 +39,7 @@ _OTHER_NAMES = {
 }
 
 
-class Known(NamedTuple):
+class KnownValue(NamedTuple):
     """A value that a field is known to have, or to have had, in an area. None says that it has none there."""
 
     area: Area
@@ -80,11 +80,11 @@ def words_in(rule: Rule) -> set[str]:
     """The words by which a rule calls its value."""
     last_step = re.split(r"(?<!\)) (?![^(\[]*[)\]])", rule.css or "")[-2:]
     names = " ".join([rule.json or " ".join(last_step), rule.attr or ""])
-    return set(decoys.words_of(names).split())
+    return set(misleading.words_of(names).split())
 
 
 class Target:
-    """One field of a source."""
+    """One field of a source, and the means to try rules for it."""
 
     def __init__(self, source: Source, name: str) -> None:
         self.source = source
@@ -92,12 +92,16 @@ class Target:
         self.key = FIELDS + name
         self.kind = field_types(source.schema)[name]
         self.rules = rules_under(source, self.key)
-        """Those that it has so far."""
+        """The rules that it has so far."""
         self.is_number = self.kind in ("money", "integer", "decimal")
-        self.words = set(f"{decoys.words_of(name)} {_OTHER_NAMES.get(name, '')}".split()) - {"cents", "in", "source"}
+        self.words = set(f"{misleading.words_of(name)} {_OTHER_NAMES.get(name, '')}".split()) - {
+            "cents",
+            "in",
+            "source",
+        }
         """What a page might call it."""
         self._currencies: dict[Area, str | None] = {}
-        self._decoys: dict[tuple[str, Area], bool] = {}
+        self._misled: dict[tuple[str, Area], bool] = {}
         self._read_currency = None
         if self.kind == "money" and CURRENCY in source.extract.fields:
             self._read_currency = Target(source, CURRENCY).reader()
@@ -105,10 +109,6 @@ class Target:
     def is_named_by(self, rule: Rule) -> bool:
         """Whether a rule calls its value as the field is called, or as the field's own rules do."""
         return bool(words_in(rule) & (self.words.union(*map(words_in, self.rules)) - _VAGUE_WORDS))
-
-    def as_text(self) -> "Target":
-        """A field of the same source that takes any text as it stands."""
-        return Target(self.source, SOURCE_ID)
 
     def currency(self, area: Area) -> str | None:
         """The currency in whose minor unit the field is counted there."""
@@ -132,7 +132,7 @@ class Target:
 
         return read
 
-    def agrees(self, value: Any, known: Known) -> bool:
+    def agrees(self, value: Any, known: KnownValue) -> bool:
         """Whether a value that was read is the known one. In text, spacing and case don't count."""
         if not (self.kind == "text" and isinstance(value, str) and known.value):
             return bool(value == known.value)
@@ -146,17 +146,17 @@ class Target:
             return None
         return Matcher(self.source, self.key, rule).element_read(area.place)
 
-    def reads_decoy(self, rule: Rule, area: Area) -> bool:
+    def is_misled(self, rule: Rule, area: Area) -> bool:
         """Whether a rule takes a former value there, or another item's."""
         key = repr(rule), area
-        if key not in self._decoys:
-            self._decoys[key] = self._reads_decoy(rule, area)
-        return self._decoys[key]
+        if key not in self._misled:
+            self._misled[key] = self._is_misled(rule, area)
+        return self._misled[key]
 
-    def _reads_decoy(self, rule: Rule, area: Area) -> bool:
-        minds_former = self.is_number and not decoys.names_former(self.name)
+    def _is_misled(self, rule: Rule, area: Area) -> bool:
+        minds_former = self.is_number and not misleading.names_former(self.name)
         names = f"{rule.json or ''} {rule.attr or ''}"
-        if decoys.names_others(names) or (minds_former and decoys.names_former(names)):
+        if misleading.names_others(names) or (minds_former and misleading.names_former(names)):
             return True
         node = self.element_read(rule, area)
         if node is None:
@@ -167,7 +167,9 @@ class Target:
         if is_among_related(node):
             return True
         return minds_former and bool(
-            decoys.is_former_caption(before) or decoys.is_struck(node, area) or decoys.lower_price_beside(node, area)
+            misleading.is_former_caption(before)
+            or misleading.is_struck(node, area)
+            or misleading.lower_price_beside(node, area)
         )
 
     def _innermost(self, rule: Rule, node: LexborNode) -> tuple[LexborNode, str]:

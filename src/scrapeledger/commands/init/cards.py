@@ -17,13 +17,13 @@ from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.field_types import Notation
 from scrapeledger.formats.money import SIGN
-from scrapeledger.learn import decoys
+from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, ancestors, spread
 from scrapeledger.learn.keys import key_for
 from scrapeledger.learn.lists import items_rules, lists_around
 from scrapeledger.learn.search import find_rules
 from scrapeledger.learn.selectors import selectors_for
-from scrapeledger.learn.targets import Known, Target
+from scrapeledger.learn.targets import KnownValue, Target
 from scrapeledger.page.links import web_link
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
@@ -31,15 +31,15 @@ from scrapeledger.page.rules import base_url
 from scrapeledger.products.reader import ProductValues, read_card
 
 MOST = 0.7
-"""The share of a list's cards that must bear something out."""
+"""The share of a list's cards that a rule must be right for."""
 
-# A bare R needs cents, since it also starts the names of models.
+# An R alone needs cents, since it also starts the names of models.
 _AMOUNT = re.compile(rf"(?:{SIGN})(?<!R)\.? ?\d|\d[.,:–-]* ?(?:{SIGN})(?<!R)|\bR ?\d[\d ,]*[.,]\d\d\b")
 _FRAME = "nav, footer, aside, dialog, template, noscript, body > header, [role=navigation], [role=banner]"
 _HEADINGS = ":is(h2, h3, h4, h5, a, p, [class*=title i], [class*=name i])"
 _TITLED_LINK = ":is(h2, h3, h4) a[title]"
 _OTHER_SUM = re.compile(r"(?i)ship|deliver|sav(?:e|ing)|month|/ ?mo|unit|\bper\b|\bwas\b|rrp")
-_MOST_SEEDS = 8
+_MOST_STARTS = 8
 _MOST_EXAMPLES = 20
 
 
@@ -75,18 +75,18 @@ class ProductCard:
         title = self.value("title") or ""
         texts = [text for text in map(visible_text, self.node.css(_HEADINGS)) if not _AMOUNT.search(text)]
 
-        def merit(text: str) -> float:
+        def score(text: str) -> float:
             # The reader's title may itself be the picture's.
             names = [slug, *(alt for alt in pictures if alt != text or text in texts)]
             return max(likeness(text, name) for name in names) + 0.2 * (text == title)
 
-        heading = max([title, *texts], key=merit)
+        heading = max([title, *texts], key=score)
         start = heading.removesuffix("...").removesuffix("…")
         return self.whole_title if start != heading and self.whole_title.startswith(start.strip()) else heading
 
     @property
     def whole_title(self) -> str:
-        """A link repeats the heading in an attribute because long ones are cut, even if none is today."""
+        """The heading as its link repeats it in an attribute, which shops do because they cut long ones short."""
         link = self.node.css_first(_TITLED_LINK)
         return " ".join((link.attributes["title"] or "").split()) if link else ""
 
@@ -138,13 +138,13 @@ def fields_for(source: Source, found: CardList) -> Iterator[list[SettingLine]]:
     yield fields
     examples = spread(examples, _MOST_EXAMPLES)
     if len(priced) < MOST * len(cards):
-        price = _learned(source, "price_cents", [Known(area, _only_amount(card)) for card, area in examples])
+        price = _learned(source, "price_cents", [KnownValue(area, _only_amount(card)) for card, area in examples])
         if price:
             rules = Rule(name="reader", product="price_cents"), structs.replace(price[0], name="only")
             fields = [*fields, SettingLine("price_cents", rules)]
             yield fields
     if any(card.heading != card.value("title") for card in cards):
-        title = _learned(source, "title", [Known(area, card.heading) for card, area in examples])
+        title = _learned(source, "title", [KnownValue(area, card.heading) for card, area in examples])
         if title:
             yield [*(line for line in fields if line.key != "title"), SettingLine("title", title)]
 
@@ -181,28 +181,28 @@ def _lists_holding(page: Page, elements: list[LexborNode], *, is_priced: bool) -
     for node in elements:
         chain = [node, *ancestors(node)]
         if framed.isdisjoint(each.mem_id for each in chain):
-            kinds.setdefault((decoys.is_aside(node), *(each.tag for each in chain)), []).append(node)
-    ranked = sorted(kinds.values(), key=lambda nodes: (decoys.is_aside(nodes[0]), -len(nodes)))
+            kinds.setdefault((misleading.is_aside(node), *(each.tag for each in chain)), []).append(node)
+    ranked = sorted(kinds.values(), key=lambda nodes: (misleading.is_aside(nodes[0]), -len(nodes)))
     lists = {}
-    for nodes in ranked[:_MOST_SEEDS]:
+    for nodes in ranked[:_MOST_STARTS]:
         for card, members in lists_around(nodes[len(nodes) // 2], area):
             cards = [ProductCard(page, each) for each in members]
             if not is_priced or sum(each.shows_amount for each in cards) * 3 > len(cards):
                 lists[tuple(each.mem_id for each in members)] = card, cards
-    merits = [(_merit(cards) / (20 if decoys.is_aside(card) else 1), card, cards) for card, cards in lists.values()]
-    while best := max((merit for merit, _, _ in merits), default=0):
+    scores = [(_score(cards) / (20 if misleading.is_aside(card) else 1), card, cards) for card, cards in lists.values()]
+    while best := max((score for score, _, _ in scores), default=0):
         # A card's wrappers make lists that are as good, of which the one with the best selector is taken.
         choices = [
-            (cost, CardList(rule, [each for each in cards if each.is_product], is_priced, decoys.is_aside(card)))
-            for merit, card, cards in merits
-            if merit >= 0.95 * best
+            (cost, CardList(rule, [each for each in cards if each.is_product], is_priced, misleading.is_aside(card)))
+            for score, card, cards in scores
+            if score >= 0.95 * best
             for rule, cost in items_rules(card, [each.node for each in cards], area)[:1]
         ]
         yield from (found for _, found in sorted(choices, key=lambda choice: choice[0])[:1])
-        merits = [each for each in merits if each[0] < 0.95 * best]
+        scores = [each for each in scores if each[0] < 0.95 * best]
 
 
-def _merit(cards: list[ProductCard]) -> float:
+def _score(cards: list[ProductCard]) -> float:
     """How many of these are each a product of its own. One with its price and its picture counts most."""
     sample = spread(cards, 10)
     products = {card.value("source_id") or card.value("title"): card for card in sample if card.is_product}.values()
@@ -220,12 +220,12 @@ def _own_links(card: ProductCard) -> list[LexborNode]:
     return [link for link in links if (web_link(base, link.attributes["href"] or "") or "").startswith(address)]
 
 
-def _learned(source: Source, name: str, examples: list[Known]) -> Rules:
+def _learned(source: Source, name: str, examples: list[KnownValue]) -> Rules:
     """The search's rules for a field, if most cards have a value for it."""
     known = [each for each in examples if each.value]
     if name not in source.schema.fields or len(known) < MOST * len(examples):
         return ()
-    return find_rules(Target(source, name), known, []).rules
+    return find_rules(Target(source, name), known, [])[0]
 
 
 def _only_amount(card: ProductCard) -> int | None:

@@ -1,8 +1,8 @@
-"""The check of a proposed source: it is run on its sample, and asked what a person would ask."""
+"""The checks of a proposed source. It is run on its sample, and the result is looked at as a person would look."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,21 +25,10 @@ _NEARLY_ALL = 0.8
 _MOST_ITEMS = 200
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A proposal, with what it reads from its sample. It has passed if there are no `problems`."""
-
-    proposal: Proposal
-    items: list[Row]
-    coverage: Coverage
-    problems: list[str]
-    """Each says what is wrong, and what to do."""
-
-
-def check(site: SitePreview, proposal: Proposal) -> Checked:
-    """Runs the proposed source on its sample, with the extractor that `run` would use."""
+def check(site: SitePreview, proposal: Proposal) -> Proposal:
+    """Run the proposed source on its sample, as `run` would. Gives it with its `items`, and with any `problems`."""
     if not proposal.sample:
-        return Checked(proposal, [], Coverage(0), list(proposal.problems))
+        return replace(proposal, coverage=Coverage(0))
     extractor = _extractor(site, proposal)
     source = extractor.source
     readings = {page: extractor.read(page) for page in proposal.sample}
@@ -66,11 +55,11 @@ def check(site: SitePreview, proposal: Proposal) -> Checked:
         problems += _rows_left_out(source, proposal, coverage)
         problems += _wrong_titles(source, proposal, items_on)
         problems += _unfilled_fields(source, proposal, items)
-    return Checked(proposal, items, coverage, problems)
+    return replace(proposal, items=items, coverage=coverage, problems=problems)
 
 
 def _extractor(site: SitePreview, proposal: Proposal) -> Extractor:
-    """That of the very files which would be written."""
+    """The extractor of the very files which would be written."""
     with TemporaryDirectory() as folder:
         workspace = Layout(Path(folder))
         for path, text in proposal.files(workspace, site.source, site.url).items():

@@ -27,9 +27,8 @@ def currency_line(page: Page, texts: list[str]) -> SettingLine:
     if code:
         return SettingLine("currency", {"value": code})
     for code, reason in _evidence(page):
-        if sign and may_mean(sign, code):
-            return SettingLine("currency", {"value": code}, f"by {reason}")
-        if not sign and reason == "the page's data":
+        fits = may_mean(sign, code) if sign else reason == "the page's data"
+        if fits:
             return SettingLine("currency", {"value": code}, f"by {reason}")
     return SettingLine("currency", {"value": "USD"}, "the page does not tell which", active=False)
 

@@ -1,6 +1,6 @@
-"""The idea that starts from values that a person points at: `--example FIELD=VALUE`."""
+"""The proposal that is learned from values on the page, which a person gives as `--example FIELD=VALUE`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -19,9 +19,9 @@ from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.errors import UsageError
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.learn.areas import Area, spread
+from scrapeledger.learn.examples import Example, learn_rules, says_none
 from scrapeledger.learn.lists import lists_around
 from scrapeledger.learn.targets import FIELDS, ITEMS, Target, with_rules
-from scrapeledger.learn.teaching import Example, learn_rules, says_none
 from scrapeledger.page.page import Page
 
 Examples = Mapping[str, str | Sequence[str]]
@@ -33,27 +33,25 @@ _WIDER: dict[FieldType, FieldType] = {"integer": "decimal"}
 _MOST_CHECKED = 200
 
 
-def from_examples(examples: Examples, site: SitePreview) -> Iterator[Proposal]:
+def from_examples(examples: Examples, site: SitePreview) -> Proposal:
     """A source with the rules that the learner finds. Raises UsageError for a value that no rule gives."""
     values = _by_field(examples)
     as_product = {_PRODUCT_NAMES.get(name, name): texts for name, texts in values.items()}
     fields = set(as_product) - {SOURCE_ID}
     is_product = fields <= site.source.schema.fields.keys() and bool(fields & _ONLY_OF_PRODUCTS)
     if is_product and len(as_product) == len(values):
-        yield _proposal(site, _taught(site, site.source.schema, as_product), as_product)
-        return
+        return _proposal(site, _with_learned_rules(site, site.source.schema, as_product), as_product)
     types = {name: type_of(name, [*_shown(texts)]) for name, texts in values.items() if name != SOURCE_ID}
     if not types:
         raise UsageError("The examples give only the key. Add an --example for a field.")
     while True:
         if "money" in types.values():
             types.setdefault(CURRENCY, "text")
-        source = _taught(site, new_schema(site.workspace, site.source.name, types), values)
+        source = _with_learned_rules(site, new_schema(site.workspace, site.source.name, types), values)
         # The other items may show that a field is wider than its example: 2.5 after 3, or "on request" after $5.
         narrow = [name for name, kind in types.items() if kind != "text" and _is_too_narrow(source, site.page, name)]
         if not narrow:
-            yield _proposal(site, source, values)
-            return
+            return _proposal(site, source, values)
         types |= {name: _WIDER.get(types[name], "text") for name in narrow}
         if "money" not in types.values() and CURRENCY not in values:
             types.pop(CURRENCY, None)
@@ -76,7 +74,7 @@ def _shown(texts: list[str]) -> list[str]:
     return [text for text in texts if not says_none(text, is_text=True)]
 
 
-def _taught(site: SitePreview, schema: Schema, values: dict[str, list[str]]) -> Source:
+def _with_learned_rules(site: SitePreview, schema: Schema, values: dict[str, list[str]]) -> Source:
     """The source with a rule for each of the values."""
     page = site.page
     source = replace(site.source, schema=schema)
@@ -91,17 +89,16 @@ def _taught(site: SitePreview, schema: Schema, values: dict[str, list[str]]) -> 
     rows = [{name: texts[n] for name, texts in values.items() if n < len(texts)} for n in range(count)]
     examples = [Example(page, row, "--example") for row in rows]
     # A source that has rules is taken to have its list already, so the learner looks for that without them.
-    bare = replace(source, extract=structs.replace(source.extract, fields={}))
-    lesson = learn_rules(bare, examples, is_list=True if isinstance(data, list) else None)
+    without_fields = replace(source, extract=structs.replace(source.extract, fields={}))
+    learned = learn_rules(without_fields, examples, is_list=True if isinstance(data, list) else None)
     if source.extract.fields:
-        source = with_rules(source, ITEMS, lesson.source.extract.items)
-        lesson = learn_rules(source, examples, is_list=bool(source.extract.items))
+        source = with_rules(source, ITEMS, learned.source.extract.items)
+        learned = learn_rules(source, examples, is_list=bool(source.extract.items))
     for name, texts in values.items():
-        if name not in lesson.source.extract.fields:
-            shown = [spot.text for spot in Area.of(page).spots]
-            _check_shown(values, shown)
+        if name not in learned.source.extract.fields:
+            _check_shown(values, [spot.text for spot in Area.of(page).spots])
             raise UsageError(f"No rule gives {name}={texts[0]!r}. Take all the examples from one item of the page.")
-    return lesson.source
+    return learned.source
 
 
 def _currency(source: Source, page: Page, values: dict[str, list[str]]) -> SettingLine | None:
@@ -151,7 +148,7 @@ def _proposal(site: SitePreview, source: Source, values: dict[str, list[str]]) -
     if currency:
         fields.pop(CURRENCY, None)
         proposal.fields.append(currency)
-    proposal.fields += [SettingLine(name, _for_sales(source, page, name)) for name in fields]
+    proposal.fields += [SettingLine(name, _field_rules(source, page, name)) for name in fields]
     if not source.extract.items:
         names = [name for name in values if name != SOURCE_ID]
         proposal.extract.append(SettingLine("required", names[-1:], "so that a block page changes nothing"))
@@ -176,8 +173,8 @@ def _rows_of_list(source: Source, page: Page) -> list[ProductCard]:
     return [ProductCard(page, node) for node in members if node.text(strip=True) and node.css_first("th + th") is None]
 
 
-def _for_sales(source: Source, page: Page, name: str) -> Rules:
-    """A card's price is the product reader's where that agrees on every card, since it also knows tomorrow's sale."""
+def _field_rules(source: Source, page: Page, name: str) -> Rules:
+    """A field's rules. The product reader takes the price if it agrees on every card, since it also knows sales."""
     rules = source.extract.fields[name]
     if name != "price_cents" or not source.extract.items or source.extract.items[0].json or page.is_xml():
         return rules
@@ -186,6 +183,6 @@ def _for_sales(source: Source, page: Page, name: str) -> Rules:
     ours, theirs = target.reader(), target.reader(by_reader)
     for area in spread(Area.of(page).items(source), _MOST_CHECKED):
         value = ours(area).value
-        if value not in (None, theirs(area).value) and not target.reads_decoy(rules[0], area):
+        if value not in (None, theirs(area).value) and not target.is_misled(rules[0], area):
             return rules
     return by_reader if any(theirs(area).value for area in Area.of(page).items(source)) else rules

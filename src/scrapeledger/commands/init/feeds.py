@@ -1,4 +1,4 @@
-"""Ideas for JSON or a CSV feed that no template fits: products, or objects of any other kind."""
+"""Proposals for JSON or a CSV feed that no template fits: products, or objects of any other kind."""
 
 import re
 from collections.abc import Iterator
@@ -152,7 +152,7 @@ class _ObjectList:
         return rules
 
     def price(self) -> SettingLine:
-        """Active only if there is one price, and it is plain whether it counts cents."""
+        """The rule for the price. It is active only if there is one price, and it is plain whether it counts cents."""
         prices = [(path, found) for path in self._values if (found := _PRICE.fullmatch(folded("".join(path))))]
         if not prices:
             return SettingLine("price_cents", {"json": "price"}, "no key is plainly the price", active=False)
@@ -183,7 +183,7 @@ def _rule(name: str, path: tuple[str, ...]) -> SettingLine:
 
 
 def _is_plainly_amount(value: object) -> bool:
-    """1999.0 may be cents that passed through a float."""
+    """Whether a value is plainly not a count of cents. 1999.0 may be cents that passed through a float."""
     if isinstance(value, Decimal):
         return value.is_finite() and value != value.to_integral_value()
     return isinstance(value, str) and bool(re.search(r"\d", value) and _HAS_UNIT.search(value.removesuffix(".0")))

@@ -1,17 +1,16 @@
-"""The `init` command: trying ideas for a new source, and writing the files of the first that passes its checks."""
+"""The `init` command, which writes the files of the first proposal that passes its checks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from scrapeledger.commands.init import pages
-from scrapeledger.commands.init.checks import Checked, check
+from scrapeledger.commands.init.checks import check
 from scrapeledger.commands.init.examples import Examples, from_examples
 from scrapeledger.commands.init.feeds import from_objects, json_data
+from scrapeledger.commands.init.pages import from_html, from_sitemap, unfinished
 from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import without_tracking_ages
-from scrapeledger.commands.init.shop import from_home_page
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.commands.init.templates import from_template
 from scrapeledger.commands.trial import TrialRow, is_url, saved_page, try_page
@@ -29,19 +28,6 @@ from scrapeledger.workspace.files import atomic, read_text
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
-Idea = Callable[[SitePreview], Iterable[Proposal]]
-"""Gives its proposals for a site, the best first, and none for a start page of another kind."""
-
-_FOR_DATA: tuple[Idea, ...] = (from_template, from_objects, pages.from_sitemap, pages.from_nothing)
-_FOR_HTML: tuple[Idea, ...] = (
-    pages.from_sitemap,
-    from_home_page,
-    pages.from_product_page,
-    pages.from_list,
-    pages.from_menu,
-    pages.from_browser,
-    pages.from_nothing,
-)
 _MOST_SHOPS_TRIED = 20
 _USUAL_FIELDS = ("title", "price_cents", "currency", "in_stock")
 _IGNORED = "# Data: back it up, and keep it out of git.\n/captures/\n/rows/\n/base/\n/store.duckdb*\n"
@@ -65,7 +51,7 @@ class NewSource:
     to_do: list[str]
     """What a person must still do before the source works. The problems come first."""
     unfilled: list[str]
-    """Those of a product's main fields, or of a new schema's, that none of the rows has."""
+    """The fields, of a product's main ones or a new schema's, that none of the rows has."""
     schema: Schema = field(repr=False)
 
     @property
@@ -98,8 +84,7 @@ def init(
         is_json = is_meant_as_json(site.page.text) and "<html" not in site.page.text[:1000].lower()
         if is_json or (site.page.body and not site.page.text):
             site.page.json()  # If that is not valid, say so: rules for it as text would be nonsense.
-        ideas = _FOR_DATA if site.page.is_xml() or json_data(site.page) is not None else _FOR_HTML
-        best = _best(site, [partial(from_examples, examples)] if examples else ideas)
+        best = _best(site, _proposals(site, examples))
     except (PageLimitError, ValueError) as error:
         raise Error(f"{site.url} cannot be read: {error}. Start from another page.") from None
     finally:
@@ -147,20 +132,28 @@ def _init_watchlist(workspace: Layout, name: str, sheet: Path, reporter: Reporte
     )
 
 
-def _best(site: SitePreview, ideas: Iterable[Idea]) -> Checked:
+def _proposals(site: SitePreview, examples: Examples | None) -> Iterator[Proposal]:
+    if examples:
+        yield from_examples(examples, site)
+    elif site.page.is_xml() or json_data(site.page) is not None:
+        yield from chain(from_template(site), from_objects(site), from_sitemap(site), [unfinished()])
+    else:
+        yield from from_html(site)
+
+
+def _best(site: SitePreview, proposals: Iterator[Proposal]) -> Proposal:
     """The first proposal that passes. Failing that, the nearest: a later one must do better than an earlier one."""
     tried = []
-    for idea in ideas:
-        for proposal in idea(site):
-            tried.append(check(site, proposal))
-            if not tried[-1].problems:
-                return tried[-1]
+    for proposal in proposals:
+        tried.append(check(site, proposal))
+        if not tried[-1].problems:
+            return tried[-1]
     return max(tried, key=lambda each: (bool(each.items), -len(each.problems), each.coverage.count or 0))
 
 
-def _write(site: SitePreview, checked: Checked) -> NewSource:
-    workspace, proposal, items = site.workspace, checked.proposal, checked.items
-    to_do = list(checked.problems)
+def _write(site: SitePreview, proposal: Proposal) -> NewSource:
+    workspace, items = site.workspace, proposal.items
+    to_do = list(proposal.problems)
     if proposal.schema:
         proposal.schema = without_tracking_ages(proposal.schema, [row.values for row in items])
     if items and any(line.key == "currency" and not line.active for line in proposal.fields):
@@ -181,8 +174,8 @@ def _write(site: SitePreview, checked: Checked) -> NewSource:
         kind=proposal.kind,
         written=written,
         rows=[TrialRow.of(row, source.schema) for row in items],
-        coverage=str(checked.coverage),
-        problems=checked.problems,
+        coverage=str(proposal.coverage),
+        problems=proposal.problems,
         to_do=to_do,
         unfilled=[key for key in expected if items and not any(key in row.values for row in items)],
         schema=source.schema,

@@ -1,4 +1,4 @@
-"""Ideas for a site's HTML: a product's page, a list of products, a sitemap, and pages that scripts fill in."""
+"""Proposals for a site's HTML: a whole shop, a product's page, a list, a sitemap, and pages that scripts fill in."""
 
 import re
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import chain
 
 from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, likeness, link_rule
+from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.paging import add_html_paging
 from scrapeledger.commands.init.proposal import Coverage, Proposal
-from scrapeledger.commands.init.shop import from_home_page, from_walk
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.editing import SettingLine
 from scrapeledger.errors import Error
@@ -24,17 +24,55 @@ _DEEPEST_INDEX = 2
 _SAMPLE_PAGES = 5
 _SAME_TITLE = 0.8
 _RENDER = SettingLine("render", {}, 'load each page in a browser; { wait_for = ".price" } waits for an element')
-_POINT = "no product was found. Fill in [extract.fields], or remove the file and run init with --example FIELD=VALUE."
+_NO_PRODUCT = (
+    "no product was found. Fill in [extract.fields], or remove the file and run init with --example FIELD=VALUE."
+)
 
 _lists_on = lru_cache(maxsize=2)(find_lists)
 
 
-def from_product_page(site: SitePreview) -> Iterator[Proposal]:
-    """A source that reads the start page's own product."""
+def from_html(site: SitePreview) -> Iterator[Proposal]:
+    """The proposals for a start page that is not JSON, CSV or XML. The best is first."""
+    yield from from_sitemap(site)
+    yield from _from_products(site)
+    # A page with no product or price of its own may be a menu, as where a shop is in a folder of its site.
+    if not (site.is_home_page or read_products(site.page) or any(found.is_priced for found in _lists_on(site.page))):
+        yield from _from_walk(site)
+    fallback = unfinished()
+    if site.page.html.css_first("script:not([type*=json])"):
+        fallback.fetch.append(_RENDER._replace(active=False))
+        try:
+            rendered = site.in_browser()
+        except Error as error:
+            fallback.problems[0] += f" If scripts fill the page in: {' '.join(str(error).split())}"
+        else:
+            for proposal in _from_products(rendered):
+                yield replace(proposal, kind=f"{proposal.kind} that scripts fill in", fetch=[*proposal.fetch, _RENDER])
+    yield fallback
+
+
+def _from_products(site: SitePreview) -> Iterator[Proposal]:
+    if site.is_home_page:  # Its own list is seldom more than a few featured products.
+        yield from _from_walk(site)
     # A list that shows no price may be a mere menu, which `from_list` will find out.
     is_priced_list = _is_list(site.page) and _lists_on(site.page)[0].is_priced
     if read_products(site.page) and not is_priced_list:
         yield Proposal("a product page", sample=[site.page])
+    yield from from_list(site)
+
+
+def _from_walk(site: SitePreview) -> Iterator[Proposal]:
+    """A source with `walk = true`, if the first pages of that walk have any product."""
+    sample = site.walk()
+    if not sample.products:
+        return
+    walk = SettingLine("walk", True, "follow the shop's own links and sitemap, and find its products")
+    proposal = Proposal("a shop", [walk], sample=sample.products, problems=[f"{gap}." for gap in sample.gaps])
+    proposal.coverage = Coverage(sample.expected, goes_on=not sample.is_whole)
+    rows = [row for page in sample.products for row in read_products(page) if "price_cents" in row]
+    if rows and not any("currency" in row for row in rows):
+        proposal.fields.append(currency_line(sample.products[0], [row["price_cents"].raw or "" for row in rows]))
+    yield proposal
 
 
 def from_list(site: SitePreview) -> Iterator[Proposal]:
@@ -53,42 +91,8 @@ def from_list(site: SitePreview) -> Iterator[Proposal]:
             yield proposal
 
 
-def from_sitemap(site: SitePreview) -> Iterator[Proposal]:
-    """A source that reads the product pages which the start page, a sitemap, lists."""
-    sitemap = _as_sitemap(site.page)
-    if sitemap:
-        yield _by_sitemap(site, sitemap)
-
-
-def from_menu(site: SitePreview) -> Iterator[Proposal]:
-    """A walk from a page that has no product or price of its own, as where a shop is in a folder of its site."""
-    has_prices = read_products(site.page) or any(found.is_priced for found in _lists_on(site.page))
-    if not (site.is_home_page or has_prices):
-        yield from from_walk(site)
-
-
-def from_browser(site: SitePreview) -> Iterator[Proposal]:
-    """The ideas for a shop, a product and a list again, on the pages as their scripts leave them."""
-    if not site.page.html.css_first("script:not([type*=json])"):
-        return
-    unfinished = _unfinished("a page with no product in sight", _POINT)
-    unfinished.fetch.append(_RENDER._replace(active=False))
-    try:
-        rendered = site.in_browser()
-    except Error as error:
-        unfinished.problems = [f"{_POINT} If scripts fill the page in: {' '.join(str(error).split())}"]
-    else:
-        for proposal in chain(from_home_page(rendered), from_product_page(rendered), from_list(rendered)):
-            yield replace(proposal, kind=f"{proposal.kind} that scripts fill in", fetch=[*proposal.fetch, _RENDER])
-    yield unfinished
-
-
-def from_nothing(site: SitePreview) -> Iterator[Proposal]:
+def unfinished(kind: str = "a page with no product in sight", problem: str = _NO_PRODUCT) -> Proposal:
     """A source for a person to finish."""
-    yield _unfinished("a page with no product in sight", _POINT)
-
-
-def _unfinished(kind: str, problem: str) -> Proposal:
     fields = [
         SettingLine("source_id", {"url": True}, "each item's key", active=False),
         SettingLine("title", {"css": "h1"}, active=False),
@@ -104,7 +108,7 @@ def _priced_products(page: Page) -> list[ProductValues]:
 
 
 def _is_list(page: Page) -> bool:
-    """A product's page may have cards too, and on a list the reader may take a card or the whole range for one."""
+    """Whether the page is a list. A product's page may have cards too, and the reader may find a product on a list."""
     lists, products = _lists_on(page), read_products(page)
     if not lists:
         return False
@@ -161,7 +165,11 @@ def _as_sitemap(page: Page) -> Sitemap | None:
     return sitemap if sitemap.pages or sitemap.sitemaps else None
 
 
-def _by_sitemap(site: SitePreview, sitemap: Sitemap) -> Proposal:
+def from_sitemap(site: SitePreview) -> Iterator[Proposal]:
+    """A source that reads the product pages which the start page lists, if that is a sitemap."""
+    sitemap = _as_sitemap(site.page)
+    if sitemap is None:
+        return
     has_more_parts = False
     for _ in range(_DEEPEST_INDEX):
         parts = sorted(_own(site, sitemap.sitemaps), key=lambda url: "produ" not in url.rpartition("/")[2].lower())
@@ -176,7 +184,7 @@ def _by_sitemap(site: SitePreview, sitemap: Sitemap) -> Proposal:
     # The first entries tend to be the home page and the categories.
     sample = list(filter(None, map(site.look_at, spread(urls[::-1], _SAMPLE_PAGES))))
     products = sum(bool(read_products(page)) for page in sample)
-    proposal = _unfinished("a sitemap", "no product was found on its pages. Fill in [extract.fields].")
+    proposal = unfinished("a sitemap", "no product was found on its pages. Fill in [extract.fields].")
     if products:
         coverage = Coverage(len(urls) * products // len(sample), goes_on=has_more_parts, is_estimate=True)
         proposal = Proposal("a sitemap", sample=sample, coverage=coverage)
@@ -184,7 +192,7 @@ def _by_sitemap(site: SitePreview, sitemap: Sitemap) -> Proposal:
     proposal.fetch.append(SettingLine("deny", ["/blog/"], "URLs that need not be fetched", active=False))
     if folders:
         proposal.extract.append(SettingLine("match", "|".join(sorted(folders)), "only these URLs give rows"))
-    return proposal
+    yield proposal
 
 
 def _own(site: SitePreview, links: list[str]) -> list[str]:

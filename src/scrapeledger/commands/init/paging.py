@@ -1,4 +1,4 @@
-"""The way to a list's further pages, and the length that it claims.
+"""The settings that lead to a list's further pages, and the `total` that reads the length which it claims.
 
 A source that silently read only the first page would delist whatever moved to the second.
 """
@@ -60,7 +60,7 @@ _PAGED = re.compile(
 def add_html_paging(site: SitePreview, proposal: Proposal, items: Rule) -> list[Page]:
     """Adds `follow`, the list's `total` and the coverage. Gives the first few pages of the list."""
     start = site.page
-    follow = next((rule for rule in _follow_rules(start) if _onward(site, start, rule)), None)
+    follow = next((rule for rule in _follow_rules(start) if _next_urls(site, start, rule)), None)
     line = SettingLine("follow", Rule(css="a.next", attr="href"), "if the list gets more pages", active=False)
     proposal.fetch.insert(0, SettingLine("follow", follow, "more list pages") if follow else line)
     pages, goes_on = _first_pages(site, follow, items) if follow else ([start], False)
@@ -94,15 +94,15 @@ def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pag
     total, total_rule = max(totals, key=lambda claim: claim[0])
     goes_on = bool(re.search(r'rel="?next', site.page.headers.get("link", "")))
     # A saved page has no headers, so it is only the body that can say so.
-    way = None if goes_on else _link_or_cursor(site, path, around)
+    setting = None if goes_on else _link_or_cursor(site, path, around)
     hints = [value for place, value in around.items() if _PAGED.fullmatch(folded(place[-1]))]
     may_go_on = has_pages or any(hints) or total > count or re.search(r"[?&]page=", site.url)
-    if not goes_on and not way and may_go_on:
-        way = _numbered(site, proposal, path, has_pages=has_pages)
-    if way:
-        proposal.fetch.append(way)
-    goes_on |= bool(way and way.active)
-    # Beside a way to more pages, a number that equals this page's length may be just that.
+    if not goes_on and not setting and may_go_on:
+        setting = _numbered(site, proposal, path, has_pages=has_pages)
+    if setting:
+        proposal.fetch.append(setting)
+    goes_on |= bool(setting and setting.active)
+    # In a list with more pages, a number that equals this page's length may be just that.
     is_of_page = goes_on and total_rule.json and total_rule.json.endswith("count") and total == count
     proposal.coverage = Coverage(goes_on=goes_on)
     if total and not is_of_page and (total == count or (total > count and goes_on)):
@@ -111,7 +111,7 @@ def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pag
 
 
 def _follow_rules(page: Page) -> Iterator[Rule]:
-    """A link's words must match as a whole, or a title such as "The next big thing" would."""
+    """Candidates for `follow`. A link's words must match as a whole, or a title like "The next big thing" would."""
     yield from (Rule(css=css, attr="href") for css in _NEXT)
     for anchor in page.html.css("a[href]"):
         label = anchor.attributes.get("aria-label") or ""
@@ -123,7 +123,7 @@ def _follow_rules(page: Page) -> Iterator[Rule]:
     yield Rule(css=_PAGE_NUMBERS, attr="href")
 
 
-def _onward(site: SitePreview, page: Page, rule: Rule) -> list[str]:
+def _next_urls(site: SitePreview, page: Page, rule: Rule) -> list[str]:
     links = LinkReader(site.source, "fetch.follow", (rule,)).read(page)
     urls = (site.own_link(page.url, link) for link in links)
     return [url for url in urls if url and url != page.url]
@@ -134,7 +134,7 @@ def _first_pages(site: SitePreview, follow: Rule, items: Rule) -> tuple[list[Pag
     finder = ItemFinder(with_rules(site.source, ITEMS, (items,)))
     pages = [site.page]
     asked = {site.page.url}
-    while waiting := [url for page in pages for url in _onward(site, page, follow) if url not in asked]:
+    while waiting := [url for page in pages for url in _next_urls(site, page, follow) if url not in asked]:
         asked.add(waiting[0])
         page = site.look_at(waiting[0]) if len(asked) <= _MOST_PAGES else None
         if page is None:
@@ -162,7 +162,7 @@ def _claims(page: Page, items: list[LexborNode]) -> Iterator[tuple[int, Rule]]:
 
 
 def _fits_the_pager(page: Page, total: int, per_page: int) -> bool:
-    """Some lists count their variants, or the whole shop. Then the pager ends at another number than it should."""
+    """Whether the pager ends where `total` says it should. Some lists count their variants, or the whole shop."""
     pager = " ".join(node.text(separator=" ") for node in page.html.css("[class*=pagina], [class*=pager]"))
     numbers = {int(number) for number in re.findall(r"\b\d{1,6}\b", pager)}
     names_the_range = re.search(rf"\b1 ?(?:[-–]|to) ?{per_page}\b", page.html.text())

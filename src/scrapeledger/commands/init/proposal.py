@@ -9,6 +9,7 @@ from scrapeledger.commands.init.schemas import schema_text
 from scrapeledger.config.editing import SettingLine, toml_value
 from scrapeledger.config.schema import Schema
 from scrapeledger.config.source import Source
+from scrapeledger.extract.rows import Row
 from scrapeledger.page.page import Page
 from scrapeledger.showing import counted
 from scrapeledger.workspace.files import read_text
@@ -20,7 +21,7 @@ class Coverage:
     """How many items a source is expected to give."""
 
     count: int | None = None
-    """As far as was looked. None stands for the items of the sample."""
+    """How many were seen. None stands for the items of the sample."""
     claimed: int | None = None
     """What the site says it has."""
     goes_on: bool = False
@@ -52,15 +53,15 @@ class Proposal:
     extract: list[SettingLine] = field(default_factory=list)
     fields: list[SettingLine] = field(default_factory=list)
     start_key: str = "urls"
-    start_urls: list[str] = field(default_factory=list)
-    """If not the URL that was given."""
     sample: list[Page] = field(default_factory=list)
     """Pages that the source would read, each of which should give items."""
     cards: list[ProductCard] = field(default_factory=list)
     """The rows of the start page's main list, all of which `items` or `links` should take."""
+    items: list[Row] = field(default_factory=list)
+    """What it reads from the sample, once it has been checked."""
     coverage: Coverage = Coverage()
     problems: list[str] = field(default_factory=list)
-    """What the idea itself could not settle, each with what to do. With any, it does not pass."""
+    """What is wrong with it, each with what to do. With any, it does not pass."""
     schema: Schema | None = None
     """A new one, for items that are not products."""
     page_size: tuple[str, int] | None = None
@@ -81,7 +82,7 @@ class Proposal:
         fields = [line for line in self.fields if line.key == "source_id" or line.key in schema.fields]
         if self.page_size:
             url += f"{'&' if '?' in url else '?'}{self.page_size[0]}={self.page_size[1]}"
-        fetch = [SettingLine(self.start_key, self.start_urls or [url]), *self.fetch]
+        fetch = [SettingLine(self.start_key, [url]), *self.fetch]
         fetch.append(SettingLine("delay", 1.0, "seconds between requests"))
         for title, settings in (("fetch", fetch), ("extract", self.extract), ("extract.fields", fields)):
             if settings:

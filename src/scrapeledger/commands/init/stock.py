@@ -22,7 +22,7 @@ _SOLD_OUT = (
 
 
 def stock_in_objects(columns: _Columns) -> dict[str, str] | None:
-    """`columns` are the values that each query gives."""
+    """The rule for a feed. `columns` are the values that each query gives."""
     flag = _column(columns, _FLAG_NAME, _FLAG)
     if flag:
         return {"json": flag}
@@ -33,7 +33,7 @@ def stock_in_objects(columns: _Columns) -> dict[str, str] | None:
 
 
 def stock_in_table(rows: list[LexborNode]) -> Rule | None:
-    """The rule finds the cell by its heading, so that a new column does not take its place."""
+    """The rule for a table. It finds the cell by its heading, so that a new column does not take its place."""
     table = next((node for node in ancestors(rows[0]) if node.tag == "table"), None)
     top = table.css_first("tr") if table else None
     if top is None or any(row.tag != "tr" for row in rows):
@@ -52,7 +52,7 @@ def stock_in_table(rows: list[LexborNode]) -> Rule | None:
 
 
 def stock_by_words(cards: list[LexborNode], read: list[bool | None]) -> Rule | None:
-    """For cards that say only when they are sold out, so that the reader has `read` nothing for the others."""
+    """The rule for cards that say only when they are sold out, so that the reader has `read` nothing for the others."""
     by_words = [False if re.search(_SOLD_OUT, visible_text(card)) else None for card in cards]
     if False in read and by_words == read:
         return Rule(xpath=".", regex=_SOLD_OUT, exists=True, map={"true": False, "false": True})

@@ -89,7 +89,7 @@ def _filled(site: SitePreview, kind: str, items: object, fields: Mapping[str, ob
 
 
 def _lengthen_pages(site: SitePreview, proposal: Proposal, param: str, size: int) -> None:
-    """Fewer requests, and less time for the list to shift. It is asked for only if it gives more."""
+    """Ask for longer pages, if the site gives them. That takes fewer requests, and leaves less time for shifts."""
     page = None if f"{param}=" in site.url else site.look_at(with_param(site.url, param, size))
     if page and page.status == 200 and len(main_list(json_data(page))[1]) > len(main_list(site.page.json())[1]):
         proposal.page_size = param, size
@@ -97,7 +97,7 @@ def _lengthen_pages(site: SitePreview, proposal: Proposal, param: str, size: int
 
 
 def _shopify_currency(site: SitePreview, variant: Mapping[str, object]) -> SettingLine:
-    """Amounts are in the visitor's currency, which the cart names. The shop's own holds only for its main address."""
+    """The rule for the currency, which the cart names. The shop's own currency holds only for its main address."""
     if "price_currency" in variant:
         return SettingLine("currency", {"json": "price_currency"})
     address = urlsplit(site.page.url)

@@ -1,4 +1,4 @@
-"""What `learn` and `mend` give back, and their one write: the rules, into the source file."""
+"""The result of `learn` and `mend`: a change to the source file, which is the only thing that they write."""
 
 import codecs
 import difflib
@@ -12,7 +12,7 @@ import msgspec
 from scrapeledger.config.editing import with_rules_written
 from scrapeledger.config.source import Source, load_source
 from scrapeledger.errors import Error
-from scrapeledger.learn.lessons import Lesson, RuleEvidence
+from scrapeledger.learn.lessons import LearnedRules, RuleEvidence
 from scrapeledger.learn.targets import rules_under
 from scrapeledger.results import Finding
 from scrapeledger.workspace.files import atomic, read_text
@@ -39,14 +39,16 @@ class RuleEdit:
         return not self.findings
 
 
-def edit_source(workspace: Layout, source: Source, lesson: Lesson, findings: list[Finding], *, write: bool) -> RuleEdit:
-    """The lesson as a change to the source file, which is made only with `write`."""
+def edit_source(
+    workspace: Layout, source: Source, learned: LearnedRules, findings: list[Finding], *, write: bool
+) -> RuleEdit:
+    """The learned rules as a change to the source file, which is made only with `write`."""
     old = new = read_text(source.path)
-    if lesson.rules:
+    if learned.rules:
         if load_source(workspace, source.name) != source:
             raise Error(f"{source.path} was edited while its rules were sought. Run the command again.")
-        before = {key: rules_under(source, key) for key in lesson.rules}
-        new = with_rules_written(old, before, lesson.rules, reader=lesson.source.extract.reader)
+        before = {key: rules_under(source, key) for key in learned.rules}
+        new = with_rules_written(old, before, learned.rules, reader=learned.source.extract.reader)
     if write and new != old:
         path = source.path.resolve()
         has_bom = path.read_bytes().startswith(codecs.BOM_UTF8)
@@ -60,7 +62,7 @@ def edit_source(workspace: Layout, source: Source, lesson: Lesson, findings: lis
         file=source.path,
         diff="\n".join(lines),
         written=write and new != old,
-        rules={key: msgspec.to_builtins(list(rules)) for key, rules in lesson.rules.items()},
-        evidence=lesson.evidence,
+        rules={key: msgspec.to_builtins(list(rules)) for key, rules in learned.rules.items()},
+        evidence=learned.evidence,
         findings=findings,
     )

@@ -1,4 +1,4 @@
-"""A person's examples: CSV, a workbook or JSON Lines, with a `url` and some fields' values."""
+"""Reading a file of examples: CSV, a workbook or JSON Lines, with a `url` and some fields' values."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

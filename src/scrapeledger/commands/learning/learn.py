@@ -12,8 +12,8 @@ from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.product_rows import ProductRows
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.extract.rule_rows import ItemFinder
+from scrapeledger.learn.examples import Example, learn_rules
 from scrapeledger.learn.lessons import RuleEvidence
-from scrapeledger.learn.teaching import Example, learn_rules
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.results import Finding
 from scrapeledger.workspace.layout import Layout
@@ -34,11 +34,11 @@ def learn(workspace: Layout, source: Source, path: Path, reporter: Reporter, *, 
         shown = {page.url for page in pages.values()}
         others = sampler.pages((each for each in captures if each.url not in shown), _OTHER_PAGES)
     examples = [Example(pages[line.url], line.values, f"{path.name}: line {line.number}") for line in lines]
-    lesson = learn_rules(source, examples, others, reader_works=_reader_works(source, [*pages.values(), *others]))
-    for evidence in lesson.evidence:
+    learned = learn_rules(source, examples, others, reader_works=_reader_works(source, [*pages.values(), *others]))
+    for evidence in learned.evidence:
         if evidence.problem or evidence.disagreeing:
             reporter.warn(_finding(source, evidence))
-    return edit_source(workspace, source, lesson, reporter.result.findings, write=write)
+    return edit_source(workspace, source, learned, reporter.result.findings, write=write)
 
 
 def _reader_works(source: Source, pages: list[Page]) -> bool:

@@ -14,9 +14,9 @@ from scrapeledger.commands.learning.samples import KeptRun, Sampler, identity, o
 from scrapeledger.config.source import Source, load_source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import load_extractor
-from scrapeledger.learn.lessons import Lesson
+from scrapeledger.learn.history import RunHistory, RunSample, SeenItem
+from scrapeledger.learn.lessons import LearnedRules
 from scrapeledger.learn.mending import mend_rules
-from scrapeledger.learn.past import RunHistory, RunSample, SeenItem
 from scrapeledger.page.page import Page
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted
@@ -45,27 +45,27 @@ _SIGNS_OF_A_REDESIGN = frozenset(
 def mend(workspace: Layout, source: Source, reporter: Reporter, *, write: bool, wait: float) -> RuleEdit:
     """Find the rules that stopped working, and a fallback for each."""
     version = load_extractor(workspace, source).version
-    lesson = _lesson(workspace, source, wait)
+    learned = _mended_rules(workspace, source, wait)
     if not source.extract.fields:
         reporter.note(f"{source.name} has no [extract.fields], so only the rules of [fetch] were looked at.")
-    if lesson.pages_checked:
-        reporter.note(f"{counted(lesson.pages_checked, 'earlier page')} checked: they read as before.")
-    for evidence in lesson.evidence:
+    if learned.pages_checked:
+        reporter.note(f"{counted(learned.pages_checked, 'earlier page')} checked: they read as before.")
+    for evidence in learned.evidence:
         if evidence.outcome == "not found":
             problem = f"{evidence.key} stays broken: {evidence.problem}."
             remedy = f"See `scrape-cli try {source.name}`, and give `scrape-cli learn` an example or write the rule."
             reporter.warn(Finding("broken rule", problem, remedy, evidence.field, source.name))
-    judged = {evidence.field for evidence in lesson.evidence if evidence.outcome != "unchecked"}
+    judged = {evidence.field for evidence in learned.evidence if evidence.outcome != "unchecked"}
     for field in _emptied_card_fields(workspace, source, version):
         if field not in judged:
             problem = f"extract.fields.{field} stays broken: most items lost their value, which is read from a card."
             remedy = f"Check `card` and that rule against the list page, with `scrape-cli try {source.name}`."
             reporter.warn(Finding("broken rule", problem, remedy, field, source.name))
-    return edit_source(workspace, source, lesson, reporter.result.findings, write=write)
+    return edit_source(workspace, source, learned, reporter.result.findings, write=write)
 
 
 def _emptied_card_fields(workspace: Layout, source: Source, version: str) -> list[str]:
-    """Those that most items once had, and that these rules fill half as often in the newest run."""
+    """The fields from cards that most items once had, and that these rules fill half as often in the newest run."""
     if not source.extract.card_fields:
         return []
     choices = choose(History(workspace, source.name).batches)
@@ -106,11 +106,11 @@ def mend_advice(workspace: Layout, source_name: str, findings: list[Finding]) ->
 
 def _mendable_keys(workspace: Layout, source: Source) -> list[str]:
     with time_limit(source.limits.page_seconds):
-        return [key.rpartition(".")[2] for key in _lesson(workspace, source, wait=0, is_quick=True).rules]
+        return [key.rpartition(".")[2] for key in _mended_rules(workspace, source, wait=0, is_quick=True).rules]
 
 
-def _lesson(workspace: Layout, source: Source, wait: float, *, is_quick: bool = False) -> Lesson:
-    """With `is_quick`, the rules are proved on the sample of the last good run only."""
+def _mended_rules(workspace: Layout, source: Source, wait: float, *, is_quick: bool = False) -> LearnedRules:
+    """The mended rules. With `is_quick`, they are checked on the sample of the last good run only."""
     with open_samples(workspace, source) as sampler:
         if not sampler.runs:
             raise UsageError(f"{source.name} has no kept run to learn from. Run `scrape-cli run {source.name}` first.")

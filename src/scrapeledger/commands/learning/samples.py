@@ -1,4 +1,4 @@
-"""Some pages of a source's kept runs: enough to learn from, and few enough to be read in seconds."""
+"""Samples of a source's saved pages: enough to learn from, and few enough to be read in seconds."""
 
 import re
 import zlib
@@ -55,7 +55,7 @@ class Sampler:
 
     @cached_property
     def runs(self) -> list[KeptRun]:
-        """The newest first, without those that are void."""
+        """The runs, newest first, without those that are void."""
         workspace, name = self._workspace, self._source.name
         batches = {batch.run.id: batch for batch in History(workspace, name).batches}
         parsed = ParsedFiles(workspace, [batch.run for batch in batches.values()])
@@ -83,7 +83,7 @@ class Sampler:
         return [each for each in run.captures if each.status == 200 and not each.failure]
 
     def with_items(self, run: KeptRun) -> list[Capture]:
-        """Those that are meant to give items, in an order that puts the same items first in every run."""
+        """The captures that are meant to give items, in an order that puts the same items first in every run."""
         matches = re.compile(self._source.extract.match or "").search
         captures = [
             each
@@ -91,7 +91,7 @@ class Sampler:
             if each.role in (None, Role.ITEM, Role.LIST) and (matches(each.url) or matches(each.requested_url))
         ]
         # A page that was asked for only from memory may be one that the site has dropped.
-        return sorted([each for each in captures if not each.route.recheck] or captures, key=_lot)
+        return sorted([each for each in captures if not each.route.recheck] or captures, key=_sampling_order)
 
     def with_links(self, run: KeptRun) -> list[Capture]:
         """The list pages of one of our crawls, in the order in which they came."""
@@ -124,11 +124,11 @@ class Sampler:
 
 
 def identity(capture: Capture) -> object:
-    """Equal for captures that any rule reads alike."""
+    """A value that is equal for captures that any rule reads alike."""
     return capture.url, capture.payload_digest or capture.capture_id
 
 
-def _lot(capture: Capture) -> int:
+def _sampling_order(capture: Capture) -> int:
     """A hash of the URL's last part, which a redesign tends to keep."""
     last_part = capture.requested_url.rstrip("/").rpartition("/")[2].removesuffix(".html")
     return zlib.crc32(last_part.encode(errors="replace"))

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from scrapeledger.errors import UsageError
-from scrapeledger.learn.teaching import Example, learn_rules
+from scrapeledger.learn.examples import Example, learn_rules
 
 from support.learning import column, page, source, written
 
@@ -15,8 +15,8 @@ def taught(template, name, examples, kind=None):
     """Six item pages, of which the first few are examples. Gives the field's rules, and what they read."""
     pages = [page(template(n), f"/p/{n}") for n in range(6)]
     given = [Example(pages[n], {name: value}) for n, value in enumerate(examples)]
-    lesson = learn_rules(source(BY_URL, types=kind and {name: kind}), given, pages[len(given) :])
-    return written(lesson).get(name), column(lesson.source, name, *pages)
+    learned = learn_rules(source(BY_URL, types=kind and {name: kind}), given, pages[len(given) :])
+    return written(learned).get(name), column(learned.source, name, *pages)
 
 
 @pytest.mark.parametrize(
@@ -117,10 +117,10 @@ def test_cards_in_rows_without_the_recommended_ones():
 
     grid = "".join(f'<div class="row">{cards(range(n, n + 3))}</div>' for n in (3, 6, 9))
     shop = page(f'<div id="grid">{grid}</div><aside class="related">{cards([20, 21])}</aside>')
-    lesson = learn_rules(source(), [Example(shop, {"title": "Pan 3", "price_cents": "£3.50", "currency": "GBP"})])
-    assert column(lesson.source, "source_id", shop) == [str(n) for n in range(3, 12)]
-    assert column(lesson.source, "price_cents", shop) == [n * 100 + 50 for n in range(3, 12)]
-    assert set(column(lesson.source, "currency", shop)) == {"GBP"}
+    learned = learn_rules(source(), [Example(shop, {"title": "Pan 3", "price_cents": "£3.50", "currency": "GBP"})])
+    assert column(learned.source, "source_id", shop) == [str(n) for n in range(3, 12)]
+    assert column(learned.source, "price_cents", shop) == [n * 100 + 50 for n in range(3, 12)]
+    assert set(column(learned.source, "currency", shop)) == {"GBP"}
 
 
 def test_a_json_body_with_variants():
@@ -142,11 +142,11 @@ def test_a_json_body_with_variants():
 
 def test_rules_that_are_right_stay_and_a_value_that_is_not_there_is_named():
     kettle = page("<h1>Kettle</h1>")
-    lesson = learn_rules(
+    learned = learn_rules(
         source(BY_URL | {"title": {"css": "h1"}}), [Example(kettle, {"title": "Kettle", "brand": "Acme"})]
     )
-    assert lesson.rules == {}
-    assert [(each.field, each.outcome) for each in lesson.evidence] == [("title", "kept"), ("brand", "not found")]
+    assert learned.rules == {}
+    assert [(each.field, each.outcome) for each in learned.evidence] == [("title", "kept"), ("brand", "not found")]
 
 
 @pytest.mark.parametrize(

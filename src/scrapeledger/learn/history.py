@@ -46,7 +46,7 @@ class SeenItem(NamedTuple):
 
 @dataclass
 class RunHistory:
-    """A source's runs, numbered from the newest. After the last comes the store, which stands in for pruned ones."""
+    """A source's runs, numbered from the newest. After the last comes the store, in place of the pruned ones."""
 
     runs: Sequence[RunSample]
     stored: Callable[[], list[SeenItem]] = list
@@ -65,11 +65,11 @@ class RunHistory:
     def item_pages(self, source: Source, number: int) -> list[Area]:
         """A run's pages that should give items: not those that say they are blocked, gone or empty."""
         pages = self.runs[number].pages[0] if number < len(self.runs) else []
-        return [self.area(page) for page in pages if not _has_verdict(source, page)]
+        return [self.area(page) for page in pages if not _says_it_has_no_items(source, page)]
 
     def list_pages(self, source: Source, number: int) -> list[Area]:
         """A run's pages that should give links."""
-        return [self.area(page) for page in self.runs[number].pages[1] if not _has_verdict(source, page)]
+        return [self.area(page) for page in self.runs[number].pages[1] if not _says_it_has_no_items(source, page)]
 
     def items_on(self, source: Source, page: Area) -> list[Area]:
         """The first items of a page."""
@@ -86,7 +86,7 @@ class RunHistory:
         return [SeenItem(page.page.url, area) for page in pages for area in self.items_on(source, page)]
 
     def last_good(self, newest: int, worked_in: Callable[[int], bool]) -> int | None:
-        """The newest of the earlier runs in which a rule `worked_in`. It looks back in ever longer steps."""
+        """The newest of the earlier runs for which `worked_in` is true. It looks back in ever longer steps."""
         oldest = min(len(self.runs) - 1, newest + _FURTHEST_BACK)
         bad, step = newest, 1
         while bad < oldest:
@@ -107,7 +107,8 @@ class RunHistory:
         return self.stored()
 
 
-def _has_verdict(source: Source, page: Page) -> bool:
+def _says_it_has_no_items(source: Source, page: Page) -> bool:
+    """Whether the page says that it is blocked, gone or empty."""
     settings = source.extract
     for rule in (*settings.blocked, *settings.gone, *settings.empty):
         with suppress(ValueError, PageLimitError):

@@ -1,4 +1,4 @@
-"""Rules from examples: pages, with the values that a person sees on them."""
+"""Learning rules from examples: pages, with the values that a person sees on them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -18,12 +18,12 @@ from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json
 from scrapeledger.formats.money import SIGN, currency_of_sign
 from scrapeledger.learn.areas import Area, spread
-from scrapeledger.learn.candidates import sightings_of, truth_of
+from scrapeledger.learn.candidates import occurrences_of, truth_of
 from scrapeledger.learn.keys import key_for
-from scrapeledger.learn.lessons import Lesson, RuleEvidence, evidence_for
+from scrapeledger.learn.lessons import LearnedRules, RuleEvidence, evidence_for
 from scrapeledger.learn.lists import Values, lists_for, locate
 from scrapeledger.learn.search import find_rules
-from scrapeledger.learn.targets import ITEMS, Known, Target, with_rules
+from scrapeledger.learn.targets import ITEMS, KnownValue, Target, with_rules
 from scrapeledger.page.page import Page
 
 _MOST_OTHERS = 200
@@ -50,24 +50,24 @@ def learn_rules(
     *,
     is_list: bool | None = None,
     reader_works: bool = False,
-) -> Lesson:
+) -> LearnedRules:
     """Find a rule for each field that the examples give, and `items` if they lie in a list.
 
     The rules are tried on the `others`, and on the other items of a list. Without `is_list`, the source and the pages
     say whether a page holds many items. With `reader_works`, the product reader gives the source's items: their keys
     stay, and it goes on filling what the rules don't. Raises UsageError for a value that does not suit its field.
     """
-    teacher = _Teacher(source, examples, others)
-    teacher.find_items(is_list)
+    learner = _ExampleLearner(source, examples, others)
+    learner.find_items(is_list)
     for name in field_types(source.schema):
         if any(name in example.values for example in examples):
-            teacher.find_field(name)
-    lesson = teacher.lesson
-    if not reader_works or ITEMS in lesson.rules:
-        teacher.find_key()
-    if reader_works and not lesson.source.extract.uses_reader:
-        lesson.source = replace(lesson.source, extract=structs.replace(lesson.source.extract, reader="product"))
-    return lesson
+            learner.find_field(name)
+    learned = learner.learned
+    if not reader_works or ITEMS in learned.rules:
+        learner.find_key()
+    if reader_works and not learned.source.extract.uses_reader:
+        learned.source = replace(learned.source, extract=structs.replace(learned.source.extract, reader="product"))
+    return learned
 
 
 def says_none(written: object, *, is_text: bool) -> bool:
@@ -75,11 +75,11 @@ def says_none(written: object, *, is_text: bool) -> bool:
     return isinstance(written, str) and (written if is_text else written.lower()).strip() == "none"
 
 
-class _Teacher:
+class _ExampleLearner:
     """Finds the examples' items on their pages, and hands each field's values to the search."""
 
     def __init__(self, source: Source, examples: Sequence[Example], others: Sequence[Page]) -> None:
-        self.lesson = Lesson(source)
+        self.learned = LearnedRules(source)
         self._examples = examples
         self._pages = {page: Area.of(page) for page in [*(example.page for example in examples), *others]}
         self._values = self._typed_values()
@@ -89,7 +89,7 @@ class _Teacher:
 
     @property
     def source(self) -> Source:
-        return self.lesson.source
+        return self.learned.source
 
     def find_items(self, is_list: bool | None) -> None:
         self._place_examples()
@@ -107,23 +107,23 @@ class _Teacher:
         if is_list is None and not (fits and self._is_plainly_a_list(fits[0].rule)):
             return
         if not fits:
-            self.lesson.give_up(ITEMS, len(pages), "no list was found in which each example is an item")
+            self.learned.give_up(ITEMS, len(pages), "no list was found in which each example is an item")
             self._areas = [None] * len(pages)
             return
         best = fits[0]
-        is_dead = not any(self._items[page] for page in pages)
-        self.lesson.adopt(ITEMS, (*self.source.extract.items, best.rule) if is_dead else (best.rule,))
+        finds_nothing = not any(self._items[page] for page in pages)
+        self.learned.adopt(ITEMS, (*self.source.extract.items, best.rule) if finds_nothing else (best.rule,))
         self._place_examples()
         others = sum(map(len, self._items.values())) - best.located
         located_count = sum(area is not None for area in self._areas)
-        self.lesson.evidence.append(RuleEvidence(ITEMS, "found", len(pages), located_count, [], others, others))
+        self.learned.evidence.append(RuleEvidence(ITEMS, "found", len(pages), located_count, [], others, others))
 
     def find_field(self, name: str) -> None:
         target = Target(self.source, name)
         known, names = [], []
         for example, values, area in zip(self._examples, self._values, self._areas, strict=True):
             if area and name in values:
-                known.append(Known(area, values[name]))
+                known.append(KnownValue(area, values[name]))
                 names.append(example.origin)
         given = {each.area for each in known}
         others = spread([area for areas in self._items.values() for area in areas if area not in given], _MOST_OTHERS)
@@ -133,32 +133,32 @@ class _Teacher:
             problem = "no rule gives most of the examples"
             if known and not shown:
                 problem = "each example says `none`"
-            elif not any(sightings_of(target, each.value, self._pages[each.area.page]) for each in shown):
+            elif not any(occurrences_of(target, each.value, self._pages[each.area.page]) for each in shown):
                 problem = "the pages do not show these values"
                 if name in self.source.extract.card_fields:
                     problem += ", and their cards are not looked at"
-            self.lesson.give_up(target.key, len(known), problem)
+            self.learned.give_up(target.key, len(known), problem)
             return
-        self.lesson.evidence.append(evidence_for(target, rules, known, names, others))
+        self.learned.evidence.append(evidence_for(target, rules, known, names, others))
         if rules != target.rules:
-            self.lesson.adopt(target.key, rules)
+            self.learned.adopt(target.key, rules)
 
     def find_key(self) -> None:
-        """Rules need a key, and one that tells a list's items apart."""
+        """Add a rule for the key, unless the source has one that tells the items apart."""
         target = Target(self.source, SOURCE_ID)
-        if not self.lesson.rules or any(SOURCE_ID in values for values in self._values):
+        if not self.learned.rules or any(SOURCE_ID in values for values in self._values):
             return
         items = max(self._items.values(), key=len)
         if target.rules:
             keys = {reading.value for reading in map(target.reader(), items)} - {None}
-            if ITEMS not in self.lesson.rules or len(keys) >= 0.9 * len(items):
+            if ITEMS not in self.learned.rules or len(keys) >= 0.9 * len(items):
                 return
         rules = key_for(self.source, items) if self.source.extract.items else (Rule(url=True),)
         if rules:
-            self.lesson.evidence.append(evidence_for(target, rules, [], [], items))
-            self.lesson.adopt(target.key, rules)
+            self.learned.evidence.append(evidence_for(target, rules, [], [], items))
+            self.learned.adopt(target.key, rules)
         else:
-            self.lesson.give_up(target.key, 0, "nothing was found that tells the items apart")
+            self.learned.give_up(target.key, 0, "nothing was found that tells the items apart")
 
     def _place_examples(self) -> None:
         self._items = {page: area.items(self.source) for page, area in self._pages.items()}
@@ -168,7 +168,7 @@ class _Teacher:
             self._areas.append(locate(self.source, items, values) if self.source.extract.items else items[0])
 
     def _is_plainly_a_list(self, rule: Rule) -> bool:
-        """An item's own page has lists too, but its heading is in none of them, and their members are not alike."""
+        """Whether the first example is an item of this list. An item's own page has lists too, without its heading."""
         listed = with_rules(self.source, ITEMS, (rule,))
         page = self._pages[self._examples[0].page]
         items = page.items(listed)
@@ -179,11 +179,11 @@ class _Teacher:
             if value is None:
                 continue
             target = Target(listed, name)
-            on_page = sightings_of(target, value, page)
+            on_page = occurrences_of(target, value, page)
             if any(each.spot.node and each.spot.node.tag == "h1" and not each.span for each in on_page):
                 return False
             is_shared = name == CURRENCY or target.kind == "boolean" or (item.outer and item.outer.outer)
-            if on_page and not is_shared and not sightings_of(target, value, item):
+            if on_page and not is_shared and not occurrences_of(target, value, item):
                 return False
         return True
 
@@ -211,7 +211,7 @@ class _Teacher:
         return typed
 
     def _currency(self, target: Target, example: Example, values: Values) -> str | None:
-        """The one in which the rules that are found will count the example's money."""
+        """The currency in which the rules that are found will count the example's money."""
         if values.get(CURRENCY):
             return str(values[CURRENCY])
         items = self._pages[example.page].items(self.source) if target.kind == "money" else []
@@ -221,19 +221,19 @@ class _Teacher:
         """Whether examples such as 1299 mean 12.99: the pages show that, or call the number cents."""
         if target.kind != "money" or not all(str(each.values[target.name]).isdecimal() for each, _ in given):
             return False
-        lead = 0
+        advantage = 0
         for example, values in given:
             page = self._pages[example.page]
             written = example.values[target.name]
             with suppress(ValueError):
                 amount = _typed(target, written, self._currency(target, example, values), None)
-                lead += _how_plainly_shown(target, int(written), page) - _how_plainly_shown(target, amount, page)
-        return lead > 0
+                advantage += _how_plainly_shown(target, int(written), page) - _how_plainly_shown(target, amount, page)
+        return advantage > 0
 
 
 def _how_plainly_shown(target: Target, minor_units: int, page: Area) -> int:
     best = 0
-    for spot, options, _ in sightings_of(target, minor_units, page):
+    for spot, options, _ in occurrences_of(target, minor_units, page):
         is_in_cents = re.search(r"cents|minor|pence", f"{spot.path[-1:]}{spot.attr}", re.IGNORECASE)
         if re.search(SIGN, spot.text) or (is_in_cents and "scale" in options):
             return 2
@@ -272,20 +272,20 @@ def _time_format(examples: list[Example], target: Target) -> str | None:
     return patterns[0] if patterns else None
 
 
-def _rules_for(target: Target, known: list[Known], others: list[Area]) -> Rules:
+def _rules_for(target: Target, known: list[KnownValue], others: list[Area]) -> Rules:
     """The field's rules once it has learned: its own if they are right, and none if nothing fits."""
     if target.rules and _agreeing(target, target.rules, known) == len(known):
         return target.rules
-    rules = find_rules(target, known, others).rules
+    rules, _ = find_rules(target, known, others)
     shown = [each for each in known if each.value is not None]
     if not rules or _agreeing(target, rules, shown) * 2 <= len(shown):
         return ()
     # Rules that find nothing here may be those of an earlier layout, so they stay.
     kept = (*target.rules, *rules)
-    is_silent = not target.rules or all(target.reader()(each.area).value is None for each in known)
-    return kept if is_silent or _agreeing(target, kept, known) > _agreeing(target, rules, known) else rules
+    finds_nothing = not target.rules or all(target.reader()(each.area).value is None for each in known)
+    return kept if finds_nothing or _agreeing(target, kept, known) > _agreeing(target, rules, known) else rules
 
 
-def _agreeing(target: Target, rules: Rules, known: list[Known]) -> int:
+def _agreeing(target: Target, rules: Rules, known: list[KnownValue]) -> int:
     read = target.reader(rules)
     return sum(target.agrees(read(each.area).value, each) for each in known)

@@ -1,4 +1,4 @@
-"""Decoys: values that look right and are not the item's own today, such as a former price or a related product's."""
+"""Misleading values: those that look right but are not the item's own today, such as a former or a related price."""
 
 import re
 from decimal import Decimal
@@ -22,7 +22,7 @@ _ASIDE_NAME = re.compile(
     r"\b(?:carousel|slider|swiper|slick|splide|owl|flickity|glide|featured|bestsellers?|sidebar|side ?box"
     r"|(?:mega ?|sub)?menu|navbar|navigation|drawer|mini ?cart|dropdown)\b"
 )
-_BARE_AMOUNT = re.compile(rf"(?i:(?:now|only|sale|sale price):? )?(?:(?:{SIGN}) ?\d[\d., ]*|\d[\d., ]*(?:{SIGN}))")
+_ONLY_AN_AMOUNT = re.compile(rf"(?i:(?:now|only|sale|sale price):? )?(?:(?:{SIGN}) ?\d[\d., ]*|\d[\d., ]*(?:{SIGN}))")
 
 
 def words_of(name: str) -> str:
@@ -71,7 +71,7 @@ def lower_price_beside(node: LexborNode, area: Area) -> str | None:
         return None
     for after in (True, False):
         text = text_beside(node, after=after, top=area.node)
-        other = _amount(text) if _BARE_AMOUNT.fullmatch(text) else None
+        other = _amount(text) if _ONLY_AN_AMOUNT.fullmatch(text) else None
         if other is not None and own / 5 < other < own:
             return text
     return None

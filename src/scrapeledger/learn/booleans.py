@@ -10,9 +10,9 @@ from selectolax.lexbor import LexborNode
 from scrapeledger.config.source import Rule
 from scrapeledger.learn.areas import Area
 from scrapeledger.learn.candidates import Candidate, truth_of
-from scrapeledger.learn.decoys import words_of
+from scrapeledger.learn.misleading import words_of
 from scrapeledger.learn.selectors import selectors_for, with_text
-from scrapeledger.learn.targets import Known, Target
+from scrapeledger.learn.targets import KnownValue, Target
 from scrapeledger.page.markup import folded_text
 
 _OPPOSITE = {"true": False, "false": True}
@@ -21,11 +21,11 @@ _NOT_BUYING = {"wishlist", "wish", "list", "favourites", "favorites", "compare",
 _MOST_ELEMENTS = 25
 
 
-def presence_candidates(target: Target, known: list[Known], texts: set[str]) -> list[Candidate]:
+def presence_candidates(target: Target, known: list[KnownValue], texts: set[str]) -> list[Candidate]:
     """Rules for elements that go with one of the field's values. `texts` are what such an element used to say."""
     maps = [rule.map for rule in target.rules if rule.exists][:1]
     if target.kind == "boolean" and maps:
-        # Under half a map, an element that is not there leaves the word to the next rule.
+        # With only "true" in its map, an element that is not there leaves the value to the next rule.
         maps.append({"true": not (maps[0] or {}).get("true", True)})
     elif target.kind == "boolean":
         maps = [None, _OPPOSITE]
@@ -35,7 +35,7 @@ def presence_candidates(target: Target, known: list[Known], texts: set[str]) -> 
         having = [each.area for each in known if each.value == when_there]
         lacking = [each.area for each in known if each.value != when_there]
         for area in having[:2]:
-            for node in islice(_telling(target, area, lacking[:3], texts), _MOST_ELEMENTS):
+            for node in islice(_likely_elements(target, area, lacking[:3], texts), _MOST_ELEMENTS):
                 for css, cost in _selectors(node, area):
                     extra = 0.5 if mapping else 0.0
                     candidates.append(Candidate(Rule(css=css, exists=True, map=mapping), cost + extra))
@@ -51,7 +51,7 @@ def texts_found(target: Target, areas: list[Area]) -> set[str]:
 def is_about_the_field(
     target: Target,
     rule: Rule,
-    known: list[Known],
+    known: list[KnownValue],
     values: list[Any],
     others: list[Area],
     texts: set[str],
@@ -103,7 +103,7 @@ def _speaks_of_stock(node: LexborNode) -> bool:
     return truth_of(text) is not None or bool(is_for_buying)
 
 
-def _telling(target: Target, area: Area, lacking: list[Area], texts: set[str]) -> Iterator[LexborNode]:
+def _likely_elements(target: Target, area: Area, lacking: list[Area], texts: set[str]) -> Iterator[LexborNode]:
     """The elements that say what the old one said, then those of a fitting name, then those that the others lack."""
     elements = [node for node in area.elements if area.node and node.mem_id != area.node.mem_id]
     yield from (node for node in elements if _short_text(node) in texts - {""})
@@ -111,11 +111,11 @@ def _telling(target: Target, area: Area, lacking: list[Area], texts: set[str]) -
         yield from filter(_speaks_of_stock, elements)
     yield from (node for node in elements if target.words & set(words_of(node.attributes.get("class") or "").split()))
     if lacking:
-        seen = {_looks(node) for other in lacking for node in other.elements}
-        yield from {_looks(node): node for node in elements if _looks(node) not in seen}.values()
+        seen = {_appearance(node) for other in lacking for node in other.elements}
+        yield from {_appearance(node): node for node in elements if _appearance(node) not in seen}.values()
 
 
-def _looks(node: LexborNode) -> tuple[object, ...]:
+def _appearance(node: LexborNode) -> tuple[object, ...]:
     return node.tag, node.attributes.get("class"), _is_disabled(node)
 
 
