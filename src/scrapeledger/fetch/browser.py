@@ -11,8 +11,10 @@ import re
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
+from msgspec.structs import replace
 from multidict import CIMultiDict
 from playwright.async_api import Browser, BrowserContext, Playwright, Route, async_playwright
 from playwright.async_api import Error as BrowserError
@@ -233,25 +235,17 @@ class _SharedCookies:
         return {each.key: each for each in self._jar.for_browser(self._origin) if each.name not in self._overridden}
 
     async def _in_tab(self) -> dict[CookieKey, Cookie]:
-        cookies = {}
-        for held in await self._context.cookies():
-            expires = None if held["expires"] < 0 else held["expires"]
-            cookie = Cookie(
-                held["name"], held["value"], held["domain"], held["path"], expires, held["secure"], held["httpOnly"]
-            )
-            cookies[cookie.key] = cookie
-        return cookies
+        cookies = msgspec.convert(await self._context.cookies(), list[Cookie])
+        return {cookie.key: cookie for cookie in cookies}
 
     async def _give(self, cookie: Cookie) -> None:
-        fields: Any = {"name": cookie.name, "value": cookie.value, "domain": cookie.domain, "path": cookie.path}
-        fields |= {"expires": cookie.expires or -1, "secure": cookie.secure, "httpOnly": cookie.http_only}
         with suppress(BrowserError):  # It refuses those that it would refuse from the site.
-            await self._context.add_cookies([fields])
+            await self._context.add_cookies([msgspec.to_builtins(cookie)])
 
 
 def _changes(before: dict[CookieKey, Cookie], after: dict[CookieKey, Cookie]) -> list[Cookie]:
     """The cookies that, when set, turn the one state into the other."""
-    deleted = [cookie.expired() for key, cookie in before.items() if key not in after]
+    deleted = [replace(cookie, expires=1) for key, cookie in before.items() if key not in after]
     return deleted + [cookie for key, cookie in after.items() if before.get(key) != cookie]
 
 

@@ -12,9 +12,11 @@ from email.utils import formatdate
 from functools import cache
 from http import cookiejar
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import Request
+
+from msgspec import Struct
 
 from scrapeledger.fetch.urls import UrlOrigin, origin_of
 
@@ -26,16 +28,16 @@ _ASCTIME = re.compile(r"(;\s*expires=)\w{3} (\w{3}) +(\d+) ([\d:]{8}) (\d{4})", 
 CookieKey = tuple[str, str, str]
 
 
-class Cookie(NamedTuple):
-    """One cookie, as a browser gives and takes it. Its value is as it came, with any quotes."""
+class Cookie(Struct, frozen=True, rename="camel"):
+    """One cookie, as Playwright gives and takes it. Its value is as it came, with any quotes."""
 
     name: str
     value: str
     domain: str
     """With a dot before it if it covers subdomains."""
     path: str
-    expires: float | None
-    """In seconds since 1970. None for one that lasts for the crawl."""
+    expires: float
+    """In seconds since 1970. It is -1 for one that lasts for the crawl."""
     secure: bool
     http_only: bool
 
@@ -43,10 +45,6 @@ class Cookie(NamedTuple):
     def key(self) -> CookieKey:
         """A cookie replaces the one with the same key."""
         return self.domain, self.path, self.name
-
-    def expired(self) -> "Cookie":
-        """The cookie that deletes this one."""
-        return self._replace(expires=1)
 
 
 class CookieJar:
@@ -76,7 +74,8 @@ class CookieJar:
             name, value = ("", held.name) if held.value is None else (held.name, held.value)
             name, value = _as_text(name), _as_text(value)
             if not held.is_expired():
-                cookies.append(Cookie(name, value, domain, held.path, held.expires, held.secure, _is_http_only(held)))
+                expires = held.expires or -1
+                cookies.append(Cookie(name, value, domain, held.path, expires, held.secure, _is_http_only(held)))
         return cookies
 
     def receive(self, origin: UrlOrigin, path: str, set_cookies: Iterable[str]) -> None:
@@ -95,8 +94,10 @@ class CookieJar:
     def keep(self, origin: UrlOrigin, cookie: Cookie) -> None:
         """Take a cookie that a script has set in a page at this origin. If it has expired, it is deleted."""
         parts = [f"{cookie.name}={cookie.value}".removeprefix("="), f"Path={cookie.path}"]
-        parts += [f"Domain={cookie.domain}"] * cookie.domain.startswith(".")
-        parts += [f"Expires={formatdate(cookie.expires, usegmt=True)}"] * (cookie.expires is not None)
+        if cookie.domain.startswith("."):
+            parts.append(f"Domain={cookie.domain}")
+        if cookie.expires >= 0:
+            parts.append(f"Expires={formatdate(cookie.expires, usegmt=True)}")
         parts += ["Secure"] * cookie.secure + ["HttpOnly"] * cookie.http_only
         home = origin_of(origin.url.replace(origin.host, cookie.domain.removeprefix("."), 1) + "/")
         self.receive(home, cookie.path, ["; ".join(parts)])

@@ -15,7 +15,7 @@ from scrapeledger.errors import UsageError
 from scrapeledger.fetch.forms import fields_of, url_encoded
 from scrapeledger.fetch.memory import PageResult, PlaceInCount, Request, Trail
 from scrapeledger.fetch.plan import CrawlPlan, any_matches
-from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, resolve, split_login_tag, with_param
+from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, parameters, resolve, split_login_tag, with_param
 from scrapeledger.page.block_pages import with_words
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.page import Page
@@ -233,16 +233,12 @@ def next_page(page: Page) -> str | None:
 
 def with_secrets_of(page_url: str, url: str) -> str:
     """`url` with the secret parameters of the page that led to it, which an API seldom repeats in its links."""
-    if origin_of(url).site != origin_of(page_url).site:
-        return url
-    address, _, query = url.partition("?")
-    pairs = list(filter(None, query.split("&")))
-    names = {pair.partition("=")[0] for pair in pairs}
-    earlier = split_login_tag(page_url)[0].partition("?")[2].split("&")
+    names = {pair.partition("=")[0] for pair in parameters(url)}
+    earlier = parameters(split_login_tag(page_url)[0])
     lacking = [pair for pair in earlier if PLACEHOLDER.search(pair) and pair.partition("=")[0] not in names]
-    if not lacking:
+    if not lacking or origin_of(url).site != origin_of(page_url).site:
         return url
-    return f"{address}?{'&'.join(pairs + lacking)}"
+    return f"{url.partition('?')[0]}?{'&'.join(parameters(url) + lacking)}"
 
 
 def _matchers(source: Source, rules: Rules) -> list[Matcher]:

@@ -27,7 +27,7 @@ from scrapeledger.fetch.downloader import REDIRECTS, Downloader, Recorder
 from scrapeledger.fetch.forms import URL_ENCODED, fields_of, fill_in, find_form, url_encoded
 from scrapeledger.fetch.memory import Request
 from scrapeledger.fetch.plan import CrawlPlan, PlannedStep, any_matches
-from scrapeledger.fetch.urls import origin_of, resolve
+from scrapeledger.fetch.urls import origin_of, parameters, path_of, resolve
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, flattened
 
@@ -51,7 +51,7 @@ class _Check:
 
     def kind_of(self, url: str, shape: str) -> str:
         """Pages of one shape in one folder at the top of a host are taken to share a template."""
-        folder, slash, _ = _path(url).strip("/").partition("/")
+        folder, slash, _ = path_of(url).strip("/").partition("/")
         anywhere = f"{shape} {origin_of(url).site}"
         kind = f"{anywhere}/{re.sub('[0-9]+', '0', folder) if slash else ''}"
         return kind if kind in self.kinds or len(self.kinds) < _MOST_KINDS else anywhere
@@ -290,11 +290,11 @@ class Session:
         if step.submit is None and step.form is None:
             return False
         if exchange.failure:
-            return _path(step.url) != "/"
+            return path_of(step.url) != "/"
         if step.check:
             return self._checks[step.key] in failed_checks
         with suppress(ValueError, PageLimitError):
-            return _path(step.url) != "/" and find_form(exchange.page(), step.submit or "form") is not None
+            return path_of(step.url) != "/" and find_form(exchange.page(), step.submit or "form") is not None
         return False
 
     async def _needs_another_try(self, attempt: _Attempt) -> bool:
@@ -371,13 +371,8 @@ def _format_of(page: Page) -> str:
     return "other"
 
 
-def _path(url: str) -> str:
-    return url.removeprefix(origin_of(url).url).partition("?")[0]
-
-
 def _is_same_page(url: str, step_url: str) -> bool:
     """Whether `url` is the step's page. A redirect may add parameters, such as where to go next."""
-    if origin_of(url).site != origin_of(step_url).site or _path(url).rstrip("/") != _path(step_url).rstrip("/"):
+    if origin_of(url).site != origin_of(step_url).site or path_of(url).rstrip("/") != path_of(step_url).rstrip("/"):
         return False
-    wanted = set(filter(None, step_url.partition("?")[2].split("&")))
-    return not _path(url).endswith(("/index.php", "/")) or wanted <= set(url.partition("?")[2].split("&"))
+    return not path_of(url).endswith(("/index.php", "/")) or set(parameters(step_url)) <= set(parameters(url))

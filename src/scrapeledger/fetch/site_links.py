@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.fetch.urls import origin_of
+from scrapeledger.fetch.urls import parameters, segments
 from scrapeledger.formats.money import names_currency
 from scrapeledger.page.links import web_link
 from scrapeledger.page.markup import visible_text
@@ -116,15 +116,6 @@ def language_of(page: Page) -> str:
     """The language that the page declares, in lower case."""
     root = page.html.root
     return ((root and root.attributes.get("lang")) or "").lower()
-
-
-def segments(url: str) -> list[str]:
-    return [part for part in url.removeprefix(origin_of(url).url).partition("?")[0].split("/") if part]
-
-
-def parameters(url: str) -> list[str]:
-    """The parameters of its query, each as `name=value`."""
-    return [pair for pair in url.partition("?")[2].split("&") if pair]
 
 
 def _names_an_action(before: str, word: str) -> bool:

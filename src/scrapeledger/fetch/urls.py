@@ -69,12 +69,25 @@ def origin_of(url: str) -> UrlOrigin:
     return origin
 
 
+def path_of(url: str) -> str:
+    return url.removeprefix(origin_of(url).url).partition("?")[0]
+
+
+def segments(url: str) -> list[str]:
+    """The parts of its path."""
+    return [part for part in path_of(url).split("/") if part]
+
+
+def parameters(url: str) -> list[str]:
+    """The parameters of its query, each as `name=value`."""
+    return [pair for pair in url.partition("?")[2].split("&") if pair]
+
+
 def with_param(url: str, name: str, value: object) -> str:
     """The URL with this query parameter last, in place of any that has its name."""
-    address, _, query = url.partition("?")
-    pairs = [pair for pair in query.split("&") if pair and _param_name(pair) != name]
+    pairs = [pair for pair in parameters(url) if _param_name(pair) != name]
     pairs.append(f"{_component(name)}={_component(str(value))}")
-    return f"{address}?{'&'.join(pairs)}"
+    return f"{url.partition('?')[0]}?{'&'.join(pairs)}"
 
 
 def with_login_tag(url: str, tag: str) -> str:

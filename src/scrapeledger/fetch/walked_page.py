@@ -20,8 +20,8 @@ from scrapeledger.fetch.discovery import Discovery, list_of
 from scrapeledger.fetch.downloader import FORBIDDEN
 from scrapeledger.fetch.memory import Request, Shows, WalkedPage
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.site_links import is_only_a_page, language_of, links_on, parameters, segments, without_session
-from scrapeledger.fetch.urls import origin_of, resolve, with_param
+from scrapeledger.fetch.site_links import is_only_a_page, language_of, links_on, without_session
+from scrapeledger.fetch.urls import origin_of, parameters, resolve, segments, with_param
 from scrapeledger.formats.text import is_markup
 from scrapeledger.page.block_pages import block_sign, says_not_found
 from scrapeledger.page.links import leads_up
