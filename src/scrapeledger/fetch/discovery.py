@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from scrapeledger.archive.model import Role
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error
-from scrapeledger.fetch.memory import PageResult, PlaceInCount, Request, Trail
+from scrapeledger.fetch.memory import CrawledPage, PlaceInCount, Request, Trail
 from scrapeledger.fetch.paging import DeadEnds, Pager, encoded_body, next_page, with_secrets_of
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.robots import Robots
@@ -68,7 +68,7 @@ class Discovery:
         """Whether it is a start URL of a Python extractor, which has no `items` to say that it reads lists."""
         return request.role is Role.ITEM and request.url in self._undecided
 
-    async def examine(self, request: Request, page: Page, *, private: bool) -> PageResult:
+    async def examine(self, request: Request, page: Page, *, private: bool) -> CrawledPage:
         """As `read`, but it first asks the extractor for the page's items if the next page depends on them."""
         keys = None
         if self._item_keys and self._needs_keys(request) and 200 <= page.status < 300:
@@ -76,12 +76,12 @@ class Discovery:
                 keys = await self._item_keys(page)
             except Error as error:
                 if request.count:
-                    return PageResult(problem=f"its items cannot be read, so the count stops here: {error}")
+                    return CrawledPage(problem=f"its items cannot be read, so the count stops here: {error}")
         result = self.read(request, page, private=private, keys=keys)
         result.requests = [replace(each, url=with_login_of(request.url, each.url)) for each in result.requests]
         return result
 
-    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> PageResult:
+    def read(self, request: Request, page: Page, *, private: bool, keys: list[str] | None = None) -> CrawledPage:
         """Where a list page or sitemap leads.
 
         `private` says that it came from a private address. Without `keys`, any body counts as one item.
@@ -91,7 +91,7 @@ class Discovery:
         if not 200 <= page.status < 300:
             if self._pager and request.count and request.count.number:
                 return self._pager.refused(request.count, page)
-            return PageResult(problem=with_words(f"status {page.status}", page))
+            return CrawledPage(problem=with_words(f"status {page.status}", page))
         if request.role is Role.SITEMAP:
             return self._from_sitemap(read_sitemap(page.url, page.body, self._plan.limits.sitemap_mb), private)
         if keys is None and request.count:
@@ -99,9 +99,9 @@ class Discovery:
         try:
             return self._from_list(request, page, private, keys)
         except (PageLimitError, ValueError) as error:
-            return PageResult(problem=f"its links cannot be read: {error}")
+            return CrawledPage(problem=f"its links cannot be read: {error}")
 
-    def remember(self, result: PageResult) -> None:
+    def remember(self, result: CrawledPage) -> None:
         """Keep what is needed to notice that a list has begun to repeat."""
         if result.list_url:
             self._lists_read.add(result.list_url)
@@ -121,12 +121,12 @@ class Discovery:
             return None
         return with_login_of(request.url, self._plan.scope.stripped(self._hidden(url)))
 
-    def _from_robots(self, page: Page, private: bool) -> PageResult:
+    def _from_robots(self, page: Page, private: bool) -> CrawledPage:
         if page.status == 200 and (urls := Robots(page.body, self._plan.robots_token).sitemaps(page.url)):
             return self._from_sitemap(Sitemap(sitemaps=urls), private)
-        return PageResult(problem="it names no sitemap. Put the sitemap's own URL in fetch.sitemaps")
+        return CrawledPage(problem="it names no sitemap. Put the sitemap's own URL in fetch.sitemaps")
 
-    def _from_sitemap(self, sitemap: Sitemap, private: bool) -> PageResult:
+    def _from_sitemap(self, sitemap: Sitemap, private: bool) -> CrawledPage:
         """The pages on the source's hosts, and the sitemap's parts, which may be on any host, such as a CDN."""
         pages = self._own(sitemap.pages)
         parts = [self._hidden(url) for url in sitemap.sitemaps]
@@ -134,9 +134,9 @@ class Discovery:
         if sitemap.pages and not pages:
             problem = f"all of its URLs are on other hosts. Add {origin_of(sitemap.pages[0]).site} to fetch.hosts"
         requests = self._requests(parts, Role.SITEMAP, private) + self._requests(pages, Role.ITEM, private)
-        return PageResult(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
+        return CrawledPage(requests, gave_links=problem is None and bool(pages or parts), problem=problem)
 
-    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str] | None) -> PageResult:
+    def _from_list(self, request: Request, page: Page, private: bool, keys: list[str] | None) -> CrawledPage:
         list_links = self._follow.read(page)
         item_links = self._links.read(page)
         lists = self._own(list_links)
@@ -145,7 +145,7 @@ class Discovery:
         # `parse` does not read [fetch], so it could not tell an empty list of links from a block page.
         gave_links = bool(lists or items) or self._links.finds_empty_list(page)
         problem = self._moved_away(page, list_links + item_links)
-        result = PageResult(requests, gave_links=gave_links, list_url=page.url, problem=problem)
+        result = CrawledPage(requests, gave_links=gave_links, list_url=page.url, problem=problem)
         result.led_back = page.url in self._lists_read and _place_in_list(page.url) != _place_in_list(request.url)
         result.menu_only = request.role is Role.LINKS and not items and not self._links.finds_empty_list(page)
         entries = items if self._plan.settings.links else keys
@@ -156,7 +156,9 @@ class Discovery:
         self._dead_ends.extend(request.trail or Trail(), page, entries, result)
         return result
 
-    def _follow_header(self, request: Request, page: Page, lists: list[str], private: bool, result: PageResult) -> None:
+    def _follow_header(
+        self, request: Request, page: Page, lists: list[str], private: bool, result: CrawledPage
+    ) -> None:
         """Add the page that `Link` names as the next to `result`, unless `lists`, from `follow`, has it."""
         url = next_page(page)
         if url is None or self._plan.scope.denies(url):

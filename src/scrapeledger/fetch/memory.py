@@ -1,6 +1,6 @@
 """What a crawl stores so that it can be resumed, and so that the next one can compare itself with it.
 
-A `PageResult` is stored with each page, and a `Memory` at the end of the archive. The names of their fields are a
+A `CrawledPage` is stored with each page, and a `Memory` at the end of the archive. The names of their fields are a
 stored format, and so is their order where they are `array_like`.
 """
 
@@ -63,8 +63,8 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
         return f"{self.url}#{hashlib.sha256(self.body.encode()).hexdigest()[:32]}"
 
 
-class PageResult(Struct, omit_defaults=True):
-    """What a crawl by rules learned from one page: where it leads, and how it differs from the last crawl's."""
+class CrawledPage(Struct, omit_defaults=True):
+    """One page of a crawl by rules: where it leads, and how it differs from the last crawl's."""
 
     requests: list[Request] = []
     gave_links: bool = False
@@ -95,7 +95,7 @@ class PageResult(Struct, omit_defaults=True):
     """For a page that no link led to: its request, and the key of the page that used to."""
 
     @classmethod
-    def of(cls, note: PageNote) -> "PageResult":
+    def of(cls, note: PageNote) -> "CrawledPage":
         return msgspec.json.decode(note.found or b"{}", type=cls)
 
     @property
@@ -189,7 +189,7 @@ class Reached:
         """For each item, the requested URL of the first list page that led to it."""
         self._led_to: dict[str, tuple[Request, str]] = {}
 
-    def add(self, note: PageNote, result: PageResult) -> None:
+    def add(self, note: PageNote, result: CrawledPage) -> None:
         if note.role in (Role.ITEM, Role.ROBOTS, Role.OTHER) or note.route.recheck:
             return
         key, url = note.request_key, note.requested_url
@@ -227,7 +227,7 @@ def _replay(memory: Memory, notes: Iterable[PageNote]) -> None:
     reached = Reached()
     with suppress(OSError, msgspec.DecodeError):
         for note in notes:
-            reached.add(note, PageResult.of(note))
+            reached.add(note, CrawledPage.of(note))
     earlier = memory.lists
     for key in reached.lists.keys() & earlier.keys():
         reached.lists[key].keep(earlier[key])

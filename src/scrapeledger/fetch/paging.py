@@ -13,7 +13,7 @@ from scrapeledger.archive.model import Role
 from scrapeledger.config.source import Paging, Rules, Source
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.forms import fields_of, url_encoded
-from scrapeledger.fetch.memory import PageResult, PlaceInCount, Request, Trail
+from scrapeledger.fetch.memory import CrawledPage, PlaceInCount, Request, Trail
 from scrapeledger.fetch.plan import CrawlPlan, any_matches
 from scrapeledger.fetch.urls import PLACEHOLDER, origin_of, parameters, resolve, split_login_tag, with_param
 from scrapeledger.page.block_pages import with_words
@@ -66,12 +66,12 @@ class Pager:
                 url = with_param(url, self._paging.param, value)
         return Request(url, self._role, may_be_private=True, body=encoded_body(self._plan, body), count=count)
 
-    def remember(self, result: PageResult) -> None:
+    def remember(self, result: CrawledPage) -> None:
         if result.fingerprint:
             self._seen.add(result.fingerprint)
         self._seen.update(request.key for request in result.requests if request.count)
 
-    def add_next(self, count: PlaceInCount, page: Page, entries: list[str], result: PageResult) -> None:
+    def add_next(self, count: PlaceInCount, page: Page, entries: list[str], result: CrawledPage) -> None:
         """Add the count's next page to `result`, unless the count repeats. `entries` are this page's links or keys."""
         following = self._following(count, page, is_empty=not entries)
         if entries:
@@ -107,15 +107,15 @@ class Pager:
             return None
         return self.request(PlaceInCount(count.start_url, count.number + 1, cursor))
 
-    def refused(self, count: PlaceInCount, page: Page) -> PageResult:
+    def refused(self, count: PlaceInCount, page: Page) -> CrawledPage:
         """What a status outside 2xx means after the first page: the end of the list, or a failure."""
         status = page.status
         if status == self._paging.ends_with or (status == 404 and not self._by_cursor):
-            return PageResult(ends_count=True)
+            return CrawledPage(ends_count=True)
         if status not in (400, 416, 422):
-            return PageResult(problem=with_words(f"status {status}", page))
+            return CrawledPage(problem=with_words(f"status {status}", page))
         refusal = with_words(f"status {status} after {counted(count.number, 'page')}", page)
-        return PageResult(
+        return CrawledPage(
             problem=f"{refusal}. If the list is longer than the site will "
             "show, as Shopify's is past 25,000, put its parts in fetch.urls, such as each collection. "
             f"If the list is over, add ends_with = {status} to fetch.pages"
@@ -165,7 +165,7 @@ class DeadEnds:
         self._empty = _matchers(source, source.extract.empty)
         self._rules_work = False
 
-    def remember(self, result: PageResult) -> None:
+    def remember(self, result: CrawledPage) -> None:
         for request in result.requests:
             if request.trail:
                 self.known.add(request.key)
@@ -175,7 +175,7 @@ class DeadEnds:
         """Whether to read the items on the page at the end of this trail."""
         return not self._rules_work or trail.idle > 0 or trail.length % _LOOK_EVERY == 0
 
-    def extend(self, trail: Trail, page: Page, entries: list[str] | None, result: PageResult) -> None:
+    def extend(self, trail: Trail, page: Page, entries: list[str] | None, result: CrawledPage) -> None:
         """Give the list pages in `result` their trail, or take them out if it has long led to nothing.
 
         `entries` are the items on `page`, or their links, if those are known.

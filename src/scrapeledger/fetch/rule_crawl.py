@@ -27,7 +27,7 @@ from scrapeledger.errors import Error
 from scrapeledger.fetch.client import LiveExchange
 from scrapeledger.fetch.discovery import Discovery
 from scrapeledger.fetch.downloader import FORBIDDEN, REDIRECTS
-from scrapeledger.fetch.memory import KnownList, Memory, PageResult, Reached, Request
+from scrapeledger.fetch.memory import CrawledPage, KnownList, Memory, Reached, Request
 from scrapeledger.fetch.paging import next_page
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.urls import loosely
@@ -44,7 +44,7 @@ _MOST_ITEMS_IN_TROUBLE = 100
 _RETRY_LISTS_FOR = timedelta(days=30)
 _RETRY_ITEMS_FOR = timedelta(days=7)
 _SESSION_PART = re.compile(r"[?;].*")
-_NO_RESULT = PageResult()
+_NO_RESULT = CrawledPage()
 _RECHECK = Route(recheck=True)
 
 
@@ -103,7 +103,7 @@ class RuleCrawl:
         self._earlier_follow = None
         if memory.follow and memory.follow != plan.settings.follow:
             self._earlier_follow = LinkReader(source, "fetch.follow", memory.follow)
-        self._results: dict[str, PageResult] = {}
+        self._results: dict[str, CrawledPage] = {}
         """This crawl's list pages, without their requests."""
         self._unreached: dict[str, _Unreached] = {}
         self._rechecking: Request | None = None
@@ -138,7 +138,7 @@ class RuleCrawl:
             result = await self._discovery.examine(request, page, private=exchange.private)
             await self._compare(request, page, result, private=exchange.private)
         else:
-            result = PageResult(problem=problem) if (problem := exchange.problem) else _NO_RESULT
+            result = CrawledPage(problem=problem) if (problem := exchange.problem) else _NO_RESULT
         route = Route()
         if is_recheck and exchange.failure == FORBIDDEN and request.role is Role.ITEM:
             self._rechecks[request.key] = True  # It cannot be checked, so its list is believed.
@@ -165,7 +165,7 @@ class RuleCrawl:
         )
 
     def add(self, note: PageNote) -> tuple[list[Request], str | None]:
-        result = PageResult.of(note) if note.found else _NO_RESULT
+        result = CrawledPage.of(note) if note.found else _NO_RESULT
         self._discovery.remember(result)
         self._reached.add(note, result)
         self._former_urls.update(result.former_urls)
@@ -178,7 +178,7 @@ class RuleCrawl:
             self._results[key] = replace(result, requests=[], cards={})
         return result.requests, result.problem
 
-    async def _compare(self, request: Request, page: Page, result: PageResult, *, private: bool) -> None:
+    async def _compare(self, request: Request, page: Page, result: CrawledPage, *, private: bool) -> None:
         """Add to a list page's `result` how it differs from the last crawl's."""
         if result.problem or result.ends_count:
             return
@@ -204,7 +204,7 @@ class RuleCrawl:
         elif not result.gave_items:
             result.doubted = await self._is_doubted(request, page, result, known)
 
-    def _respelled(self, request: Request, page: Page, result: PageResult) -> dict[str, str]:
+    def _respelled(self, request: Request, page: Page, result: CrawledPage) -> dict[str, str]:
         """For each new link to an item that the last crawl had under another spelling, that spelling."""
         new = [each.url for each in result.requests if each.role is Role.ITEM and each.url not in self._remembered]
         if not new or not self._remembered:
@@ -222,7 +222,7 @@ class RuleCrawl:
     def _by_spelling(self) -> dict[str, str]:
         return {loosely(url): url for url in sorted(self._remembered)}
 
-    async def _is_doubted(self, request: Request, page: Page, result: PageResult, known: KnownList) -> bool:
+    async def _is_doubted(self, request: Request, page: Page, result: CrawledPage, known: KnownList) -> bool:
         """Whether a list page has lost its items or its links, and does not say that it is empty."""
         linked = {each.key for each in result.requests}
         lost_a_link = not linked.issuperset(self._children.get(request.key, ()))
@@ -255,11 +255,11 @@ class RuleCrawl:
 
     def _count_new_pages(self) -> Counter[str]:
         """For each remembered page, how many pages of this crawl behind it have a URL that is new."""
-        anchors: dict[str | None, str] = {}
+        remembered_above: dict[str | None, str] = {}
         for key, page in self._reached.lists.items():
             if page.parent and key not in self._memory.lists:
-                anchors[key] = anchors.get(page.parent, page.parent)
-        return Counter(anchors.values())
+                remembered_above[key] = remembered_above.get(page.parent, page.parent)
+        return Counter(remembered_above.values())
 
     def _recheck_list(self, key: str, known: KnownList, new_pages: Counter[str]) -> Iterator[Request]:
         """Find out what became of the page, unless the user has stopped asking for it."""
@@ -274,9 +274,8 @@ class RuleCrawl:
             return
         page = self._unreached[key] = _Unreached(above.nearest, above.useless)
         # Cursors and session URLs are new each day, so each new page stands for an old one. Not so in a menu.
-        is_menu = nearest_result.gave_items is False and any(
-            each in self._results for each in self._children[above.nearest]
-        )
+        has_other_lists = any(each in self._results for each in self._children[above.nearest])
+        is_menu = nearest_result.gave_items is False and has_other_lists
         if new_pages[above.nearest] and not is_menu:
             new_pages[above.nearest] -= 1
             page.is_replaced = True
@@ -293,7 +292,7 @@ class RuleCrawl:
         is_answered = self._rechecks.get(key, above.useless >= _MOST_USELESS and not above.is_kept)
         page.is_kept = not (is_answered and nearest_result.is_reliable)
 
-    def _is_unfollowed(self, request: Request, nearest_result: PageResult) -> bool:
+    def _is_unfollowed(self, request: Request, nearest_result: CrawledPage) -> bool:
         """Whether a change of `follow` is why nothing led to it. A link that neither rule finds is still lost."""
         if self._earlier_follow is None or request.count or request.role is Role.SITEMAP:
             return False
@@ -362,18 +361,18 @@ class RuleCrawl:
     # Reading their answers
 
     async def _judge_recheck(
-        self, request: Request, exchange: LiveExchange, page: Page | None, result: PageResult
-    ) -> tuple[PageResult, Route]:
+        self, request: Request, exchange: LiveExchange, page: Page | None, result: CrawledPage
+    ) -> tuple[CrawledPage, Route]:
         """What a remembered page counts as: an ordinary page with its `result`, or one that was only rechecked."""
         if exchange.failure and exchange.status in REDIRECTS and not exchange.signed_out:
             # It redirects to where the crawl does not go, which is answer enough.
             exchange.failure, exchange.moved = None, False
         if page is None:
-            return PageResult(problem=exchange.failure), _RECHECK
+            return CrawledPage(problem=exchange.failure), _RECHECK
         if page.status in ASK_LATER_STATUSES:
-            return PageResult(problem=f"status {page.status}"), _RECHECK
+            return CrawledPage(problem=f"status {page.status}"), _RECHECK
         if page.status in GONE_STATUSES:
-            return PageResult(), _RECHECK
+            return CrawledPage(), _RECHECK
         try:
             if request.role is not Role.ITEM and 200 <= page.status < 300:
                 nearest = self._unreached[request.key].nearest
@@ -386,12 +385,12 @@ class RuleCrawl:
                 if result.doubted and result.gave_links and (above.doubted or above.gave_items is False):
                     return result, Route()
             if self._judge and await self._judge.state(page, request.role) == "blocked":
-                return PageResult(problem="it is a block page"), _RECHECK
+                return CrawledPage(problem="it is a block page"), _RECHECK
         except Error as error:
-            return PageResult(problem=f"it cannot be read: {error}"), _RECHECK
-        return PageResult(), _RECHECK
+            return CrawledPage(problem=f"it cannot be read: {error}"), _RECHECK
+        return CrawledPage(), _RECHECK
 
-    async def _adds_items(self, request: Request, page: Page, result: PageResult) -> bool:
+    async def _adds_items(self, request: Request, page: Page, result: CrawledPage) -> bool:
         """Whether a remembered list page gives items that this crawl has not seen."""
         usual_urls = (request.url, self._memory.lists[request.key].landed_at or page.url)
         if page.url.rstrip("/") not in (url.rstrip("/") for url in usual_urls):

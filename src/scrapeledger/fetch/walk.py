@@ -193,9 +193,10 @@ class ShopWalk:
     def _is_new(self, link: Link) -> bool:
         """Whether the link is new today, or shows that a known one is a card or a pager's."""
         known = self._links.get(link.url)
-        return known is None or (
-            link.type in (LinkType.CARD, LinkType.NEXT) and known.link.type in (LinkType.LINK, LinkType.SITEMAP_ENTRY)
-        )
+        if known is None:
+            return True
+        was_plain = known.link.type in (LinkType.LINK, LinkType.SITEMAP_ENTRY)
+        return was_plain and link.type in (LinkType.CARD, LinkType.NEXT)
 
     def add(self, note: PageNote) -> tuple[list[Request], str | None]:
         result = msgspec.json.decode(note.found, type=WalkResult)

@@ -168,7 +168,7 @@ class _ExampleLearner:
             self._areas.append(locate(self.source, items, values) if self.source.extract.items else items[0])
 
     def _is_plainly_a_list(self, rule: Rule) -> bool:
-        """Whether the first example is an item of this list. An item's own page has lists too, without its heading."""
+        """Whether the first example is an item of this list. A product's page has lists too, but not around its h1."""
         listed = with_rules(self.source, ITEMS, (rule,))
         page = self._pages[self._examples[0].page]
         items = page.items(listed)

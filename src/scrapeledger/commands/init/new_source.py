@@ -51,7 +51,7 @@ class NewSource:
     to_do: list[str]
     """What a person must still do before the source works. The problems come first."""
     unfilled: list[str]
-    """The fields, of a product's main ones or a new schema's, that none of the rows has."""
+    """The main fields of a product, or the fields of a new schema, that none of the rows has."""
     schema: Schema = field(repr=False)
 
     @property
