@@ -222,3 +222,10 @@ def test_ctrl_c_is_left_to_the_caller_and_stops_a_request_that_hangs(workspace, 
     site.routes["/"] = "A"
     done = crawl(workspace, [site.url], resume=True)
     assert done.body("/") == b"A" and list(workspace.captures("shop").iterdir()) == [done.path]
+
+
+@pytest.mark.parametrize(("status", "must_sign_in"), [(403, True), (500, False)])
+def test_the_remedy_goes_by_the_status_and_not_by_the_pages_words(workspace, site, status, must_sign_in):
+    site.routes["/"] = Answer(b"Upstream gave status 403", status=status)
+    (warning,) = warnings(crawl(workspace, [site.url], FOLLOW).reporter)
+    assert ("wants you to sign in" in warning) == must_sign_in
