@@ -328,9 +328,8 @@ class Credentials:
         names = self._literals[label]
         if value not in names:
             names[value] = f"{label}.{len(names) + 1}" if names else label
-        return self.secrets.add(
-            names[value], value, self._allowed_hosts(names[value]), hide_echoes=is_secret(name, value)
-        )
+        label = names[value]
+        return self.secrets.add(label, value, self._allowed_hosts(label), hide_echoes=is_secret(name, value))
 
     def _cookie(self, key: str, pair: str) -> str:
         name, equals, value = pair.partition("=")

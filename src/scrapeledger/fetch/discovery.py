@@ -170,9 +170,8 @@ class Discovery:
                 result.problem = result.problem or problem
             return
         (url,) = self._own([url])
-        if any(
-            list_of(link) == list_of(url) and link not in self._dead_ends.known for link in lists if link != page.url
-        ):
+        new_lists = [link for link in lists if link != page.url and link not in self._dead_ends.known]
+        if list_of(url) in map(list_of, new_lists):
             return
         # At the same address the body still says what is asked for. Another address stands for the whole query.
         is_same_address = url.partition("?")[0] == request.url.partition("?")[0]

@@ -194,9 +194,8 @@ class Reached:
             return
         key, url = note.request_key, note.requested_url
         request, parent = result.recalled or self._led_to.get(key) or (Request(url, note.role), None)
-        page = KnownList(
-            replace(request, trail=None), parent, result.list_url, result.gave_items, private=result.private
-        )
+        request = replace(request, trail=None)
+        page = KnownList(request, parent, result.list_url, result.gave_items, private=result.private)
         self.lists[key] = page
         items: Addresses = dict(result.cards)
         for each in result.requests:

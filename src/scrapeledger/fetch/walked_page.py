@@ -226,9 +226,8 @@ class ShopReader:
             result.problem = problem or f"status {exchange.status}"
         elif problem and problem != FORBIDDEN:
             is_busy = exchange.status is None or exchange.status in _BUSY
-            is_needed = link_type in (LinkType.NEXT, LinkType.CARD) or bool(
-                before and (before.found or before.shows is Shows.CARDS)
-            )
+            was_useful = before is not None and (before.found or before.shows is Shows.CARDS)
+            is_needed = was_useful or link_type in (LinkType.NEXT, LinkType.CARD)
             if is_needed or (is_busy and link_type is not LinkType.GUESS and not (before and before.has_failed)):
                 result.problem = problem
             if before:

@@ -94,11 +94,8 @@ class Target:
         self.rules = rules_under(source, self.key)
         """The rules that it has so far."""
         self.is_number = self.kind in ("money", "integer", "decimal")
-        self.words = set(f"{misleading.words_of(name)} {_OTHER_NAMES.get(name, '')}".split()) - {
-            "cents",
-            "in",
-            "source",
-        }
+        names = f"{misleading.words_of(name)} {_OTHER_NAMES.get(name, '')}"
+        self.words = set(names.split()) - {"cents", "in", "source"}
         """What a page might call it."""
         self._currencies: dict[Area, str | None] = {}
         self._misled: dict[tuple[str, Area], bool] = {}
