@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
     from scrapeledger.alerts.notify import Message
     from scrapeledger.audit.compare.comparison import Comparison
-    from scrapeledger.audit.evidence import Trace
     from scrapeledger.audit.health.status import SourceStatus
     from scrapeledger.audit.stats import Stats
-    from scrapeledger.audit.verify.findings import Verification
+    from scrapeledger.audit.trace import Trace
+    from scrapeledger.audit.verify.verify import Verification
     from scrapeledger.commands.init.new_source import NewSource
     from scrapeledger.commands.learning.edit import RuleEdit
     from scrapeledger.commands.prune import Pruned
@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
     from scrapeledger.config.source import Source
     from scrapeledger.demo.week import DemoWeek
-    from scrapeledger.store.read.changes import Selection
     from scrapeledger.store.read.item import ItemSummary
+    from scrapeledger.store.read.selection import Selection
 
 __all__ = ["DEFAULT_WAIT", "Workspace"]
 
@@ -193,7 +193,7 @@ class Workspace:
     ) -> StageResult:
         """Apply these batches to the store, or else all that it lacks, of `source` if that is given.
 
-        `accept` lifts the guards for the batches named, or for those of `source` that are held now.
+        `accept` applies the changes that were held back as suspicious, in the batches named or in `source`.
         `give_up` stops asking for the batches and bases of `source` that are lost.
         """
         from scrapeledger.store.ingest import ingest
@@ -271,7 +271,7 @@ class Workspace:
     ) -> Iterator[pa.RecordBatchReader]:
         """As `changes`, a batch of rows at a time. The cursor moves only if the block ends well, with all rows read."""
         from scrapeledger.store.read.changes import read_changes
-        from scrapeledger.store.read.cursor_files import follow_cursor
+        from scrapeledger.store.read.feed import follow_cursor
 
         selection = _selection(since, until, source, field, drops, min)
         if cursor is None:
@@ -314,7 +314,7 @@ class Workspace:
         delisted: bool = False,
     ) -> Iterator[pa.RecordBatchReader]:
         """As `items`, a batch of rows at a time."""
-        from scrapeledger.store.read.items import read_items
+        from scrapeledger.store.read.changes import read_items
 
         selection = _selection(since, until, source, field, drops, min)
         with self._streaming(read_items(self._layout, selection, self._wait, delisted=delisted)) as rows:
@@ -332,7 +332,7 @@ class Workspace:
     def item(
         self, source: str, source_id: str, *, field: Names = (), since: When | None = None, until: When | None = None
     ) -> ItemSummary:
-        """What one item is, and the course of its price, or of the first number in `field`."""
+        """What one item is, and its price over time, or the first number in `field`."""
         from scrapeledger.store.read.item import summarise
 
         with self._command():
@@ -510,7 +510,7 @@ class Workspace:
         until: When | None = None,
         field: Names = (),
     ) -> Stats:
-        """Each field's fill rate, true rate or median, and branches, for each day or version."""
+        """Each field's fill rate, true rate or median, and the rules that read it, for each day or version."""
         from scrapeledger.audit.stats import stats
 
         with self._command() as reporter:
@@ -690,7 +690,7 @@ def _names(names: Names) -> list[str]:
 def _selection(
     since: When | None, until: When | None, source: Names, field: Names, drops: bool, least: str | None
 ) -> Selection:
-    from scrapeledger.store.read.changes import Selection, parse_percent
+    from scrapeledger.store.read.selection import Selection, parse_percent
 
     window = _window(since, until)
     return Selection(

@@ -26,30 +26,30 @@ class Finding:
 
 
 def lost_link(source: str, url: str, lost_from: str, *, pages: int) -> Finding:
-    """`fetch` and `status` say this in the same words. `url` is the first of `pages` that were reached from memory."""
+    """The warning for list pages that nothing links to any more. `url` is the first of `pages` such pages."""
     problem = f"{lost_from} no longer leads to {url}, which still gives items, so it was asked for from memory."
     if pages > 1:
         problem += f" It is the first of {pages:,} such pages."
-    remedy = "If it lasts, mend `follow` or `pages` in the source file, add the page to `urls`, or `deny` it."
+    remedy = "If it lasts, correct `follow` or `pages` in the source file, add the page to `urls`, or `deny` it."
     return Finding("lost link", problem, remedy, source=source)
 
 
 def unreadable(source: str, error: str) -> Finding:
-    """A file that a command had to go on without."""
+    """The warning for a file that a command had to go on without."""
     return Finding("unreadable", error, "`scrape-cli verify` checks the other files.", source=source)
 
 
 Cause = Literal["bare list", "refused", "failed list", "other"]
-"""Why a run is partial. A list is `bare` only where others gave items: if none did, the site is more likely down."""
+"""Why a run is partial. `bare list` is an empty list page beside others with items. With none, the site may be down."""
 
 _REMEDIES: dict[Cause | None, str] = {
     "bare list": "If the list is really empty, add an `empty` rule that matches its page. "
-    "Until then, what it showed is delisted only a week after the grace.",
+    "Until then, its items are delisted a week later than usual.",
     "refused": "If the site wants you to sign in, that takes `setup` steps or `headers` in the source file.",
 }
 _GENERAL_REMEDY = (
     "If the trouble passes, the next run catches up. "
-    "If it lasts, mend the source file: `scrape-cli try {source} URL` shows what a page gives."
+    "If it lasts, correct the source file: `scrape-cli try {source} URL` shows what a page gives."
 )
 
 
@@ -59,7 +59,7 @@ def remedy_for(source: str, cause: Cause | None) -> str:
 
 
 def after_failed_pages(source: str, problem: str) -> str:
-    """The same for `fetch`, which has only the words of a failure to go by."""
+    """What to do about failed pages. `fetch` has only the text of the failure to go by."""
     return remedy_for(source, "refused" if re.search(r"status 40[13]\b", problem) else "failed list")
 
 
@@ -128,7 +128,7 @@ class Delivery:
     """What `deliver` did to the mirror."""
 
     sources: list[str]
-    """Those whose positions moved."""
+    """The sources that were brought up to date."""
     items: int = 0
     """Rows of items that were added or updated."""
     changes: int = 0

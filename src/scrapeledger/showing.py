@@ -11,12 +11,15 @@ from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
     from scrapeledger.config.schema import Schema
+from urllib.parse import urldefrag
+
 from scrapeledger.formats.differences import differing_passages, removed_and_added
 from scrapeledger.formats.money import show_money
 
 NO_VALUE = "–"
 SITE_MOVE_CAUSES = "That may be tax, currency or a sale."
 _WORDS_AROUND = 3
+_DATA_ADDRESS = re.compile(r"(?i)^https?://api[.-]|^[^?#]*(/api|/wp-json|/graphql|\.json|\.xml|\.csv)([/?#]|$)")
 
 
 def show_value(schema: "Schema", field: str, value: object, currency: str | None) -> str:
@@ -28,11 +31,16 @@ def show_value(schema: "Schema", field: str, value: object, currency: str | None
         case int() if schema.fields[field].type == "money":
             return show_money(value, currency)
         case Decimal():
-            digits = f"{value:f}"
-            return digits.rstrip("0").rstrip(".") if "." in digits else digits
+            return show_decimal(value)
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S} UTC"
     return str(value)
+
+
+def show_decimal(number: Decimal) -> str:
+    """Every digit, but without the zeros that pad a decimal to its column's scale."""
+    digits = f"{number:f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def show_change(
@@ -116,14 +124,14 @@ def show_span(span: timedelta) -> str:
 
 
 def percent(share: float) -> str:
-    """Rounding never turns some into none, or most into all."""
+    """A share as a percentage. Rounding never turns some into none, or most into all."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "under 0.1%" if share < 0.5 else "over 99.9%"
     return f"{share * 100:,.1f}".removesuffix(".0") + "%"
 
 
 def show_rate(rate: float | None) -> str:
-    """Never 0% or 100% unless it is exactly that."""
+    """A share as a whole percentage, which is never 0% or 100% unless it is exactly that."""
     if rate is None:
         return "-"
     if rate in (0, 1) or 0.01 <= rate <= 0.99:
@@ -163,3 +171,14 @@ def web_link(url: str | None) -> str | None:
     if not is_ordinary or "${" in parts.geturl() or not parts.geturl().isprintable():
         return None
     return parts.geturl()
+
+
+def own_pages(named: list[str | None], read_from: str | None, *, is_list: bool, is_alone: bool) -> list[str]:
+    """The addresses that can be an item's own page: those that its row names, and then the one it was read from."""
+    pages = [web_link(each) for each in named]
+    if is_list:
+        # A key such as `/list?page=2#7` leads to the list as well.
+        pages = [page for page in pages if page and urldefrag(page).url != read_from]
+    elif is_alone:
+        pages.append(web_link(read_from))
+    return [page for page in pages if page and not _DATA_ADDRESS.search(page)]

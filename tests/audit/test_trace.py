@@ -71,7 +71,7 @@ def test_a_held_field_is_stale_until_it_is_accepted(workspace):
     write_day(workspace, 1, dict.fromkeys("ABCDEFGHIJ"))
     load(workspace)
     held, before = price(workspace), now()
-    assert (held.value, "guard" in held.stale) == (10000, True)
+    assert (held.value, "looked like breakage" in held.stale) == (10000, True)
     ingest(workspace, Reporter(), files=[max(workspace.root.glob("rows/**/*.parquet"))], lift_guards=True)
     assert (price(workspace).value, price(workspace).stale) == (None, None)
     assert price(workspace, known_at=before) == held

@@ -17,7 +17,7 @@ def deployed(workspace):
 
 def test_stats_lay_a_step_at_the_deploy(deployed):
     shown = " ".join(cli(deployed, "stats", "shop").stdout.split())
-    assert "2026-03-02 v2 (deploy) 40 25%" in shown and "in_stock true: 100% to 25%, at a deploy" in shown
+    assert "2026-03-02 v2 (new) 40 25%" in shown and "in_stock true: 100% to 25%, with a new extractor version" in shown
     assert "price median 29.50 EUR" in shown and "gtin" not in shown
     exact = json.loads(cli(deployed, "stats", "shop", "--by", "version", "--field", "price_cents", "--json").stdout)
     assert [(group["version"], group["fields"]["price_cents"]["median"]) for group in exact] == [

@@ -14,7 +14,7 @@ from support.shop import SOURCE, load, load_day, write_day
 
 
 def test_help_loads_no_heavy_library():
-    program = "import sys, scrapeledger.cli.main; print(*sys.modules)"
+    program = "import sys, scrapeledger.cli.main, scrapeledger.cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"duckdb", "pyarrow", "aiohttp", "warcio", "selectolax", "rich", "jinja2", "babel"}.intersection(loaded)
 

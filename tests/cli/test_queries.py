@@ -107,4 +107,4 @@ def test_a_stale_value_is_marked(workspace):
     for day, price in enumerate([30, "ask"]):
         write_archive(workspace, on_day(day), {url_of("A"): product_page("A", price)})
     load(workspace)
-    assert "30.00 EUR (stale)" in cli(workspace, "items").stdout
+    assert "30.00 EUR (last known)" in cli(workspace, "items").stdout

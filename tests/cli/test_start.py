@@ -16,7 +16,7 @@ def test_init_makes_the_folder_shows_rows_and_says_what_is_next(workspace, site)
     assert "19.99 EUR" in done.stdout
     assert "\x1b" not in done.stdout
     assert "new/prices' run shop" in done.stderr
-    assert "Verdict: 1 item" in cli(workspace, "-C", "new/prices", "try", "shop").stdout
+    assert "Result: 1 item" in cli(workspace, "-C", "new/prices", "try", "shop").stdout
 
 
 def test_init_exits_3_if_no_idea_passes_and_says_what_to_do(workspace):
@@ -45,7 +45,7 @@ def test_try_shows_why_a_saved_page_fails(workspace):
     write(workspace, "saved.html", product_page("A", "5 € or 6"))
     shown = cli(workspace, "try", "shop", "saved.html", exits=3).stdout
     assert "more than one price" in shown
-    assert "Verdict: failed (price_cents is required, and is unreadable" in shown
+    assert "Result: failed (price_cents is required, and is unreadable" in shown
 
 
 def test_try_shows_the_links_of_a_list_and_the_rows_of_an_item(workspace, site):

@@ -7,8 +7,8 @@ import pytest
 
 from scrapeledger import Workspace
 from scrapeledger.cli import workbook
-from scrapeledger.cli.change_tables import with_field_types
 from scrapeledger.cli.output import choose_format, refuse_misnamed, write_rows
+from scrapeledger.cli.queries import with_field_types
 from scrapeledger.errors import UsageError
 from scrapeledger.workspace.layout import Layout
 

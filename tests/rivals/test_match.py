@@ -5,8 +5,7 @@ from msgspec.structs import replace
 
 from scrapeledger import UsageError, Workspace
 from scrapeledger.config.schema import Field
-from scrapeledger.rivals.likeness import describe
-from scrapeledger.rivals.search import find_candidates
+from scrapeledger.rivals.likeness import describe, find_candidates
 from scrapeledger.sql import connect
 
 from support.batches import SCHEMA, UNREADABLE, day_of, take

@@ -1,11 +1,11 @@
-"""Telling people the news: `alerts.toml` applied to the delivery feed and to `status`.
+"""Alerts: sending the changes and warnings that `alerts.toml` asks for.
 
-notify    the command: what is due to each destination, sent and then remembered
-state     what each alert has told each destination
-spans     which runs are news, and which are history
-digest    one message, in words that fit a phone
-inert     text and links from pages that no service takes for markup
-services  Apprise, kept quiet and on a time limit
+notify    the command, which works out what is due to each destination and sends it
+state     what each alert has sent to each destination
+fresh     which runs and which undercuts are still news to an alert
+message   the text of one message
+inert     making text from pages safe to send
+services  sending through Apprise
 """
 
 __all__ = ["notify"]

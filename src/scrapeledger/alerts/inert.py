@@ -1,7 +1,7 @@
-"""Text and links from pages that no service takes for markup, a link or a mention.
+"""Making text and links from pages safe to send, so that no service takes them for markup, a link or a mention.
 
 Apprise escapes plain text for some services and not for others: Discord reads Markdown and `@everyone` in whatever it
-gets, and nearly all make a link of `shop.example`. So each sign that could act gives way to one that looks like it.
+gets, and nearly all make a link of `shop.example`. So each such character is replaced by one that looks like it.
 """
 
 import re
@@ -37,7 +37,7 @@ _LONGEST_LINK = 400
 
 
 def inert(text: str) -> str:
-    """The text on one line, with nothing left that acts. Each visible sign keeps its place."""
+    """The text on one line, with each character that a service might act on replaced by a look-alike."""
     text = _visible(text).translate(_ALWAYS)
     for pattern, likeness in _WHERE_IT_ACTS:
         text = pattern.sub(likeness, text)
@@ -45,7 +45,7 @@ def inert(text: str) -> str:
 
 
 def inert_finding(finding: Finding, own_urls: Iterable[str] = ()) -> tuple[str, str]:
-    """Its problem and its remedy. What a person may copy or follow stays as it is.
+    """The finding's problem and remedy, made safe except for what the reader may need to copy or click.
 
     That is our settings and commands, the source's name, and plain links to the sites of `own_urls`.
     """
@@ -60,7 +60,7 @@ def inert_finding(finding: Finding, own_urls: Iterable[str] = ()) -> tuple[str, 
 
 
 def _sparing(text: str, spared: Iterable[str]) -> str:
-    """A spared text counts only as a whole word, since `fetch.deny.example` would be a link."""
+    """As `inert`, but `spared` texts stay. They must be whole words, since `fetch.deny.example` would be a link."""
     choices = "|".join([*map(re.escape, spared), _SETTING, _OUR_WORD])
     whole = re.compile(rf"(?<![^\s(`])(?:{choices})(?=[.,:;)`]*(?:\s|$))")
     text = _visible(text)
@@ -89,7 +89,7 @@ def _site(url: str | None) -> str | None:
 
 
 def _plain(url: str | None) -> str | None:
-    """None unless it is http(s), with no login and no placeholder for a secret."""
+    """The URL, escaped. None unless it is http(s), with no login and no placeholder for a secret."""
     found = re.fullmatch(r"(https?://)([^/?#]+)(.*)", url or "")
     if not found or not _HOST.fullmatch(found[2]) or "${" in unquote(found[3]):
         return None

@@ -1,18 +1,18 @@
-"""`notify`: work out what is due to each destination, send it, and only then remember it as told."""
+"""`notify`: working out what is due to each destination, sending it, and only then remembering it as sent."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from scrapeledger.alerts.digest import Digest, Due, compose
+from scrapeledger.alerts.fresh import find_undercuts, last_notified, news_periods
 from scrapeledger.alerts.inert import inert
+from scrapeledger.alerts.message import Draft, Due, compose
 from scrapeledger.alerts.services import Destination
-from scrapeledger.alerts.spans import news_spans, reached_in
 from scrapeledger.alerts.state import (
     AlertState,
     FindingKey,
@@ -24,7 +24,6 @@ from scrapeledger.alerts.state import (
     subscribe,
     write_state,
 )
-from scrapeledger.alerts.undercuts import find_undercuts
 from scrapeledger.audit.health.status import SourceStatus, status
 from scrapeledger.config.alerts import Alert, load_alerts
 from scrapeledger.config.schema import Schema
@@ -35,17 +34,18 @@ from scrapeledger.results import Finding
 from scrapeledger.sql import Connection
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
-from scrapeledger.store.read.feed import Cursor, newest_cursor, why_void
-from scrapeledger.store.read.news import ItemNews, alert_scopes, find_matches, find_withdrawn, unknown_items
-from scrapeledger.store.read.scopes import scopes_of
-from scrapeledger.store.read.timelines import read_timelines
+from scrapeledger.store.read.counts import source_counts
+from scrapeledger.store.read.feed import Cursor, cursor_problem, newest_cursor
+from scrapeledger.store.read.news import ItemNews, find_matches, tables_for_alert, unknown_items
+from scrapeledger.store.read.selection import stored_tables
+from scrapeledger.store.read.sent_news import find_withdrawn
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
 _MOST_REMEMBERED = 2000
-"""Of what a subscription named, and again of what it only counted."""
+"""How many changes a subscription remembers that its messages listed, and again how many that they only counted."""
 _SLOW_SECONDS = 3
 """A destination that takes this long to fail is not waited for again by the next alert."""
 _TEST = "This is a test from scrape-cli. This alert's messages will arrive here."
@@ -67,7 +67,7 @@ class Message:
 
 
 def begin_alerts(workspace: Layout, wait: float) -> None:
-    """Let each new alert begin now, so that what the next ingest learns is news to it. `notify` names any mistake."""
+    """Start each new alert now, so that the next ingest is news to it. Mistakes are left for `notify` to report."""
     with suppress(Error, OSError):
         alerts = load_alerts(workspace.alerts_file)
         states = read_state(workspace.alerts_state)
@@ -120,7 +120,7 @@ def _states_for(workspace: Layout, alerts: dict[str, Alert | UsageError], wait: 
 
 
 class _OpenStore:
-    """The store as all alerts see it. It is opened when first needed, and each thing is read from it once."""
+    """The store, shared by all alerts. It is opened when first needed, and each thing is read from it once."""
 
     def __init__(self, workspace: Layout, wait: float, stack: ExitStack) -> None:
         self._workspace = workspace
@@ -140,11 +140,11 @@ class _OpenStore:
 
     @cached_property
     def schemas(self) -> dict[str, Schema]:
-        return {scope.schema.table: scope.schema for scope in scopes_of(self.db, self._workspace, ())}
+        return {table.schema.table: table.schema for table in stored_tables(self.db, self._workspace, ())}
 
     @cached_property
     def sources(self) -> set[str]:
-        return {line.source for line in read_timelines(self.db)}
+        return {line.source for line in source_counts(self.db)}
 
     def batches(self, source: str) -> list[IngestedBatch]:
         if source not in self._batches:
@@ -155,38 +155,30 @@ class _OpenStore:
         """The subscription, moved past all that the store knows of these sources, or else of all."""
         reached = dict(subscription.reached)
         for source in sources or self.sources:
-            if in_source := reached_in(self.batches(source), reached.get(source)):
+            if in_source := last_notified(self.batches(source), reached.get(source)):
                 reached[source] = in_source
         return replace(subscription, cursor=self.cursor, reached=reached)
 
 
+@dataclass
 class _Notifier:
-    """One call of `notify`."""
+    """The work of one `notify` command."""
 
-    def __init__(
-        self,
-        workspace: Layout,
-        reporter: Reporter,
-        states: dict[str, AlertState],
-        adviser: Adviser,
-        dry_run: bool,
-        store: _OpenStore,
-    ) -> None:
-        self.workspace = workspace
-        self.reporter = reporter
-        self.states = states
-        self.adviser = adviser
-        self.dry_run = dry_run
-        self.store = store
-        self.unresponsive: set[str] = set()
-        self._advice: dict[str, list[Finding]] = {}
+    workspace: Layout
+    reporter: Reporter
+    states: dict[str, AlertState]
+    adviser: Adviser
+    dry_run: bool
+    store: _OpenStore
+    unresponsive: set[str] = field(default_factory=set)
+    advice: dict[str, list[Finding]] = field(default_factory=dict)
 
     def save(self) -> None:
         if not self.dry_run:
             write_state(self.workspace.alerts_state, self.states)
 
     def serve(self, alert: Alert, written: str, failures: Failures, *, test: bool) -> list[Message]:
-        """Bring one destination up to date. Gives the message, if there was one."""
+        """Send one destination what is due. Returns the message, if there was one."""
         destination = None
         with failures.caught():
             destination = Destination(alert, written)
@@ -194,23 +186,23 @@ class _Notifier:
         before = subscriptions[destination_id(written)]
         due, after = self._due(alert, before)
         if test:
-            digest: Digest | None = Digest(f"{inert(alert.name)}: test", _TEST, 0)
+            draft: Draft | None = Draft(f"{inert(alert.name)}: test", _TEST, 0)
         else:
-            digest = compose(alert.name, due, destination.has_room_for if destination else lambda *_: True)
-        sent = bool(digest and destination and not self.dry_run and self._send(alert, written, destination, digest))
-        if not test and (sent or not digest):
-            subscriptions[destination_id(written)] = _remember(after, due, digest)
+            draft = compose(alert.name, due, destination.has_room_for if destination else lambda *_: True)
+        sent = bool(draft and destination and not self.dry_run and self._send(alert, written, destination, draft))
+        if not test and (sent or not draft):
+            subscriptions[destination_id(written)] = _remember(after, due, draft)
             if sent:
                 self.save()
-        if not digest:
+        if not draft:
             return []
-        return [Message(alert.name, alert.key_of(written), digest.title, digest.body, sent)]
+        return [Message(alert.name, alert.key_of(written), draft.title, draft.body, sent)]
 
-    def _send(self, alert: Alert, written: str, destination: Destination, digest: Digest) -> bool:
+    def _send(self, alert: Alert, written: str, destination: Destination, draft: Draft) -> bool:
         where = f"{destination.service} ({alert.key_of(written)})"
         began = time.monotonic()
-        if written not in self.unresponsive and destination.send(digest.title, digest.body):
-            self.reporter.note(f"Sent “{digest.title}” to {where}.")
+        if written not in self.unresponsive and destination.send(draft.title, draft.body):
+            self.reporter.note(f"Sent “{draft.title}” to {where}.")
             return True
         if time.monotonic() - began > _SLOW_SECONDS:
             self.unresponsive.add(written)
@@ -232,7 +224,7 @@ class _Notifier:
         if self.workspace.store.exists():
             due.schemas = self.store.schemas
             if subscription.cursor != self.store.cursor:
-                subscription = self._check_told(alert, subscription, due)
+                subscription = self._check_sent(alert, subscription, due)
             if conditions.watches_items:
                 self._find_news(alert, subscription, due)
             if conditions.undercut:
@@ -241,42 +233,46 @@ class _Notifier:
                 )
                 subscription = replace(subscription, undercuts=told)
             subscription = self.store.caught_up(subscription, conditions.sources)
-        standing: frozenset[FindingKey] = frozenset()
+        current: frozenset[FindingKey] = frozenset()
         if conditions.health:
-            standing = self._find_health(alert, subscription.findings, due)
-        return due, replace(subscription, findings=standing)
+            current = self._find_health(alert, subscription.findings, due)
+        return due, replace(subscription, findings=current)
 
     @cached_property
     def _statuses(self) -> list[SourceStatus]:
         return status(self.workspace, [], now())
 
     def _find_health(self, alert: Alert, told: frozenset[FindingKey], due: Due) -> frozenset[FindingKey]:
-        """Add to `due` the findings that have begun or ended. Gives those that stand."""
-        standing = {
+        """Add to `due` the findings that have begun or ended. Returns those that have not ended."""
+        sources = alert.conditions.sources
+        current = {
             (each.source, finding.rule, finding.field or ""): finding
             for each in self._statuses
-            if not alert.conditions.sources or each.source in alert.conditions.sources
+            if not sources or each.source in sources
             for finding in each.findings
         }
-        begun = {key: finding for key, finding in standing.items() if key not in told}
+        begun = {key: finding for key, finding in current.items() if key not in told}
         due.begun = [*self._advice_on({source for source, _, _ in begun}), *begun.values()]
         due.own_sites = {source: _own_urls(self.workspace, source) for source, _, _ in begun}
         # A run that saw no item cannot show that anything is mended.
         unseen = {each.source for each in self._statuses if each.findings and each.last_run_items == 0}
-        unfound = {key for key in told - set(standing) if _is_wanted(alert, key)}
+        unfound = {key for key in told - set(current) if not sources or key[0] in sources}
         due.ended = sorted(key for key in unfound if key[0] not in unseen)
-        return frozenset({*standing, *unfound} - {*due.ended})
+        return frozenset({*current, *unfound} - {*due.ended})
 
     def _advice_on(self, sources: set[str]) -> Iterator[Finding]:
-        """It is not remembered: it takes seconds to work out, and its absence does not show that anything has ended."""
+        """The likely common causes of these sources' findings.
+
+        They are not remembered: they take seconds to work out, and their absence does not show that anything has ended.
+        """
         for each in self._statuses:
             if each.source in sources:
-                if each.source not in self._advice:
-                    self._advice[each.source] = self.adviser(self.workspace, each.source, each.findings)
-                yield from self._advice[each.source]
+                if each.source not in self.advice:
+                    self.advice[each.source] = self.adviser(self.workspace, each.source, each.findings)
+                yield from self.advice[each.source]
 
-    def _check_told(self, alert: Alert, subscription: Subscription, due: Due) -> Subscription:
-        """Add to `due` what must be taken back, or told again. Gives the subscription with what stands."""
+    def _check_sent(self, alert: Alert, subscription: Subscription, due: Due) -> Subscription:
+        """Add to `due` what must be corrected, taken back or sent again. Returns the updated subscription."""
         told = [*subscription.named, *subscription.counted, *subscription.taken_back]
         # A store that has yet to take in the run, as after a restore, has not proved anything wrong.
         newest = {source: _newest_end(self.store.batches(source)) for source in {news.source for news in told}}
@@ -294,42 +290,42 @@ class _Notifier:
         due.has_forgotten = len(subscription.named) + len(subscription.counted) >= _MOST_REMEMBERED
         checked = set(told)
         restored = {news: withdrawn.get(news, news) for news in subscription.taken_back if news in checked}
-        restored = {news: stands for news, stands in restored.items() if _has_the_same_figures(news, stands)}
+        restored = {news: today for news, today in restored.items() if _has_the_same_figures(news, today)}
         due.restored = list(filter(None, restored.values()))
 
-        def standing(some: tuple[ItemNews, ...]) -> tuple[ItemNews, ...]:
+        def still_true(some: tuple[ItemNews, ...]) -> tuple[ItemNews, ...]:
             return tuple(filter(None, (withdrawn.get(news, news) for news in some)))
 
         taken_back = [news for news in subscription.taken_back if news not in restored]
         taken_back += [news for news, instead in due.withdrawn.items() if instead is None]
         return replace(
             subscription,
-            named=(*standing(subscription.named), *due.restored),
-            counted=standing(subscription.counted),
+            named=(*still_true(subscription.named), *due.restored),
+            counted=still_true(subscription.counted),
             taken_back=tuple(taken_back[-_MOST_REMEMBERED:]),
         )
 
     def _find_news(self, alert: Alert, subscription: Subscription, due: Due) -> None:
         db, conditions = self.store.db, alert.conditions
-        scopes = alert_scopes(db, self.workspace, alert)
-        if scopes:
-            for key in unknown_items(db, scopes, conditions):
+        tables = tables_for_alert(db, self.workspace, alert)
+        if tables:
+            for key in unknown_items(db, tables, conditions):
                 self.reporter.note(f"The alert {alert.name!r} waits for {key!r}, which is no item's key or SKU so far.")
         cursor = subscription.cursor
         if cursor == self.store.cursor and not conditions.where:
             return
-        if cursor and why_void(db, cursor):
+        if cursor and cursor_problem(db, cursor):
             cursor = None
         learned_at = cursor.learned_at if cursor else None
-        spans = [
-            span
+        periods = [
+            period
             for source in conditions.sources or self.store.sources
-            for span in news_spans(
+            for period in news_periods(
                 source, self.store.batches(source), subscription.reached.get(source), subscription.began, learned_at
             )
         ]
         told = [*subscription.named, *subscription.counted]
-        due.matches = find_matches(db, self.workspace, alert, cursor, spans, told, _MOST_REMEMBERED)
+        due.matches = find_matches(db, self.workspace, alert, cursor, periods, told, _MOST_REMEMBERED)
 
 
 def _own_urls(workspace: Layout, source: str) -> list[str]:
@@ -339,17 +335,13 @@ def _own_urls(workspace: Layout, source: str) -> list[str]:
     return []
 
 
-def _is_wanted(alert: Alert, key: FindingKey) -> bool:
-    return not alert.conditions.sources or key[0] in alert.conditions.sources
-
-
 def _newest_end(known: list[IngestedBatch]) -> datetime:
     ends = (entry.batch.run.ended_at for entry in known if entry.batch.run.ended_at)
     return max(ends, default=datetime.min.replace(tzinfo=UTC))
 
 
 def _has_the_same_figures(told: ItemNews, instead: ItemNews | None) -> bool:
-    """A change that was only seen a little earlier or later, or whose currency has become known, needs no message."""
+    """Whether a corrected change needs no message, because only its time moved or its currency became known."""
     if instead is None or (told.old_value, told.new_value) != (instead.old_value, instead.new_value):
         return False
     pairs = ((told.old_currency, instead.old_currency), (told.currency, instead.currency))
@@ -358,11 +350,11 @@ def _has_the_same_figures(told: ItemNews, instead: ItemNews | None) -> bool:
     )
 
 
-def _remember(subscription: Subscription, due: Due, digest: Digest | None) -> Subscription:
-    if not digest:
+def _remember(subscription: Subscription, due: Due, draft: Draft | None) -> Subscription:
+    if not draft:
         return subscription
     news = [match.news for match in due.matches.biggest]
     # The biggest go last, so that they are the last to be forgotten and the first to be taken back.
-    named = (*subscription.named, *reversed(news[: digest.named]))
-    counted = (*subscription.counted, *reversed(news[digest.named :]))
+    named = (*subscription.named, *reversed(news[: draft.named]))
+    counted = (*subscription.counted, *reversed(news[draft.named :]))
     return replace(subscription, named=named[-_MOST_REMEMBERED:], counted=counted[-_MOST_REMEMBERED:])

@@ -1,4 +1,4 @@
-"""`alerts.state`: what each alert has told each destination. It holds no destination's URL."""
+"""`alerts.state`: what each alert has sent to each destination. The file holds no destination's URL."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,8 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from scrapeledger.alerts.spans import LastNotified
-from scrapeledger.alerts.undercuts import ToldUndercut
+from scrapeledger.alerts.fresh import LastNotified, SentUndercut
 from scrapeledger.config.alerts import Alert
 from scrapeledger.errors import Error
 from scrapeledger.store.read.feed import Cursor
@@ -24,7 +23,7 @@ FindingKey = tuple[str, str, str]
 
 
 class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How far one alert has come with one destination."""
+    """What one alert has sent to one destination."""
 
     began: datetime
     cursor: Cursor | None = None
@@ -35,7 +34,7 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """What they gave only the number of."""
     taken_back: tuple[ItemNews, ...] = ()
     """What they spelled out and then took back, in case it stands after all."""
-    undercuts: tuple[ToldUndercut, ...] = ()
+    undercuts: tuple[SentUndercut, ...] = ()
     findings: frozenset[FindingKey] = frozenset()
     """Those that it has heard begin, and not end."""
 
@@ -69,7 +68,7 @@ def write_state(path: Path, states: dict[str, AlertState]) -> None:
 
 
 def destination_id(written: str) -> str:
-    """From the text in the file, so a variable may get a new value, or lack one, and nothing is lost."""
+    """A hash of the destination as it is written, so that a variable in it can change without losing the state."""
     return _short_hash(written.encode())
 
 
@@ -88,7 +87,7 @@ def carry_over(states: dict[str, AlertState], alerts: Mapping[str, Alert | Error
 
 
 def has_begun(state: AlertState | None, alert: Alert | Error) -> bool:
-    """Whether `subscribe` would need no starting point."""
+    """Whether the alert has a subscription for each of its destinations."""
     if state is None:
         return False
     return not isinstance(alert, Alert) or all(destination_id(each) in state.subscriptions for each in alert.to)

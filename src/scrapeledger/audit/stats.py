@@ -69,7 +69,7 @@ class PeriodStats:
         return str(self.day or self.version)
 
     def is_deploy_after(self, before: "PeriodStats") -> bool:
-        """Whether any of these rows were read by another version than the one that ended `before`."""
+        """Whether any of these rows were read by another version than the last one of `before`."""
         return self.versions != [before.version]
 
     def as_json(self) -> dict[str, Any]:
@@ -163,7 +163,7 @@ def stats(
 def measure_rates(
     db: Connection, workspace: Layout, batches: list[Batch], by: By, window: Window, reporter: Reporter
 ) -> Stats:
-    """All but the medians. `batches` fill one table, and come in the order of their runs."""
+    """The stats without the medians. `batches` fill one table, and come in the order of their runs."""
     first_day, last_day = _days_of(window)
     parts: dict[date | str, list[tuple[date, Batch, RowCounts]]] = defaultdict(list)
     for done, (batch, by_day) in enumerate(tallies_by_day(db, workspace, batches), 1):

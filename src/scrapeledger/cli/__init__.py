@@ -1,18 +1,15 @@
-"""The command line. It parses arguments, calls `Workspace`, and draws the result; nothing else prints.
+"""The command line. It parses arguments, calls `Workspace` and prints the result. No other package prints.
 
-main            the entry point: errors become exit codes
-app             the list of commands
-options         arguments that commands share
-start, learning, stages, queries, health, notify, repair, upkeep, demo
-                the commands
-readings, change_tables, health_tables, comparison
-                their results as people read them
-tables, output  tables, and files in each format
-chart           the plot in `history`
+main            the entry point, where errors become exit codes
+app, options    the list of commands, and the options that they share
+start, learning, stages, queries, rivals, health, repair, upkeep, demo
+                the commands, each with the code that prints its result
+output, tables  writing rows in each format, and tables for people
 workbook        files for Excel
+chart           the plot in `history`
 terminal        progress, notes and warnings on standard error
 
-A command imports what it draws with only when it runs, so that `--help` is quick.
+Arrow, rich and XlsxWriter are imported only where they are used, so that `--help` is quick.
 """
 
 __all__: list[str] = []

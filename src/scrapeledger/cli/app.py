@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from scrapeledger.cli import demo, health, learning, notify, queries, repair, rivals, stages, start, upkeep
+from scrapeledger.cli import demo, health, learning, queries, repair, rivals, stages, start, upkeep
 from scrapeledger.cli.options import choose_workspace
 
 COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -42,7 +42,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "rivals": rivals.rivals,
     },
     "Send and receive": {
-        "notify": notify.notify,
+        "notify": stages.notify,
         "deliver": queries.deliver,
         "import": stages.import_,
         "export": stages.export,
@@ -58,7 +58,7 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
 
 
 def _refuse_repeats(command: Any, context: Any, words: list[str]) -> None:
-    """Typer would silently keep the last."""
+    """Refuse an option that is given twice, where Typer would silently keep the last."""
     if context.resilient_parsing:
         return
     given = Counter(command.make_parser(context).parse_args(list(words))[2])

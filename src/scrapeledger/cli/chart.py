@@ -1,4 +1,4 @@
-"""The course of a number, drawn in text."""
+"""A chart of a number over time, drawn in text."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _STROKES = " │││─╯╮┤─╰╭├─┴┬┼"
 def step_chart(
     steps: Sequence[tuple[datetime, Number | None]], label: Callable[[Number], str], width: int
 ) -> list[str]:
-    """The axis names values that really occurred. A spike too short for a column of its own still shows."""
+    """The lines of the chart. The axis names only real values, and even the shortest spike is drawn."""
     values = [value for _, value in steps if value is not None]
     low, high = min(values), max(values)
     start, end = steps[0][0], steps[-1][0]

@@ -1,4 +1,4 @@
-"""The `demo` command: a story told with the real commands."""
+"""The `demo` command: a guided tour that runs the real commands on a practice shop."""
 
 import io
 import shlex
@@ -11,6 +11,8 @@ from typing import Annotated
 import typer
 
 from scrapeledger import Workspace
+from scrapeledger.cli.output import write_csv
+from scrapeledger.cli.tables import print_table
 from scrapeledger.showing import byte_size, counted
 
 _VALUES = "source, source_id, title, price_cents, currency, in_stock, rating::DECIMAL(3, 2)"
@@ -35,7 +37,7 @@ def demo(
     """
     tour = _Tour(context, Path(folder or context.find_root().params.get("folder") or "demo-shop"))
     tour.show_the_runs()
-    tour.undo_the_deploy()
+    tour.undo_the_edit()
     tour.mend_the_redesign()
     tour.repair_history()
     tour.show_the_week()
@@ -54,10 +56,12 @@ class _Tour:
         week = self.week
         for moment, run in week.runs.items():
             if moment == week.deployed_at:
-                typer.secho(f"  A deploy: in_stock looks for {week.wrong_rule}, not {week.right_rule}.", fg="yellow")
+                typer.secho(
+                    f"  A rule is edited: in_stock looks for {week.wrong_rule}, not {week.right_rule}.", fg="yellow"
+                )
             typer.echo(f"  {moment:%a %d %b}  {counted(run.new_items, 'new item')}, {counted(run.changes, 'change')}")
 
-    def undo_the_deploy(self) -> None:
+    def undo_the_edit(self) -> None:
         _heading("2. Nothing failed, but in_stock has changed its meaning")
         self.command("stats shop --by day --field in_stock")
         _heading("3. Put the rule back, and size the damage before repairing it")
@@ -76,8 +80,6 @@ class _Tour:
         self.command("trace shop KW-017 --field in_stock")
 
     def show_the_week(self) -> None:
-        from scrapeledger.cli.tables import print_table
-
         _heading("7. Which prices dropped this week?")
         self.command("changes --drops --since 7d")
         _heading("8. Storing only what changed")
@@ -91,8 +93,6 @@ class _Tour:
 
     def measure(self, queries: list[str]) -> tuple[str, str]:
         """Their rows, and their size as CSV: at this scale a database file is nearly all empty blocks."""
-        from scrapeledger.cli.output import write_csv
-
         rows = 0
         text = io.StringIO()
         for query in queries:
@@ -125,5 +125,5 @@ def _heading(text: str) -> None:
 
 
 def _program() -> str:
-    """As this user must type it: the environment that holds the command may not be active."""
+    """The command as this user must type it, since the environment that holds it may not be active."""
     return "scrape-cli" if shutil.which("scrape-cli") else shlex.quote(sys.argv[0])

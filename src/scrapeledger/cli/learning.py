@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scrapeledger.cli.options import AsJson, SourceName, workspace_of
+from scrapeledger.cli.output import print_json
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.showing import counted, printable, shortened
 
@@ -73,8 +74,6 @@ def mend(context: typer.Context, source: SourceName, write: Write = False, as_js
 
 def _print_edit(edit: "RuleEdit", noun: str, as_json: bool) -> None:
     if as_json:
-        from scrapeledger.cli.output import print_json
-
         print_json(edit)
         return
     for line in edit.diff.splitlines():

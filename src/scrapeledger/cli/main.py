@@ -51,7 +51,7 @@ def main() -> NoReturn:
 
 
 def _fill_closed_streams() -> None:
-    """The next file opened would take a closed stream's number, and stray output would land in that file."""
+    """Open /dev/null for each closed standard stream. Otherwise stray output could land in the next file opened."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             stream = Path(os.devnull).open(mode)  # noqa: SIM115

@@ -1,4 +1,6 @@
-"""Results, on standard output or in a file that appears whole. Import it late: it loads Arrow."""
+"""Writing results to standard output, or to a file that appears only once it is complete."""
+
+from __future__ import annotations
 
 import csv
 import sys
@@ -6,17 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import msgspec
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from scrapeledger.cli.options import Format
 from scrapeledger.cli.tables import as_csv, as_json, print_table, records
 from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 from scrapeledger.workspace.files import atomic
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _BY_SUFFIX = {f".{each}": each for each in Format} | {".ndjson": Format.JSONL, ".json": Format.JSONL}
 _OTHER_DOCUMENTS = (".xls", ".ods", ".docx", ".pdf", ".html", ".zip")
@@ -39,31 +42,46 @@ def choose_format(format: Format | None, output: Path | None) -> Format:
 
 
 def refuse_misnamed(output: Path, suffix: str, what_it_is: str) -> None:
-    """For a file of one kind, whose name must not promise another."""
+    """Refuse a file name whose suffix promises another kind of file than the one that is written."""
     if output.suffix.lower() in {*_BY_SUFFIX, *_OTHER_DOCUMENTS} - {suffix}:
         raise UsageError(
             f"{output}: {what_it_is}, so end the name in {suffix}. For rows, use `changes`, `items` or `history`."
         )
 
 
-def write_rows(rows: pa.RecordBatchReader | pa.Table, format: Format | None, output: Path | None) -> None:
-    """A column of the type `pa.json_()` holds JSON values. All is flushed by the time that this returns."""
+def write_rows(
+    rows: pa.RecordBatchReader | pa.Table,
+    format: Format | None,
+    output: Path | None,
+    for_people: Callable[[Iterator[dict[str, Any]], TextIO], None] | None = None,
+) -> None:
+    """Write rows in a format, and flush them. `for_people` prints the format `table` in a command's own layout."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     reader = rows.to_reader(_ROWS_AT_ONCE) if isinstance(rows, pa.Table) else rows
+    names = reader.schema.names
     format = choose_format(format, output)
-    if format is Format.PARQUET:
-        _write_parquet(reader, output)
-        return
-    if format is Format.XLSX:
-        _write_xlsx(reader, output)
-        return
-    names, lines = reader.schema.names, records(reader)
+    if format in (Format.PARQUET, Format.XLSX) and output is None and sys.stdout.isatty():
+        raise UsageError(f"The format {format} is not for a terminal. Add --output FILE.{format}.")
     with text_destination(output) as file:
-        if format is Format.TABLE:
-            print_table(names, lines, file=file)
-        elif format is Format.CSV:
-            write_csv(reader, file)
-        else:
-            _write_lines((as_json(dict(zip(names, record, strict=True))) for record in lines), file)
+        match format:
+            case Format.TABLE if for_people:
+                for_people((row for batch in reader for row in batch.to_pylist()), file)
+            case Format.TABLE:
+                print_table(names, records(reader), file=file)
+            case Format.CSV:
+                write_csv(reader, file)
+            case Format.JSONL:
+                _write_lines((as_json(dict(zip(names, record, strict=True))) for record in records(reader)), file)
+            case Format.PARQUET:
+                with pq.ParquetWriter(file.buffer, reader.schema, compression="zstd") as writer:
+                    for batch in reader:
+                        writer.write_batch(batch)
+            case Format.XLSX:
+                from scrapeledger.cli.workbook import write_workbook
+
+                write_workbook(reader, file.buffer)
 
 
 def write_csv(reader: pa.RecordBatchReader, file: TextIO) -> None:
@@ -102,23 +120,6 @@ def text_destination(output: Path | None) -> Iterator[TextIO]:
     else:
         with destination(output) as path, path.open("w", encoding="utf-8", newline="") as file:
             yield file
-
-
-def _write_parquet(reader: pa.RecordBatchReader, output: Path | None) -> None:
-    if output is None and sys.stdout.isatty():
-        raise UsageError("Parquet is not for a terminal. Add --output FILE.parquet.")
-    with text_destination(output) as file, pq.ParquetWriter(file.buffer, reader.schema, compression="zstd") as writer:
-        for batch in reader:
-            writer.write_batch(batch)
-
-
-def _write_xlsx(reader: pa.RecordBatchReader, output: Path | None) -> None:
-    from scrapeledger.cli.workbook import write_workbook
-
-    if output is None and sys.stdout.isatty():
-        raise UsageError("A workbook is not for a terminal. Add --output FILE.xlsx.")
-    with text_destination(output) as file:
-        write_workbook(reader, file.buffer)
 
 
 def _write_lines(lines: Iterable[str], file: TextIO) -> None:

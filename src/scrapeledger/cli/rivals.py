@@ -1,19 +1,19 @@
 """The commands that compare our prices with others': `match` and `rivals`."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from scrapeledger.api import DEFAULT_WAIT
-from scrapeledger.cli.options import Format, FormatOption, OutputOption, Wait, workspace_of
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from scrapeledger.cli.options import FormatOption, OutputOption, Wait, workspace_of
+from scrapeledger.cli.output import choose_format, write_rows
+from scrapeledger.cli.tables import WIDEST_NAME, print_table, short_key
+from scrapeledger.formats.money import show_money
+from scrapeledger.showing import shortened, show_move, show_time
 
 Mine = Annotated[str, typer.Argument(metavar="MINE", help="The source that has your own products.")]
-_WIDEST_TITLE = 40
 
 
 def match(
@@ -36,14 +36,14 @@ def match(
       scrape-cli match mine
       scrape-cli match mine north south --write
     """
-    from scrapeledger.cli.output import choose_format
 
     def cells(row: dict[str, Any]) -> dict[str, object]:
-        verdict = "certain" if row["certain"] else "likely" if row["likely"] else ""
-        return {"their title": _title(row, "other_"), "match": verdict, "why": row["why"]}
+        how_sure = "certain" if row["certain"] else "likely" if row["likely"] else ""
+        return {"their title": shortened(row["other_title"] or "", WIDEST_NAME), "match": how_sure, "why": row["why"]}
 
     format = choose_format(format, output)
-    _write(workspace_of(context, wait=wait).match(mine, *others or (), write=write), cells, format, output)
+    pairs = workspace_of(context, wait=wait).match(mine, *others or (), write=write)
+    write_rows(pairs, format, output, partial(_print_pairs, cells))
 
 
 def rivals(
@@ -63,8 +63,6 @@ def rivals(
       scrape-cli rivals mine
       scrape-cli rivals mine --cheaper --output undercuts.xlsx
     """
-    from scrapeledger.cli.output import choose_format
-    from scrapeledger.showing import show_move, show_time
 
     def cells(row: dict[str, Any]) -> dict[str, object]:
         gap = None if row["gap_percent"] is None else show_move(row["gap_percent"])
@@ -76,35 +74,21 @@ def rivals(
         }
 
     format = choose_format(format, output)
-    _write(workspace_of(context, wait=wait).rivals(mine, cheaper=cheaper), cells, format, output)
+    pairs = workspace_of(context, wait=wait).rivals(mine, cheaper=cheaper)
+    write_rows(pairs, format, output, partial(_print_pairs, cells))
 
 
-def _write(
-    rows: "pa.Table", more: Callable[[dict[str, Any]], dict[str, object]], format: Format, output: Path | None
+def _print_pairs(
+    more_cells: Callable[[dict[str, Any]], dict[str, object]], rows: Iterator[dict[str, Any]], file: TextIO
 ) -> None:
-    """In a table for people, a pair has its prices and then the cells that `more` gives."""
-    from scrapeledger.cli.change_tables import short_key
-    from scrapeledger.cli.output import text_destination, write_rows
-    from scrapeledger.cli.tables import print_table
-    from scrapeledger.formats.money import show_money
-
-    if format is not Format.TABLE:
-        write_rows(rows, format, output)
-        return
+    """Each pair with its two prices, and then the cells that the command adds."""
     lines = []
-    for row in rows.to_pylist():
+    for row in rows:
         ours, theirs = (
             None if row[f"{side}price_cents"] is None else show_money(row[f"{side}price_cents"], row[f"{side}currency"])
             for side in ("", "other_")
         )
-        pair = {"id": short_key(row["source_id"]), "title": _title(row, ""), "price": ours}
-        lines.append(pair | {"rival": row["other_source"], "their price": theirs} | more(row))
-    with text_destination(output) as file:
-        if lines:
-            print_table(list(lines[0]), (list(line.values()) for line in lines), file=file)
-
-
-def _title(row: dict[str, Any], side: str) -> str:
-    from scrapeledger.showing import shortened
-
-    return shortened(row[f"{side}title"] or "", _WIDEST_TITLE)
+        pair = {"id": short_key(row["source_id"]), "title": shortened(row["title"] or "", WIDEST_NAME), "price": ours}
+        lines.append(pair | {"rival": row["other_source"], "their price": theirs} | more_cells(row))
+    if lines:
+        print_table(list(lines[0]), (list(line.values()) for line in lines), file=file)

@@ -1,8 +1,8 @@
-"""The commands that make files: `run` and its stages, `reparse`, `import` and `export`."""
+"""The commands of the pipeline: `run` with its stages and `notify`, and `reparse`, `import` and `export`."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,8 +21,14 @@ from scrapeledger.cli.options import (
     file_names,
     workspace_of,
 )
+from scrapeledger.cli.output import print_json
+from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.results import StageResult
+from scrapeledger.showing import printable
+
+if TYPE_CHECKING:
+    from scrapeledger.alerts.notify import Message
 
 Snapshots = Annotated[list[str], typer.Argument(metavar="FILE", help="Paths, or - to read them from a pipe.")]
 TimeField = Annotated[
@@ -67,7 +73,7 @@ def import_(
 
     A column named like a field fills it; one named like a money field holds minor units.
 
-    Importing a file again, with other options, replaces its earlier reading.
+    Importing a file again, with other options, replaces its earlier rows.
 
     With --git, each new version of one file is kept as a capture, and read by the source's extractor.
 
@@ -179,7 +185,7 @@ def ingest(
     context: typer.Context,
     files: Files = None,
     accept: Annotated[
-        bool, typer.Option("--accept", help="Accept what --source has on hold, or these batches.")
+        bool, typer.Option("--accept", help="Accept the changes that are held back in --source, or in these batches.")
     ] = False,
     give_up: Annotated[
         bool, typer.Option("--give-up", help="Go on without the lost files of --source. What was logged stays.")
@@ -225,7 +231,46 @@ def reparse(
 
 
 def _print_json(result: StageResult) -> None:
-    from scrapeledger.cli.output import print_json
-
     sources = [{"source": each.source, "ok": each.ok, **asdict(each)} for each in result.sources]
     print_json({"ok": result.ok, "sources": sources, "errors": result.errors})
+
+
+def notify(
+    context: typer.Context,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what is due, and send nothing.")] = False,
+    test: Annotated[bool, typer.Option("--test", help="Send a test to each destination instead.")] = False,
+    wait: Wait = DEFAULT_WAIT,
+) -> None:
+    """Send the alerts that are due. `run` ends with this.
+
+    Each alert is a table in alerts.toml, with Apprise URLs and conditions:
+
+    \b
+      [big-drops]
+      to = ["${SLACK_URL}"]
+      drop = "10%"
+
+    \b
+    Examples:
+      scrape-cli notify --test
+      scrape-cli notify --dry-run
+    """
+    try:
+        messages = workspace_of(context, wait=wait).notify(dry_run=dry_run, test=test)
+    except Error as error:
+        if dry_run:
+            _print_messages(error.result)
+        raise
+    if dry_run:
+        _print_messages(messages)
+        if not messages:
+            terminal.note("Nothing is due.")
+
+
+def _print_messages(messages: list["Message"]) -> None:
+    """A text that several destinations get is shown once."""
+    destinations: dict[tuple[str, str], list[str]] = {}
+    for message in messages:
+        destinations.setdefault((message.title, message.body), []).append(message.destination)
+    for (title, body), keys in destinations.items():
+        print(printable(f"{title} (for {', '.join(keys)})\n{body}\n"))

@@ -1,4 +1,4 @@
-"""Values as text, and tables for people: fitted to a terminal, and never wrapped or cut in a pipe or a file."""
+"""Values as text or JSON, and tables for people."""
 
 import re
 import sys
@@ -9,19 +9,23 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TextIO
 
 import msgspec
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import typer
 
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.csv import inert_cell
-from scrapeledger.showing import printable
+from scrapeledger.showing import printable, show_decimal
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+WIDEST_NAME = 40
+"""Keys and titles are shortened to this."""
+MEASURED_ROWS = 1000
+"""A longer table takes its widths from this many rows, and streams the rest."""
+_NUMBER = re.compile(r"([-+]?\d[\d,.]*(%|×| [A-Za-z]{1,3})?|[-–]|yes|no)?")
+_NEVER_FOLDED = 19
+"""Times, amounts and ids fit in this width. Only wider columns give way on a narrow terminal."""
 
 
 def as_json(value: object) -> str:
@@ -65,11 +69,10 @@ def _values(column: "pa.Array") -> list[Any]:
 
 
 def _trimmed(value: object) -> object:
-    """Decimals keep every digit, and lose the zeros that pad them to their column's scale."""
+    """The value, with each decimal in it as a JSON number that has no padding zeros."""
     match value:
         case Decimal() if value.is_finite():
-            digits = f"{value:f}"
-            return msgspec.Raw(digits.rstrip("0").rstrip(".") if "." in digits else digits)
+            return msgspec.Raw(show_decimal(value))
         case dict():
             return {key: _trimmed(each) for key, each in value.items()}
         case list() | tuple():
@@ -79,57 +82,39 @@ def _trimmed(value: object) -> object:
     return value
 
 
-MEASURED_ROWS = 1000
-"""A longer table takes its widths from this many rows, and streams the rest."""
-_NUMBER = re.compile(r"([-+]?\d[\d,.]*(%|×| [A-Za-z]{1,3})?|[-–]|yes|no)?")
-_NEVER_FOLDED = 19
-"""Times, amounts and ids fit in this width. Only wider columns give way on a narrow terminal."""
-
-
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], *, title: str | None = None, file: TextIO | None = None
 ) -> None:
+    """Print a table. It is fitted to a terminal, but never wrapped or cut in a pipe or a file."""
+    from rich.cells import cell_len
+
     file = file or sys.stdout
-    header, lines = _cells(columns), map(_cells, rows)
+    header = list(map(_cell, columns))
+    lines = (list(map(_cell, row)) for row in rows)
     first = list(islice(lines, MEASURED_ROWS))
     widths = [max(map(cell_len, cells)) for cells in zip(header, *first, strict=True)]
     numeric = [all(_NUMBER.fullmatch(line[number]) for line in first) for number in range(len(header))]
     if title:
         print_heading(title, file)
-    if file.isatty() and len(first) < MEASURED_ROWS:
-        _print_fitted(header, first, widths, numeric, file)
-    else:
-        file.writelines(_padded(chain([header], first, lines), widths, numeric))
-
-
-def print_heading(text: str, file: TextIO | None = None) -> None:
-    Console(file=file).print(Text(_cell(text), style="bold"), soft_wrap=True)
-
-
-def _cells(values: Sequence[object]) -> list[str]:
-    return [_cell(value) for value in values]
-
-
-def _cell(value: object) -> str:
-    text = f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else as_text(value)
-    return printable(text).replace("\n", " ")
-
-
-def _padded(lines: Iterable[list[str]], widths: list[int], numeric: list[bool]) -> Iterator[str]:
-    for line in lines:
+    if file.isatty() and len(first) < MEASURED_ROWS and _print_fitted(header, first, widths, numeric, file):
+        return
+    for line in chain([header], first, lines):
         gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
         cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True))
-        yield "  ".join(cells).rstrip() + "\n"
+        file.write("  ".join(cells).rstrip() + "\n")
 
 
 def _print_fitted(
     header: list[str], lines: list[list[str]], widths: list[int], numeric: list[bool], file: TextIO
-) -> None:
+) -> bool:
+    """Print the table with its wide columns folded, and say whether the terminal was wide enough for that."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     console = Console(file=file)
     if sum(min(width, _NEVER_FOLDED) + 2 for width in widths) - 2 > console.width:
-        # Folding every column would be harder to read than letting the terminal wrap the lines.
-        file.writelines(_padded([header, *lines], widths, numeric))
-        return
+        return False  # Folding every column would be harder to read than letting the terminal wrap the lines.
     table = Table(box=None, pad_edge=False, header_style="bold")
     for name, width, right in zip(header, widths, numeric, strict=True):
         table.add_column(
@@ -138,3 +123,18 @@ def _print_fitted(
     for line in lines:
         table.add_row(*map(Text, line))
     console.print(table)
+    return True
+
+
+def print_heading(text: str, file: TextIO | None = None) -> None:
+    typer.secho(_cell(text), bold=True, file=file)
+
+
+def _cell(value: object) -> str:
+    text = f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime) else as_text(value)
+    return printable(text).replace("\n", " ")
+
+
+def short_key(key: str) -> str:
+    """A long key, cut to its end, which is what tells URLs apart. `history` and `trace` accept this form too."""
+    return key if len(key) <= WIDEST_NAME else f"…{key[1 - WIDEST_NAME :]}"

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from scrapeledger.cli.options import AsJson, SourceNames, workspace_of
+from scrapeledger.cli.output import print_json
+from scrapeledger.cli.tables import print_heading
 from scrapeledger.errors import Error
 from scrapeledger.showing import byte_size, counted, printable
 
 if TYPE_CHECKING:
+    from scrapeledger.audit.verify.verify import FileFinding, Verification
     from scrapeledger.commands.prune import Pruned
+
+_HEADINGS = {"loss": "Lost or damaged", "unchecked": "Could not be checked", "leftover": "Harmless leftovers"}
+_LEFTOVERS_NAMED = 5
 
 
 def prune(
@@ -40,8 +46,6 @@ def prune(
       scrape-cli prune shop --older-than 30d --to s3://bucket/prices
       scrape-cli prune --older-than 1y --rows
     """
-    from scrapeledger.cli.output import print_json
-
     results: list[Pruned] = []
     try:
         results = workspace_of(context).prune(*sources or (), older_than=older_than, rows=rows, to=to, dry_run=dry_run)
@@ -73,13 +77,6 @@ def _describe(result: "Pruned", *, rows: bool, moving: bool, dry_run: bool) -> l
     return lines
 
 
-if TYPE_CHECKING:
-    from scrapeledger.audit.verify.findings import FileFinding, Verification
-
-_HEADINGS = {"loss": "Lost or damaged", "unchecked": "Could not be checked", "leftover": "Harmless leftovers"}
-_LEFTOVERS_NAMED = 5
-
-
 def verify(context: typer.Context, sources: SourceNames = None, as_json: AsJson = False) -> None:
     """Check that nothing is lost or damaged.
 
@@ -92,27 +89,23 @@ def verify(context: typer.Context, sources: SourceNames = None, as_json: AsJson 
       scrape-cli verify
       scrape-cli verify shop --json
     """
-    from scrapeledger.cli.output import print_json
-
-    verdict = workspace_of(context).verify(*sources or ())
+    result = workspace_of(context).verify(*sources or ())
     if as_json:
-        print_json(verdict)
+        print_json(result)
     else:
-        _print_verdict(verdict)
+        _print_verification(result)
 
 
-def _print_verdict(verdict: "Verification") -> None:
-    from scrapeledger.cli.tables import print_heading
-
-    files = f"{counted(verdict.archives, 'archive')}, {counted(verdict.batches, 'batch', 'batches')}"
-    print_heading("Nothing is lost or damaged." if verdict.sound else "Something needs a look.")
-    print(f"Checked {files} and the pointers of {counted(verdict.rows, 'row')}.")
-    if replayed := ", ".join(verdict.sources_replayed):
+def _print_verification(result: "Verification") -> None:
+    files = f"{counted(result.archives, 'archive')}, {counted(result.batches, 'batch', 'batches')}"
+    print_heading("Nothing is lost or damaged." if result.sound else "Something needs a look.")
+    print(f"Checked {files} and the pointers of {counted(result.rows, 'row')}.")
+    if replayed := ", ".join(result.sources_replayed):
         print(printable(f"Compared the store with the batches of {replayed}."))
-    if waiting := ", ".join(verdict.sources_not_replayed):
-        print(printable(f"The store can be compared with the batches of {waiting} once the files below are seen to."))
+    if waiting := ", ".join(result.sources_not_replayed):
+        print(printable(f"The store can be compared with the batches of {waiting} once the files below are put right."))
     for severity, heading in _HEADINGS.items():
-        if findings := [finding for finding in verdict.findings if finding.severity == severity]:
+        if findings := [finding for finding in result.findings if finding.severity == severity]:
             print()
             print_heading(heading)
             for line in _lines(findings, _LEFTOVERS_NAMED if severity == "leftover" else len(findings)):

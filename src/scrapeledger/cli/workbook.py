@@ -147,7 +147,7 @@ class _Sheet:
 
 
 def _heading(name: str, names: list[str], units: Units) -> str:
-    """A column of amounts must not say that it holds cents."""
+    """A column's heading. Money is shown as amounts, so its heading must not say cents."""
     if name not in units.money or not name.endswith("_cents"):
         return name
     plain = column_heading(name)
@@ -199,7 +199,7 @@ def _decoded(raw: msgspec.Raw) -> Any:
 
 
 def _cell(value: object) -> _Cell | None:
-    """What Excel would round or cannot hold is written as text."""
+    """The cell for a value. What Excel would round or cannot hold is written as text."""
     match value:
         case None | _Cell():
             return value

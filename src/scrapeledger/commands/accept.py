@@ -1,6 +1,6 @@
-"""`ingest --accept --source`: lifting the guards for whatever a source has on hold."""
+"""`ingest --accept --source`: accepting all the suspicious changes that a source has held back."""
 
-from scrapeledger.audit.health.status import held_now
+from scrapeledger.audit.health.status import batches_to_accept
 from scrapeledger.batch.files import accept, run_order
 from scrapeledger.showing import counted, show_days
 from scrapeledger.workspace.layout import Layout
@@ -8,9 +8,9 @@ from scrapeledger.workspace.reporting import Reporter
 
 
 def accept_held(workspace: Layout, sources: list[str], reporter: Reporter, wait: float) -> None:
-    """Mark those batches as accepted, for the next ingest to apply. One that the store lacks has not been seen yet."""
+    """Mark the batches as accepted, for the next ingest to apply. Those not yet ingested are left alone."""
     for source in sources:
-        batches = held_now(workspace, source, wait)
+        batches = batches_to_accept(workspace, source, wait)
         for batch in batches:
             accept(batch.path)
         accepted = "nothing is held"

@@ -46,7 +46,7 @@ def export(
 
 
 def _name_copies(folder: Path, paths: list[Path]) -> dict[Path, Path]:
-    """By copy, its original. No copy takes the name of another, or of an original."""
+    """A path for each copy, with its original. No copy takes the name of another, or of an original."""
     originals = {path.resolve() for path in paths}
     named: dict[Path, Path] = {}
     for path in dict.fromkeys(paths):
@@ -61,13 +61,13 @@ def _name_copies(folder: Path, paths: list[Path]) -> dict[Path, Path]:
 
 
 def _parsed_runs(workspace: Layout, source: str) -> list[RunInfo]:
-    """A damaged batch only means that its archive is opened to learn its times."""
+    """The runs that have a sound batch. The archive of any other is opened to learn its times."""
     history = History(workspace, source)
     return [batch.run for batch in (*history.pruned, *history.batches)]
 
 
 def _is_within(workspace: Layout, path: Path, window: Window, parsed: ParsedFiles[RunInfo]) -> bool:
-    """By its batch if it has one, so that an archive in cold storage is not opened only to be left out."""
+    """Whether a run is in the window. Its batch is asked first, to avoid opening an archive in cold storage."""
     if not any(window):
         return True
     known = parsed.run_in(workspace.root / workspace.relative(path))

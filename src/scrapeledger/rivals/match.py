@@ -1,4 +1,4 @@
-"""`match` and `rivals`: which of other sources' items are our products, and how their prices stand."""
+"""`match` finds our products among other sources' items, and `rivals` compares their prices with ours."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,14 +8,13 @@ import pyarrow as pa
 
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.units import Units, with_units
-from scrapeledger.rivals.likeness import Description, describe
+from scrapeledger.rivals.likeness import MOST_CANDIDATES, Description, describe, find_candidates
 from scrapeledger.rivals.matches_file import MatchesFile, load_matches, offers_in
-from scrapeledger.rivals.search import MOST_CANDIDATES, find_candidates
 from scrapeledger.rivals.watchlist import find_watchlists, keys_beside_links, with_shops
 from scrapeledger.showing import counted
 from scrapeledger.sql import Connection
 from scrapeledger.store import connection
-from scrapeledger.store.rivals import Offer, Pair, rivals_query, schema_of, sources_beside
+from scrapeledger.store.rivals import Offer, Pair, read_rivals, schema_of, sources_beside
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
@@ -101,7 +100,7 @@ class _Matcher:
                 self._by_link[url].append(keys[key])
 
     def find(self, theirs: list[Offer], answers: dict[tuple[str, str], bool]) -> Iterator[_Found]:
-        """`answers` are a person's, by the two keys. An item that has a certain partner needs no guesses."""
+        """The candidates among `theirs`. `answers` are the user's. An item with a certain match gets no guesses."""
         certain: dict[tuple[str, str], _Found] = {}
         for found in self._certain(theirs, answers):
             keys = found.ours.source_id, found.theirs.source_id
@@ -150,13 +149,13 @@ def _products(offers: list[Offer]) -> list[Description]:
 
 
 def _barcode(offer: Offer) -> str | None:
-    """Its digits. Shops fill the field with zeros or nines where they have none."""
+    """The digits of the item's barcode. Shops fill the field with zeros or nines where they have none."""
     digits = "".join(filter(str.isdigit, offer.gtin or "")).lstrip("0")
     return digits if len(digits) >= _SHORTEST_BARCODE and len(set(digits[:-1])) > 1 else None
 
 
 def _by_barcode(offers: list[Offer]) -> dict[str, list[Offer]]:
-    """A barcode that many of one shop's items have is no product's."""
+    """The items by their barcodes. One that many items of a shop share is a placeholder, and is left out."""
     found = defaultdict(list)
     for offer in offers:
         if barcode := _barcode(offer):
@@ -168,7 +167,7 @@ def rivals(workspace: Layout, mine: str, reporter: Reporter, *, cheaper: bool, w
     """Each matched pair of ours, or only those in which the rival is `cheaper`."""
     load_matches(workspace, reporter, wait)
     with connection.reading(workspace, wait) as db:
-        rows = db.sql(rivals_query(db, schema_of(db, workspace, mine), [mine])).to_arrow_table()
+        rows = read_rivals(db, schema_of(db, workspace, mine), mine)
     if not rows:
         reporter.note(f"No pair counts yet. Run `scrape-cli match {mine} --write`, and answer in matches.csv.")
     if cheaper:

@@ -100,7 +100,7 @@ class MatchesFile:
         return is_new
 
     def save(self) -> None:
-        """With a BOM, by which Excel knows UTF-8."""
+        """Write the file if it has changed. It gets a BOM, by which Excel knows that it is UTF-8."""
         if self._is_edited:
             with atomic(self._path, replace=True) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
                 csv.writer(file, delimiter=self._delimiter).writerows(map(inert_cell, cells) for cells in self._rows)

@@ -1,7 +1,7 @@
 """A watchlist: a sheet of links to any number of shops, with an ordinary source for each shop.
 
-So each has its own keys, currency, rules and guards. The source files are the only record of a watchlist: each names
-the list, the sheet and its site.
+So each shop has its own keys, currency, rules and warnings. The source files are the only record of a watchlist: each
+names the list, the sheet and its site.
 """
 
 import os
@@ -38,7 +38,7 @@ class Watchlist(NamedTuple):
 
 
 def find_watchlists(workspace: Layout) -> list[Watchlist]:
-    """Those that the source files name. A file with a mistake is for its own run to report."""
+    """The watchlists that the source files name. A file with a mistake is skipped, and its own run reports it."""
     found: dict[str, Watchlist] = {}
     for path in sorted((workspace.root / "sources").glob("[!.]*.toml*")):
         with suppress(UsageError, KeyError, TypeError, OSError):

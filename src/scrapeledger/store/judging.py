@@ -1,9 +1,7 @@
-"""What a change means, as SQL: what happened, by how much, and how that looks beside the item's past and its site.
+"""SQL that says what a change means: what happened, by how much, and how it compares with the past and the site.
 
 The views, `changes`, the feed, the report and alerts all take these columns from here, so they cannot disagree.
 """
-
-from decimal import Decimal
 
 from scrapeledger.config.schema import Schema
 from scrapeledger.sql import DECIMAL, literal, name, one_of
@@ -93,12 +91,12 @@ def site_moves(schema: Schema, changes: str, items: str) -> str:
         ) USING (source, run_id, field))"""
 
 
-def moved_by(percent: str, least: Decimal) -> str:
+def moved_by(percent: str, least: str) -> str:
     """SQL for whether a move is that large. It is rounded, so that an exact share is not lost to a double's last digit.
 
     A move from zero has no percentage, and is large enough.
     """
-    return f"coalesce(round(abs({percent}), 9) >= {literal(least)}, true)"
+    return f"coalesce(round(abs({percent}), 9) >= {least}, true)"
 
 
 def is_of_money(schema: Schema) -> str:

@@ -4,8 +4,7 @@ The pairs are a copy of the user's `matches.csv`. The view works from the log, s
 """
 
 from collections.abc import Collection
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from scrapeledger.errors import Error, UsageError
 from scrapeledger.sql import Connection, commas, count, literal, name, one_of, registered, transaction
 from scrapeledger.store import connection, ledger
 from scrapeledger.store.judging import PRICE, STOCK, has_stock, prices_to_pay
-from scrapeledger.store.read.scopes import has_words, scopes_of, stated_page_of, text_of, title_of
+from scrapeledger.store.read.selection import has_words, stated_page_of, stored_tables, text_of, title_of
 from scrapeledger.store.tables import ON_TIMELINE, VALUE_BEFORE, log_table
 from scrapeledger.store.views import all_items, current_value
 from scrapeledger.workspace.layout import Layout
@@ -31,8 +30,11 @@ class Pair(NamedTuple):
     other_source_id: str
 
 
+_NO_PAIRS = f"(SELECT {commas(f'NULL::VARCHAR AS {part}' for part in Pair._fields)} WHERE false)"
+
+
 class Offer(NamedTuple):
-    """An item, with all that `match` goes by."""
+    """An item, with the fields that `match` compares."""
 
     source_id: str
     title: str | None
@@ -47,9 +49,9 @@ class Offer(NamedTuple):
 
 def schema_of(db: Connection, workspace: Layout, source: str) -> Schema:
     """The schema in which the source has prices."""
-    for scope in scopes_of(db, workspace, [source]):
-        if PRICE in prices_to_pay(scope.schema):
-            return scope.schema
+    for table in stored_tables(db, workspace, [source]):
+        if PRICE in prices_to_pay(table.schema):
+            return table.schema
     raise UsageError(f"The store has no items of {source!r} with a {PRICE}. Run `scrape-cli run` or `import` first.")
 
 
@@ -73,7 +75,7 @@ def read_offers(db: Connection, schema: Schema, source: str) -> list[Offer]:
 
 
 def stored_pairs(db: Connection) -> set[Pair] | None:
-    """None if none were ever saved."""
+    """The pairs in the store, or None if none were ever saved."""
     if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'matches'"):
         return None
     return set(map(Pair._make, db.execute("FROM _ledger.matches").fetchall()))
@@ -84,7 +86,7 @@ def save_pairs(workspace: Layout, pairs: Collection[Pair], wait: float) -> None:
     rows = pa.table({part: pa.array([getattr(pair, part) for pair in pairs], pa.string()) for part in Pair._fields})
     with connection.writing(workspace, wait) as db, transaction(db), registered(db, "pairs", rows):
         schemas = [schema for schema in ledger.schemas(db).values() if PRICE in prices_to_pay(schema)]
-        views = [_view_of(schema) for schema in schemas]
+        views = [f"{schema.entity}_rivals" for schema in schemas]
         taken = f"SELECT count(*) FROM information_schema.tables WHERE {one_of('lower(table_name)', views)}"
         if stored_pairs(db) is None and count(db, taken):
             raise Error(f"The store needs the name {commas(views)} for a view. Rename yours, and try again.")
@@ -94,11 +96,9 @@ def save_pairs(workspace: Layout, pairs: Collection[Pair], wait: float) -> None:
         ledger.save_commit(db, ledger.next_commit(db))
 
 
-def rivals_query(
-    db: Connection, schema: Schema, ours: Collection[str] = (), *, keys: Collection[str] = (), words: str = ""
-) -> str:
-    """SQL for the pairs of these sources of ours, or else of all. Undercuts come first, the widest on top."""
-    tests = [one_of("source", ours) if ours else "true"]
+def read_rivals(db: Connection, schema: Schema, ours: str, *, keys: Collection[str] = (), words: str = "") -> pa.Table:
+    """The matched pairs of the source `ours`. Those in which the rival is cheaper come first, the widest gap on top."""
+    tests = [f"source = {literal(ours)}"]
     if keys:
         tests.append(f"({one_of('source_id', keys)} OR {one_of('other_source_id', keys)})")
     if words:
@@ -106,32 +106,11 @@ def rivals_query(
     # A store that was never given a pair has no view.
     rows = f"({_rivals(schema)})" if stored_pairs(db) is not None else f"({_rivals(schema, _NO_PAIRS)})"
     order = "cheaper_since IS NULL, gap_percent NULLS LAST, source, source_id, other_source, other_source_id"
-    return f"FROM {rows} WHERE {' AND '.join(tests)} ORDER BY {order}"
-
-
-def price_course(db: Connection, schema: Schema, line: dict[str, Any], side: str, start: datetime) -> list[Any]:
-    """The times and prices of one side of a pair, which is `other_` or empty, from `start` until it was last seen."""
-    item = {"source": line[f"{side}source"], "key": line[f"{side}source_id"]}
-    chosen = f"SELECT id FROM main.{name(schema.table)} WHERE source = $source AND source_id = $key"
-    states = db.execute(
-        f"""SELECT moment, CASE WHEN listed AND currency IS NOT DISTINCT FROM $currency THEN price END, last_seen
-            FROM ({_states(schema, chosen)}) ORDER BY moment""",
-        item | {"currency": line["currency"]},
-    ).fetchall()
-    before = [(start, price) for moment, price, _ in states if moment <= start][-1:]
-    points = before + [(moment, price) for moment, price, _ in states if moment > start]
-    return [*points, (max(states[-1][2], points[-1][0]), points[-1][1])]
-
-
-_NO_PAIRS = f"(SELECT {commas(f'NULL::VARCHAR AS {part}' for part in Pair._fields)} WHERE false)"
-
-
-def _view_of(schema: Schema) -> str:
-    return f"{schema.entity}_rivals"
+    return db.sql(f"FROM {rows} WHERE {' AND '.join(tests)} ORDER BY {order}").to_arrow_table()
 
 
 def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
-    """A rival has been cheaper since the first moment after the last at which it was not."""
+    """SQL for the view. `cheaper_since` is the start of the newest unbroken time in which the rival was cheaper."""
     stock = f"item.{name(STOCK)}" if has_stock(schema) else "NULL::BOOLEAN"
     stated = stated_page_of(schema)
     page = f"CASE WHEN url IS NULL OR {_host(stated)} = {_host('url')} THEN {stated} ELSE url END"
@@ -181,12 +160,15 @@ def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
 
 
 def _host(url: str) -> str:
-    """A page may state any address as its own, so one counts only on the site that was fetched."""
+    """SQL for a URL's host. A page may state any address as its own, so only one on the fetched site is used."""
     return rf"regexp_extract({url}, '^https?://(www\.)?([^/?#]+)', 2)"
 
 
 def _states(schema: Schema, ids: str) -> str:
-    """SQL for how the items with these ids stood from each moment on: as their next event found them, or as today."""
+    """SQL for the price, currency, stock and listing of these items from each moment on.
+
+    A value is the old value of the item's next event, or today's if no event follows.
+    """
     today = {
         "price": (PRICE, f"item.{PRICE}", "BIGINT"),
         "currency": (CURRENCY, text_of(schema, CURRENCY), "VARCHAR"),
@@ -203,7 +185,7 @@ def _states(schema: Schema, ids: str) -> str:
         for each, (_, now, kind) in today.items()
     )
     return f"""
-        SELECT id, moment, last_seen, {then} FROM (
+        SELECT id, moment, {then} FROM (
             SELECT id, moment, {following} FROM (
                 SELECT item_id AS id, changed_at AS moment, {before} FROM {log_table(schema.table)}
                 WHERE {ON_TIMELINE} AND {one_of("field", fields)} AND item_id IN ({ids}) GROUP BY 1, 2

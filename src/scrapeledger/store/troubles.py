@@ -1,4 +1,4 @@
-"""What can be wrong with a run, and the words for each thing. `parse`, `ingest` and `status` all go by these."""
+"""What can be wrong with one run, and the warning for each thing. `parse`, `ingest` and `status` all use these."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,55 +19,59 @@ class _Wording(NamedTuple):
     remedy: str
 
 
+_NO_ITEMS_LISTED = (
+    "In the run of {when}, {example} gave no item or redirected away. "
+    "That leaves {number} missing, and none is marked as delisted yet."
+)
 _WORDING = {
     "partial": _Wording(
         "partial run",
-        "The run of {when} was partial, so only a page that is gone can delist an item: {example}.",
+        "The run of {when} was partial: {example}. Items that it did not reach are not marked as delisted.",
         "{for_cause}",
     ),
     "damaged": _Wording(
         "damaged run",
-        "The archive of the run of {when} is damaged in {number}.",
-        "`scrape-cli verify` lists them.",
+        "The file of saved pages from the run of {when} is damaged in {number}.",
+        "Run `scrape-cli verify` to see where.",
     ),
     "failed": _Wording(
         "failed run",
-        "The run of {when} failed in {number} of {example}.",
-        "`scrape-cli try {source}` shows what the site serves; the batch's `errors` column has each cause.",
+        "In the run of {when}, {number} of {example} could not be read.",
+        "Run `scrape-cli try {source}` to see what the site sends now. The batch's `errors` column has each cause.",
     ),
     "emptied": _Wording(
         "held field",
-        "{field} turned to {example} in {number} at once in the run of {when}, so their old values are kept.",
+        "{field} turned to {example} in {number} at once in the run of {when}. Their old values are kept for now.",
         "{mend} If the site is right, run {accept}.",
     ),
     "jumped": _Wording(
         "held field",
-        "{field} more than halved or doubled in {number} at once in the run of {when}, so the old values are kept.",
+        "{field} more than halved or doubled in {number} at once in the run of {when}. "
+        "Their old values are kept for now.",
         "A column may have shifted, or a unit changed. {mend} If the site is right, run {accept}.",
     ),
     "hollow": _Wording(
         "hollow page",
         "In the run of {when}, the page of {number}, such as {example!r}, had another title and no values, "
-        "so the old values are kept.",
-        "If a block or error page answered, a `blocked` rule makes `fetch` treat it as one. "
-        "If the pages are right, run {accept}.",
+        "as a block or error page does. The old values are kept for now.",
+        "If it is such a page, add a `blocked` rule that matches it. If the pages are right, run {accept}.",
     ),
     "vanished": _Wording(
         "held misses",
-        "{number} went missing at once in the run of {when}, so their delisting waits {days} more days.",
+        "{number} went missing at once in the run of {when}, so none is marked as delisted for {days} more days.",
         "Check that the crawl still reaches the whole site. If they are really gone, run {accept}.",
     ),
-    "bare": _Wording(
+    "empty list": _Wording(
         "held misses",
-        "In the run of {when}, {example} gave no item or redirected away, so the delisting of {number} is held.",
+        _NO_ITEMS_LISTED,
         "If the list is really empty, add an `empty` rule to [extract] that matches the page, or run {accept}. "
-        "Otherwise delisting follows {days} days after the grace.",
+        "Otherwise they are delisted {days} days later than usual.",
     ),
-    "all bare": _Wording(
+    "all lists empty": _Wording(
         "held misses",
-        "In the run of {when}, {example} gave no item or redirected away, so the delisting of {number} is held.",
-        "No page gave an item, so waiting delists none of them. If the site was down, the next run catches up. "
-        "If it was redesigned, mend the rules. If all are really gone, run {accept}.",
+        _NO_ITEMS_LISTED,
+        "No page gave any item, so they stay listed however long this lasts. If the site was down, the next run "
+        "catches up. If it was redesigned, correct the rules. If all are really gone, run {accept}.",
     ),
     "shared": _Wording(
         "shared key",
@@ -77,12 +81,12 @@ _WORDING = {
         "If they are really the same, run {accept}.",
     ),
 }
-_COUNTED = {"damaged": "place", "bare": "missing item", "all bare": "missing item", "shared": "key"}
+_COUNTED = {"damaged": "place", "shared": "key"}
 
 
 @dataclass(frozen=True)
 class Trouble:
-    """One thing that is wrong with a run, or that a guard holds back of it."""
+    """One thing that is wrong with a run, or one kind of suspicious change in it that was held back."""
 
     kind: str
     batch: Batch
@@ -92,15 +96,15 @@ class Trouble:
 
     @property
     def is_held(self) -> bool:
-        """Whether it shows only once the run is ingested. Those are also the ones that a person can accept."""
+        """Whether changes were held back, which the user can accept. This shows only once the run is ingested."""
         return "{accept}" in _WORDING[self.kind].remedy
 
     @property
     def is_of_bare_pages(self) -> bool:
-        return self.kind in ("bare", "all bare")
+        return self.kind in ("empty list", "all lists empty")
 
     def finding(self, accept: str | None = None) -> Finding:
-        """In words. `accept` is the command that accepts the run, if the source's will not do."""
+        """The warning. `accept` is the command that accepts this run, if the one for the whole source will not do."""
         batch, wording = self.batch, _WORDING[self.kind]
         source = batch.info.source
         number = f"{self.number:,}" if self.kind == "failed" else counted(self.number, _COUNTED.get(self.kind, "item"))
@@ -116,7 +120,8 @@ class Trouble:
 def troubles(batch: Batch, outcome: Outcome | None = None, *, partial_is_told: bool = True) -> Iterator[Trouble]:
     """The troubles of a run. `outcome` is what came of it in the store, if it has been ingested.
 
-    One fault is one trouble: a partial run, if that is told, speaks for its failed rows and for its bare page.
+    One fault gives one warning. So if a partial run is reported, the failed rows or the empty list page that made it
+    partial are not reported again.
     """
     run, counts = batch.run, batch.info.counts
     is_outage = bool(run.problem) and not counts.items
@@ -142,15 +147,15 @@ def troubles(batch: Batch, outcome: Outcome | None = None, *, partial_is_told: b
         yield Trouble("hollow", batch, outcome.hollow, outcome.hollow_example or "")
     if outcome.shared_keys and not batch.accepted:
         yield Trouble("shared", batch, outcome.shared_keys, outcome.shared_example or "", "source_id")
-    hidden = sum(outcome.bare_pages.values())
-    if outcome.held_misses > hidden:
-        yield Trouble("vanished", batch, outcome.held_misses - hidden)
+    on_empty_lists = sum(outcome.bare_pages.values())
+    if outcome.held_misses > on_empty_lists:
+        yield Trouble("vanished", batch, outcome.held_misses - on_empty_lists)
     made_it_partial = is_outage or any(f"{page}: " in (run.problem or "") for page in outcome.bare_pages)
-    if hidden and not (partial_is_told and made_it_partial):
+    if on_empty_lists and not (partial_is_told and made_it_partial):
         pages, *others = outcome.bare_pages
         if others:
             pages += f" and {counted(len(others), 'other list page')}"
-        yield Trouble("bare" if counts.items else "all bare", batch, hidden, pages)
+        yield Trouble("empty list" if counts.items else "all lists empty", batch, on_empty_lists, pages)
 
 
 def how_to_mend(batch: Batch) -> str:
@@ -160,4 +165,4 @@ def how_to_mend(batch: Batch) -> str:
         return f"Check that column of {batch.run.file}."
     if batch.info.extractor.extract.get("fields"):
         return f"See `scrape-cli try {source}` and `scrape-cli mend {source}`, then reparse."
-    return f"See `scrape-cli try {source}`, then mend the extractor and reparse."
+    return f"See `scrape-cli try {source}`, then correct the extractor and reparse."

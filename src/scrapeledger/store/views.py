@@ -30,13 +30,13 @@ def create_views(db: Connection, schema: Schema, timelines: list[Timeline], *, f
 
 
 def all_items(timelines: list[Timeline]) -> str:
-    """Each source has a table of its own, so a large source never slows a small one's ingest."""
+    """SQL for the items of these sources. Each has its own table, so a large one never slows a small one's ingest."""
     parts = (f"SELECT {literal(line.source)} AS source, * FROM {line.items}" for line in timelines)
     return f"({' UNION ALL BY NAME '.join(parts)})"
 
 
 def current_value(schema: Schema, field: str) -> str:
-    """SQL for a field of the row `item`. A stale amount in another currency than the item's is left out."""
+    """SQL for a field of the row `item`. An old amount that was kept is left out if the currency has changed."""
     if not schema.is_priced(field):
         return f"item.{name(field)}"
     is_foreign = f"item.{stale_currency(field)} <> item.{name(CURRENCY)}"

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from scrapeledger.audit.health.falls import find_fall
 from scrapeledger.audit.health.runs import past_runs
+from scrapeledger.audit.health.trends import find_fall_in_rows
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.info import Batch, BatchInfo, Counts, ExtractorInfo, RunInfo
 from scrapeledger.store.ingested import IngestedBatch
@@ -35,7 +35,7 @@ def fall_on(workspace, sizes, *, turnover=0, accepted=None, first_day=0, last=No
         )
         batch = Batch(workspace.root / str(day), info, accepted=day == accepted)
         known.append(IngestedBatch(batch, on_day(day), outcome=Outcome(new_items=round(size * turnover))))
-    for onset in find_fall(past_runs(known)):
+    for onset in find_fall_in_rows(past_runs(known)):
         return (onset.run.started_at - on_day(0)) // timedelta(days=1)
     return None
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from scrapeledger.audit.health.runs import rhythm_of
+from scrapeledger.audit.health.runs import schedule_from
 
 MONDAY = datetime(2026, 3, 2, 6, tzinfo=UTC)
 WEEKDAYS = [day for day in range(60) if day % 7 < 5]
@@ -14,7 +14,7 @@ def at(days):
 
 
 def allowed_days(days):
-    return rhythm_of(at(days)).longest_silence / timedelta(days=1)
+    return schedule_from(at(days)).overdue_after / timedelta(days=1)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_kept_schedule_is_never_overdue(days, known_after):
     late = [
         n
         for n in range(known_after + 1, len(starts))
-        if starts[n] - starts[n - 1] > rhythm_of(starts[:n]).longest_silence
+        if starts[n] - starts[n - 1] > schedule_from(starts[:n]).overdue_after
     ]
     assert late == []
 

@@ -54,6 +54,24 @@ def test_a_stopped_source_is_cleared_by_a_fresh_run(workspace):
     assert rules(workspace, 59) == []
 
 
+@pytest.mark.parametrize("state", ["missing", "damaged"])
+def test_a_lost_batch_is_reported_until_it_is_restored(workspace, state):
+    steady_days(workspace)
+    assert rules(workspace, 2) == []
+    path = max(workspace.rows("shop").rglob("*.parquet"))
+    content = path.read_bytes()
+    path.unlink()
+    if state == "damaged":
+        path.write_bytes(content[:-1])
+
+    (found,) = status(workspace, ["shop"], on_day(2) + timedelta(hours=1))
+    (finding,) = found.findings
+    assert finding.rule == "lost batch" and f"{path.name} is {state}" in finding.problem
+    assert "--give-up --source shop" in finding.remedy
+    path.write_bytes(content)
+    assert rules(workspace, 2) == []
+
+
 def test_a_retired_source_is_shown_and_quiet(workspace):
     write_run(workspace, 0, catalogue())
     workspace.source_file("shop").unlink()
@@ -66,7 +84,8 @@ def test_a_step_names_the_deploy_stays_a_week_and_ends_with_a_repair(workspace):
     for day in range(3, 9):
         write_run(workspace, day, catalogue(in_stock=lambda n: n < 20), version="v2")
     (finding,) = look(workspace, 8).findings
-    assert "in_stock went from 100% to 50%, starting 2026-03-04 06:00, at the deploy of v2" in finding.problem
+    assert "in_stock is true went from 100% to 50% in the run of 2026-03-04 06:00." in finding.problem
+    assert "first run of extractor version v2" in finding.problem
     assert "compare-versions shop v1 v2" in finding.remedy
     for day in range(3, 9):
         write_run(workspace, day, catalogue(), version="v3")
@@ -77,7 +96,7 @@ def test_a_rescue_branch_taking_over_is_the_sites_doing_until_accepted(workspace
     steady_days(workspace)
     batch = write_run(workspace, 3, catalogue(via=lambda n: "rescue" if n < 20 else "main"))
     (finding,) = look(workspace, 3).findings
-    assert "'rescue' reads went from 0% to 50%" in finding.problem and "no deploy" in finding.problem
+    assert "'rescue' went from 0% to 50%" in finding.problem and "the site changed" in finding.problem
     take_in(workspace, accept=batch)
     assert rules(workspace, 3) == []
 

@@ -8,9 +8,9 @@ from selectolax.lexbor import LexborHTMLParser
 from scrapeledger import Workspace
 from scrapeledger.audit.report.charts import step_plots
 from scrapeledger.audit.report.gather import gather
-from scrapeledger.audit.report.naming import link, web_link
-from scrapeledger.audit.report.render import render
+from scrapeledger.audit.report.render import link, render
 from scrapeledger.batch.info import ExtractorInfo
+from scrapeledger.showing import web_link
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
@@ -88,7 +88,7 @@ def test_a_repair_shows_as_corrections_and_a_deploy(workspace):
     assert bullets(page, "Corrections") == [
         "1 change of “price” withdrawn, for 1 item, seen on 2 Mar. Thing 1 K001 did not go from 11.00 EUR to 10.00 EUR."
     ]
-    assert page.css("path.deploy") and "Deploys: 3 Mar (v3)" in words(section(page, "Field health"))
+    assert page.css("path.deploy") and "New extractor versions: 3 Mar (v3)" in words(section(page, "Field health"))
 
 
 def test_page_text_stays_text_and_nothing_is_loaded(workspace):

@@ -4,9 +4,10 @@ import pytest
 
 from scrapeledger.errors import UsageError
 from scrapeledger.store.connection import reading
-from scrapeledger.store.read.changes import BIGGEST_DROP_FIRST, Selection, changes
+from scrapeledger.store.read.changes import BIGGEST_DROP_FIRST, changes
 from scrapeledger.store.read.feed import feed
 from scrapeledger.store.read.item import load_item, series
+from scrapeledger.store.read.selection import Selection
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from scrapeledger.errors import Error, UsageError
-from scrapeledger.store.read.changes import Selection
-from scrapeledger.store.read.cursor_files import follow_cursor
+from scrapeledger.store.read.feed import follow_cursor
+from scrapeledger.store.read.selection import Selection
 
 from support.folders import on_day, write_source
 from support.shop import SOURCE, load, write_day

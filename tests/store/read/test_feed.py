@@ -8,8 +8,8 @@ from uuid import uuid4
 import pyarrow.parquet as pq
 import pytest
 
-from scrapeledger.store.read.changes import Selection
-from scrapeledger.store.read.cursor_files import follow_cursor
+from scrapeledger.store.read.feed import follow_cursor
+from scrapeledger.store.read.selection import Selection
 from scrapeledger.workspace.layout import Layout
 
 from support.batches import batch_paths

@@ -1,9 +1,8 @@
-"""`compare-versions`, which goes a run at a time, so that memory does not grow with history."""
+"""`compare-versions`: finding the rows that two versions read differently, a run at a time to bound memory."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from fractions import Fraction
 from typing import Any
 
@@ -71,8 +70,9 @@ def compare_versions(
         with_void = sorted([*history.pruned, *history.batches], key=parse_order)
         batches = [batch for batch in with_void if not batch.void]
         versions = choose_versions(workspace, source, batches, old, new, scratch)
-        totals = _Totals(db, *versions)
-        with _workers(versions, cluster) as executor:
+        differences = _Differences(db, *versions)
+        extractor = versions[1].extractor or versions[0].extractor
+        with open_executor(extractor.source.limits, cluster) if extractor else nullcontext() as executor:
             readers = [
                 RunReader(workspace, version.extractor, executor, scratch) if version.extractor and executor else None
                 for version in versions
@@ -80,12 +80,12 @@ def compare_versions(
             pairing = Pairing(db, workspace, source, versions, batches, window, readers, reporter)
             unparsed = _unparsed_runs(workspace, source, with_void, window) if all(readers) else ()
             for pair in pairing.pairs(unparsed):
-                totals.add(*pair)
-        if not totals.runs:
+                differences.add_run(*pair)
+        if not differences.runs:
             raise _nothing_in_common(source, versions, pairing.left_out())
         if on_lines:
-            on_lines(totals.differences.lines())
-        comparison = totals.comparison(source, pairing.left_out())
+            on_lines(differences.lines())
+        comparison = differences.comparison(source, pairing.left_out())
     if allowed is not None and comparison.rows_affected > allowed * comparison.rows_total:
         problem = (
             f"{percent(comparison.share_affected)} of the rows differ, which is more than --fail-over {fail_over}."
@@ -102,11 +102,6 @@ def _allowed_share(text: str) -> Fraction:
         if share <= 1:
             return share
     raise UsageError(f"--fail-over {text} is not a percentage. Write one from 0% to 100% with its sign, as in 5%.")
-
-
-def _workers(versions: tuple[ComparedVersion, ...], cluster: str | None) -> AbstractContextManager[Executor | None]:
-    extractor = versions[1].extractor or versions[0].extractor
-    return open_executor(extractor.source.limits, cluster) if extractor else nullcontext()
 
 
 def _unparsed_runs(workspace: Layout, source: str, batches: list[Batch], window: Window) -> Iterator[Run]:
@@ -140,80 +135,8 @@ def _nothing_in_common(
     return Error("\n".join(lines))
 
 
-class _Side:
-    """One version, and the counts of all that it read from the compared captures."""
-
-    def __init__(self, version: ComparedVersion) -> None:
-        self.version = version
-        self.counts = RowCounts()
-
-    def add(self, db: Connection, rows: str) -> None:
-        schema = self.version.schema
-        self.counts = add_up([self.counts, *tally_rows(db, rows, schema, schema.fields).values()])
-
-    def rates(self, field: str) -> FieldRates | None:
-        spec = self.version.schema.fields.get(field)
-        if spec is None:
-            return None
-        tally = self.counts.fields.get(field, FieldTally())
-        return FieldRates(tally.fill_rate, tally.true_rate if spec.type == "boolean" else None, tally.branch_shares)
-
-
-class _Totals:
-    """The comparison so far."""
-
-    def __init__(self, db: Connection, old: ComparedVersion, new: ComparedVersion) -> None:
-        self._db = db
-        self._old = _Side(old)
-        self._new = _Side(new)
-        self.differences = _Differences(db, old.schema, new.schema)
-        self.runs = 0
-
-    def add(self, old_rows: str, new_rows: str) -> None:
-        self.runs += 1
-        for within in _slices(self._db, old_rows):
-            self.differences.add(f"(FROM {old_rows} WHERE {within})", f"(FROM {new_rows} WHERE {within})")
-        self._old.add(self._db, old_rows)
-        self._new.add(self._db, new_rows)
-
-    def comparison(self, source: str, left_out: list[RunsLeftOut]) -> Comparison:
-        old, new = self._old.version, self._new.version
-        differences = self.differences
-        rows = differences.rows
-        items, first, last = differences.extent()
-        fields = {
-            field: differences.of_field(field, spec, self._old.rates(field), self._new.rates(field))
-            for field, spec in (old.schema.fields | new.schema.fields).items()
-        }
-        return Comparison(
-            source=source,
-            old=old.id,
-            new=new.id,
-            old_commit=old.info.git_commit,
-            new_commit=new.info.git_commit,
-            working=next((version.id for version in (old, new) if version.is_working), None),
-            runs_compared=self.runs,
-            rows_compared=self._old.counts.rows - rows[_LOST],
-            rows_changed=rows[_CHANGED],
-            rows_added=rows[_ADDED],
-            rows_lost=rows[_LOST],
-            rows_rekeyed=differences.rekeyed,
-            rows_affected=rows.total(),
-            rows_total=self._old.counts.rows + rows[_ADDED],
-            items_affected=items,
-            first_affected_at=first,
-            last_affected_at=last,
-            fields=fields,
-            added_examples=differences.examples("kind", _ADDED),
-            lost_examples=differences.examples("kind", _LOST),
-            not_compared=left_out,
-            extractor_differences=differing_settings(old, new),
-            findings=[],
-        )
-
-
 def _slices(db: Connection, rows: str) -> Iterator[str]:
-    """Conditions that cut a large run into stretches of time, each of which can be joined in memory.
+    """SQL conditions that cut a large run into periods, each of which can be joined in memory.
 
     A capture's rows share their time, and batches are nearly in time order, so a slice reads little of either file.
     """
@@ -241,24 +164,35 @@ CREATE TABLE differences (
 
 
 class _Differences:
-    """A table with a line for each row that was added or lost, and for each field that differs in a row."""
+    """The differences so far: a table with a line for each added or lost row, and for each field that differs."""
 
-    def __init__(self, db: Connection, old: Schema, new: Schema) -> None:
+    def __init__(self, db: Connection, old: ComparedVersion, new: ComparedVersion) -> None:
         self._db = db
-        self._old_schema = old
-        self._new_schema = new
+        self._old, self._new = old, new
+        self._old_counts, self._new_counts = RowCounts(), RowCounts()
         # A field that only one version knows is no disagreement: the store keeps it as it is.
         self._shared = {
             field: spec
-            for field, spec in new.fields.items()
-            if field in old.fields and old.fields[field].type == spec.type
+            for field, spec in new.schema.fields.items()
+            if field in old.schema.fields and old.schema.fields[field].type == spec.type
         }
         self.rows: Counter[str] = Counter()
         self.rekeyed = 0
+        self.runs = 0
         db.execute(_CREATE)
 
-    def add(self, old: str, new: str) -> None:
-        """Record how two SQL relations of rows differ."""
+    def add_run(self, old: str, new: str) -> None:
+        """Record how the two versions' rows of one run differ. Each is a SQL relation."""
+        self.runs += 1
+        for within in _slices(self._db, old):
+            self._add(f"(FROM {old} WHERE {within})", f"(FROM {new} WHERE {within})")
+        self._old_counts = self._with_rows(self._old_counts, old, self._old.schema)
+        self._new_counts = self._with_rows(self._new_counts, new, self._new.schema)
+
+    def _with_rows(self, counts: RowCounts, rows: str, schema: Schema) -> RowCounts:
+        return add_up([counts, *tally_rows(self._db, rows, schema, schema.fields).values()])
+
+    def _add(self, old: str, new: str) -> None:
         self._find_differing_rows(old, new)
         found = dict(self._db.execute("SELECT _kind, count(*) FROM differing GROUP BY ALL").fetchall())
         self.rows.update(found)
@@ -275,11 +209,38 @@ class _Differences:
                     SEMI JOIN (FROM differing WHERE _kind = '{_ADDED}') USING (capture_id, position)""",
             )
 
-    def extent(self) -> tuple[Any, ...]:
-        """The number of items affected, and the first and last times."""
-        return row(self._db, "SELECT count(DISTINCT source_id), min(fetched_at), max(fetched_at) FROM differences")
+    def comparison(self, source: str, left_out: list[RunsLeftOut]) -> Comparison:
+        old, new, rows = self._old, self._new, self.rows
+        extent = "SELECT count(DISTINCT source_id), min(fetched_at), max(fetched_at) FROM differences"
+        items, first, last = row(self._db, extent)
+        fields = old.schema.fields | new.schema.fields
+        return Comparison(
+            source=source,
+            old=old.id,
+            new=new.id,
+            old_commit=old.info.git_commit,
+            new_commit=new.info.git_commit,
+            working=next((version.id for version in (old, new) if version.is_working), None),
+            runs_compared=self.runs,
+            rows_compared=self._old_counts.rows - rows[_LOST],
+            rows_changed=rows[_CHANGED],
+            rows_added=rows[_ADDED],
+            rows_lost=rows[_LOST],
+            rows_rekeyed=self.rekeyed,
+            rows_affected=rows.total(),
+            rows_total=self._old_counts.rows + rows[_ADDED],
+            items_affected=items,
+            first_affected_at=first,
+            last_affected_at=last,
+            fields={field: self._of_field(field, spec) for field, spec in fields.items()},
+            added_examples=self.examples("kind", _ADDED),
+            lost_examples=self.examples("kind", _LOST),
+            not_compared=left_out,
+            extractor_differences=differing_settings(old, new),
+            findings=[],
+        )
 
-    def of_field(self, field: str, spec: Field, old: FieldRates | None, new: FieldRates | None) -> FieldComparison:
+    def _of_field(self, field: str, spec: Field) -> FieldComparison:
         changed, filled, emptied, errors = row(
             self._db,
             f"""SELECT count(*), count(*) FILTER (kind = '{_FILLED}'), count(*) FILTER (kind = '{_EMPTIED}'),
@@ -295,8 +256,8 @@ class _Differences:
             emptied=emptied,
             median_relative_error=median,
             p95_relative_error=p95,
-            old=old,
-            new=new,
+            old=_rates(field, self._old.schema, self._old_counts),
+            new=_rates(field, self._new.schema, self._new_counts),
             examples=self.examples("field", field) if changed else [],
         )
 
@@ -326,7 +287,7 @@ class _Differences:
             return None
         if self._shared[field].type == "json":
             return read_json(text)
-        return decode_value(self._new_schema, field, text)
+        return decode_value(self._new.schema, field, text)
 
     def _find_differing_rows(self, old: str, new: str) -> None:
         """Rows pair by capture and key, and duplicates by their order. Fields are renamed to `old:NAME`, `new:NAME`."""
@@ -339,8 +300,8 @@ class _Differences:
                 SELECT capture_id, source_id, {both}, COLUMNS('^(old|new):'),
                     CASE WHEN old.position IS NULL THEN '{_ADDED}' WHEN new.position IS NULL THEN '{_LOST}'
                          ELSE '{_CHANGED}' END AS _kind
-                FROM ({self._numbered(old, "old", self._old_schema)}) old
-                FULL JOIN ({self._numbered(new, "new", self._new_schema)}) new USING (capture_id, source_id, _nth)
+                FROM ({self._numbered(old, "old", self._old.schema)}) old
+                FULL JOIN ({self._numbered(new, "new", self._new.schema)}) new USING (capture_id, source_id, _nth)
                 WHERE old.position IS NULL OR new.position IS NULL {differs}"""
         )
 
@@ -378,6 +339,14 @@ class _Differences:
                            FROM {without} WHERE NOT {IS_ITEM} GROUP BY ALL) USING (capture_id, position)
                 WHERE _kind = '{kind}'"""
         )
+
+
+def _rates(field: str, schema: Schema, counts: RowCounts) -> FieldRates | None:
+    if field not in schema.fields:
+        return None
+    tally = counts.fields.get(field, FieldTally())
+    true_rate = tally.true_rate if schema.fields[field].type == "boolean" else None
+    return FieldRates(tally.fill_rate, true_rate, tally.branch_shares)
 
 
 def _of(side: str, field: str) -> str:

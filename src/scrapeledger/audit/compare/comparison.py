@@ -36,7 +36,7 @@ class ExampleRow(Struct, frozen=True):
 
 
 class FieldRates(Struct, frozen=True):
-    """Of one field, in all the items that one version read from the compared captures."""
+    """One field's rates, over all the items that one version read from the compared captures."""
 
     fill_rate: float | None
     true_rate: float | None
@@ -83,7 +83,7 @@ _BECAUSE = {
     Obstacle.IMPORTED: "imported rows have no captures",
     Obstacle.OTHER_VERSION: "read only by other versions",
     Obstacle.ONE_VERSION: "read by only one of the two versions",
-    Obstacle.IN_PART: "only the items that were read again at a deploy could be paired",
+    Obstacle.IN_PART: "only the items that were read again when the version changed could be paired",
 }
 
 

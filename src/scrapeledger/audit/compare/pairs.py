@@ -1,9 +1,10 @@
-"""For each run, the two versions' readings of it, or the reason why there are not two."""
+"""Finding both versions' rows for each run, or the reason why one version's are not to be had."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import cast
@@ -16,11 +17,7 @@ from scrapeledger.audit.tallies import IS_ITEM
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.files import check_intact, run_order
 from scrapeledger.batch.info import Batch, BatchInfo, RunInfo
-from scrapeledger.batch.rows import (
-    other_readings_of,
-    rows_of,
-    unpacked,
-)
+from scrapeledger.batch.rows import other_readings_of, rows_of, unpacked
 from scrapeledger.batch.writer import BatchWriter, new_batch_id
 from scrapeledger.errors import Error
 from scrapeledger.extract.extractor import Extractor
@@ -36,36 +33,30 @@ RowPair = tuple[str, str]
 """Two SQL relations of rows from the same captures."""
 
 
+@dataclass
 class Pairing:
     """Goes through a source's runs, finding the old and the new version's rows for each."""
 
-    def __init__(
-        self,
-        db: Connection,
-        workspace: Layout,
-        source: str,
-        versions: tuple[ComparedVersion, ComparedVersion],
-        batches: list[Batch],
-        window: Window,
-        readers: "list[RunReader | None]",
-        reporter: Reporter,
-    ) -> None:
-        """`batches` are in the order of parsing, pruned ones included. Each version that can be run has a reader."""
-        self._db = db
-        self._versions = versions
-        self._batches = batches
-        self._window = window
-        self._readers = readers
-        self._source = source
-        self._finder = RunFinder(workspace, source, (batch.run.file for batch in batches))
-        self._reporter = reporter
+    db: Connection
+    workspace: Layout
+    source: str
+    versions: tuple[ComparedVersion, ComparedVersion]
+    batches: list[Batch]
+    """In the order of parsing, pruned ones included."""
+    window: Window
+    readers: "list[RunReader | None]"
+    """One for each version that can be run."""
+    reporter: Reporter
+
+    def __post_init__(self) -> None:
+        self._finder = RunFinder(self.workspace, self.source, (batch.run.file for batch in self.batches))
         self._left_out: defaultdict[Obstacle, list[RunInfo]] = defaultdict(list)
 
     def pairs(self, unparsed: Iterable[Run]) -> Iterator[RowPair]:
         """Oldest first, and then the runs that have no batch. Each pair is good until the next is asked for."""
         runs: defaultdict[str, dict[str, Batch]] = defaultdict(dict)
-        for batch in sorted(self._batches, key=run_order):
-            if self._window.overlaps(batch.run.started_at, batch.run.ended_at):
+        for batch in sorted(self.batches, key=run_order):
+            if self.window.overlaps(batch.run.started_at, batch.run.ended_at):
                 runs[batch.run.id][batch.version] = batch
         for done, by_version in enumerate(self._unpacking(runs.values()), 1):
             found = self._pair(by_version)
@@ -73,7 +64,7 @@ class Pairing:
                 self._left_out[found].append(next(iter(by_version.values())).run)
             else:
                 yield found
-            self._reporter.progress("compare runs", done, len(runs))
+            self.reporter.progress("compare runs", done, len(runs))
         for run in unparsed:
             info = RunInfo(id=run.id, origin="fetch", file=run.file)
             found = self._completed([None, None], info, run)
@@ -83,11 +74,11 @@ class Pairing:
                 yield found
 
     def _unpacking(self, runs: Iterable[dict[str, Batch]]) -> Iterator[dict[str, Batch]]:
-        compared = {version.id for version in self._versions}
+        compared = {version.id for version in self.versions}
         for _, neighbours in groupby(runs, lambda by_version: next(iter(by_version.values())).path.parent):
             of_month = list(neighbours)
             batches = [by_version[version] for by_version in of_month for version in compared.intersection(by_version)]
-            with unpacked(self._db, batches):
+            with unpacked(self.db, batches):
                 yield from of_month
 
     def left_out(self) -> list[RunsLeftOut]:
@@ -100,10 +91,10 @@ class Pairing:
         ]
 
     def _pair(self, by_version: dict[str, Batch]) -> RowPair | Obstacle:
-        old, new = (by_version.get(version.id) for version in self._versions)
+        old, new = (by_version.get(version.id) for version in self.versions)
         if any(batch.run.origin == "import" for batch in by_version.values()):
             return Obstacle.IMPORTED
-        if not (old or new or all(self._readers)):
+        if not (old or new or all(self.readers)):
             return Obstacle.OTHER_VERSION
         if not all(batch.exists() for batch in (old, new) if batch):
             return Obstacle.ROWS_PRUNED
@@ -112,11 +103,11 @@ class Pairing:
         if old and new:
             return self._rows(old), self._rows(new)
         found: RowPair | Obstacle = Obstacle.ONE_VERSION
-        if self._readers[1 if old else 0]:
+        if self.readers[1 if old else 0]:
             found = self._completed([old, new], (old or new or next(iter(by_version.values()))).run)
-        # What OLD read only on the side was never stored, so it would overstate the damage.
+        # Only OLD's batches are paired so. What OLD read beside a batch of NEW never reached the store.
         if old and found in (Obstacle.ONE_VERSION, Obstacle.CAPTURES_GONE):
-            return self._read_at_deploy(old, self._versions[1]) or found
+            return self._read_at_version_change(old, self.versions[1]) or found
         return found
 
     def _completed(self, batches: list[Batch | None], info: RunInfo, run: Run | None = None) -> RowPair | Obstacle:
@@ -126,32 +117,32 @@ class Pairing:
             if run is None:
                 return Obstacle.CAPTURES_GONE
             old, new = (
-                self._rows(batch or cast(RunReader, reader).read(run, info, self._reporter))
-                for batch, reader in zip(batches, self._readers, strict=True)
+                self._rows(batch or cast(RunReader, reader).read(run, info, self.reporter))
+                for batch, reader in zip(batches, self.readers, strict=True)
             )
         except UnreadableCaptureError as error:
             self._warn_once(error)
             return Obstacle.DAMAGED
         return old, new
 
-    def _read_at_deploy(self, stored: Batch, other: ComparedVersion) -> RowPair | None:
-        """The stored rows that `other` also read when it took over, and how it read them."""
-        batches = [batch for batch in self._batches if batch.version == other.id and batch.info.has_other_readings]
+    def _read_at_version_change(self, stored: Batch, other: ComparedVersion) -> RowPair | None:
+        """The stored rows that `other` also read when it was first used, and its rows for the same captures."""
+        batches = [batch for batch in self.batches if batch.version == other.id and batch.info.has_other_readings]
         batches = [batch for batch in batches if batch.exists() and self._is_intact(batch)]
         if not batches:
             return None
         pair = _pair_with_other_readings(self._rows(stored), batches)
-        if not count(self._db, f"SELECT count(*) FROM {pair[0]}"):
+        if not count(self.db, f"SELECT count(*) FROM {pair[0]}"):
             return None
         self._left_out[Obstacle.IN_PART].append(stored.run)
         return pair
 
     def _rows(self, batch: Batch) -> str:
         conditions = ["true"]
-        if self._window.since:
-            conditions.append(f"fetched_at >= {literal(self._window.since)}")
-        if self._window.until:
-            conditions.append(f"fetched_at <= {literal(self._window.until)}")
+        if self.window.since:
+            conditions.append(f"fetched_at >= {literal(self.window.since)}")
+        if self.window.until:
+            conditions.append(f"fetched_at <= {literal(self.window.until)}")
         return f"(FROM {rows_of(batch)} WHERE {' AND '.join(conditions)})"
 
     def _is_intact(self, batch: Batch) -> bool:
@@ -163,10 +154,10 @@ class Pairing:
         return True
 
     def _warn_once(self, error: Error) -> None:
-        """One damaged file may stand in the way of many runs."""
-        finding = Finding("damaged file", str(error), source=self._source)
-        if finding not in self._reporter.result.findings:
-            self._reporter.warn(finding)
+        """Warn of a damaged file only once, although many runs may need it."""
+        finding = Finding("damaged file", str(error), source=self.source)
+        if finding not in self.reporter.result.findings:
+            self.reporter.warn(finding)
 
 
 def _pair_with_other_readings(rows: str, batches: list[Batch]) -> RowPair:
@@ -184,44 +175,44 @@ def _pair_with_other_readings(rows: str, batches: list[Batch]) -> RowPair:
     )
 
 
+@dataclass
 class RunReader:
-    """Reads kept runs with one extractor, into drafts in a scratch `folder`."""
+    """Reads saved runs with one extractor, into temporary batches in `folder`."""
 
-    def __init__(self, workspace: Layout, extractor: Extractor, executor: Executor, folder: Path) -> None:
-        self._workspace = workspace
-        self._extractor = extractor
-        self._executor = executor
-        self._folder = folder
-        self._previous: Batch | None = None
+    workspace: Layout
+    extractor: Extractor
+    executor: Executor
+    folder: Path
+    previous: Batch | None = None
 
     def read(self, run: Run, known: RunInfo, reporter: Reporter) -> Batch:
-        """A draft, which lasts until the next is read. Raises if the run has more damage than is `known`."""
-        source = self._extractor.source
+        """A temporary batch, which lasts until the next is read. Raises if the run has more damage than is `known`."""
+        source = self.extractor.source
         schema = source.schema
         info = BatchInfo(
             id=new_batch_id(),
             source=source.name,
             run=known,
-            extractor=self._extractor.info,
+            extractor=self.extractor.info,
             parsed_at=now(),
             schema=schema,
             delist_after_days=0,
         )
         counts = ParseCounts()
-        path = self._folder / f"{info.id}.parquet"
-        reuse = self._previous if run.own else None
+        path = self.folder / f"{info.id}.parquet"
+        reuse = self.previous if run.own else None
         with closing(BatchWriter(path, schema, arrow_schema(schema))) as writer:
-            captures = run.captures(self._executor)
+            captures = run.captures(self.executor)
             for table in extract_captures(
-                self._workspace, self._extractor, captures, self._executor, counts, parsed_at=now(), reuse=reuse
+                self.workspace, self.extractor, captures, self.executor, counts, parsed_at=now(), reuse=reuse
             ):
                 writer.write(table)
                 reporter.progress("read pages", counts.pages)
             reporter.progress("read pages", counts.pages, counts.pages)
             draft = writer.seal(info)
-        if self._previous:
-            self._previous.path.unlink()
-        self._previous = draft
+        if self.previous:
+            self.previous.path.unlink()
+        self.previous = draft
         damage = [*map(str, run.damage), *counts.damage]
         if len(damage) > known.damaged:
             raise UnreadableCaptureError(f"{min(damage).rstrip('.')}. `scrape-cli verify` tells more.")

@@ -105,8 +105,8 @@ class _Versions:
         else:
             found |= self._stamped(name)
         if len(found) > 1:
-            rivals = ", ".join(str(self._by_id[version]) for version in sorted(found))
-            raise UsageError(f"{name!r} fits more than one version of {self._source!r}: {rivals}. Name one of them.")
+            fitting = ", ".join(str(self._by_id[version]) for version in sorted(found))
+            raise UsageError(f"{name!r} fits more than one version of {self._source!r}: {fitting}. Name one of them.")
         if not found:
             names = [_WORKING, *self._by_id, *(stamp.git_commit for stamp in self._stamps if stamp.git_commit)]
             raise UsageError(f"{name!r} is no version of {self._source!r}, and no git commit. {suggest(name, names)}")

@@ -1,4 +1,4 @@
-"""A source's past runs, as the rules of `status` see them, and when the next is overdue."""
+"""A source's past runs, as `status` looks at them, and the schedule that they follow."""
 
 from bisect import bisect_right
 from calendar import FRIDAY
@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from scrapeledger.batch.base import Outcome
-from scrapeledger.batch.info import Batch
+from scrapeledger.batch.info import Batch, Counts
 from scrapeledger.results import Finding
 from scrapeledger.store.ingested import IngestedBatch
 
@@ -25,80 +25,97 @@ _LONGEST_GUESS = timedelta(days=31)
 
 @dataclass(frozen=True)
 class PastRun:
-    """A run that the store has applied."""
+    """A run that the store has ingested."""
 
     batch: Batch
     started_at: datetime
     ended_at: datetime
-    new_items: int
     outcome: Outcome
 
     @property
+    def id(self) -> str:
+        return self.batch.run.id
+
+    @property
+    def source(self) -> str:
+        return self.batch.info.source
+
+    @property
+    def counts(self) -> Counts:
+        return self.batch.info.counts
+
+    @property
     def rows(self) -> int:
-        counts = self.batch.info.counts
-        return counts.items + counts.gone + counts.failed
+        return self.counts.items + self.counts.gone + self.counts.failed
 
     @property
     def mostly_failed(self) -> bool:
-        return self.batch.info.counts.failed * 2 > self.rows
+        return self.counts.failed * 2 > self.rows
 
     @property
     def went_well(self) -> bool:
-        """It was not partial, and most of its rows were read."""
+        """Whether it saw the whole site, and most of its rows could be read."""
         return not (self.batch.run.problem or self.mostly_failed)
+
+    def finding(self, rule: str, problem: str, remedy: str, field: str | None = None) -> "RunFinding":
+        """A finding that began in this run."""
+        return RunFinding(Finding(rule, problem, remedy, field, self.source), self)
 
 
 @dataclass(frozen=True)
-class Onset:
+class RunFinding:
     """A finding, and the run in which it began."""
 
     finding: Finding
     run: PastRun
     explains: frozenset[str] = frozenset()
-    """The fields whose other moves in that run need no finding of their own."""
+    """The fields whose other findings in that run follow from this one."""
 
 
 def past_runs(known: list[IngestedBatch], *, with_imports: bool = False) -> list[PastRun]:
-    """Oldest first. An import is not a run of the source's schedule, and has no pages to judge."""
+    """The runs that count, oldest first. Imports are left out by default: they follow no schedule and have no pages."""
     runs = []
     for entry in known:
         run = entry.batch.run
         if entry.standing == "counted" and (with_imports or run.origin != "import") and run.started_at and run.ended_at:
-            new_items = entry.outcome.new_items if entry.outcome else 0
-            outcome = entry.outcome or Outcome()
-            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, new_items, outcome))
-    return sorted(runs, key=lambda run: (run.started_at, run.batch.run.id))
+            runs.append(PastRun(entry.batch, run.started_at, run.ended_at, entry.outcome or Outcome()))
+    return sorted(runs, key=lambda run: (run.started_at, run.id))
 
 
 def since_last_accepted(runs: list[PastRun]) -> list[PastRun]:
-    """A person has vouched for an accepted run, so later ones are measured from it."""
+    """The runs from the last accepted one on. The user has said that it is right, so it is the new baseline."""
     accepted = [number for number, run in enumerate(runs) if run.batch.accepted]
     return runs[max(accepted, default=0) :]
 
 
 def recent(runs: list[PastRun]) -> list[PastRun]:
-    """The runs whose one-off events are still findings."""
+    """The runs that are recent enough for a one-off event in them to be a finding still."""
     return [run for run in runs if runs[-1].started_at - run.started_at <= VISIBLE_FOR]
 
 
-def deploy_between(before: PastRun, after: PastRun) -> str:
-    """Whether the code is to blame for a step between two runs."""
+def likely_cause(before: PastRun, after: PastRun) -> str:
+    """A sentence that says whether the site or the extractor is behind a difference between two runs."""
     old, new = before.batch.version, after.batch.version
-    return "with no deploy, so the site changed" if old == new else f"at the deploy of {new} (after {old})"
+    if old == new:
+        return "The extractor is the same, so the site changed."
+    return f"That was the first run of extractor version {new} (after {old})."
 
 
 @dataclass(frozen=True)
-class Rhythm:
+class Schedule:
     """How often a source runs."""
 
     usual_gap: timedelta | None
     """None until the runs span most of a day: a few trial runs are no schedule."""
-    longest_silence: timedelta
+    overdue_after: timedelta
     """How long after the last run the next one is overdue."""
 
 
-def schedule_of(runs: list[PastRun]) -> list[datetime]:
-    """When the job behind the last run has run. Commits are not that job: their imports are, once they recur."""
+def start_times(runs: list[PastRun]) -> list[datetime]:
+    """The times at which the job behind the last run has run.
+
+    For a history in git, those are the times of the imports and not of the commits, once there have been a few.
+    """
     if runs[-1].batch.run.origin != "git":
         return [run.started_at for run in runs if run.batch.run.origin != "git"]
     imports = sorted({run.batch.run.imported_at for run in runs if run.batch.run.imported_at})
@@ -107,21 +124,21 @@ def schedule_of(runs: list[PastRun]) -> list[datetime]:
     return imports
 
 
-def rhythm_of(starts: list[datetime]) -> Rhythm:
-    """The rhythm of runs that started at these times, which are sorted. There is at least one."""
+def schedule_from(starts: list[datetime]) -> Schedule:
+    """The schedule of runs that started at these times, which are sorted. There must be at least one."""
     if starts[-1] - starts[0] < _DAY * 0.75:
-        return Rhythm(None, _WEEK + _DAY)
+        return Schedule(None, _WEEK + _DAY)
     gaps = sorted(later - earlier for earlier, later in pairwise(starts[-_RECENT_GAPS - 1 :]))
     usual = gaps[(len(gaps) - 1) // 2]
     if len(gaps) < 3:
         usual = min(usual, _LONGEST_GUESS)
     slack = max(usual / 2, _HOUR)
     pause = max(usual, *_pauses_before(starts, slack), _first_weekend(starts))
-    return Rhythm(usual, pause + max(slack, pause / 8))
+    return Schedule(usual, pause + max(slack, pause / 8))
 
 
 def _pauses_before(starts: list[datetime], slack: timedelta) -> list[timedelta]:
-    """How long it was to the next run at this time yesterday and in the last three weeks: nights and weekends."""
+    """The pauses that followed this time of day yesterday and in the last three weeks, such as nights and weekends."""
     pauses = []
     for ago in (_DAY, _WEEK, 2 * _WEEK, 3 * _WEEK):
         then = starts[-1] - ago
@@ -132,6 +149,6 @@ def _pauses_before(starts: list[datetime], slack: timedelta) -> list[timedelta]:
 
 
 def _first_weekend(starts: list[datetime]) -> timedelta:
-    """A source that has never run at a weekend is not expected to."""
+    """The pause to allow after a Friday's run, if the source has never run at a weekend."""
     weekdays_only = all(start.weekday() <= FRIDAY for start in starts)
     return 3 * _DAY if weekdays_only and starts[-1].weekday() == FRIDAY else timedelta(0)

@@ -1,7 +1,4 @@
-"""`status`: each source at a glance, with the findings on its files and its last run.
-
-`docs/troubleshooting.md` lists every finding.
-"""
+"""`status`: a summary of each source, with all of its findings. `docs/troubleshooting.md` explains each one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,12 +8,18 @@ from pathlib import Path
 
 from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
 from scrapeledger.archive.storage import all_kept, is_cold, is_dead_copy, unfinished_files
-from scrapeledger.audit.health.falls import FALL, find_fall
-from scrapeledger.audit.health.items import STALE_FIELD, UNSEEN, ItemRules
-from scrapeledger.audit.health.runs import VISIBLE_FOR, Onset, PastRun, past_runs, rhythm_of, schedule_of
-from scrapeledger.audit.health.steps import FAILURE_RATE, FILL_RATE, TRUE_RATE, find_steps
+from scrapeledger.audit.health.items import STALE_FIELD, UNSEEN, ItemChecks
+from scrapeledger.audit.health.runs import VISIBLE_FOR, PastRun, RunFinding, past_runs, schedule_from, start_times
+from scrapeledger.audit.health.trends import (
+    FAILURE_RATE,
+    FALL_IN_ROWS,
+    FILL_RATE,
+    TRUE_RATE,
+    find_fall_in_rows,
+    find_rate_changes,
+)
 from scrapeledger.batch.files import accept_command, check_owner, run_order
-from scrapeledger.batch.history import History
+from scrapeledger.batch.history import History, loss_remedy
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import load_source
@@ -27,8 +30,9 @@ from scrapeledger.showing import counted, show_days, show_span, show_time
 from scrapeledger.sql import Connection, in_memory, translated
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, future_runs, ingested_batches
+from scrapeledger.store.losses import batches_to_list
 from scrapeledger.store.plan import choose
-from scrapeledger.store.read.timelines import read_timelines
+from scrapeledger.store.read.counts import source_counts
 from scrapeledger.store.troubles import troubles
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
@@ -39,11 +43,11 @@ _COVERS = {
     "held field": [FILL_RATE, TRUE_RATE],
     STALE_FIELD: [FILL_RATE, TRUE_RATE],
     "hollow page": [FILL_RATE, TRUE_RATE],
-    "held misses": [FALL],
+    "held misses": [FALL_IN_ROWS],
     "failed run": [FAILURE_RATE],
     "failed requests": [FAILURE_RATE],
 }
-"""For a rule, the others that would say the same thing: about its field, or about any if it has none."""
+"""For each kind of finding, the kinds that would only repeat it: about its field, or about any if it has none."""
 
 
 @dataclass
@@ -83,113 +87,107 @@ def status(workspace: Layout, sources: list[str], now: datetime) -> list[SourceS
         names = sorted({*with_files, *workspace.stored_source_names()})
     statuses = [SourceStatus(name, retired=name not in with_files) for name in dict.fromkeys(names)]
     with locks.using_files(workspace):
-        stored = _look_in_store(workspace, statuses) if workspace.store.exists() else {}
+        stored = {found.source: _Stored([]) for found in statuses}
+        if workspace.store.exists():
+            # All that needs the store is done first, so that it is open only briefly.
+            with connection.reading(workspace) as db:
+                stored = {found.source: _read_store(db, workspace, found) for found in statuses}
         with in_memory(workspace) as db:
             for found in statuses:
-                _look_at_files(db, workspace, found, stored.get(found.source, _Stored([])), now)
+                if runs := past_runs(stored[found.source].batches):
+                    _describe(workspace, found, runs)
+                if not found.retired:
+                    found.findings = _all_findings(db, workspace, found, stored[found.source], now)
     return statuses
 
 
 def tell_news(
     workspace: Layout, sources: list[str], reporter: Reporter, failures: Failures, since: datetime, wait: float
 ) -> None:
-    """Report what `status` says of the runs that the store has learned of `since` then, unless it is said already."""
+    """For `run`: warn of the findings that began in runs ingested `since` then, unless it has warned of them."""
     if not workspace.store.exists():
         return
     until = datetime.now(UTC)  # A clock that was ahead may have recorded older runs.
     with_news = {}
     with locks.using_files(workspace, wait):
         with connection.reading(workspace, wait) as db:
-            timelines = {(timeline.source, timeline.table): timeline for timeline in read_timelines(db)}
             for source in sources:
                 with reporter.carrying_on(failures, source), translated(workspace.store):
                     known = ingested_batches(db, workspace, source)
                     runs = _of_current_table(past_runs(known))
                     old_ids = {entry.batch.run.id for entry in known if not since <= entry.recorded_at <= until}
-                    if any(run.batch.run.id not in old_ids for run in runs):
-                        rules = ItemRules(workspace, timelines[source, runs[-1].batch.table], runs)
-                        with_news[source] = (runs, rules.onsets(), old_ids)
+                    if any(run.id not in old_ids for run in runs):
+                        with_news[source] = (runs, ItemChecks(db, workspace, runs).findings(), old_ids)
         if not with_news:
             return
         with in_memory(workspace) as db:
-            for source, (runs, in_store, old_ids) in with_news.items():
+            for source, (runs, on_items, old_ids) in with_news.items():
                 with reporter.carrying_on(failures, source):
-                    for onset in _onsets(db, workspace, runs, in_store, reporter.of(source).findings):
-                        if onset.run.batch.run.id not in old_ids:
-                            reporter.warn(onset.finding)
+                    for found in _run_findings(db, workspace, runs, on_items, reporter.of(source).findings):
+                        if found.run.id not in old_ids:
+                            reporter.warn(found.finding)
 
 
-def held_now(workspace: Layout, source: str, wait: float) -> list[Batch]:
-    """The batches behind each of the source's findings that accepting ends."""
+def batches_to_accept(workspace: Layout, source: str, wait: float) -> list[Batch]:
+    """The batches behind those of the source's findings that the user can end by accepting them."""
     with locks.using_files(workspace, wait):
         with connection.reading(workspace, wait) as db:
             known = ingested_batches(db, workspace, source)
             runs = _of_current_table(past_runs(known, with_imports=True))
             if not runs:
                 return []
-            place = source, runs[-1].batch.table
-            (timeline,) = (each for each in read_timelines(db) if (each.source, each.table) == place)
-            held = ItemRules(workspace, timeline, runs).held()
+            held = ItemChecks(db, workspace, runs).held()
             crawls = _of_current_table(past_runs(known))
-            in_store = ItemRules(workspace, timeline, crawls).onsets() if crawls else []
+            on_items = ItemChecks(db, workspace, crawls).findings() if crawls else []
         with in_memory(workspace) as db:
-            said = [trouble.finding() for trouble, _ in held]
-            onsets = _onsets(db, workspace, crawls, in_store, said) if crawls else []
+            others = _run_findings(db, workspace, crawls, on_items, [trouble.finding() for trouble, _ in held])
     batches = [entry.batch for entry in known if entry.standing == "refused"]
     batches += [run.batch for _, own in held for run in own]
-    batches += [onset.run.batch for onset in onsets if onset.finding.rule not in (UNSEEN, "unreadable")]
+    batches += [found.run.batch for found in others if found.finding.rule not in (UNSEEN, "unreadable")]
     return list({batch.info.id: batch for batch in batches if batch.exists()}.values())
 
 
 @dataclass
 class _Stored:
-    """What the store knows of one source."""
+    """What `status` reads from the store about one source."""
 
     batches: list[IngestedBatch]
-    onsets: list[Onset] = field(default_factory=list)
+    held: list[Finding] = field(default_factory=list)
+    on_items: list[RunFinding] = field(default_factory=list)
 
 
-def _look_in_store(workspace: Layout, statuses: list[SourceStatus]) -> dict[str, _Stored]:
-    """All that needs the store is done in one short visit."""
-    with connection.reading(workspace) as db:
-        stored = {found.source: _Stored(ingested_batches(db, workspace, found.source)) for found in statuses}
-        by_name = {found.source: found for found in statuses}
-        for timeline in read_timelines(db):
-            if found := by_name.get(timeline.source):
-                found.listed += timeline.count_listed()
-                runs = _of_current_table(past_runs(stored[found.source].batches))
-                if runs and runs[-1].batch.table == timeline.table and not found.retired:
-                    rules = ItemRules(workspace, timeline, runs)
-                    found.findings += [trouble.finding() for trouble, _ in rules.held()]
-                    stored[found.source].onsets = rules.onsets()
-    return stored
+def _read_store(db: Connection, workspace: Layout, found: SourceStatus) -> _Stored:
+    found.listed = sum(counts.count_listed() for counts in source_counts(db, [found.source]))
+    known = ingested_batches(db, workspace, found.source)
+    runs = _of_current_table(past_runs(known))
+    if found.retired or not runs:
+        return _Stored(known)
+    checks = ItemChecks(db, workspace, runs)
+    return _Stored(known, [trouble.finding() for trouble, _ in checks.held()], checks.findings())
 
 
-def _look_at_files(db: Connection, workspace: Layout, found: SourceStatus, stored: _Stored, now: datetime) -> None:
-    known = stored.batches
-    runs = past_runs(known)
-    if runs:
-        _describe(workspace, found, runs)
-    if found.retired:
-        return
-    backlog = _find_backlog(workspace, found.source, [entry.batch for entry in known])
+def _all_findings(
+    db: Connection, workspace: Layout, found: SourceStatus, stored: _Stored, now: datetime
+) -> list[Finding]:
+    source, known = found.source, stored.batches
+    runs = _of_current_table(past_runs(known))
+    files = _SourceFiles(workspace, source, known)
     try:
-        check_owner(workspace, found.source, backlog.batches)
+        check_owner(workspace, source, files.new_batches)
     except Error as error:
-        found.findings = [Finding("renamed", "It cannot be parsed or ingested.", str(error), source=found.source)]
-        return
-    findings = list(_source_file(workspace, found.source, has_data=bool(known or backlog.run_times)))
-    findings += _stopped(found, backlog, now, from_git=bool(runs and runs[-1].batch.run.from_git))
-    findings += backlog.findings(now)
+        return [Finding("renamed", "It cannot be parsed or ingested.", str(error), source=source)]
+    findings = list(_source_file(workspace, source, has_data=bool(known or files.run_times)))
+    findings += _stopped(found, files.run_times, now, from_git=bool(runs and runs[-1].batch.run.from_git))
+    findings += files.findings(now)
     if runs:
-        findings += _last_run(runs[-1])
+        last = runs[-1].batch
+        findings += [trouble.finding() for trouble in troubles(last)]
+        if last.run.lost_link:
+            findings.append(lost_link(source, *last.run.lost_link, pages=last.run.lost_pages))
     findings += future_runs(known, now)
     findings += _refused_reparses(known, now)
-    findings += found.findings
-    if runs:
-        onsets = _onsets(db, workspace, _of_current_table(runs), stored.onsets, findings)
-        findings += [onset.finding for onset in onsets]
-    found.findings = findings
+    findings += stored.held
+    return findings + [each.finding for each in _run_findings(db, workspace, runs, stored.on_items, findings)]
 
 
 def _of_current_table(runs: list[PastRun]) -> list[PastRun]:
@@ -206,13 +204,13 @@ def _describe(workspace: Layout, found: SourceStatus, runs: list[PastRun]) -> No
     found.last_run_pages = last.run.pages
     found.last_run_items = last.info.counts.items
     found.last_run_failed = last.info.counts.failed
-    schedule = schedule_of(runs)
-    if schedule:
-        rhythm = rhythm_of(schedule)
-        if rhythm.usual_gap:
-            found.usual_gap_seconds = round(rhythm.usual_gap.total_seconds())
+    starts = start_times(runs)
+    if starts:
+        schedule = schedule_from(starts)
+        if schedule.usual_gap:
+            found.usual_gap_seconds = round(schedule.usual_gap.total_seconds())
         if not found.retired:
-            found.overdue_at = max(found.last_run_at, schedule[-1]) + rhythm.longest_silence
+            found.overdue_at = max(found.last_run_at, starts[-1]) + schedule.overdue_after
 
     def repairable(run: PastRun) -> bool:
         return run.batch.exists() and all_kept(workspace, run.batch.run.archives)
@@ -226,7 +224,7 @@ def _source_file(workspace: Layout, source: str, *, has_data: bool) -> Iterator[
     try:
         fetches = load_extractor(workspace, load_source(workspace, source)).source.fetch is not None
     except Error as error:
-        remedy = f"Mend it, and run `scrape-cli run {source}`."
+        remedy = f"Correct it, and run `scrape-cli run {source}`."
         problem = str(error)
         if not problem.endswith((".", "?")):
             problem += "."
@@ -237,10 +235,10 @@ def _source_file(workspace: Layout, source: str, *, has_data: bool) -> Iterator[
         yield Finding("never run", "It has no run yet.", f"{first} `scrape-cli run {source}`.", source=source)
 
 
-def _stopped(found: SourceStatus, backlog: "_Backlog", now: datetime, *, from_git: bool) -> Iterator[Finding]:
+def _stopped(found: SourceStatus, run_times: list[datetime], now: datetime, *, from_git: bool) -> Iterator[Finding]:
     if not (found.last_run_at and found.overdue_at):
         return
-    last = max([found.last_run_at, *backlog.run_times])
+    last = max([found.last_run_at, *run_times])
     allowed = found.overdue_at - found.last_run_at
     command = f"import {found.source} --git REPO PATH" if from_git else f"run {found.source}"
     if now - last > allowed:
@@ -254,111 +252,114 @@ def _stopped(found: SourceStatus, backlog: "_Backlog", now: datetime, *, from_gi
         )
 
 
-def _last_run(run: PastRun) -> Iterator[Finding]:
-    info = run.batch.info
-    yield from (trouble.finding() for trouble in troubles(run.batch))
-    if info.run.lost_link:
-        yield lost_link(info.source, *info.run.lost_link, pages=info.run.lost_pages)
-
-
 def _refused_reparses(known: list[IngestedBatch], now: datetime) -> Iterator[Finding]:
-    """A refusal is often right, as when new selectors meet an old layout, so it does not alarm for ever."""
+    """A finding for recent reparses that were not applied. It ends by itself, since refusing is often right."""
     refused = [entry.batch for entry in known if entry.standing == "refused" and now - entry.recorded_at <= VISIBLE_FOR]
     if refused:
         last = refused[-1]
-        rivals = [entry.batch for entry in known if entry.batch.run.id == last.run.id]
-        reason = next((choice.refusal for choice in choose(rivals) if choice.refusal), "loses data")
+        of_run = [entry.batch for entry in known if entry.batch.run.id == last.run.id]
+        reason = next((choice.refusal for choice in choose(of_run) if choice.refusal), "loses data")
         days = show_days(map(run_order, refused))
         yield Finding(
             "refused reparse",
-            f"A guard refused the reparse of {counted(len(refused), 'run')} ({days}): it {reason}.",
-            "The earlier reading still counts. Mend the extractor and reparse, "
-            f"or run {accept_command(last.info.source)}.",
+            f"The reparse of {counted(len(refused), 'run')} ({days}) was not applied, because it {reason}.",
+            "The earlier rows still count. Correct the extractor and reparse again. "
+            f"If the new rows are right, run {accept_command(last.info.source)}.",
             source=last.info.source,
         )
 
 
-def _onsets(
-    db: Connection, workspace: Layout, runs: list[PastRun], in_store: list[Onset], said: list[Finding]
-) -> list[Onset]:
-    """Those found `in_store`, the fall and the steps, less what is `said` already or another of them explains."""
-    onsets = [*in_store, *find_fall(runs)]
+def _run_findings(
+    db: Connection, workspace: Layout, runs: list[PastRun], on_items: list[RunFinding], given: list[Finding]
+) -> list[RunFinding]:
+    """The findings `on_items` and those on trends, without any that repeats a `given` one or another of them."""
+    if not runs:
+        return []
+    found = [*on_items, *find_fall_in_rows(runs)]
     try:
         with translated(workspace.root):
-            onsets += find_steps(db, workspace, runs)
+            found += find_rate_changes(db, workspace, runs)
     except Error as error:
-        onsets.append(Onset(unreadable(runs[-1].batch.info.source, str(error)), runs[-1]))
-    explaining = [*said, *(onset.finding for onset in in_store)]
+        found.append(RunFinding(unreadable(runs[-1].source, str(error)), runs[-1]))
+    explaining = [*given, *(each.finding for each in on_items)]
     covered = {(rule, finding.field) for finding in explaining for rule in _COVERS.get(finding.rule, ())}
     schema = runs[-1].batch.info.schema
     if any((FILL_RATE, field) in covered for field in schema.fields if schema.is_priced(field)):
         covered.add((FILL_RATE, CURRENCY))
 
-    def is_explained(onset: Onset) -> bool:
-        rule = onset.finding.rule
-        if (rule, onset.finding.field) in covered or (rule, None) in covered:
+    def is_repeat(one: RunFinding) -> bool:
+        rule, field = one.finding.rule, one.finding.field
+        if (rule, field) in covered or (rule, None) in covered:
             return True
-        others = (other for other in onsets if other.run is onset.run and other is not onset)
-        return any(onset.finding.field in other.explains for other in others)
+        return any(field in other.explains for other in found if other.run is one.run and other is not one)
 
-    return [onset for onset in onsets if not is_explained(onset)]
+    return [each for each in found if not is_repeat(each)]
 
 
-@dataclass
-class _Backlog:
-    """A source's files that wait for a stage."""
+class _SourceFiles:
+    """A source's files that need attention: those that wait to be parsed or ingested, and the lost or unreadable."""
 
-    source: str
-    archives: list[datetime] = field(default_factory=list)
-    """When each archive without a batch was last written to. One may be a crawl under way."""
-    batches: list[Batch] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
+    def __init__(self, workspace: Layout, source: str, known: list[IngestedBatch]) -> None:
+        self._source = source
+        ingested = {entry.batch.info.id: entry.batch for entry in known}
+        history = History(workspace, source, known=ingested.values())
+        history.add(batches_to_list(known))
+        self.new_batches = [batch for batch in history.sound if batch.info.id not in ingested]
+        # A damaged file that was ingested is reported as a lost batch.
+        taken_in = {history.folder / each.file for each in history.listed.values()}
+        self._errors = list(history.unreadable.values())
+        self._errors += [error for file, error in history.damaged.items() if file not in taken_in]
+        self._lost: list[Finding] = []
+        try:
+            self._lost += _lost_batches(history, known)
+        except Error as error:
+            self._errors.append(error)
+
+        runs = [batch.run for batch in (*ingested.values(), *self.new_batches)]
+        parsed, parsed_ids = ParsedFiles(workspace, runs), {run.id for run in runs}
+        waiting = [path for path in unfinished_files(workspace, source) if not is_dead_copy(workspace, path)]
+        for path in find_runs(workspace, source):
+            try:
+                # A second copy of a parsed archive never gets a batch of its own.
+                is_new = not parsed.run_in(path) and not is_cold(path)
+                if is_new and open_run(workspace, path, Reporter(), source).id not in parsed_ids:
+                    waiting.append(path)
+            except Error as error:
+                self._errors.append(error)
+        self._archive_times = list(filter(None, map(_last_written, waiting)))
 
     @property
     def run_times(self) -> list[datetime]:
-        """Signs of life that the store does not know of."""
-        return [*self.archives, *(batch.run.ended_at for batch in self.batches if batch.run.ended_at)]
+        """The times of the runs that the store does not have yet. One may be a crawl that is under way."""
+        return [*self._archive_times, *(batch.run.ended_at for batch in self.new_batches if batch.run.ended_at)]
 
     def findings(self, now: datetime) -> Iterator[Finding]:
-        for error in self.unreadable:
-            yield unreadable(self.source, error)
+        yield from (unreadable(self._source, str(error)) for error in self._errors)
+        yield from self._lost
         stages = (
-            (self.archives, ("archive", "archives"), "parsed", f"parse {self.source}"),
-            ([batch.info.parsed_at for batch in self.batches], ("batch", "batches"), "ingested", "ingest"),
+            (self._archive_times, ("archive", "archives"), "parsed", f"parse {self._source}"),
+            ([batch.info.parsed_at for batch in self.new_batches], ("batch", "batches"), "ingested", "ingest"),
         )
         for times, nouns, stage, command in stages:
             if waits := [now - moment for moment in times if now - moment > _LONG_WAIT]:
                 yield Finding(
                     f"not {stage}",
                     f"{counted(len(waits), *nouns)} still to be {stage}, after up to {show_span(max(waits))}.",
-                    f"Run `scrape-cli {command}`, and see why the scheduled job does not.",
-                    source=self.source,
+                    f"Run `scrape-cli {command}`, and find out why the scheduled job does not.",
+                    source=self._source,
                 )
 
 
-def _find_backlog(workspace: Layout, source: str, ingested: list[Batch]) -> _Backlog:
-    history = History(workspace, source, known=ingested)
-    known_ids = {batch.info.id for batch in ingested}
-    backlog = _Backlog(source, batches=[batch for batch in history.sound if batch.info.id not in known_ids])
-    backlog.unreadable = list(map(str, history.unreadable.values()))
-    if history.damaged:
-        # One that was ingested is a loss, which `ingest` reports until it is made again or given up.
-        taken_in = {history.folder / each.file for each in history.listed.values()}
-        backlog.unreadable += [str(error) for file, error in history.damaged.items() if file not in taken_in]
-    runs = [batch.run for batch in (*ingested, *backlog.batches)]
-    parsed = ParsedFiles(workspace, runs)
-    parsed_ids = {run.id for run in runs}
-    waiting = [path for path in unfinished_files(workspace, source) if not is_dead_copy(workspace, path)]
-    for path in find_runs(workspace, source):
-        try:
-            # A second copy of a parsed archive never gets a batch of its own.
-            is_new = not parsed.run_in(path) and not is_cold(path)
-            if is_new and open_run(workspace, path, Reporter(), source).id not in parsed_ids:
-                waiting.append(path)
-        except Error as error:
-            backlog.unreadable.append(str(error))
-    backlog.archives = list(filter(None, map(_last_written, waiting)))
-    return backlog
+def _lost_batches(history: History, known: list[IngestedBatch]) -> Iterator[Finding]:
+    """A finding, if a batch that the history depends on is missing or damaged."""
+    counting = {entry.batch.info.id for entry in known if entry.standing == "counted"}
+    lost = [each for each in history.lost() if each.id in counting or not history.is_made_again(each)]
+    if lost:
+        first = min(lost, key=lambda each: each.file)
+        file = history.workspace.relative(history.folder / first.file)
+        runs = f"{counted(len({each.run for each in lost}), 'run')} ({show_days(each.started_at for each in lost)})"
+        problem = f"{file} is {history.state_of(first)}. The rows of {runs} are lost."
+        yield Finding("lost batch", problem, loss_remedy(history.source), source=history.source)
 
 
 def _last_written(path: Path) -> datetime | None:

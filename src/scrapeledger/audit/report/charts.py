@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from scrapeledger.audit.stats import PeriodStats, RateSeries
-from scrapeledger.store.read.listings import TimedValue
+from scrapeledger.store.read.item import TimedValue
 
 _Point = tuple[float, float | None]
 """From the left and from the top. No height is a gap."""
@@ -25,7 +25,7 @@ class Plot:
 
 
 def step_plots(histories: list[list[TimedValue]]) -> Plot:
-    """The course of a number, and of others beside it. A value holds until the next one is seen."""
+    """A chart of one or more numbers over time. Each value holds until the next."""
     values = [value for history in histories for _, value in history if value is not None]
     low, high = min(values), max(values)
     times = [moment.timestamp() for history in histories for moment, _ in history]
@@ -52,7 +52,7 @@ def rate_plot(days: list[PeriodStats], rate: RateSeries) -> Plot:
 
 
 def deploys(days: list[PeriodStats]) -> list[PeriodStats]:
-    """The days on which another version took over."""
+    """The days on which a new extractor version was first used."""
     return [day for before, day in pairwise(days) if day.is_deploy_after(before)]
 
 

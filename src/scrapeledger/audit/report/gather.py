@@ -1,13 +1,13 @@
-"""Everything that the report says, before it is put into words."""
+"""Collecting everything that the report says, as data for the templates."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from pathlib import Path
+from typing import Any
 
 from scrapeledger.archive.storage import archives_with_stubs
-from scrapeledger.audit.report.lapses import Lapse, find_lapses
-from scrapeledger.audit.report.standing import OurStanding, find_standings
+from scrapeledger.audit.report.gaps import DataGap, find_gaps
 from scrapeledger.audit.stats import Stats, measure_rates
 from scrapeledger.batch.files import run_order
 from scrapeledger.batch.info import Batch
@@ -15,8 +15,11 @@ from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, in_memory
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.judging import PRICE
+from scrapeledger.store.read.counts import SourceCounts, source_counts
+from scrapeledger.store.read.item import TimedValue, read_item
 from scrapeledger.store.read.listings import TableListings, read_listings
-from scrapeledger.store.read.timelines import TimelineReader, read_timelines
+from scrapeledger.store.rivals import read_rivals, schema_of, stored_pairs
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -25,6 +28,8 @@ from scrapeledger.workspace.times import Window, now
 _DEFAULT_DAYS = 7
 _HISTORY_SHOWN = timedelta(days=90)
 _HEALTH_SHOWN = timedelta(days=30)
+
+_MOST_CHARTS, _MOST_RIVALS_DRAWN = 6, 3
 
 
 @dataclass
@@ -45,7 +50,7 @@ class SourceRuns:
 
 @dataclass(frozen=True)
 class DiskUse:
-    """The room that the chosen sources take. `captures`, `rows` and `store` are in bytes."""
+    """The disk space that the chosen sources take. `captures`, `rows` and `store` are in bytes."""
 
     captures: int
     in_cold_storage: int
@@ -58,6 +63,26 @@ class DiskUse:
 
 
 @dataclass(frozen=True)
+class PriceChart:
+    """One of our items, with the row of `rivals` for its cheapest rival, and each shop's prices, ours first."""
+
+    line: dict[str, Any]
+    prices: dict[str, list[TimedValue]]
+
+
+@dataclass(frozen=True)
+class RivalSummary:
+    """How one of our sources compares with its rivals. The numbers count its items, and `undercuts` has pairs."""
+
+    source: str
+    matched: int
+    undercut: int
+    cheapest: int
+    undercuts: list[dict[str, Any]]
+    charts: list[PriceChart]
+
+
+@dataclass(frozen=True)
 class Report:
     """What the page shows of one period."""
 
@@ -65,10 +90,10 @@ class Report:
     until: datetime
     """The end of the newest run."""
     made_at: datetime
-    lapses: list[Lapse]
+    gaps: list[DataGap]
     """Those that go on come first."""
     sections: list[TableListings]
-    standings: list[OurStanding]
+    rivals: list[RivalSummary]
     sources: list[SourceRuns]
     storage: DiskUse
 
@@ -79,41 +104,47 @@ def gather(workspace: Layout, names: Collection[str], period: Window, reporter: 
         workspace.check_source(name)
     with locks.using_files(workspace):
         with connection.reading(workspace) as db:
-            timelines = read_timelines(db)
-            sources = _source_runs(db, workspace, timelines, names, period.until)
+            all_counts = source_counts(db)
+            sources = _source_runs(db, workspace, all_counts, names, period.until)
             until = max(_ended(source.runs[-1].batch) for source in sources)
             until = min(until, period.until or until)
             since = period.since or datetime.combine(until - timedelta(days=_DEFAULT_DAYS - 1), time.min, until.tzinfo)
-            lapses = _lapses(db, workspace, sources, Window(since, period.until), until)
+            gaps = _gaps(db, workspace, sources, Window(since, period.until), until)
             history_start = min(since, until - _HISTORY_SHOWN)
             sections = []
             for table in sorted({source.table for source in sources}):
-                first_looks = {source.source: _first_look(source) for source in sources if source.table == table}
+                first_runs = {source.source: _end_of_first_run(source) for source in sources if source.table == table}
                 sections.append(
-                    read_listings(db, workspace, table, first_looks, Window(since, period.until), history_start)
+                    read_listings(db, workspace, table, first_runs, Window(since, period.until), history_start)
                 )
             # Matches are of today, and say nothing of a period that is over.
-            standings = [] if period.until else list(find_standings(db, workspace, names, history_start))
-        storage = _disk_use(workspace, sources, store_is_shared=len(timelines) > len(sources))
-        _add_health(workspace, sources, Window(min(since, until - _HEALTH_SHOWN), period.until), reporter)
-    return Report(since, until, now(), lapses, sections, standings, sources, storage)
+            matched = set() if period.until else {pair.source for pair in stored_pairs(db) or ()}
+            ours = sorted(matched.intersection(names or matched))
+            rivals = [_compare_with_rivals(db, workspace, source, history_start) for source in ours]
+        storage = _disk_use(workspace, sources, store_is_shared=len(all_counts) > len(sources))
+        health_start = min(since, until - _HEALTH_SHOWN)
+        with in_memory(workspace) as db:
+            for source in sources:
+                batches = [entry.batch for entry in source.runs_since(health_start) if entry.batch.exists()]
+                source.days = measure_rates(db, workspace, batches, "day", Window(health_start, period.until), reporter)
+    return Report(since, until, now(), gaps, sections, rivals, sources, storage)
 
 
 def _source_runs(
-    db: Connection, workspace: Layout, timelines: list[TimelineReader], names: Collection[str], until: datetime | None
+    db: Connection, workspace: Layout, all_counts: list[SourceCounts], names: Collection[str], until: datetime | None
 ) -> list[SourceRuns]:
     sources = []
-    for timeline in timelines:
-        if names and timeline.source not in names:
+    for counts in all_counts:
+        if names and counts.source not in names:
             continue
         runs = [
             entry
-            for entry in _begun_by(until, ingested_batches(db, workspace, timeline.source))
-            if entry.standing == "counted" and entry.batch.run.ended_at and entry.batch.table == timeline.table
+            for entry in _begun_by(until, ingested_batches(db, workspace, counts.source))
+            if entry.standing == "counted" and entry.batch.run.ended_at and entry.batch.table == counts.table
         ]
         if runs:
             runs.sort(key=lambda entry: _ended(entry.batch))
-            sources.append(SourceRuns(timeline.source, timeline.table, runs, timeline.count_items()))
+            sources.append(SourceRuns(counts.source, counts.table, runs, counts.count_items()))
     if not sources:
         of_sources = f" of {' or '.join(map(repr, names))}" if names else ""
         if until:
@@ -126,40 +157,35 @@ def _begun_by(until: datetime | None, known: list[IngestedBatch]) -> list[Ingest
     return [entry for entry in known if not until or run_order(entry.batch) <= until]
 
 
-def _lapses(
+def _gaps(
     db: Connection, workspace: Layout, sources: list[SourceRuns], period: Window, last_run: datetime
-) -> list[Lapse]:
-    """Crawls are expected up to the period's end, other files up to `last_run`, and nothing of a retired source."""
+) -> list[DataGap]:
+    """The gaps of all sources. A crawl is expected until the period ends, other runs until `last_run`.
+
+    Nothing is expected of a source whose file was removed.
+    """
     assert period.since
-    lapses = []
+    gaps = []
     for name in dict.fromkeys(source.source for source in sources):
         known = _begun_by(period.until, ingested_batches(db, workspace, name))
         due_by = None
         if workspace.source_file(name).exists():
             crawls = any(entry.batch.run.origin == "fetch" for entry in known)
             due_by = min(now(), period.until or now()) if crawls else last_run
-        lapses += find_lapses(name, known, period.since, due_by)
-    return sorted(lapses, key=lambda lapse: (not lapse.goes_on, lapse.source, lapse.times[0]))
+        gaps += find_gaps(name, known, period.since, due_by)
+    return sorted(gaps, key=lambda gap: (not gap.goes_on, gap.source, gap.times[0]))
 
 
 def _ended(batch: Batch) -> datetime:
     return batch.run.ended_at or batch.info.parsed_at
 
 
-def _first_look(source: SourceRuns) -> datetime:
-    """The end of the first run that found anything. An import or archive may hold many days: its first one counts."""
+def _end_of_first_run(source: SourceRuns) -> datetime:
+    """When the first run that found anything ended. Of an import that holds many days, the first day counts."""
     first = next((entry for entry in source.runs if entry.batch.info.counts.items), source.runs[0]).batch
     if first.run.origin == "fetch" or not first.run.started_at:
         return _ended(first)
     return min(_ended(first), first.run.started_at + timedelta(hours=23))
-
-
-def _add_health(workspace: Layout, sources: list[SourceRuns], period: Window, reporter: Reporter) -> None:
-    assert period.since
-    with in_memory(workspace) as db:
-        for source in sources:
-            batches = [entry.batch for entry in source.runs_since(period.since) if entry.batch.exists()]
-            source.days = measure_rates(db, workspace, batches, "day", period, reporter)
 
 
 def _disk_use(workspace: Layout, sources: list[SourceRuns], *, store_is_shared: bool) -> DiskUse:
@@ -186,3 +212,29 @@ def _size(path: Path) -> int:
         return path.stat().st_size
     except FileNotFoundError:
         return 0  # A crawl has just finished, and renamed its file.
+
+
+def _compare_with_rivals(db: Connection, workspace: Layout, source: str, start: datetime) -> RivalSummary:
+    """The charts go back to `start`."""
+    schema = schema_of(db, workspace, source)
+    rows = read_rivals(db, schema, source).to_pylist()
+    compared = [row for row in rows if not row["left_out"] and row["gap_percent"] is not None]
+    undercuts = [row for row in compared if row["cheaper_since"]]
+    charts = []
+    for key in list(dict.fromkeys(row["source_id"] for row in undercuts or compared[::-1]))[:_MOST_CHARTS]:
+        own = [row for row in compared if row["source_id"] == key][:_MOST_RIVALS_DRAWN]
+        keys = {source: key}
+        for row in own:
+            keys.setdefault(row["other_source"], row["other_source_id"])
+        prices = {
+            shop: read_item(db, schema, shop, its_key).values_over_time(PRICE, own[0]["currency"], Window(start))
+            for shop, its_key in keys.items()
+        }
+        # Our list may be imported rarely, and its price holds until the next.
+        end = max(points[-1][0] for points in prices.values())
+        prices[source].append((end, prices[source][-1][1]))
+        charts.append(PriceChart(own[0], prices))
+    matched = {row["source_id"] for row in rows}
+    undercut = {row["source_id"] for row in undercuts}
+    cheapest = {row["source_id"] for row in compared} - undercut
+    return RivalSummary(source, len(matched), len(undercut), len(cheapest), undercuts, charts)

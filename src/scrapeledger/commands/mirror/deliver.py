@@ -9,28 +9,52 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scrapeledger.commands.mirror import positions, server, tables
-from scrapeledger.commands.mirror.positions import Position, Share
+import msgspec
+
+from scrapeledger.commands.mirror import server, tables
 from scrapeledger.commands.mirror.server import Database
 from scrapeledger.commands.mirror.tables import MirrorTable
-from scrapeledger.errors import BusyError, Error
+from scrapeledger.errors import BusyError, Error, newer_format
 from scrapeledger.results import Delivery
 from scrapeledger.showing import counted
 from scrapeledger.sql import Connection
 from scrapeledger.store import connection
 from scrapeledger.store.read import public_tables
-from scrapeledger.store.read.changes import Selection
-from scrapeledger.store.read.feed import newest_cursor, why_void
+from scrapeledger.store.read.feed import Cursor, cursor_problem, newest_cursor
+from scrapeledger.store.read.selection import Selection
 from scrapeledger.workspace.layout import Layout, scratch_folder
 from scrapeledger.workspace.reporting import Reporter
 
+_CURSORS = "scrape_cli_cursors"
+_FORMAT = 2
+
 _PAUSE_SECONDS = 1
 _RUNS_KEPT = 20
-"""Of a source's oldest runs, and of its newest."""
+"""How many of a source's oldest runs are remembered, and how many of its newest."""
+
+
+class _TableProgress(msgspec.Struct):
+    """What one source has delivered to one of the mirror's tables."""
+
+    columns: list[str]
+    rows: int
+    last_id: int = 0
+    ids: str = ""
+    values: str = ""
+    """The last four are a `RowsDigest`. Format 1 has only `rows`, so all its rows are compared once."""
+
+
+class _Progress(msgspec.Struct):
+    """What one source has delivered. It is stored in Postgres under these names, in one transaction with the rows."""
+
+    cursor: Cursor
+    runs: list[str]
+    """Some of its runs. They tell a rebuilt store from another workspace that has a source of the same name."""
+    tables: dict[str, _TableProgress]
 
 
 @dataclass
-class _Parcel:
+class _TableUpdate:
     """What is due to one table."""
 
     table: MirrorTable
@@ -48,10 +72,10 @@ class _Parcel:
 class _Plan:
     """What is due to the mirror."""
 
-    parcels: list[_Parcel]
-    reached: dict[str, Position]
-    afresh: bool
-    """The mirror's rows cannot be trusted, so the parcels are all that it is to hold."""
+    updates: list[_TableUpdate]
+    reached: dict[str, _Progress]
+    from_scratch: bool
+    """The mirror's rows cannot be trusted, so the updates are all that it is to hold."""
 
 
 def deliver(
@@ -75,46 +99,46 @@ def deliver(
 def _try_delivery(
     workspace: Layout, database: Database, sources: Collection[str], reporter: Reporter, *, replace: bool, wait: float
 ) -> Delivery | None:
-    """None if columns had to be changed first. That locks readers out, so it has a short transaction to itself."""
-    saved = positions.read_positions(database)
-    in_doubt = replace or _was_edited(database, saved)
+    """Deliver, or return None if columns had to be changed first. That locks readers out, so it is committed alone."""
+    saved = _read_progress(database)
+    is_untrusted = replace or _was_edited(database, saved)
     with scratch_folder(workspace) as folder:
         with connection.reading(workspace, wait) as db:
             if not replace:
                 _refuse_others_rows(db, workspace, database, saved, sources)
-            plan = _plan(db, workspace, database, saved, sources, afresh=in_doubt)
-            if plan.afresh and not saved and not replace:
-                _refuse_rows_without_position(database, plan)
-            adapted = [tables.adapt(database, each.table, each.present) for each in plan.parcels if each.present]
+            plan = _plan(db, workspace, database, saved, sources, from_scratch=is_untrusted)
+            if plan.from_scratch and not saved and not replace:
+                _refuse_unknown_rows(database, plan)
+            adapted = [tables.adapt(database, each.table, each.present) for each in plan.updates if each.present]
             if any(adapted):
                 # A column that was dropped or retyped is now empty, so all rows are due.
-                positions.save_positions(database, _in_doubt(saved) if plan.afresh else {}, forget_others=False)
+                _save_progress(database, _untrusted(saved) if plan.from_scratch else {}, forget_others=False)
                 return None
-            for number, parcel in enumerate(plan.parcels):
-                if parcel.after:
-                    table, parcel.file = parcel.table, folder / f"{number}.csv"
-                    parcel.rows = public_tables.write_csv(db, table.origin, table.values, parcel.after, parcel.file)
+            for number, update in enumerate(plan.updates):
+                if update.after:
+                    table, update.file = update.table, folder / f"{number}.csv"
+                    update.rows = public_tables.write_csv(db, table.origin, table.values, update.after, update.file)
         result = _apply(database, plan, saved)
-    positions.save_positions(database, plan.reached, forget_others=plan.afresh)
-    if plan.afresh and saved and not replace:
+    _save_progress(database, plan.reached, forget_others=plan.from_scratch)
+    if plan.from_scratch and saved and not replace:
         reporter.note(
             "deliver: the store was rebuilt or restored, or the mirror was edited, so all of it was compared."
         )
     return result
 
 
-def _in_doubt(saved: dict[str, Position]) -> dict[str, Position]:
-    """The positions, with a number of rows that no table has."""
-    for share in (share for position in saved.values() for share in position.tables.values()):
-        share.rows = -1
+def _untrusted(saved: dict[str, _Progress]) -> dict[str, _Progress]:
+    """The same records, with an impossible number of rows, so that the next delivery compares everything."""
+    for part in (part for progress in saved.values() for part in progress.tables.values()):
+        part.rows = -1
     return saved
 
 
-def _was_edited(database: Database, saved: dict[str, Position]) -> bool:
+def _was_edited(database: Database, saved: dict[str, _Progress]) -> bool:
     """Whether somebody has dropped a table or a column, or added or removed rows."""
     rows: Counter[str] = Counter()
-    for position in saved.values():
-        rows.update({table: share.rows for table, share in position.tables.items()})
+    for progress in saved.values():
+        rows.update({table: part.rows for table, part in progress.tables.items()})
     for table, expected in rows.items():
         if not _our_columns(saved, table) <= database.columns_of(table).keys():
             return True
@@ -123,7 +147,7 @@ def _was_edited(database: Database, saved: dict[str, Position]) -> bool:
     return False
 
 
-def _was_retyped(database: Database, saved: dict[str, Position], table: MirrorTable) -> bool:
+def _was_retyped(database: Database, saved: dict[str, _Progress], table: MirrorTable) -> bool:
     """Whether one of our columns has another type than it should. Changing that back empties it in every row."""
     if not _our_columns(saved, table.name):
         return False
@@ -131,23 +155,23 @@ def _was_retyped(database: Database, saved: dict[str, Position], table: MirrorTa
     return any(present.get(column, kind) != kind for column, kind in table.columns.items())
 
 
-def _our_columns(saved: dict[str, Position], table: str) -> set[str]:
-    shares = [position.tables[table] for position in saved.values() if table in position.tables]
-    return {column for share in shares for column in share.columns}
+def _our_columns(saved: dict[str, _Progress], table: str) -> set[str]:
+    parts = [progress.tables[table] for progress in saved.values() if table in progress.tables]
+    return {column for part in parts for column in part.columns}
 
 
 def _refuse_others_rows(
-    db: Connection, workspace: Layout, database: Database, saved: dict[str, Position], sources: Collection[str]
+    db: Connection, workspace: Layout, database: Database, saved: dict[str, _Progress], sources: Collection[str]
 ) -> None:
-    """Ids are unique only within a store, so two stores cannot share tables."""
+    """Refuse a mirror that holds another store's rows. Ids are unique only within a store."""
     runs = public_tables.runs_by_source(db)
     store = newest_cursor(db).store
-    for source, position in saved.items():
+    for source, progress in saved.items():
         if source in runs:
-            is_ours = bool(set(position.runs).intersection(runs[source])) or not why_void(db, position.cursor)
+            is_ours = bool(set(progress.runs).intersection(runs[source])) or not cursor_problem(db, progress.cursor)
         else:
             # A backup from before the source's first run.
-            is_ours = position.cursor.store == store and not sources and source in workspace.stored_source_names()
+            is_ours = progress.cursor.store == store and not sources and source in workspace.stored_source_names()
         if not is_ours:
             raise Error(
                 f"The mirror in the Postgres schema {database.namespace} has runs of {source!r} that this store lacks, "
@@ -156,12 +180,12 @@ def _refuse_others_rows(
             )
 
 
-def _refuse_rows_without_position(database: Database, plan: _Plan) -> None:
-    for parcel in plan.parcels:
-        target = database.qualified(parcel.table.name)
-        if parcel.present and database.execute(f"SELECT 1 FROM {target} LIMIT 1").fetchone():
+def _refuse_unknown_rows(database: Database, plan: _Plan) -> None:
+    for update in plan.updates:
+        target = database.qualified(update.table.name)
+        if update.present and database.execute(f"SELECT 1 FROM {target} LIMIT 1").fetchone():
             raise Error(
-                f"{database.namespace}.{parcel.table.name} in Postgres has rows, and {positions.TABLE} does not say "
+                f"{database.namespace}.{update.table.name} in Postgres has rows, and {_CURSORS} does not say "
                 "whose, so nothing was changed. To put this store's in their place, deliver with --replace."
             )
 
@@ -170,12 +194,12 @@ def _plan(
     db: Connection,
     workspace: Layout,
     database: Database,
-    saved: dict[str, Position],
+    saved: dict[str, _Progress],
     sources: Collection[str],
     *,
-    afresh: bool,
+    from_scratch: bool,
 ) -> _Plan:
-    scopes = Selection(sources=frozenset(sources)).scopes(db, workspace)
+    scopes = Selection(sources=frozenset(sources)).tables(db, workspace)
     chosen = {timeline.source for scope in scopes for timeline in scope.timelines}
     runs = public_tables.runs_by_source(db)
     cursor = newest_cursor(db)
@@ -184,71 +208,75 @@ def _plan(
         for schema, items, changes in public_tables.public_tables(db)
         for table in tables.mirror_tables(schema, items, changes)
     ]
-    afresh = afresh or any(_was_retyped(database, saved, table) for _, table in public)
-    afresh = afresh or not saved or any(why_void(db, each) for each in {position.cursor for position in saved.values()})
-    if afresh:
+    from_scratch = from_scratch or any(_was_retyped(database, saved, table) for _, table in public)
+    from_scratch = (
+        from_scratch
+        or not saved
+        or any(cursor_problem(db, each) for each in {progress.cursor for progress in saved.values()})
+    )
+    if from_scratch:
         # The ids of the sources that were not asked for may be other items' by now.
         due, known = chosen | (saved.keys() & runs.keys()), {}
     else:
         due, known = {source for source in chosen if source not in saved or saved[source].cursor != cursor}, saved
-    reached = {source: Position(cursor, _ends_of(runs[source]), {}) for source in due}
-    filled = {scope.schema.table for scope in Selection(sources=frozenset(due)).scopes(db, workspace) if due}
-    parcels = [_Parcel(table, database.columns_of(table.name)) for owner, table in public if owner in filled]
-    _refuse_shared_names(parcels)
-    for parcel in parcels:
-        table = parcel.table
+    reached = {source: _Progress(cursor, _oldest_and_newest(runs[source]), {}) for source in due}
+    filled = {scope.schema.table for scope in Selection(sources=frozenset(due)).tables(db, workspace) if due}
+    updates = [_TableUpdate(table, database.columns_of(table.name)) for owner, table in public if owner in filled]
+    _refuse_shared_names(updates)
+    for update in updates:
+        table = update.table
         for source in due:
             had = known[source].tables.get(table.name) if source in known else None
             then, today = public_tables.digests(db, table.origin, source, had.last_id if had else 0)
-            reached[source].tables[table.name] = Share(list(table.columns), *today)
+            reached[source].tables[table.name] = _TableProgress(list(table.columns), *today)
             if not had or then != (had.rows, had.last_id, had.ids, had.values):
-                parcel.after[source] = 0
+                update.after[source] = 0
             elif today != then:
-                parcel.after[source] = had.last_id
+                update.after[source] = had.last_id
             if had and (then.ids, then.rows) != (had.ids, had.rows):
-                parcel.may_have_lost.append(source)
-    return _Plan(parcels, reached, afresh)
+                update.may_have_lost.append(source)
+    return _Plan(updates, reached, from_scratch)
 
 
-def _ends_of(runs: list[str]) -> list[str]:
+def _oldest_and_newest(runs: list[str]) -> list[str]:
     return sorted({*runs[:_RUNS_KEPT], *runs[-_RUNS_KEPT:]})
 
 
-def _refuse_shared_names(parcels: list[_Parcel]) -> None:
-    taken = {positions.TABLE}
-    for parcel in parcels:
-        if parcel.table.name in taken:
+def _refuse_shared_names(updates: list[_TableUpdate]) -> None:
+    taken = {_CURSORS}
+    for update in updates:
+        if update.table.name in taken:
             raise Error(
-                f"In Postgres, {parcel.table.origin.name} and another table would both be named {parcel.table.name}. "
+                f"In Postgres, {update.table.origin.name} and another table would both be named {update.table.name}. "
                 "Deliver its sources to a Postgres schema of their own, with --source."
             )
-        taken.add(parcel.table.name)
+        taken.add(update.table.name)
 
 
-def _apply(database: Database, plan: _Plan, saved: dict[str, Position]) -> Delivery:
+def _apply(database: Database, plan: _Plan, saved: dict[str, _Progress]) -> Delivery:
     result = Delivery(sorted(plan.reached))
-    if plan.afresh:
-        mirrored = {table for position in saved.values() for table in position.tables}
-        for lost in sorted(mirrored - {parcel.table.name for parcel in plan.parcels}):
+    if plan.from_scratch:
+        mirrored = {table for progress in saved.values() for table in progress.tables}
+        for lost in sorted(mirrored - {update.table.name for update in plan.updates}):
             if database.columns_of(lost):
                 result.removed += database.execute(f"DELETE FROM {database.qualified(lost)}").rowcount
-    for parcel in plan.parcels:
-        if parcel.present:
-            lost_columns = _our_columns(saved, parcel.table.name) - parcel.table.columns.keys()
-            tables.empty_columns(database, parcel.table, lost_columns & parcel.present.keys())
+    for update in plan.updates:
+        if update.present:
+            lost_columns = _our_columns(saved, update.table.name) - update.table.columns.keys()
+            tables.empty_columns(database, update.table, lost_columns & update.present.keys())
         else:
-            tables.create(database, parcel.table)
-    for parcel in plan.parcels:
+            tables.create(database, update.table)
+    for update in plan.updates:
         written, removed = 0, 0
-        if not parcel.present:
-            tables.fill(database, parcel.table, parcel.file)
-            written = parcel.rows
-        elif plan.afresh:
-            written, removed = tables.merge(database, parcel.table, parcel.file, None)
-        elif parcel.after:
-            written, removed = tables.merge(database, parcel.table, parcel.file, parcel.may_have_lost)
+        if not update.present:
+            tables.fill(database, update.table, update.file)
+            written = update.rows
+        elif plan.from_scratch:
+            written, removed = tables.merge(database, update.table, update.file, None)
+        elif update.after:
+            written, removed = tables.merge(database, update.table, update.file, update.may_have_lost)
         result.removed += removed
-        if parcel.table.items:
+        if update.table.items:
             result.changes += written
         else:
             result.items += written
@@ -262,3 +290,29 @@ def _summary(result: Delivery) -> str:
     if result.removed:
         summary += f", {counted(result.removed, 'row')} removed"
     return summary
+
+
+def _read_progress(database: Database) -> dict[str, _Progress]:
+    """What each source has delivered. The table that holds this is made if it is missing."""
+    if not database.columns_of(_CURSORS):
+        database.create(_CURSORS, "source text PRIMARY KEY, format integer, delivered_at timestamptz, position json")
+    place = f"{database.namespace}.{_CURSORS} in Postgres"
+    saved = database.execute(f'SELECT source, format, "position"::text FROM {database.qualified(_CURSORS)}').fetchall()
+    found = {}
+    for source, format, text in saved:
+        if format > _FORMAT:
+            raise newer_format(place, format, _FORMAT)
+        try:
+            found[source] = msgspec.json.decode(text, type=_Progress)
+        except msgspec.MsgspecError as error:
+            raise Error(f"{place} is damaged ({error}). Drop it, and deliver again with --replace.") from None
+    return found
+
+
+def _save_progress(database: Database, reached: dict[str, _Progress], *, forget_others: bool) -> None:
+    """Record what these sources have delivered, in place of their earlier records."""
+    table = database.qualified(_CURSORS)
+    database.execute(f"DELETE FROM {table} WHERE $1 OR source = ANY($2)", [forget_others, list(reached)])
+    for source, progress in reached.items():
+        text = msgspec.json.encode(progress).decode()
+        database.execute(f"INSERT INTO {table} VALUES ($1, $2, now(), $3)", [source, _FORMAT, text])

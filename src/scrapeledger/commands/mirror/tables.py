@@ -115,7 +115,7 @@ def adapt(database: Database, table: MirrorTable, present: dict[str, str]) -> bo
 
 
 def empty_columns(database: Database, table: MirrorTable, columns: Iterable[str]) -> None:
-    """For those that the store has lost. None is dropped, since a view may use it."""
+    """Set the columns that the store no longer has to null. None is dropped, since a view may use it."""
     for column in map(name, columns):
         database.execute(f"UPDATE {database.qualified(table.name)} SET {column} = NULL WHERE {column} IS NOT NULL")
 
@@ -165,7 +165,7 @@ def _copy(database: Database, table: MirrorTable, target: str, rows: Path) -> No
 
 
 def _fitted(names: Iterable[str]) -> dict[str, str]:
-    """What Postgres calls each. It cuts a long name in a query just as here, so the whole one still works."""
+    """Each name as it is in Postgres. Postgres cuts a long name in a query in the same way, so the whole one works."""
     fitted: dict[str, str] = {}
     for whole in names:
         short = whole[:_LONGEST_NAME]
@@ -182,7 +182,7 @@ def _type_of(kind: str) -> str:
 
 
 def _as_text(column: str, kind: str) -> str:
-    """Postgres can hold no NUL, so that becomes U+FFFD."""
+    """DuckDB's SQL for a column as text that Postgres reads. Postgres can hold no NUL, so that becomes U+FFFD."""
     match kind:
         case "text":
             return f"replace({column}, chr(0), chr(65533))"

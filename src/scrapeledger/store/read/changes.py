@@ -1,23 +1,22 @@
-"""`changes`: the log of every schema in the store, as one list."""
+"""The lists that `changes` and `items` print: the changes in every table, and the current items of one."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
-from decimal import Decimal
+from typing import Any
 
 import pyarrow as pa
 from duckdb import DuckDBPyRelation
-from msgspec import Struct
+from msgspec.structs import replace
 
-from scrapeledger.config.schema import Field, Schema
+from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import UsageError, suggest
-from scrapeledger.formats.percent import read_percent
-from scrapeledger.sql import Connection, literal, one_of
+from scrapeledger.formats.units import Units, with_units
+from scrapeledger.sql import Connection, commas, literal, name
 from scrapeledger.store import connection, ledger
-from scrapeledger.store.judging import described, moved_by, prices_to_pay
-from scrapeledger.store.read.scopes import Scope, scopes_of, stated_page_of, text_of, title_of
-from scrapeledger.store.tables import EVENT_COLUMNS, log_table
-from scrapeledger.store.views import LIVE_CHANGE, all_items
+from scrapeledger.store.judging import described
+from scrapeledger.store.read.selection import Selection, StoredTable, stated_page_of, stored_tables, text_of, title_of
+from scrapeledger.store.tables import EVENT_COLUMNS
+from scrapeledger.store.views import LIVE_CHANGE
 from scrapeledger.workspace.layout import Layout
 
 COLUMNS = """id, source, source_id, title, field, old_value, new_value, old_currency, new_currency AS currency,
@@ -28,93 +27,6 @@ LAST_COLUMNS = "sku, percent, coalesce(stated_page, url) AS item_url"
 BIGGEST_DROP_FIRST = f"percent, {IN_TIME_ORDER}"
 
 _ROWS_AT_ONCE = 20_000
-
-
-class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Which changes are wanted. An empty set means all. A cursor keeps one, so these names are a format."""
-
-    sources: frozenset[str] = frozenset()
-    source_id: str | None = None
-    fields: frozenset[str] = frozenset()
-    drops: bool = False
-    min_percent: Decimal | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-
-    @property
-    def is_of_moves(self) -> bool:
-        """Whether only numbers that moved in a certain way are wanted."""
-        return self.drops or self.min_percent is not None
-
-    def can_move(self, field: Field) -> bool:
-        """Whether `drops` and `min_percent` have a meaning for the field."""
-        return field.type == "money" if self.drops else field.numeric
-
-    def scopes(self, db: Connection, workspace: Layout) -> list[Scope]:
-        """The tables to look in. A filter that could match nothing in any of them is an error."""
-        scopes = scopes_of(db, workspace, self.sources)
-        if not scopes:
-            return []
-        schemas = [scope.schema for scope in scopes]
-        for field in self.fields:
-            _check_logged(field, schemas)
-        if self.is_of_moves:
-            self._check_numbers(schemas)
-        return scopes
-
-    def of_items(self) -> str:
-        """SQL for whether a row is of a chosen item."""
-        conditions = ["true"]
-        if self.sources:
-            conditions.append(one_of("source", self.sources))
-        if self.source_id:
-            conditions.append(f"source_id = {literal(self.source_id)}")
-        return " AND ".join(conditions)
-
-    def of_time(self, moment: str) -> str:
-        """SQL for whether the column `moment` is in the chosen time."""
-        conditions = ["true"]
-        if self.since:
-            conditions.append(f"{moment} >= {literal(self.since)}")
-        if self.until:
-            conditions.append(f"{moment} <= {literal(self.until)}")
-        return " AND ".join(conditions)
-
-    def of_events(self, schema: Schema) -> str:
-        """SQL for whether an event, as `judging.described` has it, passes every filter."""
-        conditions = [self.of_items(), self.of_time("changed_at")]
-        if self.is_of_moves:
-            conditions.append(one_of("field", self._moving_fields(schema)))
-            conditions.append("what = 'drop'" if self.drops else "what IN ('drop', 'rise')")
-        elif self.fields:
-            conditions.append(one_of("field", self.fields))
-        if self.min_percent is not None:
-            conditions.append(moved_by("percent", self.min_percent))
-        return " AND ".join(conditions)
-
-    def _moving_fields(self, schema: Schema) -> list[str]:
-        if self.drops and not self.fields:
-            return prices_to_pay(schema)
-        numbers = [field for field in schema.tracked if self.can_move(schema.fields[field])]
-        return [field for field in numbers if not self.fields or field in self.fields]
-
-    def _check_numbers(self, schemas: list[Schema]) -> None:
-        numbers = {field for schema in schemas for field in self._moving_fields(schema)}
-        others = self.fields - numbers
-        if others or not numbers:
-            purpose = "--drops is for money fields" if self.drops else "--min is for numeric fields"
-            lacking = f"{min(others)!r} is not one" if others else "none is tracked here"
-            raise UsageError(f"{purpose}, and {lacking}. Leave it out to see all changes.")
-
-
-def parse_percent(text: str | None) -> Decimal | None:
-    """The value of `--min`."""
-    if text is None:
-        return None
-    try:
-        return read_percent(str(text))
-    except ValueError as error:
-        raise UsageError(f"--min: {error}.") from None
 
 
 @contextmanager
@@ -136,12 +48,20 @@ def changes(
     db: Connection, workspace: Layout, selection: Selection, order: str = IN_TIME_ORDER
 ) -> pa.RecordBatchReader:
     """The selected changes, from a store that is open."""
-    parts = [_changes_in(scope, selection) for scope in selection.scopes(db, workspace)]
+    parts = [
+        f"""SELECT event.*, {labels(table.schema)} FROM ({_selected_changes(table, selection)}) event
+            JOIN {table.items} item ON item.id = event.item_id"""
+        for table in selection.tables(db, workspace)
+    ]
     return stream(db.sql(f"SELECT {COLUMNS}, {LAST_COLUMNS} FROM ({union_of(db, parts)}) ORDER BY {order}"))
 
 
+def _selected_changes(table: StoredTable, selection: Selection) -> str:
+    return f"FROM {described(table.schema, table.log)} WHERE {LIVE_CHANGE} AND {selection.of_events(table.schema)}"
+
+
 def union_of(db: Connection, parts: list[str]) -> str:
-    """SQL for the rows of all `parts`. An empty table gives every column its type, also where there are none."""
+    """SQL for the rows of all `parts`. It starts with an empty table, so that every column has its type."""
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE no_events ({EVENT_COLUMNS}, id BIGINT, source VARCHAR, recorded_at TIMESTAMPTZ,
             title VARCHAR, table_name VARCHAR, op VARCHAR, current_value JSON, "values" JSON,
@@ -156,9 +76,9 @@ def labels(schema: Schema) -> str:
     return f"{names}, {literal(schema.table)} AS table_name"
 
 
-def described_log(schema: Schema) -> str:
-    """A relation of the table's events, with what each means."""
-    return described(schema, log_table(schema.table))
+def dicts(db: Connection, select: str) -> list[dict[str, Any]]:
+    """A small result, as a dict for each row."""
+    return list(db.sql(select).to_arrow_table().to_pylist())
 
 
 def stream(relation: DuckDBPyRelation) -> pa.RecordBatchReader:
@@ -170,18 +90,61 @@ def stream(relation: DuckDBPyRelation) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_batches(schema, (batch.cast(schema) for batch in reader))
 
 
-def _changes_in(scope: Scope, selection: Selection) -> str:
-    schema = scope.schema
-    return f"""
-        SELECT event.*, {labels(schema)}
-        FROM (FROM {described_log(schema)} WHERE {LIVE_CHANGE} AND {selection.of_events(schema)}) event
-        JOIN {all_items(scope.timelines)} item ON item.id = event.item_id"""
+@contextmanager
+def read_items(
+    workspace: Layout, selection: Selection, wait: float, *, delisted: bool
+) -> Iterator[pa.RecordBatchReader]:
+    """The selected items by source and key, which can be read within the block."""
+    with connection.reading(workspace, wait) as db:
+        tables = stored_tables(db, workspace, selection.sources)
+        if not tables:
+            yield stream(db.sql("SELECT '' AS source, '' AS source_id WHERE false"))
+            return
+        if len(tables) > 1:
+            names = "; ".join(f"{each.schema.table}: {commas(each.sources)}" for each in tables)
+            raise UsageError(f"One list cannot hold the items of several tables ({names}). Choose with --source.")
+        schema = tables[0].schema
+        columns = _item_columns(schema, selection.fields)
+        conditions = [selection.of_items()]
+        if not delisted:
+            conditions.append("delisted_at IS NULL")
+        if selection.since or selection.until or selection.is_of_moves:
+            conditions.append(_has_changed(tables[0], selection))
+        found = db.sql(
+            f"""SELECT {columns}, {literal(schema.table)} AS table_name FROM main.{name(schema.table)}
+                WHERE {" AND ".join(conditions)} ORDER BY source, source_id"""
+        )
+        money = {field: currency for field, currency in money_of(schema).items() if field in found.columns}
+        yield with_units(stream(found), Units(money=money))
 
 
-def _check_logged(field: str, schemas: list[Schema]) -> None:
-    logged = ["listed", *(name for schema in schemas for name in schema.tracked)]
-    if field in logged:
-        return
-    if any(field in schema.fields for schema in schemas):
-        raise UsageError(f"{field!r} has `track = false`, so its changes are not logged. `trace` shows its readings.")
-    raise UsageError(f"There is no field {field!r}. {suggest(field, logged)}")
+def _has_changed(table: StoredTable, selection: Selection) -> str:
+    """SQL for whether an item has a selected change. If only a time is given, being new in that time counts too."""
+    schema = table.schema
+    # An untracked field can be shown as a column, but it has no changes to filter by.
+    fields = selection.fields.intersection(schema.tracked)
+    if selection.is_of_moves:
+        fields = frozenset(field for field in fields if selection.can_move(schema.fields[field]))
+    selection = replace(selection, fields=fields)
+    selection.check([schema])
+    changed = f"id IN (SELECT item_id FROM ({_selected_changes(table, selection)}))"
+    return changed if selection.is_of_moves else f"({changed} OR {selection.of_time('first_seen')})"
+
+
+def money_of(schema: Schema) -> dict[str, str | None]:
+    """Each money column of the schema's table, with the column that holds its currency."""
+    currency = CURRENCY if CURRENCY in schema.fields else None
+    return {field: currency for field, spec in schema.fields.items() if spec.type == "money"}
+
+
+def _item_columns(schema: Schema, fields: frozenset[str]) -> str:
+    """SQL for the chosen fields, with the item's key and title, and the currency if one is an amount."""
+    if not fields:
+        return "*"
+    for field in sorted(fields - schema.fields.keys()):
+        raise UsageError(f"There is no field {field!r} in {schema.table}. {suggest(field, schema.fields)}")
+    wanted = {schema.title_field, *fields}
+    if any(schema.is_priced(field) for field in fields):
+        wanted.add(CURRENCY)
+    chosen = commas(name(field) for field in schema.fields if field in wanted)
+    return f"source, source_id, {chosen}, stale_fields, last_seen, delisted_at, url"

@@ -1,10 +1,14 @@
-"""One item as the store knows it: its state, and the events that led there."""
+"""One item in the store: finding it, its current state, and its values at any time."""
 
 import dataclasses
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -16,9 +20,9 @@ from scrapeledger.showing import decode_value, printable
 from scrapeledger.sql import Connection, column, commas, count, literal, name
 from scrapeledger.store import connection
 from scrapeledger.store.judging import prices_to_pay
-from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.read.changes import Selection, changes
-from scrapeledger.store.read.scopes import has_words, scopes_of, stated_page_of, text_of, title_of
+from scrapeledger.store.ledger import Timeline, timeline_of
+from scrapeledger.store.read.changes import changes
+from scrapeledger.store.read.selection import Selection, has_words, stated_page_of, stored_tables, text_of, title_of
 from scrapeledger.store.tables import (
     IS_NOTICE,
     NEVER,
@@ -34,10 +38,13 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
 
 _CANDIDATES = 20
+_TIME = attrgetter("changed_at")
+
+TimedValue = tuple[datetime, Decimal | int | None]
 
 
 class ItemEvent(msgspec.Struct, frozen=True):
-    """A move of one of an item's tracked values, with the stamps of the observation that showed it."""
+    """One change of a tracked value, with the page and the extractor version that showed it."""
 
     field: str
     old_value: Any
@@ -53,8 +60,8 @@ class ItemEvent(msgspec.Struct, frozen=True):
     old_currency: str | None
     new_currency: str | None
 
-    def stood(self, known_at: datetime | None) -> bool:
-        """Whether the store held it true at that time, or else does today."""
+    def was_valid(self, known_at: datetime | None) -> bool:
+        """Whether the store period it true at that time, or else does today."""
         if known_at is None:
             return self.retracted_at is None
         return self.recorded_at <= known_at and (self.retracted_at is None or self.retracted_at > known_at)
@@ -62,7 +69,7 @@ class ItemEvent(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class ItemState:
-    """An item as its last observation left it."""
+    """An item as it was when last seen."""
 
     title: str | None
     first_seen: datetime
@@ -78,8 +85,8 @@ class ItemState:
     stale_currencies: dict[str, str | None]
 
 
-class HeldKey(msgspec.Struct, frozen=True):
-    """A key that a moved item's rows have come under, from one run's start until another item took it."""
+class KeyPeriod(msgspec.Struct, frozen=True):
+    """One of the keys that an item has had, and when. An item gets a new key when its page moves."""
 
     key: str
     since: datetime
@@ -97,34 +104,45 @@ class Item:
     """None if a repair has withdrawn the item."""
     events: list[ItemEvent]
     """In time order, withdrawn ones included."""
-    keys: list[HeldKey]
+    keys: list[KeyPeriod]
     """Empty unless it has moved."""
     former: list[tuple[datetime, dict[str, str | None]]]
-    """When each replay altered it, oldest first, with its last logged values until then, as JSON."""
+    """Each time that a repair altered it, oldest first, with its last logged values until then, as JSON."""
 
     def keys_in(self, started_at: datetime, ended_at: datetime) -> list[str]:
         """The keys of its rows in a run of that time."""
         if not self.keys:
             return [self.source_id]
         return [
-            held.key for held in self.keys if held.since <= ended_at and not (held.until and held.until <= started_at)
+            period.key
+            for period in self.keys
+            if period.since <= ended_at and not (period.until and period.until <= started_at)
         ]
 
-    def timeline(self, field: str, known_at: datetime | None = None) -> list[ItemEvent]:
-        """The field's events that stood at `known_at`, or else today."""
-        return [event for event in self.events if event.field == field and event.stood(known_at)]
+    def events_of(self, field: str, known_at: datetime | None = None) -> list[ItemEvent]:
+        """The field's events that the store period true at `known_at`, or else today."""
+        if known_at is None:
+            return self._valid_events[field]
+        return [event for event in self.events if event.field == field and event.was_valid(known_at)]
+
+    @cached_property
+    def _valid_events(self) -> dict[str, list[ItemEvent]]:
+        by_field = defaultdict(list)
+        for event in self.events:
+            if event.was_valid(None):
+                by_field[event.field].append(event)
+        return by_field
 
     def logged_at(self, field: str, moment: datetime, known_at: datetime | None = None) -> Any:
         """The value that the store gives the field at `moment`, or gave it at `known_at`.
 
         This is the item's row of `TABLE_at(moment, known_at)`.
         """
-        events = self.timeline(field, known_at)
-        earlier = [event for event in events if event.changed_at <= moment]
-        if earlier:
-            return earlier[-1].new_value
+        events = self.events_of(field, known_at)
+        if earlier := bisect_right(events, moment, key=_TIME):
+            return events[earlier - 1].new_value
         if known_at and not events:
-            # The first event that the store learned of later starts from the value that stood, until a replay.
+            # The first event that the store learned of later starts from the value that was_valid, until a replay.
             events = [event for event in self.events if event.field == field and event.recorded_at > known_at]
             events.sort(key=lambda event: event.recorded_at)
             for replaced_at, last_values in self.former:
@@ -137,30 +155,47 @@ class Item:
         return self.present.logged[field] if self.present else None
 
     def currency_at(self, field: str, moment: datetime) -> str | None:
-        """The currency in which the field's amount of that time was read. A stale one's may not be the item's."""
+        """The currency of the field's amount at that time. An old amount that was kept may not be in the item's."""
         if self.schema.fields[field].type != "money":
             return None
-        events = self.timeline(field)
-        read_in = [event.old_currency for event in events if event.changed_at > moment][:1]
+        events = self.events_of(field)
+        earlier = bisect_right(events, moment, key=_TIME)
+        read_in = [events[earlier].old_currency] if earlier < len(events) else []
         if self.present and not read_in:
             read_in = [self.present.stale_currencies.get(field), self.present.values.get(CURRENCY)]
-        read_in += [event.new_currency for event in events if event.changed_at <= moment][-1:]
+        if earlier:
+            read_in.append(events[earlier - 1].new_currency)
         return next(filter(None, read_in), None)
+
+    def values_over_time(self, field: str, currency: str | None, window: Window) -> list[TimedValue]:
+        """The points of a chart of one number: at the start, at each change, and when the item was last seen.
+
+        A value is None while the item was delisted, had no value, or was in another currency.
+        """
+        assert self.present
+        start = max(self.present.first_seen, window.since or self.present.first_seen)
+        end = max(start, min(self.present.last_seen, window.until or self.present.last_seen))
+        changed = {event.changed_at for each in (field, "listed", CURRENCY) for event in self.events_of(each)}
+        points = []
+        for moment in (start, *sorted(moment for moment in changed if start < moment <= end), end):
+            is_shown = self.currency_at(field, moment) in (currency, None) and self.logged_at("listed", moment)
+            points.append((moment, self.logged_at(field, moment) if is_shown else None))
+        return points
 
 
 @dataclass(frozen=True)
 class Series:
-    """The course of one of an item's numbers."""
+    """The values of one of an item's numbers over time."""
 
     field: str
     currency: str | None
-    steps: list[tuple[datetime, Decimal | int | None]]
-    """Each value holds until the next. None while the item was delisted, had no value, or was in another currency."""
+    steps: list[TimedValue]
+    """Each value holds until the next. None is a gap."""
 
 
 @dataclass(frozen=True)
 class ItemSummary:
-    """What an item is, and the course of one of its numbers. The times are None if a repair has withdrawn it."""
+    """An item's title, URL and dates, and one number over time. The dates are None if a repair withdrew it."""
 
     source: str
     source_id: str
@@ -178,7 +213,7 @@ class ItemSummary:
 def summarise(
     workspace: Layout, source: str, source_id: str, fields: Sequence[str], window: Window, wait: float
 ) -> ItemSummary:
-    """The item at a glance. `fields` and `window` choose its series."""
+    """The summary of one item. `fields` and `window` choose its series."""
     with connection.reading(workspace, wait) as db:
         item = load_item(db, workspace, source, source_id)
     present = item.present
@@ -207,7 +242,7 @@ def history(
 ) -> pa.Table:
     """One item's changes."""
     with connection.reading(workspace, wait) as db:
-        *_, source_id = _find(db, workspace, source, source_id)
+        _, source_id = _find(db, workspace, source, source_id)
         selection = Selection(
             sources=frozenset([source]),
             source_id=source_id,
@@ -219,8 +254,15 @@ def history(
 
 
 def load_item(db: Connection, workspace: Layout, source: str, source_id: str) -> Item:
-    """An item that the store lacks is an error, which names the nearest that it has."""
-    schema, timeline, source_id = _find(db, workspace, source, source_id)
+    """Find and read the item that the user means. If there is none, the error suggests the nearest."""
+    schema, source_id = _find(db, workspace, source, source_id)
+    return read_item(db, schema, source, source_id)
+
+
+def read_item(db: Connection, schema: Schema, source: str, source_id: str) -> Item:
+    """The item that has exactly this key in the schema's table."""
+    timeline = timeline_of(db, source, schema.table)
+    assert timeline
     found = db.execute(
         f"""SELECT {commas(ItemEvent.__struct_fields__)} FROM {log_table(schema.table)}
             WHERE source = ? AND source_id = ? AND NOT {IS_NOTICE} AND NOT ({NEVER_EXISTED})
@@ -231,8 +273,8 @@ def load_item(db: Connection, workspace: Layout, source: str, source_id: str) ->
         ItemEvent(field, decode_value(schema, field, old), decode_value(schema, field, new), *rest)
         for field, old, new, *rest in found
     ]
-    held = column(db, f"SELECT unnest(_keys) FROM {timeline.items} WHERE source_id = ?", [source_id])
-    keys = [HeldKey(**entry) for entry in held]
+    periods = column(db, f"SELECT unnest(_keys) FROM {timeline.items} WHERE source_id = ?", [source_id])
+    keys = [KeyPeriod(**period) for period in periods]
     former = db.execute(
         "SELECT replaced_at, last_values FROM _ledger.former_items WHERE timeline = ? AND source_id = ? ORDER BY 1",
         [timeline.number, source_id],
@@ -247,20 +289,12 @@ def series(item: Item, fields: Sequence[str], window: Window) -> Series | None:
     if fields:
         field = next((name for name in fields if name in numbers), None)
     else:
-        field = max(prices_to_pay(schema) or numbers, key=lambda name: len(item.timeline(name)), default=None)
+        field = max(prices_to_pay(schema) or numbers, key=lambda name: len(item.events_of(name)), default=None)
     if present is None or field is None:
         return None
-    start = max(present.first_seen, window.since or present.first_seen)
-    end = min(present.last_seen, window.until or present.last_seen)
-    currency = item.currency_at(field, end)
-
-    def value_at(moment: datetime) -> Decimal | int | None:
-        comparable = item.currency_at(field, moment) in (currency, None)
-        return item.logged_at(field, moment) if comparable and item.logged_at("listed", moment) else None
-
-    turns = {event.changed_at for name in (field, "listed", CURRENCY) for event in item.timeline(name)}
-    steps = [(moment, value_at(moment)) for moment in sorted({start, end, *turns}) if start <= moment <= end]
-    if start >= end or all(value is None for _, value in steps):
+    currency = item.currency_at(field, min(present.last_seen, window.until or present.last_seen))
+    steps = list(dict.fromkeys(item.values_over_time(field, currency, window)))
+    if len(steps) < 2 or all(value is None for _, value in steps):
         return None
     return Series(field, currency, steps)
 
@@ -287,40 +321,42 @@ def _state(db: Connection, schema: Schema, items: str, source_id: str) -> ItemSt
     return ItemState(title, first_seen, last_seen, url, capture_id, batch_id, values, logged, last_read, currencies)
 
 
-def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, Timeline, str]:
-    """Where the item was seen last, or else where a repair withdrew it. A source may have changed its schema.
+def _find(db: Connection, workspace: Layout, source: str, source_id: str) -> tuple[Schema, str]:
+    """The schema and the key of the item that the user means by `source_id`.
 
-    An item that has moved is also found by its later keys, and the third value is its first. What is no key at all
-    may be a SKU, a URL or words of a title.
+    That may be a key, a later key of an item that has moved, a SKU, a URL or words of a title. If the source has
+    changed its schema, the table in which the item was last seen wins.
     """
-    places = [(scope.schema, timeline) for scope in scopes_of(db, workspace, [source]) for timeline in scope.timelines]
+    places = [
+        (table.schema, timeline) for table in stored_tables(db, workspace, [source]) for timeline in table.timelines
+    ]
     seen = {
-        moment: (schema, timeline)
+        moment: schema
         for schema, timeline in places
         for moment in column(db, f"SELECT last_seen FROM {timeline.items} WHERE source_id = ?", [source_id])
     }
     if seen:
-        return *seen[max(seen)], source_id
+        return seen[max(seen)], source_id
     for schema, timeline in places:
-        holders = f"SELECT source_id, unnest(_keys) AS held FROM {timeline.items}"
+        holders = f"SELECT source_id, unnest(_keys) AS period FROM {timeline.items}"
         first = column(
-            db, f"SELECT source_id FROM ({holders}) WHERE held.key = ? ORDER BY held.since DESC", [source_id]
+            db, f"SELECT source_id FROM ({holders}) WHERE period.key = ? ORDER BY period.since DESC", [source_id]
         )
         if first:
-            return schema, timeline, first[0]
+            return schema, first[0]
     retired = "SELECT count(*) FROM _ledger.retired WHERE timeline = ? AND source_id = ?"
     for schema, timeline in places:
         if count(db, retired, [timeline.number, source_id]):
-            return schema, timeline, source_id
-    if described := _described(db, places, source, source_id):
-        return _find(db, workspace, source, described)
+            return schema, source_id
+    if key := _search(db, places, source, source_id):
+        return _find(db, workspace, source, key)
     hint = _suggest_items(db, places, source_id)
     raise UsageError(f"The source {source!r} has no item {source_id!r} in the store. {hint}")
 
 
-def _described(db: Connection, places: list[tuple[Schema, Timeline]], source: str, typed: str) -> str | None:
+def _search(db: Connection, places: list[tuple[Schema, Timeline]], source: str, typed: str) -> str | None:
     """The key of the one item with that SKU or URL, or else with those words in its title. Several are an error."""
-    for test in (_has_code, _has_words):
+    for test in (_has_code, _has_title):
         titles: dict[str, str | None] = {}
         for schema, timeline in places:
             matching = f"FROM {timeline.items} item WHERE {test(schema, typed.strip())}"
@@ -344,12 +380,12 @@ def _has_code(schema: Schema, typed: str) -> str:
     return f"{literal(typed)} IN (url, requested_url, {stated_page_of(schema)}) OR {is_sku}"
 
 
-def _has_words(schema: Schema, typed: str) -> str:
+def _has_title(schema: Schema, typed: str) -> str:
     return has_words(title_of(schema), typed)
 
 
 def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed: str) -> str:
-    """Those whose title has that text, or else whose keys are like it."""
+    """A hint that names the items whose titles contain the text, or else those whose keys are like it."""
     near = []
     for schema, timeline in places:
         meant = column(
@@ -370,17 +406,19 @@ def _suggest_items(db: Connection, places: list[tuple[Schema, Timeline]], typed:
 
 
 def stored_items(
-    workspace: Layout, source: str, table: str, urls: Sequence[str], wait: float
+    workspace: Layout, source: str, table_name: str, urls: Sequence[str], wait: float
 ) -> list[tuple[str, dict[str, Any]]]:
     """The URL and last good values of a source's most recently seen items. Those of the pages at `urls` come first."""
     if not workspace.store.exists():
         return []
     with connection.reading(workspace, wait) as db:
-        schema = next((each.schema for each in scopes_of(db, workspace, [source]) if each.schema.table == table), None)
+        schema = next(
+            (each.schema for each in stored_tables(db, workspace, [source]) if each.schema.table == table_name), None
+        )
         if schema is None:
             return []
         names = ["source_id", *schema.fields]
-        select = f"""SELECT coalesce(url, ''), {commas(map(name, names))} FROM main.{name(table)} WHERE source = $source
-                     ORDER BY list_contains($urls::VARCHAR[], url) DESC, last_seen DESC, id LIMIT 1000"""
+        select = f"""SELECT coalesce(url, ''), {commas(map(name, names))} FROM main.{name(table_name)}
+            WHERE source = $source ORDER BY list_contains($urls::VARCHAR[], url) DESC, last_seen DESC, id LIMIT 1000"""
         rows = db.execute(select, {"source": source, "urls": list(urls)}).fetchall()
     return [(url, dict(zip(names, values, strict=True))) for url, *values in rows]

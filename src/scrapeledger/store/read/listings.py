@@ -1,17 +1,17 @@
-"""The report's lists: what happened in a period, in each table of the store."""
+"""The lists in the report: what happened in one table during a period."""
 
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.sql import TYPES, Connection, literal, name, one_of
 from scrapeledger.store.judging import STOCK, has_stock, judged, prices_to_pay, site_moves
-from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.read.scopes import Scope, scopes_of, stated_page_of, text_of, title_of
-from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, log_table, stale
-from scrapeledger.store.views import LIVE_CHANGE, all_items, current_value
+from scrapeledger.store.read.changes import dicts
+from scrapeledger.store.read.item import TimedValue, read_item
+from scrapeledger.store.read.selection import StoredTable, stated_page_of, stored_tables, text_of, title_of
+from scrapeledger.store.tables import TIMELINE_ORDER, stale
+from scrapeledger.store.views import LIVE_CHANGE, current_value
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import Window
 
@@ -28,12 +28,11 @@ ListLine = dict[str, Any]
 Those are `title`, `sku`, `stated_page`, and the `url` and `batch_id` of its newest row. `has_page_to_itself` says that
 no other item was read from that URL, in a source where most items have a page each.
 """
-TimedValue = tuple[datetime, Decimal | int | None]
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The head of one list."""
+    """The first lines of one list, and how long the whole list is."""
 
     lines: list[ListLine]
     by_source: dict[str, int]
@@ -46,7 +45,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Mover:
-    """One of the biggest drops or rises, and the course of that item's headline field."""
+    """One of the biggest drops or rises, with the points of that item's chart."""
 
     item: ListLine
     points: list[TimedValue]
@@ -77,50 +76,51 @@ class TableListings:
 
 
 def read_listings(
-    db: Connection, workspace: Layout, table: str, first_looks: dict[str, datetime], period: Window, start: datetime
+    db: Connection, workspace: Layout, table_name: str, first_runs: dict[str, datetime], period: Window, start: datetime
 ) -> TableListings:
-    """What happened in `table` in the period. The movers' courses go back to `start`.
+    """What happened in one table in the period. The charts go back to `start`.
 
-    `first_looks` names the sources, each with the end of its first run: what that found was not new to the site.
+    `first_runs` names the sources, each with the end of its first run. The items of that run do not count as new.
     """
-    (scope,) = (scope for scope in scopes_of(db, workspace, first_looks) if scope.schema.table == table)
-    lister = _Lister(db, scope, period)
-    drops = lister.drops()
-    rises = lister.rises()
+    (table,) = (table for table in stored_tables(db, workspace, first_runs) if table.schema.table == table_name)
+    lister = _Lister(db, table, period)
+    drops = lister.moves("true_percent < 0", "percent")
+    rises = lister.moves("true_percent > 0", "percent DESC")
     listings = TableListings(
-        schema=scope.schema,
+        schema=table.schema,
         headline=lister.headline,
-        has_stock=has_stock(scope.schema),
-        listed=dict.fromkeys(first_looks, 0) | lister.listed(),
-        site_moves=lister.site_moves(),
+        has_stock=has_stock(table.schema),
+        listed=dict.fromkeys(first_runs, 0) | lister.count(f"FROM {lister.items} WHERE delisted_at IS NULL"),
+        site_moves=dicts(db, "SELECT DISTINCT * EXCLUDE (id) FROM site_moves ORDER BY site_moved_at, source"),
         drops=drops,
         rises=rises,
-        sold_out=lister.turned("sold out"),
-        back_in_stock=lister.turned("back in stock"),
-        new=lister.new(first_looks),
+        sold_out=lister.stock("sold out"),
+        back_in_stock=lister.stock("back in stock"),
+        new=lister.new(first_runs),
         delisted=lister.delisted(),
         other_changes=lister.other_changes(),
         corrections=lister.corrections(),
-        movers=lister.movers([*drops.lines, *rises.lines], start),
+        movers=lister.movers([*drops.lines, *rises.lines], Window(start, period.until)),
     )
     lister.mark_own_pages()
     return listings
 
 
 class _Lister:
-    """The queries. `items`, `events`, `changes` and `flips` are SQL for what they choose from."""
+    """Makes the lists. `items`, `events` and `flips` are SQL relations, and `temp.changes` has the period's changes."""
 
-    def __init__(self, db: Connection, scope: Scope, period: Window) -> None:
-        schema = self.schema = scope.schema
+    def __init__(self, db: Connection, table: StoredTable, period: Window) -> None:
+        schema = self.schema = table.schema
         self.db = db
         self.since, self.until = literal(period.since), literal(period.until) if period.until else _END
-        self.headline = _headline(schema)
-        self.items = _named_items(schema, scope.timelines, self.headline, period.until)
-        sources = one_of("source", (timeline.source for timeline in scope.timelines))
-        self.events = f"(FROM {log_table(schema.table)} WHERE {sources} AND changed_at <= {self.until})"
+        numbers = [field for field in schema.tracked if schema.fields[field].numeric]
+        self.headline = next(iter(prices_to_pay(schema) or numbers), None)
+        self.items = _named_items(table, self.headline, period.until)
+        sources = one_of("source", table.sources)
+        self.events = f"(FROM {table.log} WHERE {sources} AND changed_at <= {self.until})"
         live = f"FROM {self.events} WHERE {LIVE_CHANGE}"
         in_period = f"({live} AND changed_at >= {self.since})"
-        moved_alike = site_moves(schema, in_period, all_items(scope.timelines))
+        moved_alike = site_moves(schema, in_period, table.items)
         db.execute(
             f"""CREATE OR REPLACE TEMP TABLE site_moves AS FROM {moved_alike};
                 CREATE OR REPLACE TEMP TABLE changes AS
@@ -128,54 +128,41 @@ class _Lister:
                 FROM {judged(schema, f"({live} AND (item_id, field) IN (SELECT (item_id, field) FROM {in_period}))")}
                 ANTI JOIN site_moves USING (id) WHERE changed_at >= {self.since}"""
         )
-        self.changes = "temp.changes"
         # An item counts by its last change of stock, so one that came back is not said to be sold out.
         self.flips = f"""(
-            FROM (SELECT *, count(*) OVER (PARTITION BY item_id) AS times FROM {self.changes}
+            FROM (SELECT *, count(*) OVER (PARTITION BY item_id) AS times FROM temp.changes
                   WHERE field = {literal(STOCK)}
                   QUALIFY row_number() OVER (PARTITION BY item_id ORDER BY {TIMELINE_ORDER} DESC) = 1)
             WHERE {_IS_FLIP})"""
         self._lines: list[ListLine] = []
 
-    def listed(self) -> dict[str, int]:
-        return self._count(f"FROM {self.items} WHERE delisted_at IS NULL")
-
-    def site_moves(self) -> list[ListLine]:
-        return self._dicts("SELECT DISTINCT * EXCLUDE (id) FROM site_moves ORDER BY site_moved_at, source")
-
-    def drops(self) -> Listing:
-        return self._moves("true_percent < 0", "percent")
-
-    def rises(self) -> Listing:
-        return self._moves("true_percent > 0", "percent DESC")
-
-    def _moves(self, direction: str, order: str) -> Listing:
+    def moves(self, direction: str, order: str) -> Listing:
         """A move back from an absurd price is given from the price before that."""
         kind = TYPES[self.schema.fields[self.headline].type] if self.headline else "BIGINT"
         columns = f"true_percent AS percent, was::{kind}::VARCHAR AS old_value, low_30d::{kind} AS low_30d"
         is_no_low = "_new >= low_30d AND true_percent < 0 AS is_no_low"
         return self._events(
-            f"SELECT * REPLACE ({columns}), {is_no_low} FROM {self.changes} WHERE is_move AND {direction}", order
+            f"SELECT * REPLACE ({columns}), {is_no_low} FROM temp.changes WHERE is_move AND {direction}", order
         )
 
-    def turned(self, what: str) -> Listing:
+    def stock(self, what: str) -> Listing:
         return self._events(f"FROM {self.flips} WHERE what = {literal(what)}", "changed_at DESC")
 
     def delisted(self) -> Listing:
-        """Not those that the user stopped asking for."""
-        unasked = f"SELECT (item_id, changed_at) FROM {self.changes} WHERE cause = 'unasked'"
+        """The items that the site removed. Those that the user stopped fetching are left out."""
+        unasked = "SELECT (item_id, changed_at) FROM temp.changes WHERE cause = 'unasked'"
         return self._items(f"delisted_at >= {self.since} AND (id, delisted_at) NOT IN ({unasked})", "delisted_at")
 
-    def new(self, first_looks: dict[str, datetime]) -> Listing:
-        after = (f"(source = {literal(source)} AND first_seen > {literal(end)})" for source, end in first_looks.items())
+    def new(self, first_runs: dict[str, datetime]) -> Listing:
+        after = (f"(source = {literal(source)} AND first_seen > {literal(end)})" for source, end in first_runs.items())
         return self._items(f"first_seen >= {self.since} AND ({' OR '.join(after) or 'false'})", "first_seen")
 
     def other_changes(self) -> Listing:
         """All that no other list counts. Fields take turns, so that a busy one does not crowd out the rest."""
         delistings = f"SELECT (id, delisted_at) FROM {self.items} WHERE delisted_at IS NOT NULL"
-        flips = f"""SELECT (item_id, changed_at) FROM {self.changes}
+        flips = f"""SELECT (item_id, changed_at) FROM temp.changes
             WHERE field = {literal(STOCK)} AND {_IS_FLIP} AND item_id IN (SELECT item_id FROM {self.flips})"""
-        others = f"""FROM {self.changes} WHERE is_move IS NOT TRUE
+        others = f"""FROM temp.changes WHERE is_move IS NOT TRUE
             AND NOT (field = 'listed' AND (item_id, changed_at) IN ({delistings}))
             AND NOT (field IN ({literal(STOCK)}, 'availability') AND (item_id, changed_at) IN ({flips}))"""
         turn = "row_number() OVER (PARTITION BY field ORDER BY changed_at DESC, source, source_id)"
@@ -183,7 +170,7 @@ class _Lister:
         return Listing(sorted(found.lines, key=lambda line: line["changed_at"], reverse=True), found.by_source)
 
     def corrections(self) -> Listing:
-        """Those made in the period, however old the value that they correct."""
+        """The corrections that were made in the period, however old the values are that they correct."""
         view = name(f"{self.schema.entity}_corrections")
         made = f"SELECT id FROM main.{view} WHERE retracted_at BETWEEN {self.since} AND {self.until}"
         corrections = f"""SELECT *, CASE WHEN retracted_at IS NULL THEN 'reread'
@@ -193,15 +180,20 @@ class _Lister:
                 min(changed_at) AS earliest, max(changed_at) AS latest
             FROM ({corrections}) GROUP BY source, field, correction"""
         examples = self._events(f"FROM ({corrections}) JOIN ({groups}) USING (id)", "number DESC, field")
-        return Listing(examples.lines, self._count(corrections))
+        return Listing(examples.lines, self.count(corrections))
 
-    def movers(self, lines: list[ListLine], start: datetime) -> list[Mover]:
+    def movers(self, lines: list[ListLine], charted: Window) -> list[Mover]:
         """The first few items of `lines`, each once."""
         by_item: dict[int, ListLine] = {}
         for line in lines:
             by_item.setdefault(line["item_id"], line)
-        movers = [Mover(line, self._course(line, start)) for line in list(by_item.values())[:_MOST_MOVERS]]
-        return [mover for mover in movers if any(value is not None for _, value in mover.points)]
+        movers = []
+        for line in list(by_item.values())[:_MOST_MOVERS]:
+            item = read_item(self.db, self.schema, line["source"], line["source_id"])
+            points = item.values_over_time(line["field"], line["new_currency"], charted)[-_MOST_POINTS:]
+            if any(value is not None for _, value in points):
+                movers.append(Mover(line, points))
+        return movers
 
     def mark_own_pages(self) -> None:
         """Set `has_page_to_itself` in all the lines so far, in one pass over the items."""
@@ -213,22 +205,6 @@ class _Lister:
         ).fetchall()
         for line in self._lines:
             line["has_page_to_itself"] = (line["source"], line["url"]) in alone
-
-    def _course(self, line: ListLine, start: datetime) -> list[TimedValue]:
-        """The headline value from `start` until last seen. One in another currency than the line's is a gap."""
-        old, new = (_typed(side, TYPES[self.schema.fields[line["field"]].type]) for side in ("old", "new"))
-        moves = self.db.execute(
-            f"""SELECT changed_at, CASE WHEN old_currency IS NOT DISTINCT FROM $currency THEN {old} END,
-                    CASE WHEN new_currency IS NOT DISTINCT FROM $currency THEN {new} END
-                FROM {self.events}
-                WHERE item_id = $item AND field = $field AND changed_at >= $start AND {ON_TIMELINE}
-                ORDER BY {TIMELINE_ORDER} DESC LIMIT {_MOST_POINTS}""",
-            {"item": line["item_id"], "field": self.headline, "start": start, "currency": line["new_currency"]},
-        ).fetchall()[::-1]
-        points = [(moment, value) for moment, _, value in moves]
-        if len(moves) < _MOST_POINTS:
-            points.insert(0, (max(start, line["first_seen"]), moves[0][1]))
-        return [*points, (line["last_seen"], points[-1][1])]
 
     def _events(self, select: str, order: str) -> Listing:
         """An item that a repair took away has no name left, and goes by its key."""
@@ -246,31 +222,17 @@ class _Lister:
         return self._listing(f"{select} ORDER BY {time} DESC, source, source_id LIMIT {_MOST_LINES}", select)
 
     def _listing(self, lines: str, everything: str) -> Listing:
-        found = self._dicts(lines)
+        found = dicts(self.db, lines)
         self._lines += found
-        return Listing(found, self._count(everything))
+        return Listing(found, self.count(everything))
 
-    def _dicts(self, select: str) -> list[ListLine]:
-        result = self.db.execute(select)
-        names = [column[0] for column in result.description]
-        return [dict(zip(names, values, strict=True)) for values in result.fetchall()]
-
-    def _count(self, select: str) -> dict[str, int]:
+    def count(self, select: str) -> dict[str, int]:
         return dict(self.db.execute(f"SELECT source, count(*) FROM ({select}) GROUP BY source").fetchall())
 
 
-def _headline(schema: Schema) -> str | None:
-    numbers = [field for field in schema.tracked if schema.fields[field].numeric]
-    return next(iter(prices_to_pay(schema) or numbers), None)
-
-
-def _typed(side: str, sql_type: str) -> str:
-    """TRY_CAST, because DuckDB may cast before it has filtered out the text fields."""
-    return f"TRY_CAST({side}_value::VARCHAR AS {sql_type})"
-
-
-def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None, until: datetime | None) -> str:
+def _named_items(table: StoredTable, headline: str | None, until: datetime | None) -> str:
     """Items with their names, their page and their headline value, as they are or as they were at `until`."""
+    schema = table.schema
     value = current_value(schema, headline) if headline else "NULL"
     is_stale = f"{stale(headline)} < least(last_seen, {literal(until)})" if headline else "false"
     currency, delisted_at, past = text_of(schema, CURRENCY), "delisted_at", ""
@@ -279,7 +241,7 @@ def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None
         currency = f"past.{name(CURRENCY)}" if CURRENCY in schema.tracked else currency
         delisted_at = "if(past.listed, NULL, _delisted_at)"
         past = f"""JOIN main.{name(f"{schema.table}_at")}({literal(until)}) past ON past.id = item.id
-            LEFT JOIN (SELECT item_id AS _item, max(changed_at) AS _delisted_at FROM {log_table(schema.table)}
+            LEFT JOIN (SELECT item_id AS _item, max(changed_at) AS _delisted_at FROM {table.log}
                        WHERE {LIVE_CHANGE} AND field = 'listed' AND changed_at <= {literal(until)} GROUP BY ALL)
                 ON _item = item.id"""
     return f"""(
@@ -287,4 +249,4 @@ def _named_items(schema: Schema, timelines: list[Timeline], headline: str | None
             {delisted_at} AS delisted_at, url, _batch AS batch_id,
             {title_of(schema)} AS title, {text_of(schema, "sku")} AS sku, {stated_page_of(schema)} AS stated_page,
             {value} AS value, {currency} AS currency, {is_stale} AS is_stale
-        FROM {all_items(timelines)} item {past})"""
+        FROM {table.items} item {past})"""

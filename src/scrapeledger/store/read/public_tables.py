@@ -1,7 +1,7 @@
-"""Digests and copies of the public tables, for a mirror.
+"""Checksums and copies of the public tables, for the mirror in Postgres.
 
-The delivery feed tells of tracked values. A mirror also needs all that moves with no event: stamps, untracked fields,
-readings within a tolerance, and changes that a repair restamps. A digest of the rows themselves misses none of that.
+The mirror cannot use the delivery feed, because much changes without an event: `last_seen`, untracked fields and values
+within a tolerance. A checksum of the rows themselves misses none of that.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from scrapeledger.store import ledger
 
 
 class RowsDigest(NamedTuple):
-    """What stands for one source's rows in a table."""
+    """The count, the last id and two checksums of one source's rows in a table."""
 
     rows: int
     last_id: int
@@ -60,7 +60,7 @@ def runs_by_source(db: Connection) -> dict[str, list[str]]:
 
 
 def digests(db: Connection, table: PublicTable, source: str, last_id: int) -> tuple[RowsDigest, RowsDigest]:
-    """Of a source's rows up to that id, and of all of them."""
+    """The digest of a source's rows up to `last_id`, and that of all of its rows."""
     # Hashed twice, since one hash of many columns mixes the last one too little to be summed.
     hashed = f"""SELECT id, hash(hash({commas(map(name, table.columns))})) AS _hash
         FROM ({table.rows}) WHERE _source = {literal(source)}"""

@@ -1,12 +1,14 @@
-"""The stamps of past observations. The store has those of events and of each item's newest, and batches the rest."""
+"""Finding the stamps of rows in the feed: the URL, capture and extractor version that each came from.
+
+The store has the stamps of events and of each item's newest row. The rest are looked up in the batches.
+"""
 
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import in_turn, items_of
 from scrapeledger.sql import Connection, commas, literal, name
 from scrapeledger.store.ingested import ingested_batches
-from scrapeledger.store.read.scopes import Scope
+from scrapeledger.store.read.selection import StoredTable
 from scrapeledger.store.tables import capture_id_of
-from scrapeledger.store.views import all_items
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 
@@ -24,20 +26,20 @@ _BATCHES = """
     FROM _ledger.batches WHERE NOT coalesce((info ->> '$.side_reading')::BOOLEAN, false)"""
 
 
-def with_stamps(db: Connection, workspace: Layout, scope: Scope, rows: str, label: str) -> str:
+def with_stamps(db: Connection, workspace: Layout, table: StoredTable, rows: str, label: str) -> str:
     """SQL for `rows`, each with the stamps of the observation of its `item_id` at its `changed_at`.
 
     Where that batch is pruned or damaged, a row keeps its `url`, has no `capture_id`, and gets the rest from the run.
-    The SQL holds until the next call with the same scope and `label`.
+    The SQL holds until the next call with the same table and `label`.
     """
-    batches = f"(FROM ({_BATCHES}) WHERE table_name = {literal(scope.schema.table)})"
+    batches = f"(FROM ({_BATCHES}) WHERE table_name = {literal(table.schema.table)})"
     # Step by step, in narrow tables: as one query, a million new items would not fit in memory.
-    stamps = name(f"stamps of {label} in {scope.schema.table}")
-    _list_moments(db, scope, rows)
+    stamps = name(f"stamps of {label} in {table.schema.table}")
+    _list_moments(db, table, rows)
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE {stamps} AS
                 SELECT item_id, changed_at, item._batch AS batch, item.url, {capture_id_of("item")} AS capture_id
-                FROM moments JOIN {all_items(scope.timelines)} item ON item.id = item_id WHERE is_newest;
+                FROM moments JOIN {table.items} item ON item.id = item_id WHERE is_newest;
             CREATE OR REPLACE TEMP TABLE candidates AS
                 SELECT item_id, changed_at, batch.id AS batch, key FROM moments JOIN {batches} batch
                 ON batch.source = moments.source AND changed_at BETWEEN began AND ended
@@ -65,7 +67,7 @@ def with_stamps(db: Connection, workspace: Layout, scope: Scope, rows: str, labe
         LEFT JOIN {batches} batch ON batch.id = stamp.batch"""
 
 
-def _list_moments(db: Connection, scope: Scope, rows: str) -> None:
+def _list_moments(db: Connection, table: StoredTable, rows: str) -> None:
     """Fill the table `moments` with each item and time in `rows`, and the key that the item had then."""
     db.execute(
         f"""CREATE OR REPLACE TEMP TABLE moments AS
@@ -74,7 +76,7 @@ def _list_moments(db: Connection, scope: Scope, rows: str) -> None:
                 coalesce(list_filter(_keys, lambda past: past.since <= given.changed_at)[-1].key, _keys[1].key,
                     given.source_id) AS key
             FROM (SELECT DISTINCT item_id, changed_at, source, source_id FROM ({rows})) given
-            LEFT JOIN {all_items(scope.timelines)} item ON item.id = item_id"""
+            LEFT JOIN {table.items} item ON item.id = item_id"""
     )
 
 

@@ -1,4 +1,4 @@
-"""Counts over one source's items and events, for `status` and `report` to judge and show."""
+"""Counts over one source's items and changes, for `status` and `report`."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -6,10 +6,7 @@ from datetime import datetime
 
 from scrapeledger.sql import Connection, count, name, one_of, row
 from scrapeledger.store import ledger
-from scrapeledger.store.plan import GUARD_MINIMUM
 from scrapeledger.store.tables import Kind, log_table, stale
-
-__all__ = ["GUARD_MINIMUM", "CommonFactor", "TimelineReader", "read_timelines"]
 
 _NOT_MISSING = "delisted_at IS NULL AND _missing_since IS NULL"
 
@@ -27,8 +24,8 @@ class CommonFactor:
     """The currency that most of them turned to, if any did."""
 
 
-class TimelineReader:
-    """Answers questions about one source's history in one table, while the store is open."""
+class SourceCounts:
+    """Counts the items and changes of one source in one table. It works while the store is open."""
 
     def __init__(self, db: Connection, timeline: ledger.Timeline) -> None:
         self.source = timeline.source
@@ -37,16 +34,16 @@ class TimelineReader:
         self._items = timeline.items
 
     def count_items(self) -> int:
-        """Delisted ones too."""
+        """All items, including the delisted ones."""
         return count(self._db, f"SELECT count(*) FROM {self._items}")
 
     def count_listed(self) -> int:
         return count(self._db, f"SELECT count(*) FROM {self._items} WHERE delisted_at IS NULL")
 
     def count_stale(self, field: str, suspect: str, batch_ids: Iterable[int]) -> tuple[int, int]:
-        """Of the items that these batches saw last, how many keep a stale value other than `suspect`, which is SQL.
+        """How many items kept an old value of `field` when these batches last saw them, and the newest such batch.
 
-        Also the newest such batch.
+        Items whose kept value equals the SQL value `suspect` are not counted, since nothing is kept from them.
         """
         items, batch_id = row(
             self._db,
@@ -62,13 +59,13 @@ class TimelineReader:
         items, example = row(self._db, unseen, [since])
         return items, example
 
-    def held_misses(self) -> dict[datetime, int]:
-        """How many listed items have a miss that the guard holds, by the time of that miss."""
+    def count_waiting(self) -> dict[datetime, int]:
+        """How many items wait to be delisted because many vanished at once, by the time that they vanished."""
         held = f"""SELECT _missing_since, count(*) FROM {self._items}
                    WHERE delisted_at IS NULL AND _miss_held AND _missing_since IS NOT NULL GROUP BY 1"""
         return dict(self._db.execute(held).fetchall())
 
-    def altered_by_deploys(self, run_ids: Iterable[str], since: datetime) -> tuple[dict[str, int], set[str]]:
+    def changed_by_new_version(self, run_ids: Iterable[str], since: datetime) -> tuple[dict[str, int], set[str]]:
         """For each field, how many items had a value that a new version changed or emptied in these runs.
 
         Also the runs in which any did. Only values that were read from `since` on are counted.
@@ -104,6 +101,6 @@ class TimelineReader:
         return [CommonFactor(*values) for values in found]
 
 
-def read_timelines(db: Connection, sources: Collection[str] = ()) -> list[TimelineReader]:
-    """A reader for each timeline of these sources, or else of all, in the order of their sources."""
-    return [TimelineReader(db, timeline) for timeline in ledger.timelines(db, sources)]
+def source_counts(db: Connection, sources: Collection[str] = ()) -> list[SourceCounts]:
+    """The counts for each table of these sources, or else of all, in the order of their sources."""
+    return [SourceCounts(db, timeline) for timeline in ledger.timelines(db, sources)]

@@ -1,29 +1,37 @@
-"""One message: all that an alert has to say at one time, in words that fit a phone."""
+"""The text of one message: all that an alert has to say at one time, short enough for a phone."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from scrapeledger.alerts.fresh import Undercut
 from scrapeledger.alerts.inert import inert, inert_finding, link_to
 from scrapeledger.alerts.state import FindingKey
-from scrapeledger.alerts.undercuts import Undercut
-from scrapeledger.audit.report.naming import own_pages
 from scrapeledger.config.schema import Schema
 from scrapeledger.formats.money import show_money
 from scrapeledger.results import Finding
-from scrapeledger.showing import SITE_MOVE_CAUSES, counted, percent, shortened, show_change, show_field, show_site_move
+from scrapeledger.showing import (
+    SITE_MOVE_CAUSES,
+    counted,
+    own_pages,
+    percent,
+    shortened,
+    show_change,
+    show_field,
+    show_site_move,
+)
 from scrapeledger.store.read.news import ItemNews, Match, Matches, SiteMove
 
 _MOST_LINES = 10
-"""Of each part of a message."""
+"""The most lines in each part of a message."""
 _LONGEST_MESSAGE = 1800
 _LONGEST_TITLE, _LONGEST_VALUE, _LONGEST_PROBLEM = 80, 80, 300
 
 
 @dataclass
 class Due:
-    """What one destination has yet to hear from one alert."""
+    """What one alert has yet to send to one destination."""
 
     schemas: dict[str, Schema] = field(default_factory=dict)
     matches: Matches = field(default_factory=Matches)
@@ -43,8 +51,8 @@ class Due:
 
 
 @dataclass(frozen=True)
-class Digest:
-    """A message, and how many of the matches it spells out."""
+class Draft:
+    """A message that is ready to send, and how many of the matches it lists by name."""
 
     title: str
     body: str
@@ -59,7 +67,7 @@ class _Part:
     """Each with a link or a remedy, which is the first to go where room is short."""
 
 
-def compose(alert: str, due: Due, has_room_for: Callable[[str, str], bool]) -> Digest | None:
+def compose(alert: str, due: Due, has_room_for: Callable[[str, str], bool]) -> Draft | None:
     """The fullest message that there is room for. None if there is nothing to say."""
     parts = [part for part in _parts(due) if part.total]
     if not parts:
@@ -73,11 +81,11 @@ def compose(alert: str, due: Due, has_room_for: Callable[[str, str], bool]) -> D
         for most in range(_MOST_LINES, 0, -1):
             body = "\n\n".join(_text(part, most, with_details) for part in parts)
             if fits(body):
-                return Digest(title, body, min(most, due.matches.total))
+                return Draft(title, body, min(most, due.matches.total))
     body = " ".join(body.split())
     while len(body) > 20 and not fits(body):
         body = shortened(body, len(body) - 5)
-    return Digest(title, body, min(1, due.matches.total))
+    return Draft(title, body, min(1, due.matches.total))
 
 
 def _text(part: _Part, most: int, with_details: bool) -> str:
@@ -127,7 +135,7 @@ def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     if match.price_on_offer:
         line += f" at {inert(show_money(int(match.price_on_offer), match.price_currency))}"
     if match.is_stale and news.new_value and (match.price_on_offer or news.kind == "back"):
-        line += " (stale)"
+        line += " (last known)"
     if match.is_lowest:
         line += ", the lowest yet"
     if match.is_absurd:
@@ -204,7 +212,7 @@ def _what(schema: Schema, news: ItemNews) -> str:
 
 
 def _label(name: str | None) -> str:
-    """The price needs none."""
+    """The field's name, to go before its value. The price needs none."""
     if name is None or name == "price_cents":
         return ""
     return f"{show_field(name)} "
