@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger.cli.output import print_table, write_rows
-from scrapeledger.cli.tables import as_csv
 from scrapeledger.errors import UsageError
+from scrapeledger.formats.csv import inert_cell
 
 from support.folders import on_day
 
@@ -35,7 +35,7 @@ def test_csv_has_no_formulas_and_keeps_negative_numbers(tmp_path):
 
 def test_csv_guards_only_what_could_run():
     harmless = ["+44 20 7946 0010", "+1 (555) 010-0199", "+49 30/1234 ext. 5", "-5 °C", "-20% off", "-$5.00", "-"]
-    assert [as_csv(text) for text in harmless] == harmless
+    assert [inert_cell(text) for text in harmless] == harmless
     for text in [
         "+cmd|' /C calc'!A0",
         "-2+3+cmd|x!A0",
@@ -47,7 +47,7 @@ def test_csv_guards_only_what_could_run():
         "=1",
         "\t-1",
     ]:
-        assert as_csv(text) == f"'{text}"
+        assert inert_cell(text) == f"'{text}"
 
 
 def test_json_lines_hold_real_values(tmp_path):

@@ -37,13 +37,13 @@ class Due:
     matches: Matches = field(default_factory=Matches)
     undercuts: list[Undercut] = field(default_factory=list)
     withdrawn: dict[ItemNews, ItemNews | None] = field(default_factory=dict)
-    """What was told wrongly, and what is right instead."""
+    """What was sent and proved wrong, each with its correction if there is one."""
     withdrawn_unnamed: int = 0
     """How many proved wrong of those that a message only counted."""
     restored: list[ItemNews] = field(default_factory=list)
-    """What was taken back, and stands after all."""
+    """What was taken back, and proved right after all."""
     has_forgotten: bool = False
-    """More may have been told than is remembered."""
+    """More may have been sent than is remembered."""
     begun: list[Finding] = field(default_factory=list)
     own_sites: dict[str, list[str]] = field(default_factory=dict)
     """For the source of each of those, the URLs that its file names."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -106,17 +106,15 @@ def notify(
 
 def _states_for(workspace: Layout, alerts: dict[str, Alert | UsageError], wait: float) -> dict[str, AlertState]:
     states = carry_over(read_state(workspace.alerts_state), alerts)
-    subscribed = {}
     with ExitStack() as stack:
         store = _OpenStore(workspace, wait, stack)
-        for name, alert in alerts.items():
-            start = None
-            if not has_begun(states.get(name), alert):
-                start = Subscription(began=now())
-                if workspace.store.exists():
-                    start = store.caught_up(start, alert.conditions.sources if isinstance(alert, Alert) else ())
-            subscribed[name] = subscribe(states.get(name), alert, start)
-    return subscribed
+
+        def start(alert: Alert | UsageError) -> Subscription:
+            new = Subscription(began=now())
+            sources = alert.conditions.sources if isinstance(alert, Alert) else ()
+            return store.caught_up(new, sources) if workspace.store.exists() else new
+
+        return {name: subscribe(states.get(name), alert, partial(start, alert)) for name, alert in alerts.items()}
 
 
 class _OpenStore:
@@ -254,7 +252,7 @@ class _Notifier:
         begun = {key: finding for key, finding in current.items() if key not in told}
         due.begun = [*self._advice_on({source for source, _, _ in begun}), *begun.values()]
         due.own_sites = {source: _own_urls(self.workspace, source) for source, _, _ in begun}
-        # A run that saw no item cannot show that anything is mended.
+        # A run that saw no item cannot show that a problem has ended.
         unseen = {each.source for each in self._statuses if each.findings and each.last_run_items == 0}
         unfound = {key for key in told - set(current) if not sources or key[0] in sources}
         due.ended = sorted(key for key in unfound if key[0] not in unseen)
@@ -279,7 +277,7 @@ class _Notifier:
         told = [news for news in told if news.changed_at <= newest[news.source]]
         withdrawn = find_withdrawn(self.store.db, self.workspace, told, with_prices=alert.conditions.below is not None)
         for news, instead in withdrawn.items():
-            # Another move, seen by a run that is still news, is told as news and not as a correction.
+            # Another move, seen by a run that is still news, is sent as news and not as a correction.
             reached = subscription.reached.get(news.source)
             if instead and reached and instead.changed_at > reached.until and not _has_the_same_figures(news, instead):
                 withdrawn[news] = None

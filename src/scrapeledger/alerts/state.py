@@ -1,7 +1,7 @@
 """`alerts.state`: what each alert has sent to each destination. The file holds no destination's URL."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from scrapeledger.workspace.files import atomic, decode_versioned
 
 _FORMAT = 2
 _NOBODY_YET = ""
-"""Stands for the destinations of an alert that has had a mistake from the start. They begin where it did."""
+"""The destination of an alert that has had a mistake from the start. Its real ones later take over from it."""
 
 FindingKey = tuple[str, str, str]
-"""A finding's source, rule and field, which stay the same while its wording moves."""
+"""A finding's source, rule and field, which stay the same while its text changes."""
 
 
 class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,14 +29,14 @@ class Subscription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     cursor: Cursor | None = None
     reached: dict[str, LastNotified] = {}
     named: tuple[ItemNews, ...] = ()
-    """What its messages spelled out, oldest first."""
+    """The changes that its messages listed, oldest first."""
     counted: tuple[ItemNews, ...] = ()
-    """What they gave only the number of."""
+    """The changes that they only counted."""
     taken_back: tuple[ItemNews, ...] = ()
-    """What they spelled out and then took back, in case it stands after all."""
+    """The changes that they listed and then took back, in case one proves right after all."""
     undercuts: tuple[SentUndercut, ...] = ()
     findings: frozenset[FindingKey] = frozenset()
-    """Those that it has heard begin, and not end."""
+    """The findings that were sent and have not ended."""
 
 
 class AlertState(msgspec.Struct):
@@ -93,25 +93,16 @@ def has_begun(state: AlertState | None, alert: Alert | Error) -> bool:
     return not isinstance(alert, Alert) or all(destination_id(each) in state.subscriptions for each in alert.to)
 
 
-def subscribe(state: AlertState | None, alert: Alert | Error, start: Subscription | None) -> AlertState:
-    """The state, with a subscription for each of the alert's destinations. A new one begins at `start`."""
+def subscribe(state: AlertState | None, alert: Alert | Error, start: Callable[[], Subscription]) -> AlertState:
+    """The state, with a subscription for each of the alert's destinations. `start` makes one that begins now."""
     if not isinstance(alert, Alert):
-        if state:
-            return state
-        assert start
-        return AlertState("", {_NOBODY_YET: start})
+        return state or AlertState("", {_NOBODY_YET: start()})
     before = state.subscriptions if state else {}
     wanted = [destination_id(written) for written in alert.to]
-    replaced = [subscription for key, subscription in before.items() if key not in wanted]
-    if replaced:
-        # A mended URL gets what the faulty one never took. It may be another person's, so it has been told nothing.
-        start = Subscription(began=replaced[0].began, cursor=replaced[0].cursor, reached=replaced[0].reached)
-    subscriptions = {}
-    for key in wanted:
-        subscription = before.get(key, start)
-        assert subscription
-        subscriptions[key] = subscription
-    return AlertState(_conditions_id(alert), subscriptions)
+    old = next((subscription for key, subscription in before.items() if key not in wanted), None)
+    # A URL that replaces another gets what that one missed. It may be another person's, so it was sent nothing.
+    successor = old and Subscription(began=old.began, cursor=old.cursor, reached=old.reached)
+    return AlertState(_conditions_id(alert), {key: before.get(key) or successor or start() for key in wanted})
 
 
 def _conditions_id(alert: Alert) -> str:

@@ -1,4 +1,4 @@
-"""Counting rows: how often each field is filled, is true, and comes from each branch.
+"""Counting how often each field is filled, is true, and comes from each branch, which is one of its rules.
 
 `stats`, `status`, `report` and `compare-versions` all take their rates from these counts.
 """
@@ -84,8 +84,30 @@ def tallies_by_day(
 
 def tally_rows(db: Connection, rows: str, schema: Schema, fields: Collection[str]) -> dict[date, RowCounts]:
     """The counts of `fields` in the SQL relation `rows`, for each day."""
-    tallies = _count_values(db, rows, schema, fields)
-    for day, field, branch, number in _count_branches(db, rows):
+    count_filled = commas(f"count({name(field)}) FILTER ({IS_ITEM})" for field in fields)
+    count_true = commas(
+        f"count(*) FILTER ({IS_ITEM} AND {name(field)})" if schema.fields[field].type == "boolean" else "0"
+        for field in fields
+    )
+    days = db.execute(
+        f"""SELECT {_DAY}, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
+                [{count_filled}], [{count_true}]
+            FROM {rows} WHERE fetched_at IS NOT NULL GROUP BY 1"""
+    ).fetchall()
+    tallies = {}
+    for day, items, failed, *counts in days:
+        by_field = {field: FieldTally(items, filled, true) for field, filled, true in zip(fields, *counts, strict=True)}
+        tallies[day] = RowCounts(items, failed, by_field)
+    # Most rows have the same map of rules, so equal maps are counted before they are taken apart.
+    branches = db.execute(
+        f"""SELECT day, entry.key, entry.value, sum(number)
+            FROM (
+                SELECT day, unnest(map_entries(branches)) AS entry, number
+                FROM (SELECT {_DAY} AS day, branches, count(*) AS number FROM {rows}
+                      WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
+            GROUP BY 1, 2, 3"""
+    ).fetchall()
+    for day, field, branch, number in branches:
         if field in fields:
             tallies[day].fields[field].branches[branch] = number
     return tallies
@@ -104,33 +126,3 @@ def add_up(tallies: Iterable[RowCounts]) -> RowCounts:
             whole.true += part.true
             whole.branches = dict(Counter(whole.branches) + Counter(part.branches))
     return total
-
-
-def _count_values(db: Connection, rows: str, schema: Schema, fields: Collection[str]) -> dict[date, RowCounts]:
-    count_filled = commas(f"count({name(field)}) FILTER ({IS_ITEM})" for field in fields)
-    count_true = commas(
-        f"count(*) FILTER ({IS_ITEM} AND {name(field)})" if schema.fields[field].type == "boolean" else "0"
-        for field in fields
-    )
-    days = db.execute(
-        f"""SELECT {_DAY}, count(*) FILTER ({IS_ITEM}), count(*) FILTER (outcome = {literal(FAILED)}),
-                [{count_filled}], [{count_true}]
-            FROM {rows} WHERE fetched_at IS NOT NULL GROUP BY 1"""
-    ).fetchall()
-    tallies = {}
-    for day, items, failed, *counts in days:
-        by_field = {field: FieldTally(items, filled, true) for field, filled, true in zip(fields, *counts, strict=True)}
-        tallies[day] = RowCounts(items, failed, by_field)
-    return tallies
-
-
-def _count_branches(db: Connection, rows: str) -> list[tuple[date, str, str, int]]:
-    """Most rows have the same map, so equal maps are counted before they are taken apart."""
-    return db.execute(
-        f"""SELECT day, entry.key, entry.value, sum(number)
-            FROM (
-                SELECT day, unnest(map_entries(branches)) AS entry, number
-                FROM (SELECT {_DAY} AS day, branches, count(*) AS number FROM {rows}
-                      WHERE {IS_ITEM} AND fetched_at IS NOT NULL GROUP BY 1, 2))
-            GROUP BY 1, 2, 3"""
-    ).fetchall()

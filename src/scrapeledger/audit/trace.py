@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -25,8 +26,8 @@ from scrapeledger.results import Finding
 from scrapeledger.showing import byte_size, counted, printable, show_time, show_value
 from scrapeledger.sql import in_memory
 from scrapeledger.store import connection
-from scrapeledger.store.ingested import ingested_batches
-from scrapeledger.store.read.item import load_item
+from scrapeledger.store.ingested import IngestedBatch, ingested_batches
+from scrapeledger.store.read.item import Item, load_item
 from scrapeledger.store.read.provenance import NOT_READ, Observation, TracedValue, Tracer
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
@@ -67,7 +68,7 @@ class Trace(Observation, frozen=True, kw_only=True):
     known_at: datetime | None
     listed: bool
     last_seen: datetime | None
-    """When the newest observation was fetched."""
+    """When the page of the newest row was fetched."""
     field: str | None
     fields: dict[str, TracedValue]
     value: Any = None
@@ -146,7 +147,7 @@ def _make_bundle(trace: Trace, response: Response, records: bytes) -> bytes:
 
 
 def _without_folders(trace: Trace) -> Trace:
-    """The trace with bare file names. A bundle is for sending on, and a path may show the user's own folders."""
+    """The trace with file names in place of paths, since a bundle is sent on and a path may be private."""
     paths = {stamp: getattr(trace, stamp) for stamp in ("capture_file", "body_file", "run_file", "batch_file")}
     return replace(trace, **{stamp: PurePath(path).name for stamp, path in paths.items() if path})
 
@@ -244,9 +245,19 @@ def trace(
 ) -> Trace:
     """Follow an item's values to their rows, and check the capture behind them."""
     with locks.using_files(workspace, wait):
+        with connection.reading(workspace, wait) as db:
+            item = load_item(db, workspace, source, source_id)
+            ingested = ingested_batches(db, workspace, source)
+        for field in fields:
+            if field not in item.schema.fields:
+                hint = "`history` shows delistings." if field == "listed" else suggest(field, item.schema.fields)
+                raise UsageError(f"There is no field {field!r} in {item.schema.table}. {hint}")
         if with_diff and not at:
-            at = _last_change(workspace, source, source_id, fields, known_at, wait)
-        traced = _follow_values(workspace, source, source_id, fields, at, known_at, wait)
+            # The last change of a field. A delisting does not count, since it has no page to show.
+            events = (event for field in fields or item.schema.fields for event in item.events_of(field, known_at))
+            at = max((event.changed_at for event in events), default=None)
+        follow = partial(_follow_values, workspace, item, ingested, known_at=known_at)
+        traced = follow(fields, at)
         try:
             response = _read_response(workspace, traced)
         except Error as error:
@@ -263,34 +274,18 @@ def trace(
         if with_bundle:
             traced = replace(traced, bundle=_make_bundle(traced, response, _read_records(workspace, traced)))
         if with_diff:
-            traced = _with_differences(workspace, traced, response, wait)
+            assert traced.last_seen
+            try:
+                before = follow((), traced.last_seen - timedelta.resolution)
+            except UsageError:
+                first_seen = show_time(traced.last_seen)
+                raise UsageError(
+                    f"{item.source_id!r} was first seen on {first_seen}, so it has no earlier page."
+                ) from None
+            old, new = _visible_text(_read_response(workspace, before)), _visible_text(response)
+            diff = list(differing_passages(old, new, context=_WORDS_AROUND))
+            traced = replace(traced, compared_with=before.fetched_at, diff=diff)
     return traced
-
-
-def _last_change(
-    workspace: Layout, source: str, source_id: str, fields: Sequence[str], known_at: datetime | None, wait: float
-) -> datetime | None:
-    """When one of the fields, or else any field, last changed. A delisting does not count, as it has no page."""
-    with connection.reading(workspace, wait) as db:
-        item = load_item(db, workspace, source, source_id)
-    events = (event for field in fields or item.schema.fields for event in item.events_of(field, known_at))
-    return max((event.changed_at for event in events), default=None)
-
-
-def _with_differences(workspace: Layout, traced: Trace, response: Response, wait: float) -> Trace:
-    """The trace, with how its page's visible text differs from that of the item's page before it."""
-    assert traced.last_seen
-    just_before = traced.last_seen - timedelta(microseconds=1)
-    try:
-        before = _follow_values(workspace, traced.source, traced.source_id, (), just_before, traced.known_at, wait)
-    except UsageError:
-        raise UsageError(
-            f"{traced.source_id!r} was first seen on {show_time(traced.last_seen)}, so it has no earlier page."
-        ) from None
-    old, new = _visible_text(_read_response(workspace, before)), _visible_text(response)
-    return replace(
-        traced, compared_with=before.fetched_at, diff=list(differing_passages(old, new, context=_WORDS_AROUND))
-    )
 
 
 def _visible_text(response: Response) -> str:
@@ -302,21 +297,13 @@ def _visible_text(response: Response) -> str:
 
 def _follow_values(
     workspace: Layout,
-    source: str,
-    source_id: str,
+    item: Item,
+    ingested: list[IngestedBatch],
     fields: Sequence[str],
     at: datetime | None,
     known_at: datetime | None,
-    wait: float,
 ) -> Trace:
     """The part of the trace that comes from the store and the batches."""
-    with connection.reading(workspace, wait) as db:
-        item = load_item(db, workspace, source, source_id)
-        ingested = ingested_batches(db, workspace, source)
-    for field in fields:
-        if field not in item.schema.fields:
-            hint = "`history` shows delistings." if field == "listed" else suggest(field, item.schema.fields)
-            raise UsageError(f"There is no field {field!r} in {item.schema.table}. {hint}")
     with in_memory(workspace) as db:
         tracer = Tracer(db, workspace, item, ingested, at, known_at)
         values = {field: tracer.follow(field) for field in fields or item.schema.fields}
@@ -324,7 +311,7 @@ def _follow_values(
     only_value = values[only_field] if only_field else TracedValue()
     newest = tracer.newest()
     return Trace(
-        source=source,
+        source=item.source,
         source_id=item.source_id,
         schema=item.schema,
         at=at,

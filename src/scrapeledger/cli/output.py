@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import msgspec
 
 from scrapeledger.cli.options import Format
-from scrapeledger.cli.tables import as_csv, as_json, print_table, records
+from scrapeledger.cli.tables import as_json, as_text, print_table, records
 from scrapeledger.errors import UsageError
 from scrapeledger.showing import printable
 from scrapeledger.workspace.files import atomic
@@ -85,10 +85,13 @@ def write_rows(
 
 
 def write_csv(reader: pa.RecordBatchReader, file: TextIO) -> None:
-    """With a header line."""
+    """Write CSV with a header line, and with no cell that a spreadsheet would run as a formula."""
+    from scrapeledger.formats.csv import inert_cell
+
     safe = _safe_for(file)
-    lines = chain([reader.schema.names], records(reader))
-    csv.writer(file).writerows([safe(as_csv(cell)) for cell in line] for line in lines)
+    writer = csv.writer(file)
+    for line in chain([reader.schema.names], records(reader)):
+        writer.writerow(repr(cell) if isinstance(cell, float) else safe(inert_cell(as_text(cell))) for cell in line)
 
 
 def print_json(value: object) -> None:

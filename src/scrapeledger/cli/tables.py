@@ -12,7 +12,6 @@ import msgspec
 import typer
 
 from scrapeledger.errors import UsageError
-from scrapeledger.formats.csv import inert_cell
 from scrapeledger.showing import printable, show_decimal
 
 if TYPE_CHECKING:
@@ -46,10 +45,6 @@ def as_text(value: object) -> str:
         case datetime() | date() | time():
             return value.isoformat().replace("+00:00", "Z")
     return as_json(value).strip('"')
-
-
-def as_csv(value: object) -> str:
-    return repr(value) if isinstance(value, float) else inert_cell(as_text(value))
 
 
 def records(reader: "pa.RecordBatchReader") -> Iterator[tuple[Any, ...]]:

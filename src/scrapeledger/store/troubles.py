@@ -20,8 +20,7 @@ class _Wording(NamedTuple):
 
 
 _NO_ITEMS_LISTED = (
-    "In the run of {when}, {example} gave no item or redirected away. "
-    "That leaves {number} missing, and none is marked as delisted yet."
+    "In the run of {when}, {example} gave no item or redirected away, so {number} will not be marked as delisted yet."
 )
 _WORDING = {
     "partial": _Wording(
@@ -81,7 +80,7 @@ _WORDING = {
         "If they are really the same, run {accept}.",
     ),
 }
-_COUNTED = {"damaged": "place", "shared": "key"}
+_COUNTED = {"damaged": "place", "empty list": "missing item", "all lists empty": "missing item", "shared": "key"}
 
 
 @dataclass(frozen=True)

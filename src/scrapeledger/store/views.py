@@ -13,7 +13,7 @@ LIVE_CHANGE = f"kind = {Kind.CHANGE} AND retracted_at IS NULL"
 
 
 def create_views(db: Connection, schema: Schema, timelines: list[Timeline], *, first_time: bool) -> None:
-    """Make or replace the schema's views, over all the timelines that share its table."""
+    """Make or replace the schema's views, over all the sources that fill its table."""
     views = {
         schema.table: _current(schema, timelines),
         f"{schema.entity}_changes": _changes(schema),

@@ -90,7 +90,7 @@ def test_what_killed_commands_leave_is_harmless(workspace, runs):
         write(workspace, name, b"half")
     problems = leftovers_only(workspace)
     writer.finish(ended_at=on_day(5), stopped=None)
-    expected = ["guards", "been ingested", "been parsed", "base", "crawl", "draft", "draft"]
+    expected = ["been accepted", "been ingested", "been parsed", "base", "crawl", "draft", "draft"]
     assert all(word in problem for word, problem in zip(expected, problems, strict=True)), problems
 
 

@@ -331,7 +331,7 @@ class _Differences:
         )
 
     def _record_rows(self, kind: str, without: str) -> None:
-        """`without` is the reading that lacks the rows. It may say why, for the same place on the page."""
+        """Record the added or lost rows. `without` is the side that lacks them, whose failed rows may say why."""
         self._db.execute(
             f"""INSERT INTO differences BY NAME
                 SELECT source_id, _kind AS kind, reason, fetched_at, url, capture_id FROM differing
@@ -350,5 +350,5 @@ def _rates(field: str, schema: Schema, counts: RowCounts) -> FieldRates | None:
 
 
 def _of(side: str, field: str) -> str:
-    """The column of `differing` that holds one version's reading of a field."""
+    """The column of `differing` that holds one version's value of a field."""
     return name(f"{side}:{field}")

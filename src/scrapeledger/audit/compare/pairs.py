@@ -161,7 +161,10 @@ class Pairing:
 
 
 def _pair_with_other_readings(rows: str, batches: list[Batch]) -> RowPair:
-    """Other readings record neither branches nor the order of duplicates, so both are left out on both sides."""
+    """Pair `rows` with the values that `batches` kept from reading the same captures again.
+
+    Those record neither the rule that was used nor the order of duplicates, so both are left out on both sides.
+    """
     only_once = "QUALIFY count(*) OVER (PARTITION BY capture_id, source_id) = 1"
     readings = f"(FROM (SELECT DISTINCT * FROM {other_readings_of(*batches)}) {only_once})"
     items = f"(FROM {rows} WHERE {IS_ITEM} {only_once})"

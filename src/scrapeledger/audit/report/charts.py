@@ -15,7 +15,7 @@ _MARGIN = 10
 
 @dataclass(frozen=True)
 class Plot:
-    """The SVG paths of one chart, and how far across it each deploy lies."""
+    """The SVG paths of one chart, and where on it each new extractor version begins."""
 
     line: str
     area: str

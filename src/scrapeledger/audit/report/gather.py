@@ -15,7 +15,6 @@ from scrapeledger.errors import Error
 from scrapeledger.sql import Connection, in_memory
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
-from scrapeledger.store.judging import PRICE
 from scrapeledger.store.read.counts import SourceCounts, source_counts
 from scrapeledger.store.read.item import TimedValue, read_item
 from scrapeledger.store.read.listings import TableListings, read_listings
@@ -223,11 +222,12 @@ def _compare_with_rivals(db: Connection, workspace: Layout, source: str, start: 
     charts = []
     for key in list(dict.fromkeys(row["source_id"] for row in undercuts or compared[::-1]))[:_MOST_CHARTS]:
         own = [row for row in compared if row["source_id"] == key][:_MOST_RIVALS_DRAWN]
+        currency = own[0]["currency"]
         keys = {source: key}
         for row in own:
             keys.setdefault(row["other_source"], row["other_source_id"])
         prices = {
-            shop: read_item(db, schema, shop, its_key).values_over_time(PRICE, own[0]["currency"], Window(start))
+            shop: read_item(db, schema, shop, its_key).values_over_time("price_cents", currency, Window(start))
             for shop, its_key in keys.items()
         }
         # Our list may be imported rarely, and its price holds until the next.

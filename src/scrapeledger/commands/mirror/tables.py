@@ -81,7 +81,7 @@ def mirror_tables(schema: Schema, items: PublicTable, changes: PublicTable) -> l
 def create(database: Database, table: MirrorTable) -> None:
     """Make the table. `fill` adds its indexes, which is quicker once it has rows."""
     columns = commas(f"{name(column)} {kind}" for column, kind in table.columns.items())
-    # Each day moves every item's stamps. With room on the same page, that touches no index and leaves no bloat.
+    # Each run updates every item's `last_seen`. With room on its page, that touches no index and wastes no space.
     database.create(table.name, columns, "" if table.items else "WITH (fillfactor = 45)")
 
 

@@ -55,18 +55,18 @@ class Observation(Struct, frozen=True, kw_only=True):
     duplicates: int = 0
     """The other rows for the item in the same run, over which this one won."""
     card_for: str | None = None
-    """If the value is from a card, the URL of the item's page. The other stamps are then the list page's."""
+    """If the value is from a card, the URL of the item's page. The other attributes are then the list page's."""
 
 
 class TracedValue(Struct, frozen=True, kw_only=True):
-    """One field's value, the text and the branch that it was read from, and the observation that gave it."""
+    """One field's value, with the text, the rule and the row that it came from."""
 
     value: Any = None
     currency: str | None = None
     raw: str | None = None
     branch: str | None = None
     stale: str | None = None
-    """Why the newest observation gave no reading, so that an earlier one stands."""
+    """Why the newest row gave no value, so that an earlier one was kept."""
     observation: Observation | None = None
     """None if the field has never been read."""
 
@@ -121,7 +121,7 @@ class Tracer:
         self._newest = newest
 
     def newest(self) -> Observation:
-        """The item's last observation up to that time."""
+        """The item's last row up to that time."""
         return self._observation(self._newest)
 
     def is_listed(self) -> bool:

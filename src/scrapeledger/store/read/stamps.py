@@ -16,7 +16,7 @@ CODE_STAMPS = ("parsed_at", "extractor_version", "git_commit", "schema_version")
 """The stamps that all rows of a batch share."""
 _SOUGHT = ("outcome", "source_id", "fetched_at", "url", "position", "capture_id")
 
-# Of batches with the same observation, the one that counts speaks for it, and else the one that was read last.
+# If several batches have a row for one capture, the batch that counts is used, or else the one parsed last.
 _BATCHES = """
     SELECT id, source, parsed_at, info ->> '$.extractor.version' AS extractor_version, git_commit, schema_version,
         (info ->> '$.run.started_at')::TIMESTAMPTZ AS began, (info ->> '$.run.ended_at')::TIMESTAMPTZ AS ended,
