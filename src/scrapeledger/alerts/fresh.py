@@ -26,7 +26,7 @@ _INSTANT = timedelta(microseconds=1)
 _STILL_NEWS = timedelta(days=1)
 """How late a run may be ingested and still be news. One part of a split crawl can be that late."""
 _RUNS_TO_SETTLE = 3
-_TIME_TO_MEND = timedelta(days=30)
+_TIME_TO_REPAIR = timedelta(days=30)
 """A field that has been lacking for longer is taken to be gone."""
 
 Undercut = dict[str, Any]
@@ -73,22 +73,21 @@ def news_periods(
         return
     # Of a source that arrives with a history, only the last run can be news.
     start = reached.until + _INSTANT if reached else min(began, runs[-1].started_at)
-    heard_of = {entry.batch.run.id for entry in known if learned_at and entry.recorded_at <= learned_at}
+    already_known = {entry.batch.run.id for entry in known if learned_at and entry.recorded_at <= learned_at}
     first_good_run = next((run for run in runs[:_RUNS_TO_SETTLE] if run.went_well), runs[0])
     ended_holds = reached.held - _held_back(past_runs(known)) if reached else frozenset()
     freed_runs = set(map(_run_of, ended_holds))
     released = False
     for previous, run in pairwise(runs):
-        run_id = run.id
         with_new_items = run.started_at > first_good_run.ended_at and not _has_wider_scope(previous, run)
         # Accepting or repairing a run can cause changes in later runs too, such as a delisting days afterwards.
-        released = released or run_id in freed_runs
+        released = released or run.id in freed_runs
         if released:
             yield NewsPeriod(source, run.started_at, run.ended_at, with_new_items)
             continue
         if run.ended_at >= start:
             yield NewsPeriod(source, max(start, run.started_at), run.ended_at, with_new_items)
-        is_late = reached and learned_at and run_id not in heard_of and run.started_at < start
+        is_late = reached and learned_at and run.id not in already_known and run.started_at < start
         if is_late and run.ended_at >= start - _STILL_NEWS:
             yield NewsPeriod(source, max(start - _STILL_NEWS, run.started_at), run.ended_at, with_new_items, late=True)
 
@@ -98,14 +97,14 @@ def _held_back(runs: list[PastRun]) -> set[str]:
     holds = set()
     last_filled: dict[str, datetime] = {}
     for run in runs:
-        outcome, counts, run_id = run.outcome, run.counts, run.id
+        outcome, counts = run.outcome, run.counts
         if not run.batch.accepted and (outcome.held_fields or outcome.held_misses or outcome.hollow):
-            holds.add(run_id)
+            holds.add(run.id)
         for field, filled in counts.filled.items():
             if filled * 2 > counts.items:
                 last_filled[field] = run.started_at
-            elif field in last_filled and run.started_at - last_filled[field] <= _TIME_TO_MEND:
-                holds.add(f"{run_id}\t{field}")
+            elif field in last_filled and run.started_at - last_filled[field] <= _TIME_TO_REPAIR:
+                holds.add(f"{run.id}\t{field}")
     return holds
 
 
@@ -115,8 +114,7 @@ def _run_of(hold: str) -> str:
 
 def _has_news(run: PastRun) -> bool:
     """Whether a run can have changes. One with no items can still delist an item whose page was gone."""
-    counts = run.counts
-    return bool(counts.items or counts.gone or run.outcome.delisted)
+    return bool(run.counts.items or run.counts.gone or run.outcome.delisted)
 
 
 def _has_wider_scope(previous: PastRun, run: PastRun) -> bool:

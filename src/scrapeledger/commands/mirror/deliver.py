@@ -21,7 +21,7 @@ from scrapeledger.sql import Connection
 from scrapeledger.store import connection
 from scrapeledger.store.read import public_tables
 from scrapeledger.store.read.feed import Cursor, cursor_problem, newest_cursor
-from scrapeledger.store.read.selection import Selection
+from scrapeledger.store.read.selection import stored_tables
 from scrapeledger.workspace.layout import Layout, scratch_folder
 from scrapeledger.workspace.reporting import Reporter
 
@@ -199,8 +199,7 @@ def _plan(
     *,
     from_scratch: bool,
 ) -> _Plan:
-    scopes = Selection(sources=frozenset(sources)).tables(db, workspace)
-    chosen = {timeline.source for scope in scopes for timeline in scope.timelines}
+    chosen = {source for table in stored_tables(db, workspace, sources) for source in table.sources}
     runs = public_tables.runs_by_source(db)
     cursor = newest_cursor(db)
     public = [
@@ -209,18 +208,15 @@ def _plan(
         for table in tables.mirror_tables(schema, items, changes)
     ]
     from_scratch = from_scratch or any(_was_retyped(database, saved, table) for _, table in public)
-    from_scratch = (
-        from_scratch
-        or not saved
-        or any(cursor_problem(db, each) for each in {progress.cursor for progress in saved.values()})
-    )
+    cursors = {progress.cursor for progress in saved.values()}
+    from_scratch = from_scratch or not saved or any(cursor_problem(db, each) for each in cursors)
     if from_scratch:
         # The ids of the sources that were not asked for may be other items' by now.
         due, known = chosen | (saved.keys() & runs.keys()), {}
     else:
         due, known = {source for source in chosen if source not in saved or saved[source].cursor != cursor}, saved
     reached = {source: _Progress(cursor, _oldest_and_newest(runs[source]), {}) for source in due}
-    filled = {scope.schema.table for scope in Selection(sources=frozenset(due)).tables(db, workspace) if due}
+    filled = {table.schema.table for table in stored_tables(db, workspace, due) if due}
     updates = [_TableUpdate(table, database.columns_of(table.name)) for owner, table in public if owner in filled]
     _refuse_shared_names(updates)
     for update in updates:

@@ -21,14 +21,7 @@ from scrapeledger.sql import DECIMAL, Connection, column, commas, count, literal
 from scrapeledger.store.judging import STOCK, has_stock, is_of_money, judged, moved_by, prices_to_pay, site_moves
 from scrapeledger.store.read.changes import dicts
 from scrapeledger.store.read.feed import Cursor, feed_query
-from scrapeledger.store.read.selection import (
-    Selection,
-    StoredTable,
-    has_words,
-    stated_page_of,
-    text_of,
-    title_of,
-)
+from scrapeledger.store.read.selection import Selection, StoredTable, has_words, stated_page_of, text_of, title_of
 from scrapeledger.store.tables import ON_TIMELINE, TIMELINE_ORDER, logged_value, stale, stale_currency
 from scrapeledger.store.views import LIVE_CHANGE
 from scrapeledger.workspace.layout import Layout
@@ -53,7 +46,7 @@ _CONDITIONS = {
     "rise": _Condition("number", "{watched} AND _new > _was AND " + moved_by("_true_percent", "{value}")),
     "lowest": _Condition("number", "{watched} AND " + _IS_LOWEST),
     "back_in_stock": _Condition(
-        "flag", "({watched} AND old_value = 'false' AND new_value = 'true') OR _kind = 'back' AND " + _CAN_BE_BOUGHT
+        "flag", f"({{watched}} AND old_value = 'false' AND new_value = 'true') OR (_kind = 'back' AND {_CAN_BE_BOUGHT})"
     ),
     "sold_out": _Condition("flag", "{watched} AND old_value = 'true' AND new_value = 'false'"),
     "new": _Condition("item", "_kind = 'new'"),
@@ -148,10 +141,9 @@ class NewsPeriod:
 def tables_for_alert(db: Connection, workspace: Layout, alert: Alert) -> list[StoredTable]:
     """The tables that an alert looks in. A condition that could apply to none of them is a mistake."""
     conditions = alert.conditions
+    selection = Selection(sources=frozenset(conditions.sources), fields=frozenset(conditions.fields))
     try:
-        tables = Selection(sources=frozenset(conditions.sources), fields=frozenset(conditions.fields)).tables(
-            db, workspace
-        )
+        tables = selection.tables(db, workspace)
     except UsageError as error:
         raise alert.mistake("field", str(error)) from None
     schemas = [table.schema for table in tables]
@@ -167,12 +159,9 @@ def tables_for_alert(db: Connection, workspace: Layout, alert: Alert) -> list[St
 
 def unknown_items(db: Connection, tables: list[StoredTable], conditions: Conditions) -> list[str]:
     """The keys under `item` that no item has."""
+    items = " UNION ALL ".join(f"SELECT _codes FROM {item_columns(table)}" for table in tables)
     return [
-        key
-        for key in conditions.items
-        if not any(
-            count(db, f"SELECT count(*) FROM {item_columns(table)} WHERE {_is_one_of([key])}") for table in tables
-        )
+        key for key in conditions.items if not count(db, f"SELECT count(*) FROM ({items}) WHERE {_is_one_of([key])}")
     ]
 
 
@@ -257,9 +246,8 @@ def _watched(schema: Schema, conditions: Conditions, looks_at: str) -> list[str]
     """The fields that conditions of one kind look at: those named under `field`, or else the price or the stock."""
     named = [field for field in conditions.fields if field in schema.tracked]
     if looks_at == "number":
-        return (
-            [field for field in named if schema.fields[field].numeric] if conditions.fields else prices_to_pay(schema)
-        )
+        numbers = [field for field in named if schema.fields[field].numeric]
+        return numbers if conditions.fields else prices_to_pay(schema)
     if looks_at == "flag":
         flags = [field for field in named if schema.fields[field].type == "boolean"]
         return flags or ([STOCK] if has_stock(schema) else [])
