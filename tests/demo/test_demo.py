@@ -11,7 +11,7 @@ from support.folders import write
 def test_the_week_ends_repaired_and_healthy_and_can_be_started_again(workspace):
     printed = cli(workspace, "demo").stdout
     shop = Layout.at(workspace.root / "demo-shop")
-    assert "64.99 USD   45.49 USD" in printed and "at a deploy" in printed
+    assert "64.99 USD   45.49 USD" in printed and "with a new extractor version" in printed
     assert "154 of 395 rows" in printed, "only the days that the bad version wrote count as affected"
     assert 'css = ".amount"' in printed and 'css = ".offer"' in printed
     others = [change[:4] for change in change_log(shop) if change[1] != "price_cents"]
