@@ -174,7 +174,10 @@ def test_a_schema_with_no_field_called_title(shop):
 def test_trace_says_that_a_flip_was_held(shop):
     shop.day(catalogue())
     shop.day(catalogue(in_stock=False))
-    assert "it was false, and a guard held that back" in cli(shop.workspace, "trace", "shop", "K000").stdout
+    assert (
+        "it was false, which looked like breakage, so the old value was kept"
+        in cli(shop.workspace, "trace", "shop", "K000").stdout
+    )
 
 
 @pytest.mark.parametrize("errors", [[], [("price_cents", "two prices")]], ids=["held", "unreadable"])
