@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from scrapeledger.audit.health.status import SourceStatus
     from scrapeledger.audit.stats import Stats
     from scrapeledger.audit.trace import Trace
-    from scrapeledger.audit.verify.verify import Verification
+    from scrapeledger.audit.verify import Verification
     from scrapeledger.commands.init.new_source import NewSource
     from scrapeledger.commands.learning.edit import RuleEdit
     from scrapeledger.commands.prune import Pruned
@@ -531,7 +531,7 @@ class Workspace:
 
     def verify(self, *sources: str) -> Verification:
         """Check every digest, every row's pointer to its capture, and the store against the batches."""
-        from scrapeledger.audit.verify.verify import verify
+        from scrapeledger.audit.verify import verify
 
         with self._command() as reporter:
             return verify(self._layout, list(sources), reporter)

@@ -1,6 +1,5 @@
 """What the stages give back, and the findings that any command may have."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,11 +55,6 @@ _GENERAL_REMEDY = (
 def remedy_for(source: str, cause: Cause | None) -> str:
     """What to do about a partial run."""
     return _REMEDIES.get(cause, _GENERAL_REMEDY).format(source=source)
-
-
-def after_failed_pages(source: str, problem: str) -> str:
-    """What to do about failed pages. `fetch` has only the text of the failure to go by."""
-    return remedy_for(source, "refused" if re.search(r"status 40[13]\b", problem) else "failed list")
 
 
 @dataclass

@@ -8,7 +8,7 @@ from scrapeledger.archive.recovery import seal_abandoned
 from scrapeledger.archive.storage import move_to_cold, record_pruned
 from scrapeledger.archive.writer import ArchiveWriter
 from scrapeledger.audit.health.status import status
-from scrapeledger.audit.verify.verify import leftover_files
+from scrapeledger.audit.verify import leftover_files
 from scrapeledger.errors import Error
 from scrapeledger.workspace.times import now
 

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scrapeledger import Workspace
-from scrapeledger.audit.verify.verify import verify
+from scrapeledger.audit.verify import verify
 from scrapeledger.cli import main
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.store.ingest import ingest

@@ -5,7 +5,7 @@ stats     each field's rates, by day or by version
 tallies   the counts behind those rates, cached for each batch
 compare/  what two versions read differently from the same captures
 health/   `status`: which sources need a look
-verify/   whether every file is still what was written
+verify    whether every file is still what was written
 report/   one HTML page about a period
 """
 
@@ -18,5 +18,5 @@ __all__ = [
     "report.render",
     "stats",
     "trace",
-    "verify.verify",
+    "verify",
 ]

@@ -12,7 +12,7 @@ from scrapeledger.showing import counted, printable, shortened
 
 if TYPE_CHECKING:
     from scrapeledger.commands.learning.edit import RuleEdit
-    from scrapeledger.learn.lessons import RuleEvidence
+    from scrapeledger.learn.results import RuleEvidence
 
 Write = Annotated[bool, typer.Option("--write", help="Put the rules into the source file.")]
 

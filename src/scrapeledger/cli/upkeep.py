@@ -14,7 +14,7 @@ from scrapeledger.errors import Error
 from scrapeledger.showing import byte_size, counted, printable
 
 if TYPE_CHECKING:
-    from scrapeledger.audit.verify.verify import FileFinding, Verification
+    from scrapeledger.audit.verify import FileFinding, Verification
     from scrapeledger.commands.prune import Pruned
 
 _HEADINGS = {"loss": "Lost or damaged", "unchecked": "Could not be checked", "leftover": "Harmless leftovers"}

@@ -3,7 +3,6 @@
 - `run`: the three stages in a row
 - `fetch`: one source's crawl
 - `source_pool`: a source's share of the workers
-- `list_judge`: what a crawl may ask the extractor about a page
 - `parse`, `reparse`: which runs get a batch
 - `run_parser`: making one run's batch
 - `shared_skus`: keeping apart the products that share a SKU

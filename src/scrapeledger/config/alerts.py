@@ -40,21 +40,11 @@ class Conditions(_Switches, frozen=True, kw_only=True):
     """The source whose prices are ours."""
 
     @property
-    def on_price(self) -> list[str]:
-        """The keys that are set, of those that look at a number."""
-        keys = [key for key in ("below", "drop", "rise") if getattr(self, key) is not None]
-        if self.lowest:
-            keys.append("lowest")
-        return keys
-
-    @property
-    def on_stock(self) -> list[str]:
-        """The keys that are set, of those that look at a boolean."""
-        return [key for key in ("back_in_stock", "sold_out") if getattr(self, key)]
-
-    @property
     def names_what_happens(self) -> bool:
-        return bool(self.on_price or self.on_stock or self.new or self.delisted or self.fields)
+        """Whether a condition on what happens to an item is set. Every key is one, unless it is listed as not."""
+        blank = Conditions()
+        keys = set(self.__struct_fields__) - {"sources", "items", "words", "where", "undercut", "health"}
+        return any(getattr(self, key) != getattr(blank, key) for key in keys)
 
     @property
     def watches_items(self) -> bool:

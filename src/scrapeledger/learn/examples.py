@@ -20,8 +20,8 @@ from scrapeledger.formats.money import SIGN, currency_of_sign
 from scrapeledger.learn.areas import Area, spread
 from scrapeledger.learn.candidates import occurrences_of, truth_of
 from scrapeledger.learn.keys import key_for
-from scrapeledger.learn.lessons import LearnedRules, RuleEvidence, evidence_for
 from scrapeledger.learn.lists import Values, lists_for, locate
+from scrapeledger.learn.results import LearnedRules, RuleEvidence, evidence_for
 from scrapeledger.learn.search import find_rules
 from scrapeledger.learn.targets import ITEMS, KnownValue, Target, with_rules
 from scrapeledger.page.page import Page

@@ -18,9 +18,9 @@ from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, spread
 from scrapeledger.learn.candidates import occurrences_of, truth_of
 from scrapeledger.learn.history import RunHistory, SeenItem
-from scrapeledger.learn.lessons import LearnedRules, RuleEvidence, evidence_for
 from scrapeledger.learn.links import link_rules_for, links_on, still_shown
 from scrapeledger.learn.lists import Values, lists_for, locate
+from scrapeledger.learn.results import LearnedRules, RuleEvidence, evidence_for
 from scrapeledger.learn.search import CHANGES_HISTORY, FEWEST_AGREEING, EarlierRun, find_rules, missed
 from scrapeledger.learn.targets import FIELDS, FOLLOW, ITEMS, LINKS, KnownValue, Target, rules_under, with_rules
 from scrapeledger.page.page import Page

@@ -229,9 +229,9 @@ class _TimelineIntake:
                     earlier = held(previous.get(entry.batch.info.id)).get(what)
                     if earlier and earlier.number >= trouble.number:
                         continue
-                if what not in told or (told[what].number != trouble.number and not trouble.is_of_bare_pages):
+                if what not in told or (told[what].number != trouble.number and not trouble.is_of_empty_lists):
                     # A bare page holds its items in run after run, and only the newest of those is news.
-                    news = [each for each in news if not (each.is_of_bare_pages and trouble.is_of_bare_pages)]
+                    news = [each for each in news if not (each.is_of_empty_lists and trouble.is_of_empty_lists)]
                     news.append(trouble)
         for trouble in news:
             # What an older run held may not be held now, so only its own name is sure to accept it.

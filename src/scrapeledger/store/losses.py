@@ -3,13 +3,13 @@
 Nothing can rebuild a base, so each leaves a marker in `rows/`, by which its loss is noticed.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from scrapeledger.archive.storage import is_kept, pruned_files, run_id_in
 from scrapeledger.batch.base import Base
-from scrapeledger.batch.history import History, give_up_command, loss_remedy
+from scrapeledger.batch.history import History, ListedBatch, give_up_command, loss_remedy
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.errors import Error
 from scrapeledger.results import Finding
@@ -31,6 +31,27 @@ def batches_to_list(entries: Iterable[IngestedBatch]) -> list[Batch]:
     return [entry.batch for entry in entries if entry.standing != "skipped" and not entry.batch.info.side_reading]
 
 
+def _needed(history: History, known: Collection[IngestedBatch]) -> list[ListedBatch]:
+    """The lost batches that the history depends on."""
+    counting = {entry.batch.info.id for entry in known if entry.standing == "counted"}
+    return [each for each in history.lost() if each.id in counting or not history.is_made_again(each)]
+
+
+def lost_batches(history: History, known: Collection[IngestedBatch]) -> Iterator[Finding]:
+    """A finding, if a batch that the history depends on is missing or damaged. It changes no file."""
+    lost = _needed(history, known)
+    if lost:
+        files = sorted({each.file for each in lost})
+        first = next(each for each in lost if each.file == files[0])
+        others = f", with {counted(len(files) - 1, 'other file')}" if files[1:] else ""
+        runs = f"{counted(len({each.run for each in lost}), 'run')} ({show_days(each.started_at for each in lost)})"
+        known_ids = {entry.batch.info.id for entry in known}
+        effect = "keeps what it logged for" if all(each.id in known_ids for each in lost) else "lacks"
+        file = history.workspace.relative(history.folder / first.file)
+        problem = f"{file} is {history.state_of(first)}{others}. The store {effect} {runs}."
+        yield Finding("lost batch", problem, loss_remedy(history.source), source=history.source)
+
+
 def report_losses(
     history: History, known: Mapping[int, IngestedBatch], reporter: Reporter, *, as_warning: bool
 ) -> None:
@@ -39,17 +60,8 @@ def report_losses(
     An ingest of named files answers only for those, so there a loss is a note, and changes no exit code.
     """
     source = history.source
-    counting = {batch_id for batch_id, entry in known.items() if entry.standing == "counted"}
-    lost = [each for each in history.lost() if each.id in counting or not history.is_made_again(each)]
-    if lost:
-        files = sorted({each.file for each in lost})
-        first = next(each for each in lost if each.file == files[0])
-        others = f", with {counted(len(files) - 1, 'other file')}" if files[1:] else ""
-        runs = f"{counted(len({each.run for each in lost}), 'run')} ({show_days(each.started_at for each in lost)})"
-        effect = "keeps what it logged for" if all(each.id in known for each in lost) else "lacks"
-        file = history.workspace.relative(history.folder / first.file)
-        problem = f"{file} is {history.state_of(first)}{others}. The store {effect} {runs}."
-        finding = Finding("lost batch", problem, loss_remedy(source), source=source)
+    lost = _needed(history, known.values())
+    for finding in lost_batches(history, known.values()):
         if as_warning:
             reporter.warn(finding)
         else:

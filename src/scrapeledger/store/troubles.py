@@ -99,7 +99,7 @@ class Trouble:
         return "{accept}" in _WORDING[self.kind].remedy
 
     @property
-    def is_of_bare_pages(self) -> bool:
+    def is_of_empty_lists(self) -> bool:
         return self.kind in ("empty list", "all lists empty")
 
     def finding(self, accept: str | None = None) -> Finding:
@@ -107,7 +107,7 @@ class Trouble:
         batch, wording = self.batch, _WORDING[self.kind]
         source = batch.info.source
         number = f"{self.number:,}" if self.kind == "failed" else counted(self.number, _COUNTED.get(self.kind, "item"))
-        if self.is_of_bare_pages and batch.run.problem:
+        if self.is_of_empty_lists and batch.run.problem:
             number = f"at least {number}"  # Those on the pages behind it were not even missed.
         words = {"source": source, "when": show_time(run_order(batch)), "days": EXTRA_GRACE.days}
         words |= {"number": number, "example": self.example, "field": self.field, "mend": how_to_mend(batch)}

@@ -4,7 +4,7 @@ import shutil
 import duckdb
 import pytest
 
-from scrapeledger.audit.verify.verify import verify
+from scrapeledger.audit.verify import verify
 from scrapeledger.batch.files import accept
 from scrapeledger.commands.parse import parse
 from scrapeledger.commands.prune import Policy, prune
@@ -105,7 +105,7 @@ def test_a_flip_anywhere_in_an_archive_is_loss(workspace, runs):
 def test_many_archives_are_checked_in_workers_alike(workspace, runs, monkeypatch):
     flip(runs[1])
     alone = verify(workspace, [], Reporter())
-    monkeypatch.setattr("scrapeledger.audit.verify.verify._WORTH_WORKERS", 0)
+    monkeypatch.setattr("scrapeledger.audit.verify._WORTH_WORKERS", 0)
     assert verify(workspace, [], Reporter()) == alone
     assert not alone.sound
 

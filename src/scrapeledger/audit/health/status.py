@@ -19,7 +19,7 @@ from scrapeledger.audit.health.trends import (
     find_rate_changes,
 )
 from scrapeledger.batch.files import accept_command, check_owner, run_order
-from scrapeledger.batch.history import History, loss_remedy
+from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import load_source
@@ -30,7 +30,7 @@ from scrapeledger.showing import counted, show_days, show_span, show_time
 from scrapeledger.sql import Connection, in_memory, translated
 from scrapeledger.store import connection
 from scrapeledger.store.ingested import IngestedBatch, future_runs, ingested_batches
-from scrapeledger.store.losses import batches_to_list
+from scrapeledger.store.losses import batches_to_list, lost_batches
 from scrapeledger.store.plan import choose
 from scrapeledger.store.read.counts import source_counts
 from scrapeledger.store.troubles import troubles
@@ -311,7 +311,7 @@ class _SourceFiles:
         self._errors += [error for file, error in history.damaged.items() if file not in taken_in]
         self._lost: list[Finding] = []
         try:
-            self._lost += _lost_batches(history, known)
+            self._lost += lost_batches(history, known)
         except Error as error:
             self._errors.append(error)
 
@@ -348,18 +348,6 @@ class _SourceFiles:
                     f"Run `scrape-cli {command}`, and find out why the scheduled job does not.",
                     source=self._source,
                 )
-
-
-def _lost_batches(history: History, known: list[IngestedBatch]) -> Iterator[Finding]:
-    """A finding, if a batch that the history depends on is missing or damaged."""
-    counting = {entry.batch.info.id for entry in known if entry.standing == "counted"}
-    lost = [each for each in history.lost() if each.id in counting or not history.is_made_again(each)]
-    if lost:
-        first = min(lost, key=lambda each: each.file)
-        file = history.workspace.relative(history.folder / first.file)
-        runs = f"{counted(len({each.run for each in lost}), 'run')} ({show_days(each.started_at for each in lost)})"
-        problem = f"{file} is {history.state_of(first)}. The rows of {runs} are lost."
-        yield Finding("lost batch", problem, loss_remedy(history.source), source=history.source)
 
 
 def _last_written(path: Path) -> datetime | None:

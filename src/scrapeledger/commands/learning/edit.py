@@ -12,7 +12,7 @@ import msgspec
 from scrapeledger.config.editing import with_rules_written
 from scrapeledger.config.source import Source, load_source
 from scrapeledger.errors import Error
-from scrapeledger.learn.lessons import LearnedRules, RuleEvidence
+from scrapeledger.learn.results import LearnedRules, RuleEvidence
 from scrapeledger.learn.targets import rules_under
 from scrapeledger.results import Finding
 from scrapeledger.workspace.files import atomic, read_text

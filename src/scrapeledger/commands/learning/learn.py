@@ -13,7 +13,7 @@ from scrapeledger.extract.product_rows import ProductRows
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.extract.rule_rows import ItemFinder
 from scrapeledger.learn.examples import Example, learn_rules
-from scrapeledger.learn.lessons import RuleEvidence
+from scrapeledger.learn.results import RuleEvidence
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.results import Finding
 from scrapeledger.workspace.layout import Layout

@@ -15,8 +15,8 @@ from scrapeledger.config.source import Source, load_source
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.extract.extractor import load_extractor
 from scrapeledger.learn.history import RunHistory, RunSample, SeenItem
-from scrapeledger.learn.lessons import LearnedRules
 from scrapeledger.learn.mending import mend_rules
+from scrapeledger.learn.results import LearnedRules
 from scrapeledger.page.page import Page
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted

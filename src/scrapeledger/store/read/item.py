@@ -61,7 +61,7 @@ class ItemEvent(msgspec.Struct, frozen=True):
     new_currency: str | None
 
     def was_valid(self, known_at: datetime | None) -> bool:
-        """Whether the store period it true at that time, or else does today."""
+        """Whether the store held it to be true at that time, or else does today."""
         if known_at is None:
             return self.retracted_at is None
         return self.recorded_at <= known_at and (self.retracted_at is None or self.retracted_at > known_at)
@@ -120,7 +120,7 @@ class Item:
         ]
 
     def events_of(self, field: str, known_at: datetime | None = None) -> list[ItemEvent]:
-        """The field's events that the store period true at `known_at`, or else today."""
+        """The field's events that the store held to be true at `known_at`, or else today."""
         if known_at is None:
             return self._valid_events[field]
         return [event for event in self.events if event.field == field and event.was_valid(known_at)]
@@ -142,7 +142,7 @@ class Item:
         if earlier := bisect_right(events, moment, key=_TIME):
             return events[earlier - 1].new_value
         if known_at and not events:
-            # The first event that the store learned of later starts from the value that was_valid, until a replay.
+            # The first event that the store learned of later starts from the value that held, until a replay.
             events = [event for event in self.events if event.field == field and event.recorded_at > known_at]
             events.sort(key=lambda event: event.recorded_at)
             for replaced_at, last_values in self.former:

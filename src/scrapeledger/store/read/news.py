@@ -399,7 +399,7 @@ def _below(db: Connection, schema: Schema, conditions: Conditions) -> str:
         tests.append(f"({is_below} AND (old_value IS NULL OR {was_over}))")
     price = _price(schema, conditions)
     if price:
-        # An item that comes back with a price that has just crossed the line is sent of once.
+        # An item that comes back with a price that has just crossed the line is sent only once.
         crossed = f"SELECT (source, source_id, changed_at) FROM due WHERE {tests[0]}"
         arrives = (
             f"(_kind <> 'change' OR _what = 'back in stock') AND (source, source_id, changed_at) NOT IN ({crossed})"
