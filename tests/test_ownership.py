@@ -1,9 +1,9 @@
-"""The lines between packages that the import layers cannot draw: what is public, and who owns each format."""
+"""The lines between packages that the import layers cannot draw: what is private, and who owns each format."""
 
 import ast
-import importlib
 import re
 from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -28,18 +28,15 @@ def imports_of(tree):
                     yield module, alias.name
 
 
-@pytest.mark.parametrize("package", PACKAGES)
-def test_others_import_only_what_a_package_calls_public(package):
-    public = {f"{package}.{module}" for module in importlib.import_module(f"scrapeledger.{package}").__all__}
-    used = defaultdict(list)
-    for file, tree in TREES.items():
-        for module, name in imports_of(tree):
-            if module.startswith(f"{package}."):
-                assert not (name or "").startswith("_"), f"{file} imports {name}"
-                if not file.startswith(f"{package}/"):
-                    used[module].append(file)
-    assert {module: files for module, files in used.items() if module not in public} == {}
-    assert public - set(used) == set(), "nothing outside uses these"
+def test_no_module_imports_a_private_name():
+    imported = [(file, name or "") for file, tree in TREES.items() for _, name in imports_of(tree)]
+    assert [(file, name) for file, name in imported if name.startswith("_")] == []
+
+
+def test_imports_form_no_cycle():
+    """Imports inside functions count too."""
+    modules = {file.removesuffix(".py").replace("/", "."): tree for file, tree in TREES.items()}
+    TopologicalSorter({name: {used for used, _ in imports_of(tree)} for name, tree in modules.items()}).prepare()
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from scrapeledger.errors import BusyError, Error, UsageError
 from scrapeledger.values import Amount, Branch, Cents
+from scrapeledger.version import VERSION
 
 # Conda's SQLite needs conda's C++ library, and does not load once pyarrow has brought in the system's older one.
 with suppress(ImportError):
     import_module("_sqlite3")
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "Amount",
     "Branch",

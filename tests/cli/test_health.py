@@ -28,7 +28,7 @@ def test_stats_lay_a_step_at_the_deploy(deployed):
 
 def test_status_exits_3_with_each_finding_and_its_remedy(deployed):
     done = cli(deployed, "status", exits=3)
-    assert "LOOK: stopped, held field" in done.stdout and "`scrape-cli run shop`" in done.stderr
+    assert "LOOK: 2 warnings" in done.stdout and "`scrape-cli run shop`" in done.stderr
     (found,) = json.loads(cli(deployed, "status", "--json", exits=3).stdout)
     assert (found["ok"], found["last_run_at"], found["findings"][1]["field"]) == (
         False,

@@ -7,5 +7,3 @@ message   the text of one message
 inert     making text from pages safe to send
 services  sending through Apprise
 """
-
-__all__ = ["notify"]

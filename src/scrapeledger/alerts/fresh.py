@@ -98,7 +98,7 @@ def _held_back(runs: list[PastRun]) -> set[str]:
     last_filled: dict[str, datetime] = {}
     for run in runs:
         outcome, counts = run.outcome, run.counts
-        if not run.batch.accepted and (outcome.held_fields or outcome.held_misses or outcome.hollow):
+        if not run.batch.accepted and (outcome.held_fields or outcome.held_misses or outcome.blocked):
             holds.add(run.id)
         for field, filled in counts.filled.items():
             if filled * 2 > counts.items:

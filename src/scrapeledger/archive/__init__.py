@@ -20,17 +20,3 @@ deltas      making a delta, and restoring the full record
 run_file    appending records to a run's file, with its index and ending
 warc/       the WARC format itself
 """
-
-__all__ = [
-    "bodies",
-    "check",
-    "export",
-    "history",
-    "model",
-    "reader",
-    "recovery",
-    "revisits",
-    "runs",
-    "storage",
-    "writer",
-]

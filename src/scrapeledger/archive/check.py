@@ -25,7 +25,7 @@ from scrapeledger.archive.storage import (
     run_id_in,
     unfinished_files,
 )
-from scrapeledger.archive.warc.records import Fault, Walk
+from scrapeledger.archive.warc.records import Fault, RecordCursor
 from scrapeledger.showing import counted
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -71,7 +71,7 @@ def _is_orphan(capture: Capture, reader: CaptureReader) -> bool:
 
 def _damaged_records(workspace: Layout, name: str) -> list[Damage]:
     with open_warc(workspace, name) as file:
-        faults = (found for found in Walk(file, name).scan() if isinstance(found, Fault))
+        faults = (found for found in RecordCursor(file, name).scan() if isinstance(found, Fault))
         return [Damage(name, fault.offset, fault.problem) for fault in faults]
 
 

@@ -16,7 +16,7 @@ from scrapeledger.archive.revisits import NO_ORIGINAL, load
 from scrapeledger.archive.runs import ForeignRun, open_run
 from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import is_cold, open_warc, warc_names
-from scrapeledger.archive.warc.records import Fault, Record, Sink, Walk, changed, write_gzipped
+from scrapeledger.archive.warc.records import Fault, Record, RecordCursor, Sink, changed, write_gzipped
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted
@@ -87,7 +87,7 @@ def _good_records(
 ) -> Iterator[tuple[Pointer, Record]]:
     for name in warc_names(workspace, path):
         with open_warc(workspace, name) as file:
-            for found in Walk(file, name).scan():
+            for found in RecordCursor(file, name).scan():
                 if isinstance(found, Fault):
                     on_damage(Damage(name, found.offset, found.problem))
                 else:

@@ -18,7 +18,7 @@ from urllib.parse import urldefrag, urljoin
 from scrapeledger.archive.deltas import original_of
 from scrapeledger.archive.model import Capture, Damage, Pointer, Route, header
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, Walk, parse_date
+from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, RecordCursor, parse_date
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 
@@ -271,7 +271,7 @@ def scan_file(workspace: Layout, name: str, executor: Executor | None) -> Iterat
     From the first damage on, and in a file that is packed as a whole, the scan is a plain one.
     """
     with open_warc(workspace, name) as file:
-        walk, position = Walk(file, name), 0
+        walk, position = RecordCursor(file, name), 0
         # Opening a member of a WACZ, or a file in cold storage, costs too much to do for each section.
         if executor and walk.bytes.size > 2 * SECTION_BYTES and (workspace.root / name).is_file():
             for records, position in _joined_sections(workspace, name, walk.bytes.size, executor):  # noqa: B007
@@ -304,7 +304,7 @@ def _joined_sections(workspace: Layout, name: str, size: int, executor: Executor
 def _scan(workspace: Layout, name: str, start: int, stop: int) -> _Section | None:
     """The records that start in this stretch. None unless they and the next are sound, and can each be sought."""
     with open_warc(workspace, name) as file:
-        walk, records = Walk(file, name), []
+        walk, records = RecordCursor(file, name), []
         found = _first_record(walk, start, stop) if start else walk.step()
         while isinstance(found, Record) and found.offset < stop:
             records.append(found)
@@ -314,7 +314,7 @@ def _scan(workspace: Layout, name: str, start: int, stop: int) -> _Section | Non
         return _Section(records, found.offset if found else walk.bytes.size)
 
 
-def _first_record(walk: Walk, start: int, stop: int) -> Record | None:
+def _first_record(walk: RecordCursor, start: int, stop: int) -> Record | None:
     while (start := walk.bytes.find(walk.bytes.packing.value, start)) < stop:
         walk.seek(start)
         if isinstance(found := walk.step(), Record):

@@ -20,7 +20,7 @@ from scrapeledger.archive.model import Capture, Damage, GitOrigin, PageNote, Poi
 from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import RUN_ID, archives_in, is_cold, open_warc, run_id_in
 from scrapeledger.archive.warc.frames import CHUNK
-from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, Walk, parse_date
+from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, RecordCursor, parse_date
 from scrapeledger.errors import Error, newer_format
 from scrapeledger.workspace.layout import Layout
 
@@ -142,9 +142,9 @@ class OwnRun(Run):
         """The index entry of each capture. One whose record is damaged has that as its failure."""
         self.damage = []
         with open_warc(self._workspace, self.file) as file:
-            walk = Walk(file, self.file)
+            walk = RecordCursor(file, self.file)
             if not (index := find_index(walk)):
-                yield from self._without_index(Walk(file, self.file))
+                yield from self._without_index(RecordCursor(file, self.file))
                 return
             closing, spans = index
             self.stopped = stopped_of(closing)
@@ -161,7 +161,7 @@ class OwnRun(Run):
             self._homes[sibling] = self._workspace.relative(found)
         return self._homes[sibling]
 
-    def _span(self, walk: Walk, start: int, span: Span) -> Iterator[IndexEntry]:
+    def _span(self, walk: RecordCursor, start: int, span: Span) -> Iterator[IndexEntry]:
         walk.seek(span.index_offset)
         index = _read_part(walk, INDEX, list[IndexEntry])[1]
         if index is not None and crc32_of(walk.bytes.file, start, span.end) == span.crc32:
@@ -177,7 +177,7 @@ class OwnRun(Run):
                 entry.facts.failure = f"its record is damaged, at byte {entry.offset:,} of {self.file}"
             yield entry
 
-    def _without_index(self, walk: Walk) -> Iterator[IndexEntry]:
+    def _without_index(self, walk: RecordCursor) -> Iterator[IndexEntry]:
         last = None
         for last in self._records(walk, None):
             if entry := entry_of(last):
@@ -188,7 +188,7 @@ class OwnRun(Run):
         self.stopped = "its closing record is missing"
         self.damage = self.damage or [Damage(self.file, walk.bytes.size, "the file ends before its closing record")]
 
-    def _records(self, walk: Walk, end: int | None) -> Iterator[Record]:
+    def _records(self, walk: RecordCursor, end: int | None) -> Iterator[Record]:
         for found in walk.scan():
             if end is not None and end <= found.offset < NUMBERED:
                 return
@@ -248,7 +248,7 @@ def entries_in(workspace: Layout, path: Path) -> Iterator[tuple[str, IndexEntry]
                 yield path.name, entry
 
 
-def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
+def find_index(walk: RecordCursor) -> tuple[Record, list[Span]] | None:
     """The closing record, and its list of spans if they still fit this file."""
     record, closing = _find_closing(walk)
     if record and closing and closing.spans:
@@ -256,7 +256,7 @@ def find_index(walk: Walk) -> tuple[Record, list[Span]] | None:
     return None
 
 
-def stored_memory(walk: Walk) -> bytes | None:
+def stored_memory(walk: RecordCursor) -> bytes | None:
     """What the crawl handed on to the next one, if it ended in order and the record is sound."""
     closing = _find_closing(walk)[1]
     if closing is None or closing.memory_offset is None:
@@ -266,7 +266,7 @@ def stored_memory(walk: Walk) -> bytes | None:
     return None if memory is None else bytes(memory)
 
 
-def _find_closing(walk: Walk) -> tuple[Record | None, ClosingSummary | None]:
+def _find_closing(walk: RecordCursor) -> tuple[Record | None, ClosingSummary | None]:
     """It is looked for from the end."""
     start = max(0, walk.bytes.size - _TAIL_BYTES)
     tail = walk.bytes.raw(start, _TAIL_BYTES)
@@ -284,7 +284,7 @@ def _find_closing(walk: Walk) -> tuple[Record | None, ClosingSummary | None]:
     return None, None
 
 
-def _read_part(walk: Walk, part: str, kind: type[_Part]) -> tuple[Record | None, _Part | None]:
+def _read_part(walk: RecordCursor, part: str, kind: type[_Part]) -> tuple[Record | None, _Part | None]:
     content: list[bytes] = []
     found = walk.step(content.append, trust_checksum=True)
     if isinstance(found, Record) and part_of(found) == part:

@@ -14,7 +14,7 @@ from scrapeledger.archive.own import IndexEntry
 from scrapeledger.archive.run_file import INTERRUPTED, RunFile, WriteState, writing
 from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_superseded
 from scrapeledger.archive.warc.frames import Packer
-from scrapeledger.archive.warc.records import END, Fault, Record, Walk, build_head, format_date, record_ids
+from scrapeledger.archive.warc.records import END, Fault, Record, RecordCursor, build_head, format_date, record_ids
 from scrapeledger.workspace.files import atomic, publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
@@ -61,7 +61,7 @@ def _open_files(folder: Path) -> list[Path]:
 def recover(path: Path) -> WriteState:
     """The state as of the last whole record before any closing one. `end` is 0 if there is none."""
     with path.open("rb") as file:
-        walk = Walk(file, path.name)
+        walk = RecordCursor(file, path.name)
         state = WriteState(walk.bytes.packing, walk.bytes.dictionary)
         is_damaged = False
         waiting: list[IndexEntry] = []
@@ -81,7 +81,7 @@ def recover(path: Path) -> WriteState:
     return state
 
 
-def _keep(state: WriteState, record: Record, entries: list[IndexEntry], walk: Walk, is_damaged: bool) -> None:
+def _keep(state: WriteState, record: Record, entries: list[IndexEntry], walk: RecordCursor, is_damaged: bool) -> None:
     state.end = walk.bytes.next_frame
     state.last_date = record.date or state.last_date
     state.unindexed += entries
@@ -102,7 +102,7 @@ def notes_in(path: Path) -> Iterator[PageNote]:
 
 def _notes(path: Path) -> Iterator[PageNote | None]:
     with path.open("rb") as file:
-        walk, found = Walk(file, path.name), b""
+        walk, found = RecordCursor(file, path.name), b""
         yield None
         while record := walk.step(trust_checksum=True):
             if isinstance(record, Fault):
@@ -139,7 +139,7 @@ def retire(path: Path) -> None:
 def _crawled(path: Path) -> list[Record]:
     """Without the records that describe the file itself."""
     with path.open("rb") as file:
-        records = [found for found in Walk(file, path.name).scan() if isinstance(found, Record)]
+        records = [found for found in RecordCursor(file, path.name).scan() if isinstance(found, Record)]
     for record in records[:1]:
         own.run_id_of(record, str(path))  # Refuses a newer format.
     own_parts = (own.MEMORY, own.INDEX, own.CLOSING)
@@ -165,7 +165,7 @@ def _copy(path: Path, records: list[Record], draft: Path, run_id: str) -> None:
     info = f"description: the pages of {path.name} that its finished file lacks\r\n".encode()
     opening = build_head(fields, len(info)) + info + END
     with path.open("rb") as file:
-        source = Walk(file, path.name).bytes
+        source = RecordCursor(file, path.name).bytes
         with closing(Packer(draft, source.packing)) as packer:
             packer.append([opening], len(opening))
             for record in records:

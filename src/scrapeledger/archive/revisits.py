@@ -37,7 +37,7 @@ from scrapeledger.archive.storage import (
     stored_bytes,
     warc_names,
 )
-from scrapeledger.archive.warc.records import END, HTTP_RESPONSE, Record, Sink, Walk, changed
+from scrapeledger.archive.warc.records import END, HTTP_RESPONSE, Record, RecordCursor, Sink, changed
 from scrapeledger.workspace.layout import Layout
 
 NO_ORIGINAL = "it repeats an earlier response that is in no archive here"
@@ -254,7 +254,7 @@ class _LossCheck:
     def _is_in_sound_span(self, at: Pointer) -> bool:
         if at.file not in self._spans:
             with open_warc(self._workspace, at.file) as file:
-                index = own.find_index(Walk(file, at.file))
+                index = own.find_index(RecordCursor(file, at.file))
             self._spans[at.file] = index[1] if index else []
         spans = self._spans[at.file]
         number = bisect_right(spans, at.offset, key=lambda span: span.end)

@@ -14,13 +14,13 @@ from typing import BinaryIO
 import msgspec
 import zstandard
 
-from scrapeledger import __version__
 from scrapeledger.archive import own
 from scrapeledger.archive.model import PageNote, Role
 from scrapeledger.archive.own import ClosingSummary, IndexEntry, Span
 from scrapeledger.archive.warc.frames import CHUNK, DICTIONARY_MAGIC, ZSTD_LEVEL, Packer, Packing, Unpacker
-from scrapeledger.archive.warc.records import END, Record, Walk, build_head, format_date, one_line, record_ids
+from scrapeledger.archive.warc.records import END, Record, RecordCursor, build_head, format_date, one_line, record_ids
 from scrapeledger.errors import Error
+from scrapeledger.version import VERSION
 from scrapeledger.workspace.files import draft_for, publish
 
 PACKINGS = {"zstd": (Packing.ZSTD, ".warc.zst"), "gzip": (Packing.GZIP, ".warc.gz")}
@@ -102,7 +102,7 @@ class RunFile:
         """The `warcinfo` record with which a run starts."""
         about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
         ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id}
-        info = f"software: scrape-cli/{__version__}\r\nformat: WARC File Format 1.1\r\n"
+        info = f"software: scrape-cli/{VERSION}\r\nformat: WARC File Format 1.1\r\n"
         info += f"isPartOf: {one_line(source_name)}\r\n"
         return NewRecord(self.fields_for("warcinfo") | about | ours, info.encode())
 
@@ -207,7 +207,7 @@ def _chunks_of(body: BinaryIO | None) -> Iterator[bytes]:
 def _add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
     """Rewrite the file if that makes it smaller. Returns a packer for the rest, and each record's new offset."""
     with path.open("rb") as file, draft_for(path) as draft:
-        walk = Walk(file, path.name)
+        walk = RecordCursor(file, path.name)
         found = list(walk.scan())
         records = [record for record in found if isinstance(record, Record)]
         if len(records) < len(found):

@@ -30,7 +30,7 @@ from scrapeledger.archive.storage import (
     run_id_in,
     warc_names,
 )
-from scrapeledger.archive.warc.records import Walk
+from scrapeledger.archive.warc.records import RecordCursor
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -86,7 +86,7 @@ def earlier_crawls(
             continue
         path = workspace.root / run.file
         with suppress(Error, OSError), path.open("rb") as file:
-            walk = Walk(file, path.name)
+            walk = RecordCursor(file, path.name)
             memory = own.stored_memory(walk)
             if memory is not None:
                 break

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from scrapeledger.archive.model import Damage, DamagedCaptureError, Pointer
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.warc.records import DOUBLED_LINE_ENDS, NUMBERED, Fault, Record, Sink, Walk
+from scrapeledger.archive.warc.records import DOUBLED_LINE_ENDS, NUMBERED, Fault, Record, RecordCursor, Sink
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 
@@ -61,7 +61,7 @@ class RecordReader:
 def first_record(workspace: Layout, name: str) -> Record | None:
     """A file's first sound record; failing that, what a damaged one says of itself."""
     with open_warc(workspace, name) as file:
-        walk = Walk(file, name)
+        walk = RecordCursor(file, name)
         damaged, is_doubled = None, False
         while isinstance(found := walk.step(), Fault):
             damaged = damaged or found.record
@@ -78,9 +78,9 @@ class _OpenFile:
         with ExitStack() as stack:
             self._name = name
             self._file = stack.enter_context(open_warc(workspace, name))
-            self._walk = Walk(self._file, name)
+            self._walk = RecordCursor(self._file, name)
             self.close = stack.pop_all().close
-        self._cursors: list[Walk] = []
+        self._cursors: list[RecordCursor] = []
 
     def step_at(self, offset: int, sink: Sink | None) -> Record | Fault | None:
         walk = self._walk_at(offset)
@@ -106,7 +106,7 @@ class _OpenFile:
             if isinstance(found, Record):
                 yield found
 
-    def _walk_at(self, offset: int) -> Walk:
+    def _walk_at(self, offset: int) -> RecordCursor:
         if offset < NUMBERED:
             self._walk.seek(offset)
             return self._walk
@@ -115,7 +115,7 @@ class _OpenFile:
         behind = [walk for walk in self._cursors if walk.steps <= number]
         walk = max(behind, key=lambda walk: walk.steps, default=None)
         if walk is None:
-            walk = Walk(self._file, self._name)
+            walk = RecordCursor(self._file, self._name)
             self._cursors = [*self._cursors[1 - _CURSORS :], walk]
         while walk.steps < number and walk.step():
             pass

@@ -8,15 +8,3 @@ health/   `status`: which sources need a look
 verify    whether every file is still what was written
 report/   one HTML page about a period
 """
-
-__all__ = [
-    "compare.compare",
-    "compare.comparison",
-    "health.runs",
-    "health.status",
-    "report.gather",
-    "report.render",
-    "stats",
-    "trace",
-    "verify",
-]

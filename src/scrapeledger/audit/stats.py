@@ -183,7 +183,7 @@ def _batches_that_count(workspace: Layout, source: str, window: Window, reporter
     by_table: list[list[Batch]] = []
     for table in sorted({each.table for each in present} | {base.table for base in bases}):
         plan = make_plan(table, present, bases)
-        runs = [run for stretch in plan.stretches for run in stretch.runs if window.overlaps(run.start[0], run.end[0])]
+        runs = [run for group in plan.groups for run in group.runs if window.overlaps(run.start[0], run.end[0])]
         kept = [run for run in runs if run.batch.exists()]
         if len(kept) < len(runs):
             reporter.note(

@@ -13,18 +13,3 @@ pack_writer  writing a pack, and proving it equal to its batches
 container    what the file of a batch and that of a pack share
 base         what stands in for the batches that were pruned
 """
-
-__all__ = [
-    "base",
-    "columns",
-    "container",
-    "files",
-    "history",
-    "info",
-    "pack_writer",
-    "packing",
-    "packs",
-    "rows",
-    "void",
-    "writer",
-]

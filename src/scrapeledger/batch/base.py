@@ -37,11 +37,11 @@ class Outcome(msgspec.Struct, kw_only=True):
     held_jumps: list[str] = []
     """The held fields whose numbers more than halved or doubled."""
     held_misses: int = 0
-    bare_pages: dict[str, int] = {}
-    """Of the held misses, how many each bare page accounts for, most first. The rest are the miss guard's."""
-    hollow: int = 0
-    """Items that had a hollow row."""
-    hollow_example: str | None = None
+    itemless_pages: dict[str, int] = msgspec.field(default={}, name="bare_pages")
+    """Of the held misses, how many each itemless page accounts for, most first. The rest are the miss guard's."""
+    blocked: int = msgspec.field(default=0, name="hollow")
+    """The items whose page looked like a block page."""
+    blocked_example: str | None = msgspec.field(default=None, name="hollow_example")
     shared_keys: int = 0
     """Keys under which it had different things."""
     shared_example: str | None = None
@@ -64,7 +64,7 @@ class BaseManifest(msgspec.Struct, frozen=True, kw_only=True):
     """A base's `manifest.json`."""
 
     format: int = FORMAT
-    horizon: tuple[datetime, str]
+    cutoff: tuple[datetime, str] = msgspec.field(name="horizon")
     """The end and id of the last run that the base covers."""
     entries: list[PrunedBatch]
     digests: dict[str, str]
@@ -72,7 +72,7 @@ class BaseManifest(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Base:
-    """One timeline's items and events up to a horizon, in `base/SOURCE/TABLE/HORIZON/`."""
+    """One timeline's items and events up to a cutoff, in `base/SOURCE/TABLE/CUTOFF/`."""
 
     folder: Path
     manifest: BaseManifest
@@ -92,12 +92,12 @@ class Base:
 
     @property
     def items(self) -> str:
-        """A SQL relation of the items as they were at the horizon."""
+        """A SQL relation of the items as they were at the cutoff."""
         return parquet(self.folder / _ITEMS)
 
     @property
     def events(self) -> str:
-        """A SQL relation of the events up to the horizon."""
+        """A SQL relation of the events up to the cutoff."""
         return parquet(self.folder / _EVENTS)
 
     @property
@@ -119,7 +119,7 @@ def write_base(
     db: Connection,
     workspace: Layout,
     folder: Path,
-    horizon: tuple[datetime, str],
+    cutoff: tuple[datetime, str],
     entries: list[PrunedBatch],
     *,
     items: str,
@@ -135,7 +135,7 @@ def write_base(
             with atomic(folder / name, replace=True) as draft:
                 copy_to(db, select, draft)
             digests[name] = sha256_of(folder / name)
-    manifest = BaseManifest(horizon=horizon, entries=entries, digests=digests)
+    manifest = BaseManifest(cutoff=cutoff, entries=entries, digests=digests)
     with atomic(folder / MANIFEST) as draft:
         draft.write_bytes(msgspec.json.encode(manifest))
     for parent in folder.parents[:4]:

@@ -6,7 +6,8 @@ from scrapeledger.config.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType
 
 # The values of `outcome`.
 ITEM, GONE, FAILED = "item", "gone", "failed"
-BARE = "bare"
+ITEMLESS = "bare"
+"""A list page that gave no item, and does not say that its list is empty."""
 """A list page that gave no item, and does not say that it is empty."""
 MOVED = "moved"
 """An item's earlier address, `requested_url`, redirects for good to `url`."""

@@ -24,14 +24,14 @@ def has_hashed_name(path: Path) -> bool:
     return bool(_HASH_IN_NAME.fullmatch(path.name))
 
 
-def belies_its_name(path: Path) -> bool:
+def fails_checksum(path: Path) -> bool:
     """Whether the name has a hash that the content does not match."""
     named = _HASH_IN_NAME.fullmatch(path.name)
     return named is not None and not _hash_once(path, path.stat().st_ctime_ns).startswith(named[1])
 
 
 def damage_error(path: Path) -> Error:
-    """The error for a file that belies its name."""
+    """The error for a file that fails its checksum."""
     return Error(f"{path} is damaged: its content does not match the hash in its name. {REMEDY}")
 
 

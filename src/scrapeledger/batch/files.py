@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from scrapeledger.batch.container import (
     METADATA_KEY,
     REMEDY,
-    belies_its_name,
     damage_error,
+    fails_checksum,
     has_hashed_name,
     hashed_name,
 )
@@ -123,7 +123,7 @@ def _month_folder(workspace: Layout, info: BatchInfo) -> Path:
 
 def check_intact(path: Path) -> None:
     """Raise an error, with its remedy, if the rows of the batch at `path` are not as they were written."""
-    if belies_its_name(file := file_of(path)):
+    if fails_checksum(file := file_of(path)):
         raise damage_error(file)
 
 

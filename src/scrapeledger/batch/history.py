@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from scrapeledger.batch.base import Base, read_bases
-from scrapeledger.batch.container import belies_its_name, damage_error
+from scrapeledger.batch.container import damage_error, fails_checksum
 from scrapeledger.batch.files import ACCEPTED, check_readable, infos_in, parse_order, read_info, run_order
 from scrapeledger.batch.info import Batch, BatchInfo
 from scrapeledger.batch.packs import is_pack, read_pack
@@ -100,7 +100,7 @@ class History:
             try:
                 touched = file.stat().st_ctime_ns
                 touched_until = max(touched, touched_until)
-                if touched >= checked_until and belies_its_name(file):
+                if touched >= checked_until and fails_checksum(file):
                     self.damaged[file] = damage_error(file)
                     continue
                 infos = infos_in(read_pack(file)) if is_pack(file) else {file: known.get(file) or read_info(file)}

@@ -6,11 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.json import decode, encode
 from msgspec.structs import replace
 
-from scrapeledger.batch.container import belies_its_name
+from scrapeledger.batch.container import fails_checksum
 from scrapeledger.batch.packs import file_of
 from scrapeledger.config.schema import CURRENCY, TITLES, Schema
 from scrapeledger.config.source import Grace, Limits
@@ -121,14 +121,14 @@ class Counts(Struct, frozen=True, kw_only=True):
     items: int = 0
     gone: int = 0
     failed: int = 0
-    bare: int = 0
+    itemless: int = field(default=0, name="bare")
     moved: int = 0
     filled: dict[str, int] = {}
     """For each field, the items that have a value."""
 
     @property
     def rows(self) -> int:
-        return self.items + self.gone + self.failed + self.bare + self.moved
+        return self.items + self.gone + self.failed + self.itemless + self.moved
 
 
 class BatchInfo(Struct, frozen=True, kw_only=True):
@@ -217,4 +217,4 @@ class Batch:
     def is_sound(self) -> bool:
         """Whether its rows exist, and are as they were written. This reads the whole file, once."""
         file = file_of(self.path)
-        return file.exists() and not belies_its_name(file)
+        return file.exists() and not fails_checksum(file)

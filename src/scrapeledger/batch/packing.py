@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from scrapeledger.batch.container import belies_its_name, has_hashed_name
+from scrapeledger.batch.container import fails_checksum, has_hashed_name
 from scrapeledger.batch.files import acceptance_marker, read_batch, run_order
 from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
@@ -179,12 +179,12 @@ def _remove_a_double(workspace: Layout, folder: Path, alone: _Alone) -> bool:
     if not any(_doubled_in(folder)):
         return False
     packs = packs_in(folder)
-    sound = [pack for pack in packs if not belies_its_name(pack.path)]
+    sound = [pack for pack in packs if not fails_checksum(pack.path)]
     in_sound_packs = {name for pack in sound for name in pack.batches}
     needless = [file for file in folder.iterdir() if file.name in in_sound_packs]
     for damaged in set(packs).difference(sound):
         rest = [path for path in damaged.batch_paths if path.name not in in_sound_packs]
-        if all(file.exists() and not belies_its_name(file) for file in rest):
+        if all(file.exists() and not fails_checksum(file) for file in rest):
             needless.append(damaged.path)
     if needless:
         with alone():

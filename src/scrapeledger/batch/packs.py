@@ -13,7 +13,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scrapeledger.batch.container import METADATA_KEY, REMEDY, belies_its_name
+from scrapeledger.batch.container import METADATA_KEY, REMEDY, fails_checksum
 from scrapeledger.errors import Error
 from scrapeledger.workspace.files import decode_versioned
 
@@ -97,7 +97,7 @@ def pack_of(path: Path) -> Pack | None:
         return None
     holders = [pack for pack in packs_in(path.parent) if path.name in pack.batches]
     if len(holders) > 1:
-        holders.sort(key=lambda pack: belies_its_name(pack.path))
+        holders.sort(key=lambda pack: fails_checksum(pack.path))
     return next(iter(holders), None)
 
 

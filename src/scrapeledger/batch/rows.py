@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from scrapeledger.batch.columns import ITEM, OTHER_READINGS
-from scrapeledger.batch.container import belies_its_name
+from scrapeledger.batch.container import fails_checksum
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.packs import pack_of
 from scrapeledger.sql import Connection, commas, literal, parquet, row
@@ -114,7 +114,7 @@ def unpacked(
     for batch in batches:
         pack = pack_of(batch.path)
         # Damage is for `check_intact` to tell, at the turn of the batch that has it.
-        if pack and batch.info.counts.rows and id(batch) not in _copies and not belies_its_name(pack.path):
+        if pack and batch.info.counts.rows and id(batch) not in _copies and not fails_checksum(pack.path):
             packed[pack.path].append(batch)
     if not packed:
         yield

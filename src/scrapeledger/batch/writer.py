@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from scrapeledger.batch.columns import BARE, FAILED, GONE, ITEM, MOVED, OTHER_READINGS, arrow_schema
+from scrapeledger.batch.columns import FAILED, GONE, ITEM, ITEMLESS, MOVED, OTHER_READINGS, arrow_schema
 from scrapeledger.batch.container import METADATA_KEY
 from scrapeledger.batch.files import home_of
 from scrapeledger.batch.info import Batch, BatchInfo, Counts
@@ -74,7 +74,7 @@ class RowCounter:
             items=self._outcomes[ITEM],
             gone=self._outcomes[GONE],
             failed=self._outcomes[FAILED],
-            bare=self._outcomes[BARE],
+            itemless=self._outcomes[ITEMLESS],
             moved=self._outcomes[MOVED],
             filled={name: self._filled[name] for name in self._fields},
         )

@@ -11,5 +11,3 @@ terminal        progress, notes and warnings on standard error
 
 Arrow, rich and XlsxWriter are imported only where they are used, so that `--help` is quick.
 """
-
-__all__: list[str] = []

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from scrapeledger import Workspace
+from scrapeledger.api import Workspace
 from scrapeledger.cli.output import write_csv
 from scrapeledger.cli.tables import print_table
 from scrapeledger.showing import byte_size, counted

@@ -27,7 +27,7 @@ from scrapeledger.cli.output import print_json, refuse_misnamed, text_destinatio
 from scrapeledger.cli.tables import print_table
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
-from scrapeledger.showing import column_heading, printable, show_rate, show_span, show_value
+from scrapeledger.showing import column_heading, counted, printable, show_rate, show_span, show_value
 
 if TYPE_CHECKING:
     from scrapeledger.audit.health.status import SourceStatus
@@ -148,7 +148,7 @@ def _status_line(status: SourceStatus, now: datetime) -> list[str]:
 
 def _state(status: SourceStatus) -> str:
     if status.findings:
-        return "LOOK: " + ", ".join(dict.fromkeys(finding.rule for finding in status.findings))
+        return f"LOOK: {counted(len(status.findings), 'warning')}"
     return "retired" if status.retired else "ok"
 
 

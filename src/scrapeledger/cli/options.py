@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from scrapeledger import __version__
 from scrapeledger.api import DEFAULT_WAIT, Workspace
 from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
+from scrapeledger.version import VERSION
 
 
 class Format(StrEnum):
@@ -26,7 +26,7 @@ class Format(StrEnum):
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"scrape-cli {__version__}")
+        print(f"scrape-cli {VERSION}")
         raise typer.Exit
 
 

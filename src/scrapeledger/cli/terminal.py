@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scrapeledger import Listener
 from scrapeledger.results import Finding
 from scrapeledger.showing import printable
+from scrapeledger.workspace.reporting import Listener
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

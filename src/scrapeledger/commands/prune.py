@@ -32,7 +32,7 @@ from scrapeledger.batch.packing import remove_batches
 from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
 from scrapeledger.store import connection
-from scrapeledger.store.horizon import close, closings
+from scrapeledger.store.cutoff import close, closings
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
 from scrapeledger.store.losses import lost_bases
 from scrapeledger.workspace import locks

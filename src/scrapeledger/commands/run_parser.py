@@ -355,7 +355,7 @@ def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None
         return f"{counted(counts.failed_list_count, 'list page')} failed: {counts.failed_lists[0]}"
     if not counts.pages:
         return "it holds no page to read"
-    if not run.own and counts.bare and not counts.items:
+    if not run.own and counts.itemless and not counts.items:
         return "no page gave an item. Mend `items`, or if such a page is just an empty list, add an `empty` rule"
     return counts.totals.shortfall()
 
@@ -367,8 +367,8 @@ def _cause(counts: ParseCounts) -> Cause:
     if page.status in (401, 403):
         return "refused"
     # An `empty` rule for the notice of a site that is down, or for the page that a list led to, would delist all.
-    is_bare = page.url in counts.bare_pages and page.url == page.requested_url
-    return "bare list" if is_bare and counts.items else "failed list"
+    is_itemless = page.url in counts.itemless_pages and page.url == page.requested_url
+    return "bare list" if is_itemless and counts.items else "failed list"
 
 
 def _has_all_of(old: Batch, new: Batch) -> bool:

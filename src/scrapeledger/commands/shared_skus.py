@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scrapeledger.batch.columns import ITEM, arrow_schema
 from scrapeledger.config.source import Source
 from scrapeledger.extract.rows import SOURCE_ID
-from scrapeledger.store.things import are_different_things
+from scrapeledger.store.identifiers import are_different_items
 from scrapeledger.workspace.layout import Layout
 
 
@@ -48,7 +48,7 @@ def _shared(source: Source, tables: Iterable[pa.Table], repeated: pa.Array) -> p
             rows.filter(_is_item_with(rows, repeated)).select([SOURCE_ID, *source.schema.tracked]).to_pylist()
         ):
             by_key[values[SOURCE_ID]].append(values)
-    return pa.array([key for key, own in by_key.items() if are_different_things(source.schema, own)], pa.string())
+    return pa.array([key for key, own in by_key.items() if are_different_items(source.schema, own)], pa.string())
 
 
 def _keyed_by_url(rows: pa.Table, shared: pa.Array) -> pa.Table:

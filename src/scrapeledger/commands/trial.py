@@ -238,7 +238,7 @@ def _links(source: Source, page: Page, role: Role) -> dict[str, list[str]]:
 
 def _verdict(reading: PageReading, links: dict[str, list[str]]) -> tuple[str, str | None]:
     """The page's `Trial.verdict`, and the reason if it gives no item."""
-    if reading.failure and reading.bare and "`empty`" not in reading.failure:
+    if reading.failure and reading.itemless and "`empty`" not in reading.failure:
         return FAILED, f"{reading.failure}. If the list is really empty, add an `empty` rule to [extract]"
     if reading.failure:
         return FAILED, reading.failure

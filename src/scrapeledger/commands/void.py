@@ -73,10 +73,10 @@ def _dated_runs(stored: SourceBatches, failures: Failures) -> Iterator[_DatedRun
 
 def _refuse_closed(stored: SourceBatches, runs: list[_DatedRun]) -> None:
     for base in stored.bases:
-        horizon = base.manifest.horizon[0]
-        if any(run.started_at <= horizon for run in runs):
+        cutoff = base.manifest.cutoff[0]
+        if any(run.started_at <= cutoff for run in runs):
             raise Error(
-                f"`prune --rows` has closed the history of {stored.source.name} up to {show_time(horizon)}, "
+                f"`prune --rows` has closed the history of {stored.source.name} up to {show_time(cutoff)}, "
                 "so nothing was changed. Give a later --since."
             )
 

@@ -2,5 +2,3 @@
 
 A mistake is refused with its file and key (`toml`). `editing` writes rules into a source file.
 """
-
-__all__ = ["alerts", "editing", "schema", "source", "toml"]

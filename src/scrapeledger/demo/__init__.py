@@ -1,3 +1,1 @@
 """The practice shop (`shop`), and its week of runs (`week`)."""
-
-__all__ = ["week"]

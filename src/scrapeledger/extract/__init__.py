@@ -22,18 +22,3 @@ python_files    the modules, libraries and files that such an extractor consists
 python_imports  runs those modules apart from the process's own
 python_inputs   watches what they read
 """
-
-__all__ = [
-    "card_join",
-    "cards",
-    "claims",
-    "extractor",
-    "field_types",
-    "product_rows",
-    "rows",
-    "rule_fields",
-    "rule_rows",
-    "stage",
-    "task",
-    "version",
-]

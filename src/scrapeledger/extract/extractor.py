@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from scrapeledger.archive.model import NO_CARDS, PageCards, Role, Route
-from scrapeledger.batch.columns import BARE
+from scrapeledger.batch.columns import ITEMLESS
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.config.source import Source
@@ -86,8 +86,10 @@ class Extractor:
         reading = self.judge.read(
             page, Arrival(self.role_of(role), gave_links, cards, route=Route(vouched=page.vouched))
         )
-        # The row that marks a bare page is for the store, and a person is told by `reading.bare`.
-        reading.rows = reading.rows.without(at for at, outcome in enumerate(reading.rows.outcomes) if outcome == BARE)
+        # The row that marks an itemless page is only for the store. `try` goes by `reading.itemless`.
+        reading.rows = reading.rows.without(
+            at for at, outcome in enumerate(reading.rows.outcomes) if outcome == ITEMLESS
+        )
         return reading
 
     def __getstate__(self) -> dict[str, Any]:

@@ -215,18 +215,18 @@ class PageReading:
     rows: Rows = field(default_factory=Rows)
     failure: str | None = None
     """Why the page as a whole has failed. A page that gives links only can fail with no row."""
-    bare: bool = False
+    itemless: bool = False
     """A list page that gave no item, and says neither that it is empty nor that something is wrong."""
     note: str | None = None
     """What to tell the user of a choice that was made in reading the page."""
 
 
-def failed_page(role: Role, reason: str, *, bare: bool = False) -> PageReading:
+def failed_page(role: Role, reason: str, *, itemless: bool = False) -> PageReading:
     """The reading of a page that failed: one failed row, if it is a page that gives rows."""
     rows = Rows()
     if role in (Role.ITEM, Role.LIST):
         rows.append(Row().reject(reason))
-    return PageReading(rows, as_note(reason), bare)
+    return PageReading(rows, as_note(reason), itemless)
 
 
 def currency_conflict(ours: object, theirs: object) -> str | None:

@@ -19,7 +19,7 @@ from msgspec import structs
 from scrapeledger.archive.model import GIT_SCHEME, Capture, PageCards, Pointer, Role
 from scrapeledger.archive.revisits import with_losses_failed
 from scrapeledger.archive.storage import archive_of
-from scrapeledger.batch.columns import BARE, FAILED, GONE, ITEM, PAGE_ERROR
+from scrapeledger.batch.columns import FAILED, GONE, ITEM, ITEMLESS, PAGE_ERROR
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import RowGroups
 from scrapeledger.config.source import Source
@@ -62,13 +62,13 @@ class ParseCounts:
     """Rows."""
     unreadable: Counter[str] = field(default_factory=Counter)
     """Values of items, by field."""
-    bare: int = 0
+    itemless: int = 0
     failed_list_count: int = 0
     """Any makes the run partial."""
     failed_lists: list[str] = field(default_factory=list)
     """The first few, as "URL: reason"."""
     first_failed_list: Capture | None = field(default=None, compare=False)
-    bare_pages: set[str] = field(default_factory=set)
+    itemless_pages: set[str] = field(default_factory=set)
     reasons: Counter[str] = field(default_factory=Counter)
     """Of failed rows, and of failed pages that have no row."""
     examples: dict[str, str] = field(default_factory=dict)
@@ -123,13 +123,13 @@ class ParseCounts:
         """Counts rows by outcome, with the reasons for failed ones and the unreadable values."""
         self.linking_lists.update(pc.unique(table["_linked_from"]).drop_null().to_pylist())
         for batch in table.select(["outcome", "errors", "url"]).to_batches():
-            self.bare_pages.update(batch["url"].filter(pc.equal(batch["outcome"], BARE)).to_pylist())
+            self.itemless_pages.update(batch["url"].filter(pc.equal(batch["outcome"], ITEMLESS)).to_pylist())
             counted = pc.value_counts(batch["outcome"]).to_pylist()
             outcomes = Counter({each["values"]: each["counts"] for each in counted})
             self.items += outcomes[ITEM]
             self.gone += outcomes[GONE]
             self.failed += outcomes[FAILED]
-            self.bare += outcomes[BARE]
+            self.itemless += outcomes[ITEMLESS]
             if len(batch["errors"].keys):
                 self._count_errors(batch)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from scrapeledger.archive.model import ASK_LATER_STATUSES, GONE_STATUSES, NO_CARDS, Capture, PageCards, Role, Route
-from scrapeledger.batch.columns import BARE, GONE, MOVED
+from scrapeledger.batch.columns import GONE, ITEMLESS, MOVED
 from scrapeledger.config.schema import BUILT_IN
 from scrapeledger.config.source import Rules, Source
 from scrapeledger.extract.broken_pages import BrokenPages, quoting_the_page
@@ -181,11 +181,11 @@ class PageJudge:
         """The last lines of the table, for a page that is meant to give links only."""
         if how.gave_links:
             return PageReading()
-        is_bare = not message_of(page)
-        if is_bare and how.is_also_item:
-            return PageReading(bare=True)  # A product need have no variants.
-        advice = f". {_SITEMAP_ADVICE}" if is_bare and how.role is Role.SITEMAP else ""
-        return failed_page(how.role, f"it gave no link{advice}", bare=is_bare)
+        is_itemless = not message_of(page)
+        if is_itemless and how.is_also_item:
+            return PageReading(itemless=True)  # A product need have no variants.
+        advice = f". {_SITEMAP_ADVICE}" if is_itemless and how.role is Role.SITEMAP else ""
+        return failed_page(how.role, f"it gave no link{advice}", itemless=is_itemless)
 
     def _without_items(self, page: Page, how: Arrival, rows: Rows) -> PageReading:
         """The last lines of the table, for a page that is meant to give items."""
@@ -205,8 +205,8 @@ class PageJudge:
             return PageReading(rows or Rows.of([Row().reject(reason)]), reason)
         # Another tool's archive does not say which links were followed, so any link to the site stands for them.
         if how.gave_links or (how.is_from_elsewhere and self._whole_crawls and _links_to_its_site(page)):
-            return PageReading(bare=True)
-        return failed_page(how.role, reason, bare=not message_of(page))
+            return PageReading(itemless=True)
+        return failed_page(how.role, reason, itemless=not message_of(page))
 
     def _add_marks(self, reading: PageReading, page: Page, how: Arrival) -> None:
         """Add the rows that tell the store of a page that has moved, and of a list page with nothing of its own."""
@@ -214,12 +214,14 @@ class PageJudge:
         if route.moved and how.gives_rows and page.status not in GONE_STATUSES:
             reading.rows.append(Row(outcome=MOVED))
         is_list = how.role in (Role.LIST, Role.LINKS) and not (route.recheck or how.ends_count)
-        if not is_list or (reading.failure and not reading.bare):
+        if not is_list or (reading.failure and not reading.itemless):
             return
         # A page that always redirects may hold the whole list, so it keeps its other rows.
-        if (how.led_back or reading.bare or route.menu_only) and (reading.rows.has_item or not self._empty.holds(page)):
+        if (how.led_back or reading.itemless or route.menu_only) and (
+            reading.rows.has_item or not self._empty.holds(page)
+        ):
             reading.rows.append(
-                Row().reject(f"it redirects to {page.url}" if how.led_back else "it gave no item", BARE)
+                Row().reject(f"it redirects to {page.url}" if how.led_back else "it gave no item", ITEMLESS)
             )
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:

@@ -5,5 +5,3 @@
 `session` (signing in), `browser` (`render`), `downloader` (redirects, retries, robots.txt and delays) and `client` (one
 request). `plan` is the checked [fetch] table, whose secrets `credentials` finds and `secrets` hides.
 """
-
-__all__ = ["crawl", "secrets", "sitemaps", "url_list", "urls"]

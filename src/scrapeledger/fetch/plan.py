@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 from yarl import URL
 
-from scrapeledger import __version__
 from scrapeledger.config.source import FetchSettings, Limits, Rules, SetupStep, Source
 from scrapeledger.errors import UsageError
 from scrapeledger.fetch.credentials import Credentials, Mistake, check_digits
@@ -21,8 +20,9 @@ from scrapeledger.fetch.urls import CrawlScope, OwnHosts, normalise, origin_of, 
 from scrapeledger.page.markup import Selector
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.page.rules import Matcher, Place, keyed
+from scrapeledger.version import VERSION
 
-_USER_AGENT = f"scrape-cli/{__version__}"
+_USER_AGENT = f"scrape-cli/{VERSION}"
 _PROXY_SCHEMES = ("http", "https", "socks4", "socks5", "socks5h")
 _OUR_HEADERS = ("content-length", "transfer-encoding", "connection")
 

@@ -13,18 +13,3 @@ money   currencies, their signs and their minor units
 percent a share, as people type it
 units   which numbers in a result are money
 """
-
-__all__ = [
-    "csv",
-    "cuts",
-    "dates",
-    "differences",
-    "gzip",
-    "json",
-    "money",
-    "paging",
-    "percent",
-    "sheets",
-    "text",
-    "units",
-]

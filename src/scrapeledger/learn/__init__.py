@@ -4,18 +4,3 @@ The values come from a person (`examples`) or from the last run in which a rule 
 `search` finds a field's rules among the `candidates`, and `lists`, `keys` and `links` find the other kinds of rule.
 Each candidate has a cost: the less likely it is to last, the more it costs.
 """
-
-__all__ = [
-    "areas",
-    "examples",
-    "history",
-    "keys",
-    "lists",
-    "mending",
-    "misleading",
-    "paths",
-    "results",
-    "search",
-    "selectors",
-    "targets",
-]

@@ -13,5 +13,3 @@ api_errors  the error that a JSON answer declares
 block_pages block, consent and error pages, and what a failed page says
 numbers     prices and other numbers, from text
 """
-
-__all__ = ["api_errors", "block_pages", "found", "json_query", "links", "markup", "numbers", "page", "rules"]

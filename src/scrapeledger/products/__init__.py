@@ -21,5 +21,3 @@ listing     the cards on a page, and the length that their list claims
 card        the product on one card of a list
 values      raw values as typed ones, each with its branch
 """
-
-__all__ = ["identity", "listing", "places", "reader", "regions", "values", "words"]

@@ -5,5 +5,3 @@ likeness      how alike two products are, and the search for the most alike
 match         the commands `match` and `rivals`
 matches_file  `matches.csv`, where the user confirms or rejects a match
 """
-
-__all__ = ["match", "matches_file", "watchlist"]

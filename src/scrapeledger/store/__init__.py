@@ -5,12 +5,12 @@ connection   opening the store beside other processes and threads
 plan         which batch of each run counts, and the order of the runs
 ingested     the batches that the store has taken in, and what came of each
 troubles     what can be wrong with a run, and the words for it
-things       telling things apart by their titles and codes
+identifiers  telling items apart by their titles and codes
 neighbours   the comparison at a deploy, for `parse`
 rivals       matched pairs, and the view of who undercuts us
 judging      what a change means, beside the item's past and its site
 losses       noticing a lost batch or base, and giving it up
-horizon      closing old history into a base, for `prune`
+cutoff       closing old history into a base, for `prune`
 check        comparing the store with a replay, for `verify`
 ledger       the private bookkeeping: timelines, schemas and commits
 tables       the private tables of items and events
@@ -19,29 +19,3 @@ past         what the store said at an earlier time
 apply/       turning batches into items and events
 read/        answering questions
 """
-
-__all__ = [
-    "check",
-    "connection",
-    "horizon",
-    "ingest",
-    "ingested",
-    "losses",
-    "neighbours",
-    "plan",
-    "read.changes",
-    "read.counts",
-    "read.feed",
-    "read.item",
-    "read.listings",
-    "read.news",
-    "read.provenance",
-    "read.public_tables",
-    "read.query",
-    "read.selection",
-    "read.sent_news",
-    "recent",
-    "rivals",
-    "things",
-    "troubles",
-]

@@ -66,7 +66,7 @@ def compare_with_replay(workspace: Layout, plan: Plan, copy: TimelineCopy, repor
     elsewhere = Layout(copy.items.parent)
     elsewhere.make_scratch()
     with in_memory(workspace) as db, scratch_work(db, elsewhere, copy.schema, start) as work:
-        replay(work, plan, range(start.done, len(plan.stretches)), reporter)
+        replay(work, plan, range(start.done, len(plan.groups)), reporter)
         state = _difference(db, "state", work.items, copy.items)
         history = _difference(db, "history", work.events, copy.events)
     return [found for found in (state, history) if found]

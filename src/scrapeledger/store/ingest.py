@@ -199,7 +199,7 @@ class _TimelineIntake:
         stored = ledger.timeline_of(self.db, self.source, self.table)
         if not (stored and self.workspace.first_month(self.source)):
             return []
-        in_view = make_plan(self.table, (entry.batch for entry in self.known.values()), []).stretches
+        in_view = make_plan(self.table, (entry.batch for entry in self.known.values()), []).groups
         if not in_view:
             raise OlderRunsNeeded
         return stored.applied[: -len(in_view)]
@@ -230,7 +230,7 @@ class _TimelineIntake:
                     if earlier and earlier.number >= trouble.number:
                         continue
                 if what not in told or (told[what].number != trouble.number and not trouble.is_of_empty_lists):
-                    # A bare page holds its items in run after run, and only the newest of those is news.
+                    # An itemless page holds its items in run after run, and only the newest of those is news.
                     news = [each for each in news if not (each.is_of_empty_lists and trouble.is_of_empty_lists)]
                     news.append(trouble)
         for trouble in news:
@@ -262,7 +262,7 @@ class _TimelineIntake:
         counting = {
             entry.batch.run.id: batch_id for batch_id, entry in self.known.items() if entry.standing == "counted"
         }
-        now_counting = {run.batch.run.id: run.batch for stretch in plan.stretches for run in stretch.runs}
+        now_counting = {run.batch.run.id: run.batch for group in plan.groups for run in group.runs}
         reparsed = {}
         for run_id, batch in now_counting.items():
             if counting.get(run_id, batch.info.id) != batch.info.id:

@@ -15,7 +15,7 @@ from scrapeledger.workspace.times import now
 
 FORMAT = 3
 FROM_LOG = "~"
-"""It comes before the key of a stretch whose batches were lost, and for which a replay took the log's word."""
+"""It comes before the key of a run group whose batches were lost, and for which a replay took the log's word."""
 
 _CREATE = f"""
 CREATE SCHEMA _ledger;
@@ -33,7 +33,7 @@ CREATE TABLE _ledger.tables (name VARCHAR, schema JSON, parsed_at TIMESTAMPTZ);
 -- One source's history in one table. Its items are in _ledger.items_NUMBER.
 CREATE TABLE _ledger.timelines (
     number INTEGER, table_name VARCHAR, source VARCHAR,
-    applied VARCHAR[]              -- the key of each stretch of runs that has been applied
+    applied VARCHAR[]              -- the key of each group of runs that has been applied
 );
 
 CREATE TABLE _ledger.batches (
@@ -105,7 +105,7 @@ class Timeline:
         return f"_ledger.items_{self.number}"
 
     def from_log(self) -> set[int]:
-        """The numbers of the stretches that are marked with FROM_LOG."""
+        """The numbers of the run groups that are marked with FROM_LOG."""
         return {number for number, key in enumerate(self.applied) if key.startswith(FROM_LOG)}
 
 

@@ -126,7 +126,7 @@ def require_bases(history: History, known: list[Batch], reporter: Reporter, *, g
 
 
 def record_base(base: Base, source: str) -> None:
-    """Leave the evidence that this base exists: an empty file named TABLE.HORIZON."""
+    """Leave the evidence that this base exists: an empty file named TABLE.CUTOFF."""
     _mark(base.workspace, source, f"{base.table}.{base.folder.name}")
 
 
@@ -150,13 +150,13 @@ def lost_bases(history: History, known: list[Batch]) -> list[LostBase]:
     newest = dict(name.split(".") for name in names if name.count(".") == 1 and not name.endswith(_GIVEN_UP))
     present = {base.table: base.folder.name for base in history.bases}
     lost = []
-    for table, horizon in newest.items():
-        if present.get(table, "") >= horizon or f"{table}.{horizon}{_GIVEN_UP}" in names:
+    for table, cutoff in newest.items():
+        if present.get(table, "") >= cutoff or f"{table}.{cutoff}{_GIVEN_UP}" in names:
             continue
         ends = (batch.run.ended_at for batch in known if batch.table == table)
-        in_store = any(end and horizon.startswith(file_stamp(end)) for end in ends)
-        problem = f"lacks {table}/{horizon}, the base that holds the history of the batches that prune removed"
-        lost.append(LostBase(source, folder, problem, f"{table}.{horizon}", stops_ingest=not in_store))
+        in_store = any(end and cutoff.startswith(file_stamp(end)) for end in ends)
+        problem = f"lacks {table}/{cutoff}, the base that holds the history of the batches that prune removed"
+        lost.append(LostBase(source, folder, problem, f"{table}.{cutoff}", stops_ingest=not in_store))
     return lost
 
 

@@ -31,9 +31,7 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
     if draft.run.started_at is None or draft.run.ended_at is None:
         return 0
     own = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
-    runs = [
-        run for stretch in plan.stretches[plan.stretches_in_base :] for run in stretch.runs if run.choice is not own
-    ]
+    runs = [run for group in plan.groups[plan.groups_in_base :] for run in group.runs if run.choice is not own]
 
     def unread(choice: Choice) -> bool:
         return choice.counted.run.origin != "import" and not choice.reading_by(draft.version)
@@ -88,7 +86,7 @@ def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Ta
 
 def uncompared_runs(db: Connection, plan: Plan) -> list[tuple[Choice, Choice]]:
     """Each two runs of different versions that saw an item one after the other, and that nothing compares."""
-    if len({run.batch.version for stretch in plan.stretches for run in stretch.runs}) < 2:
+    if len({run.batch.version for group in plan.groups for run in group.runs}) < 2:
         return []
     groups = _groups_by_version(plan)
     runs = [choice for group in groups for choice in group]
@@ -117,8 +115,8 @@ def uncompared_runs(db: Connection, plan: Plan) -> list[tuple[Choice, Choice]]:
 def _groups_by_version(plan: Plan) -> list[list[Choice]]:
     """The runs that can be read again, in groups of one version that no other run comes between."""
     groups: list[list[Choice]] = []
-    for is_alone, stretches in groupby(plan.stretches, key=lambda stretch: len(stretch.runs) == 1):
-        choices = [run.choice for stretch in stretches for run in stretch.runs]
+    for is_alone, run_groups in groupby(plan.groups, key=lambda group: len(group.runs) == 1):
+        choices = [run.choice for group in run_groups for run in group.runs]
         choices = [choice for choice in choices if _can_be_searched(choice.counted)]
         if is_alone:
             groups += [list(group) for _, group in groupby(choices, key=lambda choice: choice.counted.version)]
@@ -147,12 +145,9 @@ def _since_checkpoint(
     db: Connection, workspace: Layout, draft: Batch, plan: Plan, earlier: list[Choice]
 ) -> list[Choice]:
     """A checkpoint knows where each item was last seen, which spares reading all the batches before it."""
-    settled = sum(stretch.end[0] < (draft.run.started_at or stretch.end[0]) for stretch in plan.stretches)
+    settled = sum(group.end[0] < (draft.run.started_at or group.end[0]) for group in plan.groups)
     own_places = (
-        place
-        for place, stretch in enumerate(plan.stretches)
-        for run in stretch.runs
-        if run.batch.run.id == draft.run.id
+        place for place, group in enumerate(plan.groups) for run in group.runs if run.batch.run.id == draft.run.id
     )
     checkpoints = Checkpoints(workspace, draft.info.source, draft.info.schema.table, plan)
     checkpoint = checkpoints.newest(min([settled, *own_places]))
@@ -161,7 +156,7 @@ def _since_checkpoint(
     done, items = checkpoint
     seen = f"{PRESENT_KEY} IN (SELECT source_id FROM {items_of(draft)})"
     ids = set(column(db, f"SELECT DISTINCT _batch FROM {items} WHERE {seen}"))
-    ids |= {run.batch.info.id for stretch in plan.stretches[done:] for run in stretch.runs}
+    ids |= {run.batch.info.id for group in plan.groups[done:] for run in group.runs}
     return [choice for choice in earlier if choice.counted.info.id in ids]
 
 

@@ -109,13 +109,13 @@ class PlannedRun:
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
-    """Runs that overlap in time; usually just one. Between stretches the state can be saved and resumed."""
+class RunGroup:
+    """Runs that overlap in time; usually just one. Between run groups the state can be saved and resumed."""
 
     runs: Sequence[PlannedRun]
     """Empty if they are older than the recent part of the history, and only that was planned."""
     key: str
-    """A hash of every batch that decides the state at the end of this stretch."""
+    """A hash of every batch that decides the state at the end of this run group."""
 
     @property
     def end(self) -> Moment:
@@ -127,7 +127,7 @@ class Plan:
     """A timeline's runs in the order in which they happened."""
 
     choices: list[Choice]
-    stretches: list[Stretch]
+    groups: list[RunGroup]
     skipped: list[Batch]
     """Too old: the base has closed their time."""
     void: list[Batch]
@@ -135,7 +135,7 @@ class Plan:
 
     @property
     def keys(self) -> list[str]:
-        return [stretch.key for stretch in self.stretches]
+        return [group.key for group in self.groups]
 
     def choice_of(self, batch_id: int) -> Choice:
         """The run whose batch that counts has this id."""
@@ -148,40 +148,40 @@ class Plan:
         return {choice.counted.info.id: choice for choice in self.choices}
 
     @property
-    def stretches_in_base(self) -> int:
-        """How many of the first stretches the base stands in for."""
+    def groups_in_base(self) -> int:
+        """How many of the first run groups the base stands in for."""
         if self.base is None:
             return 0
-        return sum(stretch.end <= self.base.manifest.horizon for stretch in self.stretches)
+        return sum(group.end <= self.base.manifest.cutoff for group in self.groups)
 
 
 def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base], older_keys: Iterable[str] = ()) -> Plan:
-    """For one table, from one source's batches and bases. `older_keys` are those of any stretches before them."""
+    """For one table, from one source's batches and bases. `older_keys` are those of any run groups before them."""
     base = next((base for base in bases if base.table == table), None)
     by_id = {batch.info.id: batch for batch in batches if batch.table == table}
     if base:
         by_id |= {batch.info.id: batch for batch in base.batches}
-    kept, skipped = _split_at_horizon(list(by_id.values()), base)
+    kept, skipped = _split_at_cutoff(list(by_id.values()), base)
     choices = choose(kept)
-    stretches = [Stretch((), key) for key in older_keys]
-    key = stretches[-1].key if stretches else ""
+    groups = [RunGroup((), key) for key in older_keys]
+    key = groups[-1].key if groups else ""
     for runs in _overlapping(_runs(choices)):
         deciding = [
             (run.batch.info.id, run.batch.accepted, [batch.info.id for batch in run.choice.batches]) for run in runs
         ]
         key = hashlib.sha256(f"{key}{deciding}".encode()).hexdigest()[:16]
-        stretches.append(Stretch(runs, key))
-    return Plan(choices, stretches, skipped, [batch for batch in by_id.values() if batch.void], base)
+        groups.append(RunGroup(runs, key))
+    return Plan(choices, groups, skipped, [batch for batch in by_id.values() if batch.void], base)
 
 
-def _split_at_horizon(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:
+def _split_at_cutoff(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:
     if base is None:
         return batches, []
     closed_runs = {entry.info.run.id for entry in base.manifest.entries}
 
     def too_old(batch: Batch) -> bool:
         run = batch.run
-        early = run.started_at is not None and (run.started_at, run.id) <= base.manifest.horizon
+        early = run.started_at is not None and (run.started_at, run.id) <= base.manifest.cutoff
         return batch.info.id not in base.batch_ids and (early or run.id in closed_runs)
 
     return [batch for batch in batches if not too_old(batch)], [batch for batch in batches if too_old(batch)]

@@ -31,7 +31,7 @@ _ITEM_COLUMNS = {
     "_version_since": "TIMESTAMPTZ",  # Null if no other version has seen it.
     "_missing_since": "TIMESTAMPTZ",  # The first miss since it was seen.
     "_miss_held": "BOOLEAN",  # The guard doubted that miss.
-    "_miss_basis": "VARCHAR",  # 'bare' if only bare pages gave its misses; 'sure' once gone or accepted; else null.
+    "_miss_basis": "VARCHAR",  # 'bare' if only itemless pages gave its misses; 'sure' once gone or accepted; else null.
     "_miss_unasked": "BOOLEAN",  # True if at each miss, the settings had stopped asking for it.
     "_lost_values": "BOOLEAN",  # True once a tracked value has turned to null.
     "_price_form": "VARCHAR",  # Its price as the page wrote it, such as '$1', if the page named no currency.

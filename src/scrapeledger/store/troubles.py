@@ -49,7 +49,7 @@ _WORDING = {
         "Their old values are kept for now.",
         "A column may have shifted, or a unit changed. {mend} If the site is right, run {accept}.",
     ),
-    "hollow": _Wording(
+    "blocked": _Wording(
         "hollow page",
         "In the run of {when}, the page of {number}, such as {example!r}, had another title and no values, "
         "as a block or error page does. The old values are kept for now.",
@@ -142,16 +142,16 @@ def troubles(batch: Batch, outcome: Outcome | None = None, *, partial_is_told: b
             yield Trouble("jumped", batch, items, "null", field)
         elif field != CURRENCY or items > lost_prices:  # A currency that went with its prices is no second problem.
             yield Trouble("emptied", batch, items, outcome.suspect_value(field), field)
-    if outcome.hollow:
-        yield Trouble("hollow", batch, outcome.hollow, outcome.hollow_example or "")
+    if outcome.blocked:
+        yield Trouble("blocked", batch, outcome.blocked, outcome.blocked_example or "")
     if outcome.shared_keys and not batch.accepted:
         yield Trouble("shared", batch, outcome.shared_keys, outcome.shared_example or "", "source_id")
-    on_empty_lists = sum(outcome.bare_pages.values())
+    on_empty_lists = sum(outcome.itemless_pages.values())
     if outcome.held_misses > on_empty_lists:
         yield Trouble("vanished", batch, outcome.held_misses - on_empty_lists)
-    made_it_partial = is_outage or any(f"{page}: " in (run.problem or "") for page in outcome.bare_pages)
+    made_it_partial = is_outage or any(f"{page}: " in (run.problem or "") for page in outcome.itemless_pages)
     if on_empty_lists and not (partial_is_told and made_it_partial):
-        pages, *others = outcome.bare_pages
+        pages, *others = outcome.itemless_pages
         if others:
             pages += f" and {counted(len(others), 'other list page')}"
         yield Trouble("empty list" if counts.items else "all lists empty", batch, on_empty_lists, pages)

@@ -4,5 +4,3 @@ pool     The local workers, as their parent sees them.
 process  The inside of a worker, and its limits on time and memory.
 cluster  Choosing between local workers and a Dask cluster, and running tasks on one.
 """
-
-__all__ = ["cluster", "pool", "process"]

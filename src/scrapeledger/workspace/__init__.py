@@ -6,5 +6,3 @@ locks      who may work on what at the same time
 times      the clock, and times as people type them
 reporting  how a command tells what it does and finds
 """
-
-__all__ = ["files", "layout", "locks", "reporting", "times"]

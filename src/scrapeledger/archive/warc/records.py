@@ -133,7 +133,7 @@ class Fault:
     """The records before it in the same frame are in doubt too."""
 
 
-class Walk:
+class RecordCursor:
     """A cursor over the records of one WARC or ARC file. After a `Fault` it finds the next record."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:

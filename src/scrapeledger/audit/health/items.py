@@ -68,7 +68,7 @@ class ItemChecks:
             elif trouble.kind == "shared":
                 is_open = run is last and trouble.number > accepted_as_shared
             else:
-                is_open = run is last and (trouble.kind == "hollow" or trouble.is_of_empty_lists)
+                is_open = run is last and (trouble.kind == "blocked" or trouble.is_of_empty_lists)
             if is_open:
                 found.append((trouble, [run]))
         return found

@@ -80,5 +80,5 @@ def _troubles(run: PastRun) -> Iterator[tuple[GapKind, str | None, int]]:
         yield "old values kept", field, items
     if run.outcome.held_misses:
         yield "not delisted", None, run.outcome.held_misses
-    if run.outcome.hollow:
-        yield "blank pages", None, run.outcome.hollow
+    if run.outcome.blocked:
+        yield "blank pages", None, run.outcome.blocked

@@ -2,7 +2,7 @@
 
 The rules are plain Python, and each stands once:
 
-stretch       the order in which a run meets the rules
+run_order     the order in which a run meets the rules
 identity      which item a row is about
 redirects     which keys a permanent redirect leads from and to
 guards        holding back a field that many items lose at once, or whose numbers all jump
@@ -13,7 +13,7 @@ records       the items, rows, runs and events that all of these work on
 The rest carries data to them and back:
 
 update        one commit to one timeline: in place, or by a replay
-replay        applying many stretches in scratch tables
+replay        applying many run groups in scratch tables
 checkpoints   saved items from which a replay can start
 working_set   choosing the rows and items that the rules must look at
 item_table    reading and writing those

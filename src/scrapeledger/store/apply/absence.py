@@ -1,11 +1,11 @@
-"""What becomes of the items that a run lacks: misses, the guards on them, and delisting.
+"""What becomes of the items that a run lacks: when it misses one, and when that delists it.
 
-A run misses an item if the item's page is gone, or if the run lacks it with no failure to explain that, and either is
-complete or found the item's list page bare. The first miss starts the grace. A miss after the grace delists the item;
-any observation ends both.
+A run misses an item if the item's page is gone. It also does if it lacks the item with no failure to explain that, and
+either is complete or found no item on the item's list page. The first miss starts a waiting time, the grace. A miss
+after the grace delists the item, and seeing the item again ends both.
 
-The grace is a week longer if over half of the items went at once, or if a bare list page may hide the item. An item's
-list page is the one whose link led to it, or else its own page.
+The grace is a week longer if over half of the items went at once, or if a list page that gave no item may hide this
+one. An item's list page is the one whose link led to it, or else its own page.
 """
 
 import re
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
 
-from scrapeledger.batch.columns import BARE, FAILED, GONE
+from scrapeledger.batch.columns import FAILED, GONE, ITEMLESS
 from scrapeledger.batch.info import Batch, RunInfo
 from scrapeledger.formats.paging import CURSOR, PAGE_NUMBER, PAGING
 from scrapeledger.store.apply.records import NewEvent, OpenRun, StoredItem, micros
@@ -39,8 +39,8 @@ class _Miss:
     item: StoredItem
     gone_in: str | None
     """The capture which shows that its page is gone."""
-    bare_page: str | None = None
-    """A bare page that may hide it."""
+    itemless_page: str | None = None
+    """An itemless page that may hide it."""
     is_unasked: bool = False
 
 
@@ -48,19 +48,19 @@ class PageVerdicts:
     """What a run's rows that are no items say of an item's page, by its address or the one that led to it."""
 
     def __init__(self, run: OpenRun) -> None:
-        self.bare = {page for page in run.pages if page.outcome == BARE and run.is_meant_whole}
+        self.itemless = {page for page in run.pages if page.outcome == ITEMLESS and run.is_meant_whole}
         self._gone: dict[str | None, str] = {}
         self._failed_keys = set()
         self._failed_pages = set()
-        bare_pages = {page.requested_url for page in self.bare}
+        itemless_pages = {page.requested_url for page in self.itemless}
         for page in run.pages:
             addresses = {page.url, page.requested_url} - {None}
             if page.outcome == GONE:
                 self._gone |= {url: max(page.capture_id, self._gone.get(url, "")) for url in addresses}
             elif page.outcome == FAILED:
                 self._failed_keys |= {page.key} - {None}
-                # A page that gave items did not fail, although one of its rows may have. A bare one has its own rule.
-                if not page.gave_items and page.requested_url not in bare_pages:
+                # A page that gave items did not fail, although one of its rows may have.
+                if not page.gave_items and page.requested_url not in itemless_pages:
                     self._failed_pages |= addresses
 
     def gone_in(self, item: StoredItem) -> str | None:
@@ -78,7 +78,7 @@ def can_miss(batch: Batch) -> bool:
     """Whether the run holds any evidence that an item has gone, and the source wants to hear of that."""
     counts, run = batch.info.counts, batch.run
     return batch.info.delist_after_days != "never" and bool(
-        run.complete or counts.gone or (counts.bare and run.problem)
+        run.complete or counts.gone or (counts.itemless and run.problem)
     )
 
 
@@ -91,28 +91,28 @@ def apply_misses(run: OpenRun, items: Iterable[StoredItem], plan: Plan) -> tuple
     if not can_miss(batch):
         return 0, []
     unseen = [item for item in items if item.last_seen < run.started_at and item.delisted_at is None]
-    misses = _find_misses(run, [item for item in unseen if item.source_id not in run.hollow])
+    misses = _find_misses(run, [item for item in unseen if item.source_id not in run.blocked])
     if not misses:
         return 0, []
     _mark_unasked(run, misses, plan)
 
     first = [miss for miss in misses if miss.item.missing_since is None]
-    hidden = sum(miss.bare_page is not None for miss in first)
+    hidden = sum(miss.itemless_page is not None for miss in first)
     # Over half of the items rarely go in a day. More often the crawl saw only part of the site.
     are_too_many = not batch.accepted and is_over_half(len(first) - hidden, run.present_before - hidden)
 
     events = []
     held_by_page: Counter[str] = Counter()
     for miss in misses:
-        is_doubted = miss.bare_page is not None and not batch.accepted
+        is_doubted = miss.itemless_page is not None and not batch.accepted
         _record(run, miss, is_doubted=is_doubted, are_too_many=are_too_many)
         if _is_overdue(run, miss.item, is_doubted=is_doubted):
             events.append(_delist(run, miss, plan))
-        elif miss.bare_page and is_doubted:
-            held_by_page[miss.bare_page] += 1
+        elif miss.itemless_page and is_doubted:
+            held_by_page[miss.itemless_page] += 1
 
     outcome = run.outcome
-    outcome.bare_pages = dict(sorted(held_by_page.items(), key=lambda entry: (-entry[1], entry[0])))
+    outcome.itemless_pages = dict(sorted(held_by_page.items(), key=lambda entry: (-entry[1], entry[0])))
     outcome.held_misses = held_by_page.total() + (len(first) - hidden if are_too_many else 0)
     outcome.delisted = len(events)
     return len(first), events
@@ -122,28 +122,28 @@ def _find_misses(run: OpenRun, unseen: list[StoredItem]) -> list[_Miss]:
     if not unseen:
         return []
     pages = PageVerdicts(run)
-    giving = run.list_pages() if pages.bare else set()
-    stranded = _on_bare_pages(pages, [item for item in unseen if _list_page(item) not in giving])
+    giving = run.list_pages() if pages.itemless else set()
+    stranded = _on_itemless_pages(pages, [item for item in unseen if _list_page(item) not in giving])
     misses = []
     for item in unseen:
         gone_in = pages.gone_in(item)
         was_looked_for = run.batch.run.complete or item.source_id in stranded
         if gone_in or (was_looked_for and not pages.has_failed(item)):
             misses.append(_Miss(item, gone_in))
-    if pages.bare:
-        _blame_bare_pages(run, misses, pages, stranded, giving)
+    if pages.itemless:
+        _blame_itemless_pages(run, misses, pages, stranded, giving)
     return misses
 
 
 def _record(run: OpenRun, miss: _Miss, *, is_doubted: bool, are_too_many: bool) -> None:
     item = miss.item
     is_first = item.missing_since is None
-    # A miss that only a bare page gave was no evidence, so the first true one starts the grace anew.
-    if is_first or (item.miss_basis == "bare" and not miss.bare_page):
+    # A miss that only an itemless page gave was no evidence, so the first true one starts the grace anew.
+    if is_first or (item.miss_basis == "bare" and not miss.itemless_page):
         item.missing_since = run.ended_at
     if item.miss_held is None:
-        item.miss_held = are_too_many and not miss.bare_page
-    if (miss.gone_in and run.rules.gone_is_sure) or (miss.bare_page and run.batch.accepted):
+        item.miss_held = are_too_many and not miss.itemless_page
+    if (miss.gone_in and run.rules.gone_is_sure) or (miss.itemless_page and run.batch.accepted):
         item.miss_basis = "sure"
     elif is_doubted and is_first:
         item.miss_basis = "bare"
@@ -155,7 +155,7 @@ def _record(run: OpenRun, miss: _Miss, *, is_doubted: bool, are_too_many: bool) 
 
 def _is_overdue(run: OpenRun, item: StoredItem, *, is_doubted: bool) -> bool:
     if is_doubted and not run.batch.info.counts.items:
-        return False  # Bare pages and no item anywhere are a redesign or an outage, however long they last.
+        return False  # Itemless pages and no item anywhere are a redesign or an outage, however long they last.
     grace = micros(timedelta(days=float(run.batch.info.delist_after_days)))
     if item.miss_held or is_doubted:
         grace += micros(EXTRA_GRACE)
@@ -215,26 +215,26 @@ def _last_run_of(item: StoredItem, plan: Plan) -> RunInfo:
     return plan.choice_of(item.batch).counted.run
 
 
-# Bare pages. One that is bare every day, such as a menu, has no items to doubt.
+# Itemless pages. One that is itemless every day, such as a menu, has no items to doubt.
 
 
-def _on_bare_pages(pages: PageVerdicts, items: list[StoredItem]) -> dict[str, str]:
-    """The items whose own list page is bare, each with that page.
+def _on_itemless_pages(pages: PageVerdicts, items: list[StoredItem]) -> dict[str, str]:
+    """The items whose own list page is itemless, each with that page.
 
-    Cursors may be new each day, so a bare page with one stands for every page of its list that had one.
+    Cursors may be new each day, so an itemless page with one stands for every page of its list that had one.
     """
-    bare: dict[str, str] = {}
-    for page in sorted(pages.bare, key=lambda page: page.requested_url, reverse=True):
-        bare |= {_with_any_cursor(url): page.requested_url for url in (page.requested_url, page.url)}
+    itemless: dict[str, str] = {}
+    for page in sorted(pages.itemless, key=lambda page: page.requested_url, reverse=True):
+        itemless |= {_with_any_cursor(url): page.requested_url for url in (page.requested_url, page.url)}
     stranded = {}
-    for item in items if bare else ():
+    for item in items if itemless else ():
         addresses = [_with_any_cursor(url) for url in (_list_page(item), item.requested_url) if url]
-        if own := [bare[address] for address in addresses if address in bare]:
+        if own := [itemless[address] for address in addresses if address in itemless]:
             stranded[item.source_id] = min(own)
     return stranded
 
 
-def _blame_bare_pages(
+def _blame_itemless_pages(
     run: OpenRun, misses: list[_Miss], pages: PageVerdicts, stranded: dict[str, str], giving: set[str]
 ) -> None:
     """Items shift between the pages of a list, so a page that should have given some casts doubt on its whole list."""
@@ -246,20 +246,20 @@ def _blame_bare_pages(
             last_numbers[_list_of(url)] = max(number, last_numbers[_list_of(url)])
 
     doubted_lists: dict[str, str] = {}
-    for asked, url in sorted(((page.requested_url, page.url) for page in pages.bare), reverse=True):
+    for asked, url in sorted(((page.requested_url, page.url) for page in pages.itemless), reverse=True):
         number = _number_of(asked)
         if asked in had_items:
             doubted_lists |= {_list_of(asked): asked, _list_of(url): asked}
         elif url not in giving and number is not None and number < last_numbers[_list_of(asked)]:
             doubted_lists[_list_of(asked)] = asked  # A gap: all of its own items may have shifted on to later pages.
 
-    # With no item anywhere, the bare page may be the only way to all the others.
-    any_page = None if run.batch.info.counts.items else min(page.requested_url for page in pages.bare)
+    # With no item anywhere, the itemless page may be the only way to all the others.
+    any_page = None if run.batch.info.counts.items else min(page.requested_url for page in pages.itemless)
     sound = set(run.batch.run.rowless_lists)
     for miss in open_misses:
         page = _list_page(miss.item)
         if page and not miss.gone_in and page not in sound:
-            miss.bare_page = stranded.get(miss.item.source_id) or doubted_lists.get(_list_of(page)) or any_page
+            miss.itemless_page = stranded.get(miss.item.source_id) or doubted_lists.get(_list_of(page)) or any_page
 
 
 def _list_page(item: StoredItem) -> str | None:

@@ -1,6 +1,6 @@
 """Copies of a timeline's items at earlier times, so that repairing last week does not replay a year.
 
-They are a cache: each is named by the key of its stretch, and without one a replay starts further back.
+They are a cache: each is named by the key of its run group, and without one a replay starts further back.
 """
 
 from pathlib import Path
@@ -12,7 +12,7 @@ from scrapeledger.workspace.files import draft_for, publish, sha256_of
 from scrapeledger.workspace.layout import Layout
 
 SPACING = 8
-"""The fewest stretches between two checkpoints."""
+"""The fewest run groups between two checkpoints."""
 
 
 class Checkpoints:
@@ -24,16 +24,16 @@ class Checkpoints:
         self._keys = plan.keys
 
     def newest(self, at_most: int) -> tuple[int, str] | None:
-        """The latest sound one within the first `at_most` stretches: how many it covers, and its items as SQL."""
+        """The latest sound one within the first `at_most` run groups: how many it covers, and its items as SQL."""
         by_key = {path.stem.partition("-")[0]: path for path in self._folder.glob("[!.]*.parquet")}
-        for done in range(at_most, self._plan.stretches_in_base, -1):
+        for done in range(at_most, self._plan.groups_in_base, -1):
             path = by_key.get(self._keys[done - 1])
             if path and _is_sound(path):
                 return done, parquet(path)
         return None
 
     def offer(self, db: Connection, items: str, done: int) -> None:
-        """`items` holds the state after `done` stretches. Save it if it is worth keeping."""
+        """`items` holds the state after `done` run groups. Save it if it is worth keeping."""
         if not self._worth_keeping(done):
             return
         with draft_for(self._folder / "items") as draft:
@@ -42,7 +42,7 @@ class Checkpoints:
             publish(draft, self._folder / name, replace=True)
 
     def last_stop(self, done: int, end: int) -> int:
-        """The last number of stretches, past `done` and up to `end`, that is worth saving. If none is, `end`."""
+        """The last number of run groups, past `done` and up to `end`, that is worth saving. If none is, `end`."""
         return next((stop for stop in range(end, done, -1) if self._worth_keeping(stop)), end)
 
     def thin(self) -> None:
@@ -59,7 +59,7 @@ class Checkpoints:
         """
         gap = done & -done  # The largest power of two that divides it.
         age = len(self._keys) - done
-        spared = done - self._plan.stretches_in_base
+        spared = done - self._plan.groups_in_base
         return gap >= SPACING and age < 2 * gap and spared > 2 * age
 
 

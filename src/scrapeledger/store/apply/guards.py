@@ -29,7 +29,7 @@ from scrapeledger.store.apply.rules import (
     USUAL_JUMPS,
     OtherVersions,
     count_jump,
-    is_hollow,
+    is_block_page,
     is_jump,
     names_other_currency,
 )
@@ -62,7 +62,7 @@ class _Suspect(NamedTuple):
 
 @dataclass
 class _Tally:
-    """Counts of a run's items, for one suspect. They leave out hollow rows."""
+    """Counts of a run's items, for one suspect. They leave out the rows of block pages."""
 
     had: int = 0
     """Those that had a value that could turn."""
@@ -100,7 +100,7 @@ class FieldGuard:
         stored, given = [], []
         for item, rows in seen:
             if item and (item.held or len(rows) > 1 or rows[0].values != item.values):
-                rows = [row for row in rows if not is_hollow(self._run, item, row)]
+                rows = [row for row in rows if not is_block_page(self._run, item, row)]
                 if not rows:
                     continue
                 self._count_turns(item, rows, readings)

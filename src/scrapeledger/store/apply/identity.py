@@ -30,7 +30,7 @@ from scrapeledger.store.apply.guards import FEWEST
 from scrapeledger.store.apply.records import FieldValues, ItemKey, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.apply.redirects import path_of, shared_ids
 from scrapeledger.store.apply.working_set import SCHEME, WorkingSet, covers_much
-from scrapeledger.store.things import Nameplate, nameplate
+from scrapeledger.store.identifiers import Identifiers, identifiers_of
 
 _SCHEME_AND_HOST = re.compile(r"^(https?:)?//[^/?#]*", re.IGNORECASE)
 
@@ -39,9 +39,12 @@ class _Side(NamedTuple):
     """An item or a row that may pair off with one of the other kind."""
 
     key: str
-    plate: Nameplate
+    identifiers: Identifiers
     url: str | None
     values: FieldValues
+
+    def has_other_barcode(self, other: "_Side") -> bool:
+        return self.identifiers.has_other_barcode(other.identifiers)
 
 
 _Pairs = dict[str, str]
@@ -58,19 +61,19 @@ class _Identifier:
         self._run = run
         self._store = store
         self._schema = store.schema
-        self._items = store.resident.items
+        self._items = store.loaded.items
         self._rows: defaultdict[str, list[ItemRow]] = defaultdict(list)
-        for row in store.resident.rows[run.id]:
+        for row in store.loaded.rows[run.id]:
             self._rows[row.key].append(row)
-        self._elsewhere = {row.source_id for other in under_way for row in store.resident.rows[other.id]}
+        self._elsewhere = {row.source_id for other in under_way for row in store.loaded.rows[other.id]}
         """An overlapping run has these, and may yet make items of them."""
         self._owners = {key: item for item in self._items.values() if (key := item.key) and key in self._rows}
         """The item of each of the run's keys, as far as that is settled."""
 
     def settle(self) -> None:
-        if strays := self._strays():
+        if unmatched := self._unmatched_keys():
             # The store answers this for the items as they were before the run.
-            redirects = self._store.redirected(self._run, set(strays) - self._elsewhere)
+            redirects = self._store.redirected(self._run, set(unmatched) - self._elsewhere)
             self._follow_former_keys()
             self._follow_redirects(redirects)
         if self._run.rules.checks_identity:
@@ -84,9 +87,9 @@ class _Identifier:
     # 1. Former keys
 
     def _follow_former_keys(self) -> None:
-        strays = set(self._strays())
+        unmatched = set(self._unmatched_keys())
         former = {held.key: item for item in self._items.values() for held in item.keys if not held.until}
-        for key in sorted(strays & former.keys()):
+        for key in sorted(unmatched & former.keys()):
             item = former[key]
             if not self._is_still_the_item(item, key):
                 self._release(item, key)
@@ -96,18 +99,18 @@ class _Identifier:
                 self._move(item, key)
 
     def _is_still_the_item(self, item: StoredItem, key: str) -> bool:
-        plate, stored = self._row(key).plate, self._plate(item.values)
-        if self._run.rules.checks_identity and plate.sku == key.lower():
-            plate = plate._replace(sku=None)  # It says no more than the key does.
+        read, stored = self._row(key).identifiers, self._identifiers(item.values)
+        if self._run.rules.checks_identity and read.sku == key.lower():
+            read = read._replace(sku=None)  # It says no more than the key does.
         today = self._rows[item.key or ""] if self._is_seen(item) else []
-        plates = [stored, *(self._plate(row.values) for row in today)]
-        if any(known.agrees_with(plate) for known in plates):
+        own = [stored, *(self._identifiers(row.values) for row in today)]
+        if any(known.agrees_with(read) for known in own):
             return True
-        if all(known.clashes_with(plate) for known in plates):
+        if all(known.clashes_with(read) for known in own):
             return False
-        if not (stored.title and plate.title):
+        if not (stored.title and read.title):
             return True
-        return not today and bool(shared_ids(item.key or "", key, [stored.title, plate.title]))
+        return not today and bool(shared_ids(item.key or "", key, [stored.title, read.title]))
 
     # 2. Redirects
 
@@ -119,12 +122,12 @@ class _Identifier:
             key = redirects.get(old_key)
             if key is None or key in self._owners or self._is_seen(item):
                 continue
-            stored = self._plate(self._store.resident.readings.carried(self._run, key, item) or item.values)
-            plate = self._row(key).plate
-            if stored.agrees_with(plate):
+            stored = self._identifiers(self._store.loaded.readings.carried(self._run, key, item) or item.values)
+            read = self._row(key).identifiers
+            if stored.agrees_with(read):
                 self._move(item, key)
-            elif not stored.clashes_with(plate):
-                in_doubt.append((item, key, shared_ids(old_key, key, [stored.title, plate.title])))
+            elif not stored.clashes_with(read):
+                in_doubt.append((item, key, shared_ids(old_key, key, [stored.title, read.title])))
         # A number that another page has too is no id.
         pages = self._store.pages_with_ids(self._run, {found for *_, ids in in_doubt for found in ids})
         for item, key, ids in in_doubt:
@@ -140,8 +143,8 @@ class _Identifier:
             return
         rows = {key: self._row(key) for key in retitled}
         items = {self._owners[key].source_id: side for key, side in retitled.items()}
-        unlike = {key for key, side in retitled.items() if side.plate.has_other_title(rows[key].plate)}
-        released = {key for key in unlike if retitled[key].plate.has_other_barcode(rows[key].plate)}
+        unlike = {key for key, side in retitled.items() if side.identifiers.has_other_title(rows[key].identifiers)}
+        released = {key for key in unlike if retitled[key].has_other_barcode(rows[key])}
 
         slid = self._slid(items | self._lost(), rows | self._gained(), unlike)
         is_swap = len(slid) < FEWEST and all(source_id in items and key in retitled for source_id, key in slid.items())
@@ -171,16 +174,16 @@ class _Identifier:
             values = item.values
             if item.version != self._run.version:
                 # It may be the new version that reads another title, so only its own reading of the last page tells.
-                others = self._store.resident.readings.across(self._run, item, rows[0])
+                others = self._store.loaded.readings.across(self._run, item, rows[0])
                 values = others.earlier if others else {}
-            old = self._plate(values)
-            if old.words and all(_may_be_another(old, self._plate(row.values), key) for row in rows):
+            old = self._identifiers(values)
+            if old.words and all(_may_be_another(old, self._identifiers(row.values), key) for row in rows):
                 found[key] = _Side(key, old, item.url, values)
         return found
 
     def _slid(self, items: dict[str, _Side], rows: dict[str, _Side], unlike: set[str]) -> _Pairs:
         """The items whose title has gone to just one other key, where either key has taken an unlike title."""
-        pairs = _one_to_one(items, rows, lambda side: side.plate.words)
+        pairs = _one_to_one(items, rows, lambda side: side.identifiers.words)
         pairs = {item: key for item, key in pairs.items() if key in unlike or items[item].key in unlike}
         title = self._schema.title_field or ""
         titles = {key: str(rows[key].values[title]) for key in pairs.values()}
@@ -200,12 +203,12 @@ class _Identifier:
                 self._move(self._items[source_id], key)
                 del lost[source_id], gained[key]
 
-        def by(label: Callable[[_Side], Hashable], fits: Callable[[Nameplate, Nameplate], bool]) -> _Pairs:
+        def by(label: Callable[[_Side], Hashable], fits: Callable[[Identifiers, Identifiers], bool]) -> _Pairs:
             pairs = _one_to_one(lost, gained, label)
-            return {item: key for item, key in pairs.items() if fits(lost[item].plate, gained[key].plate)}
+            return {item: key for item, key in pairs.items() if fits(lost[item].identifiers, gained[key].identifiers)}
 
         before = self._run.outcome.moves
-        join(by(lambda side: side.plate.gtin, Nameplate.has_like_title))
+        join(by(lambda side: side.identifiers.gtin, Identifiers.has_like_title))
         join(by(lambda side: _without_host(side.key), lambda old, new: not old.has_other_title(new)))
         join(self._by_page(lost, gained, "url", fewest=FEWEST if self._reads_lists else 1))
         if (stated := f"{self._schema.entity}_url") in self._run.fields_read:
@@ -215,7 +218,7 @@ class _Identifier:
         is_telling = run.run.complete or (run.run.problem and covers_much(run.info.counts.items, self._store.present))
         if is_telling and gained:
             lost = {item.source_id: self._side(item) for item in self._unseen()}
-            pairs = _one_to_one(lost, gained, lambda side: side.plate.words)
+            pairs = _one_to_one(lost, gained, lambda side: side.identifiers.words)
             linked = self._run.outcome.moves - before
             rekeyed = len(pairs) + linked
             if rekeyed >= FEWEST and rekeyed * 2 > len(lost) + linked and rekeyed * 2 > self._run.count_keys():
@@ -232,7 +235,7 @@ class _Identifier:
             is_home = not page.strip("/?")
             # Variants that share a title are told apart by the fragments of their keys.
             fragment = re.findall("#.*", side.key) if "/" in side.key else []
-            return side.plate.words and not is_home and (page, side.plate.words, *fragment)
+            return side.identifiers.words and not is_home and (page, side.identifiers.words, *fragment)
 
         pairs = _one_to_one(lost, gained, label)
         pairs = {item: key for item, key in pairs.items() if not _has_other_sku(lost[item], gained[key])}
@@ -243,7 +246,7 @@ class _Identifier:
         return {item: key for item, key in pairs.items() if page_of(gained[key]) in mostly_paired}
 
     def _gained(self) -> dict[str, _Side]:
-        return {key: self._row(key) for key in self._strays() if key not in self._elsewhere}
+        return {key: self._row(key) for key in self._unmatched_keys() if key not in self._elsewhere}
 
     def _unseen(self) -> list[StoredItem]:
         """The listed items that the run lacks. Where those are never delisted, only the ones of the run before."""
@@ -286,22 +289,22 @@ class _Identifier:
     def _reads_lists(self) -> bool:
         return bool(self._run.batch.info.extractor.extract.get("items"))
 
-    def _strays(self) -> list[str]:
+    def _unmatched_keys(self) -> list[str]:
         """The run's keys that have no item so far."""
         return [key for key in self._rows if key not in self._owners]
 
     def _is_seen(self, item: StoredItem) -> bool:
         return self._owners.get(item.key or "") is item
 
-    def _plate(self, values: FieldValues) -> Nameplate:
-        return nameplate(self._schema, values)
+    def _identifiers(self, values: FieldValues) -> Identifiers:
+        return identifiers_of(self._schema, values)
 
     def _row(self, key: str) -> _Side:
         row = min(self._rows[key], key=lambda row: row.order)
-        return _Side(key, self._plate(row.values), row.url, row.values)
+        return _Side(key, self._identifiers(row.values), row.url, row.values)
 
     def _side(self, item: StoredItem) -> _Side:
-        return _Side(item.key or "", self._plate(item.values), item.url, item.values)
+        return _Side(item.key or "", self._identifiers(item.values), item.url, item.values)
 
     def _move(self, item: StoredItem, key: str) -> None:
         keys = _keys_of(item)
@@ -332,17 +335,17 @@ def _one_to_one(items: dict[str, _Side], rows: dict[str, _Side], label: Callable
 
     keys = unique(rows)
     pairs = {item: keys[found] for found, item in unique(items).items() if found in keys}
-    return {item: key for item, key in pairs.items() if not items[item].plate.has_other_barcode(rows[key].plate)}
+    return {item: key for item, key in pairs.items() if not items[item].has_other_barcode(rows[key])}
 
 
-def _may_be_another(old: Nameplate, new: Nameplate, key: str) -> bool:
+def _may_be_another(old: Identifiers, new: Identifiers, key: str) -> bool:
     """A SKU that is also the key says no more than the key does."""
     has_same_code = (old.gtin and old.gtin == new.gtin) or (old.sku and old.sku == new.sku != key.lower())
     return bool(new.words) and new.words != old.words and (old.has_other_barcode(new) or not has_same_code)
 
 
 def _has_other_sku(old: _Side, new: _Side) -> bool:
-    skus = old.plate.sku, new.plate.sku
+    skus = old.identifiers.sku, new.identifiers.sku
     return all(skus) and skus[0] != skus[1] and skus != (old.key.lower(), new.key.lower())
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 from msgspec import Struct
 
-from scrapeledger.batch.columns import BARE, FIELD_TYPES, TIME
+from scrapeledger.batch.columns import FIELD_TYPES, ITEMLESS, TIME
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import linked_from, tagged_rows_of
 from scrapeledger.config.schema import CURRENCY, FieldType, Schema
@@ -67,11 +67,11 @@ def typed_rows(batches: Sequence[Batch], schema: Schema) -> str:
         hashed = [meaning, "url, requested_url, _linked_from, _unreadable, _price_form", *map(name, info.fields_read)]
         rows = tagged_rows_of(*alike)
         landed = "_linked_as"
-        if any(batch.info.counts.bare for batch in alike):
-            # The links of a bare page that redirects are those of the page that it led to.
+        if any(batch.info.counts.itemless for batch in alike):
+            # The links of an itemless page that redirects are those of the page that it led to.
             landings = f"""SELECT map(list(_asked), list(url)) FROM (
                 SELECT _batch || ' ' || requested_url AS _asked, min(url) AS url FROM {rows}
-                WHERE outcome = {literal(BARE)} AND url <> requested_url GROUP BY 1)"""
+                WHERE outcome = {literal(ITEMLESS)} AND url <> requested_url GROUP BY 1)"""
             landed = f"coalesce(({landings})[_batch || ' ' || _linked_as], _linked_as)"
         own = [f"{linked_from(alike[0])} AS _linked_as", f"{_price_form(alike, schema)} AS _price_form"]
         parts.append(

@@ -109,7 +109,7 @@ class ItemRow(Struct, gc=False):
 
 
 class PageRow(NamedTuple):
-    """A row that is no item: it says that a page failed, is gone, is bare or has moved."""
+    """A row that is no item: it says that a page failed, is gone, is itemless or has moved."""
 
     outcome: str
     key: str | None
@@ -175,7 +175,7 @@ class OpenRun:
         self.pages: list[PageRow] = []
         self.outvoted: set[int] = set()
         """The numbers of the duplicate rows that lost."""
-        self.hollow: set[str] = set()
+        self.blocked: set[str] = set()
         """The items for which a block page answered."""
         self.present_before = 0
         """How many items were listed and not missing when it began."""

@@ -29,10 +29,10 @@ from scrapeledger.sql import (
 )
 from scrapeledger.store.apply import working_set
 from scrapeledger.store.apply.checkpoints import Checkpoints
-from scrapeledger.store.apply.stretch import apply_stretches
+from scrapeledger.store.apply.run_order import apply_groups
 from scrapeledger.store.connection import can_write_in
 from scrapeledger.store.ledger import Timeline
-from scrapeledger.store.plan import Plan, Stretch
+from scrapeledger.store.plan import Plan, RunGroup
 from scrapeledger.store.tables import (
     EVENT_COLUMNS,
     NEVER,
@@ -52,7 +52,7 @@ from scrapeledger.workspace.reporting import Reporter
 _NOT_READ = ("branches", "worker", "payload_digest", "input_digest", "capture_file", "capture_offset")
 """The larger columns of a batch that a replay has no use for."""
 _SMALL_MONTH = 200_000
-MOST_STRETCHES = 512
+MOST_GROUPS = 512
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class ReplayStart:
     """Where a replay begins."""
 
     done: int = 0
-    """Stretches that `items` covers."""
+    """Run groups that `items` covers."""
     items: str | None = None
     events: str | None = None
-    """The events of those stretches, if the replay must supply them too."""
+    """The events of those run groups, if the replay must supply them too."""
 
 
 def start_from_files(plan: Plan, *, with_events: bool) -> ReplayStart:
@@ -72,12 +72,12 @@ def start_from_files(plan: Plan, *, with_events: bool) -> ReplayStart:
         return ReplayStart()
     plan.base.check_intact()
     events = plan.base.events if with_events else None
-    return ReplayStart(plan.stretches_in_base, plan.base.items, events)
+    return ReplayStart(plan.groups_in_base, plan.base.items, events)
 
 
 @contextmanager
 def scratch_work(db: Connection, workspace: Layout, schema: Schema, start: ReplayStart) -> Iterator[WorkTables]:
-    """Tables in a file, which DuckDB can compress between stretches. The caller holds `locks.writing_store`."""
+    """Tables in a file, which DuckDB can compress between run groups. The caller holds `locks.writing_store`."""
     folder = workspace.scratch / "replay"
     shutil.rmtree(folder, ignore_errors=True)
     if can_write_in(folder):
@@ -102,96 +102,91 @@ def scratch_work(db: Connection, workspace: Layout, schema: Schema, start: Repla
 
 
 def replay_past_losses(
-    work: WorkTables, plan: Plan, stretches: range, stored: Timeline | None, reporter: Reporter
+    work: WorkTables, plan: Plan, groups: range, stored: Timeline | None, reporter: Reporter
 ) -> dict[int, Outcome]:
     """As `replay`, where some batches may be lost. The connection has the store, whose log stands in for those."""
     outcomes: dict[int, Outcome] = {}
-    done = stretches.start
-    for span in _lost_spans(work, plan, stretches):
+    done = groups.start
+    for span in _lost_spans(work, plan, groups):
         outcomes |= replay(work, plan, range(done, span.start), reporter)
         if stored:
             _take_from_log(work, plan, span, stored)
         done = span.stop
-    return outcomes | replay(work, plan, range(done, stretches.stop), reporter)
+    return outcomes | replay(work, plan, range(done, groups.stop), reporter)
 
 
 def replay(
-    work: WorkTables, plan: Plan, stretches: range, reporter: Reporter, checkpoints: Checkpoints | None = None
+    work: WorkTables, plan: Plan, groups: range, reporter: Reporter, checkpoints: Checkpoints | None = None
 ) -> dict[int, Outcome]:
-    """Apply these stretches of the plan, and give each batch's outcome by its id."""
+    """Apply these run groups of the plan, and give each batch's outcome by its id."""
     outcomes: dict[int, Outcome] = {}
-    done = stretches.start
-    for stop, large in _month_groups(plan, stretches):
+    done = groups.start
+    for stop, large in _by_month(plan, groups):
         with unpacked(work.db, large, without=_NOT_READ):
             while done < stop:
-                end = done + _count_small(plan.stretches[done:stop])
+                end = done + _count_small(plan.groups[done:stop])
                 if checkpoints:
                     end = checkpoints.last_stop(done, end)
                 with transaction(work.db):
-                    outcomes |= apply_stretches(work, plan, plan.stretches[done:end])
+                    outcomes |= apply_groups(work, plan, plan.groups[done:end])
                 done = end
                 if checkpoints:
                     checkpoints.offer(work.db, work.items, done)
-                reporter.progress("apply runs", done - stretches.start, len(stretches))
+                reporter.progress("apply runs", done - groups.start, len(groups))
     return outcomes
 
 
-def _count_small(stretches: list[Stretch]) -> int:
-    """How many of the first stretches to apply together, since loading and saving costs more than a small run does."""
+def _count_small(groups: list[RunGroup]) -> int:
+    """How many of the first run groups to apply together, since loading and saving costs more than a small run does."""
     rows = 0
-    for number, stretch in enumerate(stretches[:MOST_STRETCHES]):
-        own = sum(run.batch.info.counts.rows for run in stretch.runs)
+    for number, group in enumerate(groups[:MOST_GROUPS]):
+        own = sum(run.batch.info.counts.rows for run in group.runs)
         rows += own
         if own > working_set.FEW_ROWS or rows > working_set.PART_ROWS:
             return max(number, 1)
-    return min(len(stretches), MOST_STRETCHES)
+    return min(len(groups), MOST_GROUPS)
 
 
-def _month_groups(plan: Plan, stretches: range) -> list[tuple[int, list[Batch]]]:
-    """Group the stretches by month, so that each pack is read once. Small months share a group, and stay packed.
+def _by_month(plan: Plan, groups: range) -> list[tuple[int, list[Batch]]]:
+    """Divide the run groups by month, so that each pack is read once. Small months go together, and stay packed.
 
-    Gives where each group ends, and its batches to unpack.
+    Gives where each part ends, and its batches to unpack.
     """
-    groups: list[tuple[int, list[Batch]]] = []
-    for _, of_month in groupby(stretches, lambda number: f"{plan.stretches[number].end[0]:%Y-%m}"):
+    parts: list[tuple[int, list[Batch]]] = []
+    for _, of_month in groupby(groups, lambda number: f"{plan.groups[number].end[0]:%Y-%m}"):
         numbers = list(of_month)
-        batches = [run.batch for number in numbers for run in plan.stretches[number].runs]
+        batches = [run.batch for number in numbers for run in plan.groups[number].runs]
         if sum(batch.info.counts.rows for batch in batches) <= _SMALL_MONTH:
             batches = []
-            if groups and not groups[-1][1]:
-                groups.pop()
-        groups.append((numbers[-1] + 1, batches))
-    return groups
+            if parts and not parts[-1][1]:
+                parts.pop()
+        parts.append((numbers[-1] + 1, batches))
+    return parts
 
 
-# Runs whose batches are lost. Their events are copied from the log, and the items are put as they were afterwards:
-# the present with later events undone. The log does not say when an unchanged item was seen, so that is taken to be
-# in the last of those runs.
-
-
-def is_lost(stretch: Stretch) -> bool:
+def is_lost(group: RunGroup) -> bool:
     """Whether a batch that counts in it is missing or damaged."""
-    return not all(run.batch.is_sound() for run in stretch.runs)
+    return not all(run.batch.is_sound() for run in group.runs)
 
 
-def _lost_spans(work: WorkTables, plan: Plan, stretches: range) -> list[range]:
-    """The lost ones among `stretches`, each span with any deploy that the store has compared with it."""
+def _lost_spans(work: WorkTables, plan: Plan, groups: range) -> list[range]:
+    """The lost ones among `groups`, each span with any deploy that the store has compared with it."""
     applied = set(column(work.db, "SELECT id FROM _ledger.batches WHERE standing = 'counted'"))
     lost = set()
-    for number in stretches:
-        infos = [run.batch.info for run in plan.stretches[number].runs]
+    for number in groups:
+        infos = [run.batch.info for run in plan.groups[number].runs]
         # Its readings of the page before are filed under captures that only the lost batch named.
         is_compared = number - 1 in lost and all(info.has_other_readings and info.id in applied for info in infos)
-        if is_compared or is_lost(plan.stretches[number]):
+        if is_compared or is_lost(plan.groups[number]):
             lost.add(number)
-    spans = (list(span) for is_in, span in groupby(stretches, lost.__contains__) if is_in)
+    spans = (list(span) for is_in, span in groupby(groups, lost.__contains__) if is_in)
     return [range(span[0], span[-1] + 1) for span in spans]
 
 
 def _take_from_log(work: WorkTables, plan: Plan, span: range, stored: Timeline) -> None:
-    """Do to the tables what applying these stretches did to the store's."""
+    """Do to the tables what applying these run groups did to the store's."""
     db, log = work.db, f"{log_table(stored.table)} WHERE source = {literal(stored.source)} AND {ON_TIMELINE}"
-    start, (end, last_run) = plan.stretches[span.start].runs[0].start, plan.stretches[span[-1]].end
+    start, (end, last_run) = plan.groups[span.start].runs[0].start, plan.groups[span[-1]].end
     since, until = (f"({literal(moment)}, {literal(run_id)})" for moment, run_id in (start, (end, last_run)))
     place = "(changed_at, run_id)"
     columns = commas(map(name, column(db, f"DESCRIBE {work.events}")))
@@ -209,7 +204,7 @@ def _take_from_log(work: WorkTables, plan: Plan, span: range, stored: Timeline) 
             max(previous_seen_at) FILTER (is_later AND previous_seen_at <= {literal(end)}) AS _seen
         FROM (SELECT * REPLACE (if(field = 'listed', new_value, NULL) AS new_value), {place} > {until} AS is_later
               FROM {log}) GROUP BY item_id"""
-    runs = [run for stretch in plan.stretches[: span.stop] for run in stretch.runs]
+    runs = [run for group in plan.groups[: span.stop] for run in group.runs]
     about_runs = {
         "batch": pa.array([run.batch.info.id for run in runs]),
         "version": pa.array([run.batch.version for run in runs]),

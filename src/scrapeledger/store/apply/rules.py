@@ -4,7 +4,7 @@ An observation is one row of a run: what one page said about one item. By the ti
 its item and `guards` has said which fields the run holds. Then, in this order:
 
 1. If the run has several rows for the item, the closest to the stored values wins (`winners`).
-2. If nothing is left of what the item's page used to give, a block page has answered. The row is ignored (`is_hollow`).
+2. If the item's page gives none of what it used to, a block page has answered. The row is ignored (`is_block_page`).
 3. An item that is not in the store yet is added, and logs nothing (`new_item`).
 4. Otherwise each field is compared with the value that was logged last (`observe`).
    - A field that was not read keeps its value, and is stale (`why_unread`).
@@ -106,7 +106,7 @@ def _distance(run: OpenRun, old: FieldValues, new: FieldValues) -> tuple[int, fl
 # 2. Block pages
 
 
-def is_hollow(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
+def is_block_page(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
     """Whether a block or error page has answered in place of the item's. Such a row is no sighting and no miss."""
     if not _is_retitled(run, item, row) or not run.rules.skips_block_pages or run.batch.accepted:
         return False
@@ -115,7 +115,7 @@ def is_hollow(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
     return _only_a_title_is_left(run, item.values, row.values, row.url, had_more=had_more)
 
 
-def _was_hollow(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
+def _was_block_page(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
     """Whether the item has only ever been a block page, and this is its real one: the same test, the other way."""
     if not _is_retitled(run, item, row) or not run.rules.checks_identity or item.lost_values:
         return False
@@ -215,7 +215,7 @@ def observe(run: OpenRun, item: StoredItem, row: ItemRow, others: OtherVersions 
     if item.delisted_at is not None:
         events.append(_event("change", 0, False, True, run, item, row, "listed"))
         events[0].cause = "site"
-    if _was_hollow(run, item, row):
+    if _was_block_page(run, item, row):
         item.stale = dict.fromkeys(item.values, NEVER_READ)
 
     # Most fields are as they were, and need no look.

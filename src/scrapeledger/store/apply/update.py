@@ -20,7 +20,7 @@ from scrapeledger.store.apply.replay import (
     scratch_work,
     start_from_files,
 )
-from scrapeledger.store.apply.stretch import apply_stretches
+from scrapeledger.store.apply.run_order import apply_groups
 from scrapeledger.store.ledger import FROM_LOG, Commit, Timeline
 from scrapeledger.store.plan import Moment, Plan
 from scrapeledger.store.tables import (
@@ -36,7 +36,7 @@ from scrapeledger.store.views import create_views
 from scrapeledger.workspace.layout import Layout, OlderRunsNeeded
 from scrapeledger.workspace.reporting import Reporter
 
-_MOST_STRETCHES_IN_PLACE = 3
+_MOST_GROUPS_IN_PLACE = 3
 """An open transaction keeps every version of the rows that it updates, so long work is done in scratch tables."""
 
 
@@ -76,14 +76,14 @@ class TimelineUpdate:
     def applying(self, reparsed: list[Batch], reporter: Reporter) -> Iterator[dict[int, Outcome]]:
         """Gives the outcome of each batch that was applied. The block runs within the transaction."""
         start = self._starting_point()
-        remaining = range(start.done, len(self.plan.stretches))
-        lost = {number for number in remaining if is_lost(self.plan.stretches[number])}
+        remaining = range(start.done, len(self.plan.groups))
+        lost = {number for number in remaining if is_lost(self.plan.groups[number])}
         self.met_a_loss = bool(lost)
         self._from_log = lost | {number for number in self._from_log if number < start.done}
-        goes_on = start.done == len(self.timeline.applied) == self._stretches_still_right()
+        goes_on = start.done == len(self.timeline.applied) == self._groups_still_right()
         if self.workspace.first_month(self.timeline.source) and (lost or not goes_on):
             raise OlderRunsNeeded
-        if goes_on and len(remaining) <= _MOST_STRETCHES_IN_PLACE and not lost:
+        if goes_on and len(remaining) <= _MOST_GROUPS_IN_PLACE and not lost:
             with self._committing():
                 yield self._apply_in_place(remaining)
         else:
@@ -97,16 +97,16 @@ class TimelineUpdate:
                     yield outcomes
         self.checkpoints.thin()
 
-    def _stretches_still_right(self) -> int:
+    def _groups_still_right(self) -> int:
         """What was taken from the log is replayed once its batches are back, since they say more."""
-        for number, (had, stretch) in enumerate(zip(self.timeline.applied, self.plan.stretches, strict=False)):
-            if had != stretch.key and not (had == FROM_LOG + stretch.key and is_lost(stretch)):
+        for number, (had, group) in enumerate(zip(self.timeline.applied, self.plan.groups, strict=False)):
+            if had != group.key and not (had == FROM_LOG + group.key and is_lost(group)):
                 return number
-        return min(len(self.timeline.applied), len(self.plan.stretches))
+        return min(len(self.timeline.applied), len(self.plan.groups))
 
     def _starting_point(self) -> ReplayStart:
-        right = self._stretches_still_right()
-        in_base = self.plan.stretches_in_base
+        right = self._groups_still_right()
+        in_base = self.plan.groups_in_base
         if self.stored and right == len(self.stored.applied) and right >= in_base:
             return ReplayStart(right, self.stored.items)
         if checkpoint := self.checkpoints.newest(right):
@@ -124,14 +124,14 @@ class TimelineUpdate:
             ledger.save_commit(self.db, self.commit)
             self.learned = _learned_in(self.db, self.timeline, self.commit)
 
-    def _apply_in_place(self, stretches: range) -> dict[int, Outcome]:
+    def _apply_in_place(self, groups: range) -> dict[int, Outcome]:
         work = WorkTables(
             self.db, self.schema, self.timeline.items, "new_events", self.commit.last_item_id, self.commit.number
         )
         self.db.execute(f"CREATE OR REPLACE TEMP TABLE {work.events} ({EVENT_COLUMNS})")
         outcomes: dict[int, Outcome] = {}
-        for number in stretches:
-            outcomes |= apply_stretches(work, self.plan, [self.plan.stretches[number]])
+        for number in groups:
+            outcomes |= apply_groups(work, self.plan, [self.plan.groups[number]])
             if not self._from_log:
                 self.checkpoints.offer(self.db, work.items, number + 1)
         self.commit.last_item_id = work.last_item_id
@@ -142,7 +142,7 @@ class TimelineUpdate:
         """The log stands as it is up to the replay's start, unless the replay brought those events along."""
         if start.events or not start.done:
             return None
-        return self.plan.stretches[start.done - 1].end
+        return self.plan.groups[start.done - 1].end
 
 
 def _prepare_tables(db: Connection, timeline: Timeline, schema: Schema, parsed_at: datetime, *, is_new: bool) -> None:

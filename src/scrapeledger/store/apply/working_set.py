@@ -3,7 +3,7 @@
 Of small runs that is every row, and many runs share one working set. Of a large run, SQL first sets aside the rows
 that need no rule: those whose hash is their item's, or on a first load, all that are alone with their key.
 
-What is left stays in memory as the *resident* part. If it is too much, the rows that can be judged with no look at any
+What is left stays in memory as the *loaded* part. If it is too much, the rows that can be judged with no look at any
 other item are put in further parts, which are loaded one at a time.
 """
 
@@ -96,7 +96,7 @@ class WorkingSet:
             self._put_in_parts("to_judge", self._is_in_no_doubt())
             items += " ANTI JOIN in_parts ON _item = id"
             rows += " ANTI JOIN in_parts USING (source_id)"
-        self.resident = Part(work, plan, work.schema, f"({items})", f"({rows})")
+        self.loaded = Part(work, plan, work.schema, f"({items})", f"({rows})")
 
     # For the rules
 
@@ -105,7 +105,7 @@ class WorkingSet:
 
         `for_guard` is for reading only, and leaves out the rows that `count_steady` counts.
         """
-        yield self.resident
+        yield self.loaded
         if not self._has_parts:
             return
         work = self._work
@@ -131,8 +131,8 @@ class WorkingSet:
         return self._work.commit
 
     def save(self) -> None:
-        """Write the resident items and the events so far."""
-        self._write(self.resident)
+        """Write the loaded items and the events so far."""
+        self._write(self.loaded)
 
     # The rows that SQL has set aside
 
@@ -233,7 +233,7 @@ class WorkingSet:
 
     def redirected(self, run: OpenRun, new_keys: Collection[str]) -> dict[str, str]:
         """Each key that the run lacks, and from which its permanent redirects lead to one of `new_keys`."""
-        if not (run.batch.info.counts.moved and new_keys and (self._stored or self.resident.items)):
+        if not (run.batch.info.counts.moved and new_keys and (self._stored or self.loaded.items)):
             return {}
         self.save()
         old = f"""(SELECT {PRESENT_KEY} AS key, url, requested_url, delisted_at IS NULL AS listed,
@@ -244,14 +244,14 @@ class WorkingSet:
             return redirected_keys(self._db, run.batch, old, new)
 
     def items_with_keys(self, keys: Collection[str]) -> list[StoredItem]:
-        """The items that have these keys. Those that are not resident, such as delisted ones, become so."""
+        """The items that have these keys. Those that are not loaded, such as delisted ones, become so."""
         if not keys:
             return []
         with registered(self._db, "chosen", _one_column(keys)):
             chosen = f"(FROM {self._work.items} WHERE {PRESENT_KEY} IN (FROM chosen))"
             found = item_table.read_items(self._db, self.schema, chosen)
-        self.resident.readings.forget()
-        return [self.resident.items.setdefault(item.source_id, item) for item in found]
+        self.loaded.readings.forget()
+        return [self.loaded.items.setdefault(item.source_id, item) for item in found]
 
     def pages_with_ids(self, run: OpenRun, ids: Collection[str]) -> defaultdict[str, set[str]]:
         """For each of `ids`, the pages in the store and in the run that have it as an id in their keys."""
@@ -291,7 +291,7 @@ class WorkingSet:
         may_lose = []
         for run in self.runs.values():
             info = run.batch.info
-            may_hide_any = run.is_meant_whole and (info.counts.bare or covers_much(self._item_count, self.present))
+            may_hide_any = run.is_meant_whole and (info.counts.itemless or covers_much(self._item_count, self.present))
             if info.delist_after_days == "never":
                 may_lose.append(f"epoch_us(last_seen) >= {run.lost_since}")
             elif info.run.complete or may_hide_any:

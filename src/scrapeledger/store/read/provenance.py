@@ -179,7 +179,7 @@ class Tracer:
         for won, duplicates in rules.winners(run, rows[run.id], self._values_before(started_at)):
             whole = whole_rows[won.number]
             before = self._values_before(whole["fetched_at"])
-            if before and run.outcome.hollow and self._was_ignored(run, before, won, whole["fetched_at"]):
+            if before and run.outcome.blocked and self._was_ignored(run, before, won, whole["fetched_at"]):
                 continue
             reasons = {field: rules.why_unread(run, won, field, before and before[field]) for field in won.values}
             unread = {field: _in_words(reason, field, whole) for field, reason in reasons.items() if reason}
@@ -201,7 +201,7 @@ class Tracer:
             return False
         stored = StoredItem(before, 0, self._item.source_id, 0, 0, run.id, run.version)
         stored.lost_values = any(event.changed_at < moment and event.new_value is None for event in events)
-        return rules.is_hollow(run, stored, row)
+        return rules.is_block_page(run, stored, row)
 
     def _observation(self, found: _BatchRow, field: str | None = None) -> Observation:
         batch, present = found.batch, self._item.present
@@ -288,7 +288,7 @@ def _outcome_then(item: Item, entry: IngestedBatch, batch: Batch) -> Outcome:
     """The batch's outcome before it was accepted. Accepting erased that, so it is rebuilt from what was logged."""
     if batch.accepted or not entry.accepted_at:
         return entry.outcome or Outcome()
-    outcome = Outcome(hollow=1)
+    outcome = Outcome(blocked=1)
     for event in item.events:
         if event.recorded_at == entry.accepted_at and event.parsed_at == batch.info.parsed_at:
             outcome.held_fields[event.field] = 1

@@ -21,17 +21,17 @@ from scrapeledger.workspace.times import file_stamp
 
 @dataclass(frozen=True)
 class Closing:
-    """The first `stretches` of a plan, which a base can stand in for."""
+    """The first `groupes` of a plan, which a base can stand in for."""
 
     source: str
     table: str
     plan: Plan
-    stretches: int
+    groups: int
 
     @property
     def batches(self) -> list[Batch]:
-        closed = self.plan.stretches[: self.stretches]
-        return [batch for stretch in closed for run in stretch.runs for batch in run.choice.batches]
+        closed = self.plan.groups[: self.groups]
+        return [batch for group in closed for run in group.runs for batch in run.choice.batches]
 
 
 def closings(history: History, known: list[IngestedBatch], before: datetime) -> list[Closing]:
@@ -40,9 +40,9 @@ def closings(history: History, known: list[IngestedBatch], before: datetime) -> 
     found = []
     for table in sorted({batch.table for batch in batches}):
         plan = make_plan(table, batches, history.bases)
-        stretches = max(plan.stretches_in_base, sum(stretch.end[0] < before for stretch in plan.stretches))
-        if stretches:
-            found.append(Closing(history.source, table, plan, stretches))
+        groups = max(plan.groups_in_base, sum(group.end[0] < before for group in plan.groups))
+        if groups:
+            found.append(Closing(history.source, table, plan, groups))
     return found
 
 
@@ -53,7 +53,7 @@ def close(workspace: Layout, closing: Closing, reporter: Reporter) -> int:
     """
     before = _size(workspace.base(closing.source))
     base = closing.plan.base
-    if base is None or closing.plan.stretches_in_base < closing.stretches:
+    if base is None or closing.plan.groups_in_base < closing.groups:
         base = _replay_into_base(workspace, closing, reporter)
     base.check_intact()
     record_base(base, closing.source)
@@ -70,19 +70,19 @@ def _size(folder: Path) -> int:
 def _replay_into_base(workspace: Layout, closing: Closing, reporter: Reporter) -> Base:
     plan = closing.plan
     start = start_from_files(plan, with_events=True)
-    horizon = plan.stretches[closing.stretches - 1].end
-    folder = workspace.base(closing.source) / closing.table / f"{file_stamp(horizon[0])}-{closing.stretches:06}"
+    cutoff = plan.groups[closing.groups - 1].end
+    folder = workspace.base(closing.source) / closing.table / f"{file_stamp(cutoff[0])}-{closing.groups:06}"
     schema = max((batch.info.schema for batch in closing.batches), key=lambda found: found.version)
     outcomes: dict[int, Outcome | None] = {}
     if plan.base:
         outcomes |= {entry.info.id: entry.outcome for entry in plan.base.manifest.entries}
     with connection.reading(workspace) as db, scratch_work(db, workspace, schema, start) as work:
         stored = ledger.timeline_of(db, closing.source, closing.table)
-        outcomes |= replay_past_losses(work, plan, range(start.done, closing.stretches), stored, reporter)
+        outcomes |= replay_past_losses(work, plan, range(start.done, closing.groups), stored, reporter)
         entries = [
             PrunedBatch(workspace.relative(batch.path), batch.info, batch.accepted, outcomes.get(batch.info.id))
             for batch in closing.batches
         ]
         items, events = f"FROM {work.items}", f"FROM {work.events}"
         readings = readings_to_keep(work, plan)
-        return write_base(db, workspace, folder, horizon, entries, items=items, events=events, readings=readings)
+        return write_base(db, workspace, folder, cutoff, entries, items=items, events=events, readings=readings)

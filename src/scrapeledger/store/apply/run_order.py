@@ -17,16 +17,16 @@ from scrapeledger.store.apply.identity import identify
 from scrapeledger.store.apply.item_table import event_stamps
 from scrapeledger.store.apply.records import NEVER_READ, ItemRow, NewEvent, OpenRun, StoredItem, Time
 from scrapeledger.store.apply.working_set import Part, WorkingSet
-from scrapeledger.store.plan import Plan, PlannedRun, Stretch
+from scrapeledger.store.identifiers import are_different_items
+from scrapeledger.store.plan import Plan, PlannedRun, RunGroup
 from scrapeledger.store.tables import Kind, WorkTables, logged_value
-from scrapeledger.store.things import are_different_things
 
 _Moment = tuple[Time, str]
 
 
-def apply_stretches(work: WorkTables, plan: Plan, stretches: list[Stretch]) -> dict[int, Outcome]:
-    """Apply consecutive stretches, and give each batch's outcome by its id."""
-    planned = {run.batch.info.id: run for stretch in stretches for run in stretch.runs}
+def apply_groups(work: WorkTables, plan: Plan, groups: list[RunGroup]) -> dict[int, Outcome]:
+    """Apply consecutive run groups, and give each batch's outcome by its id."""
+    planned = {run.batch.info.id: run for group in groups for run in group.runs}
     store = WorkingSet(work, plan, list(planned.values()))
     steps = [((run.started_at, run.batch.run.id), False, run) for run in store.runs.values()]
     steps += [((run.ended_at, run.batch.run.id), True, run) for run in store.runs.values()]
@@ -76,7 +76,7 @@ def _settle_duplicates(store: WorkingSet, run: OpenRun, part: Part) -> list[tupl
             conflicts = [duplicates for _, duplicates in sightings if rules.in_conflict(run, duplicates)]
             outcome.conflicts += len(conflicts)
             if run.rules.checks_identity and any(
-                are_different_things(store.schema, (row.values for row in duplicates)) for duplicates in conflicts
+                are_different_items(store.schema, (row.values for row in duplicates)) for duplicates in conflicts
             ):
                 outcome.shared_keys += 1
                 outcome.shared_example = min(source_id, outcome.shared_example or source_id)
@@ -116,16 +116,16 @@ def _observe(store: WorkingSet, part: Part, run: OpenRun, row: ItemRow) -> None:
         store.present += 1
     elif rules.is_unchanged(run, item, row):
         rules.note_sighting(run, item, row)
-    elif rules.is_hollow(run, item, row):
-        run.hollow.add(item.source_id)
+    elif rules.is_block_page(run, item, row):
+        run.blocked.add(item.source_id)
     else:
         store.present += item.missing_since is not None
         _log(store, run, rules.observe(run, item, row, part.readings.across(run, item, row)))
 
 
 def _end(store: WorkingSet, run: OpenRun, plan: Plan) -> None:
-    run.outcome.hollow, run.outcome.hollow_example = len(run.hollow), min(run.hollow, default=None)
-    first_misses, events = apply_misses(run, store.resident.items.values(), plan)
+    run.outcome.blocked, run.outcome.blocked_example = len(run.blocked), min(run.blocked, default=None)
+    first_misses, events = apply_misses(run, store.loaded.items.values(), plan)
     store.present -= first_misses
     _log(store, run, events)
 

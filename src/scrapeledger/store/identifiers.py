@@ -1,4 +1,4 @@
-"""Telling things apart by their titles and codes."""
+"""Telling items apart by their titles and codes."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,8 +13,8 @@ _WORD = re.compile(r"[^\W_]+|[+#]")
 _MOST_COMPARED = 20
 
 
-class Nameplate(NamedTuple):
-    """What says which thing a row or an item is. Case, spacing and a barcode's leading zeros are left out."""
+class Identifiers(NamedTuple):
+    """The title and codes of a row or an item. Case, spacing and a barcode's leading zeros are left out."""
 
     title: str | None
     gtin: str | None
@@ -22,43 +22,43 @@ class Nameplate(NamedTuple):
     words: tuple[str, ...]
     """The title's, so that punctuation makes no difference either."""
 
-    def clashes_with(self, other: "Nameplate") -> bool:
+    def clashes_with(self, other: "Identifiers") -> bool:
         """Whether the barcodes or the SKUs differ."""
         return self.has_other_barcode(other) or bool(self.sku and other.sku and self.sku != other.sku)
 
-    def has_other_barcode(self, other: "Nameplate") -> bool:
+    def has_other_barcode(self, other: "Identifiers") -> bool:
         return bool(self.gtin and other.gtin and self.gtin != other.gtin)
 
-    def agrees_with(self, other: "Nameplate") -> bool:
+    def agrees_with(self, other: "Identifiers") -> bool:
         """Whether the titles or any code are the same, and no code differs."""
         shared = any(mine and mine == theirs for mine, theirs in zip(self[:3], other[:3], strict=True))
         return shared and not self.clashes_with(other)
 
-    def has_like_title(self, other: "Nameplate") -> bool:
+    def has_like_title(self, other: "Identifiers") -> bool:
         """Whether one title has all the words of the other, as "Bruno kettle, copper" has of "Copper kettle"."""
         mine, theirs = set(self.words), set(other.words)
         return bool(mine and theirs) and (mine <= theirs or theirs <= mine)
 
-    def has_other_title(self, other: "Nameplate") -> bool:
+    def has_other_title(self, other: "Identifiers") -> bool:
         return bool(self.words and other.words) and not self.has_like_title(other)
 
 
-def nameplate(schema: Schema, values: Mapping[str, Any]) -> Nameplate:
+def identifiers_of(schema: Schema, values: Mapping[str, Any]) -> Identifiers:
     title, gtin, sku = (_plain(values.get(field or "")) for field in (schema.title_field, "gtin", "sku"))
-    return Nameplate(title, gtin and gtin.lstrip("0"), sku, tuple(_WORD.findall(one_form(title or ""))))
+    return Identifiers(title, gtin and gtin.lstrip("0"), sku, tuple(_WORD.findall(one_form(title or ""))))
 
 
-def are_different_things(schema: Schema, rows: Iterable[Mapping[str, Any]]) -> bool:
+def are_different_items(schema: Schema, rows: Iterable[Mapping[str, Any]]) -> bool:
     """Whether rows that share a key are plainly not one item.
 
     Two titles may be one item in two languages. So it takes a third, or another barcode, number or date as well.
     """
     facts = [field for field in schema.tracked if schema.fields[field].type not in ("text", "json", "boolean")]
-    by_plate = {nameplate(schema, values): values for values in rows}
+    by_identifiers = {identifiers_of(schema, values): values for values in rows}
     unlike = set()
-    for one, other in combinations(sorted(by_plate, key=str)[:_MOST_COMPARED], 2):
+    for one, other in combinations(sorted(by_identifiers, key=str)[:_MOST_COMPARED], 2):
         if one.has_other_title(other) and not (one.gtin and one.gtin == other.gtin):
-            pairs = [(by_plate[one].get(field), by_plate[other].get(field)) for field in facts]
+            pairs = [(by_identifiers[one].get(field), by_identifiers[other].get(field)) for field in facts]
             if one.has_other_barcode(other) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
                 return True
             unlike |= {one.words, other.words}
