@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -63,6 +64,11 @@ def workers_are_shared(request, kept_workers):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(WorkerPool, "__init__", start)
         yield
+
+
+def pytest_collection_finish():
+    """The modules and the tests last until the end, so the garbage collector need not go through them again."""
+    gc.freeze()
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -1,4 +1,4 @@
-"""The result of `compare-versions`, as data and in sentences."""
+"""The result of `compare-versions`, as data and in sentences. `docs/output.md` lists its keys."""
 
 from collections.abc import Iterator
 from datetime import datetime
