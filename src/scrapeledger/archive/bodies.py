@@ -1,4 +1,4 @@
-"""Decoding HTTP bodies as sites send them and other tools store them: chunked, compressed, cut or mislabelled."""
+"""Decoding HTTP bodies, which may be chunked, compressed, truncated or mislabelled."""
 
 import re
 import zlib
@@ -33,7 +33,7 @@ def decode_body(payload: bytes, headers: Headers, limit: int) -> bytes:
 
 
 def check_ending(body: bytes, headers: Headers) -> None:
-    """Raises BrokenError for a decoded body that ends in mid-text, if only a closed connection marked its end."""
+    """Raise BrokenError if the body stops in mid-text and only the closed connection marked its end."""
     if not has_marked_end(headers) and ends_early(body, (header(headers, "content-type") or "").lower()):
         raise BrokenError("the response was cut short: it ends in mid-text")
 
@@ -78,9 +78,9 @@ def _codings(headers: Headers, name: str) -> list[str]:
 def _decompress(data: bytes, coding: str, limit: int) -> bytes:
     codec = _CODECS.get(coding)
     if not data or not (codec or coding == "deflate"):
-        return data  # As browsers treat `identity`, `none` and `utf-8`.
+        return data  # Browsers also ignore codings such as `identity`, `none` and `utf-8`.
     if codec in _MAGIC and not data.startswith(_MAGIC[codec]) and not _BINARY.search(data, 0, 512):
-        return data  # Stored decompressed, under the header that it came with.
+        return data  # It was stored decompressed, but kept its original header.
     try:
         return _unpack(data, codec, limit) if codec else _inflate(data, limit)
     except (OSError, zlib.error) as error:

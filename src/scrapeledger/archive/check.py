@@ -1,4 +1,4 @@
-"""What `verify` asks of archives: whether every byte of a run is still what was written, and what a crash left."""
+"""The archive checks of `verify`: finding damaged records, and the files that a crash left behind."""
 
 import hashlib
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def check_run(workspace: Layout, path: Path) -> RunCheck:
             check.captures[capture.at] = (capture.capture_id, capture.payload_digest)
             if _is_orphan(capture, reader):
                 check.orphans.append(capture)
-    # Another tool's archive has been read in full by now. Ours has only been compared with its index.
+    # Listing another tool's archive reads all of it. Listing ours only checks it against its index.
     found = list(run.damage)
     if run.own:
         found += _damaged_records(workspace, run.file)
@@ -85,7 +85,7 @@ def _altered_in_cold(workspace: Layout, path: Path) -> list[Damage]:
 
 
 class Leftover(NamedTuple):
-    """A file among the captures that an interrupted command left. Nothing is lost by it."""
+    """A file in `captures/` that an interrupted command left behind. It means no loss of data."""
 
     path: Path
     problem: str
@@ -93,7 +93,7 @@ class Leftover(NamedTuple):
 
 
 def leftovers(workspace: Layout, source: str) -> Iterator[Leftover]:
-    """A source's unfinished archives, and those whose move to cold storage was cut short."""
+    """A source's unfinished archives, and those whose move to cold storage was interrupted."""
     for path in unfinished_files(workspace, source):
         with suppress(FileNotFoundError):  # A running crawl has just finished.
             yield _unfinished(workspace, source, path)

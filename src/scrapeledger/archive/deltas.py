@@ -23,7 +23,7 @@ _LARGEST_PAGE = 1 << 20
 
 
 def make_delta(original: bytes, body: bytes) -> bytes | None:
-    """The frame that makes `body` of `original`, once it has been seen to do so."""
+    """Compress `body` against `original`. Returns None unless the result decompresses to `body` again."""
     parameters = _parameters(len(original), len(body))
     dictionary = _as_dictionary(original)
     try:
@@ -36,7 +36,7 @@ def make_delta(original: bytes, body: bytes) -> bytes | None:
 
 
 def delta_fields(fields: dict[str, str | None], original: Pointer) -> dict[str, str | None]:
-    """The fields of a delta that stands for the full record with these `fields`."""
+    """The WARC fields of a delta, given those of the full record that it replaces."""
     kind = fields["WARC-Type"]
     changed = fields | {"WARC-Type": "revisit", "WARC-Profile": _PROFILE, DELTA_FIELD: kind}
     changed[_ORIGINAL_FIELD] = f"{basename(original.file)} {original.offset}"
@@ -48,13 +48,13 @@ def delta_fields(fields: dict[str, str | None], original: Pointer) -> dict[str, 
 
 
 def original_of(delta: Record, beside: str) -> Pointer:
-    """Where a delta says that its original is, in the folder of the file `beside`."""
+    """The pointer to a delta's original, which is in the same folder as the file `beside`."""
     name, _, offset = delta.fields.get(_ORIGINAL_FIELD.lower(), "").rpartition(" ")
     return Pointer(join(dirname(beside), basename(name)), int(offset) if offset.isdecimal() else 0)
 
 
 def restore(records: RecordReader, at: Pointer, original_at: Pointer) -> tuple[Record, bytes]:
-    """The full record that the delta at `at` stands for, and its body. Raises DamagedCaptureError."""
+    """Rebuild the full record and body of the delta at `at`. Raises DamagedCaptureError."""
     record, delta = read_whole(records, at)
     original = read_whole(records, original_at)[1]
     try:
@@ -82,9 +82,9 @@ def read_whole(records: RecordReader, at: Pointer) -> tuple[Record, bytes]:
 
 
 def _parameters(original_size: int, body_size: int) -> zstandard.ZstdCompressionParameters:
-    """A level's own window and tables cover only the end of a large original.
+    """Compression settings large enough to search the whole original.
 
-    With tables any smaller than these, the search forgets the original's start and finds next to nothing.
+    The default window and tables cover only the end of a large original, and then find almost no matches.
     """
     reach = max(13, (original_size + body_size - 1).bit_length())
     if original_size <= _LARGEST_PAGE:
@@ -108,7 +108,7 @@ def _apply(original: bytes, delta: bytes, digest: str | None) -> bytes:
 
 
 def _as_dictionary(original: bytes) -> zstandard.ZstdCompressionDict:
-    """Always as raw content, whatever bytes the page happens to start with."""
+    """The original as a raw-content dictionary, even if the page starts with zstd's magic bytes."""
     return zstandard.ZstdCompressionDict(original, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 

@@ -1,4 +1,4 @@
-"""A run as one `.warc.gz` that any WARC tool reads, and that needs no other file."""
+"""Exporting a run as one self-contained `.warc.gz` that any WARC tool can read."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -75,7 +75,7 @@ def _originals(run: Run) -> tuple[dict[Pointer, Pointer], int]:
 
 
 def _body_at(run: Run, at: Pointer, record: Record, bodies: dict[Pointer, Pointer]) -> Pointer | None:
-    """A delta names its original itself, and may be no capture."""
+    """Where a record's body is. A delta may be missing from `bodies`, but names its original itself."""
     if not record.is_delta:
         return bodies.get(at)
     file, offset = original_of(record, at.file)
@@ -105,7 +105,7 @@ def _copy(records: RecordReader, at: Pointer, body_at: Pointer | None, file: Bin
 
 
 def _closing(record: Record, run: Run, sink: Sink) -> Record:
-    """The index is of no use in the copy, and a copy with records left out must not pass for a whole crawl."""
+    """The copy's closing record. It drops the index, and marks the run as partial if records were left out."""
     stopped = run.stopped or None
     if run.damage and not stopped:
         stopped = "it was exported from a damaged file"

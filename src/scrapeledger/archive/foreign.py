@@ -1,4 +1,4 @@
-"""Finding the pages in another tool's archive, which has no index and does not say why it asked for anything.
+"""Finding the pages in another tool's archive, which has no index and does not say why a URL was fetched.
 
 `read_responses` scans a file for its responses. `fold_into_pages` drops assets and retries, and follows redirects.
 """
@@ -39,7 +39,7 @@ _DEFAULT_PORT = re.compile(r"^(http://[^/]*):80(?=/|$)|^(https://[^/]*):443(?=/|
 
 @dataclass(slots=True)
 class ResponseRecord:
-    """What a scan keeps of a `response`, `resource` or `revisit` record."""
+    """The parts of a `response`, `resource` or `revisit` record that are needed to find pages."""
 
     id: str
     at: Pointer
@@ -55,7 +55,7 @@ class ResponseRecord:
     """The record id, URL and date of the original, as far as they are given."""
     failure: str | None
     body_at: Pointer | None = None
-    """Known from the start only for a delta, in a file of ours that lies among another tool's."""
+    """Set by the scan only for a delta, which occurs when one of our files is among another tool's."""
     method: str = "GET"
     request_digest: str | None = None
 
@@ -97,7 +97,7 @@ class ResponseRecord:
 def read_responses(
     workspace: Layout, name: str, damage: list[Damage], executor: Executor | None = None
 ) -> list[ResponseRecord]:
-    """The responses in one file, adding to `damage`. A damaged one that still names its URL is a failure."""
+    """List the responses in one file, and append to `damage`. A damaged one with a readable URL is a failure."""
     responses: list[ResponseRecord] = []
     requests = _Requests()
     for found in scan_file(workspace, name, executor):
@@ -117,7 +117,7 @@ def read_responses(
 
 
 class _Requests:
-    """Pairs requests with responses: by WARC-Concurrent-To in either direction, else by being neighbours."""
+    """Pairs requests with responses, by WARC-Concurrent-To in either direction or else by adjacent position."""
 
     def __init__(self) -> None:
         self._sent: dict[str, tuple[str, str | None]] = {}
@@ -150,10 +150,10 @@ class _Requests:
 
 
 def fold_into_pages(responses: list[ResponseRecord]) -> list[Capture]:
-    """A capture for each page: the end of its redirects, at its last attempt."""
+    """One capture per page: the last attempt, at the end of its redirects."""
     responses = _last_attempts([response for response in responses if response.method not in ("HEAD", "OPTIONS")])
     leads_to = _follow_redirects(responses)
-    # Starting from those that nothing leads to leaves only loops for last.
+    # Chains start at responses that no redirect points to, so only redirect loops are left for the end.
     targets = set(leads_to.values())
     seen: set[int] = set()
     chains = []
@@ -180,7 +180,7 @@ def may_be_page(response: ResponseRecord) -> bool:
     kind = response.content_type or ""
     if response.status == 200 and _DOCUMENT_TYPE.search(kind) and not _ASSET_TYPE.match(kind):
         return True
-    # A missing image comes back as HTML, so there the URL has to tell.
+    # A missing image comes back as an HTML error page, so the URL is checked too.
     return not _ASSET_TYPE.match(kind) and not _ASSET_URL.match(response.url)
 
 
@@ -204,7 +204,7 @@ def _capture(chain: list[ResponseRecord]) -> Capture:
 
 
 def _last_attempts(responses: list[ResponseRecord]) -> list[ResponseRecord]:
-    """Without the failures that were soon tried again."""
+    """Drop the failed responses that were retried soon afterwards."""
     following: dict[tuple[str, str | None], ResponseRecord] = {}
     retried = set()
     for response in sorted(responses, key=_moment)[::-1]:
@@ -217,7 +217,7 @@ def _last_attempts(responses: list[ResponseRecord]) -> list[ResponseRecord]:
 
 
 def _follow_redirects(responses: list[ResponseRecord]) -> dict[int, int]:
-    """From each redirect's place in `responses` to that of its target."""
+    """Map the index of each redirect in `responses` to the index of its target."""
     redirects = [(number, response) for number, response in enumerate(responses) if _is_redirect(response)]
     if not redirects:
         return {}
@@ -232,7 +232,7 @@ def _follow_redirects(responses: list[ResponseRecord]) -> dict[int, int]:
 
 
 def _nearest(visits: list[tuple[float, int]], redirect: tuple[float, int]) -> int | None:
-    """The next visit if it came soon; else the nearest, since a crawler does not ask twice for a page that it has."""
+    """The next visit if it came soon. Otherwise the nearest, since a crawler may have had the page already."""
     place = bisect_right(visits, redirect)
     later = visits[place : place + 1]
     if later and later[0][0] - redirect[0] <= _SOON.total_seconds():
@@ -243,7 +243,7 @@ def _nearest(visits: list[tuple[float, int]], redirect: tuple[float, int]) -> in
 
 
 def _normal(base: str, reference: str | None) -> str:
-    """One spelling for a URL as a Location header gives it and as a crawler records it."""
+    """Normalise a URL, so that a Location header matches what the crawler recorded."""
     from w3lib.url import safe_url_string  # Slow to import, and most runs are ours.
 
     try:
@@ -266,9 +266,9 @@ def _moment(response: ResponseRecord) -> float:
 
 
 def scan_file(workspace: Layout, name: str, executor: Executor | None) -> Iterator[Record | Fault]:
-    """A file's records and faults, as a plain scan gives them, but on several cores if there is an `executor`.
+    """Scan a file for records and faults, in parallel if there is an `executor`.
 
-    From the first damage on, and in a file that is packed as a whole, the scan is a plain one.
+    The scan is sequential from the first damage on, and in a file that is compressed as a whole.
     """
     with open_warc(workspace, name) as file:
         walk, position = RecordCursor(file, name), 0
@@ -288,10 +288,10 @@ class _Section(NamedTuple):
 
 
 def _joined_sections(workspace: Layout, name: str, size: int, executor: Executor) -> Iterator[_Section]:
-    """Each section guesses at its first record, so it counts only if the one before it ended right there."""
+    """Scan sections in parallel. Each guesses where its first record is, so the previous one must end there."""
     position, starts = 0, range(0, size, SECTION_BYTES)
     stops = [*starts[1:], size]
-    with suppress(Error):  # If it is the file's fault and not the worker's, the plain scan will say so.
+    with suppress(Error):  # If the file is at fault rather than the worker, the sequential scan reports it.
         for stop, section in zip(stops, executor.map(partial(_scan, workspace, name), starts, stops), strict=True):
             if position >= stop:
                 continue  # It lies inside one record.
@@ -302,7 +302,7 @@ def _joined_sections(workspace: Layout, name: str, size: int, executor: Executor
 
 
 def _scan(workspace: Layout, name: str, start: int, stop: int) -> _Section | None:
-    """The records that start in this stretch. None unless they and the next are sound, and can each be sought."""
+    """The records that start in this range. None if they or the next one are damaged or not seekable."""
     with open_warc(workspace, name) as file:
         walk, records = RecordCursor(file, name), []
         found = _first_record(walk, start, stop) if start else walk.step()

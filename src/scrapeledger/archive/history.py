@@ -29,9 +29,9 @@ _FILE_TYPES = {
 
 
 class HistoryWriter:
-    """Keeps the versions of one file in git, oldest first, each as a run that appears whole or not at all.
+    """Saves the versions of one file in git, oldest first. Each run is written atomically.
 
-    For a caller that holds the same locks as for an `ArchiveWriter`.
+    The caller holds the same locks as for an `ArchiveWriter`.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class HistoryWriter:
         compression: Literal["zstd", "gzip"],
         imported_at: datetime,
     ) -> None:
-        """`path` is the file's newest name, which is its key under any earlier one too."""
+        """`path` is the file's newest name. It is also the key of versions that had an earlier name."""
         self._workspace, self._source_name, self._imported_at = workspace, source_name, imported_at
         self._folder = workspace.captures(source_name)
         self._key = _git_url(path)
@@ -59,11 +59,10 @@ class HistoryWriter:
             sync(self._folder)
 
     def pass_over(self, run_id: str) -> None:
-        """Note a version that is kept already, since the next one may lean on it."""
+        """Skip a version that is already saved. The next one may still use it as its original."""
         self._passed_over = self._folder / f"{run_id}{self._suffix}"
 
     def write(self, run_id: str, moment: datetime, origin: GitOrigin, body: BinaryIO) -> None:
-        """Keep one version."""
         if self._passed_over:
             self._originals.learn(own.entries_in(self._workspace, self._passed_over))
             self._passed_over = None
@@ -72,7 +71,7 @@ class HistoryWriter:
         named = GitOrigin(encodable(origin.repository), encodable(origin.path), origin.commit)
         from_git = {own.GIT_FIELD: msgspec.json.encode(named).decode()}
         state = WriteState(self._packing)
-        # One page has nothing to share through a dictionary.
+        # A dictionary saves nothing in a file with one page.
         with draft_for(path) as draft, closing(RunFile(draft, state, with_dictionary=False)) as file:
             opening = file.opening(self._source_name, run_id, moment)
             opening.fields |= from_git | {own.IMPORTED_FIELD: format_date(self._imported_at)}
@@ -81,12 +80,12 @@ class HistoryWriter:
             original = self._originals.shorten(capture, file.packer)
             entries = file.append([opening, capture])
             file.write_ending(moment)
-            # Later versions lean only on a full one. The others' names can wait for `close`.
+            # Later versions depend only on full copies, so the others' names need no sync until `close`.
             publish(draft, path, sync_name=original is None)
         self._originals.learn((path.name, entry) for entry in entries)
 
     def _resource(self, file: RunFile, path: str, moment: datetime, body: BinaryIO) -> NewRecord:
-        """A file as a capture. It has no HTTP message, and is read as a list page that was served whole."""
+        """The record for one version. It has no HTTP head, and is parsed as a complete list page."""
         url = _git_url(path)
         suffix = path.lower().removesuffix(".gz").rpartition(".")[2]
         content_type = _FILE_TYPES.get(suffix, "application/octet-stream")

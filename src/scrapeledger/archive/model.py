@@ -35,7 +35,7 @@ class Role(StrEnum):
     SITEMAP = "sitemap"
     ROBOTS = "robots"
     OTHER = "other"
-    """A page that a walk of the site came by, and that is no product. It gives no rows."""
+    """A page that a crawl of the whole site passed through and that is not a product. It gives no rows."""
 
 
 class Pointer(NamedTuple):
@@ -46,7 +46,7 @@ class Pointer(NamedTuple):
 
 
 def pointers_in(row: Mapping[str, Any]) -> tuple[Pointer, Pointer | None]:
-    """Where a row's stamps say that its capture is, and its body if the capture is a revisit."""
+    """The pointers in a row's origin columns: to its capture, and for a revisit also to its body."""
     at = Pointer(row["capture_file"], row["capture_offset"])
     if not row["body_file"]:
         return at, None
@@ -54,14 +54,14 @@ def pointers_in(row: Mapping[str, Any]) -> tuple[Pointer, Pointer | None]:
 
 
 class Route(Struct, frozen=True, omit_defaults=True, gc=False):
-    """How a crawl came to a page, and what it saw of the way on."""
+    """How a crawl reached a page, and what it learned about the page's links."""
 
     linked_from: str | None = None
     """For an item page, the requested URL of the list page whose link led here."""
     recheck: bool = False
-    """Nothing led here in this crawl. It was asked for because an earlier one had it."""
+    """No link led here in this crawl. It was fetched because an earlier crawl had it."""
     moved: bool = False
-    """It redirected, and every hop was permanent. Or it has a `former_url`."""
+    """It redirected and every hop was permanent, or it has a `former_url`."""
     former_url: str | None = None
     """For an item page, the other spelling of its URL that the last crawl had."""
     menu_only: bool = False
@@ -73,14 +73,14 @@ class Route(Struct, frozen=True, omit_defaults=True, gc=False):
     repeated: bool = False
     """The page is both a list page and an item page. This is a copy of the capture that it has as the other."""
     vouched: bool = False
-    """The site has shown that this is a product's page: a card that links here has its title and price."""
+    """A card that links here shows the page's title and price, which confirms that it is a product page."""
 
 
 NO_ROUTE = Route()
 
 
 class Card(NamedTuple):
-    """The part of a list page that stands for one item, cut out."""
+    """The part of a list page that shows one item."""
 
     list_url: str
     media_type: str
@@ -95,13 +95,13 @@ class Card(NamedTuple):
 
 
 class PageCards(NamedTuple):
-    """The cards of its run that link to a page."""
+    """The cards in the same run that link to a page."""
 
     found: tuple[Card, ...] = ()
     some_lost: bool = False
     """A list page failed, so there may have been others."""
     may_be_list: bool = False
-    """It is in another tool's archive, holds cards itself, and none links to it."""
+    """The page is in another tool's archive, contains cards itself, and no card links to it."""
 
 
 NO_CARDS = PageCards()
@@ -120,7 +120,7 @@ class GitOrigin(Struct, frozen=True):
 
 
 class Capture(NamedTuple):
-    """The last response to one page's request, after retries and redirects, or the lack of one. It holds no body."""
+    """The final response for one page after retries and redirects, or the failure to get one. It has no body."""
 
     capture_id: str
     """The WARC-Record-ID, without its angle brackets."""
@@ -141,7 +141,7 @@ class Capture(NamedTuple):
     """None in another tool's archive."""
     gave_links: bool = False
     ends_count: bool = False
-    """The answer past the last page of a `pages` count, such as a 404 or a repeat: the end, not a failure."""
+    """This response, such as a 404 or a repeated page, marks the end of a `pages` count and is not a failure."""
     failure: str | None = None
     """Why there is no whole response: a timeout, robots.txt, a cut body, damage."""
     route: Route = NO_ROUTE
@@ -164,7 +164,7 @@ class Response(NamedTuple):
 
 @dataclass(kw_only=True)
 class Exchange:
-    """One request with its response, as `fetch` hands them over: secrets are already removed."""
+    """One request and its response, as `fetch` passes them on. Secrets are already removed."""
 
     url: str
     started_at: datetime
@@ -187,7 +187,7 @@ class Exchange:
 
 
 class PageNote(Struct, omit_defaults=True):
-    """What we know of a capture beyond the standard fields of its record. It is stored, so its names are a format.
+    """What we record about a capture beyond the standard WARC fields. The field names are stored in archives.
 
     The crawl fills in the fields up to `found`, and the archive the rest.
     """
@@ -201,7 +201,7 @@ class PageNote(Struct, omit_defaults=True):
     ends_count: bool = False
     route: Route = NO_ROUTE
     asked_with: str = ""
-    """In a conditional crawl, check digits of the request's headers, for a response that has `Vary`."""
+    """In a conditional crawl, a checksum of the request's headers, used when the response has `Vary`."""
     found: bytes = b""
     """What the crawl discovered here, for resuming. It is stored in a record of its own."""
     status: int | None = None
@@ -220,7 +220,7 @@ class PageNote(Struct, omit_defaults=True):
 
     @property
     def request_key(self) -> str:
-        """Its identity within a run: `key` without the check digits of any secret."""
+        """The page's identity within a run: `key` without the checksum of any secret."""
         return self.key.partition(" ")[0]
 
 
@@ -237,14 +237,14 @@ class Damage:
 
 
 def loss_of(capture: Capture, problem: str) -> str:
-    """The sentence that reports a capture whose body cannot be had."""
+    """The message for a capture whose body cannot be read."""
     return f"The capture in {capture.at.file} at byte {capture.at.offset:,} has lost its body: {problem.rstrip('.')}."
 
 
 class Run(ABC):
     """What one crawl or one archive from another tool saw.
 
-    Its times, `stopped` and `damage` hold once `captures` has ended.
+    Its times, `stopped` and `damage` are valid only after `captures` has been read to the end.
     """
 
     own: bool
@@ -258,17 +258,17 @@ class Run(ABC):
         self.stopped: str | None = None
         """Why our crawl did not finish."""
         self.scope: str | None = None
-        """For our crawl, a hash of the settings that said which pages were wanted."""
+        """For our crawl, a hash of the settings that select which pages to fetch."""
         self.deny: tuple[str, ...] = ()
         """For our crawl, its `fetch.deny`."""
         self.from_git: GitOrigin | None = None
         self.imported_at: datetime | None = None
-        """For a version from git, when the `import` that kept it began."""
+        """For a version from git, when the `import` that saved it began."""
         self.damage: list[Damage] = []
         self.unparsed_needs: set[str] = set()
-        """The files that hold bodies for the responses that are no pages, such as robots.txt."""
+        """The files that hold bodies for responses which are never parsed, such as robots.txt."""
         self.insists_on_cold = True
-        """If a revisit's original may be in cold storage that cannot be read: raise, or else fail just that page."""
+        """If an original may be in unreachable cold storage, True raises an error and False fails only that page."""
 
     @property
     @abstractmethod
@@ -277,7 +277,7 @@ class Run(ABC):
 
     @abstractmethod
     def captures(self, executor: Executor | None = None) -> Iterator[Capture]:
-        """The pages, in file order. `executor` shares the work, where finding them means a scan."""
+        """The pages, in file order. If finding them takes a scan, `executor` runs it in parallel."""
 
     def read_through(self) -> None:
         """Go through the captures, for a caller that wants only the run's times."""
@@ -290,7 +290,7 @@ class Run(ABC):
 
 
 class ColdStorageError(Error):
-    """An object cannot be had from cold storage for now. That is no verdict on what it holds."""
+    """Cold storage cannot deliver an object right now. This does not mean that the object is damaged."""
 
 
 class NotRestoredError(ColdStorageError):
@@ -298,15 +298,15 @@ class NotRestoredError(ColdStorageError):
 
 
 class UnreadableCaptureError(Error):
-    """One capture is damaged, cut, past a limit, or in a file that is gone."""
+    """One capture is damaged, truncated, over a limit, or in a file that is gone."""
 
 
 class DamagedCaptureError(UnreadableCaptureError):
-    """The stored bytes are at fault, and not the response or a limit: the record is damaged, or its file is gone."""
+    """A capture's record is damaged or its file is gone, as opposed to a bad response or an exceeded limit."""
 
 
 class BrokenError(Exception):
-    """These bytes are not a whole record, or not a whole body. The text is a clause, for the caller's message."""
+    """A record or body is incomplete or malformed. The text is a clause for the caller's own message."""
 
 
 class TooLargeError(Exception):

@@ -1,6 +1,6 @@
-"""Storing less: each page's original, and whether a new body is stored as a revisit of it, as a delta, or in full.
+"""Saving space: deciding whether a new body is stored in full, as a revisit of its original, or as a delta.
 
-A revisit or a delta leans on one full record, never on another revisit. That record is read back first.
+A revisit or delta always refers to a full record, never to another revisit, and that record is read back first.
 """
 
 import io
@@ -34,12 +34,12 @@ _REMEMBERED = 2048
 _DELTA_FIELDS_BYTES = 100
 _SMALLEST_BODY = 256
 _BEST_RATIO = 100
-"""Hardly any page packs smaller than this, so a delta that beats it needs no comparing."""
+"""Hardly any page compresses better than this, so a smaller delta is used without comparing sizes."""
 
 
 @dataclass(frozen=True)
 class KeptResponse:
-    """A full record, or a delta restored to one, that has just been read back whole."""
+    """A full record, or a restored delta, that has just been read back without error."""
 
     at: Pointer
     record: Record
@@ -55,7 +55,7 @@ class KeptResponse:
         return self.record.status == 200 and self.record.url == one_line(url) and bool(self.validators)
 
     def is_confirmed_by(self, headers: Headers) -> bool:
-        """Whether a 304 with these headers speaks of this response. Servers weaken an ETag as they compress."""
+        """Whether a 304 with these headers refers to this response. Servers weaken an ETag when they compress."""
         for name in ("etag", "last-modified"):
             if named := header(headers, name):
                 return named.removeprefix("W/") == (header(self.record.headers, name) or "").removeprefix("W/")
@@ -69,13 +69,13 @@ class _Indexed(NamedTuple):
     delta_at: Pointer | None
     growth: int
     digest_hash: int
-    """Enough to skip the look at a page that has changed; the record itself has the last word."""
+    """A quick way to rule out a changed page. A match is confirmed against the record itself."""
     has_validators: bool
     asked_with: str
 
 
 class Originals:
-    """Each page's last capture and its original, by the page's key. It learns them from runs' indexes."""
+    """Each page's last capture and its original, by the page's key, as read from the indexes of earlier runs."""
 
     def __init__(self, workspace: Layout, folder: Path, now: datetime) -> None:
         self.now = now
@@ -85,13 +85,13 @@ class Originals:
         self._indexed: dict[bytes, _Indexed] = {}
         self._checked: dict[Pointer, KeptResponse] = {}
         self._last_read: tuple[KeptResponse, bytes] | None = None
-        """A history's versions follow each other with one original."""
+        """Cached, because consecutive versions of a file in git share one original."""
 
     def close(self) -> None:
         self._records.close()
 
     def learn(self, entries: Iterable[tuple[str, IndexEntry]]) -> None:
-        """Go by these captures, newest first, each with the name of its file, and forget any others."""
+        """Replace what is known with these captures. They come newest first, each with the name of its file."""
         self._indexed = {}
         for name, entry in entries:
             facts = entry.facts
@@ -149,14 +149,14 @@ class Originals:
     # Shortening
 
     def shorten(self, capture: NewRecord, packer: Packer) -> KeptResponse | None:
-        """Turn a full capture into a revisit or a delta for this packer, if that pays. Gives the original if so."""
+        """Turn a full capture into a revisit or a delta if that saves space, and then return its original."""
         facts = capture.facts
         assert facts
         indexed = self._indexed.get(_short(facts.key)) if self._indexed else None
         if not indexed:
             return None
         digest = capture.fields["WARC-Payload-Digest"]
-        # A plain revisit stands for a response, so even an unchanged document from the browser is a delta.
+        # A plain revisit can only represent a response, so a rendered document is a delta even if unchanged.
         may_repeat = capture.fields["WARC-Type"] != "conversion"
         if may_repeat and not indexed.delta_at and indexed.digest_hash == hash(digest):
             original, body = self._original(indexed.original_at), None
@@ -179,7 +179,7 @@ class Originals:
         return original
 
     def shorten_behind(self, response: NewRecord, document: KeptResponse, packer: Packer) -> None:
-        """Turn the response behind a browser's document into a delta of the one behind that document's original."""
+        """Store a rendered page's raw response as a delta of the raw response that belongs to `document`."""
         if not _may_be_delta(response, packer) or response.fields.get("WARC-Truncated"):
             return
         try:
@@ -192,7 +192,7 @@ class Originals:
                 _turn_into_delta(response, at, body, 0, packer)
 
     def _file(self, name: str) -> str | None:
-        """None if it is not on this disk. Cold storage is never opened for a crawl."""
+        """The file's pointer name, or None if it is not on this disk. A crawl never opens cold storage."""
         if name not in self._files:
             path = self._folder / name
             self._files[name] = self._workspace.relative(path) if path.exists() else None
@@ -257,12 +257,12 @@ def refer(capture: NewRecord, original: KeptResponse) -> None:
 
 
 def _may_be_delta(record: NewRecord, packer: Packer) -> bool:
-    """A `.warc.gz` is for other tools, which know no deltas."""
+    """Only zstd archives get deltas. A `.warc.gz` is meant for other tools, which cannot read them."""
     return packer.packing is Packing.ZSTD and _SMALLEST_BODY <= record.body_size <= LARGEST_BODY
 
 
 def _turn_into_delta(record: NewRecord, original_at: Pointer, original: bytes, growth: int, packer: Packer) -> bool:
-    """False if a full body is the better buy: it costs no more than the `growth` so far, this delta and the next."""
+    """Store a delta, unless the `growth` so far plus two more deltas would cost as much as a full copy."""
     body = record.payload()
     delta = make_delta(original, body)
     if delta is None:
@@ -299,7 +299,7 @@ def _listed(headers: Headers, name: str) -> set[str]:
 
 
 def _is_settled(modified: str, sent: str | None) -> bool:
-    """A page that was changed in the second in which it was sent can change again under the same date."""
+    """Whether Last-Modified is safe to use. A page sent in the second of a change can change again unnoticed."""
     try:
         return sent is None or parsedate_to_datetime(modified) < parsedate_to_datetime(sent)
     except (ValueError, TypeError, OverflowError):
@@ -307,5 +307,5 @@ def _is_settled(modified: str, sent: str | None) -> bool:
 
 
 def _short(key: str) -> bytes:
-    """A key in 16 bytes, since one is held for every page of a run."""
+    """A 16-byte hash of a key, to save memory: one is held for every page of a run."""
     return blake2b(key.encode(errors="backslashreplace"), digest_size=16).digest()

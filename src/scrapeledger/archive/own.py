@@ -1,6 +1,7 @@
-"""Our own archives: what they add to WARC, and reading one as a run. `docs/captures.md` describes the format.
+"""Native archives, which scrape-cli wrote: what they add to WARC, and reading one as a run.
 
-A run is listed from its index where the bytes are sound, and record by record where they are not.
+A run is listed from its index where the checksums match, and record by record elsewhere. `docs/captures.md` describes
+the format.
 """
 
 import zlib
@@ -82,7 +83,7 @@ class IndexEntry(Struct, array_like=True):
 
 
 class Span(Struct, array_like=True):
-    """A stretch of the file that starts where the last one ended, and ends with the index of its captures."""
+    """A checksummed byte range. It starts where the previous span ended, and ends with its captures' index."""
 
     index_offset: int
     end: int
@@ -129,7 +130,7 @@ class OwnRun(Run):
         return {capture.body_at.file for capture in self.all_captures() if capture.body_at}
 
     def all_captures(self) -> Iterator[Capture]:
-        """The captures, with those that are never parsed: of robots.txt, and of the other pages of a walk."""
+        """All captures, including those that are never parsed: robots.txt and pages with the role OTHER."""
         for entry in self.entries():
             capture = entry.capture(self.file)
             if capture.body_at:
@@ -152,7 +153,7 @@ class OwnRun(Run):
                 yield from self._span(walk, start, span)
 
     def home(self, sibling: str) -> str:
-        """Where a file of originals is. A run that was copied out of its source's folder still finds them there."""
+        """Find a file of originals: next to this run, or in the source's folder if the run was copied out of it."""
         if sibling not in self._homes:
             places = [self._workspace.root / sibling]
             if self._source_name:
@@ -211,13 +212,13 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
         run.from_git = _decode(first.fields.get(GIT_FIELD.lower(), "").encode(), GitOrigin)
         run.imported_at = parse_date(first.fields.get(IMPORTED_FIELD.lower(), ""))
         return run
-    # Its first record may be damaged, and then its name has to tell.
+    # The first record may be damaged, so fall back on the file's name.
     stem = path.name.partition(".")[0]
     return OwnRun(workspace, file, stem, None, source_name) if RUN_ID.fullmatch(stem) else None
 
 
 def crawls_in(workspace: Layout, folder: Path, today: datetime) -> Iterator[OwnRun]:
-    """Our crawls on this disk, newest first. One from a clock that was ahead would stay the newest, and is left out."""
+    """Our crawls on this disk, newest first. Future-dated ones are skipped, or they would stay the newest."""
     newest = new_run_id(today + timedelta(days=1), b"")
     for path in reversed(archives_in(folder)):
         if run_id_in(path.name) and path.name <= newest and path.exists():
@@ -257,7 +258,7 @@ def find_index(walk: RecordCursor) -> tuple[Record, list[Span]] | None:
 
 
 def stored_memory(walk: RecordCursor) -> bytes | None:
-    """What the crawl handed on to the next one, if it ended in order and the record is sound."""
+    """The memory that the crawl saved for the next one, if it ended normally and the record is intact."""
     closing = _find_closing(walk)[1]
     if closing is None or closing.memory_offset is None:
         return None
@@ -267,7 +268,7 @@ def stored_memory(walk: RecordCursor) -> bytes | None:
 
 
 def _find_closing(walk: RecordCursor) -> tuple[Record | None, ClosingSummary | None]:
-    """It is looked for from the end."""
+    """Search backwards from the end of the file for the closing record."""
     start = max(0, walk.bytes.size - _TAIL_BYTES)
     tail = walk.bytes.raw(start, _TAIL_BYTES)
     at = len(tail)
@@ -319,7 +320,6 @@ def stopped_of(closing: Record) -> str | None:
 
 
 def page_field(facts: PageNote) -> str:
-    """The value of PAGE_FIELD."""
     return msgspec.json.encode(facts).decode()
 
 
@@ -340,7 +340,7 @@ def _decode(data: bytes, kind: type[_Part]) -> _Part | None:
 
 
 def crc32_of(file: BinaryIO, start: int, end: int) -> int:
-    """The checksum of a stretch of the file as it is stored."""
+    """The checksum of a byte range of the file as it is stored."""
     file.seek(start)
     crc = 0
     for offset in range(start, end, 8 * CHUNK):

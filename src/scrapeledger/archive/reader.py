@@ -1,4 +1,4 @@
-"""Getting a capture back from its pointer: as a response, or as records to send on."""
+"""Reading a capture from its pointer, either as a response or as WARC records to share."""
 
 import io
 import re
@@ -62,7 +62,7 @@ class CaptureReader:
             ) from None
 
     def locate(self, at: Pointer, body_at: Pointer | None = None) -> Capture:
-        """The capture at a pointer. In another tool's archive, a record does not tell which redirects led to it."""
+        """The capture at a pointer. In another tool's archive, the redirects that led to it are not known."""
         record = self._records.read(at)
         if entry := own.entry_of(record):
             capture = entry.capture(at.file)
@@ -84,7 +84,7 @@ class CaptureReader:
         """Whether the original at `body_at` gives the revisit `at` a body with this digest."""
         with suppress(UnreadableCaptureError):
             if not is_ours and self._records.read(body_at).payload_digest == payload_digest:
-                return True  # Spares a second way through a file that may not be seekable.
+                return True  # Avoids a second pass through a file that may not be seekable.
             if self._records.read(at).full_type == "conversion":  # The response behind it may be a delta too.
                 for companion in self._records.companions(at):
                     self._as_sent_on(companion, body_at)
@@ -92,11 +92,11 @@ class CaptureReader:
         return False
 
     def records(self, capture: Capture) -> bytes:
-        """A `.warc.gz` of the capture, its request and any original, each as it was written. A delta is in full."""
+        """A `.warc.gz` of the capture, its request and any original, as written. A delta is expanded."""
         return self._gzipped(capture, self._records.companions(capture.at), lambda record: record)
 
     def masked_records(self, capture: Capture) -> bytes:
-        """A `.warc.gz` of another tool's capture that is fit to send on: no request, and no credential's value."""
+        """A `.warc.gz` of another tool's capture that is safe to share: no request, and credentials masked."""
         return self._gzipped(capture, [], _masked)
 
     def _gzipped(self, capture: Capture, companions: list[Pointer], shown: Callable[[Record], Record]) -> bytes:
@@ -104,7 +104,7 @@ class CaptureReader:
             return shown(self._as_sent_on(at, capture.body_at, sink))
 
         places = [capture.at, *companions]
-        # A delta's original is the page of another day, which is not for sending on.
+        # A delta's original is another day's page, so it is not shared.
         if capture.body_at and not self._records.read(capture.at).is_delta:
             places.insert(0, capture.body_at)
         output = io.BytesIO()
@@ -135,7 +135,7 @@ class CaptureReader:
         return Response(status, headers, body)
 
     def _headers_before_rendering(self, document: Pointer) -> Headers:
-        """Those of the response behind a browser's document, except the ones that describe its body."""
+        """The headers of a rendered page's raw response, except those that describe its body."""
         companions = self._records.companions(document)
         sent = self._records.read(companions[0]).headers if companions else []
         return [(name, value) for name, value in sent if name.lower() not in ("content-type", "content-length")]
@@ -165,7 +165,7 @@ def without_credentials(response: Response) -> Response:
 
 
 def _masked(record: Record) -> Record:
-    """Masked at the same length, so that only the block's digest is outdated, and the payload's still holds."""
+    """Mask credentials without changing the length. The block digest is dropped; the payload digest stays valid."""
     masked = _CREDENTIAL_LINE.sub(lambda line: line[1] + re.sub(rb"\S", b"*", line[2]), record.http_head)
     if masked == record.http_head:
         return record

@@ -1,4 +1,4 @@
-"""Abandoned `.open` files: where writing can go on, their pages, sealing them, and what a finished copy lacks."""
+"""Recovering the `.open` files of interrupted crawls: resuming them, sealing them, and rescuing their pages."""
 
 import hashlib
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def _seal(path: Path) -> Path | None:
         if not state.end and path.stat().st_size < _SMALLER_THAN_A_PAGE:
             path.unlink()  # Killed before its first record was whole.
             return None
-        # Any other lacks only its name, or else is unreadable, which `parse` and `verify` will say.
+        # Otherwise the file only needs renaming, or is unreadable, which `parse` and `verify` will report.
         if state.end and not state.is_closed:
             with closing(RunFile(path, state)) as file:
                 file.write_ending(state.last_date or now(), INTERRUPTED)
@@ -43,7 +43,7 @@ def _seal(path: Path) -> Path | None:
 
 
 def abandoned(workspace: Layout, source_name: str) -> list[Path]:
-    """The files that may be resumed or sealed. A copy whose finished file has left the disk stays as it is."""
+    """The files that can be resumed or sealed. A copy whose finished file was pruned or moved is left alone."""
     folder = workspace.captures(source_name)
     sweep_drafts(folder)
     for path in _open_files(folder):
@@ -54,7 +54,7 @@ def abandoned(workspace: Layout, source_name: str) -> list[Path]:
 
 
 def _open_files(folder: Path) -> list[Path]:
-    """Only ours: other crawlers name their unfinished files the same way."""
+    """Our `.open` files. The run id is checked because other crawlers use the same suffix."""
     return sorted(path for path in folder.glob(f"*.warc.*{OPEN_SUFFIX}") if RUN_ID.match(path.name))
 
 
@@ -75,7 +75,7 @@ def recover(path: Path) -> WriteState:
                 break
             if entry := own.entry_of(found):
                 waiting.append(entry)
-            if found.full_type != "conversion" and own.part_of(found) != own.FOUND:  # Those need what follows.
+            if found.full_type != "conversion" and own.part_of(found) != own.FOUND:  # These need the next record.
                 _keep(state, found, waiting, walk, is_damaged)
                 waiting = []
     return state
@@ -94,7 +94,7 @@ def _keep(state: WriteState, record: Record, entries: list[IndexEntry], walk: Re
 
 
 def notes_in(path: Path) -> Iterator[PageNote]:
-    """The pages that a file holds now, whatever is appended or rewritten while they are being read."""
+    """The pages that a file holds now, ignoring anything appended or rewritten while they are read."""
     notes = _notes(path)
     next(notes)  # Opens the file now, before a dictionary can replace it.
     return filter(None, notes)
@@ -118,13 +118,13 @@ def _notes(path: Path) -> Iterator[PageNote | None]:
 
 
 def surplus(path: Path) -> list[Record]:
-    """The sound records of a superseded `.open` file that the finished file beside it lacks, or holds only damaged."""
+    """The intact records of an `.open` file that are missing or damaged in the finished file next to it."""
     held = {record.id for record in _crawled(finished_name(path))}
     return [record for record in _crawled(path) if record.id not in held]
 
 
 def retire(path: Path) -> None:
-    """Remove an `.open` file that has the finished one beside it. Its surplus first becomes a new run's."""
+    """Remove an `.open` file whose finished file exists. Any extra records are first saved as a new run."""
     if records := surplus(path):
         old_id, _, suffixes = path.name.partition(".")
         run_id = _rescue_id(old_id, records)
@@ -137,7 +137,7 @@ def retire(path: Path) -> None:
 
 
 def _crawled(path: Path) -> list[Record]:
-    """Without the records that describe the file itself."""
+    """A file's intact records, except those that describe the file itself."""
     with path.open("rb") as file:
         records = [found for found in RecordCursor(file, path.name).scan() if isinstance(found, Record)]
     for record in records[:1]:
@@ -147,7 +147,7 @@ def _crawled(path: Path) -> list[Record]:
 
 
 def _rescue_id(old_id: str, records: list[Record]) -> str:
-    """The same start time. The rest follows from the records, so that a second try after a crash finds the first."""
+    """An id with the same start time. It is derived from the records, so a retry after a crash gets the same id."""
     digest = hashlib.sha256("".join(record.id for record in records).encode()).digest()
     step = 1 + int.from_bytes(digest) % 0xFFFF
     return f"{old_id[:-4]}{(int(old_id[-4:], 16) + step) % 0x10000:04x}"

@@ -1,4 +1,4 @@
-"""Revisits: captures that lean on an earlier one, the original, for their body. A delta is one whose body differs.
+"""Revisits: captures whose body is stored in an earlier capture, the original. A delta also stores differences.
 
 A revisit's record holds its own date and HTTP head. Its capture's `body_at` points straight at a full record, never
 at another revisit. `originals` writes them. In the order of this file:
@@ -49,9 +49,9 @@ _FRAMING = {"content-encoding", "content-length", "transfer-encoding"}
 
 
 def load(records: RecordReader, at: Pointer, body_at: Pointer | None, sink: Sink | None = None) -> Record:
-    """The record at `at` in full: a revisit becomes the response that it stands for, with its own id and date.
+    """Read the record at `at`. A revisit is expanded to a full response with its own id and date.
 
-    The payload goes to `sink`, and is good if this returns. Raises DamagedCaptureError.
+    The payload goes to `sink`, and is valid only if this returns. Raises DamagedCaptureError.
     """
     if body_at is None:
         return records.read(at, sink)
@@ -137,7 +137,7 @@ class OriginalFinder:
 
 
 class _Candidates:
-    """The full responses of one archive, by each thing that a revisit may name them by."""
+    """The full responses of one archive, indexed by each thing that a revisit may use to refer to them."""
 
     def __init__(self, responses: Iterable[ResponseRecord]) -> None:
         self._by_id: dict[str, ResponseRecord] = {}
@@ -150,7 +150,7 @@ class _Candidates:
                 self._by_url[response.url].append(response)
 
     def original_of(self, revisit: ResponseRecord) -> ResponseRecord | None:
-        """Only on evidence: the latest response to the same URL may not be the one that was meant."""
+        """Find the original by id, digest, date or ETag. The latest response for the URL may be the wrong one."""
         record_id, url, date = revisit.refers_to or ("", "", None)
         if original := self._by_id.get(record_id):
             return original
@@ -168,14 +168,14 @@ class _Candidates:
 
 
 def _contradict(one: str | None, other: str | None) -> bool:
-    """Two digests of one algorithm and spelling that differ."""
+    """Whether two digests differ although they have the same algorithm and encoding."""
     return bool(one and other and len(one) == len(other) and one.lower() != other.lower())
 
 
 def _neighbours(
     workspace: Layout, path: Path, source_name: str | None, out_of_reach: list[ColdStorageError]
 ) -> Iterator[_Candidates]:
-    """The archives around `path`, those on this disk first. Any that cold storage withholds go to `out_of_reach`."""
+    """The archives near `path`, local ones first. Errors from cold storage are appended to `out_of_reach`."""
     path = workspace.root / workspace.relative(path)
     paths = set(archives_in(path.parent))
     if source_name:
@@ -200,7 +200,7 @@ def _neighbours(
 
 @lru_cache(maxsize=32)
 def _candidates_in(workspace: Layout, path: Path, _version: tuple[int, int]) -> _Candidates:
-    """Remembered, since each day's archive tends to refer to the same few."""
+    """Cached, since each day's archive tends to refer to the same few."""
     return _Candidates(
         response for name in warc_names(workspace, path) for response in read_responses(workspace, name, [])
     )
@@ -212,7 +212,7 @@ def _candidates_in(workspace: Layout, path: Path, _version: tuple[int, int]) -> 
 def with_losses_failed(
     workspace: Layout, captures: Iterable[Capture], on_loss: Callable[[str], object]
 ) -> Iterator[Capture]:
-    """The captures, with a failure on each revisit whose body cannot be had. `on_loss` gets a line for each."""
+    """Mark each revisit whose body cannot be read as failed, and pass a message about it to `on_loss`."""
     with closing(_LossCheck(workspace)) as check:
         for capture in captures:
             if problem := check.problem(capture):
@@ -223,7 +223,7 @@ def with_losses_failed(
 
 
 class _LossCheck:
-    """Tests originals by the checksums of their spans, which unpacks nothing. Each span is summed at most once."""
+    """Checks originals by their spans' checksums, which needs no decompression. Each span is checked once."""
 
     def __init__(self, workspace: Layout) -> None:
         self._workspace = workspace
@@ -236,10 +236,10 @@ class _LossCheck:
         self._records.close()
 
     def problem(self, capture: Capture) -> str | None:
-        """Why a revisit's original is of no use. None if it is sound, and for any other capture."""
+        """Why a revisit's original is unusable. None if it is intact, or if the capture is not a revisit."""
         if capture.failure:
             return capture.failure if capture.failure.startswith(NO_ORIGINAL) else None
-        # In another tool's archive, which records no roles, finding an original has meant reading it.
+        # Another tool's captures have no role, and their originals were already read when they were found.
         if not capture.body_at or not capture.role:
             return None
         try:

@@ -66,13 +66,13 @@ class NewRecord:
 
 @dataclass
 class WriteState:
-    """How far the writing of a file has come."""
+    """How much of a file has been written, which is all that is needed to resume it."""
 
     packing: Packing
     dictionary: zstandard.ZstdCompressionDict | None = None
     end: int = 0
     spans: list[Span] | None = field(default_factory=list)
-    """None once damage is known, which a new checksum would hide."""
+    """None once damage has been found, because a new checksum would hide it."""
     unindexed: list[IndexEntry] = field(default_factory=list)
     last_date: datetime | None = None
     is_closed: bool = False
@@ -107,7 +107,7 @@ class RunFile:
         return NewRecord(self.fields_for("warcinfo") | about | ours, info.encode())
 
     def append(self, records: list[NewRecord]) -> list[IndexEntry]:
-        """Write all of them or none. Gives the entries of those that are captures."""
+        """Write all of the records or none. Returns the index entries of those that are captures."""
         start = self.packer.end
         entries = []
         try:
@@ -132,7 +132,7 @@ class RunFile:
         return entries
 
     def settle_dictionary(self) -> None:
-        """Give the file a dictionary now or never. That moves its records, so it comes before any offset is kept."""
+        """Add the dictionary, if it is still wanted. This moves the records, so call it before keeping any offset."""
         if not self._wants_dictionary:
             return
         self._wants_dictionary = False
@@ -172,7 +172,7 @@ class RunFile:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turns a failure to write a crawl's file into an error that says how to go on."""
+    """Turn a failure to write a crawl's file into an error that says how to resume."""
     try:
         yield
     except OSError as error:
@@ -200,8 +200,8 @@ def _chunks_of(body: BinaryIO | None) -> Iterator[bytes]:
             yield chunk
 
 
-# The dictionary of a young `.warc.zst`. A site's pages share most of their bytes, so it is made of the file's own
-# first pages. They cost next to nothing there, since their own records then shrink to a few bytes.
+# The dictionary of a new `.warc.zst`. A site's pages share most of their bytes, so it is built from the file's first
+# pages. That costs almost nothing, because their own records then shrink to a few bytes.
 
 
 def _add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
@@ -230,13 +230,13 @@ def _add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
 
 
 def _is_sample(entry: own.IndexEntry) -> bool:
-    """A page that is stored in full, and likely to resemble those to come."""
+    """Whether the page is stored in full and likely to resemble later pages."""
     facts = entry.facts
     return facts.status == 200 and not facts.body_at and facts.role not in (Role.ROBOTS, Role.SITEMAP)
 
 
 def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDict | None:
-    # The last request and revisit of each kind teach it the headers, which are most of a run that has changed little.
+    # Include the last request and revisit of each kind: their headers are most of a run that has changed little.
     small = (record for record in records if record.type in ("request", "revisit"))
     last = {(record.full_type, record.fields.get("warc-profile")): record for record in small}
     content = b"".join((record.head + record.http_head)[:_MAX_HEADS] for record in last.values())
@@ -267,7 +267,7 @@ def _typical_pages(records: list[Record]) -> list[Record]:
 
 
 def _entropy_tables(content: bytes) -> bytes | None:
-    """The start of a formatted dictionary, which only training makes. Other readers refuse one without it."""
+    """The header of a trained dictionary. Only training produces one, and other readers require it."""
     step = max(64, len(content) // 32)
     samples: list[bytes | bytearray | memoryview] = [content[at : at + 2048] for at in range(0, len(content), step)]
     dictionary_id = 32768 + zlib.crc32(content) % (2**31 - 32768)  # The range that is free for private use.

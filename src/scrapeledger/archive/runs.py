@@ -74,10 +74,10 @@ def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str
 def earlier_crawls(
     workspace: Layout, source_name: str, today: datetime, void: Container[str]
 ) -> tuple[bytes, Iterator[Iterator[PageNote]]]:
-    """The newest memory that a crawl stored on this disk, if any, and the pages of each crawl since, oldest first.
+    """The newest memory that a crawl saved on this disk, if any, and the pages of each later crawl, oldest first.
 
-    A crawl that was interrupted stores none, nor does one in format 1, and so a whole one of those ends the search.
-    The runs in `void` are passed over.
+    Interrupted crawls and those in format 1 save no memory, so a complete crawl in format 1 ends the search. The runs
+    in `void` are skipped.
     """
     memory = None
     later: list[Path] = []
@@ -145,7 +145,7 @@ class ForeignRun(Run):
 
 
 def likely_ids(workspace: Layout, path: Path) -> set[str]:
-    """The ids that a run in cold storage may have, told without opening it: ours by name, another tool's by hash."""
+    """The ids that a run in cold storage may have, without opening it: ours by name, another tool's by hash."""
     return {path.name.partition(".")[0], ForeignRun(workspace, path, None, Reporter()).id}
 
 
@@ -153,13 +153,13 @@ class RunFinder:
     """Opens the runs of a source's batches, wherever their archives are kept."""
 
     def __init__(self, workspace: Layout, source: str, claimed: Iterable[str]) -> None:
-        """`claimed` are the files that batches name, and so are not worth searching."""
+        """`claimed` are the files that batches already point to, which need not be searched."""
         self._workspace, self._source = workspace, source
         self._claimed = {workspace.root / file for file in claimed}
         self._cold = ColdCheck(workspace)
 
     def find(self, run_id: str, file: str, needs: Sequence[str]) -> Run | None:
-        """The run, where it was or under another name in `captures/`. None if it or a file that it `needs` is gone."""
+        """The run, under its old name or a new one in `captures/`. None if it or a file that it `needs` is gone."""
         path = self._workspace.root / file
         run = self._open(path) if is_kept(path) else None
         if run is None or run.id != run_id:
@@ -176,7 +176,7 @@ class RunFinder:
     def _renamed(self) -> dict[str, Path]:
         paths: dict[str, Path] = {}
         for path in sorted(set(find_runs(self._workspace, self._source)) - self._claimed):
-            with suppress(Error):  # What is no archive is no batch's run.
+            with suppress(Error):  # A file that is not an archive cannot be a batch's run.
                 if is_cold(path):
                     for run_id in likely_ids(self._workspace, path):
                         paths.setdefault(run_id, path)
@@ -186,12 +186,12 @@ class RunFinder:
 
     def _open(self, path: Path) -> Run:
         run = open_run(self._workspace, path, Reporter(), self._source)
-        run.insists_on_cold = False  # What it `needs` is known, and no other archive may stand in its way.
+        run.insists_on_cold = False  # Its `needs` are known, so an unrelated cold archive must not block it.
         return run
 
 
 def signature(path: Path) -> str:
-    """What changes when a run's files do: their size, a dash, and the time of the last write."""
+    """A cheap fingerprint of a run's files: their total size and the time of the last write."""
     stats = [file.stat() for file in files_of(path) if not is_cold(file)]
     return f"{sum(stat.st_size for stat in stats)}-{max((stat.st_mtime_ns for stat in stats), default=0)}"
 
@@ -207,7 +207,7 @@ _Parsed = TypeVar("_Parsed", bound=_ParsedRun)
 
 
 class ParsedFiles(Generic[_Parsed]):
-    """The runs that batches describe, by their files, so that a parsed archive need not be opened again."""
+    """Maps archives to the runs that were parsed from them, so that they need not be opened again."""
 
     def __init__(self, workspace: Layout, runs: Iterable[_Parsed]) -> None:
         self._by_path: defaultdict[Path, list[_Parsed]] = defaultdict(list)
@@ -215,6 +215,6 @@ class ParsedFiles(Generic[_Parsed]):
             self._by_path[workspace.root / run.file].append(run)
 
     def run_in(self, path: Path) -> _Parsed | None:
-        """The run that was read from this very file, if it has not been touched since."""
+        """The run that was parsed from this file, if the file has not changed since."""
         alike = (run for run in reversed(self._by_path[path]) if is_cold(path) or run.file_signature == signature(path))
         return next(alike, None)

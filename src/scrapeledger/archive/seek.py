@@ -1,4 +1,4 @@
-"""Getting one record back, checked, by seeking to its pointer."""
+"""Reading and checking one record by seeking to its pointer."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -27,7 +27,7 @@ class RecordReader:
             self._files.popitem()[1].close()
 
     def read(self, at: Pointer, sink: Sink | None = None) -> Record:
-        """The checked record at a pointer. Its payload goes to `sink`, and is good only if this returns."""
+        """The checked record at a pointer. Its payload goes to `sink`, and is valid only if this returns."""
         found = self._file(at.file).step_at(at.offset, sink)
         if isinstance(found, Record) and found.offset == at.offset:
             return found
@@ -35,7 +35,7 @@ class RecordReader:
         raise DamagedCaptureError(f"{Damage(at.file, at.offset, problem)}. Restore the file from a backup.")
 
     def companions(self, at: Pointer) -> list[Pointer]:
-        """The neighbouring records of the same exchange: its request, and any response that it stands before."""
+        """The other records of the same exchange: its request, and any raw response that follows it."""
         record = self.read(at)
         file = self._file(at.file)
         wanted = ["request"]
@@ -52,14 +52,14 @@ class RecordReader:
 
     def _file(self, name: str) -> "_OpenFile":
         file = self._files.pop(name, None) or _OpenFile(self._workspace, name)
-        self._files[name] = file  # Last, so that the first is the one that has lain unused the longest.
+        self._files[name] = file  # Moved to the end, so that the least recently used file is first.
         if len(self._files) > _OPEN_FILES:
             self._files.pop(next(iter(self._files))).close()
         return file
 
 
 def first_record(workspace: Layout, name: str) -> Record | None:
-    """A file's first sound record; failing that, what a damaged one says of itself."""
+    """A file's first intact record, or else the header of a damaged one."""
     with open_warc(workspace, name) as file:
         walk = RecordCursor(file, name)
         damaged, is_doubled = None, False
@@ -72,7 +72,7 @@ def first_record(workspace: Layout, name: str) -> Record | None:
 
 
 class _OpenFile:
-    """One file, with the walks that have reached places inside its frames."""
+    """One open file, with cursors that remember positions inside its compressed frames."""
 
     def __init__(self, workspace: Layout, name: str) -> None:
         with ExitStack() as stack:
@@ -110,7 +110,7 @@ class _OpenFile:
         if offset < NUMBERED:
             self._walk.seek(offset)
             return self._walk
-        # There is no seeking inside a frame, so go on from the nearest place that an earlier read reached.
+        # Seeking inside a frame is impossible, so continue from the nearest position that an earlier read reached.
         number = offset - NUMBERED
         behind = [walk for walk in self._cursors if walk.steps <= number]
         walk = max(behind, key=lambda walk: walk.steps, default=None)

@@ -1,7 +1,7 @@
 """Where archives are kept, and how to open them: on disk, inside a WACZ, or in cold storage.
 
-A path or a name stands for the same archive wherever it is. `NAME.open` is one that is not finished, `NAME.cold` is
-the stub of one in cold storage, and `captures/.pruned/` has a marker for each that `prune` deleted.
+An archive keeps the same path wherever it is stored. `NAME.open` is an unfinished archive, `NAME.cold` is the stub of
+one in cold storage, and `captures/.pruned/` has a marker for each that `prune` deleted.
 """
 
 import hashlib
@@ -51,7 +51,7 @@ def archive_stem(name: str) -> str:
 
 
 def run_id_in(name: str) -> str | None:
-    """The id of the crawl of ours that a file's name or a run's id starts with. None for another tool's."""
+    """The run id at the start of a file name or id. None if another tool wrote the run."""
     found = RUN_ID.match(name)
     return found[0] if found else None
 
@@ -62,7 +62,7 @@ def archive_of(workspace: Layout, name: str) -> str:
 
 
 def possible_archives(name: str) -> set[str]:
-    """What `archive_of` may give, for a file that may be gone. An archive's own name can hold a `#`."""
+    """Every name that `archive_of` could return for a file that may be gone. File names can contain `#`."""
     return {name, *(name[:at] for at, character in enumerate(name) if character == "#")}
 
 
@@ -78,7 +78,7 @@ def _split_name(workspace: Layout, name: str) -> tuple[str, str | None]:
 
 
 def archives_in(folder: Path) -> list[Path]:
-    """The finished archives directly in a folder. One in cold storage goes by the name that it had."""
+    """The finished archives directly in a folder. One in cold storage is listed under its original name."""
     names = {path.name.removesuffix(_STUB_SUFFIX) for path in folder.glob("*") if path.is_file()}
     return [folder / name for name in sorted(names) if is_archive_name(name)]
 
@@ -125,12 +125,12 @@ def content_hash(path: Path) -> str:
 
 
 def pruned_files(workspace: Layout) -> set[str]:
-    """The archives that `prune` deleted, as `Workspace.relative` names them. Their absence is no loss."""
+    """The archives that `prune` deleted, as `Layout.relative` names them. They do not count as lost."""
     return {unquote(marker.name) for marker in _markers(workspace).glob("*")}
 
 
 def record_pruned(workspace: Layout, files: Iterable[str]) -> None:
-    """Mark archives as deleted on purpose. The markers are empty, since a full disk is just when a prune must work."""
+    """Mark archives as deleted on purpose. The markers are empty files, so that this works on a full disk."""
     folder = _markers(workspace)
     folder.mkdir(parents=True, exist_ok=True)
     for file in files:
@@ -156,12 +156,12 @@ def finished_name(path: Path) -> Path:
 
 
 def has_unfinished_copy(path: Path) -> bool:
-    """Whether a finished archive has a copy from before it was finished beside it, as after restoring a backup."""
+    """Whether a finished archive also has an `.open` copy next to it, as after restoring a backup."""
     return path.with_name(path.name + OPEN_SUFFIX).exists()
 
 
 def is_superseded(workspace: Layout, path: Path) -> bool:
-    """Whether the finished file of this `.open` one is here, in cold storage or pruned. Its name is then taken."""
+    """Whether the finished version of this `.open` file exists, is in cold storage or was pruned."""
     finished = finished_name(path)
     if finished.exists() or stub_path(finished).exists():
         return True
@@ -169,7 +169,7 @@ def is_superseded(workspace: Layout, path: Path) -> bool:
 
 
 def is_dead_copy(workspace: Layout, path: Path) -> bool:
-    """Whether an unfinished file is a copy of a run that has left this disk, so that it will never be read."""
+    """Whether an `.open` file is a copy of a run that was pruned or moved, and so will never be read."""
     return is_superseded(workspace, path) and not finished_name(path).exists()
 
 
@@ -223,7 +223,7 @@ def _open_member(file: BinaryIO, name: str, member: str) -> BinaryIO:
                 return file.read(end - start)
 
             return io.BufferedReader(_Ranges(fetch, entry.file_size))
-        # A deflated member cannot be entered in the middle.
+        # A compressed member is not seekable.
         copy = tempfile.TemporaryFile()  # noqa: SIM115
         with package.open(entry) as content:
             shutil.copyfileobj(content, copy)
@@ -239,7 +239,7 @@ def _unzipping(name: str) -> Iterator[None]:
 
 
 class _Ranges(io.RawIOBase):
-    """A file of `size` bytes, each stretch of which comes from `fetch(start, end)`."""
+    """A seekable file of `size` bytes that reads by calling `fetch(start, end)`."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         self._fetch = fetch
@@ -271,7 +271,7 @@ class _Ranges(io.RawIOBase):
 
 
 class Stub(msgspec.Struct):
-    """What stays in the workspace of an archive in cold storage."""
+    """The small file that stays in the workspace when an archive moves to cold storage."""
 
     format_version: int
     url: str = ""
@@ -296,7 +296,7 @@ def read_stub(path: Path) -> Stub:
 
 
 def is_cold(path: Path) -> bool:
-    """Whether an archive, or all of a folder's, is only in cold storage. One still beside its stub is not yet."""
+    """Whether an archive, or every archive in a folder, exists only in cold storage."""
     if path.is_dir():
         members = archives_under(path)
         return bool(members) and all(map(is_cold, members))
@@ -304,13 +304,12 @@ def is_cold(path: Path) -> bool:
 
 
 def archives_with_stubs(workspace: Layout, source: str) -> list[Path]:
-    """A source's archives that were sent to cold storage, by the names that they had."""
+    """The original paths of a source's archives that were sent to cold storage."""
     return [stub.with_suffix("") for stub in sorted(workspace.captures(source).rglob(f"*{_STUB_SUFFIX}"))]
 
 
 def check_destination(url: str) -> None:
-    # fsspec knows many more, some of which keep nothing, and chains them with "::".
-    """Refuse a URL that cannot serve as cold storage."""
+    """Refuse a URL that is not s3:// or file://. fsspec also has temporary stores, and chains URLs with "::"."""
     if not url.startswith(("s3://", "file:///")) or "::" in url:
         raise UsageError("Cold storage is s3://bucket/folder or file:///mnt/archive. No other kind of URL is taken.")
     if "@" in url.partition("://")[2].partition("/")[0] or urlsplit(url).query:
@@ -351,7 +350,7 @@ def open_cold(path: Path) -> "io.BufferedReader[_Ranges]":
 
 
 class ColdCheck:
-    """Finds out quickly which archives cold storage will not give. It asks once, and after an outage no more."""
+    """Checks which cold archives can be read. Answers are cached, and after an outage it stops asking."""
 
     def __init__(self, workspace: Layout) -> None:
         self._workspace = workspace
@@ -367,7 +366,7 @@ class ColdCheck:
         return self._obstacles[name]
 
     def give_up(self, outage: ColdStorageError) -> None:
-        """Take all of cold storage to be out of reach."""
+        """Treat all of cold storage as unreachable from now on."""
         self._outage = outage
         self._obstacles.clear()
 
@@ -397,7 +396,7 @@ def _stored_object(stub: Stub, *, patient: bool = True) -> _Ranges:
 
 
 def _upload(path: Path, url: str) -> str:
-    """Returns the digest of what the storage then holds."""
+    """Upload a file, and return the digest of what the storage then holds."""
     storage, key = _connect(url)
     is_local = url.startswith("file:")
     with _reaching(url):
@@ -431,7 +430,7 @@ def _connect(url: str, *, patient: bool = True) -> tuple[Any, str]:
 
 @contextmanager
 def _reaching(url: str) -> Iterator[None]:
-    """An outage is an error of the command, and never a verdict on a page."""
+    """Turn driver errors into ColdStorageError, so that an outage fails the command and not a page."""
     try:
         yield
     except Error:

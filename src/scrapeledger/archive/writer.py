@@ -57,7 +57,7 @@ class ArchiveWriter:
         self._reader = CaptureReader(workspace, max_body_bytes=sys.maxsize // 2)
         self._file = RunFile(path, state)
         self._offsets: dict[str, int] | None = None
-        """Where each page's capture is. Most crawls never ask."""
+        """The offset of each page's capture. Built on first use, since most crawls never need it."""
         self._synced = 0
         self._failure: Error | None = None
 
@@ -88,7 +88,7 @@ class ArchiveWriter:
 
     @classmethod
     def resume(cls, workspace: Layout, source_name: str) -> "tuple[ArchiveWriter, Iterable[PageNote]] | None":
-        """Go on in the newest abandoned file. Also gives the pages that it already holds."""
+        """Reopen the newest abandoned file. Also returns the pages that it already holds."""
         for path in reversed(abandoned(workspace, source_name)):
             state = recover(path)
             if state.end:
@@ -105,7 +105,7 @@ class ArchiveWriter:
         return self._originals.validators(key, asked_with)
 
     def is_confirmed(self, key: str, not_modified: Exchange) -> bool:
-        """Whether a 304 speaks of the response that is kept for this page, and of no other."""
+        """Whether a 304 refers to the response that is stored for this page."""
         last = self._originals.last_response(key)
         headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in not_modified.headers]
         return last is not None and last.is_confirmed_by(headers)
@@ -130,7 +130,7 @@ class ArchiveWriter:
             return reader.locate(Pointer(file, self._offsets[key]))
 
     def response_of(self, capture: Capture) -> Response:
-        """That of a capture from `capture_of`. Raises UnreadableCaptureError."""
+        """The response of a capture from `capture_of`. Raises UnreadableCaptureError."""
         with CaptureReader(self._workspace, max_body_bytes=sys.maxsize // 2) as reader:
             return reader.read(capture)
 
@@ -150,7 +150,7 @@ class ArchiveWriter:
         self._append([*_found_records(page, copy, self._file), copy], capture.fetched_at or self._today)
 
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
-        """Append an exchange. `page` is None for a redirect or a retried response, which is kept but is no capture."""
+        """Append an exchange. `page` is None for a redirect or a retried response, which is not a capture."""
         self._append(_records_of(exchange, page, self._file, self._originals), exchange.started_at)
 
     def flush(self) -> None:
@@ -161,7 +161,7 @@ class ArchiveWriter:
             self._synced = self._file.packer.end
 
     def finish(self, *, ended_at: datetime, stopped: str | None, memory: object = None) -> Path:
-        """Close the run and give its file its lasting name.
+        """Close the run and give its file its final name.
 
         `stopped` says why the crawl did not finish. `memory` is stored as JSON, for the next crawl.
         """
@@ -188,7 +188,7 @@ class ArchiveWriter:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        """After a failed write only the file itself is to be believed, so all that is left is to resume or seal it."""
+        """Refuse all writes after one has failed. The state in memory may be wrong, so resume or seal the file."""
         if self._failure:
             raise self._failure
         try:
@@ -215,7 +215,7 @@ def _offsets_by_key(entries: Iterable[IndexEntry]) -> dict[str, int]:
 
 
 def _records_of(exchange: Exchange, page: PageNote | None, file: RunFile, originals: Originals) -> list[NewRecord]:
-    """The records in file order. What a capture's page led to comes first, so no crash keeps one without the other."""
+    """The records in file order. A page's links come first, so that a crash never keeps the page without them."""
     response = _response(exchange, file)
     records = [response]
     if page:
@@ -231,7 +231,7 @@ def _records_of(exchange: Exchange, page: PageNote | None, file: RunFile, origin
 
 
 def _found_records(page: PageNote, capture: NewRecord, file: RunFile) -> list[NewRecord]:
-    """The record of what the page led to, if it led to anything."""
+    """The record of the links that were found on the page, if there were any."""
     if not page.found:
         return []
     about = {"WARC-Concurrent-To": capture.fields["WARC-Record-ID"], own.PART_FIELD: own.FOUND}
@@ -240,7 +240,7 @@ def _found_records(page: PageNote, capture: NewRecord, file: RunFile) -> list[Ne
 
 
 def _capture(exchange: Exchange, page: PageNote, response: NewRecord, file: RunFile, originals: Originals) -> NewRecord:
-    """The record that readers get for the page: the response, or one that stands before it."""
+    """The record that is the page's capture: the response itself, a rendered document, or a confirmed copy."""
     facts = _facts(exchange, page)
     if exchange.rendered is not None and exchange.status is not None:
         document = _document(exchange, facts, response, file)
@@ -277,7 +277,7 @@ def _capture(exchange: Exchange, page: PageNote, response: NewRecord, file: RunF
 def _confirmed(
     exchange: Exchange, not_modified: NewRecord, last: KeptResponse, originals: Originals, key: str
 ) -> Exchange | None:
-    """The exchange as it would have been without the condition. None if the body has been lost since it was asked."""
+    """The 200 response that a 304 confirms. None if the stored body was lost after the request was sent."""
     try:
         body = originals.body_of_delta(key)
     except UnreadableCaptureError:
@@ -299,7 +299,7 @@ def _facts(exchange: Exchange, page: PageNote) -> PageNote:
         key=encodable(page.key),
         requested_url=encodable(page.requested_url),
         redirects=tuple(map(encodable, page.redirects)),
-        route=NO_ROUTE if page.route == NO_ROUTE else page.route,  # Only that very object is left out when stored.
+        route=NO_ROUTE if page.route == NO_ROUTE else page.route,  # msgspec omits only this exact object.
         found=b"",
         status=exchange.status,
         content_type=one_line(content_type[:256].decode(errors="replace")) if content_type else None,

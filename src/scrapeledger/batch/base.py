@@ -1,4 +1,4 @@
-"""`base/`: what stands in for the batches that `prune --rows` removed."""
+"""Bases: the saved items and events in `base/` that replace the batches which `prune --rows` removed."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,26 +33,26 @@ class Outcome(msgspec.Struct, kw_only=True):
     conflicts: int = 0
     held_fields: dict[str, int] = {}
     held_flips: dict[str, bool] = {}
-    """The suspect value of each held field for which that is not null."""
+    """For each held boolean field, the value that it flipped to. Other held fields turned to null."""
     held_jumps: list[str] = []
     """The held fields whose numbers more than halved or doubled."""
     held_misses: int = 0
     itemless_pages: dict[str, int] = msgspec.field(default={}, name="bare_pages")
-    """Of the held misses, how many each itemless page accounts for, most first. The rest are the miss guard's."""
+    """How many held misses each list page without items explains, most first. The rest vanished all at once."""
     blocked: int = msgspec.field(default=0, name="hollow")
     """The items whose page looked like a block page."""
     blocked_example: str | None = msgspec.field(default=None, name="hollow_example")
     shared_keys: int = 0
-    """Keys under which it had different things."""
+    """How many keys were used for more than one distinct item."""
     shared_example: str | None = None
 
     def suspect_value(self, field: str) -> str:
-        """What a held field turned to, in a word that is also SQL."""
+        """The value that a held field turned to, as a word that is also valid SQL."""
         return {None: "null", False: "false", True: "true"}[self.held_flips.get(field)]
 
 
 class PrunedBatch(msgspec.Struct, frozen=True):
-    """What a base remembers of one batch that it stands in for."""
+    """What a base records about one batch that it replaces."""
 
     file: str
     info: BatchInfo
@@ -102,7 +102,7 @@ class Base:
 
     @property
     def readings(self) -> str | None:
-        """A SQL relation of the other versions' readings that later runs may ask for, if there were any."""
+        """A SQL relation of the other versions' readings that later runs may need, if there were any."""
         if _READINGS not in self.manifest.digests:
             return None
         return parquet(self.folder / _READINGS)
@@ -126,12 +126,12 @@ def write_base(
     events: str,
     readings: str | None,
 ) -> Base:
-    """Save the results of the three queries in `folder`, and then the manifest that makes them a base."""
+    """Save the results of the three queries in `folder`. The manifest is written last, and completes the base."""
     folder.mkdir(parents=True, exist_ok=True)
     digests = {}
     for name, select in {_ITEMS: items, _EVENTS: events, _READINGS: readings}.items():
         if select:
-            # Without a manifest, a file that is here already is only what an interrupted prune left.
+            # There is no manifest yet, so an existing file is only a leftover of an interrupted prune.
             with atomic(folder / name, replace=True) as draft:
                 copy_to(db, select, draft)
             digests[name] = sha256_of(folder / name)
@@ -166,7 +166,7 @@ def newest_schemas(workspace: Layout) -> list[Schema]:
 
 @lru_cache(maxsize=1024)
 def _last_schema(*files: tuple[Path, int]) -> Schema:
-    """Each file comes with the time at which it was last touched. In `run`, every source asks about every other."""
+    """The schema of the last batch in these (path, ctime) pairs. Cached, as each source checks all the others."""
     return read_batch(max(batches_in(file for file, _ in files))).info.schema
 
 

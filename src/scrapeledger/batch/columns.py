@@ -8,9 +8,8 @@ from scrapeledger.config.schema import DECIMAL_DIGITS, DECIMAL_PLACES, FieldType
 ITEM, GONE, FAILED = "item", "gone", "failed"
 ITEMLESS = "bare"
 """A list page that gave no item, and does not say that its list is empty."""
-"""A list page that gave no item, and does not say that it is empty."""
 MOVED = "moved"
-"""An item's earlier address, `requested_url`, redirects for good to `url`."""
+"""The item's old URL, `requested_url`, redirects permanently to `url`."""
 
 PAGE_ERROR = "_page"
 """The key in `errors` that says why a row is not an item. No field can have this name."""
@@ -36,7 +35,7 @@ CARD_CAPTURE = pa.struct(
     | {"capture_id": pa.string(), "capture_file": pa.string(), "capture_offset": pa.int64()}
     | {"payload_digest": pa.string(), "body_file": pa.string(), "body_offset": pa.int64()}
 )
-"""The stamps of the list page that a card is on."""
+"""The origin columns of the list page that a card is on."""
 
 STAMP_COLUMNS = {
     "requested_url": pa.string(),
@@ -69,7 +68,7 @@ STAMP_COLUMNS = {
 }
 
 OTHER_READINGS = "other_readings"
-"""A column only at a version boundary: how this version reads the item in the captures before and after this run."""
+"""A column that exists only when the version changed: how this version reads the item in the adjacent runs."""
 
 
 def arrow_schema(schema: Schema, *, other_readings: bool = False) -> pa.Schema:

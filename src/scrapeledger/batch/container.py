@@ -1,4 +1,4 @@
-"""What the file of a batch and that of a pack share: our key in the metadata, a hash in the name, and a remedy."""
+"""What batch files and packs have in common: the metadata key, and a hash of the content in the file name."""
 
 import re
 from functools import cache
@@ -20,7 +20,7 @@ def hashed_name(start: str, content: Path) -> str:
 
 
 def has_hashed_name(path: Path) -> bool:
-    """False for a file that a person has renamed."""
+    """Whether the name ends in a hash. It does unless the user renamed the file."""
     return bool(_HASH_IN_NAME.fullmatch(path.name))
 
 

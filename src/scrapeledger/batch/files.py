@@ -44,7 +44,7 @@ def batches_in(files: Iterable[Path]) -> list[Path]:
 
 
 def read_batch(path: Path) -> Batch:
-    """What the batch says about itself. Its rows are not read."""
+    """Read a batch's metadata, but not its rows."""
     if is_pack(path):
         read_pack(path)
         raise Error(f"{path} is a pack of many batches. Give one of them, as `runs.batch_file` names it.")
@@ -55,13 +55,13 @@ def read_batch(path: Path) -> Batch:
 
 @cache
 def infos_in(pack: Pack) -> dict[Path, BatchInfo]:
-    """What each of a pack's batches says about itself, by its path."""
+    """The metadata of each batch in a pack, by the batch's path."""
     described = {pack.path.with_name(name): text for name, text in descriptions_in(pack.path).items()}
     return {path: read_info(path, bytes(text)) for path, text in described.items()}
 
 
 def read_info(path: Path, described: bytes | None = None) -> BatchInfo:
-    """What the batch says about itself in its own file, unless a pack has `described` it."""
+    """Read the metadata from the batch's file, or decode `described` if a pack has supplied it."""
     try:
         described = described or (pq.read_metadata(path).metadata or {}).get(METADATA_KEY)
         if described is None:
@@ -108,7 +108,7 @@ def home_of(workspace: Layout, info: BatchInfo, content: Path) -> Path:
 
 
 def name_in_pack(workspace: Layout, info: BatchInfo) -> Path:
-    """The path of a batch that never has a file of its own, and so has its id in place of a hash."""
+    """The path of a batch that is written straight into a pack. It has its id in place of a hash."""
     return _month_folder(workspace, info) / f"{_start_of_name(info)}-{info.id:016x}.parquet"
 
 
@@ -128,7 +128,7 @@ def check_intact(path: Path) -> None:
 
 
 def check_readable(file: Path) -> None:
-    """Read a file whole if a person has renamed it. It has lost the hash in its name, and this is the check left."""
+    """Check a renamed file by reading all of it, since its name no longer has a hash to compare with."""
     if not has_hashed_name(file):
         try:
             with pq.ParquetFile(file) as opened:
@@ -159,17 +159,17 @@ def bring_in(workspace: Layout, path: Path) -> Batch:
 
 
 def acceptance_marker(path: Path) -> Path:
-    """The file whose presence says that a person accepted the batch at `path`."""
+    """The file that marks the batch at `path` as accepted by the user."""
     return path.with_name(f"{path.name}{ACCEPTED}")
 
 
 def accept(path: Path) -> None:
-    """Lift the guards for a batch. The marker is a file, so that a rebuilt store honours it too."""
+    """Turn off the safety checks for a batch. The marker is a file, so that a rebuilt store honours it too."""
     if not acceptance_marker(path).exists():
         with atomic(acceptance_marker(path), replace=True) as draft:
             draft.write_text("The guards are lifted for this batch. Delete this file to put them back.\n")
 
 
 def accept_command(source: str) -> str:
-    """The command that accepts what is held now, as a remedy quotes it."""
+    """The command that accepts what is held now, quoted for a message."""
     return f"`scrape-cli ingest --accept --source {source}`"

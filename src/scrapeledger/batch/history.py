@@ -1,7 +1,7 @@
-"""What a source has stored: its bases, its sound batches, and the files that are damaged or lost.
+"""What a source has stored: its bases, its intact batches, and the files that are damaged or lost.
 
-A file that is gone is a loss, never a decision. So that a rebuilt store notices one too, the batches that were ingested
-are listed in `rows/SOURCE/.ingested-MONTH.json`.
+A missing file always counts as lost, never as deleted on purpose. Ingested batches are listed in
+`rows/SOURCE/.ingested-MONTH.json`, so that a rebuilt store notices a loss too.
 """
 
 import os
@@ -31,7 +31,7 @@ _LIST = ".ingested-{}.json"
 
 
 class ListedBatch(msgspec.Struct, frozen=True, gc=False):
-    """A batch as the list of ingested ones has it."""
+    """One entry in the list of ingested batches."""
 
     id: int
     run: str
@@ -41,7 +41,7 @@ class ListedBatch(msgspec.Struct, frozen=True, gc=False):
     """Its own file or its pack, within the source's folder."""
     accepted: bool = False
     given_up: bool = False
-    """It is lost, and nobody needs to hear of that again."""
+    """It is lost, and is no longer reported."""
 
 
 class _MonthList(msgspec.Struct):
@@ -50,10 +50,10 @@ class _MonthList(msgspec.Struct):
 
 
 class History:
-    """One look at a source's files. The caller holds a lock that keeps them in place.
+    """A snapshot of a source's batch files. The caller holds a lock that keeps them in place.
 
-    Hashing years of rows at each run would be slow, so unless `thorough`, only the files that have been touched since
-    all were last found sound are checked. `known` batches, such as the store's, are not read from their files again.
+    Hashing years of rows on every run would be slow, so unless `thorough`, only the files changed since the last clean
+    check are hashed. The metadata of `known` batches, such as the store's, is not read again.
     """
 
     def __init__(self, workspace: Layout, source: str, *, thorough: bool = False, known: Iterable[Batch] = ()) -> None:
@@ -63,15 +63,15 @@ class History:
         self.damaged: dict[Path, Error] = {}
         """The files whose content does not match the hash in their names."""
         self.unreadable: dict[Path, Error] = {}
-        """Any other that cannot be read, such as a newer release's."""
+        """The files that cannot be read for another reason, such as a newer format."""
         self.file_of: dict[int, Path] = {}
-        """By the id of a sound batch, its own file or its pack."""
+        """The file or pack that holds each intact batch, by the batch's id."""
         self.sound = sorted(self._read_files(thorough, {batch.path: batch.info for batch in known}), key=parse_order)
-        """In the order of parsing, with the side readings."""
+        """The intact batches in the order of parsing, including the comparison-only ones."""
 
     @cached_property
     def batches(self) -> list[Batch]:
-        """The sound ones that are no side readings."""
+        """The intact batches, except the comparison-only ones."""
         return [batch for batch in self.sound if not batch.info.side_reading]
 
     @cached_property
@@ -80,11 +80,11 @@ class History:
 
     @cached_property
     def pruned(self) -> list[Batch]:
-        """The batches that the bases stand in for."""
+        """The batches that the bases have replaced."""
         return [batch for base in self.bases for batch in base.batches]
 
     def findings(self) -> list[Finding]:
-        """One for each file that a reader had to go on without."""
+        """A finding for each file that could not be read."""
         return [unreadable(self.source, str(error)) for error in (self.damaged | self.unreadable).values()]
 
     def _read_files(self, thorough: bool, known: Mapping[Path, BatchInfo]) -> Iterator[Batch]:
@@ -95,7 +95,7 @@ class History:
         void = void_runs(self.workspace, self.source)
         accepted = {marker.with_suffix("") for marker in self.workspace.row_files(self.source, f"*{ACCEPTED}")}
         touched_until = checked_until
-        # A batch's own file is the batch, whatever packs there are.
+        # A batch's own file takes priority over any pack that also has it.
         for file in sorted(self.workspace.row_files(self.source), key=lambda file: (is_pack(file), file.parts)):
             try:
                 touched = file.stat().st_ctime_ns
@@ -138,7 +138,7 @@ class History:
         return [each for each in gone if not self._is_pruned(each)]
 
     def is_made_again(self, lost: ListedBatch) -> bool:
-        """Whether a sound batch of its run was parsed after it."""
+        """Whether the lost batch's run has an intact batch that was parsed later."""
         return self._last_parsed.get(lost.run, lost.parsed_at) > lost.parsed_at
 
     @cached_property
@@ -146,7 +146,7 @@ class History:
         return {batch.run.id: batch.info.parsed_at for batch in self.batches}
 
     def state_of(self, lost: ListedBatch) -> str:
-        """What became of the batch's file, in a word."""
+        """Either "damaged" or "missing"."""
         return "damaged" if (self.folder / lost.file).exists() else "missing"
 
     def add(self, ingested: Iterable[Batch]) -> None:
@@ -195,7 +195,7 @@ def _read_list(path: Path) -> list[ListedBatch]:
 
 
 def first_of_last_months(workspace: Layout, source: str, batches: int) -> str | None:
-    """The month from which on so many batches were ingested, in two months or more. None unless older ones are kept."""
+    """The first of the recent months, two or more, that hold this many batches. None if there are no older ones."""
     newest_first = sorted(workspace.rows(source).glob(_LIST.format("*")), reverse=True)
     for months, (path, earlier) in enumerate(pairwise(newest_first), 1):
         batches -= len(_read_list(path))
@@ -213,5 +213,5 @@ def loss_remedy(source: str) -> str:
 
 
 def give_up_command(source: str) -> str:
-    """The command that gives up what is lost, as a remedy quotes it."""
+    """The command that gives up lost batches, quoted for a message."""
     return f"`scrape-cli ingest --give-up --source {source}`"

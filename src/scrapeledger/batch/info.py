@@ -1,4 +1,4 @@
-"""A batch, and what it says about itself: every setting that `ingest` needs, and where its rows came from."""
+"""`Batch` and its metadata: every setting that `ingest` needs, and where the rows came from."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,10 +24,10 @@ Origin = Literal["fetch", "archive", "git", "import"]
 
 
 class FormatRules:
-    """Which of the store's rules apply to the batches of one format. Each is stated where it is used.
+    """Flags for which of the store's rules apply to batches of one format. Each is explained where it is used.
 
-    A store is rebuilt from batches of every age, and must tell the history that it told before. So a batch is judged
-    by the rules of the release that wrote it, and `reparse` brings an old run under today's.
+    Rebuilding a store from old batches must give the same history as before. So a batch follows the rules of the
+    release that wrote it, and `reparse` brings an old run under today's rules.
     """
 
     def __init__(self, format: int) -> None:
@@ -70,14 +70,14 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     damaged: int = 0
     """Places in the archive that could not be read."""
     replaced_by: str | None = None
-    """For an imported file, the later one that took over the rows which this batch lacks."""
+    """For an imported file, the later file that replaced the rows which this batch lacks."""
     scope: str | None = None
     """A hash of the settings that say which pages and items are wanted. None where they are not known."""
     deny: tuple[str, ...] = ()
     match: str | None = None
     """The two of those settings that can leave out an item page which a list still links to."""
     rowless_lists: tuple[str, ...] = ()
-    """Sound list pages that no row names: they were empty, or other pages had linked to their items."""
+    """List pages that were read but that no row names: they were empty, or other pages linked to their items first."""
     lost_link: tuple[str, str] | None = None
     """The first list page that was reached only from memory, and the page that used to link to it."""
     lost_pages: int = 0
@@ -85,7 +85,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     from_git: dict[str, str] | None = None
     """For a version of a file in git: its `repository`, `path` and `commit`."""
     imported_at: datetime | None = None
-    """When the `import` that kept that version began."""
+    """When the `import` that saved that version began."""
 
     @property
     def steps(self) -> str:
@@ -112,7 +112,7 @@ class ExtractorInfo(Struct, frozen=True, kw_only=True):
     python_files: dict[str, str] = {}
     libraries: dict[str, str] = {}
     fixed_fields: tuple[str, ...] | None = None
-    """Fields that a constant, the URL or a card can fill, whatever the page says. None unless rules tell."""
+    """Fields that a constant, the URL or a card can fill, whatever the page says. None if there are no rules."""
 
 
 class Counts(Struct, frozen=True, kw_only=True):
@@ -147,17 +147,16 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     limits: Limits | None = None
     """What its pages were read under, if that is known."""
     worth_retrying: bool = False
-    """A page failed for a cause that may pass: its worker's end, a date in the future, or a body not at hand."""
+    """A page failed for a reason that may be temporary: a dead worker, a future date, or an unavailable body."""
     counts: Counts = Counts()
     has_other_readings: bool = False
     side_reading: bool = False
-    """It was made only to compare its run with a neighbour of another version, and never counts."""
+    """It was parsed only to compare its run with an adjacent run of another version, and never counts."""
     compared_among: int | None = None
     """A fingerprint of the source's other batches, if no comparison among them was missing when it was parsed."""
 
     @property
     def rules(self) -> FormatRules:
-        """The rules by which the store judges it."""
         return FormatRules(self.format)
 
     @property
@@ -176,7 +175,7 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
 
 
 def shared(info: BatchInfo) -> BatchInfo:
-    """An equal one whose schema and extractor are also other batches'. Years of runs then take little memory."""
+    """A copy that shares its schema and extractor objects with equal batches, to save memory on long histories."""
     schema, extractor = (_one_copy(encode(part), type(part)) for part in (info.schema, info.extractor))
     return replace(info, schema=schema, extractor=extractor)
 
@@ -191,12 +190,12 @@ class Batch:
     """The rows that one version read from one run. `batch.rows` reads them."""
 
     path: Path
-    """Its file. Once the batch is packed no file has this path, and it goes on as the batch's name."""
+    """Its file. After packing there is no such file, but the path still identifies the batch."""
     info: BatchInfo
     accepted: bool = False
-    """A person lifted the guards for it."""
+    """The user turned off the safety checks for it."""
     void: bool = False
-    """A person set its run aside."""
+    """The user set its run aside."""
 
     @property
     def version(self) -> str:
@@ -211,7 +210,7 @@ class Batch:
         return self.info.run
 
     def exists(self) -> bool:
-        """Whether a file has its rows: they were neither pruned nor lost."""
+        """Whether its rows are still on disk, neither pruned nor lost."""
         return file_of(self.path).exists()
 
     def is_sound(self) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a pack, proving it equal to its batches, and putting it in their place."""
+"""Writing a pack, checking that it equals its batches, and replacing them with it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -53,8 +53,8 @@ class PackDraft:
     home: Path
 
     def take_place_of(self, files: Iterable[Path]) -> None:
-        """The pack is on the disk before a file goes, so a crash leaves some rows twice, and none lost."""
-        # A file of this name was meant to have the same content.
+        """Publish the pack and then delete `files`, so that a crash can duplicate rows but never lose any."""
+        # An existing file with this name has the same hash in it, so it is safe to replace.
         publish(self.draft, self.home, replace=True)
         remove_files(file for file in files if file != self.home)
 
@@ -71,7 +71,7 @@ def remove_files(files: Iterable[Path]) -> None:
 
 @contextmanager
 def drafting_pack(workspace: Layout, batches: list[Batch]) -> Iterator[PackDraft]:
-    """A pack that has been read back and found equal to `batches`. It vanishes on the way out, unless it was placed.
+    """Draft a pack and check that it equals `batches`. The draft is deleted on exit unless it was published.
 
     The batches lie in one folder, have the same fields, and were each parsed at another moment.
     """
@@ -102,7 +102,7 @@ def _connection(workspace: Layout) -> Iterator[Connection]:
 
 
 def publish_as_pack(workspace: Layout, drafts: list[tuple[BatchInfo, list[pa.Table]]]) -> list[Batch]:
-    """Publish new batches in one file, and spare each a file of its own. They are few rows, of one month and schema."""
+    """Publish new batches straight into one pack. They must be small, and share a month and a schema."""
     batches = []
     for info, tables in drafts:
         counter = RowCounter(info.schema)
@@ -166,12 +166,11 @@ def _fingerprints(db: Connection, rows: str) -> tuple[list[tuple[str, str]], dic
     return columns, {parsed_at: (number, digest) for parsed_at, number, digest in found}
 
 
-# The order of a pack. Each key's rows come together, run by run, so that what stays the same costs next to nothing.
-# The keys come in the order in which they were first read. Sorted by their text, the items of one page would be
-# scattered, and every group of rows would have to spell out the stamps of nearly every page.
-#
-# DuckDB's own sort runs out of memory on rows with long texts. So it only gives each key a group; the rows are dealt
-# out to their groups on disk, and each group is sorted by itself.
+# The order of rows in a pack. Each key's rows are kept together, run by run, so that unchanged values compress well.
+# Keys come in the order in which they were first read. Sorting them by text would scatter the items of one page, and
+# every row group would then repeat the origin columns of nearly every page. DuckDB's own sort runs out of memory on
+# long texts, so it only assigns each key to a group. The rows are split into those groups on disk, and each group is
+# sorted separately.
 
 
 def _in_pack_order(db: Connection, batches: list[Batch], folder: Path) -> tuple[pa.Schema, Iterator[pa.Table]]:
@@ -222,7 +221,7 @@ def _deal(reader: pa.RecordBatchReader, path: Path) -> dict[int, list[int]]:
 
 
 def _gathered(parts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Enough rows at a time that the pieces are not tiny."""
+    """Combine record batches into larger ones, so that the pieces of each group are not tiny."""
     waiting: list[pa.RecordBatch] = []
     size = 0
     for part in parts:

@@ -24,11 +24,11 @@ from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 
 _WEEKS_WORTH = 7
-"""Batches. Hourly runs have that many sooner, and wait until they have a day's."""
+"""In batches. Hourly runs reach this sooner, so they also wait until they span a day."""
 _MONTHS_WORTH = 4
 _DAY = timedelta(days=1)
 _MOST_ROWS = 10_000_000
-"""In a pack. They are sorted on disk, and a day's run should not wait long for that."""
+"""Per pack. The rows are sorted on disk, and a daily run should not wait long for that."""
 _MOST_BATCHES = 64
 _QUICK_SCAN_ROWS = 1_000_000
 """Reading one batch scans the pack, so only a pack this small may have more than `_MOST_BATCHES`."""
@@ -51,7 +51,7 @@ class _Holding:
 
 
 def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetime, wait: float) -> None:
-    """Remove what `rows/` holds twice, and pack what is due. Whatever hinders that is told, and fails nothing."""
+    """Remove duplicate files from `rows/`, and pack what is due. Problems are reported but never fail the run."""
     wait = min(wait, _LONGEST_WAIT)
 
     def alone() -> AbstractContextManager[None]:
@@ -70,7 +70,7 @@ def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetim
             due = list(_due([batch for batch in batches if batch.info.source == source], now))
             for done, holdings in enumerate(due):
                 with alone():
-                    pass  # While a long `verify` runs, the work would be in vain.
+                    pass  # Test the lock first: during a long `verify`, the pack could not be published.
                 reporter.progress(f"pack {source}", done, len(due))
                 with failures.caught():
                     _pack(workspace, source, holdings, alone, reporter)
@@ -94,7 +94,7 @@ def _pack(workspace: Layout, source: str, holdings: list[_Holding], alone: _Alon
 
 
 def _due(batches: list[Batch], now: datetime) -> Iterator[list[_Holding]]:
-    """The files that should each become one pack. `batches` come in the order of parsing."""
+    """The groups of files that should each become one pack. `batches` come in the order of parsing."""
     newest = max((start for start in map(run_order, batches) if start <= now), default=now)
     # These keep their files, since the next parse copies rows from the newest run's.
     recent = {batch.info.id for batch in batches if run_order(batch) >= newest}
@@ -172,9 +172,9 @@ def _doubled_in(folder: Path) -> Iterator[Path]:
 
 
 def _remove_a_double(workspace: Layout, folder: Path, alone: _Alone) -> bool:
-    """Take one step towards one sound copy of each batch, and say whether there was one to take.
+    """Take one step towards having one intact copy of each batch. Returns False if there was nothing to do.
 
-    A batch's name has its hash, so the same name means the same rows. Each step goes by what the folder then holds.
+    A batch's name includes its hash, so equal names mean equal rows. Each step reads the folder afresh.
     """
     if not any(_doubled_in(folder)):
         return False
@@ -211,9 +211,9 @@ def _take_out(workspace: Layout, pack: Pack, names: set[str], alone: _Alone) -> 
 
 
 def remove_batches(workspace: Layout, batches: Iterable[Batch], *, dry_run: bool) -> int:
-    """Delete batches from wherever they lie, and give the bytes that it frees. The caller holds `locks.removing_files`.
+    """Delete batches from their files or packs, and return the bytes freed. The caller holds `locks.removing_files`.
 
-    A dry run takes each batch of a pack to have an equal part of it.
+    A dry run assumes that the batches of a pack are of equal size.
     """
     by_folder: defaultdict[Path, set[str]] = defaultdict(set)
     for batch in batches:

@@ -1,6 +1,6 @@
-"""Packs: files that hold the rows of many batches, and lie in the folder where those batches' files were.
+"""Packs: files that hold the rows of many batches, in the folder where those batches' files were.
 
-A packed batch keeps its path as its name. If a file has that path, the file is the batch, whatever packs there are.
+A packed batch is still identified by its old path. If a file exists at that path, it takes priority over any pack.
 """
 
 import os
@@ -25,7 +25,7 @@ PREFIX = "pack-"
 class _PackMetadata(msgspec.Struct):
     format: int
     batches: bytes
-    """JSON that gives each batch's metadata by its file name, in zstd: an hour's differs little from the last."""
+    """zstd-compressed JSON of each batch's metadata by file name. Consecutive batches differ very little."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +42,12 @@ class Pack:
 
 
 def is_pack(path: Path) -> bool:
-    """Whether the file is named as a pack is."""
+    """Whether the file has a pack's name."""
     return path.name.startswith(PREFIX) and path.suffix == ".parquet"
 
 
 def read_pack(path: Path) -> Pack:
-    """What the file says about itself. Its rows are not read."""
+    """Read a pack's metadata, but not its rows."""
     try:
         status = path.stat()
         return _read_once(path, status.st_ctime_ns, status.st_size)

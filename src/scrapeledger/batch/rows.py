@@ -1,4 +1,4 @@
-"""Reading batches' rows, as SQL or as Arrow. Nothing else knows where in which file they lie.
+"""Reading batches' rows, as SQL or as Arrow. Only this module knows which file holds them.
 
 Rows come in no set order. Reading one packed batch scans its whole pack, so ask for many at once, or use `unpacked`.
 """
@@ -28,7 +28,7 @@ _OPEN_FILES = 128
 _QUICKLY: dict[str, Any] = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
 
 _copies: dict[int, Path] = {}
-"""While `unpacked` keeps a scratch file with a batch's rows, that file, by the `id()` of the object it was given."""
+"""The scratch files that `unpacked` has made, by the `id()` of each Batch object."""
 
 
 def rows_of(*batches: Batch) -> str:
@@ -37,7 +37,7 @@ def rows_of(*batches: Batch) -> str:
 
 
 def numbered_rows_of(batch: Batch) -> str:
-    """A SQL relation of the batch's rows, with `_row`: a number of its own for each, rising among those of one key."""
+    """A SQL relation of the batch's rows with `_row`, a unique number that rises among the rows of one key."""
     return _relation([batch], numbered=True)
 
 
@@ -47,7 +47,7 @@ def tagged_rows_of(*batches: Batch) -> str:
 
 
 def _relation(batches: Sequence[Batch], *, numbered: bool, tagged: bool = False) -> str:
-    """One scan for those that have a file, one for those that are unpacked, and one for each pack."""
+    """A union of scans: one for the batches with their own file, one for unpacked copies, and one per pack."""
     files: dict[Path, Batch] = {}
     copies: dict[Path, Batch] = {}
     packed: defaultdict[Path, list[Batch]] = defaultdict(list)
@@ -105,7 +105,7 @@ def _mark(batch: Batch) -> int:
 def unpacked(
     db: Connection, batches: Iterable[Batch], *, only: Collection[str] = (), without: Collection[str] = ()
 ) -> Iterator[None]:
-    """Within the block, reading one of these objects costs no more than if it had never been packed.
+    """Copy packed batches to scratch files, so that reading them within the block is as fast as if never packed.
 
     Each pack is scanned once, into files in the connection's spill folder, so give about a month of batches at a time.
     `only` or `without` spares the copies some columns.
@@ -113,7 +113,7 @@ def unpacked(
     packed: defaultdict[Path, list[Batch]] = defaultdict(list)
     for batch in batches:
         pack = pack_of(batch.path)
-        # Damage is for `check_intact` to tell, at the turn of the batch that has it.
+        # A damaged pack is skipped here, and reported by `check_intact` when its batch is read.
         if pack and batch.info.counts.rows and id(batch) not in _copies and not fails_checksum(pack.path):
             packed[pack.path].append(batch)
     if not packed:
@@ -138,7 +138,7 @@ def unpacked(
 
 
 def in_turn(db: Connection, batches: Iterable[Batch], *, only: Collection[str]) -> Iterator[Batch]:
-    """Each of `batches`, `unpacked` until the next is asked for. They should come in about the order of their runs."""
+    """Yield each batch, `unpacked` while it is in use. They should come roughly in the order of their runs."""
     for _, neighbours in groupby(batches, lambda batch: batch.path.parent):
         of_month = list(neighbours)
         with unpacked(db, of_month, only=only):
@@ -146,7 +146,7 @@ def in_turn(db: Connection, batches: Iterable[Batch], *, only: Collection[str]) 
 
 
 def _copy_out(pack: Path, batches: list[Batch], columns: list[str], folder: Path) -> None:
-    """Deal the pack's rows out to a file for each batch. DuckDB's partitioned COPY takes many times as long."""
+    """Split the pack's rows into a file per batch. DuckDB's partitioned COPY takes many times as long."""
     by_mark = {_mark(batch): batch for batch in batches}
     writers: dict[int, pq.ParquetWriter] = {}
     with pq.ParquetFile(pack) as file, ExitStack() as opened:
@@ -176,7 +176,7 @@ def items_of(batch: Batch, *, numbered: bool = False) -> str:
 
 
 def other_readings_of(*batches: Batch) -> str:
-    """A SQL relation of how their version read neighbouring captures: `source_id`, `capture_id` and the fields."""
+    """A SQL relation of how their version read the adjacent captures: `source_id`, `capture_id` and the fields."""
     return f"(SELECT source_id, unnest({OTHER_READINGS}, recursive := true) FROM {rows_of(*batches)})"
 
 
@@ -199,7 +199,7 @@ def item_keys(batch: Batch) -> set[str]:
 
 
 def card_captures(batch: Batch) -> Iterator[list[dict[str, Any]]]:
-    """The stamps of the list pages that the rows' cards are on, a few at a time."""
+    """The origin columns of the list pages that the rows' cards are on, a few at a time."""
     if batch.info.extractor.extract.get("card"):
         for rows in read_columns(batch, ["_card_captures"]):
             yield rows["_card_captures"].flatten().to_pylist()

@@ -1,4 +1,4 @@
-"""The markers in `rows/` of the runs that a person has set aside. A crawl reads them, and needs no Parquet for it."""
+"""The markers in `rows/` for runs that the user has set aside. A crawl reads them without loading pyarrow."""
 
 from urllib.parse import quote, unquote
 
@@ -9,12 +9,11 @@ _VOID_FOLDER = ".void"
 
 
 def void_runs(workspace: Layout, source: str) -> set[str]:
-    """The ids of the runs that a person has set aside."""
     return {unquote(marker.name) for marker in workspace.rows(source).glob(f"{_VOID_FOLDER}/[!.]*")}
 
 
 def set_void(workspace: Layout, source: str, run_id: str, *, void: bool) -> None:
-    """Set a run aside, or take it back. The marker names the run and no batch, so that it outlasts a reparse."""
+    """Set a run aside, or undo that. The marker names the run rather than a batch, so that it survives a reparse."""
     marker = workspace.rows(source) / _VOID_FOLDER / quote(run_id, safe="")
     if void:
         with atomic(marker, replace=True) as draft:

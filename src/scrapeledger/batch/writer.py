@@ -136,7 +136,7 @@ class BatchWriter:
 
 @contextmanager
 def drafting(workspace: Layout, source: str, schema: Schema, *, other_readings: bool = False) -> Iterator[BatchWriter]:
-    """A writer whose file vanishes on the way out, unless it was sealed and passed to `publish_batch`."""
+    """A writer whose file is deleted on exit, unless it was sealed and passed to `publish_batch`."""
     with draft_for(workspace.rows(source) / "batch") as draft:
         writer = BatchWriter(draft, schema, arrow_schema(schema, other_readings=other_readings))
         try:

@@ -1,7 +1,8 @@
-"""Comparing versions of an extractor on the same pages, so that a new version is not taken for a change of the site.
+"""Handling a new extractor version, so that it is not mistaken for a change on the site.
 
-Where another version read an item just before or after, a new batch also holds its own version's reading of that page.
-Batches that were parsed apart and then merged lack those readings, and get a side reading each by today's version.
+If another version read an item just before or after a new batch, the batch also stores how its own version reads that
+page. Batches that were parsed separately and then merged lack those readings, so their runs each get a comparison-only
+batch from today's version.
 """
 
 from collections import Counter
@@ -70,10 +71,10 @@ class Deploys:
         self._unread_versions = Counter(batch.version for own in self._unread.values() for batch in own)
         self._end = max(filter(None, (batch.run.ended_at for batch in counting)), default=None)
         self._met_keys: set[str] = set()
-        """Those of the small runs that this parse has added at the end of the history."""
+        """The keys of the small runs that this parse has added at the end of the history."""
 
     def publish(self, draft: Batch) -> Batch:
-        """Publish `draft` with its version's readings of the neighbouring captures, as far as those can be had."""
+        """Publish `draft` with its version's readings of the adjacent captures, as far as those are available."""
         run = draft.run
         if self._is_recent_only and has_items_of_other_versions(self._workspace, draft):
             raise OlderRunsNeeded
@@ -91,7 +92,7 @@ class Deploys:
         return batch
 
     def make_up_comparisons(self) -> int | None:
-        """Publish a side reading of each run that needs one, and give the `_fingerprint` of the source's batches.
+        """Publish a comparison-only batch for each run that needs one, and return the source's `_fingerprint`.
 
         Unless batches came from elsewhere, no row is read.
         """
@@ -115,15 +116,15 @@ class Deploys:
         return _fingerprint([*stored.pruned, *stored.batches])
 
     def _may_have_neighbours(self, draft: Batch, keys: set[str] | None) -> bool:
-        """A search goes through the whole history, so a parse of many runs makes one only where it may find some."""
+        """A quick test for whether to search for adjacent captures, since the search reads the whole history."""
         oldest = next((own[0] for run_id, own in self._unread.items() if run_id != draft.run.id), None)
         if not (oldest and draft.run.ended_at):
             return False
         if run_order(oldest) > draft.run.ended_at:
-            # As in a reparse from the first run on. A later run needs no help if its version has read this one too.
+            # Typical of a full reparse. A later run needs no readings if its version has also read this run.
             return bool(self._unread_versions.keys() - {batch.version for batch in self._unread.get(draft.run.id, ())})
         if keys is not None and self._met_keys:
-            # As in a backlog of new runs, of which only the first to have a key can follow an unread one.
+            # Typical of a backlog of new runs. Only the first of them to have a key can follow an unread run.
             with suppress(Error):  # A damaged batch may be one that the search does not need.
                 return not self._unread_keys.isdisjoint(keys - self._met_keys)
         return True
@@ -138,7 +139,7 @@ class Deploys:
         try:
             return work()
         except ColdStorageError as error:
-            # The storage failed after it had answered, and that must not hold up the run either.
+            # Cold storage failed after the first check passed. Retry without it, so that the run is not held up.
             self._stored.cold.give_up(error)
             return work()
 
@@ -159,7 +160,7 @@ class Deploys:
                 return publish_batch(workspace, whole.seal(draft.info))
 
     def _publish_side_reading(self, batch: Batch) -> bool:
-        """Read the captures behind the items of `batch`, and say whether any could be had."""
+        """Read the captures of the batch's items with today's version. Returns False if none was available."""
         workspace, source = self._workspace, self._source
         with in_memory(workspace) as db:
             pointers = item_pointers(db, batch)
@@ -207,7 +208,7 @@ class Deploys:
             yield from read(self._captures_at_hand(wanted), executor, whole_run=whole_run.captures(executor))
 
     def _captures_at_hand(self, pointers: pa.Table) -> Iterator[Capture]:
-        """Where a capture cannot be had, the store logs a difference with the cause `unknown`."""
+        """The captures that can still be read. For the rest, the store logs differences with the cause `unknown`."""
         with CaptureReader(self._workspace, max_body_bytes=self._source.limits.body_bytes) as reader:
             for row in (row for rows in pointers.to_batches(_FEW_ROWS) for row in rows.to_pylist()):
                 at, body_at = pointers_in(row)

@@ -1,4 +1,4 @@
-"""`parse`: a batch for each run that has none."""
+"""`parse`, which makes a batch for each run that has none, and `reparse`, which reads saved runs again."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What `parse` and `reparse` tell of their runs: progress, findings, and one summary."""
+"""The output of `parse` and `reparse`: progress, warnings, and one summary."""
 
 from collections import Counter
 from datetime import datetime
@@ -22,7 +22,7 @@ _VERSIONS_NAMED = 3
 
 
 class ParseLog:
-    """Hears of each run that a `RunParser` reads, and passes on what a person should know."""
+    """Collects the result of each run that a `RunParser` reads, and reports what the user should know."""
 
     def __init__(self, stored: SourceBatches, version: str) -> None:
         self.versions_to_read: int | None = None
@@ -38,14 +38,13 @@ class ParseLog:
         self._latest_start: datetime | None = max(
             filter(None, (batch.run.started_at for batch in stored.batches)), default=None
         )
-        # Within `run`, the crawl has just spoken of its own archive.
+        # Within `run`, the crawl has already reported on its own archive, so those warnings are not repeated.
         fetched = self._reporter.of(self._source.name)
         said = {finding.rule for finding in fetched.findings}
         self._said_of = {stored.workspace.relative(path): said for path in fetched.files[-1:]}
         self._failed_requests = fetched.failed_pages
 
     def progress(self, run: Run, counts: ParseCounts, *, is_done: bool) -> None:
-        """Show how far the reading has come."""
         if not run.from_git:
             self._reporter.progress(self._label, counts.pages, counts.pages if is_done else None)
         elif is_done:
@@ -130,7 +129,7 @@ class ParseLog:
             warn("damaged run", problem, "`scrape-cli verify` lists them.")
 
         if run.from_git:
-            # A history has thousands of runs, so `summarise` speaks of them together.
+            # A git history can have thousands of runs, so `summarise` reports them together.
             if run.problem or counts.failed_pages or counts.failed * 10 > counts.items + counts.failed:
                 cause = next(iter(counts.reasons), run.problem or "").rstrip(".")
                 self._failed_versions.append(f"commit {run.from_git['commit'][:12]}: {cause}")
@@ -138,7 +137,7 @@ class ParseLog:
 
         said = self._said_of.get(run.file, ())
         try_it = f"`scrape-cli try {self._source.name} URL` shows what a page gives."
-        # An outage of last week is no news, and must not stop `reparse && ingest`.
+        # An old run that was already partial is not reported again, or it would stop `reparse && ingest`.
         is_old_news = was_partial and run.started_at not in (None, self._latest_start)
         if run.problem and _PARTIAL_RUN not in said and not is_old_news:
             self._reporter.warn(next(troubles(batch)).finding())
@@ -162,7 +161,7 @@ class ParseLog:
 
 
 def _may_hold_true(batch: Batch, field: str) -> bool:
-    """An `exists` rule that finds nothing still gives a value. A batch that cannot be read may have had a match."""
+    """Whether the field is ever true, since an unmatched `exists` rule gives false. True if the batch is unreadable."""
     try:
         return any(pc.any(rows[field]).as_py() for rows in read_columns(batch, [field]))
     except (Error, OSError, pa.ArrowException):

@@ -66,7 +66,7 @@ class Pruned:
 
 @dataclass(frozen=True)
 class _SurveyedRun:
-    """A run's archive, with what decides whether it may go. It `needs` the archives that hold its revisits' bodies."""
+    """A run's archive, with what decides whether it can be pruned. `needs` are the archives with its originals."""
 
     path: Path
     run_id: str
@@ -106,7 +106,7 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
         reporter.warn(Finding("damaged batch", f"prune keeps the capture of a damaged batch. {error}", source=source))
     closed = {batch.info.id for batch in history.pruned}
     counting = [entry.batch for entry in known if entry.standing == "counted"]
-    # A run whose batch is damaged or has vanished could be had again only from its capture.
+    # A run whose batch is damaged or missing can be recovered only from its capture.
     safe = closed | history.file_of.keys() | {each.id for each in history.listed.values() if each.given_up}
     taken_in = [entry.batch for entry in known if entry.standing in ("counted", "void")]
     damaged = [batch for batch in taken_in if batch.info.id not in safe]
@@ -131,7 +131,7 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
 
 
 def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Reporter) -> list[_SurveyedRun]:
-    """Every run's archive, and any interrupted crawl for what it needs. `applied` are the batches that count."""
+    """Describe every archive and interrupted crawl. `applied` are the batches that the store has ingested."""
     by_id = {batch.run.id: batch.run for batch in applied}
     parsed = ParsedFiles(workspace, by_id.values())
     silent_on_robots = {
@@ -139,7 +139,7 @@ def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repo
     }
     archives = []
     crawls = unfinished_files(workspace, source)
-    # A stale copy of a run that has left is never read again, so it holds nothing back.
+    # An `.open` copy of a pruned or moved run is never read again, so its originals need not be kept.
     unfinished = [path for path in crawls if not is_dead_copy(workspace, path)]
     for path in (*find_runs(workspace, source), *unfinished):
         with suppress(Error):  # What cannot be opened stays, and `parse` reports it.
@@ -192,7 +192,7 @@ def _prune_captures(
 def _obstacles(
     workspace: Layout, old: list[_SurveyedRun], archives: list[_SurveyedRun], damaged_runs: set[str], policy: Policy
 ) -> dict[Path, str]:
-    """Why each of the `old` archives that must stay does so."""
+    """The reason for each of the `old` archives that must be kept."""
     damaged_bodies = {file for each in archives if each.run_id in damaged_runs for file in each.needs}
     obstacles = {}
     for archive in old:
@@ -206,9 +206,9 @@ def _obstacles(
             obstacles[archive.path] = "it has not been ingested"
         elif any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
             obstacles[archive.path] = "it is a link, or lies outside the workspace"
-    # Cold storage is read like the workspace, so a revisit does not hold its original back from there.
+    # Originals can be read from cold storage, so a revisit does not stop them from moving there.
     if not policy.cold_url:
-        # Not what those files need in turn: every run leans on earlier ones, so nothing could ever go.
+        # Not transitive: every run refers to earlier ones, so nothing could ever be pruned.
         needed = {file for each in archives if each not in old or each.path in obstacles for file in each.needs}
         for archive in old:
             if needed & archive.names(workspace):
@@ -217,7 +217,7 @@ def _obstacles(
 
 
 def _delete(archive: _SurveyedRun) -> None:
-    """Of a folder only the archives go; whatever else a person put there stays."""
+    """Delete a run's archives. Any other files that the user put in its folder stay."""
     for file in archive.files:
         file.unlink(missing_ok=True)
     for folder in sorted((archive.path, *archive.path.rglob("*/")), reverse=True):
@@ -226,7 +226,7 @@ def _delete(archive: _SurveyedRun) -> None:
 
 
 def _write_off_missing(workspace: Layout, runs: list[RunInfo], before: datetime) -> None:
-    """An archive that is gone, and would have been deleted now anyway, is no longer a loss for `verify` to report."""
+    """Mark missing archives as pruned if they would have been deleted now, so that `verify` stops reporting them."""
     old = {run.file for run in runs if run.origin != "import" and run.ended_at and run.ended_at < before}
     needed = {file for run in runs if run.file not in old for file in run.needs}
     missing = [file for file in old - needed - pruned_files(workspace) if not is_kept(workspace.root / file)]
@@ -243,7 +243,7 @@ def _prune_rows(
     result: Pruned,
     reporter: Reporter,
 ) -> set[int]:
-    """Replace old batches by a base, and give the ids of those that it then covers."""
+    """Replace old batches with a base, and return the ids of the batches that it covers."""
     workspace = history.workspace
     losses = lost_bases(history, [each.batch for each in known])
     if losses:
@@ -270,7 +270,7 @@ def _prune_rows(
 
 
 def _waiting_runs(history: History, known: list[IngestedBatch], archives: list[_SurveyedRun]) -> list[datetime]:
-    """When each run began that the store has yet to learn, or to accept. Closing its time would shut it out."""
+    """The start of each run that is not yet ingested or accepted. Pruning past that time would shut it out."""
     accepted = {entry.batch.info.id: entry.batch.accepted for entry in known}
     runs = {entry.batch.run.id for entry in known}
     starts = [batch.run.started_at for batch in history.sound if batch.accepted != accepted.get(batch.info.id)]

@@ -27,9 +27,9 @@ def reparse(
     force: bool = False,
     cluster: str | None = None,
 ) -> None:
-    """Read the runs in `window` again, and give each batch that the store still lacks.
+    """Parse the runs in `window` again, and report each batch that the store still lacks.
 
-    Without `force`, runs that would come out the same are passed over, so an interrupted reparse goes on.
+    Without `force`, runs that would come out the same are skipped, so an interrupted reparse resumes where it stopped.
     """
     with Failures() as failures, open_parser(workspace, source, reporter, cluster, thorough=True) as parser:
         stored = parser.stored
@@ -68,7 +68,7 @@ def reparse(
 
 
 def _parse_if_within(parser: RunParser, run: Run, window: Window, force: bool) -> Batch | None:
-    """With no batch to tell, a run's times are known only once its captures have been listed."""
+    """Parse a run that has no batch, if it is in `window`. Its times are known only after listing its captures."""
     captures = None
     if any(window):
         run.insists_on_cold = False
@@ -82,7 +82,7 @@ def _parse_if_within(parser: RunParser, run: Run, window: Window, force: bool) -
 
 
 def _last_of_each(batches: Iterable[Batch], window: Window) -> list[Batch]:
-    """Oldest first, so that each run finds the one before it already read by this version."""
+    """Each run's last batch, oldest run first, so that this version has always read the previous run already."""
     last = {batch.run.id: batch for batch in batches if batch.run.origin != "import"}
     wanted = (batch for batch in last.values() if window.overlaps(batch.run.started_at, batch.run.ended_at))
     return sorted(wanted, key=run_order)

@@ -31,7 +31,7 @@ from scrapeledger.workspace.times import now
 
 _MOST_AT_ONCE = 8
 _GATHERING_SECONDS = 5
-"""How long a crawl that has ended waits for others, to be ingested with them."""
+"""How long a finished crawl waits for others, so that they can be ingested together."""
 _ABOUT_FILES = {"lost batch", "damaged batch", "lost base", "unreadable", "not parsed", "not packed", "future run"}
 
 
@@ -44,11 +44,11 @@ def run(
     wait: float = locks.DEFAULT_WAIT,
     clock: Callable[[], datetime] = now,
 ) -> None:
-    """Fetch, parse and ingest these sources, or else all, say what `status` newly finds in each, and send the alerts.
+    """Fetch, parse and ingest these sources, or else all. Then report new warnings and send the alerts.
 
-    Last, when nobody is waiting for it, pack their older batches. A source or stage that fails does not stop the rest.
+    Older batches are packed last, when nobody is waiting. A source or stage that fails does not stop the rest.
     """
-    workspace = Layout(workspace.root)  # What it leaves out of its listings is for this command alone.
+    workspace = Layout(workspace.root)  # A copy, since `only_recent` changes what it lists.
     with Failures() as failures, closing(Workers()) as workers, ExitStack() as long_histories:
         follow_sheets(workspace, reporter, failures)
         names = list(dict.fromkeys(with_shops(workspace, names) or workspace.source_names()))
@@ -98,7 +98,7 @@ def _is_in_order(reporter: Reporter, source: Source) -> bool:
 def _parse_and_ingest(
     workspace: Layout, sources: list[Source], reporter: Reporter, failures: Failures, workers: Workers, wait: float
 ) -> None:
-    """The sources share their visits to the store, since opening it costs as much as a small source does."""
+    """Parse each source and ingest them together, since opening the store costs as much as a small source does."""
     names = [source.name for source in sources]
     for source in sources:
         with reporter.carrying_on(failures, source.name):
@@ -128,7 +128,7 @@ def _fetch_all(
     resume: bool,
     clock: Callable[[], datetime],
 ) -> Generator[dict[str, Future[Path]], None, None]:
-    """The crawls by source, a few at a time as they end. Those on one host take turns, so that its delay holds."""
+    """Run the crawls, and yield them in groups as they finish. Crawls of one host take turns, to respect its delay."""
     stop = threading.Event()
     crawls: dict[str, Future[Path]] = {source.name: Future() for source in sources}
     by_host: defaultdict[str, list[tuple[Source, Future[Path]]]] = defaultdict(list)
@@ -168,7 +168,7 @@ def _host(source: Source) -> str:
 
 
 def _fetchable(workspace: Layout, name: str) -> Source | None:
-    """Today's pages can be had only today, while a mistake in the extractor can be mended tomorrow."""
+    """Load only the fetch settings. A broken extractor can be fixed tomorrow, but today's pages cannot wait."""
     with suppress(UsageError):
         source = load_source(workspace, name, fetch_only=True)
         if source.fetch and (source.extract.items or not source.fetch.pages):

@@ -84,7 +84,7 @@ def open_parser(
 
 @dataclasses.dataclass
 class _Reading:
-    """One run as it is read: its counts, and what its captures show on their way to the workers."""
+    """One run that is being parsed: its counts, and facts collected from its captures."""
 
     run: Run
     parsed_at: datetime
@@ -99,7 +99,7 @@ class _Reading:
         return [*map(str, self.run.damage), *self.counts.damage]
 
     def gather(self, captures: Iterable[Capture]) -> Iterator[Capture]:
-        """Takes note of the captures as they pass."""
+        """Yield the captures, and collect facts about them."""
         for capture in captures:
             if capture.body_at:
                 self.body_files.add(capture.body_at.file)
@@ -127,12 +127,12 @@ class RunParser:
         self._compared_among: int | None = None
         """The fingerprint of the source's batches, once no comparison among them is missing."""
         self._newest_crawl: Batch | None = None
-        """Of those that this version has read. Its rows serve for the pages that have not changed."""
+        """The newest crawl that this version has parsed. Its rows are reused for unchanged pages."""
         for batch in stored.batches:
             self._note_crawl(batch)
 
     def is_current(self, batch: Batch) -> bool:
-        """Is it sure that parsing its run again would give nothing better?"""
+        """Whether parsing the batch's run again is certain to give nothing better."""
         was_whole_crawl = bool(batch.run.complete or batch.run.problem)
         return (
             batch.version == self.extractor.version
@@ -145,11 +145,11 @@ class RunParser:
         )
 
     def make_up_comparisons(self) -> None:
-        """Compare the versions that were parsed apart. New batches record it, so that it is not looked into again."""
+        """Compare versions that were parsed separately. New batches record this, so that it is checked only once."""
         self._compared_among = self._deploys.make_up_comparisons()
 
     def parse(self, run: Run, *, force: bool = False, captures: Iterable[Capture] | None = None) -> Batch:
-        """The run's new batch, or its last one if that says the same.
+        """Parse the run. Returns its new batch, or its last one if the result is the same.
 
         `force` reads every page, and always writes. `captures` are the run's, if the caller has listed them.
         """
@@ -162,7 +162,7 @@ class RunParser:
         for is_small, alike in groupby(listed, lambda each: each[1] is not None):
             while waiting := deque(islice(alike, _RUNS_AT_ONCE if is_small else 1)):
                 if len(waiting) >= _MANY_RUNS:
-                    # It will go wrong again below, where it costs only its own run.
+                    # On an error, the loop below retries one run at a time, so that only the bad run fails.
                     with suppress(Error, OSError):
                         for batch in self._parse_together(list(waiting), force):
                             waiting.popleft()
@@ -172,7 +172,7 @@ class RunParser:
                         yield self.parse(run, force=force, captures=captures)
 
     def _captures_if_few(self, run: Run) -> list[Capture] | None:
-        """Only a small archive is looked into, where that costs next to nothing."""
+        """The run's captures, if it has only a few. Large archives are not opened to find out."""
         path = self._workspace.root / run.file
         run.insists_on_cold = False
         with suppress(Error, OSError):
@@ -339,7 +339,7 @@ class RunParser:
 
 
 def _scope(run: Run, source: Source) -> str | None:
-    """The pages that the crawl wanted, and those of them that `match` lets by."""
+    """A hash of the settings that select pages: the crawl's own scope, and `extract.match`."""
     if run.scope is None:
         return None
     pages, dot, rest = run.scope.partition(".")
@@ -366,13 +366,13 @@ def _cause(counts: ParseCounts) -> Cause:
         return "other"
     if page.status in (401, 403):
         return "refused"
-    # An `empty` rule for the notice of a site that is down, or for the page that a list led to, would delist all.
+    # "bare list" suggests an `empty` rule. On an outage notice or a redirect's target, that would delist every item.
     is_itemless = page.url in counts.itemless_pages and page.url == page.requested_url
     return "bare list" if is_itemless and counts.items else "failed list"
 
 
 def _has_all_of(old: Batch, new: Batch) -> bool:
-    """Whether `new` loses no row or value. Then what a person accepted of the run is no less true."""
+    """Whether `new` has at least the rows and values of `old`. If so, the user's acceptance carries over."""
     had, has = old.info.counts, new.info.counts
     return has.items >= had.items and all(has.filled.get(field, 0) >= filled for field, filled in had.filled.items())
 
@@ -388,7 +388,7 @@ def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:
 
 
 def _rows_hash(workspace: Layout, batch: Batch) -> int:
-    """Of what was read from each capture, in any order of rows."""
+    """A hash of what was read from each capture, independent of the order of rows."""
     columns = ["capture_id", "position", "outcome", "source_id", "fetched_at", "errors", *batch.info.fields_read]
     with in_memory(workspace) as db:
         return count(db, f"SELECT coalesce(sum(hash({commas(map(name, columns))})), 0) FROM {rows_of(batch)}")

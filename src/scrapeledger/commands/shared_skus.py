@@ -18,7 +18,7 @@ from scrapeledger.workspace.layout import Layout
 
 
 def with_own_keys(workspace: Layout, source: Source, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """A run's rows, where those of a shared SKU have their URL as their key. They wait on disk until all are read."""
+    """A run's rows, with the URL as the key wherever a SKU is shared. They are buffered on disk until all are read."""
     if not source.extract.uses_reader or SOURCE_ID in source.extract.fields:
         yield from tables
         return

@@ -66,24 +66,24 @@ class SourceBatches:
         self.lost.pop(batch.run.id, None)
 
     def require_recent(self, run: RunInfo) -> None:
-        """If only the recent months are in view, a late run needs more: it may be a copy of an older one."""
+        """Raise OlderRunsNeeded for a late run if only recent months are loaded. It may be a copy of an older run."""
         if self.workspace.first_month(self.source.name):
             ends = [batch.run.ended_at for batch in self.batches if batch.run.ended_at]
             if not run.started_at or run.started_at <= max(ends):
                 raise OlderRunsNeeded
 
     def next_parse_time(self, run_id: str) -> datetime:
-        """When the run's next batch is parsed. The last counts, so a clock that was set back must not reorder them."""
+        """A parse time after the run's last batch, even if the clock was set back, since the latest one counts."""
         last = self.last_of(run_id)
         before = self.lost.get(run_id) or (last.info if last else None)
         return max(now(), before.parsed_at + timedelta(microseconds=1)) if before else now()
 
     def note_closed(self, file: str) -> None:
-        """Say that the run in `file` is one of `closed_runs`, and so gets no batch."""
+        """Tell the user that the run in `file` gets no batch, because its period was pruned."""
         self.reporter.note(f"{file} is skipped: `prune --rows` has closed the history of its time.")
 
     def unparsed_runs(self, failures: Failures, *, leave_cold: bool = False) -> Iterator[Run]:
-        """Open each run whose batch is lost or not yet made. With `leave_cold`, one in cold storage is only named."""
+        """Open each run whose batch is lost or not yet made. With `leave_cold`, cold ones only get a note."""
         workspace = self.workspace
         name = self.source.name
         runs = [batch.run for batch in (*self.pruned, *self.batches) if batch.run.id not in self.lost]

@@ -12,7 +12,7 @@ def pool_for(source: Source, workers: Workers | None, width: int | None = None) 
 
 
 def _warm_up() -> None:
-    """In a worker, what each of its copies would otherwise do again."""
+    """Load in a worker what each of its copies would otherwise load again."""
     from scrapeledger.extract.task import warm_up
 
     warm_up()

@@ -15,7 +15,7 @@ from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
 _LONGEST_CRAWL = timedelta(days=1)
-"""A run that reaches further than this past the window is a history, such as an import, and mostly not meant."""
+"""A run that extends further than this beyond the window, such as an import, is probably not meant."""
 
 
 class _DatedRun(NamedTuple):
@@ -26,7 +26,7 @@ class _DatedRun(NamedTuple):
 
 
 def void(workspace: Layout, source: Source, reporter: Reporter, window: Window, *, undo: bool, wait: float) -> None:
-    """Mark the runs in `window` as void, or as counting again, and bring the store into line."""
+    """Mark the runs in `window` as void, or undo that, and update the store."""
     with Failures() as failures:
         with open_batches(workspace, source, reporter) as stored:
             runs = _chosen(stored, window, failures)

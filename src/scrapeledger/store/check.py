@@ -1,4 +1,4 @@
-"""For `verify`: whether the store can be read whole, and whether it says what a replay of its batches says."""
+"""The store checks of `verify`: that all of it can be read, and that it equals a replay of its batches."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,19 +28,19 @@ class TimelineCopy:
     items: Path
     events: Path
     is_from_log: bool
-    """For some runs, a replay took the log's word."""
+    """Some runs were lost, so their events were copied from the log instead of being replayed."""
 
 
 @dataclass(frozen=True)
 class SourceCopy:
-    """What the store held of one source at one moment, so that it need not stay open while that is checked."""
+    """A snapshot of one source in the store, so that the store need not stay open while it is checked."""
 
     known: list[IngestedBatch]
     copies: list[TimelineCopy]
 
 
 def read_whole(workspace: Layout) -> set[str]:
-    """The store's sources. DuckDB checks a block's checksum only when it reads it, so every value is read."""
+    """Read every value, since DuckDB checks a block's checksum only then. Returns the store's sources."""
     with connection.reading(workspace) as db:
         for schema, table in db.execute("SELECT schema_name, table_name FROM duckdb_tables()").fetchall():
             db.execute(f"SELECT bit_xor(hash(COLUMNS(*))) FROM {name(schema)}.{name(table)}").fetchall()
@@ -58,7 +58,7 @@ def copy_source(workspace: Layout, source: str, folder: Path) -> SourceCopy:
 
 
 def compare_with_replay(workspace: Layout, plan: Plan, copy: TimelineCopy, reporter: Reporter) -> list[str]:
-    """In words, each way in which `copy` differs from a replay of `plan`."""
+    """Describe each way in which `copy` differs from a replay of `plan`."""
     if plan.keys != copy.applied:
         return ["it has applied other runs than those that it lists"]
     start = start_from_files(plan, with_events=True)

@@ -1,4 +1,4 @@
-"""Opening the store beside other processes and threads, some of which keep it open all day.
+"""Opening the store safely while other processes and threads use it, some of them all day.
 
 The store is never written in place. A writer works on a copy, which then takes the store's name, so every client finds
 a whole file and none has to wait. Each connection is a DuckDB of its own, and shares no settings with any other.
@@ -95,7 +95,7 @@ def _progress(db: Connection) -> tuple[object, ...]:
 
 @contextmanager
 def _held(path: Path, spill: Path, wait: float) -> Iterator[Connection | None]:
-    """The file, read-only, with the lock that keeps other programs from writing to it. None if it is torn."""
+    """Open the file read-only, with a lock that keeps other programs from writing. None if it is half-written."""
     try:
         with connect(spill) as db:
             yield db if _attach_to_read(db, path, time.monotonic() + wait) else None
@@ -135,7 +135,7 @@ def _writer_in(message: str) -> str | None:
 
 
 def _lock_again(path: Path) -> bool:
-    """Give the process's other readers of the file their lock back, and say whether no writer has got in first.
+    """Restore the lock of this process's other readers. Returns False if a writer took it first.
 
     DuckDB's lock belongs to the process, and the kernel drops it when the process closes any descriptor of the file.
     """
@@ -209,7 +209,7 @@ def _sweep(workspace: Layout, path: Path) -> None:
 
 
 def upgrade(db: Connection) -> None:
-    """Add the tables and columns that the store lacks, and make the views anew. No item or event changes."""
+    """Add the tables and columns that the store lacks, and recreate the views. No item or event changes."""
     if not count(db, "SELECT count(*) FROM duckdb_tables()"):
         ledger.create(db)
         return

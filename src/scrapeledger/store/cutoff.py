@@ -1,4 +1,4 @@
-"""Closing old history: saving a source's state and events in `base/`, so that its old batches can go."""
+"""Pruning old history: saving a source's items and events in `base/`, so that its old batches can be deleted."""
 
 import shutil
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from scrapeledger.workspace.times import file_stamp
 
 @dataclass(frozen=True)
 class Closing:
-    """The first `groupes` of a plan, which a base can stand in for."""
+    """A base that is yet to be saved. It covers the first `groups` run groups of a plan."""
 
     source: str
     table: str
@@ -47,7 +47,7 @@ def closings(history: History, known: list[IngestedBatch], before: datetime) -> 
 
 
 def close(workspace: Layout, closing: Closing, reporter: Reporter) -> int:
-    """Afterwards `closing.batches` may be deleted. Gives the bytes that `base/` grew by.
+    """Save the base, after which its batches may be deleted. Returns the bytes that `base/` grew by.
 
     The caller holds `locks.writing_store`.
     """

@@ -20,7 +20,7 @@ class Identifiers(NamedTuple):
     gtin: str | None
     sku: str | None
     words: tuple[str, ...]
-    """The title's, so that punctuation makes no difference either."""
+    """The title's words, so that punctuation makes no difference either."""
 
     def clashes_with(self, other: "Identifiers") -> bool:
         """Whether the barcodes or the SKUs differ."""
@@ -49,9 +49,9 @@ def identifiers_of(schema: Schema, values: Mapping[str, Any]) -> Identifiers:
 
 
 def are_different_items(schema: Schema, rows: Iterable[Mapping[str, Any]]) -> bool:
-    """Whether rows that share a key are plainly not one item.
+    """Whether rows that share a key are clearly different items.
 
-    Two titles may be one item in two languages. So it takes a third, or another barcode, number or date as well.
+    Two titles may be one item in two languages. So it takes a third title, or a different barcode, number or date.
     """
     facts = [field for field in schema.tracked if schema.fields[field].type not in ("text", "json", "boolean")]
     by_identifiers = {identifiers_of(schema, values): values for values in rows}

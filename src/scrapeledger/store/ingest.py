@@ -1,4 +1,4 @@
-"""`ingest`: taking in the batches that the store lacks, a source at a time."""
+"""`ingest`: adding new batches to the store, one source at a time."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -54,7 +54,7 @@ def ingest(
     give_up: bool = False,
     wait: float = locks.DEFAULT_WAIT,
 ) -> None:
-    """Take in `files`, or else all that `rows/` holds for `sources`. What fails does not stop the rest.
+    """Ingest `files`, or else all that `rows/` holds for `sources`. One failure does not stop the rest.
 
     With `give_up`, the batches and bases that are lost are never asked for again.
     """
@@ -90,7 +90,7 @@ def _ingest_source(
     reporter: Reporter,
     failures: Failures,
 ) -> bool:
-    """Take in what is new among `paths`, or else in `rows/`, and say whether there was anything to do."""
+    """Ingest the new batches among `paths`, or else in `rows/`. Returns whether there were any."""
     known = {entry.batch.info.id: entry for entry in ingested_batches(db, workspace, source)}
     batches = [entry.batch for entry in known.values()]
     history = History(workspace, source, thorough=give_up, known=batches)
@@ -103,7 +103,7 @@ def _ingest_source(
         if paths is None or file in paths:
             failures.add(error)
 
-    # A store that has never seen a lost repair must not bring back the reading that it replaced.
+    # If a reparsed batch was lost before this store saw it, do not fall back on the batch that it replaced.
     unseen = {lost.run for lost in history.lost() if lost.id not in known and not history.is_made_again(lost)}
     void = void_runs(workspace, source)
     found = {batch.info.id: replace(batch, void=batch.run.id in void) for batch in batches}
@@ -133,7 +133,7 @@ def _ingest_source(
 
 
 def _check_contract_if_outside(workspace: Layout, path: Path) -> None:
-    """Once it was copied in, a batch that breaks the contract would fail every later ingest."""
+    """Check a batch's schema before it is copied into `rows/`, where a bad one would fail every later ingest."""
     if not path.resolve().is_relative_to((workspace.root / "rows").resolve()):
         schema = read_batch(path).info.schema
         if problem := first_breach(newest_schemas(workspace), schema):
@@ -155,7 +155,7 @@ def _keeping_contract(db: Connection, batches: list[Batch], failures: Failures) 
 
 
 class _TimelineIntake:
-    """Takes batches into one timeline, records what came of each, and tells the user."""
+    """Adds batches to one timeline, records the result of each, and reports it to the user."""
 
     def __init__(
         self,
@@ -177,7 +177,7 @@ class _TimelineIntake:
         self.met_a_loss = False
 
     def take(self, news: list[Batch]) -> list[IngestedBatch]:
-        """Add `news` in one commit, and give all of the timeline's batches."""
+        """Add `news` in one commit, and return all of the timeline's batches."""
         batches = {batch_id: entry.batch for batch_id, entry in self.known.items()}
         batches |= {batch.info.id: batch for batch in news}
         plan = make_plan(self.table, batches.values(), [self.base] if self.base else [], self._older_keys())
@@ -195,7 +195,7 @@ class _TimelineIntake:
         return entries
 
     def _older_keys(self) -> list[str]:
-        """Each key is a hash of those before it, so if these are the wrong ones, the plan will not fit the store."""
+        """The keys of the groups before the recent months. Keys are chained, so wrong ones cannot match the store."""
         stored = ledger.timeline_of(self.db, self.source, self.table)
         if not (stored and self.workspace.first_month(self.source)):
             return []
@@ -205,7 +205,7 @@ class _TimelineIntake:
         return stored.applied[: -len(in_view)]
 
     def _report_holds(self, changed: list[IngestedBatch], entries: list[IngestedBatch]) -> None:
-        """Tell what the guards hold of these batches, unless that was told before."""
+        """Warn about what the safety checks hold back in these batches, unless that was reported before."""
         runs = sorted(
             (entry for entry in entries if entry.standing == "counted"), key=lambda entry: run_order(entry.batch)
         )
@@ -221,7 +221,7 @@ class _TimelineIntake:
         for entry in sorted(changed, key=lambda entry: run_order(entry.batch)):
             before = self.known.get(entry.batch.info.id)
             if entry is not runs[-1] and not before:
-                # A reparse says nothing of what an older run held before: that is over.
+                # After a reparse, do not repeat what an older run had already held.
                 before = counted_before.get(entry.batch.run.id)
             told = held(before)
             for what, trouble in held(entry).items():
@@ -230,11 +230,11 @@ class _TimelineIntake:
                     if earlier and earlier.number >= trouble.number:
                         continue
                 if what not in told or (told[what].number != trouble.number and not trouble.is_of_empty_lists):
-                    # An itemless page holds its items in run after run, and only the newest of those is news.
+                    # A page without items holds them back in run after run, so only the newest run is reported.
                     news = [each for each in news if not (each.is_of_empty_lists and trouble.is_of_empty_lists)]
                     news.append(trouble)
         for trouble in news:
-            # What an older run held may not be held now, so only its own name is sure to accept it.
+            # A plain --accept covers only what is held now, so an older run must be accepted by its file name.
             by_name = f"`scrape-cli ingest --accept {quote(self.workspace.relative(trouble.batch.path))}`"
             self.reporter.warn(trouble.finding(None if trouble.batch is runs[-1].batch else by_name))
 
@@ -258,7 +258,7 @@ class _TimelineIntake:
             )
 
     def _reparsed(self, plan: Plan) -> list[Batch]:
-        """The batches that take another's place."""
+        """The batches that replace another batch of the same run."""
         counting = {
             entry.batch.run.id: batch_id for batch_id, entry in self.known.items() if entry.standing == "counted"
         }
@@ -266,7 +266,7 @@ class _TimelineIntake:
         reparsed = {}
         for run_id, batch in now_counting.items():
             if counting.get(run_id, batch.info.id) != batch.info.id:
-                # Where an imported file only gave way, the repair is the work of the file that replaced it.
+                # If a later import replaced this file's rows, the repair is credited to that import.
                 repair = now_counting.get(batch.run.replaced_by or run_id, batch)
                 reparsed[repair.run.id] = repair
         return list(reparsed.values())

@@ -1,4 +1,4 @@
-"""The batches that the store has taken in, and what came of each."""
+"""The store's record of the batches that it has ingested, and the result of each."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ from scrapeledger.workspace.layout import Layout
 _CLOCKS_MAY_DIFFER = timedelta(minutes=10)
 
 Standing = Literal["counted", "replaced", "refused", "skipped", "void"]
-"""`refused` by the reparse guard; `skipped` because the base has closed its time; `void` by a person."""
+"""`refused` by the safety check on reparses, `skipped` because its period was pruned, or made `void` by the user."""
 
 
 @dataclass(slots=True)
 class IngestedBatch:
-    """A batch that the store has taken in. Its file may be gone."""
+    """A batch that the store has ingested. Its file may be gone."""
 
     batch: Batch
     recorded_at: datetime
@@ -52,7 +52,7 @@ def ingested_batches(db: Connection, workspace: Layout, source: str) -> list[Ing
 
 
 def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]) -> None:
-    """Record these batches, in place of what was known of them."""
+    """Record these batches, replacing any earlier records of them."""
     if not changed:
         return
     records = [
@@ -83,7 +83,7 @@ def _json(value: object) -> str:
 
 
 def future_runs(known: Iterable[IngestedBatch], now: datetime) -> Iterator[Finding]:
-    """A finding, if a run that counts is dated after `now`. Every true run is late beside it, and changes no item."""
+    """Warn if a run that counts is dated in the future. Real runs then look late, and change no current value."""
     ahead = [
         entry.batch
         for entry in known

@@ -1,4 +1,4 @@
-"""The store's private bookkeeping, in the SQL schema `_ledger`: its tables, and how far it has come."""
+"""The store's private bookkeeping in the SQL schema `_ledger`: schemas, timelines and commits."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from scrapeledger.workspace.times import now
 
 FORMAT = 3
 FROM_LOG = "~"
-"""It comes before the key of a run group whose batches were lost, and for which a replay took the log's word."""
+"""Prefix for the key of a run group whose batches were lost, so that its events were copied from the log."""
 
 _CREATE = f"""
 CREATE SCHEMA _ledger;
@@ -180,7 +180,7 @@ def save_schema(db: Connection, schema: Schema, parsed_at: datetime) -> None:
 
 
 def timelines(db: Connection, sources: Collection[str] = ()) -> list[Timeline]:
-    """Those of these sources, or else all."""
+    """The timelines of these sources, or else of all."""
     chosen = one_of("source", sources) if sources else "true"
     found = db.execute(f"FROM _ledger.timelines WHERE {chosen} ORDER BY source, number").fetchall()
     return [Timeline(*values) for values in found]

@@ -1,6 +1,6 @@
-"""Noticing that a batch or a base is lost, saying so, and giving it up.
+"""Detecting lost batches and bases, reporting them, and giving them up.
 
-Nothing can rebuild a base, so each leaves a marker in `rows/`, by which its loss is noticed.
+A base cannot be rebuilt, so each leaves a marker in `rows/` that reveals its loss.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,7 +27,7 @@ _GIVEN_UP = ".lost"
 
 
 def batches_to_list(entries: Iterable[IngestedBatch]) -> list[Batch]:
-    """Those of the store's batches whose loss would matter."""
+    """The store's batches whose loss would matter."""
     return [entry.batch for entry in entries if entry.standing != "skipped" and not entry.batch.info.side_reading]
 
 
@@ -55,9 +55,10 @@ def lost_batches(history: History, known: Collection[IngestedBatch]) -> Iterator
 def report_losses(
     history: History, known: Mapping[int, IngestedBatch], reporter: Reporter, *, as_warning: bool
 ) -> None:
-    """Tell of each loss for as long as it matters, and once of any other. `known` are the store's batches.
+    """Report a loss on every ingest while the history depends on it, and otherwise once.
 
-    An ingest of named files answers only for those, so there a loss is a note, and changes no exit code.
+    `known` are the store's batches. An ingest of named files is responsible only for those, so it reports a loss as a
+    note, which does not change the exit code.
     """
     source = history.source
     lost = _needed(history, known.values())
@@ -102,7 +103,7 @@ class LostBase:
     problem: str
     marker: str
     stops_ingest: bool
-    """The store lacks that history too, and has yet to be built without it."""
+    """The store lacks that history too, so ingest stops until it is restored or given up."""
 
     @property
     def remedy(self) -> str:
@@ -110,7 +111,7 @@ class LostBase:
 
 
 def require_bases(history: History, known: list[Batch], reporter: Reporter, *, give_up: bool) -> None:
-    """Refuse to build a history that lacks its beginning. A store that has it already can take new runs."""
+    """Refuse to build a history whose base is lost. A store that already has that history only gets a warning."""
     source = history.source
     for lost in lost_bases(history, known):
         if give_up:
@@ -161,7 +162,7 @@ def lost_bases(history: History, known: list[Batch]) -> list[LostBase]:
 
 
 def _pruned_without_trace(history: History, known: list[Batch]) -> str | None:
-    """Release 0.1.0 left no markers. But it pruned only ingested archives, so each has a batch or is in a base."""
+    """Detect a lost base from release 0.1.0, which left no markers: every archive that it pruned had a batch."""
     if history.listed.keys() - history.file_of.keys() or history.damaged or history.unreadable:
         return None  # A loss that is reported by itself may be the explanation.
     workspace = history.workspace

@@ -1,9 +1,9 @@
-"""The comparison at a deploy, which lets the store tell a change of the site from a change of the extractor.
+"""Finding the captures to read again after the extractor changes, so that the store can tell site changes from ours.
 
-A new batch's neighbours are the captures next to its rows in time that only another version has read. `parse` finds
-them, reads them with its own version, and puts those readings in the batch. All three steps take one connection.
+A new batch's adjacent captures are those just before or after its rows that only another version has read. `parse`
+finds them, reads them with its own version, and embeds those readings in the batch, all on one connection.
 
-Batches that were parsed apart and merged later have missed that. `uncompared_runs` finds them.
+Batches that were parsed separately and merged later lack these readings. `uncompared_runs` finds them.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, 
 
 
 def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan) -> int:
-    """Find the neighbours of `draft`, and say how many there are. `plan` is of the batches already in `rows/`."""
+    """Find the adjacent captures of `draft`, and return their number. `plan` covers the batches in `rows/`."""
     db.execute(f"CREATE OR REPLACE TEMP TABLE neighbours AS SELECT source_id, {_POINTER} FROM {rows_of(draft)} LIMIT 0")
     db.execute("CREATE OR REPLACE TEMP TABLE across_moves (source_id VARCHAR, capture_id VARCHAR, mine VARCHAR)")
     if draft.run.started_at is None or draft.run.ended_at is None:
@@ -42,7 +42,7 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
             _search_moves(db, draft, earlier[0].counted, is_later=False)
         earlier = _since_checkpoint(db, workspace, draft, plan, earlier)
         _search(db, draft, earlier, [choice for choice in earlier if unread(choice)], ">")
-    # A later run's version needs no help if it has read this run's captures itself.
+    # A later run needs no readings if its version has already read this run's captures.
     later = [run.choice for run in runs if run.end[0] >= draft.run.started_at]
     needy = [choice for choice in later if unread(choice) and not (own and own.reading_by(choice.counted.version))]
     _search(db, draft, later, needy, "<")
@@ -52,18 +52,18 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
 
 
 def neighbour_pointers(db: Connection) -> pa.Table:
-    """Where the captures that `find_neighbours` found are, in the order of their files."""
+    """Pointers to the captures that `find_adjacent` found, in file order."""
     return db.sql(f"SELECT DISTINCT {_POINTER} FROM neighbours ORDER BY capture_file, capture_offset").to_arrow_table()
 
 
 def item_pointers(db: Connection, batch: Batch) -> pa.Table:
-    """Where the captures behind a batch's items are, in the order of their files."""
+    """Pointers to the captures of a batch's items, in file order."""
     pointers = f"SELECT DISTINCT {_POINTER} FROM {items_of(batch)} ORDER BY capture_file, capture_offset"
     return db.sql(pointers).to_arrow_table()
 
 
 def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Table]:
-    """The draft's rows, each item's first with what `reread` says of that item in its neighbouring captures."""
+    """The draft's rows. Each item's first row gains what `reread` says about it in the adjacent captures."""
     fields = "".join(f", {name(field)} := {name(field)}" for field in draft.info.schema.fields)
     joined = db.sql(
         f"""
@@ -85,7 +85,7 @@ def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Ta
 
 
 def uncompared_runs(db: Connection, plan: Plan) -> list[tuple[Choice, Choice]]:
-    """Each two runs of different versions that saw an item one after the other, and that nothing compares."""
+    """The pairs of runs with different versions that saw an item in succession, and have no reading in common."""
     if len({run.batch.version for group in plan.groups for run in group.runs}) < 2:
         return []
     groups = _groups_by_version(plan)
@@ -126,7 +126,7 @@ def _groups_by_version(plan: Plan) -> list[list[Choice]]:
 
 
 def _can_be_searched(batch: Batch) -> bool:
-    """A damaged batch is for `ingest` and `verify` to report, and must not hold up today's run."""
+    """Skip imports and damaged batches. `ingest` and `verify` report damage, which must not hold up today's run."""
     return batch.run.origin != "import" and batch.is_sound()
 
 
@@ -144,7 +144,7 @@ def _are_compared(db: Connection, one: Choice, other: Choice) -> bool:
 def _since_checkpoint(
     db: Connection, workspace: Layout, draft: Batch, plan: Plan, earlier: list[Choice]
 ) -> list[Choice]:
-    """A checkpoint knows where each item was last seen, which spares reading all the batches before it."""
+    """Narrow `earlier` down with a checkpoint, which knows where each item was last seen."""
     settled = sum(group.end[0] < (draft.run.started_at or group.end[0]) for group in plan.groups)
     own_places = (
         place for place, group in enumerate(plan.groups) for run in group.runs if run.batch.run.id == draft.run.id
@@ -161,7 +161,7 @@ def _since_checkpoint(
 
 
 def _search_moves(db: Connection, draft: Batch, other: Batch, *, is_later: bool) -> None:
-    """An item that may have moved between the two runs has another key in each. The store judges whether it did."""
+    """Add the captures of items that a redirect may have given a new key. The store decides whether it did."""
     before, after = (draft, other) if is_later else (other, draft)
     if not (after.info.counts.moved and other.is_sound()):
         return

@@ -1,4 +1,4 @@
-"""What the store said at an earlier time: the macro `TABLE_at`, and what must be kept for its `known_at`.
+"""Querying the past: the macro `TABLE_at`, and the data that its `known_at` argument needs.
 
 An item's past is its last logged values with later events undone. A new run only adds events, so undoing those gives
 what was known before it. A replay can change anything, so it first saves the items that it alters as *former items*.
@@ -89,7 +89,7 @@ def save_former_items(work: WorkTables, timeline: Timeline, commit: Commit, with
 
 
 def recover_commits(db: Connection, schemas: list[Schema]) -> None:
-    """Format 1 has a commit's number only on its events. One with none is counted on from the last that has some."""
+    """Rebuild the commits table for format 1, which numbered only events. Commits without events are counted on."""
     times = ["SELECT unnest([recorded_at, accepted_at]) AS made_at, NULL::BIGINT AS number FROM _ledger.batches"]
     for schema in schemas:
         log = log_table(schema.table)
@@ -107,7 +107,7 @@ def recover_commits(db: Connection, schemas: list[Schema]) -> None:
 
 
 def recover_former_items(db: Connection, schema: Schema, timeline: Timeline) -> None:
-    """Format 1 saved none, so work them out from what its replays withdrew and announced, as far as that tells."""
+    """Rebuild the former items for format 1, as far as its retractions and notices allow."""
     log = f"(FROM {log_table(schema.table)} WHERE source = {literal(timeline.source)})"
     stood = f"{_OF_TIMELINE} AND recorded_at < replaced_at AND coalesce(retracted_at >= replaced_at, true)"
     came = f"recorded_at >= replaced_at AND NOT ({NEVER_EXISTED})"

@@ -23,12 +23,12 @@ GUARD_MINIMUM = 10
 
 @dataclass(frozen=True)
 class Choice:
-    """One run's batches: any side readings, and then the rest in the order of parsing."""
+    """One run's batches, and which of them counts. Comparison-only ones come first, then the rest in parse order."""
 
     batches: tuple[Batch, ...]
     counted: Batch
     refusal: str | None
-    """What the batch that was parsed last does wrong, if it is not the one that counts: "loses 11 of 12 rows"."""
+    """Why the newest batch does not count, such as "loses 11 of 12 rows". None if it counts."""
 
     def reading_by(self, version: str) -> Batch | None:
         """The newest of the batches that `version` made."""
@@ -36,16 +36,16 @@ class Choice:
 
     @property
     def side_readings(self) -> dict[str, Batch]:
-        """The newest of each version, by its version."""
+        """The newest comparison-only batch of each version."""
         return {batch.version: batch for batch in self.batches if batch.info.side_reading}
 
     def third_version(self, other: "Choice") -> str | None:
-        """A version that has a side reading of both runs, and so can compare them."""
+        """A version that has a comparison-only batch of both runs, and so can compare them."""
         return min(self.side_readings.keys() & other.side_readings.keys(), default=None)
 
 
 def choose(batches: Iterable[Batch]) -> list[Choice]:
-    """A choice for each run among one source's batches, but for the runs that are void."""
+    """A choice for each run among one source's batches, except for void runs."""
     by_run = defaultdict(list)
     for batch in sorted(batches, key=parse_order):
         if not batch.void:
@@ -68,7 +68,7 @@ def _choose_one(batches: list[Batch]) -> Choice:
 
 
 def _refuses_reparse(old: Batch, new: Batch) -> str | None:
-    """The reparse guard: why `new` may not take the place of `old`, as in "loses 11 of 12 rows"."""
+    """The safety check on reparses: why `new` may not replace `old`, such as "loses 11 of 12 rows"."""
     if new.accepted:
         return None
     had, has = old.info.counts, new.info.counts
@@ -83,7 +83,7 @@ def _refuses_reparse(old: Batch, new: Batch) -> str | None:
 
 
 def is_over_half(affected: int, total: int) -> bool:
-    """The test that all guards share: over half, and enough items to mean something."""
+    """The test that all safety checks share: over half of the items, and enough of them to mean something."""
     return affected >= GUARD_MINIMUM and affected * 2 > total
 
 
@@ -101,7 +101,7 @@ class PlannedRun:
     tracking_turned: dict[str, bool]
     """Fields whose `track` differs from the run before, and its new value."""
     previous_start: datetime
-    """When the run before it began, or it did itself if it is the first."""
+    """When the previous run began. For the first run, its own start."""
 
     @property
     def batch(self) -> Batch:
@@ -113,7 +113,7 @@ class RunGroup:
     """Runs that overlap in time; usually just one. Between run groups the state can be saved and resumed."""
 
     runs: Sequence[PlannedRun]
-    """Empty if they are older than the recent part of the history, and only that was planned."""
+    """Empty if only the recent months were planned and this group is older."""
     key: str
     """A hash of every batch that decides the state at the end of this run group."""
 
@@ -129,7 +129,7 @@ class Plan:
     choices: list[Choice]
     groups: list[RunGroup]
     skipped: list[Batch]
-    """Too old: the base has closed their time."""
+    """The batches from a period that has already been pruned into the base."""
     void: list[Batch]
     base: Base | None
 
@@ -138,7 +138,7 @@ class Plan:
         return [group.key for group in self.groups]
 
     def choice_of(self, batch_id: int) -> Choice:
-        """The run whose batch that counts has this id."""
+        """The choice whose counted batch has this id."""
         if batch_id not in self._by_batch:
             raise OlderRunsNeeded
         return self._by_batch[batch_id]
@@ -149,7 +149,7 @@ class Plan:
 
     @property
     def groups_in_base(self) -> int:
-        """How many of the first run groups the base stands in for."""
+        """How many of the first run groups the base covers."""
         if self.base is None:
             return 0
         return sum(group.end <= self.base.manifest.cutoff for group in self.groups)

@@ -1,7 +1,7 @@
-"""Sparing `run` the older part of a long history, so that years of runs need no more memory than two months do.
+"""Letting `run` skip the older part of a long history, so that years of runs need no more memory than two months.
 
-A `run` that leaves a source parsed, ingested and sound notes the state of its files and of the store. If the next one
-finds that state, it lists only the recent months. A stage that raises `OlderRunsNeeded` starts again with all of them.
+A `run` that ends with a source fully ingested and undamaged saves a hash of its files and of the store. If the next
+`run` finds the same hash, it lists only the recent months. A stage that raises `OlderRunsNeeded` restarts with all.
 """
 
 import hashlib
@@ -20,13 +20,13 @@ from scrapeledger.store.tables import PRESENT_KEY
 from scrapeledger.workspace.layout import Layout, OlderRunsNeeded, RecentPart
 
 RECENT_BATCHES = 500
-"""The recent months have at least so many."""
+"""The recent months have at least this many batches."""
 
 _Result = TypeVar("_Result")
 
 
 def first_without_older_runs(workspace: Layout, source: str, work: Callable[[], _Result]) -> _Result:
-    """The result of `work`. If it needs the older runs, it is done again with them, as is all that follows."""
+    """Call `work`. If it needs the older runs, load them for the rest of the command and call it again."""
     try:
         return work()
     except OlderRunsNeeded:
@@ -60,7 +60,7 @@ def only_recent(workspace: Layout, source: str, is_in_order: Callable[[], bool])
 
 
 def _state(workspace: Layout, source: str, first_month: str, checked_at: int) -> str | None:
-    """A hash of the source's files and of the runs that the store has applied. None if that says too little."""
+    """A hash of the source's files and of the runs that the store has applied. None if it cannot be relied on."""
     with connection.reading(workspace, wait=0) as db:
         timelines = ledger.timelines(db, [source])
     if any(timeline.from_log() for timeline in timelines):

@@ -11,7 +11,7 @@ from scrapeledger.sql import TYPES, Connection, column, commas, name
 NEVER = "'-infinity'::TIMESTAMPTZ"
 
 KEYS_TYPE = "STRUCT(key VARCHAR, since TIMESTAMPTZ, until TIMESTAMPTZ)[]"
-"""The keys that a moved item's rows have come under, the present one last. `until` is when one stopped naming it."""
+"""The keys that a moved item has had, the current one last. `until` is when a key stopped belonging to it."""
 PRESENT_KEY = "CASE WHEN _keys IS NULL THEN source_id WHEN _keys[-1].until IS NULL THEN _keys[-1].key END"
 
 _ITEM_COLUMNS = {
@@ -57,7 +57,7 @@ _LOG_COLUMNS = """
 
 
 class Kind:
-    """Every move of a tracked value is an event, so the past is the present with later events undone."""
+    """The kinds of event, as SQL. Every tracked value's move is one, so undoing later events gives the past."""
 
     CHANGE = "'change'"
     PARSER = "'parser'"
@@ -69,7 +69,7 @@ class Kind:
     REPAIR = "'repair'"
     """A reparse altered a value that no change had announced."""
     SHIFT = "'shift'"
-    """A late or accepted run did so."""
+    """A late or accepted run altered such a value."""
 
 
 IS_NOTICE = f"kind IN ({Kind.REPAIR}, {Kind.SHIFT})"
@@ -121,7 +121,7 @@ def jumps(field: str) -> str:
 
 
 def capture_columns(capture_id: str) -> str:
-    """Every item's capture id is rewritten every day, and as text that would be half of an ingest's time."""
+    """SQL that stores a capture id as a UUID. It is rewritten daily, and as text would take half an ingest's time."""
     uuid = f"TRY_CAST(substr({capture_id}, 10) AS UUID)"
     usual = f"{capture_id} = 'urn:uuid:' || {uuid}"
     return f"{uuid} AS _capture_uuid, CASE WHEN {usual} THEN NULL ELSE {capture_id} END AS _capture_name"

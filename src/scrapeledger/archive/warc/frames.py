@@ -1,4 +1,4 @@
-"""The bytes of a WARC file, below its records: reading and writing gzip members and zstd frames."""
+"""The compression layer of a WARC file: reading and writing gzip members and zstd frames."""
 
 import os
 import re
@@ -33,11 +33,11 @@ class Packing(Enum):
 
 
 class CorruptError(BrokenError):
-    """Decompression failed, so what this frame has given so far is in doubt too."""
+    """Decompression failed, so the earlier output of this frame cannot be trusted either."""
 
 
 class Unpacker:
-    """A file's unpacked bytes, read on from any frame in bounded memory. Several may share a file."""
+    """Reads a file's decompressed bytes from any frame on, in bounded memory. Several may share a file."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.file = file
@@ -161,7 +161,7 @@ class Unpacker:
         return offset - len(inflater.unused_data)
 
     def _zstd_frame(self, offset: int) -> _Frame:
-        """Fed a block at a time, since the library puts no bound on what one call gives."""
+        """Decompress a block at a time, since the library does not limit how much one call returns."""
         start = self.raw(offset, 18)
         if start[1:4] == _SKIPPABLE and start[0] >> 4 == 5:
             end = offset + 8 + int.from_bytes(start[4:8], "little")
@@ -171,7 +171,7 @@ class Unpacker:
         frame = zstandard.get_frame_parameters(start)
         head_size = zstandard.frame_header_size(start)
         self.has_zstd_checksum = frame.has_checksum
-        # A page-sized frame is a third faster in one call. If that fails, the blocks give what they can.
+        # A page-sized frame is a third faster in one call. If that fails, recover as many blocks as possible.
         if 0 < frame.content_size <= _AT_ONCE and (whole := self._at_once(offset, head_size)):
             yield whole[0]
             return whole[1]
@@ -222,7 +222,7 @@ class Unpacker:
 
 
 def _packing_of(start: bytes, name: str) -> Packing:
-    """The content decides; the name only where the first bytes are damaged."""
+    """Detect the compression from the first bytes, or from the name if those are damaged."""
     if start.startswith((Packing.PLAIN.value, b"filedesc:")):
         return Packing.PLAIN
     if start.startswith(Packing.GZIP.value):
@@ -234,7 +234,7 @@ def _packing_of(start: bytes, name: str) -> Packing:
 
 
 class Packer:
-    """Appends to a file, a frame for each record. It buffers nothing, so a killed process loses no written record."""
+    """Appends to a file, one frame per record. It buffers nothing, so a killed process loses no written record."""
 
     def __init__(
         self, path: Path, packing: Packing, dictionary: zstandard.ZstdCompressionDict | None = None, end: int = 0

@@ -1,4 +1,4 @@
-"""WARC records: their syntax, and a walk through a file that names what is damaged and carries on after it."""
+"""WARC records: their syntax, and a cursor that reports damage and continues after it."""
 
 import base64
 import hashlib
@@ -25,7 +25,7 @@ HTTP_REQUEST = "application/http; msgtype=request"
 DELTA_FIELD = "Scrape-Delta"
 """On a delta, the WARC-Type of the full record that it stands for."""
 NUMBERED = 10**15
-"""A record in the middle of a compressed frame has no offset. It is known by this plus its number in the file."""
+"""A record inside a compressed frame has no offset, so its pointer is this plus its number in the file."""
 
 _CONVERTED = "as when git or FTP takes a file for text; copy it again as binary (in .gitattributes: *.warc -text)"
 DOUBLED_LINE_ENDS = f"its line ends were doubled, {_CONVERTED}"
@@ -58,9 +58,9 @@ class Record:
     """By lower-case name."""
     http_head: bytes = b""
     payload_digest: str | None = None
-    """As declared, else worked out."""
+    """The declared digest, or else a computed one."""
     verified: bool = False
-    """A digest that it declares was seen to match."""
+    """Whether a declared digest was checked and matched."""
 
     @property
     def type(self) -> str:
@@ -97,7 +97,7 @@ class Record:
 
     @property
     def size(self) -> int:
-        """Of the whole record as we write it, unpacked."""
+        """The uncompressed size of the whole record as we write it."""
         return len(self.head) + self.length + len(END)
 
     @property
@@ -123,14 +123,14 @@ class Record:
 
 @dataclass
 class Fault:
-    """A stretch of a file that holds no sound record."""
+    """A part of a file that holds no intact record."""
 
     offset: int
     problem: str
     record: Record | None
-    """What the damaged record says of itself, if that much could be read."""
+    """The damaged record's header, if that much could be read."""
     taints_frame: bool = False
-    """The records before it in the same frame are in doubt too."""
+    """The records before it in the same frame cannot be trusted either."""
 
 
 class RecordCursor:
@@ -167,7 +167,7 @@ class RecordCursor:
         yield from held
 
     def step(self, sink: Sink | None = None, *, trust_checksum: bool = False) -> Record | Fault | None:
-        """The next record, its payload going to `sink`. With `trust_checksum`, zstd's stands in for the digests."""
+        """Read the next record, and pass its payload to `sink`. `trust_checksum` skips digests that zstd covers."""
         while True:
             record, offset, frame = None, None, None
             try:
@@ -201,7 +201,7 @@ class RecordCursor:
         return False
 
     def _skip_blank_lines(self) -> bytes:
-        """Returns the first few of them. Reaching the end of a frame this way tests its checksum."""
+        """Skip line ends and return the first few. Reaching the end of a frame this way checks its checksum."""
         first = b""
         while (ahead := self.bytes.peek(64)).startswith((b"\r", b"\n")):
             blanks = self.bytes.take(len(ahead) - len(ahead.lstrip(b"\r\n")))
@@ -284,7 +284,7 @@ class RecordCursor:
 
 
 class _DigestCheck:
-    """Is fed a record's payload. One match is enough, since tools disagree about what each digest covers."""
+    """Checks a record's digests against its payload. One match is enough, as tools disagree on what each covers."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -292,7 +292,7 @@ class _DigestCheck:
         self._payload = _Digest(self._declared)
         self._block = _Digest(record.fields.get("warc-block-digest", "")).update(record.http_head)
         self._put_off: list[bytes] | None = [] if record.length <= _MAX_PUT_OFF else None
-        """For the block's digest, which is needed only if the payload's does not match."""
+        """Chunks saved for the block digest, which is computed only if the payload digest does not match."""
         self._own = None if self._declared else hashlib.sha256()
         may_be_chunked = self._payload and record.length < _MAX_CHUNKED and b"chunked" in record.http_head.lower()
         self._chunked: list[bytes] | None = [] if may_be_chunked else None
@@ -376,7 +376,7 @@ def format_date(moment: datetime) -> str:
 
 
 def record_ids() -> Iterator[str]:
-    """New WARC-Record-IDs: UUIDs of version 8, with 90 random bits in common and a count, so that they pack small."""
+    """New WARC-Record-IDs: version 8 UUIDs with a shared random part and a counter, so that they compress well."""
     while True:
         random = str(uuid4())
         for number in range(1 << 32):
@@ -419,13 +419,13 @@ def write_gzipped(output: BinaryIO, read: Callable[[Sink], Record]) -> None:
         copyfileobj(payload, block)
         block.seek(0)
         fields = StatusAndHeadersParser(["WARC/"], verify=False).parse(io.BytesIO(record.head))
-        # Told any other type, or given the HTTP head apart, warcio would add digests and rewrite non-ASCII headers.
+        # With any other type, or a separate HTTP head, warcio would add digests and rewrite non-ASCII headers.
         as_it_is = ArcWarcRecord("warc", "warcinfo", fields, block, None, None, record.length)
         WARCWriter(output, gzip=True).write_record(as_it_is)
 
 
 def _head_from_arc(line: bytes) -> bytes | None:
-    """The WARC head that says what an ARC record's first line says."""
+    """Convert an ARC record's first line to a WARC head."""
     from warcio.recordloader import ARCHeadersParser
     from warcio.statusandheaders import StatusAndHeadersParserException
 

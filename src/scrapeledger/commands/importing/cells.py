@@ -1,4 +1,4 @@
-"""A snapshot's cells, as the typed columns of a batch. What is in doubt is refused, and never guessed."""
+"""Converting a snapshot's cells to the typed columns of a batch. Ambiguous values are refused, never guessed."""
 
 import re
 import shlex
@@ -148,7 +148,7 @@ class ColumnReader:
 
 
 class _DoubtError(ValueError):
-    """A cell that casts doubt on its whole column, so that the file is refused. The message has the remedy."""
+    """A cell that makes its whole column ambiguous, so that the file is refused. The message has the remedy."""
 
 
 class _CellReader:
@@ -235,7 +235,7 @@ class _CellReader:
         if not has_cents and (not isinstance(cell, str) or _BARE_NUMBER.fullmatch(cell) or _EXPONENT.fullmatch(cell)):
             with suppress(ValueError):
                 return self._notation.integer(cell, None)
-        read_price(written, locale="en_US")  # What is no amount either is merely unreadable.
+        read_price(written, locale="en_US")  # Raises ValueError if it is not an amount either.
         raise _DoubtError(
             f"{self._name} counts minor units, such as 1999 for 19.99. "
             f"If the column holds amounts, give --amount {self._name}={shlex.quote(self._column)}"
@@ -267,7 +267,7 @@ def moment_in_name(path: Path, pattern: str, locale: str | None, timezone: str |
 
 
 def _read_moment(value: object, pattern: str | None, notation: Notation) -> datetime:
-    """Raises ValueError, with the remedy."""
+    """Read a cell as a time. Raises ValueError with the remedy."""
     if isinstance(value, date):
         return notation.timestamp(value, None)
     text = " ".join(str(value).split())
@@ -285,7 +285,7 @@ def _read_moment(value: object, pattern: str | None, notation: Notation) -> date
 
 
 def _time_if_any(text: str, pattern: str | None, notation: Notation) -> datetime | None:
-    """None for text in another form. What the zone leaves open stays an error, since no format would help."""
+    """None if the text has another format. An ambiguous time zone is still an error, as no format would help."""
     try:
         return read_time(text, pattern, notation.locale, notation.timezone)
     except ZoneError:
@@ -295,7 +295,7 @@ def _time_if_any(text: str, pattern: str | None, notation: Notation) -> datetime
 
 
 def _check_past(moment: datetime) -> datetime:
-    """A row from the future would outrank every crawl until that day."""
+    """Refuse an implausible time. A row from the future would override every crawl until that day."""
     if moment > now() + _CLOCK_SKEW:
         raise ValueError(f"{show_time(moment)} UTC is in the future. Correct it, or add its time zone")
     if moment.year < _BEFORE_THE_WEB:

@@ -35,12 +35,12 @@ class _Placed(NamedTuple):
     version: FileVersion
     run_id: str
     moment: datetime | None
-    """None if nothing gives it a date that can be believed."""
+    """None if it has no plausible date."""
     is_new: bool
 
 
 def import_history(workspace: Layout, source: Source, folder: Path, path: str, reporter: Reporter) -> None:
-    """Keep each version of `path` that the source lacks, and parse every kept version that has no batch."""
+    """Save each version of `path` that the source lacks, and parse every saved version that has no batch."""
     repository = Repository(folder)
     path = repository.from_root(path)
     versions = repository.versions(path)
@@ -106,13 +106,13 @@ def _summary(kept: list[tuple[FileVersion, datetime]], versions: list[FileVersio
 
 
 def _with_new_content(versions: list[FileVersion]) -> list[FileVersion]:
-    """A deletion says nothing of the site, and nor does a change of the file's name or mode."""
+    """The versions whose content changed. A deletion, rename or change of mode says nothing about the site."""
     blobs_before = [None, *(version.blob for version in versions)]
     return [each for each, before in zip(versions, blobs_before, strict=False) if each.blob not in (None, before)]
 
 
 def _known_runs(stored: SourceBatches) -> dict[str, datetime | None]:
-    """Every run that the source has or had, with its time if a batch tells it."""
+    """Every run that the source has or had, with its time if a batch records it."""
     workspace = stored.workspace
     folder = workspace.captures(stored.source.name)
     pruned = (workspace.root / file for file in pruned_files(workspace))
@@ -137,7 +137,7 @@ def _place(versions: list[FileVersion], known: dict[str, datetime | None], lates
 
 
 def _run_ids(versions: list[FileVersion]) -> list[str]:
-    """Made of the author date and the content, which outlast a rebase and are the same in every clone."""
+    """An id for each version, from its author date and content. Those survive a rebase and match in every clone."""
     seen: Counter[tuple[int, str | None]] = Counter()
     ids = []
     for version in versions:
@@ -150,7 +150,7 @@ def _run_ids(versions: list[FileVersion]) -> list[str]:
 
 
 def _dates(versions: list[FileVersion], latest: datetime) -> list[int | None]:
-    """The author date where it is in order; else the committer date if that is; else a neighbour's."""
+    """A date for each version: the author date if it is in order, else the committer date, else an adjacent one."""
     end = int(latest.timestamp())
     dates = _in_order([each.authored if _BEFORE_THE_WEB <= each.authored <= end else None for each in versions])
     following: list[int | None] = [None]
@@ -168,8 +168,8 @@ def _dates(versions: list[FileVersion], latest: datetime) -> list[int | None]:
 
 
 def _in_order(dates: list[int | None]) -> list[int | None]:
-    """The most dates that never go back, with None for the rest. So one wrong clock moves no other commit."""
-    # From the end, so that of two dates that contradict each other the earlier commit keeps its own.
+    """Keep the longest non-decreasing subsequence and blank the rest, so that one wrong clock moves no other commit."""
+    # Work from the end, so that when two dates conflict the earlier commit keeps its date.
     starts: list[int] = []
     negated: list[int] = []
     next_of: dict[int, int | None] = {}

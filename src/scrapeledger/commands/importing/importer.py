@@ -80,7 +80,7 @@ class _Importer:
         self.extractor = self._describe_reading()
 
     def batch_of(self, path: Path) -> Batch | None:
-        """The snapshot's new batch, or the one that it has already. None if its time is closed."""
+        """The snapshot's new batch, or its existing one. None if `prune --rows` has pruned that period."""
         if not path.is_file():
             raise UsageError(f"{path} is not a file. For a folder, name the files in it: {path}/*.csv")
         pattern = self.options.time_from_name
@@ -101,7 +101,7 @@ class _Importer:
         return batch
 
     def _identify(self, path: Path, moment: datetime | None) -> RunInfo:
-        """A file that is imported again keeps its id, even if its time is read differently, and so is replaced."""
+        """Describe the file as a run. A re-imported file keeps its id even if its time changes, and so is replaced."""
         digest = sha256_of(path)
         file = self.workspace.relative(path)
         runs = (batch.run for batch in (*self.stored.pruned, *self.stored.batches))
@@ -123,7 +123,7 @@ class _Importer:
         )
 
     def _is_whole(self, is_one_moment: bool, failed_rows: int) -> bool:
-        """Only then is an item's absence from the file evidence that it was absent from the site."""
+        """Whether the file is a complete snapshot. Only then does a missing item mean that it left the site."""
         return self.source.whole_crawls and is_one_moment and not failed_rows
 
     def _write(self, path: Path, run: RunInfo, moment: datetime | None) -> Batch:
@@ -180,7 +180,7 @@ class _Importer:
         )
 
     def _stamped(self, columns: dict[str, pa.Array], parsed_at: datetime) -> pa.Table:
-        """The columns that tell of a capture stay null."""
+        """Add the origin columns. Those that describe a capture stay null."""
         size = len(columns[TIME])
         schema = arrow_schema(self.source.schema)
         shared = {
@@ -232,7 +232,7 @@ class _Importer:
 
 
 def _usual_currency(stored: SourceBatches) -> str | None:
-    """What the source file fixes, else the one currency of the newest crawl. 1500 yen must not become 150000."""
+    """The currency set in the source file, or else the newest crawl's only one. 1500 yen must not become 150000."""
     settings = stored.source.extract
     for stated in (settings.expect.get(CURRENCY), *(rule.value for rule in settings.fields.get(CURRENCY, ()))):
         if isinstance(stated, str):

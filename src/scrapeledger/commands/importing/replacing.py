@@ -26,13 +26,13 @@ from scrapeledger.store.plan import choose, make_plan
 
 
 def replace_earlier(stored: SourceBatches, new: Batch, file: str) -> Iterator[Batch]:
-    """The batches by which earlier files give way to `new`, which was imported as `file`."""
+    """Write and yield a new batch for each earlier file that `new`, imported as `file`, partly or fully replaces."""
     for readings in _namesakes(stored, new, file):
         last = readings[-1]
         if last.run.replaced_by == new.run.id and last.info.parsed_at >= new.info.parsed_at:
             yield last
             continue
-        # If `new` was read with the wrong times before, what it took then is given back.
+        # If `new` was imported with the wrong times before, restore the rows that it replaced then.
         while len(readings) > 1 and readings[-1].run.replaced_by == new.run.id:
             readings.pop()
         earlier = choose(readings)[0].counted
@@ -52,7 +52,7 @@ def replace_earlier(stored: SourceBatches, new: Batch, file: str) -> Iterator[Ba
 
 
 def _namesakes(stored: SourceBatches, new: Batch, file: str) -> list[list[Batch]]:
-    """The batches of each other imported file of that name, in whatever folder."""
+    """The batches of every other imported file with that name, in any folder."""
     if make_plan(new.table, [new], stored.bases).skipped:
         return []  # The store will not take its rows, so they can replace none.
     by_run = defaultdict(list)
@@ -88,7 +88,7 @@ def _standing_rows(db: Connection, earlier: Batch, new: Batch, file: str) -> str
 
 
 def _is_later_snapshot(db: Connection, earlier: Batch, new: Batch) -> bool:
-    """A daily file gives each item once. One item that was last seen in May does not make it a history since May."""
+    """Whether `new` is a later snapshot that lists each item once, rather than a history that covers `earlier`."""
     if _span(new)[1] <= _span(earlier)[1]:
         return False
     repeats = "count(DISTINCT (source_id, fetched_at)) - count(DISTINCT source_id)"
@@ -102,7 +102,7 @@ def _write_rest(stored: SourceBatches, db: Connection, earlier: Batch, new: Batc
         moment = None if kept else run.started_at
         run = replace(run, started_at=moment, ended_at=moment, complete=False, replaced_by=new.run.id)
     parsed_at = max(stored.next_parse_time(run.id), new.info.parsed_at)
-    # It keeps the version that read the rows, which is also why the reparse guard lets it pass.
+    # It keeps the extractor version, so the safety check on reparses does not refuse it.
     info = replace(earlier.info, id=new_batch_id(), run=run, parsed_at=parsed_at)
     query = f"SELECT * REPLACE ({literal(parsed_at)} AS parsed_at) FROM ({standing}) ORDER BY _row"
     columns = arrow_schema(info.schema)

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple, cast
 from scrapeledger.errors import Error, UsageError
 
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
-"""A partial clone fetches what it lacks. The second stops a git that is too old to know the first."""
+"""Stop a partial clone from fetching missing objects. The second is for a git too old to know the first."""
 _LOG = (
     *("-c", "log.follow=false", "log", "--no-walk=unsorted", "--stdin", "--diff-merges=first-parent", "--root"),
     *("--no-renames", "--no-abbrev", "--no-relative", "--no-color", "--no-show-signature", "--encoding=UTF-8"),
@@ -62,7 +62,7 @@ class Repository:
 
     @cached_property
     def name(self) -> str:
-        """Its folder's name. A whole path is nobody else's business, and a remote's URL may hold a token."""
+        """The folder's name. The full path is private, and a remote's URL may contain a token."""
         if self._git_folder.name == ".git":
             return self._git_folder.parent.name
         return self._git_folder.name
@@ -78,7 +78,7 @@ class Repository:
         return inner
 
     def versions(self, path: str) -> list[FileVersion]:
-        """Those of the branch that is checked out, through merges and renames. Oldest first."""
+        """The file's versions on the current branch, oldest first, following merges and renames."""
         try:
             self._git("rev-parse", "--verify", "HEAD")
         except Error:
@@ -130,7 +130,7 @@ class Repository:
             raise UsageError(f"{path} is a folder in {self._folder}. Name one file in it.")
 
     def _name_before(self, version: FileVersion) -> str | None:
-        """Renames only: `git log --follow` would also take the history of a file that is merely alike."""
+        """The file's previous name, if this commit renamed it. `git log --follow` would also follow a similar file."""
         commit = version.commit
         with suppress(Error):  # The first commit has no parent.
             words = self._git("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", f"{commit}^", commit)
@@ -149,10 +149,10 @@ class Repository:
 
 
 def _longest_line(graph: str) -> str:
-    """One line of descent, a commit on each line of text. `graph` lists the file's commits, each before its parents.
+    """Pick one line of descent, as a commit per line. `graph` lists the file's commits, each before its parents.
 
-    Git has left out the side of a merge whose file was not taken. Where both sides went into it, their versions in
-    turn would look like changes, so only the side with more of them is followed.
+    Git already omits the side of a merge whose file was discarded. If both sides contributed, alternating between their
+    versions would look like changes, so only the side with more versions is followed.
     """
     commits = [line.split() for line in graph.splitlines()]
     length: Counter[str] = Counter()

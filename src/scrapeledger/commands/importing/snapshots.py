@@ -1,4 +1,4 @@
-"""A snapshot file, as named columns and rows that come a chunk at a time. Its bytes say which kind it is."""
+"""Reading a CSV, JSON or Parquet snapshot in chunks of rows. The format is detected from the content."""
 
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
     """Where each row is in the file, for messages."""
     cells: dict[str, Sequence[Any]]
     cut_lines: Container[int] = ()
-    """Those of the rows that were cut, and whose cells are left blank."""
+    """The lines of truncated rows, whose cells are left blank."""
 
 
 class Snapshot(Protocol):
@@ -39,11 +39,11 @@ class Snapshot(Protocol):
 
     columns: list[str]
     is_table: bool
-    """False for a file that does not even show that it is a list, as one of no bytes does not."""
+    """False if the file has no sign of being a list, as with an empty file."""
     line_word: str
     """What messages call a row's place: a line or a row."""
     note: str | None
-    """What to tell the user of a choice that was made in reading it."""
+    """A note for the user about a choice that was made in reading it."""
 
     def chunks(self, columns: set[str]) -> Iterator[Chunk]: ...
 

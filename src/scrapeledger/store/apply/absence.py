@@ -1,11 +1,11 @@
-"""What becomes of the items that a run lacks: when it misses one, and when that delists it.
+"""Missing items: when a run counts as missing an item, and when that delists it.
 
-A run misses an item if the item's page is gone. It also does if it lacks the item with no failure to explain that, and
-either is complete or found no item on the item's list page. The first miss starts a waiting time, the grace. A miss
-after the grace delists the item, and seeing the item again ends both.
+A run misses an item if the item's page is gone. It also does if the item is absent with no failure to explain it, and
+the run is complete or found no items on the item's list page. The first miss starts a grace period. A miss after that
+period delists the item, and seeing the item again resets both.
 
-The grace is a week longer if over half of the items went at once, or if a list page that gave no item may hide this
-one. An item's list page is the one whose link led to it, or else its own page.
+The grace period is a week longer if over half of the items vanished at once, or if a list page without items may hide
+this one. An item's list page is the page that linked to it, or else its own page.
 """
 
 import re
@@ -26,7 +26,7 @@ EXTRA_GRACE = timedelta(days=7)
 _MOST_SLACK = timedelta(minutes=90)
 """Enough for the clocks to change."""
 
-# Later pages often name a size, or a number by a rarer name. In doubt they are one list, which only holds more.
+# Later pages often add a page size, or an unusual page parameter. Treating them as one list is the safe choice.
 _ABOUT_PAGES = r"(?i)[?&](\w*page[^=&]*|limit)=[^&]*"
 _NUMBERED_LIST = r"(?i)/(c|cat|categor\w+|kategorie|collections?|brands?|tags?|groups?|departments?|stores?)/(\d)"
 _LAST_PART = r"(?i)/(page[/_-]?|p|index)?\d*(\.html?|\.php)?/?($|\?)"
@@ -34,7 +34,7 @@ _LAST_PART = r"(?i)/(page[/_-]?|p|index)?\d*(\.html?|\.php)?/?($|\?)"
 
 @dataclass(slots=True)
 class _Miss:
-    """An item that a run misses, and what the run's pages say of it."""
+    """An item that a run misses, with the evidence from the run's pages."""
 
     item: StoredItem
     gone_in: str | None
@@ -45,7 +45,7 @@ class _Miss:
 
 
 class PageVerdicts:
-    """What a run's rows that are no items say of an item's page, by its address or the one that led to it."""
+    """Looks up whether an item's page was gone or failed in a run, by its final or its requested URL."""
 
     def __init__(self, run: OpenRun) -> None:
         self.itemless = {page for page in run.pages if page.outcome == ITEMLESS and run.is_meant_whole}
@@ -75,7 +75,7 @@ class PageVerdicts:
 
 
 def can_miss(batch: Batch) -> bool:
-    """Whether the run holds any evidence that an item has gone, and the source wants to hear of that."""
+    """Whether the run can show that an item is gone, and the source delists items at all."""
     counts, run = batch.info.counts, batch.run
     return batch.info.delist_after_days != "never" and bool(
         run.complete or counts.gone or (counts.itemless and run.problem)
@@ -83,9 +83,9 @@ def can_miss(batch: Batch) -> bool:
 
 
 def apply_misses(run: OpenRun, items: Iterable[StoredItem], plan: Plan) -> tuple[int, list[NewEvent]]:
-    """Record the run's misses and delist what is overdue. Gives the number of first misses, and the events.
+    """Record the run's misses and delist what is overdue. Returns the number of first misses, and the events.
 
-    All of the run's observations must be in.
+    Call this only after all of the run's rows have been applied.
     """
     batch = run.batch
     if not can_miss(batch):
@@ -138,7 +138,7 @@ def _find_misses(run: OpenRun, unseen: list[StoredItem]) -> list[_Miss]:
 def _record(run: OpenRun, miss: _Miss, *, is_doubted: bool, are_too_many: bool) -> None:
     item = miss.item
     is_first = item.missing_since is None
-    # A miss that only an itemless page gave was no evidence, so the first true one starts the grace anew.
+    # A miss caused only by a page without items proves nothing, so the first real miss restarts the grace period.
     if is_first or (item.miss_basis == "bare" and not miss.itemless_page):
         item.missing_since = run.ended_at
     if item.miss_held is None:
@@ -167,7 +167,7 @@ def _is_overdue(run: OpenRun, item: StoredItem, *, is_doubted: bool) -> bool:
 
 
 def _delist(run: OpenRun, miss: _Miss, plan: Plan) -> NewEvent:
-    """A new version or `links` rule that no longer finds an item may be why it is missing."""
+    """Delist an item. The cause is unknown if a new version or `links` rule may have stopped finding it."""
     item = miss.item
     item.delisted_at = run.ended_at
     siftings = {run.batch.run.sifting, _last_run_of(item, plan).sifting} - {""}
@@ -185,13 +185,13 @@ def _delist(run: OpenRun, miss: _Miss, plan: Plan) -> NewEvent:
 
 
 def _mark_unasked(run: OpenRun, misses: list[_Miss], plan: Plan) -> None:
-    """Those that a run of another scope saw last, and of which no page of this run speaks."""
+    """Mark the misses of items that were last seen under other settings, if this run did not read their pages."""
     now = run.batch.run
     in_question = []
     for miss in misses if now.scope else ():
         then = _last_run_of(miss.item, plan)
         if then.scope and then.scope != now.scope:
-            # After other steps the site shows another store, whose pages say nothing of this one's items.
+            # Different steps can select a different shop, whose pages say nothing about this shop's items.
             miss.is_unasked = then.steps != now.steps
             if not miss.gone_in:
                 in_question.append(miss)
@@ -215,13 +215,13 @@ def _last_run_of(item: StoredItem, plan: Plan) -> RunInfo:
     return plan.choice_of(item.batch).counted.run
 
 
-# Itemless pages. One that is itemless every day, such as a menu, has no items to doubt.
+# List pages without items. One that never has any, such as a menu, affects no item.
 
 
 def _on_itemless_pages(pages: PageVerdicts, items: list[StoredItem]) -> dict[str, str]:
     """The items whose own list page is itemless, each with that page.
 
-    Cursors may be new each day, so an itemless page with one stands for every page of its list that had one.
+    Cursors may change daily, so a page with a cursor matches every page of its list that had one.
     """
     itemless: dict[str, str] = {}
     for page in sorted(pages.itemless, key=lambda page: page.requested_url, reverse=True):
@@ -237,7 +237,7 @@ def _on_itemless_pages(pages: PageVerdicts, items: list[StoredItem]) -> dict[str
 def _blame_itemless_pages(
     run: OpenRun, misses: list[_Miss], pages: PageVerdicts, stranded: dict[str, str], giving: set[str]
 ) -> None:
-    """Items shift between the pages of a list, so a page that should have given some casts doubt on its whole list."""
+    """Link misses to pages without items. Items move between pages, so such a page affects its whole list."""
     open_misses = [miss for miss in misses if miss.item.miss_basis != "sure"]
     had_items = {stranded.get(miss.item.source_id) for miss in open_misses}
     last_numbers: Counter[str] = Counter()

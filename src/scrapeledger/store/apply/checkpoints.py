@@ -1,6 +1,6 @@
-"""Copies of a timeline's items at earlier times, so that repairing last week does not replay a year.
+"""Checkpoints: copies of a timeline's items at earlier times, so that repairing last week does not replay a year.
 
-They are a cache: each is named by the key of its run group, and without one a replay starts further back.
+They are only a cache. Each is named by the key of its run group, and without one a replay starts further back.
 """
 
 from pathlib import Path
@@ -24,7 +24,7 @@ class Checkpoints:
         self._keys = plan.keys
 
     def newest(self, at_most: int) -> tuple[int, str] | None:
-        """The latest sound one within the first `at_most` run groups: how many it covers, and its items as SQL."""
+        """The latest intact one within the first `at_most` run groups: how many it covers, and its items as SQL."""
         by_key = {path.stem.partition("-")[0]: path for path in self._folder.glob("[!.]*.parquet")}
         for done in range(at_most, self._plan.groups_in_base, -1):
             path = by_key.get(self._keys[done - 1])
@@ -46,7 +46,7 @@ class Checkpoints:
         return next((stop for stop in range(end, done, -1) if self._worth_keeping(stop)), end)
 
     def thin(self) -> None:
-        """Delete those that the plan has outgrown."""
+        """Delete the checkpoints that are no longer worth keeping."""
         wanted = {key for done, key in enumerate(self._keys, 1) if self._worth_keeping(done)}
         for path in self._folder.glob("[!.]*.parquet"):
             if path.stem.partition("-")[0] not in wanted:

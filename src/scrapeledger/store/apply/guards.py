@@ -1,4 +1,4 @@
-"""The field guard: when many items lose a value at once, or their numbers all jump, a rule has more likely broken.
+"""The field guard: a safety check for a broken rule, which makes many items lose a value or jump at once.
 
 A run holds a field that turns to
 
@@ -8,12 +8,13 @@ A run holds a field that turns to
 - false in nine of ten that were true, if those are 10 or more, or a third of the run;
 - under half or over twice its number in most of the items that have one, and 10 or more, all in one direction.
 
-Under a hold that null, false or true counts as unreadable, and any other value is still news. After a jump no value of
-the field is believed. The items that moved are marked, so that the hold goes on in a run that gives only a few of them.
+While a field is held, that null, false or true counts as unreadable, and any other value is still recorded. After a
+jump, no value of the field is trusted. The affected items are marked, so that the hold continues in a run that has only
+a few of them.
 
-A sale, an item that sells out and a change of currency are news. So is a boolean that turns true at a deploy, since a
-rule that begins to match has been mended. The guard looks only at the run and at the items before it, so a replay
-judges as the first ingest did.
+A sale, an item that sells out and a change of currency are real changes. So is a boolean that turns true with a new
+extractor version, since a rule that starts to match has been fixed. The guard looks only at the run and at the items
+before it, so a replay decides as the first ingest did.
 """
 
 from collections import Counter
@@ -36,9 +37,9 @@ from scrapeledger.store.apply.rules import (
 from scrapeledger.store.plan import GUARD_MINIMUM, is_over_half
 
 FEWEST = 3
-"""The guard needs at least so many affected items."""
+"""The guard needs at least this many affected items."""
 _PRICE_STEP = 1.02
-"""Prices that follow an exchange rate move by less, and explain nothing."""
+"""A smaller price move may only follow an exchange rate, so it does not explain another field's change."""
 _JUMP = "jump"
 
 _FindReadings = Callable[[OpenRun, StoredItem, ItemRow], OtherVersions | None]
@@ -56,7 +57,7 @@ class _Suspect(NamedTuple):
         return not self.turn if isinstance(self.turn, bool) else None
 
     def has_marked(self, item: StoredItem) -> bool:
-        """A mark is the turn as text. That of a jump goes on with the number that was held."""
+        """Whether the item has this hold's mark: the `turn` as text, followed for a jump by the held number."""
         return item.held.get(self.field, "").startswith(str(self.turn))
 
 
@@ -82,7 +83,7 @@ class _Tally:
 
 
 class FieldGuard:
-    """Judges one run. It is shown each item with its rows, then decides, and is then shown the items to mark."""
+    """Checks one run. Call `count` with its items, then `decide`, and then `mark` on each item."""
 
     def __init__(self, run: OpenRun) -> None:
         self._run = run
@@ -120,7 +121,7 @@ class FieldGuard:
                 tally.have += len({row.source_id for row in given if row.values[name]})
 
     def decide(self, count_steady: Callable[..., int]) -> bool:
-        """Put what is held in the run's outcome, and say whether any marks must change.
+        """Record the held fields in the run's outcome, and return whether any marks must change.
 
         `count_steady` counts the known items that it was not shown, as `WorkingSet.count_steady` does.
         """
@@ -182,14 +183,14 @@ class FieldGuard:
         return is_over_half(moved, given) or (hardly_any_left and are_many)
 
     def _follows_prices(self, suspect: _Suspect, tally: _Tally) -> bool:
-        """A sale's list price and badge go as prices rise, and its flag turns with them."""
+        """Whether a sale explains it: a list price or badge goes when prices rise, and a sale flag flips with them."""
         if suspect.field in ("in_stock", CURRENCY) or [suspect.field] == self._run.title_fields:
             return False
         repriced = tally.rose if suspect.turn is None else max(tally.rose, tally.fell)
         return repriced * 3 > len(tally.moved) * 2
 
     def _goes_on(self, tally: _Tally) -> bool:
-        """A hold ends when most of its items are read again, or a whole run shows that they were a rare few."""
+        """Whether an earlier hold continues. It ends when most items recover, or a complete run shows few had it."""
         are_rare = self._run.batch.run.complete and len(tally.moved) * 10 < tally.had
         return self._run.rules.fine_field_guard and tally.still_marked * 2 > tally.marked and not are_rare
 
@@ -251,7 +252,7 @@ class FieldGuard:
         return any(_is_a_sale(old[name], new[name], old[other], new[other]) for other in run.amounts if other != name)
 
     def _excuses(self, suspect: _Suspect, item: StoredItem, row: ItemRow) -> Iterator[str]:
-        """An item that sells out loses its price and its button together, and gets both back together."""
+        """Yield the fields that explain the turn. An item that sells out loses its price and its button together."""
         run, old, new = self._run, item.values, row.values
         prices = [price for price in run.amounts if price in run.fields_read]
         price_went = any(old[price] is not None and new[price] is None for price in prices)

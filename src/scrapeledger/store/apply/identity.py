@@ -1,7 +1,7 @@
-"""Which item a row is about.
+"""Matching each row to its item.
 
-Usually its key says so. But keys change, and come to name other things, so an item is also known by its page, its
-barcode and its title. Before anything else looks at a run, each key that is in doubt is settled, in this order:
+Usually the key is enough. But keys change and get reused, so an item is also recognised by its page, its barcode and
+its title. Before anything else looks at a run, each uncertain key is resolved in this order:
 
 1. A former key of an item is still that item's, unless its row is plainly another thing.
 2. A key made from a URL follows a permanent redirect, if the title, a code or an id in the path agrees.
@@ -66,9 +66,9 @@ class _Identifier:
         for row in store.loaded.rows[run.id]:
             self._rows[row.key].append(row)
         self._elsewhere = {row.source_id for other in under_way for row in store.loaded.rows[other.id]}
-        """An overlapping run has these, and may yet make items of them."""
+        """The items that an overlapping run has rows for, and may still create."""
         self._owners = {key: item for item in self._items.values() if (key := item.key) and key in self._rows}
-        """The item of each of the run's keys, as far as that is settled."""
+        """The item for each of the run's keys, as far as it is resolved."""
 
     def settle(self) -> None:
         if unmatched := self._unmatched_keys():
@@ -101,7 +101,7 @@ class _Identifier:
     def _is_still_the_item(self, item: StoredItem, key: str) -> bool:
         read, stored = self._row(key).identifiers, self._identifiers(item.values)
         if self._run.rules.checks_identity and read.sku == key.lower():
-            read = read._replace(sku=None)  # It says no more than the key does.
+            read = read._replace(sku=None)  # A SKU that equals the key is no extra evidence.
         today = self._rows[item.key or ""] if self._is_seen(item) else []
         own = [stored, *(self._identifiers(row.values) for row in today)]
         if any(known.agrees_with(read) for known in own):
@@ -115,7 +115,7 @@ class _Identifier:
     # 2. Redirects
 
     def _follow_redirects(self, redirects: Mapping[str, str]) -> None:
-        """Shops also redirect to successors and siblings, so something must agree and no code may differ."""
+        """Follow a redirect only if something agrees and no code differs: shops also redirect to other products."""
         in_doubt = []
         for item in self._store.items_with_keys(redirects):
             old_key = item.key or ""
@@ -128,7 +128,7 @@ class _Identifier:
                 self._move(item, key)
             elif not stored.clashes_with(read):
                 in_doubt.append((item, key, shared_ids(old_key, key, [stored.title, read.title])))
-        # A number that another page has too is no id.
+        # A number that another page also has is not an id.
         pages = self._store.pages_with_ids(self._run, {found for *_, ids in in_doubt for found in ids})
         for item, key, ids in in_doubt:
             own = {path_of(key), *(path_of(held.key) for held in _keys_of(item))}
@@ -173,7 +173,7 @@ class _Identifier:
                 continue
             values = item.values
             if item.version != self._run.version:
-                # It may be the new version that reads another title, so only its own reading of the last page tells.
+                # The new version may read the title differently, so compare with its own reading of the last page.
                 others = self._store.loaded.readings.across(self._run, item, rows[0])
                 values = others.earlier if others else {}
             old = self._identifiers(values)
@@ -182,7 +182,7 @@ class _Identifier:
         return found
 
     def _slid(self, items: dict[str, _Side], rows: dict[str, _Side], unlike: set[str]) -> _Pairs:
-        """The items whose title has gone to just one other key, where either key has taken an unlike title."""
+        """The items whose title has moved to exactly one other key, where either key now has a very different title."""
         pairs = _one_to_one(items, rows, lambda side: side.identifiers.words)
         pairs = {item: key for item, key in pairs.items() if key in unlike or items[item].key in unlike}
         title = self._schema.title_field or ""
@@ -225,7 +225,7 @@ class _Identifier:
                 join(pairs)
 
     def _by_page(self, lost: dict[str, _Side], gained: dict[str, _Side], field: str, *, fewest: int) -> _Pairs:
-        """Pairs with one page and one title, if they are most of what the page gives. One ad on a list is not."""
+        """Pairs with the same page and title, if they are most of that page's items. One ad on a list is not."""
 
         def page_of(side: _Side) -> str:
             return str((side.url if field == "url" else side.values.get(field)) or "")
@@ -259,7 +259,7 @@ class _Identifier:
         ]
 
     def _lost(self) -> dict[str, _Side]:
-        """Those unseen items that the run would have found under their keys."""
+        """The unseen items that the run would have found if they still had the same key."""
         verdicts = PageVerdicts(self._run)
         read = {re.sub(SCHEME, "", side.url) for side in self._gained().values() if side.url}
 
@@ -282,7 +282,7 @@ class _Identifier:
 
     @cached_property
     def _redirects(self) -> dict[str, str]:
-        """Where each address that has moved for good now leads."""
+        """The target of each permanent redirect."""
         return {page.requested_url: page.url for page in self._run.pages if page.outcome == MOVED}
 
     @property
@@ -314,7 +314,7 @@ class _Identifier:
         self._run.outcome.moves += 1
 
     def _release(self, item: StoredItem, key: str) -> None:
-        """The key no longer names the item."""
+        """Record that the key no longer belongs to the item."""
         now = self._run.started_at
         item.keys = tuple(
             held._replace(until=now) if held.key == key and not held.until else held for held in _keys_of(item)
@@ -339,7 +339,7 @@ def _one_to_one(items: dict[str, _Side], rows: dict[str, _Side], label: Callable
 
 
 def _may_be_another(old: Identifiers, new: Identifiers, key: str) -> bool:
-    """A SKU that is also the key says no more than the key does."""
+    """Whether the new identifiers may be another item's. A SKU that equals the key is no extra evidence."""
     has_same_code = (old.gtin and old.gtin == new.gtin) or (old.sku and old.sku == new.sku != key.lower())
     return bool(new.words) and new.words != old.words and (old.has_other_barcode(new) or not has_same_code)
 

@@ -1,4 +1,4 @@
-"""Carrying rows, items and events between DuckDB's tables and the objects in `records`. No rule is decided here."""
+"""Converting rows, items and events between DuckDB's tables and the objects in `records`. It applies no rules."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -158,10 +158,10 @@ def _notes(schema: Schema) -> Iterator[tuple[str, str, str, pa.DataType]]:
 
 
 def write_items(work: WorkTables, schema: Schema, items: Sequence[StoredItem], stored: int) -> None:
-    """Put items in place of their rows among the `stored`. If `schema` lacks some fields, those stay as they are.
+    """Write items back to a table that has `stored` rows. Fields that `schema` lacks stay as they are.
 
-    An update rewrites its whole column, which is cheap for numbers and leaves no gaps in the table. So only whole rows
-    whose text moved are replaced, unless most of the table is.
+    An update rewrites its whole column, which is cheap for numbers and leaves no gaps in the table. So a row is deleted
+    and inserted again only if its text changed, or if most of the table is being written.
     """
     if not items:
         return
@@ -198,7 +198,7 @@ def _as_columns(schema: Schema, items: Sequence[StoredItem]) -> tuple[dict[str, 
 
 
 def _update_in_place(work: WorkTables, types: dict[str, str], items: str, at_most: int, *, with_texts: bool) -> str:
-    """Update the columns that have moved. Gives a relation of the items that were left out, as their text has."""
+    """Update the changed columns. Returns a relation of the items that were skipped because their text changed."""
     moved = {each: f"new.{each} IS DISTINCT FROM old.{each}" for each in types}
     old = f"(FROM {work.items} SEMI JOIN judged USING (id)) old"
     kept = items

@@ -1,7 +1,7 @@
-"""Writing the log: adding new events, and making a replay's items and events the store's own.
+"""Writing the event log: adding new events, and copying a replay's items and events into the store.
 
-What a client has been told is never rewritten. An event that a replay no longer gives is retracted, and a value that
-moved with no event to say so gets a notice.
+An event that clients may have seen is never rewritten. One that a replay no longer produces is retracted, and a value
+that changed without an event gets a notice.
 """
 
 from scrapeledger.batch.info import Batch
@@ -43,9 +43,9 @@ def append(db: Connection, timeline: Timeline, commit: Commit, events: str) -> N
 def adopt(
     work: WorkTables, timeline: Timeline, commit: Commit, kept_until: Moment | None, reparsed: list[Batch]
 ) -> None:
-    """Make the replayed items the store's own, under the ids that they had, and bring the log into line.
+    """Copy the replayed items into the store under their old ids, and update the log to match.
 
-    The replay gave the events after `kept_until`. `reparsed` are the batches that took another's place.
+    The replay produced the events after `kept_until`. `reparsed` are the batches that replaced another.
     """
     db = work.db
     _find_difference(work, timeline, kept_until)
@@ -86,13 +86,13 @@ def _find_difference(work: WorkTables, timeline: Timeline, kept_until: Moment | 
 
 
 def _numbered(events: str) -> str:
-    """An event stays the same when another run vouches for it, as a longer file does. `nth` tells twins apart."""
+    """Number identical events with `nth`. The run is not compared, since a longer file may produce the same event."""
     twins = commas((*_PLACE, *_CONTENT))
     return f"(SELECT *, row_number() OVER (PARTITION BY {twins} ORDER BY run_id) AS nth FROM {events})"
 
 
 def _write_difference(work: WorkTables, timeline: Timeline, commit: Commit) -> None:
-    """A change that still stands keeps its id, so that nobody is told of it twice. `ids` maps source_id to id."""
+    """Retract and add events. An unchanged event keeps its id, so that no client receives it twice."""
     db, log = work.db, log_table(timeline.table)
     db.execute(
         f"UPDATE {log} SET retracted_at = ?, unlearned = ? WHERE id IN (SELECT id FROM withdrawn)",
@@ -108,7 +108,7 @@ def _write_difference(work: WorkTables, timeline: Timeline, commit: Commit) -> N
 
 
 def _retract_items(db: Connection, timeline: Timeline, commit: Commit, items: str) -> None:
-    """Items that were never really there. Each gets a retracted listing, so that a client can drop it too."""
+    """Log a retracted listing for each item that turned out never to exist, so that clients can drop it too."""
     commit.last_event_id += count(
         db,
         f"""INSERT INTO {log_table(timeline.table)} BY NAME
@@ -122,7 +122,7 @@ def _retract_items(db: Connection, timeline: Timeline, commit: Commit, items: st
 
 
 def _add_notices(work: WorkTables, old_items: str, reparsed: list[Batch]) -> None:
-    """Add them to the table `added`. `_find_difference` has run, and `old_items` is still in place."""
+    """Add notices to the table `added`. Call it after `_find_difference`, while `old_items` still exists."""
     if not work.schema.tracked:
         return
     _gather_final_values(work, old_items)
@@ -159,9 +159,10 @@ def _gather_final_values(work: WorkTables, old_items: str) -> None:
 
 
 def _note_repairs(work: WorkTables, reparsed: list[Batch]) -> None:
-    """Beside changes, we have vouched for an item's first values, its parser corrections and its first readings.
+    """Add a notice for each value that a reparse changed and that no change event covers.
 
-    Each of those that fell within a reparsed run is compared with what history now says for that time.
+    Clients have also seen an item's first values, its parser corrections and its first readings. Each of those within a
+    reparsed run is compared with what the history now says for that time.
     """
     work.db.register("reparsed", event_stamps(reparsed))
     work.db.execute(

@@ -1,7 +1,7 @@
-"""Finding how other versions of the extractor read a page, so that a deploy is not taken for a change.
+"""Looking up how other extractor versions read a page, so that a new version is not mistaken for a change.
 
-`parse` leaves such readings in the later-parsed of two neighbouring batches. A batch that was replaced is a reading
-too, and so is a side reading. A base keeps those that the batches which it stands in for had.
+`parse` embeds such readings in whichever of two adjacent batches it parses later. Replaced batches and comparison-only
+batches supply readings too, and a base keeps those of the batches that it replaces.
 """
 
 from collections import defaultdict
@@ -33,7 +33,7 @@ class Readings:
         self._indexes: dict[str, _Index] = {}
 
     def across(self, run: OpenRun, item: StoredItem, row: ItemRow) -> OtherVersions | None:
-        """What is known of the item's last page and of the row's, if another version saw the item last."""
+        """How other versions read the item's last page and the row's page. None if the version has not changed."""
         if item.version == run.version:
             return None
         if (item.batch, run.id) not in self._relations:
@@ -44,7 +44,7 @@ class Readings:
         indexes = [self._index(relation) for relation in relations]
 
         def reading(capture_id: str | None, at: int, version: str | None) -> FieldValues:
-            # Where keys slide, one that the item has given up names its neighbour on the same page.
+            # When keys shift along a list, a key that the item has released now belongs to another item on that page.
             keys = {
                 held.key for held in item.keys if not (run.rules.checks_identity and held.until and held.until <= at)
             }
@@ -61,14 +61,14 @@ class Readings:
         return found if any(found) else None
 
     def carried(self, run: OpenRun, key: str, item: StoredItem) -> FieldValues | None:
-        """How the run's own batch reads the item's last page, under one of its keys."""
+        """The reading of the item's last page that is embedded in the run's batch, under one of the item's keys."""
         if not run.batch.info.has_other_readings:
             return None
         found = self._index(_carried_by(run.batch, self._work.schema)).get((key, item.capture_id, run.version))
         return found[-1] if found else None
 
     def forget(self) -> None:
-        """More items have come into memory."""
+        """Clear the cache, because more items have been loaded."""
         self._indexes.clear()
 
     def _index(self, relation: str) -> _Index:
@@ -83,7 +83,7 @@ class Readings:
 
 
 def _agreed(readings: list[FieldValues]) -> FieldValues:
-    """The values that they give. Duplicates on one page that disagree prove nothing."""
+    """The values on which the readings agree. Duplicates on one page that disagree prove nothing."""
     given = defaultdict(set)
     for values in readings:
         for field, value in values.items():
@@ -104,7 +104,7 @@ def readings_between(schema: Schema, plan: Plan, before: Choice, now: Choice) ->
 
 
 def readings_to_keep(work: WorkTables, plan: Plan) -> str | None:
-    """A query for what each item's next observation may ask of the batches that `prune` is about to remove."""
+    """A query for the readings that later runs may need from the batches that `prune` is about to remove."""
     parts = []
     batch_ids = column(work.db, f"SELECT DISTINCT _batch FROM {work.items}")
     for choice in (plan.choice_of(batch_id) for batch_id in batch_ids):

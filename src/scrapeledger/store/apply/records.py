@@ -33,7 +33,7 @@ def micros(when: datetime | timedelta | None) -> Time:
 
 
 class ItemKey(NamedTuple):
-    """A key that an item's rows have come under, and when it stopped naming the item, if it has."""
+    """A key that an item has had, with the time at which it stopped belonging to the item, if it has."""
 
     key: str
     since: Time
@@ -41,7 +41,7 @@ class ItemKey(NamedTuple):
 
 
 class StoredItem(Struct, gc=False):
-    """An item as its last observation and any misses since have left it. `store/tables.py` has its columns."""
+    """An item's state after its last observation and any later misses. `store/tables.py` describes the columns."""
 
     values: FieldValues
     id: int
@@ -74,7 +74,7 @@ class StoredItem(Struct, gc=False):
 
     @property
     def key(self) -> str | None:
-        """The key that its rows come under now. It has none if that key has come to name another thing."""
+        """The item's current key. None if that key now belongs to something else."""
         if not self.keys:
             return self.source_id
         return None if self.keys[-1].until else self.keys[-1].key
@@ -86,7 +86,7 @@ class ItemRow(Struct, gc=False):
     values: FieldValues
     key: str
     source_id: str
-    """Of the item that it belongs to. That is its key, unless `identity` finds otherwise."""
+    """The `source_id` of its item. That is the key, unless `identity` finds otherwise."""
     number: int
     position: int | None
     at: Time
@@ -109,7 +109,7 @@ class ItemRow(Struct, gc=False):
 
 
 class PageRow(NamedTuple):
-    """A row that is no item: it says that a page failed, is gone, is itemless or has moved."""
+    """A row that is not an item. It says that a page failed, is gone, had no items or has moved."""
 
     outcome: str
     key: str | None
@@ -141,7 +141,7 @@ class NewEvent(Struct, gc=False):
 
 
 class OpenRun:
-    """A run that is being applied: its settings, what has been decided of it, and questions about all of its rows."""
+    """A run that is being applied: its settings, the decisions made so far, and queries over all of its rows."""
 
     def __init__(
         self, db: Connection, batch: Batch, table: Schema, all_rows: str, previous_start: datetime | None = None
@@ -156,7 +156,7 @@ class OpenRun:
         self.previous_start = micros(previous_start or info.run.started_at)
         """When the run before it began."""
         self.lost_since = self.previous_start if info.delist_after_days == "never" else NEVER_READ
-        """It has not lost an item that was last seen before this time."""
+        """An item last seen before this time does not count as lost by this run."""
         self.fields = table.fields | {
             field: spec for field, spec in info.schema.fields.items() if field in table.fields
         }
@@ -186,7 +186,7 @@ class OpenRun:
 
     @property
     def is_meant_whole(self) -> bool:
-        """Whether it set out to cover the whole source, as only then does it say anything of what it lacks."""
+        """Whether the run tried to cover the whole source. Only then does a missing item mean anything."""
         return bool(self.batch.run.complete or self.batch.run.problem)
 
     @cached_property
@@ -206,7 +206,7 @@ class OpenRun:
 
     @cached_property
     def constants(self) -> list[str]:
-        """Those that do. Where no rules say which values the code makes up, they are those that all items share."""
+        """The fields that really are constant. Without rules to say which, these are the ones that all items share."""
         fields = self.may_be_constant
         if not fields or self.batch.info.extractor.fixed_fields is not None:
             return fields

@@ -1,4 +1,4 @@
-"""Keys that come from URLs: which of them a redirect leads from and to, and the ids in their paths.
+"""Keys made from URLs: matching old keys to new ones through redirects, and finding the ids in their paths.
 
 A key is a whole URL, a canonical link, an href, or a path or slug cut from one. Variants add a query or a fragment.
 """
@@ -36,7 +36,7 @@ class _KeyedPage(NamedTuple):
     url: str
     requested_url: str | None
     alone: bool
-    """The page gave no other key, but for variants. So it is the item's own page, and no list."""
+    """The page gave no other key except variants, so it is the item's own page and not a list."""
     listed: bool
 
 
@@ -53,7 +53,7 @@ class _Address(NamedTuple):
 
     @property
     def spelling(self) -> str:
-        """The same with any scheme, extension or closing slash."""
+        """The host and path, ignoring the scheme, extension and trailing slash."""
         path = "/".join(self.segments)
         return f"{self.host}/{path}" if self.rooted else path
 
@@ -110,7 +110,7 @@ def _pair_keys(
         if before:
             after |= after_alone
         before.update(page for hop in hops for page in old_pages.named_by(hop))
-        # An address that was given up long ago may well lead here too.
+        # Prefer listed items, since a URL that was abandoned long ago may redirect here too.
         before = {page for page in before if page.listed} or before
         if len({path_of(page.key) for page in before}) == 1:
             pairs.update(_pair_variants({page.key for page in before}, {page.key for page in after}, hops, target))
@@ -175,11 +175,11 @@ class _PageIndex:
                     self._alone[url].add(page)
 
     def alone_at(self, url: str) -> set[_KeyedPage]:
-        """Those read from that page. A canonical link need not look like it."""
+        """The keys that were read from that page alone. A canonical link need not resemble the page's URL."""
         return set(self._alone.get(url, ()))
 
     def named_by(self, url: str) -> set[_KeyedPage]:
-        """Those that spell that address, wherever they were read."""
+        """The keys that spell that URL, wherever they were read."""
         address = _address(url)
         for spelling in address.spellings():
             found = set(self._variants.get((spelling, address.query), ()))
@@ -230,7 +230,7 @@ def _address(text: str) -> _Address:
 
 
 def _has_a_word(key: _Address) -> bool:
-    """A slug has one. `41` and `KT-100` are codes, even if the URL has them, and another code is another item."""
+    """Whether the key is a slug. `41` and `KT-100` are codes even if the URL has them, and a new code is a new item."""
     tokens = _TOKEN.findall(key.spelling)
     return any(len(token) > 2 and token.isalpha() and not token.isupper() for token in tokens)
 

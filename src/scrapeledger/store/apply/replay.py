@@ -1,4 +1,4 @@
-"""Working out a source's items and events away from the store, from the nearest saved state."""
+"""Replaying a source's runs in scratch tables, starting from the nearest saved state."""
 
 import shutil
 import tempfile
@@ -104,7 +104,7 @@ def scratch_work(db: Connection, workspace: Layout, schema: Schema, start: Repla
 def replay_past_losses(
     work: WorkTables, plan: Plan, groups: range, stored: Timeline | None, reporter: Reporter
 ) -> dict[int, Outcome]:
-    """As `replay`, where some batches may be lost. The connection has the store, whose log stands in for those."""
+    """Like `replay`, but some batches may be lost. Their events are copied from the log of the attached store."""
     outcomes: dict[int, Outcome] = {}
     done = groups.start
     for span in _lost_spans(work, plan, groups):
@@ -170,7 +170,7 @@ def is_lost(group: RunGroup) -> bool:
 
 
 def _lost_spans(work: WorkTables, plan: Plan, groups: range) -> list[range]:
-    """The lost ones among `groups`, each span with any deploy that the store has compared with it."""
+    """The ranges of lost groups, each extended over a following new version that was compared with it."""
     applied = set(column(work.db, "SELECT id FROM _ledger.batches WHERE standing = 'counted'"))
     lost = set()
     for number in groups:
@@ -184,7 +184,7 @@ def _lost_spans(work: WorkTables, plan: Plan, groups: range) -> list[range]:
 
 
 def _take_from_log(work: WorkTables, plan: Plan, span: range, stored: Timeline) -> None:
-    """Do to the tables what applying these run groups did to the store's."""
+    """Reproduce the effect of these lost run groups on the scratch tables, using the store's log."""
     db, log = work.db, f"{log_table(stored.table)} WHERE source = {literal(stored.source)} AND {ON_TIMELINE}"
     start, (end, last_run) = plan.groups[span.start].runs[0].start, plan.groups[span[-1]].end
     since, until = (f"({literal(moment)}, {literal(run_id)})" for moment, run_id in (start, (end, last_run)))
@@ -245,7 +245,7 @@ def _start_from_late_runs(work: WorkTables, fields: list[str], is_copied: str) -
 
 
 def _columns(schema: Schema, fields: list[str], end: str) -> str:
-    """SQL for the columns of `item` as they were at `end`. Those that the log cannot tell are left out."""
+    """SQL for the columns of `item` as they were at `end`. Those that the log cannot reconstruct are left out."""
 
     def unless_seen_later(own: str, otherwise: str = "NULL") -> str:
         return f"if(_seen_later, {otherwise}, item.{own}) AS {own}"

@@ -107,16 +107,16 @@ def _distance(run: OpenRun, old: FieldValues, new: FieldValues) -> tuple[int, fl
 
 
 def is_block_page(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
-    """Whether a block or error page has answered in place of the item's. Such a row is no sighting and no miss."""
+    """Whether a block or error page came instead of the item's. The item then counts as neither seen nor missed."""
     if not _is_retitled(run, item, row) or not run.rules.skips_block_pages or run.batch.accepted:
         return False
-    # An item that has only its title left once had more. A deploy may read that title differently, though.
+    # `lost_values` shows that the item once had more than a title, but a new version may read the title differently.
     had_more = bool(item.lost_values) and item.version == run.version
     return _only_a_title_is_left(run, item.values, row.values, row.url, had_more=had_more)
 
 
 def _was_block_page(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
-    """Whether the item has only ever been a block page, and this is its real one: the same test, the other way."""
+    """Whether the item has so far only been a block page and this is its real page: the same test, reversed."""
     if not _is_retitled(run, item, row) or not run.rules.checks_identity or item.lost_values:
         return False
     return _only_a_title_is_left(run, row.values, item.values, item.url, had_more=False)
@@ -156,12 +156,12 @@ def _only_a_title_is_left(run: OpenRun, old: FieldValues, new: FieldValues, url:
             has_lost |= spec.track and not is_the_title and _is_given(was) and not _is_given(now)
         return is_retitled and has_lost and new_titles <= 1
 
-    # The first test is the looser one, and spares nearly every run the query behind the second.
+    # The first test is looser, and saves nearly every run the query that the second needs.
     return len(telling) > 1 and holds_without(run.may_be_constant) and holds_without(run.constants)
 
 
 def _is_given(value: object) -> bool:
-    """A rule with `exists` gives false on any page."""
+    """Whether the page supplied this value. False does not count, since an `exists` rule gives it on any page."""
     return value is not None and value is not False
 
 
@@ -189,12 +189,12 @@ class OtherVersions(NamedTuple):
     """How other versions read the two pages that are compared. A field is missing where that is not known."""
 
     earlier: FieldValues
-    """The run's version, of the page that the item was last seen on."""
+    """How the run's version reads the page that the item was last seen on."""
     later: FieldValues
-    """The item's version, of the run's page."""
+    """How the item's last version reads the run's page."""
     third_earlier: FieldValues
     third_later: FieldValues
-    """A third version, of each."""
+    """How a third version reads each of the two pages."""
 
 
 class _Comparison(Struct, gc=False):
@@ -210,7 +210,7 @@ class _Comparison(Struct, gc=False):
 
 
 def observe(run: OpenRun, item: StoredItem, row: ItemRow, others: OtherVersions | None) -> list[NewEvent]:
-    """Apply a row to its item, and give the events. `others` is for an item that another version saw last."""
+    """Apply a row to its item, and return the events. `others` is for an item that another version saw last."""
     events: list[NewEvent] = []
     if item.delisted_at is not None:
         events.append(_event("change", 0, False, True, run, item, row, "listed"))
@@ -218,7 +218,7 @@ def observe(run: OpenRun, item: StoredItem, row: ItemRow, others: OtherVersions 
     if _was_block_page(run, item, row):
         item.stale = dict.fromkeys(item.values, NEVER_READ)
 
-    # Most fields are as they were, and need no look.
+    # Most fields are unchanged, and are skipped.
     old, new = item.values, row.values
     in_play = {field for field, value in new.items() if value != old[field]}
     if item.stale or item.logged or others or row.unreadable or run.fields_lacking or run.outcome.held_fields:
@@ -244,7 +244,7 @@ def observe(run: OpenRun, item: StoredItem, row: ItemRow, others: OtherVersions 
 
 
 def is_unchanged(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
-    """Whether the row says just what the observation before it said. Then `note_sighting` is all that it needs."""
+    """Whether the row equals the previous observation, so that `note_sighting` is all that it needs."""
     return item.digest == row.digest and item.version == run.version and not run.outcome.held_fields
 
 
@@ -254,7 +254,7 @@ def note_sighting(run: OpenRun, item: StoredItem, row: ItemRow) -> None:
 
 
 def why_unread(run: OpenRun, row: ItemRow, field: str, stored: Any = None) -> str | None:
-    """Why the row gives no reading of a field whose value so far is `stored`, if it gives none."""
+    """Why the row has no usable value for a field, or None if it has one. `stored` is the value so far."""
     if field in run.fields_lacking:
         return OMITTED
     value, outcome = row.values[field], run.outcome
@@ -270,7 +270,7 @@ def why_unread(run: OpenRun, row: ItemRow, field: str, stored: Any = None) -> st
 
 
 def names_other_currency(currency: str | None, row: ItemRow) -> bool:
-    """Whether a row that has no currency shows by its price's sign that it is not this one, as `$` is not GBP."""
+    """Whether the sign in the row's price rules out this currency, as `$` rules out GBP."""
     return different_currencies(currency, row.price_form) is not None
 
 
@@ -280,7 +280,7 @@ def is_jump(old: Any, new: Any) -> bool:
 
 
 def count_jump(item: StoredItem, field: str) -> None:
-    """Note that the item's number has jumped, so that the field guard learns which always move so."""
+    """Count a jump in the item's number, so that the field guard learns which numbers often jump."""
     item.jumps[field] = min(item.jumps.get(field, 0) + 1, USUAL_JUMPS)
 
 
@@ -311,7 +311,7 @@ def _compare(run: OpenRun, item: StoredItem, row: ItemRow, field: str, others: O
 
 
 def _is_old_spelling(run: OpenRun, field: str, stored: Any, read: Any) -> bool:
-    """Whether the stored text is the one that was read, from before text had one form. That needs no old page."""
+    """Whether the stored text is the same as the new one, but from before text was normalised."""
     is_text = run.rules.evens_text and run.fields[field].type == "text" and stored and stored != read
     return bool(is_text and one_form(stored).strip() == read)
 
@@ -452,5 +452,5 @@ def _event(
 def _stamp(run: OpenRun, item: StoredItem, row: ItemRow) -> None:
     note_sighting(run, item, row)
     item.url, item.requested_url, item.linked_from = row.url, row.requested_url, row.linked_from
-    # Under a hold the same row means something else, so the next one must be judged anew.
+    # Under a hold the same row means something else, so the next one must go through the rules again.
     item.digest = None if run.outcome.held_fields else row.digest

@@ -101,7 +101,7 @@ def _observe_until(store: WorkingSet, runs: dict[OpenRun, _Moment | None], until
 
 
 def _last_time_of(run: OpenRun, moment: _Moment | None) -> Time:
-    """The latest time of the run's rows that lie at or before `moment`. Runs of one time go by their ids."""
+    """The latest time of the run's rows that are at or before `moment`. Ties are broken by run id."""
     if moment is None:
         return NEVER_READ
     return moment[0] if run.batch.run.id <= moment[1] else moment[0] - 1
@@ -137,7 +137,7 @@ def _log(store: WorkingSet, run: OpenRun, events: list[NewEvent]) -> None:
 
 
 def _mark_tracking(work: WorkTables, run: PlannedRun) -> None:
-    """While a field is untracked its history is unknown, and `products_at` must say so."""
+    """Log that `track` was turned on or off, so that `products_at` shows an untracked period as unknown."""
     with registered(work.db, "stamps", event_stamps([run.batch])):
         for field, tracked in run.tracking_turned.items():
             value = to_json(logged_value(work.schema, field, "item"), work.schema.fields[field].type)

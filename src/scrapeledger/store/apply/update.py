@@ -1,4 +1,4 @@
-"""Bringing one timeline in the store into line with its plan, in one transaction."""
+"""Updating one timeline in the store to match its plan, in one transaction."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,7 +74,7 @@ class TimelineUpdate:
 
     @contextmanager
     def applying(self, reparsed: list[Batch], reporter: Reporter) -> Iterator[dict[int, Outcome]]:
-        """Gives the outcome of each batch that was applied. The block runs within the transaction."""
+        """Apply the plan, and yield the outcome of each applied batch. The block runs within the transaction."""
         start = self._starting_point()
         remaining = range(start.done, len(self.plan.groups))
         lost = {number for number in remaining if is_lost(self.plan.groups[number])}
@@ -98,7 +98,7 @@ class TimelineUpdate:
         self.checkpoints.thin()
 
     def _groups_still_right(self) -> int:
-        """What was taken from the log is replayed once its batches are back, since they say more."""
+        """How many applied groups still match the plan. One copied from the log is redone once its batches are back."""
         for number, (had, group) in enumerate(zip(self.timeline.applied, self.plan.groups, strict=False)):
             if had != group.key and not (had == FROM_LOG + group.key and is_lost(group)):
                 return number
@@ -139,7 +139,7 @@ class TimelineUpdate:
         return outcomes
 
     def _log_kept_until(self, start: ReplayStart) -> Moment | None:
-        """The log stands as it is up to the replay's start, unless the replay brought those events along."""
+        """The time up to which the log stays as it is: the replay's start, unless the replay has those events too."""
         if start.events or not start.done:
             return None
         return self.plan.groups[start.done - 1].end

@@ -1,10 +1,10 @@
 """Choosing which rows and items the rules must look at, and holding those in memory.
 
-Of small runs that is every row, and many runs share one working set. Of a large run, SQL first sets aside the rows
-that need no rule: those whose hash is their item's, or on a first load, all that are alone with their key.
+Small runs are loaded in full, and many share one working set. For a large run, SQL first sets aside the rows that need
+no rule: those whose hash equals their item's, or on a first load, those with a unique key.
 
-What is left stays in memory as the *loaded* part. If it is too much, the rows that can be judged with no look at any
-other item are put in further parts, which are loaded one at a time.
+The rest stays in memory as the *loaded* part. If that is too much, the rows that do not depend on any other item go
+into further parts, which are loaded one at a time.
 """
 
 from collections import defaultdict
@@ -27,7 +27,7 @@ from scrapeledger.store.plan import Plan, PlannedRun
 from scrapeledger.store.tables import NEVER, PRESENT_KEY, WorkTables, capture_columns, field_columns, held_at, stale
 
 FEW_ROWS = 5_000
-"""Fewer are quicker to judge than to set aside."""
+"""With fewer rows, applying the rules to all of them is quicker than filtering them in SQL."""
 PART_ROWS = 20_000
 _SURELY_NO_JUMP = JUMP_FACTOR * 0.99
 
@@ -58,7 +58,7 @@ def _keys_of(items: dict[str, StoredItem], rows: dict[int, list[ItemRow]]) -> It
 
 
 class WorkingSet:
-    """All that applying some consecutive runs may touch. What the rules change reaches the tables with `save`."""
+    """The items and rows that some consecutive runs may affect. `save` writes the rules' changes to the tables."""
 
     def __init__(self, work: WorkTables, plan: Plan, planned: list[PlannedRun]) -> None:
         self.schema = work.schema
@@ -101,7 +101,7 @@ class WorkingSet:
     # For the rules
 
     def parts(self, *, for_guard: bool = False) -> Iterator[Part]:
-        """Each part in turn, whose items are kept as the caller leaves them.
+        """Yield each part in turn, and save the caller's changes to its items.
 
         `for_guard` is for reading only, and leaves out the rows that `count_steady` counts.
         """
@@ -147,7 +147,7 @@ class WorkingSet:
         return found
 
     def apply_unchanged(self, run: OpenRun) -> None:
-        """Move the stamps of their items, or make new items of them. Under a hold they need the rules after all."""
+        """Update `last_seen` for the unchanged rows, or add them as new items. Under a hold they need the rules too."""
         if not self.unchanged:
             return
         if run.outcome.held_fields:
@@ -174,7 +174,7 @@ class WorkingSet:
         """Fill the table `to_judge` with the run's other rows, and count them."""
         (run,) = self.runs.values()
         items, version = self._work.items, literal(run.version)
-        # An old value that an item keeps, or a guard's mark, makes even an unchanged row count for something.
+        # A stale value or a guard's mark means that even an unchanged row must go through the rules.
         notes = [
             f"({stale(field)} IS NULL OR {name(field)} IS NULL) AND {held_at(field)} IS NULL"
             for field in self.schema.fields
@@ -244,7 +244,7 @@ class WorkingSet:
             return redirected_keys(self._db, run.batch, old, new)
 
     def items_with_keys(self, keys: Collection[str]) -> list[StoredItem]:
-        """The items that have these keys. Those that are not loaded, such as delisted ones, become so."""
+        """The items that have these keys. Any that are not loaded yet, such as delisted ones, are loaded now."""
         if not keys:
             return []
         with registered(self._db, "chosen", _one_column(keys)):
@@ -287,7 +287,7 @@ class WorkingSet:
             self.runs[batch_id].pages.append(PageRow(*page))
 
     def _is_wanted(self) -> str:
-        """The test for the items that the rows may belong to, that a guard has marked, or that a run may have lost."""
+        """A SQL condition for the items to load: those that have rows or a guard's mark, or may be lost."""
         may_lose = []
         for run in self.runs.values():
             info = run.batch.info
@@ -329,13 +329,13 @@ class WorkingSet:
         self._has_parts = True
 
     def _is_in_no_doubt(self) -> str:
-        """The test that `identity` has nothing to say about the row `seen` and its `item`."""
+        """A SQL condition that `identity` would leave the row `seen` with its `item`."""
         if not self._stored and len(self.runs) == 1:
             return "true"
         return f"id IS NOT NULL AND NOT {self._had_a_key_to_judge} AND NOT ({self._may_be_another_thing()})"
 
     def _may_be_another_thing(self) -> str:
-        """A test that passes wherever `identity` might take the key of the row `seen` from its `item`."""
+        """A SQL condition that is true wherever `identity` might take the key of the row `seen` from its `item`."""
         if not self.schema.title_field:
             return "false"
         title = self._title
@@ -366,7 +366,7 @@ class WorkingSet:
 
     @property
     def _had_a_key_to_judge(self) -> str:
-        """The test that the rows have a former key of the item."""
+        """A SQL condition that one of the rows has a former key of the item."""
         had = f"""SELECT id, {PRESENT_KEY} AS _key, unnest(_keys, recursive := true)
             FROM {self._work.items} WHERE _keys IS NOT NULL"""
         keys = "SELECT source_id FROM to_judge"
@@ -384,7 +384,7 @@ class WorkingSet:
 
 
 def _is_in_play(field: str, spec: Field) -> str:
-    """The test that the row `seen` has another value than its `item`, or none, or that more is stored than a value."""
+    """A SQL condition that the field differs between `seen` and `item`, is unreadable, or has extra state stored."""
     notes = [f"{each} IS NOT NULL" for each in field_columns(field, spec) if each != name(field)]
     is_unread = f"list_contains(_unreadable, {literal(field)})"
     return " OR ".join([f"seen.{name(field)} IS DISTINCT FROM item.{name(field)}", is_unread, *notes])
