@@ -452,7 +452,7 @@ class Workspace:
         cluster: str | None = None,
     ) -> StageResult:
         """Read kept runs again with today's extractor. The next `ingest` repairs history with the new batches."""
-        from scrapeledger.commands.reparse import reparse
+        from scrapeledger.commands.parse import reparse
 
         with self._stage_of(source) as reporter:
             reparse(self._layout, self._source(source), reporter, _window(since, until), force=force, cluster=cluster)

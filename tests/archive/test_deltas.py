@@ -227,7 +227,7 @@ def test_versions_from_git_are_deltas_across_imports(workspace):
         writer = HistoryWriter(workspace, "shop", "a.html", compression="zstd", imported_at=on_day(9))
         for day, run_id in enumerate(run_ids[: known + 2]):
             if day < known:
-                writer.pass_over(run_id)
+                writer.skip(run_id)
             else:
                 writer.write(run_id, on_day(day), GitOrigin("old", "a.html", "abc"), io.BytesIO(shop_page(day)))
         writer.close()

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from scrapeledger.archive.warc import frames
+from scrapeledger.archive import frames
 
 from support.archives import bodies, crawl, shop_pages
 

@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 from scrapeledger.archive.check import check_run
-from scrapeledger.archive.warc.records import parse_headers
+from scrapeledger.archive.records import parse_headers
 from scrapeledger.errors import Error
 
 from support.archives import bodies, crawl, listed, response

@@ -79,7 +79,7 @@ def test_every_layout_gives_the_same_pages_in_any_order(workspace, name):
     path = archive(workspace, LAYOUTS[name], name=name)
     run, captures = listed(workspace, path)
     assert find_runs(workspace, "shop") == [path] and bodies(workspace, path) == PAGES
-    assert (run.own, run.damage, run.started_at, run.ended_at) == (False, [], on_day(0), on_day(0))
+    assert (run.is_native, run.damage, run.started_at, run.ended_at) == (False, [], on_day(0), on_day(0))
     with reader_of(workspace) as reader:
         assert [reader.read(one).body for one in reversed(captures)] == [*reversed(PAGES.values())]
         assert [reader.locate(one.at) for one in captures] == captures
@@ -117,7 +117,7 @@ def test_a_newer_format_is_refused(workspace):
 def test_our_archive_is_still_ours_when_repacked(workspace, pack):
     path = archive(workspace, pack(gzip.decompress(crawl(workspace, PAGES, compression="gzip").read_bytes())))
     run, _ = listed(workspace, path)
-    assert (run.own, run.stopped, run.damage, bodies(workspace, path)) == (True, None, [], PAGES)
+    assert (run.is_native, run.stopped, run.damage, bodies(workspace, path)) == (True, None, [], PAGES)
 
 
 def test_our_run_finds_its_originals_when_copied_elsewhere(workspace):

@@ -38,7 +38,7 @@ def test_pages_read_back_across_several_indexes(workspace, compression, monkeypa
     path = crawl(workspace, pages, compression=compression)
     run, _ = listed(workspace, path)
     assert bodies(workspace, path) == pages
-    assert (run.own, run.stopped, run.damage, run.started_at) == (True, None, [], on_day(0))
+    assert (run.is_native, run.stopped, run.damage, run.started_at) == (True, None, [], on_day(0))
     assert path.name.startswith(run.id + ".warc.")
 
 

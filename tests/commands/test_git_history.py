@@ -12,7 +12,7 @@ import pytest
 from fastwarc.warc import ArchiveIterator
 
 from scrapeledger import Workspace
-from scrapeledger.archive.warc.frames import Packer
+from scrapeledger.archive.frames import Packer
 from scrapeledger.audit.health.status import status
 from scrapeledger.commands import run_parser
 from scrapeledger.commands.importing import git_history

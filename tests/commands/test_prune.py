@@ -174,7 +174,7 @@ def test_a_rebuild_without_its_base_is_refused_until_that_is_given_up(workspace,
     if older_base:
         backup.rename(base)
     if markers:
-        assert "cannot be rebuilt whole" in cli(workspace, "ingest", exits=3).stderr
+        assert "cannot be fully rebuilt" in cli(workspace, "ingest", exits=3).stderr
     else:
         shutil.rmtree(workspace.rows("shop") / ".bases")
     workspace.store.unlink()

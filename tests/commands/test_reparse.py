@@ -8,8 +8,8 @@ import pytest
 from scrapeledger import Listener, Workspace
 from scrapeledger.archive.storage import move_to_cold
 from scrapeledger.commands import source_batches
+from scrapeledger.commands.parse import reparse
 from scrapeledger.commands.prune import Policy, prune
-from scrapeledger.commands.reparse import reparse
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error
 from scrapeledger.workspace.reporting import Reporter
@@ -120,7 +120,7 @@ def test_a_capture_damaged_since_its_parse_does_not_replace_the_good_reading(wor
     path.chmod(0o644)
     path.write_bytes(content)
     write_source(workspace, SALE_AWARE + fetch)
-    with pytest.raises(Error, match="that reading stays"):
+    with pytest.raises(Error, match="that batch is kept"):
         repair(workspace)
     assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 1
 

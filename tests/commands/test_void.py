@@ -80,7 +80,7 @@ def test_a_window_with_no_run_or_a_closed_one_is_refused(shop, workspace):
     with pytest.raises(UsageError, match="no run"):
         shop.void("shop", since=on_day(9))
     shop.prune(older_than=on_day(2), rows=True)
-    with pytest.raises(Error, match="closed the history"):
+    with pytest.raises(Error, match="has pruned the runs"):
         shop.void("shop", since=on_day(1))
     assert moves(workspace) == WHOLE
 

@@ -115,7 +115,7 @@ def write_batch(workspace, reading, source="shop"):
         parsed_at=on_day(300) + timedelta(seconds=next(_parse_order)),
         schema=reading.schema,
         delist_after_days=reading.delist_after_days,
-        side_reading=reading.side_reading,
+        comparison_only=reading.side_reading,
     )
     info = replace(info, run=replace(info.run, **reading.about_run))
     records = [record | {"parsed_at": info.parsed_at} for record in records]

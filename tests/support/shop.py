@@ -1,7 +1,6 @@
 """A tiny shop's pages and source file, and the stages run in this process, which is quicker than the command."""
 
-from scrapeledger.commands.parse import parse
-from scrapeledger.commands.reparse import reparse
+from scrapeledger.commands.parse import parse, reparse
 from scrapeledger.config.source import load_source
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter

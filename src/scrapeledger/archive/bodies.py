@@ -3,8 +3,8 @@
 import re
 import zlib
 
+from scrapeledger.archive.frames import CHUNK, Packing
 from scrapeledger.archive.model import BrokenError, Headers, TooLargeError, header
-from scrapeledger.archive.warc.frames import CHUNK, Packing
 from scrapeledger.formats.cuts import ends_early
 
 _CHUNK_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[^\r\n]*)?\r?\n")

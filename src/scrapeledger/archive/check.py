@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.model import Capture, Damage, Pointer
 from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.archive.records import Fault, RecordCursor
 from scrapeledger.archive.recovery import surplus
 from scrapeledger.archive.revisits import NO_ORIGINAL
 from scrapeledger.archive.runs import open_run
@@ -25,7 +26,6 @@ from scrapeledger.archive.storage import (
     run_id_in,
     unfinished_files,
 )
-from scrapeledger.archive.warc.records import Fault, RecordCursor
 from scrapeledger.showing import counted
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -54,7 +54,7 @@ def check_run(workspace: Layout, path: Path) -> RunCheck:
                 check.orphans.append(capture)
     # Listing another tool's archive reads all of it. Listing ours only checks it against its index.
     found = list(run.damage)
-    if run.own:
+    if run.is_native:
         found += _damaged_records(workspace, run.file)
     by_place = {(damage.file, damage.offset): damage for damage in found}
     check.damage = list(by_place.values()) or _altered_in_cold(workspace, path)
@@ -66,7 +66,7 @@ def _is_orphan(capture: Capture, reader: CaptureReader) -> bool:
         return capture.failure == NO_ORIGINAL
     if capture.failure:
         return False  # Its own record is damaged, which is reported as such.
-    return not reader.has_body(capture.at, capture.body_at, capture.payload_digest, is_ours=capture.role is not None)
+    return not reader.has_body(capture.at, capture.body_at, capture.payload_digest, is_native=capture.role is not None)
 
 
 def _damaged_records(workspace: Layout, name: str) -> list[Damage]:
@@ -80,7 +80,7 @@ def _altered_in_cold(workspace: Layout, path: Path) -> list[Damage]:
     for member in filter(is_cold, files_of(path)):
         with open_cold(member) as stored:
             if hashlib.file_digest(stored, "sha256").hexdigest() != read_stub(member).sha256:
-                damage.append(Damage(workspace.relative(member), 0, "its copy in cold storage is not what was sent"))
+                damage.append(Damage(workspace.relative(member), 0, "its copy in cold storage has been altered"))
     return damage
 
 
@@ -106,16 +106,14 @@ def _unfinished(workspace: Layout, source: str, path: Path) -> Leftover:
     finished = finished_name(path)
     if not (run_id_in(path.name) and is_superseded(workspace, path)):
         problem = "is a crawl that was interrupted or is still running"
-        remedy = (
-            f"`scrape-cli fetch {source} --resume` goes on with it, and `scrape-cli parse {source}` takes it as it is."
-        )
+        remedy = f"Run `scrape-cli fetch {source} --resume` to continue it, or `scrape-cli parse {source}` to use it."
     elif not finished.exists():
-        problem = f"is a copy from before {finished.name} was finished, which has since been pruned or moved"
-        remedy = "No command reads or removes it. With the finished file beside it, `parse` saves what that one lacks."
-    elif pages := sum(own.entry_of(record) is not None for record in surplus(path)):
+        problem = f"is an unfinished copy of {finished.name}, which has since been pruned or moved"
+        remedy = "It is ignored. If you put the finished file back, `scrape-cli parse` saves any pages that it lacks."
+    elif pages := sum(native.entry_of(record) is not None for record in surplus(path)):
         problem = f"holds {counted(pages, 'page')} that {finished.name} lacks"
         remedy = f"Do not delete it: `scrape-cli parse {source}` saves them as a partial run of their own."
     else:
-        problem = f"is a copy from before {finished.name} was finished, which holds all its pages"
+        problem = f"is an unfinished copy of {finished.name}, which holds all its pages"
         remedy = f"`scrape-cli parse {source}` removes it."
     return Leftover(path, problem, remedy)

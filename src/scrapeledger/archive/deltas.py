@@ -9,10 +9,10 @@ from posixpath import basename, dirname, join
 
 import zstandard
 
-from scrapeledger.archive import own
-from scrapeledger.archive.model import BrokenError, Damage, DamagedCaptureError, Pointer
-from scrapeledger.archive.seek import RecordReader
-from scrapeledger.archive.warc.records import DELTA_FIELD, Record, changed
+from scrapeledger.archive import native
+from scrapeledger.archive.model import BrokenError, Damage, DamagedCaptureError, Pointer, TooLargeError
+from scrapeledger.archive.records import DELTA_FIELD, Record, changed
+from scrapeledger.archive.seek import Payload, RecordReader
 
 LARGEST_BODY = 64 << 20
 """Both bodies are held in memory, with tables of several times their size."""
@@ -68,17 +68,11 @@ def restore(records: RecordReader, at: Pointer, original_at: Pointer) -> tuple[R
 
 def read_whole(records: RecordReader, at: Pointer) -> tuple[Record, bytes]:
     """A delta or an original, with its payload."""
-    parts: list[bytes] = []
-    size = 0
-
-    def gather(chunk: bytes) -> None:
-        nonlocal size
-        size += len(chunk)
-        if size > LARGEST_BODY:
-            raise DamagedCaptureError(f"{at.file} holds no delta or original at byte {at.offset:,}: it is too large.")
-        parts.append(chunk)
-
-    return records.read(at, gather), b"".join(parts)
+    payload = Payload(LARGEST_BODY)
+    try:
+        return records.read(at, payload.add), b"".join(payload.parts)
+    except TooLargeError:
+        raise DamagedCaptureError(f"The record in {at.file} at byte {at.offset:,} is too large for a delta.") from None
 
 
 def _parameters(original_size: int, body_size: int) -> zstandard.ZstdCompressionParameters:
@@ -118,8 +112,8 @@ def _in_full(delta: Record, size: int) -> Record:
     changes |= dict.fromkeys(("WARC-Profile", DELTA_FIELD, _ORIGINAL_FIELD))
     if delta.full_type == "conversion":
         changes |= {"WARC-Refers-To": delta.fields.get("warc-concurrent-to"), "WARC-Concurrent-To": None}
-    if entry := own.entry_of(delta):
-        changes[own.PAGE_FIELD] = own.page_field(entry.facts.in_full())
+    if entry := native.entry_of(delta):
+        changes[native.PAGE_FIELD] = entry.note.in_full().to_json()
         if delta.full_type != "response":
-            changes["Content-Type"] = entry.facts.content_type
+            changes["Content-Type"] = entry.note.content_type
     return changed(delta, changes, delta.http_head, size)

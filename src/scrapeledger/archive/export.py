@@ -8,15 +8,15 @@ from typing import BinaryIO
 
 import msgspec
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.deltas import original_of
 from scrapeledger.archive.model import Damage, Pointer, Run, UnreadableCaptureError
-from scrapeledger.archive.own import OwnRun
+from scrapeledger.archive.native import NativeRun
+from scrapeledger.archive.records import Fault, Record, RecordCursor, Sink, changed, write_gzipped
 from scrapeledger.archive.revisits import NO_ORIGINAL, load
 from scrapeledger.archive.runs import ForeignRun, open_run
 from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import is_cold, open_warc, warc_names
-from scrapeledger.archive.warc.records import Fault, Record, RecordCursor, Sink, changed, write_gzipped
 from scrapeledger.errors import Error, UsageError
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted
@@ -36,7 +36,7 @@ def export_run(workspace: Layout, path: Path, output: Path, reporter: Reporter, 
     bodies, orphans = _originals(run)
 
     def report_damage(damage: Damage) -> None:
-        remedy = "Restore it from a backup for a whole copy."
+        remedy = "For a complete copy, restore it from a backup and export again."
         reporter.warn(Finding("damaged archive", f"{damage}. That part was left out.", remedy, source=source))
 
     try:
@@ -46,8 +46,8 @@ def export_run(workspace: Layout, path: Path, output: Path, reporter: Reporter, 
             closing(RecordReader(workspace)) as records,
         ):
             for done, (at, record) in enumerate(_good_records(workspace, path, report_damage), 1):
-                part = own.part_of(record)
-                if part == own.CLOSING:
+                part = native.part_of(record)
+                if part == native.CLOSING:
                     write_gzipped(file, partial(_closing, record, run))
                 elif not part and not _copy(records, at, _body_at(run, at, record, bodies), file):
                     orphans += 1
@@ -70,7 +70,7 @@ def _originals(run: Run) -> tuple[dict[Pointer, Pointer], int]:
         responses = run.responses(pages_only=False)
         missing = sum(response.failure == NO_ORIGINAL for response in responses)
         return {response.at: response.body_at for response in responses if response.body_at}, missing
-    assert isinstance(run, OwnRun)
+    assert isinstance(run, NativeRun)
     return {capture.at: capture.body_at for capture in run.all_captures() if capture.body_at}, 0
 
 
@@ -79,7 +79,7 @@ def _body_at(run: Run, at: Pointer, record: Record, bodies: dict[Pointer, Pointe
     if not record.is_delta:
         return bodies.get(at)
     file, offset = original_of(record, at.file)
-    return Pointer(run.home(file) if isinstance(run, OwnRun) else file, offset)
+    return Pointer(run.home(file) if isinstance(run, NativeRun) else file, offset)
 
 
 def _good_records(
@@ -109,6 +109,6 @@ def _closing(record: Record, run: Run, sink: Sink) -> Record:
     stopped = run.stopped or None
     if run.damage and not stopped:
         stopped = "it was exported from a damaged file"
-    content = msgspec.json.encode(own.ClosingSummary(finished=stopped is None))
+    content = msgspec.json.encode(native.ClosingSummary(finished=stopped is None))
     sink(content)
-    return changed(record, {own.STOPPED_FIELD: stopped}, b"", len(content))
+    return changed(record, {native.STOPPED_FIELD: stopped}, b"", len(content))

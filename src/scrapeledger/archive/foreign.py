@@ -17,8 +17,8 @@ from urllib.parse import urldefrag, urljoin
 
 from scrapeledger.archive.deltas import original_of
 from scrapeledger.archive.model import Capture, Damage, Pointer, Route, header
+from scrapeledger.archive.records import NUMBERED, Fault, Record, RecordCursor, parse_date
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, RecordCursor, parse_date
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 
@@ -271,14 +271,14 @@ def scan_file(workspace: Layout, name: str, executor: Executor | None) -> Iterat
     The scan is sequential from the first damage on, and in a file that is compressed as a whole.
     """
     with open_warc(workspace, name) as file:
-        walk, position = RecordCursor(file, name), 0
+        cursor, position = RecordCursor(file, name), 0
         # Opening a member of a WACZ, or a file in cold storage, costs too much to do for each section.
-        if executor and walk.bytes.size > 2 * SECTION_BYTES and (workspace.root / name).is_file():
-            for records, position in _joined_sections(workspace, name, walk.bytes.size, executor):  # noqa: B007
-                walk.steps += len(records)
+        if executor and cursor.bytes.size > 2 * SECTION_BYTES and (workspace.root / name).is_file():
+            for records, position in _joined_sections(workspace, name, cursor.bytes.size, executor):  # noqa: B007
+                cursor.steps += len(records)
                 yield from records
-        walk.seek(position)
-        yield from walk.scan()
+        cursor.seek(position)
+        yield from cursor.scan()
 
 
 class _Section(NamedTuple):
@@ -304,20 +304,20 @@ def _joined_sections(workspace: Layout, name: str, size: int, executor: Executor
 def _scan(workspace: Layout, name: str, start: int, stop: int) -> _Section | None:
     """The records that start in this range. None if they or the next one are damaged or not seekable."""
     with open_warc(workspace, name) as file:
-        walk, records = RecordCursor(file, name), []
-        found = _first_record(walk, start, stop) if start else walk.step()
+        cursor, records = RecordCursor(file, name), []
+        found = _first_record(cursor, start, stop) if start else cursor.step()
         while isinstance(found, Record) and found.offset < stop:
             records.append(found)
-            found = walk.step()
+            found = cursor.step()
         if not records or isinstance(found, Fault) or (found and found.offset >= NUMBERED):
             return None
-        return _Section(records, found.offset if found else walk.bytes.size)
+        return _Section(records, found.offset if found else cursor.bytes.size)
 
 
-def _first_record(walk: RecordCursor, start: int, stop: int) -> Record | None:
-    while (start := walk.bytes.find(walk.bytes.packing.value, start)) < stop:
-        walk.seek(start)
-        if isinstance(found := walk.step(), Record):
+def _first_record(cursor: RecordCursor, start: int, stop: int) -> Record | None:
+    while (start := cursor.bytes.find(cursor.bytes.packing.value, start)) < stop:
+        cursor.seek(start)
+        if isinstance(found := cursor.step(), Record):
             return found
         start += 1
     return None

@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.model import GIT_SCHEME, GitOrigin, PageNote, Role
 from scrapeledger.archive.originals import Originals
+from scrapeledger.archive.records import format_date
 from scrapeledger.archive.run_file import PACKINGS, NewRecord, RunFile, WriteState, encodable
-from scrapeledger.archive.warc.records import format_date
 from scrapeledger.workspace.files import draft_for, publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout
 
@@ -49,7 +49,7 @@ class HistoryWriter:
         self._key = _git_url(path)
         self._packing, self._suffix = PACKINGS[compression]
         self._originals = Originals(workspace, self._folder, imported_at)
-        self._passed_over: Path | None = None
+        self._skipped: Path | None = None
         sweep_drafts(self._folder)
 
     def close(self) -> None:
@@ -58,23 +58,23 @@ class HistoryWriter:
         if self._folder.exists():
             sync(self._folder)
 
-    def pass_over(self, run_id: str) -> None:
+    def skip(self, run_id: str) -> None:
         """Skip a version that is already saved. The next one may still use it as its original."""
-        self._passed_over = self._folder / f"{run_id}{self._suffix}"
+        self._skipped = self._folder / f"{run_id}{self._suffix}"
 
     def write(self, run_id: str, moment: datetime, origin: GitOrigin, body: BinaryIO) -> None:
-        if self._passed_over:
-            self._originals.learn(own.entries_in(self._workspace, self._passed_over))
-            self._passed_over = None
+        if self._skipped:
+            self._originals.learn(native.entries_in(self._workspace, self._skipped))
+            self._skipped = None
         self._originals.now = moment
         path = self._folder / f"{run_id}{self._suffix}"
         named = GitOrigin(encodable(origin.repository), encodable(origin.path), origin.commit)
-        from_git = {own.GIT_FIELD: msgspec.json.encode(named).decode()}
+        from_git = {native.GIT_FIELD: msgspec.json.encode(named).decode()}
         state = WriteState(self._packing)
         # A dictionary saves nothing in a file with one page.
         with draft_for(path) as draft, closing(RunFile(draft, state, with_dictionary=False)) as file:
             opening = file.opening(self._source_name, run_id, moment)
-            opening.fields |= from_git | {own.IMPORTED_FIELD: format_date(self._imported_at)}
+            opening.fields |= from_git | {native.IMPORTED_FIELD: format_date(self._imported_at)}
             capture = self._resource(file, origin.path, moment, body)
             capture.fields |= from_git
             original = self._originals.shorten(capture, file.packer)
@@ -90,8 +90,8 @@ class HistoryWriter:
         suffix = path.lower().removesuffix(".gz").rpartition(".")[2]
         content_type = _FILE_TYPES.get(suffix, "application/octet-stream")
         about = {"WARC-Date": format_date(moment), "WARC-Target-URI": url, "Content-Type": content_type}
-        facts = PageNote(Role.LIST, self._key, url, status=200, content_type=content_type)
-        record = NewRecord(file.fields_for("resource") | about, facts=facts)
+        note = PageNote(Role.LIST, self._key, url, status=200, content_type=content_type)
+        record = NewRecord(file.fields_for("resource") | about, note=note)
         record.set_body(body)
         return record
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from scrapeledger.errors import Error
@@ -218,6 +218,9 @@ class PageNote(Struct, omit_defaults=True):
         """The note of the full response that a revisit stands for."""
         return replace(self, body_at=None, is_delta=False, growth=0)
 
+    def to_json(self) -> str:
+        return json.encode(self).decode()
+
     @property
     def request_key(self) -> str:
         """The page's identity within a run: `key` without the checksum of any secret."""
@@ -247,7 +250,7 @@ class Run(ABC):
     Its times, `stopped` and `damage` are valid only after `captures` has been read to the end.
     """
 
-    own: bool
+    is_native: bool
     """Whether `fetch` or `import --git` wrote it."""
 
     def __init__(self, file: str) -> None:
@@ -267,7 +270,7 @@ class Run(ABC):
         self.damage: list[Damage] = []
         self.unparsed_needs: set[str] = set()
         """The files that hold bodies for responses which are never parsed, such as robots.txt."""
-        self.insists_on_cold = True
+        self.raises_on_cold_outage = True
         """If an original may be in unreachable cold storage, True raises an error and False fails only that page."""
 
     @property

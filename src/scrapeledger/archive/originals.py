@@ -16,12 +16,12 @@ from posixpath import basename
 from typing import NamedTuple
 
 from scrapeledger.archive.deltas import LARGEST_BODY, delta_fields, make_delta, read_whole, restore
+from scrapeledger.archive.frames import Packer, Packing
 from scrapeledger.archive.model import Headers, Pointer, header
-from scrapeledger.archive.own import IndexEntry
+from scrapeledger.archive.native import IndexEntry
+from scrapeledger.archive.records import Record, one_line
 from scrapeledger.archive.run_file import NewRecord
 from scrapeledger.archive.seek import RecordReader
-from scrapeledger.archive.warc.frames import Packer, Packing
-from scrapeledger.archive.warc.records import Record, one_line
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 
@@ -94,23 +94,23 @@ class Originals:
         """Replace what is known with these captures. They come newest first, each with the name of its file."""
         self._indexed = {}
         for name, entry in entries:
-            facts = entry.facts
-            original_name, offset = facts.body_at or (name, entry.offset)
+            note = entry.note
+            original_name, offset = note.body_at or (name, entry.offset)
             original_file = self._file(original_name)
-            if not entry.payload_digest or facts.failure or not original_file:
+            if not entry.payload_digest or note.failure or not original_file:
                 continue
             delta_at = None
-            if facts.is_delta:
+            if note.is_delta:
                 delta_at = Pointer(self._file(name) or name, entry.offset)
             indexed = _Indexed(
                 Pointer(original_file, offset),
                 delta_at,
-                facts.growth,
+                note.growth,
                 hash(entry.payload_digest),
-                facts.has_validators,
-                sys.intern(facts.asked_with),
+                note.has_validators,
+                sys.intern(note.asked_with),
             )
-            self._indexed.setdefault(_short(facts.key), indexed)
+            self._indexed.setdefault(_short(note.key), indexed)
 
     # Conditional requests
 
@@ -135,7 +135,7 @@ class Originals:
             return None
         last = self._original(indexed.original_at)
         if last and indexed.delta_at:
-            last = self._restored(indexed.delta_at, indexed.original_at)
+            last = self._read_back(indexed.delta_at, indexed.original_at)
         if last and last.record.type != "conversion" and hash(last.record.payload_digest) == indexed.digest_hash:
             return last
         return None
@@ -150,9 +150,9 @@ class Originals:
 
     def shorten(self, capture: NewRecord, packer: Packer) -> KeptResponse | None:
         """Turn a full capture into a revisit or a delta if that saves space, and then return its original."""
-        facts = capture.facts
-        assert facts
-        indexed = self._indexed.get(_short(facts.key)) if self._indexed else None
+        note = capture.note
+        assert note
+        indexed = self._indexed.get(_short(note.key)) if self._indexed else None
         if not indexed:
             return None
         digest = capture.fields["WARC-Payload-Digest"]
@@ -168,14 +168,14 @@ class Originals:
             return None
         if may_repeat and original.record.payload_digest == digest:
             refer(capture, original)
-            facts.growth = indexed.growth
+            note.growth = indexed.growth
             return original
         full_size = capture.body_size
         if body is None or not _turn_into_delta(capture, original.at, body, indexed.growth, packer):
             return None
-        facts.body_at = (basename(original.at.file), original.at.offset)
-        facts.is_delta = True
-        facts.growth = indexed.growth + _excess(capture.body_size, full_size)
+        note.body_at = (basename(original.at.file), original.at.offset)
+        note.is_delta = True
+        note.growth = indexed.growth + _excess(capture.body_size, full_size)
         return original
 
     def shorten_behind(self, response: NewRecord, document: KeptResponse, packer: Packer) -> None:
@@ -199,13 +199,8 @@ class Originals:
         return self._files[name]
 
     def _original(self, at: Pointer) -> KeptResponse | None:
-        if at not in self._checked:
-            try:
-                self._remember(KeptResponse(at, self._records.read(at)))
-            except (Error, OSError):
-                return None
-        original = self._checked[at]
-        return original if self._is_usable(original.record) else None
+        original = self._read_back(at)
+        return original if original and self._is_usable(original.record) else None
 
     def _original_with_body(self, at: Pointer) -> tuple[KeptResponse, bytes] | tuple[None, None]:
         if not self._last_read or self._last_read[0].at != at:
@@ -216,18 +211,17 @@ class Originals:
             self._last_read = KeptResponse(at, record), body
         return self._last_read if self._is_usable(self._last_read[0].record) else (None, None)
 
-    def _restored(self, at: Pointer, original_at: Pointer) -> KeptResponse | None:
+    def _read_back(self, at: Pointer, original_at: Pointer | None = None) -> KeptResponse | None:
+        """The full record at `at`, or with `original_at` the restored delta. None if it cannot be read."""
         if at not in self._checked:
             try:
-                self._remember(KeptResponse(at, restore(self._records, at, original_at)[0], is_delta=True))
+                record = restore(self._records, at, original_at)[0] if original_at else self._records.read(at)
             except (Error, OSError):
                 return None
+            if len(self._checked) >= _REMEMBERED:
+                del self._checked[next(iter(self._checked))]
+            self._checked[at] = KeptResponse(at, record, is_delta=original_at is not None)
         return self._checked[at]
-
-    def _remember(self, response: KeptResponse) -> None:
-        if len(self._checked) >= _REMEMBERED:
-            del self._checked[next(iter(self._checked))]
-        self._checked[response.at] = response
 
     def _is_usable(self, record: Record) -> bool:
         is_young = record.date is not None and timedelta(0) <= self.now - record.date < MAX_AGE
@@ -236,12 +230,12 @@ class Originals:
 
 def refer(capture: NewRecord, original: KeptResponse) -> None:
     """Turn a capture that is a 304, or has the same body as `original`, into a revisit of it."""
-    facts, record = capture.facts, original.record
-    assert facts
-    not_modified = facts.status == 304
-    facts.body_at = (basename(original.at.file), original.at.offset)
+    note, record = capture.note, original.record
+    assert note
+    not_modified = note.status == 304
+    note.body_at = (basename(original.at.file), original.at.offset)
     if not_modified:
-        facts.status, facts.content_type = record.status, header(record.headers, "content-type")
+        note.status, note.content_type = record.status, header(record.headers, "content-type")
     if not capture.start:
         capture.fields["Content-Type"] = None  # Nothing is left of the block.
     capture.body, capture.body_size = None, 0

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.bodies import check_ending, decode_body
 from scrapeledger.archive.model import (
     BrokenError,
@@ -20,9 +20,9 @@ from scrapeledger.archive.model import (
     UnreadableCaptureError,
     header,
 )
+from scrapeledger.archive.records import Record, Sink, write_gzipped
 from scrapeledger.archive.revisits import load
-from scrapeledger.archive.seek import RecordReader
-from scrapeledger.archive.warc.records import Record, Sink, write_gzipped
+from scrapeledger.archive.seek import Payload, RecordReader
 from scrapeledger.showing import byte_size
 from scrapeledger.workspace.layout import Layout
 
@@ -51,7 +51,7 @@ class CaptureReader:
         """A capture's response, whole and decoded. Raises UnreadableCaptureError."""
         where = f"The capture of {capture.url} in {capture.at.file}"
         if capture.failure or capture.status is None:
-            raise UnreadableCaptureError(f"{where} has no whole response: {capture.failure or 'none came'}.")
+            raise UnreadableCaptureError(f"{where} is unusable: {capture.failure or 'there was no response'}.")
         try:
             return self._read(capture, capture.status)
         except BrokenError as error:
@@ -64,7 +64,7 @@ class CaptureReader:
     def locate(self, at: Pointer, body_at: Pointer | None = None) -> Capture:
         """The capture at a pointer. In another tool's archive, the redirects that led to it are not known."""
         record = self._records.read(at)
-        if entry := own.entry_of(record):
+        if entry := native.entry_of(record):
             capture = entry.capture(at.file)
             return capture._replace(body_at=body_at or capture.body_at)
         full = load(self._records, at, body_at) if body_at else record
@@ -80,14 +80,14 @@ class CaptureReader:
             body_at=body_at,
         )
 
-    def has_body(self, at: Pointer, body_at: Pointer, payload_digest: str | None, *, is_ours: bool = True) -> bool:
+    def has_body(self, at: Pointer, body_at: Pointer, payload_digest: str | None, *, is_native: bool = True) -> bool:
         """Whether the original at `body_at` gives the revisit `at` a body with this digest."""
         with suppress(UnreadableCaptureError):
-            if not is_ours and self._records.read(body_at).payload_digest == payload_digest:
+            if not is_native and self._records.read(body_at).payload_digest == payload_digest:
                 return True  # Avoids a second pass through a file that may not be seekable.
             if self._records.read(at).full_type == "conversion":  # The response behind it may be a delta too.
                 for companion in self._records.companions(at):
-                    self._as_sent_on(companion, body_at)
+                    self._read_for_sharing(companion, body_at)
             return load(self._records, at, body_at).payload_digest == payload_digest
         return False
 
@@ -101,7 +101,7 @@ class CaptureReader:
 
     def _gzipped(self, capture: Capture, companions: list[Pointer], shown: Callable[[Record], Record]) -> bytes:
         def read(at: Pointer, sink: Sink) -> Record:
-            return shown(self._as_sent_on(at, capture.body_at, sink))
+            return shown(self._read_for_sharing(at, capture.body_at, sink))
 
         places = [capture.at, *companions]
         # A delta's original is another day's page, so it is not shared.
@@ -112,12 +112,12 @@ class CaptureReader:
             write_gzipped(output, partial(read, at))
         return output.getvalue()
 
-    def _as_sent_on(self, at: Pointer, body_at: Pointer | None, sink: Sink | None = None) -> Record:
+    def _read_for_sharing(self, at: Pointer, body_at: Pointer | None, sink: Sink | None = None) -> Record:
         """A record of a capture's exchange as it was written, or in full if it is a delta."""
         return load(self._records, at, (body_at or at) if self._records.read(at).is_delta else None, sink)
 
     def _read(self, capture: Capture, status: int) -> Response:
-        payload = _Payload(self._limit)
+        payload = Payload(self._limit + self._limit // 8)  # With room for chunk framing.
         full = load(self._records, capture.at, capture.body_at, payload.add)
         headers = full.headers
         if full.type == "revisit":
@@ -139,20 +139,6 @@ class CaptureReader:
         companions = self._records.companions(document)
         sent = self._records.read(companions[0]).headers if companions else []
         return [(name, value) for name, value in sent if name.lower() not in ("content-type", "content-length")]
-
-
-class _Payload:
-    """Gathers a record's payload, up to the limit on a body."""
-
-    def __init__(self, limit: int) -> None:
-        self.parts: list[bytes] = []
-        self._room = limit + limit // 8  # Chunk framing is not part of the body.
-
-    def add(self, chunk: bytes) -> None:
-        self._room -= len(chunk)
-        if self._room < 0:
-            raise TooLargeError
-        self.parts.append(chunk)
 
 
 def without_credentials(response: Response) -> Response:

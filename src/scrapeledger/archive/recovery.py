@@ -8,13 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
+from scrapeledger.archive.frames import Packer
 from scrapeledger.archive.model import PageNote
-from scrapeledger.archive.own import IndexEntry
+from scrapeledger.archive.native import IndexEntry
+from scrapeledger.archive.records import END, Fault, Record, RecordCursor, build_head, format_date, record_ids
 from scrapeledger.archive.run_file import INTERRUPTED, RunFile, WriteState, writing
 from scrapeledger.archive.storage import OPEN_SUFFIX, RUN_ID, finished_name, is_superseded
-from scrapeledger.archive.warc.frames import Packer
-from scrapeledger.archive.warc.records import END, Fault, Record, RecordCursor, build_head, format_date, record_ids
 from scrapeledger.workspace.files import atomic, publish, sweep_drafts, sync
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
@@ -61,36 +61,36 @@ def _open_files(folder: Path) -> list[Path]:
 def recover(path: Path) -> WriteState:
     """The state as of the last whole record before any closing one. `end` is 0 if there is none."""
     with path.open("rb") as file:
-        walk = RecordCursor(file, path.name)
-        state = WriteState(walk.bytes.packing, walk.bytes.dictionary)
+        cursor = RecordCursor(file, path.name)
+        state = WriteState(cursor.bytes.packing, cursor.bytes.dictionary)
         is_damaged = False
         waiting: list[IndexEntry] = []
-        while found := walk.step(trust_checksum=True):
+        while found := cursor.step(trust_checksum=True):
             if isinstance(found, Fault):
                 is_damaged, waiting = True, []
                 continue
-            own.run_id_of(found, str(path))  # Refuses a newer format.
-            if own.part_of(found) == own.CLOSING:
+            native.run_id_of(found, str(path))  # Refuses a newer format.
+            if native.part_of(found) == native.CLOSING:
                 state.is_closed = True
                 break
-            if entry := own.entry_of(found):
+            if entry := native.entry_of(found):
                 waiting.append(entry)
-            if found.full_type != "conversion" and own.part_of(found) != own.FOUND:  # These need the next record.
-                _keep(state, found, waiting, walk, is_damaged)
+            if found.full_type != "conversion" and native.part_of(found) != native.FOUND:  # These need the next record.
+                _keep(state, found, waiting, cursor, is_damaged)
                 waiting = []
     return state
 
 
-def _keep(state: WriteState, record: Record, entries: list[IndexEntry], walk: RecordCursor, is_damaged: bool) -> None:
-    state.end = walk.bytes.next_frame
+def _keep(state: WriteState, record: Record, entries: list[IndexEntry], cursor: RecordCursor, is_damaged: bool) -> None:
+    state.end = cursor.bytes.next_frame
     state.last_date = record.date or state.last_date
     state.unindexed += entries
     if is_damaged:
         state.spans = None
-    if own.part_of(record) == own.INDEX:
+    if native.part_of(record) == native.INDEX:
         state.unindexed = []
         if state.spans is not None:
-            state.spans.append(own.next_span(state.spans, walk.bytes.file, record.offset, state.end))
+            state.spans.append(native.next_span(state.spans, cursor.bytes.file, record.offset, state.end))
 
 
 def notes_in(path: Path) -> Iterator[PageNote]:
@@ -102,18 +102,18 @@ def notes_in(path: Path) -> Iterator[PageNote]:
 
 def _notes(path: Path) -> Iterator[PageNote | None]:
     with path.open("rb") as file:
-        walk, found = RecordCursor(file, path.name), b""
+        cursor, found = RecordCursor(file, path.name), b""
         yield None
-        while record := walk.step(trust_checksum=True):
+        while record := cursor.step(trust_checksum=True):
             if isinstance(record, Fault):
                 found = b""
-            elif own.part_of(record) == own.FOUND:
+            elif native.part_of(record) == native.FOUND:
                 parts: list[bytes] = []
-                walk.seek(record.offset)
-                walk.step(parts.append)
+                cursor.seek(record.offset)
+                cursor.step(parts.append)
                 found = b"".join(parts)
-            elif entry := own.entry_of(record):
-                yield replace(entry.facts, found=found)
+            elif entry := native.entry_of(record):
+                yield replace(entry.note, found=found)
                 found = b""
 
 
@@ -141,9 +141,9 @@ def _crawled(path: Path) -> list[Record]:
     with path.open("rb") as file:
         records = [found for found in RecordCursor(file, path.name).scan() if isinstance(found, Record)]
     for record in records[:1]:
-        own.run_id_of(record, str(path))  # Refuses a newer format.
-    own_parts = (own.MEMORY, own.INDEX, own.CLOSING)
-    return [record for record in records if record.type != "warcinfo" and own.part_of(record) not in own_parts]
+        native.run_id_of(record, str(path))  # Refuses a newer format.
+    file_parts = (native.MEMORY, native.INDEX, native.CLOSING)
+    return [record for record in records if record.type != "warcinfo" and native.part_of(record) not in file_parts]
 
 
 def _rescue_id(old_id: str, records: list[Record]) -> str:
@@ -159,8 +159,8 @@ def _copy(path: Path, records: list[Record], draft: Path, run_id: str) -> None:
         "WARC-Record-ID": next(record_ids()),
         "WARC-Date": format_date(records[0].date or now()),
         "Content-Type": "application/warc-fields",
-        own.VERSION_FIELD: str(own.VERSION),
-        own.RUN_FIELD: run_id,
+        native.VERSION_FIELD: str(native.VERSION),
+        native.RUN_FIELD: run_id,
     }
     info = f"description: the pages of {path.name} that its finished file lacks\r\n".encode()
     opening = build_head(fields, len(info)) + info + END
@@ -169,6 +169,4 @@ def _copy(path: Path, records: list[Record], draft: Path, run_id: str) -> None:
         with closing(Packer(draft, source.packing)) as packer:
             packer.append([opening], len(opening))
             for record in records:
-                source.seek(record.offset)
-                source.advance()
-                packer.append(chain(source.chunks(record.size - len(END)), [END]), record.size)
+                packer.append(chain(source.chunks_at(record.offset, record.size - len(END)), [END]), record.size)

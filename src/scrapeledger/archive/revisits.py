@@ -15,7 +15,7 @@ from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.deltas import original_of, restore
 from scrapeledger.archive.foreign import ResponseRecord, read_responses
 from scrapeledger.archive.model import (
@@ -27,6 +27,7 @@ from scrapeledger.archive.model import (
     UnreadableCaptureError,
     loss_of,
 )
+from scrapeledger.archive.records import END, HTTP_RESPONSE, Record, RecordCursor, Sink, changed
 from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import (
     ColdCheck,
@@ -37,7 +38,6 @@ from scrapeledger.archive.storage import (
     stored_bytes,
     warc_names,
 )
-from scrapeledger.archive.warc.records import END, HTTP_RESPONSE, Record, RecordCursor, Sink, changed
 from scrapeledger.workspace.layout import Layout
 
 NO_ORIGINAL = "it repeats an earlier response that is in no archive here"
@@ -66,17 +66,17 @@ def load(records: RecordReader, at: Pointer, body_at: Pointer | None, sink: Sink
     changes: dict[str, str | None] = dict.fromkeys(_OF_A_REVISIT)
     changes |= {name: original.fields.get(name.lower()) for name in ("WARC-Type", "Content-Type", "WARC-Truncated")}
     changes["WARC-Payload-Digest"] = original.payload_digest
-    if entry := own.entry_of(revisit):
-        changes[own.PAGE_FIELD] = own.page_field(entry.facts.in_full())
+    if entry := native.entry_of(revisit):
+        changes[native.PAGE_FIELD] = entry.note.in_full().to_json()
     if revisit.status is None:
         return changed(revisit, changes, original.http_head, original.payload_size)
-    speaker, headers = original, updated_by_304(original.headers, revisit.headers)
+    status_from, headers = original, updated_by_304(original.headers, revisit.headers)
     if revisit.status != 304:
         framing = [(name, value) for name, value in original.headers if name.lower() in _FRAMING]
-        speaker, headers = revisit, _without(revisit.headers, _FRAMING) + framing
+        status_from, headers = revisit, _without(revisit.headers, _FRAMING) + framing
     if original.type != "revisit":
         changes |= {"WARC-Type": "response", "Content-Type": HTTP_RESPONSE}
-    first_line = speaker.http_head.partition(b"\n")[0].rstrip() or b"HTTP/1.1 200 OK"
+    first_line = status_from.http_head.partition(b"\n")[0].rstrip() or b"HTTP/1.1 200 OK"
     http_head = b"\r\n".join([first_line, *(f"{name}: {value}".encode() for name, value in headers)]) + END
     return changed(revisit, changes, http_head, original.payload_size)
 
@@ -103,12 +103,12 @@ class OriginalFinder:
         path: Path,
         source_name: str | None,
         responses: list[ResponseRecord],
-        insists_on_cold: bool,
+        raises_on_cold_outage: bool,
     ) -> None:
-        self._insists_on_cold = insists_on_cold
+        self._raises_on_cold_outage = raises_on_cold_outage
         self._out_of_reach: list[ColdStorageError] = []
         self._read = [_Candidates(responses)]
-        self._unread = _neighbours(workspace, path, source_name, self._out_of_reach)
+        self._unread = _nearby_archives(workspace, path, source_name, self._out_of_reach)
 
     def link(self, revisit: ResponseRecord) -> None:
         """Point a revisit at its original, or give it a failure."""
@@ -125,7 +125,7 @@ class OriginalFinder:
     def _why_not_found(self) -> str:
         if not self._out_of_reach:
             return NO_ORIGINAL
-        if self._insists_on_cold:
+        if self._raises_on_cold_outage:
             raise self._out_of_reach[0]
         return f"{NO_ORIGINAL}, unless in cold storage. {self._out_of_reach[0]}"
 
@@ -172,7 +172,7 @@ def _contradict(one: str | None, other: str | None) -> bool:
     return bool(one and other and len(one) == len(other) and one.lower() != other.lower())
 
 
-def _neighbours(
+def _nearby_archives(
     workspace: Layout, path: Path, source_name: str | None, out_of_reach: list[ColdStorageError]
 ) -> Iterator[_Candidates]:
     """The archives near `path`, local ones first. Errors from cold storage are appended to `out_of_reach`."""
@@ -229,7 +229,7 @@ class _LossCheck:
         self._workspace = workspace
         self._records = RecordReader(workspace)
         self._cold = ColdCheck(workspace)
-        self._spans: dict[str, list[own.Span]] = {}
+        self._spans: dict[str, list[native.Span]] = {}
         self._is_sound: dict[tuple[str, int], bool] = {}
 
     def close(self) -> None:
@@ -254,7 +254,7 @@ class _LossCheck:
     def _is_in_sound_span(self, at: Pointer) -> bool:
         if at.file not in self._spans:
             with open_warc(self._workspace, at.file) as file:
-                index = own.find_index(RecordCursor(file, at.file))
+                index = native.find_index(RecordCursor(file, at.file))
             self._spans[at.file] = index[1] if index else []
         spans = self._spans[at.file]
         number = bisect_right(spans, at.offset, key=lambda span: span.end)
@@ -269,5 +269,5 @@ class _LossCheck:
             span = spans[number]
             start = spans[number - 1].end if number else 0
             with open_warc(self._workspace, name) as file:
-                self._is_sound[name, number] = own.crc32_of(file, start, span.end) == span.crc32
+                self._is_sound[name, number] = native.crc32_of(file, start, span.end) == span.crc32
         return self._is_sound[name, number]

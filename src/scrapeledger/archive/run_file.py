@@ -14,11 +14,11 @@ from typing import BinaryIO
 import msgspec
 import zstandard
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
+from scrapeledger.archive.frames import CHUNK, DICTIONARY_MAGIC, ZSTD_LEVEL, Packer, Packing, Unpacker
 from scrapeledger.archive.model import PageNote, Role
-from scrapeledger.archive.own import ClosingSummary, IndexEntry, Span
-from scrapeledger.archive.warc.frames import CHUNK, DICTIONARY_MAGIC, ZSTD_LEVEL, Packer, Packing, Unpacker
-from scrapeledger.archive.warc.records import END, Record, RecordCursor, build_head, format_date, one_line, record_ids
+from scrapeledger.archive.native import ClosingSummary, IndexEntry, Span
+from scrapeledger.archive.records import END, Record, RecordCursor, build_head, format_date, one_line, record_ids
 from scrapeledger.errors import Error
 from scrapeledger.version import VERSION
 from scrapeledger.workspace.files import draft_for, publish
@@ -47,7 +47,7 @@ class NewRecord:
     """The block, or its HTTP head if `body` follows."""
     body: BinaryIO | None = None
     body_size: int = 0
-    facts: PageNote | None = None
+    note: PageNote | None = None
     """If it is a page's capture."""
 
     def set_body(self, body: BinaryIO | None) -> None:
@@ -101,7 +101,7 @@ class RunFile:
     def opening(self, source_name: str, run_id: str, started_at: datetime) -> NewRecord:
         """The `warcinfo` record with which a run starts."""
         about = {"WARC-Date": format_date(started_at), "Content-Type": "application/warc-fields"}
-        ours = {own.VERSION_FIELD: str(own.VERSION), own.RUN_FIELD: run_id}
+        ours = {native.VERSION_FIELD: str(native.VERSION), native.RUN_FIELD: run_id}
         info = f"software: scrape-cli/{VERSION}\r\nformat: WARC File Format 1.1\r\n"
         info += f"isPartOf: {one_line(source_name)}\r\n"
         return NewRecord(self.fields_for("warcinfo") | about | ours, info.encode())
@@ -112,21 +112,21 @@ class RunFile:
         entries = []
         try:
             for record in records:
-                if record.facts:
-                    record.fields[own.PAGE_FIELD] = own.page_field(record.facts)
+                if record.note:
+                    record.fields[native.PAGE_FIELD] = record.note.to_json()
                 length = len(record.start) + record.body_size
                 head = build_head(record.fields, length)
                 parts = chain((head, record.start), _chunks_of(record.body), (END,))
                 offset = self.packer.append(parts, len(head) + length + len(END))
-                if record.facts:
-                    entries.append(_entry(record, record.facts, offset))
+                if record.note:
+                    entries.append(_entry(record, record.note, offset))
         except BaseException:
             with suppress(OSError):
                 self.packer.cut(start)
             raise
         self.unindexed += entries
         if self._wants_dictionary:
-            self._samples.update(entry.facts.role for entry in entries if _is_sample(entry))
+            self._samples.update(entry.note.role for entry in entries if _is_sample(entry))
             if self._samples[Role.ITEM] >= _SAMPLE_ITEMS or self._samples.total() >= _SAMPLE_PAGES:
                 self.settle_dictionary()
         return entries
@@ -147,9 +147,9 @@ class RunFile:
         self.settle_dictionary()
         if self._spans is not None:
             offset = self.packer.end
-            self.append([self._part(own.INDEX, self.unindexed, moment)])
+            self.append([self._part(native.INDEX, self.unindexed, moment)])
             with self.path.open("rb") as file:
-                self._spans.append(own.next_span(self._spans, file, offset, self.packer.end))
+                self._spans.append(native.next_span(self._spans, file, offset, self.packer.end))
         self.unindexed = []
 
     def write_ending(self, ended_at: datetime, stopped: str | None = None, memory: object = None) -> None:
@@ -158,15 +158,15 @@ class RunFile:
         if memory is not None:
             self.settle_dictionary()
             memory_offset = self.packer.end
-            self.append([self._part(own.MEMORY, memory, ended_at)])
+            self.append([self._part(native.MEMORY, memory, ended_at)])
         self.write_index(ended_at)
-        closing = self._part(own.CLOSING, ClosingSummary(stopped is None, self._spans, memory_offset), ended_at)
+        closing = self._part(native.CLOSING, ClosingSummary(stopped is None, self._spans, memory_offset), ended_at)
         if stopped is not None:
-            closing.fields[own.STOPPED_FIELD] = stopped.strip() or INTERRUPTED
+            closing.fields[native.STOPPED_FIELD] = stopped.strip() or INTERRUPTED
         self.append([closing])
 
     def _part(self, part: str, content: object, moment: datetime) -> NewRecord:
-        about = {"WARC-Date": format_date(moment), "Content-Type": "application/json", own.PART_FIELD: part}
+        about = {"WARC-Date": format_date(moment), "Content-Type": "application/json", native.PART_FIELD: part}
         return NewRecord(self.fields_for("metadata") | about, msgspec.json.encode(content))
 
 
@@ -177,8 +177,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(
-            f"Cannot write {path}: {error.strerror or error}. The pages so far are kept; "
-            "once that is mended, `fetch --resume` goes on from them."
+            f"Cannot write {path}: {error.strerror or error}. The pages so far are saved. "
+            "Fix the cause, and continue with `scrape-cli fetch --resume`."
         ) from error
 
 
@@ -187,10 +187,10 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _entry(record: NewRecord, facts: PageNote, offset: int) -> IndexEntry:
+def _entry(record: NewRecord, note: PageNote, offset: int) -> IndexEntry:
     fields = record.fields
     record_id, url, date = (str(fields[name]) for name in ("WARC-Record-ID", "WARC-Target-URI", "WARC-Date"))
-    return IndexEntry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), facts)
+    return IndexEntry(offset, record_id[1:-1], one_line(url), date, fields.get("WARC-Payload-Digest"), note)
 
 
 def _chunks_of(body: BinaryIO | None) -> Iterator[bytes]:
@@ -207,12 +207,12 @@ def _chunks_of(body: BinaryIO | None) -> Iterator[bytes]:
 def _add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
     """Rewrite the file if that makes it smaller. Returns a packer for the rest, and each record's new offset."""
     with path.open("rb") as file, draft_for(path) as draft:
-        walk = RecordCursor(file, path.name)
-        found = list(walk.scan())
+        cursor = RecordCursor(file, path.name)
+        found = list(cursor.scan())
         records = [record for record in found if isinstance(record, Record)]
         if len(records) < len(found):
             return None
-        dictionary = _build(walk.bytes, records)
+        dictionary = _build(cursor.bytes, records)
         if not dictionary:
             return None
         with closing(Packer(draft, Packing.ZSTD, dictionary)) as packer:
@@ -220,19 +220,17 @@ def _add_dictionary(path: Path) -> tuple[Packer, dict[int, int]] | None:
             packer.append_raw(DICTIONARY_MAGIC + len(stored).to_bytes(4, "little") + stored)
             moved = {}
             for record in records:
-                walk.bytes.seek(record.offset)
-                walk.bytes.advance()
-                moved[record.offset] = packer.append(walk.bytes.chunks(record.size), record.size)
-        if packer.end >= walk.bytes.size:
+                moved[record.offset] = packer.append(cursor.bytes.chunks_at(record.offset, record.size), record.size)
+        if packer.end >= cursor.bytes.size:
             return None
         publish(draft, path, replace=True)
     return Packer(path, Packing.ZSTD, dictionary, packer.end), moved
 
 
-def _is_sample(entry: own.IndexEntry) -> bool:
+def _is_sample(entry: native.IndexEntry) -> bool:
     """Whether the page is stored in full and likely to resemble later pages."""
-    facts = entry.facts
-    return facts.status == 200 and not facts.body_at and facts.role not in (Role.ROBOTS, Role.SITEMAP)
+    note = entry.note
+    return note.status == 200 and not note.body_at and note.role not in (Role.ROBOTS, Role.SITEMAP)
 
 
 def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDict | None:
@@ -244,7 +242,8 @@ def _build(file: Unpacker, records: list[Record]) -> zstandard.ZstdCompressionDi
     for page in pages:
         if page is not pages[0] and len(content) + page.size > _ENOUGH_CONTENT:
             break
-        content = _content(file, page)[: _MAX_CONTENT - len(content)] + content
+        start = b"".join(file.chunks_at(page.offset, min(page.size, _MAX_CONTENT)))
+        content = start[: _MAX_CONTENT - len(content)] + content
     if not (tables := _entropy_tables(content)):
         return None
     dictionary = zstandard.ZstdCompressionDict(tables + content)
@@ -256,10 +255,10 @@ def _typical_pages(records: list[Record]) -> list[Record]:
     """Item pages if there are any, those nearest to the median size first."""
     samples, items = [], []
     for record in records:
-        entry = own.entry_of(record)
+        entry = native.entry_of(record)
         if entry and _is_sample(entry):
             samples.append(record)
-            if entry.facts.role is Role.ITEM:
+            if entry.note.role is Role.ITEM:
                 items.append(record)
     pages = (items or samples)[-_PAGES:]
     sizes = sorted(page.size for page in pages)
@@ -275,9 +274,3 @@ def _entropy_tables(content: bytes) -> bytes | None:
         return zstandard.train_dictionary(512, samples, k=64, d=8, f=14, dict_id=dictionary_id).as_bytes()
     except zstandard.ZstdError:
         return None  # Too little to learn from.
-
-
-def _content(file: Unpacker, record: Record) -> bytes:
-    file.seek(record.offset)
-    file.advance()
-    return b"".join(file.chunks(min(record.size, _MAX_CONTENT)))

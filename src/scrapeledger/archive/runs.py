@@ -2,17 +2,18 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.foreign import ResponseRecord, fold_into_pages, may_be_page, read_responses
 from scrapeledger.archive.model import Capture, PageNote, Run
+from scrapeledger.archive.records import RecordCursor
 from scrapeledger.archive.recovery import notes_in
 from scrapeledger.archive.revisits import OriginalFinder
 from scrapeledger.archive.seek import first_record
@@ -30,7 +31,6 @@ from scrapeledger.archive.storage import (
     run_id_in,
     warc_names,
 )
-from scrapeledger.archive.warc.records import RecordCursor
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -64,7 +64,7 @@ def open_run(workspace: Layout, path: Path, reporter: Reporter, source_name: str
     file = workspace.relative(path)
     names = warc_names(workspace, path)
     first = next(filter(None, (first_record(workspace, name) for name in names)), None)
-    if names == [file] and (run := own.as_own_run(workspace, path, first, source_name)):
+    if names == [file] and (run := native.as_native_run(workspace, path, first, source_name)):
         return run
     if first is None:
         raise Error(f"{file} holds no WARC or ARC record. Give a WARC, ARC or WACZ file, or a folder of them.")
@@ -81,17 +81,17 @@ def earlier_crawls(
     """
     memory = None
     later: list[Path] = []
-    for run in own.crawls_in(workspace, workspace.captures(source_name), today):
+    for run in native.crawls_in(workspace, workspace.captures(source_name), today):
         if run.id in void:
             continue
         path = workspace.root / run.file
         with suppress(Error, OSError), path.open("rb") as file:
-            walk = RecordCursor(file, path.name)
-            memory = own.stored_memory(walk)
+            cursor = RecordCursor(file, path.name)
+            memory = native.stored_memory(cursor)
             if memory is not None:
                 break
-            index = own.find_index(walk)
-            is_whole = index is not None and not own.stopped_of(index[0])
+            index = native.find_index(cursor)
+            is_whole = index is not None and not native.stopped_of(index[0])
             if is_whole or len(later) < _MOST_CRAWLS_READ:
                 later.append(path)
             if is_whole:
@@ -102,7 +102,7 @@ def earlier_crawls(
 class ForeignRun(Run):
     """A run that another tool wrote: one archive, or a folder of them."""
 
-    own = False
+    is_native = False
 
     def __init__(self, workspace: Layout, path: Path, source_name: str | None, reporter: Reporter) -> None:
         super().__init__(workspace.relative(path))
@@ -137,14 +137,16 @@ class ForeignRun(Run):
         for done, name in enumerate(names, 1):
             responses += read_responses(self._workspace, name, self.damage, executor)
             self._reporter.progress("Scanning archives", done, len(names))
-        originals = OriginalFinder(self._workspace, self._path, self._source_name, responses, self.insists_on_cold)
+        originals = OriginalFinder(
+            self._workspace, self._path, self._source_name, responses, self.raises_on_cold_outage
+        )
         for response in responses:
             if response.is_revisit and not response.body_at and (may_be_page(response) or not pages_only):
                 originals.link(response)
         return responses
 
 
-def likely_ids(workspace: Layout, path: Path) -> set[str]:
+def _likely_ids(workspace: Layout, path: Path) -> set[str]:
     """The ids that a run in cold storage may have, without opening it: ours by name, another tool's by hash."""
     return {path.name.partition(".")[0], ForeignRun(workspace, path, None, Reporter()).id}
 
@@ -178,7 +180,7 @@ class RunFinder:
         for path in sorted(set(find_runs(self._workspace, self._source)) - self._claimed):
             with suppress(Error):  # A file that is not an archive cannot be a batch's run.
                 if is_cold(path):
-                    for run_id in likely_ids(self._workspace, path):
+                    for run_id in _likely_ids(self._workspace, path):
                         paths.setdefault(run_id, path)
                 else:
                     paths[self._open(path).id] = path
@@ -186,7 +188,7 @@ class RunFinder:
 
     def _open(self, path: Path) -> Run:
         run = open_run(self._workspace, path, Reporter(), self._source)
-        run.insists_on_cold = False  # Its `needs` are known, so an unrelated cold archive must not block it.
+        run.raises_on_cold_outage = False  # Its `needs` are known, so an unrelated cold archive must not block it.
         return run
 
 
@@ -197,6 +199,8 @@ def signature(path: Path) -> str:
 
 
 class _ParsedRun(Protocol):
+    @property
+    def id(self) -> str: ...
     @property
     def file(self) -> str: ...
     @property
@@ -218,3 +222,30 @@ class ParsedFiles(Generic[_Parsed]):
         """The run that was parsed from this file, if the file has not changed since."""
         alike = (run for run in reversed(self._by_path[path]) if is_cold(path) or run.file_signature == signature(path))
         return next(alike, None)
+
+
+def unparsed_runs(
+    workspace: Layout,
+    source: str,
+    parsed: Sequence[_ParsedRun],
+    reporter: Reporter,
+    catch: Callable[[], AbstractContextManager[None]] = nullcontext,
+    wants_cold: Callable[[str], bool] | None = None,
+) -> Iterator[Run]:
+    """Open each of a source's runs that is not among `parsed`, once even if it has several copies.
+
+    Each is opened within `catch`. One in cold storage is opened only if `wants_cold` says so.
+    """
+    files, seen = ParsedFiles(workspace, parsed), {run.id for run in parsed}
+    for path in find_runs(workspace, source):
+        with catch():
+            if files.run_in(path):
+                continue
+            if is_cold(path):
+                file = workspace.relative(path)
+                if not wants_cold or seen & _likely_ids(workspace, path) or not wants_cold(file):
+                    continue
+            run = open_run(workspace, path, reporter, source)
+            if run.id not in seen:
+                seen.add(run.id)
+                yield run

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from scrapeledger.archive.model import Damage, DamagedCaptureError, Pointer
+from scrapeledger.archive.model import Damage, DamagedCaptureError, Pointer, TooLargeError
+from scrapeledger.archive.records import DOUBLED_LINE_ENDS, NUMBERED, Fault, Record, RecordCursor, Sink
 from scrapeledger.archive.storage import open_warc
-from scrapeledger.archive.warc.records import DOUBLED_LINE_ENDS, NUMBERED, Fault, Record, RecordCursor, Sink
 from scrapeledger.errors import Error
 from scrapeledger.workspace.layout import Layout
 
@@ -61,14 +61,28 @@ class RecordReader:
 def first_record(workspace: Layout, name: str) -> Record | None:
     """A file's first intact record, or else the header of a damaged one."""
     with open_warc(workspace, name) as file:
-        walk = RecordCursor(file, name)
+        cursor = RecordCursor(file, name)
         damaged, is_doubled = None, False
-        while isinstance(found := walk.step(), Fault):
+        while isinstance(found := cursor.step(), Fault):
             damaged = damaged or found.record
             is_doubled |= found.problem == DOUBLED_LINE_ENDS
         if is_doubled and not (found or damaged):
             raise Error(f"{name} cannot be read: {DOUBLED_LINE_ENDS}.")
         return found or damaged
+
+
+class Payload:
+    """Collects a record's payload. Its `add` is a sink that raises TooLargeError past `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self.parts: list[bytes] = []
+        self._room = limit
+
+    def add(self, chunk: bytes) -> None:
+        self._room -= len(chunk)
+        if self._room < 0:
+            raise TooLargeError
+        self.parts.append(chunk)
 
 
 class _OpenFile:
@@ -78,48 +92,48 @@ class _OpenFile:
         with ExitStack() as stack:
             self._name = name
             self._file = stack.enter_context(open_warc(workspace, name))
-            self._walk = RecordCursor(self._file, name)
+            self._cursor = RecordCursor(self._file, name)
             self.close = stack.pop_all().close
         self._cursors: list[RecordCursor] = []
 
     def step_at(self, offset: int, sink: Sink | None) -> Record | Fault | None:
-        walk = self._walk_at(offset)
+        cursor = self._cursor_at(offset)
         try:
-            return walk.step(sink, trust_checksum=True)
+            return cursor.step(sink, trust_checksum=True)
         except BaseException:
             with suppress(ValueError):
-                self._cursors.remove(walk)  # It stopped in the middle of a record.
+                self._cursors.remove(cursor)  # It stopped in the middle of a record.
             raise
 
     def after(self, offset: int) -> Iterator[Record]:
-        walk = self._walk_at(offset)
-        walk.step(trust_checksum=True)
-        while isinstance(found := walk.step(), Record) and (offset >= NUMBERED or found.offset < NUMBERED):
+        cursor = self._cursor_at(offset)
+        cursor.step(trust_checksum=True)
+        while isinstance(found := cursor.step(), Record) and (offset >= NUMBERED or found.offset < NUMBERED):
             yield found
 
     def before(self, offset: int) -> Iterator[Record]:
         if offset >= NUMBERED:
-            walk = self._walk_at(max(NUMBERED, offset - 1))
+            cursor = self._cursor_at(max(NUMBERED, offset - 1))
         else:
-            walk = self._walk_at(max(0, offset - _REQUEST_REACH))
-        while (found := walk.step()) and found.offset < offset:
+            cursor = self._cursor_at(max(0, offset - _REQUEST_REACH))
+        while (found := cursor.step()) and found.offset < offset:
             if isinstance(found, Record):
                 yield found
 
-    def _walk_at(self, offset: int) -> RecordCursor:
+    def _cursor_at(self, offset: int) -> RecordCursor:
         if offset < NUMBERED:
-            self._walk.seek(offset)
-            return self._walk
+            self._cursor.seek(offset)
+            return self._cursor
         # Seeking inside a frame is impossible, so continue from the nearest position that an earlier read reached.
         number = offset - NUMBERED
-        behind = [walk for walk in self._cursors if walk.steps <= number]
-        walk = max(behind, key=lambda walk: walk.steps, default=None)
-        if walk is None:
-            walk = RecordCursor(self._file, self._name)
-            self._cursors = [*self._cursors[1 - _CURSORS :], walk]
-        while walk.steps < number and walk.step():
+        behind = [cursor for cursor in self._cursors if cursor.steps <= number]
+        cursor = max(behind, key=lambda cursor: cursor.steps, default=None)
+        if cursor is None:
+            cursor = RecordCursor(self._file, self._name)
+            self._cursors = [*self._cursors[1 - _CURSORS :], cursor]
+        while cursor.steps < number and cursor.step():
             pass
-        return walk
+        return cursor
 
 
 def _belong_together(record: Record, other: Record) -> bool:

@@ -311,10 +311,10 @@ def archives_with_stubs(workspace: Layout, source: str) -> list[Path]:
 def check_destination(url: str) -> None:
     """Refuse a URL that is not s3:// or file://. fsspec also has temporary stores, and chains URLs with "::"."""
     if not url.startswith(("s3://", "file:///")) or "::" in url:
-        raise UsageError("Cold storage is s3://bucket/folder or file:///mnt/archive. No other kind of URL is taken.")
+        raise UsageError("The cold storage URL must look like s3://bucket/folder or file:///mnt/archive.")
     if "@" in url.partition("://")[2].partition("/")[0] or urlsplit(url).query:
         raise UsageError(
-            "The cold storage URL is kept in the workspace, so it may hold no login or query. "
+            "The cold storage URL is saved in the workspace, so it must not contain a login or query. "
             "Give credentials through the environment, as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
 

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from msgspec import structs
 
-from scrapeledger.archive import own
+from scrapeledger.archive import native
 from scrapeledger.archive.model import (
     NO_ROUTE,
     Capture,
@@ -25,15 +25,15 @@ from scrapeledger.archive.model import (
     Role,
     UnreadableCaptureError,
 )
+from scrapeledger.archive.native import IndexEntry
 from scrapeledger.archive.originals import MAX_AGE, KeptResponse, Originals, refer
-from scrapeledger.archive.own import IndexEntry
 from scrapeledger.archive.reader import CaptureReader
+from scrapeledger.archive.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, one_line, parse_headers
 from scrapeledger.archive.recovery import abandoned, notes_in, recover
 from scrapeledger.archive.revisits import updated_by_304
 from scrapeledger.archive.run_file import PACKINGS, NewRecord, RunFile, WriteState, encodable, writing
 from scrapeledger.archive.seek import RecordReader
 from scrapeledger.archive.storage import OPEN_SUFFIX, finished_name
-from scrapeledger.archive.warc.records import HTTP_REQUEST, HTTP_RESPONSE, format_date, one_line, parse_headers
 from scrapeledger.errors import Error
 from scrapeledger.workspace.files import publish, sync
 from scrapeledger.workspace.layout import Layout
@@ -73,14 +73,14 @@ class ArchiveWriter:
         deny: Iterable[str] = (),
     ) -> "ArchiveWriter":
         """Start a new run's `.open` file."""
-        run_id = own.new_run_id(started_at.astimezone(UTC), os.urandom(2))
+        run_id = native.new_run_id(started_at.astimezone(UTC), os.urandom(2))
         packing, suffix = PACKINGS[compression]
         path = workspace.captures(source_name) / f"{run_id}{suffix}{OPEN_SUFFIX}"
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             writer = cls(workspace, path, WriteState(packing), started_at)
             opening = writer._file.opening(source_name, run_id, started_at)
-            opening.fields |= {own.SCOPE_FIELD: scope, own.DENY_FIELD: " ".join(map(quote, deny))}
+            opening.fields |= {native.SCOPE_FIELD: scope, native.DENY_FIELD: " ".join(map(quote, deny))}
             opening.start += b"robots: obey\r\n"
             writer._file.append([opening])
             sync(path.parent)
@@ -121,9 +121,9 @@ class ArchiveWriter:
         """The page's capture in this run, if it has one. `key` is as `PageNote.request_key` gives it."""
         file = self._workspace.relative(self.path)
         if self._offsets is None:
-            with self._guarded():
+            with self._writing():
                 self._file.settle_dictionary()
-            self._offsets = _offsets_by_key(own.OwnRun(self._workspace, file, self.run_id, None, None).entries())
+            self._offsets = _offsets_by_key(native.NativeRun(self._workspace, file, self.run_id, None, None).entries())
         if key not in self._offsets:
             return None
         with CaptureReader(self._workspace, max_body_bytes=0) as reader:
@@ -139,14 +139,14 @@ class ArchiveWriter:
         body = io.BytesIO()
         with closing(RecordReader(self._workspace)) as records:
             record = records.read(capture.at, body.write)
-        entry = own.entry_of(record)
+        entry = native.entry_of(record)
         assert entry is not None
-        facts = structs.replace(
-            entry.facts, role=page.role, gave_links=page.gave_links, ends_count=page.ends_count, route=page.route
+        note = structs.replace(
+            entry.note, role=page.role, gave_links=page.gave_links, ends_count=page.ends_count, route=page.route
         )
         fields: dict[str, str | None] = dict(parse_headers(record.head))
         fields |= self._file.fields_for(record.type) | {"Content-Length": None}
-        copy = NewRecord(fields, record.http_head, body, body.tell(), facts)
+        copy = NewRecord(fields, record.http_head, body, body.tell(), note)
         self._append([*_found_records(page, copy, self._file), copy], capture.fetched_at or self._today)
 
     def write(self, exchange: Exchange, page: PageNote | None) -> None:
@@ -156,7 +156,7 @@ class ArchiveWriter:
     def flush(self) -> None:
         """Make what is written survive a power cut too."""
         if self._synced != self._file.packer.end:
-            with self._guarded():
+            with self._writing():
                 self._file.packer.sync()
             self._synced = self._file.packer.end
 
@@ -166,7 +166,7 @@ class ArchiveWriter:
         `stopped` says why the crawl did not finish. `memory` is stored as JSON, for the next crawl.
         """
         try:
-            with self._guarded():
+            with self._writing():
                 self._file.write_ending(ended_at, stopped, memory)
                 publish(self.path, finished_name(self.path))
         finally:
@@ -183,11 +183,11 @@ class ArchiveWriter:
     @cached_property
     def _originals(self) -> Originals:
         originals = Originals(self._workspace, self.path.parent, self._today)
-        originals.learn(own.latest_entries(self._workspace, self.path.parent, self._today - MAX_AGE, now()))
+        originals.learn(native.latest_entries(self._workspace, self.path.parent, self._today - MAX_AGE, now()))
         return originals
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _writing(self) -> Iterator[None]:
         """Refuse all writes after one has failed. The state in memory may be wrong, so resume or seal the file."""
         if self._failure:
             raise self._failure
@@ -199,7 +199,7 @@ class ArchiveWriter:
             raise
 
     def _append(self, records: list[NewRecord], moment: datetime) -> None:
-        with self._guarded():
+        with self._writing():
             entries = self._file.append(records)
             if self._offsets is not None:
                 self._offsets |= _offsets_by_key(entries)
@@ -208,7 +208,7 @@ class ArchiveWriter:
 
 
 def _offsets_by_key(entries: Iterable[IndexEntry]) -> dict[str, int]:
-    return {entry.facts.key.partition(" ")[0]: entry.offset for entry in entries if entry.facts.role is not Role.ROBOTS}
+    return {entry.note.request_key: entry.offset for entry in entries if entry.note.role is not Role.ROBOTS}
 
 
 # The records that one exchange becomes
@@ -234,43 +234,43 @@ def _found_records(page: PageNote, capture: NewRecord, file: RunFile) -> list[Ne
     """The record of the links that were found on the page, if there were any."""
     if not page.found:
         return []
-    about = {"WARC-Concurrent-To": capture.fields["WARC-Record-ID"], own.PART_FIELD: own.FOUND}
+    about = {"WARC-Concurrent-To": capture.fields["WARC-Record-ID"], native.PART_FIELD: native.FOUND}
     about["Content-Type"] = "application/octet-stream"
     return [NewRecord(file.fields_for("metadata") | _when_and_where(capture) | about, page.found)]
 
 
 def _capture(exchange: Exchange, page: PageNote, response: NewRecord, file: RunFile, originals: Originals) -> NewRecord:
     """The record that is the page's capture: the response itself, a rendered document, or a confirmed copy."""
-    facts = _facts(exchange, page)
+    note = _completed_note(exchange, page)
     if exchange.rendered is not None and exchange.status is not None:
-        document = _document(exchange, facts, response, file)
-        if not facts.failure and (original := originals.shorten(document, file.packer)):
+        document = _document(exchange, note, response, file)
+        if not note.failure and (original := originals.shorten(document, file.packer)):
             originals.shorten_behind(response, original, file.packer)
         return document
-    if facts.failure:
-        response.facts = facts
+    if note.failure:
+        response.note = note
         return response
-    last = originals.last_response(facts.key) if exchange.status == 304 else None
+    last = originals.last_response(note.key) if exchange.status == 304 else None
     if last and not last.can_validate(exchange.url):
         last = None
     if last and last.is_delta:
         # A revisit of a delta would be a chain, so the response that the 304 confirms is stored again.
-        if confirmed := _confirmed(exchange, response, last, originals, facts.key):
+        if confirmed := _confirmed(exchange, response, last, originals, note.key):
             again = _response(confirmed, file)
             again.fields["WARC-Concurrent-To"] = response.fields["WARC-Record-ID"]
             return _capture(confirmed, page, again, file, originals)
         last = None
-    response.facts = facts
+    response.note = note
     if last:
         refer(response, last)
     elif exchange.status != 304:
         last = originals.shorten(response, file.packer)
     # Validators go with the first request for a page, so those from the end of a redirect are of no use.
-    if not facts.redirects and exchange.request_head.startswith(b"GET ") and not _is_no_store(exchange):
-        if last and not facts.is_delta:
-            facts.has_validators = last.can_validate(exchange.url)
+    if not note.redirects and exchange.request_head.startswith(b"GET ") and not _is_no_store(exchange):
+        if last and not note.is_delta:
+            note.has_validators = last.can_validate(exchange.url)
         elif exchange.status == 200:
-            facts.has_validators = any(name.lower() in (b"etag", b"last-modified") for name, _ in exchange.headers)
+            note.has_validators = any(name.lower() in (b"etag", b"last-modified") for name, _ in exchange.headers)
     return response
 
 
@@ -287,7 +287,7 @@ def _confirmed(
     return replace(exchange, status=200, reason="OK", headers=sent, body=io.BytesIO(body))
 
 
-def _facts(exchange: Exchange, page: PageNote) -> PageNote:
+def _completed_note(exchange: Exchange, page: PageNote) -> PageNote:
     failure = exchange.failure
     if exchange.truncated:
         failure = failure or f"the response is cut short ({exchange.truncated})"
@@ -329,10 +329,10 @@ def _response(exchange: Exchange, file: RunFile) -> NewRecord:
     return record
 
 
-def _document(exchange: Exchange, facts: PageNote, response: NewRecord, file: RunFile) -> NewRecord:
-    facts.content_type = exchange.rendered_type
-    about = {"WARC-Refers-To": response.fields["WARC-Record-ID"], "Content-Type": facts.content_type}
-    record = NewRecord(file.fields_for("conversion") | _when_and_where(response) | about, facts=facts)
+def _document(exchange: Exchange, note: PageNote, response: NewRecord, file: RunFile) -> NewRecord:
+    note.content_type = exchange.rendered_type
+    about = {"WARC-Refers-To": response.fields["WARC-Record-ID"], "Content-Type": note.content_type}
+    record = NewRecord(file.fields_for("conversion") | _when_and_where(response) | about, note=note)
     record.set_body(io.BytesIO(exchange.rendered or b""))
     return record
 

@@ -421,9 +421,7 @@ class _ArchiveCheck:
             remedy = "Running that `scrape-cli prune` again removes it."
             findings.append(FileFinding(Severity.LEFTOVER, self._file, "was left by an interrupted prune", remedy))
         counts = [batch.info.counts for batch in readable]
-        return _ArchiveResult(
-            self._check.run_id, sum(each.items + each.gone + each.failed for each in counts), findings
-        )
+        return _ArchiveResult(self._check.run_id, sum(each.attempted for each in counts), findings)
 
     def _follow_pointers(self, batch: Batch) -> Iterator[FileFinding]:
         misplaced = []

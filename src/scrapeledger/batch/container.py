@@ -8,7 +8,7 @@ from scrapeledger.errors import Error
 from scrapeledger.workspace.files import sha256_of
 
 METADATA_KEY = b"scrapeledger"
-REMEDY = "Restore it from a backup, or if its captures are kept, `scrape-cli parse` makes its rows again."
+REMEDY = "Restore it from a backup, or run `scrape-cli parse` to make its rows again from the captures."
 
 _HASH_LENGTH = 16
 _HASH_IN_NAME = re.compile(rf"(?:pack-)?\d{{8}}T\d{{6}}Z-\w+-([0-9a-f]{{{_HASH_LENGTH}}})\.parquet")

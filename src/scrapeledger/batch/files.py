@@ -47,7 +47,7 @@ def read_batch(path: Path) -> Batch:
     """Read a batch's metadata, but not its rows."""
     if is_pack(path):
         read_pack(path)
-        raise Error(f"{path} is a pack of many batches. Give one of them, as `runs.batch_file` names it.")
+        raise Error(f"{path} is a pack of many batches. Name one of them, from `batch_file` in the table `runs`.")
     pack = pack_of(path)
     info = infos_in(pack)[path] if pack else read_info(path)
     return Batch(path, info, accepted=acceptance_marker(path).exists())
@@ -167,7 +167,7 @@ def accept(path: Path) -> None:
     """Turn off the safety checks for a batch. The marker is a file, so that a rebuilt store honours it too."""
     if not acceptance_marker(path).exists():
         with atomic(acceptance_marker(path), replace=True) as draft:
-            draft.write_text("The guards are lifted for this batch. Delete this file to put them back.\n")
+            draft.write_text("The safety checks are off for this batch. Delete this file to turn them back on.\n")
 
 
 def accept_command(source: str) -> str:

@@ -60,6 +60,7 @@ class History:
         self.workspace = workspace
         self.source = source
         self.folder = workspace.rows(source)
+        self.void = void_runs(workspace, source)
         self.damaged: dict[Path, Error] = {}
         """The files whose content does not match the hash in their names."""
         self.unreadable: dict[Path, Error] = {}
@@ -72,7 +73,7 @@ class History:
     @cached_property
     def batches(self) -> list[Batch]:
         """The intact batches, except the comparison-only ones."""
-        return [batch for batch in self.sound if not batch.info.side_reading]
+        return [batch for batch in self.sound if not batch.info.comparison_only]
 
     @cached_property
     def bases(self) -> list[Base]:
@@ -92,7 +93,6 @@ class History:
         checked_until = 0
         with suppress(OSError):  # The workspace may be read-only.
             checked_until = 0 if thorough else last_check.stat().st_mtime_ns
-        void = void_runs(self.workspace, self.source)
         accepted = {marker.with_suffix("") for marker in self.workspace.row_files(self.source, f"*{ACCEPTED}")}
         touched_until = checked_until
         # A batch's own file takes priority over any pack that also has it.
@@ -112,7 +112,7 @@ class History:
             for path, info in infos.items():
                 if info.id not in self.file_of and path not in self.damaged:
                     self.file_of[info.id] = file
-                    yield Batch(path, info, path in accepted, info.run.id in void)
+                    yield Batch(path, info, path in accepted, info.run.id in self.void)
         with suppress(OSError):
             if self.damaged:
                 last_check.unlink()
@@ -207,8 +207,8 @@ def first_of_last_months(workspace: Layout, source: str, batches: int) -> str | 
 def loss_remedy(source: str) -> str:
     """What to do about a batch that is lost."""
     return (
-        f"Restore it from a backup, or if its captures are kept, make it again with `scrape-cli parse {source}`; "
-        f"failing both, {give_up_command(source)} goes on without it."
+        f"Restore it from a backup, or run `scrape-cli parse {source}` to make it again from its captures. "
+        f"If neither is possible, run {give_up_command(source)} to go on without it."
     )
 
 

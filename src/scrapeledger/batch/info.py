@@ -33,13 +33,13 @@ class FormatRules:
     def __init__(self, format: int) -> None:
         since_2, since_3 = format >= 2, format >= 3
         self.has_linked_from = since_2  # Its rows have that column.
-        self.fine_field_guard = since_2  # The guard watches booleans and smaller shares, and its holds last.
+        self.fine_field_guard = since_2  # It also checks booleans and smaller shares, and its holds last.
         self.skips_block_pages = since_2
         self.keeps_list_prices = since_2  # A list price stays while the price beside it is unreadable.
         self.gone_is_sure = since_2  # A page that was gone settles the cause of its item's delisting.
-        self.tells_of_deploys = since_2  # `status` says when a new version read the same pages differently.
-        self.checks_identity = since_3  # Items are known by page, barcode and title, as well as by key.
-        self.evens_text = since_3  # Its text has no hidden characters, and one kind of space.
+        self.reports_new_versions = since_2  # `status` says when a new version read the same pages differently.
+        self.checks_identity = since_3  # Items are matched by page, barcode and title, as well as by key.
+        self.normalises_text = since_3  # Its text has no hidden characters, and one kind of space.
         self.holds_jumps = since_3
         self.reads_currency_signs = since_3
         self.rounds_grace = since_3
@@ -127,8 +127,13 @@ class Counts(Struct, frozen=True, kw_only=True):
     """For each field, the items that have a value."""
 
     @property
+    def attempted(self) -> int:
+        """The rows that were meant to be items."""
+        return self.items + self.gone + self.failed
+
+    @property
     def rows(self) -> int:
-        return self.items + self.gone + self.failed + self.itemless + self.moved
+        return self.attempted + self.itemless + self.moved
 
 
 class BatchInfo(Struct, frozen=True, kw_only=True):
@@ -150,7 +155,7 @@ class BatchInfo(Struct, frozen=True, kw_only=True):
     """A page failed for a reason that may be temporary: a dead worker, a future date, or an unavailable body."""
     counts: Counts = Counts()
     has_other_readings: bool = False
-    side_reading: bool = False
+    comparison_only: bool = field(default=False, name="side_reading")
     """It was parsed only to compare its run with an adjacent run of another version, and never counts."""
     compared_among: int | None = None
     """A fingerprint of the source's other batches, if no comparison among them was missing when it was parsed."""

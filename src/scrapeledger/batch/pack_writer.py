@@ -73,7 +73,7 @@ def remove_files(files: Iterable[Path]) -> None:
 def drafting_pack(workspace: Layout, batches: list[Batch]) -> Iterator[PackDraft]:
     """Draft a pack and check that it equals `batches`. The draft is deleted on exit unless it was published.
 
-    The batches lie in one folder, have the same fields, and were each parsed at another moment.
+    The batches must be in one folder, have the same fields, and differ in `parsed_at`.
     """
     batches = sorted(batches, key=lambda batch: batch.path.name)
     for batch in batches:
@@ -87,7 +87,7 @@ def drafting_pack(workspace: Layout, batches: list[Batch]) -> Iterator[PackDraft
         with _connection(workspace) as db:
             if not _is_equal(db, draft, batches):
                 raise Error(
-                    f"A pack of the batches in {folder} did not read back equal to them, so they stay as they are. "
+                    f"A pack of the batches in {folder} did not read back the same, so they stay as they are. "
                     "Run `scrape-cli verify`."
                 )
         yield PackDraft(draft, _home_of(batches, draft))
@@ -175,13 +175,13 @@ def _fingerprints(db: Connection, rows: str) -> tuple[list[tuple[str, str]], dic
 
 def _in_pack_order(db: Connection, batches: list[Batch], folder: Path) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """The columns, and the groups of rows. `batches` are in time order, and `folder` takes a scratch file."""
-    reader = _placed(db, batches)
-    dealt = folder / "dealt.arrow"
-    pieces = _deal(reader, dealt)
-    return reader.schema.empty_table().drop_columns(_FOR_SORTING).schema, _sorted_groups(dealt, pieces)
+    reader = _with_positions(db, batches)
+    scratch_file = folder / "dealt.arrow"
+    pieces = _split_on_disk(reader, scratch_file)
+    return reader.schema.empty_table().drop_columns(_FOR_SORTING).schema, _sorted_groups(scratch_file, pieces)
 
 
-def _placed(db: Connection, batches: list[Batch]) -> pa.RecordBatchReader:
+def _with_positions(db: Connection, batches: list[Batch]) -> pa.RecordBatchReader:
     """The rows in any order, each with its `_place` among all, and its key's `_first` place and `_group`."""
     turns = f"SELECT unnest({[batch.info.id for batch in batches]}) AS _batch, unnest(range({len(batches)})) AS _turn"
     rows = f"""(
@@ -203,7 +203,7 @@ def _placed(db: Connection, batches: list[Batch]) -> pa.RecordBatchReader:
     return db.sql(f"SELECT * EXCLUDE (_key) FROM {rows} JOIN keys USING (_key)").to_arrow_reader(_ROWS_AT_ONCE)
 
 
-def _deal(reader: pa.RecordBatchReader, path: Path) -> dict[int, list[int]]:
+def _split_on_disk(reader: pa.RecordBatchReader, path: Path) -> dict[int, list[int]]:
     """Write the rows in pieces of one group each, and give the numbers of each group's pieces."""
     pieces: defaultdict[int, list[int]] = defaultdict(list)
     written = 0

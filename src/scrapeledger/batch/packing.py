@@ -35,11 +35,11 @@ _QUICK_SCAN_ROWS = 1_000_000
 _LONGEST_WAIT = 30.0
 """Seconds. The next run can pack as well as this one."""
 
-_Alone = Callable[[], AbstractContextManager[None]]
+_Lock = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
-class _Holding:
+class _RowFile:
     """A batch's file or a pack, with the batches that are read from it."""
 
     file: Path
@@ -54,7 +54,7 @@ def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetim
     """Remove duplicate files from `rows/`, and pack what is due. Problems are reported but never fail the run."""
     wait = min(wait, _LONGEST_WAIT)
 
-    def alone() -> AbstractContextManager[None]:
+    def exclusive() -> AbstractContextManager[None]:
         return locks.moving_rows(workspace, wait)
 
     failures = Failures()
@@ -64,36 +64,36 @@ def pack_source(workspace: Layout, source: str, reporter: Reporter, now: datetim
             return
         with locks.using_captures(workspace, wait), locks.parsing(workspace, source, wait):
             for folder in _folders_with_packs(workspace, source):
-                while _remove_a_double(workspace, folder, alone):
+                while _remove_duplicate(workspace, folder, exclusive):
                     pass
             batches = History(workspace, source).sound
             due = list(_due([batch for batch in batches if batch.info.source == source], now))
-            for done, holdings in enumerate(due):
-                with alone():
+            for done, row_files in enumerate(due):
+                with exclusive():
                     pass  # Test the lock first: during a long `verify`, the pack could not be published.
                 reporter.progress(f"pack {source}", done, len(due))
                 with failures.caught():
-                    _pack(workspace, source, holdings, alone, reporter)
+                    _pack(workspace, source, row_files, exclusive, reporter)
                 reporter.progress(f"pack {source}", done + 1, len(due))
             if due:
                 History(workspace, source, known=batches).save()
     for error in {str(error): error for error in failures.errors}.values():
         if isinstance(error, BusyError):
-            reporter.note(f"pack {source}: left for the next run, since another command is at work.")
+            reporter.note(f"pack {source}: left for the next run, since another command is running.")
         else:
             reporter.warn(Finding("not packed", f"Older batches were not packed. {error}", source=source))
 
 
-def _pack(workspace: Layout, source: str, holdings: list[_Holding], alone: _Alone, reporter: Reporter) -> None:
-    batches = [batch for holding in holdings for batch in holding.batches]
-    before = sum(holding.file.stat().st_size for holding in holdings)
-    with drafting_pack(workspace, batches) as pack, alone():
-        pack.take_place_of(holding.file for holding in holdings)
+def _pack(workspace: Layout, source: str, row_files: list[_RowFile], exclusive: _Lock, reporter: Reporter) -> None:
+    batches = [batch for row_file in row_files for batch in row_file.batches]
+    before = sum(row_file.file.stat().st_size for row_file in row_files)
+    with drafting_pack(workspace, batches) as pack, exclusive():
+        pack.take_place_of(row_file.file for row_file in row_files)
     share = pack.home.stat().st_size / before
     reporter.note(f"pack {source}: {counted(len(batches), 'batch', 'batches')}, in {share:.0%} of the space")
 
 
-def _due(batches: list[Batch], now: datetime) -> Iterator[list[_Holding]]:
+def _due(batches: list[Batch], now: datetime) -> Iterator[list[_RowFile]]:
     """The groups of files that should each become one pack. `batches` come in the order of parsing."""
     newest = max((start for start in map(run_order, batches) if start <= now), default=now)
     # These keep their files, since the next parse copies rows from the newest run's.
@@ -103,18 +103,18 @@ def _due(batches: list[Batch], now: datetime) -> Iterator[list[_Holding]]:
     for batch in batches:
         fields = tuple((name, field.type) for name, field in batch.info.schema.fields.items())
         alike[batch.path.parent, batch.info.format, batch.table, frozenset(fields)].append(batch)
-    for (folder, *_), kin in alike.items():
-        holdings = _holdings(kin, recent)
+    for (folder, *_), members in alike.items():
+        row_files = _replaceable_files(members, recent)
         if folder not in open_folders:
-            is_due = len(kin) >= _MONTHS_WORTH
+            is_due = len(members) >= _MONTHS_WORTH
         else:
-            holdings = [holding for holding in holdings if not holding.is_pack]
-            is_due = len(holdings) >= _WEEKS_WORTH and newest - run_order(holdings[0].batches[0]) >= _DAY
+            row_files = [row_file for row_file in row_files if not row_file.is_pack]
+            is_due = len(row_files) >= _WEEKS_WORTH and newest - run_order(row_files[0].batches[0]) >= _DAY
         if is_due:
-            yield from (share for share in _shares(holdings) if len(share) > 1)
+            yield from (group for group in _split_by_size(row_files) if len(group) > 1)
 
 
-def _holdings(batches: list[Batch], recent: set[int]) -> list[_Holding]:
+def _replaceable_files(batches: list[Batch], recent: set[int]) -> list[_RowFile]:
     """The files of `batches` that may be replaced, oldest first."""
     by_file: defaultdict[Path, list[Batch]] = defaultdict(list)
     for batch in batches:
@@ -125,31 +125,31 @@ def _holdings(batches: list[Batch], recent: set[int]) -> list[_Holding]:
         members = [by_file.pop(path)[0] for path in paths if path in by_file]
         if len(members) == len(paths):
             by_file[pack.path] = members
-    holdings = []
+    row_files = []
     moments: set[datetime] = set()
     for file, members in by_file.items():
-        holding = _Holding(file, members)
-        own_moments = {batch.info.parsed_at for batch in members}
-        is_recent = not holding.is_pack and members[0].info.id in recent
-        if has_hashed_name(file) and not is_recent and moments.isdisjoint(own_moments):
-            holdings.append(holding)
-            moments |= own_moments
-    return sorted(holdings, key=lambda holding: holding.batches[0].path.name)
+        row_file = _RowFile(file, members)
+        file_moments = {batch.info.parsed_at for batch in members}
+        is_recent = not row_file.is_pack and members[0].info.id in recent
+        if has_hashed_name(file) and not is_recent and moments.isdisjoint(file_moments):
+            row_files.append(row_file)
+            moments |= file_moments
+    return sorted(row_files, key=lambda row_file: row_file.batches[0].path.name)
 
 
-def _shares(holdings: list[_Holding]) -> Iterator[list[_Holding]]:
+def _split_by_size(row_files: list[_RowFile]) -> Iterator[list[_RowFile]]:
     """Consecutive files, as many at a time as one pack may hold."""
-    share: list[_Holding] = []
+    group: list[_RowFile] = []
     batches = rows = 0
-    for holding in holdings:
-        own_rows = sum(batch.info.counts.rows for batch in holding.batches)
-        batches += len(holding.batches)
-        rows += own_rows
+    for row_file in row_files:
+        file_rows = sum(batch.info.counts.rows for batch in row_file.batches)
+        batches += len(row_file.batches)
+        rows += file_rows
         if rows > _MOST_ROWS or (batches > _MOST_BATCHES and rows > _QUICK_SCAN_ROWS):
-            yield share
-            share, batches, rows = [], len(holding.batches), own_rows
-        share.append(holding)
-    yield share
+            yield group
+            group, batches, rows = [], len(row_file.batches), file_rows
+        group.append(row_file)
+    yield group
 
 
 def _folders_with_packs(workspace: Layout, source: str) -> list[Path]:
@@ -171,7 +171,7 @@ def _doubled_in(folder: Path) -> Iterator[Path]:
     yield from sorted(file for file in folder.iterdir() if file.name in packed)
 
 
-def _remove_a_double(workspace: Layout, folder: Path, alone: _Alone) -> bool:
+def _remove_duplicate(workspace: Layout, folder: Path, exclusive: _Lock) -> bool:
     """Take one step towards having one intact copy of each batch. Returns False if there was nothing to do.
 
     A batch's name includes its hash, so equal names mean equal rows. Each step reads the folder afresh.
@@ -187,26 +187,26 @@ def _remove_a_double(workspace: Layout, folder: Path, alone: _Alone) -> bool:
         if all(file.exists() and not fails_checksum(file) for file in rest):
             needless.append(damaged.path)
     if needless:
-        with alone():
+        with exclusive():
             remove_files(needless)
         return True
     in_fuller_packs: set[str] = set()
     for pack in sound:
         if not in_fuller_packs.isdisjoint(pack.batches):
-            _take_out(workspace, pack, in_fuller_packs, alone)
+            _take_out(workspace, pack, in_fuller_packs, exclusive)
             return True
         in_fuller_packs.update(pack.batches)
     return False
 
 
-def _take_out(workspace: Layout, pack: Pack, names: set[str], alone: _Alone) -> None:
+def _take_out(workspace: Layout, pack: Pack, names: set[str], exclusive: _Lock) -> None:
     """Replace a pack by one without the batches of these names, if it has any."""
     kept = [path for path in pack.batch_paths if path.name not in names]
     if not kept:
-        with alone():
+        with exclusive():
             remove_files([pack.path])
     elif len(kept) < len(pack.batches):
-        with drafting_pack(workspace, list(map(read_batch, kept))) as smaller, alone():
+        with drafting_pack(workspace, list(map(read_batch, kept))) as smaller, exclusive():
             smaller.take_place_of([pack.path])
 
 

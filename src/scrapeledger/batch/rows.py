@@ -108,7 +108,7 @@ def unpacked(
     """Copy packed batches to scratch files, so that reading them within the block is as fast as if never packed.
 
     Each pack is scanned once, into files in the connection's spill folder, so give about a month of batches at a time.
-    `only` or `without` spares the copies some columns.
+    `only` and `without` limit the columns that are copied.
     """
     packed: defaultdict[Path, list[Batch]] = defaultdict(list)
     for batch in batches:
@@ -139,8 +139,8 @@ def unpacked(
 
 def in_turn(db: Connection, batches: Iterable[Batch], *, only: Collection[str]) -> Iterator[Batch]:
     """Yield each batch, `unpacked` while it is in use. They should come roughly in the order of their runs."""
-    for _, neighbours in groupby(batches, lambda batch: batch.path.parent):
-        of_month = list(neighbours)
+    for _, group in groupby(batches, lambda batch: batch.path.parent):
+        of_month = list(group)
         with unpacked(db, of_month, only=only):
             yield from of_month
 
@@ -208,7 +208,7 @@ def card_captures(batch: Batch) -> Iterator[list[dict[str, Any]]]:
 class RowGroups:
     """An open batch whose groups of rows can be read in any order.
 
-    Damage raises OSError or an Arrow error, and so does a packed batch, whose pages' rows do not lie together.
+    Damage raises OSError or an Arrow error. So does a packed batch, as a pack does not keep a page's rows together.
     """
 
     def __init__(self, batch: Batch) -> None:

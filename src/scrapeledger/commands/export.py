@@ -74,6 +74,6 @@ def _is_within(workspace: Layout, path: Path, window: Window, parsed: ParsedFile
     if known and known.started_at:
         return window.overlaps(known.started_at, known.ended_at)
     run = open_run(workspace, path, Reporter())
-    run.insists_on_cold = False
+    run.raises_on_cold_outage = False
     run.read_through()
     return window.overlaps(run.started_at, run.ended_at)

@@ -95,7 +95,7 @@ class ParseLog:
             problem += "; ".join(self._failed_versions[:_VERSIONS_NAMED])
             if len(self._failed_versions) > _VERSIONS_NAMED:
                 problem += "; …"
-            remedy = "What failed changes nothing. If the extractor is at fault, mend it and reparse."
+            remedy = "The failed parts change no item. If the extractor is at fault, fix it and reparse."
             self._reporter.warn(Finding("failed versions", f"{problem}.", remedy, source=self._source.name))
 
     def _never_matched(self) -> list[str]:
@@ -136,24 +136,23 @@ class ParseLog:
             return
 
         said = self._said_of.get(run.file, ())
-        try_it = f"`scrape-cli try {self._source.name} URL` shows what a page gives."
+        try_it = f"`scrape-cli try {self._source.name} URL` shows what is read from a page."
         # An old run that was already partial is not reported again, or it would stop `reparse && ingest`.
         is_old_news = was_partial and run.started_at not in (None, self._latest_start)
         if run.problem and _PARTIAL_RUN not in said and not is_old_news:
             self._reporter.warn(next(troubles(batch)).finding())
 
-        rows = counts.items + counts.gone + counts.failed
-        shares = [(counts.failed_pages, counts.pages, "page"), (counts.failed, rows, "row")]
+        shares = [(counts.failed_pages, counts.pages, "page"), (counts.failed, batch.info.counts.attempted, "row")]
         failed, total, noun = max(shares, key=lambda share: share[0] / (share[1] or 1))
-        told = 0
+        reported = 0  # The failures that another warning covers.
         if "failed requests" in said:
-            told = self._failed_requests
+            reported = self._failed_requests
         elif run.problem and counts.failed_list_count == 1 and not damage:
-            told = 1  # It is why the run is partial.
+            reported = 1  # It is why the run is partial.
         only_lists_failed = counts.failed_list_count >= max(counts.failed_pages, 1) and not counts.items
         if run.problem and only_lists_failed and len(counts.reasons) == 1 and next(iter(counts.reasons)) in run.problem:
-            told = failed
-        if (failed - told) * 10 > total:
+            reported = failed
+        if (failed - reported) * 10 > total:
             commonest = counts.reasons.most_common(3)
             reasons = "; ".join(f"{why} ({number:,}, such as {counts.examples[why]})" for why, number in commonest)
             problem = f"{run.file}: {failed:,} of {counted(total, noun)} failed: {reasons}."

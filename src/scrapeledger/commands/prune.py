@@ -32,7 +32,7 @@ from scrapeledger.batch.packing import remove_batches
 from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
 from scrapeledger.store import connection
-from scrapeledger.store.cutoff import close, closings
+from scrapeledger.store.cutoff import plan_bases, save_base
 from scrapeledger.store.ingested import IngestedBatch, ingested_batches
 from scrapeledger.store.losses import lost_bases
 from scrapeledger.workspace import locks
@@ -103,26 +103,26 @@ def _prune_source(workspace: Layout, source: str, policy: Policy, reporter: Repo
             known = ingested_batches(db, workspace, source)
     history = History(workspace, source, thorough=True, known=[entry.batch for entry in known])
     for error in (history.damaged | history.unreadable).values():
-        reporter.warn(Finding("damaged batch", f"prune keeps the capture of a damaged batch. {error}", source=source))
-    closed = {batch.info.id for batch in history.pruned}
+        reporter.warn(Finding("damaged batch", f"A batch is damaged, so its capture is kept. {error}", source=source))
+    covered = {batch.info.id for batch in history.pruned}
     counting = [entry.batch for entry in known if entry.standing == "counted"]
     # A run whose batch is damaged or missing can be recovered only from its capture.
-    safe = closed | history.file_of.keys() | {each.id for each in history.listed.values() if each.given_up}
-    taken_in = [entry.batch for entry in known if entry.standing in ("counted", "void")]
-    damaged = [batch for batch in taken_in if batch.info.id not in safe]
+    safe = covered | history.file_of.keys() | {each.id for each in history.listed.values() if each.given_up}
+    ingested = [entry.batch for entry in known if entry.standing in ("counted", "void")]
+    damaged = [batch for batch in ingested if batch.info.id not in safe]
     damaged_runs = {batch.run.id for batch in damaged}
-    applied = [batch for batch in taken_in if batch.info.id in safe]
+    applied = [batch for batch in ingested if batch.info.id in safe]
     archives = _survey(workspace, source, applied, reporter)
     _prune_captures(workspace, archives, damaged_runs, policy, result, reporter)
     if not (policy.dry_run or policy.cold_url):
-        _write_off_missing(workspace, [batch.run for batch in applied], policy.before)
+        _mark_missing_as_pruned(workspace, [batch.run for batch in applied], policy.before)
     if policy.rows:
-        closed |= _prune_rows(history, known, damaged, archives, policy, result, reporter)
+        covered |= _prune_rows(history, known, damaged, archives, policy, result, reporter)
     deleted = set() if policy.cold_url else set(result.captures)
 
     def repairable(batch: Batch) -> bool:
         files = batch.run.archives
-        return batch.info.id not in closed and deleted.isdisjoint(files) and all_kept(workspace, files)
+        return batch.info.id not in covered and deleted.isdisjoint(files) and all_kept(workspace, files)
 
     crawls = (batch for batch in counting if batch.run.started_at and batch.run.origin != "import")
     for batch in takewhile(repairable, sorted(crawls, key=run_order, reverse=True)):
@@ -134,7 +134,7 @@ def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repo
     """Describe every archive and interrupted crawl. `applied` are the batches that the store has ingested."""
     by_id = {batch.run.id: batch.run for batch in applied}
     parsed = ParsedFiles(workspace, by_id.values())
-    silent_on_robots = {
+    lacking_robots_needs = {
         batch.run.id for batch in applied if batch.run.origin == "fetch" and not batch.info.rules.names_all_originals
     }
     archives = []
@@ -145,7 +145,7 @@ def _survey(workspace: Layout, source: str, applied: list[Batch], reporter: Repo
         with suppress(Error):  # What cannot be opened stays, and `parse` reports it.
             known = parsed.run_in(path)
             if known:
-                if known.id in silent_on_robots and not is_cold(path):
+                if known.id in lacking_robots_needs and not is_cold(path):
                     known = replace(known, needs=(*known.needs, *open_run(workspace, path, reporter, source).needs()))
                 archives.append(_ingested(path, known))
                 continue
@@ -197,11 +197,11 @@ def _obstacles(
     obstacles = {}
     for archive in old:
         if archive.run_id in damaged_runs:
-            obstacles[archive.path] = "its batch is damaged, and only this can make it again"
+            obstacles[archive.path] = "its batch is damaged, and can be remade only from it"
         elif damaged_bodies & archive.names(workspace):
             obstacles[archive.path] = "it holds pages of a run whose batch is damaged"
         elif has_unfinished_copy(archive.path):
-            obstacles[archive.path] = "`parse` has yet to compare it with the .open copy beside it"
+            obstacles[archive.path] = "it has an .open copy that `scrape-cli parse` must check first"
         elif not archive.ingested:
             obstacles[archive.path] = "it has not been ingested"
         elif any(file.is_symlink() or not file.resolve().is_relative_to(workspace.root) for file in archive.files):
@@ -212,7 +212,7 @@ def _obstacles(
         needed = {file for each in archives if each not in old or each.path in obstacles for file in each.needs}
         for archive in old:
             if needed & archive.names(workspace):
-                obstacles.setdefault(archive.path, "a newer run's pages have their originals in it")
+                obstacles.setdefault(archive.path, "a newer run needs the originals of its pages from it")
     return obstacles
 
 
@@ -225,7 +225,7 @@ def _delete(archive: _SurveyedRun) -> None:
             folder.rmdir()
 
 
-def _write_off_missing(workspace: Layout, runs: list[RunInfo], before: datetime) -> None:
+def _mark_missing_as_pruned(workspace: Layout, runs: list[RunInfo], before: datetime) -> None:
     """Mark missing archives as pruned if they would have been deleted now, so that `verify` stops reporting them."""
     old = {run.file for run in runs if run.origin != "import" and run.ended_at and run.ended_at < before}
     needed = {file for run in runs if run.file not in old for file in run.needs}
@@ -251,22 +251,21 @@ def _prune_rows(
     to_remake = [batch.run.started_at for batch in damaged if batch.run.started_at]
     before = min([policy.before, *to_remake, *_waiting_runs(history, known, archives)])
     if before < policy.before:
-        reporter.note(
-            f"prune {result.source}: rows stay from {before:%Y-%m-%d} on, where a run waits to be ingested or remade."
-        )
-    closed: set[int] = set()
-    for closing in closings(history, known, before):
+        why = "a run of that day must be ingested or parsed again first"
+        reporter.note(f"prune {result.source}: rows from {before:%Y-%m-%d} on are kept, because {why}.")
+    covered: set[int] = set()
+    for planned in plan_bases(history, known, before):
         if not policy.dry_run:
             with locks.writing_store(workspace):
-                result.bytes_freed -= close(workspace, closing, reporter)
-        closed.update(batch.info.id for batch in closing.batches)
-        present = (batch for batch in closing.batches if batch.info.id in history.file_of)
+                result.bytes_freed -= save_base(workspace, planned, reporter)
+        covered.update(batch.info.id for batch in planned.batches)
+        present = (batch for batch in planned.batches if batch.info.id in history.file_of)
         going = [batch for batch in present if batch.path.resolve().is_relative_to(workspace.root)]
         result.bytes_freed += remove_batches(workspace, going, dry_run=policy.dry_run)
         result.batches += [workspace.relative(batch.path) for batch in going]
-    if closed and not policy.dry_run:
+    if covered and not policy.dry_run:
         History(workspace, result.source).save()
-    return closed
+    return covered
 
 
 def _waiting_runs(history: History, known: list[IngestedBatch], archives: list[_SurveyedRun]) -> list[datetime]:

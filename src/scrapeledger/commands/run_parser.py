@@ -23,11 +23,11 @@ from scrapeledger.batch.info import FORMAT, Batch, BatchInfo, RunInfo
 from scrapeledger.batch.pack_writer import publish_as_pack
 from scrapeledger.batch.rows import rows_of
 from scrapeledger.batch.writer import drafting, new_batch_id
-from scrapeledger.commands.deploy import Deploys, with_reading
 from scrapeledger.commands.parse_log import ParseLog
-from scrapeledger.commands.shared_skus import with_own_keys
+from scrapeledger.commands.shared_skus import with_distinct_keys
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
 from scrapeledger.commands.source_pool import pool_for
+from scrapeledger.commands.version_changes import VersionChanges, with_reading
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, Failures
 from scrapeledger.extract.extractor import Extractor, load_extractor
@@ -123,7 +123,7 @@ class RunParser:
         self._extractor_info = extractor.info
         self._workspace = stored.workspace
         self._source = stored.source
-        self._deploys = Deploys(stored, extractor, executor)
+        self._versions = VersionChanges(stored, extractor, executor)
         self._compared_among: int | None = None
         """The fingerprint of the source's batches, once no comparison among them is missing."""
         self._newest_crawl: Batch | None = None
@@ -144,9 +144,9 @@ class RunParser:
             and not self._may_have_met_a_lower_limit(batch)
         )
 
-    def make_up_comparisons(self) -> None:
+    def add_missing_comparisons(self) -> None:
         """Compare versions that were parsed separately. New batches record this, so that it is checked only once."""
-        self._compared_among = self._deploys.make_up_comparisons()
+        self._compared_among = self._versions.add_missing_comparisons()
 
     def parse(self, run: Run, *, force: bool = False, captures: Iterable[Capture] | None = None) -> Batch:
         """Parse the run. Returns its new batch, or its last one if the result is the same.
@@ -174,7 +174,7 @@ class RunParser:
     def _captures_if_few(self, run: Run) -> list[Capture] | None:
         """The run's captures, if it has only a few. Large archives are not opened to find out."""
         path = self._workspace.root / run.file
-        run.insists_on_cold = False
+        run.raises_on_cold_outage = False
         with suppress(Error, OSError):
             if path.is_file() and path.stat().st_size <= _SMALL_ARCHIVE_BYTES:
                 captures = list(islice(run.captures(), _FEW_CAPTURES + 1))
@@ -185,18 +185,18 @@ class RunParser:
     def _parse_together(self, runs: Sequence[tuple[Run, Iterable[Capture] | None]], force: bool) -> Iterator[Batch]:
         readings, inputs = [], []
         for run, captures in runs:
-            run.insists_on_cold = False
+            run.raises_on_cold_outage = False
             reading = _Reading(run, self.stored.next_parse_time(run.id))
             readings.append(reading)
             captures = run.captures(self.executor) if captures is None else captures
             inputs.append(RunCaptures(reading.gather(captures), reading.counts))
         first, newest = readings[0], self._newest_crawl
-        may_reuse = len(runs) == 1 and first.run.own and not first.run.from_git and not force
+        may_reuse = len(runs) == 1 and first.run.is_native and not first.run.from_git and not force
         reuse = newest if may_reuse and newest and newest.is_sound() else None
         job = ParseJob(self._workspace, self.extractor, first.parsed_at)
         with closing(extract_runs(job, inputs, self.executor, reuse)) as results:
             read = ((each, self._finished_rows(each, tables)) for each, tables in zip(readings, results, strict=True))
-            if len(runs) < _LONG_HISTORY or self._deploys.may_have_other_versions:
+            if len(runs) < _LONG_HISTORY or self._versions.may_have_other_versions:
                 yield from (self._write(reading, tables, force) for reading, tables in read)
                 return
             # A long history from git goes straight into the packs in which it would soon end up.
@@ -214,7 +214,7 @@ class RunParser:
                 yield rows.set_column(rows.column_names.index("parsed_at"), "parsed_at", times)
             self.log.progress(reading.run, reading.counts, is_done=True)
 
-        return with_own_keys(self._workspace, self._source, stamped())
+        return with_distinct_keys(self._workspace, self._source, stamped())
 
     def _month_of_pack(self, read: tuple[_Reading, list[pa.Table]]) -> str | None:
         reading, tables = read
@@ -232,13 +232,13 @@ class RunParser:
             last = self.stored.last_of(run.id)
             if last and draft.run.damaged > last.run.damaged:
                 raise Error(
-                    f"{reading.damage[0]} It was sound when it was first parsed, so that reading stays. "
+                    f"{reading.damage[0]} It was intact when it was first parsed, so that batch is kept. "
                     "Restore the archive from a backup to parse it again."
                 )
             lost = self.stored.lost.get(run.id)
-            if last and not (force or lost) and _say_the_same(self._workspace, last, draft):
+            if last and not (force or lost) and _have_same_content(self._workspace, last, draft):
                 return last
-            batch = self._deploys.publish(draft)
+            batch = self._versions.publish(draft)
             if (lost and lost.accepted) or (last and last.accepted and _has_all_of(last, batch)):
                 accept(batch.path)
                 batch = read_batch(batch.path)
@@ -310,7 +310,7 @@ class RunParser:
     def _describe(self, reading: _Reading) -> RunInfo:
         run, counts, damage = reading.run, reading.counts, reading.damage
         root = self._workspace.root
-        should_be_whole = (run.own and not run.from_git) or self._source.whole_crawls
+        should_be_whole = (run.is_native and not run.from_git) or self._source.whole_crawls
         problem = _why_partial(run, counts, damage) if should_be_whole else None
         info = RunInfo(
             id=run.id,
@@ -331,7 +331,7 @@ class RunParser:
         )
         if run.from_git:
             info = replace(info, origin="git", from_git=asdict(run.from_git), imported_at=run.imported_at)
-        elif run.own:
+        elif run.is_native:
             info = replace(info, scope=_scope(run, self._source), deny=run.deny, match=self._source.extract.match)
             return replace(info, origin="fetch", started_at=run.started_at, ended_at=run.ended_at)
         # Another tool's run lasts as long as its pages do.
@@ -355,8 +355,8 @@ def _why_partial(run: Run, counts: ParseCounts, damage: list[str]) -> str | None
         return f"{counted(counts.failed_list_count, 'list page')} failed: {counts.failed_lists[0]}"
     if not counts.pages:
         return "it holds no page to read"
-    if not run.own and counts.itemless and not counts.items:
-        return "no page gave an item. Mend `items`, or if such a page is just an empty list, add an `empty` rule"
+    if not run.is_native and counts.itemless and not counts.items:
+        return "no page gave an item. Fix `items`, or if such a page is just an empty list, add an `empty` rule"
     return counts.totals.shortfall()
 
 
@@ -377,7 +377,7 @@ def _has_all_of(old: Batch, new: Batch) -> bool:
     return has.items >= had.items and all(has.filled.get(field, 0) >= filled for field, filled in had.filled.items())
 
 
-def _say_the_same(workspace: Layout, last: Batch, draft: Batch) -> bool:
+def _have_same_content(workspace: Layout, last: Batch, draft: Batch) -> bool:
     def gist(batch: Batch) -> tuple[object, ...]:
         info = batch.info
         return batch.version, info.format, info.delist_after_days, info.counts, replace(info.run, file_signature="")

@@ -17,7 +17,7 @@ from scrapeledger.store.identifiers import are_different_items
 from scrapeledger.workspace.layout import Layout
 
 
-def with_own_keys(workspace: Layout, source: Source, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def with_distinct_keys(workspace: Layout, source: Source, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """A run's rows, with the URL as the key wherever a SKU is shared. They are buffered on disk until all are read."""
     if not source.extract.uses_reader or SOURCE_ID in source.extract.fields:
         yield from tables
@@ -48,7 +48,7 @@ def _shared(source: Source, tables: Iterable[pa.Table], repeated: pa.Array) -> p
             rows.filter(_is_item_with(rows, repeated)).select([SOURCE_ID, *source.schema.tracked]).to_pylist()
         ):
             by_key[values[SOURCE_ID]].append(values)
-    return pa.array([key for key, own in by_key.items() if are_different_items(source.schema, own)], pa.string())
+    return pa.array([key for key, items in by_key.items() if are_different_items(source.schema, items)], pa.string())
 
 
 def _keyed_by_url(rows: pa.Table, shared: pa.Array) -> pa.Table:

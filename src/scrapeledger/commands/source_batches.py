@@ -6,13 +6,12 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from scrapeledger.archive.model import Run
-from scrapeledger.archive.runs import ParsedFiles, find_runs, likely_ids, open_run
-from scrapeledger.archive.storage import ColdCheck, is_cold
+from scrapeledger.archive.runs import unparsed_runs
+from scrapeledger.archive.storage import ColdCheck
 from scrapeledger.batch.base import newest_schemas
 from scrapeledger.batch.files import check_owner
 from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch, RunInfo
-from scrapeledger.batch.void import void_runs
 from scrapeledger.config.schema import first_breach
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Failures, UsageError
@@ -44,13 +43,13 @@ class SourceBatches:
         self.cold = ColdCheck(workspace)
         history = History(workspace, source.name, thorough=thorough)
         self.bases, self.pruned, self.batches = history.bases, history.pruned, history.batches
-        self.side_readings = [batch for batch in history.sound if batch.info.side_reading]
-        self.closed_runs = {batch.run.id for batch in self.pruned}
+        self.comparison_batches = [batch for batch in history.sound if batch.info.comparison_only]
+        self.pruned_runs = {batch.run.id for batch in self.pruned}
         self.lost = {each.run: each for each in history.lost() if not history.is_made_again(each)}
         """By their runs, the last batches that were ingested and are now missing or damaged."""
         for error in history.unreadable.values():
             reporter.warn(Finding("unreadable", str(error), source=source.name))
-        self.void = void_runs(workspace, source.name)
+        self.void = history.void
         self._last = {batch.run.id: batch for batch in self.batches}
         check_owner(workspace, source.name, [*self.batches, *self.pruned])
         self._check_schema()
@@ -78,40 +77,29 @@ class SourceBatches:
         before = self.lost.get(run_id) or (last.info if last else None)
         return max(now(), before.parsed_at + timedelta(microseconds=1)) if before else now()
 
-    def note_closed(self, file: str) -> None:
+    def note_pruned(self, file: str) -> None:
         """Tell the user that the run in `file` gets no batch, because its period was pruned."""
-        self.reporter.note(f"{file} is skipped: `prune --rows` has closed the history of its time.")
+        self.reporter.note(f"{file} is skipped: `prune --rows` has already pruned that period.")
 
     def unparsed_runs(self, failures: Failures, *, leave_cold: bool = False) -> Iterator[Run]:
         """Open each run whose batch is lost or not yet made. With `leave_cold`, cold ones only get a note."""
-        workspace = self.workspace
         name = self.source.name
-        runs = [batch.run for batch in (*self.pruned, *self.batches) if batch.run.id not in self.lost]
-        parsed = ParsedFiles(workspace, runs)
-        seen = {run.id for run in runs}
-        for path in find_runs(workspace, name):
-            with failures.caught():
-                if parsed.run_in(path):
-                    continue
-                if is_cold(path):
-                    if seen & likely_ids(workspace, path):
-                        continue
-                    waiting = f"{workspace.relative(path)} is in cold storage and has no batch."
-                    if leave_cold:
-                        self.reporter.note(f"{waiting} `scrape-cli parse {name}` reads it.")
-                        continue
-                    obstacle = self.cold.obstacle(workspace.relative(path))
-                    if obstacle:
-                        self.reporter.warn(Finding("not parsed", waiting, str(obstacle), source=name))
-                        continue
-                run = open_run(workspace, path, self.reporter, name)
-                if run.id not in seen:
-                    seen.add(run.id)
-                    yield run
+
+        def wants_cold(file: str) -> bool:
+            waiting = f"{file} is in cold storage and has no batch."
+            if leave_cold:
+                self.reporter.note(f"{waiting} `scrape-cli parse {name}` reads it.")
+                return False
+            if obstacle := self.cold.obstacle(file):
+                self.reporter.warn(Finding("not parsed", waiting, str(obstacle), source=name))
+            return not obstacle
+
+        parsed = [batch.run for batch in (*self.pruned, *self.batches) if batch.run.id not in self.lost]
+        return unparsed_runs(self.workspace, name, parsed, self.reporter, failures.caught, wants_cold)
 
     def _check_schema(self) -> None:
         """Refuse a schema that would change the meaning of rows that are stored."""
-        own = (batch.info.schema for batch in (*self.pruned, *self.batches))
-        problem = first_breach((*own, *newest_schemas(self.workspace)), self.source.schema)
+        stored = (batch.info.schema for batch in (*self.pruned, *self.batches))
+        problem = first_breach((*stored, *newest_schemas(self.workspace)), self.source.schema)
         if problem:
             raise UsageError(f"{self.source.schema_path}: {problem}")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
-from scrapeledger.batch.void import set_void, void_runs
+from scrapeledger.archive.model import Run
+from scrapeledger.batch.info import RunInfo
+from scrapeledger.batch.void import set_void
 from scrapeledger.commands.source_batches import SourceBatches, open_batches
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, Failures, UsageError
@@ -18,71 +19,62 @@ _LONGEST_CRAWL = timedelta(days=1)
 """A run that extends further than this beyond the window, such as an import, is probably not meant."""
 
 
-class _DatedRun(NamedTuple):
-    id: str
-    file: str
-    started_at: datetime
-    ended_at: datetime
-
-
 def void(workspace: Layout, source: Source, reporter: Reporter, window: Window, *, undo: bool, wait: float) -> None:
     """Mark the runs in `window` as void, or undo that, and update the store."""
     with Failures() as failures:
         with open_batches(workspace, source, reporter) as stored:
-            runs = _chosen(stored, window, failures)
-            marked = void_runs(workspace, source.name)
-            changing = [run for run in runs if (run.id in marked) == undo]
-            _refuse_closed(stored, changing)
-            for run in changing:
-                set_void(workspace, source.name, run.id, void=not undo)
-        reporter.note(f"void {source.name}: {_summary(changing, undo=undo)}")
+            chosen = _runs_within(stored, window, failures)
+            changing = {run_id: start for run_id, start in chosen.items() if (run_id in stored.void) == undo}
+            starts = list(changing.values())
+            _refuse_pruned(stored, starts)
+            for run_id in changing:
+                set_void(workspace, source.name, run_id, void=not undo)
+        reporter.note(f"void {source.name}: {_summary(starts, undo=undo)}")
         # Also when no mark changed: the last `void` may have been stopped before its ingest.
         ingest(workspace, reporter, sources=[source.name], wait=wait)
 
 
-def _chosen(stored: SourceBatches, window: Window, failures: Failures) -> list[_DatedRun]:
+def _runs_within(stored: SourceBatches, window: Window, failures: Failures) -> dict[str, datetime]:
+    """The start of each run in `window`, by the run's id."""
     chosen = {}
-    for run in _dated_runs(stored, failures):
-        if not window.overlaps(run.started_at, run.ended_at):
+    for run in _all_runs(stored, failures):
+        if not (run.started_at and run.ended_at and window.overlaps(run.started_at, run.ended_at)):
             continue
         begins_long_before = window.since and run.started_at < window.since - _LONGEST_CRAWL
         ends_long_after = window.until and run.ended_at - _LONGEST_CRAWL > window.until
         if begins_long_before or ends_long_after:
             span = f"{show_time(run.started_at)} to {show_time(run.ended_at)}"
-            stored.reporter.note(f"{run.file} is left as it is. It spans {span}, and is set aside only as a whole.")
+            stored.reporter.note(f"{run.file} is skipped: it spans {span}. Widen the dates to cover all of it.")
         else:
-            chosen[run.id] = run
+            chosen[run.id] = run.started_at
     if not chosen:
         raise UsageError(
             f"{stored.source.name} has no run within --since and --until. "
-            "`scrape-cli sql 'SELECT source, started_at, ended_at FROM runs'` lists those that count."
+            "`scrape-cli sql 'SELECT source, started_at, ended_at FROM runs'` lists the runs in the store."
         )
-    return list(chosen.values())
+    return chosen
 
 
-def _dated_runs(stored: SourceBatches, failures: Failures) -> Iterator[_DatedRun]:
-    for batch in (*stored.pruned, *stored.batches):
-        if batch.run.started_at and batch.run.ended_at:
-            yield _DatedRun(batch.run.id, batch.run.file, batch.run.started_at, batch.run.ended_at)
-    # One that has yet to be parsed would bring the same bad pages in tomorrow.
+def _all_runs(stored: SourceBatches, failures: Failures) -> Iterator[Run | RunInfo]:
+    yield from (batch.run for batch in (*stored.pruned, *stored.batches))
+    # A run that is not parsed yet would bring in the same bad pages tomorrow.
     for run in stored.unparsed_runs(failures, leave_cold=True):
         run.read_through()
-        if run.started_at and run.ended_at:
-            yield _DatedRun(run.id, run.file, run.started_at, run.ended_at)
+        yield run
 
 
-def _refuse_closed(stored: SourceBatches, runs: list[_DatedRun]) -> None:
+def _refuse_pruned(stored: SourceBatches, starts: list[datetime]) -> None:
     for base in stored.bases:
         cutoff = base.manifest.cutoff[0]
-        if any(run.started_at <= cutoff for run in runs):
+        if any(start <= cutoff for start in starts):
             raise Error(
-                f"`prune --rows` has closed the history of {stored.source.name} up to {show_time(cutoff)}, "
+                f"`prune --rows` has pruned the runs of {stored.source.name} up to {show_time(cutoff)}, "
                 "so nothing was changed. Give a later --since."
             )
 
 
-def _summary(runs: list[_DatedRun], *, undo: bool) -> str:
-    if not runs:
+def _summary(starts: list[datetime], *, undo: bool) -> str:
+    if not starts:
         return "none of those runs is set aside" if undo else "those runs are set aside already"
-    days = show_days(run.started_at for run in runs)
-    return f"{counted(len(runs), 'run')} ({days}) {'taken back' if undo else 'set aside; --undo takes that back'}"
+    result = "restored" if undo else "set aside; --undo takes that back"
+    return f"{counted(len(starts), 'run')} ({show_days(starts)}) {result}"

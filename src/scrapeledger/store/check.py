@@ -53,7 +53,7 @@ def read_whole(workspace: Layout) -> set[str]:
 def copy_source(workspace: Layout, source: str, folder: Path) -> SourceCopy:
     """Copy the source's timelines into `folder`."""
     with connection.reading(workspace) as db:
-        copies = [_copy(db, timeline, folder) for timeline in ledger.timelines(db) if timeline.source == source]
+        copies = [_copy(db, timeline, folder) for timeline in ledger.timelines(db, [source])]
         return SourceCopy(ingested_batches(db, workspace, source), copies)
 
 

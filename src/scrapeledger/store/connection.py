@@ -211,12 +211,12 @@ def _sweep(workspace: Layout, path: Path) -> None:
 def upgrade(db: Connection) -> None:
     """Add the tables and columns that the store lacks, and recreate the views. No item or event changes."""
     if not count(db, "SELECT count(*) FROM duckdb_tables()"):
-        ledger.create(db)
+        db.execute(ledger.CREATE_TABLES + ledger.CREATE_TABLES_FOR_KNOWN_AT + ledger.CREATE_RUNS_VIEW)
         return
     found = count(db, "SELECT format FROM _ledger.store")
     with transaction(db):
         if found == 1:
-            ledger.create_tables_for_known_at(db)
+            db.execute(ledger.CREATE_TABLES_FOR_KNOWN_AT)
             past.recover_commits(db, list(ledger.schemas(db).values()))
         timelines = ledger.timelines(db)
         for schema in ledger.schemas(db).values():
@@ -227,5 +227,5 @@ def upgrade(db: Connection) -> None:
                     past.recover_former_items(db, schema, timeline)
             create_views(db, schema, sharing, first_time=False)
         db.execute("ALTER TABLE _ledger.batches ADD COLUMN IF NOT EXISTS voided_at TIMESTAMPTZ")
-        ledger.create_runs_view(db)
+        db.execute(ledger.CREATE_RUNS_VIEW)
         db.execute("UPDATE _ledger.store SET format = ?", [ledger.FORMAT])

@@ -53,12 +53,12 @@ def are_different_items(schema: Schema, rows: Iterable[Mapping[str, Any]]) -> bo
 
     Two titles may be one item in two languages. So it takes a third title, or a different barcode, number or date.
     """
-    facts = [field for field in schema.tracked if schema.fields[field].type not in ("text", "json", "boolean")]
+    measures = [field for field in schema.tracked if schema.fields[field].type not in ("text", "json", "boolean")]
     by_identifiers = {identifiers_of(schema, values): values for values in rows}
     unlike = set()
     for one, other in combinations(sorted(by_identifiers, key=str)[:_MOST_COMPARED], 2):
         if one.has_other_title(other) and not (one.gtin and one.gtin == other.gtin):
-            pairs = [(by_identifiers[one].get(field), by_identifiers[other].get(field)) for field in facts]
+            pairs = [(by_identifiers[one].get(field), by_identifiers[other].get(field)) for field in measures]
             if one.has_other_barcode(other) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
                 return True
             unlike |= {one.words, other.words}

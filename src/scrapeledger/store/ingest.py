@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from shlex import quote
 
-from scrapeledger.batch.base import Base, Outcome, newest_schemas
+from scrapeledger.batch.base import Outcome, newest_schemas
 from scrapeledger.batch.files import (
     accept,
     accept_command,
@@ -21,7 +21,6 @@ from scrapeledger.batch.files import (
 )
 from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.void import void_runs
 from scrapeledger.config.schema import first_breach
 from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
@@ -30,8 +29,8 @@ from scrapeledger.sql import Connection, translated
 from scrapeledger.store import connection, ledger, recent
 from scrapeledger.store.apply.update import CommitCounts, TimelineUpdate
 from scrapeledger.store.ingested import (
+    BatchStatus,
     IngestedBatch,
-    Standing,
     future_runs,
     ingested_batches,
     save_batches,
@@ -62,7 +61,7 @@ def ingest(
         offered: dict[str, set[Path] | None] = {}
         for path in batches_in(files or ()):
             with failures.caught():
-                _check_contract_if_outside(workspace, path)
+                _check_schema_if_outside(workspace, path)
                 batch = bring_in(workspace, path)
                 if lift_guards:
                     accept(batch.path)
@@ -105,24 +104,22 @@ def _ingest_source(
 
     # If a reparsed batch was lost before this store saw it, do not fall back on the batch that it replaced.
     unseen = {lost.run for lost in history.lost() if lost.id not in known and not history.is_made_again(lost)}
-    void = void_runs(workspace, source)
-    found = {batch.info.id: replace(batch, void=batch.run.id in void) for batch in batches}
+    found = {batch.info.id: replace(batch, void=batch.run.id in history.void) for batch in batches}
     offered = (batch for batch in history.sound if paths is None or batch.path in paths)
     found |= {batch.info.id: batch for batch in offered if batch.run.id not in unseen or batch.info.id in known}
     found |= {batch.info.id: batch for batch in history.pruned}
     check_owner(workspace, source, found.values())
     news = [batch for batch_id, batch in found.items() if batch_id not in known or batch != known[batch_id].batch]
-    news = _keeping_contract(db, news, failures)
+    news = _with_valid_schema(db, news, failures)
 
     result = reporter.of(source)
     # In `run`, parse has counted the rows.
     rows_are_counted = result.items > 0
-    bases = {base.table: base for base in history.bases}
     for table in sorted({batch.table for batch in news}):
-        intake = _TimelineIntake(db, workspace, source, table, known.values(), bases.get(table), reporter)
+        timeline = _TimelineIngest(db, history, table, known.values(), reporter)
         of_table = [batch for batch in news if batch.table == table]
-        known |= {entry.batch.info.id: entry for entry in intake.take(of_table)}
-        if intake.met_a_loss:
+        known |= {entry.batch.info.id: entry for entry in timeline.take(of_table)}
+        if timeline.met_a_loss:
             history = History(workspace, source, thorough=True, known=batches)
         if not rows_are_counted:
             result.items += _item_rows(of_table)
@@ -132,21 +129,22 @@ def _ingest_source(
     return bool(news)
 
 
-def _check_contract_if_outside(workspace: Layout, path: Path) -> None:
+def _check_schema_if_outside(workspace: Layout, path: Path) -> None:
     """Check a batch's schema before it is copied into `rows/`, where a bad one would fail every later ingest."""
     if not path.resolve().is_relative_to((workspace.root / "rows").resolve()):
         schema = read_batch(path).info.schema
         if problem := first_breach(newest_schemas(workspace), schema):
-            raise Error(f"{path} breaks the schema contract: {problem}")
+            raise Error(f"{path} does not fit the stored schema: {problem}")
 
 
-def _keeping_contract(db: Connection, batches: list[Batch], failures: Failures) -> list[Batch]:
+def _with_valid_schema(db: Connection, batches: list[Batch], failures: Failures) -> list[Batch]:
     schemas = ledger.schemas(db)
     kept = []
     for batch in sorted(batches, key=parse_order):
         schema = batch.info.schema
         if problem := first_breach(schemas.values(), schema):
-            failures.add(Error(f"{batch.path} breaks the schema contract: {problem} Then delete it, and parse again."))
+            remedy = "Then delete the batch, and parse again."
+            failures.add(Error(f"{batch.path} does not fit the stored schema: {problem} {remedy}"))
             continue
         kept.append(batch)
         if schema.version > schemas.setdefault(schema.table, schema).version:
@@ -154,25 +152,18 @@ def _keeping_contract(db: Connection, batches: list[Batch], failures: Failures) 
     return kept
 
 
-class _TimelineIntake:
+class _TimelineIngest:
     """Adds batches to one timeline, records the result of each, and reports it to the user."""
 
     def __init__(
-        self,
-        db: Connection,
-        workspace: Layout,
-        source: str,
-        table: str,
-        known: Iterable[IngestedBatch],
-        base: Base | None,
-        reporter: Reporter,
+        self, db: Connection, history: History, table: str, known: Iterable[IngestedBatch], reporter: Reporter
     ) -> None:
         self.db = db
-        self.workspace = workspace
-        self.source = source
+        self.workspace = history.workspace
+        self.source = history.source
         self.table = table
         self.known = {entry.batch.info.id: entry for entry in known if entry.batch.table == table}
-        self.base = base
+        self.base = next((base for base in history.bases if base.table == table), None)
         self.reporter = reporter
         self.met_a_loss = False
 
@@ -223,13 +214,13 @@ class _TimelineIntake:
             if entry is not runs[-1] and not before:
                 # After a reparse, do not repeat what an older run had already held.
                 before = counted_before.get(entry.batch.run.id)
-            told = held(before)
+            reported = held(before)
             for what, trouble in held(entry).items():
                 if trouble.kind == "shared":
                     earlier = held(previous.get(entry.batch.info.id)).get(what)
                     if earlier and earlier.number >= trouble.number:
                         continue
-                if what not in told or (told[what].number != trouble.number and not trouble.is_of_empty_lists):
+                if what not in reported or (reported[what].number != trouble.number and not trouble.is_of_empty_lists):
                     # A page without items holds them back in run after run, so only the newest run is reported.
                     news = [each for each in news if not (each.is_of_empty_lists and trouble.is_of_empty_lists)]
                     news.append(trouble)
@@ -244,7 +235,7 @@ class _TimelineIntake:
         arrived = [entry for entry in changed if entry.batch.info.id not in self.known]
         skipped = [entry.batch for entry in arrived if entry.standing == "skipped"]
         if skipped:
-            problem = f"{_runs_were(skipped)} skipped: `prune --rows` has closed the history of that time."
+            problem = f"{_runs_were(skipped)} skipped: `prune --rows` has already pruned that period."
             self.reporter.warn(Finding("skipped run", problem, source=self.source))
         refused = [entry.batch for entry in arrived if entry.standing == "refused"]
         if refused:
@@ -253,8 +244,8 @@ class _TimelineIntake:
         conflicts = sum(entry.outcome.conflicts for entry in arrived if entry.outcome)
         if conflicts:
             self.reporter.note(
-                f"{self.source}: duplicates were in conflict {counted(conflicts, 'time')}; "
-                "the closest to the stored values won."
+                f"{self.source}: rows with the same key had different values {counted(conflicts, 'time')}. "
+                "The row closest to the stored values was used."
             )
 
     def _reparsed(self, plan: Plan) -> list[Batch]:
@@ -274,10 +265,10 @@ class _TimelineIntake:
     def _entries(
         self, plan: Plan, batches: Iterable[Batch], outcomes: dict[int, Outcome], now: datetime
     ) -> list[IngestedBatch]:
-        standings: dict[int, Standing] = {batch.info.id: "skipped" for batch in plan.skipped}
-        standings |= {batch.info.id: "void" for batch in plan.void}
-        standings |= {choice.counted.info.id: "counted" for choice in plan.choices}
-        standings |= {choice.batches[-1].info.id: "refused" for choice in plan.choices if choice.refusal}
+        statuses: dict[int, BatchStatus] = {batch.info.id: "skipped" for batch in plan.skipped}
+        statuses |= {batch.info.id: "void" for batch in plan.void}
+        statuses |= {choice.counted.info.id: "counted" for choice in plan.choices}
+        statuses |= {choice.batches[-1].info.id: "refused" for choice in plan.choices if choice.refusal}
         from_base = {entry.info.id: entry.outcome for entry in self.base.manifest.entries} if self.base else {}
         entries = []
         for batch in batches:
@@ -289,7 +280,7 @@ class _TimelineIntake:
                     batch=batch,
                     accepted_at=(entry.accepted_at or now) if batch.accepted else None,
                     voided_at=(entry.voided_at or now) if batch.void else None,
-                    standing=standings.get(batch_id, "replaced"),
+                    standing=statuses.get(batch_id, "replaced"),
                     outcome=outcomes.get(batch_id, entry.outcome),
                 )
             )
@@ -318,7 +309,7 @@ def _moves(entries: Iterable[IngestedBatch]) -> int:
 
 
 def _item_rows(batches: list[Batch]) -> int:
-    return sum(batch.info.counts.items for batch in batches if not batch.info.side_reading)
+    return sum(batch.info.counts.items for batch in batches if not batch.info.comparison_only)
 
 
 def _refused_reparse(refused: list[Batch], plan: Plan) -> Finding:

@@ -13,12 +13,13 @@ from scrapeledger.batch.files import parse_order, run_order
 from scrapeledger.batch.info import Batch, BatchInfo, shared
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_time
-from scrapeledger.sql import Connection
+from scrapeledger.sql import Connection, registered
 from scrapeledger.workspace.layout import Layout
 
-_CLOCKS_MAY_DIFFER = timedelta(minutes=10)
+CLOCK_SKEW = timedelta(minutes=10)
+"""How far in the future a time may be, since machines' clocks differ."""
 
-Standing = Literal["counted", "replaced", "refused", "skipped", "void"]
+BatchStatus = Literal["counted", "replaced", "refused", "skipped", "void"]
 """`refused` by the safety check on reparses, `skipped` because its period was pruned, or made `void` by the user."""
 
 
@@ -29,7 +30,7 @@ class IngestedBatch:
     batch: Batch
     recorded_at: datetime
     accepted_at: datetime | None = None
-    standing: Standing = "counted"
+    standing: BatchStatus = "counted"
     outcome: Outcome | None = None
     voided_at: datetime | None = None
 
@@ -72,10 +73,9 @@ def save_batches(db: Connection, workspace: Layout, changed: list[IngestedBatch]
         }
         for known in changed
     ]
-    db.register("changed_batches", pa.Table.from_pylist(records))
-    db.execute("DELETE FROM _ledger.batches WHERE id IN (SELECT id FROM changed_batches)")
-    db.execute("INSERT INTO _ledger.batches BY NAME FROM changed_batches")
-    db.unregister("changed_batches")
+    with registered(db, "changed_batches", pa.Table.from_pylist(records)):
+        db.execute("DELETE FROM _ledger.batches WHERE id IN (SELECT id FROM changed_batches)")
+        db.execute("INSERT INTO _ledger.batches BY NAME FROM changed_batches")
 
 
 def _json(value: object) -> str:
@@ -87,7 +87,7 @@ def future_runs(known: Iterable[IngestedBatch], now: datetime) -> Iterator[Findi
     ahead = [
         entry.batch
         for entry in known
-        if entry.standing == "counted" and (entry.batch.run.ended_at or now) > now + _CLOCKS_MAY_DIFFER
+        if entry.standing == "counted" and (entry.batch.run.ended_at or now) > now + CLOCK_SKEW
     ]
     if not ahead:
         return
@@ -96,9 +96,9 @@ def future_runs(known: Iterable[IngestedBatch], now: datetime) -> Iterator[Findi
     others = f" and {counted(len(ahead) - 1, 'later one')}" if ahead[1:] else ""
     yield Finding(
         "future run",
-        f"The run of {show_time(run_order(first))} ({first.run.file}){others} cannot have happened yet, "
+        f"The run of {show_time(run_order(first))} ({first.run.file}){others} is dated in the future, "
         "so today's values cannot become the current ones.",
-        f"If that clock was wrong, run `scrape-cli void {source} --since {run_order(first):%Y-%m-%dT%H:%M:%SZ}`. "
-        "If this machine's is, set it right.",
+        f"If its date is wrong, run `scrape-cli void {source} --since {run_order(first):%Y-%m-%dT%H:%M:%SZ}`. "
+        "If this machine's clock is wrong, correct it.",
         source=source,
     )

@@ -17,7 +17,7 @@ FORMAT = 3
 FROM_LOG = "~"
 """Prefix for the key of a run group whose batches were lost, so that its events were copied from the log."""
 
-_CREATE = f"""
+CREATE_TABLES = f"""
 CREATE SCHEMA _ledger;
 
 CREATE TABLE _ledger.store AS SELECT
@@ -50,7 +50,7 @@ CREATE TABLE _ledger.batches (
 CREATE TABLE _ledger.retired (timeline INTEGER, source_id VARCHAR, id BIGINT);
 """
 
-_CREATE_FOR_KNOWN_AT = """
+CREATE_TABLES_FOR_KNOWN_AT = """
 CREATE TABLE _ledger.commits (number BIGINT, made_at TIMESTAMPTZ);
 
 -- Items as they stood just before a replay altered or removed them.
@@ -62,7 +62,7 @@ CREATE TABLE _ledger.former_items (
 );
 """
 
-_RUNS_VIEW = """
+CREATE_RUNS_VIEW = """
 CREATE OR REPLACE VIEW main.runs AS
 SELECT
     source,
@@ -119,20 +119,6 @@ class Commit:
     last_event_id: int
 
 
-def create(db: Connection) -> None:
-    db.execute(_CREATE)
-    create_tables_for_known_at(db)
-    create_runs_view(db)
-
-
-def create_tables_for_known_at(db: Connection) -> None:
-    db.execute(_CREATE_FOR_KNOWN_AT)
-
-
-def create_runs_view(db: Connection) -> None:
-    db.execute(_RUNS_VIEW)
-
-
 def check_format(db: Connection, path: Path) -> bool:
     """Whether the store is of today's format. A file that is no store, or that a newer release wrote, is an error."""
     if not count(db, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = '_ledger' AND table_name = 'store'"):
@@ -167,9 +153,9 @@ def schemas(db: Connection) -> dict[str, Schema]:
 def widest_schema(db: Connection, table: str, batches: list[Batch]) -> tuple[Schema, datetime]:
     """The table's schema once these batches are in: the highest version, as it was parsed last."""
     stored = db.execute("SELECT schema, parsed_at FROM _ledger.tables WHERE name = ?", [table]).fetchall()
-    rivals = [(msgspec.json.decode(text, type=Schema), parsed_at) for text, parsed_at in stored]
-    rivals += [(batch.info.schema, batch.info.parsed_at) for batch in batches]
-    return max(rivals, key=lambda rival: (rival[0].version, rival[1]))
+    candidates = [(msgspec.json.decode(text, type=Schema), parsed_at) for text, parsed_at in stored]
+    candidates += [(batch.info.schema, batch.info.parsed_at) for batch in batches]
+    return max(candidates, key=lambda candidate: (candidate[0].version, candidate[1]))
 
 
 def save_schema(db: Connection, schema: Schema, parsed_at: datetime) -> None:

@@ -28,7 +28,7 @@ _GIVEN_UP = ".lost"
 
 def batches_to_list(entries: Iterable[IngestedBatch]) -> list[Batch]:
     """The store's batches whose loss would matter."""
-    return [entry.batch for entry in entries if entry.standing != "skipped" and not entry.batch.info.side_reading]
+    return [entry.batch for entry in entries if entry.standing != "skipped" and not entry.batch.info.comparison_only]
 
 
 def _needed(history: History, known: Collection[IngestedBatch]) -> list[ListedBatch]:
@@ -46,7 +46,7 @@ def lost_batches(history: History, known: Collection[IngestedBatch]) -> Iterator
         others = f", with {counted(len(files) - 1, 'other file')}" if files[1:] else ""
         runs = f"{counted(len({each.run for each in lost}), 'run')} ({show_days(each.started_at for each in lost)})"
         known_ids = {entry.batch.info.id for entry in known}
-        effect = "keeps what it logged for" if all(each.id in known_ids for each in lost) else "lacks"
+        effect = "still has the changes from" if all(each.id in known_ids for each in lost) else "lacks"
         file = history.workspace.relative(history.folder / first.file)
         problem = f"{file} is {history.state_of(first)}{others}. The store {effect} {runs}."
         yield Finding("lost batch", problem, loss_remedy(history.source), source=history.source)
@@ -70,13 +70,13 @@ def report_losses(
 
     replaced = [each for each in history.lost() if each not in lost]
     for file in sorted({each.file for each in replaced if history.state_of(each) == "missing"}):
-        reporter.note(f"{history.workspace.relative(history.folder / file)} is missing, but a later batch counts.")
+        reporter.note(f"{history.workspace.relative(history.folder / file)} is missing, but a newer batch replaced it.")
     if replaced:
         history.give_up(replaced)
     for path in history.damaged.keys() - {history.folder / each.file for each in lost}:
         aside = history.set_aside(path)
-        problem = f"{history.workspace.relative(path)} is damaged, and is now {aside.name}."
-        remedy = f"No history depends on it. If it was new, `scrape-cli parse {source}` or `import` makes it again."
+        problem = f"{history.workspace.relative(path)} is damaged, and was renamed to {aside.name}."
+        remedy = f"The store does not use it. If it was new, remake it with `scrape-cli parse {source}` or `import`."
         reporter.warn(Finding("damaged batch", problem, remedy, source=source))
 
 
@@ -120,7 +120,7 @@ def require_bases(history: History, known: list[Batch], reporter: Reporter, *, g
         elif lost.stops_ingest:
             raise Error(f"{lost.folder} {lost.problem}, so {source} was not ingested. {lost.remedy}")
         else:
-            problem = f"{lost.folder} {lost.problem}. The store cannot be rebuilt whole."
+            problem = f"{lost.folder} {lost.problem}. The store cannot be fully rebuilt."
             reporter.warn(Finding("lost base", problem, lost.remedy, source=source))
     for base in history.bases:
         record_base(base, source)

@@ -143,8 +143,8 @@ def _last_values(schema: Schema, item: str) -> dict[str, str]:
     """SQL for the last logged values of the row `item`."""
     values = {field: logged_value(schema, field, item) for field in schema.tracked}
     for field in _amounts(schema):
-        own = f"{item}.{stale_currency(field)}"
-        values[_currency_of(field)] = f"CASE WHEN {item}.{stale(field)} IS NULL THEN {values[CURRENCY]} ELSE {own} END"
+        kept = f"{item}.{stale_currency(field)}"
+        values[_currency_of(field)] = f"CASE WHEN {item}.{stale(field)} IS NULL THEN {values[CURRENCY]} ELSE {kept} END"
     return {"listed": f"{item}.delisted_at IS NULL"} | values
 
 

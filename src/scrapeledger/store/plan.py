@@ -35,13 +35,13 @@ class Choice:
         return next((batch for batch in reversed(self.batches) if batch.version == version), None)
 
     @property
-    def side_readings(self) -> dict[str, Batch]:
+    def comparison_batches(self) -> dict[str, Batch]:
         """The newest comparison-only batch of each version."""
-        return {batch.version: batch for batch in self.batches if batch.info.side_reading}
+        return {batch.version: batch for batch in self.batches if batch.info.comparison_only}
 
     def third_version(self, other: "Choice") -> str | None:
         """A version that has a comparison-only batch of both runs, and so can compare them."""
-        return min(self.side_readings.keys() & other.side_readings.keys(), default=None)
+        return min(self.comparison_batches.keys() & other.comparison_batches.keys(), default=None)
 
 
 def choose(batches: Iterable[Batch]) -> list[Choice]:
@@ -50,21 +50,21 @@ def choose(batches: Iterable[Batch]) -> list[Choice]:
     for batch in sorted(batches, key=parse_order):
         if not batch.void:
             by_run[batch.table, batch.run.id].append(batch)
-    return [_choose_one(own) for own in by_run.values() if not all(batch.info.side_reading for batch in own)]
+    return [_choose_one(run) for run in by_run.values() if not all(batch.info.comparison_only for batch in run)]
 
 
 def _choose_one(batches: list[Batch]) -> Choice:
-    side_readings = [batch for batch in batches if batch.info.side_reading]
-    rivals = [batch for batch in batches if not batch.info.side_reading]
-    counted, refusal = rivals[0], None
+    comparison_batches = [batch for batch in batches if batch.info.comparison_only]
+    candidates = [batch for batch in batches if not batch.info.comparison_only]
+    counted, refusal = candidates[0], None
     had = {counted.version}
-    for batch in rivals[1:]:
+    for batch in candidates[1:]:
         # Going back to a version that has counted before is never refused.
         refusal = None if batch.version in had else _refuses_reparse(counted, batch)
         if refusal is None:
             counted = batch
             had.add(batch.version)
-    return Choice((*side_readings, *rivals), counted, refusal)
+    return Choice((*comparison_batches, *candidates), counted, refusal)
 
 
 def _refuses_reparse(old: Batch, new: Batch) -> str | None:
@@ -177,12 +177,12 @@ def make_plan(table: str, batches: Iterable[Batch], bases: Iterable[Base], older
 def _split_at_cutoff(batches: list[Batch], base: Base | None) -> tuple[list[Batch], list[Batch]]:
     if base is None:
         return batches, []
-    closed_runs = {entry.info.run.id for entry in base.manifest.entries}
+    pruned_runs = {entry.info.run.id for entry in base.manifest.entries}
 
     def too_old(batch: Batch) -> bool:
         run = batch.run
         early = run.started_at is not None and (run.started_at, run.id) <= base.manifest.cutoff
-        return batch.info.id not in base.batch_ids and (early or run.id in closed_runs)
+        return batch.info.id not in base.batch_ids and (early or run.id in pruned_runs)
 
     return [batch for batch in batches if not too_old(batch)], [batch for batch in batches if too_old(batch)]
 

@@ -35,7 +35,7 @@ _ITEM_COLUMNS = {
     "_miss_unasked": "BOOLEAN",  # True if at each miss, the settings had stopped asking for it.
     "_lost_values": "BOOLEAN",  # True once a tracked value has turned to null.
     "_price_form": "VARCHAR",  # Its price as the page wrote it, such as '$1', if the page named no currency.
-    "_digest": "UBIGINT",  # Of the last observation: an equal one only moves the stamps.
+    "_digest": "UBIGINT",  # A hash of the last observation. An equal one only updates when and where it was seen.
     "_learned": "BIGINT",  # The commit that first had the item.
 }
 
@@ -73,7 +73,7 @@ class Kind:
 
 
 IS_NOTICE = f"kind IN ({Kind.REPAIR}, {Kind.SHIFT})"
-"""These tell clients what a replay did. They are no part of the timeline, and a rebuilt store lacks them."""
+"""These tell clients what a replay did. They are not part of the timeline, and a rebuilt store lacks them."""
 ON_TIMELINE = f"retracted_at IS NULL AND NOT {IS_NOTICE}"
 NEVER_EXISTED = "field = 'listed' AND old_value IS NULL"
 """SQL for whether an event says that a repair withdrew its item."""

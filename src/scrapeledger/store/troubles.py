@@ -124,7 +124,7 @@ def troubles(batch: Batch, outcome: Outcome | None = None, *, partial_is_told: b
     """
     run, counts = batch.run, batch.info.counts
     is_outage = bool(run.problem) and not counts.items
-    rows = counts.items + counts.gone + counts.failed
+    rows = counts.attempted
     if run.problem:
         yield Trouble("partial", batch, example=run.problem.rstrip("."))
     elif run.damaged:

@@ -10,8 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from scrapeledger.archive.model import Run
-from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
-from scrapeledger.archive.storage import is_cold
+from scrapeledger.archive.runs import unparsed_runs
 from scrapeledger.audit.compare.comparison import (
     Comparison,
     ExampleRow,
@@ -106,16 +105,10 @@ def _allowed_share(text: str) -> Fraction:
 
 def _unparsed_runs(workspace: Layout, source: str, batches: list[Batch], window: Window) -> Iterator[Run]:
     """The runs on this disk that have no batch, as all of them have none in a fresh checkout."""
-    parsed = ParsedFiles(workspace, (batch.run for batch in batches))
-    seen = {batch.run.id for batch in batches}
-    for path in find_runs(workspace, source):
-        if parsed.run_in(path) or is_cold(path):
-            continue
-        run = open_run(workspace, path, Reporter(), source)
+    for run in unparsed_runs(workspace, source, [batch.run for batch in batches], Reporter()):
         if any(window):
             run.read_through()
-        if run.id not in seen and (not any(window) or window.overlaps(run.started_at, run.ended_at)):
-            seen.add(run.id)
+        if not any(window) or window.overlaps(run.started_at, run.ended_at):
             yield run
 
 

@@ -203,7 +203,7 @@ class RunReader:
         )
         counts = ParseCounts()
         path = self.folder / f"{info.id}.parquet"
-        reuse = self.previous if run.own else None
+        reuse = self.previous if run.is_native else None
         with closing(BatchWriter(path, schema, arrow_schema(schema))) as writer:
             captures = run.captures(self.executor)
             for table in extract_captures(

@@ -215,7 +215,7 @@ def _open_version_changes(runs: list[PastRun]) -> list[list[_VersionChange]]:
         if any(run.batch.accepted for run in later):
             changes.clear()
         # Once its rows are pruned, it can be neither repaired nor accepted.
-        elif first.info.rules.tells_of_deploys and first.exists():
+        elif first.info.rules.reports_new_versions and first.exists():
             changes.append(_VersionChange(before, later))
     return [changes for changes in by_versions.values() if changes]
 

@@ -46,7 +46,7 @@ class PastRun:
 
     @property
     def rows(self) -> int:
-        return self.counts.items + self.counts.gone + self.counts.failed
+        return self.counts.attempted
 
     @property
     def mostly_failed(self) -> bool:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from pathlib import Path
 
-from scrapeledger.archive.runs import ParsedFiles, find_runs, open_run
-from scrapeledger.archive.storage import all_kept, is_cold, is_dead_copy, unfinished_files
+from scrapeledger.archive.runs import unparsed_runs
+from scrapeledger.archive.storage import all_kept, is_dead_copy, unfinished_files
 from scrapeledger.audit.health.items import STALE_FIELD, UNSEEN, ItemChecks
 from scrapeledger.audit.health.runs import VISIBLE_FOR, PastRun, RunFinding, past_runs, schedule_from, start_times
 from scrapeledger.audit.health.trends import (
@@ -316,16 +316,11 @@ class _SourceFiles:
             self._errors.append(error)
 
         runs = [batch.run for batch in (*ingested.values(), *self.new_batches)]
-        parsed, parsed_ids = ParsedFiles(workspace, runs), {run.id for run in runs}
+        failures = Failures()
+        unparsed = unparsed_runs(workspace, source, runs, Reporter(), failures.caught)
         waiting = [path for path in unfinished_files(workspace, source) if not is_dead_copy(workspace, path)]
-        for path in find_runs(workspace, source):
-            try:
-                # A second copy of a parsed archive never gets a batch of its own.
-                is_new = not parsed.run_in(path) and not is_cold(path)
-                if is_new and open_run(workspace, path, Reporter(), source).id not in parsed_ids:
-                    waiting.append(path)
-            except Error as error:
-                self._errors.append(error)
+        waiting += [workspace.root / run.file for run in unparsed]
+        self._errors += failures.errors
         self._archive_times = list(filter(None, map(_last_written, waiting)))
 
     @property

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from itertools import combinations, repeat
@@ -28,6 +28,7 @@ from scrapeledger.formats.json import read_json
 from scrapeledger.page.numbers import lone_mark, read_price
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, shortened, show_time
+from scrapeledger.store.ingested import CLOCK_SKEW
 from scrapeledger.workspace.times import now
 
 _REMEMBERED = 1 << 16
@@ -39,9 +40,6 @@ _GUARDED_CODE = re.compile(r"=\"(.*)\"|'(\d+)")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE][-+]\d\d?")
 _BARE_NUMBER = re.compile(r"[-+]?\d[\d.,'’\s]*")
 _TWO_DECIMALS = re.compile(r"[.,]\d\d$")
-
-
-_CLOCK_SKEW = timedelta(minutes=10)
 _BEFORE_THE_WEB = 1990
 _EPOCH = re.compile(r"1\d{9}(?:(\d{3})|\.\d+)?")
 
@@ -296,7 +294,7 @@ def _time_if_any(text: str, pattern: str | None, notation: Notation) -> datetime
 
 def _check_past(moment: datetime) -> datetime:
     """Refuse an implausible time. A row from the future would override every crawl until that day."""
-    if moment > now() + _CLOCK_SKEW:
+    if moment > now() + CLOCK_SKEW:
         raise ValueError(f"{show_time(moment)} UTC is in the future. Correct it, or add its time zone")
     if moment.year < _BEFORE_THE_WEB:
         raise ValueError(f"the year {moment.year} is too early for a scrape. Correct it, or check the format")

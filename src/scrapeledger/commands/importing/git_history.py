@@ -18,18 +18,18 @@ from scrapeledger.config.source import Source
 from scrapeledger.errors import Failures
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days
+from scrapeledger.store.ingested import CLOCK_SKEW
 from scrapeledger.workspace import locks
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import file_stamp, now
 
 _TICK = timedelta(microseconds=1)
-_CLOCK_SKEW = timedelta(minutes=10)
 _BEFORE_THE_WEB = datetime(1990, 1, 1, tzinfo=UTC).timestamp()
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-class _Placed(NamedTuple):
+class _VersionRun(NamedTuple):
     """A version, and the run that it is or will be."""
 
     version: FileVersion
@@ -59,7 +59,7 @@ def _keep_new(stored: SourceBatches, repository: Repository, path: str, versions
     source, reporter = stored.source, stored.reporter
     label = f"import {source.name}"
     started_at = now()
-    history = _place(_with_new_content(versions), _known_runs(stored), started_at + _CLOCK_SKEW)
+    history = _as_runs(_with_new_content(versions), _known_runs(stored), started_at + CLOCK_SKEW)
     compression = source.fetch.compression if source.fetch else "zstd"
     writer = HistoryWriter(stored.workspace, source.name, path, compression=compression, imported_at=started_at)
     kept: list[tuple[FileVersion, datetime]] = []
@@ -67,7 +67,7 @@ def _keep_new(stored: SourceBatches, repository: Repository, path: str, versions
     with closing(writer), repository.reading() as blobs:
         for done, (version, run_id, moment, is_new) in enumerate(history, 1):
             if not is_new:
-                writer.pass_over(run_id)
+                writer.skip(run_id)
             elif moment is None:
                 undated.append(version)
             else:
@@ -121,9 +121,9 @@ def _known_runs(stored: SourceBatches) -> dict[str, datetime | None]:
     return known | {batch.run.id: batch.run.started_at for batch in (*stored.pruned, *stored.batches)}
 
 
-def _place(versions: list[FileVersion], known: dict[str, datetime | None], latest: datetime) -> list[_Placed]:
+def _as_runs(versions: list[FileVersion], known: dict[str, datetime | None], latest: datetime) -> list[_VersionRun]:
     """Each version gets a time after that of the one before, so that the store follows the order of the commits."""
-    placed = []
+    runs = []
     previous = None
     for version, run_id, seconds in zip(versions, _run_ids(versions), _dates(versions, latest), strict=True):
         moment = known.get(run_id)
@@ -132,8 +132,8 @@ def _place(versions: list[FileVersion], known: dict[str, datetime | None], lates
             if previous and moment <= previous:
                 moment = previous + _TICK
         previous = moment or previous
-        placed.append(_Placed(version, run_id, moment, is_new=run_id not in known))
-    return placed
+        runs.append(_VersionRun(version, run_id, moment, is_new=run_id not in known))
+    return runs
 
 
 def _run_ids(versions: list[FileVersion]) -> list[str]:

@@ -15,9 +15,7 @@ from msgspec.structs import replace
 
 from scrapeledger.batch.columns import BY_FIELD, arrow_schema
 from scrapeledger.batch.info import FORMAT, Batch, BatchInfo, ExtractorInfo, RunInfo
-from scrapeledger.batch.rows import (
-    read_columns,
-)
+from scrapeledger.batch.rows import read_columns
 from scrapeledger.batch.writer import drafting, new_batch_id, publish_batch
 from scrapeledger.commands.importing.cells import ColumnReader, moment_in_name
 from scrapeledger.commands.importing.options import TIME, ImportOptions
@@ -87,8 +85,8 @@ class _Importer:
         settings = self.source.extract
         moment = moment_in_name(path, pattern, settings.locale, settings.timezone) if pattern else None
         run = self._identify(path, moment)
-        if run.id in self.stored.closed_runs:
-            self.stored.note_closed(run.file)
+        if run.id in self.stored.pruned_runs:
+            self.stored.note_pruned(run.file)
             return None
         last = self.stored.last_of(run.id)
         if last and self._is_current(last):
@@ -97,7 +95,7 @@ class _Importer:
         batch = self._write(path, run, moment)
         self.stored.add(batch)
         if last:
-            self.reporter.note(f"import {self.source.name}: this replaces the earlier reading of {run.file}")
+            self.reporter.note(f"import {self.source.name}: this replaces the earlier import of {run.file}")
         return batch
 
     def _identify(self, path: Path, moment: datetime | None) -> RunInfo:

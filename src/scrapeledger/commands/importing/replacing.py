@@ -15,9 +15,7 @@ from msgspec.structs import replace
 from scrapeledger.batch.columns import arrow_schema
 from scrapeledger.batch.files import accept, check_intact, read_batch
 from scrapeledger.batch.info import Batch
-from scrapeledger.batch.rows import (
-    items_of,
-)
+from scrapeledger.batch.rows import items_of
 from scrapeledger.batch.writer import GROUP_ROWS, drafting, new_batch_id, publish_batch
 from scrapeledger.commands.source_batches import SourceBatches
 from scrapeledger.showing import counted, show_days
@@ -27,7 +25,7 @@ from scrapeledger.store.plan import choose, make_plan
 
 def replace_earlier(stored: SourceBatches, new: Batch, file: str) -> Iterator[Batch]:
     """Write and yield a new batch for each earlier file that `new`, imported as `file`, partly or fully replaces."""
-    for readings in _namesakes(stored, new, file):
+    for readings in _imports_of_same_name(stored, new, file):
         last = readings[-1]
         if last.run.replaced_by == new.run.id and last.info.parsed_at >= new.info.parsed_at:
             yield last
@@ -36,29 +34,29 @@ def replace_earlier(stored: SourceBatches, new: Batch, file: str) -> Iterator[Ba
         while len(readings) > 1 and readings[-1].run.replaced_by == new.run.id:
             readings.pop()
         earlier = choose(readings)[0].counted
-        gave_way_before = last is not readings[-1]
-        if not (gave_way_before or _overlap(earlier, new)):
+        was_replaced_before = last is not readings[-1]
+        if not (was_replaced_before or _overlap(earlier, new)):
             continue
         check_intact(earlier.path)
         with in_memory(stored.workspace) as db:
-            standing = _standing_rows(db, earlier, new, file)
-            kept = count(db, f"SELECT count(*) FROM ({standing})")
-            if kept == earlier.info.counts.items and not gave_way_before:
+            remaining = _remaining_rows(db, earlier, new, file)
+            kept = count(db, f"SELECT count(*) FROM ({remaining})")
+            if kept == earlier.info.counts.items and not was_replaced_before:
                 continue
-            batch = _write_rest(stored, db, earlier, new, standing, kept)
+            batch = _write_rest(stored, db, earlier, new, remaining, kept)
         stored.add(batch)
         stored.reporter.note(f"import {stored.source.name}: {_describe(earlier, kept)}")
         yield batch
 
 
-def _namesakes(stored: SourceBatches, new: Batch, file: str) -> list[list[Batch]]:
+def _imports_of_same_name(stored: SourceBatches, new: Batch, file: str) -> list[list[Batch]]:
     """The batches of every other imported file with that name, in any folder."""
     if make_plan(new.table, [new], stored.bases).skipped:
         return []  # The store will not take its rows, so they can replace none.
     by_run = defaultdict(list)
     for batch in stored.batches:
         run = batch.run
-        if run.origin == "import" and not batch.void and batch.table == new.table and run.id not in stored.closed_runs:
+        if run.origin == "import" and not batch.void and batch.table == new.table and run.id not in stored.pruned_runs:
             by_run[run.id].append(batch)
     by_run.pop(new.run.id, None)
     return [readings for readings in by_run.values() if basename(readings[-1].run.file) == basename(file)]
@@ -75,7 +73,7 @@ def _overlap(earlier: Batch, new: Batch) -> bool:
     return earlier.info.counts.items > 0 and earlier_start <= end and start <= earlier_end
 
 
-def _standing_rows(db: Connection, earlier: Batch, new: Batch, file: str) -> str:
+def _remaining_rows(db: Connection, earlier: Batch, new: Batch, file: str) -> str:
     """A query for the rows of `earlier` that `new` does not replace."""
     rows = f"FROM {items_of(earlier, numbered=True)}"
     if earlier.run.file == file and not _is_later_snapshot(db, earlier, new):
@@ -95,7 +93,7 @@ def _is_later_snapshot(db: Connection, earlier: Batch, new: Batch) -> bool:
     return not count(db, f"SELECT {repeats} FROM {items_of(new)}")
 
 
-def _write_rest(stored: SourceBatches, db: Connection, earlier: Batch, new: Batch, standing: str, kept: int) -> Batch:
+def _write_rest(stored: SourceBatches, db: Connection, earlier: Batch, new: Batch, remaining: str, kept: int) -> Batch:
     run = earlier.run
     if kept < earlier.info.counts.items:
         # The writer takes the times from the rows. With none left, a time still lets `prune --rows` reach the run.
@@ -104,7 +102,7 @@ def _write_rest(stored: SourceBatches, db: Connection, earlier: Batch, new: Batc
     parsed_at = max(stored.next_parse_time(run.id), new.info.parsed_at)
     # It keeps the extractor version, so the safety check on reparses does not refuse it.
     info = replace(earlier.info, id=new_batch_id(), run=run, parsed_at=parsed_at)
-    query = f"SELECT * REPLACE ({literal(parsed_at)} AS parsed_at) FROM ({standing}) ORDER BY _row"
+    query = f"SELECT * REPLACE ({literal(parsed_at)} AS parsed_at) FROM ({remaining}) ORDER BY _row"
     columns = arrow_schema(info.schema)
     with drafting(stored.workspace, info.source, info.schema) as writer:
         for rows in db.sql(query).to_arrow_reader(GROUP_ROWS):
@@ -117,10 +115,10 @@ def _write_rest(stored: SourceBatches, db: Connection, earlier: Batch, new: Batc
 
 
 def _describe(earlier: Batch, kept: int) -> str:
-    reading = f"the earlier reading of {earlier.run.file} ({show_days(_span(earlier))})"
+    reading = f"the earlier import of {earlier.run.file} ({show_days(_span(earlier))})"
     had = earlier.info.counts.items
     if kept == had:
-        return f"{reading} stands again"
+        return f"{reading} is restored"
     if kept:
-        return f"this replaces {had - kept:,} of the {counted(had, 'row')} in {reading}; the rest stand"
+        return f"this replaces {had - kept:,} of the {counted(had, 'row')} in {reading}; the rest are kept"
     return f"this replaces {reading}, which had {counted(had, 'row')}"

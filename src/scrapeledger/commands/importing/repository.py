@@ -206,5 +206,5 @@ class BlobReader:
                 return
         raise Error(
             f"{self._folder} lacks the content of {version.path} in commit {version.commit[:12]}: it is a partial "
-            "clone, or damaged. Clone it again without --filter; the import then goes on from here."
+            "clone, or damaged. Clone it again without --filter, and run the import again to continue."
         )

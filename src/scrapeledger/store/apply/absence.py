@@ -40,11 +40,11 @@ class _Miss:
     gone_in: str | None
     """The capture which shows that its page is gone."""
     itemless_page: str | None = None
-    """An itemless page that may hide it."""
+    """A list page that gave no items, and so may hide this one."""
     is_unasked: bool = False
 
 
-class PageVerdicts:
+class PageOutcomes:
     """Looks up whether an item's page was gone or failed in a run, by its final or its requested URL."""
 
     def __init__(self, run: OpenRun) -> None:
@@ -121,7 +121,7 @@ def apply_misses(run: OpenRun, items: Iterable[StoredItem], plan: Plan) -> tuple
 def _find_misses(run: OpenRun, unseen: list[StoredItem]) -> list[_Miss]:
     if not unseen:
         return []
-    pages = PageVerdicts(run)
+    pages = PageOutcomes(run)
     giving = run.list_pages() if pages.itemless else set()
     stranded = _on_itemless_pages(pages, [item for item in unseen if _list_page(item) not in giving])
     misses = []
@@ -155,7 +155,7 @@ def _record(run: OpenRun, miss: _Miss, *, is_doubted: bool, are_too_many: bool) 
 
 def _is_overdue(run: OpenRun, item: StoredItem, *, is_doubted: bool) -> bool:
     if is_doubted and not run.batch.info.counts.items:
-        return False  # Itemless pages and no item anywhere are a redesign or an outage, however long they last.
+        return False  # A run without any items means a redesign or an outage, however long that lasts.
     grace = micros(timedelta(days=float(run.batch.info.delist_after_days)))
     if item.miss_held or is_doubted:
         grace += micros(EXTRA_GRACE)
@@ -199,8 +199,8 @@ def _mark_unasked(run: OpenRun, misses: list[_Miss], plan: Plan) -> None:
         return
     pages = [{_list_page(miss.item), miss.item.requested_url} for miss in in_question]
     read = run.pages_among(set().union(*pages)) | set(now.rowless_lists)
-    for miss, own_pages in zip(in_question, pages, strict=True):
-        miss.is_unasked |= _is_left_out(now, miss.item) or read.isdisjoint(own_pages)
+    for miss, item_pages in zip(in_question, pages, strict=True):
+        miss.is_unasked |= _is_left_out(now, miss.item) or read.isdisjoint(item_pages)
 
 
 def _is_left_out(run: RunInfo, item: StoredItem) -> bool:
@@ -218,7 +218,7 @@ def _last_run_of(item: StoredItem, plan: Plan) -> RunInfo:
 # List pages without items. One that never has any, such as a menu, affects no item.
 
 
-def _on_itemless_pages(pages: PageVerdicts, items: list[StoredItem]) -> dict[str, str]:
+def _on_itemless_pages(pages: PageOutcomes, items: list[StoredItem]) -> dict[str, str]:
     """The items whose own list page is itemless, each with that page.
 
     Cursors may change daily, so a page with a cursor matches every page of its list that had one.
@@ -229,13 +229,13 @@ def _on_itemless_pages(pages: PageVerdicts, items: list[StoredItem]) -> dict[str
     stranded = {}
     for item in items if itemless else ():
         addresses = [_with_any_cursor(url) for url in (_list_page(item), item.requested_url) if url]
-        if own := [itemless[address] for address in addresses if address in itemless]:
-            stranded[item.source_id] = min(own)
+        if matches := [itemless[address] for address in addresses if address in itemless]:
+            stranded[item.source_id] = min(matches)
     return stranded
 
 
 def _blame_itemless_pages(
-    run: OpenRun, misses: list[_Miss], pages: PageVerdicts, stranded: dict[str, str], giving: set[str]
+    run: OpenRun, misses: list[_Miss], pages: PageOutcomes, stranded: dict[str, str], giving: set[str]
 ) -> None:
     """Link misses to pages without items. Items move between pages, so such a page affects its whole list."""
     open_misses = [miss for miss in misses if miss.item.miss_basis != "sure"]

@@ -46,14 +46,14 @@ _FindReadings = Callable[[OpenRun, StoredItem, ItemRow], OtherVersions | None]
 
 
 class _Suspect(NamedTuple):
-    """A field, and what a broken rule would turn it to."""
+    """A field, and the value that a broken rule would turn it to."""
 
     field: str
     turn: bool | Literal["jump"] | None
 
     @property
     def can_turn(self) -> bool | None:
-        """The boolean that it would turn from. None stands for any value."""
+        """The boolean that it would turn from, or None for any value."""
         return not self.turn if isinstance(self.turn, bool) else None
 
     def has_marked(self, item: StoredItem) -> bool:
@@ -240,7 +240,7 @@ class FieldGuard:
             if is_jump(Decimal(item.held[name].removeprefix(_JUMP)), new[name]):
                 return True
         elif item.version != run.version:
-            # A new version may have mended the unit. It is the site's jump only if one version reads it so.
+            # A new version may have fixed the unit. It is the site's jump only if one version reads it so.
             others = readings(run, item, row)
             if not (others and is_jump(others.earlier.get(name), new[name])):
                 return True

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from scrapeledger.batch.columns import MOVED
 from scrapeledger.formats.text import one_form
 from scrapeledger.sql import name
-from scrapeledger.store.apply.absence import PageVerdicts
+from scrapeledger.store.apply.absence import PageOutcomes
 from scrapeledger.store.apply.guards import FEWEST
 from scrapeledger.store.apply.records import FieldValues, ItemKey, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.apply.redirects import path_of, shared_ids
@@ -35,7 +35,7 @@ from scrapeledger.store.identifiers import Identifiers, identifiers_of
 _SCHEME_AND_HOST = re.compile(r"^(https?:)?//[^/?#]*", re.IGNORECASE)
 
 
-class _Side(NamedTuple):
+class _Candidate(NamedTuple):
     """An item or a row that may pair off with one of the other kind."""
 
     key: str
@@ -43,7 +43,7 @@ class _Side(NamedTuple):
     url: str | None
     values: FieldValues
 
-    def has_other_barcode(self, other: "_Side") -> bool:
+    def has_other_barcode(self, other: "_Candidate") -> bool:
         return self.identifiers.has_other_barcode(other.identifiers)
 
 
@@ -51,12 +51,9 @@ _Pairs = dict[str, str]
 """By an item's `source_id`, a key of the run."""
 
 
-def identify(run: OpenRun, store: WorkingSet, under_way: Iterable[OpenRun]) -> None:
-    """Give each of the run's rows the `source_id` of its item, and each item that has moved its new key."""
-    _Identifier(run, store, under_way).settle()
+class ItemMatcher:
+    """Matches one run's rows to items. `under_way` are the runs that overlap it."""
 
-
-class _Identifier:
     def __init__(self, run: OpenRun, store: WorkingSet, under_way: Iterable[OpenRun]) -> None:
         self._run = run
         self._store = store
@@ -70,7 +67,8 @@ class _Identifier:
         self._owners = {key: item for item in self._items.values() if (key := item.key) and key in self._rows}
         """The item for each of the run's keys, as far as it is resolved."""
 
-    def settle(self) -> None:
+    def match(self) -> None:
+        """Give each row the `source_id` of its item, and each item that has moved its new key."""
         if unmatched := self._unmatched_keys():
             # The store answers this for the items as they were before the run.
             redirects = self._store.redirected(self._run, set(unmatched) - self._elsewhere)
@@ -88,7 +86,7 @@ class _Identifier:
 
     def _follow_former_keys(self) -> None:
         unmatched = set(self._unmatched_keys())
-        former = {held.key: item for item in self._items.values() for held in item.keys if not held.until}
+        former = {entry.key: item for item in self._items.values() for entry in item.keys if not entry.until}
         for key in sorted(unmatched & former.keys()):
             item = former[key]
             if not self._is_still_the_item(item, key):
@@ -103,10 +101,10 @@ class _Identifier:
         if self._run.rules.checks_identity and read.sku == key.lower():
             read = read._replace(sku=None)  # A SKU that equals the key is no extra evidence.
         today = self._rows[item.key or ""] if self._is_seen(item) else []
-        own = [stored, *(self._identifiers(row.values) for row in today)]
-        if any(known.agrees_with(read) for known in own):
+        versions = [stored, *(self._identifiers(row.values) for row in today)]
+        if any(known.agrees_with(read) for known in versions):
             return True
-        if all(known.clashes_with(read) for known in own):
+        if all(known.clashes_with(read) for known in versions):
             return False
         if not (stored.title and read.title):
             return True
@@ -122,7 +120,7 @@ class _Identifier:
             key = redirects.get(old_key)
             if key is None or key in self._owners or self._is_seen(item):
                 continue
-            stored = self._identifiers(self._store.loaded.readings.carried(self._run, key, item) or item.values)
+            stored = self._identifiers(self._store.loaded.readings.embedded(self._run, key, item) or item.values)
             read = self._row(key).identifiers
             if stored.agrees_with(read):
                 self._move(item, key)
@@ -131,8 +129,8 @@ class _Identifier:
         # A number that another page also has is not an id.
         pages = self._store.pages_with_ids(self._run, {found for *_, ids in in_doubt for found in ids})
         for item, key, ids in in_doubt:
-            own = {path_of(key), *(path_of(held.key) for held in _keys_of(item))}
-            if any(pages[found] <= own for found in ids):
+            paths = {path_of(key), *(path_of(entry.key) for entry in _keys_of(item))}
+            if any(pages[found] <= paths for found in ids):
                 self._move(item, key)
 
     # 3. Keys that name other things
@@ -142,8 +140,8 @@ class _Identifier:
         if not retitled:
             return
         rows = {key: self._row(key) for key in retitled}
-        items = {self._owners[key].source_id: side for key, side in retitled.items()}
-        unlike = {key for key, side in retitled.items() if side.identifiers.has_other_title(rows[key].identifiers)}
+        items = {self._owners[key].source_id: candidate for key, candidate in retitled.items()}
+        unlike = {key for key, old in retitled.items() if old.identifiers.has_other_title(rows[key].identifiers)}
         released = {key for key in unlike if retitled[key].has_other_barcode(rows[key])}
 
         slid = self._slid(items | self._lost(), rows | self._gained(), unlike)
@@ -162,7 +160,7 @@ class _Identifier:
                 self._release(item, item.key)
             self._move(item, key)
 
-    def _retitled(self) -> dict[str, _Side]:
+    def _retitled(self) -> dict[str, _Candidate]:
         """The items whose keys give another title, where no barcode or SKU shows that they were only renamed."""
         title = self._schema.title_field
         found = {}
@@ -178,12 +176,12 @@ class _Identifier:
                 values = others.earlier if others else {}
             old = self._identifiers(values)
             if old.words and all(_may_be_another(old, self._identifiers(row.values), key) for row in rows):
-                found[key] = _Side(key, old, item.url, values)
+                found[key] = _Candidate(key, old, item.url, values)
         return found
 
-    def _slid(self, items: dict[str, _Side], rows: dict[str, _Side], unlike: set[str]) -> _Pairs:
+    def _slid(self, items: dict[str, _Candidate], rows: dict[str, _Candidate], unlike: set[str]) -> _Pairs:
         """The items whose title has moved to exactly one other key, where either key now has a very different title."""
-        pairs = _one_to_one(items, rows, lambda side: side.identifiers.words)
+        pairs = _one_to_one(items, rows, lambda candidate: candidate.identifiers.words)
         pairs = {item: key for item, key in pairs.items() if key in unlike or items[item].key in unlike}
         title = self._schema.title_field or ""
         titles = {key: str(rows[key].values[title]) for key in pairs.values()}
@@ -203,39 +201,41 @@ class _Identifier:
                 self._move(self._items[source_id], key)
                 del lost[source_id], gained[key]
 
-        def by(label: Callable[[_Side], Hashable], fits: Callable[[Identifiers, Identifiers], bool]) -> _Pairs:
+        def by(label: Callable[[_Candidate], Hashable], fits: Callable[[Identifiers, Identifiers], bool]) -> _Pairs:
             pairs = _one_to_one(lost, gained, label)
             return {item: key for item, key in pairs.items() if fits(lost[item].identifiers, gained[key].identifiers)}
 
         before = self._run.outcome.moves
-        join(by(lambda side: side.identifiers.gtin, Identifiers.has_like_title))
-        join(by(lambda side: _without_host(side.key), lambda old, new: not old.has_other_title(new)))
+        join(by(lambda candidate: candidate.identifiers.gtin, Identifiers.has_like_title))
+        join(by(lambda candidate: _without_host(candidate.key), lambda old, new: not old.has_other_title(new)))
         join(self._by_page(lost, gained, "url", fewest=FEWEST if self._reads_lists else 1))
         if (stated := f"{self._schema.entity}_url") in self._run.fields_read:
             join(self._by_page(lost, gained, stated, fewest=1))
 
         run = self._run.batch
-        is_telling = run.run.complete or (run.run.problem and covers_much(run.info.counts.items, self._store.present))
-        if is_telling and gained:
-            lost = {item.source_id: self._side(item) for item in self._unseen()}
-            pairs = _one_to_one(lost, gained, lambda side: side.identifiers.words)
+        can_pair = run.run.complete or (run.run.problem and covers_much(run.info.counts.items, self._store.present))
+        if can_pair and gained:
+            lost = {item.source_id: self._item(item) for item in self._unseen()}
+            pairs = _one_to_one(lost, gained, lambda candidate: candidate.identifiers.words)
             linked = self._run.outcome.moves - before
             rekeyed = len(pairs) + linked
             if rekeyed >= FEWEST and rekeyed * 2 > len(lost) + linked and rekeyed * 2 > self._run.count_keys():
                 join(pairs)
 
-    def _by_page(self, lost: dict[str, _Side], gained: dict[str, _Side], field: str, *, fewest: int) -> _Pairs:
+    def _by_page(
+        self, lost: dict[str, _Candidate], gained: dict[str, _Candidate], field: str, *, fewest: int
+    ) -> _Pairs:
         """Pairs with the same page and title, if they are most of that page's items. One ad on a list is not."""
 
-        def page_of(side: _Side) -> str:
-            return str((side.url if field == "url" else side.values.get(field)) or "")
+        def page_of(candidate: _Candidate) -> str:
+            return str((candidate.url if field == "url" else candidate.values.get(field)) or "")
 
-        def label(side: _Side) -> Hashable:
-            page = _without_host(self._redirects.get(page_of(side), page_of(side)))
+        def label(candidate: _Candidate) -> Hashable:
+            page = _without_host(self._redirects.get(page_of(candidate), page_of(candidate)))
             is_home = not page.strip("/?")
             # Variants that share a title are told apart by the fragments of their keys.
-            fragment = re.findall("#.*", side.key) if "/" in side.key else []
-            return side.identifiers.words and not is_home and (page, side.identifiers.words, *fragment)
+            fragment = re.findall("#.*", candidate.key) if "/" in candidate.key else []
+            return candidate.identifiers.words and not is_home and (page, candidate.identifiers.words, *fragment)
 
         pairs = _one_to_one(lost, gained, label)
         pairs = {item: key for item, key in pairs.items() if not _has_other_sku(lost[item], gained[key])}
@@ -245,7 +245,7 @@ class _Identifier:
         mostly_paired = {page for page in pages if paired[page] * 2 > sizes.get(page, 0)}
         return {item: key for item, key in pairs.items() if page_of(gained[key]) in mostly_paired}
 
-    def _gained(self) -> dict[str, _Side]:
+    def _gained(self) -> dict[str, _Candidate]:
         return {key: self._row(key) for key in self._unmatched_keys() if key not in self._elsewhere}
 
     def _unseen(self) -> list[StoredItem]:
@@ -258,18 +258,18 @@ class _Identifier:
             if item.delisted_at is None and item.source_id not in seen and item.last_seen >= since
         ]
 
-    def _lost(self) -> dict[str, _Side]:
+    def _lost(self) -> dict[str, _Candidate]:
         """The unseen items that the run would have found if they still had the same key."""
-        verdicts = PageVerdicts(self._run)
-        read = {re.sub(SCHEME, "", side.url) for side in self._gained().values() if side.url}
+        outcomes = PageOutcomes(self._run)
+        read = {re.sub(SCHEME, "", candidate.url) for candidate in self._gained().values() if candidate.url}
 
         def is_lost(item: StoredItem) -> bool:
             has_answer = (
-                item.url in self._redirects or verdicts.gone_in(item) or re.sub(SCHEME, "", item.url or "") in read
+                item.url in self._redirects or outcomes.gone_in(item) or re.sub(SCHEME, "", item.url or "") in read
             )
-            return bool(self._run.batch.run.complete or has_answer) and not verdicts.has_failed(item)
+            return bool(self._run.batch.run.complete or has_answer) and not outcomes.has_failed(item)
 
-        return {item.source_id: self._side(item) for item in self._unseen() if is_lost(item)}
+        return {item.source_id: self._item(item) for item in self._unseen() if is_lost(item)}
 
     # 5. New items
 
@@ -299,17 +299,17 @@ class _Identifier:
     def _identifiers(self, values: FieldValues) -> Identifiers:
         return identifiers_of(self._schema, values)
 
-    def _row(self, key: str) -> _Side:
+    def _row(self, key: str) -> _Candidate:
         row = min(self._rows[key], key=lambda row: row.order)
-        return _Side(key, self._identifiers(row.values), row.url, row.values)
+        return _Candidate(key, self._identifiers(row.values), row.url, row.values)
 
-    def _side(self, item: StoredItem) -> _Side:
-        return _Side(item.key or "", self._identifiers(item.values), item.url, item.values)
+    def _item(self, item: StoredItem) -> _Candidate:
+        return _Candidate(item.key or "", self._identifiers(item.values), item.url, item.values)
 
     def _move(self, item: StoredItem, key: str) -> None:
         keys = _keys_of(item)
-        had = [held for held in keys if held.key == key and not held.until]
-        item.keys = (*(held for held in keys if held not in had), *(had or [ItemKey(key, self._run.started_at)]))
+        had = [entry for entry in keys if entry.key == key and not entry.until]
+        item.keys = (*(entry for entry in keys if entry not in had), *(had or [ItemKey(key, self._run.started_at)]))
         self._owners[key] = item
         self._run.outcome.moves += 1
 
@@ -317,7 +317,7 @@ class _Identifier:
         """Record that the key no longer belongs to the item."""
         now = self._run.started_at
         item.keys = tuple(
-            held._replace(until=now) if held.key == key and not held.until else held for held in _keys_of(item)
+            entry._replace(until=now) if entry.key == key and not entry.until else entry for entry in _keys_of(item)
         )
 
 
@@ -325,13 +325,15 @@ def _keys_of(item: StoredItem) -> tuple[ItemKey, ...]:
     return item.keys or (ItemKey(item.source_id, item.first_seen),)
 
 
-def _one_to_one(items: dict[str, _Side], rows: dict[str, _Side], label: Callable[[_Side], Hashable]) -> _Pairs:
+def _one_to_one(
+    items: dict[str, _Candidate], rows: dict[str, _Candidate], label: Callable[[_Candidate], Hashable]
+) -> _Pairs:
     """The items and rows that share a label with each other alone, unless their barcodes differ."""
 
-    def unique(sides: dict[str, _Side]) -> dict[Hashable, str]:
-        labels = {own: label(side) for own, side in sides.items()}
+    def unique(candidates: dict[str, _Candidate]) -> dict[Hashable, str]:
+        labels = {each: label(candidate) for each, candidate in candidates.items()}
         counts = Counter(labels.values())
-        return {found: own for own, found in labels.items() if found and counts[found] == 1}
+        return {found: each for each, found in labels.items() if found and counts[found] == 1}
 
     keys = unique(rows)
     pairs = {item: keys[found] for found, item in unique(items).items() if found in keys}
@@ -344,7 +346,7 @@ def _may_be_another(old: Identifiers, new: Identifiers, key: str) -> bool:
     return bool(new.words) and new.words != old.words and (old.has_other_barcode(new) or not has_same_code)
 
 
-def _has_other_sku(old: _Side, new: _Side) -> bool:
+def _has_other_sku(old: _Candidate, new: _Candidate) -> bool:
     skus = old.identifiers.sku, new.identifiers.sku
     return all(skus) and skus[0] != skus[1] and skus != (old.key.lower(), new.key.lower())
 

@@ -73,11 +73,11 @@ def typed_rows(batches: Sequence[Batch], schema: Schema) -> str:
                 SELECT _batch || ' ' || requested_url AS _asked, min(url) AS url FROM {rows}
                 WHERE outcome = {literal(ITEMLESS)} AND url <> requested_url GROUP BY 1)"""
             landed = f"coalesce(({landings})[_batch || ' ' || _linked_as], _linked_as)"
-        own = [f"{linked_from(alike[0])} AS _linked_as", f"{_price_form(alike, schema)} AS _price_form"]
+        derived = [f"{linked_from(alike[0])} AS _linked_as", f"{_price_form(alike, schema)} AS _price_form"]
         parts.append(
             f"""SELECT *, hash({commas(hashed)}) AS _digest FROM (SELECT *, {landed} AS _linked_from FROM (
                     SELECT _batch, _row, outcome, source_id, position, fetched_at, url, requested_url, capture_id,
-                        map_keys(errors) AS _unreadable, {commas([*own, *typed_fields(alike[0], schema)])}
+                        map_keys(errors) AS _unreadable, {commas([*derived, *typed_fields(alike[0], schema)])}
                     FROM {rows}))"""
         )
     return f"({' UNION ALL '.join(parts)})"
@@ -120,8 +120,8 @@ def read_items(db: Connection, schema: Schema, items: str) -> list[StoredItem]:
     ).to_arrow_table()
     columns = iter(found.columns[len(schema.fields) :])
     made = list(map(StoredItem, _values(schema, found), *(_as_list(next(columns)) for _ in ours)))
-    for item, held in _present(made, next(columns)):
-        item.keys = tuple(ItemKey(**each) for each in held)
+    for item, entries in _present(made, next(columns)):
+        item.keys = tuple(ItemKey(**each) for each in entries)
     for (attribute, field, _, _), values in zip(notes, columns, strict=True):
         for item, value in _present(made, values):
             getattr(item, attribute)[field] = value
@@ -180,18 +180,18 @@ def write_items(work: WorkTables, schema: Schema, items: Sequence[StoredItem], s
 
 def _as_columns(schema: Schema, items: Sequence[StoredItem]) -> tuple[dict[str, pa.Array], str]:
     """The items as arrays, and the select list that makes rows of an items table from those."""
-    own = _by_attribute(items)
-    arrays = {each: _as_array(own[each.lstrip("_")], kind) for each, kind in _ITEM_COLUMNS.items()}
-    arrays["_keys"] = _as_array([keys or None for keys in own["keys"]], _KEYS)
+    values = _by_attribute(items)
+    arrays = {each: _as_array(values[each.lstrip("_")], kind) for each, kind in _ITEM_COLUMNS.items()}
+    arrays["_keys"] = _as_array([keys or None for keys in values["keys"]], _KEYS)
     for field, spec in schema.fields.items():
-        arrays[field] = _as_array(list(map(itemgetter(field), own["values"])), FIELD_TYPES[spec.type])
+        arrays[field] = _as_array(list(map(itemgetter(field), values["values"])), FIELD_TYPES[spec.type])
     select = [*(name(each) for each in arrays if each != "capture_id"), capture_columns("capture_id")]
-    is_used = cache(lambda attribute: any(own[attribute]))
+    is_used = cache(lambda attribute: any(values[attribute]))
     for number, (attribute, field, each, kind) in enumerate(_notes(schema)):
         note = "NULL"
         if is_used(attribute):
             note = f"_{number}"
-            arrays[note] = _as_array([notes.get(field) for notes in own[attribute]], kind)
+            arrays[note] = _as_array([notes.get(field) for notes in values[attribute]], kind)
             note = f"if(epoch_us({note}) = {NEVER_READ}, {NEVER}, {note})" if kind == TIME else note
         select.append(f"{note} AS {each}")
     return arrays, commas(select)
@@ -251,9 +251,9 @@ def write_events(work: WorkTables, events: Sequence[NewEvent], batches: Sequence
     fields = work.schema.fields
     for event in events:
         by_kind["boolean" if event.field == "listed" else fields[event.field].type].append(event)
-    for kind, own in by_kind.items():
+    for kind, of_kind in by_kind.items():
         columns = _EVENT_COLUMNS | dict.fromkeys(("old_value", "new_value"), FIELD_TYPES[kind])
-        table = pa.table({each: _as_array(values, columns[each]) for each, values in _by_attribute(own).items()})
+        table = pa.table({each: _as_array(values, columns[each]) for each, values in _by_attribute(of_kind).items()})
         values = commas(f"{to_json(each, kind)} AS {each}" for each in ("old_value", "new_value"))
         with registered(work.db, "happened", table), registered(work.db, "stamps", event_stamps(batches)):
             work.db.execute(

@@ -46,9 +46,11 @@ class Readings:
         def reading(capture_id: str | None, at: int, version: str | None) -> FieldValues:
             # When keys shift along a list, a key that the item has released now belongs to another item on that page.
             keys = {
-                held.key for held in item.keys if not (run.rules.checks_identity and held.until and held.until <= at)
+                entry.key
+                for entry in item.keys
+                if not (run.rules.checks_identity and entry.until and entry.until <= at)
             }
-            if not any(held.key == item.source_id for held in item.keys):
+            if not any(entry.key == item.source_id for entry in item.keys):
                 keys.add(item.source_id)
             return _agreed(
                 [each for index in indexes for key in keys for each in index.get((key, capture_id, version or ""), ())]
@@ -60,11 +62,11 @@ class Readings:
         )
         return found if any(found) else None
 
-    def carried(self, run: OpenRun, key: str, item: StoredItem) -> FieldValues | None:
+    def embedded(self, run: OpenRun, key: str, item: StoredItem) -> FieldValues | None:
         """The reading of the item's last page that is embedded in the run's batch, under one of the item's keys."""
         if not run.batch.info.has_other_readings:
             return None
-        found = self._index(_carried_by(run.batch, self._work.schema)).get((key, item.capture_id, run.version))
+        found = self._index(_embedded_in(run.batch, self._work.schema)).get((key, item.capture_id, run.version))
         return found[-1] if found else None
 
     def forget(self) -> None:
@@ -135,11 +137,11 @@ def typed_fields(batch: Batch, schema: Schema) -> list[str]:
 
 def _readings_in(schema: Schema, counted: Iterable[Batch], others: Iterable[Batch]) -> list[str]:
     """The `other_readings` of batches that count, and the rows of other batches."""
-    carried = [_carried_by(batch, schema) for batch in counted if batch.info.has_other_readings and batch.is_sound()]
-    return carried + [_as_readings(batch, schema, items_of(batch)) for batch in others if batch.is_sound()]
+    embedded = [_embedded_in(batch, schema) for batch in counted if batch.info.has_other_readings and batch.is_sound()]
+    return embedded + [_as_readings(batch, schema, items_of(batch)) for batch in others if batch.is_sound()]
 
 
-def _carried_by(batch: Batch, schema: Schema) -> str:
+def _embedded_in(batch: Batch, schema: Schema) -> str:
     return _as_readings(batch, schema, other_readings_of(batch))
 
 

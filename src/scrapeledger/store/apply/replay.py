@@ -140,9 +140,9 @@ def _count_small(groups: list[RunGroup]) -> int:
     """How many of the first run groups to apply together, since loading and saving costs more than a small run does."""
     rows = 0
     for number, group in enumerate(groups[:MOST_GROUPS]):
-        own = sum(run.batch.info.counts.rows for run in group.runs)
-        rows += own
-        if own > working_set.FEW_ROWS or rows > working_set.PART_ROWS:
+        group_rows = sum(run.batch.info.counts.rows for run in group.runs)
+        rows += group_rows
+        if group_rows > working_set.FEW_ROWS or rows > working_set.PART_ROWS:
             return max(number, 1)
     return min(len(groups), MOST_GROUPS)
 
@@ -247,8 +247,8 @@ def _start_from_late_runs(work: WorkTables, fields: list[str], is_copied: str) -
 def _columns(schema: Schema, fields: list[str], end: str) -> str:
     """SQL for the columns of `item` as they were at `end`. Those that the log cannot reconstruct are left out."""
 
-    def unless_seen_later(own: str, otherwise: str = "NULL") -> str:
-        return f"if(_seen_later, {otherwise}, item.{own}) AS {own}"
+    def unless_seen_later(each: str, otherwise: str = "NULL") -> str:
+        return f"if(_seen_later, {otherwise}, item.{each}) AS {each}"
 
     keys = f"""list_transform(list_filter(_keys, lambda held: held.since <= {end}),
         lambda held: struct_update(held, until := if(held.until <= {end}, held.until, NULL)))"""
@@ -260,8 +260,8 @@ def _columns(schema: Schema, fields: list[str], end: str) -> str:
         "if(NOT undone._listing.listed, undone._listing.at, NULL) AS delisted_at",
         f"if(_seen_later, run.next_ended, if(_missing_since <= {end}, _missing_since, NULL)) AS _missing_since",
         *(
-            f"if(_missing_since <= {end}, {own}, NULL) AS {own}"
-            for own in ("_miss_held", "_miss_basis", "_miss_unasked")
+            f"if(_missing_since <= {end}, {each}, NULL) AS {each}"
+            for each in ("_miss_held", "_miss_basis", "_miss_unasked")
         ),
         *map(unless_seen_later, ("_capture_uuid", "_capture_name", "_price_form")),
     ]

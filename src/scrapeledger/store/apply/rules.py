@@ -129,12 +129,12 @@ def _is_retitled(run: OpenRun, item: StoredItem, row: ItemRow) -> bool:
 def _only_a_title_is_left(run: OpenRun, old: FieldValues, new: FieldValues, url: str | None, *, had_more: bool) -> bool:
     """From `old` to `new`, the title became another text or went, and every other value became null or false."""
     titles = run.title_fields
-    telling = [field for field in run.fields_read if field != CURRENCY]
+    compared_fields = [field for field in run.fields_read if field != CURRENCY]
     has_rules = run.batch.info.extractor.fixed_fields is not None
 
     def holds_without(constants: list[str]) -> bool:
         is_retitled, has_lost, new_titles = False, had_more, 0
-        for field in telling:
+        for field in compared_fields:
             spec, was, now = run.fields[field], old[field], new[field]
             is_the_title = [field] == titles
             if field in constants and not is_the_title:
@@ -157,7 +157,7 @@ def _only_a_title_is_left(run: OpenRun, old: FieldValues, new: FieldValues, url:
         return is_retitled and has_lost and new_titles <= 1
 
     # The first test is looser, and saves nearly every run the query that the second needs.
-    return len(telling) > 1 and holds_without(run.may_be_constant) and holds_without(run.constants)
+    return len(compared_fields) > 1 and holds_without(run.may_be_constant) and holds_without(run.constants)
 
 
 def _is_given(value: object) -> bool:
@@ -312,7 +312,7 @@ def _compare(run: OpenRun, item: StoredItem, row: ItemRow, field: str, others: O
 
 def _is_old_spelling(run: OpenRun, field: str, stored: Any, read: Any) -> bool:
     """Whether the stored text is the same as the new one, but from before text was normalised."""
-    is_text = run.rules.evens_text and run.fields[field].type == "text" and stored and stored != read
+    is_text = run.rules.normalises_text and run.fields[field].type == "text" and stored and stored != read
     return bool(is_text and one_form(stored).strip() == read)
 
 
@@ -378,9 +378,9 @@ def _settle(
                 and old_currency == new_currency
             ):
                 count_jump(item, field)
-        told = after if is_change else before
-        if is_comparable and after != read and told != read:
-            events.append(_event("parser", 3, told, read, *where))
+        last_logged = after if is_change else before
+        if is_comparable and after != read and last_logged != read:
+            events.append(_event("parser", 3, last_logged, read, *where))
         if read is None and is_comparable and _is_given(stored) and run.rules.skips_block_pages:
             item.lost_values = True
 
@@ -414,10 +414,10 @@ def _currencies(
     if currency:
         old, new = currency.before, currency.after
         is_stale = field in item.stale
-        own = item.currency.get(field)
-        # A stale amount has its own currency, unless that is the item's, which a deploy may have corrected.
-        if is_stale and (own is None or own != item.values[CURRENCY]):
-            old = own
+        kept = item.currency.get(field)
+        # A stale amount has its own currency, unless that is the item's, which a new version may have corrected.
+        if is_stale and (kept is None or kept != item.values[CURRENCY]):
+            old = kept
         is_known = old is not None or (not is_stale and item.stale.get(CURRENCY) != NEVER_READ)
     was, now = old or item.price_form, new or row.price_form
     if was != now and not is_unread and (signs := different_currencies(was, now)):

@@ -13,7 +13,7 @@ from scrapeledger.sql import literal, name, registered, to_json
 from scrapeledger.store.apply import rules
 from scrapeledger.store.apply.absence import apply_misses
 from scrapeledger.store.apply.guards import FieldGuard
-from scrapeledger.store.apply.identity import identify
+from scrapeledger.store.apply.identity import ItemMatcher
 from scrapeledger.store.apply.item_table import event_stamps
 from scrapeledger.store.apply.records import NEVER_READ, ItemRow, NewEvent, OpenRun, StoredItem, Time
 from scrapeledger.store.apply.working_set import Part, WorkingSet
@@ -51,7 +51,7 @@ def apply_groups(work: WorkTables, plan: Plan, groups: list[RunGroup]) -> dict[i
 
 
 def _begin(store: WorkingSet, run: OpenRun, under_way: Iterable[OpenRun]) -> None:
-    identify(run, store, under_way)
+    ItemMatcher(run, store, under_way).match()
     run.present_before = store.present
     guard = FieldGuard(run)
     for part in store.parts(for_guard=True):

@@ -53,8 +53,8 @@ class Part:
 
 def _keys_of(items: dict[str, StoredItem], rows: dict[int, list[ItemRow]]) -> Iterator[str]:
     yield from items
-    yield from (held.key for item in items.values() for held in item.keys)
-    yield from (row.key for own in rows.values() for row in own)
+    yield from (entry.key for item in items.values() for entry in item.keys)
+    yield from (row.key for of_run in rows.values() for row in of_run)
 
 
 class WorkingSet:
@@ -71,7 +71,7 @@ class WorkingSet:
         self._batches = [run.batch for run in planned]
         self._item_count = sum(batch.info.counts.items for batch in self._batches)
         self._has_parts = False
-        self._deploys: list[int] = []
+        self._other_version_batches: list[int] = []
         """The batches of other versions that saw some item last."""
 
         self._all_rows = item_table.typed_rows(self._batches, work.schema)
@@ -82,8 +82,8 @@ class WorkingSet:
         self._rows = f"(FROM {self._all_rows} WHERE outcome = {literal(ITEM)})"
         self.runs: dict[int, OpenRun] = {}
         for run in planned:
-            own = f"(FROM {self._all_rows} WHERE _batch = {run.batch.info.id})"
-            self.runs[run.batch.info.id] = OpenRun(work.db, run.batch, work.schema, own, run.previous_start)
+            run_rows = f"(FROM {self._all_rows} WHERE _batch = {run.batch.info.id})"
+            self.runs[run.batch.info.id] = OpenRun(work.db, run.batch, work.schema, run_rows, run.previous_start)
         self._read_pages()
 
         sizes = f"SELECT count(*), count(*) - count(_missing_since) FROM {work.items}"
@@ -116,7 +116,7 @@ class WorkingSet:
             rows = f"(FROM in_parts WHERE _part = {number} AND {chosen})"
             part = Part(work, self._plan, schema, f"(FROM {work.items} SEMI JOIN {rows} ON _item = id)", rows)
             if moved := {item.key: item.source_id for item in part.items.values() if item.keys}:
-                for seen in (seen for own in part.rows.values() for seen in own):
+                for seen in (seen for of_run in part.rows.values() for seen in of_run):
                     seen.source_id = moved.get(seen.key, seen.key)
             yield part
             if not for_guard:
@@ -155,7 +155,7 @@ class WorkingSet:
         elif self._stored:
             stamps = f"""last_seen = new.fetched_at, _batch = {run.id},
                 _capture_uuid = new._capture_uuid, _capture_name = new._capture_name"""
-            if self._deploys:
+            if self._other_version_batches:
                 version = literal(run.version)
                 stamps += (
                     f", _version = {version}, _version_since = if(_version = {version}, _version_since, fetched_at)"
@@ -190,8 +190,8 @@ class WorkingSet:
             also.append(f"SELECT source_id FROM {self._rows} GROUP BY source_id HAVING count(*) > 1")
         is_seen = f"{PRESENT_KEY} IN (SELECT source_id FROM {self._rows})"
         if count(self._db, f"SELECT count(*) FROM {items} WHERE _version <> {version}"):
-            deploys = f"SELECT DISTINCT _batch FROM {items} WHERE _version <> {version} AND {is_seen}"
-            self._deploys = column(self._db, deploys)
+            last_batches = f"SELECT DISTINCT _batch FROM {items} WHERE _version <> {version} AND {is_seen}"
+            self._other_version_batches = column(self._db, last_batches)
         choice_of = self._plan.choice_of
         differs = " OR ".join(
             f"coalesce(reading.{each}, item.{each}) IS DISTINCT FROM item.{each}"
@@ -199,7 +199,7 @@ class WorkingSet:
         )
         relations = {
             each
-            for before in self._deploys
+            for before in self._other_version_batches
             for each in readings_between(self.schema, self._plan, choice_of(before), choice_of(run.id))
         }
         for readings in relations if differs else ():
@@ -357,8 +357,8 @@ class WorkingSet:
         """The schema without the fields that no part can change, since loading those would take much of the time."""
         run, *others = self.runs.values()
         flags = column(self._db, "SELECT DISTINCT _in_play FROM in_parts")
-        in_play = {field for field, *own in zip(self.schema.fields, *flags, strict=True) if any(own)}
-        if others or self._deploys or not self._stored or in_play.intersection(run.title_fields):
+        in_play = {field for field, *by_part in zip(self.schema.fields, *flags, strict=True) if any(by_part)}
+        if others or self._other_version_batches or not self._stored or in_play.intersection(run.title_fields):
             return self.schema
         in_play.update(run.title_fields, run.amounts, run.fields_lacking, run.outcome.held_fields, [CURRENCY])
         fields = {field: spec for field, spec in self.schema.fields.items() if field in in_play}

@@ -106,6 +106,12 @@ class Unpacker:
             size -= len(chunk)
             yield chunk
 
+    def chunks_at(self, offset: int, size: int) -> Iterator[bytes]:
+        """Exactly `size` bytes from the frame that starts at `offset`."""
+        self.seek(offset)
+        self.advance()
+        return self.chunks(size)
+
     def skip_to(self, marker: bytes) -> bool:
         """Drop bytes up to the next `marker` in this frame."""
         while not (found := re.search(re.escape(marker), self._buffer)):

@@ -31,10 +31,10 @@ from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.stage import ParseCounts, extract_captures
 from scrapeledger.showing import counted
 from scrapeledger.sql import column, in_memory
-from scrapeledger.store.neighbours import (
-    find_neighbours,
+from scrapeledger.store.adjacent import (
+    adjacent_pointers,
+    find_adjacent,
     item_pointers,
-    neighbour_pointers,
     uncompared_runs,
     with_readings,
 )
@@ -49,7 +49,7 @@ _FEW_ROWS = 10_000
 _Result = TypeVar("_Result")
 
 
-class Deploys:
+class VersionChanges:
     """Publishes one parse's batches, each with the readings that link it to the runs of other versions."""
 
     def __init__(self, stored: SourceBatches, extractor: Extractor, executor: Executor) -> None:
@@ -68,7 +68,7 @@ class Deploys:
         for batch in sorted(counting, key=run_order):
             if batch.run.id not in read:
                 self._unread.setdefault(batch.run.id, []).append(batch)
-        self._unread_versions = Counter(batch.version for own in self._unread.values() for batch in own)
+        self._unread_versions = Counter(batch.version for batches in self._unread.values() for batch in batches)
         self._end = max(filter(None, (batch.run.ended_at for batch in counting)), default=None)
         self._met_keys: set[str] = set()
         """The keys of the small runs that this parse has added at the end of the history."""
@@ -82,8 +82,8 @@ class Deploys:
             run.started_at and self._end and run.started_at > self._end and run.id not in self._stored.void
         )
         keys = item_keys(draft) if is_newest and self._unread and draft.info.counts.rows <= _FEW_ROWS else None
-        if not self._is_recent_only and self._may_have_neighbours(draft, keys):
-            batch = self._past_cold_storage(partial(self._publish_with_readings, draft))
+        if not self._is_recent_only and self._may_have_adjacent(draft, keys):
+            batch = self._retry_without_cold_storage(partial(self._publish_with_readings, draft))
         else:
             batch = publish_batch(self._workspace, draft)
         self._unread_versions -= Counter(each.version for each in self._unread.pop(run.id, ()))
@@ -91,7 +91,7 @@ class Deploys:
         self._met_keys.update(keys or ())
         return batch
 
-    def make_up_comparisons(self) -> int | None:
+    def add_missing_comparisons(self) -> int | None:
         """Publish a comparison-only batch for each run that needs one, and return the source's `_fingerprint`.
 
         Unless batches came from elsewhere, no row is read.
@@ -100,24 +100,24 @@ class Deploys:
         crawls = [batch for batch in stored.batches if batch.run.origin != "import"]
         if self._is_recent_only:
             return with_reading(stored.batches[-1].info.compared_among, stored.batches[-1].info)
-        has_deploys = len({batch.version for batch in crawls}) > 1
-        if has_deploys and crawls[-1].info.compared_among != _fingerprint([*stored.pruned, *crawls[:-1]]):
-            plan = make_plan(self._source.schema.table, [*stored.batches, *stored.side_readings], stored.bases)
+        has_several_versions = len({batch.version for batch in crawls}) > 1
+        if has_several_versions and crawls[-1].info.compared_among != _fingerprint([*stored.pruned, *crawls[:-1]]):
+            plan = make_plan(self._source.schema.table, [*stored.batches, *stored.comparison_batches], stored.bases)
             with in_memory(self._workspace) as db:
                 runs = {choice.counted.info.id: choice for pair in uncompared_runs(db, plan) for choice in pair}
             made = sum(
-                self._past_cold_storage(partial(self._publish_side_reading, choice.counted))
+                self._retry_without_cold_storage(partial(self._publish_comparison_batch, choice.counted))
                 for choice in runs.values()
-                if version != choice.counted.version and version not in choice.side_readings
+                if version != choice.counted.version and version not in choice.comparison_batches
             )
             if made:
-                why = "to compare versions that were parsed apart"
+                why = "to compare versions that were parsed separately"
                 stored.reporter.note(f"parse {self._source.name}: read {counted(made, 'run')} again, {why}")
         return _fingerprint([*stored.pruned, *stored.batches])
 
-    def _may_have_neighbours(self, draft: Batch, keys: set[str] | None) -> bool:
+    def _may_have_adjacent(self, draft: Batch, keys: set[str] | None) -> bool:
         """A quick test for whether to search for adjacent captures, since the search reads the whole history."""
-        oldest = next((own[0] for run_id, own in self._unread.items() if run_id != draft.run.id), None)
+        oldest = next((batches[0] for run_id, batches in self._unread.items() if run_id != draft.run.id), None)
         if not (oldest and draft.run.ended_at):
             return False
         if run_order(oldest) > draft.run.ended_at:
@@ -131,11 +131,11 @@ class Deploys:
 
     @cached_property
     def _unread_keys(self) -> set[str]:
-        rows = rows_of(*(batch for own in self._unread.values() for batch in own))
+        rows = rows_of(*(batch for batches in self._unread.values() for batch in batches))
         with in_memory(self._workspace) as db:
             return set(column(db, f"SELECT DISTINCT source_id FROM {rows}"))
 
-    def _past_cold_storage(self, work: Callable[[], _Result]) -> _Result:
+    def _retry_without_cold_storage(self, work: Callable[[], _Result]) -> _Result:
         try:
             return work()
         except ColdStorageError as error:
@@ -147,19 +147,19 @@ class Deploys:
         workspace, source = self._workspace, self._source
         plan = make_plan(source.schema.table, self._stored.batches, self._stored.bases)
         with in_memory(workspace) as db:
-            if not find_neighbours(db, workspace, draft, plan):
+            if not find_adjacent(db, workspace, draft, plan):
                 return publish_batch(workspace, draft)
             with (
-                drafting(workspace, source.name, source.schema) as neighbours,
+                drafting(workspace, source.name, source.schema) as adjacent,
                 drafting(workspace, source.name, source.schema, other_readings=True) as whole,
             ):
-                for rows in self._read_again(neighbour_pointers(db), ParseCounts(), draft.info.parsed_at):
-                    neighbours.write(rows)
-                for rows in with_readings(db, draft, neighbours.seal(draft.info)):
+                for rows in self._read_again(adjacent_pointers(db), ParseCounts(), draft.info.parsed_at):
+                    adjacent.write(rows)
+                for rows in with_readings(db, draft, adjacent.seal(draft.info)):
                     whole.write(rows)
                 return publish_batch(workspace, whole.seal(draft.info))
 
-    def _publish_side_reading(self, batch: Batch) -> bool:
+    def _publish_comparison_batch(self, batch: Batch) -> bool:
         """Read the captures of the batch's items with today's version. Returns False if none was available."""
         workspace, source = self._workspace, self._source
         with in_memory(workspace) as db:
@@ -172,7 +172,7 @@ class Deploys:
             parsed_at=now(),
             schema=source.schema,
             limits=source.limits,
-            side_reading=True,
+            comparison_only=True,
             compared_among=None,
         )
         counts = ParseCounts()
@@ -182,7 +182,7 @@ class Deploys:
             if not counts.pages:
                 return False
             reading = publish_batch(workspace, writer.seal(info))
-        self._stored.side_readings.append(reading)
+        self._stored.comparison_batches.append(reading)
         self._stored.reporter.wrote(source.name, reading.path)
         return True
 
@@ -191,12 +191,12 @@ class Deploys:
         workspace, cold, executor = self._workspace, self._stored.cold, self._executor
         read = partial(extract_captures, workspace, self._extractor, counts=counts, parsed_at=parsed_at)
         if not self._source.extract.card:
-            yield from read(self._captures_at_hand(pointers), executor)
+            yield from read(self._readable_captures(pointers), executor)
             return
         files = pc.unique(pointers["capture_file"]).to_pylist()
         for run in {batch.run.file: batch.run for batch in self._stored.batches}.values():
-            own = [file for file in files if file == run.file or file.startswith((f"{run.file}#", f"{run.file}/"))]
-            if not own or any(not is_kept(workspace.root / file) or cold.obstacle(file) for file in run.archives):
+            in_run = [file for file in files if file == run.file or file.startswith((f"{run.file}#", f"{run.file}/"))]
+            if not in_run or any(not is_kept(workspace.root / file) or cold.obstacle(file) for file in run.archives):
                 continue
             try:
                 whole_run = open_run(workspace, workspace.root / run.file, Reporter(), self._source.name)
@@ -204,10 +204,10 @@ class Deploys:
                 raise
             except Error:
                 continue  # A damaged archive is for `verify` to report.
-            wanted = pointers.filter(pc.is_in(pointers["capture_file"], pa.array(own)))
-            yield from read(self._captures_at_hand(wanted), executor, whole_run=whole_run.captures(executor))
+            wanted = pointers.filter(pc.is_in(pointers["capture_file"], pa.array(in_run)))
+            yield from read(self._readable_captures(wanted), executor, whole_run=whole_run.captures(executor))
 
-    def _captures_at_hand(self, pointers: pa.Table) -> Iterator[Capture]:
+    def _readable_captures(self, pointers: pa.Table) -> Iterator[Capture]:
         """The captures that can still be read. For the rest, the store logs differences with the cause `unknown`."""
         with CaptureReader(self._workspace, max_body_bytes=self._source.limits.body_bytes) as reader:
             for row in (row for rows in pointers.to_batches(_FEW_ROWS) for row in rows.to_pylist()):
@@ -222,7 +222,7 @@ class Deploys:
 
 def _fingerprint(batches: list[Batch]) -> int:
     """A number that changes when a run's reading is added, deleted or voided, and not when it is pruned."""
-    readings = [batch for batch in batches if not (batch.void or batch.info.side_reading)]
+    readings = [batch for batch in batches if not (batch.void or batch.info.comparison_only)]
     return sum({batch.info.id for batch in readings if batch.run.origin != "import"}) % 2**63
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import pytest
 
-from scrapeledger.commands import deploy
+from scrapeledger.commands import version_changes
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.reporting import Reporter
@@ -44,8 +44,8 @@ def test_a_backlog_after_a_deploy_is_searched_only_where_an_item_comes_back(work
     for day in range(1, 12):
         write_day(workspace, day, {"A" if day in (9, 10) else "B": (10, 8), f"new{day}": 1})
     searched = []
-    search = deploy.find_neighbours
-    monkeypatch.setattr(deploy, "find_neighbours", lambda *args: searched.append(args[2].run) or search(*args))
+    search = version_changes.find_adjacent
+    monkeypatch.setattr(version_changes, "find_adjacent", lambda *args: searched.append(args[2].run) or search(*args))
     load(workspace)
     assert [run.started_at for run in searched] == [on_day(1), on_day(9)]
     assert change_log(workspace) == []
@@ -153,7 +153,7 @@ def test_merged_rows_without_their_captures_keep_an_unknown_cause(workspace):
 def test_history_is_searched_only_until_the_next_batch(workspace, monkeypatch):
     merge_two_disks(workspace, SALE_AWARE, [{"A": (10, 8)}] * 2)
     load_day(workspace, SALE_AWARE, 2, {"A": (10, 8)})
-    monkeypatch.delattr(deploy, "uncompared_runs")
+    monkeypatch.delattr(version_changes, "uncompared_runs")
     for day in (3, 4):
         load_day(workspace, SOURCE, day, {"A": (10, 8)})
     assert change_log(workspace) == []
@@ -173,7 +173,7 @@ def test_a_whole_reparse_makes_no_plan_for_each_run(workspace, monkeypatch):
         write_day(workspace, day, {"A": (10, 8)})
     load(workspace)
     searched = []
-    monkeypatch.setattr(deploy, "find_neighbours", lambda *arguments: searched.append(arguments))
+    monkeypatch.setattr(version_changes, "find_adjacent", lambda *arguments: searched.append(arguments))
     write_source(workspace, SALE_AWARE)
     repair(workspace)
     assert (searched, change_log(workspace)) == ([], [])

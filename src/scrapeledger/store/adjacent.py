@@ -1,4 +1,4 @@
-"""Finding the captures to read again after the extractor changes, so that the store can tell site changes from ours.
+"""Finding the captures to read again after the extractor changes, so that this is not logged as a change.
 
 A new batch's adjacent captures are those just before or after its rows that only another version has read. `parse`
 finds them, reads them with its own version, and embeds those readings in the batch, all on one connection.
@@ -14,7 +14,7 @@ import pyarrow as pa
 from scrapeledger.batch.columns import OTHER_READINGS
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of, numbered_rows_of, other_readings_of, rows_of
-from scrapeledger.sql import Connection, column, count, name
+from scrapeledger.sql import Connection, column, count, name, registered
 from scrapeledger.store.apply.checkpoints import Checkpoints
 from scrapeledger.store.apply.redirects import redirected_keys
 from scrapeledger.store.plan import HISTORY_GAP, Choice, Plan
@@ -24,14 +24,14 @@ from scrapeledger.workspace.layout import Layout
 _POINTER = "requested_url, capture_id, capture_file, capture_offset, body_file, body_offset"
 
 
-def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan) -> int:
+def find_adjacent(db: Connection, workspace: Layout, draft: Batch, plan: Plan) -> int:
     """Find the adjacent captures of `draft`, and return their number. `plan` covers the batches in `rows/`."""
-    db.execute(f"CREATE OR REPLACE TEMP TABLE neighbours AS SELECT source_id, {_POINTER} FROM {rows_of(draft)} LIMIT 0")
+    db.execute(f"CREATE OR REPLACE TEMP TABLE adjacent AS SELECT source_id, {_POINTER} FROM {rows_of(draft)} LIMIT 0")
     db.execute("CREATE OR REPLACE TEMP TABLE across_moves (source_id VARCHAR, capture_id VARCHAR, mine VARCHAR)")
     if draft.run.started_at is None or draft.run.ended_at is None:
         return 0
-    own = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
-    runs = [run for group in plan.groups[plan.groups_in_base :] for run in group.runs if run.choice is not own]
+    same_run = next((choice for choice in plan.choices if choice.counted.run.id == draft.run.id), None)
+    runs = [run for group in plan.groups[plan.groups_in_base :] for run in group.runs if run.choice is not same_run]
 
     def unread(choice: Choice) -> bool:
         return choice.counted.run.origin != "import" and not choice.reading_by(draft.version)
@@ -44,16 +44,18 @@ def find_neighbours(db: Connection, workspace: Layout, draft: Batch, plan: Plan)
         _search(db, draft, earlier, [choice for choice in earlier if unread(choice)], ">")
     # A later run needs no readings if its version has already read this run's captures.
     later = [run.choice for run in runs if run.end[0] >= draft.run.started_at]
-    needy = [choice for choice in later if unread(choice) and not (own and own.reading_by(choice.counted.version))]
-    _search(db, draft, later, needy, "<")
-    if needy and needy[0] is later[0]:
+    unlinked = [
+        choice for choice in later if unread(choice) and not (same_run and same_run.reading_by(choice.counted.version))
+    ]
+    _search(db, draft, later, unlinked, "<")
+    if unlinked and unlinked[0] is later[0]:
         _search_moves(db, draft, later[0].counted, is_later=True)
-    return count(db, "SELECT count(*) FROM neighbours")
+    return count(db, "SELECT count(*) FROM adjacent")
 
 
-def neighbour_pointers(db: Connection) -> pa.Table:
+def adjacent_pointers(db: Connection) -> pa.Table:
     """Pointers to the captures that `find_adjacent` found, in file order."""
-    return db.sql(f"SELECT DISTINCT {_POINTER} FROM neighbours ORDER BY capture_file, capture_offset").to_arrow_table()
+    return db.sql(f"SELECT DISTINCT {_POINTER} FROM adjacent ORDER BY capture_file, capture_offset").to_arrow_table()
 
 
 def item_pointers(db: Connection, batch: Batch) -> pa.Table:
@@ -70,7 +72,7 @@ def with_readings(db: Connection, draft: Batch, reread: Batch) -> Iterator[pa.Ta
         WITH readings AS (
             SELECT coalesce(mine, source_id) AS source_id,
                 list(struct_pack(capture_id := capture_id {fields})) AS {OTHER_READINGS}
-            FROM {items_of(reread)} SEMI JOIN neighbours USING (source_id, capture_id)
+            FROM {items_of(reread)} SEMI JOIN adjacent USING (source_id, capture_id)
             LEFT JOIN across_moves USING (source_id, capture_id) GROUP BY 1
         ), first_rows AS (
             SELECT source_id, min(_row) AS _first_row FROM {items_of(draft, numbered=True)}
@@ -133,9 +135,9 @@ def _can_be_searched(batch: Batch) -> bool:
 def _are_compared(db: Connection, one: Choice, other: Choice) -> bool:
     if one.reading_by(other.counted.version) or other.reading_by(one.counted.version) or one.third_version(other):
         return True
-    for batch, neighbour in ((one.counted, other.counted), (other.counted, one.counted)):
+    for batch, adjacent in ((one.counted, other.counted), (other.counted, one.counted)):
         if batch.info.has_other_readings:
-            shared = f"FROM {other_readings_of(batch)} SEMI JOIN {items_of(neighbour)} USING (source_id, capture_id)"
+            shared = f"FROM {other_readings_of(batch)} SEMI JOIN {items_of(adjacent)} USING (source_id, capture_id)"
             if count(db, f"SELECT count(*) FROM ({shared} LIMIT 1)"):
                 return True
     return False
@@ -146,11 +148,11 @@ def _since_checkpoint(
 ) -> list[Choice]:
     """Narrow `earlier` down with a checkpoint, which knows where each item was last seen."""
     settled = sum(group.end[0] < (draft.run.started_at or group.end[0]) for group in plan.groups)
-    own_places = (
+    run_places = (
         place for place, group in enumerate(plan.groups) for run in group.runs if run.batch.run.id == draft.run.id
     )
     checkpoints = Checkpoints(workspace, draft.info.source, draft.info.schema.table, plan)
-    checkpoint = checkpoints.newest(min([settled, *own_places]))
+    checkpoint = checkpoints.newest(min([settled, *run_places]))
     if checkpoint is None:
         return earlier
     done, items = checkpoint
@@ -174,13 +176,12 @@ def _search_moves(db: Connection, draft: Batch, other: Batch, *, is_later: bool)
     if not pairs:
         return
     sides = ["mine", "source_id"] if is_later else ["source_id", "mine"]
-    db.register("key_pairs", pa.table([list(pairs), list(pairs.values())], names=sides))
     theirs = f"FROM {items_of(other)} JOIN key_pairs USING (source_id)"
-    db.execute(
-        f"""INSERT INTO neighbours SELECT source_id, {_POINTER} {theirs};
-            INSERT INTO across_moves SELECT DISTINCT source_id, capture_id, mine {theirs}"""
-    )
-    db.unregister("key_pairs")
+    with registered(db, "key_pairs", pa.table([list(pairs), list(pairs.values())], names=sides)):
+        db.execute(
+            f"""INSERT INTO adjacent SELECT source_id, {_POINTER} {theirs};
+                INSERT INTO across_moves SELECT DISTINCT source_id, capture_id, mine {theirs}"""
+        )
 
 
 def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: list[Choice], side: str) -> None:
@@ -213,7 +214,7 @@ def _search(db: Connection, draft: Batch, nearest_first: list[Choice], unread: l
     for number in column(db, "SELECT DISTINCT run FROM pairs"):
         # Any of the item's duplicates in that run may be the one that won.
         db.execute(
-            f"""INSERT INTO neighbours
+            f"""INSERT INTO adjacent
                 SELECT source_id, {_POINTER} FROM {items_of(unread[number].counted)} seen
                 WHERE EXISTS (FROM pairs WHERE run = {number} AND pairs.source_id = seen.source_id
                               AND abs(epoch(fetched_at - theirs)) <= {HISTORY_GAP.total_seconds()})"""

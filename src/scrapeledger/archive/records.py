@@ -16,8 +16,8 @@ from urllib.parse import quote
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from scrapeledger.archive.bodies import dechunk
+from scrapeledger.archive.frames import CorruptError, Packing, Unpacker
 from scrapeledger.archive.model import BrokenError, Headers
-from scrapeledger.archive.warc.frames import CorruptError, Packing, Unpacker
 
 END = b"\r\n\r\n"
 HTTP_RESPONSE = "application/http; msgtype=response"
@@ -34,7 +34,7 @@ _SHORTENED_LINE_ENDS = f"its line ends were changed from CRLF to LF, {_CONVERTED
 Sink = Callable[[bytes], object]
 
 _MAX_HEAD = 1 << 22
-_MAX_PUT_OFF = 1 << 22
+_MAX_BUFFERED = 1 << 22
 _MAX_CHUNKED = 1 << 27
 _ALGORITHMS = {"md5", "sha1", "sha256", "sha512"}
 _BLANK_LINE = re.compile(rb"\n\r?\n")
@@ -291,35 +291,35 @@ class _DigestCheck:
         self._declared = record.fields.get("warc-payload-digest", "")
         self._payload = _Digest(self._declared)
         self._block = _Digest(record.fields.get("warc-block-digest", "")).update(record.http_head)
-        self._put_off: list[bytes] | None = [] if record.length <= _MAX_PUT_OFF else None
+        self._deferred: list[bytes] | None = [] if record.length <= _MAX_BUFFERED else None
         """Chunks saved for the block digest, which is computed only if the payload digest does not match."""
-        self._own = None if self._declared else hashlib.sha256()
+        self._computed = None if self._declared else hashlib.sha256()
         may_be_chunked = self._payload and record.length < _MAX_CHUNKED and b"chunked" in record.http_head.lower()
         self._chunked: list[bytes] | None = [] if may_be_chunked else None
 
     def update(self, chunk: bytes) -> None:
         self._payload.update(chunk)
-        if self._put_off is None:
+        if self._deferred is None:
             self._block.update(chunk)
         else:
-            self._put_off.append(chunk)
-        if self._own:
-            self._own.update(chunk)
+            self._deferred.append(chunk)
+        if self._computed:
+            self._computed.update(chunk)
         if self._chunked is not None:
             self._chunked.append(chunk)
 
     def conclude(self) -> None:
         """Mark the record as verified, or raise if it holds a page that matches none of its digests."""
         record = self._record
-        if self._own:
-            record.payload_digest = f"sha256:{self._own.hexdigest()}"
+        if self._computed:
+            record.payload_digest = f"sha256:{self._computed.hexdigest()}"
         record.verified = self._payload.matches() or self._matches_block() or self._matches_dechunked()
         holds_a_page = record.type in ("response", "resource", "conversion") and "warc-truncated" not in record.fields
         if holds_a_page and (self._payload or self._block) and not record.verified:
             raise BrokenError("its content does not match its digest")
 
     def _matches_block(self) -> bool:
-        return bool(self._block) and self._block.update(b"".join(self._put_off or ())).matches()
+        return bool(self._block) and self._block.update(b"".join(self._deferred or ())).matches()
 
     def _matches_dechunked(self) -> bool:
         try:
@@ -412,7 +412,7 @@ def write_gzipped(output: BinaryIO, read: Callable[[Sink], Record]) -> None:
     from warcio.statusandheaders import StatusAndHeadersParser
     from warcio.warcwriter import WARCWriter
 
-    with SpooledTemporaryFile(_MAX_PUT_OFF) as payload, SpooledTemporaryFile(_MAX_PUT_OFF) as block:
+    with SpooledTemporaryFile(_MAX_BUFFERED) as payload, SpooledTemporaryFile(_MAX_BUFFERED) as block:
         record = read(payload.write)
         block.write(record.http_head)
         payload.seek(0)

@@ -17,11 +17,11 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct
 
+from scrapeledger.archive.frames import CHUNK
 from scrapeledger.archive.model import Capture, Damage, GitOrigin, PageNote, Pointer, Role, Run
+from scrapeledger.archive.records import NUMBERED, Fault, Record, RecordCursor, parse_date
 from scrapeledger.archive.seek import first_record
 from scrapeledger.archive.storage import RUN_ID, archives_in, is_cold, open_warc, run_id_in
-from scrapeledger.archive.warc.frames import CHUNK
-from scrapeledger.archive.warc.records import NUMBERED, Fault, Record, RecordCursor, parse_date
 from scrapeledger.errors import Error, newer_format
 from scrapeledger.workspace.layout import Layout
 
@@ -54,31 +54,31 @@ class IndexEntry(Struct, array_like=True):
     url: str
     date: str
     payload_digest: str | None
-    facts: PageNote
+    note: PageNote
 
     def capture(self, file: str) -> Capture:
         """The capture, given the name of the file that holds this entry."""
-        facts = self.facts
+        note = self.note
         body_at = None
-        if facts.body_at:
-            name, offset = facts.body_at
+        if note.body_at:
+            name, offset = note.body_at
             body_at = Pointer(join(dirname(file), name), offset)
         return Capture(
             self.id,
             Pointer(file, self.offset),
-            facts.requested_url,
+            note.requested_url,
             self.url,
             parse_date(self.date),
-            facts.status,
-            facts.content_type,
+            note.status,
+            note.content_type,
             self.payload_digest,
             body_at,
-            facts.redirects,
-            facts.role,
-            facts.gave_links,
-            facts.ends_count,
-            facts.failure,
-            facts.route,
+            note.redirects,
+            note.role,
+            note.gave_links,
+            note.ends_count,
+            note.failure,
+            note.route,
         )
 
 
@@ -99,10 +99,10 @@ class ClosingSummary(Struct):
     memory_offset: int | None = None
 
 
-class OwnRun(Run):
+class NativeRun(Run):
     """A run that `fetch` or `import --git` wrote."""
 
-    own = True
+    is_native = True
 
     def __init__(
         self, workspace: Layout, file: str, run_id: str, started_at: datetime | None, source_name: str | None
@@ -143,14 +143,14 @@ class OwnRun(Run):
         """The index entry of each capture. One whose record is damaged has that as its failure."""
         self.damage = []
         with open_warc(self._workspace, self.file) as file:
-            walk = RecordCursor(file, self.file)
-            if not (index := find_index(walk)):
+            cursor = RecordCursor(file, self.file)
+            if not (index := find_index(cursor)):
                 yield from self._without_index(RecordCursor(file, self.file))
                 return
             closing, spans = index
             self.stopped = stopped_of(closing)
             for start, span in zip([0, *(span.end for span in spans)], spans, strict=False):
-                yield from self._span(walk, start, span)
+                yield from self._span(cursor, start, span)
 
     def home(self, sibling: str) -> str:
         """Find a file of originals: next to this run, or in the source's folder if the run was copied out of it."""
@@ -162,35 +162,35 @@ class OwnRun(Run):
             self._homes[sibling] = self._workspace.relative(found)
         return self._homes[sibling]
 
-    def _span(self, walk: RecordCursor, start: int, span: Span) -> Iterator[IndexEntry]:
-        walk.seek(span.index_offset)
-        index = _read_part(walk, INDEX, list[IndexEntry])[1]
-        if index is not None and crc32_of(walk.bytes.file, start, span.end) == span.crc32:
+    def _span(self, cursor: RecordCursor, start: int, span: Span) -> Iterator[IndexEntry]:
+        cursor.seek(span.index_offset)
+        index = _read_part(cursor, INDEX, list[IndexEntry])[1]
+        if index is not None and crc32_of(cursor.bytes.file, start, span.end) == span.crc32:
             yield from index
             return
         known = len(self.damage)
-        walk.seek(start)
-        intact = {entry.offset: entry for entry in map(entry_of, self._records(walk, span.end)) if entry}
+        cursor.seek(start)
+        intact = {entry.offset: entry for entry in map(entry_of, self._records(cursor, span.end)) if entry}
         if len(self.damage) == known:
             self.damage.append(Damage(self.file, start, f"a byte before {span.end:,} differs from what was written"))
         for entry in index or intact.values():
             if entry.offset not in intact:
-                entry.facts.failure = f"its record is damaged, at byte {entry.offset:,} of {self.file}"
+                entry.note.failure = f"its record is damaged, at byte {entry.offset:,} of {self.file}"
             yield entry
 
-    def _without_index(self, walk: RecordCursor) -> Iterator[IndexEntry]:
+    def _without_index(self, cursor: RecordCursor) -> Iterator[IndexEntry]:
         last = None
-        for last in self._records(walk, None):
+        for last in self._records(cursor, None):
             if entry := entry_of(last):
                 yield entry
         if last and part_of(last) == CLOSING:
             self.stopped = stopped_of(last)
             return
         self.stopped = "its closing record is missing"
-        self.damage = self.damage or [Damage(self.file, walk.bytes.size, "the file ends before its closing record")]
+        self.damage = self.damage or [Damage(self.file, cursor.bytes.size, "the file ends before its closing record")]
 
-    def _records(self, walk: RecordCursor, end: int | None) -> Iterator[Record]:
-        for found in walk.scan():
+    def _records(self, cursor: RecordCursor, end: int | None) -> Iterator[Record]:
+        for found in cursor.scan():
             if end is not None and end <= found.offset < NUMBERED:
                 return
             if isinstance(found, Fault):
@@ -199,14 +199,16 @@ class OwnRun(Run):
                 yield found
 
 
-def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name: str | None = None) -> OwnRun | None:
+def as_native_run(
+    workspace: Layout, path: Path, first: Record | None, source_name: str | None = None
+) -> NativeRun | None:
     """The run in the WARC file that starts with the record `first`. None if another tool wrote it."""
     file = workspace.relative(path)
     if first and first.type == "warcinfo":
         run_id = run_id_of(first, file)
         if not run_id:
             return None
-        run = OwnRun(workspace, file, run_id, first.date, source_name)
+        run = NativeRun(workspace, file, run_id, first.date, source_name)
         run.scope = first.fields.get(SCOPE_FIELD.lower())
         run.deny = tuple(map(unquote, first.fields.get(DENY_FIELD.lower(), "").split()))
         run.from_git = _decode(first.fields.get(GIT_FIELD.lower(), "").encode(), GitOrigin)
@@ -214,16 +216,16 @@ def as_own_run(workspace: Layout, path: Path, first: Record | None, source_name:
         return run
     # The first record may be damaged, so fall back on the file's name.
     stem = path.name.partition(".")[0]
-    return OwnRun(workspace, file, stem, None, source_name) if RUN_ID.fullmatch(stem) else None
+    return NativeRun(workspace, file, stem, None, source_name) if RUN_ID.fullmatch(stem) else None
 
 
-def crawls_in(workspace: Layout, folder: Path, today: datetime) -> Iterator[OwnRun]:
+def crawls_in(workspace: Layout, folder: Path, today: datetime) -> Iterator[NativeRun]:
     """Our crawls on this disk, newest first. Future-dated ones are skipped, or they would stay the newest."""
     newest = new_run_id(today + timedelta(days=1), b"")
     for path in reversed(archives_in(folder)):
         if run_id_in(path.name) and path.name <= newest and path.exists():
             with suppress(Error, OSError):
-                run = as_own_run(workspace, path, first_record(workspace, workspace.relative(path)))
+                run = as_native_run(workspace, path, first_record(workspace, workspace.relative(path)))
                 if run and not run.from_git:
                     yield run
 
@@ -245,49 +247,49 @@ def entries_in(workspace: Layout, path: Path) -> Iterator[tuple[str, IndexEntry]
     """The captures of one run, as `latest_entries` gives them. There are none if it is not on this disk."""
     if path.exists():
         with suppress(Error, OSError):
-            for entry in OwnRun(workspace, workspace.relative(path), path.name, None, None).entries():
+            for entry in NativeRun(workspace, workspace.relative(path), path.name, None, None).entries():
                 yield path.name, entry
 
 
-def find_index(walk: RecordCursor) -> tuple[Record, list[Span]] | None:
+def find_index(cursor: RecordCursor) -> tuple[Record, list[Span]] | None:
     """The closing record, and its list of spans if they still fit this file."""
-    record, closing = _find_closing(walk)
+    record, closing = _find_closing(cursor)
     if record and closing and closing.spans:
         return record, closing.spans
     return None
 
 
-def stored_memory(walk: RecordCursor) -> bytes | None:
+def stored_memory(cursor: RecordCursor) -> bytes | None:
     """The memory that the crawl saved for the next one, if it ended normally and the record is intact."""
-    closing = _find_closing(walk)[1]
+    closing = _find_closing(cursor)[1]
     if closing is None or closing.memory_offset is None:
         return None
-    walk.seek(closing.memory_offset)
-    memory = _read_part(walk, MEMORY, msgspec.Raw)[1]
+    cursor.seek(closing.memory_offset)
+    memory = _read_part(cursor, MEMORY, msgspec.Raw)[1]
     return None if memory is None else bytes(memory)
 
 
-def _find_closing(walk: RecordCursor) -> tuple[Record | None, ClosingSummary | None]:
+def _find_closing(cursor: RecordCursor) -> tuple[Record | None, ClosingSummary | None]:
     """Search backwards from the end of the file for the closing record."""
-    start = max(0, walk.bytes.size - _TAIL_BYTES)
-    tail = walk.bytes.raw(start, _TAIL_BYTES)
+    start = max(0, cursor.bytes.size - _TAIL_BYTES)
+    tail = cursor.bytes.raw(start, _TAIL_BYTES)
     at = len(tail)
     for _ in range(4):  # Compressed bytes can look like the start of a frame.
-        at = tail.rfind(walk.bytes.packing.value, 0, at)
+        at = tail.rfind(cursor.bytes.packing.value, 0, at)
         if at < 0:
             break
-        walk.seek(start + at)
-        record, closing = _read_part(walk, CLOSING, ClosingSummary)
+        cursor.seek(start + at)
+        record, closing = _read_part(cursor, CLOSING, ClosingSummary)
         if not (record and closing and closing.spans):
             continue
-        if closing.spans[-1].end == record.offset and not walk.step():
+        if closing.spans[-1].end == record.offset and not cursor.step():
             return record, closing
     return None, None
 
 
-def _read_part(walk: RecordCursor, part: str, kind: type[_Part]) -> tuple[Record | None, _Part | None]:
+def _read_part(cursor: RecordCursor, part: str, kind: type[_Part]) -> tuple[Record | None, _Part | None]:
     content: list[bytes] = []
-    found = walk.step(content.append, trust_checksum=True)
+    found = cursor.step(content.append, trust_checksum=True)
     if isinstance(found, Record) and part_of(found) == part:
         return found, _decode(b"".join(content), kind)
     return None, None
@@ -319,17 +321,13 @@ def stopped_of(closing: Record) -> str | None:
     return closing.fields.get(STOPPED_FIELD.lower())
 
 
-def page_field(facts: PageNote) -> str:
-    return msgspec.json.encode(facts).decode()
-
-
 def entry_of(record: Record) -> IndexEntry | None:
     """The index entry of a record that is a capture, else None."""
-    facts = _decode(record.fields.get(PAGE_FIELD.lower(), "").encode(), PageNote)
-    if not facts:
+    note = _decode(record.fields.get(PAGE_FIELD.lower(), "").encode(), PageNote)
+    if not note:
         return None
     digest = record.fields.get("warc-payload-digest")
-    return IndexEntry(record.offset, record.id, record.url, record.fields.get("warc-date", ""), digest, facts)
+    return IndexEntry(record.offset, record.id, record.url, record.fields.get("warc-date", ""), digest, note)
 
 
 def _decode(data: bytes, kind: type[_Part]) -> _Part | None:
