@@ -33,7 +33,7 @@ def test_a_damaged_batch_is_never_applied(workspace):
 def test_a_batch_from_elsewhere_that_breaks_the_contract_is_not_copied_in(workspace, tmp_path):
     take(workspace, *prices(1))
     redefined = day_of(1, {"A": {}}, schema=with_field("title", Field("text", "Another name.")))
-    with pytest.raises(Error, match="contract"):
+    with pytest.raises(Error, match="does not fit the stored schema"):
         ingest(workspace, Reporter(), files=[write_batch(Layout.at(tmp_path / "other"), redefined)])
     assert len(list(workspace.root.glob("rows/**/*.parquet"))) == 1
 
