@@ -36,9 +36,10 @@ def read(workspace, content):
         f'Pan\tbig,"{A}"\nPot,{B}\n',
         f'"{A}",Pan\tbig\n{B},Pot\n',
         f"{A}\tPan\n{B}\tPot\n",
+        f'"{A}",Pan; small\n"{B}",Pot; big\n',
         workbook(["Name", "Link"], ["Pan", A], ["Pot", f'=HYPERLINK("{B}","see")']),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_a_list_as_people_save_it(workspace, content):
     assert read(workspace, content) == [A, B]

@@ -17,6 +17,11 @@ _REST_OF_A_URL = re.compile(r"\S*([/=&?]|\.(html?|php|aspx?)\b)", re.IGNORECASE)
 _URL_TITLE = re.compile(r"(product|page|item)?(urls?|links?|address)")
 _SWALLOWED_ROW = re.compile(r"\n(.*[,;\t|])?https?://")
 _COMMENT = re.compile(r"^\s*#(?![\d\t;,|]).*|\s#\s.*")
+# Where a delimiter cannot be part of a URL: before one, after a quoted one, or after one and by a space or quote.
+_OUTSIDE_A_URL = (
+    r"""{0}[ "'<“]*(https?://|\$[{{]|=HYPERLINK)|^"(http|\$)[^"]*" *{0}"""
+    r"""|^(http|\$)(\S*( +{0}|{0}\s)|.*({0}"|"{0}|{0}$))"""
+)
 _SAMPLE_LINES = 2000
 
 
@@ -40,9 +45,11 @@ def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
     is_table = True
     if not isinstance(table, SheetTable):
         lines = ["" if _COMMENT.match(line) else line for line in re.split(r"\r\n|\r|\n", read_text(path))]
-        table = CsvTable.of_text("\n".join(lines), "url")
-        table.delimiter = _delimiter(path, table, lines[:_SAMPLE_LINES])
-        is_table = bool(table.delimiter)
+        text = "\n".join(lines)
+        delimiters = _delimiters_outside_urls(path, CsvTable.of_text(text, "url"), lines[:_SAMPLE_LINES])
+        is_table = bool(delimiters)
+        if is_table:
+            table = CsvTable.of_text(text, "url", delimiters)
     rows = list(_table(path, table) if is_table else _plain_list(path, lines))
     column = _url_column(path, rows)
     titles: list[str] = []
@@ -63,8 +70,8 @@ def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
             titles = cells
 
 
-def _delimiter(path: Path, table: CsvTable, lines: list[str]) -> str:
-    """The delimiter, or "" for one URL a line. URLs hold commas too, so with no header it must stand outside them."""
+def _delimiters_outside_urls(path: Path, table: CsvTable, lines: list[str]) -> str:
+    """The delimiters that `CsvTable` may choose from, or "" for a plain list. A URL can have commas in it too."""
     rows = [_COMMENT.sub("", line).strip(" ") for line in lines if _URL.search(line)]
 
     def is_usual(pattern: str) -> bool:
@@ -78,15 +85,12 @@ def _delimiter(path: Path, table: CsvTable, lines: list[str]) -> str:
             return ""
     if 2 * sum("\t" in re.sub(r'"[^"]*"', "", row) for row in rows) > len(rows):
         return "\t"
-    for sign in (r'{0} *"?(https?://|=HYPERLINK)', r'"{0}|{0}["\s]|{0}$'):
-        for delimiter in "\t;,|":
-            if is_usual(sign.format(re.escape(delimiter))):
-                return delimiter
-    return next((delimiter for delimiter in ";,|" if _ends_the_url(path, rows, delimiter)), "")
+    outside = "".join(each for each in ";,|" if is_usual(_OUTSIDE_A_URL.format(re.escape(each))))
+    return outside or next((each for each in ";,|" if _ends_the_url(path, rows, each)), "")
 
 
 def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
-    """Whether `https://shop.example/a,Pan` on every line is a URL and a name."""
+    """Whether lines such as `https://shop.example/a,Pan` hold a URL and a name. Raises UsageError if unclear."""
     tails = [row.partition(delimiter)[2] for row in rows]
     if not all(tails) or any(map(_REST_OF_A_URL.match, tails)):
         return False

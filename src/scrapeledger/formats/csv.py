@@ -33,10 +33,11 @@ _WRITER_FAILED = re.compile(r"\berror\b|exception\b|\btimed? ?out|truncated|^\s*
 _SAMPLE_LINES = 200
 _SAMPLE_ROWS = 30
 _SAMPLE_VALUES = 1000
-_ROWS_OF_A_HABIT = 5
+_ROWS_OF_A_PATTERN = 5
 _MOST_TITLES = 12
 _LONGEST_CELL = 16 << 20
 
+_OpenLines = Callable[[], AbstractContextManager[Iterable[str]]]
 NumberedRow = tuple[int, list[str]]
 """The number of the line on which a row starts, and its cells."""
 
@@ -64,7 +65,7 @@ class LongRow(CsvRow):
 
 
 class CutRow(CsvRow):
-    """A row that ends before its last cells. Even the last one that it has may be a stump."""
+    """A row that was cut short. Even its last cell may be incomplete."""
 
     __slots__ = ()
 
@@ -87,7 +88,7 @@ def read_table(path: Path, key: str | None = None, encoding: str | None = None) 
 
 
 def feed_rows(table: "CsvTable", *, declared: bool) -> list[CsvRow]:
-    """All the rows of a feed. One that is not `declared` as a table must look like one: any message has commas."""
+    """All the rows of a feed. Unless `declared` as a table, it must look like one, since any text may have commas."""
     names = table.names
     columns = _Columns(names)
     rows = []
@@ -96,8 +97,10 @@ def feed_rows(table: "CsvTable", *, declared: bool) -> list[CsvRow]:
             kind = CsvRow
         elif table.is_note(line, cells):
             continue
+        elif table.surplus(cells):
+            kind = LongRow
         else:
-            kind = _kind_of_row(table, line, cells)
+            kind = CutRow if table.is_cut(line, cells) else CsvRow
         row = kind(zip(names, cells))  # noqa: B905 - a keyword makes each call much slower
         row.columns = columns
         rows.append(row)
@@ -114,13 +117,13 @@ class CsvTable:
     """CSV with a header. Only its first lines are held, so it may be larger than memory.
 
     `open_lines` gives the lines from the start, each time that it is called. `key` is the name of a column that the
-    header is expected to have, which tells it from a title beyond doubt.
+    header is expected to have, which tells it from a title. The delimiter is the best fit of `delimiters`.
     """
 
     note: str | None = None
-    """What to tell the user of a choice that was made in reading it."""
+    """A note for the user about a guess that was made in reading it."""
 
-    def __init__(self, open_lines: Callable[[], AbstractContextManager[Iterable[str]]], key: str | None = None) -> None:
+    def __init__(self, open_lines: _OpenLines, key: str | None = None, delimiters: str = _DELIMITERS) -> None:
         self._open_lines = open_lines
         with open_lines() as lines:
             sample = list(islice(lines, _SAMPLE_LINES))
@@ -128,7 +131,7 @@ class CsvTable:
         if stated:
             sample[0] = "\n"
         sample_text = "".join(sample)
-        present = [delimiter for delimiter in _DELIMITERS if delimiter in sample_text or delimiter == ","]
+        present = [delimiter for delimiter in delimiters if delimiter in sample_text or delimiter == delimiters[0]]
         guesses = {
             delimiter: _guess_header(_numbered_rows(sample, delimiter, strict=False), key)
             for delimiter in (stated[1] if stated else present)
@@ -137,8 +140,7 @@ class CsvTable:
         _, self._header_line, self._header = guesses[self.delimiter]
 
     @staticmethod
-    def of_text(text: str, key: str | None = None) -> "CsvTable":
-        """The table in a text that is in memory."""
+    def of_text(text: str, key: str | None = None, delimiters: str = _DELIMITERS) -> "CsvTable":
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         lines = io.StringIO(text, newline="")
 
@@ -150,11 +152,10 @@ class CsvTable:
             yield lines
             lines.seek(place)
 
-        return CsvTable(rewound, key)
+        return CsvTable(rewound, key, delimiters)
 
     @cached_property
     def names(self) -> list[str]:
-        """The header's cells."""
         return [name.strip() for name in self._header]
 
     def rows(self) -> Iterator[NumberedRow]:
@@ -169,7 +170,7 @@ class CsvTable:
                 yield row
 
     def rows_from(self, line: int, *, strict: bool = True) -> Iterator[NumberedRow]:
-        """Every row from a line on, be it a title or the header. Unless `strict`, a stray quote swallows rows."""
+        """Every row from a line on, including titles and the header. Unless `strict`, an unclosed quote is no error."""
         quoted = self._has_quoting()
         with self._open_lines() as lines:
             yield from _numbered_rows(islice(lines, line - 1, None), self.delimiter, line, quoted, strict)
@@ -183,13 +184,13 @@ class CsvTable:
         return "".join(cells[len(self.names) :]).strip()
 
     def is_note(self, line: int, cells: list[str]) -> bool:
-        """Whether a row is a line of prose among the rows, and not the start of one."""
+        """Whether a row is a comment or a footer, and not a row that was cut short."""
         if len(cells) > 1 or not self._is_short(cells) or _WRITER_FAILED.search(cells[0]):
             return False
         text = cells[0].strip()
-        if text.startswith("#") and not any(key.startswith("#") for key in self._habits.values[0]):
+        if text.startswith("#") and not any(key.startswith("#") for key in self._stats.values[0]):
             return True
-        if line == self._habits.unended_line and any(" " in key for key in self._habits.values[0]):
+        if line == self._stats.unended_line and any(" " in key for key in self._stats.values[0]):
             return False
         return " " in text or text.upper() in ("END", "EOF") or is_total(text)
 
@@ -197,51 +198,51 @@ class CsvTable:
         """Whether a row lacks cells, and not just because the file's writer leaves out empty ones at the end."""
         if not self._is_short(cells) or is_total(cells[0].strip()):
             return False
-        habits = self._habits
-        if habits.writes_empty_ends or (len(cells) == 1 and _WRITER_FAILED.search(cells[0])):
+        stats = self._stats
+        if stats.writes_empty_ends or (len(cells) == 1 and _WRITER_FAILED.search(cells[0])):
             return True
-        if line == habits.unended_line and not habits.short_rows[len(cells)]:
+        if line == stats.unended_line and not stats.short_rows[len(cells)]:
             return True
-        if line != habits.unended_line and habits.short_rows.total() > 1:
+        if line != stats.unended_line and stats.short_rows.total() > 1:
             return False
-        is_the_exception = habits.short_rows.total() == 1 and habits.full_rows >= _ROWS_OF_A_HABIT
-        return is_the_exception or is_stump(cells[-1], habits.others_like_the_last(cells))
+        is_the_exception = stats.short_rows.total() == 1 and stats.full_rows >= _ROWS_OF_A_PATTERN
+        return is_the_exception or looks_truncated(cells[-1], stats.others_like_the_last(cells))
 
     def ends_early(self, *, declared: bool) -> bool:
         """Whether the last row looks cut. Unless the text is `declared` as CSV, the others must fit the header."""
         if len(self.names) < 2:
             return False
         try:
-            line, cells = self._habits.last_row
+            line, cells = self._stats.last_row
         except ValueError as error:
             return declared and "unexpected end" in str(error)  # It stops within quotes.
-        habits = self._habits
-        if not (declared or (habits.full_rows and not habits.odd_rows)) or self.is_note(line, cells):
+        stats = self._stats
+        if not (declared or (stats.full_rows and not stats.odd_rows)) or self.is_note(line, cells):
             return False
         if self._is_short(cells):
             return self.is_cut(line, cells)
-        return len(cells) == len(self.names) and is_stump(cells[-1], habits.others_like_the_last(cells))
+        return len(cells) == len(self.names) and looks_truncated(cells[-1], stats.others_like_the_last(cells))
 
     def _is_short(self, cells: list[str]) -> bool:
         return any(self.names[len(cells) :])
 
     @cached_property
-    def _habits(self) -> "_Habits":
-        """It takes a pass of its own, which only a file with a short row needs."""
-        habits = _Habits([Counter() for _ in self.names])
+    def _stats(self) -> "_RowStats":
+        """Statistics of all the rows. They take an extra pass, which only a file with a short row needs."""
+        stats = _RowStats([Counter() for _ in self.names])
         line, cells = 0, self.names
         for row in self.rows():
-            habits.odd_rows += len(cells) != len(self.names)
+            stats.odd_rows += len(cells) != len(self.names)
             line, cells = row
-            habits.add(cells, is_short=self._is_short(cells))
-        habits.last_row = line, cells
+            stats.add(cells, is_short=self._is_short(cells))
+        stats.last_row = line, cells
         with self._open_lines() as lines:
             last_line = deque(lines, maxlen=1)[0]
         if last_line.strip() and not last_line.endswith(("\n", "\r")):
-            habits.unended_line = line
+            stats.unended_line = line
             if self._is_short(cells) and len(cells) > 1:
-                habits.short_rows[len(cells)] -= 1
-        return habits
+                stats.short_rows[len(cells)] -= 1
+        return stats
 
     def _has_quoting(self) -> bool:
         """Many tab-separated files have no quoting, and so use quotes freely."""
@@ -294,12 +295,12 @@ def _numbered_rows(
 
 
 def inert_cell(text: str) -> str:
-    """Text with which a spreadsheet could call a function, start a program or read a cell gets a leading apostrophe."""
+    """The text, with an apostrophe before it if a spreadsheet could run it as a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _HARMLESS.fullmatch(text) else text
 
 
 def folded(name: str) -> str:
-    """What column names are compared by: equal for `price_cents`, `Price Cents` and `priceCents`."""
+    """A column name without case or punctuation, so that `price_cents` equals `Price Cents` and `priceCents`."""
     return re.sub(r"[\W_]", "", name).casefold() or name
 
 
@@ -309,12 +310,12 @@ def is_total(key: object, cells: Iterable[str] = ()) -> bool:
 
 
 def may_have_total(keys: Iterable[object]) -> bool:
-    """Whether any of these keys may be that of such a row."""
+    """A quick test of whether any of these keys could belong to a row that `is_total`."""
     return not (_TOTALS | {None}).isdisjoint(keys)
 
 
-def is_stump(value: str, others: Collection[str]) -> bool:
-    """Whether a value looks like the mere start of one of its kind, as `12` does among `10.00` and `8.50`."""
+def looks_truncated(value: str, others: Collection[str]) -> bool:
+    """Whether a value looks cut short beside the others of its column, as `12` does beside `10.00` and `8.50`."""
     if not others or value in others:
         return False
     form = _form(value)
@@ -335,23 +336,17 @@ def _form(value: str) -> str:
     return re.sub(r"\d", "0", form).replace("#", "9")
 
 
-def _kind_of_row(table: CsvTable, line: int, cells: list[str]) -> type[CsvRow]:
-    if table.surplus(cells):
-        return LongRow
-    return CutRow if table.is_cut(line, cells) else CsvRow
-
-
 @dataclass
-class _Habits:
-    """How a file's writer ends its rows."""
+class _RowStats:
+    """How the rows of a file usually end, which tells a cut row from one that is just short."""
 
     values: list[Counter[str]]
     """For each column, some of its values."""
     short_rows: Counter[int] = field(default_factory=Counter)
-    """By their number of cells, without notes and the `unended_line`."""
+    """Counted by their number of cells. Notes and the `unended_line` are left out."""
     full_rows: int = 0
     odd_rows: int = 0
-    """Those before the last that are not as wide as the header."""
+    """How many rows, apart from the last, are not as wide as the header."""
     last_row: NumberedRow = (0, [])
     writes_empty_ends: bool = False
     unended_line: int | None = None
@@ -373,7 +368,7 @@ class _Habits:
 
 
 class _Columns(dict[str, str]):
-    """For each name that is asked for, the column that it means. The rows of a table share one."""
+    """A cache of the column that each requested name refers to. The rows of a table share one."""
 
     def __init__(self, names: list[str]) -> None:
         super().__init__(zip(names, names, strict=True))
@@ -401,7 +396,7 @@ def _reader(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool) ->
 
 
 class _HeaderGuess(NamedTuple):
-    """Where the header is among some rows, and how well that fits: the greater, the better."""
+    """The likeliest header among some rows. A greater `fit` is a better one."""
 
     fit: tuple[int, ...]
     header_line: int
@@ -451,7 +446,7 @@ def _is_title(cells: list[str], header: list[str], body: list[list[str]]) -> boo
         return True
     if folded(header[0]) in _USUAL_KEYS:
         return True
-    # A header may be wider than its rows too, but it is not written as a phrase is.
+    # A header may be wider than its rows too, but its cells are seldom phrases.
     is_phrase = len(cells) > usual_width and sum(" " in cell for cell in filled) > len(filled) / 2
     return (is_narrower or is_phrase) and _heads_values(header, body)
 

@@ -1,9 +1,9 @@
-"""Whether a text ends before its end, as far as the text itself can show it."""
+"""Detecting a response body that was cut short, from its text alone."""
 
 import re
 from collections import Counter
 
-from scrapeledger.formats.csv import CsvTable, is_stump
+from scrapeledger.formats.csv import CsvTable, looks_truncated
 from scrapeledger.formats.text import is_markup
 
 _TAIL = 1024
@@ -16,10 +16,10 @@ _END_IS_OPTIONAL = re.compile("html|head|body|p|li|d[td]|r[tp]|opt(ion|group)|ca
 
 
 def ends_early(body: bytes, content_type: str) -> bool:
-    """Whether a body of HTML, XML, JSON, CSV or URLs stops in mid-text. It is for one whose length nobody gave."""
+    """Whether HTML, XML, JSON, CSV or a list of URLs looks cut short. Use it when the server gave no length."""
     if b"\0" in body[:_TAIL] or body.startswith((b"\x1f\x8b", b"%PDF-")):
         return False
-    # The signs that count are ASCII in every other encoding.
+    # Only ASCII characters matter here, and Latin-1 keeps those of any encoding but UTF-16.
     text = body.removeprefix(b"\xef\xbb\xbf").decode("latin-1").lstrip()
     if is_markup(body):
         return not _LAST_TAG.search(text[-_TAIL:]) and _markup_ends_early(text.lower())
@@ -71,5 +71,6 @@ def _last_line_ends_early(text: str, is_csv: bool) -> bool:
     *lines, last = text.split("\n")
     urls = [line.strip() for line in lines if line.strip()]
     if all(url.startswith(("http://", "https://")) for url in urls):
-        return is_stump(last, urls) or bool(urls and last not in urls and all(url.startswith(last) for url in urls))
+        is_common_prefix = bool(urls) and last not in urls and all(url.startswith(last) for url in urls)
+        return is_common_prefix or looks_truncated(last, urls)
     return CsvTable.of_text(text).ends_early(declared=is_csv)
