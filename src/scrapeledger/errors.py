@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Error(Exception):
-    """Failed, or refused in order to protect data. The root of all our errors:
+    """A command failed, or refused in order to protect data. This is the base of all our errors:
 
     Error
     ├── UsageError
@@ -16,7 +16,7 @@ class Error(Exception):
     """
 
     result: Any = None
-    """Where one failure does not stop a command, the result that it would have given."""
+    """The command's result, if it carried on after the failure."""
 
 
 class UsageError(Error):
@@ -62,7 +62,7 @@ class Failures:
         elif error:
             return
         if self.errors:
-            # Trying again helps only if all were busy, and a fault outranks a mistake in a file.
+            # The most serious kind wins. BusyError is last, since trying again helps only if all were busy.
             kinds = {next((k for k in (UsageError, BusyError) if isinstance(e, k)), Error) for e in self.errors}
             worst = next(kind for kind in (Error, UsageError, BusyError) if kind in kinds)
             raise worst("\n".join(dict.fromkeys(map(str, self.errors)))) from error

@@ -1,4 +1,4 @@
-"""DuckDB as every package uses it: a connection with our settings, and names, values and types as SQL."""
+"""DuckDB helpers: a connection with our settings, and names, values and types written as SQL."""
 
 import glob
 import os
@@ -111,7 +111,7 @@ def name(identifier: str) -> str:
 
 
 def literal(value: str | Path | datetime | Decimal | int | None) -> str:
-    """For views and generated expressions, which cannot take parameters."""
+    """A value as an SQL literal, for views and generated expressions, which cannot take parameters."""
     match value:
         case None:
             return "NULL"

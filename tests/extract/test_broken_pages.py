@@ -1,7 +1,7 @@
 import pytest
 
 from scrapeledger.archive.model import Role, Route
-from scrapeledger.extract.verdicts import Arrival
+from scrapeledger.extract.verdicts import CrawlInfo
 from scrapeledger.page.page import Page
 
 from support.folders import write
@@ -119,7 +119,7 @@ def test_a_page_asked_from_memory_may_be_missing_but_not_blocked(extractor):
     judge = extractor(PAGE).judge
     for body, expected in {b"<h1>Page not found</h1>": [], b"<h1>Just a moment</h1>": ["failed"]}.items():
         page = Page("https://shop.example/p/A", 200, [], body)
-        assert outcomes(judge.read(page, Arrival(Role.ITEM, route=Route(recheck=True)))) == expected
+        assert outcomes(judge.read(page, CrawlInfo(Role.ITEM, route=Route(recheck=True)))) == expected
 
 
 def test_a_failed_page_is_quoted(read):

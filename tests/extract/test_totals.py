@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from scrapeledger.extract.claims import read_total
+from scrapeledger.extract.page_totals import read_total
 
 from support.command import cli, select
 from support.crawling import LINKS, links, source_for

@@ -1,7 +1,7 @@
 import pytest
 
 from scrapeledger.archive.model import Role, Route
-from scrapeledger.extract.verdicts import Arrival
+from scrapeledger.extract.verdicts import CrawlInfo
 from scrapeledger.page.page import Page
 
 from support.folders import write
@@ -80,7 +80,7 @@ def test_a_list_with_no_item_is_quoted_by_its_title_and_heading(read):
 
 def test_the_end_of_a_count_is_no_failure(extractor):
     page = Page("https://shop.example/?page=9", 404, [], b"")
-    assert verdict(extractor(CARDS).judge.read(page, Arrival(Role.LIST, ends_count=True))) == ([], False)
+    assert verdict(extractor(CARDS).judge.read(page, CrawlInfo(Role.LIST, ends_count=True))) == ([], False)
 
 
 def test_a_row_in_which_nothing_matched_fails_and_keeps_its_key(read):
@@ -147,5 +147,5 @@ def test_accents_have_one_spelling(read):
 )
 def test_a_page_asked_from_memory_or_moved(extractor, route, role, body, status, outcomes, fails):
     page = Page("https://shop.example/p/A", status, [("Content-Type", "text/html")], body.encode())
-    reading = extractor(VERDICTS + FIELDS).judge.read(page, Arrival(role, route=route))
+    reading = extractor(VERDICTS + FIELDS).judge.read(page, CrawlInfo(role, route=route))
     assert verdict(reading) == (outcomes, fails)

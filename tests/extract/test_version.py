@@ -33,7 +33,7 @@ def test_the_version_follows_only_what_decides_the_rows(workspace, extractor, tm
     schema = workspace.schema_file("thing")
     schema.write_text(schema.read_text().replace("Any.", "Other."))
     assert extractor(TABLE).version != first.version
-    assert json.loads(json.dumps(first.extract_table))["fields"]["when"] == [{"value": "2026-01-01"}]
+    assert json.loads(json.dumps(first.info.extract))["fields"]["when"] == [{"value": "2026-01-01"}]
 
 
 def test_libraries_count_only_where_they_are_used(workspace, extractor):

@@ -57,7 +57,7 @@ def test_a_count_of_nothing_is_no_content(read):
         ('items = { css = "li" }\n' + KEY + 'text = { xpath = "string(//i)" }', r"fields.text.xpath: `//` .* `\.//`"),
         (KEY + 'text = { xpath = "//i[" }', r"shop.toml: extract.fields.text.xpath: '//i\['"),
         (KEY + 'text = { xpath = "//i", css = "i" }', "either `css` or `xpath`"),
-        ('card = { css = "i" }\n' + KEY + 'text = { from = "card", xpath = "./../b" }', "what is around it"),
+        ('card = { css = "i" }\n' + KEY + 'text = { from = "card", xpath = "./../b" }', "looks outside the card"),
         (KEY + 'text = { css = "//i" }', "goes under `xpath`"),
         ('timezone = "berlin"\n' + KEY, "extract.timezone: .*Did you mean 'Europe/Berlin'"),
     ],

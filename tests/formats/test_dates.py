@@ -13,7 +13,7 @@ def test_a_plain_date_needs_no_format(day, clock, hour):
 
 @pytest.mark.parametrize("text", ["01/02/2026", "1.2.2026", "02-Jan-26"])
 def test_the_order_of_a_date_is_not_guessed(text):
-    with pytest.raises(ValueError, match="not plainly a time"):
+    with pytest.raises(ValueError, match="an ambiguous one"):
         read_time(text, None, None)
 
 

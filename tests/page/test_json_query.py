@@ -34,7 +34,7 @@ def test_numbers_stay_exact(expression, expected):
 
 
 def test_a_function_given_the_wrong_type_is_an_error():
-    with pytest.raises(ValueError, match="another shape"):
+    with pytest.raises(ValueError, match="not have the shape"):
         compile_query("values(missing)")(DATA)
 
 

@@ -1,4 +1,4 @@
-"""`try` and `extract`: what a source makes of one page. Nothing is written."""
+"""`try` and `extract`, which show what a source reads from one page. Nothing is written."""
 
 import json
 import mimetypes
@@ -60,7 +60,6 @@ class TrialRow:
 
     @classmethod
     def of(cls, row: Row, schema: Schema) -> "TrialRow":
-        """An extractor's row, arranged by field."""
         fields = {
             name: TrialField(row.values.get(name), row.raw.get(name), row.branches.get(name), row.errors.get(name))
             for name in (SOURCE_ID, *schema.fields)
@@ -70,7 +69,7 @@ class TrialRow:
 
 @dataclass(frozen=True)
 class Trial:
-    """What an extractor made of one page. `try --json` prints all but the last two attributes."""
+    """What an extractor read from one page. `try --json` prints all but the last two attributes."""
 
     url: str
     status: int
@@ -183,7 +182,7 @@ def _given_cards(extractor: Extractor, page: Page, list_page: bytes) -> PageCard
 def _kept_cards(
     workspace: Layout, extractor: Extractor, found: "_FoundPage", executor: Executor, reporter: Reporter
 ) -> PageCards:
-    """The page's cards in its own run, or if it is from none, in the newest."""
+    """The page's cards from its own run, or from the newest run if it comes from none."""
     source = extractor.source
     if not source.extract.card or found.role in (Role.LINKS, Role.SITEMAP):
         return NO_CARDS
@@ -194,7 +193,7 @@ def _kept_cards(
             (each for each in _candidates(workspace, source, path, found.page.url) if each.role is not Role.LINKS), None
         )
     if not (path and capture):
-        reporter.note("Cards are sought in the newest run, and none has this page. `scrape-cli fetch` makes a run.")
+        reporter.note("No card was read, since this page is not in the newest run. Run `scrape-cli fetch` first.")
         return NO_CARDS
     run = open_run(workspace, path, Reporter(), source.name)
     cards = cards_of(workspace, extractor, capture, run.captures(executor), executor)
@@ -273,7 +272,7 @@ class _FoundPage(NamedTuple):
     origin: str
     """Where it came from, for a person."""
     role: Role | None = None
-    """None where only the page itself can tell."""
+    """None if it must be worked out from the page."""
     run: Path | None = None
     capture: Capture | None = None
 
@@ -292,7 +291,7 @@ def _find_page(
         if found:
             return found
     if target or url:
-        wanted = f"capture of {url}" if url else "page that is meant to give items"
+        wanted = f"capture of {url}" if url else "item page or list page"
         raise Error(f"{target or workspace.captures(source.name)} has no {wanted}. Give a URL to fetch instead.")
     return _fetched(source, None)
 

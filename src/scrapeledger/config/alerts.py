@@ -1,4 +1,4 @@
-"""`alerts.toml`: what each alert watches for, and whom it tells. A mistake spoils only its own alert."""
+"""Reading `alerts.toml`: what each alert watches for, and where it is sent. A mistake affects only its own alert."""
 
 import os
 import re
@@ -41,14 +41,14 @@ class Conditions(_Switches, frozen=True, kw_only=True):
 
     @property
     def names_what_happens(self) -> bool:
-        """Whether a condition on what happens to an item is set. Every key is one, unless it is listed as not."""
+        """Whether any condition names an event, such as a price drop. New keys count unless they are listed here."""
         blank = Conditions()
         keys = set(self.__struct_fields__) - {"sources", "items", "words", "where", "undercut", "health"}
         return any(getattr(self, key) != getattr(blank, key) for key in keys)
 
     @property
     def watches_items(self) -> bool:
-        """Beside `health`, a source alone says whose health is wanted. Beside `undercut`, the filters are its own."""
+        """Whether it reports item changes. With `health` or `undercut`, a filter may only be there to narrow that."""
         if self.undercut:
             return self.names_what_happens
         return bool(self.names_what_happens or self.items or self.words or self.where or not self.health)
@@ -68,7 +68,7 @@ class Alert:
         return mistake(self.path, f"{self.name}.{key}", problem)
 
     def key_of(self, written: str) -> str:
-        """Where a destination stands in the table, which is all that a message may say of it."""
+        """A destination's key, such as `to[0]`. Messages use this, since the destination may be a secret."""
         return f"to[{self.to.index(written)}]"
 
     def url_of(self, written: str) -> str:
@@ -130,7 +130,7 @@ def _alert(path: Path, name: str, written: object) -> Alert:
         rise=_least_percent(path, f"{name}.rise", table.rise),
         **{key: getattr(table, key) for key in _Switches.__struct_fields__},
     )
-    # With its only condition turned off, an alert must not fall back on every change.
+    # An alert whose only condition is turned off must not start to report every change.
     turned_off = [key for key, value in written.items() if value is False]
     if turned_off and not (
         conditions.names_what_happens or conditions.health or conditions.where or conditions.undercut
@@ -158,5 +158,5 @@ def _least_percent(path: Path, key: str, written: bool | str | float) -> Decimal
     try:
         return read_percent(str(written))
     except ValueError:
-        problem = 'write a share with its sign and in quotes, such as "10%" or "2.5%", or true for any'
+        problem = 'write a percentage in quotes, such as "10%" or "2.5%", or true for any change'
         raise mistake(path, key, problem) from None

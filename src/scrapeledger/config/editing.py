@@ -80,7 +80,7 @@ def _unnamed(rule: Rule) -> Rule:
 
 
 def _comments_in(written: object) -> list[str]:
-    """Those of a rule whose keys each have a line, as in `title.css = "h1"`."""
+    """The comments of a rule whose keys each have a line, as in `title.css = "h1"`."""
     values = written.values() if isinstance(written, Mapping) and not isinstance(written, InlineTable) else []
     return [value.trivia.comment for value in values if isinstance(value, Item) and value.trivia.comment]
 

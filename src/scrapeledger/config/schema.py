@@ -1,4 +1,4 @@
-"""Schema files: a table's fields, and the promise that a column means tomorrow what it meant yesterday."""
+"""Reading schema files, and checking that a changed schema keeps the meaning of stored columns."""
 
 import datetime
 import re
@@ -68,7 +68,7 @@ class Schema(msgspec.Struct, frozen=True):
 
     @property
     def title_field(self) -> str | None:
-        """The field by which people call an item."""
+        """The field that holds an item's name."""
         return next(filter(self.fields.__contains__, TITLES), None)
 
     def is_priced(self, name: str) -> bool:
@@ -120,10 +120,10 @@ def built_in_file() -> Path:
 
 
 def breach(known: Schema, offered: Schema) -> str | None:
-    """Why `offered` may not stand beside `known`, a schema that stored rows already follow, and what to do instead."""
+    """How `offered` conflicts with `known`, a schema that stored rows follow, and what to do. None if it does not."""
     if (known.table == offered.table) != (known.entity == offered.entity):
         return (
-            f"stored rows pair the schema {known.name!r} with the table {known.table!r}. "
+            f"stored rows have the schema {known.name!r} and the table {known.table!r}. "
             "Keep both names, or choose a new name for both."
         )
     if known.table != offered.table:

@@ -67,7 +67,7 @@ class Paging(Struct, frozen=True):
     start: int = field(name="from", default=1)
     step: _Positive = 1
     ends_with: Literal["repeat"] | Annotated[int, Meta(ge=400, le=599)] | None = None
-    """What this site answers past a list's last page, where that could also be a fault."""
+    """What the site returns after a list's last page, if that could be mistaken for an error."""
 
 
 class Rendering(Struct, frozen=True):
@@ -182,7 +182,7 @@ class Source:
     schema: Schema
     schema_path: Path
     delist_after_days: Grace | None
-    """None leaves it to `grace`."""
+    """None means the default, which `grace` gives."""
     whole_crawls: bool
     fetch: FetchSettings | None
     extract: ExtractSettings
@@ -322,7 +322,7 @@ def _extract_settings(path: Path, table: dict[str, Any], schema: Schema) -> Extr
 
 
 def _with_rules(path: Path, key: str, table: dict[str, Any], kind: type[_Table], rule_keys: tuple[str, ...]) -> _Table:
-    """A table as a `kind`. Its rules are read apart, since each key may hold one or a list."""
+    """Convert a table to a `kind`. Its rules are read separately, since each key may hold one or a list."""
     rules = {name: _rules(path, f"{key}.{name}", table[name]) for name in rule_keys if name in table}
     rest = {name: value for name, value in table.items() if name not in rules}
     return msgspec.structs.replace(convert(rest, kind, path, key), **rules)
@@ -357,7 +357,7 @@ def _rule(path: Path, key: str, table: object) -> Rule:
         places = "css or xpath, json (or both), header, product, url and value"
         raise mistake(path, key, f"a rule reads from exactly one of {places}")
     if rule.attr and not rule.selector:
-        raise mistake(path, f"{key}.attr", "needs `css` or `xpath`, to say whose attribute it is")
+        raise mistake(path, f"{key}.attr", "needs `css` or `xpath`, to say which element has the attribute")
     if rule.after and not rule.json:
         raise mistake(path, f"{key}.after", "needs `json`, to say what to read from the value that starts there")
     if rule.each and not key.startswith(("extract.items", "extract.card")):
@@ -384,7 +384,7 @@ def _check_timezone(path: Path, name: str) -> None:
 
 @cache
 def _zone_names() -> list[str]:
-    # Some systems list their own setting, under which the rows would depend on the machine.
+    # Some systems list "localtime", with which the rows would depend on the machine.
     return sorted(available_timezones() - {"localtime"})
 
 

@@ -1,24 +1,23 @@
-"""From captures to stamped rows: a source's extractor, and the work of running it.
+"""Turning captures into rows: a source's extractor, and the code that runs it.
 
 stage           hands a run's captures to workers, and reuses the rows of unchanged pages
-task            what a worker does with them
+task            the work that a worker does with them
 extractor       a source's extractor, checked and versioned
-version         the hash of all that decides the rows
-verdicts        what a page comes to: items, gone, empty or failed
-claims          what a list page says of its list's length, and gives towards it
-totals          whether a run's lists gave what they claim
-broken_pages    those that answer 200 and are broken all the same
+version         the hash of everything that decides the rows
+verdicts        judges whether a page has items, or is gone, empty or failed
+page_totals     reads the total that a list page states
+totals          checks that a run's lists gave as many items as they state
+broken_pages    detects pages that are broken although their status is 200
 cards           a quick look at a list page's items, for a crawl
-card_pages      cuts the cards out of a list page, and makes a page of each
-card_join       which of a run's cards belong to which of its pages
-card_rows       an item page's rows, read with its cards
-rows            what is read from one page
-field_types     from a page's text to a value of the field's type
-rule_rows       rows by `items` and `[extract.fields]`
-rule_fields     one field by its rules, for many items at once, and the mistakes that a rule can have
-product_rows    rows by the product reader
-python_rows     rows by a Python extractor
-python_files    the modules, libraries and files that such an extractor consists of
-python_imports  runs those modules apart from the process's own
-python_inputs   watches what they read
+card_pages      takes the cards out of a list page, and reads an item page with its cards
+card_join       matches a run's cards with the pages that they link to
+rows            the rows that are read from one page
+field_types     converts a page's text to a field's type
+rule_rows       reads rows with `items` and `[extract.fields]`
+rule_fields     checks one field's rules, and reads it for many items at once
+product_rows    reads rows with the product reader
+python_rows     reads rows with a Python extractor
+python_files    finds the modules, libraries and files that such an extractor consists of
+python_imports  keeps those modules separate from the process's own
+python_inputs   records the files that they read
 """

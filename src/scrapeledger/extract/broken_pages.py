@@ -1,4 +1,4 @@
-"""Pages that answer 200 and are broken all the same: an API's error, a block page, a feed that was cut."""
+"""Detecting pages that are broken although their status is 200: API errors, block pages and cut feeds."""
 
 import re
 from collections.abc import Iterable
@@ -15,23 +15,18 @@ from scrapeledger.config.source import Source
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, Rows, as_note, failed_page
 from scrapeledger.formats.csv import CUT_ROW, CsvRow, CutRow, folded
 from scrapeledger.page.api_errors import declared_error
-from scrapeledger.page.block_pages import (
-    block_sign,
-    error_heading,
-    quoted,
-    with_words,
-)
+from scrapeledger.page.block_pages import block_sign, error_heading, quoted, with_words
 from scrapeledger.page.page import Page
 
 _CODES = (SOURCE_ID, "sku", "gtin", "mpn")
-# A site's frame gives any page a description and an image, but seldom more.
+# A site's template gives any page a description and an image, but seldom more.
 _TEXTS_OF_A_REAL_PAGE = 4
 _ROWS_COMPARED = 20
 _PRODUCT_MARKUP = re.compile(r'"@type"\s*:\s*"(Product|Book)"|schema\.org/(Product|Book)\b')
 
 
 class BrokenPages:
-    """Knows them with no rule from the user."""
+    """The checks for broken pages, which need no rule from the user."""
 
     def __init__(self, source: Source) -> None:
         fields = source.extract.fields
@@ -48,10 +43,10 @@ class BrokenPages:
 
     def block_page(self, page: Page, rows: Rows, gave_links: bool) -> str | None:
         """Why the page has failed, if it is a block, consent or error page. `rows` are what was read from it."""
-        if any(self._has_substance(row, page) for row in rows):
+        if any(self._has_real_values(row, page) for row in rows):
             texts = self._all_texts(islice(rows, _ROWS_COMPARED))
             heading = error_heading(page, texts)
-            # Its prices are those of products that it suggests, unless a product has that very name.
+            # An error page's prices are of products that it suggests, unless the heading is a product's name.
             is_a_name = heading in texts and (len(rows) > 1 or _is_marked_up_as(heading or "", page))
             sign = quoted(heading) if heading and not is_a_name else None
         else:
@@ -61,8 +56,8 @@ class BrokenPages:
         return f"it is a block, consent or error page: {sign}" if sign else None
 
     def with_cut_rows(self, page: Page, role: Role, reading: PageReading) -> PageReading:
-        """The reading, failed as a page if it is of a CSV feed that may have lost rows or keys."""
-        feed = _feed_rows(page)
+        """The reading, marked as failed if it is of a CSV feed that may have lost rows or keys."""
+        feed = csv_rows(page) if page.is_feed() else []
         if CutRow not in map(type, feed):
             return reading
         reason = f"the feed was cut: {CUT_ROW}"
@@ -74,8 +69,8 @@ class BrokenPages:
             return replace(reading, failure=reason)
         return reading
 
-    def _has_substance(self, row: Row, page: Page) -> bool:
-        """Whether it holds what no block page gives: a price or other number, a date, a code or many texts."""
+    def _has_real_values(self, row: Row, page: Page) -> bool:
+        """Whether a row has values that no block page gives: a number, a date, a code or several texts."""
         for value in self._from_content(row).values():
             if value and type(value) in (int, Decimal, datetime):
                 return True
@@ -84,7 +79,7 @@ class BrokenPages:
             if not isinstance(code, str):
                 continue
             is_from_content = self._has_rules or (code not in page.url and code in page.text)
-            # A key that is read from the heading is the very words in question.
+            # A key that is read from the heading may be the error message itself.
             if is_from_content and " " not in code and not code.istitle() and code != row.values.get("title"):
                 return True
         return len({text for text in self._texts(row) if text not in page.url}) >= _TEXTS_OF_A_REAL_PAGE
@@ -100,7 +95,7 @@ class BrokenPages:
         return {name: value for name, value in row.values.items() if name not in elsewhere}
 
 
-def quoting_the_page(reading: PageReading, page: Page) -> PageReading:
+def with_page_message(reading: PageReading, page: Page) -> PageReading:
     """The reading, with the page's own words after the reason why it failed."""
     if reading.failure is None:
         return reading
@@ -126,11 +121,10 @@ def _item_names(source: Source) -> frozenset[str]:
     return frozenset(map(folded, re.findall(r"\w+", queries)))
 
 
-def _feed_rows(page: Page) -> list[CsvRow]:
-    if not page.is_feed():
-        return []
+def csv_rows(page: Page) -> list[CsvRow]:
+    """The rows of a page that is CSV or a workbook. Any other page has none."""
     with suppress(ValueError):
         data = page.json()
-        if isinstance(data, list):
+        if isinstance(data, list) and data and isinstance(data[0], CsvRow):
             return data
     return []

@@ -1,23 +1,23 @@
-"""Which of a run's cards belong to which of its pages. The run waits in a scratch database, so memory stays flat."""
+"""Matching a run's cards with the pages that they link to. It uses a temporary database, to keep memory flat."""
 
 import fnmatch
 import hashlib
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from scrapeledger.archive.model import Capture, Card, PageCards, Role
 from scrapeledger.config.source import Source
-from scrapeledger.extract.card_pages import CutCard
+from scrapeledger.extract.card_pages import LinkedCard
 
 _MOST_CARDS = 50
-"""A page with more different cards than this is one that they share."""
-_MOST_SIGHTINGS = 20_000
-"""The same, for cards that are alike or of other days. It bounds the memory that one page takes."""
+"""A page that more cards than this link to is not one item's page, and gets none of them."""
+_MOST_OCCURRENCES = 20_000
+"""The same limit, counting duplicates and other days' cards too. It bounds the memory for one page."""
 _ONE_VISIT = timedelta(hours=12)
-_NEVER_PART_OF_AN_ADDRESS = ("utm_*", "${login.*")
+_IGNORED_PARAMETERS = ("utm_*", "${login.*")
 
 _TABLES = """
     PRAGMA journal_mode = OFF;
@@ -28,7 +28,7 @@ _TABLES = """
     CREATE TABLE cards (id INTEGER PRIMARY KEY, list TEXT, digest BLOB, card BLOB);
     CREATE TABLE links (page TEXT, card INTEGER, PRIMARY KEY (page, card)) WITHOUT ROWID;
 """
-# An employer's page is shared: its cards go on to different pages, each of which fewer cards link to.
+# Drops links to shared pages, such as an employer's. Its cards also link to different pages that have fewer cards.
 _DROP_SHARED_LINKS = """
     CREATE TABLE pages (page TEXT PRIMARY KEY, cards INTEGER) WITHOUT ROWID;
     INSERT INTO pages SELECT page, count(DISTINCT digest) FROM links JOIN cards ON id = links.card GROUP BY page;
@@ -59,7 +59,7 @@ class CardJoin:
         self._db.close()
 
     def hold(self, captures: Iterable[Capture], is_wanted: Callable[[Capture], bool]) -> None:
-        """Take in the run. Only a page that `is_wanted` can have cards."""
+        """Store the run's captures. Only a page that `is_wanted` can have cards."""
         for capture in captures:
             self._db.execute("INSERT INTO captures VALUES (?)", [pickle.dumps(capture)])
             if capture.role in (None, Role.ITEM, Role.LIST) and is_wanted(capture):
@@ -69,17 +69,17 @@ class CardJoin:
                 self._db.executemany("INSERT OR IGNORE INTO addresses VALUES (?, ?)", rows)
 
     def captures(self) -> Iterator[Capture]:
-        """The run, in its order."""
+        """The stored captures, in order."""
         return (pickle.loads(held) for (held,) in self._db.execute("SELECT capture FROM captures ORDER BY rowid"))
 
     def list_pages(self) -> Iterator[Capture]:
-        """Those that may hold cards. In another tool's archive, any page may."""
+        """The pages that may have cards on them. In another tool's archive, that is any page."""
         for capture in self.captures():
             if capture.role in (None, Role.LIST, Role.LINKS) and not (capture.ends_count or capture.route.recheck):
                 yield capture
 
-    def add(self, capture: Capture, cards: list[CutCard], failure: str | None) -> None:
-        """Take in what one list page gave."""
+    def add(self, capture: Capture, cards: Sequence[LinkedCard], failure: str | None) -> None:
+        """Store the cards of one list page, or note that it failed."""
         if failure and capture.role:
             self._some_lost = True
         if not cards:
@@ -96,20 +96,20 @@ class CardJoin:
             )
 
     def settle(self) -> None:
-        """Set aside the links that cards of different items share."""
+        """Drop the links that the cards of different items share."""
         self._db.executescript(_DROP_SHARED_LINKS)
 
     def with_cards(self, capture: Capture) -> Capture:
-        """The capture with its different cards, in an order that does not depend on the crawl's."""
+        """The capture with its distinct cards, in an order that does not depend on the crawl's."""
         if capture.role not in (None, Role.ITEM, Role.LIST) or capture.failure:
             return capture
         found = self._db.execute(
             """SELECT digest, cards.card, capture FROM links JOIN cards ON id = links.card JOIN lists ON place = list
                WHERE page = ? LIMIT ?""",
-            [self._address(capture.url), _MOST_SIGHTINGS],
+            [self._address(capture.url), _MOST_OCCURRENCES],
         )
         cards = [pickle.loads(card)._replace(digest=digest, on=pickle.loads(on)) for digest, card, on in found]
-        if len(cards) == _MOST_SIGHTINGS:
+        if len(cards) == _MOST_OCCURRENCES:
             cards = []
         if capture.role is None:
             cards = _of_the_same_visit(cards, capture)
@@ -121,32 +121,32 @@ class CardJoin:
         return capture._replace(cards=PageCards(tuple(different.values()), self._some_lost, may_be_list))
 
     def _digest(self, card: Card) -> bytes:
-        """A card that only moves to the list's next page is the same card, unless the extractor can tell."""
+        """A card's identity. The list page's URL is part of it only if the extractor can read that URL."""
         seen = (card.text, card.list_url if self._reads_list_url else None)
         return hashlib.blake2b(ascii(seen).encode(), digest_size=16).digest()
 
 
-def cards_linking_to(source: Source, url: str, cards: list[CutCard]) -> PageCards:
+def cards_linking_to(source: Source, url: str, cards: list[LinkedCard]) -> PageCards:
     """Those of one list page's cards that have a link to `url`."""
     wanted = _address(source, url)
     return PageCards(tuple(card for card, links in cards if any(_address(source, link) == wanted for link in links)))
 
 
 def _address(source: Source, url: str) -> str:
-    """Equal for a link and for the URL that a crawler makes of it."""
+    """A URL normalised, so that a link equals the URL that a crawler requests for it."""
     try:
         parts = urlsplit(url.replace("\\", "/"))
         port = None if parts.port in (80, 443) else parts.port
     except ValueError:
         return ascii(url)
     query = sorted(parse_qsl(parts.query, keep_blank_values=True, errors="surrogateescape"))
-    for dropped in (*_NEVER_PART_OF_AN_ADDRESS, *(source.fetch.strip_params if source.fetch else ())):
+    for dropped in (*_IGNORED_PARAMETERS, *(source.fetch.strip_params if source.fetch else ())):
         query = [pair for pair in query if not fnmatch.fnmatchcase(pair[0], dropped.replace("[", "[[]"))]
     return ascii((parts.hostname, port, unquote(parts.path, errors="surrogateescape") or "/", query))
 
 
 def _of_the_same_visit(cards: list[Card], page: Capture) -> list[Card]:
-    """Another tool's archive may span months. Of each list, the capture nearest in time counts, if it is near."""
+    """The cards from each list's capture that is nearest in time, if near. Another tool's archive may span months."""
 
     def distance(card: Card) -> timedelta:
         if card.on and card.on.fetched_at and page.fetched_at:

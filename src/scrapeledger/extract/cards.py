@@ -1,4 +1,4 @@
-"""A quick look at a list page's items, for a crawl: whether there are any, and the links that they are keyed by."""
+"""A quick look at a list page during a crawl: whether it has items, and the links that their keys come from."""
 
 import re
 from contextlib import suppress
@@ -28,7 +28,7 @@ class CardReader:
                 self._rules.append((Matcher(source, key, rule), Matcher(source, key, replace(rule, regex=None))))
 
     def read(self, page: Page) -> tuple[bool, dict[str, str]]:
-        """Whether the page has items, and their links by what is cut from each for its key."""
+        """Whether the page has items, and each item's link by its key."""
         page.limits = self._limits
         places = []
         links: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""A source's extractor: checked, versioned, and able to travel to another process."""
+"""A source's extractor, checked and versioned. It can be pickled and sent to a worker."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +9,10 @@ from scrapeledger.batch.columns import ITEMLESS
 from scrapeledger.batch.info import ExtractorInfo
 from scrapeledger.config.schema import built_in_file
 from scrapeledger.config.source import Source
-from scrapeledger.extract.claims import ClaimReader
+from scrapeledger.extract.page_totals import TotalReader
 from scrapeledger.extract.python_files import PythonCode, collect_code
 from scrapeledger.extract.rows import PageReading
-from scrapeledger.extract.verdicts import Arrival, PageJudge
+from scrapeledger.extract.verdicts import CrawlInfo, PageJudge
 from scrapeledger.extract.version import git_commit, libraries_for, settings_of, version_of
 from scrapeledger.page.page import Page
 from scrapeledger.workspace.layout import Layout
@@ -20,7 +20,7 @@ from scrapeledger.workspace.layout import Layout
 
 @dataclass
 class Extractor:
-    """All that turns one source's pages into rows. `load_extractor` makes one."""
+    """Everything that turns one source's pages into rows. `load_extractor` makes one."""
 
     source: Source
     code: PythonCode | None
@@ -29,11 +29,6 @@ class Extractor:
     version: str
     git_commit: str | None
     _judge: PageJudge | None = field(default=None, repr=False, compare=False)
-
-    @property
-    def extract_table(self) -> dict[str, Any]:
-        """The source file's `[extract]`, as plain JSON values."""
-        return settings_of(self.source)
 
     @property
     def python_files(self) -> dict[str, str]:
@@ -46,11 +41,11 @@ class Extractor:
 
     @property
     def info(self) -> ExtractorInfo:
-        """What a batch records of it."""
+        """What a batch records about this extractor."""
         return ExtractorInfo(
             version=self.version,
             git_commit=self.git_commit,
-            extract=self.extract_table,
+            extract=settings_of(self.source),
             python_files=self.python_files,
             libraries=self.libraries,
             fixed_fields=self._fixed_fields(),
@@ -68,7 +63,7 @@ class Extractor:
 
     @property
     def judge(self) -> PageJudge:
-        """Its compiled form, which each process makes for itself."""
+        """The compiled extractor, which each process builds for itself."""
         if self._judge is None:
             self._judge = PageJudge(self.source, self.code)
         return self._judge
@@ -84,7 +79,7 @@ class Extractor:
     ) -> PageReading:
         """Reads one page in this process, and so without the limits on time and memory."""
         reading = self.judge.read(
-            page, Arrival(self.role_of(role), gave_links, cards, route=Route(vouched=page.vouched))
+            page, CrawlInfo(self.role_of(role), gave_links, cards, route=Route(vouched=page.vouched))
         )
         # The row that marks an itemless page is only for the store. `try` goes by `reading.itemless`.
         reading.rows = reading.rows.without(
@@ -103,7 +98,7 @@ def load_extractor(workspace: Layout, source: Source) -> Extractor:
         code = collect_code(workspace, source, source.extract.python)
     # This finds the mistakes, and the files that a Python extractor reads, so it comes before the version.
     judge = PageJudge(source, code)
-    ClaimReader(source)
+    TotalReader(source)
     libraries = libraries_for(source, code)
     commit = git_commit(workspace.root, _own_files(source, code))
     return Extractor(source, code, libraries, version_of(source, code, libraries), commit, judge)

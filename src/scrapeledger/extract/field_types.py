@@ -1,4 +1,4 @@
-"""From what a page says to a value of the field's type. What cannot be read for certain raises ValueError."""
+"""Converting what a page says to a field's type. A value that cannot be read for certain raises ValueError."""
 
 import re
 from dataclasses import dataclass
@@ -37,21 +37,21 @@ def field_types(schema: Schema) -> dict[str, FieldType]:
 
 @dataclass(frozen=True)
 class Notation:
-    """How one rule's values are written. Its readers are named after the field types."""
+    """How one rule's values are written. It has a method for each field type, which converts a value."""
 
     locale: str | None = None
     structured: bool = False
-    """Numbers in text are written for machines, and not for the locale's readers."""
+    """Whether numbers are written for machines, and so ignore the locale."""
     scale: Decimal | None = None
     format: str | None = None
     timezone: str | None = None
 
     def converter(self, name: str, kind: FieldType) -> Converter:
-        """The reader for one field."""
+        """The method that converts one field's values."""
         return self.currency if name == CURRENCY else getattr(self, kind)
 
     def leaves_alone(self, name: str, kind: FieldType, values: list[Any], types: set[type]) -> bool:
-        """Whether the field's reader is sure to give each of these values back as it is. `types` are theirs."""
+        """Whether converting would change none of these values, so that it can be skipped. `types` are their types."""
         if kind == "text" and types == {str} and name != CURRENCY:
             whole = "\n".join(values)
             return _in_one_form(whole) == whole
@@ -147,7 +147,7 @@ _AS_WRITTEN = Notation(structured=True)
 
 
 def _in_one_form(text: str) -> str:
-    """A site that goes from one spelling of an accent or a space to another has changed nothing."""
+    """Normalised text, so that another spelling of an accent or a space is not a change."""
     return one_form(storable(text))
 
 

@@ -1,4 +1,4 @@
-"""The built-in product reader, as a source of rows, to which rules may add."""
+"""Reading rows with the built-in product reader, and with any rules that are set beside it."""
 
 from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.config.source import Source
@@ -8,8 +8,8 @@ from scrapeledger.extract.rule_fields import FieldReader
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Place
-from scrapeledger.products.places import card_at, own_product
-from scrapeledger.products.reader import ProductValues, read_products
+from scrapeledger.products.reader import card_at, read_product, read_products
+from scrapeledger.products.values import ProductValues
 
 
 class ProductRows:
@@ -31,15 +31,14 @@ class ProductRows:
                 self._fields.append(_FoundField(name, kind))
 
     def rows(self, page: Page) -> Rows:
-        return Rows.of(self._rows(page))
-
-    def _rows(self, page: Page) -> list[Row]:
         if self._items:
-            return [self._row(place, card_at(place, self._locale)) for place in self._items.find(page)]
-        if self._has_key_rule:
+            products = [(place, card_at(place, self._locale)) for place in self._items.find(page)]
+        elif self._has_key_rule:
             # The rule would give each variant the same key.
-            return [self._row(Place(page), own_product(page, self._locale))]
-        return [self._row(Place(page), product) for product in read_products(page, locale=self._locale)]
+            products = [(Place(page), read_product(page, locale=self._locale))]
+        else:
+            products = [(Place(page), product) for product in read_products(page, locale=self._locale)]
+        return Rows.of([self._row(place, product) for place, product in products])
 
     def _row(self, place: Place, product: ProductValues) -> Row:
         row = Row()
@@ -53,7 +52,7 @@ class ProductRows:
 
 
 class _FoundField:
-    """A field that the reader fills."""
+    """A field that has no rule, and that the product reader fills."""
 
     def __init__(self, name: str, kind: FieldType) -> None:
         self._name = name

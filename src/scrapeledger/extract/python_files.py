@@ -16,7 +16,7 @@ from scrapeledger.workspace.files import read_text
 from scrapeledger.workspace.layout import Layout
 
 _OWN_PACKAGE = "<own>"
-"""Stands for a library's package in its relative imports, which bring nothing new."""
+"""A placeholder for a library's own package, so that its relative imports are not taken for other libraries."""
 
 
 class PythonFile(NamedTuple):
@@ -45,7 +45,7 @@ class PythonCode:
 
 
 class ImportedLibraries(NamedTuple):
-    """The libraries that an extractor may import, at any time and through any unreleased one."""
+    """The libraries that an extractor may import, even late or through an unreleased library."""
 
     names: set[str]
     files: set[Path]
@@ -106,9 +106,9 @@ def find_libraries(code: PythonCode) -> ImportedLibraries:
 
 
 def add_named_inputs(code: PythonCode, written: set[str]) -> None:
-    """Adds what the code may read later, or unseen from C: unreleased libraries, and the files that it names.
+    """Add the inputs that the code may read later or from C: unreleased libraries, and files named in its strings.
 
-    It is for code that has been loaded, and so has set `sys.path`. `written` are the files that it writes.
+    Call it after the code has been loaded, and so has set `sys.path`. `written` are the files that it writes.
     """
     libraries = find_libraries(code)
     code.installed = libraries.names
@@ -123,7 +123,7 @@ def add_named_inputs(code: PythonCode, written: set[str]) -> None:
 
 
 def _unreleased_files(module: str) -> list[Path]:
-    """The code and data of a library that has no release behind it: an editable one, or one on PYTHONPATH."""
+    """The files of an unreleased library, which is an editable install or one on PYTHONPATH."""
     if module in sys.stdlib_module_names:
         return []
     try:

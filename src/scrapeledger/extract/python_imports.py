@@ -1,4 +1,4 @@
-"""Running a Python extractor's modules apart from those of the process, which may be a notebook or a test run.
+"""Keeping a Python extractor's modules separate from those of the process, which may be a notebook or a test.
 
 Much of Python looks for a module in `sys.modules`, so they are there while their code runs, and only then.
 """
@@ -27,7 +27,7 @@ _ONE_AT_A_TIME = threading.RLock()
 class ExtractorModules(MetaPathFinder, Loader):
     """One load of an extractor: its modules, its `sys.path`, and its own copy of each unreleased library.
 
-    The process may have imported one of `libraries` before it was edited, so its copy is set aside and not used.
+    The process may have imported one of `libraries` before it was edited, so the process's copy is not used.
     """
 
     def __init__(self, code: PythonCode, libraries: set[str]) -> None:
@@ -45,7 +45,7 @@ class ExtractorModules(MetaPathFinder, Loader):
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
-        """Lets the extractor's code run in the block, and then puts back what the process had."""
+        """Put the extractor's modules and path in place for the block, and then restore the process's own."""
         with _ONE_AT_A_TIME:
             set_aside = _take_out(self._own_packages & sys.modules.keys())
             process_path = sys.path
@@ -70,7 +70,7 @@ class ExtractorModules(MetaPathFinder, Loader):
         return module
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        """Answers for the workspace's modules, and notes what else the extractor imports."""
+        """Find the workspace's modules, and record what else the extractor imports."""
         if self._has(name):
             self._sought.add(name)
             file = self._files.get(name)
@@ -89,7 +89,7 @@ class ExtractorModules(MetaPathFinder, Loader):
 
     def _take_back_modules(self) -> None:
         if not self._sought:
-            # Most pages import nothing, and are spared a search of all modules.
+            # Most pages import nothing, so there is no need to search all modules.
             for name in self._modules:
                 sys.modules.pop(name, None)
             return
@@ -125,16 +125,16 @@ class ExtractorModules(MetaPathFinder, Loader):
         return module
 
     def _print(self, *values: object, file: Any = None, **options: Any) -> None:
-        """Standard output carries our results. Swapping `sys.stdout` would take it from other threads as well."""
+        """The extractor's `print`, which keeps off our stdout. Swapping `sys.stdout` would affect other threads."""
         if file not in (None, sys.stdout):
             print(*values, file=file, **options)
         elif self._loaded:
-            # Even `status` loads an extractor, and so does each worker: only what it says of a page is shown.
+            # Every worker loads the extractor, and so does `status`, so what it prints while loading is dropped.
             print(*values, file=sys.stderr, **options)
 
 
 def _needs_own_copy(package: str) -> bool:
-    """Whether it is an imported top-level package that has no release behind it, and can be imported twice."""
+    """Whether it is an unreleased top-level package that has been imported, and can be imported again."""
     if "." in package or package == "__main__" or package in sys.stdlib_module_names or package not in sys.modules:
         return False
     unreleased = False

@@ -1,4 +1,4 @@
-"""The files and folder listings that a Python extractor reads, and the watch that sees it read them."""
+"""The files and folder listings that a Python extractor reads, and the audit hook that records them."""
 
 import glob
 import hashlib
@@ -30,7 +30,7 @@ _SYSTEM_FILES = (
     "/sys/",
     *(f"{os.path.realpath(path)}/" for path in zoneinfo.TZPATH),
 )
-# What these read is about the machine or the program: tracebacks, time zones, releases, log handlers.
+# These modules read files about the machine or the program, such as time zones and source lines. They are ignored.
 _HOUSEKEEPING = re.compile(
     r"(linecache|traceback|logging|zoneinfo|dateutil\.tz|babel\.localtime|tzlocal|mimetypes|platform|uuid|tempfile"
     r"|zipimport|importlib\.metadata|importlib_metadata)(\.|$)"
@@ -51,7 +51,7 @@ class Input(NamedTuple):
     pattern: str = ""
 
     def digest(self) -> str:
-        """A hash of what it holds at this moment."""
+        """A hash of its current content."""
         if self.pattern:
             found = glob.glob(self.pattern, root_dir=self.path, recursive=True)  # noqa: PTH207 - it skips hidden files.
             names = sorted(name for name in found if "__pycache__" not in name)
@@ -71,16 +71,16 @@ class Input(NamedTuple):
 
 @dataclass
 class Inputs:
-    """All that an extractor's version covers beside its own modules."""
+    """The files and listings that an extractor's version covers, apart from its own modules."""
 
     root: Path
     """The workspace's real path."""
     digests: dict[Input, str] = field(default_factory=dict)
     complete: bool = False
-    """The extractor's first load has shown them all."""
+    """Whether the extractor has been loaded once, after which no input can be added."""
 
     def add(self, read: Input) -> None:
-        """Covers `read` as it is at this moment, unless it is covered already."""
+        """Record the current digest of `read`, unless it has one already."""
         if read not in self.digests:
             self.digests[read] = read.digest()
 
@@ -99,8 +99,8 @@ class Inputs:
         return None
 
 
-class Watch:
-    """Sees what users' code reads. It adds each read to `inputs` until they are complete, then refuses others."""
+class InputMonitor:
+    """Monitors what the user's code reads. It adds reads to `inputs` until they are complete, then refuses others."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
@@ -110,16 +110,16 @@ class Watch:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Watches this thread while the block runs."""
+        """Monitor this thread while the block runs."""
         _install_hook()
-        _this_thread.watch = self
+        _this_thread.monitor = self
         try:
             yield
         finally:
-            _this_thread.watch = None
+            _this_thread.monitor = None
 
-    def see(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Judges one audit event."""
+    def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Record or refuse one audit event."""
         if event in _NETWORK_EVENTS:
             self._refuse("it uses the network, which its version cannot cover. Keep the data in a file beside it")
         elif event in _PROGRAM_EVENTS:
@@ -128,9 +128,9 @@ class Watch:
             if event == "open" and _only_writes(arguments[2]):
                 self.written.add(read.path)
             elif not is_released(f"{read.path}/") and not read.path.startswith(_SYSTEM_FILES):
-                self._see_read(read)
+                self._on_read(read)
 
-    def _see_read(self, read: Input) -> None:
+    def _on_read(self, read: Input) -> None:
         if "/__pycache__/" in read.path and read.path.endswith(".pyc"):
             # Cached bytecode can be stale. Without it, Python opens the source.
             raise FileNotFoundError(read.path)
@@ -155,7 +155,7 @@ class Watch:
 
 
 def is_released(path: str) -> bool:
-    """Whether a file belongs to Python, an installed library or scrape-cli, which all count in another way."""
+    """Whether a file belongs to Python, an installed library or scrape-cli, whose versions are covered separately."""
     return path.startswith(_OUR_PACKAGE) or _in_library(path)
 
 
@@ -177,19 +177,19 @@ def _install_hook() -> None:
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS:
         return
-    watch = getattr(_this_thread, "watch", None)
-    if watch is None:
+    monitor = getattr(_this_thread, "monitor", None)
+    if monitor is None:
         return
-    _this_thread.watch = None  # Hashing opens files too.
+    _this_thread.monitor = None  # Hashing opens files too.
     try:
         if not _is_housekeeping(event, sys._getframe(1)):
-            watch.see(event, arguments)
+            monitor.on_event(event, arguments)
     finally:
-        _this_thread.watch = watch
+        _this_thread.monitor = monitor
 
 
 def _is_housekeeping(event: str, frame: FrameType | None) -> bool:
-    """Whether a library is acting for itself, to judge by the calls between users' code and the event."""
+    """Whether a library caused the event for its own purposes, judging by the call stack."""
     while frame:
         file, function = frame.f_code.co_filename, frame.f_code.co_name
         if file.startswith(_OUR_PACKAGE) or not (file.startswith("<frozen") or _in_library(file)):
@@ -225,7 +225,7 @@ def _input_of(event: str, arguments: tuple[Any, ...]) -> Input | None:
 
 
 def _listing(folder: Path, pattern: str) -> Input:
-    """Moves the pattern's fixed start into the folder."""
+    """A folder listing, with the leading parts of the pattern that have no wildcard moved into the folder."""
     parts = list(Path(pattern).parts)
     while len(parts) > 1 and not glob.has_magic(parts[0]):
         folder /= parts.pop(0)

@@ -11,13 +11,13 @@ from scrapeledger.errors import suggest
 from scrapeledger.extract.field_types import Notation, field_types
 from scrapeledger.extract.python_files import PythonCode, add_named_inputs, find_libraries
 from scrapeledger.extract.python_imports import ExtractorModules
-from scrapeledger.extract.python_inputs import Watch
+from scrapeledger.extract.python_inputs import InputMonitor
 from scrapeledger.extract.rows import Row, Rows, as_note
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.values import Amount, Branch, Cents
 
 _PLAIN_BRANCH = "python"
-_BARE_NUMBER = "a bare number could be either unit. Yield Amount(19.99) or Cents(1999)"
+_BARE_NUMBER = "a bare number could be an amount or cents. Yield Amount(19.99) or Cents(1999)"
 
 
 class PythonRows:
@@ -38,16 +38,16 @@ class PythonRows:
         if self._loaded is None:
             self._loaded = _LoadedCode(self._source, self._code)
         loaded = self._loaded
-        watch = Watch(self._code.inputs)
+        monitor = InputMonitor(self._code.inputs)
         try:
-            with loaded.running(watch):
+            with loaded.running(monitor):
                 items = loaded.extract(page)
                 if isinstance(items, Mapping):
                     items = [items]
                 return Rows.of([self._row(item) for item in items or ()])
         finally:
-            if watch.refusal:
-                # It may have kept a fallback for the pages that follow.
+            if monitor.refusal:
+                # The extractor may have caught the error and cached a fallback, so it is loaded afresh.
                 self._loaded = None
 
     def _row(self, item: object) -> Row:
@@ -84,15 +84,15 @@ class PythonRows:
 
 
 class _LoadedCode:
-    """An extractor that has been imported. Its first load, watched and read, completes `code.inputs`."""
+    """An imported extractor. Loading it for the first time completes `code.inputs`."""
 
     def __init__(self, source: Source, code: PythonCode) -> None:
         self._code = code
         libraries = code.installed if code.inputs.complete else find_libraries(code).names
         self._modules = ExtractorModules(code, libraries)
-        watch = Watch(code.inputs)
+        monitor = InputMonitor(code.inputs)
         try:
-            with self.running(watch):
+            with self.running(monitor):
                 extract = vars(self._modules.import_main()).get("extract")
         except ValueError as error:
             raise source.mistake("extract.python", f"loading it failed at {error}") from None
@@ -101,22 +101,22 @@ class _LoadedCode:
         self.extract: Callable[[Page], Any] = extract
         if not code.inputs.complete:
             with self._modules.in_place():
-                add_named_inputs(code, watch.written)
+                add_named_inputs(code, monitor.written)
             code.inputs.complete = True
 
     @contextmanager
-    def running(self, watch: Watch) -> Iterator[None]:
+    def running(self, monitor: InputMonitor) -> Iterator[None]:
         """Raises ValueError for whatever goes wrong in the block, and for a refused read even if that was caught."""
         try:
-            with self._modules.in_place(), watch.active():
+            with self._modules.in_place(), monitor.active():
                 yield
         except (KeyboardInterrupt, MemoryError, PageLimitError):
             raise
         except BaseException as error:
-            cause = watch.refusal or f"{type(error).__name__}: {error}".rstrip(": ")
+            cause = monitor.refusal or f"{type(error).__name__}: {error}".rstrip(": ")
             raise ValueError(f"{self._place_of(error)}: {cause}") from None
-        if watch.refusal:
-            raise ValueError(f"{self._code.files[self._code.main].name}: {watch.refusal}")
+        if monitor.refusal:
+            raise ValueError(f"{self._code.files[self._code.main].name}: {monitor.refusal}")
 
     def _place_of(self, error: BaseException) -> str:
         """The last line of the workspace's code that ran."""

@@ -1,4 +1,4 @@
-"""What an extractor makes of one page."""
+"""The rows that an extractor reads from one page."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,7 +36,7 @@ class Row:
     """By field name, source_id included, as the batch stores them. An absent or unreadable one is left out."""
     branches: dict[str, str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
-    """Why each unreadable field is so, and why the row is not an item."""
+    """Why each unreadable field could not be read, and why the row is not an item."""
     raw: dict[str, str] = field(default_factory=dict)
     """The text behind each number, time and unreadable value."""
     outcome: str = ITEM
@@ -50,7 +50,7 @@ class Row:
 
     @property
     def content(self) -> str:
-        """Its values as text, by which a row with no key is known."""
+        """Its values as text, which identifies a row that has no key."""
         return str(dict(sorted(self.values.items())))
 
     def reject(self, reason: str, outcome: str = FAILED) -> "Row":
@@ -82,7 +82,7 @@ class Row:
 
 
 class Rows:
-    """Rows by column: where a `Row` has one thing under a name, this has a list, with None for those that lack it.
+    """Many rows, stored by column. Each value of a `Row` is a list here, with None for the rows that lack it.
 
     Indexing and iterating give copies, so a row is changed only through the methods here.
     """
@@ -90,7 +90,7 @@ class Rows:
     __slots__ = ("branches", "card_fields", "errors", "outcomes", "raw", "values")
 
     def __init__(self, count: int = 0) -> None:
-        """So many items, with nothing in them yet."""
+        """Start with `count` empty items."""
         self.outcomes = [ITEM] * count
         self.values: Columns = {}
         self.branches: Columns = {}
@@ -100,7 +100,6 @@ class Rows:
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Rows":
-        """The same rows, by column."""
         made = cls()
         made.outcomes = [row.outcome for row in rows]
         for at, row in enumerate(rows):
@@ -111,7 +110,7 @@ class Rows:
 
     @classmethod
     def joined(cls, runs: Sequence["Rows"]) -> "Rows":
-        """The rows of each in turn."""
+        """All of them, concatenated."""
         if len(runs) == 1:
             return runs[0]
         made = cls(sum(map(len, runs)))
@@ -151,7 +150,7 @@ class Rows:
         return self.errors.get(PAGE_ERROR) or [None] * len(self)
 
     def column(self, columns: Columns, name: str) -> list[Any]:
-        """The list under `name` in one of its own attributes, which is added if it is not there yet."""
+        """The column `name` in `values`, `errors` or the like. It is added if it is missing."""
         if name not in columns:
             columns[name] = [None] * len(self.outcomes)
         return columns[name]
@@ -193,7 +192,7 @@ class Rows:
         reasons[at] = reasons[at] or as_note(reason)
 
     def without(self, positions: Iterable[int]) -> "Rows":
-        """All the other rows."""
+        """The rows that are not at these positions."""
         kept = [True] * len(self)
         for at in positions:
             kept[at] = False
@@ -216,9 +215,9 @@ class PageReading:
     failure: str | None = None
     """Why the page as a whole has failed. A page that gives links only can fail with no row."""
     itemless: bool = False
-    """A list page that gave no item, and says neither that it is empty nor that something is wrong."""
+    """Whether it is a list page with no item, which does not say that it is empty or that something is wrong."""
     note: str | None = None
-    """What to tell the user of a choice that was made in reading the page."""
+    """A note for the user about a guess that was made in reading the page."""
 
 
 def failed_page(role: Role, reason: str, *, itemless: bool = False) -> PageReading:
@@ -230,7 +229,7 @@ def failed_page(role: Role, reason: str, *, itemless: bool = False) -> PageReadi
 
 
 def currency_conflict(ours: object, theirs: object) -> str | None:
-    """Why an amount that the product reader found in one currency is unreadable in a row of another."""
+    """Why an amount is unreadable, if the product reader found it in a currency other than the row's."""
     if ours and theirs and ours != theirs:
         return f"the page gives it in {theirs}, and the row's currency is {ours}"
     return None
@@ -259,7 +258,7 @@ def as_notes(texts: list[str]) -> list[str]:
 
 
 def quoting(raw: object, problem: object) -> str:
-    """What `errors` says of a value that the page gave, if it gave one."""
+    """The message for `errors`: the problem, after the page's text in quotes if there is any."""
     if raw is not None:
         problem = f'"{shortened(str(raw), 200)}": {problem}'
     return as_note(str(problem))

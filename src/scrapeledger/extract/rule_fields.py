@@ -1,4 +1,4 @@
-"""One field by its rules, for many items at once. Compiling a rule finds its mistakes."""
+"""Reading one field by its rules, for many items at once. The rules are checked when they are compiled."""
 
 import html
 import math
@@ -35,7 +35,7 @@ from scrapeledger.page.page import Page
 from scrapeledger.page.rules import Matcher, Place, Places, flattened, is_something, keyed
 
 if TYPE_CHECKING:
-    from scrapeledger.products.reader import FoundValue
+    from scrapeledger.products.values import FoundValue
 
 _TYPES_FOR = {
     "scale": ("integer", "decimal", "money", "timestamp"),
@@ -44,23 +44,22 @@ _TYPES_FOR = {
     "unescape": ("text",),
 }
 _SCALARS = frozenset({str, int, Decimal, bool})
-_MOST_REMEMBERED = 50_000
-_LONGEST_REMEMBERED = 100
+_MOST_CACHED = 50_000
+_LONGEST_CACHED = 100
 _UNREADABLE_CURRENCY = "?"
 
 
 @dataclass(slots=True)
-class _Trouble:
-    """What stands in a column where a rule gives no value, though there may be one."""
+class _Unreadable:
+    """A cell for a value that the page may have, but that the rule could not read."""
 
-    problem: str
+    reason: str
     raw: object = None
     """What the page gave."""
     shows_content: bool = False
 
     @classmethod
-    def of(cls, error: ValueError) -> "_Trouble":
-        """Why a rule could pick no value."""
+    def of(cls, error: ValueError) -> "_Unreadable":
         if isinstance(error, _UnusableError):
             return cls(str(error), error.raw, shows_content=True)
         return cls(str(error))
@@ -70,25 +69,25 @@ class _Column(NamedTuple):
     """What one rule gives for some of the items."""
 
     positions: Sequence[int]
-    """Of the items that have a value."""
+    """The positions of the items that have a value."""
     values: list[Any]
     types: set[type]
-    """Of the values. Most columns have just one, and can be handled as a whole."""
-    troubles: dict[int, _Trouble]
+    """The types of the values. Most columns have just one, and can be handled as a whole."""
+    problems: dict[int, _Unreadable]
     """By position."""
 
     @classmethod
     def of(cls, positions: Sequence[int], cells: list[Any], types: set[type] | None = None) -> "_Column":
-        """From a cell for each position: a value, None or a `_Trouble`. `types` are the cells', if they are known."""
+        """Build one from cells that are each a value, None or `_Unreadable`. Pass their `types` if known."""
         types = types or set(map(type, cells))
-        troubles = {}
-        if _Trouble in types:
-            troubles = {at: cell for at, cell in zip(positions, cells, strict=True) if type(cell) is _Trouble}
-        if troubles or NoneType in types:
-            is_value = [cell is not None and type(cell) is not _Trouble for cell in cells]
+        problems = {}
+        if _Unreadable in types:
+            problems = {at: cell for at, cell in zip(positions, cells, strict=True) if type(cell) is _Unreadable}
+        if problems or NoneType in types:
+            is_value = [cell is not None and type(cell) is not _Unreadable for cell in cells]
             positions = list(compress(positions, is_value))
             cells = list(compress(cells, is_value))
-        return cls(positions, cells, types - {NoneType, _Trouble}, troubles)
+        return cls(positions, cells, types - {NoneType, _Unreadable}, problems)
 
 
 class _UnusableError(ValueError):
@@ -108,10 +107,10 @@ class FieldReader:
         rules = keyed(f"extract.fields.{name}", source.extract.fields[name])
         self._branches = [_Branch(source, key, rule, name, kind, number) for number, (key, rule) in enumerate(rules)]
         self.reads_page = any(branch.reads_content for branch in self._branches)
-        # `exists` always has an answer, so of several in a row, one that matches must come before one that doesn't.
+        # `exists` always gives a value, so a rule that would give false first checks the `exists` rules after it.
         for branch, following in zip(self._branches, self._branches[1:], strict=False):
             if branch.rule.exists and following.rule.exists:
-                branch.gives_way_to = following
+                branch.next_exists_rule = following
 
     def fill(self, places: Places, rows: Rows) -> Iterable[int]:
         """Fills the field in each place's row from the first rule with a usable value there.
@@ -119,34 +118,34 @@ class FieldReader:
         Gives the positions at which any rule matched the page's content.
         """
         matched = []
-        troubles: dict[int, _Trouble] = {}
+        problems: dict[int, _Unreadable] = {}
         currencies = self._currencies(rows)
         waiting: Sequence[int] = range(len(rows))
         for branch in self._branches:
             if branch.reads_card and places.page.card is None:
-                # A later rule might say something else than the card would have, and that is no change.
-                troubles |= dict.fromkeys(waiting, _Trouble(NO_CARD))
+                # A later rule might give another value than the card would have, which would be a false change.
+                problems |= dict.fromkeys(waiting, _Unreadable(NO_CARD))
                 break
             current, unclear = branch.in_its_period(places, waiting)
             if unclear:
-                # A later rule would give the price outside a sale that may be on.
-                troubles |= unclear
+                # A later rule would give the regular price, while a sale may be on.
+                problems |= unclear
                 waiting = [at for at in waiting if at not in unclear]
             if not current:
                 continue
             found = branch.pick(places, current, currencies)
             typed = branch.typed(found, _at(currencies, found.positions))
             matched.append(branch.showing_content(found))
-            troubles = found.troubles | typed.troubles | troubles
+            problems = found.problems | typed.problems | problems
             if typed.values:
                 self._put(rows, branch, typed)
                 texts = branch.raw_texts(places, found)
                 if texts:
-                    rows.put(rows.raw, self.name, typed.positions, _without_troubles(texts, found, typed))
+                    rows.put(rows.raw, self.name, typed.positions, _without_problems(texts, found, typed))
             if len(typed.values) == len(waiting) or branch is self._branches[-1]:
                 break
             waiting = sorted(set(waiting).difference(typed.positions))
-        self._mark_unreadable(rows, troubles)
+        self._mark_unreadable(rows, problems)
         return chain.from_iterable(matched)
 
     def read(self, place: Place, row: Row) -> bool:
@@ -160,7 +159,7 @@ class FieldReader:
         return 0 in matched
 
     def _currencies(self, rows: Rows) -> list[str | None]:
-        """What each row's amount is counted in, if this field is money."""
+        """Each row's currency, if this field is money."""
         if self._kind != "money":
             return [None] * len(rows)
         currencies = rows.column(rows.values, CURRENCY)
@@ -175,12 +174,12 @@ class FieldReader:
         if branch.reads_card:
             rows.put(rows.card_fields, self.name, typed.positions, [0] * len(typed.values))
 
-    def _mark_unreadable(self, rows: Rows, troubles: dict[int, _Trouble]) -> None:
-        for at, trouble in troubles.items():
+    def _mark_unreadable(self, rows: Rows, problems: dict[int, _Unreadable]) -> None:
+        for at, problem in problems.items():
             if rows.column(rows.values, self.name)[at] is None:
-                rows.column(rows.errors, self.name)[at] = quoting(trouble.raw, trouble.problem)
-                if isinstance(trouble.raw, str):
-                    rows.column(rows.raw, self.name)[at] = as_note(trouble.raw)
+                rows.column(rows.errors, self.name)[at] = quoting(problem.raw, problem.reason)
+                if isinstance(problem.raw, str):
+                    rows.column(rows.raw, self.name)[at] = as_note(problem.raw)
 
 
 def _at(column: list[Any], positions: Sequence[int]) -> list[Any]:
@@ -190,48 +189,48 @@ def _at(column: list[Any], positions: Sequence[int]) -> list[Any]:
     return [column[at] for at in positions]
 
 
-def _without_troubles(cells: list[Any], found: _Column, typed: _Column) -> list[Any]:
-    """Of a cell for each value that was found, those of the values that could be typed."""
-    if not typed.troubles:
+def _without_problems(cells: list[Any], found: _Column, typed: _Column) -> list[Any]:
+    """`cells` has one for each found value. Keep those whose value could be converted."""
+    if not typed.problems:
         return cells
-    return [cell for at, cell in zip(found.positions, cells, strict=True) if at not in typed.troubles]
+    return [cell for at, cell in zip(found.positions, cells, strict=True) if at not in typed.problems]
 
 
-class _Memory:
-    """What one rule's values came to. Prices and the like repeat, so each different one is typed only once."""
+class _ConversionCache:
+    """A cache of one rule's converted values. Prices and the like repeat, so each is converted only once."""
 
     def __init__(self, typed: Callable[[Any, str | None], Any]) -> None:
         self._typed = typed
-        self._shelves: defaultdict[object, dict[object, Any]] = defaultdict(dict)
+        self._caches: defaultdict[object, dict[object, Any]] = defaultdict(dict)
 
     def typed(self, found: _Column, currencies: list[str | None]) -> _Column:
         """The column in the field's type. Its values are all of `_SCALARS`."""
-        if sum(map(len, self._shelves.values())) > _MOST_REMEMBERED:
-            self._shelves.clear()
-        shelf, keys = self._keys(found, currencies)
-        cells = list(map(shelf.get, keys))
+        if sum(map(len, self._caches.values())) > _MOST_CACHED:
+            self._caches.clear()
+        cache, keys = self._keys(found, currencies)
+        cells = list(map(cache.get, keys))
         types = set(map(type, cells))
         if NoneType not in types:
             return _Column.of(found.positions, cells, types)
         for at in [at for at, cell in enumerate(cells) if cell is None]:
-            cell = shelf.get(keys[at])
+            cell = cache.get(keys[at])
             if cell is None:
                 value = found.values[at]
                 cell = self._typed(value, currencies[at])
-                if type(value) is not str or len(value) <= _LONGEST_REMEMBERED:
-                    shelf[keys[at]] = cell
+                if type(value) is not str or len(value) <= _LONGEST_CACHED:
+                    cache[keys[at]] = cell
             cells[at] = cell
         return _Column.of(found.positions, cells)
 
     def _keys(self, found: _Column, currencies: list[str | None]) -> tuple[dict[object, Any], list[Any]]:
-        """Where such values are remembered, and by what. To Python, 1, 1.0, 1.00 and true would be one key."""
+        """The cache for these values, and their keys in it. To Python, 1, 1.0, 1.00 and True would be one key."""
         if len(found.types) > 1 or currencies.count(currencies[0]) < len(currencies):
-            return self._shelves[None], list(zip(map(repr, found.values), currencies, strict=True))
+            return self._caches[None], list(zip(map(repr, found.values), currencies, strict=True))
         (only,) = found.types
-        shelf = self._shelves[only, currencies[0]]
+        cache = self._caches[only, currencies[0]]
         if only is Decimal:
-            return shelf, list(map(str, found.values))
-        return shelf, found.values
+            return cache, list(map(str, found.values))
+        return cache, found.values
 
 
 class _Branch:
@@ -242,7 +241,7 @@ class _Branch:
         self.rule = rule
         self.reads_card = rule.scope == "card"
         self.reads_content = not self.reads_card and bool(rule.selector or rule.json or rule.product)
-        self.gives_way_to: _Branch | None = None
+        self.next_exists_rule: _Branch | None = None
         self.name = rule.name or str(number)
         self._kind = kind
         self._locale = source.extract.locale
@@ -256,10 +255,10 @@ class _Branch:
         self._convert = notation.converter(field, kind)
         self._is_typed = partial(notation.leaves_alone, field, kind)
         self._takes_text = kind == "text" and field != CURRENCY and not rule.map
-        self._memory = _Memory(self._typed)
+        self._cache = _ConversionCache(self._typed)
 
-    def in_its_period(self, places: Places, positions: Sequence[int]) -> tuple[Sequence[int], dict[int, _Trouble]]:
-        """Of these positions, those at which `during` lets the rule count, and those at which that is not clear."""
+    def in_its_period(self, places: Places, positions: Sequence[int]) -> tuple[Sequence[int], dict[int, _Unreadable]]:
+        """The positions at which the rule's `during` holds, and those at which it is unreadable."""
         if self._period is None:
             return positions, {}
         current, unclear = [], {}
@@ -269,7 +268,7 @@ class _Branch:
                 if period is None or _is_during(places.page, str(period), self._timezone):
                     current.append(at)
             except ValueError as error:
-                unclear[at] = _Trouble(f"its `during` is unreadable: {error}")
+                unclear[at] = _Unreadable(f"its `during` is unreadable: {error}")
         return current, unclear
 
     def pick(self, places: Places, positions: Sequence[int], currencies: list[str | None]) -> _Column:
@@ -285,12 +284,12 @@ class _Branch:
         return _Column.of(positions, [self._pick_at(places[at], currencies[at]) for at in positions])
 
     def showing_content(self, found: _Column) -> Iterable[int]:
-        """Where it shows that the page has content. Any page gives a false `exists`, or a `count()` of 0."""
+        """The positions at which it matched real content. Any page gives a false `exists`, or a `count()` of 0."""
         if not self.reads_content:
             return ()
         if self.rule.exists:
             return compress(found.positions, found.values)
-        unusable = [at for at, trouble in found.troubles.items() if trouble.shows_content]
+        unusable = [at for at, problem in found.problems.items() if problem.shows_content]
         if self.rule.xpath and not self.rule.json:
             return chain(compress(found.positions, found.values), unusable)
         return chain(found.positions, unusable)
@@ -303,7 +302,7 @@ class _Branch:
             return _Column(found.positions, found.values, found.types, {})
         if self._takes_text or not found.types <= _SCALARS:
             return _Column.of(found.positions, list(map(self._typed, found.values, currencies)))
-        return self._memory.typed(found, currencies)
+        return self._cache.typed(found, currencies)
 
     def raw_texts(self, places: Places, found: _Column) -> list[Any]:
         """The visible text that each value was read from, or None. The list is empty if none is to be kept."""
@@ -328,7 +327,7 @@ class _Branch:
                 return self._from_product(place, currency)
             return self._chosen(self._matcher.values(self._start(place)))
         except ValueError as error:
-            return _Trouble.of(error)
+            return _Unreadable.of(error)
 
     def _chosen_in(self, positions: Sequence[int], cells: list[Any]) -> _Column:
         """`_chosen` of each JSON value."""
@@ -346,12 +345,12 @@ class _Branch:
             try:
                 chosen.append(self._chosen([cell]))
             except ValueError as error:
-                chosen.append(_Trouble.of(error))
+                chosen.append(_Unreadable.of(error))
         return _Column.of(positions, chosen)
 
     def _typed(self, value: Any, currency: str | None) -> Any:
         if currency == _UNREADABLE_CURRENCY:
-            return _Trouble(NO_CURRENCY, value)
+            return _Unreadable(NO_CURRENCY, value)
         if self.rule.unescape and isinstance(value, str):
             value = html.unescape(value)
         try:
@@ -361,7 +360,7 @@ class _Branch:
                 return self._convert(list(map(self._mapped, value)), currency)
             return self._convert(self._mapped(value), currency)
         except ValueError as error:
-            return _Trouble(str(error), value)
+            return _Unreadable(str(error), value)
 
     def _exists(self, place: Place) -> bool:
         if self.rule.product:
@@ -377,7 +376,7 @@ class _Branch:
         return card.place()
 
     def _a_later_one_exists(self, place: Place) -> bool:
-        later = self.gives_way_to
+        later = self.next_exists_rule
         return later is not None and (later._exists(place) or later._a_later_one_exists(place))
 
     def _chosen(self, values: Iterable[Any]) -> Any:
@@ -414,14 +413,14 @@ class _Branch:
 
     def _found(self, place: Place, name: str | None) -> "FoundValue":
         # Imported late, since most rules never need the product reader.
-        from scrapeledger.products.places import product_at
-        from scrapeledger.products.reader import FoundValue
+        from scrapeledger.products.reader import product_at
+        from scrapeledger.products.values import FoundValue
 
         return product_at(self._matcher.start(place), self._locale).get(name or "", FoundValue(None, ""))
 
 
 def _is_during(page: Page, period: str, timezone: str | None) -> bool:
-    """Whether the page was captured in a period, START/END. That takes in the whole minute or day of its end."""
+    """Whether the page was captured in a period, START/END. The whole last minute or day is included."""
     first, slash, last = (part.strip() for part in period.partition("/"))
     if not slash:
         raise ValueError("not two times with a / between them")

@@ -1,4 +1,4 @@
-"""Rows by rules: `items` finds each item, and `[extract.fields]` reads them, a field at a time."""
+"""Reading rows by rules: `items` finds each item, and `[extract.fields]` reads one field at a time for all."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ NOTHING_MATCHED = "no rule matched the content"
 
 _BY_POSITION = re.compile(r"\s*@?\s*\[-?\d+\]")
 _ITEMS_AT_ONCE = 1000
-"""So few stay in the processor's cache from one field to the next."""
+"""Few enough to stay in the processor's cache from one field to the next."""
 
 
 class RuleRows:
@@ -71,20 +71,20 @@ class ItemFinder:
         self._levels = [_Level(source, key, rule) for key, rule in rules]
 
     def find(self, page: Page) -> list[Place]:
-        """The items of the first rule that has any. Raises ValueError if there are none and the body is at fault."""
-        trouble = None
+        """The items of the first rule that finds any. Raises ValueError if none does and the body is unreadable."""
+        first_error = None
         for level in self._levels:
             try:
                 if places := level.find(Place(page)):
                     return places
             except ValueError as error:
-                trouble = trouble or error
-        if trouble:
-            raise trouble
+                first_error = first_error or error
+        if first_error:
+            raise first_error
         return []
 
     def outer_keys(self, page: Page) -> list[str]:
-        """The content of each outermost item, by which it is known on another page."""
+        """The content of each outermost item, which identifies it across pages."""
         for level in self._levels:
             with suppress(ValueError):
                 if level.find(Place(page)):
@@ -100,8 +100,7 @@ class _Level:
     """One `items` rule, with the `each` rule within it."""
 
     def __init__(self, source: Source, key: str, rule: Rule) -> None:
-        check_finding_rule(source, key, rule)
-        self._matcher = Matcher(source, key, rule)
+        self._matcher = _finding_rule(source, key, rule)
         self._gives_elements = bool(rule.selector) and not (rule.json or rule.attr or rule.regex)
         self._inner = _Level(source, f"{key}.each", rule.each) if rule.each else None
         scope = "card" if key.startswith("extract.card") else "item"
@@ -161,10 +160,17 @@ def is_blank(reason: str | None) -> bool:
     return reason is not None and reason.startswith(NOTHING_MATCHED)
 
 
-def check_finding_rule(source: Source, key: str, rule: Rule) -> None:
-    """Raises UsageError unless the rule only finds things, as those of `items` and the verdicts do."""
+def finding_rules(source: Source, setting: Literal["blocked", "gone", "empty", "total"]) -> list[Matcher]:
+    """The compiled rules under one key of `[extract]`."""
+    rules = keyed(f"extract.{setting}", getattr(source.extract, setting))
+    return [_finding_rule(source, key, rule) for key, rule in rules]
+
+
+def _finding_rule(source: Source, key: str, rule: Rule) -> Matcher:
+    """Compile a rule that only finds things. Raises UsageError if it has an option that is meant for a field."""
     for option in ("product", "value", "map", "scale", "format"):
         if getattr(rule, option) is not None:
             raise source.mistake(f"{key}.{option}", "only a field's rule can have this. Use `css`, `json` or `header`")
     if rule.url and not rule.regex:
         raise source.mistake(key, "`url` alone matches every page. Add a `regex`")
+    return Matcher(source, key, rule)

@@ -1,4 +1,4 @@
-"""A run's captures in, tables of stamped rows out: workers read the pages, and unchanged ones are copied."""
+"""Reading a run's captures into tables of rows. Workers read the pages, and unchanged pages reuse their rows."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -48,10 +48,10 @@ _FEW_BYTES = 300_000
 
 @dataclass
 class ParseCounts:
-    """What became of a run's pages and rows. `extract_runs` fills it in as it goes."""
+    """Counts of a run's pages and rows. `extract_runs` fills them in as it goes."""
 
     pages: int = 0
-    """With list pages and sitemaps, and without what `match` leaves out."""
+    """This includes list pages and sitemaps, but not the pages that `match` leaves out."""
     reused_pages: int = 0
     failed_pages: int = 0
     stopped_pages: int = 0
@@ -59,35 +59,35 @@ class ParseCounts:
     items: int = 0
     gone: int = 0
     failed: int = 0
-    """Rows."""
+    """`items`, `gone` and `failed` count rows."""
     unreadable: Counter[str] = field(default_factory=Counter)
-    """Values of items, by field."""
+    """How many items have an unreadable value, by field."""
     itemless: int = 0
     failed_list_count: int = 0
-    """Any makes the run partial."""
+    """Any failed list page makes the run partial."""
     failed_lists: list[str] = field(default_factory=list)
     """The first few, as "URL: reason"."""
     first_failed_list: Capture | None = field(default=None, compare=False)
     itemless_pages: set[str] = field(default_factory=set)
     reasons: Counter[str] = field(default_factory=Counter)
-    """Of failed rows, and of failed pages that have no row."""
+    """Why rows failed, and why pages that have no row did."""
     examples: dict[str, str] = field(default_factory=dict)
     """A URL for each reason, with what that page says."""
     damage: list[str] = field(default_factory=list)
-    """A line for each capture whose body is damaged or missing, beyond the run's own `damage`. No rule affects it."""
+    """A line for each capture whose body is damaged or missing, apart from those in the run's own `damage`."""
     notes: dict[str, str] = field(default_factory=dict)
-    """The choices that were made in reading pages, each with a URL."""
+    """The guesses that were made in reading pages, each with an example URL."""
     totals: Totals = field(default_factory=Totals, compare=False)
     rowless_lists: set[str] = field(default_factory=set)
-    """The addresses of the sound list pages and sitemaps that have no row of their own."""
+    """The URLs of the list pages and sitemaps that did not fail and have no row of their own."""
     linking_lists: set[str] = field(default_factory=set)
-    """Those that some row was linked from."""
+    """The URLs of the list pages that some row was linked from."""
     first_at: datetime | None = None
     last_at: datetime | None = None
-    """The times of the pages, with those that give no row."""
+    """The times of the first and last pages, including pages that give no row."""
 
     def timed(self, capture: Capture) -> Capture:
-        """Takes note of the capture's time."""
+        """Widen `first_at` and `last_at` to include the capture, and return it."""
         if capture.fetched_at:
             self.first_at = min(self.first_at or capture.fetched_at, capture.fetched_at)
             self.last_at = max(self.last_at or capture.fetched_at, capture.fetched_at)
@@ -96,12 +96,13 @@ class ParseCounts:
     def count_page(self, capture: Capture, role: Role, page: PageResult) -> None:
         """Counts a page that was read, with the reason if it failed."""
         self.pages += 1
-        self.damage += page.damage
+        if page.damage:
+            self.damage.append(page.damage)
         if page.note:
             self.notes.setdefault(page.note, storable(capture.url))
         self.rowless_lists.update(page.rowless_lists)
-        for claim in page.claims:
-            self.totals.add(claim)
+        if page.total:
+            self.totals.add(page.total)
         failure = page.failure
         if failure is None:
             return
@@ -141,7 +142,7 @@ class ParseCounts:
                 self._count_reason(dict(errors)[PAGE_ERROR], url)
 
     def _count_reason(self, reason: str, url: str) -> None:
-        # Pages that fail for one reason each have a title of their own.
+        # Pages that fail for one reason may say different things, so their words are not counted as part of it.
         reason, _, words = reason.partition(SAYS)
         if words:
             url += f", which says {words.removesuffix(')')}"
@@ -161,7 +162,7 @@ class RunCaptures(NamedTuple):
 
 
 def load_in_worker(executor: Executor, workspace: Layout, source: Source) -> Extractor:
-    """As `load_extractor`. Loading a Python extractor runs it, which must not harm the command's other sources."""
+    """As `load_extractor`, but a Python extractor is loaded in a worker, where a crash cannot harm other sources."""
     if not source.extract.python:
         return load_extractor(workspace, source)
     try:
@@ -190,9 +191,9 @@ def extract_captures(
 def extract_runs(
     job: ParseJob, runs: Sequence[RunCaptures], executor: Executor, reuse: Batch | None = None
 ) -> Generator[Iterator[pa.Table], None, None]:
-    """For each run in turn, the tables of its stamped rows. Runs share tasks, which cost more than a small page does.
+    """For each run in turn, the tables of its rows. Runs share tasks, since a task costs more than a small page.
 
-    Rows come in the order of their captures, except those copied from `reuse`, an earlier batch, which is for one run.
+    Rows come in capture order, except those copied from `reuse`, an earlier batch. That needs a single run.
     """
     with closing(_numbered_tables(job, runs, executor, reuse)) as tables:
         groups = groupby(tables, itemgetter(0))
@@ -262,7 +263,7 @@ def _find_cards(job: ParseJob, executor: Executor, join: CardJoin, run: Iterable
     )
 
     def add_cards(capture: Capture, page: PageResult) -> None:
-        join.add(capture, page.cards or [], page.failure)
+        join.add(capture, page.cards, page.failure)
 
     with closing(_Tasks(replace(job, finds_cards=True), executor, add_cards)) as tasks:
         for _ in chain(tasks.read(join.list_pages()), tasks.finish()):
@@ -271,9 +272,9 @@ def _find_cards(job: ParseJob, executor: Executor, join: CardJoin, run: Iterable
 
 
 def _with_both_roles_marked(captures: Iterable[Capture]) -> Iterator[Capture]:
-    """Marks a list page that gave no link as `repeated` if it is also an item page, whichever capture came first.
+    """Mark a list page that gave no link as `repeated` if it is also an item page, whichever capture came first.
 
-    Such lists come last, since only a later capture may show that.
+    Such pages are yielded last, since it may take a later capture to show this.
     """
     both = set()
     waiting = []
@@ -289,7 +290,7 @@ def _with_both_roles_marked(captures: Iterable[Capture]) -> Iterator[Capture]:
 
 
 def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Capture]:
-    """A list page that `match` leaves out gives no rows, but the crawl is still incomplete without it."""
+    """Filter by `match`. A list page that it leaves out is still read for links, since its failure matters."""
     wanted = re.compile(match or "").search
     for capture in captures:
         if capture.role is Role.ROBOTS:
@@ -297,13 +298,13 @@ def _matching(captures: Iterable[Capture], match: str | None) -> Iterator[Captur
         if capture.role in (Role.LINKS, Role.SITEMAP) or wanted(capture.url) or wanted(capture.requested_url):
             yield capture
         elif capture.url.startswith(GIT_SCHEME):
-            yield capture  # `match` speaks of the site's URLs.
+            yield capture  # `match` is about the site's URLs, and not about files in git.
         elif capture.role is Role.LIST:
             yield capture._replace(role=Role.LINKS)
 
 
 def _dated(capture: Capture, parsed_at: datetime) -> Capture:
-    """Fails a capture whose date cannot be believed, since history goes by it."""
+    """Fail a capture whose date is unreadable or in the future, since history is ordered by date."""
     if capture.fetched_at is None:
         return capture._replace(failure=capture.failure or "the capture's date is unreadable")
     if capture.fetched_at > parsed_at + _CLOCK_SKEW:
@@ -327,7 +328,7 @@ class _Tasks:
     """The tasks in flight, oldest first. A page that kills its worker fails, and the others are sent again."""
 
     def __init__(self, job: ParseJob, executor: Executor, on_page: Callable[[Capture, PageResult], None]) -> None:
-        """`on_page` hears of each capture in order, just before the table with its rows is given."""
+        """`on_page` is called for each capture in order, just before the table with its rows is yielded."""
         self._job = job
         self._executor = executor
         self._on_page = on_page
@@ -360,7 +361,7 @@ class _Tasks:
             future.cancel()
 
     def _is_little_work(self, captures: list[Capture]) -> bool:
-        """Whether one worker will have read these before another could be started. Only archives tell a size."""
+        """Whether one worker can read these before a second could start. Only whole archives have a known size."""
         if not 1 < len(captures) <= _FEW_PAGES:
             return False
         files = {pointer.file for capture in captures for pointer in (capture.at, capture.body_at) if pointer}
@@ -390,7 +391,7 @@ class _Tasks:
         yield result.table(self._job)
 
     def _put_back(self, captures: list[Capture], first: int) -> None:
-        """In parts, since the rest may be as heavy as the first few, and should not wait for one worker."""
+        """Resubmit captures as several tasks, since the rest may be as slow as the first few."""
         rest = captures[first:]
         middle = first + (len(rest) + 1) // 2
         parts = filter(None, (captures[:first], captures[first:middle], captures[middle:]))
@@ -400,7 +401,7 @@ class _Tasks:
 def _with_culprit_failed(captures: list[Capture], death: WorkerDiedError) -> list[Capture]:
     at = death.steps_begun - 1
     if at < 0 or captures[at].failure:
-        raise Error(f"A worker stopped before it came to a page: {death}. Check [limits] and the installation.")
+        raise Error(f"A worker stopped before it could read a page: {death}. Check [limits] and the installation.")
     return [*captures[:at], captures[at]._replace(failure=death.reason), *captures[at + 1 :]]
 
 
@@ -465,7 +466,7 @@ class _EarlierBatch:
         return stamped(self._job, columns, list(numbers), capture_of_row)
 
     def _checked_digests(self, group: int) -> pa.Array:
-        """Reads every column, so that damage shows before any page is counted on."""
+        """A row group's digests. It reads every column, so that damage shows before any row is reused."""
         return pc.unique(self._read(group)[_DIGEST]).drop_null()
 
     def _read(self, group: int) -> pa.Table:

@@ -1,4 +1,4 @@
-"""The work that a worker is given, here or on a cluster: some captures in, a table out."""
+"""The task that a worker runs, locally or on a cluster: reading some captures into a table."""
 
 import hashlib
 import os
@@ -30,12 +30,12 @@ from scrapeledger.archive.model import (
 from scrapeledger.archive.reader import CaptureReader
 from scrapeledger.batch.columns import MOVED, PAGE_ERROR, STAMP_COLUMNS, arrow_schema
 from scrapeledger.errors import Error
-from scrapeledger.extract.card_pages import CutCard
-from scrapeledger.extract.claims import Claim, ClaimReader
+from scrapeledger.extract.card_pages import LinkedCard
 from scrapeledger.extract.extractor import Extractor
 from scrapeledger.extract.field_types import field_types
-from scrapeledger.extract.rows import Columns, PageReading, Rows, failed_page, storable
-from scrapeledger.extract.verdicts import Arrival
+from scrapeledger.extract.page_totals import PageTotal, TotalReader
+from scrapeledger.extract.rows import Columns, Rows, failed_page, storable
+from scrapeledger.extract.verdicts import CrawlInfo
 from scrapeledger.extract.version import libraries_for, look_up_libraries
 from scrapeledger.formats.text import decode_text
 from scrapeledger.page.page import Page
@@ -54,55 +54,55 @@ class ParseJob:
     parsed_at: datetime
     id: str = field(default_factory=lambda: os.urandom(8).hex())
     finds_cards: bool = False
-    """The pages are only searched for cards, and give no rows."""
+    """If set, the pages are only searched for cards, and give no rows."""
 
     @property
     def schema(self) -> pa.Schema:
         return arrow_schema(self.extractor.source.schema)
 
     def input_digest(self, capture: Capture) -> bytes | None:
-        """A hash of all that decides a capture's rows, or None: only our own archives' digests are known to be true."""
+        """A hash of everything that decides a capture's rows. None for another tool's, whose digests may be wrong."""
         if capture.role is None or capture.failure or not capture.payload_digest:
             return None
         seen = (capture.url, capture.status, capture.content_type, capture.payload_digest)
         setting = (self.extractor.version, self.extractor.source.limits)
-        how = Arrival.of(capture, capture.role)
-        role = (how.role.value, how.gave_links, how.ends_count, how.led_back)
-        route = (how.route.recheck, how.route.moved, how.route.menu_only, how.route.vouched)
+        crawl = CrawlInfo.of(capture, capture.role)
+        role = (crawl.role.value, crawl.gave_links, crawl.ends_count, crawl.led_back)
+        route = (crawl.route.recheck, crawl.route.moved, crawl.route.menu_only, crawl.route.vouched)
         cards = ([card.digest for card in capture.cards.found], capture.cards.some_lost)
         return hashlib.blake2b(ascii((seen, setting, role, route, cards)).encode(), digest_size=16).digest()
 
 
 class PageResult(NamedTuple):
-    """What came of one capture."""
+    """The result of reading one capture, without its rows."""
 
     failure: str | None
     row_count: int = 0
-    damage: Sequence[str] = ()
-    """A line, if its record is damaged."""
-    claims: Sequence[Claim] = ()
+    damage: str | None = None
+    """A line for the user, if its record in the archive is damaged."""
+    total: PageTotal | None = None
     rowless_lists: Sequence[str] = ()
-    """Its addresses, if it is a sound list page or sitemap that has no row of its own."""
-    cards: list[CutCard] | None = None
-    """Only if the job finds cards."""
+    """Its URLs, if it is a list page or sitemap that did not fail and has no row of its own."""
+    cards: Sequence[LinkedCard] = ()
+    """Only for a job that finds cards."""
     note: str | None = None
-    """What to tell the user of a choice that was made in reading it."""
+    """A note for the user about a guess that was made in reading it."""
     was_stopped: bool = False
-    """It failed by ending its worker, as only the sender knows."""
+    """Whether it failed by killing its worker. The parent process sets this."""
 
 
 class TaskResult(NamedTuple):
     """What a worker sends back."""
 
     pages: list[PageResult]
-    """For each capture that was read. After large feeds, the task leaves the rest unread."""
+    """One for each capture that was read. A task stops early once it has many rows."""
     columns: dict[str, pa.Array]
-    """Of their rows."""
+    """The columns of their rows."""
     stamps: dict[str, pa.Array]
-    """Of the captures that gave rows. They travel once for each, since they are longer than a row of a feed."""
+    """The stamps of the captures that gave rows. They are sent once per capture, since they are longer than a row."""
 
     def table(self, job: ParseJob) -> pa.Table:
-        """The stamped rows."""
+        """The rows, each with the stamps of its capture."""
         capture_of_row: list[int] = []
         for number, page in enumerate(page for page in self.pages if page.row_count):
             capture_of_row += [number] * page.row_count
@@ -113,58 +113,39 @@ class _PageRows(NamedTuple):
     capture: Capture
     input_digest: bytes | None
     rows: Rows
-    """At least one."""
 
 
 def read_captures(job: ParseJob, captures: Sequence[Capture], shared: Sequence[Path]) -> TaskResult:
     """One task: the stamped rows of some captures.
 
-    `shared` are paths that the sender can see. If this worker cannot, that is no fault of the pages.
+    `shared` are paths that the parent can see. If this worker cannot, the task fails, and not its pages.
     """
     for path in shared:
         if not path.exists():
             raise Error(f"{_this_worker()} cannot see {path}. Mount the storage there at the same path.")
     reader = _JobReader.set_up_for(job)
-    if job.finds_cards:
-        return _find_cards(job, reader, captures)
     pages: list[_PageRows] = []
     results = []
-    row_count = 0
+    size = 0
     for capture in captures:
         begin_step()
-        damage: list[str] = []
-        claims: list[Claim] = []
-        rowless_lists: list[str] = []
-        reading, digest = reader.read(capture, damage, claims)
-        if reading.rows:
-            pages.append(_PageRows(capture, digest, reading.rows))
-        is_list = job.extractor.role_of(capture.role) is not Role.ITEM and not capture.route.recheck
-        if is_list and not reading.failure and set(reading.rows.outcomes) <= {MOVED}:
-            rowless_lists += map(storable, {capture.requested_url, capture.url})
-        results.append(PageResult(reading.failure, len(reading.rows), damage, claims, rowless_lists, note=reading.note))
-        row_count += len(reading.rows)
-        if row_count >= _ENOUGH_ROWS:
+        if job.finds_cards:
+            result = reader.find_cards(capture)
+        else:
+            result, page = reader.read(capture)
+            if page.rows:
+                pages.append(page)
+        results.append(result)
+        size += result.row_count + len(result.cards)
+        if size >= _ENOUGH_ROWS:
             break
-    # A reader written in C opens its file unseen, and at any time.
+    # The audit hook misses files that C code opens, so the inputs are checked again.
     _check_inputs(job.extractor)
     return _task_result(job, pages, results)
 
 
-def _find_cards(job: ParseJob, reader: "_JobReader", captures: Sequence[Capture]) -> TaskResult:
-    results = []
-    card_count = 0
-    for capture in captures:
-        begin_step()
-        cards, failure = reader.cards_on(capture)
-        results.append(PageResult(failure, cards=cards))
-        card_count += len(cards)
-        if card_count >= _ENOUGH_ROWS:
-            break
-    return _task_result(job, [], results)
-
-
 def warm_up() -> None:
-    """Do what is slow only the first time in a process, for any Python extractor to come."""
+    """Do a process's slow one-time setup now, so that each Python extractor need not."""
     pa.array([])  # Arrow looks for other libraries.
     decode_text(b"")
     import_module("scrapeledger.extract.python_rows")
@@ -178,7 +159,7 @@ def ask_for_items(executor: Executor, extractor: Extractor, page: Page) -> Futur
 
 def _item_keys(pickled: bytes, page: Page) -> list[str]:
     extractor = _unpickled(pickled)
-    judge = extractor.judge  # Importing a Python extractor is not the page's time.
+    judge = extractor.judge  # Importing a Python extractor does not count towards the time limit.
     with time_limit(extractor.source.limits.page_seconds):
         return judge.item_keys(page)
 
@@ -186,7 +167,7 @@ def _item_keys(pickled: bytes, page: Page) -> list[str]:
 def ask_for_state(
     executor: Executor, extractor: Extractor, page: Page, role: Role
 ) -> Future[Literal["empty", "blocked"] | None]:
-    """Has a worker tell whether a page keeps the crawl out, or is a list that says it is empty."""
+    """Has a worker check whether a page is a block page, or a list that says it is empty."""
     return executor.submit(_state, pickle.dumps(extractor), page, role)
 
 
@@ -194,17 +175,17 @@ def _state(pickled: bytes, page: Page, role: Role) -> Literal["empty", "blocked"
     extractor = _unpickled(pickled)
     judge = extractor.judge
     with time_limit(extractor.source.limits.page_seconds):
-        if judge.read(page, Arrival(role, route=Route(recheck=True))).failure:
+        if judge.read(page, CrawlInfo(role, route=Route(recheck=True))).failure:
             return "blocked"
         if role is Role.ITEM:
             return None
-        reading = judge.read(page, Arrival(role))
+        reading = judge.read(page, CrawlInfo(role))
     return None if reading.failure or reading.rows else "empty"
 
 
 @lru_cache(maxsize=1)
 def _unpickled(pickled: bytes) -> Extractor:
-    """Kept, so that it is compiled once and not for each page."""
+    """Cached, so that the extractor is compiled once and not for each page."""
     extractor: Extractor = pickle.loads(pickled)
     return extractor
 
@@ -219,7 +200,7 @@ class _JobReader:
         _check_inputs(job.extractor)
         self._job = job
         self._judge = job.extractor.judge
-        self._claims = ClaimReader(job.extractor.source)
+        self._totals = TotalReader(job.extractor.source)
         self._limits = job.extractor.source.limits
         self._open_files = ExitStack()
         archives = CaptureReader(job.workspace, max_body_bytes=self._limits.body_bytes)
@@ -236,44 +217,46 @@ class _JobReader:
             cls._local.reader = reader
         return reader
 
-    def cards_on(self, capture: Capture) -> tuple[list[CutCard], str | None]:
-        """A page's cards, and why it fails as a list if it does."""
+    def find_cards(self, capture: Capture) -> PageResult:
+        """A page's cards. If it has none, the result says whether it fails as a list page."""
         try:
             response = self._archives.read(capture)
         except UnreadableCaptureError as error:
-            return [], str(error)
+            return PageResult(str(error))
         page = Page(capture.url, response.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
             cards = self._judge.cards_on(page)
             if cards or capture.role is None:
-                return cards, None
-            return [], self._judge.read(page, Arrival.of(capture, capture.role)).failure
+                return PageResult(None, cards=cards)
+            return PageResult(self._judge.read(page, CrawlInfo.of(capture, capture.role)).failure)
 
-    def read(self, capture: Capture, damage: list[str], claims: list[Claim]) -> tuple[PageReading, bytes | None]:
-        """The reading, and its input digest if it may stand for the same page in a later run."""
+    def read(self, capture: Capture) -> tuple[PageResult, _PageRows]:
+        """Read one capture. Its rows get an input digest only if a later run may reuse them."""
         role = self._job.extractor.role_of(capture.role)
         if capture.failure or capture.status is None:
-            return failed_page(role, capture.failure or "no response"), None
+            return _failed(capture, role, capture.failure or "no response")
         try:
             response = self._archives.read(capture)
         except UnreadableCaptureError as error:
-            if isinstance(error, DamagedCaptureError):
-                damage.append(loss_of(capture, str(error)))
-            return failed_page(role, str(error)), None
+            damage = loss_of(capture, str(error)) if isinstance(error, DamagedCaptureError) else None
+            return _failed(capture, role, str(error), damage)
         page = Page(self._address(capture), capture.status, response.headers, response.body, capture.fetched_at)
         with time_limit(self._limits.page_seconds):
-            reading = self._judge.read(page, Arrival.of(capture, role))
-        if self._claims.applies_to(role) and not (reading.failure or capture.ends_count or capture.route.recheck):
+            reading = self._judge.read(page, CrawlInfo.of(capture, role))
+        is_sound = not (reading.failure or capture.route.recheck)
+        total = digest = None
+        if is_sound and role in self._totals.roles and not capture.ends_count:
+            # Rows do not hold the total, so this page gets no digest, and is read again in the next run.
             with time_limit(self._limits.page_seconds):
-                claim = self._claims.read(page, role, reading.rows)
-            # A menu page may show the total of the lists below it.
-            if claim and (claim.entries or not capture.gave_links):
-                claims.append(claim)
-            # Rows do not hold the claim, so the page must be read again in the next run.
-            return reading, None
-        if reading.failure or page.headers_were_read or page.time_was_read:
-            return reading, None
-        return reading, self._job.input_digest(capture)
+                total = self._totals.read(page, role, reading.rows)
+            if total and capture.gave_links and not total.entries:
+                total = None  # A menu page may show the total of the lists below it.
+        elif not (reading.failure or page.headers_were_read or page.time_was_read):
+            digest = self._job.input_digest(capture)
+        is_rowless_list = is_sound and role is not Role.ITEM and set(reading.rows.outcomes) <= {MOVED}
+        urls = list(map(storable, {capture.requested_url, capture.url})) if is_rowless_list else []
+        result = PageResult(reading.failure, len(reading.rows), None, total, urls, note=reading.note)
+        return result, _PageRows(capture, digest, reading.rows)
 
     def _address(self, capture: Capture) -> str:
         """A file from git is read as if from the first start URL, so that its links come out as a crawl's do."""
@@ -281,6 +264,11 @@ class _JobReader:
         if fetch and fetch.urls and capture.url.startswith(GIT_SCHEME):
             return fetch.urls[0]
         return capture.url
+
+
+def _failed(capture: Capture, role: Role, reason: str, damage: str | None = None) -> tuple[PageResult, _PageRows]:
+    reading = failed_page(role, reason)
+    return PageResult(reading.failure, len(reading.rows), damage), _PageRows(capture, None, reading.rows)
 
 
 def _check_version(extractor: Extractor) -> None:
@@ -370,7 +358,7 @@ def _capture_stamps(captures: Sequence[Capture]) -> dict[str, list[Any]]:
 
 
 def _earlier_urls(capture: Capture) -> list[str]:
-    """The URLs that lead to the capture's own, by which the store sees a move."""
+    """The URLs that led to the capture's own, from which the store learns that a page has moved."""
     return [storable(url) for url in (capture.route.former_url, *capture.redirects) if url]
 
 
@@ -378,7 +366,7 @@ def _earlier_urls(capture: Capture) -> list[str]:
 
 
 def row_arrays(rows: Rows, fields: list[str], schema: pa.Schema) -> dict[str, pa.Array]:
-    """All that an extractor says of its rows, by column. Each map lists its entries in the order of `fields`."""
+    """The rows as Arrow columns. Each map lists its entries in the order of `fields`."""
     arrays = {name: _array(rows.values.get(name), len(rows), schema.field(name).type) for name in fields}
     arrays["outcome"] = pa.array(rows.outcomes, pa.string())
     maps = {"branches": rows.branches, "errors": rows.errors, "raw": rows.raw, "_card_fields": rows.card_fields}

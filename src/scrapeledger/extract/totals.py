@@ -1,12 +1,12 @@
-"""Whether a run's lists gave as many items as they claim.
+"""Checking that a run's lists gave as many items as their totals say.
 
-Another tool's archive does not say which pages make one list, so that is told from their URLs and their totals.
+Another tool's archive does not say which pages form one list, so pages are grouped by their URLs and totals.
 """
 
 import re
 from dataclasses import dataclass, field
 
-from scrapeledger.extract.claims import Claim
+from scrapeledger.extract.page_totals import PageTotal
 from scrapeledger.extract.rows import storable
 from scrapeledger.formats.paging import PAGING
 from scrapeledger.showing import counted
@@ -20,11 +20,11 @@ _ROUGH_SHARE = 0.9
 
 @dataclass
 class _List:
-    """Pages that are taken for one list. Entries are kept as hashes, since there may be millions."""
+    """The pages that seem to form one list. Entries are kept as hashes, since there may be millions."""
 
     url: str
     is_paged: bool = False
-    """A URL of it has a page number or cursor by a usual name."""
+    """Whether any of its URLs has a page number or cursor with one of the usual names."""
     totals: set[int] = field(default_factory=set)
     is_rough: bool = False
     entries: set[int] = field(default_factory=set)
@@ -32,13 +32,13 @@ class _List:
 
     @property
     def total(self) -> int:
-        """The least of its totals, as items come and go during a crawl. One far below the others is a fault."""
+        """The lowest stated total, since items come and go during a crawl. One far below the others is ignored."""
         most = max(self.totals, default=0)
         return min((total for total in self.totals if total >= most - _drift(most)), default=0)
 
     @property
     def given(self) -> int:
-        """With nested items, more rows than the total show that it counts the outer ones."""
+        """How many entries it gave. With nested items, more rows than the total mean that it counts outer items."""
         if self.groups and len(self.entries) > self.total + _drift(self.total):
             return len(self.groups)
         return max(len(self.entries), len(self.groups))
@@ -51,13 +51,13 @@ class _List:
 
     @property
     def parts(self) -> frozenset[str]:
-        """What its further pages have in their URLs too, however they are paged."""
+        """The parts of its URL that its later pages share, however they are numbered."""
         if self.is_paged:
             return _parts(self.url)
         return _parts(_LAST_NUMBER.sub("", _INDEX_FILE.sub("", self.url)))
 
     def may_have(self, other: "_List") -> bool:
-        """Whether their totals allow the other's pages to be its own."""
+        """Whether the totals are close enough for the other's pages to belong to this list."""
         return not other.totals or abs(self.total - other.total) <= 2 * _drift(self.total)
 
     def absorb(self, other: "_List") -> None:
@@ -67,27 +67,27 @@ class _List:
 
 
 class Totals:
-    """Takes the claims of a run's pages, in any order."""
+    """Collects the totals of a run's pages, in any order."""
 
     def __init__(self) -> None:
         self._lists: dict[frozenset[str], _List] = {}
 
-    def add(self, claim: Claim) -> None:
-        pages = self._lists.setdefault(_parts(claim.url), _List(claim.url))
-        pages.url = min(pages.url, claim.url, key=_first_page_first)
-        pages.is_paged |= bool(_PAGING.search(claim.url))
-        pages.is_rough |= claim.is_rough
-        pages.entries.update(map(hash, claim.entries))
-        pages.groups.update(map(hash, claim.groups or ()))
-        if claim.total is not None:
-            pages.totals.add(claim.total)
+    def add(self, page: PageTotal) -> None:
+        pages = self._lists.setdefault(_parts(page.url), _List(page.url))
+        pages.url = min(pages.url, page.url, key=_first_page_first)
+        pages.is_paged |= bool(_PAGING.search(page.url))
+        pages.is_rough |= page.is_rough
+        pages.entries.update(map(hash, page.entries))
+        pages.groups.update(map(hash, page.groups or ()))
+        if page.total is not None:
+            pages.totals.add(page.total)
 
     def clear(self) -> None:
         """Free the memory, once the run is judged."""
         self._lists.clear()
 
     def shortfall(self) -> str | None:
-        """Why the run is partial, if its lists say so."""
+        """Why the run is partial, or None if every list gave its total."""
         lists = sorted(self._lists.values(), key=lambda each: (len(each.parts), _first_page_first(each.url)))
         if not any(each.totals for each in lists):
             # A page with one result often spells its count out.
@@ -96,7 +96,7 @@ class Totals:
                 return None
             return (
                 f"`total` finds no count on any list page, such as {storable(longer.url)}. "
-                "Mend that rule, with a `regex` if the text has several numbers, or remove it"
+                "Correct that rule or remove it. It needs a `regex` if the text has several numbers"
             )
         short = _short_lists([each for each in lists if each.is_short or not each.totals])
         if not short:
@@ -106,13 +106,13 @@ class Totals:
         if len(short) > 1:
             problem += f" ({len(short):,} lists fall short)"
         return (
-            f"{problem}. If that lasts, check its paging and the rules, or put smaller lists in fetch.urls if the site "
-            "cuts long ones off. If the site's count is wrong, remove `total`"
+            f"{problem}. If it keeps happening, check its paging and the rules. If the site cuts long lists off, put "
+            "smaller ones in fetch.urls. If the site's count is wrong, remove `total`"
         )
 
 
 def _short_lists(unsettled: list[_List]) -> list[_List]:
-    """Those that are still short once pages with an unusual way of paging have joined their first page."""
+    """The lists that are still short after pages with unusual paging are joined to their first page."""
     heads: list[tuple[frozenset[str], _List]] = []
     strays = []
     for pages in unsettled:
@@ -126,7 +126,7 @@ def _short_lists(unsettled: list[_List]) -> list[_List]:
             strays.append(pages)
     short = [head for _, head in heads if head.is_short]
     if short and all(map(short[0].may_have, short)):
-        # URLs with nothing in common are still one list if together they make up just its total.
+        # URLs with nothing in common are still one list if their entries add up to its total.
         together = _List(short[0].url, is_rough=short[0].is_rough)
         for pages in short + strays:
             together.absorb(pages)

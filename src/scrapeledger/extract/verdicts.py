@@ -1,4 +1,7 @@
-"""What a page comes to: items, gone, empty or failed. Without evidence of one of the first three, it has failed."""
+"""Judging whether a page has items, or is gone, empty or failed. It has failed unless there is evidence of another.
+
+The rules are in the section "How a page is judged" of docs/extracting.md.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,16 +12,15 @@ from urllib.parse import urlsplit
 from scrapeledger.archive.model import ASK_LATER_STATUSES, GONE_STATUSES, NO_CARDS, Capture, PageCards, Role, Route
 from scrapeledger.batch.columns import GONE, ITEMLESS, MOVED
 from scrapeledger.config.schema import BUILT_IN
-from scrapeledger.config.source import Rules, Source
-from scrapeledger.extract.broken_pages import BrokenPages, quoting_the_page
-from scrapeledger.extract.card_pages import CutCard, cut_cards
-from scrapeledger.extract.card_rows import CardRows
+from scrapeledger.config.source import Source
+from scrapeledger.extract.broken_pages import BrokenPages, csv_rows, with_page_message
+from scrapeledger.extract.card_pages import CardRows, LinkedCard, extract_cards
 from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.python_files import PythonCode
 from scrapeledger.extract.rows import SOURCE_ID, PageReading, Row, Rows, as_note, failed_page
 from scrapeledger.extract.rule_fields import stored_constant
-from scrapeledger.extract.rule_rows import ItemFinder, RuleRows, check_finding_rule, is_blank
-from scrapeledger.formats.csv import CsvRow, is_total, may_have_total
+from scrapeledger.extract.rule_rows import ItemFinder, RuleRows, finding_rules, is_blank
+from scrapeledger.formats.csv import is_total, may_have_total
 from scrapeledger.formats.json import write_json
 from scrapeledger.formats.text import check_encoding, is_markup
 from scrapeledger.page.api_errors import message_of
@@ -26,15 +28,15 @@ from scrapeledger.page.block_pages import block_sign, says_not_found
 from scrapeledger.page.links import leads_up
 from scrapeledger.page.numbers import check_locale
 from scrapeledger.page.page import Page, PageLimitError
-from scrapeledger.page.rules import Matcher, Place, keyed
+from scrapeledger.page.rules import Matcher, Place
 
 _PARTIAL_CONTENT = 206
 _GONE_RULE = "the `gone` rule matched"
 _SITEMAP_ADVICE = "If it is meant to be empty, leave it out with fetch.deny, or add an `empty` rule to [extract]"
 
 
-class Arrival(NamedTuple):
-    """How a crawl came to a page, which has a say in its verdict."""
+class CrawlInfo(NamedTuple):
+    """What the crawl knew about a page, which affects how the page is judged."""
 
     role: Role
     gave_links: bool = False
@@ -42,12 +44,12 @@ class Arrival(NamedTuple):
     ends_count: bool = False
     route: Route = Route()
     led_back: bool = False
-    """It redirected to a home page, to a page above it, or to a list page that the crawl had read."""
-    is_from_elsewhere: bool = False
-    """It is in another tool's archive."""
+    """Whether it redirected to a home page, to a page above it, or to a list page that the crawl had read."""
+    is_foreign: bool = False
+    """Whether it comes from another tool's archive."""
 
     @classmethod
-    def of(cls, capture: Capture, role: Role) -> "Arrival":
+    def of(cls, capture: Capture, role: Role) -> "CrawlInfo":
         route = capture.route
         led_back = capture.requested_url != capture.url and (
             route.led_back or leads_up(capture.requested_url, capture.url)
@@ -74,7 +76,7 @@ class _RowSource(Protocol):
 
 
 class PageJudge:
-    """An extractor, compiled. Making one raises UsageError for a mistake in the source file."""
+    """A compiled extractor, which reads and judges pages. Making one raises UsageError for a mistake in the source."""
 
     def __init__(self, source: Source, code: PythonCode | None) -> None:
         _check_settings(source)
@@ -85,43 +87,43 @@ class PageJudge:
         self._row_source = _row_source(source, code, self._items)
         self._cards = ItemFinder(source, "card")
         self._card_rows = CardRows(source, self._row_source.rows) if settings.card else None
-        self._blocked = _VerdictRules(source, "blocked", settings.blocked)
-        self._gone = _VerdictRules(source, "gone", settings.gone)
-        self._empty = _VerdictRules(source, "empty", settings.empty)
+        self._blocked = finding_rules(source, "blocked")
+        self._gone = finding_rules(source, "gone")
+        self._empty = finding_rules(source, "empty")
         self._broken = BrokenPages(source)
         self._required = (SOURCE_ID, *settings.required)
         self._expected = {name: _allowed_values(source, name) for name in settings.expect}
 
-    def read(self, page: Page, how: Arrival) -> PageReading:
+    def read(self, page: Page, crawl: CrawlInfo) -> PageReading:
         """The page's verdict and rows. An error fails the page."""
-        page.limits, page.encoding, page.vouched = self._limits, self._encoding, how.route.vouched
+        page.limits, page.encoding, page.vouched = self._limits, self._encoding, crawl.route.vouched
         try:
-            reading = self._verdict(page, how)
-            self._add_marks(reading, page, how)
+            reading = self._verdict(page, crawl)
+            self._add_marks(reading, page, crawl)
         except MemoryError:
             raise
         except Exception as error:
             is_expected = isinstance(error, PageLimitError | ValueError)
-            reading = failed_page(how.role, str(error) if is_expected else f"{type(error).__name__}: {error}")
-        if how.cards.may_be_list and not reading.rows.has_item:
+            reading = failed_page(crawl.role, str(error) if is_expected else f"{type(error).__name__}: {error}")
+        if crawl.cards.may_be_list and not reading.rows.has_item:
             return PageReading()
         reading.note = page.note
-        return quoting_the_page(reading, page)
+        return with_page_message(reading, page)
 
-    def cards_on(self, page: Page) -> list[CutCard]:
+    def cards_on(self, page: Page) -> list[LinkedCard]:
         """The cards on a page that may be a list."""
         page.limits, page.encoding = self._limits, self._encoding
         with suppress(PageLimitError, ValueError):
-            if 200 <= page.status < 300 and not self._blocked.holds(page):
-                return cut_cards(page, self._cards.find(page))
+            if 200 <= page.status < 300 and not _any_matches(self._blocked, page):
+                return extract_cards(page, self._cards.find(page))
         return []
 
     def item_keys(self, page: Page) -> list[str]:
-        """The keys on a list page, by which a crawl sees where a count ends.
+        """The keys on a list page, from which a crawl sees where numbered pages end.
 
         Rows that fail count too, since they show that the list goes on. One with no key is known by its values.
         """
-        rows = self.read(page, Arrival(Role.LIST)).rows
+        rows = self.read(page, CrawlInfo(Role.LIST)).rows
         keys = []
         for at, (key, reason) in enumerate(zip(rows.keys, rows.reasons, strict=True)):
             if is_blank(reason):
@@ -132,105 +134,111 @@ class PageJudge:
                 keys.append(rows[at].content)
         return keys
 
-    def _verdict(self, page: Page, how: Arrival) -> PageReading:
-        """The table of verdicts in `docs/extracting.md`, in its order.
+    def _verdict(self, page: Page, crawl: CrawlInfo) -> PageReading:
+        """Apply the table in "How a page is judged", line by line.
 
-        A page that was asked for only from memory gives no item, and any plain answer will do for it.
+        A recheck is a page that was requested only because an earlier run saw it. It gives no item, and may be missing.
         """
-        role, status, from_memory = how.role, page.status, how.route.recheck
-        if self._blocked.holds(page):
+        role, status, is_recheck = crawl.role, page.status, crawl.route.recheck
+        if _any_matches(self._blocked, page):
             return failed_page(role, "the `blocked` rule matched")
-        if how.ends_count:
+        if crawl.ends_count:
             return PageReading()
         if status in GONE_STATUSES and role is Role.ITEM:
             return _gone_page(f"status {status}")
         if not 200 <= status < 300 or status == _PARTIAL_CONTENT:
-            is_answer = (from_memory and status not in ASK_LATER_STATUSES) or (
-                how.is_also_item and status in GONE_STATUSES
+            is_answer = (is_recheck and status not in ASK_LATER_STATUSES) or (
+                crawl.is_also_item and status in GONE_STATUSES
             )
             return PageReading() if is_answer else failed_page(role, f"status {status}")
-        is_gone = self._gone.holds(page)
-        if from_memory and (is_gone or not block_sign(page) or says_not_found(page)):
+        is_gone = _any_matches(self._gone, page)
+        if is_recheck and (is_gone or not block_sign(page) or says_not_found(page)):
             return PageReading()
         if is_gone:
             return _gone_page(_GONE_RULE) if role is Role.ITEM else failed_page(role, _GONE_RULE)
 
         api_error = self._broken.api_error(page, role)
         try:
-            rows = self._checked_rows(page, how.cards) if how.gives_rows or from_memory else Rows()
+            rows = self._checked_rows(page, crawl.cards) if crawl.gives_rows or is_recheck else Rows()
         except ValueError:
-            if not (api_error or self._empty.holds(page)):
+            if not (api_error or _any_matches(self._empty, page)):
                 raise
             rows = Rows()
-        breakage = api_error or self._broken.block_page(page, rows, how.gave_links)
-        if breakage and not self._empty.holds(page):
-            # The keys in an API's partial data let a count go on.
-            keyed_rows = [Row(row.values).reject(breakage) for row in rows if api_error and SOURCE_ID in row.values]
-            return PageReading(Rows.of(keyed_rows), as_note(breakage)) if keyed_rows else failed_page(role, breakage)
-        if from_memory or (breakage and not api_error):
+        problem = api_error or self._broken.block_page(page, rows, crawl.gave_links)
+        if problem and not _any_matches(self._empty, page):
+            # The keys in an API's partial data let the crawl go on to the next page.
+            keyed_rows = [Row(row.values).reject(problem) for row in rows if api_error and SOURCE_ID in row.values]
+            return PageReading(Rows.of(keyed_rows), as_note(problem)) if keyed_rows else failed_page(role, problem)
+        if is_recheck or (problem and not api_error):
             return PageReading()
         if rows.has_item:
             return self._broken.with_cut_rows(page, role, PageReading(rows))
-        if self._empty.holds(page):
+        if _any_matches(self._empty, page):
             return PageReading()
-        if not how.gives_rows:
-            return self._without_links(page, how)
-        return self._broken.with_cut_rows(page, role, self._without_items(page, how, rows))
+        if not crawl.gives_rows:
+            return self._without_links(page, crawl)
+        return self._broken.with_cut_rows(page, role, self._without_items(page, crawl, rows))
 
-    def _without_links(self, page: Page, how: Arrival) -> PageReading:
+    def _without_links(self, page: Page, crawl: CrawlInfo) -> PageReading:
         """The last lines of the table, for a page that is meant to give links only."""
-        if how.gave_links:
+        if crawl.gave_links:
             return PageReading()
         is_itemless = not message_of(page)
-        if is_itemless and how.is_also_item:
+        if is_itemless and crawl.is_also_item:
             return PageReading(itemless=True)  # A product need have no variants.
-        advice = f". {_SITEMAP_ADVICE}" if is_itemless and how.role is Role.SITEMAP else ""
-        return failed_page(how.role, f"it gave no link{advice}", itemless=is_itemless)
+        advice = f". {_SITEMAP_ADVICE}" if is_itemless and crawl.role is Role.SITEMAP else ""
+        return failed_page(crawl.role, f"it gave no link{advice}", itemless=is_itemless)
 
-    def _without_items(self, page: Page, how: Arrival, rows: Rows) -> PageReading:
+    def _without_items(self, page: Page, crawl: CrawlInfo, rows: Rows) -> PageReading:
         """The last lines of the table, for a page that is meant to give items."""
-        is_list = how.role is Role.LIST
+        is_list = crawl.role is Role.LIST
         reason = (rows[0].reason if rows else None) or self._row_source.nothing_found
-        if feed := _csv_rows(page):
+        if feed := csv_rows(page):
             reason = as_note(f"{reason} (the feed's header was read as {list(feed[0])})")
         elif page.body and not page.text:
             reason = as_note(f"{reason} (it is a file such as a PDF or an image, not a page)")
         if not all(map(is_blank, rows.reasons)) or (rows and self._items):
-            # With the keys of the failed rows and the way onward, nothing is missing from the list.
-            accounted_for = is_list and how.gave_links and None not in rows.keys
+            # If every failed row has a key and the page links onward, nothing is missing from the list.
+            accounted_for = is_list and crawl.gave_links and None not in rows.keys
             return PageReading(rows, None if accounted_for else reason)
-        if self._list_is_empty(page, how.role):
+        if self._list_is_empty(page, crawl.role):
             return PageReading()
         if not is_list:
             return PageReading(rows or Rows.of([Row().reject(reason)]), reason)
-        # Another tool's archive does not say which links were followed, so any link to the site stands for them.
-        if how.gave_links or (how.is_from_elsewhere and self._whole_crawls and _links_to_its_site(page)):
+        # Another tool's archive does not say which links were followed, so any link within the site counts.
+        if crawl.gave_links or (crawl.is_foreign and self._whole_crawls and _links_to_its_site(page)):
             return PageReading(itemless=True)
-        return failed_page(how.role, reason, itemless=not message_of(page))
+        return failed_page(crawl.role, reason, itemless=not message_of(page))
 
-    def _add_marks(self, reading: PageReading, page: Page, how: Arrival) -> None:
+    def _add_marks(self, reading: PageReading, page: Page, crawl: CrawlInfo) -> None:
         """Add the rows that tell the store of a page that has moved, and of a list page with nothing of its own."""
-        route = how.route
-        if route.moved and how.gives_rows and page.status not in GONE_STATUSES:
+        route = crawl.route
+        if route.moved and crawl.gives_rows and page.status not in GONE_STATUSES:
             reading.rows.append(Row(outcome=MOVED))
-        is_list = how.role in (Role.LIST, Role.LINKS) and not (route.recheck or how.ends_count)
+        is_list = crawl.role in (Role.LIST, Role.LINKS) and not (route.recheck or crawl.ends_count)
         if not is_list or (reading.failure and not reading.itemless):
             return
         # A page that always redirects may hold the whole list, so it keeps its other rows.
-        if (how.led_back or reading.itemless or route.menu_only) and (
-            reading.rows.has_item or not self._empty.holds(page)
+        if (crawl.led_back or reading.itemless or route.menu_only) and (
+            reading.rows.has_item or not _any_matches(self._empty, page)
         ):
             reading.rows.append(
-                Row().reject(f"it redirects to {page.url}" if how.led_back else "it gave no item", ITEMLESS)
+                Row().reject(f"it redirects to {page.url}" if crawl.led_back else "it gave no item", ITEMLESS)
             )
 
     def _list_is_empty(self, page: Page, role: Role) -> bool:
         if self._items:
             return self._items.list_is_empty(page)
-        return role is Role.LIST and _holds_only_empty_lists(page) and self._reads_an_empty_list(page)
+        if role is not Role.LIST:
+            return False
+        try:
+            lists = list(_lists(page.json()))
+        except ValueError:
+            return False
+        return bool(lists) and not any(lists) and self._reads_an_empty_list(page)
 
     def _reads_an_empty_list(self, page: Page) -> bool:
-        """No rule names the list, and an error may hold one too. The extractor's own is one whose members it reads."""
+        """Whether the extractor reads one of the empty lists, tested by filling them. An error may have one too."""
         filled = write_json(page.json()).replace("[]", "[{}]").encode(errors="replace")
         try:
             rows = self._row_source.rows(Page(page.url, page.status, page.headers.items(), filled))
@@ -239,8 +247,8 @@ class PageJudge:
         return not all(map(is_blank, rows.reasons))
 
     def _checked_rows(self, page: Page, cards: PageCards) -> Rows:
-        rows = self._card_rows.rows(page, cards) if self._card_rows else self._row_source.rows(page)
-        if may_have_total(rows.keys) and (feed := _csv_rows(page)):
+        rows = Rows.of(self._card_rows.rows(page, cards)) if self._card_rows else self._row_source.rows(page)
+        if may_have_total(rows.keys) and (feed := csv_rows(page)):
             # A row's cells are known only if each row of the feed gave one.
             cells = map(dict.values, feed) if len(feed) == len(rows) else repeat(())
             rows = rows.without(compress(count(), list(map(is_total, rows.keys, cells))))
@@ -274,22 +282,13 @@ def _links_to_its_site(page: Page) -> bool:
     return False
 
 
-class _VerdictRules:
-    """The `blocked`, `gone` or `empty` rules."""
-
-    def __init__(self, source: Source, name: str, rules: Rules) -> None:
-        self._matchers = []
-        for key, rule in keyed(f"extract.{name}", rules):
-            check_finding_rule(source, key, rule)
-            self._matchers.append(Matcher(source, key, rule))
-
-    def holds(self, page: Page) -> bool:
-        for matcher in self._matchers:
-            # A rule for the site's JSON errors simply does not match its HTML.
-            with suppress(ValueError):
-                if matcher.matches(Place(page)):
-                    return True
-        return False
+def _any_matches(matchers: list[Matcher], page: Page) -> bool:
+    for matcher in matchers:
+        # A rule for the site's JSON errors simply does not match its HTML.
+        with suppress(ValueError):
+            if matcher.matches(Place(page)):
+                return True
+    return False
 
 
 def _check_settings(source: Source) -> None:
@@ -318,7 +317,7 @@ def _check_settings(source: Source) -> None:
 
 
 def _row_source(source: Source, code: PythonCode | None, items: ItemFinder | None) -> _RowSource:
-    """Imports only the one in use: the others are slow to load, and are no part of this version."""
+    """The rules, Python or product reader. Only that one is imported: the others are slow, and not in the version."""
     if not (code or source.extract.uses_reader):
         return RuleRows(source, items)
     if code:
@@ -336,22 +335,6 @@ def _allowed_values(source: Source, name: str) -> list[object]:
     choices = written if isinstance(written, list) and kind != "json" else [written]
     stored_as = "integer" if kind == "money" else kind
     return [stored_constant(source, f"extract.expect.{name}", choice, name, stored_as) for choice in choices]
-
-
-def _csv_rows(page: Page) -> list[CsvRow]:
-    with suppress(ValueError):
-        data = page.json()
-        if isinstance(data, list) and data and isinstance(data[0], CsvRow):
-            return data
-    return []
-
-
-def _holds_only_empty_lists(page: Page) -> bool:
-    try:
-        lists = list(_lists(page.json()))
-    except ValueError:
-        return False
-    return bool(lists) and not any(lists)
 
 
 def _lists(value: Any) -> Iterator[list[Any]]:

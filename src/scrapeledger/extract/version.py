@@ -1,4 +1,4 @@
-"""The extractor version, which is a hash of all that decides the rows, and the git commit that stands beside it."""
+"""The extractor version, which is a hash of everything that decides the rows, and the workspace's git commit."""
 
 import hashlib
 import os
@@ -39,25 +39,26 @@ def version_of(source: Source, code: PythonCode | None, libraries: dict[str, str
     inputs = []
     if code:
         modules = {module: file.digest for module, file in code.files.items()}
-        inputs = _placeless_inputs(code)
-    deciding = msgspec.json.encode([_stated(source.extract), source.schema, modules, inputs, libraries], order="sorted")
+        inputs = _portable_inputs(code)
+    settings = _without_defaults(source.extract)
+    deciding = msgspec.json.encode([settings, source.schema, modules, inputs, libraries], order="sorted")
     return hashlib.sha256(deciding).hexdigest()[:12]
 
 
 def settings_of(source: Source) -> dict[str, Any]:
     """The source's `[extract]` as plain JSON values, without the keys that have their defaults."""
-    return msgspec.json.decode(msgspec.json.encode(_stated(source.extract)), type=dict[str, Any])
+    return msgspec.json.decode(msgspec.json.encode(_without_defaults(source.extract)), type=dict[str, Any])
 
 
-def _stated(value: Any) -> Any:
-    """msgspec's `omit_defaults` goes by identity, which a value loses on its way to another process."""
+def _without_defaults(value: Any) -> Any:
+    """Settings without their defaults. msgspec's `omit_defaults` compares by identity, which pickling loses."""
     if isinstance(value, msgspec.Struct):
         blank = type(value)()
         stated = [each for each in fields(value) if getattr(value, each.name) != getattr(blank, each.name)]
-        return {each.encode_name: _stated(getattr(value, each.name)) for each in stated}
+        return {each.encode_name: _without_defaults(getattr(value, each.name)) for each in stated}
     if isinstance(value, dict):
-        return {key: _stated(member) for key, member in value.items()}
-    return list(map(_stated, value)) if isinstance(value, tuple) else value
+        return {key: _without_defaults(member) for key, member in value.items()}
+    return list(map(_without_defaults, value)) if isinstance(value, tuple) else value
 
 
 def libraries_for(source: Source, code: PythonCode | None) -> dict[str, str]:
@@ -73,21 +74,21 @@ def libraries_for(source: Source, code: PythonCode | None) -> dict[str, str]:
 
 
 def look_up_libraries() -> None:
-    """Do now what is slow in `libraries_for`, for any Python extractor to come."""
+    """Fill the caches of `libraries_for`, which are slow to fill, before a Python extractor needs them."""
     for name in LIBRARIES:
         _installed(name)
     _our_digest(False, True)
 
 
 def our_code(reads_products: bool, runs_python: bool) -> dict[Path, str]:
-    """Each of our modules that a worker may import for such an extractor, however late, without its prose."""
+    """The code of each of our modules that a worker may import for such an extractor, without comments."""
     unused: tuple[str, ...] = ()
     if not reads_products:
         unused += _PRODUCT_READER
     if not runs_python:
         unused += _PYTHON_SUPPORT
     found: dict[Path, str] = {}
-    # The package's own module is left out: its release number and the API that it leads to decide no row.
+    # The top `__init__` is left out, since its release number and the API that it imports affect no row.
     seen = {""}
     waiting = [_WORKER_ENTRY]
     while waiting:
@@ -124,13 +125,13 @@ def git_commit(root: Path, files: list[Path]) -> str | None:
 
 
 def without_prose(code: str) -> str:
-    """Drops comments, docstrings and blank lines. It suits our own style, at a small part of the cost of `ast`."""
+    """Drop comments, docstrings and blank lines. This handles only our own style, but is much faster than `ast`."""
     lines = _PROSE_OR_STRING.sub(lambda found: found[1] or "", "\n" + code).splitlines()
     return "\n".join(filter(None, map(str.rstrip, lines)))
 
 
-def _placeless_inputs(code: PythonCode) -> list[tuple[str, str]]:
-    """Where a workspace or a library lies does not count, so a file outside goes by the last part of its path."""
+def _portable_inputs(code: PythonCode) -> list[tuple[str, str]]:
+    """The inputs' names and digests. A file outside the workspace goes by its base name, so that it can move."""
     inside = []
     outside = []
     for read, digest in sorted(code.inputs.digests.items()):

@@ -29,9 +29,9 @@ from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.products.identity import likeness
 from scrapeledger.products.listing import ProductList, figures_of, place_of
-from scrapeledger.products.reader import ProductValues, is_priced, read_products
+from scrapeledger.products.reader import read_products
 from scrapeledger.products.regions import labels
-from scrapeledger.products.values import value_in
+from scrapeledger.products.values import ProductValues, is_priced, value_in
 
 _BUSY = (408, 429, 502, 503, 504)
 _MOST_IDLE = 5

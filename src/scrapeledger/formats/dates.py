@@ -1,4 +1,4 @@
-"""Times, from the forms that can mean only one. A time without a zone is in the source's, or else in UTC."""
+"""Reading dates and times. Ambiguous ones are refused, and one with no zone is in the source's, or else in UTC."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _PLAIN_DAYS = (
     *("%d %B %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y", "%d. %B %Y", "%d-%b-%Y"),
     *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d"),
 )
-_DOUBTFUL_DAYS = (
+_AMBIGUOUS_DAYS = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%m.%d.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y"),
 )
@@ -39,7 +39,7 @@ _OTHER_NAMES = {
 
 
 class ZoneError(ValueError):
-    """A time that is well written, and that its zone does not settle."""
+    """A well-formed time that does not name exactly one moment in its time zone."""
 
 
 def read_time(text: str, pattern: str | None, locale: str | None, timezone: str | None = None) -> datetime:
@@ -59,22 +59,22 @@ def read_time(text: str, pattern: str | None, locale: str | None, timezone: str 
 
 def doubtful_readings(text: str) -> Iterator[tuple[str, datetime]]:
     """Each pattern that fits a date such as 01/02/2026, with the time that it would give."""
-    for pattern in _with_clocks(_DOUBTFUL_DAYS, text):
+    for pattern in _with_clocks(_AMBIGUOUS_DAYS, text):
         with suppress(ValueError):
             yield pattern, read_time(text, pattern, None)
 
 
 def from_epoch(seconds: Decimal) -> datetime:
-    """The time so many seconds after 1970. Outside 1973 to 5138, it more likely counts milliseconds or is a date."""
+    """The time for a Unix timestamp. One outside 1973 to 5138 is refused, as it is likely milliseconds or a date."""
     if not 10**8 <= seconds < 10**11:
         raise ValueError("not a time in seconds since 1970; milliseconds need `scale = 0.001`, and a date its `format`")
     return _EPOCH + timedelta(microseconds=int(seconds * 10**6))
 
 
 def in_utc(moment: datetime, timezone: str | None = None, abbreviation: str | None = None) -> datetime:
-    """The same moment in UTC. One without a zone is in `timezone`, if any, under the abbreviation that came with it."""
+    """The same moment in UTC. A naive one is taken to be in `timezone`, which must agree with `abbreviation`."""
     if moment.tzinfo is None:
-        moment = _placed(moment, timezone, abbreviation)
+        moment = _in_zone(moment, timezone, abbreviation)
     try:
         return moment.astimezone(UTC)
     except OverflowError:
@@ -121,7 +121,7 @@ def _plain_time(text: str, locale: str | None) -> tuple[datetime, str | None]:
     if moment is None and SPREADSHEET_DAY.fullmatch(text):
         raise ValueError("a spreadsheet's day number, and not a date. Format the column as a date (YYYY-MM-DD)")
     if moment is None:
-        raise ValueError("not plainly a time; give its `format`")
+        raise ValueError("not a time, or an ambiguous one; give its `format`")
     return moment, abbreviation
 
 
@@ -137,7 +137,7 @@ def _mail_time(text: str, timezone: str | None) -> datetime:
     return in_utc(moment)
 
 
-def _placed(clock: datetime, timezone: str | None, abbreviation: str | None) -> datetime:
+def _in_zone(clock: datetime, timezone: str | None, abbreviation: str | None) -> datetime:
     """The one moment at which the zone's clocks showed this time. Raises ZoneError if there is not just one."""
     if abbreviation in _UTC_NAMES or not (timezone or abbreviation):
         return clock.replace(tzinfo=UTC)
@@ -147,7 +147,7 @@ def _placed(clock: datetime, timezone: str | None, abbreviation: str | None) -> 
     if in_utc(readings[0]) > in_utc(readings[1]):
         raise ZoneError(f"the clocks of {timezone} skip this time. Check `timezone`")
     if abbreviation:
-        readings = [reading for reading in readings if _goes_by(reading, abbreviation)]
+        readings = [reading for reading in readings if _has_abbreviation(reading, abbreviation)]
     if not readings:
         raise ZoneError(f"{timezone} is not on {abbreviation} at this time. Check `timezone`")
     if readings[0].utcoffset() != readings[-1].utcoffset():
@@ -155,7 +155,7 @@ def _placed(clock: datetime, timezone: str | None, abbreviation: str | None) -> 
     return readings[0]
 
 
-def _goes_by(moment: datetime, abbreviation: str) -> bool:
+def _has_abbreviation(moment: datetime, abbreviation: str) -> bool:
     name = moment.tzname() or ""
     all_year = re.sub(r"^([ECMP]|A[ECW])[SD]T$", r"\1T", name)  # ET is EST or EDT.
     return abbreviation in (name, all_year) or _OTHER_NAMES.get(abbreviation) == name

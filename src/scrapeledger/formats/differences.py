@@ -1,4 +1,4 @@
-"""How two texts or two JSON values differ, in few enough words to read."""
+"""Short, readable differences between two texts or two JSON values."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _MOST_WORDS_JOINED = 10
 
 
 class _Edit(NamedTuple):
-    """Where some words of the old text gave way to others in the new."""
+    """A span of words in the old text, and the span that replaced it in the new."""
 
     old_start: int
     old_end: int
@@ -59,7 +59,7 @@ def _passage(pieces: list[str], start: int, end: int) -> str:
 
 
 def removed_and_added(old: str, new: str) -> tuple[list[str], list[str]] | None:
-    """The members that only the old or the new JSON list or object has. None if they are no such pair, or none does."""
+    """The members that were removed from a JSON list or object, and those added. None if there are none to list."""
     was, now = json.loads(old, parse_float=str), json.loads(new, parse_float=str)
     if type(was) is not type(now) or not isinstance(was, list | dict):
         return None

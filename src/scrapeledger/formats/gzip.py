@@ -15,7 +15,6 @@ class GzipError(ValueError):
 
 
 def is_gzip(start: bytes) -> bool:
-    """Whether data that starts with these bytes is gzip."""
     return start.startswith(_MAGIC)
 
 
@@ -64,7 +63,7 @@ def open_unpacked(path: Path) -> IO[bytes]:
 
 
 def _after_padding(data: bytes, file: IO[bytes]) -> bytes:
-    """What follows a member and any zeros: enough of it to tell whether it is another member."""
+    """The data after a member and its zero padding, read far enough to tell whether another member starts."""
     data = data.lstrip(b"\0")
     while len(data) < len(_MAGIC) and (more := file.read(_CHUNK)):
         data = (data + more).lstrip(b"\0")

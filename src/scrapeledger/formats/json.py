@@ -36,13 +36,13 @@ def is_json_file(path: Path) -> bool:
 
 
 def is_meant_as_json(text: str) -> bool:
-    """Whether it starts with objects, perhaps under a comment or a code fence. If so, it is no CSV, valid or not."""
+    """Whether text starts like JSON objects, perhaps after a comment or code fence. If so, it is not read as CSV."""
     return _START.match(text) is not None
 
 
 def read_json(text: str) -> Any:
     """One value, or the list of values in JSON Lines."""
-    # The strict decoder is twice as quick. The other takes what sites write besides, and words the errors.
+    # The strict decoder is twice as fast. The lenient one accepts sites' mistakes, and gives the error messages.
     with suppress(ValueError, ArithmeticError, RecursionError):
         return _STRICT_DECODER.decode(text)
     with suppress(ValueError, ArithmeticError, RecursionError):
@@ -120,7 +120,7 @@ def value_at(text: str, position: int) -> tuple[Any, int]:
 
 
 def skip(pattern: re.Pattern[str], text: str, position: int) -> int:
-    """Where the text goes on after what `pattern` matches at `position`."""
+    """The position after what `pattern` matches at `position`."""
     skipped = pattern.match(text, position)
     return skipped.end() if skipped else position
 

@@ -74,8 +74,8 @@ SIGN = rf"(?<![^\W\d])(?:(?i:{_WORDS}|[рđर]|eur|usd|chf)|{_CODES}|R)(?![^\W\
 
 _PESOS = "ARS CLP COP CUC CUP DOP MXN PHP UYU"
 _DOLLARS = "AUD BBD BMD BND BSD BZD CAD FJD GYD HKD JMD KYD LRD NAD NZD SBD SGD SRD TTD TWD USD XCD ZWL"
-# The signs and names that several currencies go by, or that `SIGN` leaves out since they are also plain words.
-_USERS_BY_MARK = {
+# Signs and names that several currencies share, or that `SIGN` leaves out because they are also plain words.
+_CURRENCIES_BY_MARK = {
     mark: frozenset(codes.split())
     for marks, codes in {
         "$": f"{_DOLLARS} {_PESOS} BRL CVE MOP NIO TOP WST",
@@ -134,9 +134,9 @@ _LARGEST = 2**63 - 1
 
 _LOCAL_CODES = "ARS AUD BYN CAD CHF CLP CNY DKK HKD INR ISK JPY LKR MDL MXN NOK NZD PKR RON RSD RUB SEK SGD TWD USD ZAR"
 CURRENCY_BY_COUNTRY = {code[:2].lower(): code for code in _LOCAL_CODES.split()}
-"""For the currencies whose sign others share, by the country's code as a domain ends in it."""
+"""The currency for a country's top-level domain, where its sign is shared with other currencies."""
 CURRENCY_BY_LANGUAGE = {"da": "DKK", "is": "ISK", "ja": "JPY", "nb": "NOK", "nn": "NOK", "no": "NOK", "sv": "SEK"}
-"""For the languages that have just one such home."""
+"""The same for languages that are used with only one such currency."""
 # Single-precision floats, the coarsest that reach a page, are right to one part in 16 million.
 _FLOAT_NOISE = Decimal("1e-7")
 _MOST_NOISE = Decimal("0.05")
@@ -160,7 +160,7 @@ def currency_of_sign(sign: str) -> str | None:
 
 def names_currency(word: str) -> bool:
     """Whether a word is the code, sign or name of any currency."""
-    return word.lower() in _USERS_BY_MARK or currency_of_sign(word) is not None
+    return word.lower() in _CURRENCIES_BY_MARK or currency_of_sign(word) is not None
 
 
 def currency_code(text: str) -> str:
@@ -173,8 +173,8 @@ def currency_code(text: str) -> str:
 @lru_cache(maxsize=1024)
 def may_mean(mark: str, currency: str) -> bool:
     """Whether a sign, code or name can stand for this currency. One that we do not know may stand for any."""
-    users = _users_of(mark)
-    return not users or currency.upper() in users
+    currencies = _currencies_of(mark)
+    return not currencies or currency.upper() in currencies
 
 
 def check_currency(text: str, currency: str | None) -> None:
@@ -188,24 +188,24 @@ def check_currency(text: str, currency: str | None) -> None:
 
 @lru_cache(maxsize=1024)
 def different_currencies(one: str | None, other: str | None) -> tuple[str, str] | None:
-    """If two texts, each a code or a price, cannot be in one currency, the marks that show it: `$` and `£`."""
+    """The two marks, such as `$` and `£`, that show two prices or codes to be in different currencies, or None."""
     if not one or not other or one == other:
         return None
     marks = [[text] if text in _digits_by_code() else list(_marks_in(text)) for text in (one, other)]
-    users = [{code for mark in own for code in _users_of(mark)} for own in marks]
-    if not all(users) or users[0] & users[1]:
+    currencies = [{code for mark in own for code in _currencies_of(mark)} for own in marks]
+    if not all(currencies) or currencies[0] & currencies[1]:
         return None
-    first, second = (next(filter(_users_of, own)) for own in marks)
+    first, second = (next(filter(_currencies_of, own)) for own in marks)
     return currency_of_sign(first) or first, currency_of_sign(second) or second
 
 
-def _users_of(mark: str) -> frozenset[str]:
+def _currencies_of(mark: str) -> frozenset[str]:
     """The currencies that a sign, code or name can stand for. Empty if we do not know it."""
-    return _USERS_BY_MARK.get(mark.lower()) or frozenset(filter(None, [currency_of_sign(mark)]))
+    return _CURRENCIES_BY_MARK.get(mark.lower()) or frozenset(filter(None, [currency_of_sign(mark)]))
 
 
 def _marks_in(text: str) -> Iterator[str]:
-    """Symbols and codes count anywhere. What may be a plain word counts only as the sole mark of an amount."""
+    """The currency marks in a text. One that may be a plain word counts only beside an amount with no other mark."""
     words = []
     has_mark = False
     for found in _MARK.finditer(text):
@@ -226,7 +226,7 @@ def _marks_in(text: str) -> Iterator[str]:
 
 
 def to_minor_units(amount: Decimal, currency: str | None) -> int:
-    """An amount in cents or the like. Only float noise is rounded: 0.015 would become a price that nobody asked."""
+    """An amount in minor units, such as cents. Only float noise is rounded, since rounding 0.015 invents a price."""
     if not amount.is_finite() or amount.adjusted() > 18:
         raise UnreadableError("too large for an amount of money")
     digits = minor_digits(currency)

@@ -7,7 +7,7 @@ _PERCENT = re.compile(r"\s*([0-9]{1,6}(?:\.[0-9]{1,6})?|\.[0-9]{1,6})\s*%\s*|\s*
 
 
 def read_percent(text: str) -> Decimal:
-    """10 for `10%`. Only 0 needs no sign: any other bare number could be an amount or a fraction."""
+    """10 for `10%`. The % is required except for 0, since a bare number could be an amount or a fraction."""
     found = _PERCENT.fullmatch(text)
     if not found:
         raise ValueError(f"{text!r} is not a percentage. Write one with its sign, such as 10% or 2.5%")

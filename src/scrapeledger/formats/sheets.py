@@ -22,7 +22,7 @@ class Sheet(NamedTuple):
 
     name: str
     rows: list[tuple[int, list[str]]]
-    """Those that are not blank, with their numbers."""
+    """The rows that are not blank, with their numbers."""
     links: dict[tuple[int, int], str]
     """The address or `=HYPERLINK` formula of a cell, by its row's number and its place in the row."""
 
@@ -82,7 +82,7 @@ def _links(sheet: "CalamineSheet", xml: bytes) -> Iterator[tuple[tuple[int, int]
         (row, column), _ = link.range
         if link.target:
             yield (row + 1, column), f"{link.target}#{link.location}" if link.location else link.target
-    # The library gives only what a formula shows.
+    # The library gives only the text that a formula shows, so link formulas are read from the XML.
     for letters, line, formula in _LINK_FORMULA.findall(xml) if b"HYPERLINK(" in xml else ():
         column = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))) - 1
         yield (int(line), column), "=" + html.unescape(formula.decode())

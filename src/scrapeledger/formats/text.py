@@ -36,18 +36,18 @@ class StructuredText(str):
 
 
 class Decoded(NamedTuple):
-    """A text, and the encoding that it was read in."""
+    """Decoded text, with the encoding that it was read in."""
 
     encoding: str
     text: str
     note: str | None = None
-    """What to tell the user, if nothing named that encoding."""
+    """A note for the user, if the encoding was guessed."""
 
 
 def decode(data: bytes, encoding: str | None = None) -> Decoded:
     """The text by its BOM, else as UTF-8 if it is that, else in `encoding` or Windows-1252. Latin-1 takes any bytes.
 
-    Nothing that it says about its own encoding counts, as it would in HTML.
+    Unlike in HTML, an encoding that the text itself declares is ignored.
     """
     from bs4.dammit import UnicodeDammit  # Slow to load.
 
@@ -74,12 +74,12 @@ def check_encoding(name: str) -> None:
 
 
 def is_binary(text: str) -> bool:
-    """Whether what was decoded is no text at all, but a file such as a PDF, an image or a workbook."""
+    """Whether decoded data is really a binary file, such as a PDF, an image or a workbook."""
     return _NOT_TEXT.match(text) is not None
 
 
 def one_form(text: str) -> str:
-    """The text without the differences that nobody can see: hidden characters, kinds of space, spellings of accents."""
+    """The text normalised, so that hidden characters, kinds of space and spellings of accents make no difference."""
     if text.isascii() and "  " not in text and "\t" not in text:
         return text
     return unicodedata.normalize("NFC", _SPACES.sub(" ", _UNSEEN.sub("", text)))
@@ -111,7 +111,7 @@ class TextFile:
 
 
 def _sample(path: Path) -> bytes:
-    """The first block that is not all ASCII and the next, since ASCII fits any encoding."""
+    """A sample to detect the encoding from: the first block that is not all ASCII, and the next one."""
     with open_unpacked(path) as file:
         blocks = iter(partial(file.read, _BLOCK), b"")
         block = next((block for block in blocks if not block.isascii()), b"")

@@ -1,4 +1,4 @@
-"""What the numbers in a result mean. It travels in the Arrow schema, so that a workbook can show money as amounts."""
+"""The units of a result's columns. They are kept in its Arrow schema, so that a workbook can format money."""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ _KEY = b"scrapeledger.units"
 
 
 class Units(msgspec.Struct, frozen=True):
-    """What is known for sure about a result's columns."""
+    """Which columns of a result are certain to be money, percentages or links."""
 
     money: dict[str, str | None] = {}
     """Each column of minor units, with the column of its currency, or None where the schema has no currency."""
@@ -20,7 +20,7 @@ class Units(msgspec.Struct, frozen=True):
     percents: list[str] = []
     links: list[str] = []
     first: list[str] = []
-    """The columns that a person reads first."""
+    """The columns to show first."""
 
 
 def with_units(rows: "pa.RecordBatchReader", units: Units) -> "pa.RecordBatchReader":
@@ -31,5 +31,5 @@ def with_units(rows: "pa.RecordBatchReader", units: Units) -> "pa.RecordBatchRea
 
 
 def units_of(schema: "pa.Schema") -> Units:
-    """What `with_units` noted, or else nothing."""
+    """The units that `with_units` stored, or empty ones."""
     return msgspec.json.decode((schema.metadata or {}).get(_KEY, b"{}"), type=Units)

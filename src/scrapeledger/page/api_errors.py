@@ -1,4 +1,4 @@
-"""The error that a JSON answer declares, whatever its status."""
+"""Finding the error that a JSON response declares, whatever its status."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def declared_error(page: Page, *, is_list: bool, item_names: frozenset[str] = fr
 
 
 def message_of(page: Page) -> str | None:
-    """What a JSON answer says, for one that is known to have failed."""
+    """The message in a JSON response that is known to have failed."""
     parts = _parts(_answer(page), is_list=True)
     return next(filter(None, (_error_in(part) or _message(part) for part in parts)), None)
 
@@ -50,7 +50,7 @@ def _answer(page: Page) -> Any:
 
 
 def _parts(answer: Any, is_list: bool) -> Iterator[dict[str, Any]]:
-    """The objects that speak for the whole answer."""
+    """The objects that describe the whole response, as opposed to one item."""
     if isinstance(answer, list) and answer and type(answer[-1]) is dict:
         # A stream that breaks off ends in its error. Any other member is an item.
         last = _by_folded_name(answer[-1])

@@ -1,4 +1,4 @@
-"""Block, consent and error pages, known by their headings and by the marks of bot checks."""
+"""Detecting block, consent and error pages, by their headings and by the markup of bot checks."""
 
 import html
 import re
@@ -15,10 +15,10 @@ from scrapeledger.page.page import Page, PageLimitError
 from scrapeledger.showing import shortened
 
 SAYS = " (the page says "
-"""What stands between a reason and the page's own words."""
+"""The separator between a reason and the page's own words."""
 
 # Phrases are written as `_plain` gives them: in lower case, with no accents and no punctuation.
-_BARRED_PHRASES = """
+_BLOCKED_PHRASES = """
 access (is |has been )?(denied|blocked|restricted|forbidden)|access to this \\w+ (has been|is) .*|forbidden|unauthorized
 (you have been|you ve been|you are|you re|(your )?request (was |has been )?) ?(blocked|rate limited)|blocked
 request (rejected|unsuccessful.*)|the request could not be satisfied|too many requests|rate limit(ed| exceeded)
@@ -67,8 +67,8 @@ connexion|se connecter|connectez vous|avant de continuer.*|avant d acceder .*|no
 iniciar? sesion|antes de continuar.*|accedi|prima di continuare.*|entrar|iniciar sessao|inloggen|voordat je verdergaat.*
 zaloguj sie|logga in|вход|воити|ログイン|登录
 """
-_ERROR_PHRASES = _BARRED_PHRASES + _MISSING_PHRASES.lstrip()
-_COURTESY = (
+_ERROR_PHRASES = _BLOCKED_PHRASES + _MISSING_PHRASES.lstrip()
+_FILLER = (
     "oops|whoops|ups|uh oh|(we re |we are )?sorry|please|http|(error )?code \\d+|error \\d+|try again( later)?|"
     "bitte|leider|desole|oups|lo siento|lo sentimos|por favor"
 )
@@ -91,7 +91,7 @@ _TITLE_PARTS = re.compile(r" [-–—·•»:]+ |\|")
 
 
 def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = False) -> str | None:
-    """What shows this to be a block, consent or error page, for a page that has not proved to be a real one.
+    """The evidence that this is a block, consent or error page. Use it on a page that gave no real values.
 
     `texts` are the values that were read from it.
     """
@@ -111,7 +111,7 @@ def block_sign(page: Page, texts: Collection[str] = (), *, gave_links: bool = Fa
 
 def error_heading(page: Page, texts: Collection[str]) -> str | None:
     """The heading of an error page that suggests products. A real page's title names one of its `texts`."""
-    # This runs for every sound page, and to tell whether a heading is shown costs more than to read it.
+    # This runs for every good page, so the slower test of whether the heading is visible comes second.
     if not (_is_html(page) and _is_error(_first_heading(page))):
         return None
     heading = _first(page, "h1")
@@ -162,7 +162,7 @@ def with_words(reason: str, page: Page) -> str:
 
 
 def quoted(words: str) -> str:
-    """A site's words on one short line, with nothing that a terminal would obey."""
+    """A site's words in quotes, on one short line and without control characters."""
     line = " ".join(words[: 10 * _LONGEST_QUOTE].split())
     return '"' + shortened("".join(filter(str.isprintable, line)), _LONGEST_QUOTE) + '"'
 
@@ -172,10 +172,10 @@ def _is_html(page: Page) -> bool:
 
 
 def _blocking_heading(page: Page, texts: Collection[str], gave_links: bool) -> str | None:
-    """The title or heading that tells of an error, or of a gate before the real page."""
+    """The title or heading that shows an error, or a login or consent form before the real page."""
     title = _first(page, "title")
     headings = list(_headings(page, "h1")) or list(islice(_headings(page, "h2"), 1))
-    # A link to the site's login page is no gate. A gate redirects there, and says where to come back to.
+    # A login page that was merely linked to blocks nothing. A redirect to it would say where to return.
     heeds_gates = not (gave_links and _LOGIN_URL.fullmatch(page.url))
 
     for part in _TITLE_PARTS.split(title):
@@ -191,7 +191,7 @@ def _blocking_heading(page: Page, texts: Collection[str], gave_links: bool) -> s
 
 
 def _first_heading(page: Page) -> str:
-    """The first <h1> with text, shown or not. Where the tree is there, it is the quicker way."""
+    """The first <h1> with text, visible or not. The DOM is the faster way if it has been built."""
     if not page.is_parsed():
         return next(_headings(page, "h1", shown_only=False), "")
     texts = (heading.text(separator=" ") for heading in Selector.of("h1").select(page.root))
@@ -229,14 +229,14 @@ def _is_gate(heading: str) -> bool:
 
 
 def _consists_of(phrases: str, heading: str) -> bool:
-    """All of it must be known words: "Access Denied: A Thriller" is a name."""
+    """Whether the whole heading is made of these phrases. "Access Denied: A Thriller" is a product's name."""
     return len(heading) <= _LONGEST_HEADING and bool(_phrase_pattern(phrases).fullmatch(_plain(heading) + " "))
 
 
 @cache
 def _phrase_pattern(phrases: str) -> re.Pattern[str]:
     phrase = "|".join(phrases.strip().splitlines())
-    return re.compile(f"(?:(?:{_COURTESY}) ){{0,3}}(?:{phrase}) (?:(?:{phrase}|{_COURTESY}) ){{0,3}}")
+    return re.compile(f"(?:(?:{_FILLER}) ){{0,3}}(?:{phrase}) (?:(?:{phrase}|{_FILLER}) ){{0,3}}")
 
 
 def _plain(text: str) -> str:

@@ -58,7 +58,7 @@ def compile_query(expression: str) -> Callable[[Any], Any]:
 
 
 def compile_list_query(expression: str) -> Callable[[Any], Any]:
-    """For `rows[].node`, the query `rows`. The whole gives an empty list also when the site renames `node`."""
+    """The query for the list itself: `rows` for `rows[].node`, which is also empty when the site renames `node`."""
     return partial(_search, _without_projection(jmespath.compile(expression).parsed))
 
 
@@ -141,7 +141,7 @@ def _search(tree: dict[str, Any], value: Any) -> Any:
     try:
         return _INTERPRETER.visit(tree, value)
     except (JMESPathError, TypeError, ArithmeticError) as error:
-        raise ValueError(f"the JSON has another shape than the rule expects: {str(error)[:200]}") from None
+        raise ValueError(f"the JSON does not have the shape that the rule expects: {str(error)[:200]}") from None
 
 
 def _function_names(tree: dict[str, Any]) -> Iterator[str]:
@@ -186,7 +186,7 @@ class _ExactFunctions(Functions):  # type: ignore[misc]
 
     @signature({"types": ["array-string", "null"]}, {"types": ["array-array", "null"]})  # type: ignore[untyped-decorator]
     def _func_to_objects(self, columns: list[str] | None, rows: list[list[Any]] | None) -> list[dict[str, Any]] | None:
-        """Ours alone. Cells that go by their position would take their neighbours' values when a column is added."""
+        """Our own function, which names cells by their columns. Positions would shift when a column is added."""
         if columns is None or rows is None:
             return None
         if any(len(row) != len(columns) for row in rows):

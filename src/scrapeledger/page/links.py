@@ -1,4 +1,4 @@
-"""Where a link leads, by the WHATWG URL rules. `urljoin` loses empty path segments and a bare `?`, and sites tell."""
+"""Resolving links as browsers do. `urljoin` drops empty path segments and a bare `?`, which matter to some sites."""
 
 import codecs
 import re
@@ -106,7 +106,7 @@ def _host_and_path(address: str) -> tuple[str, str]:
 
 
 def _as_references(error: UnicodeError) -> tuple[str, int]:
-    """Characters that the encoding lacks go as escaped character references, `&#9731;` for a snowman."""
+    """Write characters that the encoding lacks as escaped character references, such as `&#9731;`."""
     assert isinstance(error, UnicodeEncodeError)
     missing = error.object[error.start : error.end]
     return "".join(f"%26%23{ord(character)}%3B" for character in missing), error.end

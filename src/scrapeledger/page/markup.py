@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from scrapeledger.page.found import CONTAINS_MARK, RAISED, CssChoice, Found, Fragment, Node
+from scrapeledger.page.nodes import CONTAINS_MARK, RAISED, CssChoice, Found, Fragment, Node
 
 _UNSEEN = frozenset({"script", "style", "template"})
 _BLOCK_NAMES = (
@@ -25,7 +25,7 @@ _ENDING = re.compile(r"""(.*)::(?:text|attr\(\s*["']?([^\s"'()]+)["']?\s*\))""",
 _LACKS_CENTS = re.compile(r"\d(?<![.,]\d\d)[.,]?$")
 _CENTS = re.compile(r"[.,]?\d\d")
 _PSEUDO_CLASS = re.compile(r"(first|last|only)-(child|of-type)|empty|root")
-# Before a colon, these show a mistaken pseudo-class. `s` is left out, since it is the prefix in Shopify's feeds.
+# Before a colon, these mean a mistyped pseudo-class. `s` is left out, since it is the prefix in Shopify's feeds.
 _HTML_TAG = re.compile(r"[abipu]|h[1-6]|[ou]l|li|t[dhr]|d[dlt]|div|span|img|input|button|option|table|section|article")
 
 
@@ -41,7 +41,7 @@ class Selector:
         self._any_choice = ", ".join(each.css for each in self._for_html)
         self._gives_elements = not any(each.takes_text or each.attribute for each in choices)
         self.is_standard = self._gives_elements and not self._needles
-        """Whether it does without Scrapy's additions, as it must in a browser."""
+        """Whether it uses none of Scrapy's additions, and so works in a browser."""
         if not all(each.css and _is_css(each.css) for each in self._for_html):
             advice = "Correct it"
             if css.lstrip("(. ").startswith(("/", "@")):
@@ -109,7 +109,6 @@ class Selector:
 
 
 def is_element(found: Found) -> bool:
-    """Whether a selector's result is an element."""
     return not isinstance(found, Fragment | int | Decimal)
 
 
@@ -169,7 +168,7 @@ def visible_text(node: LexborNode, *, mark_raised: bool = False) -> str:
 
 def _pieces(first: LexborNode, mark_raised: bool) -> list[str]:
     pieces = []
-    # A stack, because pages nest deeper than Python recurses: where to go on, whether raised, and what to write first.
+    # Pages nest too deeply for recursion. An entry is the next node, whether it is raised, and the gap before it.
     resume: list[tuple[LexborNode | None, bool, str]] = [(first, False, "")]
     while resume:
         node, raised, gap = resume.pop()

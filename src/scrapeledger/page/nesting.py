@@ -19,7 +19,7 @@ def is_nested_deeper(html: bytes, limit: int) -> bool:
 
 
 def _may_be_deeper(html: bytes, limit: int) -> bool:
-    """Clears most pages at a glance. Of a large one, evenly spread samples are enough: deep nesting is long."""
+    """A quick test that rules out most pages. A large page is sampled, since deep nesting takes up much text."""
     if len(html) < 32 * limit:
         return html.count(b"<") > limit
     stride = min(limit | 1, _LONGEST_STRIDE)
@@ -31,7 +31,7 @@ def _may_be_deeper(html: bytes, limit: int) -> bool:
             continue
         tags += in_sample
         unclosed = max(unclosed + in_sample - 2 * html.count(b"</", start, start + size), 0)
-        # Stray end tags hide open ones from this count, so it clears no page that has very many tags.
+        # Stray end tags can hide open ones from this count, so a page with very many tags gets the full check.
         if unclosed * _SAMPLING > limit / 2 or tags * _SAMPLING > 8 * limit:
             return True
     return False

@@ -1,4 +1,4 @@
-"""Prices and numbers from text, read right or not at all: what could mean two things raises UnreadableError."""
+"""Reading prices and other numbers from text. Text that could mean two things raises UnreadableError."""
 
 import re
 from decimal import Decimal
@@ -45,7 +45,7 @@ _SIZE_WORD = re.compile(
 )
 # Beside a plain number these are metres, miles, bytes or tonnes.
 _SIZE_OF_MONEY = re.compile(r"\+? ?(?i:m|mm|b|t|mi|bi|md|cr|tr)\b(?!-\w|/\.)|L\b")
-# These currencies take no adjective, as dollars do, so a word before one is taken for a size that we don't know.
+# Unlike dollars, these currencies take no adjective, so a word before one may be an unknown word for thousands.
 _WORD_BEFORE_SIGN = re.compile(
     r" ?(?!(?i:net|netto|brutto|ttc|ht|in|en)\b)[^\W\d]+(?:\.? ?[€£]|\.? (?:EUR|GBP|CHF|USD|[Ee]uros?)\b)"
 )
@@ -176,7 +176,7 @@ def _is_abbreviated(before: str, after: str, *, is_money: bool) -> bool:
 
 
 def _is_sized_by_a_word(before: str, after: str) -> bool:
-    """Whether a word parts the numeral from its currency, as in "45 Tsde. €"."""
+    """Whether a word stands between the numeral and its currency, as in "45 Tsde. €"."""
     if not _WORD_BEFORE_SIGN.fullmatch(after.partition("/")[0].rstrip(" .*")):
         return False
     return not (_SIGN_BEFORE.search(before[-16:]) or _SIGN_AFTER.match(after))
@@ -287,7 +287,7 @@ _MEASURE = re.compile(
     r"|件|個|개)\b",
     re.IGNORECASE,
 )
-# Where these are spent a dot is decimal, and fuel or parts are priced to a tenth of a cent.
+# In these currencies a dot is always decimal, and fuel or parts are priced to a tenth of a cent.
 _DOT_IS_DECIMAL = frozenset({"USD", "GBP", "CAD", "AUD", "NZD"})
 
 

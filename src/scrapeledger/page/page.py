@@ -17,9 +17,9 @@ from scrapeledger.formats.gzip import GzipError, gunzip, is_gzip
 from scrapeledger.formats.json import TooDeepError, read_json
 from scrapeledger.formats.sheets import is_workbook
 from scrapeledger.formats.text import Decoded, decode, is_binary, is_markup
-from scrapeledger.page.found import Fragment, Node
 from scrapeledger.page.markup import Selector
 from scrapeledger.page.nesting import is_nested_deeper
+from scrapeledger.page.nodes import Fragment, Node
 
 _ROOT_TAG = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->)*+<(?:!DOCTYPE\s+)?([\w:.-]+)", re.I | re.S)
 _HTML_START = re.compile(rb"(?:\s|<!--.*?-->)*+<(?:!DOCTYPE\s+)?html[\s>]", re.I | re.S)
@@ -59,9 +59,9 @@ class Page:
 
     limits = Limits()
     encoding: str | None = None
-    """That of text that is not UTF-8, whatever it declares. Whoever reads the page for a source sets these two."""
+    """The encoding of text that is not UTF-8, whatever it declares. This and `limits` come from the source."""
     note: str | None = None
-    """What to tell the user of a choice that was made in reading it."""
+    """A note for the user about a guess that was made in reading it."""
 
     def __init__(
         self, url: str, status: int, headers: Iterable[tuple[str, str]], body: bytes, fetched_at: datetime | None = None
@@ -76,7 +76,7 @@ class Page:
         """If so, what was read from this page may not hold for the same body on another day."""
         self.card_was_read = False
         self.vouched = False
-        """The site has shown that this is a product's page, so the page itself need not."""
+        """Whether the crawl found that this is a product's page, so that the page itself need not prove it."""
         self._card_page: Page | None = None
         self._fetched_at = fetched_at or datetime.now(UTC)
         self._headers = PageHeaders(headers)
@@ -111,7 +111,7 @@ class Page:
 
     @cached_property
     def query_encoding(self) -> str:
-        """What a browser writes the queries of this page's links in: a document's own encoding, else UTF-8."""
+        """The encoding that a browser uses for queries in this page's links: a document's own, or else UTF-8."""
         is_html = "html" in self._content_type.lower() and not self.text.lstrip().startswith(("{", "["))
         if not is_html and not is_markup(self._content):
             return "utf-8"
@@ -153,7 +153,7 @@ class Page:
         markup = self._content if self._is_utf_8_markup else self._as_html.text.encode()
         if is_nested_deeper(markup, self.limits.nesting):
             raise PageLimitError(f"its elements are nested more than {self.limits.nesting:,} deep (limits.nesting)")
-        # Its events go through all the options of a <select> for each one, only to fill in a <selectedcontent>.
+        # With events, Lexbor scans a <select> again for each option, only to fill in a <selectedcontent>.
         return LexborHTMLParser(markup, options=LexborDocumentOptions.WO_EVENTS)
 
     def is_parsed(self) -> bool:
@@ -192,7 +192,7 @@ class Page:
 
     @cached_property
     def _as_plain_text(self) -> str:
-        # Under a declared charset a browser looks for no other in the body, so its reading holds for plain text too.
+        # With a declared charset, a browser ignores any in the body, so the HTML decoding suits plain text too.
         if self.encoding or http_content_type_encoding(self._content_type):
             return self._as_html.text
         return self._noted(decode(self._content)).text
@@ -205,7 +205,7 @@ class Page:
         return decoded
 
     def is_xml(self) -> bool:
-        """Servers mislabel both feeds and error pages, so the root element has the last word."""
+        """Whether it is XML. Servers mislabel both feeds and error pages, so the root element decides."""
         if _HTML_START.match(self._content):
             return False
         root = _ROOT_TAG.match(self.text)

@@ -1,4 +1,4 @@
-"""Finding what a rule points at: for a field, a verdict, a crawl's links or its cursor."""
+"""Applying a rule to a page. Fields, `items`, `gone` and the like, and a crawl's links and cursors all use this."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,10 +12,10 @@ from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.formats.json import write_json
 from scrapeledger.formats.text import StructuredText
 from scrapeledger.page import markup
-from scrapeledger.page.found import Found, Fragment, Node
 from scrapeledger.page.json_query import PlainPath, compile_list_query, compile_query, embedded_json
 from scrapeledger.page.links import is_well_formed, join_link, web_link
 from scrapeledger.page.markup import Selector
+from scrapeledger.page.nodes import Found, Fragment, Node
 from scrapeledger.page.numbers import LOWERED
 from scrapeledger.page.page import Page
 
@@ -55,7 +55,7 @@ class Place:
 
 
 class Places(list[Place]):
-    """Some places on one page, at least one, to which several rules are applied."""
+    """One or more places on a page. It caches their JSON, since several rules are applied to them."""
 
     def __init__(self, places: Iterable[Place]) -> None:
         super().__init__(places)
@@ -86,7 +86,7 @@ class Matcher:
         return place if self.rule.scope == "item" else place.outer(self.rule.scope)
 
     def found(self, place: Place) -> Iterator[Found]:
-        """What `css` or `xpath` gives: elements, pieces of text, or one number or truth."""
+        """What `css` or `xpath` gives: elements, pieces of text, or one number or boolean."""
         return self._find(self.start(place).node)
 
     def element_read(self, place: Place) -> Node | None:
@@ -99,7 +99,7 @@ class Matcher:
         return None
 
     def value_of(self, found: Found) -> Any:
-        """The text of one result, or its `attr`, which may be None. A number or a truth stays as it is."""
+        """The text of one result, or its `attr`, which may be None. A number or a boolean stays as it is."""
         name = self.rule.attr
         if isinstance(found, Fragment):
             if found.attribute:
@@ -124,7 +124,7 @@ class Matcher:
             value = self._query(self.start(place).data)
             found = () if value is None else (value,)
         elif rule.selector:
-            found = self._texts(place)
+            found = (text for text in map(self.value_of, self.found(place)) if text is not None)
         elif rule.header:
             text = place.page.headers.get(rule.header)
             found = () if text is None else (text.strip(),)
@@ -171,9 +171,6 @@ class Matcher:
                 group = next((number for number, found in enumerate(match.groups(), 1) if found is not None), 0)
                 yield type(text)(text[match.start(group) : match.end(group)].strip())
 
-    def _texts(self, place: Place) -> Iterator[Any]:
-        return (value for value in map(self.value_of, self.found(place)) if value is not None)
-
     def _is_a_match(self, found: Found) -> bool:
         """An element or an attribute need only be there. Blank text, and a count of 0, are no match."""
         if markup.is_element(found):
@@ -181,7 +178,7 @@ class Matcher:
         return bool((isinstance(found, Fragment) and found.attribute) or self.value_of(found))
 
     def _from_scripts(self, place: Place, query: Callable[[Any], Any]) -> Iterator[Any]:
-        """Broken JSON is passed over, unless nothing else gives a value: then it may have held one."""
+        """The values in scripts' JSON. Broken JSON is an error only if no other gives a value, as it may hold one."""
         broken = None
         found = False
         for script in self._scripts(place):
@@ -288,7 +285,7 @@ def _finder(source: Source, key: str, rule: Rule, mark_raised: bool) -> Callable
 def _check_reach(source: Source, key: str, rule: Rule, xpath: Any) -> None:
     """Raises UsageError for an XPath that would look elsewhere than its author means."""
     if rule.scope == "card" and xpath.leaves_its_start:
-        problem = "a card is read without what is around it. Make `card` an element that holds this too"
+        problem = "this looks outside the card, where nothing is read. Make `card` an element that holds it too"
         raise source.mistake(f"{key}.xpath", problem)
     if xpath.searches_the_page and _starts_at_an_item(source, key, rule):
         problem = "`//` searches the whole page, so every item would get the same value"

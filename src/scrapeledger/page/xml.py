@@ -9,13 +9,11 @@ from cssselect.parser import Attrib, Element
 from cssselect.xpath import XPathExpr
 from lxml import etree
 
-from scrapeledger.page.found import CssChoice, Found
+from scrapeledger.page.nodes import CssChoice, Found, Node
 from scrapeledger.page.xpath import as_found
 
-XmlNode = Any
 
-
-def read_xml(text: str) -> XmlNode:
+def read_xml(text: str) -> Node:
     """The root element. Raises ValueError: a cut or broken feed is not half read. Entities are never expanded."""
     parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True, huge_tree=True)
     try:
@@ -24,17 +22,17 @@ def read_xml(text: str) -> XmlNode:
         raise ValueError(f"not well-formed XML: {error.msg}") from None
 
 
-def find(node: XmlNode, choices: tuple[CssChoice, ...]) -> Iterator[Found]:
+def find(node: Node, choices: tuple[CssChoice, ...]) -> Iterator[Found]:
     """What a comma list matches. Raises ValueError for a selector that works only on HTML."""
     return as_found(_xpath(choices)(node), {})
 
 
-def text_of(node: XmlNode) -> str:
+def text_of(node: Node) -> str:
     """All the text in an element, as written."""
     return "".join(node.itertext()) if len(node) else node.text or ""
 
 
-def attribute(node: XmlNode, name: str) -> str | None:
+def attribute(node: Node, name: str) -> str | None:
     """An attribute's value, by its name as written, prefix included."""
     if ":" not in name:
         return node.get(name)  # type: ignore[no-any-return]

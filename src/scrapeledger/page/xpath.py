@@ -15,7 +15,7 @@ from lxml import etree
 from lxml.html import HtmlElement
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from scrapeledger.page.found import CONTAINS_MARK, RAISED, Found, Fragment, Node
+from scrapeledger.page.nodes import CONTAINS_MARK, RAISED, Found, Fragment, Node
 from scrapeledger.page.numbers import LOWERED
 
 _NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exslt.org/sets"}

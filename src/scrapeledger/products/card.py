@@ -1,4 +1,4 @@
-"""The product on one card of a list: by the card's own markup, and then by the link, title and price that it shows."""
+"""Reading the product on one card of a list: from its markup, and then from its link, title and price."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ from scrapeledger.products.values import (
     ShownText,
     ValueReader,
     filled,
-    is_answered,
+    is_price_settled,
     on_sale,
     row_of,
     tidied,
@@ -58,7 +58,7 @@ def card_values(identity: Identity, card: LexborNode, locale: str | None) -> Pro
     row = row_of(title=read.text(_name(card, title, links)), product_url=read.text(url)) | row
     regions = CardRegions(identity, card, title)
     currency = value_in(row, "currency") or page_currency(identity)
-    if is_answered(row):
+    if is_price_settled(row):
         row = on_sale(row, sale_prices(regions, value_in(row, "price_cents"), currency, locale))
     else:
         row = filled(row, shown_prices(regions, currency, locale))
@@ -79,14 +79,14 @@ def node_values(identity: Identity, node: object) -> ProductValues:
 
 
 def _marked(roots: list[object], identity: Identity, read: ValueReader) -> ProductValues:
-    """Of several variants, the one with the least key, since sites shuffle them."""
+    """The row from schema.org markup. Of several variants it takes the lowest key, since sites shuffle them."""
     graph = Graph(roots)
     rows = SchemaOrg(graph, identity, read).rows(graph.products())
     return min(rows, key=lambda row: str(value_in(row, "sku") or value_in(row, "source_id")), default={})
 
 
 def _discounted(card: LexborNode, read: ValueReader, currency: object) -> ProductValues:
-    """Of two prices that only a style sheet tells apart, the lower, if the card names the saving between them."""
+    """The sale price and list price, where only CSS tells them apart but the card states the saving between them."""
     text = " ".join(card.text(separator=" ").split())
     pattern = max(_SIGN_FIRST, _SIGN_LAST, key=lambda each: len(each.findall(text)))
     prices: dict[Decimal, ShownText] = {}
@@ -141,7 +141,7 @@ def _own_links(identity: Identity, card: LexborNode, title: LexborNode | None) -
 
 
 def _name(card: LexborNode, title: LexborNode | None, links: list[LexborNode]) -> str | None:
-    """The title's text, else the link's, else what describes the picture."""
+    """The title's text, or else the link's, or else the picture's alt text."""
     if title is not None:
         return visible_text(title)
     for link in links:

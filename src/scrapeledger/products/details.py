@@ -1,4 +1,4 @@
-"""The codes that a page shows under a caption, as in a table of details."""
+"""Reading the GTIN and SKU that a page shows after a caption, as in a table of details."""
 
 import re
 from collections.abc import Iterator
@@ -25,17 +25,17 @@ _DIGITS = re.compile(r"\d{8}|\d{12,14}")
 # A model may be a name, such as "Galaxy" or "Series 7", so it takes more to pass for a code.
 _MODEL = re.compile(r"(?=.*\d|.+[A-Z])[A-Za-z0-9][\w./-]{2,39}", re.ASCII)
 _SKU = re.compile(rf"{_MODEL.pattern}|(?=.*\d)[\w./-]{{1,20}} [\w./-]{{1,20}}", re.ASCII)
-_GLANCE_WORDS = ("EAN", "GTIN", "UPC", "ISBN", "JAN", "Barcode")
-_GLANCE = re.compile(r"[^<>\"=]{0,10}(?:<[^<>]*>\s*){0,6}[:\s]*\d[\d -]{7}")
-_GLANCE_REACH = 50_000
+_GTIN_WORDS = ("EAN", "GTIN", "UPC", "ISBN", "JAN", "Barcode")
+_GTIN_VALUE = re.compile(r"[^<>\"=]{0,10}(?:<[^<>]*>\s*){0,6}[:\s]*\d[\d -]{7}")
+_GTIN_REACH = 50_000
 
 
 def shown_codes(regions: Regions) -> ProductValues:
-    """The GTIN, and the SKU or else the model. Several of one kind are those of variants or of other products."""
+    """The GTIN, and the SKU or else the model. Several of one kind are ignored, as they may be other products'."""
     gtins: set[str] = set()
     skus: set[str] = set()
     models: set[str] = set()
-    for element, caption, value in _captioned(regions.circles[-1]):
+    for element, caption, value in _captioned(regions.containers[-1]):
         if caption["gtin"]:
             digits = re.sub(r"[\s\u200e\u200f-]", "", value)
             if _is_gtin(digits) and regions.is_detail(element):
@@ -46,13 +46,13 @@ def shown_codes(regions: Regions) -> ProductValues:
 
 
 def may_show_gtin(identity: Identity) -> bool:
-    """A glance at the HTML after the heading, which spares most pages their DOM."""
+    """A quick test of the HTML after the heading, so that most pages need no DOM."""
     start = min(identity.scan.heading_starts, default=0)
-    text = identity.page.text[start : start + _GLANCE_REACH]
-    for word in _GLANCE_WORDS:
+    text = identity.page.text[start : start + _GTIN_REACH]
+    for word in _GTIN_WORDS:
         at = text.find(word)
         while at >= 0:
-            if _GLANCE.match(text, at + len(word)):
+            if _GTIN_VALUE.match(text, at + len(word)):
                 return True
             at = text.find(word, at + 1)
     return False

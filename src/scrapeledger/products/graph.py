@@ -18,8 +18,8 @@ _PRODUCTS = frozenset(
     {"product", "productgroup", "productmodel", "individualproduct", "someproducts", "vehicle", "car", "motorcycle"}
 )
 # These are products only where they are on offer.
-_WARES = frozenset({"book", "softwareapplication", "mobileapplication", "videogame", "musicalbum"})
-_STORIES = frozenset({"article", "newsarticle", "blogposting", "review", "recipe"})
+_PRODUCTS_IF_OFFERED = frozenset({"book", "softwareapplication", "mobileapplication", "videogame", "musicalbum"})
+_ARTICLES = frozenset({"article", "newsarticle", "blogposting", "review", "recipe"})
 _LISTINGS = frozenset({"collectionpage", "searchresultspage"})
 # Any other property, such as isRelatedTo or itemListElement, leads away from the page's subject.
 _TOWARDS_SUBJECT = ("@graph", "mainentity", "about", "object", "itemoffered")
@@ -36,10 +36,10 @@ class Graph:
     """A page's schema.org markup. It gives out nodes with property names in lower case."""
 
     def __init__(self, roots: list[Any], beside: "Graph | None" = None) -> None:
-        """What kind of page this is may also be declared in the graph `beside` it."""
+        """`beside` is the page's markup in another syntax, which may also declare the kind of page."""
         self._top = list(self._walk(roots, 0))
         self._kinds: set[str] = set().union(*map(types, self._top), beside._kinds if beside else ())
-        # A page that is a review has one, and says what of. Customers' reviews only stand under a product.
+        # A review page has one Review, with an itemReviewed. Any others are customers' reviews.
         reviews = [node for node in self._top if "review" in types(node)]
         if reviews and (len(reviews) > 1 or "itemreviewed" not in reviews[0]):
             self._kinds.discard("review")
@@ -49,7 +49,7 @@ class Graph:
         return [_lowered(node) for item in listed(value) for node in listed(item) if isinstance(node, dict)]
 
     def node(self, value: object) -> GraphNode:
-        """One of them, or an empty one."""
+        """One of those nodes, or an empty node."""
         return next(iter(self.nodes(one_of(value))), {})
 
     def products(self) -> list[GraphNode]:
@@ -69,9 +69,9 @@ class Graph:
         """Whether the page calls itself a collection or a search result."""
         return identity.kind == "product.group" or (bool(self._kinds & _LISTINGS) and not identity.claims_product)
 
-    def is_story(self, identity: Identity) -> bool:
+    def is_article(self, identity: Identity) -> bool:
         """Whether the page calls itself an article, a review or a recipe."""
-        return bool(self._kinds & _STORIES) and not identity.claims_product
+        return bool(self._kinds & _ARTICLES) and not identity.claims_product
 
     def _walk(self, value: object, depth: int) -> Iterator[GraphNode]:
         """The nodes that may be the page's subject."""
@@ -124,7 +124,7 @@ class Graph:
         return {_mark(main) for node in self._top for main in self.nodes(node.get("mainentity"))}
 
     def _is_here(self, group: list[GraphNode], identity: Identity) -> bool | None:
-        """None if the nodes name no page."""
+        """Whether the nodes have this page's URL. None if they have no URL."""
         offers = [offer for node in group for offer in self.nodes(node.get("offers"))]
         place = None
         for holder in group + offers:
@@ -142,13 +142,13 @@ class Graph:
             return not (here and any("sku" in node for node in group))
         if not identity.claims_product and self._is_category(group):
             return True
-        if not here and _stands_in(group, identity):
+        if not here and _is_substitute(group, identity):
             return True
         if here or (here is None and identity.claims_product):
             return False
         name = max(map(_name, group))
-        has_customer_reviews = self._kinds & _STORIES == {"review"} and _is_identified(group)
-        if self.is_story(identity) and not has_customer_reviews:
+        has_customer_reviews = self._kinds & _ARTICLES == {"review"} and _is_identified(group)
+        if self.is_article(identity) and not has_customer_reviews:
             # An article's heading adds to the name, if only the word "review".
             return not any(likeness(title, [name]) >= _NOTHING_ADDED for title in identity.titles + identity.headings)
         # A home page or a category may feature one product, which has a page and a name of its own.
@@ -204,7 +204,7 @@ def _may_be_same(group: list[GraphNode], other: list[GraphNode]) -> bool:
     return not names or any(likeness(_name(node), names) >= _SAME_NAME for node in other)
 
 
-def _stands_in(group: list[GraphNode], identity: Identity) -> bool:
+def _is_substitute(group: list[GraphNode], identity: Identity) -> bool:
     """Whether the page says that its product is sold out, and this one has another name."""
     names = list(filter(None, map(_name, group)))
     if not names or any(likeness(name, identity.titles) >= _SAME_NAME for name in names):
@@ -223,7 +223,7 @@ def _lowered(node: GraphNode) -> GraphNode:
 
 def _is_product(node: GraphNode) -> bool:
     kinds = types(node)
-    return bool(kinds & _PRODUCTS or (kinds & _WARES and "offers" in node))
+    return bool(kinds & _PRODUCTS or (kinds & _PRODUCTS_IF_OFFERED and "offers" in node))
 
 
 def _name(node: GraphNode) -> str:

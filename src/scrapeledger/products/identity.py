@@ -32,7 +32,7 @@ _WORD = re.compile(r"\w+")
 
 
 class Identity:
-    """What a page says of itself, and the test of whether a link leads back to it. Few of these need a DOM."""
+    """A page's URL, titles and type, and tests of whether a link leads back to it. Few of these need a DOM."""
 
     def __init__(self, page: Page) -> None:
         self.page = page
@@ -53,7 +53,7 @@ class Identity:
 
     @cached_property
     def canonical(self) -> str:
-        """The page's lasting URL. Many templates declare the home page on every page, so that is not believed."""
+        """The page's permanent URL. A declared home page is ignored, since many templates declare it everywhere."""
         for declared in (self.scan.canonical, self.scan.meta.get("og:url")):
             url = self.address(declared)
             if url and not _is_home(url):
@@ -69,7 +69,7 @@ class Identity:
         return web_link(self.page.url if text.startswith("#") else self._base, text)
 
     def address(self, value: object) -> str | None:
-        """A link without what changes from one visit to the next."""
+        """A link without its tracking and session parameters."""
         url = self.link(value)
         return _untracked(url) if url else None
 
@@ -79,7 +79,7 @@ class Identity:
         return any(path == own and (query <= asked or asked <= query) for own, asked in self._places)
 
     def is_requested(self, url: str) -> bool:
-        """Whether a variant's URL is the very one that was fetched."""
+        """Whether a variant's URL is exactly the one that was fetched."""
         path, query = _place(url)
         own, asked = self._places[0]
         return path == own and (query == asked or set() < query < asked)
@@ -110,7 +110,7 @@ class Identity:
 
     @cached_property
     def html_near_heading(self) -> str:
-        """The HTML around the first headings, for a glance that can spare the page its DOM."""
+        """The HTML around the first headings, for quick tests that need no DOM."""
         starts = self.scan.heading_starts[:3]
         if not starts:
             return self.page.text

@@ -1,6 +1,6 @@
-"""The products that a page lists: its cards, and how many more it claims to have.
+"""Finding the products that a page lists: its cards, and the total that it states.
 
-A card is found from its price, as the nearest link that names something. No class name of any theme is needed.
+A card is found by going from a price to the nearest link with a name, so no theme's class names are needed.
 """
 
 import re
@@ -32,7 +32,7 @@ _PRICE_CHARACTERS = 80
 _TITLE_CHARACTERS = 250
 _CARD_DEPTH = 8
 _LINKS_ON_A_CARD = 8
-_TITLE_MERIT = 4
+_TITLE_SCORE = 4
 
 _COUNT = r"(\d{1,3}(?:[,. ]\d{3})+|\d+)"
 _OF = r"\(?(?:of|von|sur|van|de|di|av|af|z|из|/)(?: \w+)? "
@@ -46,7 +46,7 @@ class ShownCard(NamedTuple):
 
     title: str
     prices: frozenset[str]
-    """Each amount on it, as `figures_of` gives it. None at all where it shows no price, though its neighbours do."""
+    """Each amount on it, as `figures_of` gives it. It is empty for a card with no price."""
 
 
 class ProductList:
@@ -79,7 +79,7 @@ class ProductList:
 
     @cached_property
     def claimed_total(self) -> int | None:
-        """The length that the page gives its list, if that shows that there is more after these entries."""
+        """The total that the page states, if it shows that more entries follow these."""
         shown = len(self.entries)
         lines = {node.mem_id: node for text in self._texts for node in islice(_around(text), 2)}
         for node in lines.values():
@@ -101,7 +101,7 @@ class ProductList:
         return None
 
     def _find_entries(self, anchors: dict[str, LexborNode]) -> None:
-        """The main list is the largest run of like cards, among those that stand closest to the heading."""
+        """Find the main list, which is the largest group of similar cards among those closest to the heading."""
         places: dict[tuple[int, tuple[str, ...]], list[str]] = {}
         for url, anchor in anchors.items():
             if not _is_beside_the_content(anchor):
@@ -111,7 +111,7 @@ class ProductList:
             return
         (_, place), self.entries = max(places.items(), key=lambda each: (each[0][0], len(each[1])))
         is_in_a_row = any(step.partition(".")[0] in ("li", "tr", "article") for step in place[:4])
-        if len(self.entries) == 1 and not is_in_a_row and _merit(anchors[self.entries[0]]) == 1:
+        if len(self.entries) == 1 and not is_in_a_row and _link_score(anchors[self.entries[0]]) == 1:
             self.entries = []  # It is the page's own price, beside some link.
             return
         if not any("." in step for step in place):
@@ -157,32 +157,32 @@ class ProductList:
 
         The nearest link may be to the brand or the shipping terms, so a wider box counts if it has a better one.
         """
-        best, best_merit = None, 0
+        best, best_score = None, 0
         for box in islice(_around(price), _CARD_DEPTH):
             links = self._links_within.get(box.mem_id, [])
             if box.mem_id in self._around_heading or len({url for url, _ in links}) > _LINKS_ON_A_CARD:
                 break
-            merits: Counter[str] = Counter()
+            scores: Counter[str] = Counter()
             anchors: dict[str, LexborNode] = {}
             for url, anchor in links:
-                merit = _merit(anchor)
-                merits[url] += merit
-                if url not in anchors or merit > _merit(anchors[url]):
+                score = _link_score(anchor)
+                scores[url] += score
+                if url not in anchors or score > _link_score(anchors[url]):
                     anchors[url] = anchor
-            ranked = merits.most_common(2)
+            ranked = scores.most_common(2)
             are_alike = len(ranked) == 2 and len({place_of(anchors[url]) for url, _ in ranked}) == 1
             if are_alike and (best or ranked[0][1] == ranked[1][1]):
                 break  # The box holds the next card too.
-            if ranked and ranked[0][1] > best_merit:
-                url, best_merit = ranked[0]
+            if ranked and ranked[0][1] > best_score:
+                url, best_score = ranked[0]
                 best = (url, anchors[url], box)
-            if best_merit >= _TITLE_MERIT:
+            if best_score >= _TITLE_SCORE:
                 break
         return best
 
     def _title(self, url: str, box: LexborNode) -> str | None:
         """The text of the best link, else the box's heading, else what describes the picture."""
-        anchors = sorted(self._links[url], key=_merit, reverse=True)
+        anchors = sorted(self._links[url], key=_link_score, reverse=True)
         texts = [visible_text(anchor.css_first(_NAMING) or anchor) for anchor in anchors if _names_something(anchor)]
         texts += [visible_text(node) for node in box.css(_NAMING)[:1]]
         named = len(texts)  # A name may have an amount in it, as "$50 gift card" has.
@@ -216,10 +216,10 @@ def _step(node: LexborNode) -> str:
     return f"{node.tag}.{name}" if name and not _DIGIT.search(name) else node.tag or ""
 
 
-def _merit(anchor: LexborNode) -> int:
+def _link_score(anchor: LexborNode) -> int:
     """How likely it is to be a card's own link."""
     if _names_something(anchor):
-        return _TITLE_MERIT
+        return _TITLE_SCORE
     return 2 if anchor.css_first("img") else 1
 
 
@@ -244,7 +244,7 @@ def _is_in_a_name(text: LexborNode) -> bool:
 
 
 def _is_beside_the_content(element: LexborNode) -> bool:
-    """A `header` within an article or a card is not the site's."""
+    """Whether it is in a menu, sidebar, footer or box of suggestions. An article's own `header` does not count."""
     around = [node.tag for node in _around(element)]
     is_in_frame = not _FRAME.isdisjoint(around) and "main" not in around and "article" not in around
     return is_in_frame or "aside" in around or is_among_related(element)

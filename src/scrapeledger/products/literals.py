@@ -1,4 +1,4 @@
-"""The objects in a script, whether it is JSON or JavaScript, read without running it. Numbers stay text."""
+"""Parsing the objects in JSON or JavaScript, without running the script. Numbers stay text."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def _may_hold_objects(value: object) -> bool:
 
 
 def _values(script: str) -> list[Any]:
-    """The outermost literals. A member that is worked out, such as `a * 2`, is None."""
+    """The outermost literals. A computed member, such as `a * 2`, is None."""
     top: list[Any] = []
     # For each open bracket, the pieces of each of its members so far.
     frames: list[tuple[str, list[list[Any]]]] = []
@@ -79,7 +79,7 @@ def _values(script: str) -> list[Any]:
 
 
 class _Code(str):
-    """A word or a mark of the script itself, as opposed to the text of one of its strings."""
+    """A token of the script's code, as opposed to the content of one of its strings."""
 
 
 def _closed(bracket: str, members: list[list[Any]], loose: list[Any]) -> object:

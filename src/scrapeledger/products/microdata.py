@@ -55,7 +55,7 @@ RDFA = Syntax("rdfa", "typeof", "typeof", ("property", "rel"), ":is([typeof], [p
 
 
 def may_have_microdata(page: Page) -> bool:
-    """A glance at the text, which spares most pages their DOM."""
+    """A quick test of the text, so that most pages need no DOM."""
     return bool(_SCOPE.search(page.text))
 
 
@@ -82,7 +82,7 @@ def item_nodes(identity: Identity, syntax: Syntax, card: LexborNode | None = Non
             names = _names(element.parent, syntax)
         is_product = item is not None and "product" in types(item)
         if card and is_product:
-            # To its list, a card's product is a property.
+            # A card's product is a property of its list, but here it must be a root.
             names -= {"item", "itemlistelement"}
         if not card and (is_product or names & _OF_A_SALE) and is_among_related(element):
             continue
@@ -126,7 +126,7 @@ def _add(owner: GraphNode, name: str, value: object, element: LexborNode) -> Non
 
 
 def _card_link(name: LexborNode) -> str | None:
-    """A product's card seldom declares a URL, but its name is a link, and it is not around the page's heading."""
+    """The link on a product's name, if the product is on a card. Cards seldom declare a URL."""
     link = name.parent if name.parent and name.parent.tag == "a" else name.css_first("a[href]")
     scope = next((node for node in ancestors(name) if "itemscope" in node.attributes), None)
     if link and scope and not scope.css_first("h1"):

@@ -1,11 +1,16 @@
-"""A product's offers in schema.org markup, and what an ordinary buyer would pay for one new item on that day."""
+"""Offers in schema.org markup: their conditions, and what an ordinary buyer would pay for one new item that day."""
 
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
 
+from scrapeledger.formats.dates import read_time
+from scrapeledger.page.page import Page
 from scrapeledger.products.graph import Graph, GraphNode, listed, term, types
 from scrapeledger.products.identity import Identity
-from scrapeledger.products.terms import Period, in_force, is_by_measure, is_conditional, is_for_trade_or_rent, is_used
 from scrapeledger.products.values import (
     ON_OTHER_TERMS,
     FoundValue,
@@ -26,6 +31,21 @@ _CHARGES = frozenset({"deliverychargespecification", "paymentchargespecification
 _STATEMENTS = frozenset({"price", "pricespecification", "availability"})
 _MEASURES = frozenset({"referencequantity", "unitcode", "unittext"})
 _INHERITED = ("pricecurrency", "availability", "itemcondition")
+_NOT_NEW = ("used", "refurbished", "damaged")
+_SECOND_HAND = re.compile(
+    r"\b(?:used|second.?hand|pre.?(?:owned|loved)|refurb\w*|renewed|reconditioned|open.box|antiquari\w+"
+    r"|gebraucht\w*|generalüberholt|d.occasion|reconditionné\w*|segunda mano|reacondicionad\w+|usat[oi]|tweedehands)\b",
+    re.IGNORECASE,
+)
+_NEW = re.compile(r"\b(?:new|neu|neuf|nuevo|nuovo|nieuw)\b\W*(?:and|or|und|et|y|e|en)?\W*$", re.IGNORECASE)
+_ONE_OF_A_KIND = frozenset({"individualproduct", "vehicle", "car", "motorcycle"})
+_CONDITIONS = ("validformembertier", "billingduration", "pricecomponenttype")
+_AT_MOST_ONE = re.compile(r"0*[01]?(?:[.,]0*)?|0[.,]\d+")
+_PIECE = re.compile(r"c62|h87|ea|nar|pce|each|item|unit|piece|pièce|pcs?|st(?:k|ück|uk)?|pk|pack|set|pr|pair|1")
+_DAY = re.compile(r"(\d{4}-?\d\d-?\d\d)(Z|[-+]\d\d:?\d\d)?")
+_ALL_DAY = timedelta(days=1, microseconds=-1)
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_LATEST = datetime.max.replace(tzinfo=UTC)
 
 
 class Offers:
@@ -50,7 +70,7 @@ class Offers:
         return offers
 
     def comparable(self, offers: list[GraphNode]) -> list[GraphNode]:
-        """That day's offers of one new item to anyone, in one currency, as far as there are such."""
+        """The current offers of one new item to any buyer, in one currency. A filter that leaves none is skipped."""
         if len(offers) == 1:
             return offers
         offers = _preferred(
@@ -112,7 +132,7 @@ class Offers:
         ]
 
     def _own_parts(self, parts: list[GraphNode]) -> list[GraphNode]:
-        """Those that give that day's selling price. When a sale is over, the usual price is left."""
+        """The specifications that give the current selling price. After a sale, that is the usual price."""
         own = _preferred(_typed(parts, _OWN_PRICES), _has_tax)
         current = in_force(own + _typed(parts, _USUAL_PRICES), self._identity.page)
         return _preferred(_typed(current, _OWN_PRICES), lambda part: not part.keys() & _MEASURES)
@@ -125,7 +145,7 @@ class Offers:
         return None
 
     def _beats(self, part: GraphNode, offer: GraphNode) -> bool:
-        """Whether a specification is a sale that is on: one that is so named, or a lower price for a time."""
+        """Whether a specification is a current sale: one that is named so, or a lower price for a limited time."""
         if "price" not in offer or not _has_tax(part):
             return False
         period = Period.of(part)
@@ -159,7 +179,7 @@ class Offers:
         return not is_conditional(node, self._graph) and not is_by_measure(node, self._graph)
 
     def _main_currency(self, codes: list[str]) -> str:
-        """Never the first listed, since sites shuffle their offers."""
+        """The page's currency, or else the first by alphabet. Their order is no guide, since sites shuffle offers."""
         shown = self._shown_currency
         return shown if shown and shown in codes else min(filter(None, codes), default="")
 
@@ -186,3 +206,111 @@ def _currency(node: GraphNode) -> str:
 
 def _has_tax(part: GraphNode) -> bool:
     return str(one_of(part.get("valueaddedtaxincluded"))).lower() != "false"
+
+
+def is_used(node: GraphNode) -> bool:
+    """Whether an offer or a product is said to be used, refurbished or damaged, and not also new."""
+    conditions = [term(value) or term(text_of(value)) for value in listed(node.get("itemcondition"))]
+    return bool(conditions) and all(condition.startswith(_NOT_NEW) for condition in conditions)
+
+
+def is_second_hand_item(product: GraphNode, titles: list[str]) -> bool:
+    """Whether the page is about a used item, so that a used price is the right one to read."""
+    if is_used(product) or types(product) & _ONE_OF_A_KIND:
+        return True
+    offer = product.get("offers")
+    # A template with room for one offer is a single listing. In a list of offers, the new one may come and go.
+    if isinstance(offer, dict) and "price" in offer and ("seller" in offer or "book" in types(product)):
+        return True
+    return any(map(_says_second_hand, [text_of(product.get("name")) or "", *titles]))
+
+
+@lru_cache(maxsize=16)
+def _says_second_hand(title: str) -> bool:
+    word = _SECOND_HAND.search(title)
+    return word is not None and not _NEW.search(title, 0, word.start())
+
+
+def is_conditional(node: GraphNode, graph: Graph) -> bool:
+    """Whether a price is only for members or bulk orders, or is an instalment or a subscription."""
+    if any(node.get(name) for name in _CONDITIONS):
+        return True
+    quantity = graph.node(node.get("eligiblequantity"))
+    return not _AT_MOST_ONE.fullmatch(text_of(quantity.get("minvalue") or quantity.get("value")) or "")
+
+
+def is_for_trade_or_rent(node: GraphNode) -> bool:
+    """Whether an ordinary buyer cannot buy at this price."""
+    customers = set(map(term, listed(node.get("eligiblecustomertype"))))
+    functions = set(map(term, listed(node.get("businessfunction"))))
+    for_trade = bool(customers) and customers <= {"business", "reseller"}
+    return for_trade or functions == {"leaseout"} or bool(node.get("leaselength"))
+
+
+def is_by_measure(node: GraphNode, graph: Graph) -> bool:
+    """Whether a price is for a weight, a length, a time or several pieces, and not for one."""
+    quantity = graph.node(node.get("referencequantity"))
+    if "valuereference" in quantity:
+        return False  # The quantity is what the item holds, and the reference is only what it is compared by.
+    if not _AT_MOST_ONE.fullmatch(text_of(quantity.get("value")) or ""):
+        return True
+    units = [text_of(holder.get("unitcode") or holder.get("unittext")) for holder in (quantity, node)]
+    return any(unit and not _PIECE.fullmatch(unit.lower().rstrip(".")) for unit in units)
+
+
+class Period(NamedTuple):
+    """The first and last moments at which an offer or a price holds."""
+
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def of(cls, node: GraphNode) -> "Period":
+        """A date that cannot be read sets no limit."""
+        ends = [_moment(node.get(name), _ALL_DAY) for name in ("validthrough", "pricevaliduntil")]
+        return cls(_moment(node.get("validfrom"), timedelta()) or _EARLIEST, min(filter(None, ends), default=_LATEST))
+
+    @property
+    def is_limited(self) -> bool:
+        return self != (_EARLIEST, _LATEST)
+
+    def has_begun(self, page: Page) -> bool:
+        return self.start == _EARLIEST or self.start <= page.fetched_at
+
+    def holds(self, page: Page) -> bool:
+        return self.has_begun(page) and (self.end == _LATEST or page.fetched_at <= self.end)
+
+
+def in_force(nodes: list[GraphNode], page: Page) -> list[GraphNode]:
+    """The nodes that were valid at capture time, or else those that ended last, since shops leave old dates in.
+
+    The capture's time is read only when it matters, since that stops the page's rows from being reused.
+    """
+    begun = [(node, period) for node in nodes if (period := Period.of(node)).has_begun(page)]
+    if len({period for _, period in begun}) <= 1:
+        return [node for node, _ in begun]
+    holding = [(node, period) for node, period in begun if period.holds(page)]
+    if not holding:
+        last_end = max(period.end for _, period in begun)
+        return [node for node, period in begun if period.end == last_end]
+    sellers = {text_of(node.get("seller")) for node, _ in holding}
+    if len(sellers) == 1 and all(period.end == _LATEST for _, period in holding):
+        # A price with no end holds until the seller's next one begins.
+        last_start = max(period.start for _, period in holding)
+        return [node for node, period in holding if period.start == last_start]
+    return [node for node, _ in holding]
+
+
+def _moment(value: object, into_day: timedelta) -> datetime | None:
+    """A time, or a bare date plus `into_day`. Without a zone, it is in UTC."""
+    text = text_of(value)
+    if not text:
+        return None
+    day = _DAY.fullmatch(text)
+    try:
+        if day:
+            return read_time(f"{day[1]}T00:00{day[2] or ''}", None, None) + into_day
+        moment = read_time(text, None, None)
+        return moment if ":" in text else moment + into_day
+    except (ValueError, OverflowError):
+        return None

@@ -1,4 +1,4 @@
-"""What a page embeds for platforms: OpenGraph tags for social ones, and shop platforms' data for their own scripts."""
+"""Reading OpenGraph tags, and the product data that Shopify, WooCommerce and BigCommerce embed in a page."""
 
 import re
 from decimal import Decimal
@@ -52,7 +52,7 @@ def opengraph_row(identity: Identity) -> ProductValues:
 
 @lru_cache(maxsize=1)
 def page_currency(identity: Identity) -> object:
-    """The currency that a platform's data gives for the whole page, or None. Each of its cards asks in turn."""
+    """The currency that a platform declares for the whole page, or None. It is cached, since each card asks."""
     return value_in(opengraph_row(identity), "currency") or _shopify_currency(identity.page.text)
 
 

@@ -1,4 +1,4 @@
-"""The product reader's entry: each kind of evidence in turn, the most trusted first, merged into one answer."""
+"""The product reader's entry points. It tries each kind of evidence, most trusted first, and merges the results."""
 
 import re
 from decimal import Decimal
@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborNode
 
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
+from scrapeledger.page.rules import Place
 from scrapeledger.products.card import card_values, node_values
 from scrapeledger.products.details import may_show_gtin, shown_codes
 from scrapeledger.products.graph import Graph
@@ -27,7 +28,7 @@ from scrapeledger.products.values import (
     ValueReader,
     best_offer,
     filled,
-    is_answered,
+    is_price_settled,
     is_priced,
     on_sale,
     row_of,
@@ -36,10 +37,9 @@ from scrapeledger.products.values import (
 )
 from scrapeledger.products.words import APOLOGY, SOLD_OUT
 
-__all__ = ["FoundValue", "ProductValues", "is_priced", "read_card", "read_product", "read_products"]
-
 _SIGNS_OF_SALE = frozenset({"price_cents", "in_stock", "sku", "gtin"})
 _PRICES_OF_ONE_PRODUCT = 3
+_OPTION = re.compile(r"[^=]*(variant|variation|option|attribute|size|colou?r)", re.IGNORECASE)
 
 
 def read_products(page: Page, *, locale: str | None = None) -> list[ProductValues]:
@@ -51,7 +51,7 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
         return []
     embedded = _distinct(platform_rows(identity))
     tagged = opengraph_row(identity)
-    # These cost a DOM, so they are read only for want of a price or a key. Without a price, one is needed anyway.
+    # These need a DOM, so they are read only if the price or key is missing. With no price, one is built anyway.
     for syntax in (MICRODATA, RDFA):
         if any(is_priced(row) and "source_id" in row for row in rows):
             break
@@ -66,7 +66,7 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
         rows = sorted((common | row for row in rows), key=lambda row: not _is_requested(row, identity))
     elif rows:
         rows = _completed(filled(rows[0], tagged), identity, locale, declared=True)
-    elif (page.vouched or not graph.is_story(identity)) and not graph.is_listing(identity):
+    elif (page.vouched or not graph.is_article(identity)) and not graph.is_listing(identity):
         declared = identity.claims_product or (is_priced(tagged) and identity.kind != "article")
         rows = _completed(tagged, identity, locale, declared=declared)
     if len(rows) == 1:
@@ -74,8 +74,9 @@ def read_products(page: Page, *, locale: str | None = None) -> list[ProductValue
     return [_finished(row, identity, alone=len(rows) == 1) for row in rows]
 
 
+@lru_cache(maxsize=1)
 def read_product(page: Page, *, locale: str | None = None) -> ProductValues:
-    """One row: the variant that was asked for, else the one with the least key, since sites shuffle their variants."""
+    """One row: the variant that was requested, or else the one with the lowest key, since sites shuffle them."""
     rows = read_products(page, locale=locale)
     if len(rows) < 2:
         return rows[0] if rows else {}
@@ -97,13 +98,13 @@ _identity_of_list = lru_cache(maxsize=1)(Identity)
 
 def _completed(row: ProductValues, identity: Identity, locale: str | None, *, declared: bool) -> list[ProductValues]:
     """Adds what the page shows to a lone row. Unless markup has `declared` a product, the page must show one."""
-    answered = is_answered(row)
-    if declared and answered and "title" in row and not _may_show_more(row, identity):
+    is_settled = is_price_settled(row)
+    if declared and is_settled and "title" in row and not _may_show_more(row, identity):
         return [row]
     evident = declared and bool(row.keys() & _SIGNS_OF_SALE)
     heading = find_heading(identity)
     if heading is None:
-        data_row = {} if answered else ScriptData(identity, None).row
+        data_row = {} if is_settled else ScriptData(identity, None).row
         return [filled(row, data_row)] if evident or data_row else []
     name = visible_text(heading)
     data = ScriptData(identity, name)
@@ -115,11 +116,11 @@ def _completed(row: ProductValues, identity: Identity, locale: str | None, *, de
         return []
     title = row_of(title=ValueReader("visible").text(name))
     row = title | row if declared else row | title
-    if not answered:
+    if not is_settled:
         row = _with_price(row, regions, stock, data, locale)
     if not (declared or is_marked_up or is_priced(row) or _is_product_with_no_price(identity, stock) or data.row):
         return []
-    # With no price to vouch for the page, such a heading is a message where the product's name would be.
+    # Without a price, such a heading is an error or a notice, and not a product's name.
     if not (declared or is_priced(row)) and (APOLOGY.search(name) or SOLD_OUT.search(name)):
         return []
     if "in_stock" not in row:
@@ -128,13 +129,13 @@ def _completed(row: ProductValues, identity: Identity, locale: str | None, *, de
         return [row]
     codes = shown_codes(regions)
     if declared:
-        # Markup spares most such pages this search, so the SKU would come and go.
+        # Most pages with markup skip this search, so a SKU found here would come and go.
         codes.pop("sku", None)
     return [codes | row]
 
 
 def _may_show_more(row: ProductValues, identity: Identity) -> bool:
-    """Whether markup has left out what the page may show. This is a glance, which spares most pages their DOM."""
+    """Whether the page may show values that its markup lacks. It is a quick test, so most pages need no DOM."""
     if not identity.scan.heading_starts:
         return False
     return "in_stock" not in row or ("gtin" not in row and may_show_gtin(identity))
@@ -159,7 +160,7 @@ def _with_price(
 ) -> ProductValues:
     """The price that is shown, else the one in script data.
 
-    Data may have the price without tax, or from before a sale. So it never stands in for one that was taken away.
+    Script data may lack tax or predate a sale, so it never replaces a price that the page has stopped showing.
     """
     shown = shown_prices(regions, value_in(row, "currency"), locale, data)
     is_left_to_scripts = not (shown or stock.withholds_price or shows_an_amount(regions))
@@ -173,7 +174,7 @@ def _with_sale(row: ProductValues, identity: Identity, locale: str | None) -> Pr
     price = value_in(row, "price_cents")
     if not isinstance(price, Decimal) or row["price_cents"].branch == "visible":
         return row
-    # A sum for tax may leave 19.812, which could also have a dot between thousands. The page shows which it is.
+    # Adding tax may give 19.812, whose dot could also group thousands. The shown price settles it.
     rounded = round(price, 2)
     if rounded != price and re.search(
         rf"(?<!\d){int(rounded)}[.,]{str(rounded)[-2:]}(?!\d)", identity.html_near_heading
@@ -227,7 +228,7 @@ def _common_to(rows: list[ProductValues]) -> ProductValues:
 
 
 def _combined(trusted: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:
-    """The evidence that lists more variants decides which rows there are."""
+    """Two sets of rows merged. The one with more variants decides which rows there are."""
     if not trusted or not others:
         return trusted or others
     if len(trusted) == len(others) == 1:
@@ -252,3 +253,40 @@ def _matched(leading: list[ProductValues], others: list[ProductValues]) -> list[
     # A lone row describes whichever variant is featured today, so its stock and barcode would come and go.
     by_key = {value_in(row, "source_id"): row for row in others} if len(others) > 1 else {}
     return [common | filled(row, by_key.get(value_in(row, "source_id"), {})) for row in leading]
+
+
+def product_at(place: Place, locale: str | None) -> ProductValues:
+    """What `product` rules read: the card that they stand in, else the page's own product.
+
+    An item with neither a link nor a SKU, on a product's page, is a part of that product, such as one of its sizes.
+    """
+    known = _products_on(place.page, locale)
+    if place not in known:
+        card = card_at(place, locale)
+        is_other_product = "source_id" in card and not _leads_here(str(card["source_id"].value), place.page.url)
+        known[place] = card if is_other_product else read_product(place.page, locale=locale) or card
+    return known[place]
+
+
+@lru_cache(maxsize=1)
+def _products_on(page: Page, locale: str | None) -> dict[Place, ProductValues]:
+    """A cache of the products on the current page, since each field asks for all of them again."""
+    return {}
+
+
+def _leads_here(link: str, url: str) -> bool:
+    """Whether a link is to the page at `url`, or to one of its options. In `index.php?id=4`, the query is the page."""
+    (path, _, query), (own_path, _, own_query) = link.partition("?"), url.partition("?")
+    further = set(query.split("&")) - {"", *own_query.split("&")}
+    return path == own_path and all(map(_OPTION.match, further))
+
+
+def card_at(place: Place, locale: str | None) -> ProductValues:
+    """The product that an item of a list shows."""
+    if place.parent is None:
+        return {}
+    if place.own_node is None:
+        return read_card(place.page, place.own_data, locale=locale) or card_at(place.parent, locale)
+    if isinstance(place.own_node, LexborNode):
+        return read_card(place.page, place.own_node, locale=locale)
+    return {}

@@ -1,4 +1,4 @@
-"""Which parts of a page belong to its own product, going by where they stand from its heading."""
+"""Deciding which parts of a page belong to its own product, from their position relative to its heading."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from itertools import dropwhile, islice, takewhile
 
 from selectolax.lexbor import LexborNode
 
-from scrapeledger.page.found import RAISED, Node
 from scrapeledger.page.markup import visible_text
+from scrapeledger.page.nodes import RAISED, Node
 from scrapeledger.products.identity import Identity, likeness
 from scrapeledger.products.words import SOLD_OUT
 
@@ -43,7 +43,7 @@ _SOLD_OUT = re.compile(
     r"|ausverkauft|nicht (?:mehr )?(?:verfügbar|lieferbar)|nachfolge|épuisé|indisponible|plus disponible|rupture"
     r"|agotado|no disponible|esaurito|non disponibile|esgotado|uitverkocht|niet meer|нет в наличии"
 )
-"""For a glance at any page, where `SOLD_OUT` in all its languages would take too long."""
+"""For a quick test of every page, where `SOLD_OUT` in all its languages would take too long."""
 _NOTICE = re.compile(f"{_SOLD_OUT.pattern}|{SOLD_OUT.pattern}")
 """For text in lower case: a search that ignores case takes several times as long."""
 _ONLY_IN_PART = re.compile(r"\b(?:sizes?|colou?rs?|in.stores?|pick.?up|collection|delivery|shipping)\b")
@@ -67,7 +67,7 @@ _CARD_CHARACTERS = 400
 _ROW_CHARACTERS = 1_000
 _CARD_DEPTH = 6
 _MAX_DEPTH = 60
-_INNER_CIRCLES = 4
+_INNER_CONTAINERS = 4
 _LIKE_TITLE = 0.7
 _MAX_HEADINGS = 100
 _IN_LOGO = "[class*=logo i], [id*=logo i], :is(a, div)[class*=logo i] > *, :is(a, div)[id*=logo i] > *"
@@ -94,23 +94,23 @@ def find_heading(identity: Identity) -> LexborNode | None:
 
 
 class Regions:
-    """A page as seen from its heading: what is the product's own, and what is navigation or another product's card."""
+    """A page divided around its heading into the product's own parts, and navigation or other products' cards."""
 
     def __init__(self, identity: Identity, heading: LexborNode) -> None:
         self.identity = identity
         self._heading = heading
-        self.circles = list(ancestors(heading))
+        self.containers = list(ancestors(heading))
         """The elements around the heading, each wider than the last."""
-        self._circle_ids = {circle.mem_id for circle in self.circles}
+        self._container_ids = {container.mem_id for container in self.containers}
 
     def rings(self, selector: str, most: int) -> Iterator[list[LexborNode]]:
-        """The matches that each circle adds to the one inside it, until there are too many to tell apart."""
+        """The new matches in each container, from the innermost outwards. It stops after `most` matches."""
         seen: set[int] = set()
         count = 0
-        # The outer circles are much alike, and each search costs nearly as much as one of the whole page.
-        for circles in (*zip(self.circles[:_INNER_CIRCLES]), self.circles[_INNER_CIRCLES:]):
-            rings: dict[int, list[LexborNode]] = {circle.mem_id: [] for circle in circles}
-            for element in circles[-1].css(selector) if circles else ():
+        # The outer containers are searched together, since each search costs nearly as much as the whole page's.
+        for containers in (*zip(self.containers[:_INNER_CONTAINERS]), self.containers[_INNER_CONTAINERS:]):
+            rings: dict[int, list[LexborNode]] = {container.mem_id: [] for container in containers}
+            for element in containers[-1].css(selector) if containers else ():
                 if element.mem_id not in seen:
                     seen.add(element.mem_id)
                     node: Node = element
@@ -125,10 +125,10 @@ class Regions:
 
     def branch_to(self, element: LexborNode) -> list[LexborNode]:
         """The element and its ancestors, as far as they do not hold the heading."""
-        return [node for node in (element, *ancestors(element)) if node.mem_id not in self._circle_ids]
+        return [node for node in (element, *ancestors(element)) if node.mem_id not in self._container_ids]
 
     def is_own(self, element: LexborNode) -> bool:
-        """Whether an element is visible, and speaks of the page's own product."""
+        """Whether an element is visible, and is about the page's own product."""
         return not any(map(self._is_aside, self.branch_to(element))) and not self._is_in_card(element)
 
     def is_own_control(self, control: LexborNode) -> bool:
@@ -154,11 +154,11 @@ class Regions:
             if len(box.text(strip=True)) > _CARD_CHARACTERS:
                 break
             lead = takewhile(lambda node: node.mem_id != element.mem_id, _onwards(box))
-            if any(self._turns_away(node) for node in lead if node.tag not in _SUBHEADINGS):
+            if any(self._starts_alternatives(node) for node in lead if node.tag not in _SUBHEADINGS):
                 return True
-        if self._turn is None:
+        if self._alternatives_start is None:
             return False
-        own = takewhile(lambda node: node.mem_id != self._turn, self.near_heading)
+        own = takewhile(lambda node: node.mem_id != self._alternatives_start, self.near_heading)
         return all(node.mem_id != element.mem_id for node in own)
 
     def offers_instead(self, names: list[str]) -> bool:
@@ -182,7 +182,7 @@ class Regions:
 
     @cached_property
     def texts_near_heading(self) -> list[LexborNode]:
-        """Those of them that are text, and not blank."""
+        """The text nodes in `near_heading` that are not blank."""
         return list(filter(has_words, self.near_heading))
 
     @cached_property
@@ -195,13 +195,13 @@ class Regions:
         return None
 
     @cached_property
-    def _turn(self) -> int | None:
-        """The id of the node at which a sold-out page turns to other products."""
+    def _alternatives_start(self) -> int | None:
+        """The id of the node at which a sold-out page starts to show other products."""
         notice = self._sold_out_notice
         after = dropwhile(lambda node: node is not notice, self.near_heading)
-        return next((node.mem_id for node in after if self._turns_away(node)), None)
+        return next((node.mem_id for node in after if self._starts_alternatives(node)), None)
 
-    def _turns_away(self, node: LexborNode) -> bool:
+    def _starts_alternatives(self, node: LexborNode) -> bool:
         if node.is_text_node:
             return bool(_INSTEAD.search(node.text()[:_NOTICE_CHARACTERS]))
         if node.tag in _SUBHEADINGS:
@@ -235,15 +235,15 @@ class Regions:
 
 
 class CardRegions(Regions):
-    """A card of a list, all of which speaks of one product, wherever it links to."""
+    """A card of a list. All of it is about one product, wherever it links to."""
 
     def __init__(self, identity: Identity, card: LexborNode, title: LexborNode | None) -> None:
         super().__init__(identity, card)
         # An amount among a title's words, as in "The $50 gift card", is no price.
         is_worded = title is not None and len(re.findall(r"[^\W\d]{3,}", title.text())) > 1
         self._title_id = title.mem_id if title and is_worded else None
-        self.circles = [card]
-        self._circle_ids.add(card.mem_id)
+        self.containers = [card]
+        self._container_ids.add(card.mem_id)
 
     def is_own(self, element: LexborNode) -> bool:
         if any(node.mem_id == self._title_id for node in self.branch_to(element)):
@@ -262,7 +262,7 @@ class CardRegions(Regions):
 
 
 def regions_if_sold_out(identity: Identity) -> Regions | None:
-    """None unless a glance at the HTML after the heading finds words for sold out. That spares most pages their DOM."""
+    """The page's regions, if the HTML after the heading has words for sold out. So most pages need no DOM."""
     starts = identity.scan.heading_starts[:3]
     if not any(_SOLD_OUT.search(identity.page.text[start : start + _NOTICE_REACH].lower()) for start in starts):
         return None
@@ -309,12 +309,12 @@ def current_text(element: LexborNode) -> str:
 
 
 def has_words(node: LexborNode) -> bool:
-    """Whether it is a text node with more than white space, which is all that most have."""
+    """Whether it is a text node with more than white space."""
     return node.is_text_node and bool((node.text_content or "").strip())
 
 
 def ancestors(element: LexborNode) -> Iterator[LexborNode]:
-    """Nearest first, up to the body."""
+    """An element's ancestors, nearest first, up to the body."""
     node = element.parent
     for _ in range(_MAX_DEPTH):
         if node is None or node.tag == "html":

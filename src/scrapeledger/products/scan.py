@@ -1,6 +1,6 @@
 """A page's JSON-LD, meta tags, title and canonical link, found without the cost of a DOM.
 
-The JSON in them is read more loosely than by `formats.json`: numbers stay text, and templates' mistakes are mended.
+Their JSON is read more loosely than by `formats.json`: numbers stay text, and templates' mistakes are repaired.
 """
 
 import html
@@ -127,7 +127,7 @@ def value_and_end(text: str, start: int) -> tuple[object, int] | None:
 
 
 def values_in(script: str) -> list[object]:
-    """The values of a script, mended if need be. What is past mending gives none."""
+    """The JSON values in a script, repaired if necessary. What cannot be repaired is left out."""
     if '"' not in script:
         script = html.unescape(script)
     values, is_whole = _values(script)
@@ -141,17 +141,14 @@ def _values(text: str) -> tuple[list[object], bool]:
     """The values up to the first fault, and whether there was none."""
     values = []
     position = 0
-    while start := _START.match(text, position):
-        try:
-            value, position = _DECODER.raw_decode(text, start.end())
-        except (ValueError, RecursionError):
-            break
+    while (start := _START.match(text, position)) and (found := value_and_end(text, start.end())):
+        value, position = found
         values.append(value)
     return values, not text[position:].strip()
 
 
 def _mended(token: re.Match[str]) -> str:
-    """What stands in for one match of `_TOKEN`."""
+    """The replacement for one match of `_TOKEN`."""
     if token.lastgroup == "string":
         return '"' + _TO_ESCAPE.sub(lambda part: part[1] or part[2] or "\\" + part[0], token["string"]) + '"'
     if token.lastgroup == "decimal":

@@ -4,8 +4,7 @@ from collections import ChainMap
 
 from scrapeledger.products.graph import Graph, GraphNode, types
 from scrapeledger.products.identity import Identity
-from scrapeledger.products.offers import Offers
-from scrapeledger.products.terms import is_second_hand_item, is_used
+from scrapeledger.products.offers import Offers, is_second_hand_item, is_used
 from scrapeledger.products.values import (
     FoundValue,
     ProductValues,
@@ -58,12 +57,12 @@ class SchemaOrg:
         return [common | row for row in rows]
 
     def _variants(self, product: GraphNode) -> list[GraphNode]:
-        """Leaves out those that are only links to other pages."""
+        """A product's variants, without those that are only links to other pages."""
         variants = [node for node in self._graph.nodes(product.get("hasvariant")) if "offers" in node or "sku" in node]
         return variants or [node for node in self._graph.nodes(product.get("model")) if "offers" in node]
 
     def _sold(self, products: list[GraphNode]) -> list[GraphNode]:
-        """One node for each SKU that is on offer. A group gives way to its members."""
+        """One node for each SKU that is on offer. A group counts only if none of its members does."""
         offered = [node for node in products if node.get("offers")]
         by_sku: dict[str | None, list[GraphNode]] = {}
         for node in [node for node in offered if "productgroup" not in types(node)] or offered:
@@ -81,7 +80,7 @@ class SchemaOrg:
         return dict(ChainMap({"offers": offers}, *copies))
 
     def _precedence(self, product: GraphNode) -> tuple[bool, int, str]:
-        """The block with this page's URL comes first. The order on the page never decides, since sites shuffle it."""
+        """A sort key that puts this page's URL first. The order on the page is ignored, since sites shuffle it."""
         url = self._identity.address(product.get("url")) or ""
         details = self._details(product)
         return not (url and self._identity.is_requested(url)), -len(details), repr(details)
@@ -108,7 +107,7 @@ class SchemaOrg:
         return [self._keyed(row, product) for row in rows] if is_variant else rows
 
     def _keyed(self, row: ProductValues, variant: GraphNode) -> ProductValues:
-        """Gives a variant something to be told apart by, in case it has no SKU or shares one."""
+        """The row with a key that tells this variant from the others, in case it has no SKU or shares one."""
         here = self._identity.canonical
         traits = "/".join(filter(None, (text_of(variant.get(name)) for name in ("color", "size"))))
         if "sku" in row:
@@ -137,7 +136,7 @@ class SchemaOrg:
         return self._offers.price(offer, may_be_used=may_be_used) | read.stock(offer.get("availability")) | own
 
     def _details(self, product: GraphNode) -> ProductValues:
-        """All that a product says of itself apart from its offers."""
+        """A product's own fields, apart from its offers."""
         read = self._read
         node = self._graph.node
         rating = node(product.get("aggregaterating"))

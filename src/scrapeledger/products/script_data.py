@@ -1,4 +1,4 @@
-"""The page's own product in the data that its scripts hold: an application's state, or events for analytics.
+"""Finding the page's own product in its scripts' data, such as an application's state or analytics events.
 
 Such data has no common shape, so an object counts only if it has the page's name or address, and a plain price.
 """
@@ -100,7 +100,7 @@ class ScriptData:
         return (text for text in texts if "totalvalue" in text or ("rice" in text and self._may_name_it(text)))
 
     def _may_name_it(self, script: str) -> bool:
-        """A glance for what `_own_offers` asks, since a script is slow to read. Letters beyond ASCII may be escaped."""
+        """A quick test before a script is parsed, which is slow. It skips non-ASCII words, which may be escaped."""
         lower = script.lower()
         clues = (*self._names, *map(_words, self._codes))
         is_named = any(all(word in lower for word in clue if word.isascii()) for clue in clues)

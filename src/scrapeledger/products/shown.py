@@ -1,4 +1,4 @@
-"""The price that a page shows beside its heading, where the markup gives none or one that is struck out."""
+"""Reading the price that a page shows beside its heading, for when markup gives none or a struck-out one."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -44,7 +44,7 @@ _INLINE = frozenset({"span", "b", "strong", "em", "i", "small", "bdi", "ins", "f
 _LINE_CHARACTERS = 200
 _LINE_DEPTH = 4
 
-# Each test of each element takes its time, so one rules out the many names that start alike.
+# Each selector is tested on each element, so one test for "pr" rules out all the names that start with it.
 _PR_CLASSES = ", ".join(f"[class*={name} i]" for name in PRICE_NAMES.split() if name.startswith("pr"))
 _OTHER_CLASSES = ", ".join(f"[class*={name} i]" for name in PRICE_NAMES.split() if not name.startswith("pr"))
 _NAMED = (
@@ -63,7 +63,7 @@ _CURRENT = re.compile(r"\b(?:sales?|special|final|current|now|our|actual|new|off
 _USUAL = re.compile(r"normal|regular|standard|usual|ordinary")
 """Beside a price that is named as the sale's, such a name marks the list price."""
 _MODEL = re.compile(r"(?<=[A-Za-z] )(?<![Ff]rom )(?<![Nn]ow )(?<![Ww]as )(?<![Oo]nly )R\d+\b(?![.,]\d)")
-"""The R of "EOS R100" is no rand."""
+"""The R in "EOS R100" is not the sign of the rand."""
 _DIGIT = re.compile(r"\d")
 _WORD = re.compile(r"[^\W\d]{2,}")
 _TAG_CHARACTERS = 100
@@ -89,11 +89,11 @@ _SALE_DEPTH = 6
 def shown_prices(
     regions: Regions, currency: object, locale: str | None, data: ScriptData | None = None
 ) -> ProductValues:
-    """The price and list price. Looks in ever wider circles around the heading, until one holds a current price."""
+    """The price and list price. It searches ever wider containers of the heading, until one has a current price."""
     read = ValueReader("visible", locale)
     named = regions.rings(_NAMED, _MAX_NAMED)
     unnamed = regions.rings("*", _MAX_UNNAMED)
-    for _ in regions.circles:
+    for _ in regions.containers:
         for rings, fits in ((named, _is_short), (unnamed, _stands_alone)):
             tags = _tags(regions, next(rings, []), fits, read, currency)
             former = list(filter(_is_former, tags))
@@ -126,7 +126,7 @@ def _unsigned_price(regions: Regions, read: ValueReader, currency: object) -> Pr
 
 
 def may_show_a_sale(text: str, price: Decimal) -> bool:
-    """Whether some HTML strikes out an amount close to where it shows this price. It spares most pages their DOM."""
+    """Whether the HTML strikes out an amount near this price. It is a quick test, so most pages need no DOM."""
     digits = str(int(price))[-3:]
     start = text.find(digits, 1)
     while start > 0:
@@ -142,7 +142,7 @@ def may_show_a_sale(text: str, price: Decimal) -> bool:
 
 def shows_an_amount(regions: Regions) -> bool:
     """Whether a price tag of any kind stands near the heading, even one that is struck out or may be another's."""
-    boxes = [box for box in regions.circles[:_BOX_DEPTH] if box.tag != "body"] or regions.circles[:1]
+    boxes = [box for box in regions.containers[:_BOX_DEPTH] if box.tag != "body"] or regions.containers[:1]
     for element in boxes[-1].css(f":is({_NAMED}, {_MAY_BE_STRUCK})")[:_MAX_NAMED]:
         if len(element.text(strip=True)) <= _TAG_CHARACTERS and _AMOUNT.search(visible_text(element)):
             is_aside = regions.is_hidden(element) or is_among_related(element) or _is_other_sum(regions, element)
@@ -156,7 +156,7 @@ def sale_prices(regions: Regions, price: object, currency: object, locale: str |
     if not isinstance(price, Decimal):
         return {}
     read = ValueReader("visible", locale)
-    widest = regions.circles[:_SALE_DEPTH][-1]
+    widest = regions.containers[:_SALE_DEPTH][-1]
     for element in widest.css(_MAY_BE_STRUCK)[:_MAX_NAMED]:
         text = element.text(strip=True)
         if len(text) > _TAG_CHARACTERS or not _DIGIT.search(text) or not is_former_price(element):
@@ -220,7 +220,7 @@ def _tags(
 
 
 def _is_former(tag: _Tag) -> bool:
-    return is_former_price(tag.element) or _caption_of(tag.element).names_former_price
+    return is_former_price(tag.element) or bool(FORMER_PRICE.search(_caption_of(tag.element).before))
 
 
 def _innermost(
@@ -231,8 +231,8 @@ def _innermost(
     for element in reversed(elements):
         if element.mem_id in wrappers or element.tag in ("script", "style"):
             continue
-        glance = element.text(strip=True)
-        if len(glance) > _TAG_CHARACTERS or not _DIGIT.search(glance):
+        raw_text = element.text(strip=True)
+        if len(raw_text) > _TAG_CHARACTERS or not _DIGIT.search(raw_text):
             continue
         text = current_text(element)
         sign = _SIGN.search(_MODEL.sub("", text))
@@ -248,7 +248,7 @@ def _is_short(_: LexborNode, text: str) -> bool:
 
 
 def _stands_alone(element: LexborNode, text: str) -> bool:
-    """With no name to vouch for it, an amount may have one word, such as "from", and be no part of a sentence."""
+    """Whether an amount with no price class stands alone: with at most one word, such as "from", and in no sentence."""
     if len(_WORD.findall(_SIGN.sub("", text))) > 1 or element.parent is None or element.tag == "h1":
         return False
     beside = element.parent.text(deep=False) if element.tag not in ("div", "p") else ""
@@ -266,6 +266,7 @@ def _is_captioned(element: LexborNode, _: str) -> bool:
 
 
 def _is_other_sum(regions: Regions, element: LexborNode) -> bool:
+    """Whether an amount is for shipping, a saving, an instalment, a price by the kilo or for members, or the like."""
     branch = regions.branch_to(element)
     lines = (visible_text(node) for node in branch[:2] if len(node.text(strip=True)) <= 2 * _TAG_CHARACTERS)
     # A line with several amounts may well hold both the price and its instalments.
@@ -273,7 +274,10 @@ def _is_other_sum(regions: Regions, element: LexborNode) -> bool:
         return True
     if any(map(_compares_products, branch[:_SALE_DEPTH])):
         return True
-    return any(_OTHER_SUM.search(labels(node)) for node in branch[:3]) or _caption_of(element).names_other_sum
+    if any(_OTHER_SUM.search(labels(node)) for node in branch[:3]):
+        return True
+    before, after = _caption_of(element)
+    return bool(OTHER_SUM_BEFORE.search(before) or OTHER_SUM_AFTER.match(after))
 
 
 def _compares_products(row: LexborNode) -> bool:
@@ -286,7 +290,7 @@ def _compares_products(row: LexborNode) -> bool:
 
 
 def _narrowed(current: list[_Tag], former: list[_Tag], data: ScriptData | None) -> list[_Tag]:
-    """Of tags that disagree, those that other evidence points to. Those that prove old are added to `former`."""
+    """The tags that other evidence favours, if they disagree. Those that prove to be old are added to `former`."""
     tags = [tag for tag in current if is_priced(tag.row)]
     if len(_amounts(tags)) < 2:
         return current
@@ -303,7 +307,7 @@ def _narrowed(current: list[_Tag], former: list[_Tag], data: ScriptData | None) 
     line = _line_around(first.element)
     if len(_amounts(tags)) == 2 and first.text == lowest.text and _RANGE.search(line):
         return [lowest]
-    if len(_amounts(tags)) == 2 and _states_the_cut(line, _amount(lowest), _amount(highest)):
+    if len(_amounts(tags)) == 2 and _states_discount(line, _amount(lowest), _amount(highest)):
         former.append(highest)
         return [lowest]
     confirmed = [tag for tag in tags if data and _amount(tag) in data.amounts]
@@ -321,8 +325,8 @@ def _line_around(element: LexborNode) -> str:
     return " ".join([element, *boxes][-1].text(separator=" ").split())
 
 
-def _states_the_cut(line: str, low: Decimal, high: Decimal) -> bool:
-    """Whether the line has a reduction in percent that leads from the one amount to the other."""
+def _states_discount(line: str, low: Decimal, high: Decimal) -> bool:
+    """Whether the line states a percentage discount that matches the two amounts."""
     cut = 100 * (high - low) / high
     percents = (int(number) for before, number, after in _PERCENT.findall(line) if not TAX.search(f"{before} {after}"))
     return any(abs(percent - cut) < 1 for percent in percents)
@@ -380,15 +384,6 @@ class _Caption(NamedTuple):
 
     before: str
     after: str
-
-    @property
-    def names_former_price(self) -> bool:
-        return bool(FORMER_PRICE.search(self.before))
-
-    @property
-    def names_other_sum(self) -> bool:
-        """Shipping, a saving, a price by the kilo or for members, and the like."""
-        return bool(OTHER_SUM_BEFORE.search(self.before) or OTHER_SUM_AFTER.match(self.after))
 
 
 def _caption_of(element: LexborNode) -> _Caption:

@@ -1,4 +1,4 @@
-"""Whether the page shows that its product can be ordered: by what it says of stock, and by its buy button."""
+"""Reading whether a product can be ordered, from the page's stock notices and its buy button."""
 
 import re
 from collections import Counter
@@ -37,7 +37,7 @@ _OF_ONE_OPTION = re.compile(r"\b(?:sizes?|colou?rs?|variants?|options?|pickup|st
 _PICKERS = ":is(select, input[type=radio], [role=radio], [role=listbox], [class*=swatch i], [class*=size-select i])"
 _QUANTITY = re.compile("qty|quant|menge|anzahl", re.IGNORECASE)
 _WAITING = re.compile(r"loading|select|choose|wählen|choisi|selecc?ion", re.IGNORECASE)
-# A table of details says so of a value that it lacks.
+# A table of details also says "not available" for a value that it lacks.
 _MISSING_DETAIL = re.compile(r"(?!.*(?:currently|item|product|online)).*not available", re.IGNORECASE)
 _MOST_ELEMENTS = 500
 _STATEMENT_CHARACTERS = 80
@@ -57,7 +57,7 @@ class _Button(Enum):
 
 
 class ShownStock:
-    """The buttons and notices that are the product's own, and what they come to."""
+    """The product's own buttons and stock notices."""
 
     def __init__(self, regions: Regions) -> None:
         self._regions = regions
@@ -124,7 +124,7 @@ class ShownStock:
 
     @cached_property
     def _buttons(self) -> dict[LexborNode, _Button]:
-        """Those nearest to the heading. An offer to notify counts only where there is no other."""
+        """The buttons nearest to the heading. A "notify me" button counts only if there is no other."""
         notifying: dict[LexborNode, _Button] = {}
         for ring in self._regions.rings(_CONTROLS, _MOST_ELEMENTS):
             found = {}
@@ -139,7 +139,7 @@ class ShownStock:
 
     @cached_property
     def _named(self) -> list[LexborNode]:
-        """The nearest elements that are named for stock and speak of it."""
+        """The nearest elements whose class or id mentions stock, and whose text states it."""
         for ring in self._regions.rings(_NAMED, _MOST_ELEMENTS):
             short = (node for node in ring if len(node.text(strip=True)) <= 3 * _STATEMENT_CHARACTERS)
             found = [node for node in short if _stated(_seen_text(self._regions, node)) is not None]
@@ -170,7 +170,7 @@ class ShownStock:
 
 
 def _seen_text(regions: Regions, element: LexborNode) -> str:
-    """Templates often hold the words for each state, and hide all but one."""
+    """An element's visible text. Templates often have the words for every state, and hide all but one."""
     texts = filter(has_words, element.traverse(include_text=True))
     seen = [node.text() for node in texts if not regions.is_hidden(node.parent or node)]
     return " ".join(" ".join(seen).split())
@@ -227,7 +227,7 @@ def _kind_of(control: LexborNode) -> _Button | None:
 
 @lru_cache(maxsize=256)
 def _kind_by_words(text: str, names: str) -> _Button | None:
-    """Words in all languages are slow to search for, and a page repeats its controls."""
+    """What a control's words say. It is cached, since the search is slow and a page repeats its controls."""
     says_buy = BUYING.search(text) or BUY.fullmatch(text)
     if not says_buy and NOTIFYING.search(text):
         return None if NO_PRICE.search(text) or re.search("price|preis|prix|preci", text.lower()) else _Button.NOTIFIES

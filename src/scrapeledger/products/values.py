@@ -1,4 +1,4 @@
-"""The values that the product reader finds: read from whatever shape a page gives them, and put together as rows."""
+"""Converting the values that the product reader finds, and merging them into rows."""
 
 import html
 import re
@@ -13,7 +13,7 @@ _PRICES = frozenset({"price_cents", "list_price_cents"})
 # What the variants of a product have in common.
 SHARED = frozenset({"title", "brand", "category", "rating", "review_count", "description", "image_url", "product_url"})
 ON_OTHER_TERMS = "the only offer is not for one new item; if its price is the one that you want, write a rule for it"
-"""The problem of a price that nothing else on the page may stand in for, since that would be the same price."""
+"""The problem of a used, bulk or members' price. No other price is looked for, since the page shows the same one."""
 
 _PLACEHOLDERS = frozenset({"", "-", "n/a", "null", "undefined", "none", "nan"})
 # The last is a template's variable that was never filled in.
@@ -47,7 +47,7 @@ class FoundValue(NamedTuple):
 
 
 ProductValues = dict[str, FoundValue]
-"""What was found of one product or variant, by field: a row in the making."""
+"""The values that were found for one product or variant, by field."""
 
 
 def row_of(**fields: FoundValue | None) -> ProductValues:
@@ -70,15 +70,10 @@ def is_priced(row: ProductValues) -> bool:
     return value_in(row, "price_cents") is not None
 
 
-def is_withheld(row: ProductValues) -> bool:
-    """Whether the row's only price is a used, bulk or members' one."""
-    return "price_cents" in row and row["price_cents"].problem == ON_OTHER_TERMS
-
-
-def is_answered(row: ProductValues) -> bool:
-    """Whether no price is to be looked for. Those around what is sold out, or costs 0, are of other things."""
+def is_price_settled(row: ProductValues) -> bool:
+    """Whether to stop looking for a price. If the product is sold out or costs 0, nearby prices are of other things."""
     price = row.get("price_cents")
-    return (price is not None and not price.problem) or value_in(row, "in_stock") is False or is_withheld(row)
+    return (price is not None and price.problem in (None, ON_OTHER_TERMS)) or value_in(row, "in_stock") is False
 
 
 def on_sale(row: ProductValues, sale: ProductValues) -> ProductValues:
@@ -100,14 +95,16 @@ def tidied(row: ProductValues) -> ProductValues:
 
 def filled(row: ProductValues, other: ProductValues) -> ProductValues:
     """`row` with its gaps filled from `other`. A price keeps the list price and currency that it came with."""
-    if is_withheld(row):
-        return {name: found for name, found in other.items() if name not in _PRICES} | row
+    is_withheld = "price_cents" in row and row["price_cents"].problem == ON_OTHER_TERMS
+    if is_withheld or (is_priced(row) and value_in(row, "price_cents") != value_in(other, "price_cents")):
+        return _without_prices(other) | row
     if is_priced(other) and not is_priced(row):
-        rest = {name: found for name, found in row.items() if name not in _PRICES}
-        return other | rest | row_of(currency=other.get("currency"))
-    if is_priced(row) and value_in(row, "price_cents") != value_in(other, "price_cents"):
-        other = {name: found for name, found in other.items() if name not in _PRICES}
+        return other | _without_prices(row) | row_of(currency=other.get("currency"))
     return other | row
+
+
+def _without_prices(row: ProductValues) -> ProductValues:
+    return {name: found for name, found in row.items() if name not in _PRICES}
 
 
 def best_offer(rows: Iterable[ProductValues]) -> ProductValues:
@@ -128,7 +125,7 @@ class ShownText(str):
 
 
 def one_of(value: object) -> object:
-    """One of a list, since markup may repeat any property, and the same one in any order. Anything else as it is."""
+    """One member of a list, chosen regardless of order, since markup may repeat any property. Other values stay."""
     if not isinstance(value, list) or not value:
         return value
     return value[0] if len(value) == 1 else min(value, key=lambda each: (not each, repr(each)))
@@ -207,7 +204,7 @@ class ValueReader(NamedTuple):
         }
 
     def prices(self, price: object, list_price: object = None, currency: object = None) -> ProductValues:
-        """A price of 0 is found, but has no value: the page has answered, so nothing is to be guessed."""
+        """The price, list price and currency. A price of 0 is kept with no value, so that no other is guessed."""
         code = self._currency(currency)
         name = str(code.value) if code else None
         return row_of(
@@ -241,7 +238,7 @@ def _declared(text: str, currency: str | None) -> Decimal:
         amount = read_machine_number(text, currency=currency)
     except UnreadableError:
         return read_price(text, currency=currency)
-    # Shops publish the result of a tax or exchange sum, such as 29.1583, and round it at the till.
+    # Shops publish the result of a tax or exchange calculation, such as 29.1583, and round it at checkout.
     if 1 <= amount < 10**15 and amount != round(amount, 3):
         return amount.quantize(Decimal(1).scaleb(-minor_digits(currency)), ROUND_HALF_UP)
     return amount

@@ -1,4 +1,4 @@
-"""What shops say of buying, stock and prices, in the major European and Asian languages. All patterns ignore case."""
+"""Shops' words for buying, stock and prices, in the major European and Asian languages. All patterns ignore case."""
 
 import re
 
@@ -74,7 +74,7 @@ NOT_A_STATEMENT = _any_of(
     r"reviews?|image)\b|größe|farbe|filiale|markt|abholung|taille|magasin|talla|tienda|taglia|negozio|loja|maat",
     r"winkel|butik|rozmiar|размер|магазин|サイズ|店舗|場合|门店|門市|\?",
 )
-"""Beside words for stock, these make them a condition, or true of one size, one store or the page itself."""
+"""Words that make a line about stock conditional, or true of only one size, one store or the page itself."""
 APOLOGY = _any_of(
     r"\b(?:sorry|w?h?oops|error|not found|maintenance|fehler|leider|erreur|désolé|lo sentimos|errore|erro|ошибка)\b",
     r"エラー|抱歉",

@@ -81,7 +81,7 @@ class _ClusterExecutor(Executor):
         self._closed.set()
 
     def _watch_workers(self, client: Any) -> None:
-        """Dask would wait for a new worker for ever."""
+        """Fail the pending tasks if the cluster loses all its workers. Dask itself would wait for ever."""
         last_seen = time.monotonic()
         while not self._closed.wait(1):
             with suppress(Exception):  # A lost scheduler fails the tasks by itself.
@@ -95,7 +95,7 @@ class _ClusterExecutor(Executor):
 
 
 def _settle(local: Future[Any], remote: Future[Any]) -> None:
-    """Whatever goes wrong in Dask itself reaches the user as one of our errors."""
+    """Copy a Dask future's result to ours, turning Dask's own errors into ours."""
     with suppress(InvalidStateError):
         try:
             local.set_result(remote.result())

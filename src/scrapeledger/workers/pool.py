@@ -17,7 +17,7 @@ from typing import Any
 
 from scrapeledger.config.source import Limits
 from scrapeledger.errors import Error
-from scrapeledger.workers.process import OUT_OF_MEMORY, begin_copy, end_copy
+from scrapeledger.workers.process import OUT_OF_MEMORY, begin_fork, end_fork
 
 # A worker is a new interpreter: a fork would inherit the locks of the parent's threads, and multiprocessing would run
 # the user's script again. Our own folder goes first on its path only to find this package, so that it shadows no other.
@@ -42,9 +42,9 @@ _ENVIRONMENT = {
 }
 _STANDARD_ERROR = 2
 _START_SECONDS = 0.5
-"""About what it takes to start a worker, and so how long it pays to wait for one that is there."""
-_PATIENCE_SECONDS = 5
-"""For the end of a copy, which a thread that an extractor left running can hold up."""
+"""Roughly how long a worker takes to start, and so how long it is worth waiting for a busy one."""
+_FORK_END_SECONDS = 5
+"""How long to wait for a fork to end. A thread that an extractor left running can hold it up."""
 _CAN_FORK = sys.platform == "linux"
 """The system libraries of macOS do not survive a fork."""
 
@@ -54,7 +54,7 @@ class Workers:
 
     def __init__(self, enough: int | None = None) -> None:
         self._enough = enough or usable_cores()
-        # As it is before an extractor has been loaded, which may change it.
+        # Saved now, since loading an extractor may change the environment.
         self._environment = os.environ | _ENVIRONMENT
         self._idle: list[_Worker] = []
         self._lent = 0
@@ -93,7 +93,7 @@ class WorkerPool(ThreadPoolExecutor):
     """An executor whose tasks run in processes, within `limits`. A task that loses its process raises WorkerDiedError.
 
     Each thread waits on one process, which is started when first needed, or borrowed from `shared`.
-    With `apart_after`, which is for users' code, a borrowed worker calls that and then runs the tasks in a copy of
+    `apart_after` isolates the user's code: a borrowed worker calls it, and then runs the tasks in a fork of
     itself, which serves no other pool.
     """
 
@@ -113,7 +113,7 @@ class WorkerPool(ThreadPoolExecutor):
         self._apart_after = apart_after if shared else None
         self._busy: set[_Worker] = set()
         self._kept: list[_Worker] = []
-        """If it is apart, its workers between their tasks."""
+        """With `apart_after`, the workers that this pool keeps between tasks."""
         self._lock = threading.Lock()
         self._closed = False
 
@@ -121,7 +121,7 @@ class WorkerPool(ThreadPoolExecutor):
         return super().submit(self._run, partial(function, *args, **kwargs))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Ends the running tasks at once: nobody is left to want their results."""
+        """Kill the running tasks at once, since their results are no longer wanted."""
         with self._lock:
             self._closed = True
             for worker in self._busy:
@@ -129,7 +129,7 @@ class WorkerPool(ThreadPoolExecutor):
         super().shutdown(cancel_futures=True)
         while self._kept:
             worker = self._kept.pop()
-            worker.end_copy()
+            worker.end_fork()
             self._workers.give_back(worker)
         if self._owns_workers:
             self._workers.close()
@@ -139,8 +139,8 @@ class WorkerPool(ThreadPoolExecutor):
         while True:
             with self._worker() as worker:
                 try:
-                    if self._apart_after and not worker.is_apart:
-                        worker.begin_copy(self._apart_after)
+                    if self._apart_after and not worker.is_isolated:
+                        worker.begin_fork(self._apart_after)
                     return worker.run(task)
                 except _EndedError as ending:
                     # One that was killed from outside need not be the task's fault.
@@ -207,12 +207,12 @@ class _EndedError(Exception):
 
 
 class _Worker:
-    """One process. It takes tasks over the channel, counts its steps on a pipe, and dies when the lifeline closes."""
+    """One process. Tasks go over `channel`, it counts its steps on a pipe, and it dies when `lifeline` closes."""
 
     def __init__(self, memory_mb: int, environment: dict[str, str]) -> None:
         self.memory_mb = memory_mb
         self.status: int | None = None
-        self.is_apart = False
+        self.is_isolated = False
         channel, their_channel = (_past_streams(end.detach()) for end in socket.socketpair())
         steps, their_steps = map(_past_streams, os.pipe())
         their_lifeline, lifeline = map(_past_streams, os.pipe())
@@ -242,7 +242,7 @@ class _Worker:
 
     def run(self, task: Callable[[], Any]) -> Any:
         self._steps.read()
-        # Pickled twice, so that a task which the worker cannot load leaves the stream in step.
+        # Pickled twice, so that a task which the worker cannot load does not corrupt the stream.
         message = pickle.dumps(pickle.dumps(task))
         try:
             self._channel.sendall(message)
@@ -255,23 +255,23 @@ class _Worker:
             raise error
         return result
 
-    def begin_copy(self, prepare: Callable[[], object]) -> None:
-        """Until `end_copy`, tasks run in a fork, which finds what `prepare` does done."""
+    def begin_fork(self, prepare: Callable[[], object]) -> None:
+        """Run `prepare`, and then fork. Tasks run in the fork until `end_fork`."""
         if _CAN_FORK:
             self.run(prepare)
-            self.run(begin_copy)
-        self.is_apart = True
+            self.run(begin_fork)
+        self.is_isolated = True
 
-    def end_copy(self) -> None:
-        """Be rid of all that ran since `begin_copy`, if need be with the worker itself."""
-        if not (_CAN_FORK and self.is_apart):
+    def end_fork(self) -> None:
+        """Discard all state from since `begin_fork`, by closing the worker itself if necessary."""
+        if not (_CAN_FORK and self.is_isolated):
             self.close()
             return
-        self._channel.settimeout(_PATIENCE_SECONDS)
+        self._channel.settimeout(_FORK_END_SECONDS)
         with suppress(_EndedError):
-            self.run(end_copy)
+            self.run(end_fork)
             self._channel.settimeout(None)
-            self.is_apart = False
+            self.is_isolated = False
 
     def kill(self) -> None:
         if self.status is None:
@@ -287,14 +287,14 @@ class _Worker:
 
 
 def _past_streams(descriptor: int) -> int:
-    """Move it off the numbers of the standard streams, one of which it gets if that stream is closed."""
+    """Move a descriptor above 2. It may have taken the number of a standard stream that was closed."""
     moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _STANDARD_ERROR + 1)
     os.close(descriptor)
     return moved
 
 
 def _standard_error() -> int:
-    """Where a worker's output goes. A file that only took the number of a closed stream is not inheritable."""
+    """Our stderr, or else DEVNULL. If stderr was closed, a file that took its number is not inheritable."""
     with suppress(OSError):
         if os.get_inheritable(_STANDARD_ERROR):
             return _STANDARD_ERROR

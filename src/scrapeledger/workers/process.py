@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 OUT_OF_MEMORY = 86
-"""The exit status after a MemoryError: what is left of such a process is not worth keeping."""
+"""The exit status after a MemoryError, which leaves a process unfit for more work."""
 
 _steps: int | None = None
 """A pipe to the pool, with a byte for each step begun. None outside a worker."""
-_copy_is_done: mmap.mmap | None = None
-"""In a copy of a worker, a byte that it shares with the original."""
+_fork_is_done: mmap.mmap | None = None
+"""In a fork of a worker, a byte that it shares with its parent."""
 
 
 def serve() -> None:
-    """The worker's whole life: run the tasks that the pool sends, until it closes the channel."""
+    """The worker's main function: run the tasks that the pool sends, until it closes the channel."""
     global _steps
     channel, _steps, lifeline, memory_mb = map(int, sys.argv[1:])
     for descriptor in (channel, _steps, lifeline):
@@ -39,18 +39,18 @@ def serve() -> None:
         os._exit(0)
 
 
-def begin_copy() -> None:
-    """Forks. The copy answers this task and those that follow, and the original answers `end_copy`.
+def begin_fork() -> None:
+    """Fork. The child answers this task and those that follow, and the parent answers `end_fork`.
 
-    If the copy ends in any other way, the original ends likewise, so that the pool learns the cause.
+    If the child ends in any other way, the parent ends in the same way, so that the pool learns the cause.
     """
-    global _copy_is_done
+    global _fork_is_done
     is_done = mmap.mmap(-1, 1)
-    copy = os.fork()
-    if copy == 0:
-        _copy_is_done = is_done
+    child = os.fork()
+    if child == 0:
+        _fork_is_done = is_done
         return
-    status = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if is_done[0]:
         return
     if status < 0:
@@ -60,15 +60,15 @@ def begin_copy() -> None:
     os._exit(status)
 
 
-def end_copy() -> None:
-    """Ends the copy, and with it whatever its tasks left in memory."""
-    assert _copy_is_done is not None
-    _copy_is_done[0] = 1
+def end_fork() -> None:
+    """End the fork, and with it whatever its tasks left in memory."""
+    assert _fork_is_done is not None
+    _fork_is_done[0] = 1
     os._exit(0)
 
 
 def begin_step() -> None:
-    """Lets the pool say how far a task had come, should this process die."""
+    """Count a step, so that the pool knows how far a task got if this process dies."""
     if _steps is not None:
         os.write(_steps, b".")
 
@@ -105,13 +105,13 @@ def _run(task: bytes) -> tuple[object, Exception | None]:
 
 
 def _die_when_closed(pipe: int) -> None:
-    """Nothing is ever written to it, so SIGIO comes only when the parent is gone, however it went.
+    """Die with the parent. Nothing is written to this pipe, so SIGIO comes only when the parent has closed it.
 
     Only Linux ends a process for that. Elsewhere an orphan ends with its task, when it finds the channel closed.
     """
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     with suppress(OSError):
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgrp())  # The whole group, for the sake of a copy.
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgrp())  # The whole group, so that a fork dies too.
         fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 

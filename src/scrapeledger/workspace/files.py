@@ -44,9 +44,8 @@ def draft_for(final: Path) -> Iterator[Path]:
 def publish(draft: Path, final: Path, *, replace: bool = False, sync_name: bool = True) -> None:
     """Give a finished file its name, in the order that survives a power cut.
 
-    A file that has the name already is never overwritten, unless the caller says `replace`. After a crash the file
-    may have both names, so a draft that is found beside its final file must not be written to. Without
-    `sync_name`, the caller syncs the folder before anything relies on the name.
+    An existing file is never overwritten without `replace`. After a crash the file may have both names, so a draft
+    that is found beside its final file must not be written to. Without `sync_name`, the caller syncs the folder.
     """
     sync(draft)
     if replace:
@@ -71,7 +70,7 @@ def sync(path: Path) -> None:
 
 
 def sweep_drafts(folder: Path) -> None:
-    """Remove what killed writers left. The caller holds the lock that those writers held."""
+    """Remove the drafts that killed processes left. The caller must hold the lock that their writers use."""
     for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):
         draft.unlink(missing_ok=True)
 
@@ -85,7 +84,6 @@ def read_text(path: Path) -> str:
 
 
 def sha256_of(path: Path) -> str:
-    """A file's SHA-256, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -13,7 +13,7 @@ from scrapeledger.errors import UsageError, suggest
 
 
 class RecentPart(NamedTuple):
-    """The part of a long history that `run` looks at, having found the rest in order before. See `store.recent`."""
+    """The recent part of a long history. `run` reads only this, since it has checked the rest. See `store.recent`."""
 
     first_month: str
     archives_since: int
@@ -35,7 +35,6 @@ class Layout:
 
     @classmethod
     def at(cls, folder: Path | str) -> "Layout":
-        """The layout of the workspace in `folder`."""
         return cls(Path(folder).resolve())
 
     @property
@@ -89,7 +88,7 @@ class Layout:
         return self.root / "rows" / source
 
     def first_month(self, source: str) -> str:
-        """The first month's folder in `rows/` that is listed. It is empty if all are."""
+        """The first month's folder in `rows/` that listings include, or "" for all of them."""
         return self.recent[source].first_month if source in self.recent else ""
 
     def row_files(self, source: str, pattern: str = "[!.]*.parquet") -> list[Path]:
@@ -118,7 +117,7 @@ class Layout:
         return name
 
     def relative(self, path: Path) -> str:
-        """How files name each other: from the root where possible, so that the workspace can move."""
+        """A path as it is stored in our files: relative to the root where possible, so that the workspace can move."""
         root, parts = self.root.parts, path.absolute().parts
         if parts[: len(root)] != root or ".." in parts:
             parts = path.resolve().parts
@@ -129,9 +128,9 @@ class Layout:
 
 @contextmanager
 def scratch_folder(workspace: Layout, *, make: bool = True) -> Iterator[Path]:
-    """A folder that goes with the block. It is beside the data, since /tmp may be memory.
+    """A temporary folder for the block. It is beside the data, since /tmp may be in memory.
 
-    DuckDB makes its own only if it spills, which lets it start on a full disk. `ingest` sweeps what a kill leaves.
+    Without `make`, DuckDB makes it only if it spills, and so can start on a full disk. `ingest` removes leftovers.
     """
     parent = workspace.make_scratch() if os.access(workspace.root, os.W_OK) else Path(tempfile.gettempdir())
     folder = parent / f"spill-{os.urandom(6).hex()}"

@@ -1,6 +1,6 @@
 """Locks that the kernel releases when their process ends, so none is ever stale.
 
-Each taking opens the lock's file anew, so threads exclude each other just as processes do. Only the shared
+The lock file is opened anew each time, so threads exclude each other just as processes do. Only the shared
 ones, `using_...`, may be taken again by their holder. A lock that is not free in time raises BusyError.
 """
 
@@ -52,13 +52,13 @@ def using_files(workspace: Layout, wait: float = DEFAULT_WAIT) -> Iterator[None]
 
 
 def using_captures(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
-    """Keeps `prune` out. That is enough for a crawl, and for whoever holds `parsing`, so packing need not wait."""
+    """Keeps `prune` out but lets packing go on. That is enough for a crawl, and for whoever holds `parsing`."""
     return _lock(workspace, "files", "A prune is running", wait, shared=True)
 
 
 def using_rows(workspace: Layout) -> AbstractContextManager[None]:
-    """Shared by those who read `rows/`, so that they meet each row once. It is never held against them for long."""
-    return _lock(workspace, "rows", "A pack is taking the place of its batches", DEFAULT_WAIT, shared=True)
+    """Shared by readers of `rows/`, so that they see each row once. `moving_rows` blocks them only briefly."""
+    return _lock(workspace, "rows", "Another command is packing old batches", DEFAULT_WAIT, shared=True)
 
 
 def moving_rows(workspace: Layout, wait: float = DEFAULT_WAIT) -> AbstractContextManager[None]:
@@ -82,7 +82,7 @@ def _lock(workspace: Layout, name: str, busy: str, wait: float, *, shared: bool 
             if time.monotonic() >= deadline:
                 raise BusyError(f"{busy}{_holder(file)}. Try again when it has finished.")
             time.sleep(_POLL_SECONDS)
-        # The name is a courtesy, and `prune` must start on a full disk.
+        # The process id is only for messages, and `prune` must start on a full disk.
         with suppress(OSError):
             os.pwrite(file.fileno(), f"{os.getpid():<16}".encode(), 0)
         yield

@@ -1,4 +1,4 @@
-"""How a command tells what it does and finds, without printing."""
+"""How a command reports its progress, warnings and result, without printing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from scrapeledger.results import Finding, SourceResult, StageResult
 
 
 class Listener:
-    """Hears of a command's work as it happens, from any thread. Override what you want to hear."""
+    """Receives a command's events as they happen, from any thread. Override the methods that you need."""
 
     def progress(self, label: str, done: int, total: int | None) -> None:
         """Called for every page, so keep it cheap. A label is finished once `done` equals `total`."""
@@ -58,7 +58,7 @@ class Reporter:
 
     @contextmanager
     def carrying_on(self, failures: Failures, *sources: str) -> Iterator[None]:
-        """An error in the block is kept for the command's end. Unless one of `sources` has claimed it, it fails all."""
+        """Keep an error in the block for the command's end. It is added to all `sources`, unless one has it already."""
         before = len(failures.errors)
         with failures.caught():
             yield

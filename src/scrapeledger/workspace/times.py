@@ -66,6 +66,6 @@ class Window(NamedTuple):
         return cls(start, end)
 
     def overlaps(self, start: datetime | None, end: datetime | None) -> bool:
-        """Whether any of the time from `start` to `end` is inside. An unknown time meets no bound."""
+        """Whether any of the time from `start` to `end` is inside. An unknown time is outside any bound."""
         reaches_since = self.since is None or (end is not None and end >= self.since)
         return reaches_since and (self.until is None or (start is not None and start <= self.until))

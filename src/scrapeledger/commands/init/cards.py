@@ -28,7 +28,8 @@ from scrapeledger.page.links import web_link
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import base_url
-from scrapeledger.products.reader import ProductValues, read_card
+from scrapeledger.products.reader import read_card
+from scrapeledger.products.values import ProductValues
 
 MOST = 0.7
 """The share of a list's cards that a rule must be right for."""

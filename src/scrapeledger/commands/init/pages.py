@@ -17,7 +17,8 @@ from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.learn.areas import spread
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import LinkReader
-from scrapeledger.products.reader import ProductValues, is_priced, read_products
+from scrapeledger.products.reader import read_products
+from scrapeledger.products.values import ProductValues, is_priced
 
 _PRODUCT_FOLDER = re.compile(r"/(?:p|dp|products?|produkte?|produits?|productos?|prodott[oi]|items?)/")
 _DEEPEST_INDEX = 2

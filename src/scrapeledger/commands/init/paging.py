@@ -16,7 +16,7 @@ from scrapeledger.commands.init.proposal import Coverage, Proposal
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule
-from scrapeledger.extract.claims import read_total
+from scrapeledger.extract.page_totals import read_total
 from scrapeledger.extract.rule_rows import ItemFinder
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.csv import folded

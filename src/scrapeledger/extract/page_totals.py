@@ -1,4 +1,4 @@
-"""What one list page says of its list's length, by `[extract] total`, and what it gives towards that."""
+"""Reading the total that a list page states, by `[extract] total`. `totals` adds the pages up after the run."""
 
 import re
 from collections import Counter
@@ -11,14 +11,14 @@ from scrapeledger.archive.model import Role
 from scrapeledger.batch.columns import FAILED, ITEM
 from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.extract.rows import Rows
-from scrapeledger.extract.rule_rows import ItemFinder, check_finding_rule, is_blank
+from scrapeledger.extract.rule_rows import ItemFinder, finding_rules, is_blank
 from scrapeledger.page.page import Page
-from scrapeledger.page.rules import LinkReader, Matcher, Place, flattened, keyed
+from scrapeledger.page.rules import LinkReader, Place, flattened
 
 _NUMBER = r"\d{1,3}(?:[,.'’\s]\d{2})*(?:[,.'’\s]\d{3})+(?!\d)|\d+"
 _OF = r"(?:of|von|sur|van|de|di|av|af|z|из|/)"
 _ROUGHLY = r"(?:about|around|approx\w*\.?|ca\.|etwa|environ|~)"
-# What is no total: "1-20", "page 2 of 61", "20 per page", and the words that were searched for.
+# Numbers that are not the total: "1-20", "page 2 of 61", "20 per page", and any in a quoted search term.
 _ASIDES = re.compile(
     rf"(?:{_NUMBER})\s*(?:[-–—]|to|bis|à|a)\s*(?:{_NUMBER})|\b(?:page|seite|p[aá]gina)\s*\d+(?:\s*{_OF}\s*\d+)?"
     r'|\d+\s*(?:per page|pages)|["“„«][^"“”»]*["“”»]',
@@ -32,8 +32,8 @@ _TOTALS = [
 _IS_ROUGH = re.compile(rf"(?<!\w){_ROUGHLY}\s*\d", re.I)
 
 
-class Claim(NamedTuple):
-    """One page's part in its list."""
+class PageTotal(NamedTuple):
+    """The total that one list page states, if any, and the entries that it has."""
 
     url: str
     total: int | None
@@ -42,34 +42,29 @@ class Claim(NamedTuple):
     groups: list[str] | None = None
     """With nested `items`, a key for each outermost one, since a total may count either."""
     is_rough: bool = False
-    """The total is given as "about"."""
+    """Whether the total is approximate, as in "about 1,200"."""
 
 
-class ClaimReader:
+class TotalReader:
     """The `total` rules, compiled. Making one raises UsageError for a mistake in them."""
 
     def __init__(self, source: Source) -> None:
-        self._matchers = []
-        for key, rule in keyed("extract.total", source.extract.total):
-            check_finding_rule(source, key, rule)
-            self._matchers.append(Matcher(source, key, rule))
+        self._matchers = finding_rules(source, "total")
         fetch = source.fetch or FetchSettings()
-        self._roles: set[Role] = set()
+        self.roles: set[Role] = set()
+        """The kinds of page that may state a total."""
         self._nested: ItemFinder | None = None
         if not self._matchers:
             return
         self._links = LinkReader(source, "fetch.links", fetch.links)
-        self._roles = {Role.LIST, Role.LINKS}
+        self.roles = {Role.LIST, Role.LINKS}
         if not fetch.links and not fetch.sitemaps:
-            self._roles.add(Role.ITEM)  # A Python extractor's feed has that role.
+            self.roles.add(Role.ITEM)  # A Python extractor's feed has that role.
         if any(rule.each for rule in source.extract.items):
             self._nested = ItemFinder(source)
 
-    def applies_to(self, role: Role) -> bool:
-        return role in self._roles
-
-    def read(self, page: Page, role: Role, rows: Rows) -> Claim | None:
-        """The claim of a page that gave these rows. None for one of links in which `fetch.links` finds none."""
+    def read(self, page: Page, role: Role, rows: Rows) -> PageTotal | None:
+        """The total and entries of a page that gave these rows. None for a page of links with no `fetch.links`."""
         groups = None
         if role is Role.LINKS:
             entries = []
@@ -86,8 +81,8 @@ class ClaimReader:
                 for value in flattened(matcher.values(Place(page))):
                     total = read_total(value)
                     if total is not None:
-                        return Claim(page.url, total, entries, groups, bool(_IS_ROUGH.search(str(value))))
-        return Claim(page.url, None, entries, groups)
+                        return PageTotal(page.url, total, entries, groups, bool(_IS_ROUGH.search(str(value))))
+        return PageTotal(page.url, None, entries, groups)
 
 
 def read_total(value: object) -> int | None:
@@ -106,12 +101,12 @@ def read_total(value: object) -> int | None:
 
 
 def _entries(page: Page, rows: Rows) -> Iterator[str]:
-    """A row that failed was still on the list. A match of `items` with nothing in it, such as an advert, was not."""
+    """A key for each entry of the list. A failed row counts, but a blank one, such as an advert, does not."""
     for at, (outcome, key, reason) in enumerate(zip(rows.outcomes, rows.keys, rows.reasons, strict=True)):
         if outcome in (ITEM, FAILED) and not is_blank(reason):
             yield f"{page.url} {rows[at].content}" if key is None else key
 
 
 def _numbered(keys: Iterable[str]) -> list[str]:
-    """A list that has an item twice on one page counts it twice. On two pages it has shifted, and hides another."""
+    """The keys, numbered so that a repeat on one page counts twice. On another page it means the list has shifted."""
     return [f"{number} {key}" for key, times in Counter(keys).items() for number in range(times)]

@@ -1,4 +1,4 @@
-"""What selectors and XPath find, alike in HTML and XML."""
+"""The types of what CSS selectors and XPath find, in both HTML and XML."""
 
 from dataclasses import dataclass
 from decimal import Decimal
@@ -28,7 +28,7 @@ class Fragment:
 
 
 Found = Node | Fragment | bool | int | Decimal
-"""One result of a selector. Only XPath computes numbers and truths."""
+"""One result of a selector. Only XPath gives numbers and booleans."""
 
 
 class CssChoice(NamedTuple):
@@ -38,4 +38,4 @@ class CssChoice(NamedTuple):
     takes_text: bool = False
     attribute: str | None = None
     is_deep: bool = False
-    """It takes from the match's descendants too, as `a ::text` does."""
+    """Whether it takes from the match's descendants too, as `a ::text` does."""
