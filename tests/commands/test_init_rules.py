@@ -336,3 +336,38 @@ def test_a_merchants_sale_counts_within_its_dates(workspace, form, dates, at, pr
     start(workspace, body, file="feed.xml")
     fields = "title", "currency", "in_stock", "price_cents", "list_price_cents"
     assert read(workspace, body, *fields, at=datetime.fromisoformat(at)) == [("Pan", "USD", False, *prices)]
+
+
+def issues(first_cell=""):
+    rows = "".join(
+        f'<tr class="issue">{first_cell}<td class="subject"><a href="/issues/{n}">Fault {n}</a></td>'
+        f'<td class="handled_by"><a class="user" href="/users/{n % 2}">{["Ops", "Support"][n % 2]}</a></td></tr>'
+        for n in range(5, 0, -1)
+    )
+    return f"<html><body><table>{rows}</table></body></html>"
+
+
+def test_a_rule_goes_by_the_cell_so_that_a_new_column_changes_nothing(workspace):
+    start(workspace, issues(), {"subject": "Fault 5", "assignee": "Support"})
+    with_author = issues('<td class="author"><a class="user" href="/users/9">Sales</a></td>')
+    assert read(workspace, with_author, "source_id", "assignee")[:2] == [("/issues/5", "Support"), ("/issues/4", "Ops")]
+
+
+@pytest.mark.parametrize(("numbers", "key"), [((63, 62, 40, 39), "63"), ((1, 2, 3, 4), "/2026/park-news/")])
+def test_a_record_number_is_a_better_key_than_a_link_unless_it_counts_the_rows(workspace, numbers, key):
+    posts = "".join(
+        f'<article class="post post-{number}"><h2><a href="/2026/{topic}-news/">News of the {topic}</a></h2></article>'
+        for number, topic in zip(numbers, ("park", "school", "clinic", "harbour"), strict=True)
+    )
+    page = f"<html><body><main>{posts}</main></body></html>"
+    start(workspace, page, {"title": "News of the park"})
+    assert read(workspace, page, "source_id")[0] == (key,)
+
+
+def test_a_nested_object_is_read_by_its_label(workspace):
+    posts = [
+        {"id": n, "title": {"rendered": f"Q&amp;A {n}"}, "status": {"id": 1, "name": "Open"}, "place": {"x": n}}
+        for n in range(3)
+    ]
+    start(workspace, json.dumps(posts), file="saved.json")
+    assert read(workspace, json.dumps(posts), "title", "status", "place")[0] == ("Q&A 0", "Open", '{"x":0}')

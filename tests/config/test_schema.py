@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.config.schema import breach, load_schema
+from scrapeledger.config.schema import load_schema, schema_conflict
 from scrapeledger.errors import UsageError
 
 from support.folders import write
@@ -33,7 +33,7 @@ def test_a_mistake_is_named(workspace, field, said):
 def test_a_field_may_be_added_tuned_and_rolled_back(workspace):
     first = schema(workspace, PAY)
     second = schema(workspace, PAY.replace(" }", ", tolerance = 5, track = false }"), CITY, versions=2)
-    assert breach(first, second) is None and breach(second, first) is None
+    assert schema_conflict(first, second) is None and schema_conflict(second, first) is None
 
 
 @pytest.mark.parametrize(
@@ -47,4 +47,4 @@ def test_a_field_may_be_added_tuned_and_rolled_back(workspace):
     ],
 )
 def test_a_breach_says_what_to_do_instead(workspace, fields, settings, said):
-    assert said in breach(schema(workspace, PAY), schema(workspace, *fields, **settings))
+    assert said in schema_conflict(schema(workspace, PAY), schema(workspace, *fields, **settings))

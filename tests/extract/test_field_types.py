@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from scrapeledger.extract.field_types import Notation
+from scrapeledger.extract.field_types import ValueFormat
 from scrapeledger.formats.text import StructuredText
 from scrapeledger.values import Amount, Cents
 
@@ -11,7 +11,7 @@ MARCH_4 = datetime(2026, 3, 4, tzinfo=UTC)
 
 
 @pytest.mark.parametrize(
-    ("kind", "notation", "value", "expected"),
+    ("kind", "value_format", "value", "expected"),
     [
         ("text", {}, Decimal("7.0"), "7"),
         ("text", {}, "\u200b Wasser\xadkocher\xa0 1\u202fl\u200d", "Wasserkocher 1 l"),
@@ -42,8 +42,8 @@ MARCH_4 = datetime(2026, 3, 4, tzinfo=UTC)
         ("timestamp", {"locale": "es_ES", "format": "%d de %B de %Y"}, "4 de marzo de 2026", MARCH_4),
     ],
 )
-def test_a_readable_value(kind, notation, value, expected):
-    assert Notation(**notation).converter("field", kind)(value, None) == expected
+def test_a_readable_value(kind, value_format, value, expected):
+    assert ValueFormat(**value_format).converter("field", kind)(value, None) == expected
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,11 @@ def test_a_readable_value(kind, notation, value, expected):
 )
 def test_an_unreadable_value(kind, value):
     with pytest.raises(ValueError, match=r"\w"):
-        Notation().converter("field", kind)(value, None)
+        ValueFormat().converter("field", kind)(value, None)
 
 
 @pytest.mark.parametrize("value", ["$19", StructuredText("19 USD"), Amount("$19")])
 def test_money_in_another_currency_than_the_rows(value):
-    assert Notation().money(value, "USD") == 1900
+    assert ValueFormat().money(value, "USD") == 1900
     with pytest.raises(ValueError, match="the row's currency is GBP"):
-        Notation().money(value, "GBP")
+        ValueFormat().money(value, "GBP")

@@ -2,7 +2,11 @@ import threading
 
 import pytest
 
+from scrapeledger.commands.fetch import fetch
+from scrapeledger.workspace.reporting import Listener, Reporter
+
 from support.crawling import closed_port, crawl, raw_site, redirect
+from support.folders import write_source
 from support.site import Answer, Site
 
 QUICK = "\n[limits]\nwait_seconds = 0.01"
@@ -151,6 +155,24 @@ def test_a_host_that_will_not_have_us_is_given_up_and_others_go_on(workspace, si
         done = crawl(workspace, urls, "retries = 1\nconcurrency = 2" + QUICK)
     assert reason in done.stopped and len(site.paths) < 25
     assert "given up" in done["/59"].failure and done.body("/p") == b"P"
+
+
+def test_pauses_in_a_row_count_as_one(workspace, site):
+    site.routes = {f"/{number}": Answer(status=503, headers={"Retry-After": "0.05"}) for number in range(9)}
+    done = crawl(workspace, [site.url + path for path in site.routes], "concurrency = 1\n[limits]\nwait_seconds = 0.05")
+    assert "Retry-After" in done.stopped and len(site.paths) == 3
+
+
+def test_a_long_pause_is_announced(workspace, site, monkeypatch):
+    monkeypatch.setattr("scrapeledger.fetch.downloader._LONGEST_SLOWDOWN", 0.01)
+    answers = iter([Answer(status=503, headers={"Retry-After": "1"}), "P"])
+    site.routes = {"/p": lambda _: next(answers)}
+    source = write_source(workspace, f'[fetch]\nurls = ["{site.url}/p"]\ndelay = 0')
+    notes = []
+    listener = Listener()
+    listener.note = notes.append
+    fetch(workspace, source, Reporter(listener))
+    assert notes[0].startswith("fetch shop: waiting 1 s, as 127.0.0.1") and "1 page, 0 failed" in notes[1]
 
 
 def test_a_dead_host_is_recorded_for_each_page(workspace):

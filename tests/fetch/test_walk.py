@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import zlib
 from datetime import timedelta
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -261,6 +262,55 @@ def test_a_product_is_delisted_when_its_own_page_is_gone(shop, answer):
     assert shop.run() == [] and shop.is_right
 
 
+def test_the_page_of_a_product_that_is_gone_is_asked_for_only_for_a_week(shop):
+    shop.run()
+    del shop.prices[3]
+    asked = []
+    for days_later in (0, 5, 5, 0):
+        shop.day += days_later
+        shop.run()
+        asked.append("/p/3" in shop.site.paths)
+    assert asked == [True, True, True, False]
+
+
+def test_a_remembered_page_that_is_denied_is_left(shop):
+    shop.run()
+    shop.source('deny = ["/p/3$", "/c/floor"]')
+    assert shop.run() == [] and {"/p/3", "/c/floor"}.isdisjoint(shop.site.paths)
+
+
+def test_the_plainest_url_of_a_product_is_kept(shop):
+    shop.size, shop.lists = 24, {"sale": range(24), "all": range(24)}
+    shop.link = lambda number, name: f"/p/{number}" if name == "all" else f"/p/{name}/{number}"
+    shop.run()
+    assert set(shop.sql("SELECT url FROM products")) == {(f"{shop.site.url}/p/{number}",) for number in range(24)}
+
+
+def test_a_pager_that_never_ends_is_given_up(shop):
+    plain = shop.list_page
+
+    def endless(name, filters, query):
+        page = int(query.get("page", 1))
+        other = shop.card(100 + page, name) + shop.card(1000 + page, name)
+        return plain(name, filters, query) if page < 4 else f"<ul>{other}</ul>{shop.pager(name, page, 10**9, query)}"
+
+    shop.card = lambda n, _: f'<li class="tile"><h3><a href="/p/{n}">Lamp no. {n}</a></h3></li>'
+    shop.lists = {"desk": range(24)}
+    shop.size, shop.list_page = 8, endless
+    shop.pager = lambda name, page, *_: f'<a href="?page={page + 1}">Next</a>'
+    shop.source("max_pages = 1500")
+    assert shop.run() == [] and shop.is_right
+
+
+def test_other_urls_of_known_products_do_not_make_a_kind_of_link_a_trap(shop):
+    shop.prices[30] = 40
+    shop.footer = "".join(f'<a href="/go/{number}">More</a>' for number in range(120))
+    shop.pages = {f"/go/{number}": redirect(f"/p/{number % 24}") for number in range(120)}
+    last = max(shop.pages, key=lambda path: zlib.crc32(path[1:].encode()))
+    shop.pages[last] = redirect("/p/30")
+    assert shop.run() == [] and shop.is_right
+
+
 @pytest.mark.parametrize("path", ["/", "/c/desk", "/c/desk?page=2"])
 @pytest.mark.parametrize("answer", [Answer("Busy", 503), "<title>Access denied</title><h1>Access denied</h1>"])
 def test_a_list_that_fails_makes_the_run_partial_and_loses_nothing(shop, path, answer):
@@ -289,6 +339,13 @@ def test_a_walk_that_is_cut_short_is_partial_and_forgets_nothing(shop):
 def test_a_site_with_no_product_says_so(shop):
     shop.lists = {}
     assert "found no product" in shop.run()[0]
+
+
+def test_a_shop_that_had_products_is_not_told_to_use_a_browser(shop):
+    shop.run()
+    shop.get = lambda *_: "<h1>We will be right with you</h1>"
+    warnings = " ".join(shop.run())
+    assert "may be down" in warnings and "render" not in warnings and shop.changes == []
 
 
 def test_another_language_is_no_other_product(shop):

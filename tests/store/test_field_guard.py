@@ -1,4 +1,4 @@
-"""Breakage that the field guard and the test for hollow rows hold back, and the healthy days that look like it."""
+"""Breakage that the field guard and the test for block pages hold back, and the healthy days that look like it."""
 
 import pytest
 from msgspec.structs import replace
@@ -148,7 +148,7 @@ def test_one_accept_is_enough(shop, after, accepted):
     assert "in_stock" in shop.changes()
 
 
-def test_a_hollow_row_is_no_sighting_and_no_miss(shop):
+def test_a_block_page_is_no_sighting_and_no_miss(shop):
     shop.day(catalogue(2))
     shop.day(first(1, catalogue(2), **BLOCKED))
     state = select(shop.workspace, "SELECT last_seen = first_seen, delisted_at FROM products ORDER BY source_id")
@@ -169,6 +169,15 @@ def test_a_schema_with_no_field_called_title(shop):
     shop.day(jobs, schema=schema)
     assert shop.day(jobs | {"J0": {"role": "One moment"}}, schema=schema) == ["hollow page"]
     assert shop.day(jobs | {"J0": {"firm": "Firm 0", "role": "Chef"}}, schema=schema) == []
+    # A block page has one heading, and could not fill both fields.
+    assert shop.day(jobs | {"J1": {"firm": "Mill", "role": "Baker"}}, schema=schema) == []
+    assert select(shop.workspace, "SELECT firm, pay FROM jobs WHERE source_id = 'J1'") == [("Mill", None)]
+
+
+@pytest.mark.parametrize(("dearer", "held"), [(20, ["list_price_cents"]), (30, [])])
+def test_list_prices_may_all_go_only_if_two_in_three_prices_rise(shop, dearer, held):
+    shop.day(catalogue(price_cents=1000, list_price_cents=1500))
+    assert shop.day(first(dearer, catalogue(price_cents=1000), price_cents=1500)) == held
 
 
 def test_trace_says_that_a_flip_was_held(shop):

@@ -54,7 +54,7 @@ def test_pools_that_share_workers_start_one_for_each_limit_on_memory():
 @pytest.mark.skipif(sys.platform != "linux", reason="Only there is a worker forked.")
 def test_a_pool_that_is_apart_leaves_its_worker_as_it_was(tmp_path):
     with closing(Workers(1)) as workers:
-        with WorkerPool(Limits(), shared=workers, apart_after=int) as pool:
+        with WorkerPool(Limits(), shared=workers, fork_after=int) as pool:
             pool.submit(os.chdir, tmp_path).result()
             assert pool.submit(os.getcwd).result() == str(tmp_path)
             original = pool.submit(os.getppid).result()
@@ -66,18 +66,18 @@ def test_a_pool_that_is_apart_leaves_its_worker_as_it_was(tmp_path):
     ("task", "cause"), [((os._exit, 0), "exit status 0"), ((os.abort,), "Abort"), ((bytearray, 10**11), "memory_mb")]
 )
 def test_a_pool_that_is_apart_tells_why_a_task_died(task, cause):
-    with closing(Workers()) as workers, WorkerPool(Limits(), shared=workers, apart_after=int) as pool:
+    with closing(Workers()) as workers, WorkerPool(Limits(), shared=workers, fork_after=int) as pool:
         assert cause in str(pool.submit(*task).exception())
         assert pool.submit(abs, -1).result() == 1
 
 
-@pytest.mark.parametrize("apart_after", ["None", "int"])
+@pytest.mark.parametrize("fork_after", ["None", "int"])
 @pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "pool.shutdown()"])
-def test_a_busy_worker_ends_with_its_parent(ending, apart_after):
+def test_a_busy_worker_ends_with_its_parent(ending, fork_after):
     script = f"""if True:
         import os, time
         from scrapeledger.workers.pool import Limits, WorkerPool, Workers
-        pool = WorkerPool(Limits(), 1, shared=Workers(), apart_after={apart_after})
+        pool = WorkerPool(Limits(), 1, shared=Workers(), fork_after={fork_after})
         pool.submit(os.write, 2, b"up").result()
         pool.submit(time.sleep, 60)
         time.sleep(0.1)

@@ -5,7 +5,7 @@ import zlib
 
 from scrapeledger.archive.frames import CHUNK, Packing
 from scrapeledger.archive.model import BrokenError, Headers, TooLargeError, header
-from scrapeledger.formats.cuts import ends_early
+from scrapeledger.formats.truncation import ends_early
 
 _CHUNK_LINE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[^\r\n]*)?\r?\n")
 _LINE_END = re.compile(rb"\r?\n")

@@ -25,8 +25,8 @@ from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import now
 
 if TYPE_CHECKING:
-    from scrapeledger.extract.cards import CardReader
     from scrapeledger.extract.extractor import Extractor
+    from scrapeledger.extract.list_preview import ListPreview
 
 
 def fetch(
@@ -88,12 +88,12 @@ class _ExtractorJudge:
         return await asyncio.wrap_future(ask_for_state(self._workers, self._load(), _unread(page), role))
 
     @cached_property
-    def _cards(self) -> "CardReader | None":
+    def _cards(self) -> "ListPreview | None":
         if self._source.extract.items:
-            from scrapeledger.extract.cards import CardReader
+            from scrapeledger.extract.list_preview import ListPreview
 
             with suppress(UsageError):  # The crawl goes on, and `parse` reports the mistake.
-                return CardReader(self._source)
+                return ListPreview(self._source)
         return None
 
     def _load(self) -> "Extractor":

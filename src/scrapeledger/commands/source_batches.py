@@ -12,7 +12,7 @@ from scrapeledger.batch.base import newest_schemas
 from scrapeledger.batch.files import check_owner
 from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch, RunInfo
-from scrapeledger.config.schema import first_breach
+from scrapeledger.config.schema import first_conflict
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Failures, UsageError
 from scrapeledger.results import Finding
@@ -100,6 +100,6 @@ class SourceBatches:
     def _check_schema(self) -> None:
         """Refuse a schema that would change the meaning of rows that are stored."""
         stored = (batch.info.schema for batch in (*self.pruned, *self.batches))
-        problem = first_breach((*stored, *newest_schemas(self.workspace)), self.source.schema)
+        problem = first_conflict((*stored, *newest_schemas(self.workspace)), self.source.schema)
         if problem:
             raise UsageError(f"{self.source.schema_path}: {problem}")

@@ -6,7 +6,7 @@ from scrapeledger.workers.pool import WorkerPool, Workers
 
 def pool_for(source: Source, workers: Workers | None, width: int | None = None) -> WorkerPool:
     """Rules run in the workers themselves. A Python extractor runs in copies, which no other source gets."""
-    return WorkerPool(source.limits, width, shared=workers, apart_after=_warm_up if source.extract.python else None)
+    return WorkerPool(source.limits, width, shared=workers, fork_after=_warm_up if source.extract.python else None)
 
 
 def _warm_up() -> None:

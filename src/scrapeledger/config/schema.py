@@ -119,7 +119,7 @@ def built_in_file() -> Path:
     return shipped if shipped.exists() else here.parents[3] / "schema" / shipped.name
 
 
-def breach(known: Schema, offered: Schema) -> str | None:
+def schema_conflict(known: Schema, offered: Schema) -> str | None:
     """How `offered` conflicts with `known`, a schema that stored rows follow, and what to do. None if it does not."""
     if (known.table == offered.table) != (known.entity == offered.entity):
         return (
@@ -149,9 +149,9 @@ def breach(known: Schema, offered: Schema) -> str | None:
     return None
 
 
-def first_breach(known: Iterable[Schema], offered: Schema) -> str | None:
-    """The `breach` of the first known schema that `offered` contradicts, if any."""
-    return next(filter(None, (breach(schema, offered) for schema in known)), None)
+def first_conflict(known: Iterable[Schema], offered: Schema) -> str | None:
+    """The `schema_conflict` of the first known schema that `offered` contradicts, if any."""
+    return next(filter(None, (schema_conflict(schema, offered) for schema in known)), None)
 
 
 def _version_numbers(path: Path, versions: dict[str, Any]) -> list[int]:

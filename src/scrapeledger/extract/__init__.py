@@ -8,7 +8,7 @@ verdicts        judges whether a page has items, or is gone, empty or failed
 page_totals     reads the total that a list page states
 totals          checks that a run's lists gave as many items as they state
 broken_pages    detects pages that are broken although their status is 200
-cards           a quick look at a list page's items, for a crawl
+list_preview    a quick look at a list page's items, for a crawl
 card_pages      takes the cards out of a list page, and reads an item page with its cards
 card_join       matches a run's cards with the pages that they link to
 rows            the rows that are read from one page

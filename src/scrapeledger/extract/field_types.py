@@ -36,7 +36,7 @@ def field_types(schema: Schema) -> dict[str, FieldType]:
 
 
 @dataclass(frozen=True)
-class Notation:
+class ValueFormat:
     """How one rule's values are written. It has a method for each field type, which converts a value."""
 
     locale: str | None = None
@@ -143,7 +143,7 @@ class Notation:
         return number if self.scale is None else _EXACT.multiply(number, self.scale)
 
 
-_AS_WRITTEN = Notation(structured=True)
+_AS_WRITTEN = ValueFormat(structured=True)
 
 
 def _in_one_form(text: str) -> str:

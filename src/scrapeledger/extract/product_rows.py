@@ -2,7 +2,7 @@
 
 from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.config.source import Source
-from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.field_types import ValueFormat, field_types
 from scrapeledger.extract.rows import SOURCE_ID, Row, Rows, currency_conflict
 from scrapeledger.extract.rule_fields import FieldReader
 from scrapeledger.extract.rule_rows import NOTHING_MATCHED, ItemFinder
@@ -57,7 +57,7 @@ class _FoundField:
     def __init__(self, name: str, kind: FieldType) -> None:
         self._name = name
         self._kind = kind
-        self._convert = Notation(structured=True).converter(name, kind)
+        self._convert = ValueFormat(structured=True).converter(name, kind)
 
     def take(self, product: ProductValues, row: Row) -> None:
         found = product.get(self._name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from scrapeledger.config.source import Source
 from scrapeledger.errors import suggest
-from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.field_types import ValueFormat, field_types
 from scrapeledger.extract.python_files import PythonCode, add_named_inputs, find_libraries
 from scrapeledger.extract.python_imports import ExtractorModules
 from scrapeledger.extract.python_inputs import InputMonitor
@@ -27,8 +27,8 @@ class PythonRows:
 
     def __init__(self, source: Source, code: PythonCode) -> None:
         self._types = field_types(source.schema)
-        notation = Notation(source.extract.locale, timezone=source.extract.timezone)
-        self._converters = {name: notation.converter(name, kind) for name, kind in self._types.items()}
+        value_format = ValueFormat(source.extract.locale, timezone=source.extract.timezone)
+        self._converters = {name: value_format.converter(name, kind) for name, kind in self._types.items()}
         self._code = code
         self._source = source
         self._loaded: _LoadedCode | None = _LoadedCode(source, code)

@@ -16,7 +16,7 @@ from scrapeledger.config.schema import CURRENCY, FieldType, built_in_file, load_
 from scrapeledger.config.source import Rule, Source
 from scrapeledger.errors import suggest
 from scrapeledger.extract.card_pages import CardPage
-from scrapeledger.extract.field_types import Notation
+from scrapeledger.extract.field_types import ValueFormat
 from scrapeledger.extract.rows import (
     KEEPS_RAW,
     NO_CARD,
@@ -251,9 +251,9 @@ class _Branch:
         self._by_folded_key = {text.casefold(): value for text, value in (rule.map or {}).items()}
         scale = None if rule.scale is None else Decimal(str(rule.scale))
         structured = bool(rule.product or rule.map or rule.value is not None)
-        notation = Notation(self._locale, structured, scale, rule.format, source.extract.timezone)
-        self._convert = notation.converter(field, kind)
-        self._is_typed = partial(notation.leaves_alone, field, kind)
+        value_format = ValueFormat(self._locale, structured, scale, rule.format, source.extract.timezone)
+        self._convert = value_format.converter(field, kind)
+        self._is_typed = partial(value_format.leaves_alone, field, kind)
         self._takes_text = kind == "text" and field != CURRENCY and not rule.map
         self._cache = _ConversionCache(self._typed)
 
@@ -462,9 +462,9 @@ def stored_constant(
     source: Source, key: str, value: object, field: str, kind: FieldType, pattern: str | None = None
 ) -> object:
     """A value from the source file, as the field would store it."""
-    notation = Notation(source.extract.locale, structured=True, format=pattern, timezone=source.extract.timezone)
+    value_format = ValueFormat(source.extract.locale, structured=True, format=pattern, timezone=source.extract.timezone)
     try:
-        return notation.converter(field, kind)(value, None)
+        return value_format.converter(field, kind)(value, None)
     except ValueError as error:
         raise source.mistake(key, f"{value!r} does not suit the {kind} field {field}: {error}") from None
 

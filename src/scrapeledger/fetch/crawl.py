@@ -20,6 +20,7 @@ from scrapeledger.config.source import FetchSettings, Source
 from scrapeledger.errors import Error
 from scrapeledger.fetch.crawler import Crawler
 from scrapeledger.fetch.discovery import Discovery, ItemProbe
+from scrapeledger.fetch.downloader import FORBIDDEN
 from scrapeledger.fetch.memory import Memory, Request
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.rule_crawl import ListJudge
@@ -91,6 +92,9 @@ def fetch_pages(urls: list[str], source: Source | None) -> list[Page]:
             await session.sign_in()
             for request in requests:
                 exchange = await session.load(request)
+                if exchange.failure == FORBIDDEN:
+                    rules = f"{origin_of(request.url).url}/robots.txt"
+                    raise Error(f"Cannot fetch {request.url}: {FORBIDDEN}. Choose a page that {rules} allows.")
                 if exchange.failure:
                     raise Error(f"Cannot fetch {request.url}: {exchange.failure.rstrip('.')}.")
                 pages.append(exchange.page())

@@ -92,7 +92,7 @@ class Crawler:
             self._writer.write(exchange, note)
 
         # The session opens first, so that a browser that will not start leaves no file behind.
-        async with open_session(self._plan, self._clock, record) as session:
+        async with open_session(self._plan, self._clock, record, self._note) as session:
             self._session = session
             self._writer, finished = self._open_archive(workspace, resume=resume)
             try:
@@ -126,7 +126,7 @@ class Crawler:
         if other_hosts := self._discovery.other_hosts:
             ((host, _),) = other_hosts.most_common(1)
             summary += f"; left out {counted(other_hosts.total(), 'link')} to hosts such as {host} (see fetch.hosts)"
-        reporter.note(f"{self._label}: {summary}")
+        self._note(summary)
 
         if lost := self._lost_links:
             reporter.warn(lost_link(name, *lost[0], pages=len(lost)))
@@ -138,6 +138,9 @@ class Crawler:
             problem = f"{counts.failed:,} of {pages} failed. The first was {url}: {problem}."
             remedy = remedy_for(name, "refused" if url in counts.refused else "other")
             reporter.warn(Finding("failed requests", problem, remedy, source=name))
+
+    def _note(self, message: str) -> None:
+        self._reporter.note(f"{self._label}: {message}")
 
     def _open_archive(self, workspace: Layout, *, resume: bool) -> tuple[ArchiveWriter, Iterable[PageNote]]:
         """The archive to write, and the pages that it holds already."""

@@ -51,9 +51,10 @@ Recorder = Callable[[LiveExchange, PageNote | None], None]
 class Downloader:
     """Downloads pages politely. Every request of a crawl goes through it, also those of the browser."""
 
-    def __init__(self, plan: CrawlPlan, client: Client, record: Recorder) -> None:
+    def __init__(self, plan: CrawlPlan, client: Client, record: Recorder, note: Callable[[str], None]) -> None:
         self.client = client
         self.record = record
+        self._note = note
         self._plan = plan
         self._throttles: dict[str, Throttle] = {}
         self._robots: dict[str, Robots | str] = {}
@@ -154,7 +155,9 @@ class Downloader:
             # The headers say all. Servers often get the length or the encoding of such a body wrong.
             exchange.failure, exchange.transient = None, False
         if exchange.status in _RETRIED or exchange.status in REDIRECTS:
-            throttle.obey_retry_after(_retry_after_seconds(exchange))
+            pause = _retry_after_seconds(exchange)
+            if throttle.obey_retry_after(pause) and pause > _LONGEST_SLOWDOWN:
+                self._note(f"waiting {pause:,.0f} s, as {origin.site} asks with status {exchange.status}")
         return exchange
 
     def _given_up(self, hop: Hop, throttle: "Throttle") -> LiveExchange:
@@ -239,6 +242,7 @@ class Throttle:
         self._queue = asyncio.Lock()
         self._slowdown = 0.0
         self._last_start = self._paused_until = self._slowed_at = -math.inf
+        self._paused_for = 0.0
         self._refusals = 0
         self.unanswered_pages = 0
         """How many pages in a row got no response at all."""
@@ -262,15 +266,21 @@ class Throttle:
         else:
             self._delay = max(self._delay, seconds)
 
-    def obey_retry_after(self, seconds: float) -> None:
-        """Pause every request to the host, or give up if the pause is too long to wait."""
-        if seconds > self._longest_wait:
-            self._too_long("it asks for a pause (Retry-After)", seconds)
-        else:
-            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+    def obey_retry_after(self, seconds: float) -> bool:
+        """Pause every request to the host, and say whether a pause began. Pauses in a row count as one."""
+        now = time.monotonic()
+        is_new = now >= self._paused_until
+        self._paused_for += seconds if is_new else 0
+        if (total := max(seconds, self._paused_for)) > self._longest_wait:
+            self._too_long("it asks for a pause (Retry-After)", total)
+            return False
+        self._paused_until = max(self._paused_until, now + seconds)
+        return is_new
 
     def note_status(self, status: int, started: float) -> None:
         """Slow down after a 429, and speed up again after any other status. `started` is what `turn` gave."""
+        if status not in _RETRIED:
+            self._paused_for = 0.0
         if started < self._slowed_at:
             return  # It was already on its way, and says nothing of the new delay.
         if status != 429:

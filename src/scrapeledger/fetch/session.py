@@ -321,11 +321,14 @@ class Session:
 
 @asynccontextmanager
 async def open_session(
-    plan: CrawlPlan, clock: Callable[[], datetime], record: Recorder = lambda *_: None
+    plan: CrawlPlan,
+    clock: Callable[[], datetime],
+    record: Recorder = lambda *_: None,
+    note: Callable[[str], None] = lambda _: None,
 ) -> AsyncIterator[Session]:
     """A session whose connections, and browser if it has one, last for the block. It has yet to `sign_in`."""
     async with open_client(plan, clock) as client:
-        session = Session(plan, Downloader(plan, client, record))
+        session = Session(plan, Downloader(plan, client, record, note))
         if plan.settings.render is None:
             yield session
             return

@@ -261,7 +261,10 @@ class ShopWalk:
 
     def gaps(self) -> Iterator[str]:
         if not self._shop.product_count and self._pages:
-            yield "the walk found no product. If the shop needs its scripts, add `render = {}` to [fetch]"
+            if any(page.shows is Shows.PRODUCT for page in self._before.values()):
+                yield "the crawl found no product, unlike earlier ones. The shop may be down or under maintenance"
+            elif not all(page.has_failed for page in self._pages.values()):
+                yield "the crawl found no product. If the shop needs its scripts, add `render = {}` to [fetch]"
         in_sitemap = sum(page.shows is Shows.SITEMAP and page.found for page in self._pages.values())
         short = [url for url in self._shop.lists if self._shop.is_short(url)]
         if short and not in_sitemap:

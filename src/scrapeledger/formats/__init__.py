@@ -6,7 +6,7 @@ csv          the table in a CSV file, a TSV file or a workbook
 sheets       the cells of a workbook
 json         JSON and JSON Lines, with exact numbers
 differences  how two texts or lists differ
-cuts         whether a response body was cut short
+truncation   whether a response body was cut short
 dates        dates and times
 paging       page numbers and cursors in URLs
 money        currencies, their signs and their minor units

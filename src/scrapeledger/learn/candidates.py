@@ -14,7 +14,7 @@ from selectolax.lexbor import LexborNode
 
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Rule
-from scrapeledger.extract.field_types import Notation
+from scrapeledger.extract.field_types import ValueFormat
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json, write_json
@@ -248,7 +248,7 @@ def _time_occurrences(target: Target, value: datetime, area: Area) -> Iterator[O
 
 
 def _truth_occurrences(value: bool, area: Area) -> Iterator[Occurrence]:
-    plain = Notation()
+    plain = ValueFormat()
     for spot in area.spots:
         if truth_of(spot.text) is value:
             yield Occurrence(spot, {"map": {spot.text: value}})
@@ -290,8 +290,8 @@ def _converted(target: Target, written: Any, currency: str | None, scale: float 
     """The value that the field would take from a text, for people or for machines, or None."""
     exact_scale = Decimal(str(scale)) if scale else None
     is_plain = isinstance(written, str) and bool(re.fullmatch(r"\d+\.(\d|\d{4,})", written))
-    notation = Notation(target.source.extract.locale, is_plain, exact_scale)
+    value_format = ValueFormat(target.source.extract.locale, is_plain, exact_scale)
     try:
-        return notation.converter(target.name, target.kind)(written, currency)
+        return value_format.converter(target.name, target.kind)(written, currency)
     except ValueError:
         return None

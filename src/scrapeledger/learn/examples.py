@@ -12,7 +12,7 @@ from msgspec import structs
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.errors import UsageError
-from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.field_types import ValueFormat, field_types
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json
@@ -255,7 +255,8 @@ def _typed(target: Target, written: Any, currency: str | None, pattern: str | No
             raise ValueError("write its code, such as USD")
     elif isinstance(written, float):
         written = Decimal(str(written))
-    return Notation(target.source.extract.locale, format=pattern).converter(target.name, target.kind)(written, currency)
+    value_format = ValueFormat(target.source.extract.locale, format=pattern)
+    return value_format.converter(target.name, target.kind)(written, currency)
 
 
 def _time_format(examples: list[Example], target: Target) -> str | None:

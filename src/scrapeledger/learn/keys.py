@@ -38,6 +38,8 @@ _IDS_IN_URLS = (
     r"[/-]p?(\d{5,})(?:/|\.html?)?(?:[?#]|$)",
     r"/(\d{5,})[/-]",
 )
+_RECORD_NUMBER = re.compile(r"(?:^|\s)((?:post|product|item|issue|job|article|topic|thread|node|listing)[-_])(\d+)\b")
+"""How site software marks an entry with its database id, as in `class="post-63"`."""
 _MEASURE = re.compile(r"[\W\d]*|\W*\d[\d.,]* ?\w{0,5}|\d{4}-\d\d-\d\d.*|true|false|.{120,}", re.IGNORECASE)
 
 
@@ -58,6 +60,8 @@ def key_for(source: Source, items: list[Area]) -> Rules:
         keys = list(filter(None, keys))
         if rule.attr == "href" or rule.product:
             return _lasting_part(rule, keys)
+        if rule.attr in ("class", "id") and rule.regex and keys == sorted(keys, key=int):
+            continue  # Rising numbers may only count the rows.
         if rank < _UNNAMED or _may_be_names(keys):
             return (rule,)
     return ()
@@ -67,6 +71,7 @@ def _candidates(source: Source, item: Area) -> Iterator[tuple[int, Rule]]:
     """Rules for what one item holds, each with its rank."""
     if source.extract.reader:
         yield -1, Rule(product="product_url")
+    yield from ((_LINK, rule) for rule in _record_numbers(item))
     for spot in item.spots:
         if spot.xml:
             name = spot.attr or spot.xml.rpartition(" ")[2].rpartition(":")[2]
@@ -77,10 +82,21 @@ def _candidates(source: Source, item: Area) -> Iterator[tuple[int, Rule]]:
         elif spot.attr and spot.attr.startswith("data-") and _rank(spot.attr.removeprefix("data-")) < _LINK:
             yield _rank(spot.attr.removeprefix("data-")), Rule(css=f"[{spot.attr}]", attr=spot.attr)
         elif spot.node and item.node and spot.attr == "href":
-            for css in ["a", *cheapest(selectors_for(spot.node, item.node), 5)]:
+            named = cheapest(selectors_for(spot.node, item.node), 5)
+            # In a table, the first link changes when a column is added.
+            for css in [*named, "a"] if item.node.tag == "tr" else ["a", *named]:
                 yield _LINK, Rule(css=css, attr="href")
     if item.node:
         yield from ((_UNNAMED, rules[0]) for rules in source.extract.fields.values())
+
+
+def _record_numbers(item: Area) -> Iterator[Rule]:
+    """Rules for an id in the item's class or `id`. It outlasts a link that is made from the title."""
+    links = " ".join(spot.text for spot in item.spots if spot.attr == "href")
+    for attr in ("class", "id") if item.node else ():
+        found = item.node and _RECORD_NUMBER.search(item.node.attributes.get(attr) or "")
+        if found and not re.search(rf"\b{found[2]}(?:\s|$)", links):
+            yield Rule(css=f'[{attr}*="{found[1]}"]', attr=attr, regex=rf"(?:^|\s){found[1]}(\d+)\b")
 
 
 def _rank(name: str) -> int:

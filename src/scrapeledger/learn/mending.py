@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from scrapeledger.config.source import Rule, Rules, Source
-from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.field_types import ValueFormat, field_types
 from scrapeledger.extract.rows import SOURCE_ID
 from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, spread
@@ -387,7 +387,7 @@ def _value_to_find(target: Target, pair: _Pair) -> KnownValue:
             with suppress(ValueError):
                 lower = misleading.lower_price_beside(spot.node, area) or ""
                 return pair.known._replace(
-                    value=Notation(target.source.extract.locale).money(lower, target.currency(area))
+                    value=ValueFormat(target.source.extract.locale).money(lower, target.currency(area))
                 )
     return pair.known
 

@@ -52,6 +52,9 @@ def selectors_for(node: LexborNode, top: LexborNode) -> Costs:
     """Ways to name `node` from within `top`, cheapest first. Any of them may match other elements too."""
     own = _names(node) | _by_caption(node, top)
     costs = dict(own)
+    if top.tag == "tr" and node.tag not in ("tr", "td", "th"):
+        # Its cell names the column. Another column may be added that has the same kind of link or badge.
+        costs = {selector: cost + 1 for selector, cost in own.items()}
     tails = list(cheapest(own, 4).items())
     tag = _tag(node)
     if tag not in dict(tails):

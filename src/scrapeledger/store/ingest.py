@@ -21,7 +21,7 @@ from scrapeledger.batch.files import (
 )
 from scrapeledger.batch.history import History
 from scrapeledger.batch.info import Batch
-from scrapeledger.config.schema import first_breach
+from scrapeledger.config.schema import first_conflict
 from scrapeledger.errors import Error, Failures
 from scrapeledger.results import Finding
 from scrapeledger.showing import counted, show_days, show_time
@@ -133,7 +133,7 @@ def _check_schema_if_outside(workspace: Layout, path: Path) -> None:
     """Check a batch's schema before it is copied into `rows/`, where a bad one would fail every later ingest."""
     if not path.resolve().is_relative_to((workspace.root / "rows").resolve()):
         schema = read_batch(path).info.schema
-        if problem := first_breach(newest_schemas(workspace), schema):
+        if problem := first_conflict(newest_schemas(workspace), schema):
             raise Error(f"{path} does not fit the stored schema: {problem}")
 
 
@@ -142,7 +142,7 @@ def _with_valid_schema(db: Connection, batches: list[Batch], failures: Failures)
     kept = []
     for batch in sorted(batches, key=parse_order):
         schema = batch.info.schema
-        if problem := first_breach(schemas.values(), schema):
+        if problem := first_conflict(schemas.values(), schema):
             remedy = "Then delete the batch, and parse again."
             failures.add(Error(f"{batch.path} does not fit the stored schema: {problem} {remedy}"))
             continue

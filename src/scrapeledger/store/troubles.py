@@ -53,7 +53,8 @@ _WORDING = {
         "hollow page",
         "In the run of {when}, the page of {number}, such as {example!r}, had another title and no values, "
         "as a block or error page does. The old values are kept for now.",
-        "If it is such a page, add a `blocked` rule that matches it. If the pages are right, run {accept}.",
+        "If the site was redesigned, run `scrape-cli mend {source}`. If it is a block page, add a `blocked` rule that "
+        "matches it. If the pages are right, run {accept}.",
     ),
     "vanished": _Wording(
         "held misses",

@@ -93,7 +93,7 @@ class WorkerPool(ThreadPoolExecutor):
     """An executor whose tasks run in processes, within `limits`. A task that loses its process raises WorkerDiedError.
 
     Each thread waits on one process, which is started when first needed, or borrowed from `shared`.
-    `apart_after` isolates the user's code: a borrowed worker calls it, and then runs the tasks in a fork of
+    `fork_after` isolates the user's code: a borrowed worker calls it, and then runs the tasks in a fork of
     itself, which serves no other pool.
     """
 
@@ -103,17 +103,17 @@ class WorkerPool(ThreadPoolExecutor):
         width: int | None = None,
         *,
         shared: Workers | None = None,
-        apart_after: Callable[[], object] | None = None,
+        fork_after: Callable[[], object] | None = None,
     ) -> None:
         self.width = width or usable_cores()
         super().__init__(self.width, thread_name_prefix="worker")
         self._limits = limits
         self._workers = shared or Workers(self.width)
         self._owns_workers = shared is None
-        self._apart_after = apart_after if shared else None
+        self._fork_after = fork_after if shared else None
         self._busy: set[_Worker] = set()
         self._kept: list[_Worker] = []
-        """With `apart_after`, the workers that this pool keeps between tasks."""
+        """With `fork_after`, the workers that this pool keeps between tasks."""
         self._lock = threading.Lock()
         self._closed = False
 
@@ -139,8 +139,8 @@ class WorkerPool(ThreadPoolExecutor):
         while True:
             with self._worker() as worker:
                 try:
-                    if self._apart_after and not worker.is_isolated:
-                        worker.begin_fork(self._apart_after)
+                    if self._fork_after and not worker.is_isolated:
+                        worker.begin_fork(self._fork_after)
                     return worker.run(task)
                 except _EndedError as ending:
                     # One that was killed from outside need not be the task's fault.
@@ -164,7 +164,7 @@ class WorkerPool(ThreadPoolExecutor):
                 self._busy.discard(worker)
                 if self._closed:
                     worker.close()  # It may have been killed just as it answered.
-                if self._apart_after and worker.status is None:
+                if self._fork_after and worker.status is None:
                     self._kept.append(worker)
                 else:
                     self._workers.give_back(worker)

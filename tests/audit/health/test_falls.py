@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from scrapeledger.audit.health.runs import past_runs
-from scrapeledger.audit.health.trends import find_fall_in_rows
+from scrapeledger.audit.health.trends import find_fall_in_rows, find_feed_overflow
 from scrapeledger.batch.base import Outcome
 from scrapeledger.batch.info import Batch, BatchInfo, Counts, ExtractorInfo, RunInfo
 from scrapeledger.store.ingested import IngestedBatch
@@ -16,8 +16,15 @@ FROM_MONDAY = {"first_day": 1, "turnover": 0.05}
 PIECEMEAL = {"origin": "archive", "complete": False}
 
 
-def fall_on(workspace, sizes, *, turnover=0, accepted=None, first_day=0, last=None, **usual):
-    """The day of the fall in daily runs of these sizes. `last` and `usual` are settings of the runs."""
+def fall_on(workspace, sizes, **settings):
+    """The day of the fall in daily runs of these sizes."""
+    for found in find_fall_in_rows(daily_runs(workspace, sizes, **settings)):
+        return (found.run.started_at - on_day(0)) // timedelta(days=1)
+    return None
+
+
+def daily_runs(workspace, sizes, *, turnover=0, accepted=None, first_day=0, last=None, grace=0, **usual):
+    """`last` and `usual` are settings of the runs."""
     known = []
     for day, size in enumerate(sizes, first_day):
         settings = {"origin": "fetch", "complete": True} | usual
@@ -30,14 +37,12 @@ def fall_on(workspace, sizes, *, turnover=0, accepted=None, first_day=0, last=No
             extractor=ExtractorInfo(version="v1"),
             parsed_at=on_day(day),
             schema=PRODUCT,
-            delist_after_days=0,
+            delist_after_days=grace,
             counts=Counts(items=size),
         )
         batch = Batch(workspace.root / str(day), info, accepted=day == accepted)
         known.append(IngestedBatch(batch, on_day(day), outcome=Outcome(new_items=round(size * turnover))))
-    for onset in find_fall_in_rows(past_runs(known)):
-        return (onset.run.started_at - on_day(0)) // timedelta(days=1)
-    return None
+    return past_runs(known)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +88,13 @@ def test_a_sharp_fall(workspace, sizes, settings, day):
 )
 def test_what_is_no_fall_or_is_over(workspace, sizes, settings):
     assert fall_on(workspace, sizes, **settings) is None
+
+
+@pytest.mark.parametrize(
+    ("new_items", "grace", "warns"),
+    [((4, 15), "never", True), ((4, 14), "never", False), ((15, 15), "never", False), ((4, 15), 3, False)],
+)
+def test_a_feed_whose_entries_are_suddenly_all_new(workspace, new_items, grace, warns):
+    runs = daily_runs(workspace, [15] * 3, grace=grace)
+    runs[1].outcome.new_items, runs[2].outcome.new_items = new_items
+    assert [found.finding.rule for found in find_feed_overflow(runs)] == ["feed overflow"] * warns

@@ -13,7 +13,7 @@ import msgspec
 from scrapeledger.audit.compare.comparison import SettingDifference
 from scrapeledger.batch.files import parse_order
 from scrapeledger.batch.info import Batch, ExtractorInfo
-from scrapeledger.config.schema import Schema, breach
+from scrapeledger.config.schema import Schema, schema_conflict
 from scrapeledger.config.source import load_source
 from scrapeledger.errors import Error, UsageError, suggest
 from scrapeledger.extract.extractor import Extractor, load_extractor
@@ -55,7 +55,7 @@ def choose_versions(
     """
     versions = _Versions(workspace, source, batches, scratch)
     chosen = (versions.named(old), versions.named(new or _WORKING)) if old else versions.default()
-    if problem := breach(chosen[0].schema, chosen[1].schema):
+    if problem := schema_conflict(chosen[0].schema, chosen[1].schema):
         raise UsageError(f"The schema of {chosen[1]} breaks the contract: {problem}")
     return chosen
 

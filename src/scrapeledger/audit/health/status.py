@@ -16,6 +16,7 @@ from scrapeledger.audit.health.trends import (
     FILL_RATE,
     TRUE_RATE,
     find_fall_in_rows,
+    find_feed_overflow,
     find_rate_changes,
 )
 from scrapeledger.batch.files import accept_command, check_owner, run_order
@@ -275,7 +276,7 @@ def _run_findings(
     """The findings `on_items` and those on trends, without any that repeats a `given` one or another of them."""
     if not runs:
         return []
-    found = [*on_items, *find_fall_in_rows(runs)]
+    found = [*on_items, *find_fall_in_rows(runs), *find_feed_overflow(runs)]
     try:
         with translated(workspace.root):
             found += find_rate_changes(db, workspace, runs)

@@ -242,6 +242,22 @@ def find_fall_in_rows(runs: list[PastRun]) -> Iterator[RunFinding]:
                 return
 
 
+def find_feed_overflow(runs: list[PastRun]) -> Iterator[RunFinding]:
+    """A finding if every entry of a feed was new, where the run before still had some that were known."""
+    runs = since_last_accepted(runs)
+    if len(runs) < 3 or runs[-1].batch.info.delist_after_days != "never":
+        return
+    before, last = runs[-2:]
+    is_all_new = last.outcome.new_items == last.counts.items >= GUARD_MINIMUM
+    if is_all_new and before.outcome.new_items < before.counts.items and before.batch.version == last.batch.version:
+        yield last.finding(
+            "feed overflow",
+            f"All {last.counts.items:,} items in the run of {show_time(last.started_at)} were new, so others may have "
+            "come and gone since the run before.",
+            "Run this source more often, or use a list that has further pages.",
+        )
+
+
 def _size(run: PastRun) -> int:
     """The run's rows. Failed ones count, since their items are still on the site and other checks report them."""
     return run.counts.items + run.counts.failed

@@ -20,7 +20,7 @@ from scrapeledger.commands.importing.snapshots import Chunk, Snapshot
 from scrapeledger.config.schema import CURRENCY, FieldType
 from scrapeledger.config.source import Source
 from scrapeledger.errors import Error, UsageError
-from scrapeledger.extract.field_types import Notation, field_types
+from scrapeledger.extract.field_types import ValueFormat, field_types
 from scrapeledger.extract.rows import NO_CURRENCY, SOURCE_ID, Converter, quoting
 from scrapeledger.formats.csv import CUT_ROW
 from scrapeledger.formats.dates import SPREADSHEET_DAY, ZoneError, doubtful_readings, from_epoch, read_time
@@ -63,9 +63,9 @@ class ColumnReader:
         self._currency = currency
         types: dict[str, FieldType] = field_types(source.schema) | {TIME: "timestamp"}
         self._types = {name: kind for name, kind in types.items() if name in self.bound}
-        notation = Notation(source.extract.locale, timezone=source.extract.timezone)
+        value_format = ValueFormat(source.extract.locale, timezone=source.extract.timezone)
         self._readers = {
-            name: _CellReader(name, kind, self.bound[name], options, notation) for name, kind in self._types.items()
+            name: _CellReader(name, kind, self.bound[name], options, value_format) for name, kind in self._types.items()
         }
         self._troubles: Counter[str] = Counter()
         self._first_trouble: dict[str, str] = {}
@@ -152,12 +152,14 @@ class _DoubtError(ValueError):
 class _CellReader:
     """Reads one column. A cell that is merely unreadable raises ValueError."""
 
-    def __init__(self, name: str, kind: FieldType, column: str, options: ImportOptions, notation: Notation) -> None:
+    def __init__(
+        self, name: str, kind: FieldType, column: str, options: ImportOptions, value_format: ValueFormat
+    ) -> None:
         self._name = name
         self._kind = kind
         self._column = column
         self._options = options
-        self._notation = notation
+        self._value_format = value_format
         self._is_text = kind in ("text", "json") and name != CURRENCY
         ours: dict[str, Callable[[Any, str | None], Any]] = {
             "text": self._text,
@@ -166,7 +168,7 @@ class _CellReader:
             "json": self._json,
             "money": self._number if name in options.amounts else self._minor_units,
         }
-        self._convert: Converter = self._notation.currency if name == CURRENCY else ours.get(kind, self._number)
+        self._convert: Converter = self._value_format.currency if name == CURRENCY else ours.get(kind, self._number)
         # Prices and times repeat, and reading one costs far more than looking it up.
         self._remembered = self._convert if self._is_text else lru_cache(_REMEMBERED, typed=True)(self._convert)
 
@@ -185,7 +187,7 @@ class _CellReader:
         return self._remembered(cell, currency)
 
     def _text(self, cell: Any, currency: str | None) -> str:
-        text = self._notation.text(cell, None)
+        text = self._value_format.text(cell, None)
         if "E+" in text and _ROUNDED_CODE.fullmatch(text):
             kind = _DoubtError if self._name == SOURCE_ID else ValueError
             raise kind("a spreadsheet has rounded this code. Save the column again as text, from the original")
@@ -195,12 +197,12 @@ class _CellReader:
 
     def _boolean(self, cell: Any, currency: str | None) -> bool:
         with suppress(ValueError):
-            return self._notation.boolean(cell, None)
+            return self._value_format.boolean(cell, None)
         raise ValueError("neither true nor false. Write true, false, yes, no, 1 or 0")
 
     def _timestamp(self, cell: Any, currency: str | None) -> datetime:
         try:
-            moment = _read_moment(cell, self._options.time_format, self._notation)
+            moment = _read_moment(cell, self._options.time_format, self._value_format)
             return _check_past(moment) if self._name == TIME else moment
         except ValueError as error:
             if self._name == TIME:
@@ -209,15 +211,15 @@ class _CellReader:
 
     def _json(self, cell: Any, currency: str | None) -> str:
         is_written_out = isinstance(cell, str) and cell.startswith(("{", "["))
-        return self._notation.json(read_json(cell) if is_written_out else cell, None)
+        return self._value_format.json(read_json(cell) if is_written_out else cell, None)
 
     def _number(self, cell: Any, currency: str | None) -> Any:
         if isinstance(cell, str) and _EXPONENT.fullmatch(cell):
             cell = Decimal(cell)
         try:
-            return self._notation.converter(self._name, self._kind)(cell, currency)
+            return self._value_format.converter(self._name, self._kind)(cell, currency)
         except ValueError:
-            if isinstance(cell, str) and lone_mark(cell) and not self._notation.locale:
+            if isinstance(cell, str) and lone_mark(cell) and not self._value_format.locale:
                 raise _DoubtError(
                     "the mark could group thousands or start decimals. "
                     'Say which with locale = "en_US" or "de_DE" under [extract] in the source file'
@@ -232,7 +234,7 @@ class _CellReader:
         has_cents = _TWO_DECIMALS.search(written) and "cent" not in self._column.lower()
         if not has_cents and (not isinstance(cell, str) or _BARE_NUMBER.fullmatch(cell) or _EXPONENT.fullmatch(cell)):
             with suppress(ValueError):
-                return self._notation.integer(cell, None)
+                return self._value_format.integer(cell, None)
         read_price(written, locale="en_US")  # Raises ValueError if it is not an amount either.
         raise _DoubtError(
             f"{self._name} counts minor units, such as 1999 for 19.99. "
@@ -264,28 +266,28 @@ def moment_in_name(path: Path, pattern: str, locale: str | None, timezone: str |
         raise Error(f"{path}: the time in its name: {error}.") from None
 
 
-def _read_moment(value: object, pattern: str | None, notation: Notation) -> datetime:
+def _read_moment(value: object, pattern: str | None, value_format: ValueFormat) -> datetime:
     """Read a cell as a time. Raises ValueError with the remedy."""
     if isinstance(value, date):
-        return notation.timestamp(value, None)
+        return value_format.timestamp(value, None)
     text = " ".join(str(value).split())
-    moment = _time_if_any(text, pattern, notation) if pattern else None
+    moment = _time_if_any(text, pattern, value_format) if pattern else None
     if moment:
         return moment
     if epoch := _EPOCH.fullmatch(text):
         return from_epoch(Decimal(text).scaleb(-3 if epoch[1] else 0))
     # With a format that does not fit, 2024-01-02 may not mean what it usually does.
     if not (pattern and re.match(r"%Y\W?%d", pattern)):
-        moment = _time_if_any(text, None, notation)
+        moment = _time_if_any(text, None, value_format)
     if moment is None:
         raise ValueError(_advice(text, pattern))
     return moment
 
 
-def _time_if_any(text: str, pattern: str | None, notation: Notation) -> datetime | None:
+def _time_if_any(text: str, pattern: str | None, value_format: ValueFormat) -> datetime | None:
     """None if the text has another format. An ambiguous time zone is still an error, as no format would help."""
     try:
-        return read_time(text, pattern, notation.locale, notation.timezone)
+        return read_time(text, pattern, value_format.locale, value_format.timezone)
     except ZoneError:
         raise
     except ValueError:
@@ -309,4 +311,4 @@ def _advice(text: str, pattern: str | None) -> str:
     choices = [f"--time-format '{each}' for {at.day} {at:%B %Y}" for each, at in doubtful_readings(text)]
     if choices:
         return f"the order of day, month and year is not guessed. Give {', or '.join(choices)}"
-    return "not plainly a time. Correct it, or give its --time-format, such as '%d.%m.%Y %H:%M'"
+    return "not a time, or an ambiguous one. Correct it, or give its --time-format, such as '%d.%m.%Y %H:%M'"

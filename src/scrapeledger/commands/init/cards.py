@@ -15,7 +15,7 @@ from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.stock import stock_by_words, stock_in_table
 from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule, Rules, Source
-from scrapeledger.extract.field_types import Notation
+from scrapeledger.extract.field_types import ValueFormat
 from scrapeledger.formats.money import SIGN
 from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, ancestors, spread
@@ -236,5 +236,5 @@ def _only_amount(card: ProductCard) -> int | None:
             text = visible_text(node, mark_raised=True)
             if not _OTHER_SUM.search(f"{node.attributes['class']} {text}"):
                 with suppress(ValueError):
-                    return Notation().money(text, None)
+                    return ValueFormat().money(text, None)
     return None

@@ -36,6 +36,8 @@ _TEXTS = {
 _CURRENCIES = ("currency", "currencycode", "pricecurrency", "pricecurrencycode", "pricescurrencycode")
 _PRICE = re.compile(r"(prices?)?(current|final|sale|special|discounted|offer)?price(amount|value)?((?:in)?cents)?")
 _HAS_UNIT = re.compile(r"\d[.,]\d\d?(?!\d)|[^\d\s.,-]")
+_LABELS: dict[str, _Object] = {"name": {}, "rendered": {"unescape": True}}
+"""Each with the options of its rule. WordPress gives a text as HTML, under `rendered`."""
 _DEEPEST = 5
 NO_CURRENCY = SettingLine("currency", {"value": "EUR"}, "the feed names none", active=False)
 
@@ -110,12 +112,23 @@ def _add_every_field(site: SitePreview, proposal: Proposal, records: list[_Objec
         rule = _rule(name, (column,))
         if rule.value == {"json": key[0].json}:
             continue
-        kind = type_of(name, [record[column] for record in records if record.get(column) not in (None, "")])
+        values = [record[column] for record in records if record.get(column) not in (None, "")]
+        if label := _label_of(values):
+            values = [value[label] for value in values]
+            rule = SettingLine(name, {"json": path_to_all((column, label))} | _LABELS[label])
+        kind = type_of(name, values)
         # With no currency beside it, an amount keeps its sign.
         types[name] = "text" if kind == "money" else kind
         proposal.fields.append(rule)
     if types:
         proposal.schema = new_schema(site.workspace, site.source.name, types)
+
+
+def _label_of(values: list[Any]) -> str | None:
+    """The member that stands for each of these objects, as `name` does in `{"id": 1, "name": "Open"}`."""
+    objects = _objects(values)
+    labels = (label for label in _LABELS if all(isinstance(each.get(label), str) for each in objects))
+    return next(labels, None) if objects and len(objects) == len(values) else None
 
 
 def _add_product_fields(proposal: Proposal, rows: "_ObjectList", parents: "_ObjectList") -> None:

@@ -26,7 +26,8 @@ _SAMPLE_PAGES = 5
 _SAME_TITLE = 0.8
 _RENDER = SettingLine("render", {}, 'load each page in a browser; { wait_for = ".price" } waits for an element')
 _NO_PRODUCT = (
-    "no product was found. Fill in [extract.fields], or remove the file and run init with --example FIELD=VALUE."
+    "no product was found. For any other list, remove the source file and run init again with a value from the page "
+    "for each field, as in --example title=TEXT. Or fill in [extract.fields]."
 )
 
 _lists_on = lru_cache(maxsize=2)(find_lists)
@@ -185,7 +186,7 @@ def from_sitemap(site: SitePreview) -> Iterator[Proposal]:
     # The first entries tend to be the home page and the categories.
     sample = list(filter(None, map(site.look_at, spread(urls[::-1], _SAMPLE_PAGES))))
     products = sum(bool(read_products(page)) for page in sample)
-    proposal = unfinished("a sitemap", "no product was found on its pages. Fill in [extract.fields].")
+    proposal = unfinished("a sitemap or feed")
     if products:
         coverage = Coverage(len(urls) * products // len(sample), goes_on=has_more_parts, is_estimate=True)
         proposal = Proposal("a sitemap", sample=sample, coverage=coverage)

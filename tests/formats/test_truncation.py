@@ -1,6 +1,6 @@
 import pytest
 
-from scrapeledger.formats.cuts import ends_early
+from scrapeledger.formats.truncation import ends_early
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ _NAMES_A_LINK = re.compile(r"(url|link|href)\W*$", re.IGNORECASE)
 _TAKES_AN_ATTRIBUTE = re.compile(r"""(?:@|::attr\(["']?)([\w:-]+)["')\s]*(?:\[1\])?$""")
 
 
-class CardReader:
+class ListPreview:
     """Reads only `items`, and `source_id` where it comes from a link. The source must have `items`."""
 
     def __init__(self, source: Source) -> None:
