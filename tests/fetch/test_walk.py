@@ -286,27 +286,28 @@ def test_the_plainest_url_of_a_product_is_kept(shop):
     assert set(shop.sql("SELECT url FROM products")) == {(f"{shop.site.url}/p/{number}",) for number in range(24)}
 
 
-def test_a_pager_that_never_ends_is_given_up(shop):
+def test_a_pager_that_repeats_its_products_under_new_urls_is_given_up(shop):
     plain = shop.list_page
 
     def endless(name, filters, query):
         page = int(query.get("page", 1))
-        other = shop.card(100 + page, name) + shop.card(1000 + page, name)
-        return plain(name, filters, query) if page < 4 else f"<ul>{other}</ul>{shop.pager(name, page, 10**9, query)}"
+        shop.link = lambda number, _: f"/p/{page}/{number}"
+        return plain(name, filters, {}) + f'<a href="?page={page + 1}">Next</a>' * (page < 120)
 
-    shop.card = lambda n, _: f'<li class="tile"><h3><a href="/p/{n}">Lamp no. {n}</a></h3></li>'
-    shop.lists = {"desk": range(24)}
-    shop.size, shop.list_page = 8, endless
-    shop.pager = lambda name, page, *_: f'<a href="?page={page + 1}">Next</a>'
-    shop.source("max_pages = 1500")
-    assert shop.run() == [] and shop.is_right
+    shop.prices = {number: 10 + number for number in range(4)}
+    shop.lists, shop.list_page = {"desk": range(4)}, endless
+    shop.run()
+    assert shop.is_right and "/c/desk?page=100" not in shop.site.paths
 
 
 def test_other_urls_of_known_products_do_not_make_a_kind_of_link_a_trap(shop):
+    plain = shop.product_page
+    shop.product_page = lambda n: json_ld(product(f"L{n}", offer(shop.prices[n]), name=f"Lamp no. {n}")) + plain(n)
     shop.prices[30] = 40
-    shop.footer = "".join(f'<a href="/go/{number}">More</a>' for number in range(120))
-    shop.pages = {f"/go/{number}": redirect(f"/p/{number % 24}") for number in range(120)}
+    shop.pages = {f"/go/{number}": redirect(f"/p/{number % 3}") for number in range(90)}
     last = max(shop.pages, key=lambda path: zlib.crc32(path[1:].encode()))
+    shop.pages["/tips"] = "".join(f'<a href="{path}">More</a>' for path in shop.pages)
+    shop.footer = '<a href="/tips">Tips</a>'
     shop.pages[last] = redirect("/p/30")
     assert shop.run() == [] and shop.is_right
 

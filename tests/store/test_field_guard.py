@@ -170,7 +170,7 @@ def test_a_schema_with_no_field_called_title(shop):
     assert shop.day(jobs | {"J0": {"role": "One moment"}}, schema=schema) == ["hollow page"]
     assert shop.day(jobs | {"J0": {"firm": "Firm 0", "role": "Chef"}}, schema=schema) == []
     # A block page has one heading, and could not fill both fields.
-    assert shop.day(jobs | {"J1": {"firm": "Mill", "role": "Baker"}}, schema=schema) == []
+    assert shop.day(jobs | {"J1": {"firm": "Mill", "role": "Baker"}, "J9": {"pay": 9}}, schema=schema) == []
     assert select(shop.workspace, "SELECT firm, pay FROM jobs WHERE source_id = 'J1'") == [("Mill", None)]
 
 
