@@ -102,6 +102,14 @@ def test_history_is_not_news(hooks, workspace):
     assert hooks.lines() == []
 
 
+@pytest.mark.parametrize(("scope", "sent"), [("same", 3), ("wider", 0)])
+def test_many_new_items_just_after_an_edit_of_the_source_are_not_news(hooks, workspace, scope, sent):
+    take(workspace, day(0, {"about_run": {"scope": "same"}}, A=100))
+    hooks.watch("new = true")
+    take(workspace, day(1, {"about_run": {"scope": scope}}, A=100, B=1, C=2, D=3))
+    assert len(hooks.lines()) == sent
+
+
 def test_a_shard_that_comes_a_little_late_is_news(hooks, workspace):
     part = {"complete": False}
     take(workspace, day(0, A=100, B=100), day(1, part, A=100))

@@ -300,6 +300,15 @@ def test_a_pager_that_repeats_its_products_under_new_urls_is_given_up(shop):
     assert shop.is_right and "/c/desk?page=100" not in shop.site.paths
 
 
+def test_a_page_number_that_the_shop_ignores_is_not_tried_on_every_list(shop):
+    plain = shop.list_page
+    shop.prices = {number: 10 + number for number in range(72)}
+    shop.size, shop.lists = 6, {f"range{letter}": range(6 * n, 6 * n + 6) for n, letter in enumerate("abcdefghijkl")}
+    shop.list_page = lambda name, filters, query: plain(name, filters, {})
+    assert shop.run() == [] and shop.is_right
+    assert sum(path.endswith("?page=2") for path in shop.site.paths) == 3
+
+
 def test_other_urls_of_known_products_do_not_make_a_kind_of_link_a_trap(shop):
     plain = shop.product_page
     shop.product_page = lambda n: json_ld(product(f"L{n}", offer(shop.prices[n]), name=f"Lamp no. {n}")) + plain(n)

@@ -45,7 +45,8 @@ def test_a_sheet_is_followed_and_an_undercut_is_told_once(workspace, site, other
     api.match("mine", "watch", write=True)
     assert api.rivals("mine")["other_price_cents"].to_pylist() == [4500, 1200]
 
-    for price in (36, 35):
+    # A night on which the price cannot be read does not end the undercut.
+    for price in (36, "ask 1 or 2", 35):
         site.routes["/a"] = page("Water boiler", price)
         run(workspace)
     name = f"watch-127.0.0.1-{site.server_port}"
