@@ -3,8 +3,11 @@
 In each, A costs 10, 10, 9, 9 and 8 euros on days 0 to 4, and B always 5, with a sale price of 4. The first version
 overlooks sales, and the second takes over on day 3. Day 0 is imported, and with day 1 it is in the base.
 
-In 0.2.0, A's later pages are deltas. It also has a cursor, the state of an alert, and the source `board`, from git: J0
-pays 100 on day 0 and one more each day, to day 8. Day 2 is accepted, day 4 is void, and all but day 8 are in a pack.
+From 0.2.0 on, A's later pages are deltas. There is also a cursor, the state of an alert, and the source `board`, from
+git: J0 pays 100 on day 0 and one more each day, to day 8. Day 2 is accepted, day 4 is void, and all but day 8 are in a
+pack.
+
+From 0.3.0 on, the source `mine` sells M for 9.50, and `matches.csv` says that it is the same as A.
 """
 
 import json
@@ -24,12 +27,12 @@ from support.shop import corrections, load, product_page, repair, url_of, write_
 HISTORY = [("A", "price_cents", 1000, 900, on_day(2)), ("A", "price_cents", 900, 800, on_day(4))]
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def released(request, tmp_path):
     return Layout.at(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "copy"))
 
 
-since_0_2_0 = pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
+since_0_2_0 = pytest.mark.parametrize("released", ["0.2.0", "0.3.0"], indirect=True)
 
 
 def test_it_opens_whole(released):
@@ -73,3 +76,14 @@ def test_the_cursor_and_the_alert_go_on_where_they_were(released):
     assert [(change["old_value"], change["new_value"]) for change in map(json.loads, feed.splitlines())] == [(800, 700)]
     due = cli(released, "notify", "--dry-run", env={"ALERT_URL": "json://127.0.0.1/unused"}).stdout
     assert "1 change" in due and "8.00 EUR → 7.00 EUR" in due
+
+
+@pytest.mark.parametrize("released", ["0.3.0"], indirect=True)
+def test_the_matches_and_the_list_of_ingested_batches_are_read(released):
+    assert select(released, "SELECT source_id, other_source_id, other_price_cents FROM product_rivals") == [
+        ("M", "A", 800)
+    ]
+    released.store.unlink()
+    (batch,) = released.rows("mine").glob("*/*.parquet")
+    batch.unlink()
+    assert f"{batch.name} is missing" in cli(released, "ingest", exits=3).stderr

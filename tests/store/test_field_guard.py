@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from scrapeledger.config.schema import Field, Schema
+from scrapeledger.store.apply import working_set
 from scrapeledger.store.ingest import ingest
 from scrapeledger.workspace.reporting import Reporter
 
@@ -33,8 +34,11 @@ class Shop:
         return dict(select(self.workspace, "SELECT field, count(*) FROM product_changes GROUP BY 1"))
 
 
-@pytest.fixture
-def shop(workspace):
+@pytest.fixture(params=["small", pytest.param("as if large", marks=pytest.mark.sweep)])
+def shop(workspace, request, monkeypatch):
+    if request.param != "small":
+        monkeypatch.setattr(working_set, "FEW_ROWS", 0)
+        monkeypatch.setattr(working_set, "PART_ROWS", 8)
     return Shop(workspace)
 
 

@@ -6,4 +6,6 @@ fresh     which runs and which undercuts are still news to an alert
 message   the text of one message
 inert     making text from pages safe to send
 services  sending through Apprise
+
+The conditions, such as `drop`, are queries on the store, and are in `store/read/news.py`.
 """

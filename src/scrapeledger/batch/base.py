@@ -32,8 +32,9 @@ class Outcome(msgspec.Struct, kw_only=True):
     moves: int = 0
     conflicts: int = 0
     held_fields: dict[str, int] = {}
+    """The fields that the field guard held, each with the number of items. Any not named below turned to null."""
     held_flips: dict[str, bool] = {}
-    """For each held boolean field, the value that it flipped to. Other held fields turned to null."""
+    """For each held boolean field, the value that it flipped to."""
     held_jumps: list[str] = []
     """The held fields whose numbers more than halved or doubled."""
     held_misses: int = 0
@@ -47,7 +48,7 @@ class Outcome(msgspec.Struct, kw_only=True):
     shared_example: str | None = None
 
     def suspect_value(self, field: str) -> str:
-        """The value that a held field turned to, as a word that is also valid SQL."""
+        """The value that a held field turned to, as a word that is also valid SQL. For a jump it is null."""
         return {None: "null", False: "false", True: "true"}[self.held_flips.get(field)]
 
 

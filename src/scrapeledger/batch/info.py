@@ -17,7 +17,10 @@ from scrapeledger.config.source import Grace, Limits
 from scrapeledger.results import Cause
 
 FORMAT = 3
-"""Format 1 is that of release 0.1.0, and format 2 that of 0.2.0."""
+"""Formats 1, 2 and 3 are those of releases 0.1.0, 0.2.0 and 0.3.0.
+
+Raise it for any new rule of the store, give that rule a flag in `FormatRules`, and update `docs/formats.md`.
+"""
 
 Origin = Literal["fetch", "archive", "git", "import"]
 """Our own crawl, another tool's archive, a version of a file in git, or old snapshots with no capture."""
@@ -33,7 +36,7 @@ class FormatRules:
     def __init__(self, format: int) -> None:
         since_2, since_3 = format >= 2, format >= 3
         self.has_linked_from = since_2  # Its rows have that column.
-        self.fine_field_guard = since_2  # It also checks booleans and smaller shares, and its holds last.
+        self.full_field_guard = since_2  # It also checks booleans and smaller shares, and its holds last.
         self.skips_block_pages = since_2
         self.keeps_list_prices = since_2  # A list price stays while the price beside it is unreadable.
         self.gone_is_sure = since_2  # A page that was gone settles the cause of its item's delisting.

@@ -14,6 +14,7 @@ from scrapeledger.errors import UsageError, suggest
 from scrapeledger.workspace.layout import Layout
 
 FieldType = Literal["text", "integer", "decimal", "money", "boolean", "timestamp", "json"]
+"""`tests/test_every_type.py` takes each of these through every stage, and so shows where a new one is missing."""
 
 BUILT_IN = "product"
 """The name of the schema that comes with the package."""

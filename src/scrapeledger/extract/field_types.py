@@ -47,7 +47,7 @@ class ValueFormat:
     timezone: str | None = None
 
     def converter(self, name: str, kind: FieldType) -> Converter:
-        """The method that converts one field's values."""
+        """The method that converts one field's values. It has the name of the type."""
         return self.currency if name == CURRENCY else getattr(self, kind)
 
     def leaves_alone(self, name: str, kind: FieldType, values: list[Any], types: set[type]) -> bool:

@@ -38,7 +38,7 @@ _WORDING = {
         "In the run of {when}, {number} of {example} could not be read.",
         "Run `scrape-cli try {source}` to see what the site sends now. The batch's `errors` column has each cause.",
     ),
-    "emptied": _Wording(
+    "turned": _Wording(
         "held field",
         "{field} turned to {example} in {number} at once in the run of {when}. Their old values are kept for now.",
         "{mend} If the site is right, run {accept}.",
@@ -92,12 +92,17 @@ class Trouble:
     batch: Batch
     number: int = 0
     example: str = ""
+    """For a held field, the value that it turned to, as `Outcome.suspect_value` gives it."""
     field: str | None = None
 
     @property
     def is_held(self) -> bool:
         """Whether changes were held back, which the user can accept. This shows only once the run is ingested."""
-        return "{accept}" in _WORDING[self.kind].remedy
+        return self.kind not in ("partial", "damaged", "failed")
+
+    @property
+    def is_of_a_field(self) -> bool:
+        return _WORDING[self.kind].rule == "held field"
 
     @property
     def is_of_empty_lists(self) -> bool:
@@ -139,10 +144,10 @@ def troubles(batch: Batch, outcome: Outcome | None = None, *, partial_is_told: b
         (items for field, items in outcome.held_fields.items() if batch.info.schema.is_priced(field)), default=-1
     )
     for field, items in outcome.held_fields.items():
-        if field in outcome.held_jumps:
-            yield Trouble("jumped", batch, items, "null", field)
-        elif field != CURRENCY or items > lost_prices:  # A currency that went with its prices is no second problem.
-            yield Trouble("emptied", batch, items, outcome.suspect_value(field), field)
+        # A currency that went with its prices is no second problem.
+        if field != CURRENCY or items > lost_prices:
+            kind = "jumped" if field in outcome.held_jumps else "turned"
+            yield Trouble(kind, batch, items, outcome.suspect_value(field), field)
     if outcome.blocked:
         yield Trouble("blocked", batch, outcome.blocked, outcome.blocked_example or "")
     if outcome.shared_keys and not batch.accepted:

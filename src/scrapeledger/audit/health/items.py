@@ -57,7 +57,7 @@ class ItemChecks:
         """The suspicious changes that are still held back, each with the runs to accept if the site is right."""
         last = self.runs[-1]
         of_runs = [(each, run) for run in self.runs for each in troubles(run.batch, run.outcome) if each.is_held]
-        found = list(self._held_fields([(each, run) for each, run in of_runs if each.kind in ("emptied", "jumped")]))
+        found = list(self._held_fields([(each, run) for each, run in of_runs if each.is_of_a_field]))
         missing = self.stored.count_waiting()
         first = since_last_accepted(self.runs)[0]
         accepted_as_shared = first.outcome.shared_keys if first.batch.accepted else 0

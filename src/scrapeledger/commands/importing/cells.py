@@ -161,14 +161,16 @@ class _CellReader:
         self._options = options
         self._value_format = value_format
         self._is_text = kind in ("text", "json") and name != CURRENCY
-        ours: dict[str, Callable[[Any, str | None], Any]] = {
+        by_type: dict[FieldType, Callable[[Any, str | None], Any]] = {
             "text": self._text,
+            "integer": self._number,
+            "decimal": self._number,
             "boolean": self._boolean,
             "timestamp": self._timestamp,
             "json": self._json,
             "money": self._number if name in options.amounts else self._minor_units,
         }
-        self._convert: Converter = self._value_format.currency if name == CURRENCY else ours.get(kind, self._number)
+        self._convert: Converter = self._value_format.currency if name == CURRENCY else by_type[kind]
         # Prices and times repeat, and reading one costs far more than looking it up.
         self._remembered = self._convert if self._is_text else lru_cache(_REMEMBERED, typed=True)(self._convert)
 

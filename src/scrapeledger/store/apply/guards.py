@@ -15,13 +15,16 @@ a few of them.
 A sale, an item that sells out and a change of currency are real changes. So is a boolean that turns true with a new
 extractor version, since a rule that starts to match has been fixed. The guard looks only at the run and at the items
 before it, so a replay decides as the first ingest did.
+
+In a large run, the guard is not shown the rows that `working_set._is_steady` passes. A new check must be added there
+too.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from scrapeledger.config.schema import CURRENCY
 from scrapeledger.formats.money import different_currencies
@@ -40,7 +43,7 @@ FEWEST = 3
 """The guard needs at least this many affected items."""
 _PRICE_STEP = 1.02
 """A smaller price move may only follow an exchange rate, so it does not explain another field's change."""
-_JUMP = "jump"
+_JUMP: Final = "jump"
 
 _FindReadings = Callable[[OpenRun, StoredItem, ItemRow], OtherVersions | None]
 
@@ -52,7 +55,7 @@ class _Suspect(NamedTuple):
     turn: bool | Literal["jump"] | None
 
     @property
-    def can_turn(self) -> bool | None:
+    def turns_from(self) -> bool | None:
         """The boolean that it would turn from, or None for any value."""
         return not self.turn if isinstance(self.turn, bool) else None
 
@@ -110,7 +113,7 @@ class FieldGuard:
             given += rows
         self._known += len(stored)
         for suspect, tally in self._tallies.items():
-            name, flag = suspect.field, suspect.can_turn
+            name, flag = suspect.field, suspect.turns_from
             if flag is None:
                 tally.had += len([1 for values in stored if values[name] is not None])
             else:
@@ -132,7 +135,7 @@ class FieldGuard:
         for suspect, tally in self._tallies.items():
             if len(tally.moved) < FEWEST and not tally.marked:
                 continue
-            steady = count_steady(suspect.field, suspect.can_turn)
+            steady = count_steady(suspect.field, suspect.turns_from)
             tally.had += steady
             tally.have += steady
             is_open = not run.batch.accepted and suspect.field not in outcome.held_fields
@@ -145,7 +148,7 @@ class FieldGuard:
                 self._held.append(suspect)
             elif tally.marked:
                 self._ended.append(suspect)
-        return run.rules.fine_field_guard and bool(self._held or self._ended)
+        return run.rules.full_field_guard and bool(self._held or self._ended)
 
     def mark(self, item: StoredItem) -> None:
         """Mark an item that has moved under a hold, and clear the marks of the holds that have ended."""
@@ -160,7 +163,7 @@ class FieldGuard:
 
     def _trips(self, suspect: _Suspect, tally: _Tally) -> bool:
         moved, given = len(tally.moved), self._given
-        if not self._run.rules.fine_field_guard:
+        if not self._run.rules.full_field_guard:
             return is_over_half(moved, given)
         if suspect.turn == _JUMP:
             return is_over_half(max(tally.rose, tally.fell), tally.had)
@@ -192,7 +195,7 @@ class FieldGuard:
     def _goes_on(self, tally: _Tally) -> bool:
         """Whether an earlier hold continues. It ends when most items recover, or a complete run shows few had it."""
         are_rare = self._run.batch.run.complete and len(tally.moved) * 10 < tally.had
-        return self._run.rules.fine_field_guard and tally.still_marked * 2 > tally.marked and not are_rare
+        return self._run.rules.full_field_guard and tally.still_marked * 2 > tally.marked and not are_rare
 
     def _count_turns(self, item: StoredItem, rows: list[ItemRow], readings: _FindReadings) -> None:
         """An item that the run sees several times has turned only if each sighting says so."""
@@ -274,11 +277,14 @@ def _is_a_sale(old: Any, new: Any, old_list_price: Any, new_list_price: Any) -> 
 
 
 def _suspects(run: OpenRun) -> Iterator[_Suspect]:
-    """In the order in which they are judged. A field is held for the first that trips."""
+    """In the order in which they are judged. A field is held for the first that trips.
+
+    Holding `currency` does not hold the amounts, so it must never be held when it turns to another currency.
+    """
     tracked = {name: run.fields[name] for name in run.fields_read if run.fields[name].track}
-    if run.rules.fine_field_guard:
+    if run.rules.full_field_guard:
         booleans = [name for name, spec in tracked.items() if spec.type == "boolean"]
         yield from (_Suspect(name, turn) for name in booleans for turn in (False, True))
     yield from (_Suspect(name, None) for name in tracked)
     if run.rules.holds_jumps:
-        yield from (_Suspect(name, "jump") for name, spec in tracked.items() if spec.numeric)
+        yield from (_Suspect(name, _JUMP) for name, spec in tracked.items() if spec.numeric)

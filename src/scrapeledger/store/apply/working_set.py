@@ -391,6 +391,7 @@ def _is_in_play(field: str, spec: Field) -> str:
 
 
 def _is_steady(field: str, spec: Field) -> str:
+    """A SQL condition that the field guard would have no interest in the field. A large run hides such rows from it."""
     old, new = f"item.{name(field)}", f"seen.{name(field)}"
     is_near = "false"
     if spec.numeric:

@@ -39,7 +39,8 @@ class _Condition(NamedTuple):
     """A test of a row of `due`. `{value}` is the key's value, and `{watched}` tests for the right field."""
 
 
-# To add a condition, add its key to `config/alerts.py` and its test here.
+# To add a condition, add its key to `config/alerts.py` and its test here. If it looks at a new kind of field, add that
+# kind to `_NOTHING_TO_WATCH` and `_watched` too.
 _CONDITIONS = {
     "below": _Condition("number", "_is_below"),
     "drop": _Condition("number", "{watched} AND _new < _was AND " + moved_by("_true_percent", "{value}")),
@@ -153,7 +154,7 @@ def tables_for_alert(db: Connection, workspace: Layout, alert: Alert) -> list[St
         if looks_at != "item" and not any(_watched(schema, conditions, looks_at) for schema in schemas):
             raise alert.mistake(key, _NOTHING_TO_WATCH[looks_at])
     if conditions.words and not any(schema.title_field for schema in schemas):
-        raise alert.mistake("title", "there is no text field called title or name. Use `item` or `where`")
+        raise alert.mistake("title", "there is no text field called title, name or headline. Use `item` or `where`")
     return tables
 
 
