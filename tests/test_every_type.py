@@ -49,6 +49,6 @@ def test_a_change_of_each_type(workspace, kind):
     for command in ("items", "changes"):
         assert "figure" in cli(workspace, command).stdout
         cli(workspace, command, "--output", "out.xlsx")
-        book = CalamineWorkbook.from_path(workspace.root / "out.xlsx", load_merged_cells=False)
-        _, cells = book.get_sheet_by_index(0).to_python()
+        book = CalamineWorkbook.from_path(workspace.root / "out.xlsx")
+        _, cells = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
         assert in_workbook in cells

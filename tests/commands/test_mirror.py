@@ -88,6 +88,7 @@ def rebuild(workspace, *first):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_SEEDS", 2))))
+@pytest.mark.sweep
 def test_the_mirror_equals_the_store_after_each_step_of_any_history(workspace, mirror, seed):
     chance = random.Random(seed)
     history = (RandomHistory, MovingHistory)[seed % 2](seed, 4)

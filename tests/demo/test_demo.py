@@ -8,6 +8,7 @@ from support.command import change_log, cli, select
 from support.folders import write
 
 
+@pytest.mark.sweep
 def test_the_week_ends_repaired_and_healthy_and_can_be_started_again(workspace):
     printed = cli(workspace, "demo").stdout
     shop = Layout.at(workspace.root / "demo-shop")

@@ -136,6 +136,7 @@ def bucket_settings():
 
 
 @pytest.mark.skipif(not shutil.which("aws"), reason="needs the AWS command line")
+@pytest.mark.sweep
 def test_a_stateless_ci_runner(tmp_path, site, bucket_settings):
     recipe = RECIPES["A stateless CI runner"]
     source = f'[fetch]\nurls = ["{site.url}/p/kettle"]\ndelay = 0'
@@ -163,6 +164,7 @@ def test_a_spider_as_a_source_file(workspace, site):
     assert values(rows) == [("1", "Baker", "3100000"), ("2", "Editor", "2850000")]
 
 
+@pytest.mark.sweep
 def test_moving_in_from_scrapy(workspace, site):
     for day, price in ((1, 45), (2, 42.5)):
         item = {"sku": "K1", "name": ["Kettle"], "price": price}
@@ -185,6 +187,7 @@ def test_keeping_the_spider(workspace, site):
     assert (change["source_id"], change["old_value"], change["new_value"]) == ("K1", "4500", "3900")
 
 
+@pytest.mark.sweep
 def test_checking_a_pull_request(tmp_path, site):
     base = Repo(tmp_path / "base")
     write_day(Layout.at(base.folder), 0, {"A": (5, 4)})

@@ -134,6 +134,7 @@ def test_open_shadow_roots_are_stored_as_they_are_shown(workspace, site, chromiu
 
 
 @pytest.mark.parametrize("render", ["", 'render = { wait_for = "a" }'])
+@pytest.mark.sweep
 def test_links_are_asked_for_as_chromium_resolves_them(workspace, site, chromium, render):
     hrefs = ["x", "a//b", "../up", "../../../../top", "./", "y?", "?", "?p=2#f", "/r//s/..//t", "%2e%2E/z", "b\\c"]
     hrefs += [

@@ -114,7 +114,7 @@ def test_the_list_histories_reach_every_rule_of_lists():
     assert {rule for model in models for rule in model.reached} >= set(RULES_OF_LISTS)
 
 
-@pytest.mark.parametrize("kind", [RandomHistory, MovingHistory, ListHistory])
+@pytest.mark.parametrize("kind", [RandomHistory, pytest.param(MovingHistory, marks=pytest.mark.sweep), ListHistory])
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in SEEDS[1:])])
 def test_late_overlapping_and_reparsed_batches(workspace, seed, kind):
     rng = random.Random(seed)
