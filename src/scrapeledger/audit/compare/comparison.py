@@ -179,7 +179,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
         moved = [name for name, field in self.fields.items() if field.moved]
         if moved:
             advice.append(
-                f"The values of {', '.join(moved)} move while the name and type stay. That is right for a bug fix. "
+                f"If the new values of {', '.join(moved)} correct a mistake, go on and reparse. "
                 "A change of meaning needs a new field, under a new schema version, so that old rows stay true."
             )
         return advice
