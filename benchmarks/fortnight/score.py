@@ -114,7 +114,7 @@ class Score:
             self.count("true alerts" if told <= events[event] else "false alerts", (alert, line, told))
 
     def check_health_alerts(self, lines: list[str]) -> None:
-        """A spell of alarms must be told when it begins, and when it ends. Nothing is due between two quiet days."""
+        """An alert is due when the alarms begin, and when they end. Nothing is due between two quiet days."""
         today = f"health on day {len(self.truth)}"
         if lines and (self.alarmed or self.alarmed_before):
             self.count("true alerts", today)
@@ -148,6 +148,7 @@ class Score:
         alerts = {
             ("in_stock", True, False): "sold_out",
             ("in_stock", False, True): "back_in_stock",
+            ("listed", False, True): "back_in_stock",
             ("listed", None, True): "new",
             ("listed", True, False): "delisted",
         }

@@ -220,6 +220,22 @@ def test_a_stock_column_is_read_and_a_new_column_does_not_take_its_place(workspa
     assert read(workspace, body, "price_cents", "in_stock") == [(1250, True), (825, False), (975, True)]
 
 
+def test_a_data_table_is_read_by_its_headings(workspace):
+    def table(headings, more=""):
+        rows = "".join(
+            f'<tr><td><a href="/products/{n}">{n}</a></td>{more}<td>{title}</td><td>{price}</td><td>GBP</td></tr>'
+            for n, (title, price) in enumerate([("Steel kettle", 51.95), ("Iron wok", 8.5), ("Oak board", 9.0)], 1)
+        )
+        return f"<table><thead><tr>{''.join(f'<th>{each}</th>' for each in headings)}</tr></thead>{rows}</table>"
+
+    assert start(workspace, table(["id", "title", "price", "currency"])).ok
+    later = table(["id", "weight", "title", "price", "currency"], "<td>1.25</td>")
+    assert read(workspace, later, "title", "price_cents", "currency")[:2] == [
+        ("Steel kettle", 5195, "GBP"),
+        ("Iron wok", 850, "GBP"),
+    ]
+
+
 @pytest.mark.parametrize("tag", ["del", "s"])
 def test_a_price_struck_out_within_the_new_one_is_the_list_price(workspace, tag):
     start(workspace, shop([price("£30.00")] * 3))

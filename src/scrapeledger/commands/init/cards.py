@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from msgspec import structs
 from selectolax.lexbor import LexborNode
 
+from scrapeledger.commands.init.columns import rules_by_heading, stock_by_words
 from scrapeledger.commands.init.currency import currency_line
-from scrapeledger.commands.init.stock import stock_by_words, stock_in_table
 from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.field_types import ValueFormat
@@ -127,12 +127,18 @@ def fields_for(source: Source, found: CardList) -> Iterator[list[SettingLine]]:
     key = key_for(source, [area for _, area in examples]) or Rule(product="source_id")
     fields = [SettingLine("source_id", key, "each item's key")]
     priced = [card for card in cards if card.value("price_cents") is not None]
-    if not priced or not all(card.value("currency") for card in priced):
-        fields.append(currency_line(page, [visible_text(card.node) for card in cards]))
     nodes = [card.node for card in cards]
-    stock = stock_in_table(nodes) or stock_by_words(nodes, [card.value("in_stock") for card in cards])
+    columns = rules_by_heading(nodes)
+    if "currency" in columns:
+        fields.append(SettingLine("currency", columns["currency"]))
+    elif not priced or not all(card.value("currency") for card in priced):
+        fields.append(currency_line(page, [visible_text(node) for node in nodes]))
+    stock = columns.get("in_stock") or stock_by_words(nodes, [card.value("in_stock") for card in cards])
     if stock:
         fields.append(SettingLine("in_stock", stock))
+    if "price_cents" in columns and len(priced) < MOST * len(cards):
+        # Prices with no sign are those of a data table, where the reader may have taken a link to the id for the title.
+        yield [*fields, *(SettingLine(name, columns[name]) for name in ("title", "price_cents") if name in columns)]
     whole = Rule(name="whole", css=_TITLED_LINK, attr="title")
     if all(card.whole_title == card.heading for card in cards):
         fields.append(SettingLine("title", (whole, Rule(name="shown", product="title"))))

@@ -97,6 +97,8 @@ def _wrong_titles(source: Source, proposal: Proposal, items_on: dict[Page, list[
     """Is each title the heading of its page or its card? Only the reader's are in doubt, and not a person's."""
     if not source.extract.uses_reader or "title" not in source.schema.fields:
         return
+    if any(rule.xpath for rule in source.extract.fields.get("title", ())):
+        return  # It is the column that the table itself calls the title.
     titles = {page: [row.values.get("title") or "" for row in rows] for page, rows in items_on.items() if rows}
     if source.extract.items:
         shown = titles.get(proposal.cards[0].page, [])

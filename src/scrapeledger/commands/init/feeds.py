@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+from scrapeledger.commands.init.columns import stock_in_objects
 from scrapeledger.commands.init.paging import TABLE_QUERY, add_json_paging
 from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import field_name, new_schema, type_of
 from scrapeledger.commands.init.site import SitePreview
-from scrapeledger.commands.init.stock import stock_in_objects
 from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.schema import FieldType
 from scrapeledger.config.source import Rule, Rules

@@ -1,4 +1,4 @@
-"""A rule for `in_stock`, from a column of a feed or of an HTML table, or from the words on cards."""
+"""Rules from the names of columns in a feed or an HTML table, and for the stock from the words on cards."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,12 @@ _FLAG_NAME = re.compile("(is)?(instock|available)")
 _FLAG = re.compile("true|false|yes|no|y|n|0|1", re.IGNORECASE)
 _UNITS_NAME = re.compile("(num|units|qty|quantity)?(in)?stock(count|level|qty|quantity)?|available")
 _UNITS = re.compile(r"-?\d+")
+_OTHER_COLUMNS = {
+    "title": (re.compile("title|name|product(name)?"), re.compile(r".*[^\W\d].*")),
+    "price_cents": (re.compile("(unit)?price"), re.compile(r"\d+\.\d\d?")),  # A whole number might count cents.
+    "currency": (re.compile("currency(code)?"), re.compile("[A-Z]{3}")),
+}
+"""For each field, the heading of its column and the form of its cells."""
 _SOLD_OUT = (
     r"(?i)\b(?:sold out|out of stock|not in stock|unavailable|ausverkauft|épuisé|agotado|esaurito|uitverkocht)\b"
 )
@@ -32,23 +38,23 @@ def stock_in_objects(columns: _Columns) -> dict[str, str] | None:
     return None
 
 
-def stock_in_table(rows: list[LexborNode]) -> Rule | None:
-    """The rule for a table. It finds the cell by its heading, so that a new column does not take its place."""
+def rules_by_heading(rows: list[LexborNode]) -> dict[str, Rule]:
+    """The rules for a table's columns. Each finds its cell by the heading, so a new column does not take its place."""
     table = next((node for node in ancestors(rows[0]) if node.tag == "table"), None)
     top = table.css_first("tr") if table else None
     if top is None or any(row.tag != "tr" for row in rows):
-        return None
+        return {}
     headings, *cells = map(_cells, [top, *rows])
     if any(len(row) != len(headings) for row in cells):
-        return None
+        return {}
     columns = {heading: texts for heading, *texts in zip(headings, *cells, strict=True) if "'" not in heading}
-    flag = _column(columns, _FLAG_NAME, _FLAG)
-    heading = flag or _column(columns, _UNITS_NAME, _UNITS)
-    if heading is None:
-        return None
-    above = f"(ancestor::table[1]//tr)[1]/*[normalize-space() = '{heading}']"
-    cell = f"*[{above} and position() = count({above}/preceding-sibling::*) + 1]"
-    return Rule(xpath=cell if flag else f"{cell} > 0")
+    found = {field: _column(columns, *forms) for field, forms in _OTHER_COLUMNS.items()}
+    rules = {field: Rule(xpath=_cell_under(heading)) for field, heading in found.items() if heading}
+    if flag := _column(columns, _FLAG_NAME, _FLAG):
+        rules["in_stock"] = Rule(xpath=_cell_under(flag))
+    elif units := _column(columns, _UNITS_NAME, _UNITS):
+        rules["in_stock"] = Rule(xpath=f"{_cell_under(units)} > 0")
+    return rules
 
 
 def stock_by_words(cards: list[LexborNode], read: list[bool | None]) -> Rule | None:
@@ -57,6 +63,11 @@ def stock_by_words(cards: list[LexborNode], read: list[bool | None]) -> Rule | N
     if False in read and by_words == read:
         return Rule(xpath=".", regex=_SOLD_OUT, exists=True, map={"true": False, "false": True})
     return None
+
+
+def _cell_under(heading: str) -> str:
+    above = f"(ancestor::table[1]//tr)[1]/*[normalize-space() = '{heading}']"
+    return f"*[{above} and position() = count({above}/preceding-sibling::*) + 1]"
 
 
 def _cells(row: LexborNode) -> list[str]:
