@@ -3,7 +3,7 @@
 from scrapeledger.config.schema import CURRENCY, Schema
 from scrapeledger.errors import Error
 from scrapeledger.sql import DECIMAL, TYPES, Connection, column, commas, literal, name, one_of
-from scrapeledger.store.judging import judged
+from scrapeledger.store.judging import described, judged
 from scrapeledger.store.ledger import Timeline
 from scrapeledger.store.past import table_at
 from scrapeledger.store.tables import Kind, capture_id_of, log_table, stale, stale_currency
@@ -90,16 +90,18 @@ def _corrections(schema: Schema) -> str:
 
 
 def _typed_changes(schema: Schema, kinds: set[str], sql_type: str) -> str:
-    """DuckDB works out `low_30d` only for a query that asks for it."""
+    """`low_30d` is a subquery, since a window over the whole log would keep a query's filters from reaching it."""
     fields = (field for field, spec in schema.fields.items() if spec.type in kinds)
     changes = f"(FROM {log_table(schema.table)} WHERE {LIVE_CHANGE} AND {one_of('field', fields)})"
     # TRY_CAST, because DuckDB may cast before it has filtered out the text fields.
     old, new = (f"TRY_CAST(event.{side}_value::VARCHAR AS {sql_type})" for side in ("old", "new"))
     is_comparable = "old_currency IS NOT DISTINCT FROM new_currency"
+    of_item = f"(FROM {changes} WHERE item_id = event.item_id AND field = event.field)"
+    low = f"(SELECT any_value(low_30d) FROM {judged(schema, of_item)} past WHERE past.id = event.id)"
     return f"""
         SELECT id, item_id AS {name(f"{schema.entity}_id")}, source, source_id, field,
             {old} AS old_value, {new} AS new_value,
             CASE WHEN {is_comparable} THEN TRY({new} - {old}) END AS difference, percent,
             old_currency, new_currency AS currency, changed_at, previous_seen_at, cause,
-            CASE WHEN {is_comparable} THEN low_30d::{sql_type} END AS low_30d
-        FROM {judged(schema, changes)} event"""
+            CASE WHEN {is_comparable} THEN {low}::{sql_type} END AS low_30d
+        FROM {described(schema, changes)} event"""
