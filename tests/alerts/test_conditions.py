@@ -80,7 +80,7 @@ def test_each_mistake_is_named_and_spares_the_other_alerts(hooks, workspace):
     take(workspace, day_of(0, {"A": {"role": "Cook", "seats": 4}}, schema=jobs))
     mistakes = {
         "drop = true": "drop: there is no tracked money field",
-        "drop = 10": "drop: write a share",
+        "drop = 10": "drop: write a percentage",
         "dorp = true": "dorp: unknown key. Did you mean 'drop'?",
         "sold_out = true": "sold_out: there is no tracked field 'in_stock'",
         'title = "cook"': "title: there is no text field",

@@ -51,6 +51,7 @@ def test_the_readme(reader):
     reader.follow("README.md", Tuesday=lambda: reader.shop.reprice("K1", "32.00"))
 
 
+@pytest.mark.sweep
 def test_the_tutorial_and_the_guides_that_go_on_in_its_workspace(reader, site, monkeypatch):
     shop = reader.shop
     monkeypatch.setenv("ALERT_URL", site.url.replace("http", "json") + "/hook")

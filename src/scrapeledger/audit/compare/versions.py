@@ -129,9 +129,7 @@ class _Versions:
         folder = self._scratch / commit
         try:
             files = self._git("archive", "--format=tar", commit, "--", ".", ":!captures", ":!rows", ":!store.duckdb")
-            with tarfile.open(fileobj=io.BytesIO(files)) as archive:
-                archive.errorlevel = 0  # A link that leads outside is left out.
-                archive.extractall(folder, filter="data")
+            _unpack(files, folder)
             if not Layout.at(folder).source_file(self._source).exists():
                 raise UsageError(f"it has no source {self._source!r}. Name a later commit.")
             extractor = _load(Layout.at(folder), self._source)
@@ -147,6 +145,16 @@ class _Versions:
     def _working(self) -> ComparedVersion:
         extractor = _load(self._workspace, self._source)
         return ComparedVersion(extractor.info, extractor.source.schema, extractor, is_working=True)
+
+
+def _unpack(tar: bytes, folder: Path) -> None:
+    """Leave out any link that leads outside. `tarfile` does that itself only from Python 3.11.4, after Debian 12's."""
+    with tarfile.open(fileobj=io.BytesIO(tar)) as archive:
+        for member in archive:
+            path = folder / member.name
+            leads_to = path.parent / member.linkname if member.issym() else path
+            if leads_to.resolve().is_relative_to(folder.resolve()):
+                archive.extract(member, folder, set_attrs=False)
 
 
 def _load(workspace: Layout, source: str) -> Extractor:
