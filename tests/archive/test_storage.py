@@ -148,6 +148,7 @@ def freeze(workspace, path, url):
     return place
 
 
+@pytest.mark.sweep
 def test_glacier_holds_up_only_what_needs_it(workspace, s3_url, tmp_path):
     place = freeze(workspace, load_day(workspace, SOURCE, 1, {"A": 1}), s3_url)
     load_day(workspace, SALE_AWARE, 3, {"A": 2})

@@ -73,6 +73,7 @@ def in_shell(workspace, line):
 
 
 @pytest.mark.parametrize("redirection", [">&-", "2>&-", "<&- >&- 2>&-", "2>/dev/full"])
+@pytest.mark.sweep
 def test_a_run_needs_none_of_the_standard_streams(workspace, redirection):
     write_source(workspace, SOURCE)
     write_day(workspace, 1, {"A": 1})
@@ -105,6 +106,7 @@ def test_workers_start_where_limits_are_refused(workspace):
 
 
 @pytest.mark.parametrize("name", ["what?", "a[1]*{b}", "50% #1", "key=value"])
+@pytest.mark.sweep
 def test_any_folder_can_hold_a_workspace(tmp_path, name):
     workspace = Layout.at(tmp_path / name)
     for day in (2, 3, 1):  # The late run is replayed.

@@ -145,6 +145,7 @@ def test_a_feed(workspace, site, kind, body):
 
 
 @pytest.mark.parametrize(("script", "is_rendered"), [("start()", False), ("app.innerHTML = cards", True)])
+@pytest.mark.sweep
 def test_a_browser_is_chosen_only_if_it_gives_more(workspace, site, script, is_rendered):
     try:
         find_chromium()

@@ -47,6 +47,7 @@ def corrections(workspace):
     ],
     ids=["corrected", "rows removed", "back again", "daily", "rolling", "daily with a stale row", "most rows removed"],
 )
+@pytest.mark.sweep
 def test_files_of_one_name(workspace, files, prices, changes):
     for rows in files:
         take(workspace, rows)

@@ -123,6 +123,7 @@ def counting_batches(workspace):
 
 
 @pytest.mark.parametrize("today", [SOURCE, SALE_AWARE, THIRD], ids=["old", "new", "third"])
+@pytest.mark.sweep
 def test_parse_compares_what_was_parsed_on_two_disks(workspace, today):
     merge_two_disks(workspace, today, [{"A": (10, 8), "B": (price, price - 2)} for price in (10, 10, 20, 20)])
     ingest(workspace, Reporter())

@@ -204,6 +204,7 @@ def test_a_steps_cookie_reaches_scripts_and_is_renewed_after_their_401(workspace
     assert b"Trade sid=${cookie.sid}" in done.body("/a") and "9c8b7a" not in done.everything
 
 
+@pytest.mark.sweep
 def test_pages_share_only_what_may_be_cached_and_a_module_imports_from_where_it_landed(workspace, site, chromium):
     def own_price(visit):
         answer = script(f"document.body.append('own:{visit.headers['Referer'][-1]} ')")

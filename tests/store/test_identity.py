@@ -22,6 +22,7 @@ MOVES = {"the_same_barcode": 1, "the_same_page": 1, "another_host": 1, "a_redire
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sweep
 def test_the_log_has_what_truly_happened_whatever_the_keys_did(workspace, monkeypatch, seed):
     if seed % 3 == 1:
         monkeypatch.setattr(working_set, "FEW_ROWS", 0)

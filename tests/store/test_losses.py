@@ -72,6 +72,7 @@ def story(seed):
 
 
 @pytest.mark.parametrize("seed", range(9))
+@pytest.mark.sweep
 def test_a_replay_past_lost_batches_keeps_the_logged_history(workspace, seed):
     paths = [write_batch(workspace, reading) for reading in story(seed)]
     ingested(workspace)

@@ -40,9 +40,8 @@ def tables(workspace, known_at=None):
     return select(workspace, " UNION ALL ".join(parts) + " ORDER BY 1, 2")
 
 
-@pytest.mark.parametrize(
-    ("seed", "kind"), [(0, RandomHistory), pytest.param(1, MovingHistory, marks=pytest.mark.sweep)]
-)
+@pytest.mark.parametrize(("seed", "kind"), [(0, RandomHistory), (1, MovingHistory)])
+@pytest.mark.sweep
 def test_each_table_that_was_given_can_be_had_again(workspace, seed, kind):
     rng = random.Random(seed)
     history = kind(seed, run_count=5)

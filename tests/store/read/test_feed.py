@@ -82,6 +82,7 @@ def random_day(workspace, day, chance):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.sweep
 def test_a_client_mirrors_the_store_through_deploys_late_runs_and_repairs(workspace, seed):
     chance = random.Random(seed)
     eager, lazy = Client(workspace), Client(workspace)
