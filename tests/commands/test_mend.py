@@ -39,6 +39,7 @@ def shop(workspace, site):
 
 
 @pytest.mark.parametrize(("count", "renamed"), [(20, 'class="'), (4, 'class="price')])
+@pytest.mark.sweep
 def test_the_lost_days_are_recovered(workspace, shop, site, count, renamed):
     site.routes["/list"] = cards(count)
     shop.run()

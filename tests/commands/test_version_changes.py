@@ -53,6 +53,7 @@ def test_a_backlog_after_a_deploy_is_searched_only_where_an_item_comes_back(work
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sweep
 def test_a_rolling_deploy_in_any_order_logs_only_what_the_site_did(workspace, seed):
     """Both versions see every change here, each at its own level, so the times of the changes are known."""
     rng = random.Random(seed)

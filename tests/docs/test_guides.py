@@ -47,6 +47,7 @@ def checkout(workspace):
     return workspace.root
 
 
+@pytest.mark.sweep
 def test_the_readme(reader):
     reader.follow("README.md", Tuesday=lambda: reader.shop.reprice("K1", "32.00"))
 

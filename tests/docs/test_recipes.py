@@ -54,6 +54,7 @@ def kettle(price, currency="EUR"):
     return f'<script type="application/ld+json">{json.dumps(data)}</script>'
 
 
+@pytest.mark.sweep
 def test_only_what_changed_since_yesterday(workspace, site):
     days = []
     for price in (45, 39, 39):
