@@ -26,7 +26,7 @@ from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.rule_crawl import ListJudge
 from scrapeledger.fetch.session import open_session
 from scrapeledger.fetch.urls import origin_of
-from scrapeledger.fetch.walked_page import Link, WalkedHtml
+from scrapeledger.fetch.walked_html import Link, WalkedHtml
 from scrapeledger.page.page import Page
 from scrapeledger.workspace import locks, times
 from scrapeledger.workspace.layout import Layout
