@@ -164,7 +164,7 @@ def test_pauses_in_a_row_count_as_one(workspace, site):
 
 
 def test_a_long_pause_is_announced(workspace, site, monkeypatch):
-    monkeypatch.setattr("scrapeledger.fetch.downloader._LONGEST_SLOWDOWN", 0.01)
+    monkeypatch.setattr("scrapeledger.fetch.downloader._LONGEST_SILENT_PAUSE", 0.01)
     answers = iter([Answer(status=503, headers={"Retry-After": "1"}), "P"])
     site.routes = {"/p": lambda _: next(answers)}
     source = write_source(workspace, f'[fetch]\nurls = ["{site.url}/p"]\ndelay = 0')

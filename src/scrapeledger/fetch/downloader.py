@@ -43,6 +43,7 @@ _LONGEST_REFRESH = 10
 _HEAD_BYTES = 8192
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 60.0
+_LONGEST_SILENT_PAUSE = 20.0
 
 Recorder = Callable[[LiveExchange, PageNote | None], None]
 """Stores an exchange that is not a page's own: a redirect, a failed try, or with a note a robots.txt."""
@@ -156,7 +157,7 @@ class Downloader:
             exchange.failure, exchange.transient = None, False
         if exchange.status in _RETRIED or exchange.status in REDIRECTS:
             pause = _retry_after_seconds(exchange)
-            if throttle.obey_retry_after(pause) and pause > _LONGEST_SLOWDOWN:
+            if throttle.obey_retry_after(pause) and pause > _LONGEST_SILENT_PAUSE:
                 self._note(f"waiting {pause:,.0f} s, as {origin.site} asks with status {exchange.status}")
         return exchange
 

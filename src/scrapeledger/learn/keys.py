@@ -92,9 +92,11 @@ def _candidates(source: Source, item: Area) -> Iterator[tuple[int, Rule]]:
 
 def _record_numbers(item: Area) -> Iterator[Rule]:
     """Rules for an id in the item's class or `id`. It outlasts a link that is made from the title."""
+    if not item.node:
+        return
     links = " ".join(spot.text for spot in item.spots if spot.attr == "href")
-    for attr in ("class", "id") if item.node else ():
-        found = item.node and _RECORD_NUMBER.search(item.node.attributes.get(attr) or "")
+    for attr in ("class", "id"):
+        found = _RECORD_NUMBER.search(item.node.attributes.get(attr) or "")
         if found and not re.search(rf"\b{found[2]}(?:\s|$)", links):
             yield Rule(css=f'[{attr}*="{found[1]}"]', attr=attr, regex=rf"(?:^|\s){found[1]}(\d+)\b")
 

@@ -39,7 +39,10 @@ def _needed(history: History, known: Collection[IngestedBatch]) -> list[ListedBa
 
 def lost_batches(history: History, known: Collection[IngestedBatch]) -> Iterator[Finding]:
     """A finding, if a batch that the history depends on is missing or damaged. It changes no file."""
-    lost = _needed(history, known)
+    return _findings_for(_needed(history, known), history, known)
+
+
+def _findings_for(lost: list[ListedBatch], history: History, known: Collection[IngestedBatch]) -> Iterator[Finding]:
     if lost:
         files = sorted({each.file for each in lost})
         first = next(each for each in lost if each.file == files[0])
@@ -62,7 +65,7 @@ def report_losses(
     """
     source = history.source
     lost = _needed(history, known.values())
-    for finding in lost_batches(history, known.values()):
+    for finding in _findings_for(lost, history, known.values()):
         if as_warning:
             reporter.warn(finding)
         else:
