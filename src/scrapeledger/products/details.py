@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from selectolax.lexbor import LexborNode
 
@@ -62,11 +63,14 @@ def _captioned(body: LexborNode) -> Iterator[tuple[LexborNode, re.Match[str], st
     """Each element with a code's caption, that caption, and the text that comes after it."""
     for element in body.css(_CAPTIONS)[:_MOST_CAPTIONS]:
         line = element.text(separator=" ", strip=True)
-        if not line or len(line) > _LINE_CHARACTERS:
-            continue
-        found = _CAPTIONED_LINE.match(" ".join(line.split()))
-        if found:
+        if 0 < len(line) <= _LINE_CHARACTERS and (found := _caption_in(line)):
             yield element, found, found["value"].strip() or _text_after(element)
+
+
+@lru_cache(maxsize=8192)
+def _caption_in(line: str) -> re.Match[str] | None:
+    """This is cached, since most of a page's short lines are on the site's other pages too."""
+    return _CAPTIONED_LINE.match(" ".join(line.split()))
 
 
 def _text_after(caption: LexborNode) -> str:

@@ -184,8 +184,9 @@ def _has_caption(statement: LexborNode) -> bool:
     return any(STOCK_CAPTION.match(visible_text(line)) for line in lines)
 
 
+@lru_cache(maxsize=4096)
 def _stated(text: str) -> bool | None:
-    """Whether a short text says that the product can be ordered, or that it cannot."""
+    """Whether a short text says that the product can be ordered, or that it cannot. A site's pages repeat these."""
     if not text or len(text) > _STATEMENT_CHARACTERS or text.count(" ") >= _STATEMENT_WORDS:
         return None
     if NONE_LEFT.search(text):
@@ -225,7 +226,7 @@ def _kind_of(control: LexborNode) -> _Button | None:
     return _Button.BUYS
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _kind_by_words(text: str, names: str) -> _Button | None:
     """What a control's words say. It is cached, since the search is slow and a page repeats its controls."""
     says_buy = BUYING.search(text) or BUY.fullmatch(text)
