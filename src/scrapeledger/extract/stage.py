@@ -340,7 +340,7 @@ class _Tasks:
     def read(self, captures: Iterator[Capture]) -> Iterator[pa.Table]:
         """Tasks are small at both ends, so that the cores start and finish together, and large in between."""
         most_ahead = _LARGEST_TASK * self._most_in_flight
-        ahead = list(islice(captures, most_ahead))
+        ahead = list(islice(captures, _FEW_PAGES + 1))
         smallest = len(ahead) if self._is_little_work(ahead) else 1
         while ahead:
             size = min(smallest + min(self._submitted, len(ahead)) // self._most_in_flight, _LARGEST_TASK)
@@ -350,7 +350,8 @@ class _Tasks:
             self._in_flight.append(self._submit(task))
             while len(self._in_flight) >= self._most_in_flight:
                 yield from self._take_oldest()
-            ahead += islice(captures, most_ahead - len(ahead))
+            # Listing captures takes time too, so the first tasks do not wait for more than they need.
+            ahead += islice(captures, min(self._submitted + _FEW_PAGES, most_ahead) - len(ahead))
 
     def finish(self) -> Iterator[pa.Table]:
         while self._in_flight:
