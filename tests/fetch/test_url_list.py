@@ -37,9 +37,10 @@ def read(workspace, content):
         f'"{A}",Pan\tbig\n{B},Pot\n',
         f"{A}\tPan\n{B}\tPot\n",
         f'"{A}",Pan; small\n"{B}",Pot; big\n',
+        f"Page|Price|Name\n{A}|9,99|Pan, small\n{B}|19,99|Pot, big\n",
         workbook(["Name", "Link"], ["Pan", A], ["Pot", f'=HYPERLINK("{B}","see")']),
     ],
-    ids=range(22),
+    ids=range(23),
 )
 def test_a_list_as_people_save_it(workspace, content):
     assert read(workspace, content) == [A, B]
@@ -67,6 +68,8 @@ def test_columns_after_the_url_without_titles(workspace, delimiter):
         (f"Name;URL\nPan;{A}\nPot;big;https://shop.example/b\n", "line 3"),
         (f'Name;URL\n"Pan;{A}\nPot;{A}\n', "quote"),
         (f"{A}\t{B}\n", "columns 1 and 2"),
+        ("https://shop.example/a|Pan, small\nhttps://shop.example/b|Pot, big\n", "title row"),
+        ("https://shop.example/?id=1;9,99\nhttps://shop.example/?id=2;19,99\n", "title row"),
         ("Name\nPan\n", "holds no URL"),
         (b"PK\x03\x04\x14\x00", "not a workbook that can be read"),
     ],

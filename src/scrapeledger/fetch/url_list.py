@@ -17,11 +17,8 @@ _REST_OF_A_URL = re.compile(r"\S*([/=&?]|\.(html?|php|aspx?)\b)", re.IGNORECASE)
 _URL_TITLE = re.compile(r"(product|page|item)?(urls?|links?|address)")
 _SWALLOWED_ROW = re.compile(r"\n(.*[,;\t|])?https?://")
 _COMMENT = re.compile(r"^\s*#(?![\d\t;,|]).*|\s#\s.*")
-# Where a delimiter cannot be part of a URL: before one, after a quoted one, or after one and by a space or quote.
-_OUTSIDE_A_URL = (
-    r"""{0}[ "'<“]*(https?://|\$[{{]|=HYPERLINK)|^"(http|\$)[^"]*" *{0}"""
-    r"""|^(http|\$)(\S*( +{0}|{0}\s)|.*({0}"|"{0}|{0}$))"""
-)
+_BEFORE_A_URL = r"""[ "'<“]*(https?://|\$\{|=HYPERLINK)"""
+_BESIDE_A_QUOTE = re.compile(r'"(?:http|\$)[^"]*" *([\t;,|])|(?:http|\$)[^"]*([\t;,|])"', re.IGNORECASE)
 _SAMPLE_LINES = 2000
 
 
@@ -45,11 +42,10 @@ def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
     is_table = True
     if not isinstance(table, SheetTable):
         lines = ["" if _COMMENT.match(line) else line for line in re.split(r"\r\n|\r|\n", read_text(path))]
-        text = "\n".join(lines)
-        delimiters = _delimiters_outside_urls(path, CsvTable.of_text(text, "url"), lines[:_SAMPLE_LINES])
+        delimiters = _delimiters_outside_urls(path, lines[:_SAMPLE_LINES])
         is_table = bool(delimiters)
         if is_table:
-            table = CsvTable.of_text(text, "url", delimiters)
+            table = CsvTable.of_text("\n".join(lines), "url", delimiters)
     rows = list(_table(path, table) if is_table else _plain_list(path, lines))
     column = _url_column(path, rows)
     titles: list[str] = []
@@ -70,39 +66,48 @@ def read_url_rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
             titles = cells
 
 
-def _delimiters_outside_urls(path: Path, table: CsvTable, lines: list[str]) -> str:
+def _delimiters_outside_urls(path: Path, lines: list[str]) -> str:
     """The delimiters that `CsvTable` may choose from, or "" for a plain list. A URL can have commas in it too."""
+    above = [line for line in takewhile(lambda line: not _URL.search(line), lines) if line.strip()]
+    titles = above[-1] if above else ""
     rows = [_COMMENT.sub("", line).strip(" ") for line in lines if _URL.search(line)]
 
     def is_usual(pattern: str) -> bool:
         return 2 * sum(bool(re.search(pattern, row, re.I)) for row in rows) >= len(rows)
 
-    titles = " ".join(table.names)
-    if re.search("url|link", titles, re.I) and not _URL.search(titles):
-        if len(table.names) > 1 and is_usual(re.escape(table.delimiter)):
-            return table.delimiter
-        if _URL_TITLE.fullmatch(folded(titles)):
-            return ""
-    if 2 * sum("\t" in re.sub(r'"[^"]*"', "", row) for row in rows) > len(rows):
-        return "\t"
-    outside = "".join(each for each in ";,|" if is_usual(_OUTSIDE_A_URL.format(re.escape(each))))
-    return outside or next((each for each in ";,|" if _ends_the_url(path, rows, each)), "")
+    if not rows or (_URL_TITLE.fullmatch(folded(titles)) and not re.search("[\t;,|]", titles)):
+        return ""
+    usual = [each for each in "\t;,|" if is_usual(re.escape(each))]
+    before_urls = [each for each in usual if is_usual(re.escape(each) + _BEFORE_A_URL)]
+    by_quotes = {found[1] or found[2] for found in map(_BESIDE_A_QUOTE.match, rows) if found}.intersection(usual)
+    # A title such as "Watch list, May" names no columns.
+    in_titles = [each for each in usual if each in titles and (f"{each} " not in titles or "url" in titles.lower())]
+    return "".join(before_urls or sorted(by_quotes) or in_titles) or _delimiter_after_urls(path, rows, usual)
 
 
-def _ends_the_url(path: Path, rows: list[str], delimiter: str) -> bool:
-    """Whether lines such as `https://shop.example/a,Pan` hold a URL and a name. Raises UsageError if unclear."""
-    tails = [row.partition(delimiter)[2] for row in rows]
-    if not all(tails) or any(map(_REST_OF_A_URL.match, tails)):
-        return False
+def _delimiter_after_urls(path: Path, rows: list[str], delimiters: list[str]) -> str:
+    """For untitled lines such as `https://shop.example/a,Pan`, what ends the URL. Raises UsageError if unclear."""
+    ends = []
+    for delimiter in delimiters:
+        urls, found, rests = zip(*(row.partition(delimiter) for row in rows), strict=True)
+        if any(" " in url.strip() for url in urls):
+            continue
+        if delimiter == "\t":
+            return delimiter
+        if all(found) and not any(map(_REST_OF_A_URL.match, rests)):
+            ends.append(delimiter)
+    if not ends:
+        return ""
     is_csv = path.suffix.lower() == ".csv"
-    all_have_queries = all("?" in row for row in rows)
-    if any(" " in tail for tail in tails) or (is_csv and not all_have_queries):
-        return True
-    if all_have_queries and not is_csv:
-        return False
+    may_be_whole = not any(re.search(" |[;,|]$", row) for row in rows)
+    are_in_queries = all("?" in row for row in rows)
+    if may_be_whole and are_in_queries and not is_csv and ";" not in ends:
+        return ""
+    if len(ends) == 1 and (not may_be_whole or (is_csv and not are_in_queries)):
+        return ends[0]
     raise UsageError(
-        f"{path}: every URL is followed by {delimiter!r}, which may be part of it or start another column. "
-        f"Add a title row: `url` for one column, or `url{delimiter}name` for more."
+        f"{path}: every URL is followed by {ends[0]!r}, which may be part of it or start another column. "
+        f"Add a title row: `url` for one column, or names such as `url{ends[0]}name` for more."
     )
 
 
