@@ -4,6 +4,7 @@ import pytest
 
 from scrapeledger import UsageError, Workspace
 
+from support.command import select
 from support.folders import write
 from support.products import json_ld, offer, product
 from support.site import Site
@@ -58,6 +59,31 @@ def test_a_sheet_is_followed_and_an_undercut_is_told_once(workspace, site, other
     assert run(workspace).ok and api.rivals("mine")["source_id"].to_pylist() == ["M2"]
     sheet.write_text(f"No.,Article,Link\n{north}{south}")
     assert run(workspace).ok and len(api.rivals("mine")) == 2
+
+
+def test_an_undercut_that_proves_wrong_is_taken_back_and_one_that_ends_is_not(workspace, site):
+    api, told = Workspace(workspace.root), []
+    site.routes["/a"] = page("Kettle", 45)
+    site.routes["/hook"] = lambda visit: told.append(json.loads(visit.body)["message"].replace("․", ".")) or "ok"
+    api.init("watch", write(workspace, "links.csv", f"Article,Link\nM1,{site.url}/a\n"))
+    write(workspace, "sources/mine.toml", "")
+    ours = write(workspace, "2026-03-01.csv", "source_id,title,price_cents,currency\nM1,Kettle,4000,EUR\n")
+    api.import_("mine", ours, time_from_name="%Y-%m-%d")
+    write(workspace, "alerts.toml", f'[a]\nto = "json://127.0.0.1:{site.server_port}/hook"\nundercut = "mine"')
+    run(workspace)
+    api.match("mine", write=True)
+    for price in (36, 45):
+        site.routes["/a"] = page("Kettle", price)
+        run(workspace)
+    assert len(told) == 1
+
+    name = f"watch-127.0.0.1-{site.server_port}"
+    (start,) = select(workspace, f"SELECT started_at FROM runs WHERE source = '{name}' ORDER BY 1 LIMIT 1 OFFSET 1")[0]
+    (end,) = select(workspace, "SELECT min(changed_at) FROM product_changes")[0]
+    api.void(name, since=start, until=end)
+    api.notify()
+    api.notify()
+    assert told[1:] == [f"• Taken back: Kettle: “36.00 EUR at {name}” on {end:%Y-%m-%d} was no undercut."]
 
 
 def test_a_sheet_with_no_link_is_refused(workspace):

@@ -18,7 +18,7 @@ from scrapeledger.errors import UsageError
 from scrapeledger.sql import Connection
 from scrapeledger.store.ingested import IngestedBatch
 from scrapeledger.store.read.news import SAME_MOVE_AGAIN, NewsPeriod
-from scrapeledger.store.rivals import Pair, read_rivals, schema_of
+from scrapeledger.store.rivals import Pair, find_false_undercuts, read_rivals, schema_of
 from scrapeledger.workspace.layout import Layout
 from scrapeledger.workspace.times import now
 
@@ -135,8 +135,8 @@ class SentUndercut(msgspec.Struct, frozen=True):
 
 def find_undercuts(
     db: Connection, workspace: Layout, alert: Alert, began: datetime, told: tuple[SentUndercut, ...]
-) -> tuple[list[Undercut], tuple[SentUndercut, ...]]:
-    """The undercuts that are news to an alert which `began` then, and what to remember once they are sent."""
+) -> tuple[list[Undercut], list[Undercut], tuple[SentUndercut, ...]]:
+    """The undercuts that are news to an alert which `began` then, those that proved wrong, and what to remember."""
     conditions = alert.conditions
     assert conditions.undercut
     try:
@@ -146,13 +146,18 @@ def find_undercuts(
     try:
         schema = schema_of(db, workspace, conditions.undercut)
     except UsageError:
-        return [], told  # Our list has yet to be ingested.
+        return [], [], told  # Our list has yet to be ingested.
     rows = read_rivals(db, schema, conditions.undercut, keys=conditions.items, words=" ".join(conditions.words))
     known = {each.pair: each for each in told}
-    news = []
+    false = find_false_undercuts(db, schema, {each.pair: each.since for each in told})
+    news, taken_back = [], []
     for row in rows.to_pylist():
         pair, since = Pair(*(row[part] for part in Pair._fields)), row["cheaper_since"]
         before, prices = known.get(pair), (row["price_cents"], row["other_price_cents"])
+        if before and pair in false:
+            taken_back.append(row | {"cheaper_since": before.since, "other_price_cents": before.prices[1]})
+            del known[pair]
+            continue
         if not since:
             # A page that failed for a night has not ended anything.
             if before and row["left_out"] != "stale":
@@ -165,4 +170,4 @@ def find_undercuts(
             known[pair] = SentUndercut(pair, since, prices)
         elif before:
             known[pair] = msgspec.structs.replace(before, goes_on=True)
-    return news, tuple(known.values())
+    return news, taken_back, tuple(known.values())

@@ -36,6 +36,8 @@ class Due:
     schemas: dict[str, Schema] = field(default_factory=dict)
     matches: Matches = field(default_factory=Matches)
     undercuts: list[Undercut] = field(default_factory=list)
+    false_undercuts: list[Undercut] = field(default_factory=list)
+    """Those that proved wrong, each with the time and the rival's price that were sent."""
     withdrawn: dict[ItemNews, ItemNews | None] = field(default_factory=dict)
     """What was sent and proved wrong, each with its correction if there is one."""
     withdrawn_unnamed: int = 0
@@ -104,6 +106,7 @@ def _parts(due: Due) -> list[_Part]:
     total, moves = due.matches.total, due.matches.site_moves
     matches = due.matches.biggest[: min(total, _MOST_LINES)]
     withdrawals: list[tuple[str, str | None]] = [(_withdrawal(due, *pair), None) for pair in due.withdrawn.items()]
+    withdrawals += [(_false_undercut(row), None) for row in due.false_undercuts]
     withdrawn = len(withdrawals) + due.withdrawn_unnamed
     number = f"{withdrawn:,}"
     if due.withdrawn_unnamed and due.has_forgotten:
@@ -161,10 +164,18 @@ def _move(by_percent: float | None) -> str:
 
 
 def _undercut(row: Undercut) -> tuple[str, str | None]:
-    title = shortened(inert(row["title"] or row["source_id"]), _LONGEST_TITLE)
     ours, theirs = (inert(show_money(row[side], row["currency"])) for side in ("price_cents", "other_price_cents"))
-    line = f"{title}: {theirs} at {inert(row['other_source'])}, against our {ours}{_move(row['gap_percent'])}"
+    line = f"{_our_item(row)}: {theirs} at {inert(row['other_source'])}, against our {ours}{_move(row['gap_percent'])}"
     return line, link_to(row["other_url"], [row["other_url"]])
+
+
+def _false_undercut(row: Undercut) -> str:
+    said = f"“{inert(show_money(row['other_price_cents'], row['currency']))} at {inert(row['other_source'])}”"
+    return f"Taken back: {_our_item(row)}: {said} on {row['cheaper_since']:%Y-%m-%d} was no undercut."
+
+
+def _our_item(row: Undercut) -> str:
+    return shortened(inert(row["title"] or row["source_id"]), _LONGEST_TITLE)
 
 
 def _site_move(move: SiteMove) -> str:

@@ -226,7 +226,7 @@ class _Notifier:
             if conditions.watches_items:
                 self._find_news(alert, subscription, due)
             if conditions.undercut:
-                due.undercuts, told = find_undercuts(
+                due.undercuts, due.false_undercuts, told = find_undercuts(
                     self.store.db, self.workspace, alert, subscription.began, subscription.undercuts
                 )
                 subscription = replace(subscription, undercuts=told)

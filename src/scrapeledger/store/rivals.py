@@ -3,7 +3,8 @@
 The pairs are a copy of the user's `matches.csv`. The view works from the log, so a repair puts its dates right too.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -109,15 +110,35 @@ def read_rivals(db: Connection, schema: Schema, ours: str, *, keys: Collection[s
     return db.sql(f"FROM {rows} WHERE {' AND '.join(tests)} ORDER BY {order}").to_arrow_table()
 
 
-def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
-    """SQL for the view. `cheaper_since` is the start of the newest unbroken time in which the rival was cheaper."""
+def find_false_undercuts(db: Connection, schema: Schema, claims: Mapping[Pair, datetime]) -> list[Pair]:
+    """The pairs in which the rival has not been cheaper from the claimed time on, as the log now has it.
+
+    A store that has seen neither item since then, as after a restore, proves nothing.
+    """
+    if not claims:
+        return []
+    rows = pa.Table.from_pylist([pair._asdict() | {"claimed": moment} for pair, moment in claims.items()])
+    with registered(db, "claims", rows):
+        found = db.execute(
+            f"""{_judged_pairs(schema, "claims")}
+                SELECT pair.* EXCLUDE (claimed) FROM (
+                    SELECT *, lead(moment) OVER (PARTITION BY our_id, their_id ORDER BY moment) AS until FROM _judged
+                ) JOIN _pairs USING (our_id, their_id)
+                WHERE greatest(ours.last_seen, theirs.last_seen) >= pair.claimed AND until > pair.claimed IS NOT false
+                GROUP BY ALL HAVING NOT bool_or(is_cheaper) ORDER BY ALL"""
+        )
+        return list(map(Pair._make, found.fetchall()))
+
+
+def _judged_pairs(schema: Schema, matches: str) -> str:
+    """A WITH clause: `_pairs` has both items of each match, and `_judged` says when the rival was cheaper."""
     stock = f"item.{name(STOCK)}" if has_stock(schema) else "NULL::BOOLEAN"
     stated = stated_page_of(schema)
     page = f"CASE WHEN url IS NULL OR {_host(stated)} = {_host('url')} THEN {stated} ELSE url END"
     return f"""
         WITH _offers AS (
             SELECT id, source, source_id, {title_of(schema)} AS title, item.{PRICE} AS price, {stock} AS in_stock,
-                {text_of(schema, CURRENCY)} AS currency, {page} AS page,
+                {text_of(schema, CURRENCY)} AS currency, {page} AS page, last_seen,
                 CASE WHEN delisted_at IS NOT NULL THEN 'delisted'
                      WHEN list_contains(stale_fields, {literal(PRICE)}) OR last_seen < _whole_run
                          OR last_seen < _last_run - {_LONGEST_UNSEEN} THEN 'stale'
@@ -126,7 +147,7 @@ def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
                 SELECT source, max(started_at) FILTER (complete) AS _whole_run, max(ended_at) AS _last_run
                 FROM main.runs GROUP BY source) USING (source)
         ), _pairs AS (
-            SELECT ours, theirs, ours.id AS our_id, theirs.id AS their_id FROM {matches} pair
+            SELECT pair, ours, theirs, ours.id AS our_id, theirs.id AS their_id FROM {matches} pair
             JOIN _offers ours ON ours.source = pair.source AND ours.source_id = pair.source_id
             JOIN _offers theirs ON theirs.source = other_source AND theirs.source_id = other_source_id
         ), _states AS (
@@ -141,7 +162,13 @@ def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
             FROM _moments
             ASOF LEFT JOIN _states ours ON ours.id = our_id AND _moments.moment >= ours.moment
             ASOF LEFT JOIN _states theirs ON theirs.id = their_id AND _moments.moment >= theirs.moment
-        ), _since AS (
+        )"""
+
+
+def _rivals(schema: Schema, matches: str = "_ledger.matches") -> str:
+    """SQL for the view. `cheaper_since` is the start of the newest unbroken time in which the rival was cheaper."""
+    return f"""
+        {_judged_pairs(schema, matches)}, _since AS (
             SELECT our_id, their_id, min(moment) AS since FROM (
                 FROM _judged QUALIFY bool_and(is_cheaper) OVER (PARTITION BY our_id, their_id ORDER BY moment DESC))
             GROUP BY ALL
