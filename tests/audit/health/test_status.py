@@ -47,6 +47,12 @@ def test_a_lively_healthy_source_stays_quiet(workspace, size):
             assert rules(workspace, day) == []
 
 
+def test_a_text_that_changes_daily_is_no_warning(workspace):
+    for day in range(4):
+        write_run(workspace, day, catalogue(brand=lambda n, day=day: f"Maker {n}, seen {day} times"))
+    assert rules(workspace, 3) == []
+
+
 def test_a_stopped_source_is_cleared_by_a_fresh_run(workspace):
     write_run(workspace, 0, catalogue())
     assert rules(workspace, 59) == ["stopped"]
@@ -126,6 +132,9 @@ def test_any_schema_is_watched(workspace):
         ({"items": catalogue(title=None)}, ["held field"]),
         ({"items": catalogue(in_stock=False)}, ["held field"]),
         ({"items": catalogue(15)}, ["held misses"]),
+        ({"items": catalogue(brand=lambda n: f"Maker {n}")}, []),
+        ({"items": catalogue(title=lambda n: f"Thing {n} in stock")}, ["rewritten field"]),
+        ({"items": catalogue(title=lambda n: f"Thing {n}" + " (new)" * (n % 2))}, []),
         ({"items": catalogue(currency="USD")}, ["price factor"]),
         ({"items": catalogue(price_cents=lambda n: round((1000 + 100 * n) * 1.19, -1))}, ["price factor"]),
         ({"items": catalogue(price_cents=lambda n: round((1000 + 100 * n) * 1.01))}, []),

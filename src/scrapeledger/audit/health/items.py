@@ -11,6 +11,7 @@ from scrapeledger.audit.health.runs import PastRun, RunFinding, likely_cause, re
 from scrapeledger.batch.files import accept_command
 from scrapeledger.batch.info import Batch
 from scrapeledger.batch.rows import items_of
+from scrapeledger.config.schema import CURRENCY
 from scrapeledger.showing import counted, show_time
 from scrapeledger.sql import Connection, commas, count, in_memory, name
 from scrapeledger.store.plan import GUARD_MINIMUM
@@ -30,6 +31,8 @@ _SAME_FACTOR = 0.02
 _SMALLEST_MOVE = 0.05
 """Prices that follow an exchange rate all move a little each day."""
 
+_STEADY_FOR = timedelta(days=40)
+"""Longer than a month, so that a monthly change is warned of only once."""
 _KEY = "source_id"
 _FEWEST_KEYS = 3
 _SHARE_OF_KEYS = 0.05
@@ -75,7 +78,8 @@ class ItemChecks:
 
     def findings(self) -> list[RunFinding]:
         """The findings that `parse` and `ingest` do not give, because they take more than one run to see."""
-        return [*self._versions_differ(), *self._stale_fields(), *self._price_factor(), *self._unseen()]
+        checks = (self._versions_differ, self._stale_fields, self._price_factor, self._rewritten_fields, self._unseen)
+        return [finding for check in checks for finding in check()]
 
     def _versions_differ(self) -> Iterator[RunFinding]:
         """One finding for each two versions that read the same pages differently, however often they took turns."""
@@ -165,6 +169,33 @@ class ItemChecks:
                     move.field,
                 )
                 return
+
+    def _rewritten_fields(self) -> Iterator[RunFinding]:
+        """Text that was steady and then changed in nearly all items, as when a rule finds the wrong element."""
+        runs = since_last_accepted(self.runs)
+        # It takes two runs to show that a field is steady.
+        busy = [run for run in recent(runs[2:]) if run.outcome.changes >= GUARD_MINIMUM]
+        if not busy:
+            return
+        schema = runs[-1].batch.info.schema
+        # The currency goes with the prices, and the availability with the stock, and those have their own checks.
+        texts = {field for field in schema.tracked if schema.fields[field].type == "text"}
+        fields = sorted(texts - {CURRENCY, "availability"})
+        changes = self.stored.count_changes(fields, runs[-1].started_at - _STEADY_FOR)
+        for field in fields:
+            counts = [(run, changes.get((field, run.id), 0)) for run in runs[1:]]
+            first = next(((run, items) for run, items in counts if 2 * items > run.counts.filled.get(field, 0)), None)
+            if first is None or first[0] not in busy:
+                continue
+            run, items = first
+            if items >= max(GUARD_MINIMUM, _NEARLY_ALL * (run.counts.filled[field] - run.outcome.new_items)):
+                yield run.finding(
+                    "rewritten field",
+                    f"{field} changed in {counted(items, 'item')} at once on {show_time(run.started_at)}, "
+                    "and seldom did before. Its rule may be reading something else.",
+                    f"{how_to_mend(run.batch)} If the site is right, run {accept_command(self.source)}.",
+                    field,
+                )
 
     def _unseen(self) -> Iterator[RunFinding]:
         """Items that have long not been seen. Time is counted up to the last run, so a stopped job is one finding."""

@@ -38,7 +38,7 @@ _MOST_BYTES_CHECKED = 50_000_000
 _MOST_RUNS_CHECKED = 30
 _SIGNS_OF_A_REDESIGN = frozenset(
     {"partial run", "failed run", "lost link", "held field", "stale field", "held misses"}
-    | {"fill rate", "true rate", "branch share", "failure rate", "fall in rows"}
+    | {"fill rate", "true rate", "branch share", "failure rate", "fall in rows", "rewritten field"}
 )
 
 

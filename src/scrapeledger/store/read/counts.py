@@ -7,6 +7,7 @@ from datetime import datetime
 from scrapeledger.sql import Connection, count, name, one_of, row
 from scrapeledger.store import ledger
 from scrapeledger.store.tables import Kind, log_table, stale
+from scrapeledger.store.views import LIVE_CHANGE
 
 _NOT_MISSING = "delisted_at IS NULL AND _missing_since IS NULL"
 
@@ -79,6 +80,16 @@ class SourceCounts:
             [self.source, since],
         ).fetchall()
         return {field: items for field, items, _ in found}, {run_id for *_, runs in found for run_id in runs}
+
+    def count_changes(self, fields: Iterable[str], since: datetime) -> dict[tuple[str, str], int]:
+        """How many items had one value changed to another, by field and run."""
+        found = self._db.execute(
+            f"""SELECT field, run_id, count(DISTINCT item_id) FROM {log_table(self.table)}
+                WHERE source = ? AND changed_at >= ? AND {one_of("field", fields)} AND {LIVE_CHANGE}
+                    AND old_value IS NOT NULL AND new_value IS NOT NULL GROUP BY ALL""",
+            [self.source, since],
+        )
+        return {(field, run_id): items for field, run_id, items in found.fetchall()}
 
     def common_factors(self, fields: Iterable[str], since: datetime, tolerance: float) -> list[CommonFactor]:
         """One for each run and field, newest first. An item shares a factor if its own is within `tolerance` of it."""
