@@ -158,6 +158,32 @@ def test_a_browser_is_chosen_only_if_it_gives_more(workspace, site, script, is_r
     assert len(new.rows) == 3 * is_rendered
 
 
+def test_a_product_is_no_list_for_being_among_those_bought_together(workspace, site):
+    notices = "".join(f"<h1 hidden>{text}</h1>" for text in ("Adding to cart", "Added to cart", "Not added"))
+    together = listing([(key, "<b>5,00 €</b>") for key in "ABC"]).replace("<h1>All things</h1>", notices)
+    site.routes["/p/A"] = product("A", "19.99").replace("</html>", f"<title>Thing A</title>{together}")
+    assert prices_after(workspace, site.url + "/p/A") == {"A": 1999}
+
+
+@pytest.mark.parametrize(
+    "feed",
+    [
+        "<rss><channel><title>News</title><item><title>Open &amp; shut</title><link>{0}/a</link><guid>a</guid>"
+        "<pubDate>Tue, 03 Mar 2026 06:00:00 GMT</pubDate></item></channel></rss>",
+        '<feed xmlns="http://www.w3.org/2005/Atom"><entry><source><title>News</title></source><id>a</id>'
+        '<title>Open &amp; shut</title><link rel="edit" href="{0}/e"/><link href="{0}/a"/>'
+        "<updated>2026-03-04T06:00:00Z</updated><published>2026-03-03T06:00:00Z</published></entry></feed>",
+    ],
+    ids=["rss", "atom"],
+)
+def test_a_news_feed(workspace, site, feed):
+    site.routes = {"/feed": Answer(feed.format(site.url), headers={"Content-Type": "text/xml"}), "/a": "<h1>News</h1>"}
+    assert init(workspace, "news", site.url + "/feed").ok
+    run(workspace, [], Reporter())
+    rows = select(workspace, "SELECT source_id, title, item_url, published::DATE::VARCHAR FROM news")
+    assert rows == [("a", "Open & shut", site.url + "/a", "2026-03-03")]
+
+
 def test_cards_are_read_where_the_products_pages_share_one_key(workspace, site):
     site.routes = {f"/p/{key}?pos=1": product("N/A", n + 1) for n, key in enumerate("ABC")}
     site.routes["/all"] = listing([(key, f"<b>{n + 1},00 €</b>") for n, key in enumerate("ABC")])

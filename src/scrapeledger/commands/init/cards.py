@@ -79,7 +79,7 @@ class ProductCard:
         def score(text: str) -> float:
             # The reader's title may itself be the picture's.
             names = [slug, *(alt for alt in pictures if alt != text or text in texts)]
-            return max(likeness(text, name) for name in names) + 0.2 * (text == title)
+            return max(word_overlap(text, name) for name in names) + 0.2 * (text == title)
 
         heading = max([title, *texts], key=score)
         start = heading.removesuffix("...").removesuffix("…")
@@ -102,7 +102,7 @@ class CardList(NamedTuple):
     """It is a carousel or the like."""
 
 
-def likeness(one: str, other: str) -> float:
+def word_overlap(one: str, other: str) -> float:
     """How far two texts have the same words, from 0 to 1."""
     ours, theirs = (set(re.findall(r"[^\W_]+", text.lower())) for text in (one, other))
     return 2 * len(ours & theirs) / max(len(ours) + len(theirs), 1)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.batch.columns import ITEM
-from scrapeledger.commands.init.cards import MOST, likeness
+from scrapeledger.commands.init.cards import MOST, word_overlap
 from scrapeledger.commands.init.proposal import Coverage, Proposal
 from scrapeledger.commands.init.site import SitePreview
 from scrapeledger.config.source import Source, load_source
@@ -117,7 +117,7 @@ def _is_a_heading(title: str, page: Page) -> bool:
     if page.html.css_first("h1") is None:
         return bool(title)
     headings = page.html.css("h1, h2, h3, title, [class*=title i], [class*=name i]")
-    return any(likeness(title, node.text(separator=" ")) > 0.2 for node in headings)
+    return any(word_overlap(title, node.text(separator=" ")) > 0.2 for node in headings)
 
 
 def _unfilled_fields(source: Source, proposal: Proposal, items: list[Row]) -> Iterator[str]:

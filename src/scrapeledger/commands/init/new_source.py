@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 
 from scrapeledger.commands.init.checks import check
@@ -12,7 +11,7 @@ from scrapeledger.commands.init.pages import from_html, from_sitemap, unfinished
 from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import without_tracking_ages
 from scrapeledger.commands.init.site import SitePreview
-from scrapeledger.commands.init.templates import from_template
+from scrapeledger.commands.init.templates import from_news_feed, from_template
 from scrapeledger.commands.trial import TrialRow, is_url, saved_page, try_page
 from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.schema import BUILT_IN, Schema, find_schema, load_schema
@@ -136,7 +135,9 @@ def _proposals(site: SitePreview, examples: Examples | None) -> Iterator[Proposa
     if examples:
         yield from_examples(examples, site)
     elif site.page.is_xml() or json_data(site.page) is not None:
-        yield from chain(from_template(site), from_objects(site), from_sitemap(site), [unfinished()])
+        for propose in (from_template, from_objects, from_sitemap, from_news_feed):
+            yield from propose(site)
+        yield unfinished()
     else:
         yield from from_html(site)
 

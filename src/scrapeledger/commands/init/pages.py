@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
-from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, likeness, link_rule
+from scrapeledger.commands.init.cards import CardList, fields_for, find_lists, link_rule, word_overlap
 from scrapeledger.commands.init.currency import currency_line
 from scrapeledger.commands.init.paging import add_html_paging
 from scrapeledger.commands.init.proposal import Coverage, Proposal
@@ -17,8 +17,9 @@ from scrapeledger.fetch.sitemaps import Sitemap, read_sitemap
 from scrapeledger.learn.areas import spread
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import LinkReader
+from scrapeledger.products.identity import Identity, likeness
 from scrapeledger.products.reader import read_products
-from scrapeledger.products.values import ProductValues, is_priced
+from scrapeledger.products.values import ProductValues, is_priced, value_in
 
 _PRODUCT_FOLDER = re.compile(r"/(?:p|dp|products?|produkte?|produits?|productos?|prodott[oi]|items?)/")
 _DEEPEST_INDEX = 2
@@ -117,14 +118,20 @@ def _is_list(page: Page) -> bool:
     cards = lists[0].cards
 
     def is_on_a_card(title: str) -> bool:
-        return lists[0].is_priced and any(likeness(title, card.value("title")) > _SAME_TITLE for card in cards)
+        return lists[0].is_priced and any(word_overlap(title, card.value("title")) > _SAME_TITLE for card in cards)
 
-    # A product is among those "often bought together". But a short name, such as "Gift card", may be a range's too.
     headings = [node.text(separator=" ") for node in page.html.css("h1")]
-    if len(headings) < len(cards) and any(is_on_a_card(text) for text in headings if products or len(text.split()) > 3):
+    if len(headings) >= len(cards):
+        headings = []  # They may be the cards' own.
+    # A product is among those "often bought together". But a short name, such as "Gift card", may be a range's too.
+    if not products:
+        return not any(is_on_a_card(text) for text in headings if len(text.split()) > 3)
+    title = str(value_in(products[0], "title") or "")
+    is_named = likeness(title, [*Identity(page).titles, *headings]) >= _SAME_TITLE
+    if is_on_a_card(title):
+        return not is_named
+    if is_named and "sku" in products[0]:
         return False
-    if not products or ("title" in products[0] and is_on_a_card(str(products[0]["title"].value))):
-        return True
     if not is_priced(products[0]):
         return not lists[0].is_aside
     price = products[0]["price_cents"]

@@ -1,4 +1,4 @@
-"""Templates: ready sources for the feeds that many shops share. They are WooCommerce's, Shopify's and Google's."""
+"""Templates: ready sources for the feeds that many sites share: WooCommerce's, Shopify's, Google's, RSS and Atom."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,8 +7,11 @@ from urllib.parse import urlsplit
 from scrapeledger.commands.init.feeds import NO_CURRENCY, json_data, main_list
 from scrapeledger.commands.init.paging import add_json_paging
 from scrapeledger.commands.init.proposal import Proposal
+from scrapeledger.commands.init.schemas import new_schema
 from scrapeledger.commands.init.site import SitePreview
+from scrapeledger.commands.run_parser import is_news_feed
 from scrapeledger.config.editing import SettingLine
+from scrapeledger.config.schema import FieldType
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.money import currency_of_sign
 
@@ -56,6 +59,13 @@ _MERCHANT = {
     "list_price_cents": {"xpath": f"g:price[../{_SALE_PRICE}]"} | _ON_SALE,
 }
 
+_NEWS = {
+    "source_id": ({"name": "id", "xpath": "guid | id"}, {"name": "link", "xpath": "link/@href | link/text()"}),
+    "title": {"xpath": "title"},
+    "item_url": {"xpath": "link[not(@rel) or @rel = 'alternate']/@href | link/text()"},
+    "published": {"xpath": "pubDate | published | *[local-name() = 'date']"},
+}
+
 
 def from_template(site: SitePreview) -> Iterator[Proposal]:
     """The template that the start page fits, if any."""
@@ -81,6 +91,15 @@ def from_template(site: SitePreview) -> Iterator[Proposal]:
                 _lengthen_pages(site, proposal, "limit", 250)
                 add_json_paging(site, proposal, path, has_pages=True)
             yield proposal
+
+
+def from_news_feed(site: SitePreview) -> Iterator[Proposal]:
+    """A source for the entries of an RSS or Atom feed, in a schema of its own."""
+    if is_news_feed(site.page.body):
+        proposal = _filled(site, "a news feed", {"css": "item, entry"}, _NEWS)
+        types: dict[str, FieldType] = {"title": "text", "item_url": "text", "published": "timestamp"}
+        proposal.schema = new_schema(site.workspace, site.source.name, types)
+        yield proposal
 
 
 def _filled(site: SitePreview, kind: str, items: object, fields: Mapping[str, object]) -> Proposal:
