@@ -161,7 +161,7 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def web_link(url: str | None) -> str | None:
+def plain_link(url: str | None) -> str | None:
     """Only an ordinary web address: none with a password, a placeholder for a secret or a control character."""
     try:
         parts = urlsplit(url or "")
@@ -175,10 +175,10 @@ def web_link(url: str | None) -> str | None:
 
 def own_pages(named: list[str | None], read_from: str | None, *, is_list: bool, is_alone: bool) -> list[str]:
     """The addresses that can be an item's own page: those that its row names, and then the one it was read from."""
-    pages = [web_link(each) for each in named]
+    pages = [plain_link(each) for each in named]
     if is_list:
         # A key such as `/list?page=2#7` leads to the list as well.
         pages = [page for page in pages if page and urldefrag(page).url != read_from]
     elif is_alone:
-        pages.append(web_link(read_from))
+        pages.append(plain_link(read_from))
     return [page for page in pages if page and not _DATA_ADDRESS.search(page)]

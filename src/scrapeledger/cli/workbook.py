@@ -21,7 +21,7 @@ from scrapeledger.cli.terminal import terminal
 from scrapeledger.errors import UsageError
 from scrapeledger.formats.money import minor_digits, show_money
 from scrapeledger.formats.units import Units, units_of
-from scrapeledger.showing import column_heading, counted, printable, web_link
+from scrapeledger.showing import column_heading, counted, plain_link, printable
 
 # Excel's limits. The header takes a row, and a cell's length is in UTF-16 units.
 MOST_ROWS = 1_048_575
@@ -165,7 +165,7 @@ def _cells(record: dict[str, Any], units: Units) -> list[_Cell | None]:
         if record[name] is not None and math.isfinite(record[name]):
             values[name] = _Cell(record[name] / 100, "+0.0%;-0.0%;0.0%", "+000.0%")
     for name in units.links:
-        if (link := web_link(record[name])) and len(link) <= _LONGEST_LINK and link.isascii():
+        if (link := plain_link(record[name])) and len(link) <= _LONGEST_LINK and link.isascii():
             values[name] = _Cell(link, _TEXT, link, is_link=True)
     return [_cell(value) for value in values.values()]
 

@@ -15,9 +15,9 @@ from urllib.parse import quote, quote_plus, unquote_to_bytes
 
 from scrapeledger.fetch.forms import URL_ENCODED, form_escaped
 from scrapeledger.fetch.urls import PLACEHOLDER
+from scrapeledger.formats.text import words_of
 
-# Names are matched as words in lower case, so that `apiKey` and `API_KEY` are both "api key".
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# These are matched against `words_of` a name.
 _PASSWORD = r"\w*(?:passw|secret)\w*|pass|passphrase|passcode|pwd?|pin"
 _CREDENTIAL = re.compile(
     rf"\b(?:{_PASSWORD}|\w*(?:token|sess|cookie|signature|credential|[cx]srf)\w*|\w*sid|o?auth|authori[sz]ation"
@@ -266,7 +266,7 @@ def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
         return True
     if not has_credential_name(name):
         return False
-    return is_variable or bool(_ALWAYS_SECRET.search(_words(name))) or not _PLAIN_WORDS.fullmatch(value)
+    return is_variable or bool(_ALWAYS_SECRET.search(words_of(name))) or not _PLAIN_WORDS.fullmatch(value)
 
 
 def looks_random(value: str) -> bool:
@@ -277,8 +277,4 @@ def looks_random(value: str) -> bool:
 @lru_cache(maxsize=1024)
 def has_credential_name(name: str) -> bool:
     """Whether the name has a word such as key, token, secret, password or session."""
-    return bool(_CREDENTIAL.search(_KEY_OF_A_THING.sub("", _words(name))))
-
-
-def _words(name: str) -> str:
-    return " ".join(_WORD.findall(name)).lower()
+    return bool(_CREDENTIAL.search(_KEY_OF_A_THING.sub("", words_of(name))))

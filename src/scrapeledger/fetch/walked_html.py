@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from functools import cached_property
 
-import msgspec
 from msgspec import Struct
 from selectolax.lexbor import LexborNode
 
@@ -20,16 +19,13 @@ from scrapeledger.products.listing import ProductList, figures_of, place_of
 from scrapeledger.products.reader import read_products
 from scrapeledger.products.regions import labels
 from scrapeledger.products.values import ProductValues, is_priced, value_in
+from scrapeledger.products.words import NEXT_PAGE
 
 _LIKE_TITLE = 0.7
 _FULL_PAGE = 6
 """The fewest cards that a shop puts on a page before it starts another."""
 _DIGITS = re.compile(r"\d+")
-_NEXT_WORDS = re.compile(
-    r"\b(?:next|weiter|nächste|suivante?|siguiente|successiv[ao]|próxim[ao]|volgende|następna|nästa)\b"
-    r"|(?:load|show) more|^[>›»→]$|次",
-    re.IGNORECASE,
-)
+_NEXT_WORDS = re.compile(rf"\b(?:{NEXT_PAGE})\b|^[>›»→]$|次", re.IGNORECASE)
 _VIEW = re.compile(
     r"(?:.*(?:sort|order|limit|per.?page|page.?size|search|keyword|price|rating).*|dir|direction|filter[._\[%].*)=.*"
     r"|.*=(?:grid|list|table|asc|desc|all)",
@@ -59,7 +55,7 @@ class Link(Struct, frozen=True, omit_defaults=True, gc=False):
     """A link that a walk has found. It is stored with the page that it is on."""
 
     url: str
-    type: LinkType = msgspec.field(default=LinkType.LINK, name="way")
+    type: LinkType = LinkType.LINK
     kind: str = ""
     """The same for similar links, which are given up together. Empty for one that is always followed."""
     title: str = ""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -34,7 +33,7 @@ class WalkResult(Struct, omit_defaults=True):
     page: WalkedPage
     url: str
     """Where the page is remembered: for a product, after any redirect."""
-    links: list[Link] = msgspec.field(default=[], name="leads")
+    links: list[Link] = []
     """The links that were new to the walk."""
     product: FoundProduct | None = None
     entries: list[int] = []

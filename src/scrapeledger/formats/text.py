@@ -15,6 +15,7 @@ BOM = "\ufeff"
 _BLOCK = 1 << 20
 _NOT_TEXT = re.compile(r"\s*%PDF-|GIF8[79]a|\{\\rtf|[^<\n]{0,32}\0|.PNG\r\n")
 _NOT_ASCII = bytes(range(128, 256))
+_WORD_OF_A_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MARKUP_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 
 # Soft hyphens, zero-width spaces, word joiners and marks of direction. Joiners shape emoji and some scripts, so they
@@ -83,6 +84,11 @@ def one_form(text: str) -> str:
     if text.isascii() and "  " not in text and "\t" not in text:
         return text
     return unicodedata.normalize("NFC", _SPACES.sub(" ", _UNSEEN.sub("", text)))
+
+
+def words_of(name: str) -> str:
+    """A name as words in lower case: `wasPrice`, `WAS_PRICE` and `was--price` all give `was price`."""
+    return " ".join(_WORD_OF_A_NAME.findall(name)).lower()
 
 
 def is_markup(data: bytes) -> bool:

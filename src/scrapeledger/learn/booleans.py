@@ -8,12 +8,13 @@ from typing import Any
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.config.source import Rule
+from scrapeledger.formats.text import words_of
 from scrapeledger.learn.areas import Area
 from scrapeledger.learn.candidates import Candidate, truth_of
-from scrapeledger.learn.misleading import words_of
 from scrapeledger.learn.selectors import selectors_for, with_text
 from scrapeledger.learn.targets import KnownValue, Target
 from scrapeledger.page.markup import folded_text
+from scrapeledger.products.stock import is_disabled
 
 _OPPOSITE = {"true": False, "false": True}
 _BUYING = {"add", "buy", "cart", "basket", "bag", "order"}
@@ -83,16 +84,9 @@ def is_about_the_field(
 
 def _ignores_what_it_finds(rule: Rule, nodes: list[LexborNode | None]) -> bool:
     """Whether an `exists` rule goes by a label of stock, whatever that says, or by a button that cannot be pressed."""
-    said = [None if node is None else not _is_disabled(node) and truth_of(_short_text(node)) for node in nodes]
+    said = [None if node is None else not is_disabled(node) and truth_of(_short_text(node)) for node in nodes]
     is_always_there = None not in said and "lexbor-contains" not in (rule.css or "")
     return is_always_there or (not (rule.map or {}).get("true", True)) in said
-
-
-def _is_disabled(node: LexborNode) -> bool:
-    """Whether a button cannot be pressed."""
-    attributes = node.attributes
-    marked = "disabled" in words_of(attributes.get("class") or "").split()
-    return marked or "disabled" in attributes or attributes.get("aria-disabled") == "true"
 
 
 def _speaks_of_stock(node: LexborNode) -> bool:
@@ -116,7 +110,7 @@ def _likely_elements(target: Target, area: Area, lacking: list[Area], texts: set
 
 
 def _appearance(node: LexborNode) -> tuple[object, ...]:
-    return node.tag, node.attributes.get("class"), _is_disabled(node)
+    return node.tag, node.attributes.get("class"), is_disabled(node)
 
 
 def _selectors(node: LexborNode, area: Area) -> Iterator[tuple[str, float]]:
@@ -127,7 +121,7 @@ def _selectors(node: LexborNode, area: Area) -> Iterator[tuple[str, float]]:
     if by_text:
         selectors[by_text] = 2.4
     for css, cost in selectors.items():
-        if node.tag in ("button", "input") and not _is_disabled(node):
+        if node.tag in ("button", "input") and not is_disabled(node):
             # Shops often keep the button of an item that is sold out.
             yield f"{css}:not([disabled])", cost - 0.1
         yield css, cost

@@ -7,8 +7,8 @@ from msgspec import structs
 
 from scrapeledger.config.source import Rule, Rules, Source
 from scrapeledger.extract.rows import SOURCE_ID
+from scrapeledger.formats.text import words_of
 from scrapeledger.learn.areas import Area
-from scrapeledger.learn.misleading import words_of
 from scrapeledger.learn.paths import path_to_all
 from scrapeledger.learn.selectors import cheapest, selectors_for
 from scrapeledger.learn.targets import Target

@@ -7,6 +7,7 @@ from itertools import islice
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.formats.money import SIGN
+from scrapeledger.formats.text import words_of
 from scrapeledger.learn.areas import Area, ancestors, text_beside
 from scrapeledger.page.markup import folded_text
 from scrapeledger.page.numbers import read_price
@@ -23,11 +24,6 @@ _ASIDE_NAME = re.compile(
     r"|(?:mega ?|sub)?menu|navbar|navigation|drawer|mini ?cart|dropdown)\b"
 )
 _ONLY_AN_AMOUNT = re.compile(rf"(?i:(?:now|only|sale|sale price):? )?(?:(?:{SIGN}) ?\d[\d., ]*|\d[\d., ]*(?:{SIGN}))")
-
-
-def words_of(name: str) -> str:
-    """A class, key or selector as lower-case words: `wasPrice` and `was_price` give `was price`."""
-    return " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def names_former(name: str) -> bool:

@@ -90,7 +90,7 @@ def is_generated(name: str) -> bool:
     return bool(_GENERATED.search(name))
 
 
-def quoted(text: str) -> str:
+def css_string(text: str) -> str:
     """Text as a CSS string."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
@@ -99,7 +99,7 @@ def with_text(node: LexborNode, text: str) -> str | None:
     """A selector for `node` by a text that it shows, if that is in one piece."""
     for inner in islice(node.traverse(), 12):
         if inner.is_element_node and any(text in piece for piece in _own_texts(inner)):
-            test = f":lexbor-contains({quoted(text)})"
+            test = f":lexbor-contains({css_string(text)})"
             if inner.mem_id == node.mem_id:
                 return _tag(node) + test
             child_mark = "> " if inner.parent and inner.parent.mem_id == node.mem_id else ""
@@ -137,7 +137,7 @@ def _by_class(tag: str, classes: list[str]) -> Costs:
     for name in filter(_IDENTIFIER.fullmatch, classes):
         module = _MODULE_CLASS.fullmatch(name)
         if module and is_generated(name.removeprefix(module[1])):
-            costs[f"[class*={quoted(module[1])}]"] = 2.2
+            costs[f"[class*={css_string(module[1])}]"] = 2.2
         elif _UTILITY.fullmatch(name):
             costs[f".{name}"] = POSITION
         else:
@@ -153,7 +153,7 @@ def _by_class(tag: str, classes: list[str]) -> Costs:
 def _by_attribute(tag: str, name: str, value: str) -> Costs:
     costs = {}
     is_word = 0 < len(value) <= 50 and value.isprintable() and not re.search(r"\d\d|[{\[]", value)
-    test = f"[{name}={quoted(value)}]"
+    test = f"[{name}={css_string(value)}]"
     if tag in ("meta", "link", "script", "input", "button", "a"):
         test = tag + test
     if name in _NAMING_ATTRIBUTES and is_word:
@@ -164,7 +164,7 @@ def _by_attribute(tag: str, name: str, value: str) -> Costs:
             costs[test] = 1.3
     elif name == "href":
         for kind in _LINK_KIND.findall(value)[:2]:
-            costs[f"{tag}[href*={quoted(kind)}]"] = 2.6
+            costs[f"{tag}[href*={css_string(kind)}]"] = 2.6
     return costs
 
 

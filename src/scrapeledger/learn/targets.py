@@ -14,6 +14,7 @@ from scrapeledger.extract.field_types import field_types
 from scrapeledger.extract.rows import Row
 from scrapeledger.extract.rule_fields import FieldReader
 from scrapeledger.formats.money import SIGN
+from scrapeledger.formats.text import words_of
 from scrapeledger.learn import misleading
 from scrapeledger.learn.areas import Area, loosely
 from scrapeledger.page import markup
@@ -80,7 +81,7 @@ def words_in(rule: Rule) -> set[str]:
     """The words by which a rule calls its value."""
     last_step = re.split(r"(?<!\)) (?![^(\[]*[)\]])", rule.css or "")[-2:]
     names = " ".join([rule.json or " ".join(last_step), rule.attr or ""])
-    return set(misleading.words_of(names).split())
+    return set(words_of(names).split())
 
 
 class Target:
@@ -94,7 +95,7 @@ class Target:
         self.rules = rules_under(source, self.key)
         """The rules that it has so far."""
         self.is_number = self.kind in ("money", "integer", "decimal")
-        names = f"{misleading.words_of(name)} {_OTHER_NAMES.get(name, '')}"
+        names = f"{words_of(name)} {_OTHER_NAMES.get(name, '')}"
         self.words = set(names.split()) - {"cents", "in", "source"}
         """What a page might call it."""
         self._currencies: dict[Area, str | None] = {}

@@ -7,12 +7,12 @@ from itertools import dropwhile, islice, takewhile
 
 from selectolax.lexbor import LexborNode
 
+from scrapeledger.formats.text import words_of
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.nodes import RAISED, Node
 from scrapeledger.products.identity import Identity, likeness
 from scrapeledger.products.words import SOLD_OUT
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _STRUCK = frozenset({"del", "s", "strike"})
 _FORMER = re.compile(
     r"\b(?:old|was|former|previous|before|original|compare|rrp|msrp|mrp|uvp|strike\w*|struck|crossed|line through"
@@ -347,7 +347,7 @@ def labels(element: LexborNode) -> str:
 def _words(names: str) -> str:
     # A name like has-compare-price describes what the element holds, not what it is.
     kept = " ".join(name for name in names[:500].split() if not re.search(r"(?:^|[-_])(?:has|with|no|show)[-_]", name))
-    return " ".join(_WORD.findall(kept)).lower()
+    return words_of(kept)
 
 
 def _marks_former(element: LexborNode) -> bool:

@@ -218,12 +218,15 @@ def _kind_of(control: LexborNode) -> _Button | None:
         return None
     if control.tag != "button" and any(node.tag == "button" for node in islice(ancestors(control), 3)):
         return None
-    is_disabled = "disabled" in attributes or attributes.get("aria-disabled") == "true"
+    return _Button.DISABLED if is_disabled(control) else _Button.BUYS
+
+
+def is_disabled(button: LexborNode) -> bool:
+    """Whether a button cannot be pressed."""
+    attributes = button.attributes
     # A name such as disabled:opacity-50 is a style for a state that the button may never be in.
-    classes = (attributes.get("class") or "").split()
-    if is_disabled or any(name.endswith("disabled") and ":" not in name for name in classes):
-        return _Button.DISABLED
-    return _Button.BUYS
+    is_marked = any(name.endswith("disabled") and ":" not in name for name in (attributes.get("class") or "").split())
+    return is_marked or "disabled" in attributes or attributes.get("aria-disabled") == "true"
 
 
 @lru_cache(maxsize=4096)

@@ -85,6 +85,12 @@ NO_PRICE = _any_of(
     r"sob consulta|prijs op aanvraag|zapytaj o cenę|цена по запросу|価格はお問い?合",
 )
 
+NEXT_PAGE = (
+    "next|older|(?:load|show) more|weiter|nächste|suivante?|siguiente|successiv[ao]|próxim[ao]|volgende|następna|nästa"
+    "|neste|næste"
+)
+"""A pattern for the words on a link to a list's next page."""
+
 PRICE_NAMES = "rice preis prix precio prezzo preco prijs pris hinta cena cijena pret fiyat harga kakaku"
 """Parts of the class names of price tags."""
 PRICE = _any_of(

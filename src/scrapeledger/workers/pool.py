@@ -224,7 +224,7 @@ class _Worker:
         self._answers = self._channel.makefile("rb")
         os.set_blocking(their_channel, True)
         theirs = (their_channel, their_steps, their_lifeline)
-        output = _standard_error()
+        output = _stderr()
         try:
             self._process = subprocess.Popen(
                 [*_COMMAND, *map(str, theirs), str(memory_mb)],
@@ -293,7 +293,7 @@ def _past_streams(descriptor: int) -> int:
     return moved
 
 
-def _standard_error() -> int:
+def _stderr() -> int:
     """Our stderr, or else DEVNULL. If stderr was closed, a file that took its number is not inheritable."""
     with suppress(OSError):
         if os.get_inheritable(_STANDARD_ERROR):

@@ -20,6 +20,7 @@ from scrapeledger.showing import (
     byte_size,
     counted,
     own_pages,
+    plain_link,
     printable,
     shortened,
     show_change,
@@ -29,7 +30,6 @@ from scrapeledger.showing import (
     show_site_move,
     show_time,
     show_value,
-    web_link,
 )
 from scrapeledger.store.read.listings import ListLine
 
@@ -66,7 +66,7 @@ def render(report: Report) -> str:
         "rate": show_rate,
         "text": _show_text,
         "time": show_time,
-        "web_link": web_link,
+        "plain_link": plain_link,
     }
     environment.globals |= {
         "charts": charts,

@@ -22,19 +22,16 @@ from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.csv import folded
 from scrapeledger.learn.areas import ancestors
 from scrapeledger.learn.paths import path_to_all
-from scrapeledger.learn.selectors import quoted, selectors_for
+from scrapeledger.learn.selectors import css_string, selectors_for
 from scrapeledger.learn.targets import ITEMS, with_rules
 from scrapeledger.page.json_query import compile_query
 from scrapeledger.page.markup import folded_text
 from scrapeledger.page.page import Page
 from scrapeledger.page.rules import LinkReader
+from scrapeledger.products.words import NEXT_PAGE
 
 _NEXT = ("a[rel~=next]", "link[rel~=next]", "a.next", ".next > a", '[class*=pagina] a[class*="next" i]')
-_NEXT_WORDS = re.compile(
-    r"\W*((go to )?next( page)?|older( posts)?|(load|show) more|weiter|nächste( seite)?|(page )?suivante?|siguiente"
-    r"|volgende|successiva|nästa|neste|næste)\W*|[›»>→]",
-    re.IGNORECASE,
-)
+_NEXT_WORDS = re.compile(rf"\W*(go to |page )?({NEXT_PAGE})( page| posts| seite)?\W*|[›»>→]", re.IGNORECASE)
 _PAGE_NUMBERS = ":is([class*=pagina], [class*=pager], [class*=paging]) a"
 _SPEAKS_OF_A_COUNT = re.compile(
     r"\d ?(?:[-–]|to) ?\d+ \W?(?:\w+ )?(?:of|von|sur|van) \d"
@@ -117,7 +114,7 @@ def _follow_rules(page: Page) -> Iterator[Rule]:
         label = anchor.attributes.get("aria-label") or ""
         text = re.sub(r"[ \t\r\n]+", " ", anchor.text()).strip(" ")
         if _NEXT_WORDS.fullmatch(label):
-            yield Rule(css=f"a[aria-label={quoted(label)}]", attr="href")
+            yield Rule(css=f"a[aria-label={css_string(label)}]", attr="href")
         elif _NEXT_WORDS.fullmatch(text) and '"' not in text:
             yield Rule(xpath=f'//a[normalize-space() = "{text}"]', attr="href")
     yield Rule(css=_PAGE_NUMBERS, attr="href")
