@@ -153,7 +153,9 @@ def test_a_redesign_changes_nothing(shop):
         '<a href="/x/3"><img alt="Buy now"></a>',
         '<a href="/x/3" class="wishlist-icon"></a>',
         '<a href="/x/3" data-method="delete">Go</a>',
-        '<a href="/x/bye">Sign out</a>',
+        *(f'<a href="/x/3">{text}</a>' for text in ["Sign out", "Log out (ann)", "Remove this item", "Compare (2)"]),
+        *(f'<a href="/x/3">{text}</a>' for text in ["Ajouter au panier", "In den Warenkorb legen", "Add to wish list"]),
+        '<a href="/x/3" aria-label="Remove Blue mug"></a>',
         '<ul class="currency-switcher"><li><a href="/x/2">Euro</a></li></ul>',
         '<a href="/x/EUR">EUR</a>',
         '<a href="/de/" hreflang="de">Deutsch</a>',
@@ -163,6 +165,12 @@ def test_a_link_that_acts_is_left(link):
     pages = ["/c/basket", "/golf-cart", "/action-figures", "/i.php?action=view_category&id=2", "/i.php?sid=4"]
     page = page_of(link, *(f'<a href="{path}">Toys</a>' for path in pages))
     assert list(links_on(page, page.url, normalise)) == [f"https://shop.example{path}" for path in pages]
+
+
+@pytest.mark.parametrize("name", ["Photo Cartridge", "Wish List Notebook", "EGR Delete Kit", "Comprar zapatillas"])
+def test_a_name_with_the_words_of_a_button_is_followed(name):
+    page = page_of(f'<a href="/p/1">{name}</a>', f'<a href="/p/2"><img alt="{name}"></a>')
+    assert len(links_on(page, page.url, normalise)) == 2
 
 
 def test_a_language_that_every_link_names_is_no_switch():
@@ -330,9 +338,10 @@ def test_a_list_that_fails_makes_the_run_partial_and_loses_nothing(shop, path, a
     assert shop.run()[0].startswith("partial run") and shop.is_right
 
 
-def test_a_product_page_that_cannot_be_read_changes_nothing(shop):
+@pytest.mark.parametrize("body", ["<div id='app'></div>", "<h1>Error</h1>"])
+def test_a_product_page_that_cannot_be_read_changes_nothing(shop, body):
     shop.run()
-    shop.pages = {"/p/1": Answer("Oops", 500), "/p/2": "<div id='app'></div>"}
+    shop.pages = {"/p/1": Answer("Oops", 500), "/p/2": body}
     for _ in range(2):
         assert shop.run() == [] and shop.is_right
 

@@ -47,6 +47,11 @@ _HARMLESS_COMMAND = _words(
 )
 _SETTING_PARAMETER = _words(rf"_*(?:id )?{_SETTING}(?: id| code)?|curr?|ccy|(?:layout|theme|template|mobile).*|vat|tax")
 _ACTION_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b|\b(?:remove|delete)\b")
+_AFTER_ACTION = rf"now|this|all|items?|products?|from|to|my|your|the|list|bag|{_CART}|legen|hinzu\w*|toevoegen|a[gh]ora"
+# A button's text ends with its action. A product's name, such as "Photo Cartridge" or "Wish List Notebook", does not.
+_BUTTON_TEXT = re.compile(
+    rf"\b(?:{BUYING.pattern}|{_ACTION_LABEL.pattern})\w*(?: (?:{_AFTER_ACTION}))*\s*(?:$|[^\w\s]|\d)", re.IGNORECASE
+)
 _SWITCHER = _words(r"\bcurrenc(?:y|ies)\b|\blang(?:uages?)? (?:switch|select|menu|block|list)|\blanguages?$")
 _NOT_A_PAGE = re.compile(
     r"\.(?:jpe?g|png|gif|webp|avif|svg|ico|pdf|zip|gz|rar|exe|dmg|mp[34]|mov|webm|docx?|xlsx?|csv|css|js|json|xml|rss)$",
@@ -157,4 +162,6 @@ def _is_button(anchor: LexborNode, language: str) -> bool:
         text = ""
     if text.isupper() and names_currency(text) and text in (attributes.get("href") or ""):
         return True
-    return any(pattern.search(words) for pattern in (BUYING, _ACTION_LABEL) for words in (text, labels(anchor)))
+    # An icon's label may name its object, as in "Remove Blue mug".
+    names = labels(anchor) if image or visible_text(anchor) else f"{labels(anchor)} {text}"
+    return bool(_BUTTON_TEXT.search(text) or BUYING.search(names) or _ACTION_LABEL.search(names))

@@ -132,7 +132,7 @@ class ShopReader:
                 elif is_markup(page.body) and not page.is_xml() and self._plan.scope.owns(page.url):
                     self._read_html(page, queued, before, result)
                 if not (result.product or result.entries or record.same_as or link_type is LinkType.SITEMAP):
-                    is_gone = leads_up(url, page.url) or says_not_found(page)
+                    is_gone = leads_up(url, page.url) or says_not_found(page, is_linked=is_linked)
                     sign = None if is_gone else block_sign(page, gave_links=True)
                     problem = sign and f"it is a block, consent or error page: {sign}"
             except (PageLimitError, ValueError) as error:

@@ -55,8 +55,9 @@ we (can t|cannot|couldn t|could not) find (that|the|this) page.*|((the|this) )?p
 (die )?seite (wurde )?nicht gefunden|page (introuvable|non trouvee)|pagina (no|nao) encontrada|pagina non trovata
 pagina niet gevonden|nie znaleziono strony|strona nie została znaleziona|sidan (hittades inte|kunde inte hittas)
 sayfa bulunamadı|страница не наидена|ページが見つかりません(でした)?|页面(未找到|不存在)
-error|fehler|erreur|errore|erro|ошибка|40[04]|410
+404|410
 """
+_VAGUE_PHRASES = "error|fehler|erreur|errore|erro|ошибка|400"
 # A real page may have these too, over a banner or a form.
 _GATE_PHRASES = """
 (customer |account |member )?(sign|log) ?(in|on)( required| to .*| or .*)?|authentication required|session expired
@@ -67,7 +68,8 @@ connexion|se connecter|connectez vous|avant de continuer.*|avant d acceder .*|no
 iniciar? sesion|antes de continuar.*|accedi|prima di continuare.*|entrar|iniciar sessao|inloggen|voordat je verdergaat.*
 zaloguj sie|logga in|вход|воити|ログイン|登录
 """
-_ERROR_PHRASES = _BLOCKED_PHRASES + _MISSING_PHRASES.lstrip()
+_MAYBE_MISSING_PHRASES = _MISSING_PHRASES + _VAGUE_PHRASES
+_ERROR_PHRASES = _BLOCKED_PHRASES + _MAYBE_MISSING_PHRASES.lstrip()
 _FILLER = (
     "oops|whoops|ups|uh oh|(we re |we are )?sorry|please|http|(error )?code \\d+|error \\d+|try again( later)?|"
     "bitte|leider|desole|oups|lo siento|lo sentimos|por favor"
@@ -121,7 +123,7 @@ def error_heading(page: Page, texts: Collection[str]) -> str | None:
     if any(text in title for text in texts if text != heading):
         return None
     # One word, such as "Error" or "404", may be a product's name.
-    is_missing = " " in heading and _consists_of(_MISSING_PHRASES, heading)
+    is_missing = " " in heading and _consists_of(_MAYBE_MISSING_PHRASES, heading)
     return (
         heading
         if is_missing or (len(set(texts) - {heading}) > 1 and any(map(_is_error, _TITLE_PARTS.split(title))))
@@ -129,10 +131,13 @@ def error_heading(page: Page, texts: Collection[str]) -> str | None:
     )
 
 
-def says_not_found(page: Page) -> bool:
-    """Whether an error page says only that there is no such page."""
+def says_not_found(page: Page, *, is_linked: bool = False) -> bool:
+    """Whether an error page says that there is no such page. A bare "Error" does so only if no link leads to it."""
     headings = [*_TITLE_PARTS.split(_first(page, "title")), *_headings(page, "h1")]
-    return any(_consists_of(_MISSING_PHRASES, heading) for heading in headings)
+    return any(
+        _consists_of(_MAYBE_MISSING_PHRASES, heading) and not (is_linked and _consists_of(_VAGUE_PHRASES, heading))
+        for heading in headings
+    )
 
 
 def page_words(page: Page) -> str | None:
