@@ -66,6 +66,12 @@ def trade(site, monkeypatch):
 
 def test_no_secret_is_stored_and_a_new_session_is_a_revisit(workspace, site, trade):
     echoes = [PASSWORD, html.escape(PASSWORD), quote(PASSWORD), json.dumps(PASSWORD), "h&#252;nter 2&amp;&#39;x"]
+    echoes += [
+        "h&uuml;nter&#x20;2&amp;&apos;x",
+        "h&#xFC;nter 2&#38;&#x27;x",
+        r"h\u00FCnter 2\u0026\'x",
+        "h%fcnter+2%26'x",
+    ]
     site.routes["/p/0"] = f"<html>{OUT}$7 Store 123456 {' '.join(echoes)}"
     site.routes["/store"] = Answer(headers={"Set-Cookie": "store=123456"})
     trade.step += f'[[fetch.setup]]\nurl = "{site.url}/store"\n'

@@ -5,13 +5,13 @@ it. An echo, which is the value coming back in a response, is replaced as that a
 """
 
 import base64
-import html
 import json
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from urllib.parse import quote, quote_plus, unquote_to_bytes
+from functools import cached_property, lru_cache
+from html.entities import html5
+from urllib.parse import quote, unquote_to_bytes
 
 from scrapeledger.fetch.forms import URL_ENCODED, form_escaped
 from scrapeledger.fetch.urls import PLACEHOLDER
@@ -180,11 +180,11 @@ class Echoes:
         in_params: dict[bytes, dict[bytes, bytes]],
         charsets: tuple[str, ...] = (),
     ) -> None:
-        pairs = {each: f"${{{name}}}".encode() for value, name in anywhere for each in _spellings(value, charsets)}
-        self._replacements = sorted(pairs.items(), key=lambda pair: -len(pair[0]))
+        by_length = sorted(anywhere, key=lambda pair: -len(pair[0]))
+        self._anywhere = [(_spellings(value, charsets), f"${{{name}}}".encode()) for value, name in by_length]
         self._in_params = in_params
         self._param = re.compile(rb"(%b)=([^&#\s\"'<>\\]+)" % b"|".join(map(re.escape, in_params)))
-        self._longest = max(map(len, pairs), default=0)
+        self._longest = max((spellings.longest for spellings, _ in self._anywhere), default=0)
         """The most bytes that an echo takes; 0 if nothing is looked for."""
         if in_params:
             self._longest = max(self._longest, _LONGEST_PARAM)
@@ -223,28 +223,55 @@ class Echoes:
 
         if self._in_params:
             data = self._param.sub(hidden, data)
-        for spelling, placeholder in self._replacements:
-            data = data.replace(spelling, placeholder)
+        for spellings, placeholder in self._anywhere:
+            data = spellings.replace(data, placeholder)
         return data
 
 
-@lru_cache(maxsize=256)
-def _spellings(value: str, charsets: tuple[str, ...]) -> set[bytes]:
-    """The ways in which sites write a value into URLs, JSON and HTML."""
-    raw = value.encode(errors="replace")
-    escaped = {quote(raw, safe=""), quote(raw, safe="/"), quote(raw, safe="/%"), quote_plus(raw)}
-    escaped |= {quote(raw, safe="!'()*"), *(form_escaped(value, charset) for charset in ("utf-8", *charsets))}
-    in_json = json.dumps(value)[1:-1]
-    spellings = escaped | {re.sub("%..", lambda escape: escape[0].lower(), text) for text in escaped}
-    spellings |= {quote(quote(raw, safe=""), safe=""), base64.b64encode(raw).decode().rstrip("=")}
-    for text in (in_json, json.dumps(value, ensure_ascii=False)[1:-1]):
-        safe_in_scripts = re.sub("[<>&]", lambda sign: f"\\u{ord(sign[0]):04x}", text)
-        spellings |= {text, text.replace("/", "\\/"), safe_in_scripts}
-    in_html = {html.escape(value).replace("&#x27;", each) for each in ("&#x27;", "&#39;", "&#039;", "&apos;", "'")}
-    in_html |= {value, html.escape(value, quote=False)}
-    in_html |= {text.replace("&quot;", "&#34;") for text in in_html}
-    encoded = {text.encode(charset, "xmlcharrefreplace") for text in in_html for charset in ("ascii", *charsets)}
-    return encoded | {text.encode(errors="replace") for text in spellings | in_html}
+class _Spellings:
+    """The ways in which sites write one value. Letters and digits stay, and any other character may be escaped."""
+
+    def __init__(self, value: str, charsets: tuple[str, ...]) -> None:
+        charsets = ("utf-8", *charsets)
+        self._whole = [value.encode(charset, "xmlcharrefreplace") for charset in charsets]
+        self._whole += [form_escaped(value, charset).encode() for charset in charsets]
+        self._whole.append(base64.b64encode(value.encode(errors="replace")).rstrip(b"="))
+        self._whole = sorted(set(self._whole), key=len, reverse=True)
+        self._parts = [_escapes(character, charsets) for character in value]
+        self._plain_run = max(re.split("[^A-Za-z0-9]", value), key=len).encode()
+        self.longest = max(len(self._whole[0]), sum(len(escapes[0]) for escapes in self._parts))
+
+    def replace(self, data: bytes, placeholder: bytes) -> bytes:
+        if self._plain_run in data:  # Far quicker than the pattern.
+            data = self._pattern.sub(placeholder, data)
+        for spelling in self._whole:
+            data = data.replace(spelling, placeholder)
+        return data
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        parts = (b"(?>%b)" % b"|".join(map(re.escape, each)) if each[1:] else each[0] for each in self._parts)
+        return re.compile(b"".join(parts))
+
+
+_spellings = lru_cache(maxsize=256)(_Spellings)
+
+
+@lru_cache(maxsize=1024)
+def _escapes(character: str, charsets: tuple[str, ...]) -> list[bytes]:
+    """How a character is written in URLs, JSON and HTML, longest first."""
+    if character.isascii() and character.isalnum():
+        return [character.encode()]
+    code = ord(character)
+    raw = {character.encode(charset, "xmlcharrefreplace") for charset in charsets}
+    in_url = {f"%{each.hex('%')}" for each in raw} | {form_escaped(character, charset) for charset in charsets}
+    in_url |= {text.replace("%", "%25") for text in in_url}
+    in_hex = in_url | {f"&#x{code:x};", f"\\x{code:02x}", f"\\u{code:04x}", json.dumps(character)[1:-1]}
+    texts = in_hex | {re.sub("[a-f]", lambda digit: digit[0].upper(), text) for text in in_hex}
+    texts |= {f"&#{code};", f"&#{code:03};", *(f"&{name}" for name, meant in html5.items() if meant == character)}
+    if character in "/'":
+        texts.add(f"\\{character}")
+    return sorted(raw | {text.encode() for text in texts}, key=len, reverse=True)
 
 
 def usable_name(name: str) -> str:
