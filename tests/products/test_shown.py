@@ -25,6 +25,7 @@ def buy_box(inner):
         '<p class="price" style="display: none">$1.00</p><p class="price">$9.50</p>',
         '<p class="text-xl">$9.50</p><p>Free delivery over <b>$50</b></p>',
         '<p class="price">$9.50</p>' + CARD,
+        '<p class="price">$9.50</p><ul><li><a href="/p/bowl">Bowl</a> <b class="price">$3.00</b></ul>',
         '<p class="price d-none">$1.00</p><p class="price hidden md:block">$9.50</p>',
         '<p><b class="price">$9.50</b> + free shipping</p>',
         '<p>Free delivery <b class="price">$9.50</b></p>',

@@ -145,6 +145,11 @@ class Regions:
         """Whether the element or one around it is marked as not to be shown."""
         return any(_is_hidden(node) or node.tag in _UNSEEN for node in self.branch_to(element))
 
+    def is_beside_link(self, element: LexborNode) -> bool:
+        """Whether it shares a small box with a link to another page, as the price on the plainest of cards does."""
+        boxes = [box for box in self.branch_to(element)[1:3] if len(box.text(strip=True)) <= _CARD_CHARACTERS]
+        return any(map(self._may_lead_to_product, (link for box in boxes for link in box.css("a[href]"))))
+
     def is_alternative(self, element: LexborNode) -> bool:
         """Whether the page says that its product is sold out, and this element is among what it offers instead."""
         notice = self._sold_out_notice
@@ -206,6 +211,9 @@ class Regions:
             return bool(_INSTEAD.search(node.text()[:_NOTICE_CHARACTERS]))
         if node.tag in _SUBHEADINGS:
             return not _ABOUT_PRICE.search(node.text())
+        return self._may_lead_to_product(node)
+
+    def _may_lead_to_product(self, node: LexborNode) -> bool:
         return self._leads_away(node) and not _SERVICE_LINK.search(f"{node.attributes.get('href')} {node.text()}")
 
     def _is_aside(self, node: LexborNode) -> bool:

@@ -99,6 +99,10 @@ def shown_prices(
             former = list(filter(_is_former, tags))
             if current := [tag for tag in tags if not any(tag is old for old in former)]:
                 current = _narrowed(current, former, data)
+                # The last one is first on the page, and so nearest to the heading.
+                if len(_amounts(current)) > 1 and not regions.is_beside_link(current[-1].element):
+                    current = [tag for tag in current if not regions.is_beside_link(tag.element)]
+                    former = [tag for tag in former if not regions.is_beside_link(tag.element)]
                 # One that is struck out within the price's own element needs no name.
                 within = [node for tag in current for node in tag.element.css("del, s, strike")]
                 return _agreed(current, former or _tags(regions, within, _is_short, read, currency))
@@ -300,8 +304,7 @@ def _narrowed(current: list[_Tag], former: list[_Tag], data: ScriptData | None) 
     tags = [tag for tag in tags if SALE_PRICE.search(_caption_of(tag.element).before)] or named or tags
     if len(_amounts(tags)) < 2:
         return tags
-    # They were found from the last to the first.
-    first = tags[-1]
+    first = tags[-1]  # They were found from the last to the first.
     lowest = min(tags, key=_amount)
     highest = max(tags, key=_amount)
     line = _line_around(first.element)
