@@ -82,6 +82,22 @@ def test_an_item_whose_page_failed_is_not_lost(workspace):
     assert select(workspace, "SELECT count(*) FROM products") == [(2,)]
 
 
+@pytest.mark.parametrize(
+    ("title", "page", "cents", "items"),
+    [
+        ("Dog lead", "lead", 400, 2),
+        ("Dog lead", "lead", 1800, 1),
+        ("Dog lead", "A", 400, 1),
+        ("Kettle lid", "lid", 400, 1),
+    ],
+)
+def test_a_key_with_no_barcode_is_reused_only_if_all_else_differs(workspace, title, page, cents, items):
+    second = day_of(1, {})
+    second.rows.append(Row("A", on_day(1), {"title": title, "price_cents": cents}, page=page))
+    take(workspace, day_of(0, {"A": {"title": "Copper kettle", "price_cents": 2000}}), second)
+    assert select(workspace, "SELECT count(*) FROM products") == [(items,)]
+
+
 def test_titles_that_only_a_deploy_swaps_move_no_item(workspace):
     first = day_of(0, {"A": {"title": "Pan", "price_cents": 1}, "B": {"title": "Pot", "price_cents": 2}})
     second = day_of(1, {"A": {"title": "Pot", "price_cents": 1}, "B": {"title": "Pan", "price_cents": 2}}, version="v2")

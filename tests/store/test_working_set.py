@@ -66,6 +66,14 @@ def test_fields_named_like_our_own_tables_and_columns(workspace, monkeypatch, in
     assert select(workspace, "SELECT count(*) FROM product_changes") == [(3 * len(names) + 3,)]
 
 
+def test_the_currency_is_kept_beside_an_unreadable_price(workspace):
+    for day, values in enumerate([{"price_cents": 5, "currency": "EUR"}, {"price_cents": UNREADABLE}]):
+        write_batch(workspace, day_of(day, {"A": values}))
+    ingest(workspace, Reporter())
+    assert select(workspace, "SELECT price_cents, currency FROM products") == [(5, "EUR")]
+    assert select(workspace, "FROM product_changes") == []
+
+
 def test_list_prices_that_are_kept_beside_unreadable_prices_add_up_to_a_hold(workspace):
     schema = with_field("list_price_cents", Field("money", "Before the sale."))
     on_sale, hidden = {"price_cents": 5, "list_price_cents": 9}, {"price_cents": UNREADABLE}

@@ -43,6 +43,7 @@ class FormatRules:
         self.reports_new_versions = since_2  # `status` says when a new version read the same pages differently.
         self.checks_identity = since_3  # Items are matched by page, barcode and title, as well as by key.
         self.normalises_text = since_3  # Its text has no hidden characters, and one kind of space.
+        self.keeps_currency = since_3  # The currency stays while the price is unreadable.
         self.holds_jumps = since_3
         self.reads_currency_signs = since_3
         self.rounds_grace = since_3

@@ -5,8 +5,8 @@ its title. Before anything else looks at a run, each uncertain key is resolved i
 
 1. A former key of an item is still that item's, unless its row is plainly another thing.
 2. A key made from a URL follows a permanent redirect, if the title, a code or an id in the path agrees.
-3. A key has come to name another thing if the title and the barcode both differ, or if its title has slid to or from
-   another key. Its item is then left without a key, and its row without an item.
+3. A key has come to name another thing if its title and barcode differ, or its title, page and price, or if its title
+   has slid to or from another key. Its item is then left without a key, and its row without an item.
 4. An item that the run has lost and a key that it has gained are one thing if they pair off one to one by a barcode,
    a URL but for its scheme and host, or a page, and have a like title. If most of the source changes keys at once,
    the same title is enough.
@@ -23,12 +23,14 @@ from itertools import count
 from typing import NamedTuple
 
 from scrapeledger.batch.columns import MOVED
+from scrapeledger.config.schema import CURRENCY
 from scrapeledger.formats.text import one_form
 from scrapeledger.sql import name
 from scrapeledger.store.apply.absence import PageOutcomes
 from scrapeledger.store.apply.guards import FEWEST
 from scrapeledger.store.apply.records import FieldValues, ItemKey, ItemRow, OpenRun, StoredItem
 from scrapeledger.store.apply.redirects import path_of, shared_ids
+from scrapeledger.store.apply.rules import PRICE, is_jump
 from scrapeledger.store.apply.working_set import SCHEME, WorkingSet, covers_much
 from scrapeledger.store.identifiers import Identifiers, identifiers_of
 
@@ -142,7 +144,7 @@ class ItemMatcher:
         rows = {key: self._row(key) for key in retitled}
         items = {self._owners[key].source_id: candidate for key, candidate in retitled.items()}
         unlike = {key for key, old in retitled.items() if old.identifiers.has_other_title(rows[key].identifiers)}
-        released = {key for key in unlike if retitled[key].has_other_barcode(rows[key])}
+        released = {key for key in unlike if self._is_another_thing(retitled[key], rows[key])}
 
         slid = self._slid(items | self._lost(), rows | self._gained(), unlike)
         is_swap = len(slid) < FEWEST and all(source_id in items and key in retitled for source_id, key in slid.items())
@@ -159,6 +161,16 @@ class ItemMatcher:
             if item.key:
                 self._release(item, item.key)
             self._move(item, key)
+
+    def _is_another_thing(self, old: _Candidate, new: _Candidate) -> bool:
+        """With no barcodes, it takes all else to differ: a product may be renamed, moved or repriced."""
+        if old.has_other_barcode(new):
+            return True
+        has_other_page = not self._reads_lists and self._redirects.get(old.url or "", old.url) != new.url
+        has_other_words = set(old.identifiers.words).isdisjoint(new.identifiers.words)
+        has_same_currency = old.values.get(CURRENCY) == new.values.get(CURRENCY)
+        has_other_price = has_same_currency and is_jump(old.values.get(PRICE), new.values.get(PRICE))
+        return has_other_page and has_other_words and has_other_price
 
     def _retitled(self) -> dict[str, _Candidate]:
         """The items whose keys give another title, where no barcode or SKU shows that they were only renamed."""

@@ -262,9 +262,10 @@ def why_unread(run: OpenRun, row: ItemRow, field: str, stored: Any = None) -> st
         return UNREADABLE
     if field in outcome.held_fields and (field in outcome.held_jumps or value is outcome.held_flips.get(field)):
         return None if field == CURRENCY and names_other_currency(stored, row) else HELD
-    if value is None and stored is not None and field != PRICE and field in run.amounts:
-        # A page whose price cannot be read does not show that a sale has ended.
-        is_priceless = run.rules.keeps_list_prices and PRICE in run.fields_read and why_unread(run, row, PRICE)
+    keeps = run.rules.keeps_currency if field == CURRENCY else run.rules.keeps_list_prices and field in run.amounts
+    if value is None and stored is not None and field != PRICE and keeps:
+        # A page whose price cannot be read does not show that a sale has ended, or that the currency has gone.
+        is_priceless = PRICE in run.fields_read and why_unread(run, row, PRICE)
         return BESIDE_PRICE if is_priceless else None
     return None
 

@@ -305,6 +305,6 @@ def _in_words(reason: str, field: str, row: dict[str, Any]) -> str:
     if reason == rules.UNREADABLE:
         return f"it was unreadable: {row['errors'][field]}"
     if reason == rules.BESIDE_PRICE:
-        return "it was empty, but so long as the price cannot be read, that does not show that a sale has ended"
+        return "it was empty, which shows nothing so long as the price cannot be read"
     value = "empty" if row[field] is None else str(row[field]).lower()
     return f"it was {value}, which looked like breakage, so the old value was kept"
