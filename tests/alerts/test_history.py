@@ -56,6 +56,12 @@ def test_an_absurd_price_sets_no_record_and_the_way_back_is_no_news(hooks, condi
     assert told(hooks, conditions, *cents) == expected
 
 
+@pytest.mark.parametrize(("cents", "line"), [(1000, "20.00 EUR → 10.00 EUR (-50%)"), (2000, "")])
+def test_a_price_that_returns_is_compared_with_the_last_one_shown(hooks, cents, line):
+    days = [{"price_cents": each, "currency": each and "EUR"} for each in (2000, None, cents)]
+    assert told(hooks, "drop = true", *days) == ["", line]
+
+
 def test_a_target_price_is_sent_once_it_can_be_bought(hooks):
     days = [{"price_cents": cents, "in_stock": stock} for cents, stock in ((8000, True), (4000, False), (4000, True))]
     assert told(hooks, "below = 50", *days) == ["", "back in stock at 40.00"]

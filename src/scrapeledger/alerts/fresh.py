@@ -149,11 +149,16 @@ def find_undercuts(
         return [], [], told  # Our list has yet to be ingested.
     rows = read_rivals(db, schema, conditions.undercut, keys=conditions.items, words=" ".join(conditions.words))
     known = {each.pair: each for each in told}
+    # A repair may give the rival's item another key.
+    under_any_key = {(each.pair.source_id, each.pair.other_source, each.since, each.prices): each for each in told}
     false = find_false_undercuts(db, schema, {each.pair: each.since for each in told})
     news, taken_back = [], []
     for row in rows.to_pylist():
         pair, since = Pair(*(row[part] for part in Pair._fields)), row["cheaper_since"]
-        before, prices = known.get(pair), (row["price_cents"], row["other_price_cents"])
+        prices = row["price_cents"], row["other_price_cents"]
+        if same := under_any_key.get((pair.source_id, pair.other_source, since, prices)):
+            known.setdefault(pair, msgspec.structs.replace(same, pair=pair))
+        before = known.get(pair)
         if before and pair in false:
             taken_back.append(row | {"cheaper_since": before.since, "other_price_cents": before.prices[1]})
             del known[pair]

@@ -21,10 +21,12 @@ from scrapeledger.showing import (
     show_field,
     show_site_move,
 )
+from scrapeledger.store.judging import ABSURD_FACTOR
 from scrapeledger.store.read.news import ItemNews, Match, Matches, SiteMove
 
 _MOST_LINES = 10
 """The most lines in each part of a message."""
+_IN_DOUBT = ", which may be a mistake"
 _LONGEST_MESSAGE = 1800
 _LONGEST_TITLE, _LONGEST_VALUE, _LONGEST_PROBLEM = 80, 80, 300
 
@@ -134,7 +136,9 @@ def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     if match.percent == 0:
         line = f"{_item(news)}: {_what(schema, news)}, back to its usual price"
     else:
-        line = f"{_item(news)}: {_what(schema, replace(news, old_value=match.was))}{_move(match.percent)}"
+        currency = news.old_currency if news.old_value else news.currency
+        since_was = replace(news, old_value=match.was, old_currency=currency)
+        line = f"{_item(news)}: {_what(schema, since_was)}{_move(match.percent)}"
     if match.price_on_offer:
         line += f" at {inert(show_money(int(match.price_on_offer), match.price_currency))}"
     if match.is_stale and news.new_value and (match.price_on_offer or news.kind == "back"):
@@ -142,7 +146,7 @@ def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     if match.is_lowest:
         line += ", the lowest yet"
     if match.is_absurd:
-        line += ", which may be a mistake"
+        line += _IN_DOUBT
     if match.low_30d:
         line += f", not under its 30-day low of {inert(show_money(int(match.low_30d), news.currency))}"
     if match.is_sold_out:
@@ -166,6 +170,8 @@ def _move(by_percent: float | None) -> str:
 def _undercut(row: Undercut) -> tuple[str, str | None]:
     ours, theirs = (inert(show_money(row[side], row["currency"])) for side in ("price_cents", "other_price_cents"))
     line = f"{_our_item(row)}: {theirs} at {inert(row['other_source'])}, against our {ours}{_move(row['gap_percent'])}"
+    if row["other_price_cents"] * ABSURD_FACTOR < row["price_cents"]:
+        line += _IN_DOUBT
     return line, link_to(row["other_url"], [row["other_url"]])
 
 

@@ -103,7 +103,7 @@ def _print_verification(result: "Verification") -> None:
     if replayed := ", ".join(result.sources_replayed):
         print(printable(f"Compared the store with the batches of {replayed}."))
     if waiting := ", ".join(result.sources_not_replayed):
-        print(printable(f"The store can be compared with the batches of {waiting} once the files below are put right."))
+        print(printable(f"The store was not compared with the batches of {waiting}: some are missing or damaged."))
     for severity, heading in _HEADINGS.items():
         if findings := [finding for finding in result.findings if finding.severity == severity]:
             print()

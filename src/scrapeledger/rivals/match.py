@@ -134,14 +134,17 @@ class _Matcher:
         for offer in theirs:
             for url in set(offer.urls).intersection(self._by_link):
                 on_page[url].append(offer)
-        for url, offers in on_page.items():
-            # A page of several variants does not say which is meant, so those go by their titles.
+        for url, shown in on_page.items():
+            # Unless the link is one variant's own address, a page of several does not say which is meant.
+            offers = [offer for offer in shown if offer.urls[-1] == url] or shown
             if len(offers) == 1:
                 yield from (_Found(one, offers[0], "beside its link in the watchlist") for one in self._by_link[url])
         ours, others = ({offer.source_id: offer for offer in side} for side in (self._ours, theirs))
         for (key, other), is_same in answers.items():
             if is_same and key in ours and other in others:
-                yield _Found(ours[key], others[other], "confirmed in matches.csv")
+                beside = {one.source_id for url in others[other].urls for one in self._by_link.get(url, ())}
+                doubt = f", but the watchlist has it beside {min(beside)}" if beside and key not in beside else ""
+                yield _Found(ours[key], others[other], f"confirmed in matches.csv{doubt}")
 
 
 def _products(offers: list[Offer]) -> list[Description]:

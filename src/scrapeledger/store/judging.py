@@ -9,7 +9,7 @@ from scrapeledger.store.tables import TIMELINE_ORDER
 
 PRICE, STOCK = "price_cents", "in_stock"
 
-_ABSURD_FACTOR = 10
+ABSURD_FACTOR = 10
 _FEWEST_IN_A_SITE_MOVE = 5
 _SAME_FACTOR = 0.02
 """Shops round their prices after a change of tax, so the factors differ by about this share."""
@@ -121,4 +121,4 @@ def _percent(old: str, new: str) -> str:
 
 def _are_far(one: str, other: str) -> str:
     one, other = f"abs({one}::DOUBLE)", f"abs({other}::DOUBLE)"
-    return f"({one} > {_ABSURD_FACTOR} * {other} OR {other} > {_ABSURD_FACTOR} * {one})"
+    return f"({one} > {ABSURD_FACTOR} * {other} OR {other} > {ABSURD_FACTOR} * {one})"

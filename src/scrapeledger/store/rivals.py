@@ -46,6 +46,7 @@ class Offer(NamedTuple):
     currency: str | None
     is_listed: bool
     urls: list[str | None]
+    """Where its page was, what was asked for, and last the address that the page states."""
 
 
 def schema_of(db: Connection, workspace: Layout, source: str) -> Schema:

@@ -91,7 +91,7 @@ class Match:
     """Other items were read from `url` too."""
     percent: float | None
     was: str | None
-    """The old value, or if that was an absurd price, the one before it."""
+    """The old value, or if that was an absurd price or none, the one before it."""
     is_absurd: bool
     is_lowest: bool
     low_30d: str | None
@@ -343,7 +343,14 @@ def _add_history(db: Connection, table: StoredTable, conditions: Conditions) -> 
     """Add to each row of `due` how it compares with the item's past and with the rest of its site."""
     schema, price = table.schema, _price(table.schema, conditions)
     log = f"FROM {table.log} WHERE {LIVE_CHANGE} AND source IN (SELECT source FROM due)"
-    of_items = f"({log} AND (source_id, field) IN (SELECT (source_id, field) FROM due))"
+    # A price that returns, as after a time with no stock, is compared with the last one that was shown.
+    last_shown = commas(
+        f"if(old_value IS NULL AND {is_of_money(schema)}, lag({each}) OVER so_far, {each}) AS {each}"
+        for each in ("old_value", "old_currency")
+    )
+    of_items = f"""(
+        SELECT * REPLACE ({last_shown}) {log} AND (source_id, field) IN (SELECT (source_id, field) FROM due)
+        WINDOW so_far AS (PARTITION BY item_id, field ORDER BY {TIMELINE_ORDER}))"""
     # A run's changes are not all made at one moment.
     of_runs = f"({log} AND run_id IN (SELECT run_id {log} AND id IN (SELECT id FROM due)))"
     meanings = ("what", "was", "true_percent", "is_absurd", "low_30d", "lowest_before")
@@ -445,7 +452,7 @@ def _as_news(schema: Schema, conditions: Conditions) -> str:
     shared = f"""_kind AS kind, table_name, source, source_id, changed_at, previous_seen_at, title, url,
         _own_page AS own_page, _true_percent AS percent, coalesce(_is_absurd, false) AS is_absurd,
         {literal(conditions.lowest)} AND coalesce({_IS_LOWEST}, false) AS is_lowest,
-        if(_was <> TRY_CAST(old_value::VARCHAR AS {DECIMAL}), _was::HUGEINT::VARCHAR, old_value::VARCHAR) AS was,
+        if({is_money} AND _was IS NOT NULL AND _new IS NOT NULL, _was::HUGEINT::VARCHAR, old_value::VARCHAR) AS was,
         if({is_money} AND _new < _was AND _new >= _low_30d, _low_30d::HUGEINT::VARCHAR, NULL) AS low_30d,
         coalesce(_stock_now = 'false' AND ({is_money} OR _kind <> 'change'), false) AS is_sold_out,
         _is_stale AS is_stale,
