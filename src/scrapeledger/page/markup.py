@@ -146,6 +146,15 @@ def folded_text(node: Node, *, mark_raised: bool) -> str:
     return " ".join(source_text(node).split())
 
 
+def without_struck(node: Node, text: str) -> str:
+    """An element's text without a price that is struck out inside it, if another number is left."""
+    struck = node.css_first("del, s, strike") if isinstance(node, LexborNode) else None
+    if struck is None:
+        return text
+    rest = text.replace(visible_text(struck, mark_raised=True), "", 1).strip()
+    return rest if any(map(str.isdigit, rest)) else text
+
+
 def folded_fragment(fragment: Fragment, *, mark_raised: bool) -> str:
     """A fragment's text on one line. With `mark_raised`, an amount takes along the cents in a <sup> that follows it."""
     text, following = " ".join(fragment.text.split()), fragment.following

@@ -110,7 +110,8 @@ class Matcher:
         elif not markup.is_element(found):
             return found
         if not name:
-            return markup.folded_text(found, mark_raised=self._mark_raised)
+            text = markup.folded_text(found, mark_raised=self._mark_raised)
+            return markup.without_struck(found, text) if self._mark_raised and not self._regex else text
         value = markup.attribute(found, name)
         return None if value is None else _attribute_text(name, value)
 
