@@ -303,3 +303,8 @@ def test_a_file_in_another_encoding(workspace):
     assert rows_of(take(workspace, content, encoding="windows-1250"), "title")[0] == ("Čaj",)
     with pytest.raises(UsageError, match="--encoding: 'czech' is not an encoding"):
         take(workspace, content, encoding="czech")
+
+
+def test_a_calculated_price_in_a_workbook_leaves_the_others_readable(workspace):
+    book = workbook(["source_id", "price", "seen"], ["A", 23.988, "2024-01-02"], ["B", 5.5, "2024-01-02"])
+    assert rows_of(take(workspace, book, name="old.xlsx", amounts=AMOUNTS), "price_cents") == [(None,), (550,)]

@@ -234,7 +234,7 @@ def to_minor_units(amount: Decimal, currency: str | None) -> int:
     minor = round(exact)
     is_finer = exact != minor and abs(exact - minor) > min(abs(exact) * _FLOAT_NOISE, _MOST_NOISE)
     if is_finer or (amount and not minor):
-        raise UnreadableError(f"finer than the currency's {digits} decimals; a `decimal` field would keep it")
+        raise UnreadableError(f"finer than the currency's {digits} decimals; round it, or keep it in a `decimal` field")
     if abs(minor) > _LARGEST:
         raise UnreadableError("too large for an amount of money")
     return minor

@@ -221,7 +221,7 @@ class _CellReader:
         try:
             return self._value_format.converter(self._name, self._kind)(cell, currency)
         except ValueError:
-            if isinstance(cell, str) and lone_mark(cell) and not self._value_format.locale:
+            if type(cell) is str and lone_mark(cell) and not self._value_format.locale:
                 raise _DoubtError(
                     "the mark could group thousands or start decimals. "
                     'Say which with locale = "en_US" or "de_DE" under [extract] in the source file'
