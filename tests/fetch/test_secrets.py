@@ -49,6 +49,12 @@ def test_a_secret_reaches_its_site_and_no_echo_of_it_goes_further(workspace, sit
     assert ("${SHOP_KEY}" in done.everything) is ("${SHOP_KEY}" in path + more)
 
 
+@pytest.mark.parametrize(("value", "is_stored"), [(TOKEN, False), ("1245620", True)])
+def test_an_app_id_is_a_secret_only_if_it_looks_random(workspace, site, value, is_stored):
+    site.routes[f"/p?appid={value}"] = f"Hello {value}"
+    assert (value in crawl(workspace, [f"{site.url}/p?appid={value}"]).everything) is is_stored
+
+
 def test_links_that_carry_a_secret_or_a_session_still_work(workspace, site):
     paths = [f"/a?key={IN_URL}", "/b;jsessionid=5e5510n-v4lue"]
     site.routes = dict.fromkeys(paths, "P")

@@ -394,6 +394,8 @@ def _secret_params(url: str) -> Iterator[re.Match[str]]:
 
 def _is_credential(field: str, value: str) -> bool:
     """Whether a value that no variable holds is treated as if one did. A random look alone may be a product's id."""
+    if field.lower() in ("appid", "app_id"):  # Some APIs call their key so, and some shops their products.
+        return looks_random(value)
     return has_credential_name(field) and (is_secret(field, value) or field.lower() == "token")
 
 
