@@ -4,6 +4,7 @@ import tomllib
 
 import pytest
 
+from scrapeledger import Workspace
 from scrapeledger.commands.init import site as preview
 from scrapeledger.commands.init.new_source import init
 from scrapeledger.commands.run import run
@@ -118,7 +119,8 @@ def test_a_shopify_style_api(workspace, site):
         ({"price": {"amount": "2.50", "currency": "USD"}}, 250),
         ({"priceCents": 250}, 250),
         ({"price": 250}, None),
-        ({"price": 2.5, "sale_price": 2.2}, None),
+        ({"price": 2.5, "sale_price": 2.2}, 220),
+        ({"price": 2.5, "special_price": 2.2}, None),
         ({"price_cents": 250, "currency": "JPY"}, None),
     ],
 )
@@ -316,3 +318,25 @@ def test_json_that_is_not_valid_is_named_and_gets_no_rules(workspace, text):
     with pytest.raises(Error, match="not valid JSON"):
         init(workspace, "jobs", saved, url="https://jobs.example/all", examples={"title": "Baker"})
     assert not workspace.source_file("jobs").exists()
+
+
+@pytest.mark.parametrize("paging", ["offset", "from_zero", "links"])
+def test_further_pages_are_found_under_other_names(workspace, site, paging):
+    jobs = [{"id": n, "title": f"Job {n}"} for n in range(100, 109)]
+    links = "".join(f'<a href="?page={number}">{number}</a>' for number in (1, 2, 3))
+    for page in range(4):
+        shown = jobs[page * 3 : page * 3 + 3]
+        cards = "".join(f'<li class=job><a href="/job/{job["id"]}">{job["title"]}</a>' for job in shown)
+        query, body = {
+            "offset": (f"offset={page * 3}", json.dumps({"offset": page * 3, "limit": 3, "jobs": shown})),
+            "from_zero": (f"page={page}", json.dumps({"page": page, "nbHits": 9, "jobs": shown})),
+            "links": (f"page={page + 1}", f"<html><h1>Jobs</h1><ul>{cards}</ul>{links}"),
+        }[paging]
+        site.routes[f"/jobs?{query}"] = body
+        site.routes.setdefault("/jobs", body)
+    api = Workspace(workspace.root)
+    assert api.init("jobs", f"{site.url}/jobs", examples={"title": "Job 100"} if paging == "links" else None).ok
+    path = workspace.source_file("jobs")
+    path.write_text(path.read_text().replace("delay = 1.0", "delay = 0"))
+    api.run()
+    assert len(api.items()) == 9

@@ -387,3 +387,51 @@ def test_a_nested_object_is_read_by_its_label(workspace):
     ]
     start(workspace, json.dumps(posts), file="saved.json")
     assert read(workspace, json.dumps(posts), "title", "status", "place")[0] == ("Q&A 0", "Open", '{"x":0}')
+
+
+JOBS = ["Baker", "Editor", "Welder", "Nurse", "Driver", "Chef", "Teacher", "Plumber"]
+
+
+def table(*rows):
+    headings, *others = rows
+    body = "".join("<tr><td>" + "<td>".join(row) for row in others)
+    return f"<html><body><h1>Clubs</h1><table><tr><th>{'<th>'.join(headings)}{body}</table>"
+
+
+def test_a_table_is_read_by_its_headings_and_they_are_no_item(workspace):
+    rows = [[name, f"{120 + n}"] for n, name in enumerate(JOBS)]
+    start(workspace, table(["Name", "Members"], *rows), {"name": "Baker", "members": "120"})
+    later = table(["Name", "Last year", "Members"], ["Baker", "7", "125"])
+    assert read(workspace, later, "source_id", "members") == [("Baker", 125)]
+
+
+def jobs(*cards):
+    return "<html><body><h1>Jobs</h1>" + "".join(f"<div class=job>{card}</div>" for card in cards)
+
+
+def job(n, badge="", more=""):
+    return f'<h2><a href="/job/{n}">{JOBS[n]}</a>{badge}</h2><ul><li>Town {n}<li>£2{n},000</ul><p>Apply{more}</p>'
+
+
+def test_a_rule_leaves_out_a_badge_and_the_rest_of_the_card(workspace):
+    badge = " <span class=badge>New</span>"
+    start(workspace, jobs(*(job(n, badge * (n < 2)) for n in range(8))), {"title": "Nurse", "pay": "£23,000"})
+    assert read(workspace, jobs(job(0, badge, " for a £500 bonus")), "title", "pay") == [("Baker", 2_000_000)]
+
+
+def test_a_feed_reads_a_sale_price_that_was_empty_at_first(workspace):
+    feed = "Item No,title,price,sale_price\n1001,Kettle,20.00 EUR,{}\n1002,Jug,9.50 EUR,\n"
+    start(workspace, feed.format(""), file="feed.csv")
+    rows = read(workspace, feed.format("15.00 EUR"), "source_id", "price_cents", "currency")
+    assert rows == [("1001", 1500, "EUR"), ("1002", 950, "EUR")]
+
+
+def test_a_measure_that_is_whole_at_first_may_have_a_fraction(workspace):
+    start(workspace, json.dumps([{"id": n, "hours": 30 + n} for n in range(3)]), file="feed.json")
+    assert read(workspace, '[{"id": 1, "hours": 37.5}]', "hours") == [(37.5,)]
+
+
+def test_a_news_title_is_unescaped(workspace):
+    feed = "<rss><channel><item><guid>1</guid><title><![CDATA[Ann&#8217;s &amp; co]]></title></item></channel></rss>"
+    start(workspace, feed, file="feed.xml")
+    assert read(workspace, feed, "title") == [("Ann\u2019s & co",)]

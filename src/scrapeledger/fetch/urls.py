@@ -189,3 +189,8 @@ def _param_name(pair: str) -> str:
 
 def _component(text: str) -> str:
     return _escaped(quote(text, safe="[]", errors="replace"))
+
+
+def url_parts(url: str) -> set[str]:
+    """The segments of its path, and its parameters."""
+    return {*segments(url), *parameters(url)}

@@ -22,9 +22,9 @@ from scrapeledger.fetch.client import LiveExchange
 from scrapeledger.fetch.discovery import Discovery
 from scrapeledger.fetch.memory import Memory, Request, Shows, WalkedPage
 from scrapeledger.fetch.plan import CrawlPlan
-from scrapeledger.fetch.urls import origin_of
+from scrapeledger.fetch.urls import origin_of, url_parts
 from scrapeledger.fetch.walked_html import Link, LinkType
-from scrapeledger.fetch.walked_page import QueuedLink, ShopReader, WalkResult, url_parts
+from scrapeledger.fetch.walked_page import QueuedLink, ShopReader, WalkResult
 from scrapeledger.page.page import Page
 from scrapeledger.showing import counted
 

@@ -15,7 +15,7 @@ from scrapeledger.fetch.downloader import FORBIDDEN
 from scrapeledger.fetch.memory import Request, Shows, WalkedPage
 from scrapeledger.fetch.plan import CrawlPlan
 from scrapeledger.fetch.site_links import is_only_a_page, language_of, without_session
-from scrapeledger.fetch.urls import origin_of, parameters, segments
+from scrapeledger.fetch.urls import origin_of, parameters, url_parts
 from scrapeledger.fetch.walked_html import FoundProduct, Link, LinkType, WalkedHtml, form_of_path
 from scrapeledger.formats.text import is_markup
 from scrapeledger.page.block_pages import block_sign, says_not_found
@@ -254,8 +254,3 @@ class ShopReader:
             for each in (known, product)
         )
         return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
-
-
-def url_parts(url: str) -> set[str]:
-    """The segments of its path, and its parameters."""
-    return {*segments(url), *parameters(url)}

@@ -20,10 +20,10 @@ from scrapeledger.formats.dates import doubtful_readings
 from scrapeledger.formats.json import read_json, write_json
 from scrapeledger.formats.money import SIGN, currency_of_sign, may_mean, minor_digits
 from scrapeledger.learn import misleading
-from scrapeledger.learn.areas import Area, Spot, loosely
+from scrapeledger.learn.areas import Area, Spot, ancestors, loosely
 from scrapeledger.learn.cuts import NUMERAL, cuts_for
 from scrapeledger.learn.paths import document_rules, path_to_all, paths_to
-from scrapeledger.learn.selectors import cheapest, selectors_for
+from scrapeledger.learn.selectors import cell_under, cheapest, headings_above, selectors_for
 from scrapeledger.learn.targets import KnownValue, Target
 from scrapeledger.page.markup import attribute, folded_text
 from scrapeledger.products.words import IN_STOCK, NEGATION, NONE_LEFT, SOLD_OUT
@@ -100,6 +100,9 @@ def occurrences_of(target: Target, value: Any, area: Area) -> list[Occurrence]:
 def _within(target: Target, known: KnownValue, area: Area) -> Iterator[Candidate]:
     occurrences = occurrences_of(target, known.value, area)
     whole = [each for each in occurrences if each.span is None]
+    if target.is_number:
+        # An item's whole text may have one amount today, and another beside it tomorrow.
+        whole = [each for each in whole if each.spot.attr or not _is_all_of(each.spot, area)] or whole
     parts = [each for each in occurrences if each.span]
     numbers = [each for each in whole if not each.spot.attr and NUMERAL.fullmatch(each.spot.text)]
     if numbers and target.kind in ("integer", "decimal"):
@@ -117,6 +120,10 @@ def _within(target: Target, known: KnownValue, area: Area) -> Iterator[Candidate
                 yield Candidate(structs.replace(rule, **options | {"regex": regex}), cost + cut_cost)
 
 
+def _is_all_of(spot: Spot, area: Area) -> bool:
+    return bool(spot.node and area.node and spot.node.mem_id == area.node.mem_id)
+
+
 def _pointing_at(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Iterator[Candidate]:
     if spot.document:
         paths = paths_to(spot.document.data, spot.path)
@@ -131,6 +138,8 @@ def _pointing_at(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Ite
         return
     assert spot.node and area.node
     extra = 0.0
+    if not spot.attr and (heading := _heading_of(spot.node, area.node)):
+        yield Candidate(Rule(xpath=cell_under(heading)), 2.0)
     if spot.attr:
         extra = 0.2 if spot.attr in _VALUE_ATTRIBUTES or spot.attr.startswith("data-") else 1.2
     selectors = _selectors(target, spot, area, is_cut=is_cut)
@@ -138,6 +147,17 @@ def _pointing_at(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Ite
         yield Candidate(Rule(css=css, attr=spot.attr), cost + extra)
         if target.kind == "money" and not spot.attr:
             yield Candidate(Rule(css=f"{css}:not(del, del *, s, s *)"), cost + 0.8)
+
+
+def _heading_of(cell: LexborNode, row: LexborNode) -> str | None:
+    """The heading of the cell's column, if it names only that, and has no date or count that would change."""
+    headings = headings_above(row)
+    cells = [each.mem_id for each in row.iter() if each.tag in ("td", "th")]
+    has_heading_row = any(box.css_first("th + th") for box in islice(ancestors(row), 2))
+    if not (headings and has_heading_row and cell.mem_id in cells):
+        return None
+    heading = headings[cells.index(cell.mem_id)]
+    return heading if headings.count(heading) == 1 and not re.search(r"['\d]", heading) else None
 
 
 def _selectors(target: Target, spot: Spot, area: Area, *, is_cut: bool) -> Iterator[tuple[str, float]]:

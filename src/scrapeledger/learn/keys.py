@@ -23,6 +23,7 @@ _NAMES = [
         "id|guid",
         "sku",
         "(product|item|variant) ?id|uuid",
+        "(item|article|artikel|art|product|part|stock) ?(no|nr|number|nummer)|ref|reference",
         "code|slug|handle|url|link|href",
         "(.* )?(id|key|sku|code)|(object|row)id|pk",
     )

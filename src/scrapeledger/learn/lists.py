@@ -210,7 +210,8 @@ def _likeness_to(card: LexborNode) -> Callable[[LexborNode], bool]:
         is_built_alike = len(structure & other) >= 0.5 * max(len(structure), len(other))
         # A featured card has other insides, but is called a card too.
         is_featured = node.tag == card.tag and node.css_first("a[href]") and not names.isdisjoint(_classes(node))
-        return bool(is_built_alike or is_featured) and misleading.is_aside(node) == is_aside
+        is_heading = card.tag == "tr" and node.css_first("td") is None and card.css_first("td") is not None
+        return bool(is_built_alike or is_featured) and not is_heading and misleading.is_aside(node) == is_aside
 
     return is_alike
 

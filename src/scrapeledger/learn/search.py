@@ -240,14 +240,14 @@ class _Search:
         """What its readings add to a rule's cost. In other items, it should find values like the known ones."""
         target, others = self._target, self._others
         given = [each for each in self._known if each.value is not None]
-        # If each known text stands by itself between two tags, a cut that gives more or less than that is wrong.
+        # If each known text stands by itself between two tags, a rule that gives more or less than that is wrong.
         stand_alone = target.kind == "text" and all(loosely(each.value) in each.area.pieces for each in given)
         elsewhere = [reading.value for reading in map(target.reader((fit.rule,)), others)]
         faults = 0.0
         for value, area in zip(elsewhere, others, strict=True):
             if value is None:
                 faults += len(given) == len(self._known)
-            elif not _is_like(value, given) or (stand_alone and fit.rule.regex and loosely(value) not in area.pieces):
+            elif not _is_like(value, given) or (stand_alone and loosely(value) not in area.pieces):
                 faults += 1.5
         cost = _NOTHING_ELSEWHERE * faults / max(len(others), 1)
         values = [*fit.values, *elsewhere]

@@ -107,6 +107,25 @@ def with_text(node: LexborNode, text: str) -> str | None:
     return None
 
 
+def headings_above(row: LexborNode) -> list[str]:
+    """The headings of a row's table, if it has one for each of the row's cells."""
+    table = next((node for node in ancestors(row) if node.tag == "table"), None)
+    top = table.css_first("tr") if table and row.tag == "tr" else None
+    headings = cell_texts(top) if top else []
+    return headings if len(headings) == len(cell_texts(row)) else []
+
+
+def cell_texts(row: LexborNode) -> list[str]:
+    return [" ".join(cell.text().split()) for cell in row.iter() if cell.tag in ("td", "th")]
+
+
+def cell_under(heading: str) -> str:
+    """XPath for a row's cell by its heading, so that a new column does not take its place."""
+    # It counts the headings as far as this one. If that has gone, the count is 0 and no cell is found.
+    is_up_to_it = f"(. | following-sibling::*)[normalize-space() = '{heading}']"
+    return f"*[count(ancestor::table[1]/descendant::tr[1]/*[{is_up_to_it}])]"
+
+
 def _offer(costs: Costs, selector: str, cost: float) -> None:
     costs[selector] = min(cost, costs.get(selector, cost))
 
@@ -175,7 +194,8 @@ def _by_caption(node: LexborNode, top: LexborNode) -> Costs:
     # The cell before an item's cell is another of its values.
     is_cell = top.tag == "tr" and node.tag == "td"
     before = None if is_cell or node.mem_id == top.mem_id else element_before(node)
-    if before is not None and len(before.text(strip=True)) <= _LONGEST_CAPTION:
+    is_title = before is not None and before.tag in ("h2", "h3", "h4") and before.css_first("a[href]") is not None
+    if before is not None and not is_title and len(before.text(strip=True)) <= _LONGEST_CAPTION:
         text = folded_text(before, mark_raised=False)
         selector = with_text(before, text) if _is_caption(text) else None
         if selector:

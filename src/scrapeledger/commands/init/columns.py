@@ -7,7 +7,7 @@ from selectolax.lexbor import LexborNode
 
 from scrapeledger.config.source import Rule
 from scrapeledger.formats.csv import folded
-from scrapeledger.learn.areas import ancestors
+from scrapeledger.learn.selectors import cell_texts, cell_under, headings_above
 from scrapeledger.page.markup import visible_text
 
 _Columns = Mapping[str, Sequence[object]]
@@ -39,21 +39,18 @@ def stock_in_objects(columns: _Columns) -> dict[str, str] | None:
 
 
 def rules_by_heading(rows: list[LexborNode]) -> dict[str, Rule]:
-    """The rules for a table's columns. Each finds its cell by the heading, so a new column does not take its place."""
-    table = next((node for node in ancestors(rows[0]) if node.tag == "table"), None)
-    top = table.css_first("tr") if table else None
-    if top is None or any(row.tag != "tr" for row in rows):
-        return {}
-    headings, *cells = map(_cells, [top, *rows])
-    if any(len(row) != len(headings) for row in cells):
+    """The rules for a table's columns. Each finds its cell by the heading."""
+    headings = headings_above(rows[0])
+    cells = list(map(cell_texts, rows))
+    if not headings or any(len(row) != len(headings) for row in cells):
         return {}
     columns = {heading: texts for heading, *texts in zip(headings, *cells, strict=True) if "'" not in heading}
     found = {field: _column(columns, *forms) for field, forms in _OTHER_COLUMNS.items()}
-    rules = {field: Rule(xpath=_cell_under(heading)) for field, heading in found.items() if heading}
+    rules = {field: Rule(xpath=cell_under(heading)) for field, heading in found.items() if heading}
     if flag := _column(columns, _FLAG_NAME, _FLAG):
-        rules["in_stock"] = Rule(xpath=_cell_under(flag))
+        rules["in_stock"] = Rule(xpath=cell_under(flag))
     elif units := _column(columns, _UNITS_NAME, _UNITS):
-        rules["in_stock"] = Rule(xpath=f"{_cell_under(units)} > 0")
+        rules["in_stock"] = Rule(xpath=f"{cell_under(units)} > 0")
     return rules
 
 
@@ -63,15 +60,6 @@ def stock_by_words(cards: list[LexborNode], read: list[bool | None]) -> Rule | N
     if False in read and by_words == read:
         return Rule(xpath=".", regex=_SOLD_OUT, exists=True, map={"true": False, "false": True})
     return None
-
-
-def _cell_under(heading: str) -> str:
-    above = f"(ancestor::table[1]//tr)[1]/*[normalize-space() = '{heading}']"
-    return f"*[{above} and position() = count({above}/preceding-sibling::*) + 1]"
-
-
-def _cells(row: LexborNode) -> list[str]:
-    return [" ".join(cell.text().split()) for cell in row.iter() if cell.tag in ("td", "th")]
 
 
 def _column(columns: _Columns, name: re.Pattern[str], value: re.Pattern[str]) -> str | None:

@@ -39,6 +39,8 @@ _HAS_UNIT = re.compile(r"\d[.,]\d\d?(?!\d)|[^\d\s.,-]")
 _LABELS: dict[str, _Object] = {"name": {}, "rendered": {"unescape": True}}
 """Each with the options of its rule. WordPress gives a text as HTML, under `rendered`."""
 _DEEPEST = 5
+_CODE = "[A-Z]{3}"
+NOT_ZERO = ".*[1-9].*"
 NO_CURRENCY = SettingLine("currency", {"value": "EUR"}, "the feed names none", active=False)
 
 
@@ -138,7 +140,7 @@ def _add_product_fields(proposal: Proposal, rows: "_ObjectList", parents: "_Obje
         line.key: _from_parent(line) for line in parents.details() if line.key == "title" or line.key not in details
     }
     price = rows.price()
-    proposal.fields = [*({"currency": NO_CURRENCY} | details).values(), price]
+    proposal.fields = [*({"currency": rows.currency_in_price()} | details).values(), price]
     if not price.active:
         proposal.problems.append(f"fill in price_cents ({price.comment}).")
 
@@ -148,6 +150,8 @@ class _ObjectList:
 
     def __init__(self, records: list[_Object]) -> None:
         self._values: dict[tuple[str, ...], list[Any]] = {}
+        self._keys = {folded(key): key for record in records for key in record}
+        """Those that are empty in every object are here too."""
         for record in records:
             for key, value in record.items():
                 inner = {(key, name): each for name, each in value.items()} if isinstance(value, dict) else {}
@@ -169,16 +173,36 @@ class _ObjectList:
         prices = [(path, found) for path in self._values if (found := _PRICE.fullmatch(folded("".join(path))))]
         if not prices:
             return SettingLine("price_cents", {"json": "price"}, "no key is plainly the price", active=False)
+        # Beside a regular price, `price` is the one to pay. Otherwise the sale price is, even if none is on today.
+        has_sale = {"price", "saleprice"} <= self._keys.keys() and "regularprice" not in self._keys
+        if has_sale:
+            prices = [(path, found) for path, found in prices if path != (self._keys["saleprice"],)] or prices
         path, named = prices[0]
-        rule = _rule("price_cents", path)
+        line = _rule("price_cents", path)
         if len(prices) > 1:
-            return rule._replace(comment="there are several prices; name the one to pay", active=False)
+            return line._replace(comment="there are several prices; name the one to pay", active=False)
         values = self._values[path]
         if named[4] and self._has_hundredths() and all(str(value).isdecimal() for value in values):
-            return rule._replace(value={"json": path_to_all(path), "scale": 0.01})
+            return line._replace(value={"json": path_to_all(path), "scale": 0.01})
+        if has_sale:
+            line = line._replace(value=(self._sale_rule(), {"name": "regular", "json": path_to_all(path)}))
         if not named[4] and any(map(_is_plainly_amount, values)):
-            return rule
-        return rule._replace(comment="whole numbers: add scale = 0.01 if they count cents", active=False)
+            return line
+        return line._replace(comment="whole numbers: add scale = 0.01 if they count cents", active=False)
+
+    def currency_in_price(self) -> SettingLine:
+        """The rule for a code that is written in each price, as in `20.00 EUR`."""
+        for path in self._named(("price",)):
+            codes = [re.search(_CODE, str(value)) for value in self._values[path]]
+            if all(code and currency_of_sign(code[0]) for code in codes):
+                return SettingLine("currency", {"json": path_to_all(path), "regex": _CODE})
+        return NO_CURRENCY
+
+    def _sale_rule(self) -> _Object:
+        rule: _Object = {"name": "sale", "json": path_to_all((self._keys["saleprice"],)), "regex": NOT_ZERO}
+        if dates := self._keys.get("salepriceeffectivedate"):
+            rule["during"] = {"json": path_to_all((dates,))}
+        return rule
 
     def _currency_paths(self) -> list[tuple[str, ...]]:
         return [path for path in self._named(_CURRENCIES) if all(currency_of_sign(str(v)) for v in self._values[path])]

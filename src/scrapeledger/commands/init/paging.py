@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
+from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborNode
 
@@ -18,7 +19,7 @@ from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.source import Rule
 from scrapeledger.extract.page_totals import read_total
 from scrapeledger.extract.rule_rows import ItemFinder
-from scrapeledger.fetch.urls import with_param
+from scrapeledger.fetch.urls import url_parts, with_param
 from scrapeledger.formats.csv import folded
 from scrapeledger.learn.areas import ancestors
 from scrapeledger.learn.paths import path_to_all
@@ -48,9 +49,12 @@ TABLE_QUERY = "to_objects(columns, rows)"
 _DEEPEST = 5
 _NEXT_KEY = re.compile(r"next(page)?(url|link|href)?")
 _CURSOR_KEY = re.compile(r"next(page)?(cursor|token)?|(end)?cursor|after")
-_TOTAL_KEY = re.compile(r"total(count|items|results|records|hits|elements)?|count|numfound|filteredtablerowscount")
+_TOTAL_KEY = re.compile(
+    r"total|(total|nb|num)(count|items|results|records|hits|elements|entries|rows|found)|(results?|filteredtablerows)?count"
+)
+_PAGE_TWO = re.compile(r"([?&]p(?:age[\w-]*|g)=|/page[/-])2(?!\d)")
 _PAGED = re.compile(
-    r"(current|total|last|per)?pages?(count|size|number|info)?|next\w*|has(more|next\w*)|\w*cursor|offset"
+    r"(current|total|last|per|nb)?pages?(count|size|number|info)?|next\w*|has(more|next\w*)|\w*cursor|offset"
 )
 
 
@@ -93,7 +97,8 @@ def add_json_paging(site: SitePreview, proposal: Proposal, path: str, *, has_pag
     # A saved page has no headers, so it is only the body that can say so.
     setting = None if goes_on else _link_or_cursor(site, path, around)
     hints = [value for place, value in around.items() if _PAGED.fullmatch(folded(place[-1]))]
-    may_go_on = has_pages or any(hints) or total > count or re.search(r"[?&]page=", site.url)
+    is_full = not total and any(place[-1] == "limit" and value == count for place, value in around.items())
+    may_go_on = has_pages or any(hints) or is_full or total > count or re.search(r"[?&]page=", site.url)
     if not goes_on and not setting and may_go_on:
         setting = _numbered(site, proposal, path, has_pages=has_pages)
     if setting:
@@ -118,6 +123,14 @@ def _follow_rules(page: Page) -> Iterator[Rule]:
         elif _NEXT_WORDS.fullmatch(text) and '"' not in text:
             yield Rule(xpath=f'//a[normalize-space() = "{text}"]', attr="href")
     yield Rule(css=_PAGE_NUMBERS, attr="href")
+    # Whatever it is called, a link that only adds a page number to this page's address leads on.
+    for anchor in page.html.css("a[href*='2']"):
+        href = anchor.attributes["href"] or ""
+        number = _PAGE_TWO.search(href)
+        added = url_parts(urljoin(page.url, href)) ^ url_parts(page.url) if number else set()
+        if number and added <= set(re.split("[?&/]", number[0])):
+            before, after = map(re.escape, (href[: number.end(1)], href[number.end() :]))
+            yield Rule(css="a", attr="href", regex=rf"^{before}\d+{after}$")
 
 
 def _next_urls(site: SitePreview, page: Page, rule: Rule) -> list[str]:
@@ -201,6 +214,8 @@ def _numbered(site: SitePreview, proposal: Proposal, path: str, *, has_pages: bo
     is_the_start = first and ("page=" in site.url or first == start)
     if is_the_start and _objects_at(site, with_param(site.url, "page", 2), path) not in (None, first):
         return by_number
+    if first not in (None, [], start) and _objects_at(site, with_param(site.url, "page", 0), path) == start:
+        return by_number._replace(value={"param": "page", "from": 0})
     if start and _objects_at(site, with_param(site.url, "offset", len(start)), path) not in (None, [], start):
         return SettingLine("pages", {"param": "offset", "from": 0, "step": len(start)}, "until a page is empty")
     proposal.problems.append("the list may have more pages, and no way to them was found. Fill in pages.")

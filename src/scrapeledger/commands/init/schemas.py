@@ -19,6 +19,8 @@ _MONEY = re.compile(rf"(?:{SIGN})(?<!R)\.? ?\d[\d.,' ]*|\d[\d.,' ]*(?:[,:]-)? ?(
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,8}|[1-9]\d{0,2}(?:,\d{3})+)")
 _DECIMAL = re.compile(r"-?(?:0|[1-9]\d{0,14}|[1-9]\d{0,2}(?:,\d{3})+)\.\d{1,18}")
 _LABEL = re.compile(r"(?:^|_)(?:id|no|nr|number|code|zip|postcode|plz|phone|tel|ref|sku|isbn|version|name|title)$")
+_MEASURE = re.compile(r"(?:^|_)(?:hours|rate|rating|weight|height|width|area|distance|temp|temperature|percent)$")
+"""Such a number may be whole in every item today, and have a fraction tomorrow."""
 _SPAN = r"(?:\d+\+?|an?|one|few) ?(?:sec(?:ond)?|min(?:ute)?|h(?:ou)?r|day|w(?:ee)?k|mo(?:nth)?|y(?:ea)?r|[smhdwy])s?"
 _AGE = re.compile(
     rf"\b(?:{_SPAN} (?:ago|left|remaining)|in {_SPAN}|today|yesterday|tomorrow|just (?:now|posted)|heute|gestern"
@@ -39,7 +41,7 @@ def field_name(written: str) -> str:
 def type_of(name: str, values: list[object]) -> FieldType:
     """Text, unless every one of these values is plainly something else."""
     kinds = {_type_of(name, value) for value in values}
-    if kinds == {"integer", "decimal"}:
+    if kinds == {"integer", "decimal"} or (kinds == {"integer"} and _MEASURE.search(name)):
         return "decimal"
     if "json" in kinds:
         return "json"

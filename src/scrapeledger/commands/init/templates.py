@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from scrapeledger.commands.init.feeds import NO_CURRENCY, json_data, main_list
+from scrapeledger.commands.init.feeds import NO_CURRENCY, NOT_ZERO, json_data, main_list
 from scrapeledger.commands.init.paging import add_json_paging
 from scrapeledger.commands.init.proposal import Proposal
 from scrapeledger.commands.init.schemas import new_schema
@@ -14,8 +14,6 @@ from scrapeledger.config.editing import SettingLine
 from scrapeledger.config.schema import FieldType
 from scrapeledger.fetch.urls import with_param
 from scrapeledger.formats.money import currency_of_sign
-
-_NOT_ZERO = ".*[1-9].*"
 
 # Amounts count a minor unit of the shop's choosing, so 1999 with two decimals is read as 1999e-2.
 _WOO_AMOUNT = "to_number(join('e-', [prices.{}, to_string(prices.currency_minor_unit)])) || `null`"
@@ -39,7 +37,7 @@ _SHOPIFY = {
     "sku": {"json": "sku"},
     "gtin": {"json": "barcode"},
     "price_cents": {"json": "price"},
-    "list_price_cents": {"json": "compare_at_price", "regex": _NOT_ZERO},
+    "list_price_cents": {"json": "compare_at_price", "regex": NOT_ZERO},
     "in_stock": {"json": "available"},
 }
 
@@ -61,7 +59,7 @@ _MERCHANT = {
 
 _NEWS = {
     "source_id": ({"name": "id", "xpath": "guid | id"}, {"name": "link", "xpath": "link/@href | link/text()"}),
-    "title": {"xpath": "title"},
+    "title": {"xpath": "title", "unescape": True},
     "item_url": {"xpath": "link[not(@rel) or @rel = 'alternate']/@href | link/text()"},
     "published": {"xpath": "pubDate | published | *[local-name() = 'date']"},
 }
