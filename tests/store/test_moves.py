@@ -105,6 +105,12 @@ def test_a_move_keeps_the_item_and_logs_the_price_cut(workspace, name):
     assert items(workspace) == {key: after[0].page}
 
 
+@pytest.mark.parametrize(("title", "keys"), [("Copper kettle", ["p/a"]), ("Kettle 2", ["p/b"])])
+def test_a_reworded_title_at_the_same_price_follows_a_redirect(workspace, title, keys):
+    take(workspace, *runs([page("p/a")], [page("p/b", title, asked="p/a"), moved("p/a", "p/b")]))
+    assert list(items(workspace)) == keys
+
+
 @pytest.mark.parametrize("name", NO_MOVES)
 def test_any_other_redirect_is_a_delisting(workspace, name):
     before, after = NO_MOVES[name]

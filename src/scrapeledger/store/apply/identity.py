@@ -124,7 +124,7 @@ class ItemMatcher:
                 continue
             stored = self._identifiers(self._store.loaded.readings.embedded(self._run, key, item) or item.values)
             read = self._row(key).identifiers
-            if stored.agrees_with(read):
+            if stored.agrees_with(read) or self._is_reworded(item, stored, self._row(key)):
                 self._move(item, key)
             elif not stored.clashes_with(read):
                 in_doubt.append((item, key, shared_ids(old_key, key, [stored.title, read.title])))
@@ -134,6 +134,13 @@ class ItemMatcher:
             paths = {path_of(key), *(path_of(entry.key) for entry in _keys_of(item))}
             if any(pages[found] <= paths for found in ids):
                 self._move(item, key)
+
+    def _is_reworded(self, item: StoredItem, stored: Identifiers, new: _Candidate) -> bool:
+        """Whether only a word was added to the title or taken from it. A successor has another number or price."""
+        words = "".join(set(stored.words) ^ set(new.identifiers.words))
+        has_same_price = new.values.get(PRICE) is not None and new.values[PRICE] == item.values.get(PRICE)
+        is_alike = stored.has_like_title(new.identifiers) and not stored.clashes_with(new.identifiers)
+        return self._run.rules.checks_identity and has_same_price and is_alike and words.isalpha()
 
     # 3. Keys that name other things
 
