@@ -35,6 +35,12 @@ def test_the_featured_variant_changes_only_the_order():
     assert days[0] == days[1][::-1]
 
 
+def test_the_category_stays_when_a_product_gains_a_variant():
+    markup = json_ld(product("S", offer(1500), category="Cookware"))
+    for script in (SIZES, shopify({"id": 1, "sku": "S", "price": 150000})):
+        assert read(script.replace('"vendor"', '"type"'), markup)[0]["category"] == "Cookware"
+
+
 def test_variants_without_a_sku_of_their_own_are_keyed_by_address():
     markup = woocommerce(*({"variation_id": n, "sku": "MUG", "display_price": n} for n in (7, 8)))
     assert prices(markup) == {f"{URL}?variation_id=7": "7.00", f"{URL}?variation_id=8": "8.00"}

@@ -151,3 +151,13 @@ def test_a_list_price_that_only_its_name_marks(tags, price):
 def test_customers_reviews_make_no_article(count):
     review = '<div itemscope itemtype="https://schema.org/Review"><p itemprop="reviewBody">Holds tea.</p></div>'
     assert prices(buy_box('<p class="price">$9.00</p>'), review * count) == {URL: "9.00"}
+
+
+@pytest.mark.parametrize(
+    "old",
+    ['<p class="product-discount"><b class="regular-price">$12.00</b></p>', '<p class="list-price-price">$12.00</p>'],
+)
+def test_a_list_price_beside_markup_that_lacks_it(old):
+    markup = json_ld({"@type": "Product", "name": "Blue mug", "offers": {"price": "9.50", "priceCurrency": "USD"}})
+    [row] = read(markup, buy_box(f'{old}<p class="price">$9.50</p>'))
+    assert row["list_price_cents"] == 12

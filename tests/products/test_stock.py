@@ -30,6 +30,8 @@ OTHER = '<article><a href="/p/bowl"><img src="b.jpg"></a><p class="availability"
         (f"<p>Нет в наличии</p>{OTHER.format('In stock', BUY)}", False),
         (f"<p>在庫あり</p>{OTHER.format('Sold out', DISABLED)}", True),
         ("<p>Nicht auf Lager</p>", False),
+        ("<p>SOLD</p>", False),
+        (f"<p><b>12</b> Sold</p>{BUY}", True),
         ("<ul><li>Colour chart: not available</li><li>Manual not available</li></ul>", None),
         ("<p>Back in stock soon</p>", None),
         (OTHER.format("In stock", BUY), None),

@@ -190,7 +190,8 @@ class ProductList:
         texts += [image.attributes.get("alt") or "" for anchor in anchors for image in anchor.css("img")]
         for number, text in enumerate(texts):
             name = text if number < named else " ".join(_AMOUNT.sub("", text).split())
-            if _WORD.search(_AMOUNT.sub("", name)) and not (BUY.fullmatch(name) or BUYING.fullmatch(name)):
+            is_a_name = _WORD.search(_AMOUNT.sub("", name)) or (number < named and name.isdecimal())
+            if is_a_name and not (BUY.fullmatch(name) or BUYING.fullmatch(name)):
                 return name[:_TITLE_CHARACTERS]
         return None
 

@@ -121,7 +121,7 @@ def _completed(row: ProductValues, identity: Identity, locale: str | None, *, de
     if not (declared or is_marked_up or is_priced(row) or _is_product_with_no_price(identity, stock) or data.row):
         return []
     # Without a price, such a heading is an error or a notice, and not a product's name.
-    if not (declared or is_priced(row)) and (APOLOGY.search(name) or SOLD_OUT.search(name)):
+    if not (declared or is_priced(row) or identity.page.vouched) and (APOLOGY.search(name) or SOLD_OUT.search(name)):
         return []
     if "in_stock" not in row:
         row = stock.values(data) | row
@@ -244,7 +244,11 @@ def _with_platform(marked: list[ProductValues], embedded: list[ProductValues]) -
     if not marked or not lists_variants or len(marked) > len(embedded):
         return _combined(marked, embedded)
     featured = {value_in(row, "sku") for row in marked}
-    return sorted(_matched(embedded, marked), key=lambda row: value_in(row, "sku") not in featured)
+    # A product with one variant has these from its markup, so they must not change when it gains another.
+    common = {name: found for name, found in _common_to(marked).items() if name in ("brand", "category")}
+    return sorted(
+        (row | common for row in _matched(embedded, marked)), key=lambda row: value_in(row, "sku") not in featured
+    )
 
 
 def _matched(leading: list[ProductValues], others: list[ProductValues]) -> list[ProductValues]:

@@ -19,6 +19,8 @@ _FORMER = re.compile(
     r"|list price|price list|(?:old|was|list|market)price|market price|initial price|barre|barrato|ancien|streich\w*"
     r"|alter preis|preis alt|anterior|antes|tachado|antigo|preco de|vecchio|oude?|stara|eski|coret)\b"
 )
+_ABOUT_CONTENT = re.compile(r"(?:^|[-_])(?:has|with|no|show)[-_]|^product_(?:cat|tag)-")
+"""A class such as has-compare-price describes what the element holds, not what it is."""
 _SPLIT_CENTS = re.compile(r"(\d+)\|+(\d\d)(?![\d.,%])")
 _MAX_PARTS = 40
 
@@ -353,8 +355,7 @@ def labels(element: LexborNode) -> str:
 
 @lru_cache(maxsize=4096)
 def _words(names: str) -> str:
-    # A name like has-compare-price describes what the element holds, not what it is.
-    kept = " ".join(name for name in names[:500].split() if not re.search(r"(?:^|[-_])(?:has|with|no|show)[-_]", name))
+    kept = " ".join(name for name in names[:500].split() if not _ABOUT_CONTENT.search(name))
     return words_of(kept)
 
 
@@ -363,6 +364,9 @@ def _marks_former(element: LexborNode) -> bool:
     spoken = (element.attributes.get("aria-label") or "").lower()
     if spoken.startswith(("was ", "now ")):
         return spoken.startswith("was ")
+    # Elsewhere than in PrestaShop's box for a discount, the regular price is the one to pay.
+    if labels(element) == "regular price" and element.parent and labels(element.parent) == "product discount":
+        return True
     return (
         element.tag in _STRUCK
         or "line-through" in (element.attributes.get("style") or "")

@@ -74,11 +74,11 @@ _MAX_UNNAMED = 150
 _MAY_BE_STRUCK = (
     ":is(del, s, strike, [style*=line-through], [class*=line-through], [class*=strik i], [class*=cross i], "
     "[class*=old i], [class*=was i], [class*=compare i], [class*=original i], [class*=before i], [class*=previous i], "
-    "[id*=old i], [id*=was i])"
+    "[class*=list-price], .product-discount > .regular-price, [id*=old i], [id*=was i])"
 )
 _STRIKING = re.compile(
     r"(?:<(?:del|s|strike)(?=[ >])|line-through|(?<![a-z])(?:old|was)|Old|Was"
-    r"|(?i:strik|crossed|compare|original|previous))"
+    r"|list-price|product-discount|(?i:strik|crossed|compare|original|previous))"
     r"[^<>]*>(?:\s*+<[^<>]*+>){0,4}[^<>\d]{0,30}+(?:</?\w[^<>]*+>[^<>\d]{0,9}+){0,3}\d"
 )
 _SALE_REACH = 400

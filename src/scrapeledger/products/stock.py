@@ -39,6 +39,7 @@ _QUANTITY = re.compile("qty|quant|menge|anzahl", re.IGNORECASE)
 _WAITING = re.compile(r"loading|select|choose|wählen|choisi|selecc?ion", re.IGNORECASE)
 # A table of details also says "not available" for a value that it lacks.
 _MISSING_DETAIL = re.compile(r"(?!.*(?:currently|item|product|online)).*not available", re.IGNORECASE)
+_JUST_SOLD = re.compile(r"(?=[A-Z])(?i:sold|verkauft|vendu|vendido|venduto|verkocht)[.!]?")
 _MOST_ELEMENTS = 500
 _STATEMENT_CHARACTERS = 80
 _STATEMENT_WORDS = 8
@@ -153,7 +154,10 @@ class ShownStock:
         """The statements of stock: those in named elements, else the lines that follow the heading."""
         if self._named:
             return {node: bool(_stated(_seen_text(self._regions, node))) for node in self._named}
-        stated = ((node, _stated(text)) for node, text in self._lines() if not _MISSING_DETAIL.match(text))
+        lines = list(self._lines())
+        stated = [(node, _stated(text)) for node, text in lines if not _MISSING_DETAIL.match(text)]
+        # Beside a button, the word is more likely part of a count, such as "12 sold".
+        stated += [(node, False) for node, text in lines if _JUST_SOLD.fullmatch(text) and not self._buttons]
         return {node: state for node, state in stated if state is not None and self._is_own(node)}
 
     def _lines(self) -> Iterator[tuple[LexborNode, str]]:
