@@ -149,6 +149,7 @@ def test_a_redesign_changes_nothing(shop):
         *(f'<a href="{url}">Go</a>' for url in ["/cart/add/3", "/?add-to-cart=3", "/i.php?action=buy_now&id=3"]),
         *(f'<a href="{url}">Go</a>' for url in ["/logoff.php", "/i?route=account/wishlist.add", "/?currency=EUR"]),
         *(f'<a href="{url}">Go</a>' for url in ["/changecurrency/2", "/?SubmitCurrency=1", "/search?q=a", "/a.jpg"]),
+        *(f'<a href="{url}">Go</a>' for url in ["/cart/add/blue-mug.html", "/p/3/print", "/lost-password"]),
         '<a href="/x/3">Add to basket</a>',
         '<a href="/x/3"><img alt="Buy now"></a>',
         '<a href="/x/3" class="wishlist-icon"></a>',
@@ -163,11 +164,12 @@ def test_a_redesign_changes_nothing(shop):
 )
 def test_a_link_that_acts_is_left(link):
     pages = ["/c/basket", "/golf-cart", "/action-figures", "/i.php?action=view_category&id=2", "/i.php?sid=4"]
+    pages += ["/basket/7-ball.html", "/print.html", "/password-book.html", "/easy-write"]
     page = page_of(link, *(f'<a href="{path}">Toys</a>' for path in pages))
     assert list(links_on(page, page.url, normalise)) == [f"https://shop.example{path}" for path in pages]
 
 
-@pytest.mark.parametrize("name", ["Photo Cartridge", "Wish List Notebook", "EGR Delete Kit", "Comprar zapatillas"])
+@pytest.mark.parametrize("name", ["Photo Cartridge", "Wish List Notebook", "DPF Delete", "Comprar zapatillas"])
 def test_a_name_with_the_words_of_a_button_is_followed(name):
     page = page_of(f'<a href="/p/1">{name}</a>', f'<a href="/p/2"><img alt="{name}"></a>')
     assert len(links_on(page, page.url, normalise)) == 2
@@ -344,6 +346,41 @@ def test_a_product_page_that_cannot_be_read_changes_nothing(shop, body):
     shop.pages = {"/p/1": Answer("Oops", 500), "/p/2": body}
     for _ in range(2):
         assert shop.run() == [] and shop.is_right
+
+
+def test_a_product_that_the_home_page_has_featured_is_read_afterwards(shop):
+    for number in (0, 1, 2):
+        markup = json_ld(product(f"L{number}", offer(shop.prices[number]), name=f"Lamp no. {number}"))
+        shop.pages["/"] = shop.framed(f"<h2>Lamp no. {number}</h2>{markup}")
+        shop.pages[f"/p/{number}"] = shop.framed(shop.product_page(number) + markup)
+        shop.run()
+        assert f"/p/{number - 1}" in shop.site.paths or not number
+
+
+def test_a_category_that_is_marked_up_as_a_product_is_a_list(shop):
+    plain = shop.list_page
+    offers = {"@type": "AggregateOffer", "lowPrice": "10.00", "priceCurrency": "EUR"}
+    shop.list_page = lambda name, *rest: (
+        plain(name, *rest) + json_ld({"@type": "Product", "name": name, "offers": offers})
+    )
+    assert shop.run() == [] and shop.is_right
+
+
+def test_a_picture_link_and_a_number_for_a_name_are_not_part_of_the_pager(shop):
+    plain, card = shop.list_page, shop.card
+    shop.framed = lambda body: f'<html><body><nav><a href="/c/desk">desk</a></nav><main>{body}</main>'
+    shop.list_page = lambda *page: '<a href="/c/floor"><img src="f.jpg"></a>' + plain(*page)
+    shop.card = lambda number, name: card(number, name).replace("Lamp no. 7", "7")
+    shop.pages["/p/7"] = shop.framed(shop.product_page(7).replace("Lamp no. ", ""))
+    assert shop.run() == [] and shop.is_right
+
+
+def test_a_product_with_an_apology_for_a_name_can_sell_out(shop):
+    shop.pages["/p/7"] = shop.framed(shop.product_page(7).replace("Lamp", "Sorry lamp"))
+    shop.run()
+    shop.pages["/p/7"] = shop.framed("<h1>Sorry lamp no. 7</h1><p>Sold out</p>")
+    shop.run()
+    assert ("Sorry lamp no. 7", "in_stock") in shop.changes
 
 
 def test_a_walk_that_is_cut_short_is_partial_and_forgets_nothing(shop):

@@ -26,16 +26,24 @@ def _words(*lines: str) -> re.Pattern[str]:
 
 _CART = "(?:shopping )?(?:cart|basket|trolley)|warenkorb|panier|carrito|carrello|carrinho|winkelwagen|koszyk|varukorg"
 _SETTING = "(?:currenc(?:y|ies)|lang(?:uages?)?|locale|country|store|waehrung|devise|sprache)"
+_CHANGE = (
+    rf"(?:add|remove|delete|update|empty|clear)(?: (?:to|from|2))?(?: (?:{_CART}|wish list|compare|product|item)\w*)*"
+)
 # All of a path's segment, or of one word of a parameter's value.
 _ACTION_IN_PATH = _words(
     rf"(?:my |view )?(?:{_CART}|check out|kasse|wish lists?|favou?rites?|merk(?:zettel|liste)|compar(?:e|ison))",
-    rf"(?:add|remove|delete|update|empty|clear)(?: (?:to|from|2))?(?: (?:{_CART}|wish list|compare|product|item)\w*)*",
+    _CHANGE,
     r"buy now|(?:product )?compare(?: products)?|quick order|order|re order|(?:un)?subscribe|newsletter|vote|redirect",
-    r"(?:my |create |customer )?account(?: \w+)?|(?:customer )?(?:log|sign) (?:in|on|out|off|up)|regist(?:er|ration)",
-    r"(?:\w+ )?password(?: \w+)?|authentication|abmelden|anmelden|d?e?connexion|mein konto|mon compte|wp admin",
-    rf"(?:set|change|switch|select) {_SETTING}|currenc(?:y|ies)|{_SETTING} switch\w*|(?:\w+ )?write|send ?friend",
-    r"(?:advanced |catalog )?search(?: results?)?|suche|recherche|tell a friend|ask a question|feed|print",
+    r"(?:my |create |customer )?account(?: (?:log\w+|edit|details|info\w*|settings|history|orders|password))?",
+    r"(?:customer )?(?:log|sign) (?:in|on|out|off|up)|regist(?:er|ration)|(?:(?:product )?reviews? )?write",
+    r"(?:(?:forgot\w*|lost|reset|change|new) )?password(?: (?:reset|recovery|forgotten))?|authentication",
+    r"abmelden|anmelden|d?e?connexion|mein konto|mon compte|wp admin|send ?friend|tell a friend|ask a question",
+    rf"(?:set|change|switch|select) {_SETTING}|currenc(?:y|ies)|{_SETTING} switch\w*",
+    r"(?:advanced |catalog )?search(?: results?)?|suche|recherche",
 )
+_CHANGES_SOMETHING = _words(_CHANGE)
+_OTHER_FORM = _words("feed|print")
+_NAMED_FILE = re.compile(r"\w+-[\w-]+\.html?")
 _NAMES_A_PAGE = _words(r"c|p|categor\w+|product category|collections?|products?|tags?|brands?|cat|name|slug")
 _ACTION_PARAMETER = _words(
     r"(?:add|remove|delete|del|undo|buy|wish|compare|submit|set|vote)(?:[-_].*|to.*|list.*|currency)?",
@@ -46,11 +54,14 @@ _HARMLESS_COMMAND = _words(
     r"(?:(?:view|show|list|browse|display|index|details?|page|products?|items?|catalog|categor\w+) )+"
 )
 _SETTING_PARAMETER = _words(rf"_*(?:id )?{_SETTING}(?: id| code)?|curr?|ccy|(?:layout|theme|template|mobile).*|vat|tax")
-_ACTION_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b|\b(?:remove|delete)\b")
+_ACTION_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b")
+_REMOVING = r"\b(?:remove|delete)\b"
 _AFTER_ACTION = rf"now|this|all|items?|products?|from|to|my|your|the|list|bag|{_CART}|legen|hinzu\w*|toevoegen|a[gh]ora"
 # A button's text ends with its action. A product's name, such as "Photo Cartridge" or "Wish List Notebook", does not.
 _BUTTON_TEXT = re.compile(
-    rf"\b(?:{BUYING.pattern}|{_ACTION_LABEL.pattern})\w*(?: (?:{_AFTER_ACTION}))*\s*(?:$|[^\w\s]|\d)", re.IGNORECASE
+    rf"(?:\b(?:{BUYING.pattern}|{_ACTION_LABEL.pattern})|^\W*(?:x )?{_REMOVING})\w*"
+    rf"(?: (?:{_AFTER_ACTION}))*\s*(?:$|[^\w\s]|\d)",
+    re.IGNORECASE,
 )
 _SWITCHER = _words(r"\bcurrenc(?:y|ies)\b|\blang(?:uages?)? (?:switch|select|menu|block|list)|\blanguages?$")
 _NOT_A_PAGE = re.compile(
@@ -94,7 +105,11 @@ def is_only_a_page(url: str, settings: set[str]) -> bool:
     parts = segments(url)
     if parts and _NOT_A_PAGE.search(parts[-1]):
         return False
-    if any(_names_an_action(before, part) for before, part in zip(["", *parts], parts, strict=False)):
+    steps = list(zip(["", *parts], parts, strict=False))
+    if parts and _NAMED_FILE.fullmatch(parts[-1]):
+        # The folders of such a page are categories, and those may be called Basket or Trolley.
+        steps = [step for step in steps[:-1] if _CHANGES_SOMETHING.fullmatch(step[1])] + steps[-1:]
+    if any(_names_an_action(before, part) for before, part in steps):
         return False
     for pair in parameters(url):
         name, _, value = unquote(pair).partition("=")
@@ -125,7 +140,9 @@ def language_of(page: Page) -> str:
 
 def _names_an_action(before: str, word: str) -> bool:
     """Whether a word of a URL names an action. A shop may sell baskets, so `/category/basket` names none."""
-    return bool(_ACTION_IN_PATH.fullmatch(re.sub(r"\.\w{2,5}$", "", word))) and not _NAMES_A_PAGE.fullmatch(before)
+    word = re.sub(r"\.\w{2,5}$", "", word)
+    is_action = _ACTION_IN_PATH.fullmatch(word) or (before and _OTHER_FORM.fullmatch(word))
+    return bool(is_action) and not _NAMES_A_PAGE.fullmatch(before)
 
 
 def _carried_everywhere(urls: list[str]) -> set[str]:
@@ -164,4 +181,5 @@ def _is_button(anchor: LexborNode, language: str) -> bool:
         return True
     # An icon's label may name its object, as in "Remove Blue mug".
     names = labels(anchor) if image or visible_text(anchor) else f"{labels(anchor)} {text}"
-    return bool(_BUTTON_TEXT.search(text) or BUYING.search(names) or _ACTION_LABEL.search(names))
+    is_named_so = BUYING.search(names) or _ACTION_LABEL.search(names) or re.search(_REMOVING, names, re.IGNORECASE)
+    return bool(_BUTTON_TEXT.search(text) or is_named_so)

@@ -162,7 +162,7 @@ class ShopWalk:
         if known is None or link.type is LinkType.NEXT or known.has_failed:
             return True
         if known.same_as:
-            return known.same_as not in self._shop.product_urls
+            return not self._shop.has_shown(known.same_as, known.title)
         return link.type is LinkType.CARD and known.shows is Shows.NOTHING
 
     def _ask(self, links: Iterable[QueuedLink]) -> list[Request]:

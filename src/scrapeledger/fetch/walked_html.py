@@ -131,11 +131,17 @@ class WalkedHtml:
     def _is_list(self, rows: list[ProductValues]) -> bool:
         """Whether what the reader took for the page's product is only one of its cards."""
         entries = self.listing.entries
+        if entries and self._link.continues_a_list:
+            return True
         if not entries or _prices(rows) & self.listing.other_prices:
             return False
         if _is_marked_up(rows):
             names = map(visible_text, self._page.html.css("h1, title"))
-            return len(entries) > 1 and not any(_is_like(_title(rows), name) for name in names)
+            # For search engines, a category may be marked up as one product, with the lowest of its prices.
+            is_a_cards_price = any(_prices(rows) & self.listing.cards[url].prices for url in entries)
+            may_be_category = "sku" not in rows[0] and self._link.type is not LinkType.CARD
+            is_category = may_be_category and (is_a_cards_price or bool(self.further_pages))
+            return len(entries) > 1 and (is_category or not any(_is_like(_title(rows), name) for name in names))
         is_on_a_card_with_no_price = self._link.type is LinkType.CARD and not self._link.prices
         return is_priced(rows[0]) or not ("sku" in rows[0] or is_on_a_card_with_no_price)
 
@@ -195,8 +201,9 @@ class WalkedHtml:
         hides_more = bool(self.entries) and not has_pager and self.listing.claimed_total is not None
         here = segments(self._page.url)
         for url, anchors in self._links.items():
-            title = visible_text(anchors[0])[:200]
-            if url in self.listing.cards or (has_pager and not any(map(str.isalpha, title))):
+            title = max(map(visible_text, anchors), key=len)[:200]
+            is_of_pager = has_pager and not any(map(str.isalpha, title)) and not anchors[0].css_first("img")
+            if url in self.listing.cards or is_of_pager:
                 continue
             added = [pair for pair in parameters(url) if pair not in parameters(self._page.url)]
             names = "&".join(sorted(pair.partition("=")[0] for pair in added))

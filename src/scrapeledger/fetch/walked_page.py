@@ -185,14 +185,14 @@ class ShopReader:
             product = None  # A page such as its reviews repeats the title and price. The card leads to its own.
         if product:
             landed = without_session(page.url, set())
-            record.same_as = self._known_url(product, landed)
+            record.same_as, record.title = self._known_url(product, landed), product.title
             if landed != request.url and not (self.has_asked_for_products or record.same_as):
                 # It may be known under another URL, which must stay its own.
                 result.links.append(Link(landed, LinkType.CARD, "card", product.title, product.prices))
                 record.same_as = landed
             if not record.same_as:
                 result.product, result.url = product, landed
-                record.shows, record.title, record.found = Shows.PRODUCT, product.title, True
+                record.shows, record.found = Shows.PRODUCT, True
                 if not was_product:
                     result.links += html.cards()
             if not is_start:
@@ -235,6 +235,10 @@ class ShopReader:
             if has_price and url_parts(product.address) <= url_parts(link.url):
                 return True
         return False
+
+    def has_shown(self, url: str, title: str) -> bool:
+        """Whether today's page at this URL has a product of this title. A home page may feature another each day."""
+        return any(url in (known_url, product.address) for known_url, product in self._by_title.get(title, ()))
 
     def _known_url(self, product: FoundProduct, url: str) -> str | None:
         """Where the product on the page at `url` has been read already, if it has."""
