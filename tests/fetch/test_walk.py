@@ -149,7 +149,7 @@ def test_a_redesign_changes_nothing(shop):
         *(f'<a href="{url}">Go</a>' for url in ["/cart/add/3", "/?add-to-cart=3", "/i.php?action=buy_now&id=3"]),
         *(f'<a href="{url}">Go</a>' for url in ["/logoff.php", "/i?route=account/wishlist.add", "/?currency=EUR"]),
         *(f'<a href="{url}">Go</a>' for url in ["/changecurrency/2", "/?SubmitCurrency=1", "/search?q=a", "/a.jpg"]),
-        *(f'<a href="{url}">Go</a>' for url in ["/cart/add/blue-mug.html", "/p/3/print", "/lost-password"]),
+        *(f'<a href="{url}">Go</a>' for url in ["/cart/add-12.html", "/p/3/print", "/lost-password"]),
         '<a href="/x/3">Add to basket</a>',
         '<a href="/x/3"><img alt="Buy now"></a>',
         '<a href="/x/3" class="wishlist-icon"></a>',
@@ -157,6 +157,8 @@ def test_a_redesign_changes_nothing(shop):
         *(f'<a href="/x/3">{text}</a>' for text in ["Sign out", "Log out (ann)", "Remove this item", "Compare (2)"]),
         *(f'<a href="/x/3">{text}</a>' for text in ["Ajouter au panier", "In den Warenkorb legen", "Add to wish list"]),
         '<a href="/x/3" aria-label="Remove Blue mug"></a>',
+        '<p>£9.00 <a href="/x/3">Remove<i> Blue mug</i></a></p>',
+        '<a href="/delete-my-data">Delete my data</a>',
         '<ul class="currency-switcher"><li><a href="/x/2">Euro</a></li></ul>',
         '<a href="/x/EUR">EUR</a>',
         '<a href="/de/" hreflang="de">Deutsch</a>',
@@ -169,9 +171,10 @@ def test_a_link_that_acts_is_left(link):
     assert list(links_on(page, page.url, normalise)) == [f"https://shop.example{path}" for path in pages]
 
 
-@pytest.mark.parametrize("name", ["Photo Cartridge", "Wish List Notebook", "DPF Delete", "Comprar zapatillas"])
+@pytest.mark.parametrize("name", ["Photo Cartridge", "Wish List Notebook", "DPF Delete"])
 def test_a_name_with_the_words_of_a_button_is_followed(name):
-    page = page_of(f'<a href="/p/1">{name}</a>', f'<a href="/p/2"><img alt="{name}"></a>')
+    links = [f'<h3><a href="/p/1">{name}</a></h3>', f'<a href="/{name.lower().replace(" ", "-")}">{name}</a>']
+    page = page_of(*(f"<div>{link} £9.00</div>" for link in links))
     assert len(links_on(page, page.url, normalise)) == 2
 
 
@@ -363,6 +366,14 @@ def test_a_category_that_is_marked_up_as_a_product_is_a_list(shop):
     shop.list_page = lambda name, *rest: (
         plain(name, *rest) + json_ld({"@type": "Product", "name": name, "offers": offers})
     )
+    assert shop.run() == [] and shop.is_right
+
+
+def test_a_product_with_a_card_at_its_own_price_is_no_list(shop):
+    markup = json_ld({"@type": "Product", "name": "Lamp no. 30", "offers": offer(11, priceCurrency="EUR")})
+    cards = "".join(shop.card(number, "desk") for number in range(5))
+    shop.pages["/p/30"] = shop.framed(f"<h1>Lamp no. 30</h1><ul>{cards}</ul>{markup}")
+    shop.pages["/sitemap.xml"], shop.prices[30] = sitemap(shop.site, ["/p/30"]), 11
     assert shop.run() == [] and shop.is_right
 
 

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from selectolax.lexbor import LexborNode
 
 from scrapeledger.fetch.urls import parameters, segments
-from scrapeledger.formats.money import names_currency
+from scrapeledger.formats.money import SIGN, names_currency
+from scrapeledger.formats.text import words_of
 from scrapeledger.page.links import web_link
 from scrapeledger.page.markup import visible_text
 from scrapeledger.page.page import Page
@@ -26,24 +27,19 @@ def _words(*lines: str) -> re.Pattern[str]:
 
 _CART = "(?:shopping )?(?:cart|basket|trolley)|warenkorb|panier|carrito|carrello|carrinho|winkelwagen|koszyk|varukorg"
 _SETTING = "(?:currenc(?:y|ies)|lang(?:uages?)?|locale|country|store|waehrung|devise|sprache)"
-_CHANGE = (
-    rf"(?:add|remove|delete|update|empty|clear)(?: (?:to|from|2))?(?: (?:{_CART}|wish list|compare|product|item)\w*)*"
-)
 # All of a path's segment, or of one word of a parameter's value.
 _ACTION_IN_PATH = _words(
     rf"(?:my |view )?(?:{_CART}|check out|kasse|wish lists?|favou?rites?|merk(?:zettel|liste)|compar(?:e|ison))",
-    _CHANGE,
+    rf"(?:add|remove|delete|update|empty|clear)(?: (?:to|from|2))?(?: (?:{_CART}|wish list|compare|product|item)\w*)*",
     r"buy now|(?:product )?compare(?: products)?|quick order|order|re order|(?:un)?subscribe|newsletter|vote|redirect",
-    r"(?:my |create |customer )?account(?: (?:log\w+|edit|details|info\w*|settings|history|orders|password))?",
-    r"(?:customer )?(?:log|sign) (?:in|on|out|off|up)|regist(?:er|ration)|(?:(?:product )?reviews? )?write",
+    r"(?:my |create |customer )?account(?: \w+)?|(?:customer )?(?:log|sign) (?:in|on|out|off|up)|regist(?:er|ration)",
     r"(?:(?:forgot\w*|lost|reset|change|new) )?password(?: (?:reset|recovery|forgotten))?|authentication",
-    r"abmelden|anmelden|d?e?connexion|mein konto|mon compte|wp admin|send ?friend|tell a friend|ask a question",
-    rf"(?:set|change|switch|select) {_SETTING}|currenc(?:y|ies)|{_SETTING} switch\w*",
-    r"(?:advanced |catalog )?search(?: results?)?|suche|recherche",
+    r"abmelden|anmelden|d?e?connexion|mein konto|mon compte|wp admin|(?:(?:product )?reviews? )?write",
+    rf"(?:set|change|switch|select) {_SETTING}|currenc(?:y|ies)|{_SETTING} switch\w*|send ?friend",
+    r"(?:advanced |catalog )?search(?: results?)?|suche|recherche|tell a friend|ask a question",
 )
-_CHANGES_SOMETHING = _words(_CHANGE)
 _OTHER_FORM = _words("feed|print")
-_NAMED_FILE = re.compile(r"\w+-[\w-]+\.html?")
+_IN_A_CATEGORY = re.compile(r"/(?:basket|trolley)(?=/\d+-[\w-]+\.html$)")
 _NAMES_A_PAGE = _words(r"c|p|categor\w+|product category|collections?|products?|tags?|brands?|cat|name|slug")
 _ACTION_PARAMETER = _words(
     r"(?:add|remove|delete|del|undo|buy|wish|compare|submit|set|vote)(?:[-_].*|to.*|list.*|currency)?",
@@ -54,21 +50,14 @@ _HARMLESS_COMMAND = _words(
     r"(?:(?:view|show|list|browse|display|index|details?|page|products?|items?|catalog|categor\w+) )+"
 )
 _SETTING_PARAMETER = _words(rf"_*(?:id )?{_SETTING}(?: id| code)?|curr?|ccy|(?:layout|theme|template|mobile).*|vat|tax")
-_ACTION_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b")
-_REMOVING = r"\b(?:remove|delete)\b"
-_AFTER_ACTION = rf"now|this|all|items?|products?|from|to|my|your|the|list|bag|{_CART}|legen|hinzu\w*|toevoegen|a[gh]ora"
-# A button's text ends with its action. A product's name, such as "Photo Cartridge" or "Wish List Notebook", does not.
-_BUTTON_TEXT = re.compile(
-    rf"(?:\b(?:{BUYING.pattern}|{_ACTION_LABEL.pattern})|^\W*(?:x )?{_REMOVING})\w*"
-    rf"(?: (?:{_AFTER_ACTION}))*\s*(?:$|[^\w\s]|\d)",
-    re.IGNORECASE,
-)
+_ACTION_LABEL = _words(r"wish list|\bcompare\b|\b(?:log|sign) (?:out|off)\b|\b(?:remove|delete)\b")
 _SWITCHER = _words(r"\bcurrenc(?:y|ies)\b|\blang(?:uages?)? (?:switch|select|menu|block|list)|\blanguages?$")
 _NOT_A_PAGE = re.compile(
     r"\.(?:jpe?g|png|gif|webp|avif|svg|ico|pdf|zip|gz|rar|exe|dmg|mp[34]|mov|webm|docx?|xlsx?|csv|css|js|json|xml|rss)$",
     re.IGNORECASE,
 )
 _LABEL_CHARACTERS = 30
+_CARD_CHARACTERS = 200
 _SESSION_CHARACTERS = 8
 _NEARLY_ALL = 0.9
 
@@ -102,14 +91,10 @@ def links_on(page: Page, asked_url: str, own_link: Callable[[str], str | None]) 
 
 def is_only_a_page(url: str, settings: set[str]) -> bool:
     """Whether asking for the URL only shows a page. `settings` are the parameters that the walk is under already."""
-    parts = segments(url)
+    parts = segments(_IN_A_CATEGORY.sub("", url))
     if parts and _NOT_A_PAGE.search(parts[-1]):
         return False
-    steps = list(zip(["", *parts], parts, strict=False))
-    if parts and _NAMED_FILE.fullmatch(parts[-1]):
-        # The folders of such a page are categories, and those may be called Basket or Trolley.
-        steps = [step for step in steps[:-1] if _CHANGES_SOMETHING.fullmatch(step[1])] + steps[-1:]
-    if any(_names_an_action(before, part) for before, part in steps):
+    if any(_names_an_action(before, part) for before, part in zip(["", *parts], parts, strict=False)):
         return False
     for pair in parameters(url):
         name, _, value = unquote(pair).partition("=")
@@ -179,7 +164,16 @@ def _is_button(anchor: LexborNode, language: str) -> bool:
         text = ""
     if text.isupper() and names_currency(text) and text in (attributes.get("href") or ""):
         return True
-    # An icon's label may name its object, as in "Remove Blue mug".
-    names = labels(anchor) if image or visible_text(anchor) else f"{labels(anchor)} {text}"
-    is_named_so = BUYING.search(names) or _ACTION_LABEL.search(names) or re.search(_REMOVING, names, re.IGNORECASE)
-    return bool(_BUTTON_TEXT.search(text) or is_named_so)
+    if any(pattern.search(labels(anchor)) for pattern in (BUYING, _ACTION_LABEL)) or BUYING.search(text):
+        return True
+    return bool(_ACTION_LABEL.search(text)) and not _is_a_products_name(anchor, text)
+
+
+def _is_a_products_name(anchor: LexborNode, text: str) -> bool:
+    """Whether a link such as "Wish List Notebook" stands by a price, and is a heading or is spelled out in its URL."""
+    boxes = [anchor, *islice(ancestors(anchor), 3)]
+    if not any(re.search(SIGN, line) for line in map(visible_text, boxes) if len(line) <= _CARD_CHARACTERS):
+        return False
+    name = words_of(text)
+    is_heading = boxes[1].tag in ("h2", "h3", "h4") or anchor.css_first("h2, h3, h4") is not None
+    return " " in name and (is_heading or name in words_of(anchor.attributes.get("href") or ""))

@@ -139,8 +139,9 @@ class WalkedHtml:
             names = map(visible_text, self._page.html.css("h1, title"))
             # For search engines, a category may be marked up as one product, with the lowest of its prices.
             is_a_cards_price = any(_prices(rows) & self.listing.cards[url].prices for url in entries)
-            may_be_category = "sku" not in rows[0] and self._link.type is not LinkType.CARD
-            is_category = may_be_category and (is_a_cards_price or bool(self.further_pages))
+            is_a_range = "sku" not in rows[0] and "AggregateOffer" in self._page.text
+            is_category = is_a_range and self._link.type is not LinkType.CARD
+            is_category &= is_a_cards_price or bool(self.further_pages)
             return len(entries) > 1 and (is_category or not any(_is_like(_title(rows), name) for name in names))
         is_on_a_card_with_no_price = self._link.type is LinkType.CARD and not self._link.prices
         return is_priced(rows[0]) or not ("sku" in rows[0] or is_on_a_card_with_no_price)

@@ -9,7 +9,7 @@ def _any_of(*lines: str, before: str = "", after: str = "") -> re.Pattern[str]:
 
 BUYING = _any_of(
     r"add.{0,3}(?:to|2).{0,3}(?:my |shopping )?(?:cart|bag|basket|trolley|order)|(?:cart|basket).add|add.?cart",
-    r"to.?cart|buy.?(?:now|it now|button|btn|product)|(?:btn|button).{0,2}buy|btn.?cart|pre.?order now",
+    r"(?<![a-z])to.?cart|buy.?(?:now|it now|button|btn|product)|(?:btn|button).{0,2}buy|btn.?cart|pre.?order now",
     r"in den (?:waren|einkaufs)|(?:zum )?warenkorb (?:legen|hinzu)|jetzt (?:kaufen|bestellen)|au panier|j.achète",
     r"al carr(?:it)?o|a la (?:cesta|bolsa)|al carrello|nel carrello|acquista ora|ao carrinho|à sacola|ao cesto",
     r"comprar|in (?:de |het |mijn )?winkel|aan winkel|i (?:varu|kund)(?:korg|vagn)|(?:i|til) (?:indkøbs)?kurv",
