@@ -120,7 +120,7 @@ def test_a_shopify_style_api(workspace, site):
         ({"priceCents": 250}, 250),
         ({"price": 250}, None),
         ({"price": 2.5, "sale_price": 2.2}, 220),
-        ({"price": 2.5, "special_price": 2.2}, None),
+        ({"price": 2.5, "sale_price": 2.2, "on_sale": False}, None),
         ({"price_cents": 250, "currency": "JPY"}, None),
     ],
 )

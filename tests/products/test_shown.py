@@ -161,3 +161,8 @@ def test_a_list_price_beside_markup_that_lacks_it(old):
     markup = json_ld({"@type": "Product", "name": "Blue mug", "offers": {"price": "9.50", "priceCurrency": "USD"}})
     [row] = read(markup, buy_box(f'{old}<p class="price">$9.50</p>'))
     assert row["list_price_cents"] == 12
+
+
+def test_a_link_beside_a_second_price_does_not_settle_which_it_is():
+    [row] = read_products(page_of(buy_box('<p>£40.00</p><div><p>£30.00</p><a href="/sale">Winter sale</a></div>')))
+    assert row["price_cents"].problem == "the page shows more than one price"

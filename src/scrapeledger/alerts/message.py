@@ -133,11 +133,11 @@ def _parts(due: Due) -> list[_Part]:
 def _match_line(due: Due, match: Match) -> tuple[str, str | None]:
     news = match.news
     schema = due.schemas[news.table_name]
-    if match.percent == 0:
+    if match.percent == 0 and news.old_value:
         line = f"{_item(news)}: {_what(schema, news)}, back to its usual price"
     else:
         currency = news.old_currency if news.old_value else news.currency
-        since_was = replace(news, old_value=match.was, old_currency=currency)
+        since_was = replace(news, old_value=match.was, old_currency=currency) if match.percent else news
         line = f"{_item(news)}: {_what(schema, since_was)}{_move(match.percent)}"
     if match.price_on_offer:
         line += f" at {inert(show_money(int(match.price_on_offer), match.price_currency))}"

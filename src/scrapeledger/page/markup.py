@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
+from scrapeledger.formats.money import SIGN
 from scrapeledger.page.nodes import CONTAINS_MARK, RAISED, CssChoice, Found, Fragment, Node
 
 _UNSEEN = frozenset({"script", "style", "template"})
@@ -24,6 +25,7 @@ _PUNCTUATION = re.compile(rf"{_LITERAL}|[(),]")
 _ENDING = re.compile(r"""(.*)::(?:text|attr\(\s*["']?([^\s"'()]+)["']?\s*\))""", re.S)
 _LACKS_CENTS = re.compile(r"\d(?<![.,]\d\d)[.,]?$")
 _CENTS = re.compile(r"[.,]?\d\d")
+_ONE_AMOUNT = re.compile(rf"(?i:now:? ?)?(?:{SIGN})? ?\d[\d.,' ⁰¹²³⁴-⁹]*(?:{SIGN})?")
 _PSEUDO_CLASS = re.compile(r"(first|last|only)-(child|of-type)|empty|root")
 # Before a colon, these mean a mistyped pseudo-class. `s` is left out, since it is the prefix in Shopify's feeds.
 _HTML_TAG = re.compile(r"[abipu]|h[1-6]|[ou]l|li|t[dhr]|d[dlt]|div|span|img|input|button|option|table|section|article")
@@ -147,12 +149,14 @@ def folded_text(node: Node, *, mark_raised: bool) -> str:
 
 
 def without_struck(node: Node, text: str) -> str:
-    """An element's text without a price that is struck out inside it, if another number is left."""
-    struck = node.css_first("del, s, strike") if isinstance(node, LexborNode) else None
-    if struck is None:
+    """The one amount that an element shows beside a price that is struck out. Otherwise its whole text."""
+    struck = node.css("del, s, strike") if isinstance(node, LexborNode) else []
+    if len(struck) != 1:
         return text
-    rest = text.replace(visible_text(struck, mark_raised=True), "", 1).strip()
-    return rest if any(map(str.isdigit, rest)) else text
+    rest = text.replace(visible_text(struck[0], mark_raised=True), "", 1).strip()
+    if (inserted := node.css_first("ins")) is not None:
+        rest = visible_text(inserted, mark_raised=True)
+    return rest if _ONE_AMOUNT.fullmatch(rest) else text
 
 
 def folded_fragment(fragment: Fragment, *, mark_raised: bool) -> str:

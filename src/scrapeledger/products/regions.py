@@ -148,8 +148,8 @@ class Regions:
         return any(_is_hidden(node) or node.tag in _UNSEEN for node in self.branch_to(element))
 
     def is_beside_link(self, element: LexborNode) -> bool:
-        """Whether it shares a small box with a link to another page, as the price on the plainest of cards does."""
-        boxes = [box for box in self.branch_to(element)[1:3] if len(box.text(strip=True)) <= _CARD_CHARACTERS]
+        """Whether it shares an entry of a list with a link to another page, as on the plainest of cards."""
+        boxes = [box for box in self.branch_to(element)[1:3] if box.tag in ("li", "article")]
         return any(map(self._may_lead_to_product, (link for box in boxes for link in box.css("a[href]"))))
 
     def is_alternative(self, element: LexborNode) -> bool:

@@ -39,7 +39,7 @@ _QUANTITY = re.compile("qty|quant|menge|anzahl", re.IGNORECASE)
 _WAITING = re.compile(r"loading|select|choose|wählen|choisi|selecc?ion", re.IGNORECASE)
 # A table of details also says "not available" for a value that it lacks.
 _MISSING_DETAIL = re.compile(r"(?!.*(?:currently|item|product|online)).*not available", re.IGNORECASE)
-_JUST_SOLD = re.compile(r"(?=[A-Z])(?i:sold|verkauft|vendu|vendido|venduto|verkocht)[.!]?")
+_JUST_SOLD = re.compile(r"(?:sold|verkauft|vendu|vendido|venduto|verkocht)[.!]?", re.IGNORECASE)
 _MOST_ELEMENTS = 500
 _STATEMENT_CHARACTERS = 80
 _STATEMENT_WORDS = 8
@@ -154,11 +154,11 @@ class ShownStock:
         """The statements of stock: those in named elements, else the lines that follow the heading."""
         if self._named:
             return {node: bool(_stated(_seen_text(self._regions, node))) for node in self._named}
-        lines = list(self._lines())
-        stated = [(node, _stated(text)) for node, text in lines if not _MISSING_DETAIL.match(text)]
-        # Beside a button, the word is more likely part of a count, such as "12 sold".
-        stated += [(node, False) for node, text in lines if _JUST_SOLD.fullmatch(text) and not self._buttons]
-        return {node: state for node, state in stated if state is not None and self._is_own(node)}
+        stated = ((node, _stated(text)) for node, text in self._lines() if not _MISSING_DETAIL.match(text))
+        said = {node: state for node, state in stated if state is not None and self._is_own(node)}
+        if said or self._buttons:
+            return said
+        return {node: False for node, text in self._lines() if _says_just_sold(node, text) and self._is_own(node)}
 
     def _lines(self) -> Iterator[tuple[LexborNode, str]]:
         for node in self._regions.texts_near_heading:
@@ -178,6 +178,14 @@ def _seen_text(regions: Regions, element: LexborNode) -> str:
     texts = filter(has_words, element.traverse(include_text=True))
     seen = [node.text() for node in texts if not regions.is_hidden(node.parent or node)]
     return " ".join(" ".join(seen).split())
+
+
+def _says_just_sold(element: LexborNode, text: str) -> bool:
+    """Whether it is the one word, and neither a table's caption nor part of a count, as in "12 Sold"."""
+    if not _JUST_SOLD.fullmatch(text) or element.tag in ("dt", "th"):
+        return False
+    beside = (node.text(strip=True) for node in (element.parent or element).traverse(include_text=True))
+    return not any(map(str.isdecimal, islice(beside, _STATEMENT_CHARACTERS)))
 
 
 def _has_caption(statement: LexborNode) -> bool:

@@ -39,6 +39,7 @@ _HAS_UNIT = re.compile(r"\d[.,]\d\d?(?!\d)|[^\d\s.,-]")
 _LABELS: dict[str, _Object] = {"name": {}, "rendered": {"unescape": True}}
 """Each with the options of its rule. WordPress gives a text as HTML, under `rendered`."""
 _DEEPEST = 5
+_SALE_DATES = "salepriceeffectivedate"
 _CODE = "[A-Z]{3}"
 NOT_ZERO = ".*[1-9].*"
 NO_CURRENCY = SettingLine("currency", {"value": "EUR"}, "the feed names none", active=False)
@@ -173,8 +174,9 @@ class _ObjectList:
         prices = [(path, found) for path in self._values if (found := _PRICE.fullmatch(folded("".join(path))))]
         if not prices:
             return SettingLine("price_cents", {"json": "price"}, "no key is plainly the price", active=False)
-        # Beside a regular price, `price` is the one to pay. Otherwise the sale price is, even if none is on today.
-        has_sale = {"price", "saleprice"} <= self._keys.keys() and "regularprice" not in self._keys
+        # A regular price, or a flag such as `on_sale`, leaves it open whether a sale price is the one to pay.
+        about_sales = {key for key in self._keys if "sale" in key or key == "regularprice"} - {_SALE_DATES}
+        has_sale = "price" in self._keys and about_sales == {"saleprice"}
         if has_sale:
             prices = [(path, found) for path, found in prices if path != (self._keys["saleprice"],)] or prices
         path, named = prices[0]
@@ -200,7 +202,7 @@ class _ObjectList:
 
     def _sale_rule(self) -> _Object:
         rule: _Object = {"name": "sale", "json": path_to_all((self._keys["saleprice"],)), "regex": NOT_ZERO}
-        if dates := self._keys.get("salepriceeffectivedate"):
+        if dates := self._keys.get(_SALE_DATES):
             rule["during"] = {"json": path_to_all((dates,))}
         return rule
 

@@ -128,7 +128,7 @@ def _follow_rules(page: Page) -> Iterator[Rule]:
         href = anchor.attributes["href"] or ""
         number = _PAGE_TWO.search(href)
         added = url_parts(urljoin(page.url, href)) ^ url_parts(page.url) if number else set()
-        if number and added <= set(re.split("[?&/]", number[0])):
+        if number and added <= set(re.split("[?&/]", f"{number[0]}{number[1]}1")):
             before, after = map(re.escape, (href[: number.end(1)], href[number.end() :]))
             yield Rule(css="a", attr="href", regex=rf"^{before}\d+{after}$")
 
