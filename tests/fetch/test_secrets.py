@@ -49,6 +49,14 @@ def test_a_secret_reaches_its_site_and_no_echo_of_it_goes_further(workspace, sit
     assert ("${SHOP_KEY}" in done.everything) is ("${SHOP_KEY}" in path + more)
 
 
+def test_a_secret_that_looks_escaped_is_hidden_where_its_other_signs_are(workspace, site, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "Winter%2599!x")
+    site.routes["/p"] = "Hello Winter%2599%21x"
+    assert (
+        crawl(workspace, [f"{site.url}/p"], 'headers = { X-Shop = "${SHOP_KEY}" }').body("/p") == b"Hello ${SHOP_KEY}"
+    )
+
+
 @pytest.mark.parametrize(("value", "is_stored"), [(TOKEN, False), ("1245620", True)])
 def test_an_app_id_is_a_secret_only_if_it_looks_random(workspace, site, value, is_stored):
     site.routes[f"/p?appid={value}"] = f"Hello {value}"

@@ -250,8 +250,10 @@ class _Spellings:
 
     @cached_property
     def _pattern(self) -> re.Pattern[bytes]:
-        parts = (b"(?>%b)" % b"|".join(map(re.escape, each)) if each[1:] else each[0] for each in self._parts)
-        return re.compile(b"".join(parts))
+        # A run of backslashes could be split in very many ways, so a choice among their spellings is final.
+        groups = (b"(?>%b)" if b"\\" in each else b"(?:%b)" for each in self._parts)
+        choices = (b"|".join(map(re.escape, each)) for each in self._parts)
+        return re.compile(b"".join(group % choice for group, choice in zip(groups, choices, strict=True)))
 
 
 _spellings = lru_cache(maxsize=256)(_Spellings)
