@@ -72,6 +72,7 @@ def test_no_secret_is_stored_and_a_new_session_is_a_revisit(workspace, site, tra
         r"h\u00FCnter 2\u0026\'x",
         "h%fcnter+2%26'x",
     ]
+    echoes += [html.escape(html.escape(PASSWORD)), json.dumps(json.dumps(PASSWORD))]
     site.routes["/p/0"] = f"<html>{OUT}$7 Store 123456 {' '.join(echoes)}"
     site.routes["/store"] = Answer(headers={"Set-Cookie": "store=123456"})
     trade.step += f'[[fetch.setup]]\nurl = "{site.url}/store"\n'

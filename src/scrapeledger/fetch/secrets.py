@@ -273,6 +273,9 @@ def _escapes(character: str, charsets: tuple[str, ...]) -> list[bytes]:
     texts |= {f"&#{code};", f"&#{code:03};", *(f"&{name}" for name, meant in html5.items() if meant == character)}
     if character in "/'":
         texts.add(f"\\{character}")
+    # Data inside an attribute or another script's string is escaped twice.
+    in_json = {json.dumps(text)[1:-1] for text in texts}
+    texts |= in_json | {text.replace("/", "\\/") for text in in_json} | {text.replace("&", "&amp;") for text in texts}
     return sorted(raw | {text.encode() for text in texts}, key=len, reverse=True)
 
 
