@@ -233,10 +233,10 @@ class _Spellings:
 
     def __init__(self, value: str, charsets: tuple[str, ...]) -> None:
         charsets = ("utf-8", *charsets)
-        self._whole = [value.encode(charset, "xmlcharrefreplace") for charset in charsets]
-        self._whole += [form_escaped(value, charset).encode() for charset in charsets]
-        self._whole.append(base64.b64encode(value.encode(errors="replace")).rstrip(b"="))
-        self._whole = sorted(set(self._whole), key=len, reverse=True)
+        whole = {value.encode(charset, "xmlcharrefreplace") for charset in charsets}
+        whole |= {form_escaped(value, charset).encode() for charset in charsets}
+        whole |= {json.dumps(value)[1:-1].encode(), base64.b64encode(value.encode(errors="replace")).rstrip(b"=")}
+        self._whole = sorted(whole, key=len, reverse=True)
         self._parts = [_escapes(character, charsets) for character in value]
         self._plain_run = max(re.split("[^A-Za-z0-9]", value), key=len).encode()
         self.longest = max(len(self._whole[0]), sum(len(escapes[0]) for escapes in self._parts))
