@@ -405,6 +405,12 @@ def test_a_table_is_read_by_its_headings_and_they_are_no_item(workspace):
     assert read(workspace, later, "source_id", "members") == [("Baker", 125)]
 
 
+def test_a_very_long_table_is_read_whole(workspace):
+    body = table(["Name", "Members"], *([f"Club {n}", f"{100 + n}"] for n in range(4100)))
+    start(workspace, body, {"name": "Club 3", "members": "103"})
+    assert len(read(workspace, body, "source_id")) == 4100
+
+
 def jobs(*cards):
     return "<html><body><h1>Jobs</h1>" + "".join(f"<div class=job>{card}</div>" for card in cards)
 

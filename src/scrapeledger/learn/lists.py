@@ -25,6 +25,8 @@ Values = dict[str, Any]
 _MOST_STARTS = 3
 _MOST_OCCURRENCES = 6
 _MOST_LEVELS = 14
+_MOST_MEMBERS = 2000
+_SPACE_OUTSIDE_QUOTES = re.compile(r' (?=(?:[^"]*"[^"]*")*[^"]*$)')
 _CARD_NAME = re.compile("product|card|tile|item", re.IGNORECASE)
 _TEMPORARY_STATE = re.compile(r"stock|sale\b|sold|availab|purchasable|discount|taxable|simple|\bnew\b|loaded|-of-type")
 
@@ -90,7 +92,7 @@ def lists_around(node: LexborNode, page: Area) -> Iterator[tuple[LexborNode, lis
         if card.tag not in ("td", "th", "body", "html", "head"):
             tags = [each.tag or "" for each in reversed(around[depth:])]
             path = " > ".join(tag if tag.isalnum() else "*" for tag in tags)
-            yield card, list(filter(_likeness_to(card), page.node.css(path)[:2000]))
+            yield card, list(filter(_likeness_to(card), page.node.css(path)[:_MOST_MEMBERS]))
 
 
 def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list[Candidate]:
@@ -106,7 +108,7 @@ def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list
     if 1 < len(classes) <= 3 and all(re.fullmatch(r"[A-Za-z][\w-]*", name) for name in classes):
         costs[f":is(.{', .'.join(classes)})"] = POSITION
     for css, cost in costs.items():
-        last_step = css.rpartition(" ")[2].lower()
+        last_step = _SPACE_OUTSIDE_QUOTES.split(css)[-1].lower()
         if "lexbor-contains" in last_step or _TEMPORARY_STATE.search(last_step):
             continue
         if _CARD_NAME.search(last_step):
@@ -114,7 +116,7 @@ def items_rules(card: LexborNode, members: list[LexborNode], page: Area) -> list
         if ":nth-" in css:
             cost += POSITION
         for selector, more in [(css, 0.0), (f"{css}:has(> {inner})", 0.7)][: 2 if inner else 1]:
-            matches = page.node.css(selector)
+            matches = page.node.css(selector)[:_MOST_MEMBERS]
             extras = [each for each in matches if each.mem_id not in wanted]
             missed = len(wanted) - (len(matches) - len(extras))
             # A card like these in another part of the page is an item too.
