@@ -10,7 +10,7 @@ from scrapeledger.audit.report.charts import step_plots
 from scrapeledger.audit.report.gather import gather
 from scrapeledger.audit.report.render import link, render
 from scrapeledger.batch.info import ExtractorInfo
-from scrapeledger.showing import web_link
+from scrapeledger.showing import plain_link
 from scrapeledger.workspace.reporting import Reporter
 from scrapeledger.workspace.times import Window
 
@@ -129,7 +129,7 @@ def test_a_period_without_runs_says_so(workspace):
     "url", [None, "data:text/html,x", "//a.example", "https://u:p@a.example", "http://[", "https://a.example/${KEY}"]
 )
 def test_only_ordinary_web_addresses_are_linked(url):
-    assert web_link(url) is None
+    assert plain_link(url) is None
 
 
 def test_a_missing_value_is_a_gap_in_the_line():
