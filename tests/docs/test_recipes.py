@@ -25,6 +25,8 @@ from support.repositories import Repo, prices
 from support.shop import SALE_AWARE, SOURCE, write_day
 from support.site import Answer
 
+pytestmark = pytest.mark.sweep
+
 PAGES = (CHECKOUT / "docs" / "recipes.md").read_text() + (CHECKOUT / "docs" / "importing.md").read_text()
 RECIPES = {text.partition("\n")[0]: text for text in PAGES.split("\n## ")[1:]}
 
@@ -54,7 +56,6 @@ def kettle(price, currency="EUR"):
     return f'<script type="application/ld+json">{json.dumps(data)}</script>'
 
 
-@pytest.mark.sweep
 def test_only_what_changed_since_yesterday(workspace, site):
     days = []
     for price in (45, 39, 39):
@@ -137,7 +138,6 @@ def bucket_settings():
 
 
 @pytest.mark.skipif(not shutil.which("aws"), reason="needs the AWS command line")
-@pytest.mark.sweep
 def test_a_stateless_ci_runner(tmp_path, site, bucket_settings):
     recipe = RECIPES["A stateless CI runner"]
     source = f'[fetch]\nurls = ["{site.url}/p/kettle"]\ndelay = 0'
@@ -165,7 +165,6 @@ def test_a_spider_as_a_source_file(workspace, site):
     assert values(rows) == [("1", "Baker", "3100000"), ("2", "Editor", "2850000")]
 
 
-@pytest.mark.sweep
 def test_moving_in_from_scrapy(workspace, site):
     for day, price in ((1, 45), (2, 42.5)):
         item = {"sku": "K1", "name": ["Kettle"], "price": price}
@@ -188,7 +187,6 @@ def test_keeping_the_spider(workspace, site):
     assert (change["source_id"], change["old_value"], change["new_value"]) == ("K1", "4500", "3900")
 
 
-@pytest.mark.sweep
 def test_checking_a_pull_request(tmp_path, site):
     base = Repo(tmp_path / "base")
     write_day(Layout.at(base.folder), 0, {"A": (5, 4)})

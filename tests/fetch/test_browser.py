@@ -12,6 +12,8 @@ from support.command import select
 from support.crawling import LINKS, crawl, links, redirect, socket_server, source_for
 from support.site import Answer, Site
 
+pytestmark = pytest.mark.sweep
+
 WRITES_PRICE = """
 fetch('/api' + location.pathname).then(answer => answer.json()).then(data => {
   document.body.insertAdjacentHTML('beforeend', `<b class="price">${data.price}</b><i>${data.echo}</i>`)
@@ -134,7 +136,6 @@ def test_open_shadow_roots_are_stored_as_they_are_shown(workspace, site, chromiu
 
 
 @pytest.mark.parametrize("render", ["", 'render = { wait_for = "a" }'])
-@pytest.mark.sweep
 def test_links_are_asked_for_as_chromium_resolves_them(workspace, site, chromium, render):
     hrefs = ["x", "a//b", "../up", "../../../../top", "./", "y?", "?", "?p=2#f", "/r//s/..//t", "%2e%2E/z", "b\\c"]
     hrefs += [
@@ -204,7 +205,6 @@ def test_a_steps_cookie_reaches_scripts_and_is_renewed_after_their_401(workspace
     assert b"Trade sid=${cookie.sid}" in done.body("/a") and "9c8b7a" not in done.everything
 
 
-@pytest.mark.sweep
 def test_pages_share_only_what_may_be_cached_and_a_module_imports_from_where_it_landed(workspace, site, chromium):
     def own_price(visit):
         answer = script(f"document.body.append('own:{visit.headers['Referer'][-1]} ')")
