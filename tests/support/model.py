@@ -310,14 +310,14 @@ class Model:
                 item.fields[name].newest
                 and item.fields[name].read_at
                 and row.values.get(name) is None
-                and not is_unread(run, row, name)
+                and not is_unread(run, row, name, item)
             ):
                 item.lost_values = True
 
         comparisons = {}
         for name in CURRENCY_FIRST:
             comparisons[name] = self._compare(item, run, row, name)
-            if is_unread(run, row, name):
+            if is_unread(run, row, name, item):
                 item.fields[name].stale = True
             else:
                 self._take_value(item, row, name, comparisons)
@@ -356,7 +356,7 @@ class Model:
             like_with_like = True
         else:
             like_with_like = False
-        if is_unread(run, row, name):
+        if is_unread(run, row, name, item):
             new = value.logged
         return Comparison(value.logged, new, like_with_like, is_first)
 
@@ -378,7 +378,7 @@ class Model:
     def _read_by_third_version(self, item, run, row, name):
         """Where the two versions differ, both captures as a version reads them that has a side reading of both runs."""
         value = item.fields[name]
-        if value.stale or is_unread(run, row, name) or row.values.get(name) == value.newest:
+        if value.stale or is_unread(run, row, name, item) or row.values.get(name) == value.newest:
             return None
         sides = [batch for batch in self._batches if batch.side_reading]
         of_last_run = {batch.version for batch in sides if batch.run == item.batch.run}
@@ -655,8 +655,11 @@ def readable(row, name):
     return None if value is UNREADABLE else value
 
 
-def is_unread(run, row, name):
+def is_unread(run, row, name, item):
     value = row.values.get(name)
+    lost_currency = name == CURRENCY and value is None and item.fields[name].newest
+    if lost_currency and run.batch.format > 2 and is_unread(run, row, PRICE, item):
+        return True
     return value is UNREADABLE or (name in run.held_fields and value is run.held_fields[name])
 
 
